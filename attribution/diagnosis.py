@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from attribution.rank_picture import RankPicture
+from attribution.ranks.picture import RankPicture
 from attribution.words import Confidence, Outcome, Role, SubDomain
 
 

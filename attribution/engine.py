@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from datetime import tzinfo
 
 from attribution.attempt import Attempt
-from attribution.corruption import place_corruption
-from attribution.decoders.stacks import decode_stacks
-from attribution.decoders.xid import decode_xids
 from attribution.diagnosis import Diagnosis
 from attribution.evidence import Evidence
-from attribution.judging import judge
-from attribution.reporting import report
+from attribution.filter.corruption import place_corruption
+from attribution.filter.decoders.stacks import decode_stacks
+from attribution.filter.decoders.xid import decode_xids
+from attribution.refine.judging import judge
+from attribution.report.reporting import report
 from attribution.ruleset import RuleSet
 from attribution.running import Observation
-from attribution.scope import scope_attempt
+from attribution.scope.scoping import scope_attempt
 from attribution.topology import Component
 
 

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
-from attribution.alarms import Alarm
+from attribution.ranks.alarms import Alarm
+from attribution.ranks.traces import Trace
 from attribution.times import Stamp
-from attribution.traces import Trace
 from attribution.words import Source
 
 UNDECIDED_RERUN = "corruption.undecided"

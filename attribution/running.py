@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from attribution.progress import Progress
+from attribution.scope.progress import Progress
 
 
 class Observation(Struct, frozen=True):

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from attribution.places import Places, machine_key
+from attribution.scope.places import Places, machine_key
 
 
 class ComponentKind(StrEnum):

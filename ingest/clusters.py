@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.hostlist import short_host
-from attribution.places import Places
+from attribution.scope.places import Places
 from attribution.topology import ComponentKind
 from ingest.models import Cluster, Component, Node
 from ingest.storable import indexable

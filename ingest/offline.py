@@ -12,7 +12,7 @@ from attribution.diagnosis import Diagnosis
 from attribution.engine import diagnose
 from attribution.evidence import Evidence
 from attribution.ruleset import RuleSet
-from attribution.splitting import owner_of_dump, split_output
+from attribution.scope.splitting import owner_of_dump, split_output
 from attribution.topology import Component
 from attribution.words import Outcome, Source
 from ingest.readers.detect import read_file

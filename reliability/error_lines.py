@@ -2,10 +2,10 @@
 
 import re
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
+from attribution.extract.scanner import matcher_for
 from attribution.masking import mask_secrets
 from attribution.ruleset import RuleSet
-from attribution.scanner import matcher_for
 from attribution.words import Source
 
 LONGEST_SHAPE = 200

@@ -5,22 +5,22 @@ from math import inf
 
 from msgspec import structs
 
-from attribution.choosing import Choice
-from attribution.coverage import PARTIAL, PRESENT
 from attribution.diagnosis import Coverage
-from attribution.dumps import INCONSISTENT, NO_DUMP, Dumped
 from attribution.events import SKEW, Event
 from attribution.evidence import Evidence, Sighting
+from attribution.filter.stop import BETWEEN_COLLECTIVES, TIMEOUT, Stop
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.outcome import outcome_of
-from attribution.rank_picture import Trouble
 from attribution.ranks import sentences
 from attribution.ranks.comparison import Comparison, clearest_hang, clearest_slowdown, compare, picture_of
 from attribution.ranks.hang import Hang
 from attribution.ranks.layout import Layout
+from attribution.ranks.picture import Trouble
 from attribution.ranks.roster import Report
-from attribution.scope import Scope
-from attribution.stop import BETWEEN_COLLECTIVES, TIMEOUT, Stop
+from attribution.refine.choosing import Choice
+from attribution.refine.dumps import INCONSISTENT, NO_DUMP, Dumped
+from attribution.refine.outcome import outcome_of
+from attribution.report.coverage import PARTIAL, PRESENT
+from attribution.scope.scoping import Scope
 from attribution.words import Outcome, Source
 
 # With nothing issued for this long, a job that was then stopped had hung.

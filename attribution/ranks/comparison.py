@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from attribution.rank_picture import RankPicture, Trouble
 from attribution.ranks import sentences
 from attribution.ranks.drawing import draw_hang, draw_lateness
 from attribution.ranks.hang import Hang, find_hang
 from attribution.ranks.layout import Layout
+from attribution.ranks.picture import RankPicture, Trouble
 from attribution.ranks.roster import Report, Whereabouts, call_roll
 from attribution.ranks.slowdown import Slowdown, find_slowdown
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from math import ceil
 
 from attribution.hostlist import fold_numbers
-from attribution.rank_picture import MOST_BARS, MOST_COLLECTIVES, MOST_LANES, Cell, Collective, Lane, Lateness, Part
 from attribution.ranks.chain import held_up_by
 from attribution.ranks.hang import Hang
 from attribution.ranks.layout import Layout
+from attribution.ranks.picture import MOST_BARS, MOST_COLLECTIVES, MOST_LANES, Cell, Collective, Lane, Lateness, Part
 from attribution.ranks.sentences import clipped, nodes_of, of_end, telling_wait
 from attribution.ranks.waits import Wait
 

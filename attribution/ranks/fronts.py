@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from attribution.ranks.layout import Layout, Standing, Team
-from attribution.traces import Life, Operation, Stage
+from attribution.ranks.traces import Life, Operation, Stage
 
 # Some members can finish these before the others have entered.
 ROOTED = re.compile(r"(?i)_?(?:broadcast|reduce|gather|scatter)(?:_oop)?|coalesced")

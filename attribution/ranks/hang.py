@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from attribution.rank_picture import Trouble
 from attribution.ranks.chain import Chain
 from attribution.ranks.fronts import Fronts
 from attribution.ranks.layout import Layout
 from attribution.ranks.mismatches import Mismatch, find_mismatches
+from attribution.ranks.picture import Trouble
+from attribution.ranks.traces import SEND, Life, Stage
 from attribution.ranks.waits import Wait, find_waits
-from attribution.traces import SEND, Life, Stage
 
 # More ranks than a node holds do not each fall silent by themselves.
 MOST_SILENT = 8

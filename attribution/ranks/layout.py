@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from attribution.ranks.roster import Roster, Whereabouts
-from attribution.traces import Call, Operation, Run, Stage, Trace, in_runs
+from attribution.ranks.traces import Call, Operation, Run, Stage, Trace, in_runs
 
 DEFAULT_GROUP = "default_pg"
 OFTEN = 8  # at least an eighth as often as in the busiest group

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
-from attribution.traces import Life, Stage, Trace
+from attribution.ranks.traces import Life, Stage, Trace
 
 
 class Whereabouts(Protocol):

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.rank_picture import Trouble
 from attribution.ranks.hang import Hang
 from attribution.ranks.layout import Layout
+from attribution.ranks.picture import Trouble
 from attribution.ranks.slowdown import Slowdown
+from attribution.ranks.traces import Life
 from attribution.ranks.waits import Wait
-from attribution.traces import Life
 
 LONGEST_LIST = 60
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from statistics import median, median_low
 from typing import NamedTuple
 
-from attribution.rank_picture import Trouble
 from attribution.ranks.layout import Layout, Team
+from attribution.ranks.picture import Trouble
 from attribution.ranks.stragglers import find_stragglers
 from attribution.ranks.timings import Table, tabulate
 

@@ -7,7 +7,7 @@ from operator import attrgetter, sub
 from statistics import median
 
 from attribution.ranks.layout import Layout, Standing, Team
-from attribution.traces import Operation, Stage
+from attribution.ranks.traces import Operation, Stage
 
 # Ranks start up at their own pace.
 WARM_UP = 3

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from attribution.ranks.fronts import ROOTED, Fronts, Head
 from attribution.ranks.layout import Team
-from attribution.traces import RECEIVE, SEND, Call, Stage
+from attribution.ranks.traces import RECEIVE, SEND, Call, Stage
 
 UNNAMED = "collective"
 

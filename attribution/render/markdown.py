@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from attribution.diagnosis import Citation, Diagnosis
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.render.phrases import facts, origin, title, who_said
 from attribution.render.ranks import rank_heading, rank_lines
 from attribution.words import Role

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from attribution.hostlist import fold_numbers
-from attribution.rank_picture import Lane, Part, RankPicture
+from attribution.ranks.picture import Lane, Part, RankPicture
 
 MOST_LANES_SHOWN, MOST_LATE_SHOWN = 12, 5
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from attribution.diagnosis import Citation, Diagnosis
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.render.phrases import facts, origin, title, who_said
 from attribution.render.ranks import rank_heading, rank_lines
 from attribution.symptoms import Kind

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from attribution.evidence import Series
-from attribution.metrics import device_of, is_real, joined
+from attribution.extract.metrics import device_of, is_real, joined
 
 POINTS = 90
 MOST_CURVES = 8

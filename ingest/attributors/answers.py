@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from attribution.diagnosis import Citation, Diagnosis
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import INFRASTRUCTURE, Role
 from ingest.attributors.files import METRIC_SOURCES, Origin, SessionFile
 from ingest.attributors.requests import EntrySource, Workload

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Struct
 
+from attribution.extract.lines.node_line import parse_node_line
 from attribution.hostlist import short_host
-from attribution.lines.node_line import parse_node_line
 from ingest.attributors.requests import Entry, EntrySource, Interval, NewObservation, NodeResource, Workload
 
 _UFM_NODE = re.compile(r"\(Computer:(\S+) \(|\((\S+)\) node is (?:Up|Down)")

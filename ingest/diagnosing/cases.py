@@ -10,8 +10,8 @@ from typing import NamedTuple
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
 from attribution.hostlist import is_address
-from attribution.scope import LOOK_BACK
-from attribution.splitting import owner_of_dump, split_output
+from attribution.scope.scoping import LOOK_BACK
+from attribution.scope.splitting import owner_of_dump, split_output
 from attribution.words import Source
 from ingest.days import Days, days_between
 from ingest.diagnosing.library import Library

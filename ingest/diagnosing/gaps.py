@@ -5,11 +5,11 @@ from datetime import datetime
 
 from msgspec import structs
 
-from attribution.coverage import MISSING, PARTIAL
 from attribution.diagnosis import Coverage
 from attribution.diagnosis import Diagnosis as Answer
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
+from attribution.report.coverage import MISSING, PARTIAL
 from attribution.words import Source
 from ingest.diagnosing.requests import mark_stale
 from ingest.models import CoverageGap, Dossier

@@ -6,7 +6,7 @@ import zstandard
 from django.db.models import Max
 
 from attribution.evidence import Scan
-from attribution.resuming import StalePauseError, scan_on
+from attribution.extract.resuming import StalePauseError, scan_on
 from attribution.ruleset import RuleSet
 from attribution.words import SubDomain
 from ingest.collectors.messages import Log, Piece

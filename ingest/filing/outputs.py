@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
-from attribution.stop import LONGEST_WAIT
+from attribution.filter.stop import LONGEST_WAIT
 from ingest.diagnosing.requests import mark_stale
 from ingest.filing.records import aliases_of, file_alias, filed_records
 from ingest.filing.scans import stored_outline

@@ -5,8 +5,8 @@ import zstandard
 from msgspec import structs
 
 from attribution.evidence import Scan
+from attribution.extract.scanner import scan_text
 from attribution.ruleset import RuleSet
-from attribution.scanner import scan_text
 from attribution.words import Source
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import re2
 
-from attribution.lines.clean import without_escapes
-from attribution.trail import shown
+from attribution.extract.lines.clean import without_escapes
+from attribution.report.trail import shown
 from ingest.logs.filters import Filter, by_node, by_rank
 from ingest.logs.scans import placements_in
 from ingest.models import Stream

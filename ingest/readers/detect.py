@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from attribution.extract.scanner import scan_text
 from attribution.ruleset import RuleSet
-from attribution.scanner import scan_text
 from attribution.words import Source
 from ingest.readers import json_text, logs, topology
 from ingest.readers.files import ZIP_MAGIC

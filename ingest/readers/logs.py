@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from attribution.lines.clean import printable
-from attribution.lines.node_line import parse_node_line
+from attribution.extract.lines.clean import printable
+from attribution.extract.lines.node_line import parse_node_line
 from ingest.readers.streams import Stream
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, read_lines
 

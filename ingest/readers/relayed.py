@@ -14,10 +14,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from attribution.evidence import Placement, Scan
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.scanner import scan_text
 from attribution.hostlist import short_host
-from attribution.lines.node_line import parse_node_line
 from attribution.ruleset import RuleSet
-from attribution.scanner import scan_text
 from attribution.times import Basis, Stamp
 from attribution.words import Source
 from ingest.readers.limits import MIB

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from attribution.lines.clean import without_escapes
+from attribution.extract.lines.clean import without_escapes
 from ingest.readers.limits import MAX_RECORD_CHARACTERS, MIB
 from ingest.readers.reading import UnreadableError
 from ingest.readers.streams import Stream

@@ -13,7 +13,7 @@ from more_itertools import chunked
 from msgspec import Struct
 
 from attribution.hostlist import fold_hosts
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import Outcome
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.models import Attempt, CoverageGap, Dossier, Feed, Source

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 import httpx
 import msgspec
 
+from attribution.extract.lines.clean import printable
 from attribution.hostlist import short_host
-from attribution.lines.clean import printable
 from attribution.masking import MASK, mask_secrets
 from ingest.models import Source
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import re2
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import SECRET_CLUE, mask_secrets
 from ingest.models import Stream
 from ingest.store.reading import read_all, read_raw_lines

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from ingest.collectors.messages import Order, Result
 from ingest.models import Feed, Node
 from ingest.work.leases import Lease

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from django.db.models import F, Max, Q
 from msgspec import Struct
 
-from attribution.lines.node_line import parse_node_line
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
-from attribution.trail import shown
 from attribution.words import SubDomain
 from ingest.days import Days, overlapping
 from ingest.models import CitedFile, Node, NodeEvent

@@ -8,8 +8,8 @@ from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 from msgspec import Struct
 
+from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
-from attribution.trail import shown
 from attribution.words import Outcome
 from ingest.models import Attempt, Node
 from reliability.fleet.events import SeenOnNode, events_of

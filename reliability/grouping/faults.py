@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from attribution.report.trail import shown
 from attribution.symptoms import Symptom, fill
-from attribution.trail import shown
 from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.storable import storable
 from reliability.models import NodeFault

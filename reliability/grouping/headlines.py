@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import INFRASTRUCTURE, Confidence, Role, SubDomain
 from reliability.models import NodeFault, Outage, Verdict
 

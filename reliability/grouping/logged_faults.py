@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models import Max, Q, QuerySet
 
-from attribution.decoders.xid import decode_xids
 from attribution.events import Event
-from attribution.filtering import BOOT
+from attribution.filter.decoders.xid import decode_xids
+from attribution.filter.filtering import BOOT
+from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
 from attribution.symptoms import Symptom
 from attribution.times import Clock, Stamp
-from attribution.trail import shown
 from attribution.words import Source, SubDomain
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, Stream
 from ingest.readers.reading import Kind

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from attribution.blame import CROWD
+from attribution.report.blame import CROWD
 from reliability.grouping.ties import MOMENT, SOON, Member, MemberId, MemberKind, Role, Tie
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
 
-from attribution.blame import CROWD
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.hostlist import HostListError, expand_hosts
+from attribution.report.blame import CROWD
 from attribution.words import INFRASTRUCTURE, Source, SubDomain
 from attribution.words import Role as Part
 from ingest.clusters import node_name, stem_of

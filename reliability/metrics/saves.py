@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from attribution.evidence import MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.progress import TimedMark
 from reliability.metrics.step_lines import SAVE_KINDS, steps_between
 
 

@@ -8,7 +8,7 @@ from math import inf
 from statistics import median
 
 from attribution.evidence import MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.progress import TimedMark
 
 OPENING = (MarkKind.STARTED, MarkKind.LOADED)
 SAVE_KINDS = (MarkKind.SAVING, MarkKind.STAGED, MarkKind.SAVED)

@@ -8,7 +8,7 @@ from statistics import median_low
 from msgspec import Struct
 
 from attribution.evidence import MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.progress import TimedMark
 from reliability.metrics.saves import Save, saves_in
 from reliability.metrics.step_lines import OPENING, SAVE_KINDS, cadence_of, steps_between, steps_in, with_step_times
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.utils import timezone
 from more_itertools import chunked
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import SubDomain
 from ingest.models import ServiceSpell
 from reliability.grouping.requests import request_regrouping

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from attribution.alarms import Alarm, Concern
+from attribution.ranks.alarms import Alarm, Concern
 from ingest.clusters import node_name
 from ingest.readers.ranks.dump_reading import as_name
 from ingest.readers.ranks.heartbeats import Beat

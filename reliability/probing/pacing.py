@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from statistics import median
 
-from attribution.alarms import Alarm, Concern
 from attribution.attempt import Attempt
-from attribution.places import Places
+from attribution.ranks.alarms import Alarm, Concern
 from attribution.ranks.layout import Layout
 from attribution.ranks.roster import Report, call_roll
 from attribution.ranks.sentences import who
 from attribution.ranks.slowdown import find_slowdown
+from attribution.scope.places import Places
 from ingest.readers.ranks.heartbeats import paced_trace
 from ingest.readers.ranks.snapshots import Pulse
 from reliability.probing.memory import Launch

@@ -10,8 +10,8 @@ from django.db import connection, transaction
 from django.utils import timezone
 from msgspec import structs
 
-from attribution.alarms import Concern
 from attribution.evidence import MarkKind
+from attribution.ranks.alarms import Concern
 from ingest.readers.ranks.heartbeats import Beat
 from ingest.readers.ranks.snapshots import Pulse
 from ingest.storable import storable

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from attribution.alarms import Alarm, Concern
 from attribution.durations import in_words
+from attribution.ranks.alarms import Alarm, Concern
 from ingest.readers.ranks.heartbeats import ENDED, Phase
 from ingest.readers.ranks.snapshots import Pulse
 

@@ -10,7 +10,7 @@ from django.db.models import Max
 from django.utils import timezone
 from msgspec import structs
 
-from attribution.alarms import Alarm
+from attribution.ranks.alarms import Alarm
 from ingest.clusters import node_name, related_nodes
 from ingest.readers.ranks.heartbeats import Phase
 from ingest.readers.ranks.snapshots import Pulse, write_snapshot

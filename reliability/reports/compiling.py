@@ -8,7 +8,7 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
 from more_itertools import map_reduce
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from ingest.models import Cluster
 from reliability.figures.attention import nodes_needing_action
 from reliability.figures.fleet import at

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from attribution.clocks import OutputClock, clock_for
 from attribution.evidence import Mark, MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.clocks import OutputClock, clock_for
+from attribution.scope.progress import TimedMark
 from ingest.filing.scans import kept_scan
 from ingest.models import Cluster, OutputRange
 from reliability.models import ReportedMark

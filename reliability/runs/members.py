@@ -11,7 +11,7 @@ from django.db.models import F
 from msgspec import Struct, structs
 
 from attribution.evidence import MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.progress import TimedMark
 from attribution.words import Outcome, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.loss import BLAMELESS

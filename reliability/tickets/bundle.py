@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import IO
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from ingest.models import CitedFile, Hearing, MetricSeries, Node, Stream
 from ingest.readers.reading import Kind
 from ingest.store.showing import read_lines, read_masked

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from more_itertools import unique_everseen
 from msgspec import Struct
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import Role
 from ingest.models import Attempt, GpuSighting
 from reliability.grouping.summing import downtime

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from reliability.models import Incident
 from reliability.tickets.details import Details, TicketAttempt
 

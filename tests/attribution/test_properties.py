@@ -5,7 +5,7 @@ from io import BytesIO
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from attribution.scanner import scan_text
+from attribution.extract.scanner import scan_text
 from attribution.words import Source
 from tests.attribution.job import OUTPUT, Job, built_in_rules, diagnose_files
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from django.db.models import Model
 from rest_framework import serializers
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 
 Row = TypeVar("Row", bound=Model)
 

@@ -13,7 +13,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from ingest.clusters import node_name
 from ingest.models import Cluster, NodeState
 from reliability.models import Outage

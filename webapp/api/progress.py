@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from attribution.evidence import MarkKind
-from attribution.marks import LONGEST_RUN_ID
+from attribution.extract.marks import LONGEST_RUN_ID
 from ingest.models import Cluster
 from ingest.readers.jobs.record import JOB_ID
 from reliability.figures.windows import YEARS

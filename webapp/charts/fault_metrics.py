@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
+from attribution.report.trail import shown
 from attribution.timeline.comparing import Curve, MetricComparison, Values
-from attribution.trail import shown
 from webapp.charts.figure import Chart, Plotly, Row, Table
 from webapp.charts.marks import colour, label, wall_time
 from webapp.charts.times import clock, steady, time_axis, time_line

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from attribution.rank_picture import Lateness
+from attribution.ranks.picture import Lateness
 from webapp.charts.figure import Chart, Plotly, Row, Table
 from webapp.charts.marks import colour, hover, label
 

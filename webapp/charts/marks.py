@@ -3,7 +3,7 @@
 import textwrap
 from datetime import datetime, tzinfo
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
 from webapp.charts.figure import Plotly
 

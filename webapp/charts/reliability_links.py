@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from attribution.words import SubDomain
 from ingest.models import Cluster
 from reliability.figures.fleet import at

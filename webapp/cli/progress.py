@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from ingest.readers.files import InputFile, Skipped
 from ingest.readers.streams import Stream
 

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from django.template.loader import render_to_string
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.render.markdown import escape_markdown
-from attribution.trail import shown
+from attribution.report.trail import shown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import gaps_in, headlines_of
 from webapp.figures.tables import Table, tables_of, title_of

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import BUCKET_NAMES, headlines_of
 from webapp.figures.numbers import bounds, counted, duration, money, number, period_name, size_name

@@ -4,7 +4,7 @@ import re
 
 from django.conf import settings
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 
 # No escape works in every service, so the characters themselves change.
 _DEFUSED = [

@@ -10,7 +10,7 @@ from apprise.attachment.memory import AttachMemory
 from apprise.plugins import url_to_dict
 from django.core.exceptions import ValidationError
 
-from attribution.trail import shown
+from attribution.report.trail import shown
 
 MAIL = {"mailto", "mailtos", "ses", "mailgun", "sendgrid", "o365"}
 WEBHOOKS = {"json", "jsons", "form", "forms", "xml", "xmls"}

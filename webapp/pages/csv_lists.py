@@ -19,7 +19,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from more_itertools import chunked
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
 
 Row = TypeVar("Row")

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
 
 _SAFE_ADDRESS = re.compile(r"https?://|mailto:|/(?!/|\\|%5C)|#", re.IGNORECASE)

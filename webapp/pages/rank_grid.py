@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from attribution.rank_picture import Cell, Lane, Part, RankPicture, Trouble
+from attribution.ranks.picture import Cell, Lane, Part, RankPicture, Trouble
 
 # A sign and its meaning, so that no cell is told by colour alone.
 SIGNS = {

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from attribution.evidence import Placement, Scan, Sighting
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.times import Stamp
 from attribution.topology import Component
 from attribution.words import Source

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from attribution.evidence import Sighting
-from attribution.lines.stamps import find_stamp
+from attribution.extract.lines.stamps import find_stamp
 from attribution.times import Stamp
 from attribution.topology import Component, ComponentKind
 from ingest.readers.health.check import PASSED, finding, health_reading

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from attribution.evidence import Series
-from attribution.metrics import scan_metrics
+from attribution.extract.metrics import scan_metrics
 from attribution.ruleset import RuleSet
 from attribution.topology import Component, ComponentKind
 from ingest.readers.limits import MAX_SAMPLES, MAX_SERIES

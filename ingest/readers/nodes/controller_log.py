@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec import structs
 
-from attribution.lines.clean import printable
-from attribution.lines.node_line import parse_node_line
+from attribution.extract.lines.clean import printable
+from attribution.extract.lines.node_line import parse_node_line
 from attribution.times import EPOCH, Basis, Stamp
 from ingest.readers.nodes.facts import Origin, OutageRecord
 from ingest.readers.nodes.gathering import NodeFacts

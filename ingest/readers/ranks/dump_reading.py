@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from attribution.evidence import Scan
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
-from attribution.traces import Trace
+from attribution.ranks.traces import Trace
 from attribution.words import Source
 from ingest.readers.limits import MIB
 from ingest.readers.reading import Kind, Reading, UnreadableError

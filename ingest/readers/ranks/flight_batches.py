@@ -6,7 +6,7 @@ The parts stay "scheduled" for ever. Only the closing entry has a state and a du
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from attribution.traces import Call, Operation, Stage
+from attribution.ranks.traces import Call, Operation, Stage
 from ingest.readers.ranks.flight_layout import Entry
 
 BATCH = "coalesced"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from attribution.traces import MOST_RANKS, Group, Run, as_runs
+from attribution.ranks.traces import MOST_RANKS, Group, Run, as_runs
 from ingest.readers.limits import MAX_DUMP_MEMBERS
 from ingest.readers.ranks.dump_reading import as_name
 from ingest.readers.ranks.flight_layout import Dump

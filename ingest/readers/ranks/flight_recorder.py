@@ -7,8 +7,8 @@ from math import prod
 from operator import attrgetter
 from typing import Any
 
+from attribution.ranks.traces import MOST_RANKS, RECEIVE, SEND, Call, Operation, Stage, Trace
 from attribution.times import Basis, Stamp
-from attribution.traces import MOST_RANKS, RECEIVE, SEND, Call, Operation, Stage, Trace
 from ingest.readers.limits import KEPT_OPERATIONS, MAX_JSON_BYTES, MAX_PICKLE_BYTES
 from ingest.readers.paths import host_from_path
 from ingest.readers.ranks.dump_reading import as_name, dump_reading, read_whole

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
-from attribution.alarms import PROBE, Epoch
-from attribution.traces import MOST_RANKS, Group, StepTime, Trace
+from attribution.ranks.alarms import PROBE, Epoch
+from attribution.ranks.traces import MOST_RANKS, Group, StepTime, Trace
 from ingest.readers.ranks.dump_reading import as_name
 from ingest.readers.ranks.flight_groups import DEFAULT_GROUP
 from ingest.readers.ranks.flight_layout import Dump

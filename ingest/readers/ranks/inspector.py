@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from attribution.ranks.traces import MOST_RANKS, Call, Group, Operation, Stage, Trace
 from attribution.times import Basis, Stamp
-from attribution.traces import MOST_RANKS, Call, Group, Operation, Stage, Trace
 from ingest.readers.limits import KEPT_OPERATIONS, MAX_DUMP_GROUPS
 from ingest.readers.ranks.dump_reading import as_name, dump_reading
 from ingest.readers.reading import Reading, UnreadableError

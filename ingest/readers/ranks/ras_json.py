@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from attribution.lines.stamps import find_stamp
-from attribution.traces import MOST_RANKS, Group, Life, Trace
+from attribution.extract.lines.stamps import find_stamp
+from attribution.ranks.traces import MOST_RANKS, Group, Life, Trace
 from ingest.readers.json_text import TOO_DEEP
 from ingest.readers.limits import MAX_JSON_BYTES
 from ingest.readers.ranks.dump_reading import as_name, dump_reading, read_whole

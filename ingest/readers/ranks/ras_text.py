@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from attribution.lines.stamps import find_stamp
+from attribution.extract.lines.stamps import find_stamp
+from attribution.ranks.traces import MOST_RANKS, Group, Life, Trace
 from attribution.times import Stamp
-from attribution.traces import MOST_RANKS, Group, Life, Trace
 from ingest.readers.limits import MAX_REPORT_BYTES
 from ingest.readers.ranks.dump_reading import as_name, dump_reading, read_whole
 from ingest.readers.ranks.ras_json import KEPT_SAMPLES, SOURCE

@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, structs
 
-from attribution.alarms import Alarm, Concern, Epoch
+from attribution.ranks.alarms import Alarm, Concern, Epoch
+from attribution.ranks.traces import Life, Trace
 from attribution.times import Basis, Stamp
-from attribution.traces import Life, Trace
 from ingest.readers.limits import MAX_JSON_BYTES
 from ingest.readers.ranks.dump_reading import dump_reading, read_whole
 from ingest.readers.ranks.heartbeats import Beat, Phase, paced_trace, stalled_trace

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from attribution.rank_picture import MOST_BARS, MOST_COLLECTIVES, MOST_LANES, Cell, Part, Trouble
+from attribution.ranks.picture import MOST_BARS, MOST_COLLECTIVES, MOST_LANES, Cell, Part, Trouble
 from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import as_json, flight_dump, flight_files

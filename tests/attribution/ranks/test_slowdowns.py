@@ -1,6 +1,6 @@
 import pytest
 
-from attribution.rank_picture import Trouble
+from attribution.ranks.picture import Trouble
 from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import flight_files, inspector_files

@@ -9,10 +9,10 @@ import pytest
 from attribution.attempt import Attempt
 from attribution.engine import diagnose
 from attribution.evidence import Evidence, Scan
-from attribution.rank_picture import Trouble
+from attribution.ranks.picture import Trouble
+from attribution.ranks.traces import Group, Life, StepTime, Trace
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
-from attribution.traces import Group, Life, StepTime, Trace
 from attribution.words import Outcome, Role, Source, SubDomain
 from tests.attribution.job import built_in_rules, cited, diagnose_files
 from tests.attribution.ranks.recorders import flight_files, ras_json

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from attribution.rank_picture import Trouble
-from attribution.traces import Stage, as_runs, in_runs
+from attribution.ranks.picture import Trouble
+from attribution.ranks.traces import Stage, as_runs, in_runs
 from attribution.words import Outcome, SubDomain
 from ingest.offline import diagnose_all, gather
 from ingest.readers.detect import read_file

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from attribution.lines.node_line import parse_node_line
+from attribution.extract.lines.node_line import parse_node_line
 from attribution.times import Basis, Stamp
 from ingest.readers.paths import host_from_path
 from ingest.readers.reading import Kind

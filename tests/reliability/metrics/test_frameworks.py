@@ -6,9 +6,9 @@ from io import BytesIO
 from pytest import approx  # noqa: PT013
 
 from attribution.attempt import Attempt
-from attribution.clocks import OutputClock, clock_for
+from attribution.extract.scanner import scan_text
 from attribution.ruleset import load_rules
-from attribution.scanner import scan_text
+from attribution.scope.clocks import OutputClock, clock_for
 from attribution.words import Source
 from reliability.metrics.step_lines import one_sequence
 from reliability.metrics.stints import stints_in

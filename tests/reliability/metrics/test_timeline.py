@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attribution.evidence import Mark, MarkKind
-from attribution.progress import TimedMark
+from attribution.scope.progress import TimedMark
 from reliability.metrics.chaining import Relative, Tail, Tie, chain
 from reliability.metrics.step_lines import one_sequence
 from reliability.metrics.stints import stints_in

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from attribution.rank_picture import Cell, Collective, Lane, Lateness, Part, RankPicture, Trouble
+from attribution.ranks.picture import Cell, Collective, Lane, Lateness, Part, RankPicture, Trouble
 from ingest.models import Attempt, Diagnosis
 from tests.attribution.ranks.recorders import as_json, flight_files
 from tests.attribution.ranks.simulator import Training

@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from attribution.diagnosis import Diagnosis
-from attribution.lines.clean import printable
+from attribution.extract.lines.clean import printable
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.ruleset import RuleError, load_rules

@@ -36,7 +36,7 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
 
 
 def _prune(cluster: "Cluster", policy: "Policy", dry_run: bool) -> None:
-    from attribution.trail import shown
+    from attribution.report.trail import shown
     from ingest.work.queueing import writing
     from reliability.retention.pruning import bytes_held, prune
 

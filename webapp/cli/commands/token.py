@@ -47,7 +47,7 @@ def list_tokens() -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from attribution.lines.clean import printable
+    from attribution.extract.lines.clean import printable
     from webapp.accounts.models import Token
 
     for token in Token.objects.filter(revoked_at=None).select_related("cluster").order_by("name"):

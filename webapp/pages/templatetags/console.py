@@ -12,8 +12,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from attribution.diagnosis import Diagnosis
+from attribution.extract.lines.clean import printable
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.lines.clean import printable
 from attribution.masking import mask_secrets
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict

@@ -1,0 +1,58 @@
+"""Running the examples that rules carry."""
+
+from collections.abc import Iterator
+from io import BytesIO
+
+from attribution.extract.metrics import changes
+from attribution.extract.scanner import matcher_for, scan_text
+from attribution.ruleset import RuleSet
+from attribution.symptoms import PLACEMENT, PROGRESS, MetricRule, Rule, among
+from attribution.words import Source
+
+
+def problems_in(rules: RuleSet) -> Iterator[str]:
+    """Each names a file and a line. A pattern that does not compile raises RuleError."""
+    entries: list[Rule | MetricRule] = [*rules.rules, *rules.metrics]
+    for rule in entries:
+        yield from (f"{rules.origins[rule.id]}: rule {rule.id!r} {problem}." for problem in problems_of(rule, rules))
+    for symptom in rules.symptoms.values():
+        for glob in (*symptom.explains, *symptom.explained_by, *symptom.clears):
+            if not any(among(other, (glob,)) for other in rules.symptoms):
+                yield f"{rules.origins[symptom.id]}: symptom {symptom.id!r} names {glob!r}, which no symptom matches."
+
+
+def problems_of(rule: Rule | MetricRule, rules: RuleSet) -> Iterator[str]:
+    if not (rule.matches and rule.ignores):
+        yield "needs at least one example in `matches` and one in `ignores`"
+    if isinstance(rule, MetricRule):
+        yield from (f"sees no change in {list(values)}" for values in rule.matches if not _fires(rule, values))
+        yield from (f"sees a change in {list(values)}" for values in rule.ignores if _fires(rule, values))
+        return
+    for source in (source for source in (Source.JOB, Source.SYSLOG) if rule.reads(source)):
+        for line in rule.matches:
+            if miss := _why_missed(rule, line, source, rules):
+                yield f"should match {line!r}, but {miss}"
+        yield from (
+            f"should ignore {line!r}, but matches it"
+            for line in rule.ignores
+            if not _why_missed(rule, line, source, rules)
+        )
+
+
+def _fires(rule: MetricRule, values: tuple[float, ...]) -> bool:
+    return any(changes(rule, list(enumerate(values))))
+
+
+def _why_missed(rule: Rule, line: str, source: Source, rules: RuleSet) -> str | None:
+    matcher, data = matcher_for(rules, source), line.encode() + b"\n"
+    index, compiled = next((index, one) for index, one in enumerate(matcher.rules) if one.rule.id == rule.id)
+    if not compiled.search(line):
+        return "its `unless` excludes it" if rule.unless and compiled.excludes(line) else "its pattern does not"
+    if index not in (hit[1] for hit in matcher.find(data, 0)):
+        return "its trigger does not"
+    if rule.emits == PLACEMENT or rule.emits.startswith(PROGRESS):
+        return None
+    seen_by = [sighting.rule for sighting in scan_text(BytesIO(data), source, rules).sightings]
+    if rule.id in seen_by:
+        return None
+    return f"rule {seen_by[0]!r} has a lower `fallback` and takes it" if seen_by else "it reads as quoted source code"

@@ -1,0 +1,166 @@
+"""What one block holds. It depends on no other block, so blocks can be read side by side."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from attribution.evidence import MarkKind, Placement, Sighting
+from attribution.extract.blocks import Block, count_lines, line_around
+from attribution.extract.layouts import Layout, LayoutFinder
+from attribution.extract.lines.job_line import parse_job_line
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.lines.numbers import whole_number
+from attribution.extract.lines.stamps import find_stamp
+from attribution.extract.matcher import Hit, Matcher
+from attribution.extract.tracebacks import HEADER, exception_below, follows_frame, traceback_above
+from attribution.symptoms import PLACEMENT, PROGRESS
+from attribution.words import Source
+
+MAX_TEXT = 1000
+
+
+class StepLine(NamedTuple):
+    """Left unparsed, since most never need to be."""
+
+    text: bytes
+    line: int
+    rules: tuple[int, ...]
+
+
+class Extract(Struct, array_like=True):
+    """Line numbers count from the block's first line."""
+
+    lines: int = 0
+    seen: list[Sighting | StepLine] = []
+    placements: list[tuple[Placement, bool]] = []  # each with whether it continues the one before
+    job_ids: list[str] = []
+
+
+class Extractor:
+    def __init__(self, matcher: Matcher, source: Source) -> None:
+        self._matcher = matcher
+        self._is_job = source is Source.JOB
+        self._layouts = LayoutFinder(matcher, job_output=self._is_job)
+        self._step_rules = {i for i, one in enumerate(matcher.rules) if one.rule.emits == PROGRESS + MarkKind.STEP}
+
+    def extract(self, block: Block) -> Extract:
+        data, counted = block.data, block.start
+        hits, header = self._find(block), self._layouts.traceback
+        headers = [end - len(HEADER) for end, rule in hits if rule == header]
+        if headers and self._is_job:
+            hits = _with_exceptions(data, hits, header, self._layouts.exception_rules)
+        extract = Extract()
+        start = stop = -1
+        found: dict[int, int] = {}
+        for end, rule in hits:
+            if end <= block.start:
+                continue
+            # A pattern may take in the line's own end.
+            offset = end - 2 if data[end - 1] == 10 and end > 1 and data[end - 2] == 13 else end - 1
+            if offset > stop:
+                if found:
+                    self._line(data, start, stop, found, headers, extract)
+                    found = {}
+                start, stop = line_around(data, offset)
+                if start > counted:
+                    extract.lines += count_lines(data, counted, start)
+                    counted = start
+            found[rule] = end - start
+        if found:
+            self._line(data, start, stop, found, headers, extract)
+        extract.lines += count_lines(data, counted, len(data))
+        return extract
+
+    def _find(self, block: Block) -> list[Hit]:
+        """What earlier blocks held is matched again only for a traceback or a line that runs on into this one."""
+        data = block.data
+        whole_lines = data[block.start - 1 : block.start] == b"\n"
+        return self._matcher.find(data, block.start if whole_lines and data.find(HEADER, 0, block.start) < 0 else 0)
+
+    def _line(
+        self, data: bytes, start: int, stop: int, found: dict[int, int], headers: Sequence[int], extract: Extract
+    ) -> None:
+        """`found` maps the index of each rule that Hyperscan reported to where in the line its match ends."""
+        line, number = data[start:stop], extract.lines + 1
+        if not self._step_rules.isdisjoint(found):
+            if self._step_rules.issuperset(found):
+                extract.seen.append(StepLine(line, number, tuple(found)))
+                return
+            extract.seen.append(StepLine(line, number, tuple(index for index in found if index in self._step_rules)))
+            found = {index: end for index, end in found.items() if index not in self._step_rules}
+        text = line.decode("utf-8", "replace")
+        for layout in self._layouts.find(line, text, found):
+            sighting = _read(layout, text, number)
+            if not self._is_job:
+                _complete_from_syslog(sighting, text, layout)
+            elif layout.rank is None and layout.node is None and layout.task is None and start > 1:
+                _complete_from_line_above(sighting, data, start)
+            if layout.job and self._is_job:
+                extract.job_ids.append(text[layout.job])
+            if sighting.symptom == PLACEMENT:
+                extract.placements.append((_placement(sighting), layout.rule.continues))
+                continue
+            if layout.raised:
+                sighting.traceback = traceback_above(data, start, headers, layout.label_length)
+            extract.seen.append(sighting)
+
+
+def _with_exceptions(data: bytes, hits: list[Hit], header: int, exception_rules: Collection[int]) -> list[Hit]:
+    """Move each traceback header's hit down to the name of its exception, unless a rule has already found that."""
+    moved = []
+    for index, hit in enumerate(hits):
+        if hit[1] != header:
+            moved.append(hit)
+            continue
+        named = False
+        for end, rule in hits[index + 1 : index + 3]:
+            if rule == header or rule in exception_rules:
+                named = rule != header and follows_frame(data, end)
+                break
+        if not named and (name := exception_below(data, hit[0])):
+            moved.append((name[1], header))
+    moved.sort()
+    return moved
+
+
+def _read(layout: Layout, text: str, line: int) -> Sighting:
+    rule, number = layout.rule, layout.number
+    return Sighting(
+        rule.id,
+        rule.emits,
+        line,
+        text if len(text) <= MAX_TEXT else text[max(0, layout.message_at - MAX_TEXT // 4) :][:MAX_TEXT],
+        layout.time and find_stamp(text[layout.time]),
+        layout.node and text[layout.node],
+        layout.rank and number(text[layout.rank]),
+        layout.task and number(text[layout.task]),
+        layout.local_rank and number(text[layout.local_rank]),
+        layout.pid and number(text[layout.pid]),
+        {name: text[span][:MAX_TEXT] for name, span in layout.details} if layout.details else {},
+    )
+
+
+def _placement(seen: Sighting) -> Placement:
+    details = seen.details
+    world, device, address = whole_number(details.get("world")), details.get("device"), details.get("address")
+    return Placement(seen.line or 0, seen.node, seen.rank, seen.task, seen.local_rank, seen.pid, world, device, address)
+
+
+def _complete_from_syslog(sighting: Sighting, text: str, layout: Layout) -> None:
+    parsed = parse_node_line(text)
+    sighting.stamp, sighting.node = sighting.stamp or parsed.stamp, sighting.node or parsed.node
+    if layout.job:
+        sighting.details["job"] = text[layout.job]
+
+
+def _complete_from_line_above(sighting: Sighting, data: bytes, start: int) -> None:
+    """A message that goes on over several lines has its prefix only on the first, which ends in `]` or `:`."""
+    above = data[slice(*line_around(data, start - 2 if data[start - 2] == 13 else start - 1))].rstrip()
+    if not above.endswith((b"]", b":")):
+        return
+    text = above.decode(errors="replace")
+    speaker = parse_job_line(text)
+    if (speaker.rank is not None or speaker.node) and (stamp := find_stamp(text)):
+        sighting.node, sighting.rank, sighting.task = speaker.node, speaker.rank, speaker.task
+        sighting.stamp, sighting.pid = sighting.stamp or stamp, sighting.pid or speaker.pid

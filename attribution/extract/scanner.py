@@ -1,0 +1,120 @@
+"""Stage 2, extract: one Hyperscan pass finds the lines that matter, and only those are parsed."""
+
+import threading
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from msgspec import Struct, structs
+
+from attribution.evidence import MarkKind, Scan, Sighting
+from attribution.extract.blocks import BLOCK_SIZE, Block, blocks
+from attribution.extract.extraction import Extract, Extractor
+from attribution.extract.findings import Findings
+from attribution.extract.forking import map_blocks
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.marks import mark_of
+from attribution.extract.matcher import Matcher
+from attribution.extract.steps import StepReader, StepState
+from attribution.extract.tracebacks import HEADER_EXPRESSION
+from attribution.ruleset import RuleSet
+from attribution.symptoms import PROGRESS, Kind
+from attribution.words import Source
+
+HOST_SAMPLE_LINES = 2000
+
+_matchers: dict[tuple[str, Source], Matcher] = {}
+_compiling = threading.Lock()
+
+
+def matcher_for(rules: RuleSet, source: Source) -> Matcher:
+    with _compiling:
+        if (rules.hash, source) not in _matchers:
+            _matchers[rules.hash, source] = Matcher(rules, source, HEADER_EXPRESSION)
+        return _matchers[rules.hash, source]
+
+
+def scan_text(stream: BinaryIO, source: Source, rules: RuleSet, *, block_size: int = BLOCK_SIZE) -> Scan:
+    scanner = Scanner(source, rules)
+    scanner.scan(blocks(stream, block_size))
+    return scanner.finish()
+
+
+class ScannerState(Struct):
+    findings: Findings
+    steps: StepState
+    lines: int = 0
+    unsampled: int = HOST_SAMPLE_LINES
+
+
+class Scanner:
+    """Joins the extracts of a file's blocks, in order."""
+
+    def __init__(self, source: Source, rules: RuleSet, state: ScannerState | None = None) -> None:
+        matcher, state = matcher_for(rules, source), state or ScannerState(Findings(source), StepState())
+        self._is_job = source is Source.JOB
+        self._extractor = Extractor(matcher, source)
+        self._findings = state.findings
+        self._steps = StepReader(matcher.rules, self._findings, state.steps)
+        self._closing = {name for name, s in rules.symptoms.items() if s.kind in (Kind.TEARDOWN, Kind.ENDING)}
+        self._lines, self._unsampled = state.lines, state.unsampled
+
+    def state(self) -> ScannerState:
+        return ScannerState(self._findings, self._steps.state(), self._lines, self._unsampled)
+
+    def scan(self, parts: Iterator[Block]) -> None:
+        for extract in map_blocks(self._extractor.extract, parts if self._is_job else self._sampling(parts), Extract):
+            self._add(extract)
+
+    def _add(self, extract: Extract) -> None:
+        findings, above = self._findings, self._lines
+        for seen in extract.seen:
+            if isinstance(seen, Sighting):
+                seen.line = above + (seen.line or 0)
+                self._record(seen)
+            else:
+                self._steps.add(seen.text, above + seen.line, seen.rules)
+        for placement, continues in extract.placements:
+            findings.add_placement(structs.replace(placement, line=above + placement.line), continues=continues)
+        if not self._is_job:
+            findings.hosts.update(placement.node for placement, _ in extract.placements if placement.node)
+        for job in extract.job_ids:
+            findings.job_ids[job] = findings.job_ids.get(job, 0) + 1
+        self._lines += extract.lines
+
+    def _record(self, seen: Sighting) -> None:
+        findings, emits = self._findings, seen.symptom
+        if not self._is_job:
+            if seen.node:
+                findings.hosts.add(seen.node)
+        elif seen.stamp:
+            findings.note_time(seen.stamp)
+        if emits.startswith(PROGRESS):
+            self._steps.parse_nearby()
+            kind = MarkKind(emits.removeprefix(PROGRESS))
+            findings.add_mark(mark_of(kind, seen.line or 0, seen.stamp, seen.details, self._steps.count))
+            findings.phase += 1
+            return
+        if "{" in emits:
+            seen.symptom = emits.replace("{code}", seen.details.get("code", "other"))
+        if findings.add_sighting(seen):
+            self._steps.parse_nearby()
+            if emits in self._closing:
+                findings.phase += 1
+
+    def _sampling(self, parts: Iterator[Block]) -> Iterator[Block]:
+        """Learn whom and what time a node's log covers, also where no rule matches."""
+        for block in parts:
+            wanted = self._unsampled
+            head = block.data[block.start :].split(b"\n", wanted)[:-1] if wanted > 0 else []
+            self._unsampled -= len(head)
+            tail = block.data[max(block.start, len(block.data) - 8000) :].split(b"\n")[-20:]
+            for line in (*head, *tail):
+                parsed = parse_node_line(line[:200].decode(errors="replace"))
+                self._findings.note_time(parsed.stamp)
+                if parsed.node and head:
+                    self._findings.hosts.add(parsed.node)
+            yield block
+
+    def finish(self) -> Scan:
+        self._steps.parse_nearby()
+        return self._findings.scan(self._lines)

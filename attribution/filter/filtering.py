@@ -1,0 +1,194 @@
+"""Stage 3, filter: setting aside what cannot be the cause. Each filter gives its reason in words."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from math import inf
+from typing import NamedTuple
+
+from attribution.durations import in_words
+from attribution.events import INSTANT, SKEW, Event, least_gap, precedes
+from attribution.filter.outlived import ran_past
+from attribution.filter.stop import LONGEST_WAIT, Stop
+from attribution.scope.scoping import Scope
+from attribution.symptoms import Kind, among
+from attribution.times import Basis
+from attribution.words import Source
+
+BOOT = "host.rebooted"
+BOOT_SECONDS = 180
+# A fault that no job survives gets more than the clocks' skew before progress or silence rules it out.
+FATAL_MARGIN = 300
+
+
+class Filter(StrEnum):
+    OTHER_NODE = "other-node"
+    OTHER_JOB = "other-job"
+    BEFORE_START = "before-start"
+    AFTER_END = "after-end"
+    BOOT = "boot"
+    NOTICE = "notice"
+    SURVIVED = "survived"
+    RECOVERED = "recovered"
+    AFTER_STOP = "after-stop"
+    OUTRANKED = "outranked"
+    NO_FAILURE = "no-failure"
+
+
+OUT_OF_SCOPE = frozenset({Filter.OTHER_NODE, Filter.OTHER_JOB, Filter.BEFORE_START, Filter.AFTER_END, Filter.BOOT})
+
+
+class Demotion(NamedTuple):
+    filter: Filter
+    reason: str
+
+
+Demotions = dict[Event, Demotion]
+_Found = Iterator[tuple[Event, str]]
+
+
+def demote_unrelated(events: Sequence[Event], scope: Scope) -> Demotions:
+    filters: dict[Filter, Callable[[Sequence[Event], Scope], _Found]] = {
+        Filter.OTHER_NODE: _on_other_nodes,
+        Filter.OTHER_JOB: _of_other_jobs,
+        Filter.BEFORE_START: _before_start,
+        Filter.AFTER_END: _after_end,
+        Filter.BOOT: _part_of_booting,
+        Filter.NOTICE: _notices,
+        Filter.SURVIVED: _survived,
+        Filter.RECOVERED: _worked_around,
+    }
+    demotions: Demotions = {}
+    for name, find in filters.items():
+        for event, reason in find(events, scope):
+            demotions.setdefault(event, Demotion(name, reason))
+    return demotions
+
+
+def _on_other_nodes(events: Sequence[Event], scope: Scope) -> _Found:
+    for event in events if scope.places.allocation else ():
+        if event.on_node and event.node and event.node not in scope.places.nodes:
+            yield event, "The job did not run on this node."
+
+
+def _of_other_jobs(events: Sequence[Event], scope: Scope) -> _Found:
+    """The kernel names the job on one line of an out-of-memory report, and only the process on the next."""
+    ours = {scope.attempt.job, scope.attempt.raw_id, *(job for one in scope.outputs for job in one.scan.job_ids)}
+    known = scope.attempt.raw_id or (scope.attempt.state and scope.attempt.job.isdigit())
+    if not (known or any(one.scan.job_ids for one in scope.outputs)):
+        return
+    named = [event for event in events if event.on_node and event.details.get("job", scope.attempt.job) not in ours]
+    owners: dict[object, str] = {
+        (event.node, event.sighting.pid): event.details["job"] for event in named if event.sighting.pid
+    }
+    for event in named:
+        yield event, f"It concerns job {event.details['job']}."
+    for event in events if owners else ():
+        if event.on_node and (job := owners.get((event.node, event.sighting.pid))):
+            yield event, f"It concerns job {job}."
+
+
+def _before_start(events: Sequence[Event], scope: Scope) -> _Found:
+    for event in events:
+        # What ended the node's last job can lie within the clocks' skew of this one's start.
+        if event.on_node and event.latest < scope.start:
+            yield event, f"It came {in_words(scope.start - event.latest)} before the job started."
+
+
+def _after_end(events: Sequence[Event], scope: Scope) -> _Found:
+    node_died = scope.attempt.state == "NODE_FAIL"
+    for event in events:
+        # A health check reports what is still wrong, and a node that died is heard again when it has restarted.
+        late = event.symptom.reported_late and (event.source is Source.HEALTH or node_died)
+        if event.on_node and event.earliest > scope.end + SKEW and not late:
+            yield event, f"It came {in_words(event.earliest - scope.end)} after the job ended."
+
+
+def _part_of_booting(events: Sequence[Event], scope: Scope) -> _Found:
+    boots: dict[tuple[str, str | None], Event] = {}
+    for event in (event for event in events if event.source is Source.SYSLOG):
+        stamp = event.sighting.stamp
+        if event.symptom.id == BOOT:
+            boots[event.file, event.node] = event
+            if event.time is None or scope.start == -inf:
+                yield event, "Every kernel log begins with a boot, and nothing shows that this one cut the job short."
+        elif event.symptom.survivable and not event.symptom.id.startswith(("driver.", "fabric.", "xid.")):
+            boot = boots.get((event.file, event.node))
+            just_up = stamp and stamp.basis is Basis.UPTIME and stamp.seconds < BOOT_SECONDS
+            if just_up or (boot and 0 <= least_gap(boot, event) < BOOT_SECONDS):
+                yield event, "It came while the node was starting up."
+
+
+def _notices(events: Sequence[Event], scope: Scope) -> _Found:
+    return ((event, "This does not end a job.") for event in events if event.symptom.kind is Kind.NOTICE)
+
+
+def _survived(events: Sequence[Event], scope: Scope) -> _Found:
+    progress = scope.progress
+    last = progress.last_step
+    reason = f"Training went on to step {last.mark.step}." if last and last.mark.step else "Training went on."
+    for event in events:
+        below = (
+            event.in_job and progress.went_on_below(event.file, event.last_line) and not _flushed_after(event, scope)
+        )
+        later = event.source is not Source.RECORD and (progress.last_time or -inf) > _last_seen(event) + _margin(event)
+        if below or later:
+            yield event, reason
+    yield from ran_past(events)
+
+
+def _worked_around(events: Sequence[Event], scope: Scope) -> _Found:
+    for fault, later in recoveries([event for event in events if event.in_job]).items():
+        if fault.last_line < later.last_line:
+            yield fault, f"The program went on without it: {later.symptom.title}."
+
+
+def _flushed_after(event: Event, scope: Scope) -> bool:
+    """Standard output is flushed at exit, so steps can be printed below an error that they came before."""
+    last = scope.progress.steps_after(event.file, event.last_line)[-1].time
+    return event.time is not None and last is not None and last <= event.time + 1
+
+
+def _last_seen(event: Event) -> float:
+    first, last = event.sighting.stamp, event.sighting.last_stamp
+    if first and last and first.basis is last.basis:
+        return event.latest + max(0, last.seconds - first.seconds)
+    return inf if event.in_job and event.last_line != event.line and not first else event.latest
+
+
+def _margin(event: Event) -> float:
+    return SKEW if event.symptom.survivable or not event.is_fault else FATAL_MARGIN
+
+
+def demote_by_stop(events: Sequence[Event], stop: Stop, scope: Scope) -> Demotions:
+    """What a node logged too long before or after the job stopped."""
+    demotions: Demotions = {}
+    for event in (event for event in events if event.on_node):
+        long_ago = event.symptom.survivable and stop.alive_at == -inf and stop.dead_by < inf
+        if _last_seen(event) + _margin(event) < stop.alive_at:
+            demotions[event] = Demotion(Filter.SURVIVED, "The job's collectives were still completing afterwards.")
+        elif stop.healthy and (scope.progress.last_time or -inf) > event.latest + INSTANT:
+            demotions[event] = Demotion(Filter.SURVIVED, "Training went on until the job was told to stop.")
+        elif long_ago and _last_seen(event) + LONGEST_WAIT + SKEW < stop.likely_at:
+            wait = in_words(stop.likely_at - event.latest)
+            demotions[event] = Demotion(Filter.SURVIVED, f"Jobs can outlive this, and this one ran for {wait} more.")
+        elif event.onset > stop.dead_by + _margin(event) and not event.symptom.reported_late:
+            delay = in_words(event.earliest - stop.dead_by)
+            demotions[event] = Demotion(Filter.AFTER_STOP, f"It came {delay} after the job had stopped working.")
+    return demotions
+
+
+def recoveries(events: Sequence[Event]) -> dict[Event, Event]:
+    """Each fault that cleared, with the line that says so."""
+    clearing = defaultdict(list)
+    for event in (event for event in events if event.symptom.clears):
+        clearing[event.node].append(event)
+    cleared = {}
+    for fault in (event for event in events if event.symptom.survivable and event.node in clearing):
+        for later in clearing[fault.node]:
+            parts = [(fault.details.get(name), later.details.get(name)) for name in ("device", "server")]
+            same_part = all(ours == theirs or not (ours and theirs) for ours, theirs in parts)
+            if same_part and among(fault.symptom.id, later.symptom.clears) and precedes(fault, later):
+                cleared[fault] = later
+                break
+    return cleared

@@ -1,0 +1,170 @@
+"""Stage 4, refine: an event is a consequence when another can explain it, in a fitting place, and not later."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from attribution.events import INSTANT, SKEW, Event, least_gap, precedes, share_a_log
+from attribution.evidence import Traceback
+from attribution.filter.stop import LONGEST_WAIT, Stop
+from attribution.refine.standing import Standing, is_vague, speaks_of_gpus, standing
+from attribution.symptoms import EXCEPTION, Kind, Symptom, among
+
+ANYTHING = "*"
+# What a job can outlive explains only what follows it closely.
+NEARBY_LINES = 300
+INTERLEAVED_LINES = 100
+# Kernel messages of one moment come out in no fixed order.
+BURST_LINES = 20
+# Of the many alike in a storm, the first few stand for all.
+TRIED = 12
+
+_KERNELS = ("xid.", "sxid.", "gpu.")
+
+Causes = dict[Event, Event]
+
+
+class _Index:
+    """Possible causes by symptom and place, each list oldest first."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.symptoms: dict[Symptom, list[Event]] = defaultdict(list)
+        self._on_node: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
+        self._related: dict[Symptom, list[Symptom]] = {}
+        for event in events:
+            self.symptoms[event.symptom].append(event)
+            for node in event.nodes or [None]:
+                self._on_node[event.symptom.id, node].append(event)
+
+    def possible_causes(self, effect: Event) -> Iterator[Event]:
+        """Those on its own node first."""
+        if effect.symptom not in self._related:
+            self._related[effect.symptom] = [s for s in self.symptoms if _related(s, effect.symptom)]
+        related = self._related[effect.symptom]
+        for symptom in related:
+            here = self._on_node.get((symptom.id, effect.node), [])
+            yield from here if len(here) <= 2 * TRIED else [*here[:TRIED], *here[-TRIED:]]
+        for symptom in related:
+            yield from self.symptoms[symptom][:TRIED]
+
+
+def explain(events: Sequence[Event], stop: Stop, known: Mapping[Event, Event], set_aside: Collection[Event]) -> Causes:
+    """The direct cause of each fault that has one. What was set aside explains only its like."""
+    causes = dict(known)
+    faults = [event for event in events if event.is_fault and event not in causes]
+    aftermath = _Index([e for e in events if e.symptom.kind in (Kind.VICTIM, Kind.TEARDOWN) and e not in set_aside])
+    stopped = {m.pid: e for e in events if e.symptom.id == "teardown.workers_stopped" for m in e.members}
+    for fault in (fault for fault in faults if fault not in set_aside):
+        if cause := _in_the_aftermath(fault, aftermath, stopped, stop):
+            causes[fault] = cause
+    # A fault that is itself aftermath explains nothing.
+    index = _Index(
+        [fault for fault in faults if fault not in causes and fault.sighting.traceback is not Traceback.IGNORED]
+    )
+    # Latest first: of two that could explain each other, the earlier is left as the cause.
+    for effect in reversed([fault for fault in faults if fault not in causes]):
+        for cause in index.possible_causes(effect):
+            allowed = cause not in set_aside or effect in set_aside
+            if allowed and _explains(cause, effect) and effect not in lineage(cause, causes):
+                causes[effect] = cause
+                break
+    return causes
+
+
+def lineage(event: Event, causes: Mapping[Event, Event]) -> list[Event]:
+    """The event, its cause, and so on up to one that has none."""
+    line = [event]
+    while line[-1] in causes:
+        line.append(causes[line[-1]])
+    return line
+
+
+def _related(cause: Symptom, effect: Symptom) -> bool:
+    return cause.can_explain(effect) or (cause != effect and among(cause.id, effect.explained_by))
+
+
+def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, Event], stop: Stop) -> Event | None:
+    """A process that had already complained, or been told to stop, goes on to abort or be killed."""
+    if not fault.in_job:
+        return None
+    exited = fault.symptom.id.startswith("exit.")
+    if exited and fault.sighting.pid and (order := stopped.get(fault.sighting.pid)):
+        return order
+    ending = stop.ending
+    if ending and precedes(ending, fault) and (exited or not fault.symptom.reported_late):
+        return ending
+    if ending and ending.symptom.can_explain(fault.symptom) and least_gap(fault, ending) <= INSTANT:
+        return None if share_a_log(fault, ending) and fault.line < ending.line - BURST_LINES else ending
+    for complaint in index.possible_causes(fault):
+        if fault.rank is not None and complaint.ranks:
+            same_process = fault.rank in complaint.ranks
+        else:
+            same_process = not (fault.node and complaint.nodes) or fault.node in complaint.nodes
+        earlier = precedes(complaint, fault) or not (share_a_log(complaint, fault) or precedes(fault, complaint))
+        if complaint.in_job and complaint.symptom.can_explain(fault.symptom) and same_process and earlier:
+            return complaint
+    return None
+
+
+def _explains(cause: Event, effect: Event) -> bool:
+    if cause is effect or not _related(cause.symptom, effect.symptom):
+        return False
+    if effect.symptom.id == EXCEPTION and standing(cause) < Standing.FATAL and not is_vague(effect):
+        return False
+    # A warning does not make a process die.
+    if standing(cause) is Standing.FAINT and effect.symptom.id.startswith("exit."):
+        return False
+    named = tuple(glob for glob in effect.symptom.explained_by if glob != ANYTHING)
+    if cause.symptom.can_explain(effect.symptom) and _fits(cause, effect):
+        return _in_time(cause, effect)
+    if among(cause.symptom.id, named):
+        elsewhere = cause.node and effect.node and cause.node != effect.node
+        if (effect.symptom.reaches_peers or not elsewhere) and _in_time(cause, effect):
+            return True
+    if ANYTHING not in effect.symptom.explained_by or standing(cause) < Standing.FATAL:
+        return False
+    if ANYTHING in cause.symptom.explained_by:
+        return precedes(cause, effect)
+    return _in_time(cause, effect) or (effect.symptom.reported_late and share_a_log(cause, effect))
+
+
+def _fits(cause: Event, effect: Event) -> bool:
+    if cause.node and effect.node and cause.node != effect.node:
+        return cause.symptom.reaches_peers or cause.node == effect.details.get("peer")
+    return True
+
+
+def _in_time(cause: Event, effect: Event) -> bool:
+    outlived = standing(cause) < Standing.FATAL
+    if outlived and least_gap(cause, effect) > LONGEST_WAIT + SKEW and not _repeats(cause):
+        return False
+    # A script that prints dmesg does so after the failure.
+    if cause.symptom.reported_late or (cause.in_job and cause.symptom.id.startswith(_KERNELS)):
+        return True
+    if not share_a_log(cause, effect):
+        return least_gap(effect, cause) <= SKEW
+    if cause.in_job:
+        near = not outlived or effect.line - cause.last_line <= NEARBY_LINES
+        return (
+            near and (cause.line <= effect.line or _interleaved(cause, effect)) and least_gap(effect, cause) <= INSTANT
+        )
+    timed = cause.sighting.stamp and effect.sighting.stamp
+    return least_gap(effect, cause) <= INSTANT if timed else cause.line <= effect.line + BURST_LINES
+
+
+def _interleaved(cause: Event, effect: Event) -> bool:
+    """Processes that fail together print in no fixed order, so a vague error may stand above the one that says why."""
+    if effect.symptom.id == EXCEPTION and not speaks_of_gpus(effect):
+        return False
+    other_rank = None not in (cause.rank, effect.rank) and cause.rank != effect.rank
+    return other_rank or (is_vague(effect) and cause.line - effect.line <= INTERLEAVED_LINES)
+
+
+def heralds(fault: Event, events: Sequence[Event]) -> bool:
+    """Whether a complaint followed that is typical of this fault."""
+    victims = (event for event in events if event.symptom.kind is Kind.VICTIM)
+    return any(fault.symptom.can_explain(v.symptom) and _fits(fault, v) and _in_time(fault, v) for v in victims)
+
+
+def _repeats(event: Event) -> bool:
+    """A stall that a node goes on reporting, or never takes back, can surface much later."""
+    return event.on_node and (event.sighting.count > 1 or event.symptom.id.startswith("storage."))

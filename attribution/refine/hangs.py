@@ -1,0 +1,123 @@
+"""What the victims of a hang reveal together: the rank that differs, lags, or says nothing."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from attribution.events import Event
+from attribution.evidence import Sighting
+from attribution.filter.stop import TIMEOUT
+from attribution.refine.dumps import NO_DUMP, Dumped
+from attribution.refine.inferring import inferred
+from attribution.refine.peers import lost_peer
+from attribution.scope.scoping import Scope
+from attribution.symptoms import Kind
+
+# Ranks pass these different sizes by design.
+_UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")
+_GROUP = re.compile(r"\[PG (?:ID )?(\d+)")
+# Each group counts its own collectives, and few timeout lines name theirs. Counts further apart are two groups'.
+LARGEST_LAG = 8
+
+_Line = tuple[Event, Sighting, int]
+
+
+def odd_one_out(events: Sequence[Event], scope: Scope, dumped: Dumped) -> Event | None:
+    """Dumps show more than log lines do, except of a rank that left none, and when they lead only to a group."""
+    if dumped.named and dumped.named.symptom.id != NO_DUMP:
+        return dumped.named
+    logged = odd_rank_out(events, scope) or lost_peer(events, scope)
+    if dumped.named and (logged is None or logged.symptom.id not in ("collective.mismatch", "hang.lagging_rank")):
+        agree = logged is None or logged.ranks == dumped.named.ranks or logged.nodes == dumped.named.nodes
+        return dumped.named if agree else logged
+    return logged or dumped.hang
+
+
+def odd_rank_out(events: Sequence[Event], scope: Scope) -> Event | None:
+    return _mismatch(events, scope) or _laggard(events, scope) or _silent(events, scope)
+
+
+def _lines(events: Sequence[Event], symptom: str, scope: Scope) -> Iterator[_Line]:
+    for event in (event for event in events if event.symptom.id == symptom):
+        for member in event.members:
+            if (rank := scope.places.of(member)[1]) is not None:
+                yield event, member, rank
+
+
+def _mismatch(events: Sequence[Event], scope: Scope) -> Event | None:
+    """A minority that is in another operation, or has another size, at the same place in the sequence."""
+    calls: dict[str, dict[int, tuple[str, str]]] = defaultdict(dict)
+    cited: dict[tuple[str, int], tuple[Event, Sighting]] = {}
+    for event, line, rank in _lines(events, TIMEOUT, scope):
+        if (sequence := line.details.get("sequence")) and (operation := line.details.get("operation")):
+            calls[sequence].setdefault(rank, (operation, line.details.get("size", "")))
+            cited.setdefault((sequence, rank), (event, line))
+    if len(calls) != 1:
+        return None
+    sequence, by_rank = calls.popitem()
+    (usual, count), *others = Counter(by_rank.values()).most_common()
+    uneven = any(operation.startswith(_UNEVEN) for operation, _ in by_rank.values())
+    # Pipeline stages of equal length differ in size at the same count, so half and half shows nothing.
+    if not others or uneven or count < 2 * (len(by_rank) - count):
+        return None
+    ranks = sorted(rank for rank, call in by_rank.items() if call != usual)
+    event, line = cited[sequence, ranks[0]]
+    difference = f"{_call(*by_rank[ranks[0]])} where the others ran {_call(*usual)}"
+    return inferred("collective.mismatch", event, scope, ranks=ranks, line=line, difference=difference)
+
+
+def _call(operation: str, size: str) -> str:
+    return f"{operation} of {size} elements" if size else operation
+
+
+def _laggard(events: Sequence[Event], scope: Scope) -> Event | None:
+    """Ranks that have finished all that they began, while the rest wait in the next collective."""
+    groups: dict[str, dict[int, tuple[int, int, Event, Sighting]]] = defaultdict(dict)
+    for event, line, rank in _lines(events, "collective.status", scope):
+        group = named[1] if (named := _GROUP.search(line.text)) else "0"
+        groups[group][rank] = int(line.details["enqueued"]), int(line.details["completed"]), event, line
+    for _, statuses in sorted(groups.items()):
+        waiting = [completed + 1 for enqueued, completed, *_ in statuses.values() if enqueued > completed]
+        if not waiting:
+            continue
+        stuck_in = min(waiting)
+        idle = sorted(
+            r for r, (begun, done, *_) in statuses.items() if stuck_in - LARGEST_LAG <= begun == done < stuck_in
+        )
+        if idle and len(idle) <= len(statuses) - len(idle) + 1:
+            *_, event, line = statuses[idle[0]]
+            return inferred("hang.lagging_rank", event, scope, ranks=idle, line=line, sequence=str(stuck_in))
+    return _behind_in_sequence(events, scope)
+
+
+def _behind_in_sequence(events: Sequence[Event], scope: Scope) -> Event | None:
+    """A few ranks timed out in the collective just before the one in which all the others wait."""
+    lines = {
+        rank: (int(s), e, line)
+        for e, line, rank in _lines(events, TIMEOUT, scope)
+        if (s := line.details.get("sequence"))
+    }
+    counts = Counter(sequence for sequence, _, _ in lines.values())
+    if len(counts) != 2:
+        return None
+    behind, ahead = sorted(counts)
+    if ahead - behind > LARGEST_LAG or counts[ahead] < 3 * counts[behind]:
+        return None
+    ranks = sorted(rank for rank, (sequence, _, _) in lines.items() if sequence == behind)
+    _, event, line = lines[ranks[0]]
+    return inferred("hang.lagging_rank", event, scope, ranks=ranks, line=line, sequence=str(ahead))
+
+
+def _silent(events: Sequence[Event], scope: Scope) -> Event | None:
+    """Launchers kill their workers at the first failure, so silence counts only for one rank or one node."""
+    places = scope.places
+    victims = [event for event in events if event.in_job and event.symptom.kind is Kind.VICTIM]
+    waited = [event for event in victims if event.symptom.id == TIMEOUT]
+    heard = {rank for event in victims if event.symptom.id != "collective.status" for rank in event.ranks}
+    world = places.world or scope.attempt.gpus or 0
+    if not waited or not heard or max(heard) >= world or world > 2 * len(heard):
+        return None
+    silent = sorted(set(range(world)) - heard)
+    node = places.node_of(silent[0]) if silent else None
+    one_node = node and silent == places.ranks_on(node) and len(heard) >= 2 * len(silent)
+    return inferred("hang.silent_rank", waited[0], scope, ranks=silent) if len(silent) == 1 or one_node else None

@@ -1,0 +1,84 @@
+"""What the diagnosis could and could not see, and what to collect next time."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+from attribution.diagnosis import Coverage
+from attribution.durations import in_words
+from attribution.events import SKEW
+from attribution.evidence import Evidence
+from attribution.hostlist import fold_hosts
+from attribution.scope.scoping import Scope
+from attribution.topology import ComponentKind, components_around
+from attribution.words import Source
+
+PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
+_HOW_TO_GET = {
+    Source.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
+    Source.JOB: "Add the job's standard output and error.",
+    Source.SYSLOG: "Add each node's kernel log: journalctl -k -o short-iso, or dmesg -T",
+    Source.METRICS: "Add dcgm-exporter and node_exporter series for the job's nodes and time.",
+    Source.HEALTH: "Run dcgmi diag -r 2 -j and nvidia-smi -q on the job's nodes.",
+}
+_MOST_SHOWN = 300
+
+
+def coverage_of(scope: Scope) -> tuple[Coverage, ...]:
+    own = [(Source.RECORD, bool(scope.attempt.state)), (Source.JOB, bool(scope.outputs))]
+    topology = "Add topology.conf or topology.yaml, so that a fault of a whole block or switch is seen as one."
+    return (
+        *(Coverage(s.value, PRESENT) if given else Coverage(s.value, MISSING, _HOW_TO_GET[s]) for s, given in own),
+        *(_of_nodes(source, scope) for source in (Source.SYSLOG, Source.METRICS, Source.HEALTH)),
+        Coverage("topology", PRESENT) if scope.components else Coverage("topology", MISSING, topology),
+    )
+
+
+def _of_nodes(source: Source, scope: Scope) -> Coverage:
+    files = [one for one in scope.evidence if one.scan.source is source]
+    if not files:
+        return Coverage(source.value, MISSING, _HOW_TO_GET[source])
+    allocation, gaps = scope.places.allocation, []
+    heard = _hosts(files, scope)
+    if heard and (unheard := allocation - heard):
+        gaps.append(f"Nothing from {fold_hosts(unheard)[:_MOST_SHOWN]}.")
+    if allocation and not heard & scope.places.nodes and heard:
+        gaps.append(f"No host in it is one of the job's: {fold_hosts(heard)[:_MOST_SHOWN]}.")
+        return Coverage(source.value, MISSING, " ".join(gaps))
+    if source is not Source.HEALTH and all(_misses_the_job(one, scope) for one in files):
+        gaps.append("Its times lie outside the job's. Check the time zone and the period collected.")
+    return Coverage(source.value, PARTIAL if gaps else PRESENT, " ".join(gaps))
+
+
+def _hosts(files: Sequence[Evidence], scope: Scope) -> set[str]:
+    written = {host for one in files for host in one.scan.hosts or [one.host or ""] if host}
+    return {host for name in written for host in scope.places.hosts(name)}
+
+
+def _misses_the_job(evidence: Evidence, scope: Scope) -> bool:
+    first, last = (scope.clock.resolve(stamp) for stamp in (evidence.scan.first_stamp, evidence.scan.last_stamp))
+    return first is not None and last is not None and (last < scope.start - SKEW or first > scope.end + SKEW)
+
+
+def notes_on(scope: Scope) -> Iterator[str]:
+    for file, shift in [(file, shift) for file, shift in scope.shifts.items() if shift][:3]:
+        way = "behind" if shift > 0 else "ahead of"
+        yield f"The clock in {file} is {in_words(abs(shift))} {way} Slurm's, and was read as another time zone."
+    if allocation := scope.places.allocation:
+        others = (
+            _hosts([one for one in scope.evidence if one.scan.source not in (Source.JOB, Source.DUMP)], scope)
+            - scope.places.nodes
+        )
+        if others:
+            yield f"Evidence from {fold_hosts(others)[:_MOST_SHOWN]} matches none of the job's nodes."
+        yield from _spread(allocation, scope)
+
+
+def _spread(allocation: frozenset[str], scope: Scope) -> Iterator[str]:
+    around = components_around(allocation, scope.components, scope.places) if len(allocation) > 1 else {}
+    used = [nodes for (kind, _), nodes in around.items() if kind is ComponentKind.BLOCK and nodes & allocation]
+    needed = ceil(len(allocation) / max(map(len, used))) if used else 0
+    if len(used) > needed > 0:
+        yield (
+            f"The job was spread over {len(used)} NVLink blocks where {needed} would hold it, so more of its "
+            "traffic crossed the slower network. Slurm's --segment option keeps its nodes together."
+        )

@@ -1,0 +1,140 @@
+"""A diagnosis's summary and action, in sentences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attribution.diagnosis import Citation, Coverage
+from attribution.durations import in_words
+from attribution.events import Event
+from attribution.filter.stop import TIMEOUT
+from attribution.hostlist import fold_hosts, fold_numbers
+from attribution.refine.judging import Judgement
+from attribution.report.blame import Blame
+from attribution.report.trail import shown
+from attribution.scope.scoping import Scope
+from attribution.symptoms import Kind, fill
+from attribution.words import Outcome, Role, Source
+
+LONGEST_VALUE = 240
+NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "The job needs nothing."
+_ENDED = {
+    Outcome.TIMEOUT: "it reached its time limit",
+    Outcome.CANCELLED: "it was cancelled",
+    Outcome.PREEMPTED: "it was preempted",
+}
+_SOURCES = {
+    Source.JOB.value: "the job's output",
+    Source.SYSLOG.value: "the nodes' kernel logs",
+    Source.METRICS.value: "GPU metrics",
+}
+
+
+class Wording(NamedTuple):
+    summary: str
+    action: str
+
+
+def values_for(root: Event, blame: Blame, scope: Scope) -> dict[str, str]:
+    """What a symptom's templates may name."""
+    nodes = _some(fold_hosts(blame.struck), len(blame.struck), "nodes")
+    ranks = _some(fold_numbers(blame.ranks), len(blame.ranks), "ranks")
+    ranks = ranks if not ranks or ranks.endswith("ranks") else f"rank{'s' * (len(blame.ranks) > 1)} {ranks}"
+    if blame.everywhere:
+        who, where = "Every rank", "every node"
+    elif ranks:
+        who, where = (
+            " on ".join(filter(None, [ranks[0].upper() + ranks[1:], nodes])),
+            f"{nodes} ({ranks})" if nodes else ranks,
+        )
+    else:
+        who, where = f"A process on {nodes}" if nodes else "The program", nodes
+    details = {name: _clipped(shown(value).strip()) for name, value in root.details.items()}
+    if len(blame.struck) > 1:
+        details.pop("device", None)
+    if "peer" in details:
+        details["peer"] = scope.places.host(details["peer"])
+    attempt = scope.attempt
+    never_ran = (
+        "before it started"
+        if attempt.state and not attempt.nodes and not scope.outputs and attempt.start in (None, attempt.end)
+        else ""
+    )
+    by = f"user {attempt.cancelled_by}" if attempt.cancelled_by.isdigit() else attempt.cancelled_by
+    return details | {"who": who, "where": where, "node": nodes, "by": by, "when": never_ran}
+
+
+def _some(folded: str, count: int, plural: str) -> str:
+    return folded if len(folded) <= 60 else f"{count} {plural}"
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"
+
+
+def headline(root: Event, values: dict[str, str]) -> str:
+    return fill(root.symptom.summary or root.symptom.title + "[[ on {where}]]", values).rstrip(" .")
+
+
+def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: Scope) -> Wording:
+    root = judgement.choice.roots[0]
+    values = values_for(root, blame, scope)
+    summary, action = headline(root, values), fill(root.symptom.action, values)
+    if blame.shared:
+        count = len(blame.struck)
+        part = blame.component or "something that they share, such as a switch, a server or power"
+        summary = f"{root.symptom.title} on {count} nodes at once ({values['node']}), which points at {part}"
+        action = (
+            f"Check {blame.component or 'what these nodes share'} before draining any of them. Then resubmit the job."
+        )
+    sentences = [summary + _aftermath(judgement, trail) + "."]
+    if judgement.outcome is Outcome.FAILED and scope.attempt.outcome is Outcome.COMPLETED:
+        sentences.append("Slurm says COMPLETED because the script went on after the failure.")
+    return Wording(" ".join(sentences), action + also_suspect(blame, blame.struck))
+
+
+def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
+    root, stop = judgement.choice.roots[0], judgement.stop
+    if root.symptom.kind is Kind.ENDING or root.symptom.id.startswith("hang."):
+        return ""
+    if stop.stall and judgement.outcome in _ENDED:
+        return f"; the job then hung for {in_words(stop.stall)} until {_ENDED[judgement.outcome]}"
+    errors = sum(item.count for item in trail if item.role is Role.SYMPTOM and item.kind in (Kind.FAULT, Kind.VICTIM))
+    return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""
+
+
+def also_suspect(blame: Blame, told: Sequence[str]) -> str:
+    others = set(blame.suspects) - set(told)
+    return f" Apart from this, {fold_hosts(others)} had a fault that needs an operator." if others else ""
+
+
+def of_no_root(judgement: Judgement, blame: Blame, coverage: Sequence[Coverage]) -> Wording:
+    waited = any(complaint.symptom.id == TIMEOUT for complaint in judgement.stop.complaints)
+    if waited:
+        summary = (
+            "A hang of unknown cause: ranks timed out waiting for each other, and nothing shows what held them up."
+        )
+    elif any(complaint.symptom.kind is Kind.VICTIM for complaint in judgement.stop.complaints):
+        summary = "The job failed, and every error in the evidence only says that something else failed first."
+    else:
+        summary = "The job failed, and nothing in the evidence says why."
+    lacking = [_SOURCES[c.source] for c in coverage if c.source in _SOURCES and c.status != "present"]
+    action = "Resubmit the job, and blame no node for it."
+    if lacking:
+        action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."
+    if waited and not judgement.dumped.picture:
+        action += " For next time, set TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1."
+    return Wording(summary, action + also_suspect(blame, ()))
+
+
+def with_slowdown(words: Wording, judgement: Judgement) -> Wording:
+    """A job that did not fail needs no other action."""
+    if not (slow := judgement.dumped.slowdown):
+        return words
+    summary = f"{words.summary} The job was slowed down. {slow.sighting.text}".removeprefix(f"{NOTHING_WRONG} ")
+    advice = fill(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
+    return Wording(summary, words.action.replace(NEEDS_NOTHING, advice))
+
+
+def of_no_failure(outcome: Outcome, blame: Blame) -> Wording:
+    summary = "The job completed." if outcome is Outcome.COMPLETED else NOTHING_WRONG
+    return Wording(summary, NEEDS_NOTHING + also_suspect(blame, ()))

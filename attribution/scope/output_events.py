@@ -1,0 +1,81 @@
+"""The events in a job's output. Storms are folded, and a line with no time gets the interval around it."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from attribution.events import Event
+from attribution.evidence import Evidence, Sighting
+from attribution.ruleset import RuleSet
+from attribution.scope.clocks import OutputClock
+from attribution.scope.places import Places
+from attribution.symptoms import Kind
+
+# Complaints further apart than this are separate storms.
+LULL_SECONDS = 600
+
+
+def output_events(output: Evidence, clock: OutputClock, places: Places, rules: RuleSet) -> Iterator[Event]:
+    timed_sightings = [sighting for sighting in output.scan.sightings if sighting.stamp]
+    for members in _storms(output.scan.sightings, [mark.line for mark in output.scan.marks], rules):
+        first = members[0]
+        if not (symptom := rules.symptom(first.symptom)):
+            continue
+        time = clock.of_sighting(first)
+        earliest, latest = (time, time) if time is not None else _interval(first, timed_sightings, clock)
+        found = [places.of(member, output.host) for member in members]
+        node, rank = found[0]
+        nodes = places.hosts(first.node) if first.node and len(members) == 1 else [node for node, _ in found if node]
+        yield Event(
+            symptom=symptom,
+            sighting=first,
+            members=tuple(members),
+            file=output.file,
+            source=output.scan.source,
+            details=first.details,
+            node=nodes[0] if node else None,
+            rank=rank,
+            nodes=frozenset(nodes),
+            ranks=frozenset(rank for _, rank in found if rank is not None),
+            time=time,
+            earliest=earliest,
+            latest=latest,
+        )
+
+
+def _storms(sightings: Sequence[Sighting], mark_lines: Sequence[int], rules: RuleSet) -> list[list[Sighting]]:
+    """Each fault stands alone. Lines that can only be consequences are folded between two signs of progress."""
+    folded = {name for name, symptom in rules.symptoms.items() if symptom.kind not in (Kind.FAULT, Kind.ENDING)}
+    storms: list[list[Sighting]] = []
+    current: dict[str, list[Sighting]] = {}
+    next_mark, now = -1.0, -inf
+    for sighting in sightings:
+        if sighting.symptom not in folded:
+            storms.append([sighting])
+            continue
+        line = sighting.line or 0
+        if line > next_mark:
+            index = bisect_left(mark_lines, line)
+            current, next_mark = {}, mark_lines[index] if index < len(mark_lines) else inf
+        if stamp := sighting.stamp:
+            # The remainder compares a time that has a year with one that has none.
+            if now > -inf and LULL_SECONDS < (stamp.seconds - now) % 86400 < 86400 - LULL_SECONDS:
+                current = {}
+            now = stamp.seconds
+        if storm := current.get(sighting.rule):
+            storm.append(sighting)
+        else:
+            storms.append(current.setdefault(sighting.rule, [sighting]))
+    return storms
+
+
+def _interval(sighting: Sighting, sightings: Sequence[Sighting], clock: OutputClock) -> tuple[float, float]:
+    """From the last progress to the next timed line. Other errors do not bound it below, as buffers reorder them."""
+    line = sighting.line or 0
+    above, below = clock.progress_around(line)
+    earliest = above[1] if above else -inf
+    following = [below] if below else []
+    index = bisect_left(sightings, line, key=lambda timed: timed.line or 0)
+    if index < len(sightings) and (time := clock.of_sighting(sightings[index])) is not None:
+        following.append((sightings[index].line or 0, time))
+    return earliest, max(earliest, min(following)[1]) if following else inf

@@ -1,0 +1,55 @@
+"""What the scheduler's record says happened, as events that cite it."""
+
+from collections.abc import Iterator
+from math import inf
+
+from attribution.attempt import Attempt
+from attribution.events import Event
+from attribution.evidence import Sighting
+from attribution.ruleset import RuleSet
+from attribution.scope.places import Places
+from attribution.words import Outcome, Source
+
+RULE = "job-record"
+
+_OF_OUTCOME = {
+    Outcome.TIMEOUT: "slurm.time_limit",
+    Outcome.PREEMPTED: "slurm.preempted",
+    Outcome.CANCELLED: "slurm.cancelled",
+}
+_OF_STATE = {
+    "NODE_FAIL": "node.failure_reported",
+    "BOOT_FAIL": "node.failure_reported",
+    "OUT_OF_MEMORY": "memory.job_limit",
+    "LAUNCH_FAILED": "slurm.launch_failed",
+}
+
+
+def record_events(attempt: Attempt, places: Places, rules: RuleSet) -> Iterator[Event]:
+    said = f"Job {attempt.job} ended as {attempt.state}" if attempt.state else f"The outcome is {attempt.outcome}"
+    statements = {}
+    if symptom := _OF_STATE.get(attempt.state) or _OF_OUTCOME.get(attempt.outcome):
+        statements[symptom] = said + (f" by {attempt.cancelled_by}" if attempt.cancelled_by else "")
+    if step := next((step for step in attempt.steps if step.state == "OUT_OF_MEMORY"), None):
+        statements.setdefault("memory.job_limit", f"Step {attempt.job}.{step.id} ended as {step.state}")
+    for symptom, text in statements.items():
+        node = attempt.nodes[0] if len(attempt.nodes) == 1 and symptom in _OF_STATE.values() else None
+        if symptom == "node.failure_reported" and (node := attempt.failed_node or node):
+            symptom, text = "node.failed", f"{text} on {node}"
+        if known := rules.symptom(symptom):
+            sighting = Sighting(RULE, symptom, attempt.line, text)
+            nodes = places.hosts(node) if node else []
+            end = attempt.end.timestamp() if attempt.end else None
+            yield Event(
+                symptom=known,
+                sighting=sighting,
+                members=(sighting,),
+                file=attempt.file,
+                source=Source.RECORD,
+                details={},
+                node=nodes[0] if nodes else None,
+                nodes=frozenset(nodes),
+                time=end,
+                earliest=-inf if end is None else end,
+                latest=inf if end is None else end,
+            )

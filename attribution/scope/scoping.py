@@ -1,0 +1,131 @@
+"""Stage 1, scope: the evidence as one attempt sees it, with hosts, ranks and times resolved."""
+
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from math import inf
+
+from msgspec import Struct, structs
+
+from attribution.attempt import Attempt
+from attribution.events import Event, chronological
+from attribution.evidence import Evidence
+from attribution.ruleset import RuleSet
+from attribution.running import Observation
+from attribution.scope.clocks import OutputClock, clock_for
+from attribution.scope.output_events import output_events
+from attribution.scope.places import Places
+from attribution.scope.progress import Progress
+from attribution.scope.record_events import record_events
+from attribution.times import Clock
+from attribution.topology import Component
+from attribution.words import Source
+
+# Node evidence further than this from the attempt is left out, even as context.
+LOOK_BACK = 3 * 86400
+LOOK_AHEAD = 3600
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    attempt: Attempt
+    evidence: Sequence[Evidence]
+    components: Sequence[Component]
+    rules: RuleSet
+    clock: Clock
+    places: Places
+    progress: Progress
+    start: float  # infinite where the evidence does not say
+    end: float
+    shifts: dict[str, int]  # by file: the seconds added to its times
+    observation: Observation | None = None  # of a job that is running
+
+    @property
+    def outputs(self) -> list[Evidence]:
+        return [one for one in self.evidence if one.scan.source is Source.JOB]
+
+
+def scope_attempt(
+    attempt: Attempt,
+    evidence: Sequence[Evidence],
+    rules: RuleSet,
+    zone: tzinfo,
+    components: Sequence[Component],
+    observation: Observation | None = None,
+) -> tuple[Scope, list[Event]]:
+    evidence = sorted(evidence, key=lambda one: one.file)
+    clock, places = clock_for(attempt, evidence, zone), Places(attempt, evidence)
+    events = list(record_events(attempt, places, rules))
+    marks, shifts = {}, {}
+    for output in (one for one in evidence if one.scan.source is Source.JOB):
+        own = OutputClock(clock, output.scan, attempt)
+        marks[output.file] = own.marks
+        shifts[output.file] = own.shift
+        events += output_events(output, own, places, rules)
+    progress = Progress(marks)
+    if observation and progress.trained and progress.last_time is None:
+        progress.last_time = observation.alive_at
+    start, end = _window(attempt, events, progress)
+    scope = Scope(
+        attempt=attempt,
+        evidence=evidence,
+        components=components,
+        rules=rules,
+        clock=clock,
+        places=places,
+        progress=progress,
+        start=start,
+        end=end,
+        shifts=shifts,
+        observation=observation,
+    )
+    events = [_within(event, start, end) for event in events]
+    events += (event for one in evidence if one.scan.source is not Source.JOB for event in _node_events(one, scope))
+    return scope, sorted(events, key=chronological)
+
+
+def _window(attempt: Attempt, events: Sequence[Event], progress: Progress) -> tuple[float, float]:
+    """Without a record, the output's own times give it, loosely: the first and last lines may be missing."""
+    times = [event.time for event in events if event.time is not None]
+    times += [mark.time for marks in progress.marks.values() for mark in marks if mark.time is not None]
+    start = attempt.start.timestamp() if attempt.start else -inf
+    if attempt.end:
+        return start, attempt.end.timestamp()
+    if not attempt.start and progress.last_time is not None:
+        start = min(times) - LOOK_AHEAD
+    return start, max(times) + LOOK_AHEAD if times and not attempt.state else inf
+
+
+def _within(event: Event, start: float, end: float) -> Event:
+    if event.time is not None or (event.earliest > -inf and event.latest < inf):
+        return event
+    earliest = event.earliest if event.earliest > -inf else min(start, event.latest)
+    return structs.replace(event, earliest=earliest, latest=event.latest if event.latest < inf else max(end, earliest))
+
+
+def _node_events(evidence: Evidence, scope: Scope) -> Iterator[Event]:
+    places, attempt = scope.places, scope.attempt
+    for sighting in evidence.scan.sightings:
+        time = scope.clock.resolve(sighting.stamp, scope.progress.last_time)
+        if time is not None and not scope.start - LOOK_BACK <= time <= scope.end + LOOK_AHEAD:
+            continue
+        if not (symptom := scope.rules.symptom(sighting.symptom)):
+            continue
+        written = sighting.node or evidence.host or (attempt.nodes[0] if len(attempt.nodes) == 1 else None)
+        since = scope.clock.resolve(sighting.since) or time
+        nodes: Sequence[str | None] = places.hosts(written) if written else [None]
+        for node in nodes:
+            rank = places.rank_using(node, sighting.pid, sighting.details.get("device")) if node else None
+            yield Event(
+                symptom=symptom,
+                sighting=sighting,
+                members=(sighting,),
+                file=evidence.file,
+                source=evidence.scan.source,
+                details=sighting.details,
+                node=node,
+                rank=rank,
+                nodes=frozenset([node] if node else ()),
+                ranks=frozenset(() if rank is None else [rank]),
+                time=time,
+                earliest=-inf if since is None else since,
+                latest=inf if time is None else time,
+            )

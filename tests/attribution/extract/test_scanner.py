@@ -1,0 +1,76 @@
+import json
+import os
+import subprocess
+import sys
+from io import BytesIO
+
+import pytest
+
+from attribution.extract.scanner import scan_text
+from attribution.words import Source
+from tests.attribution.job import built_in_rules
+
+ERROR = b"RuntimeError: CUDA error: uncorrectable ECC error encountered"
+# In a process of its own, since one with threads does not fork.
+FORKING = """
+import json, os, sys
+from attribution.extract import forking
+from attribution.extract.blocks import Block
+
+parent = os.getpid()
+forking._spare_cores = lambda: 2
+
+def read(block):
+    if sys.argv[1] == "dies" and os.getpid() != parent and block.start > 5:
+        os._exit(1)
+    return block.data.decode(), block.start, os.getpid() != parent
+
+blocks = (Block(str(number).encode() * (2_000_000 if number == 20 else 1), number) for number in range(60))
+results = list(forking.map_blocks(read, blocks, tuple[str, int, bool]))
+print(json.dumps([(text[:2], start, forked) for text, start, forked in results]))
+try:
+    os.wait()
+except ChildProcessError:
+    pass
+else:
+    sys.exit("a child was left")
+"""
+
+
+def scan(data):
+    return scan_text(BytesIO(data), Source.JOB, built_in_rules())
+
+
+@pytest.mark.parametrize("child", ["lives", "dies"])
+def test_blocks_shared_with_other_processes_come_back_whole_and_in_order(child):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    results = json.loads(subprocess.check_output([sys.executable, "-c", FORKING, child], env=environment))
+
+    assert [(text, start) for text, start, _ in results] == [(str(number), number) for number in range(60)]
+    assert any(forked for *_, forked in results)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [b"x" * 3_000_000 + b" ", b"loading 45%\r" * 300_000, bytes(range(128, 256)) * 9],
+    ids=["long", "CR", "bytes"],
+)
+def test_an_error_at_the_end_of_a_hostile_line_is_found_and_lines_count_as_sed_does(before):
+    (sighting,) = scan(b"one\n" + before + ERROR + b"\nthree").sightings
+
+    assert sighting.line == 2
+    assert sighting.text.endswith(ERROR.decode())
+    assert len(sighting.text) <= 1000
+
+
+def test_a_line_that_one_process_repeats_is_counted_and_kept_once():
+    (sighting,) = scan((b"[rank3]: " + ERROR + b"\n") * 20_000).sightings
+
+    assert (sighting.count, sighting.line, sighting.last_line) == (20_000, 1, 20_000)
+
+
+def test_a_long_run_of_steps_is_thinned_but_keeps_its_ends():
+    marks = scan(b"".join(b"iteration %d/ 99999 | loss\n" % step for step in range(1, 50_001))).marks
+
+    assert len(marks) < 1500
+    assert (marks[0].step, marks[-1].step, marks[-1].line) == (1, 50_000, 50_000)
