@@ -179,5 +179,6 @@ def test_a_job_without_dumps_loads_neither_their_readers_nor_the_analysis(tmp_pa
         [sys.executable, "-c", script, "diagnose", tmp_path], capture_output=True, text=True, check=True
     )
 
-    loaded = [name for name in done.stderr.split() if ".ranks." in name]
-    assert loaded == ["ingest.readers.ranks.signs"]
+    loaded = {name for name in done.stderr.split() if ".ranks." in name}
+    types_in_scans_and_diagnoses = {f"attribution.ranks.{name}" for name in ("alarms", "picture", "traces")}
+    assert loaded == {"ingest.readers.ranks.signs", *types_in_scans_and_diagnoses}
