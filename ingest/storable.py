@@ -12,18 +12,23 @@ INDEXED_BYTES = 1024
 
 
 def storable(text: str) -> str:
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\x00" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def indexable(text: str) -> str:
     """A longer text keeps its end, which is the telling part of a path."""
-    return storable(text).encode()[-INDEXED_BYTES:].decode(errors="ignore")
+    text = storable(text)
+    return text if len(text) <= INDEXED_BYTES // 4 else text.encode()[-INDEXED_BYTES:].decode(errors="ignore")
 
 
-def storable_json(value: object) -> Any:
-    """A struct as the plain data of its JSON form."""
+def json_text(value: object) -> str:
     encoded = msgspec.json.encode(value)
     # An escaped backslash is matched too, so that a `u0000` after it is left alone.
     if b"\\u0000" in encoded:
         encoded = re.sub(rb"\\(\\|u0000)", lambda found: found[0].replace(b"u0000", b"ufffd"), encoded)
-    return msgspec.json.decode(encoded)
+    return encoded.decode()
+
+
+def storable_json(value: object) -> Any:
+    """A struct as the plain data of its JSON form."""
+    return msgspec.json.decode(json_text(value))

@@ -2,6 +2,7 @@ from ingest.models.attempts import Attempt, CitedFile, Diagnosis, Dossier, Dossi
 from ingest.models.attributors import Attributor, Observation
 from ingest.models.clusters import Cluster, Component, Node
 from ingest.models.feeds import CoverageGap, Delivery, Feed, Tail, Watch
+from ingest.models.lookups import Among
 from ingest.models.node_evidence import Hearing, MetricSeries, NodeEvent
 from ingest.models.node_facts import GpuSighting, InventoryEntry, NodeState, ServiceSpell, Snapshot
 from ingest.models.sources import Answered, Inquiry, Source
@@ -10,6 +11,7 @@ from ingest.models.uploads import Upload, UploadFile, UploadPart
 from ingest.models.work import Wait, Work
 
 __all__ = [
+    "Among",
     "Answered",
     "Attempt",
     "Attributor",

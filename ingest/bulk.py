@@ -1,0 +1,107 @@
+"""Writing many rows as plain tuples. `bulk_create` and `bulk_update` take several times as long as the database."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from django.db import connection, models
+from django.utils import timezone
+
+from ingest.storable import json_text
+
+Row = Sequence[Any]
+
+
+def new_ids(model: type[models.Model], count: int) -> list[int]:
+    """Primary keys for rows that are about to be inserted, in the same transaction."""
+    if not count:
+        return []
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            sequence = "(SELECT pg_get_serial_sequence(%s, 'id')::regclass)"
+            cursor.execute(f"SELECT nextval({sequence}) FROM generate_series(1, %s)", [table, count])
+            return [pk for (pk,) in cursor.fetchall()]
+        cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
+        (last,) = cursor.fetchone() or (0,)
+        cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+        cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last + count])
+        return list(range(last + 1, last + count + 1))
+
+
+def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """A foreign key takes an id, and a JSON field whatever msgspec encodes. Fields left out get their defaults."""
+    if not (rows := list(rows)):
+        return
+    given = _fields(model, columns)
+    rest = [field for field in model._meta.concrete_fields if field not in given and not field.primary_key]
+    defaults = [_default(field) for field in rest]
+    fields = [*given, *rest]
+    values = _converted(fields, ((*row, *defaults) for row in rows))
+    target = f"{model._meta.db_table} ({', '.join(map(_quoted, fields))})"
+    with connection.cursor() as cursor:
+        if connection.vendor != "postgresql":
+            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(values))
+            return
+        with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in values:
+                copy.write_row(row)
+
+
+def update_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """Each row is a primary key, and then the values of these columns, as for `insert_rows`."""
+    if not (rows := list(rows)):
+        return
+    key, table = model._meta.pk, model._meta.db_table
+    fields = _fields(model, columns)
+    values = _converted([key, *fields], rows)
+    with connection.cursor() as cursor:
+        if connection.vendor != "postgresql":
+            assignments = ", ".join(f"{_quoted(field)} = %s" for field in fields)
+            sql = f"UPDATE {table} SET {assignments} WHERE {_quoted(key)} = %s"
+            cursor.executemany(sql, [(*rest, pk) for pk, *rest in values])
+            return
+        assignments = ", ".join(f"{_quoted(field)} = {_cell(field, place)}" for place, field in enumerate(fields, 1))
+        sql = f"UPDATE {table} SET {assignments} FROM jsonb_array_elements(%s) AS new (cells)"
+        cursor.execute(f"{sql} WHERE {_quoted(key)} = {_cell(key, 0)}", [msgspec.json.encode(list(values)).decode()])
+
+
+def _cell(field: "models.Field[Any, Any]", place: int) -> str:
+    text = f"(cells ->> {place})"
+    if isinstance(field, models.BinaryField):
+        return f"decode({text}, 'base64')"
+    # A cast to varchar(n) would cut a text that is too long, where an assignment refuses it.
+    return text if isinstance(field, models.CharField) else f"{text}::{field.cast_db_type(connection)}"
+
+
+def _fields(model: type[models.Model], columns: Sequence[str]) -> list["models.Field[Any, Any]"]:
+    by_name = {name: field for field in model._meta.concrete_fields for name in (field.name, field.attname)}
+    return [by_name[column] for column in columns]
+
+
+def _quoted(field: "models.Field[Any, Any]") -> str:
+    return f'"{field.column}"'
+
+
+def _default(field: "models.Field[Any, Any]") -> object:
+    stamped = getattr(field, "auto_now", False) or getattr(field, "auto_now_add", False)
+    return timezone.now() if stamped else field.get_default()
+
+
+def _converted(fields: Sequence["models.Field[Any, Any]"], rows: Iterable[Row]) -> Iterator[Row]:
+    converters = [(place, convert) for place, field in enumerate(fields) if (convert := _converter(field))]
+    for row in rows:
+        cells = list(row)
+        for place, convert in converters:
+            if cells[place] is not None:
+                cells[place] = convert(cells[place])
+        yield cells
+
+
+def _converter(field: "models.Field[Any, Any]") -> Callable[[Any], object] | None:
+    if isinstance(field, models.JSONField):
+        return json_text
+    if isinstance(field, models.DateField) and connection.vendor != "postgresql":
+        return partial(field.get_db_prep_value, connection=connection, prepared=True)
+    return None

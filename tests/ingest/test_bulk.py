@@ -1,0 +1,60 @@
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from django.db import IntegrityError
+
+from ingest.bulk import insert_rows, new_ids, update_rows
+from ingest.models import Attempt, Cluster, Dossier
+
+pytestmark = pytest.mark.django_db
+
+AWKWARD = "tab\t line\n back\\slash \\N 'quote' \"twice\" 100%s {é}"
+MOMENT = datetime(2026, 7, 1, 12, 0, 0, 250, ZoneInfo("Europe/Berlin"))
+
+
+@pytest.fixture
+def dossier():
+    return Dossier.objects.create(cluster=Cluster.objects.create(name="bulk"), job=AWKWARD)
+
+
+def test_inserted_rows_read_back_as_given_with_the_other_fields_at_their_defaults(dossier):
+    columns = ["cluster", "dossier_id", "job", "when", "first_day", "record_json", "gpus"]
+    row = (dossier.cluster_id, dossier.pk, AWKWARD, MOMENT, date(2026, 7, 1), {"name": AWKWARD}, None)
+
+    insert_rows(Attempt, columns, [row])
+
+    assert Attempt.objects.values_list(*columns).get() == row
+    assert Attempt.objects.values_list("number", "outcome", "user").get(when=MOMENT) == (1, "unknown", "")
+
+
+def test_an_update_changes_only_the_rows_and_columns_named(dossier):
+    one, other = (Attempt.objects.create(cluster=dossier.cluster, dossier=dossier, when=MOMENT, gpus=8) for _ in "ab")
+    columns = ["name", "end", "last_day", "record_json", "gpus", "provisional", "outcome"]
+    values = (AWKWARD, MOMENT, date(2026, 7, 1), {"name": [AWKWARD]}, None, True, "failed")
+
+    update_rows(Attempt, columns, [(one.pk, *values)])
+    update_rows(Dossier, ["records"], [(dossier.pk, b"\x00\xff\\" * 40)])
+
+    assert Attempt.objects.values_list(*columns).get(end=MOMENT) == values
+    assert Attempt.objects.get(pk=other.pk).gpus == 8
+    assert bytes(Dossier.objects.get().records) == b"\x00\xff\\" * 40
+
+
+def test_reserved_ids_are_given_to_no_other_row(dossier):
+    first, second = new_ids(Dossier, 2), new_ids(Dossier, 3)
+    later = Dossier.objects.create(cluster=dossier.cluster, job="2")
+
+    assert len({dossier.pk, *first, *second, later.pk}) == 7
+
+
+def test_a_refused_row_raises_djangos_own_error(dossier):
+    with pytest.raises(IntegrityError):
+        insert_rows(Dossier, ["cluster", "job"], [(dossier.cluster_id, AWKWARD)])
+
+
+def test_among_takes_more_values_than_a_statement_takes_parameters(dossier):
+    assert Dossier.objects.get(pk__among=range(dossier.pk, dossier.pk + 300_000)) == dossier
+    assert Dossier.objects.get(cluster__among={dossier.cluster_id}, job__among=["1", AWKWARD]) == dossier
+    assert not Dossier.objects.filter(job__among=[]).exists()
+    assert Dossier.objects.exclude(job__among=[]).exists()
