@@ -34,7 +34,7 @@ REDIS_URL = _url("REDIS_URL", "redis", "rediss", "redis+socket")
 BASE_URL = _url("BASE_URL", "https", "http").rstrip("/")
 RULES_DIR = Path(env.str("RULES_DIR")) if env.str("RULES_DIR", "") else None
 MAX_UPLOAD_BYTES: int = env.int("MAX_UPLOAD_BYTES", 50 * 2**30)
-REQUESTS_A_MINUTE: int = env.int("REQUESTS_A_MINUTE", 30_000)
+REQUESTS_PER_MINUTE: int = env.int("REQUESTS_PER_MINUTE", 30_000)
 TRUSTED_PROXIES = [ip_network(proxy.strip(), strict=False) for proxy in env.list("TRUSTED_PROXIES", default=[])]
 SSO_HEADER: str = env.str("SSO_HEADER", "")
 SSO_ROLE: str = env.str("SSO_ROLE", "")
@@ -46,7 +46,7 @@ STALL_SECONDS: float = env.float("STALL_SECONDS", 600)
 PROBE_STALL_SECONDS: float = env.float("PROBE_STALL_SECONDS", 300)
 PROBE_LONG_STALL_SECONDS: float = env.float("PROBE_LONG_STALL_SECONDS", 1800)
 PROBE_SLOWDOWN: float = env.float("PROBE_SLOWDOWN", 0.2)
-AUTO_DRAIN: list[str] = env.list("AUTO_DRAIN", default=[])
+AUTO_DRAIN_CLUSTERS: list[str] = env.list("AUTO_DRAIN_CLUSTERS", default=[])
 AUTO_DRAIN_PER_HOUR: int = env.int("AUTO_DRAIN_PER_HOUR", 2)
 AUTO_DRAIN_PERCENT: float = env.float("AUTO_DRAIN_PERCENT", 5)
 RETENTION_DAYS: int = env.int("RETENTION_DAYS", 0)
@@ -161,7 +161,7 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_THROTTLE_CLASSES": ["webapp.api.throttle.RequestsAMinute"],
+    "DEFAULT_THROTTLE_CLASSES": ["webapp.api.throttle.RequestsPerMinute"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_PAGINATION_CLASS": "webapp.api.paging.ById",

@@ -27,8 +27,13 @@ SETTLE_SECONDS = 30
 
 @receiver(judgements_changed)
 def consider_draining(change: Change, **_: Any) -> None:
-    named = settings.AUTO_DRAIN and change.incident_ids
-    if named and Cluster.objects.filter(pk=change.cluster_id, name__in=settings.AUTO_DRAIN, simulated=False).exists():
+    named = settings.AUTO_DRAIN_CLUSTERS and change.incident_ids
+    if (
+        named
+        and Cluster.objects.filter(
+            pk=change.cluster_id, name__in=settings.AUTO_DRAIN_CLUSTERS, simulated=False
+        ).exists()
+    ):
         turn = int(timezone.now().timestamp()) // SETTLE_SECONDS + 2
         due = datetime.fromtimestamp(turn * SETTLE_SECONDS, UTC)
         enqueue(change.cluster_id, DRAIN_FAULTY_NODES, str(turn), not_before=due)
@@ -36,7 +41,7 @@ def consider_draining(change: Change, **_: Any) -> None:
 
 def drain_faulty_nodes(lease: Lease) -> None:
     cluster = lease.work.cluster
-    if cluster.name not in settings.AUTO_DRAIN:
+    if cluster.name not in settings.AUTO_DRAIN_CLUSTERS:
         return
     with lease.commit():
         faults = _beyond_doubt(cluster).select_related("node__cluster", "incident").order_by("-start")

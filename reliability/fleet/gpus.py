@@ -17,8 +17,8 @@ SAME_VISIT = timedelta(minutes=10)
 class GpuStay(Struct):
     """One GPU in one slot of one node."""
 
-    node: int
-    node_name: str
+    node_id: int
+    node: str
     uuid: str
     serial: str
     pci: str
@@ -36,7 +36,7 @@ class GpuStay(Struct):
 
     def is_same_slot(self, other: "GpuStay") -> bool | None:
         """None if they have no address in common."""
-        if self.node != other.node:
+        if self.node_id != other.node_id:
             return False
         if self.pci and other.pci:
             return self.pci == other.pci
@@ -50,14 +50,14 @@ def gpus_of(node: Node) -> list[GpuStay]:
     holders = GpuSighting.objects.filter(same).values("node")
     stays = _stays(list(GpuSighting.objects.filter(node__in=holders).select_related("node")), node)
     _charge(stays)
-    ours = [stay for stay in stays if stay.node == node.pk]
+    ours = [stay for stay in stays if stay.node_id == node.pk]
     for stay in stays:
         later = (other for other in stays if other is not stay and other.last_seen > stay.last_seen)
         stay.gone = any(stay.is_same_slot(other) or stay.is_same_gpu(other) for other in later)
     indexes = {stay.pci: stay.index for stay in ours if stay.pci and stay.index is not None}
     for stay in ours:
         stay.index = indexes.get(stay.pci, stay.index)
-        stay.elsewhere = [other for other in stays if other.node != node.pk and stay.is_same_gpu(other)]
+        stay.elsewhere = [other for other in stays if other.node_id != node.pk and stay.is_same_gpu(other)]
     return sorted(ours, key=lambda stay: (stay.pci, stay.index or 0, -stay.last_seen.timestamp()))
 
 
@@ -79,8 +79,10 @@ def _stays(sightings: Sequence[GpuSighting], own: Node) -> list[GpuStay]:
 def _charge(stays: Sequence[GpuStay]) -> None:
     slots: dict[tuple[int, str], list[GpuStay]] = defaultdict(list)
     for stay in sorted(stays, key=lambda stay: stay.first_seen):
-        slots[stay.node, stay.pci].append(stay)
-    faults = NodeFault.objects.filter(node__in={stay.node for stay in stays}, excused=False, incident__dismissed=False)
+        slots[stay.node_id, stay.pci].append(stay)
+    faults = NodeFault.objects.filter(
+        node__in={stay.node_id for stay in stays}, excused=False, incident__dismissed=False
+    )
     for node, device, start, incident in faults.order_by("start").values_list("node", "device", "start", "incident"):
         if (address := PCI_ADDRESS.fullmatch(device.lower())) and (tenants := slots.get((node, address[1]))):
             # A GPU that was first seen long after the fault may be the one that was put in because of it.

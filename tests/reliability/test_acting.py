@@ -177,7 +177,11 @@ def test_nothing_is_drained_automatically_by_default(reviewer, cluster, send, la
 def test_automatic_drains_stop_at_either_cap_and_say_so(
     reviewer, cluster, send, settings, later, per_hour, percent, reason
 ):
-    settings.AUTO_DRAIN, settings.AUTO_DRAIN_PER_HOUR, settings.AUTO_DRAIN_PERCENT = ["alpha"], per_hour, percent
+    settings.AUTO_DRAIN_CLUSTERS, settings.AUTO_DRAIN_PER_HOUR, settings.AUTO_DRAIN_PERCENT = (
+        ["alpha"],
+        per_hour,
+        percent,
+    )
 
     breaks(send, cluster, "gpu-01", "gpu-02", "gpu-03")
     later(minutes=2)
@@ -188,7 +192,7 @@ def test_automatic_drains_stop_at_either_cap_and_say_so(
 
 
 def test_neither_an_old_fault_nor_what_a_job_prints_drains_a_node(reviewer, cluster, send, settings, later):
-    settings.AUTO_DRAIN = ["alpha"]
+    settings.AUTO_DRAIN_CLUSTERS = ["alpha"]
     now = timezone.now().isoformat()
     breaks(send, cluster, "gpu-01", minutes_ago=[600])
     record = f"JobID|State|End|NodeList\n7|FAILED|{now}|gpu-02\n"
@@ -202,7 +206,7 @@ def test_neither_an_old_fault_nor_what_a_job_prints_drains_a_node(reviewer, clus
 
 
 def test_an_automatic_drain_that_a_person_withdrew_is_not_asked_for_again(reviewer, cluster, send, settings, later):
-    settings.AUTO_DRAIN = ["alpha"]
+    settings.AUTO_DRAIN_CLUSTERS = ["alpha"]
     breaks(send, cluster, "gpu-01")
     later(minutes=2)
     reviewer.post(f"/api/v1/actions/{NodeAction.objects.get().pk}/withdraw/")

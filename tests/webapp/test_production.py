@@ -38,7 +38,7 @@ def test_the_probes_show_how_much_work_waits_and_for_how_long(client, cluster, a
 
 
 def test_a_client_past_the_rate_is_told_when_to_come_back(client, db, settings, monkeypatch):
-    settings.REQUESTS_A_MINUTE = 2
+    settings.REQUESTS_PER_MINUTE = 2
     client.force_login(User.objects.create(username="u1"))
 
     def ask_at(second):

@@ -34,12 +34,13 @@ class AlertTargetSerializer(serializers.ModelSerializer[AlertTarget]):
     sub_domains = serializers.ListField(
         child=serializers.ChoiceField(ROUTED_SUB_DOMAINS), required=False, max_length=10
     )
+    enabled = serializers.BooleanField(source="on", default=True)
 
     class Meta:
         model = AlertTarget
         read_only_fields = ["id", "service"]
-        fields = [*read_only_fields, "name", "url", "events", "cluster", "sub_domains", "min_gpus", "on"]
-        extra_kwargs = {"on": {"default": True}, "min_gpus": {"max_value": 10**9}}
+        fields = [*read_only_fields, "name", "url", "events", "cluster", "sub_domains", "min_gpus", "enabled"]
+        extra_kwargs = {"min_gpus": {"max_value": 10**9}}
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return attrs | ({"service": service_at(attrs["url"])} if "url" in attrs else {})

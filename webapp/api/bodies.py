@@ -10,8 +10,6 @@ from rest_framework.exceptions import APIException, ParseError, UnsupportedMedia
 from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
-from webapp.api.schema import REFERENCE
-
 Message = TypeVar("Message")
 LARGEST_BODY = 96 * 2**20
 
@@ -47,8 +45,3 @@ def valid(shape: type[Serializer[None]], data: Any) -> dict[str, Any]:
     serializer = shape(data=data)
     serializer.is_valid(raise_exception=True)
     return dict(serializer.validated_data)
-
-
-def described_by(kind: type) -> dict[str, str]:
-    """The schema of a type that `webapp.api.schema` lists."""
-    return {"$ref": REFERENCE.format(name=kind.__name__)}

@@ -28,7 +28,8 @@ Call = TypeVar("Call", bound=Callable[..., Response])
 
 class OutageSerializer(serializers.ModelSerializer[Outage]):
     cluster = serializers.CharField(source="cluster.name")
-    node_name = serializers.CharField(source="node.name")
+    node = serializers.CharField(source="node.name")
+    node_id = serializers.IntegerField()
     kind = serializers.CharField(help_text="fault, planned or neither: a reviewer's word, else `recorded_kind`.")
     recorded_kind = serializers.CharField()
     sub_domain = serializers.CharField(source="standing_sub_domain")
@@ -39,7 +40,7 @@ class OutageSerializer(serializers.ModelSerializer[Outage]):
     class Meta:
         model = Outage
         fields = [
-            *("id", "cluster", "node", "node_name", "start", "end", "kind", "reason", "sub_domain", "cause", "gpus"),
+            *("id", "cluster", "node", "node_id", "start", "end", "kind", "reason", "sub_domain", "cause", "gpus"),
             *("incident", "recorded_kind", "basis", "origins", "overridden", "edited"),
         ]
 

@@ -7,16 +7,20 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from attribution.diagnosis import Diagnosis
-from ingest.collectors.messages import Orders, Parcel, Receipt, Results
 
 REFERENCE = "#/components/schemas/{name}"
-_STRUCTS: list[type[msgspec.Struct]] = [Orders, Parcel, Receipt, Results]
+# By the prefix of their names in the schema. A feed has a Log and a Report, and so has the API.
+_STRUCTS: dict[str, list[type[msgspec.Struct]]] = {"": [], "Feed": []}
 
 
-def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+def schema_of(struct: type[msgspec.Struct], prefix: str = "") -> dict[str, Any]:
     """For a call that answers with a struct as it is."""
-    _STRUCTS.append(struct)
-    return {"$ref": REFERENCE.format(name=struct.__name__)}
+    _STRUCTS[prefix].append(struct)
+    return {"$ref": REFERENCE.format(name=prefix + struct.__name__)}
+
+
+def feed_schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    return schema_of(struct, "Feed")
 
 
 @extend_schema_field(schema_of(Diagnosis))
@@ -26,8 +30,13 @@ class DiagnosisField(serializers.JSONField):
 
 def add_diagnosis(result: dict[str, Any], **_: object) -> dict[str, Any]:
     """Made from the engine's own types, so that the two cannot differ."""
-    _references, components = msgspec.json.schema_components(_STRUCTS, ref_template=REFERENCE)
-    result["components"]["schemas"].update(msgspec.to_builtins(components))
+    schemas = result["components"]["schemas"]
+    for prefix, structs in _STRUCTS.items():
+        reference = REFERENCE.format(name=prefix + "{name}")
+        _references, components = msgspec.json.schema_components(structs, ref_template=reference)
+        for name, schema in msgspec.to_builtins(components).items():
+            if schemas.setdefault(prefix + name, schema) != schema:
+                raise ValueError(f"Two types are named {prefix + name}, and the schema can hold only one.")
     return result
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rest_framework.views import APIView
 
 
-class RequestsAMinute(BaseThrottle):
+class RequestsPerMinute(BaseThrottle):
     """DRF's own throttles keep every request's time, which is slow at tens of thousands a minute."""
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
@@ -22,7 +22,7 @@ class RequestsAMinute(BaseThrottle):
             return True  # it is refused anyway
         key = f"requests:{request.user.key}:{int(time.time() // 60)}"
         cache.add(key, 0, timeout=120)
-        return bool(cache.incr(key) <= settings.REQUESTS_A_MINUTE)
+        return bool(cache.incr(key) <= settings.REQUESTS_PER_MINUTE)
 
     def wait(self) -> float:
         return 60 - time.time() % 60

@@ -93,5 +93,5 @@ def test_a_gpu_is_followed_into_another_node_with_its_faults(cluster, send):
     assert [(gpu.uuid, gpu.gone, len(gpu.incidents)) for gpu in (new, old, moved)] == [
         *(("GPU-bb22", False, 0), ("GPU-aa11", True, 1), ("GPU-aa11", False, 0))
     ]
-    assert [(stay.node_name, stay.incidents) for stay in moved.elsewhere] == [("gpu-01", old.incidents)]
+    assert [(stay.node, stay.incidents) for stay in moved.elsewhere] == [("gpu-01", old.incidents)]
     assert [node.name for node in matching(roster(machines()), "aa11")] == ["gpu-01", "gpu-02"]

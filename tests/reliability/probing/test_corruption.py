@@ -35,7 +35,7 @@ def test_parameters_that_go_on_differing_are_no_repeat(job):
 
 
 def test_a_repeat_on_one_device_excludes_its_node_and_never_drains_it(job, cluster, clock, settings):
-    settings.AUTO_DRAIN, settings.AUTO_DRAIN_PERCENT = ["alpha"], 100
+    settings.AUTO_DRAIN_CLUSTERS, settings.AUTO_DRAIN_PERCENT = ["alpha"], 100
     check(job, odd={2: "bb"})
     cluster.nodes.update(listed=True)
     later = Job(cluster, clock, "8")

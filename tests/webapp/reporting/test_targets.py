@@ -33,7 +33,7 @@ def test_the_test_says_why_it_failed(db, webhook):
 
     answer = admin.post(f"{API}{made['id']}/test/").json()
 
-    assert (made["on"], "url" in made, answer["ok"], "403" in answer["message"]) == (True, False, False, True)
+    assert (made["enabled"], "url" in made, answer["ok"], "403" in answer["message"]) == (True, False, False, True)
 
 
 @pytest.mark.parametrize(
