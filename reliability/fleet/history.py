@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
-from msgspec import Struct
+from msgspec import Struct, field
 
 from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
@@ -65,8 +65,8 @@ class OutageOnNode(Struct):
 class NodeHistory(Struct):
     """Each list is newest first."""
 
-    start: datetime
-    end: datetime
+    start: datetime = field(name="from")
+    end: datetime = field(name="to")
     incidents: list[IncidentOnNode]
     outages: list[OutageOnNode]
     events: list[SeenOnNode]

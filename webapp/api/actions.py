@@ -26,7 +26,7 @@ from reliability.models import NodeAction
 from webapp.accounts.permissions import CanRead, CanReview, CanUpload, principal_of
 from webapp.api.bodies import read_message
 from webapp.api.feeds import fed_cluster
-from webapp.api.schema import feed_schema_of
+from webapp.api.schema import schema_of
 
 
 class NodeActionSerializer(serializers.ModelSerializer[NodeAction]):
@@ -106,7 +106,7 @@ class ExclusionsView(APIView):
 class OrdersView(APIView):
     permission_classes = [CanUpload]
 
-    @extend_schema(request={"application/json": feed_schema_of(Results)}, responses={200: feed_schema_of(Orders)})
+    @extend_schema(request={"application/json": schema_of(Results)}, responses={200: schema_of(Orders)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """For a collector: report what it has done, and take what is to be done."""
         collector = get_object_or_404(fed_cluster(request, name, feed).feeds, name=feed)

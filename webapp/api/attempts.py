@@ -1,10 +1,8 @@
 """Attempts with their diagnoses and verdicts."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import QuerySet
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -26,11 +24,7 @@ from webapp.api.masking import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.paging import ById
 from webapp.api.schema import DiagnosisField
-
-STORABLE_TIMES = [
-    MinValueValidator(datetime.min.replace(tzinfo=UTC)),
-    MaxValueValidator(datetime.max.replace(tzinfo=UTC)),
-]
+from webapp.api.windows import window_filters
 
 
 class VerdictSerializer(serializers.Serializer[Verdict]):
@@ -83,7 +77,7 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
         fields = ["id", "created_at", "diagnosis", "logs"]
 
 
-class AttemptFilter(filters.FilterSet):  # type: ignore[misc]
+class AttemptFilter(window_filters("when", "It ended, or else started, at this time or later.")):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
     outcome = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Outcome])
     sub_domain = filters.ChoiceFilter("verdict__sub_domain", choices=[(word.value, word.value) for word in SubDomain])
@@ -93,10 +87,6 @@ class AttemptFilter(filters.FilterSet):  # type: ignore[misc]
     incident = IdFilter("verdict__incident")
     confidence = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Confidence])
     node = filters.CharFilter(method="on_node", help_text="It ran on this node.")
-    since = filters.DateTimeFilter(
-        "when", "gte", validators=STORABLE_TIMES, help_text="It ended, or else started, at this time or later."
-    )
-    before = filters.DateTimeFilter("when", "lt", validators=STORABLE_TIMES)
 
     class Meta:
         model = Attempt

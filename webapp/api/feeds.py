@@ -22,7 +22,7 @@ from webapp.accounts.access import may_upload_to, visible_feeds
 from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
 from webapp.api.bodies import read_body, read_message
 from webapp.api.errors import refusal
-from webapp.api.schema import feed_schema_of
+from webapp.api.schema import schema_of
 
 LARGEST_BATCH = 16 * 2**20
 
@@ -72,7 +72,7 @@ class FeedViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Any]):
 class ParcelView(APIView):
     permission_classes = [CanUpload]
 
-    @extend_schema(request={"application/json": feed_schema_of(Parcel)}, responses={202: feed_schema_of(Receipt)})
+    @extend_schema(request={"application/json": schema_of(Parcel)}, responses={202: schema_of(Receipt)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """What `firstfault collect` sends. The body may be packed with gzip."""
         cluster = fed_cluster(request, name, feed)

@@ -14,13 +14,12 @@ from reliability.similar import Similar
 from reliability.tickets import details
 from webapp.accounts.links import site_address
 from webapp.accounts.models import Role, User
-from webapp.api.attempts import STORABLE_TIMES
 from webapp.api.ids import IdField
 from webapp.api.overrides import ReasonSerializer
 from webapp.api.schema import schema_of
+from webapp.api.windows import STORABLE_TIMES
 
 MOST_AT_ONCE = 1000
-ORDERS = {"cost": "gpu_hours_lost", "start": "start"}
 
 
 def incident_address(site: str, incident: Incident) -> str:
@@ -91,11 +90,7 @@ class IncidentQuery(serializers.Serializer[None]):
     component = serializers.CharField(required=False)
     assignee = serializers.CharField(required=False, help_text=f"A username, or {NOBODY}.")
     failures = serializers.BooleanField(required=False, help_text="Only those that MTBF counts.")
-    since = serializers.DateTimeField(source="start", required=False, validators=STORABLE_TIMES)
-    before = serializers.DateTimeField(source="end", required=False, validators=STORABLE_TIMES)
-    overlapping = serializers.BooleanField(
-        required=False, help_text="Also those that began before `since` and went on."
-    )
+    overlapping = serializers.BooleanField(required=False, help_text="Also those that began before `from` and went on.")
     reviewed_as = serializers.CharField(
         required=False, help_text="Reviewed, where the engine had said this sub-domain."
     )
@@ -104,7 +99,13 @@ class IncidentQuery(serializers.Serializer[None]):
     user = serializers.CharField(required=False)
     min_gpus = IdField(required=False)
     max_gpus = IdField(required=False)
-    ordering = serializers.ChoiceField(list(ORDERS), default="cost", help_text="The largest or latest comes first.")
+    ordering = serializers.ChoiceField(["-gpu_hours_lost", "-start"], default="-gpu_hours_lost")
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {
+            name: serializers.DateTimeField(source=source, required=False, validators=STORABLE_TIMES)
+            for name, source in (("from", "start"), ("to", "end"))
+        }
 
 
 class OptionalFlag(serializers.BooleanField):

@@ -61,7 +61,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         """Costliest first."""
         principal, given = principal_of(request), valid(shapes.IncidentQuery, request.query_params)
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
-        order = shapes.ORDERS[given.pop("ordering")]
+        order = given.pop("ordering").removeprefix("-")
         paginator = LargestFirst("start" if principal.is_limited else order)
         found = IncidentSearch(**given).among(self.get_queryset(), visible_attempts(principal))
         page = paginator.paginate_queryset(found.filter(LIVE), request)

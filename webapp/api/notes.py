@@ -15,8 +15,8 @@ from reliability.models import AuditEntry, Incident, Note
 from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
 from webapp.accounts.access import visible_audit, visible_notes
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
-from webapp.api.attempts import STORABLE_TIMES
 from webapp.api.ids import IdField, IdFilter
+from webapp.api.windows import window_filters
 
 
 class NoteSerializer(serializers.ModelSerializer[Note]):
@@ -101,12 +101,10 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         ]
 
 
-class AuditFilter(AboutFilter):
+class AuditFilter(AboutFilter, window_filters("at", "Included.")):  # type: ignore[misc]
     outage = IdFilter()
     actor = filters.CharFilter()
     action = filters.CharFilter()
-    since = filters.DateTimeFilter("at", "gte", validators=STORABLE_TIMES)
-    before = filters.DateTimeFilter("at", "lt", validators=STORABLE_TIMES)
 
 
 class AuditViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[AuditEntry]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -20,8 +20,10 @@ from reliability.models import Outage
 from reliability.outages import review, search
 from reliability.review.refusals import LONGEST_TEXT
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
-from webapp.api.attempts import STORABLE_TIMES
+from webapp.api.bodies import valid
+from webapp.api.ids import IdField, IdFilter
 from webapp.api.paging import ById
+from webapp.api.windows import window_filters
 
 Call = TypeVar("Call", bound=Callable[..., Response])
 
@@ -67,7 +69,7 @@ class NewOutagesSerializer(serializers.Serializer[None]):
 
 
 class OutageChangeSerializer(serializers.Serializer[None]):
-    ids = serializers.ListField(child=serializers.IntegerField(min_value=1, max_value=2**62), allow_empty=False)
+    ids = serializers.ListField(child=IdField(), allow_empty=False)
     reason = serializers.CharField(help_text="Why, for the audit trail.")
 
 
@@ -83,16 +85,14 @@ class OutageCorrectionSerializer(OutageChangeSerializer):
     outage_reason = serializers.CharField(default="", allow_blank=True, help_text="In place of the recorded one.")
 
 
-class OutageFilter(filters.FilterSet):  # type: ignore[misc]
+class OutageFilter(window_filters("start", "It lasted beyond this.", method="not_over")):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
     node = filters.CharFilter(method="on_node")
     kind = filters.ChoiceFilter(choices=Outage.Kind.choices)
-    incident = filters.NumberFilter("incident_id", min_value=1, max_value=2**62)
+    incident = IdFilter()
     q = filters.CharFilter(method="searched", help_text="A host list, or words of the reason.")
     current = filters.BooleanFilter(method="at_present", help_text="The node is in it now.")
     reviewed = filters.BooleanFilter(method="by_review", help_text="A reviewer added, corrected or reclassified it.")
-    since = filters.DateTimeFilter(method="not_over", validators=STORABLE_TIMES, help_text="It lasted beyond this.")
-    before = filters.DateTimeFilter("start", "lt", validators=STORABLE_TIMES)
 
     def on_node(self, outages: QuerySet[Outage], _: str, node: str) -> QuerySet[Outage]:
         return outages.filter(node__name=node_name(node))
@@ -131,7 +131,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @_change(NewOutagesSerializer, status.HTTP_201_CREATED)
     def create(self, request: Request) -> Response:
         """One for each node. It merges with any that it overlaps."""
-        sent = _valid(NewOutagesSerializer, request)
+        sent = valid(NewOutagesSerializer, request.data)
         added = review.add_outages(
             principal_of(request), *(sent[name] for name in ("cluster", "nodes", "start", "end", "kind", "reason"))
         )
@@ -140,7 +140,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @_change(OutageClassSerializer)
     @action(detail=False, methods=["post"])
     def reclassify(self, request: Request) -> Response:
-        sent = _valid(OutageClassSerializer, request)
+        sent = valid(OutageClassSerializer, request.data)
         review.reclassify(principal_of(request), **sent)
         return self._standing(sent["ids"])
 
@@ -148,7 +148,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=False, methods=["post"])
     def correct(self, request: Request) -> Response:
         """What is left out stays with the records."""
-        sent = _valid(OutageCorrectionSerializer, request)
+        sent = valid(OutageCorrectionSerializer, request.data)
         reopens = "end" in sent and sent["end"] is None
         correction = review.Correction(sent.get("start"), sent.get("end"), reopens, sent["outage_reason"])
         review.correct(principal_of(request), sent["ids"], correction, sent["reason"])
@@ -158,7 +158,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=False, methods=["post"])
     def withdraw(self, request: Request) -> Response:
         """Take back all that reviewers did to these."""
-        sent = _valid(OutageChangeSerializer, request)
+        sent = valid(OutageChangeSerializer, request.data)
         review.withdraw(principal_of(request), **sent)
         return self._standing(sent["ids"])
 
@@ -170,9 +170,3 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
 
     def _standing(self, ids: list[int], code: int = status.HTTP_200_OK) -> Response:
         return Response(OutageSerializer(self.get_queryset().filter(pk__in=ids).order_by("pk"), many=True).data, code)
-
-
-def _valid(serializer: type[serializers.Serializer[None]], request: Request) -> dict[str, Any]:
-    sent = serializer(data=request.data)
-    sent.is_valid(raise_exception=True)
-    return dict(sent.validated_data)

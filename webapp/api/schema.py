@@ -1,26 +1,29 @@
 """What drf-spectacular cannot work out for the OpenAPI schema."""
 
+import re
 from typing import Any
 
 import msgspec
+from django.core.exceptions import ImproperlyConfigured
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from attribution.diagnosis import Diagnosis
 
 REFERENCE = "#/components/schemas/{name}"
-# By the prefix of their names in the schema. A feed has a Log and a Report, and so has the API.
-_STRUCTS: dict[str, list[type[msgspec.Struct]]] = {"": [], "Feed": []}
+_STRUCTS: dict[str, type[msgspec.Struct]] = {}
+# All components share one set of names. For each struct, the parts of it that are called something else there.
+_RENAMED = {
+    "Parcel": {"Log": "FollowedLog", "Report": "ReportedFile", "Status": "FeedStatus"},
+    "Heartbeats": {"Phase": "ProbePhase"},
+    "Diagnosis": {"Coverage": "EvidenceCoverage"},
+}
 
 
-def schema_of(struct: type[msgspec.Struct], prefix: str = "") -> dict[str, Any]:
-    """For a call that answers with a struct as it is."""
-    _STRUCTS[prefix].append(struct)
-    return {"$ref": REFERENCE.format(name=prefix + struct.__name__)}
-
-
-def feed_schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
-    return schema_of(struct, "Feed")
+def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    """For a call that takes or gives a struct as it is."""
+    _STRUCTS[struct.__name__] = struct
+    return {"$ref": REFERENCE.format(name=struct.__name__)}
 
 
 @extend_schema_field(schema_of(Diagnosis))
@@ -28,16 +31,20 @@ class DiagnosisField(serializers.JSONField):
     pass
 
 
-def add_diagnosis(result: dict[str, Any], **_: object) -> dict[str, Any]:
-    """Made from the engine's own types, so that the two cannot differ."""
-    schemas = result["components"]["schemas"]
-    for prefix, structs in _STRUCTS.items():
-        reference = REFERENCE.format(name=prefix + "{name}")
-        _references, components = msgspec.json.schema_components(structs, ref_template=reference)
-        for name, schema in msgspec.to_builtins(components).items():
-            if schemas.setdefault(prefix + name, schema) != schema:
-                raise ValueError(f"Two types are named {prefix + name}, and the schema can hold only one.")
+def add_structs(result: dict[str, Any], **_: object) -> dict[str, Any]:
+    """Made from the types themselves, so that the two cannot differ."""
+    for struct in sorted(_STRUCTS):
+        for name, component in _components_of(_STRUCTS[struct]).items():
+            if "." in name or result["components"]["schemas"].setdefault(name, component) != component:
+                raise ImproperlyConfigured(f"Two types in the API are called {name}. Rename the one in {struct}.")
     return result
+
+
+def _components_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    text = msgspec.json.encode(msgspec.json.schema_components([struct], ref_template=REFERENCE)[1]).decode()
+    for own, public in _RENAMED.get(struct.__name__, {}).items():
+        text = re.sub(rf'(?<=["/]){own}(?=")', public, text)
+    return msgspec.json.decode(text, type=dict[str, Any])
 
 
 def mend_nullable_links(result: dict[str, Any], **_: object) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def test_earlier_diagnoses_are_kept(send, cluster, admin):
         {"user": "u2"},
         {"account": "vision"},
         {"node": "gpu-09.example.org"},
-        {"since": "2026-04-01T00:00:00Z"},
+        {"from": "2026-04-01T00:00:00Z"},
     ],
 )
 def test_the_list_can_be_filtered(send, cluster, admin, query):
@@ -79,8 +79,8 @@ def test_the_list_can_be_filtered(send, cluster, admin, query):
     ("query", "code"),
     [
         ({"outcome": "sad"}, 400),
-        ({"since": "soon"}, 400),
-        ({"since": "0001-01-01T00:00:00+10:00"}, 400),
+        ({"from": "soon"}, 400),
+        ({"from": "0001-01-01T00:00:00+10:00"}, 400),
         ({"job": "\0"}, 400),
         ({"cursor": b64encode(b"p=x")}, 404),
     ],

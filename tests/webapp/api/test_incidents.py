@@ -85,9 +85,9 @@ def test_filters_search_and_similar_incidents(send, cluster, admin):
     )
     one, two, three, four = (incident_of(n).pk for n in range(1, 5))
 
-    assert listed(admin, "node=gpu-01&ordering=start") == [three, one]
+    assert listed(admin, "node=gpu-01&ordering=-start") == [three, one]
     assert listed(admin, "q=llama") == listed(admin, "sub_domain=unattributed") == [four]
-    assert listed(admin, "failures=true&since=2026-03-03T00:00Z&before=2026-03-06T00:00Z") == [two]
+    assert listed(admin, "failures=true&from=2026-03-03T00:00Z&to=2026-03-06T00:00Z") == [two]
     similar = admin.get(f"{API}/incidents/{three}/similar/").json()
     assert [(s["incident"]["id"], s["likeness"]) for s in similar] == [
         (one, "Same node and cause"),

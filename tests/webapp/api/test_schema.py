@@ -39,6 +39,13 @@ def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
     assert fitted >= 9
 
 
+def test_a_collectors_log_and_report_do_not_take_the_place_of_the_stored_ones(schema):
+    components = schema["components"]["schemas"]
+
+    assert "pruned_at" in components["Log"]["properties"]
+    assert "published_at" in components["Report"]["properties"]
+
+
 def test_no_call_is_open_and_an_ingest_token_reads_nothing_but_uploads(client, cluster, schema):
     calls = [(verb, re.sub(r"\{\w+\}", "1", path)) for path, verbs in schema["paths"].items() for verb in verbs]
     collector = with_token("ingest", cluster)
