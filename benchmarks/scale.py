@@ -19,9 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import httpx
-
 from benchmarks.fleet_files import NODES, fleet_files
+from benchmarks.page_times import pages
 from tests.services.site import COMMAND, Site, alive_in_group
 
 CLUSTER = "alpha"
@@ -29,10 +28,6 @@ NOW = datetime.now(UTC)
 HEADER = "JobID|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
 STATES = {"COMPLETED": 900, "FAILED": 60, "CANCELLED": 25, "TIMEOUT": 12, "NODE_FAIL": 3}
 SIZES = {1: 800, 2: 100, 4: 50, 8: 30, 16: 15, 64: 4, 512: 1}
-LISTS = "/ /incidents/ /incidents/?status=open /incidents/?q=n00417 /jobs/ /jobs/?sub_domain=hardware /jobs/?user=u7"
-LISTS += " /jobs/?q=5001 /nodes/ /nodes/map/ /outages/ /runs/ /reliability/ /reliability/nodes/ /reports/ /audit/"
-LISTS += " /import/ /feeds/ /rules/ /rules/unexplained/"
-CALLS = "attempts incidents nodes outages runs uploads audit notes actions unexplained reliability/nodes"
 
 
 def sacct_row(job, end, rng, state=None):
@@ -59,28 +54,6 @@ def history(site, options):
         began = time.monotonic()
         assert site.start(*COMMAND, "import", path, "--cluster", CLUSTER).wait() == 0, site.log.read_text()
         print(f"| {what} | {time.monotonic() - began:.0f} |", flush=True)
-
-
-def pages(site, options):
-    browser = httpx.Client(base_url=site.link[2], timeout=120)
-    browser.get(site.link[1])
-    browser.post(site.link[1], data={"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
-    addresses = [(browser, address) for address in LISTS.split()]
-    for page, call in (("jobs", "attempts"), ("incidents", "incidents"), ("nodes", "nodes"), ("runs", "runs")):
-        addresses += [(browser, f"/{page}/{one['id']}/") for one in results(site, f"{call}/?cluster={CLUSTER}")[:1]]
-    addresses += [(site.api, f"/api/v1/{call}/?cluster={CLUSTER}") for call in CALLS.split()]
-    year = f"from={NOW - timedelta(days=365):%F}&to={NOW:%F}"
-    addresses.append((site.api, f"/api/v1/reliability/?cluster={CLUSTER}&{year}"))
-    print("| Address | Median ms | 95th percentile |\n|---|--:|--:|")
-    for client, address in addresses:
-        times = [client.get(address).raise_for_status().elapsed.total_seconds() * 1000 for _ in range(options.runs + 4)]
-        warm = times[4:]  # each web process imports a page's modules once
-        p95 = statistics.quantiles(warm, n=20, method="inclusive")[-1]
-        print(f"| `{address}` | {statistics.median(warm):.0f} | {p95:.0f} |", flush=True)
-
-
-def results(site, call):
-    return site.api.get(f"/api/v1/{call}").raise_for_status().json()["results"]
 
 
 def job_files(job, failed):

@@ -1,0 +1,150 @@
+"""Times every page and every call that reads, one request at a time. It is the part `pages` of benchmarks.scale."""
+
+import statistics
+import time
+from datetime import UTC, datetime, timedelta
+from itertools import product
+
+import httpx
+
+NOW = datetime.now(UTC)
+WARM_UP = 4  # each web process imports a page's modules once
+ACCOUNT = "team3"  # of the limited viewer: a twentieth of the jobs
+
+
+def _each(path, *queries):
+    return [path, *(f"{path}?{query}" for query in queries)]
+
+
+def _under(path, *parts):
+    return [path, *(f"{path}{part}/" for part in parts)]
+
+
+OWNERS = ("user=u7", f"account={ACCOUNT}", "partition=batch", "partition=none")
+WORDS = ("q=5001", "q=n00417", "q=u7", "q=model-7", "q=failed", "q=nowhere")
+SCOPES = ("user=u7", f"account={ACCOUNT}", "partition=batch", "size=128", "sub_domain=hardware")
+FIGURES = (*SCOPES, "by=user", "{year}", *(f"{{year}}&{more}" for more in (*SCOPES, "by=user")))
+VERDICTS = ("sub_domain=hardware", "sub_domain=storage", "cause=node_failure", "outcome=failed", "overridden=true")
+JOBS = (*OWNERS, *VERDICTS, "cluster=alpha", "node=n00417", "incident={incident}", "user=u7&sub_domain=hardware")
+INCIDENTS = (
+    *(*OWNERS, *WORDS, "status=open", "status=resolved", "status=follow_up", "status=dismissed", "cluster=alpha"),
+    *("sub_domain=unattributed", "cause=node_failure", "node=n00417", "component=b7", "assignee=somebody"),
+    *("min_gpus=513", "reviewed_as=hardware", "{year}&failures=true", "{old_week}", "{week}&overlapping=true"),
+)
+PAGES = [
+    *("/", "/metrics", "/healthz", "/readyz", "/feeds/", "/alerts/", "/rules/", "/rules/unexplained/", "/password/"),
+    *_each("/incidents/", *INCIDENTS, "order=newest", "order=newest&before={midyear}"),
+    *_each("/jobs/", *JOBS, *WORDS, "since={midyear_day}&until={midyear_day}", "before={midyear}"),
+    *_each("/nodes/", "q=n004", "status=fault", "order=failures", "order=recent", "block=b7", "page=200"),
+    *_each("/nodes/map/", "by=rack"),
+    *_each("/nodes/{node}/", "days=365"),
+    *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
+    *_each("/reliability/", *FIGURES),
+    *_each("/reliability/nodes/", "{year}"),
+    *_each("/runs/", "{year}"),
+    *_each("/audit/", "q=nowhere"),
+    *_under("/jobs/{attempt}/", "metrics"),
+    *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
+    *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
+    *("/reports/", "/reports/{draft}/", "/reports/{published}/", "/settings/people/{person}/"),
+    *(f"/settings/{part}/" for part in ("clusters", "sources", "alerts", "people", "tokens")),
+]
+CALLS = [
+    *_each("attempts/", *JOBS, "job=5001", "ordering=-id", "{week}", "{year}", "confidence=medium"),
+    *_each("incidents/", *INCIDENTS, "ordering=-start", "ordering=-start&cursor=before:{midyear}"),
+    *_each("nodes/", "name=n00417", "q=n004", "status=fault", "status=up", "block=b7"),
+    *_each("outages/", "node=n00417", "q=nowhere", "current=true", "reviewed=true", "{week}"),
+    *_each("reliability/", *FIGURES, "{year}&every=week", "{year}&every=day"),
+    *_each("reliability/nodes/", "{year}"),
+    *_each("runs/", "{year}"),
+    *_under("attempts/{attempt}/", "diagnoses", "overrides", "timeline", "metrics"),
+    *_under("incidents/{incident}/", "similar"),
+    *_under("nodes/{node}/", "history", "gpus"),
+    *_under("outages/{outage}/", "records"),
+    *_under("logs/{log}/", "lines", "events", "search"),
+    *_under("clusters/alpha/", "map", "exclusions", "report-schedule", "sources"),
+    *_under("reason-patterns/", "built-in"),
+    *_under("reports/", "{draft}", "{published}"),
+    *_under("uploads/", "{upload}"),
+    *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
+    *("people/", "rules/", "silences/", "tokens/", "unexplained/"),
+]
+LIMITED = [
+    *("/", "/jobs/{attempt}/", "/incidents/{incident}/", "/logs/{log}/", "/runs/", "/rules/unexplained/", "/audit/"),
+    *_each("/incidents/", "q=nowhere", "sub_domain=hardware"),
+    *_each("/jobs/", "q=nowhere", "sub_domain=hardware"),
+    *_each("/reliability/", "{year}"),
+    *(f"/api/v1/{call}/" for call in ("attempts", "incidents", "notes", "audit")),
+]
+ADDRESSES = [*product(["admin"], [*PAGES, *(f"/api/v1/{call}" for call in CALLS)]), *product(["limited"], LIMITED)]
+
+
+def training_job(job):
+    """Steps, a checkpoint and an exception, so that its pages have something to draw."""
+    start, end = NOW - timedelta(hours=6), NOW - timedelta(minutes=50)
+    lines = []
+    for step in range(1, 301):
+        at = f"[{start + timedelta(minutes=step):%F %T}]"
+        lines.append(f" {at} iteration {step}/ 900 | elapsed time per iteration (ms): 60000.0 | lm loss: 2 |")
+        lines += [f"  {at} successfully saved checkpoint from iteration {step} to /c"] if step % 120 == 0 else []
+    lines += ["[rank3]: Traceback (most recent call last):", '[rank3]:   File "a.py"', "[rank3]: KeyError: 'labels'"]
+    record = "JobID|JobName|User|Account|State|Start|End|NodeList|AllocTRES\n"
+    record += f"{job}|pretrain|u60|{ACCOUNT}|FAILED|{start:%FT%T}|{end:%FT%T}|n[00400-00463]|gres/gpu=512\n"
+    return {f"sacct-{job}.txt": record, f"slurm-{job}.out": "\n".join(lines) + "\n"}
+
+
+def subjects(call, job):
+    """What stands in the addresses' braces. `call` takes a method, an address under /api/v1/ and a body."""
+
+    def first(address):
+        return call("GET", address)["results"][0]
+
+    def window(days, days_ago=0):
+        end = NOW.date() + timedelta(1 - days_ago)
+        return {"from": str(end - timedelta(days)), "to": str(end)}
+
+    attempt, outage, midyear = first(f"attempts/?job={job}"), first("outages/"), NOW - timedelta(days=180)
+    draft, published = (call("POST", "reports/", {"cluster": "alpha", **window(7, ago)}) for ago in (0, 7))
+    if published["status"] == "draft":
+        call("POST", f"reports/{published['id']}/publish/")
+    windows = {"year": window(365), "week": window(7), "old_week": window(7, 300)}
+    return {
+        **{name: "from={from}&to={to}".format(**ends) for name, ends in windows.items()},
+        "midyear": f"{int(midyear.timestamp()) * 10**6}_1",
+        "midyear_day": midyear.date(),
+        "attempt": attempt["id"],
+        "incident": attempt["incident"],
+        "log": next(iter(attempt["logs"].values())),
+        "node": first("nodes/?name=n00417")["id"],
+        "outage": outage["id"],
+        "outage_incident": outage["incident"],
+        "history": call("GET", "uploads/")["results"][1]["id"],
+        "draft": draft["id"],
+        "published": published["id"],
+    }
+
+
+def _signed_in(call, **person):
+    pk = call("POST", "people/", person)["id"]
+    link = httpx.URL(call("POST", f"people/{pk}/sign-in-link/")["link"])
+    browser = httpx.Client(base_url=link.join("/"), timeout=120)
+    browser.get(link)
+    browser.post(link, data={"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
+    return pk, browser
+
+
+def pages(site, options):
+    def call(method, address, body=None):
+        return site.api.request(method, f"/api/v1/{address}", json=body).raise_for_status().json()
+
+    job = int(time.time())
+    site.wait_until("done", upload := site.upload(training_job(job)))
+    person, admin = _signed_in(call, username=f"admin-{job}", role="admin")
+    _, limited = _signed_in(call, username=f"limited-{job}", role="viewer", slurm_accounts=[ACCOUNT])
+    browsers, known = {"admin": admin, "limited": limited}, subjects(call, job) | {"upload": upload, "person": person}
+    print("| Address | As | Median ms | 95th percentile |\n|---|---|--:|--:|")
+    for who, address in ADDRESSES:
+        answers = (browsers[who].get(address.format(**known)) for _ in range(WARM_UP + options.runs))
+        times = [answer.raise_for_status().elapsed.total_seconds() * 1000 for answer in answers][WARM_UP:]
+        p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
+        print(f"| `{address}` | {who} | {statistics.median(times):.0f} | {p95:.0f} |", flush=True)
