@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import tzinfo
 
+from msgspec import structs
+
 from attribution.attempt import Attempt
 from attribution.diagnosis import Diagnosis
 from attribution.evidence import Evidence
@@ -10,11 +12,18 @@ from attribution.filter.corruption import place_corruption
 from attribution.filter.decoders.stacks import decode_stacks
 from attribution.filter.decoders.xid import decode_xids
 from attribution.refine.judging import judge
+from attribution.report.coverage import notes_on_spread
 from attribution.report.reporting import report
 from attribution.ruleset import RuleSet
 from attribution.running import Observation
+from attribution.scope.places import Places
 from attribution.scope.scoping import scope_attempt
-from attribution.topology import Component
+from attribution.topology import Topology
+from attribution.words import Outcome
+
+NO_TOPOLOGY = Topology()
+
+_of_completed: dict[tuple[str, bool], Diagnosis] = {}
 
 
 def diagnose(
@@ -23,9 +32,33 @@ def diagnose(
     rules: RuleSet,
     *,
     zone: tzinfo,
-    components: Sequence[Component] = (),
+    topology: Topology = NO_TOPOLOGY,
     observation: Observation | None = None,
 ) -> Diagnosis:
     """`evidence` is the attempt's own output and any node evidence. `zone` is that of times which name none."""
-    scope, events = scope_attempt(attempt, evidence, rules, zone, components, observation)
-    return report(judge(place_corruption(decode_stacks(decode_xids(events, rules), rules), scope), scope), scope)
+    if evidence or observation or not _completed_throughout(attempt):
+        return _through_the_stages(attempt, evidence, rules, zone, topology, observation)
+    # Nine attempts in ten are such a record alone, and their diagnoses differ only in these fields.
+    if (key := (rules.hash, bool(topology))) not in _of_completed:
+        record = Attempt("", attempt.outcome, attempt.state)
+        _of_completed[key] = _through_the_stages(record, (), rules, zone, topology, None)
+    notes = tuple(notes_on_spread(Places(attempt, ()), topology)) if topology and len(attempt.nodes) > 1 else ()
+    return structs.replace(_of_completed[key], job=attempt.job, attempt=attempt.number, notes=notes)
+
+
+def _completed_throughout(attempt: Attempt) -> bool:
+    steps_completed = all(step.state == "COMPLETED" for step in attempt.steps)
+    return attempt.state == "COMPLETED" and attempt.outcome is Outcome.COMPLETED and steps_completed
+
+
+def _through_the_stages(
+    attempt: Attempt,
+    evidence: Sequence[Evidence],
+    rules: RuleSet,
+    zone: tzinfo,
+    topology: Topology,
+    observation: Observation | None,
+) -> Diagnosis:
+    scope, events = scope_attempt(attempt, evidence, rules, zone, topology, observation)
+    decoded = events and place_corruption(decode_stacks(decode_xids(events, rules), rules), scope)
+    return report(judge(decoded, scope), scope)

@@ -1,7 +1,7 @@
 """Host names, and Slurm's compact lists of them.
 
-ClusterShell reads and writes the ranges. Its NodeSet is not used: it sorts hosts, whose order decides
-which rank runs where, and expands a range before its size can be checked.
+ClusterShell writes the ranges. It does not read them: it sorts hosts, whose order decides which rank runs where,
+and expands a range before its size can be checked.
 """
 
 import math
@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import product
 
-from ClusterShell.RangeSet import RangeSet, RangeSetException
+from ClusterShell.RangeSet import RangeSet
 
 MAX_HOSTS = 200_000
 
@@ -20,6 +20,8 @@ _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,12})([^0-9]*)")
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+|[0-9a-f]*:[0-9a-f:.]+")
+_INTERFACE_SUFFIX = re.compile(r"[-_]?(?:ib|bond|eth|hsn|opa|roce|rdma|mgmt|data)\d*$")
+_DASHED_ADDRESS = re.compile(r"ip-(\d+)-(\d+)-(\d+)-(\d+)")
 
 
 class HostListError(ValueError):
@@ -32,37 +34,37 @@ def expand_hosts(expression: str) -> tuple[str, ...]:
     if _ITEM.sub("", expression).strip(", \t\r\n"):
         raise HostListError(f"the host list {expression[:80]!r} has an unmatched bracket")
     items = [_BRACKETS.split(item) for item in _ITEM.findall(expression)]
-    if sum(math.prod(_size(ranges) for ranges in parts[1::2]) for parts in items) > MAX_HOSTS:
+    spans = [list(map(_spans, parts[1::2])) for parts in items]
+    if sum(math.prod(sum(len(numbers) for numbers, _ in one) for one in item) for item in spans) > MAX_HOSTS:
         raise HostListError(f"the host list {expression[:80]!r} names more than {MAX_HOSTS:,} hosts")
     hosts: list[str] = []
-    for parts in items:
-        choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
+    for parts, item in zip(items, spans, strict=True):
+        choices = [[part] for part in parts]
+        choices[1::2] = [[str(number).zfill(width) for numbers, width in one for number in numbers] for one in item]
         hosts += map("".join, product(*choices))
     return tuple(dict.fromkeys(hosts))
 
 
-def _size(ranges: str) -> int:
-    size = 0
+def _spans(ranges: str) -> list[tuple[range, int]]:
+    """Each range of `01-02,07`, with the width to which its numbers are padded."""
+    spans = []
     for piece in ranges.split(","):
         bounds = _RANGE.fullmatch(piece.strip())
-        if not bounds or int(bounds[2] or bounds[1]) < int(bounds[1]):
+        if not bounds or int(last := bounds[2] or bounds[1]) < int(first := bounds[1]):
             raise HostListError(f"[{ranges[:80]}] is not a list of numbers and rising ranges")
-        size += int(bounds[2] or bounds[1]) - int(bounds[1]) + 1
-    return size
-
-
-def _numbers(ranges: str) -> list[str]:
-    try:
-        return [number for piece in ranges.split(",") for number in RangeSet(piece.strip())]
-    except RangeSetException as error:
-        raise HostListError(f"[{ranges[:80]}] is not a valid range: {error}") from error
+        if len(first) != len(last) and any(bound[0] == "0" != bound for bound in (first, last)):
+            raise HostListError(f"[{ranges[:80]}] is not a valid range: its ends are padded to different lengths")
+        spans.append((range(int(first), int(last) + 1), len(first)))
+    return spans
 
 
 def fold_hosts(names: Iterable[str]) -> str:
     """The reverse of `expand_hosts`, sorted, and folded on each name's last number as Slurm does."""
+    if len(distinct := set(names)) <= 1:
+        return "".join(distinct)
     numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
     folded = []
-    for name in set(names):
+    for name in distinct:
         if (parts := _LAST_NUMBER.fullmatch(name)) and not is_address(name):
             numbers[parts[1], parts[3]].append(parts[2])
         else:
@@ -89,4 +91,20 @@ def is_address(name: str) -> bool:
 def short_host(name: str) -> str:
     """The key under which a node's spellings meet: lower case, with no domain."""
     name = name.strip().lower()
-    return name if is_address(name) else name.partition(".")[0]
+    return name if "." not in name or is_address(name) else name.partition(".")[0]
+
+
+@lru_cache(maxsize=1 << 15)
+def spellings(written: str) -> tuple[str, str]:
+    """A host's short name, and another that its machine may go by: that of an interface, or a cloud's address."""
+    name = short_host(written)
+    if dashed := _DASHED_ADDRESS.fullmatch(name):
+        return name, ".".join(dashed.groups())
+    return name, "ip-" + name.replace(".", "-") if is_address(name) else _INTERFACE_SUFFIX.sub("", name)
+
+
+@lru_cache(maxsize=1 << 15)
+def machine_key(written: str) -> str:
+    """Equal for all the spellings of one machine."""
+    name, other = spellings(written)
+    return name if is_address(name) else other

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from attribution import cache
 from attribution.evidence import MarkKind
-from attribution.symptoms import PLACEMENT, PROGRESS, MetricRule, Rule, Symptom
+from attribution.symptoms import PLACEMENT, PROGRESS, Kind, MetricRule, Rule, Symptom
 
 BUILT_IN = Path(__file__).parent / "rules"
 # Part of every rule set's hash. Raise it when the same rules would scan or diagnose differently.
@@ -47,6 +47,10 @@ class RuleSet(Struct, frozen=True, dict=True):
         return {
             name.removesuffix("other"): symptom for name, symptom in self.symptoms.items() if name.endswith(".other")
         }
+
+    @cached_property
+    def ids_by_kind(self) -> dict[Kind, set[str]]:
+        return {kind: {name for name, symptom in self.symptoms.items() if symptom.kind is kind} for kind in Kind}
 
     def symptom(self, symptom_id: str) -> Symptom | None:
         """An id such as `xid.200` that is not defined falls back on `xid.other`."""

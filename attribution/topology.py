@@ -1,13 +1,14 @@
 """The parts that nodes share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
 from functools import cached_property
 
 from msgspec import Struct
 
-from attribution.scope.places import Places, machine_key
+from attribution.hostlist import machine_key
 
 
 class ComponentKind(StrEnum):
@@ -15,28 +16,39 @@ class ComponentKind(StrEnum):
     SWITCH = "switch"
 
 
-class Component(Struct, frozen=True, dict=True):
+Part = tuple[ComponentKind, str]  # a component's kind and name
+
+
+class Component(Struct, frozen=True):
     """A block or switch with every node below it. Components of one kind and name add up."""
 
     kind: ComponentKind
     name: str
     nodes: frozenset[str]
 
+
+class Topology:
+    """A cluster's components. Make it once for many jobs: a fleet has too many nodes to go through for each."""
+
+    def __init__(self, components: Iterable[Component] = ()) -> None:
+        self._members: dict[Part, set[str]] = defaultdict(set)
+        for one in components:
+            self._members[one.kind, one.name] |= one.nodes
+
+    def __bool__(self) -> bool:
+        return bool(self._members)
+
+    def around(self, hosts: Iterable[str]) -> dict[Part, set[str]]:
+        """Those that may hold one of the hosts, with their nodes as the topology spells them."""
+        return {part: self._members[part] for host in hosts for part in self._parts.get(machine_key(host), ())}
+
     @cached_property
-    def machines(self) -> frozenset[str]:
-        return frozenset(map(machine_key, self.nodes))
-
-
-def components_around(
-    hosts: Iterable[str], components: Sequence[Component], places: Places
-) -> dict[tuple[ComponentKind, str], set[str]]:
-    """The members of each that may hold one of the hosts. A fleet has too many nodes to resolve for every job."""
-    machines = set(map(machine_key, hosts))
-    names = {one.name for one in components if not machines.isdisjoint(one.machines)}
-    members: dict[tuple[ComponentKind, str], set[str]] = {}
-    for one in (one for one in components if one.name in names):
-        members.setdefault((one.kind, one.name), set()).update(map(places.host, one.nodes))
-    return members
+    def _parts(self) -> dict[str, list[Part]]:
+        parts = defaultdict(list)
+        for part, nodes in self._members.items():
+            for machine in set(map(machine_key, nodes)):
+                parts[machine].append(part)
+        return parts
 
 
 def is_named_by_fabric(name: str) -> bool:

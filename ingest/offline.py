@@ -13,7 +13,7 @@ from attribution.engine import diagnose
 from attribution.evidence import Evidence
 from attribution.ruleset import RuleSet
 from attribution.scope.splitting import owner_of_dump, split_output
-from attribution.topology import Component
+from attribution.topology import Component, Topology
 from attribution.words import Outcome, Source
 from ingest.readers.detect import read_file
 from ingest.readers.files import InputFile, Skipped
@@ -65,13 +65,14 @@ def diagnose_all(
         cases = [(Attempt(job=job or _name_for(outputs)), outputs)]
     else:
         cases = []
+    topology = Topology(gathered.components)
     return [
         diagnose(
             structs.replace(attempt, outcome=outcome) if outcome and attempt.outcome is Outcome.UNKNOWN else attempt,
             [*own, *gathered.node_evidence],
             rules,
             zone=zone,
-            components=gathered.components,
+            topology=topology,
         )
         for attempt, own in cases
     ]

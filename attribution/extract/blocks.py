@@ -1,6 +1,7 @@
 """Cutting a stream into blocks of whole lines, and finding one's place in a block."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import BinaryIO
 
 from msgspec import Struct
@@ -42,15 +43,23 @@ class Cutter(Struct):
 
 def blocks(stream: BinaryIO, size: int = BLOCK_SIZE) -> Iterator[Block]:
     """Terminal escapes are removed, since they split the words that rules look for. The last line gets a newline."""
-    # glibc keeps as much free memory as its largest freed block suggests. Left at one block's size, it gives every
-    # block back to the kernel and faults it in again, which takes longer than matching it.
-    bytes(16 << 20)
+    _keep_freed_memory()
     cutter = Cutter()
     while data := stream.read(size):
         if block := cutter.cut(data):
             yield block
     if block := cutter.last():
         yield block
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps as much free memory as its largest freed block suggests.
+
+    Left at one block's size, it gives every block back to the kernel and faults it in again, which takes longer than
+    matching it.
+    """
+    bytes(16 << 20)
 
 
 def _block(overlap: bytes, held: bytes, rest: bytes | memoryview) -> Block:
@@ -74,7 +83,7 @@ def line_around(data: bytes, offset: int) -> tuple[int, int]:
     stop = data.find(b"\n", offset, offset + REACH)
     if stop < 0:
         stop = min(offset + REACH, len(data))
-    if data.find(b"\r", start, stop) >= 0:
+    if 13 in data[start:stop]:  # a carriage return; this is twice as quick as find()
         start = data.rfind(b"\r", start, offset) + 1 or start
         returned = data.find(b"\r", offset, stop)
         stop = stop if returned < 0 else returned

@@ -1,7 +1,6 @@
 """What one block holds. It depends on no other block, so blocks can be read side by side."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -20,7 +19,7 @@ from attribution.words import Source
 MAX_TEXT = 1000
 
 
-class StepLine(NamedTuple):
+class StepLine(Struct, array_like=True, gc=False):
     """Left unparsed, since most never need to be."""
 
     text: bytes
@@ -83,10 +82,10 @@ class Extractor:
     ) -> None:
         """`found` maps the index of each rule that Hyperscan reported to where in the line its match ends."""
         line, number = data[start:stop], extract.lines + 1
+        if self._step_rules.issuperset(found):
+            extract.seen.append(StepLine(line, number, tuple(found)))
+            return
         if not self._step_rules.isdisjoint(found):
-            if self._step_rules.issuperset(found):
-                extract.seen.append(StepLine(line, number, tuple(found)))
-                return
             extract.seen.append(StepLine(line, number, tuple(index for index in found if index in self._step_rules)))
             found = {index: end for index, end in found.items() if index not in self._step_rules}
         text = line.decode("utf-8", "replace")

@@ -17,6 +17,7 @@ MAX_SIGHTINGS = 200_000
 MAX_MARKS = 200_000
 MAX_PLACEMENTS = 400_000
 
+_NEVER_REPEATS = (MarkKind.STEP, MarkKind.STARTED)
 _Key = tuple[str | int | None, ...]
 
 
@@ -67,8 +68,8 @@ class Findings(Struct):
     def add_mark(self, mark: Mark) -> None:
         """Every rank may announce the same checkpoint."""
         last = self.marks[-1] if self.marks else None
-        repeated = last and mark.kind is not MarkKind.STEP and (last.kind, last.step) == (mark.kind, mark.step)
-        if len(self.marks) >= MAX_MARKS or (repeated and mark.kind is not MarkKind.STARTED):
+        repeated = last and last.step == mark.step and last.kind is mark.kind and mark.kind not in _NEVER_REPEATS
+        if repeated or len(self.marks) >= MAX_MARKS:
             self.marks.pop()
         self.marks.append(mark)
 

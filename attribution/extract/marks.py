@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from attribution.evidence import Mark, MarkKind
 from attribution.extract.lines.numbers import whole_number
@@ -20,6 +21,7 @@ def mark_of(kind: MarkKind, line: int, stamp: Stamp | None, captures: Mapping[st
     return Mark(kind, line, stamp, step, ordinal, seconds, _duration(captures.get("elapsed")), total)
 
 
+@lru_cache(maxsize=1024)
 def _duration(text: str | None) -> float | None:
     """`12.5`, or as a clock shows it: `07:24`, `7:23:41`."""
     if not (text and (found := _DURATION.fullmatch(text))):

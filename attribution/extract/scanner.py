@@ -55,7 +55,7 @@ class Scanner:
         self._extractor = Extractor(matcher, source)
         self._findings = state.findings
         self._steps = StepReader(matcher.rules, self._findings, state.steps)
-        self._closing = {name for name, s in rules.symptoms.items() if s.kind in (Kind.TEARDOWN, Kind.ENDING)}
+        self._closing = rules.ids_by_kind[Kind.TEARDOWN] | rules.ids_by_kind[Kind.ENDING]
         self._lines, self._unsampled = state.lines, state.unsampled
 
     def state(self) -> ScannerState:

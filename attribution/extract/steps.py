@@ -48,7 +48,8 @@ class StepReader:
 
     def _parse(self, line: bytes, number: int, rules: Sequence[int], ordinal: int) -> None:
         text = line.decode(errors="replace")
-        for compiled in sorted((self._rules[index] for index in rules), key=exactness):
+        candidates = [self._rules[index] for index in rules]
+        for compiled in sorted(candidates, key=exactness) if len(rules) > 1 else candidates:
             if match := compiled.search(text):
                 captures = match.groupdict()
                 stamp = find_stamp(captures.get("time") or text[: match.start() + 1])

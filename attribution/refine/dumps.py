@@ -57,8 +57,12 @@ class Dumped(Struct, frozen=True, kw_only=True):
         return {self.hang: root} if (root := next(fitting, None)) else {}
 
 
+def has_dumps(scope: Scope) -> bool:
+    return any(one.scan.traces for one in scope.evidence)
+
+
 def examine_dumps(events: Sequence[Event], stop: Stop, scope: Scope) -> Dumped:
-    if not any(one.scan.traces for one in scope.evidence):
+    if not has_dumps(scope):
         return Dumped(stop=stop)
     from attribution.ranks.as_events import as_events
 

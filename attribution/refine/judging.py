@@ -20,7 +20,7 @@ from attribution.filter.filtering import (
 from attribution.filter.stop import TIMEOUT, Stop, find_stop
 from attribution.refine.chains import join_chains
 from attribution.refine.choosing import Choice, choose
-from attribution.refine.dumps import Dumped, examine_dumps
+from attribution.refine.dumps import Dumped, examine_dumps, has_dumps
 from attribution.refine.explaining import NEARBY_LINES, Causes, explain, lineage
 from attribution.refine.outcome import outcome_of
 from attribution.refine.peers import RETRY_EXCEEDED, failed_link_end
@@ -45,6 +45,8 @@ class Judgement(Struct, frozen=True, kw_only=True):
 
 
 def judge(events: Sequence[Event], scope: Scope) -> Judgement:
+    if not (events or scope.observation or has_dumps(scope)):
+        return _uneventful(scope)
     demotions = demote_unrelated(events, scope)
     for event in _unrepaired(events, demotions, scope):
         del demotions[event]
@@ -91,6 +93,15 @@ def judge(events: Sequence[Event], scope: Scope) -> Judgement:
     )
     _settle(judgement, recovered)
     return judgement
+
+
+def _uneventful(scope: Scope) -> Judgement:
+    """Most attempts give the stages nothing to work on."""
+    stop, choice = find_stop((), scope), Choice()
+    outcome, dumped = outcome_of(choice, (), stop, scope), Dumped(stop=stop)
+    return Judgement(
+        outcome=outcome, events=(), choice=choice, parts=(), causes={}, demotions={}, stop=stop, dumped=dumped
+    )
 
 
 def _is_weak(choice: Choice, stop: Stop, scope: Scope) -> bool:

@@ -10,7 +10,7 @@ from attribution.refine.explaining import lineage
 from attribution.refine.judging import Judgement
 from attribution.scope.scoping import Scope
 from attribution.symptoms import Kind
-from attribution.topology import ComponentKind, components_around, is_named_by_fabric
+from attribution.topology import ComponentKind, is_named_by_fabric
 from attribution.words import INFRASTRUCTURE, Source, SubDomain
 
 # This many nodes do not break in the same way at the same moment by themselves.
@@ -77,7 +77,8 @@ def _component(roots: Sequence[Event], nodes: set[str], judgement: Judgement, sc
         return None
     preferred = ComponentKind.SWITCH if symptom.sub_domain is SubDomain.NETWORK else ComponentKind.BLOCK
     fitting = []
-    for (kind, name), below in components_around(nodes, scope.components, scope.places).items():
+    for (kind, name), members in scope.topology.around(nodes).items():
+        below = set(map(scope.places.host, members))
         ours = below & scope.places.nodes or below
         most = 2 * len(nodes) > len(ours) and (len(nodes) >= CROWD or nodes == below)
         if nodes <= below and most and (kind is preferred or not symptom.cause.startswith("nvlink")):

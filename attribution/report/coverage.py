@@ -8,8 +8,9 @@ from attribution.durations import in_words
 from attribution.events import SKEW
 from attribution.evidence import Evidence
 from attribution.hostlist import fold_hosts
+from attribution.scope.places import Places
 from attribution.scope.scoping import Scope
-from attribution.topology import ComponentKind, components_around
+from attribution.topology import ComponentKind, Topology
 from attribution.words import Source
 
 PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
@@ -29,7 +30,7 @@ def coverage_of(scope: Scope) -> tuple[Coverage, ...]:
     return (
         *(Coverage(s.value, PRESENT) if given else Coverage(s.value, MISSING, _HOW_TO_GET[s]) for s, given in own),
         *(_of_nodes(source, scope) for source in (Source.SYSLOG, Source.METRICS, Source.HEALTH)),
-        Coverage("topology", PRESENT) if scope.components else Coverage("topology", MISSING, topology),
+        Coverage("topology", PRESENT) if scope.topology else Coverage("topology", MISSING, topology),
     )
 
 
@@ -63,19 +64,22 @@ def notes_on(scope: Scope) -> Iterator[str]:
     for file, shift in [(file, shift) for file, shift in scope.shifts.items() if shift][:3]:
         way = "behind" if shift > 0 else "ahead of"
         yield f"The clock in {file} is {in_words(abs(shift))} {way} Slurm's, and was read as another time zone."
-    if allocation := scope.places.allocation:
+    if scope.places.allocation:
         others = (
             _hosts([one for one in scope.evidence if one.scan.source not in (Source.JOB, Source.DUMP)], scope)
             - scope.places.nodes
         )
         if others:
             yield f"Evidence from {fold_hosts(others)[:_MOST_SHOWN]} matches none of the job's nodes."
-        yield from _spread(allocation, scope)
+        yield from notes_on_spread(scope.places, scope.topology)
 
 
-def _spread(allocation: frozenset[str], scope: Scope) -> Iterator[str]:
-    around = components_around(allocation, scope.components, scope.places) if len(allocation) > 1 else {}
-    used = [nodes for (kind, _), nodes in around.items() if kind is ComponentKind.BLOCK and nodes & allocation]
+def notes_on_spread(places: Places, topology: Topology) -> Iterator[str]:
+    allocation = places.allocation
+    blocks = [nodes for (kind, _), nodes in topology.around(allocation).items() if kind is ComponentKind.BLOCK]
+    if len(blocks) < 2 or len(blocks) <= ceil(len(allocation) / max(map(len, blocks))):
+        return
+    used = [nodes for nodes in (set(map(places.host, block)) for block in blocks) if nodes & allocation]
     needed = ceil(len(allocation) / max(map(len, used))) if used else 0
     if len(used) > needed > 0:
         yield (

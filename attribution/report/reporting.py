@@ -136,4 +136,4 @@ def _milestones(scope: Scope) -> tuple[Milestone, ...]:
     marks = [*marks[-MOST_MILESTONES:], *steps[:1], *steps[1:][-1:]]
     timed = all(mark.time is not None for mark in marks)
     marks.sort(key=lambda mark: ((mark.time or 0) if timed else 0, mark.mark.line))
-    return tuple(dict.fromkeys(Milestone(mark.kind.value, moment(time, scope), mark.step) for mark, time in marks))
+    return tuple(dict.fromkeys(Milestone(m.mark.kind.value, moment(m.time, scope), m.mark.step) for m in marks))

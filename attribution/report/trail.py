@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from math import isfinite
 
 from attribution.diagnosis import Citation
@@ -32,11 +33,14 @@ def moment(seconds: float | None, scope: Scope) -> datetime | None:
     return datetime.fromtimestamp(round(seconds or 0, 3), UTC) if known else None
 
 
+@lru_cache(maxsize=256)
 def shown(text: str) -> str:
     return mask_secrets(printable(text))
 
 
 def cite(judgement: Judgement, scope: Scope) -> tuple[Citation, ...]:
+    if not judgement.events:
+        return ()
     groups = _fold(judgement)
     index = {event: number for number, (_, group) in enumerate(groups) for event in group}
     return tuple(_citation(role, group, index, judgement, scope) for role, group in groups)

@@ -41,7 +41,7 @@ class OutputClock:
         # Each time is read nearest to the one before it, which carries it through the hour that autumn repeats.
         near = attempt.start.timestamp() if attempt.start else None
         for mark in scan.marks:
-            self.marks.append(TimedMark(mark, time := self._resolve(mark.stamp, near)))
+            self.marks.append(TimedMark(mark, time := self._resolve(mark.stamp, near) if mark.stamp else None))
             if time is not None:
                 self._timed_marks.append((mark.line, near := time))
 

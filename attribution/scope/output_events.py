@@ -45,7 +45,7 @@ def output_events(output: Evidence, clock: OutputClock, places: Places, rules: R
 
 def _storms(sightings: Sequence[Sighting], mark_lines: Sequence[int], rules: RuleSet) -> list[list[Sighting]]:
     """Each fault stands alone. Lines that can only be consequences are folded between two signs of progress."""
-    folded = {name for name, symptom in rules.symptoms.items() if symptom.kind not in (Kind.FAULT, Kind.ENDING)}
+    folded = set().union(*(rules.ids_by_kind[kind] for kind in (Kind.VICTIM, Kind.TEARDOWN, Kind.NOTICE)))
     storms: list[list[Sighting]] = []
     current: dict[str, list[Sighting]] = {}
     next_mark, now = -1.0, -inf

@@ -1,6 +1,5 @@
 """Who ran where: from a rank, a task, a pid, an address or a PCI id to a node and a global rank."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,15 +8,12 @@ from typing import TypeVar
 
 from attribution.attempt import Attempt
 from attribution.evidence import Evidence, Placement, Sighting
-from attribution.hostlist import HostListError, expand_hosts, is_address, short_host
+from attribution.hostlist import HostListError, expand_hosts, short_host, spellings
 from attribution.words import Source
 
 Place = tuple[str | None, int | None]
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
-
-_INTERFACE_SUFFIX = re.compile(r"[-_]?(?:ib|bond|eth|hsn|opa|roce|rdma|mgmt|data)\d*$")
-_DASHED_ADDRESS = re.compile(r"ip-(\d+)-(\d+)-(\d+)-(\d+)")
 
 
 def bus_key(device: str) -> tuple[int, int] | None:
@@ -31,18 +27,10 @@ def bus_key(device: str) -> tuple[int, int] | None:
     return None
 
 
-def machine_key(written: str) -> str:
-    """Equal for all names that `Places.host` could take for one machine's."""
-    name = short_host(written)
-    dashed = _DASHED_ADDRESS.fullmatch(name)
-    return ".".join(dashed.groups()) if dashed else _INTERFACE_SUFFIX.sub("", name)
-
-
 class Places:
     def __init__(self, attempt: Attempt, evidence: Sequence[Evidence]) -> None:
         self._attempt = attempt
         self._outputs = [one for one in evidence if one.scan.source is Source.JOB]
-        self._allocated = {short_host(node): node for node in attempt.nodes}
         self._spellings: dict[str, str] = {}
         self._placements = [placement for one in self._outputs for placement in one.scan.placements]
         self.world = max((placement.world or 0 for placement in self._placements), default=0)
@@ -56,18 +44,18 @@ class Places:
     def host(self, written: str) -> str:
         """A node's name as the record spells it."""
         if written not in self._spellings:
-            self._spellings[written] = self._resolve(short_host(written))
+            self._spellings[written] = self._resolve(written)
         return self._spellings[written]
 
-    def _resolve(self, name: str) -> str:
-        if dashed := _DASHED_ADDRESS.fullmatch(name):
-            others = [".".join(dashed.groups())]
-        else:
-            others = ["ip-" + name.replace(".", "-") if is_address(name) else _INTERFACE_SUFFIX.sub("", name)]
-        for spelling in (name, *others):
+    def _resolve(self, written: str) -> str:
+        for spelling in spellings(written):
             if known := self._allocated.get(spelling) or self._addresses.get(spelling):
                 return known
-        return name
+        return spellings(written)[0]
+
+    @cached_property
+    def _allocated(self) -> dict[str, str]:
+        return {short_host(node): node for node in self._attempt.nodes}
 
     def hosts(self, written: str) -> list[str]:
         """Slurm names several nodes in one word."""

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from attribution.evidence import Mark, MarkKind
 
@@ -13,7 +14,7 @@ from attribution.evidence import Mark, MarkKind
 STEPS_THAT_PROVE_LIFE = 3
 
 
-class TimedMark(NamedTuple):
+class TimedMark(Struct, frozen=True, gc=False):
     mark: Mark
     time: float | None
 

@@ -17,7 +17,7 @@ from attribution.scope.places import Places
 from attribution.scope.progress import Progress
 from attribution.scope.record_events import record_events
 from attribution.times import Clock
-from attribution.topology import Component
+from attribution.topology import Topology
 from attribution.words import Source
 
 # Node evidence further than this from the attempt is left out, even as context.
@@ -28,7 +28,7 @@ LOOK_AHEAD = 3600
 class Scope(Struct, frozen=True, kw_only=True):
     attempt: Attempt
     evidence: Sequence[Evidence]
-    components: Sequence[Component]
+    topology: Topology
     rules: RuleSet
     clock: Clock
     places: Places
@@ -48,7 +48,7 @@ def scope_attempt(
     evidence: Sequence[Evidence],
     rules: RuleSet,
     zone: tzinfo,
-    components: Sequence[Component],
+    topology: Topology,
     observation: Observation | None = None,
 ) -> tuple[Scope, list[Event]]:
     evidence = sorted(evidence, key=lambda one: one.file)
@@ -67,7 +67,7 @@ def scope_attempt(
     scope = Scope(
         attempt=attempt,
         evidence=evidence,
-        components=components,
+        topology=topology,
         rules=rules,
         clock=clock,
         places=places,

@@ -9,17 +9,17 @@ from attribution import topology
 from ingest.models import Cluster, Component
 
 
-def components_of(cluster: Cluster) -> list[topology.Component]:
+def components_of(cluster: Cluster) -> topology.Topology:
     links = Component.nodes.through.objects.filter(component__cluster=cluster)
     return _read(cluster.pk, (cluster.created_at, *links.aggregate(Count("pk"), Max("pk")).values()))
 
 
 @lru_cache(maxsize=8)
-def _read(cluster_id: int, version: object) -> list[topology.Component]:
+def _read(cluster_id: int, version: object) -> topology.Topology:
     members: dict[tuple[str, str], set[str]] = defaultdict(set)
     for kind, name, node in Component.objects.filter(cluster=cluster_id).values_list("kind", "name", "nodes__name"):
         members[kind, name].update([node] if node else [])
-    return [
+    return topology.Topology(
         topology.Component(topology.ComponentKind(kind), name, frozenset(nodes))
         for (kind, name), nodes in sorted(members.items())
-    ]
+    )

@@ -66,7 +66,7 @@ class Gatherer:
             evidence,
             self._library.rules,
             zone=self._cluster.zone,
-            components=self._components,
+            topology=self._components,
             observation=self._observation(case),
         )
         answer = with_gaps(answer, self._gaps[case.dossier.pk], case.record.start)
@@ -131,7 +131,7 @@ class Gatherer:
         return newest
 
     @cached_property
-    def _components(self) -> list[topology.Component]:
+    def _components(self) -> topology.Topology:
         return components_of(self._cluster)
 
 

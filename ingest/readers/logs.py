@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from attribution.extract.lines.clean import printable
-from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.lines.node_line import node_layout, parse_node_line
 from ingest.readers.streams import Stream
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, read_lines
 
@@ -40,12 +40,16 @@ def node_log_format(name: str, sample: Sample) -> str | None:
     """The layout of a node's log, or None for a job's output, even with a few lines of dmesg pasted in."""
     layouts: Counter[str] = Counter()
     others = []
-    lines = [printable(written[:400]) for written in sample.lines[:LINES_LOOKED_AT]]
-    for line in lines:
-        if layout := parse_node_line(line).layout or ("dmesg" if BARE_KERNEL_LINE.match(line) else ""):
+    lines: list[str] = []
+    looked_at = sample.lines[:LINES_LOOKED_AT]
+    for written in looked_at:
+        lines.append(line := printable(written[:400]))
+        if layout := node_layout(line) or ("dmesg" if BARE_KERNEL_LINE.match(line) else ""):
             layouts[layout] += 1
         elif not NEUTRAL_LINE.match(line) and not PROMPT.match(line):
             others.append(line)
+            if 2 * len(others) > len(looked_at):
+                return None
     if layouts.total() < max(len(others), 1):
         return None
     if any(map(JOB_TROUBLE.search, others)) and layouts.total() < 20 * len(others):

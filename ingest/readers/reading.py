@@ -1,5 +1,6 @@
 """What the readers make of one file."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -37,7 +38,7 @@ class Kind(StrEnum):
 class Reading(Struct, frozen=True, kw_only=True):
     kind: Kind
     format: str  # for people: "sacct", "dmesg", "dcgmi diag"
-    attempts: tuple[Attempt, ...] = ()
+    attempts: Sequence[Attempt] = ()  # a large file's are packed: go through them, and keep only some at a time
     scan: Scan | None = None
     host: str | None = None  # told from the path, for node evidence
     series: tuple[Series, ...] = ()

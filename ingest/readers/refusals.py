@@ -39,7 +39,8 @@ def refuse_binary(head: bytes) -> None:
     written = head.replace(b"\0", b"")
     if head and not written and len(head) < 1 << 16:
         raise UnreadableError("it holds only NUL bytes.")
-    odd = len(written) - len(written.translate(None, CONTROLS)) + len(re.findall(rb"\0+", head))
+    odd = len(written) - len(written.translate(None, CONTROLS))
+    odd += len(re.findall(rb"\0+", head)) if len(written) < len(head) else 0
     if odd > 4 and odd * 25 > len(written):
         raise UnreadableError("it is binary, not text.")
 
@@ -70,9 +71,10 @@ def _lists_only_jobs_or_settings(sample: Sample) -> bool:
 
 
 def _is_yaml(name: str, lines: list[str]) -> bool:
-    fitting = sum(bool(YAML_LINE.match(line)) for line in lines)
     if YAML_NAME.search(name):
-        return fitting * 2 > len(lines)
+        return sum(bool(YAML_LINE.match(line)) for line in lines) * 2 > len(lines)
     # A log may open with the job's settings, so every line must fit, and they must nest.
+    if len(lines) >= 200 or not all(map(YAML_LINE.match, lines)):
+        return False
     nests = any(line.startswith(" ") for line in lines) and any(line.endswith(":") for line in lines)
-    return fitting == len(lines) < 200 and nests and not re.search("(?i)error|fail|fatal|exception", "".join(lines))
+    return nests and not re.search("(?i)error|fail|fatal|exception", "".join(lines))

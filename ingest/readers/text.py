@@ -103,8 +103,16 @@ def read_lines(stream: Stream) -> Iterator[str]:
 
 def is_preamble(lines: Sequence[str]) -> bool:
     """Whether these lines can be a title or a shell prompt above a report, and not a job's own output."""
-    written = [line[:500] for line in lines if line.strip(" \t,;")]
-    return len(written) <= MAX_PREAMBLE_LINES and not any(JOB_TROUBLE.search(line) for line in written)
+    return preamble_length(lines) == len(lines)
+
+
+def preamble_length(lines: Sequence[str]) -> int:
+    """How many of the lines, from the first on, can be that."""
+    written = (index for index, line in enumerate(lines) if line.strip(" \t,;"))
+    for count, index in enumerate(written):
+        if count == MAX_PREAMBLE_LINES or JOB_TROUBLE.search(lines[index], 0, 500):
+            return index
+    return len(lines)
 
 
 def _plain(text: str) -> str:

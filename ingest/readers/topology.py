@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,7 @@ from ingest.readers.host_lists import HostLists
 from ingest.readers.limits import MAX_YAML_BYTES, MIB
 from ingest.readers.reading import Kind, Reading, UnreadableError
 from ingest.readers.streams import Stream
-from ingest.readers.text import PROMPT, Sample, decode, is_preamble, read_lines
+from ingest.readers.text import MAX_PREAMBLE_LINES, PROMPT, Sample, decode, is_preamble, read_lines
 from ingest.readers.warnings import Warnings, quoted
 
 CONF_LINE = re.compile(r"\s*(?:SwitchName|BlockName|BlockSizes|AggregatedBlock)\s*=", re.I)
@@ -56,7 +57,10 @@ class _Topology(Struct):
 
 def is_topology_conf(sample: Sample) -> bool:
     text = "\n".join(sample.lines).replace("\\\n", "")
-    lines = [line for line in text.split("\n") if line.strip()[:1] not in ("", "#") and not PROMPT.match(line)]
+    meant = (line for line in text.split("\n") if line.strip()[:1] not in ("", "#") and not PROMPT.match(line))
+    if not any(map(CONF_LINE.match, lines := list(islice(meant, 2 * MAX_PREAMBLE_LINES)))):
+        return False
+    lines += meant
     others = [line for line in lines if not CONF_LINE.match(line)]
     return len(lines) > len(others) and len(others) * 2 <= len(lines) and is_preamble(others)
 

@@ -15,4 +15,4 @@ def without_escapes(data: bytes) -> bytes:
 
 def printable(text: str) -> str:
     """Text that is safe to put on a terminal or a page. Tabs and newlines stay; a carriage return becomes a space."""
-    return _UNPRINTABLE.sub("", text.rstrip("\r").replace("\r", " "))
+    return text if text.isprintable() else _UNPRINTABLE.sub("", text.rstrip("\r").replace("\r", " "))

@@ -1,6 +1,7 @@
 """The layouts of syslog, the journal, dmesg and the logs of a node's daemons."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -25,6 +26,9 @@ _UPTIME = r"\[ *(?P<uptime>\d{1,9}\.\d{3,9})\](?: ?\[ *[TC]\d+\])? ?"
 _GREP = r"(?:[\w./-]*[A-Za-z][\w./-]*:(?:\d+:)?)?"  # grep's "file:" and "file:line:"
 _PDSH = r"(?:(?P<node>[a-z][a-z-]*\d[a-z\d.-]*|\d+\.\d+\.\d+\.\d+): +)?"
 _LEVEL = r"(?:<\d+>|[a-z]+ *: *[a-z]+ *: )?"  # dmesg -r, dmesg -x and talosctl
+
+# Where a layout asks for a certain digit, it is 1. So a line that has a layout keeps one with all its digits changed.
+_AS_ONES = bytes.maketrans(b"023456789", b"111111111")
 
 _LAYOUTS = [
     (name, re.compile(pattern))
@@ -54,6 +58,16 @@ def parse_node_line(text: str) -> NodeLine:
             node = parts.get("node")
             return NodeLine(layout, text[found.end() :], _stamp(parts), None if node == "localhost" else node)
     return NodeLine("", text)
+
+
+def node_layout(text: str) -> str:
+    """Quick for a job's lines, which have none and differ mostly in their digits."""
+    return parse_node_line(text).layout if _has_a_layout(text.encode().translate(_AS_ONES)) else ""
+
+
+@lru_cache(maxsize=1024)
+def _has_a_layout(shape: bytes) -> bool:
+    return bool(parse_node_line(shape.decode()).layout)
 
 
 def _stamp(parts: dict[str, str | None]) -> Stamp | None:

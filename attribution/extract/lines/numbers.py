@@ -4,7 +4,9 @@ LONGEST = 15
 
 
 def whole_number(text: str | None) -> int | None:
-    digits = (text or "").replace(",", "").strip()
+    if not text:
+        return None
+    digits = text.replace(",", "").strip()
     return int(digits) if is_plain_number(digits) else None
 
 

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import sys
 from datetime import datetime, timedelta, tzinfo
 
 from msgspec import Struct, structs
@@ -12,15 +11,18 @@ from attribution.hostlist import HostListError
 from attribution.words import Outcome
 from ingest.readers.host_lists import HostLists
 from ingest.readers.jobs import values
+from ingest.readers.jobs.packed import BATCH, PackedAttempts
 from ingest.readers.limits import HOSTS_PER_LIST
 from ingest.readers.reading import Kind, Reading
 from ingest.readers.tables.dates import Dates
 from ingest.readers.tables.numbers import parse_count
 from ingest.readers.warnings import Warnings, quoted
 
-JOB_ID = re.compile(r"\w[\w.:/@-]{0,127}(?:\+\d{1,3})?")
+LONGEST_ID = 128
+JOB_ID = re.compile(rf"\w[\w.:/@-]{{0,{LONGEST_ID - 1}}}(?:\+\d{{1,3}})?")
 ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 ARRAY_RANGE = re.compile(r"(\d{1,10})_\[(.*)\]")
+SEPARATORS = re.compile(r"[\s;,]+")
 FILENAME_FIELD = re.compile(r"%(\d?)([%AajJxu])")
 # An attempt takes about as much memory as this many names in a node list.
 NAMES_PER_TASK = 40
@@ -61,16 +63,17 @@ class JobRecords:
         self._file = file
         self._warnings = warnings
         self._host_lists = HostLists()
-        self._attempts: list[Attempt] = []
+        self._attempts = PackedAttempts()
         self._latest: dict[str, int] = {}
-        self._steps: dict[int, list[Step]] = {}
         self._early_steps: dict[str, list[Step]] = {}
         self._masked: list[int] = []
 
     def add(self, record: JobRecord, line: int | None) -> None:
         try:
             attempt = self._attempt(record, line)
-            if span := ARRAY_RANGE.fullmatch(record.job):
+            if record.job.isdecimal() and len(record.job) <= LONGEST_ID:
+                self._keep(attempt, record)
+            elif span := ARRAY_RANGE.fullmatch(record.job):
                 tasks = values.array_tasks(span[2])
                 self._host_lists.spend(len(tasks) * NAMES_PER_TASK - HOSTS_PER_LIST)
                 for task in tasks:
@@ -85,10 +88,10 @@ class JobRecords:
 
     def add_step(self, job: str, step: Step) -> None:
         """Requeues share step ids, so a step belongs to the record above it."""
-        if job in self._latest:
-            self._steps.setdefault(self._latest[job], []).append(step)
-        else:
+        if job not in self._latest:
             self._early_steps.setdefault(job, []).append(step)
+        elif self._latest[job] >= 0:
+            self._attempts.add_step(self._latest[job], step)
 
     def reading(self, format: str) -> Reading:
         for job in self._early_steps:
@@ -97,21 +100,17 @@ class JobRecords:
             raise self._warnings.refusal(
                 "it lists no jobs. If this is from sacct, widen --starttime or add --allusers."
             )
-        for index in self._masked:
-            if index not in self._steps:
-                attempt = self._attempts[index]
+        for attempt in map(self._attempts.__getitem__, self._masked):
+            if not attempt.steps:
                 problem = f"job {attempt.job} is COMPLETED, but its DerivedExitCode says that a step failed."
                 self._warnings.add(f"{problem} Run sacct without -X to list the steps.", attempt.line)
-        for index, steps in self._steps.items():
-            if index >= 0:
-                self._attempts[index] = structs.replace(self._attempts[index], steps=tuple(dict.fromkeys(steps)))
-        attempts, warnings = tuple(self._attempts), self._warnings.listed()
-        return Reading(kind=Kind.JOB_RECORDS, format=format, attempts=attempts, warnings=warnings)
+        attempts = self._attempts if len(self._attempts) > BATCH else tuple(self._attempts)
+        return Reading(kind=Kind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.listed())
 
     def _keep(self, attempt: Attempt, record: JobRecord) -> None:
         index = len(self._attempts)
         earlier = self._latest.get(attempt.job, -1)
-        if earlier >= 0 and _restarts_under_one_submission(self._attempts[earlier], attempt):
+        if earlier >= 0 and _restarts_under_one_submission(self._attempts.without_steps(earlier), attempt):
             attempt = structs.replace(attempt, submit=None)
         # A requeued job inherits the derived exit code of the attempt before.
         inherits = attempt.state == "COMPLETED" and record.derived_exit_code not in ("", "0:0")
@@ -122,21 +121,21 @@ class JobRecords:
             self._masked.append(index)
         self._attempts.append(attempt)
         self._latest[attempt.job] = index
-        if attempt.job in self._early_steps:
-            self._steps[index] = self._early_steps.pop(attempt.job)
+        for step in self._early_steps.pop(attempt.job, ()):
+            self._attempts.add_step(index, step)
 
     def _attempt(self, record: JobRecord, line: int | None) -> Attempt:
         state, cancelled_by = values.parse_state(record.state)
         submit, start, end = self._times(record, state)
-        waited_only = state == "PENDING" or (values.is_nothing(record.nodes) and state == "CANCELLED" and start == end)
+        waited_only = state == "PENDING" or (state == "CANCELLED" and start == end and values.is_nothing(record.nodes))
         gpus = values.count_gpus(record.resources) if values.is_nothing(record.gpus) else parse_count(record.gpus)
         return Attempt(
             job=record.job,
             outcome=values.OUTCOMES[state],
             state=state,
             raw_id=record.raw_id if record.raw_id != record.job and record.raw_id.isdigit() else "",
-            name=sys.intern(record.name),
-            user=sys.intern(record.user),
+            name=record.name,
+            user=record.user,
             account=_word(record.account),
             partition=_word(record.partition),
             exit_code=values.parse_exit_code(record.exit_code) if state not in ("RUNNING", "PENDING") else "",
@@ -174,7 +173,7 @@ class JobRecords:
             problem = "is a count, not names"
         else:
             try:
-                return self._host_lists.expand(re.sub(r"[\s;,]+", ",", record.nodes))
+                return self._host_lists.expand(SEPARATORS.sub(",", record.nodes))
             except HostListError as error:
                 problem = f"cannot be read: {str(error).rstrip('.')}"
         self._warnings.add(f"the node list {quoted(record.nodes)} {problem}. The job was kept without nodes.", line)
@@ -197,7 +196,7 @@ def _restarts_under_one_submission(earlier: Attempt, later: Attempt) -> bool:
 
 
 def _word(text: str) -> str:
-    return "" if text == "(null)" else sys.intern(text)
+    return "" if text == "(null)" else text
 
 
 def _output_paths(record: JobRecord) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ SAMPLE_LINE = re.compile(
     rf"({SELECTOR})[ \t]+([-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|Inf|NaN))(?:[ \t]+(\d{{1,19}}(?:\.\d+)?))?(?: # \{{.*)?\s*",
     re.ASCII,
 )
-SURE_SIGN = re.compile(r'^(?:# TYPE \w|(?:DCGM|node)_\w+[ {]|\w+\{\w+=")', re.M)
+SURE_SIGN = re.compile(r'\n(?:# TYPE \w|(?:DCGM|node)_\w+[ {]|\w++\{\w+=")')  # far quicker to find than ^
 SCRAPE_TIME = re.compile(
     r"(?:#+ *(?:[A-Za-z ]{1,20}[:=] *|scraped? (?:at )?)?)?(\d{10}(?:\.\d+)?|.{0,24}\d\d:\d\d:\d\d.{0,20})"
 )
@@ -27,7 +27,7 @@ EXPORTER_CLOCK = "node_time_seconds"
 
 
 def is_exposition(sample: Sample) -> bool:
-    if not SURE_SIGN.search(sample.text):
+    if not SURE_SIGN.search(f"\n{sample.text}"):
         return False
     lines = [line for line in sample.lines if line.strip() and line[0] != "#" and not PROMPT.match(line)]
     others = [line for line in lines if not SAMPLE_LINE.fullmatch(line[:4000])]

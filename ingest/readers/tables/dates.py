@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
+from attribution.times import EPOCH
 from ingest.readers.reading import UnreadableError
 from ingest.readers.tables.table import Row
 from ingest.readers.warnings import quoted
 
 NO_TIME = frozenset({"", "unknown", "none", "n/a", "na", "null", "(null)", "nat", "nan", "-", "0"})
 YEARS = range(1971, 2200)
+UTC_EPOCH, NO_OFFSET = EPOCH.replace(tzinfo=UTC), timedelta()
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 NUMBER = re.compile(r"(\d{5}|\d{9,10}|\d{13}|\d{16}|\d{19})(?:[.,](\d+))?", re.ASCII)
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)", re.ASCII)
@@ -60,7 +62,8 @@ class Dates:
                 return written.astimezone(UTC)
         except (ValueError, ArithmeticError) as error:
             raise ValueError(f"{quoted(text)} is not a time. Write times like 2026-02-27T14:45:21") from error
-        moment = written.replace(tzinfo=self._zone).astimezone(UTC)
+        # As `astimezone` would, in a third of the time.
+        moment = UTC_EPOCH + (written - EPOCH - (self._zone.utcoffset(written) or NO_OFFSET))
         if after and moment < after:
             return written.replace(tzinfo=self._zone, fold=1).astimezone(UTC)
         return moment
@@ -78,7 +81,7 @@ class Dates:
         return UnreadableError(f"{problem} Write dates like 2026-02-27.", line)
 
     def _written(self, text: str) -> datetime:
-        if number := NUMBER.fullmatch(text):
+        if text[4:5] != "-" and (number := NUMBER.fullmatch(text)):
             return _from_number(number[1], number[2] or "0")
         try:
             return datetime.fromisoformat(text)

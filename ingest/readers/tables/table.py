@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -19,7 +20,7 @@ class Layout(StrEnum):
     WORKBOOK = "workbook"
 
 
-class Table(Struct, frozen=True):
+class Table(Struct, frozen=True, dict=True):
     """`rows` can be read once. No row is shorter than the header; one is longer if a cell held the delimiter."""
 
     columns: list[str]
@@ -28,14 +29,13 @@ class Table(Struct, frozen=True):
     layout: Layout
     delimiter: str = ""
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return column_keys(self.columns)
 
     def find(self, *keys: str) -> int | None:
         """The position of the first of these columns that the table has."""
-        present = self.keys
-        return next((present.index(key) for key in keys if key in present), None)
+        return next((self.keys.index(key) for key in keys if key in self.keys), None)
 
 
 def column_keys(columns: Iterable[str]) -> list[str]:

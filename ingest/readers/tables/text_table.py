@@ -12,7 +12,7 @@ from ingest.readers.limits import MAX_RECORD_CHARACTERS
 from ingest.readers.reading import UnreadableError
 from ingest.readers.streams import Stream
 from ingest.readers.tables.table import HeaderTest, Layout, Row, Table, column_keys, data_rows
-from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, is_preamble, read_lines
+from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, preamble_length, read_lines
 from ingest.readers.warnings import Warnings
 
 MAX_HEADER_LINE = 40
@@ -32,11 +32,9 @@ class Header(Struct, frozen=True):
 def find_header(sample: Sample, is_header: HeaderTest) -> Header | None:
     """The header that `is_header` accepts, if the text is that table and not a log with a table in it."""
     lines = sample.lines
-    for index, line in enumerate(lines[:MAX_HEADER_LINE]):
+    for index, line in enumerate(lines[: preamble_length(lines[: MAX_HEADER_LINE - 1]) + 1]):
         if not line.strip() or PROMPT.match(line):
             continue
-        if not is_preamble(lines[:index]):
-            break
         below = lines[index + 1 :]
         for header in _readings(index + 1, line, below[0] if below else ""):
             if is_header(column_keys(header.columns)) and _fills(header, below):

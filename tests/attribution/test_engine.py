@@ -1,0 +1,47 @@
+from datetime import UTC
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attribution.attempt import Attempt, Step
+from attribution.engine import diagnose
+from attribution.hostlist import expand_hosts
+from attribution.running import Observation
+from attribution.topology import Component, ComponentKind, Topology
+from attribution.words import Outcome
+from tests.attribution.job import built_in_rules
+
+BLOCKS = [Component(ComponentKind.BLOCK, f"b{n}", frozenset(expand_hosts(f"n{n}[0-3]"))) for n in (1, 2)]
+STATES = {"COMPLETED": Outcome.COMPLETED, "FAILED": Outcome.FAILED, "REQUEUED": Outcome.UNKNOWN}
+SAYS_NOTHING = Observation(alive_at=None, silent_since=0)
+
+steps = st.builds(Step, st.sampled_from(["0", "batch"]), st.sampled_from(["COMPLETED", "FAILED", "OUT_OF_MEMORY"]))
+times = st.none() | st.datetimes(timezones=st.just(UTC))
+records = st.sampled_from(list(STATES)).flatmap(
+    lambda state: st.builds(
+        Attempt,
+        job=st.sampled_from(["7", "15_0"]),
+        outcome=st.just(STATES[state]),
+        state=st.just(state),
+        number=st.integers(1, 3),
+        start=times,
+        end=times,
+        nodes=st.sampled_from(["", "n10", "n[10-13]", "n[13,20]"]).map(expand_hosts),
+        steps=st.lists(steps, max_size=2).map(tuple),
+    )
+)
+
+
+@given(records, st.sampled_from([Topology(), Topology(BLOCKS)]))
+def test_the_short_ways_with_a_record_alone_give_what_all_the_stages_give(record, topology):
+    alone = diagnose(record, [], built_in_rules(), zone=UTC, topology=topology)
+
+    assert alone == diagnose(record, [], built_in_rules(), zone=UTC, topology=topology, observation=SAYS_NOTHING)
+
+
+def test_a_completed_job_is_told_that_it_was_spread_over_blocks():
+    record = Attempt("7", Outcome.COMPLETED, "COMPLETED", nodes=("n13", "n20"))
+
+    (note,) = diagnose(record, [], built_in_rules(), zone=UTC, topology=Topology(BLOCKS)).notes
+
+    assert "spread over 2 NVLink blocks where 1 would hold it" in note
