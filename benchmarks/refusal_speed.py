@@ -29,7 +29,12 @@ METRIC = b"# TYPE DCGM_FI_DEV_GPU_TEMP gauge\n"
 
 
 def members(count: int) -> bytes:
-    return b"".join(tarfile.TarInfo(f"{number}.log").tobuf() for number in range(count))
+    def member(number: int) -> bytes:
+        entry = tarfile.TarInfo(f"{number}.log")
+        entry.size = 512
+        return entry.tobuf() + b"step 1\n".rjust(512)
+
+    return gzip.compress(b"".join(map(member, range(count))), 1)
 
 
 def workbook(size: int) -> bytes:
@@ -42,6 +47,17 @@ def workbook(size: int) -> bytes:
 def samples(series: int, each: int) -> bytes:
     line = b'DCGM_FI_DEV_GPU_TEMP{gpu="0",Hostname="n%d"} 40 %d\n'
     return METRIC + b"".join(line % (n, 1772203460000 + 1000 * t) for n in range(series) for t in range(each))
+
+
+def query_answer(series: int, each: int) -> bytes:
+    values = b",".join(b'[%d,"40"]' % (1772203460 + t) for t in range(each))
+    result = b'{"metric":{"__name__":"DCGM_FI_DEV_GPU_TEMP","Hostname":"n%d"},"values":[%s]}'
+    return b'{"resultType":"matrix","result":[%s]}' % b",".join(result % (n, values) for n in range(series))
+
+
+def metric_rows(series: int, each: int) -> bytes:
+    rows = (b"%d,n%d,DCGM_FI_DEV_GPU_TEMP,40\n" % (1772203460 + t, n) for t in range(each) for n in range(series))
+    return b"time,node,metric,value\n" + b"".join(rows)
 
 
 def job_rows(count: int, hosts: bytes) -> bytes:
@@ -66,6 +82,10 @@ CASES: dict[str, Callable[[], bytes]] = {
     "nodes of an inventory": lambda: b"node,gpus\n" + b"".join(b"r%d-[1-1000],8\n" % rack for rack in range(1100)),
     "series of metrics": lambda: samples(250_001, 1),
     "samples of metrics": lambda: samples(1000, 5001),
+    "series of a query": lambda: query_answer(250_001, 1),
+    "samples of a query": lambda: query_answer(1000, 5001),
+    "series of a table": lambda: metric_rows(250_001, 1),
+    "samples of a table": lambda: metric_rows(1000, 5001),
     "pickle size": lambda: b"\x80\x02}" + bytes(33 * MIB),
     "pickle containers": lambda: b"\x80\x02" + b"]" * 4_000_001 + b".",
     "pickle tensors": lambda: pickle.dumps({"entries": [{"input_sizes": [[1]] * 9999}] * 9999}),

@@ -1,5 +1,6 @@
 """The members of tar and zip archives. Nothing is extracted: a member's path is only ever its name."""
 
+import re
 import tarfile
 import zipfile
 import zlib
@@ -9,10 +10,14 @@ from typing import IO, cast
 from msgspec import Struct
 
 from ingest.readers.compression import Allowance, salvaged
+from ingest.readers.limits import FREE_EXPANSION, MAX_MEMBERS
 from ingest.readers.reading import UnreadableError
 from ingest.readers.streams import Stream
 
 TAR_BUFFER = 64 * 1024
+TAR_HEADER = re.compile(rb".{124}(?P<size>[0-7]{11}).{21}(?P<type>.).{100}ustar.*", re.S)
+EXTENSION_TYPES = b"xgXLK"  # of headers that only add to the next one
+SMALL_MEMBER = 8 * 1024
 ZIP_ENCRYPTED = 0x1
 ZIP_LINK = 0o12  # the file type in a member's Unix mode
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, ValueError, OverflowError, OSError, EOFError)
@@ -67,6 +72,22 @@ def _skip_data(archive: tarfile.TarFile) -> None:
     while (left := archive.offset - archive.fileobj.tell()) > 0:
         if not archive.fileobj.read(min(left, TAR_BUFFER)):
             raise tarfile.ReadError
+
+
+def count_tar_members(stream: Stream) -> int:
+    """At least this many. It reads only the headers, which tarfile takes ten times as long for.
+
+    It gives up where files are large: unpacking them twice would hold up every sound archive.
+    """
+    count = skipped = 0
+    while count <= MAX_MEMBERS and (header := TAR_HEADER.fullmatch(stream.read(tarfile.BLOCKSIZE))):
+        count += header["type"] not in EXTENSION_TYPES
+        size = int(header["size"], 8)
+        skipped += size
+        if size > FREE_EXPANSION or skipped > FREE_EXPANSION + SMALL_MEMBER * count:
+            break
+        stream.read(size + -size % tarfile.BLOCKSIZE)
+    return count
 
 
 def open_zip(file: IO[bytes]) -> zipfile.ZipFile:

@@ -9,6 +9,8 @@ from ingest.readers.streams import Fetch, Stream
 
 # zstd's decoder has no output limit, so it is fed little at a time: these bytes give at most 64 MiB.
 ZSTD_BITE = 2048
+# A tar archive has no list of its members. Past this many they are counted, so that too many are refused at once.
+FEW_MEMBERS = 100
 
 Decoder = tuple[Fetch, tuple[type[Exception], ...]]  # and the errors by which it reports damage
 
@@ -16,7 +18,9 @@ Decoder = tuple[Fetch, tuple[type[Exception], ...]]  # and the errors by which i
 class Allowance:
     """What one outermost file has been unpacked into so far, through all its layers."""
 
-    def __init__(self) -> None:
+    def __init__(self, count_members: Callable[[], int] | None = None) -> None:
+        """`count_members` goes through the file once more, without reading what it holds."""
+        self._count_members = count_members
         self.packed = 0
         self.unpacked = 0
         self.members = 0
@@ -37,7 +41,10 @@ class Allowance:
 
     def add_members(self, count: int) -> None:
         self.members += count
-        if self.members > MAX_MEMBERS:
+        ahead = 0
+        if self._count_members and self.members > FEW_MEMBERS:
+            ahead, self._count_members = self._count_members(), None
+        if max(self.members, ahead) > MAX_MEMBERS:
             self._refuse(f"it holds more than {MAX_MEMBERS:,} files. Split it into several archives.")
 
     def _refuse(self, reason: str) -> None:

@@ -20,8 +20,9 @@ from ingest.readers.jobs.scontrol import JOB_START, read_scontrol
 from ingest.readers.key_values import is_listing
 from ingest.readers.limits import MAX_REPORT_BYTES
 from ingest.readers.metrics import prometheus_json
+from ingest.readers.metrics.counting import counted
 from ingest.readers.metrics.exposition import is_exposition, read_exposition
-from ingest.readers.metrics.metric_table import names_metrics, read_metric_table
+from ingest.readers.metrics.metric_table import names_metrics, read_metric_table, samples_per_row
 from ingest.readers.nodes import node_tables, scontrol, sinfo
 from ingest.readers.nodes.controller_log import ControllerLog
 from ingest.readers.nodes.gpus import gpus_in_scan
@@ -31,7 +32,7 @@ from ingest.readers.reading import Kind, Reading, UnreadableError
 from ingest.readers.refusals import TABLE_COLUMNS, refuse_binary, refuse_other_text
 from ingest.readers.relayed import is_relayed_output, read_relayed_output
 from ingest.readers.streams import Stream
-from ingest.readers.tables.table import Table
+from ingest.readers.tables.table import Table, column_keys
 from ingest.readers.tables.text_table import find_header, read_text_table
 from ingest.readers.text import SAMPLE_BYTES, Sample, as_utf8, read_lines, take_sample
 from ingest.readers.warnings import Warnings
@@ -78,6 +79,8 @@ def _read_report(name: str, content: Stream, sample: Sample, rules: RuleSet, zon
     if nccl_tests.mentions_nccl_tests(sample) and nccl_tests.is_nccl_tests(whole := _whole(content)):
         return nccl_tests.read_nccl_tests(name, whole)
     if header := find_header(sample, _is_known_header):
+        if names_metrics(keys := column_keys(header.columns)):
+            content = counted(content, heading=header.line, samples_per_line=samples_per_row(keys))
         warnings = Warnings()
         return _read_table(name, read_text_table(content, header, warnings), rules, zone, warnings)
     if is_headerless_sacct(sample):

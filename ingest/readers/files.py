@@ -1,7 +1,9 @@
 """Files, folders and archives as one flat run of named byte streams."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -44,8 +46,11 @@ def walk(path: Path, name: str | None = None) -> Iterator[InputFile | Skipped]:
     return _walk_file(path, name or _printable(path.name))
 
 
-def walk_stream(stream: BinaryIO, name: str) -> Iterator[InputFile | Skipped]:
-    allowance = Allowance()
+def walk_stream(
+    stream: BinaryIO, name: str, reopen: Callable[[], IO[bytes]] | None = None
+) -> Iterator[InputFile | Skipped]:
+    """With `reopen`, a tar archive of too many files is refused before they are read."""
+    allowance = Allowance(reopen and partial(_count_members, reopen))
     return _unwrap(name, _counted(stream, allowance), None, [], allowance, depth=0)
 
 
@@ -74,8 +79,8 @@ def _walk_folder(root: Path) -> Iterator[InputFile | Skipped]:
 def _walk_file(path: Path, name: str) -> Iterator[InputFile | Skipped]:
     try:
         with path.open("rb", buffering=0) as file:
-            allowance = Allowance()
             size = os.fstat(file.fileno()).st_size or None  # pipes and /proc files claim to be empty
+            allowance = Allowance(partial(_count_members, lambda: path.open("rb")) if size else None)
             stream = _counted(file, allowance)
             if size and stream.head(4) in ZIP_MAGIC:
                 allowance.packed = size
@@ -86,6 +91,15 @@ def _walk_file(path: Path, name: str) -> Iterator[InputFile | Skipped]:
         yield Skipped(name, _cannot_read(error))
     except UnreadableError as error:
         yield Skipped(name, str(error))
+
+
+def _count_members(reopen: Callable[[], IO[bytes]]) -> int:
+    from ingest.readers.archives import count_tar_members
+
+    with suppress(OSError, UnreadableError), reopen() as file:  # reading it for good will say what is wrong
+        stream = _counted(file, allowance := Allowance())
+        return count_tar_members(decompressed(stream, allowance, []) or stream)
+    return 0
 
 
 def _counted(file: IO[bytes], allowance: Allowance) -> Stream:
@@ -180,7 +194,7 @@ def _is_litter(name: str) -> bool:
 
 
 def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
+    return name if name.isprintable() else "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
 
 
 def _cannot_read(error: OSError) -> str:

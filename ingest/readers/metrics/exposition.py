@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import tzinfo
 
 from attribution.ruleset import RuleSet
+from ingest.readers.metrics.counting import counted
 from ingest.readers.metrics.series import Key, Samples
 from ingest.readers.reading import Reading, UnreadableError
 from ingest.readers.streams import Stream
@@ -59,7 +60,7 @@ def read_exposition(file: str, stream: Stream, rules: RuleSet, zone: tzinfo) -> 
             samples.add(key, scraped_at or clock, value)
         scrape.clear()
 
-    for number, line in enumerate(read_lines(stream), 1):
+    for number, line in enumerate(read_lines(counted(stream, selectors=True)), 1):
         if not (found := SAMPLE_LINE.fullmatch(line[:100_000])):
             if time := _scrape_time(line.strip(), dates):
                 end_scrape()

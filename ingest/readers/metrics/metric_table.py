@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from attribution.ruleset import RuleSet
 from ingest.readers.metrics.exposition import parse_selector
-from ingest.readers.metrics.series import Samples
+from ingest.readers.metrics.series import Key, Samples
 from ingest.readers.reading import Reading, UnreadableError
 from ingest.readers.tables.dates import Dates
 from ingest.readers.tables.numbers import parse_number
@@ -26,7 +26,7 @@ LABEL_KEYS = {
 }
 EXPORTED = re.compile(r"dcgm(?:fi|exp)|node(?:infiniband|edac|boot|network|memory|vmstat|cpu|nfs|hwmon|pci|pressure)")
 UNIT = re.compile(r"(?<=\d) ?(?:°C|%|[kMG]?(?:W|Hz|i?B))$")
-WHOLE = re.compile(r"^(\d+)[.,]0+$")  # a data frame saves GPU 0 as 0.0
+WHOLE = re.compile(r"(\d+)[.,]0+")
 NO_VALUE = frozenset({"", "-", "null", "none", "n/a", "na", "#n/a", "undefined"})
 DECIMAL_COMMA = re.compile(r"[-+]?(?:[\d.]+,(?:\d\d?|\d{4,})|0,\d+)(?:[eE][-+]?\d+)?")
 DECIMAL_POINT = re.compile(r"[-+]?(?:[\d,]+\.(?:\d\d?|\d{4,})|0\.\d+)(?:[eE][-+]?\d+)?")
@@ -34,10 +34,17 @@ ROWS_LOOKED_AT = 1000
 
 
 def names_metrics(keys: Sequence[str]) -> bool:
-    is_long = "value" in keys and any(key in keys for key in NAME_KEYS)
     if any(key in keys for key in TIME_KEYS):
-        return is_long or any(EXPORTED.search(key) for key in keys)
-    return is_long and any(key in keys for key in LABEL_KEYS)
+        return _is_long(keys) or any(EXPORTED.search(key) for key in keys)
+    return _is_long(keys) and any(key in keys for key in LABEL_KEYS)
+
+
+def samples_per_row(keys: Sequence[str]) -> int:
+    return 1 if _is_long(keys) else sum(bool(EXPORTED.search(key)) for key in keys)
+
+
+def _is_long(keys: Sequence[str]) -> bool:
+    return "value" in keys and any(key in keys for key in NAME_KEYS)
 
 
 def read_metric_table(file: str, table: Table, rules: RuleSet, zone: tzinfo, warnings: Warnings) -> Reading:
@@ -51,21 +58,38 @@ def read_metric_table(file: str, table: Table, rules: RuleSet, zone: tzinfo, war
     first = list(islice(rows, ROWS_LOOKED_AT))
     decimal_comma = _has_decimal_commas([cells[at] for _, cells in first for at in value_columns], table.delimiter)
     spellings = {name.lower(): name for rule in rules.metrics for name in rule.names}
+    moment_of = lru_cache(maxsize=4096)(dates.parse)
+
+    @lru_cache(maxsize=1 << 16)
+    def key_of(series: str, *label_cells: str) -> Key:
+        name, own = _series(series)
+        labels = dict(zip(label_columns.values(), map(_without_fraction, label_cells), strict=True))
+        return samples.key(spellings.get(name.lower(), name), labels | own)
+
     for line, cells in chain(first, rows):
         try:
             if len(cells) > len(table.columns):
                 raise ValueError(f"the row has {len(cells)} cells and the header {len(table.columns)}")
-            moment = dates.parse(cells[time_at])
-            labels = {label: WHOLE.sub(r"\1", cells[at]) for at, label in label_columns.items()}
+            moment = moment_of(cells[time_at])
             for at in value_columns:
                 if cells[at].lower() not in NO_VALUE:
-                    value = parse_number(UNIT.sub("", cells[at]), decimal_comma)
-                    name, own = _series(table.columns[at] if name_at is None else cells[name_at])
-                    key = samples.key(spellings.get(name.lower(), name), labels | own)
+                    value = _value(cells[at], decimal_comma)
+                    series = table.columns[at] if name_at is None else cells[name_at]
+                    key = key_of(series, *map(cells.__getitem__, label_columns))
                     samples.add(key, moment.timestamp() if moment else None, value)
         except ValueError as error:
             warnings.add(f"{error}. The row was left out from there.", line)
     return samples.reading("metric table", rules)
+
+
+def _without_fraction(label: str) -> str:
+    """A data frame saves GPU 0 as 0.0."""
+    return whole[1] if (whole := WHOLE.fullmatch(label)) else label
+
+
+@lru_cache(maxsize=4096)
+def _value(cell: str, decimal_comma: bool) -> float:
+    return parse_number(UNIT.sub("", cell), decimal_comma)
 
 
 def _columns(table: Table, name_at: int | None) -> tuple[list[int], dict[int, str]]:

@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from attribution.ruleset import RuleSet
 from ingest.readers.json_text import decode_as
+from ingest.readers.metrics.counting import check_samples, check_series
 from ingest.readers.metrics.series import Samples
 from ingest.readers.reading import Reading, UnreadableError
 from ingest.readers.warnings import Warnings, quoted
@@ -40,6 +41,9 @@ def read_prometheus_answer(file: str, document: msgspec.Raw, rules: RuleSet) -> 
 
 
 def read_prometheus_results(file: str, results: list[msgspec.Raw], rules: RuleSet) -> Reading:
+    check_series(len(results))
+    # Each sample is in brackets, and so is the list of a range query's.
+    check_samples(sum(bytes(text).count(b"]") - 1 for text in results))
     samples = Samples(file, Warnings())
     for position, text in enumerate(results, 1):
         result = decode_as(text, _Result, WHAT)

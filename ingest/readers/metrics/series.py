@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -9,10 +10,10 @@ from attribution.evidence import Series
 from attribution.extract.metrics import scan_metrics
 from attribution.ruleset import RuleSet
 from attribution.topology import Component, ComponentKind
-from ingest.readers.limits import MAX_SAMPLES, MAX_SERIES
+from ingest.readers.metrics.counting import check_samples, check_series
 from ingest.readers.nodes.gpus import distinct, gpu_in_labels
 from ingest.readers.paths import host_from_path
-from ingest.readers.reading import Kind, Reading, UnreadableError
+from ingest.readers.reading import Kind, Reading
 from ingest.readers.warnings import Warnings
 
 NODE_LABELS = ("hostname", "node", "nodename", "kubernetes_node", "host", "instance")
@@ -31,31 +32,29 @@ class Samples:
     def __init__(self, file: str, warnings: Warnings) -> None:
         self.warnings = warnings
         self._host = host_from_path(file)
-        self._series: dict[Key, list[tuple[float, float]]] = {}
+        self._series: dict[Key, array[float]] = {}  # times and values in turn
         self._count = 0
         self._untimed = 0
 
     def key(self, name: str, labels: Mapping[str, str]) -> Key:
         key = name, tuple(sorted((label, value) for label, value in labels.items() if value))
-        self._series.setdefault(key, [])
-        if len(self._series) > MAX_SERIES:
-            raise UnreadableError(f"it has more than {MAX_SERIES:,} series. Export fewer metrics or nodes at a time.")
+        self._series.setdefault(key, array("d"))
+        check_series(len(self._series))
         return key
 
     def add(self, key: Key, time: float | None, value: float) -> None:
         self._count += 1
-        if self._count > MAX_SAMPLES:
-            raise UnreadableError(f"it has more than {MAX_SAMPLES:,} samples. Export a shorter period at a time.")
+        check_samples(self._count)
         if time is None or not 0 < time < YEAR_2200:
             self._untimed += 1
         elif math.isfinite(value):
-            self._series[key].append((time, value))
+            self._series[key].extend((time, value))
 
     def reading(self, format: str, rules: RuleSet) -> Reading:
         if not self._count:
             raise self.warnings.refusal("it holds no samples. Check the query and its time range.")
         series = tuple(
-            Series(name, _node(labels) or self._host, dict(labels), sorted(dict(samples).items()))
+            Series(name, _node(labels) or self._host, dict(labels), _in_order(samples))
             for (name, labels), samples in sorted(self._series.items())
             if samples
         )
@@ -78,6 +77,11 @@ class Samples:
 
     def _label_sets(self) -> list[Labels]:
         return sorted({labels for _, labels in self._series})
+
+
+def _in_order(samples: "array[float]") -> list[tuple[float, float]]:
+    """Of two at one time, the later counts."""
+    return sorted(dict(zip(samples[::2], samples[1::2], strict=True)).items())
 
 
 def _domains(labelled: list[tuple[dict[str, str], str | None]]) -> tuple[Component, ...]:

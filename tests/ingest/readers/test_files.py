@@ -138,6 +138,20 @@ def test_the_number_of_members_has_a_limit(monkeypatch, pack):
     assert "more than 2 files" in unpacked(pack(dict.fromkeys("abc", b"x")))["in"]
 
 
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_tar_of_too_many_files_is_refused_before_most_are_read(monkeypatch, tmp_path, compress):
+    files = {f"{'long' * 30}-{number}": b"x" * number for number in range(600)}  # such a name takes a second header
+    (path := tmp_path / "in").write_bytes(compress(tar_of(files)))
+
+    monkeypatch.setattr(compression, "MAX_MEMBERS", 600)
+    assert list(contents(walk(path)).values()) == list(files.values())
+
+    monkeypatch.setattr(compression, "MAX_MEMBERS", 599)
+    *read, refusal = contents(walk(path)).values()
+    assert len(read) == compression.FEW_MEMBERS
+    assert "more than 599 files" in refusal
+
+
 def test_a_file_that_starts_far_beyond_the_ratio_is_refused_before_any_of_it_is_scanned():
     (file,) = walk_stream(BytesIO(zstandard.compress(b"step 1 loss 2\n" * 2**20) * 1000), "input")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from attribution.topology import Component, ComponentKind
-from ingest.readers.metrics import series
+from ingest.readers.metrics import counting
 from tests.ingest.readers.examples import CLUSTER_UUID, EXPOSITION, METRIC_CSV, range_query
 from tests.ingest.readers.given import read, refusal, symptoms
 
@@ -87,7 +87,20 @@ def test_an_export_with_nothing_to_use_is_refused_with_the_cause(text, message):
     assert message in refusal(text)
 
 
-def test_the_number_of_samples_has_a_limit(monkeypatch):
-    monkeypatch.setattr(series, "MAX_SAMPLES", 1)
+TWO_BY_TWO = [(gpu, 1772203460 + 30 * turn) for gpu in "01" for turn in range(2)]
+FOUR_SAMPLES = {
+    "exposition": f"# TYPE {XIDS} gauge\n\n" + "".join(f'{XIDS}{{gpu="{gpu}"}} 0 {t}\n' for gpu, t in TWO_BY_TWO),
+    "long table": "time,gpu,metric,value\n" + "".join(f"{t},{gpu},{XIDS},0\n" for gpu, t in TWO_BY_TWO),
+    "wide table": f"Export\ntime,{XIDS},DCGM_FI_DEV_GPU_TEMP\n1772203460,0,40\n1772203490,0,40\n",
+    "query": json.dumps([{"metric": {"__name__": XIDS, "gpu": gpu}, "values": [[1, "0"], [2, "0"]]} for gpu in "01"]),
+}
 
-    assert "more than 1 samples" in refusal(EXPOSITION)
+
+@pytest.mark.parametrize("form", FOUR_SAMPLES)
+@pytest.mark.parametrize(("what", "count"), [("samples", 4), ("series", 2)])
+def test_metrics_are_read_up_to_their_limits_and_no_further(monkeypatch, form, what, count):
+    monkeypatch.setattr(counting, f"MAX_{what.upper()}", count)
+    assert [len(one.samples) for one in read(FOUR_SAMPLES[form]).series] == [2, 2]
+
+    monkeypatch.setattr(counting, f"MAX_{what.upper()}", count - 1)
+    assert f"more than {count - 1} {what}" in refusal(FOUR_SAMPLES[form])
