@@ -4,6 +4,7 @@ import io
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from django.core.files.storage import default_storage
 from django.db import Error as DatabaseError
@@ -72,7 +73,8 @@ def read_upload(lease: Lease) -> None:
     for part in parts:
         with default_storage.open(part.stored_as) as content:
             stored = ByteStream(blaming_the_store()(content.read)).as_binary()
-            for arrival in _read(filing, part.path, walk_stream(stored, part.path)):
+            files = walk_stream(stored, part.path, reopen=partial(default_storage.open, part.stored_as))
+            for arrival in _read(filing, part.path, files):
                 if part.job:
                     _file_of_job(filing, arrival, part.job)
                 else:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from attribution.topology import Component, ComponentKind
