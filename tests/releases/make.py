@@ -1,0 +1,76 @@
+"""Writes the snapshot of this version, in a folder beside this file: `python -m tests.releases.make`."""
+
+import json
+import lzma
+import os
+import shutil
+import socket
+import tempfile
+import tomllib
+from pathlib import Path
+
+import django
+import time_machine
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+
+
+def make(target, scratch):
+    (target / "rules").mkdir(parents=True)
+    shutil.copy(HERE / "site_rules.toml", target / "rules/site.toml")
+    for name in [name for name in os.environ if name.startswith("FIRSTFAULT_")]:
+        del os.environ[name]
+    os.environ |= {"FIRSTFAULT_DATA_DIR": str(scratch / "data"), "FIRSTFAULT_RULES_DIR": str(target / "rules")}
+    os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    django.setup()
+    from django.apps import apps
+    from django.db import connection
+    from django.utils import timezone
+
+    from ingest.models import Stream
+    from tests.releases import story, surface
+    from tests.releases.answers import all_answers
+    from tests.releases.instance import Instance
+
+    schema = surface.openapi()
+    with time_machine.travel(story.BEGINNING, tick=False) as clock:
+        site = Instance(clock, scratch)
+        client = story.tell(site) | {"now": timezone.now().isoformat()}
+        answers = all_answers(site.client().get, schema, Stream.objects.order_by("pk").values_list("pk", flat=True))
+        connection.cursor().execute("VACUUM")
+        site.run("backup", scratch / "backup.tar")
+    backup = (scratch / "backup.tar").read_bytes()
+    assert not any(str(name).encode() in backup for name in (scratch, ROOT, f"{socket.gethostname()}:"))
+    (target / "backup.tar.xz").write_bytes(lzma.compress(backup))
+    documents = {
+        "client": (client, 1),
+        "answers": (answers, 1),
+        "openapi": (schema, 3),
+        "surface": (surface.surface(), 2),
+    }
+    for name, (document, depth) in documents.items():
+        (target / f"{name}.json").write_text(_in_lines(document, depth) + "\n")
+    own = [model for model in apps.get_models() if not model.__module__.startswith("django.")]
+    return [model.__name__ for model in own if not model.objects.exists()]
+
+
+def _in_lines(value, depth):
+    """JSON with a line for each entry at that depth: far smaller than indented, and still fit for grep and diff."""
+    if not (depth and value and isinstance(value, dict)):
+        return json.dumps(value, separators=(",", ":"))
+    return "{\n" + ",\n".join(f"{json.dumps(key)}: {_in_lines(one, depth - 1)}" for key, one in value.items()) + "\n}"
+
+
+def main():
+    folder = HERE / tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    if folder.exists():
+        raise SystemExit(f"{folder} exists. Raise the version, or delete the folder if it has not been released.")
+    with tempfile.TemporaryDirectory() as scratch:
+        empty = make(Path(scratch, "snapshot"), Path(scratch))
+        shutil.move(Path(scratch, "snapshot"), folder)
+    print(f"Wrote {folder}." + (f" The story leaves these tables empty: {', '.join(empty)}." if empty else ""))
+
+
+if __name__ == "__main__":
+    main()
