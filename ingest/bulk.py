@@ -67,6 +67,26 @@ def update_rows(model: type[models.Model], columns: Sequence[str], rows: Iterabl
         cursor.execute(f"{sql} WHERE {_quoted(key)} = {_cell(key, 0)}", [msgspec.json.encode(list(values)).decode()])
 
 
+def add_to_rows(
+    model: type[models.Model], unique: Sequence[str], others: Sequence[str], amounts: Sequence[str], rows: Iterable[Row]
+) -> None:
+    """Insert each row, or add its amounts to those of the one that is there. Django's upsert can only replace them."""
+    if not (rows := list(rows)):
+        return
+    table, fields = model._meta.db_table, _fields(model, [*unique, *others, *amounts])
+    names, values = list(map(_quoted, fields)), list(_converted(fields, rows))
+    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names[-len(amounts) :])
+    insert = f"INSERT INTO {table} ({', '.join(names)})"
+    otherwise = f"ON CONFLICT ({', '.join(names[: len(unique)])}) DO UPDATE SET {sums}"
+    with connection.cursor() as cursor:
+        if connection.vendor != "postgresql":
+            cursor.executemany(f"{insert} VALUES ({', '.join(['%s'] * len(fields))}) {otherwise}", values)
+            return
+        cells = ", ".join(_cell(field, place) for place, field in enumerate(fields))
+        sql = f"{insert} SELECT {cells} FROM jsonb_array_elements(%s) AS new (cells) {otherwise}"
+        cursor.execute(sql, [msgspec.json.encode(values).decode()])
+
+
 def _cell(field: "models.Field[Any, Any]", place: int) -> str:
     text = f"(cells ->> {place})"
     if isinstance(field, models.BinaryField):

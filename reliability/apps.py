@@ -4,13 +4,9 @@ from django.apps import AppConfig
 
 # The modules that receive signals.
 RECEIVERS = [
-    "reliability.tally.requests",
-    "reliability.acting.automatic",
     "reliability.alerts.raising",
     "reliability.news",
     "reliability.reports.scheduling",
-    "reliability.outages.requests",
-    "reliability.unexplained",
 ]
 
 

@@ -1,17 +1,15 @@
 """Where the next rule is needed: the error lines of failures that the rules explain poorly or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
-from django.dispatch import receiver
+from django.db.models import Count, Max, QuerySet
 
 from attribution.symptoms import EXCEPTION
 from attribution.words import Role, SubDomain
 from ingest.models import Attempt, Diagnosis, OutputRange
 from ingest.rules import rules_for_work
-from ingest.signals import News, news_arrived
 from ingest.storable import storable
 from ingest.store.showing import read_lines
 from ingest.work.leases import Lease
@@ -58,15 +56,14 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
     ]
 
 
-@receiver(news_arrived)
-def look_again(news: News, **_: object) -> None:
-    UnexplainedLine.objects.filter(attempt__in=news.attempt_ids).delete()
-    poorly_explained = Q(sub_domain__in=OPEN_QUESTIONS) | Q(cause__in=[name.replace(".", "_") for name in CATCH_ALLS])
-    has_output = Exists(OutputRange.objects.filter(attempt=OuterRef("pk")))
-    for pk in Attempt.objects.filter(poorly_explained, has_output, pk__in=news.attempt_ids).values_list(
-        "pk", flat=True
-    ):
-        enqueue(news.cluster_id, FIND_UNEXPLAINED, str(pk))
+def look_again(cluster_id: int, attempt_ids: Collection[int]) -> None:
+    """Call it while `writing`, for attempts that have a new diagnosis."""
+    UnexplainedLine.objects.filter(attempt__among=attempt_ids).delete()
+    caught = [name.replace(".", "_") for name in CATCH_ALLS]
+    outputs = OutputRange.objects.filter(attempt__among=attempt_ids)
+    for pk, sub_domain, cause in sorted(set(outputs.values_list("attempt", "attempt__sub_domain", "attempt__cause"))):
+        if sub_domain in OPEN_QUESTIONS or cause in caught:
+            enqueue(cluster_id, FIND_UNEXPLAINED, str(pk))
 
 
 def find_unexplained(lease: Lease) -> None:

@@ -1,27 +1,30 @@
 """Keeping each attempt's verdict in line with its diagnosis and its overrides."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from django.db import connection
 from more_itertools import chunked
 
 from attribution.words import INFRASTRUCTURE, SubDomain
+from ingest.bulk import insert_rows, update_rows
 from ingest.clusters import ensure_nodes
 from ingest.models import Attempt
 from ingest.storable import indexable
 from reliability.grouping.requests import request_regrouping
-from reliability.loss import BLAMELESS, job_losses
+from reliability.loss import BLAMELESS, Execution, estimated_loss, tallied_losses
 from reliability.models import Override, Verdict
-from reliability.signals import Change, tell
+from reliability.tally.requests import request_tally
 
 BATCH = 1000
 NONE = SubDomain.NONE.value
 RENEWED = [
-    *("when", "fault_time", "sub_domain", "cause", "nodes", "component", "override", "overridden", "engine_changed"),
-    *("gpu_hours_lost", "loss_estimated", "ungrouped"),
+    *("when", "fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
+    *("engine_changed", "gpu_hours_lost", "loss_estimated"),
 ]
+
+Body = Mapping[str, Any]  # a diagnosis's
 
 
 class Ruling(NamedTuple):
@@ -33,7 +36,7 @@ class Ruling(NamedTuple):
     component: str
 
 
-def ruling_in(body: dict[str, Any]) -> Ruling:
+def ruling_in(body: Body) -> Ruling:
     return Ruling(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
 
 
@@ -41,88 +44,78 @@ def ruling_of(answer: Override | Verdict) -> Ruling:
     return Ruling(answer.sub_domain, answer.cause, answer.nodes, answer.component)
 
 
-def nodes_at_fault(verdict: Verdict) -> list[str]:
+def nodes_at_fault(verdict: Verdict, body: Body) -> list[str]:
     """A full quota shows on some node too, but is not that node's fault."""
-    if verdict.sub_domain not in INFRASTRUCTURE or verdict.attempt.diagnosis is None:
+    if verdict.sub_domain not in INFRASTRUCTURE:
         return []
-    body = verdict.attempt.diagnosis.body
     if verdict.overridden and (verdict.sub_domain == SubDomain.HARDWARE or verdict.nodes != body["nodes"]):
         return list(verdict.nodes)
     return [node for node in verdict.nodes if node in body["suspect_nodes"]]
 
 
+def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:
+    """Nine new attempts in ten went well, and grouping never needs to see them. Returns those among these."""
+    if not attempt_ids:
+        return []
+    # Filters on these would tempt the planner away from the primary key.
+    signs = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
+    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", "when", *signs)
+    clean = sorted((pk, when) for pk, when, *rest in rows if rest == [None, NONE, NONE, []])
+    columns = ("attempt", "cluster", "when", "fault_time", "sub_domain", "cause")
+    insert_rows(Verdict, columns, ((pk, cluster_id, when, when, NONE, NONE) for pk, when in clean))
+    return [pk for pk, _ in clean]
+
+
 def renew_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Call it while `writing`. An attempt that has no diagnosis yet gets none."""
     for batch in chunked(sorted(attempt_ids), BATCH):
-        if not (batch := _without_the_clean(cluster_id, batch)):
-            continue
-        attempts = list(Attempt.objects.filter(pk__in=batch).select_related("diagnosis").defer("record_json"))
-        overrides = Override.objects.filter(attempt__in=batch, withdrawn_at=None).select_related("diagnosis")
-        standing = {override.attempt_id: override for override in overrides.order_by("pk")}
-        verdicts = [_verdict(a, standing.get(a.pk)) for a in attempts if a.diagnosis_id]
-        if verdicts:
-            _save(cluster_id, verdicts)
+        _renew(cluster_id, batch)
 
 
-def _without_the_clean(cluster_id: int, attempt_ids: list[int]) -> list[int]:
-    """Nine new attempts in ten went well. Their verdicts are written here, without reading their diagnoses."""
-    new = Attempt.objects.filter(pk__in=attempt_ids, verdict=None)
-    rows = new.values_list("pk", "when", "start", "sub_domain", "cause", "diagnosis__body__suspect_nodes", "overrides")
-    clean = {pk: (start or when, when) for pk, when, start, *rest in rows if rest == [NONE, NONE, [], None]}
-    if not clean:
-        return attempt_ids
-    model = Verdict(cluster_id=cluster_id, sub_domain=NONE, cause=NONE, loss_estimated=False)
-    fixed = [field for field in Verdict._meta.concrete_fields if field.name not in ("attempt", "when", "fault_time")]
-    same = [field.get_db_prep_save(getattr(model, field.attname), connection) for field in fixed]
-    columns = ["attempt_id", "when", "fault_time", *(str(field.column) for field in fixed)]
-    names, marks = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
-    stored = connection.ops.adapt_datetimefield_value
-    with connection.cursor() as cursor:
-        values = [(pk, *[stored(when)] * 2, *same) for pk, (_, when) in clean.items()]
-        cursor.executemany(f"INSERT INTO {Verdict._meta.db_table} ({names}) VALUES ({marks})", values)
-    times = [time for both in clean.values() for time in both]
-    tell(Change(cluster_id, min(times), max(times), attempt_ids=list(clean)))
-    return [pk for pk in attempt_ids if pk not in clean]
+def _renew(cluster_id: int, attempt_ids: Sequence[int]) -> None:
+    attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
+    rows = list(attempts.values_list("pk", "verdict", "when", "diagnosis__body", *Execution._fields))
+    known = {pk for pk, verdict, *_ in rows if verdict}
+    overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
+    standing = {override.attempt_id: override for override in overrides.order_by("pk")}
+    tallied = tallied_losses(known)
+    verdicts, blamed, to_group = [], [], []
+    for pk, _, when, body, *execution in rows:
+        verdict = _verdict(pk, when, body, standing.get(pk))
+        loss = tallied.get(pk) or estimated_loss(Execution(*execution), verdict.sub_domain, verdict.fault_time)
+        verdict.gpu_hours_lost, verdict.loss_estimated = loss
+        verdicts.append(verdict)
+        blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]
+        if pk in known or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"]:
+            to_group.append(pk)
+    cells = attrgetter("attempt_id", *RENEWED)
+    new = ((cluster_id, *cells(verdict)) for verdict in verdicts if verdict.pk not in known)
+    insert_rows(Verdict, ("cluster", "attempt", *RENEWED), new)
+    update_rows(Verdict, RENEWED, (cells(verdict) for verdict in verdicts if verdict.pk in known))
+    _blame(cluster_id, blamed, known)
+    # The tally goes first, so that a new incident mostly finds the loss already measured.
+    request_tally(cluster_id, [verdict.pk for verdict in verdicts])
+    request_regrouping(cluster_id, attempt_ids=to_group)
 
 
-def _verdict(attempt: Attempt, override: Override | None) -> Verdict:
-    assert attempt.diagnosis is not None
-    body = attempt.diagnosis.body
+def _verdict(attempt_id: int, when: datetime, body: Body, override: Override | None) -> Verdict:
     engine = ruling_in(body)
     seen = override and override.diagnosis and ruling_in(override.diagnosis.body)
     changed = override is not None and seen != engine
     return Verdict(
-        attempt=attempt,
-        cluster_id=attempt.cluster_id,
-        when=attempt.when,
-        fault_time=datetime.fromisoformat(body["fault_time"]) if body["fault_time"] else attempt.when,
-        override=override,
+        attempt_id=attempt_id,
+        when=when,
+        fault_time=datetime.fromisoformat(body["fault_time"]) if body["fault_time"] else when,
+        override_id=override.pk if override else None,
         overridden=override is not None and (changed or not override.confirms),
         engine_changed=changed,
-        ungrouped=bool(body["suspect_nodes"]),
         **(ruling_of(override) if override else engine)._asdict(),
     )
 
 
-def _save(cluster_id: int, verdicts: Sequence[Verdict]) -> None:
-    before = Verdict.objects.in_bulk([verdict.pk for verdict in verdicts])
-    for verdict, loss in zip(verdicts, job_losses(verdicts), strict=True):
-        verdict.gpu_hours_lost, verdict.loss_estimated = loss
-        # Most attempts are clean from the start, and grouping never needs to see them.
-        verdict.ungrouped |= verdict.sub_domain not in BLAMELESS or verdict.pk in before
-    Verdict.objects.bulk_create(verdicts, update_conflicts=True, unique_fields=["attempt"], update_fields=RENEWED)
-    _blame(cluster_id, verdicts, list(before))
-    if any(verdict.ungrouped for verdict in verdicts):
-        request_regrouping(cluster_id)
-    times = [time for verdict in (*verdicts, *before.values()) for time in (verdict.when, verdict.fault_time)]
-    times += [verdict.attempt.start for verdict in verdicts if verdict.attempt.start]
-    tell(Change(cluster_id, min(times), max(times), attempt_ids=[verdict.pk for verdict in verdicts]))
-
-
-def _blame(cluster_id: int, verdicts: Sequence[Verdict], known: Sequence[int]) -> None:
+def _blame(cluster_id: int, blamed: Sequence[tuple[int, str]], known: Collection[int]) -> None:
     link = Verdict.at_fault.through
-    link.objects.filter(verdict_id__in=known).delete()
-    blamed = [(v.pk, node) for v in verdicts for node in nodes_at_fault(v)]
+    if known:
+        link.objects.filter(verdict__among=known).delete()
     nodes = ensure_nodes(cluster_id, (node for _, node in blamed))
-    pairs = {(verdict, nodes[node]) for verdict, node in blamed}
-    link.objects.bulk_create((link(verdict_id=verdict, node_id=node) for verdict, node in pairs), BATCH)
+    insert_rows(link, ("verdict", "node"), {(verdict, nodes[node]) for verdict, node in blamed})

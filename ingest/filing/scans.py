@@ -1,7 +1,10 @@
 """Keeping what the scanner found, so that a stream is read once for each rule set."""
 
+from collections.abc import Iterable, Iterator
+
 import msgspec
 import zstandard
+from more_itertools import chunked
 from msgspec import structs
 
 from attribution.evidence import Scan
@@ -16,6 +19,7 @@ from ingest.readers.relayed import is_relayed_output, under_heading
 from ingest.store.reading import open_stream, read_all
 
 NODE_KINDS = (Kind.SYSLOG, Kind.METRICS, Kind.HEALTH_CHECK)
+SCANS_AT_ONCE = 50
 
 
 def outline_of(scan: Scan) -> Scan:
@@ -43,7 +47,7 @@ def stored_outline(stream: Stream) -> Scan:
 def stored_scan(stream: Stream, rules: RuleSet) -> Scan | None:
     """The scan under these rules, if that is the one kept. For node evidence it lacks the sightings."""
     whole = StoredScan.objects.filter(stream=stream, ruleset=rules.hash).values_list("whole", flat=True).first()
-    return None if whole is None else msgspec.msgpack.decode(zstandard.decompress(whole), type=Scan)
+    return None if whole is None else _unpacked(whole)
 
 
 def source_of(followed: Stream) -> Source:
@@ -53,7 +57,19 @@ def source_of(followed: Stream) -> Source:
 def kept_scan(stream_id: int) -> Scan | None:
     """The one that the stream's attempts were last diagnosed from, under whatever rules."""
     whole = StoredScan.objects.filter(stream_id=stream_id).values_list("whole", flat=True).first()
-    return msgspec.msgpack.decode(zstandard.decompress(whole), type=Scan) if whole else None
+    return _unpacked(whole) if whole else None
+
+
+def kept_scans(stream_ids: Iterable[int]) -> Iterator[tuple[int, Scan | None]]:
+    """As `kept_scan`, in the order given, with few queries and one scan unpacked at a time."""
+    for batch in chunked(stream_ids, SCANS_AT_ONCE):
+        wholes = dict(StoredScan.objects.filter(pk__among=batch).values_list("pk", "whole"))
+        for pk in batch:
+            yield pk, _unpacked(whole) if (whole := wholes.get(pk)) else None
+
+
+def _unpacked(whole: bytes | memoryview) -> Scan:
+    return msgspec.msgpack.decode(zstandard.decompress(whole), type=Scan)
 
 
 def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan:

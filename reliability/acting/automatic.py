@@ -1,11 +1,9 @@
 """Automatic draining, for the clusters that a site has named. Every doubt leaves the node to a person."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.dispatch import receiver
 from django.utils import timezone
 
 from attribution.words import Confidence
@@ -16,7 +14,6 @@ from reliability import audit
 from reliability.acting.exclusions import unrepaired_faults
 from reliability.acting.requests import LONGEST_REASON, drains_of, request_action
 from reliability.models import AuditEntry, Incident, NodeAction, NodeFault, Outage
-from reliability.signals import Change, judgements_changed
 
 DRAIN_FAULTY_NODES = "drain-faulty-nodes"
 WITHHELD = "node.drain_withheld"
@@ -25,18 +22,13 @@ HOUR = timedelta(hours=1)
 SETTLE_SECONDS = 30
 
 
-@receiver(judgements_changed)
-def consider_draining(change: Change, **_: Any) -> None:
-    named = settings.AUTO_DRAIN_CLUSTERS and change.incident_ids
-    if (
-        named
-        and Cluster.objects.filter(
-            pk=change.cluster_id, name__in=settings.AUTO_DRAIN_CLUSTERS, simulated=False
-        ).exists()
-    ):
+def consider_draining(cluster_id: int) -> None:
+    """Call it when the cluster's incidents have changed."""
+    named = settings.AUTO_DRAIN_CLUSTERS
+    if named and Cluster.objects.filter(pk=cluster_id, name__in=named, simulated=False).exists():
         turn = int(timezone.now().timestamp()) // SETTLE_SECONDS + 2
         due = datetime.fromtimestamp(turn * SETTLE_SECONDS, UTC)
-        enqueue(change.cluster_id, DRAIN_FAULTY_NODES, str(turn), not_before=due)
+        enqueue(cluster_id, DRAIN_FAULTY_NODES, str(turn), not_before=due)
 
 
 def drain_faulty_nodes(lease: Lease) -> None:

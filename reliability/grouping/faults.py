@@ -43,7 +43,8 @@ def keep_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple
             NodeFault.objects.filter(pk=same.pk).update(**values)
             written.append(same.pk)
     gone = [row.pk for rows in spare.values() for row in rows]
-    NodeFault.objects.filter(pk__in=gone).delete()
+    if gone:
+        NodeFault.objects.filter(pk__among=gone).delete()
     return [*written, *(fault.pk for fault in NodeFault.objects.bulk_create(new, 500))], gone
 
 

@@ -14,6 +14,7 @@ from attribution.ruleset import RuleSet
 from attribution.symptoms import Symptom
 from attribution.times import Clock, Stamp
 from attribution.words import Source, SubDomain
+from ingest.filing.scans import NODE_KINDS
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, Stream
 from ingest.readers.reading import Kind
 from ingest.storable import storable
@@ -29,7 +30,9 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
     """Unsaved, one for each run of alike lines. `nodes` holds every name of each machine."""
     named = {node.stem: node for node in nodes if node.name == node.stem}
     machine = {node.pk: named.get(node.stem, node) for node in nodes}
-    rows, symptoms = _candidates(NodeEvent.objects.filter(node__in=machine), rules)
+    rows, symptoms = _candidates(NodeEvent.objects.filter(node__among=machine), rules)
+    if not rows:
+        return []
     streams = Stream.objects.in_bulk({row.stream_id for row in rows})
     citing = CitedFile.objects.filter(stream__in=streams).values_list("stream")
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
@@ -107,9 +110,10 @@ def _runs(faults: Sequence[NodeFault]) -> list[NodeFault]:
 def misdated_nodes(verdicts: Sequence[Verdict]) -> set[int]:
     """Those with a fault whose time was guessed, in a file that one of these attempts now gives a date to."""
     times = {verdict.attempt.diagnosis_id: verdict.when for verdict in verdicts}
-    cited = CitedFile.objects.filter(diagnosis__in=times).values_list("stream", "diagnosis")
-    near = {stream: times[diagnosis] for stream, diagnosis in cited}
-    faults = NodeFault.objects.filter(attempt=None, stream__in=cited.values("stream"))
+    cited = CitedFile.objects.filter(diagnosis__among=times, stream__kind__in=NODE_KINDS)
+    if not (near := {stream: times[diagnosis] for stream, diagnosis in cited.values_list("stream", "diagnosis")}):
+        return set()
+    faults = NodeFault.objects.filter(attempt=None, stream__among=near)
     return {
         node
         for node, stream, start, source in faults.values_list("node", "stream", "start", "source")

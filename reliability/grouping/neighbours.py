@@ -39,15 +39,15 @@ class Stored:
         return found
 
 
-def by_kind(members: Iterable[MemberId]) -> Iterator[tuple[MemberKind, list[int]]]:
+def by_kind(members: Iterable[MemberId]) -> Iterable[tuple[MemberKind, list[int]]]:
     ids = defaultdict(list)
     for kind, pk in members:
         ids[kind].append(pk)
-    return ((kind, batch) for kind, pks in ids.items() for batch in chunked(pks, BATCH))
+    return ids.items()
 
 
 def ties_of(members: Iterable[MemberId]) -> Iterator[QuerySet[StoredTie]]:
-    return (StoredTie.objects.filter(member_kind=kind, member_id__in=batch) for kind, batch in by_kind(members))
+    return (StoredTie.objects.filter(member_kind=kind, member_id__among=ids) for kind, ids in by_kind(members))
 
 
 def neighbourhood(cluster_id: int, changed: Sequence[Member], stored: Stored) -> list[Member]:
@@ -58,9 +58,8 @@ def neighbourhood(cluster_id: int, changed: Sequence[Member], stored: Stored) ->
     seen: set[int] = set()
     while frontier:
         incidents |= _incidents_tied_to(cluster_id, [tie for member in frontier for tie in member.ties])
-        frontier = []
-        for batch in chunked(incidents - seen, BATCH):
-            frontier += stored.read(StoredTie.objects.filter(incident_id__in=batch))
+        unread = incidents - seen
+        frontier = stored.read(StoredTie.objects.filter(incident_id__among=unread)) if unread else []
         seen |= incidents
         members.update((member.id, member) for member in frontier)
         # An incident's row is whole, and would only find itself.
@@ -74,7 +73,7 @@ def neighbourhood(cluster_id: int, changed: Sequence[Member], stored: Stored) ->
 def _near(cluster_id: int, ties: Collection[Tie]) -> QuerySet[StoredTie]:
     start, end = min(tie.start for tie in ties), max(tie.end for tie in ties)
     return StoredTie.objects.filter(
-        cluster_id=cluster_id, key__in={t.key for t in ties}, end__gte=start, start__lte=end
+        cluster_id=cluster_id, key__among={t.key for t in ties}, end__gte=start, start__lte=end
     )
 
 

@@ -1,18 +1,16 @@
 """Putting changed members into incidents, and their neighbours with them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from django.db import connection
 from django.db.models import F
-from django.utils import timezone
-from more_itertools import chunked
 
-from reliability.grouping.neighbours import BATCH, Stored, by_kind, neighbourhood, row_continuations, ties_of
+from ingest.bulk import insert_rows, new_ids, update_rows
+from reliability.grouping.neighbours import Stored, by_kind, neighbourhood, row_continuations, ties_of
 from reliability.grouping.partition import Group, partition
 from reliability.grouping.succession import heirs_of, succeed, survivor
 from reliability.grouping.summing import sum_up
-from reliability.grouping.ties import Member, MemberId, MemberKind
+from reliability.grouping.ties import Member, MemberId, MemberKind, Tie
 from reliability.models import Incident, NodeFault, Outage, StoredTie, Verdict
 
 MODELS: Mapping[MemberKind, type[Verdict | NodeFault | Outage]] = {
@@ -40,27 +38,29 @@ def place(cluster_id: int, members: Sequence[Member]) -> None:
 
 
 def _regroup(cluster_id: int, changed: Sequence[Member], stored: Stored, touched: set[int]) -> list[int]:
-    """Adds the incidents concerned to `touched`, and returns those that are new."""
+    """Adds the incidents concerned to `touched`, and returns the ids of those that `sum_up` is to open."""
     groups, excused = partition(neighbourhood(cluster_id, changed, stored))
     returning = _returning([member.id for member in changed if member.ties and member.id not in stored.members])
     incidents = _carry_on(groups, {**stored.incidents, **returning})
     new = [group for group in groups if group not in incidents]
-    made = Incident.objects.bulk_create((Incident(cluster_id=cluster_id, start=timezone.now()) for _ in new), BATCH)
-    incidents.update((group, incident.pk) for group, incident in zip(new, made, strict=True))
+    opened = new_ids(Incident, len(new))
+    incidents.update(zip(new, opened, strict=True))
     now = {member.id: incidents[group] for group in groups for member in group.members}
     moved = {member: pk for member, pk in now.items() if stored.incidents.get(member) != {pk}}
+    rewritten = {member: stored.members[member] for member in moved if member in stored.members}
+    rewritten.update((member.id, member) for member in changed)
 
-    for rows in ties_of(member.id for member in changed if member.id in stored.members):
+    for rows in ties_of(member for member in rewritten if member in stored.members):
         rows.delete()
     _move(moved)
-    _store(cluster_id, changed, now)
+    _store(cluster_id, rewritten.values(), now)
     _release([member.id for member in changed if not member.ties])
     for kind, ids in by_kind(member for member in now if member.kind is MemberKind.FAULT):
         shared = [pk for pk in ids if (kind, pk) in excused]
-        NodeFault.objects.filter(pk__in=ids, excused=True).exclude(pk__in=shared).update(excused=False)
-        NodeFault.objects.filter(pk__in=shared, excused=False).update(excused=True)
+        NodeFault.objects.filter(pk__among=ids, excused=True).exclude(pk__among=shared).update(excused=False)
+        NodeFault.objects.filter(pk__among=shared, excused=False).update(excused=True)
     touched.update(now.values(), *stored.incidents.values())
-    return [incident.pk for incident in made]
+    return opened
 
 
 def _returning(members: Sequence[MemberId]) -> dict[MemberId, set[int]]:
@@ -68,7 +68,7 @@ def _returning(members: Sequence[MemberId]) -> dict[MemberId, set[int]]:
     former = {
         MemberId(kind, pk): incident
         for kind, ids in by_kind(members)
-        for pk, incident in MODELS[kind].objects.filter(pk__in=ids).values_list("pk", "former_incident_id")
+        for pk, incident in MODELS[kind].objects.filter(pk__among=ids).values_list("pk", "former_incident_id")
         if incident
     }
     empty = Incident.objects.filter(retracted=True, merged_into=None).in_bulk(set(former.values()))
@@ -91,32 +91,19 @@ def _carry_on(groups: Sequence[Group], was_in: Mapping[MemberId, set[int]]) -> d
 
 
 def _move(incidents: Mapping[MemberId, int]) -> None:
-    # As many incidents as members, mostly, which `update` would take a query each for.
-    with connection.cursor() as cursor:
-        for kind, ids in by_kind(incidents):
-            meta, rows = MODELS[kind]._meta, [(incidents[MemberId(kind, pk)], pk) for pk in ids]
-            cursor.executemany(f"UPDATE {meta.db_table} SET incident_id = %s WHERE {meta.pk.column} = %s", rows)
-            ties = f"UPDATE {StoredTie._meta.db_table} SET incident_id = %s WHERE member_id = %s AND member_kind = %s"
-            cursor.executemany(ties, [(*row, kind.value) for row in rows])
+    for kind, ids in by_kind(incidents):
+        update_rows(MODELS[kind], ["incident"], ((pk, incidents[MemberId(kind, pk)]) for pk in ids))
 
 
 def _release(members: Sequence[MemberId]) -> None:
     for kind, ids in by_kind(members):
-        MODELS[kind].objects.filter(pk__in=ids).update(former_incident_id=F("incident"), incident=None, pinned=False)
+        MODELS[kind].objects.filter(pk__among=ids).update(former_incident_id=F("incident"), incident=None, pinned=False)
 
 
-def _store(cluster_id: int, members: Sequence[Member], incidents: Mapping[MemberId, int]) -> None:
+def _store(cluster_id: int, members: Iterable[Member], incidents: Mapping[MemberId, int]) -> None:
     rows = (
-        StoredTie(
-            cluster_id=cluster_id,
-            member_kind=member.id.kind,
-            member_id=member.id.pk,
-            incident_id=incidents[member.id],
-            pinned=member.pin is not None,
-            **tie._asdict(),
-        )
+        (cluster_id, *member.id, incidents[member.id], member.pin is not None, *tie)
         for member in members
         for tie in member.ties
     )
-    for batch in chunked(rows, BATCH):
-        StoredTie.objects.bulk_create(batch)
+    insert_rows(StoredTie, ("cluster", "member_kind", "member_id", "incident_id", "pinned", *Tie._fields), rows)

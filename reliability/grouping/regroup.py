@@ -9,7 +9,7 @@ from django.utils import timezone
 from more_itertools import chunked
 
 from attribution.ruleset import RuleError, RuleSet
-from ingest.models import Cluster, Node
+from ingest.models import Node
 from ingest.rules import current_rules, rules_for_work
 from ingest.work.leases import Lease
 from ingest.work.queueing import enqueue
@@ -21,41 +21,50 @@ from reliability.grouping.summing import sum_up
 from reliability.grouping.suspects import faults_found_by
 from reliability.grouping.ties import Member, MemberId, MemberKind
 from reliability.grouping.tying import fault_member, outage_key, outage_member, place_of, verdict_members
-from reliability.models import NodeFault, Outage, StaleNode, StoredTie, Verdict
+from reliability.models import NodeFault, Outage, StoredTie, Verdict
+from reliability.pending import Batch, Task, pending_batches
 
 AGE_OUTAGES = "age-outages"
 AGEING_INTERVAL = timedelta(minutes=15)
 VERDICTS_AT_ONCE = 500
-NODES_AT_ONCE = 200
+NODES_AT_ONCE = 250
+NAMING = ("cluster", "name", "stem")
 
 
 def regroup(lease: Lease) -> None:
     """Each batch leaves the incidents whole, so it does not matter where it stops."""
-    cluster, rules = lease.work.cluster, rules_for_work()
-    waiting = Verdict.objects.filter(cluster=cluster, ungrouped=True).order_by("when")
-    stale = StaleNode.objects.filter(cluster=cluster).order_by("pk")
-    while waiting.exists() or stale.exists():
+    rules = rules_for_work()
+    _regroup_pending_attempts(lease, rules)
+    for batch in pending_batches(lease.cluster_id, Task.GROUP_NODES, NODES_AT_ONCE):
+        _regroup_nodes(lease, batch, rules)
+        # A job that has just failed does not wait for a whole fleet's nodes.
+        if len(batch.ids) >= NODES_AT_ONCE:
+            _regroup_pending_attempts(lease, rules)
+
+
+def _regroup_pending_attempts(lease: Lease, rules: RuleSet) -> None:
+    for batch in pending_batches(lease.cluster_id, Task.GROUP_ATTEMPTS, VERDICTS_AT_ONCE):
         with lease.commit():
-            if ids := list(waiting.values_list("pk", flat=True)[:VERDICTS_AT_ONCE]):
-                place(cluster.pk, _attempts_as_members(cluster.pk, ids, rules))
-        if versions := dict(stale.values_list("pk", "version")[:NODES_AT_ONCE]):
-            _regroup_nodes(lease, cluster, versions, rules)
+            place(lease.cluster_id, _attempts_as_members(lease.cluster_id, batch.ids, rules))
+            batch.strike_off()
 
 
-def _regroup_nodes(lease: Lease, cluster: Cluster, versions: dict[int, int], rules: RuleSet) -> None:
-    nodes = list(Node.objects.filter(cluster=cluster, stem__in=Node.objects.filter(pk__in=versions).values("stem")))
+def _regroup_nodes(lease: Lease, batch: Batch, rules: RuleSet) -> None:
+    cluster = lease.work.cluster
+    stems = set(Node.objects.filter(pk__among=batch.ids).values_list("stem", flat=True))
+    nodes = [node for node in Node.objects.filter(stem__among=stems).only(*NAMING) if node.cluster_id == cluster.pk]
+    names = {node.pk: node.name for node in nodes}
     found = faults_in_evidence(cluster, nodes, rules)
     with lease.commit():
-        written, gone = keep_faults(found, list(NodeFault.objects.filter(node__in=nodes, attempt=None)))
-        outages = Outage.objects.filter(node__in=nodes)
-        members = {member.id: member for member in (*_faults(written, gone), *_outages(outages))}
-        keys = {outage_key(place_of(node.name)) for node in nodes}
-        tied = StoredTie.objects.filter(cluster=cluster, key__in=keys, member_kind=MemberKind.OUTAGE)
+        written, gone = keep_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
+        outages = _outages(Outage.objects.filter(node__among=names))
+        members = {member.id: member for member in (*_faults(written, gone), *outages)}
+        keys = {outage_key(place_of(name)) for name in names.values()}
+        tied = StoredTie.objects.filter(cluster=cluster, key__among=keys, member_kind=MemberKind.OUTAGE)
         for pk in tied.values_list("member_id", flat=True):
             members.setdefault(MemberId(MemberKind.OUTAGE, pk), Member(MemberId(MemberKind.OUTAGE, pk), ()))
         place(cluster.pk, list(members.values()))
-        now = StaleNode.objects.filter(pk__in=versions).values_list("pk", "version")
-        StaleNode.objects.filter(pk__in=[pk for pk, version in now if versions[pk] == version]).delete()
+        batch.strike_off()
         _age_later(cluster.pk)
 
 
@@ -102,16 +111,14 @@ def _loaded(verdicts: QuerySet[Verdict]) -> list[Verdict]:
 
 
 def _attempts_as_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[Member]:
-    verdicts = _loaded(Verdict.objects.filter(pk__in=ids))
-    known = list(NodeFault.objects.filter(attempt__in=ids))
+    verdicts = _loaded(Verdict.objects.filter(pk__among=ids))
+    known = list(NodeFault.objects.filter(attempt__among=ids))
     written, gone = keep_faults(faults_found_by(cluster_id, verdicts, rules), known)
     # A fault that an attempt was blamed on stays with the attempt, wherever a person has put that.
     for verdict in (verdict for verdict in verdicts if verdict.pinned and written):
         own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
         own.update(incident=verdict.incident_id, pinned=True)
-    Verdict.objects.filter(pk__in=ids).update(ungrouped=False)
-    if nodes := misdated_nodes(verdicts):
-        request_regrouping(cluster_id, nodes)
+    request_regrouping(cluster_id, node_ids=misdated_nodes(verdicts))
     return [*verdict_members(cluster_id, verdicts), *_faults(written, gone)]
 
 

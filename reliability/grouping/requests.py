@@ -1,31 +1,16 @@
 """Asking for regrouping."""
 
 from collections.abc import Collection
-from datetime import datetime
 
-from django.db.models import F
-from more_itertools import chunked
-
-from ingest.work.queueing import enqueue, writing
-from reliability.models import StaleNode
-from reliability.signals import Change, tell
+from ingest.work.queueing import enqueue
+from reliability.pending import Task, add_pending
 
 REGROUP = "regroup"  # it has no key, so a cluster has one lease on it
 
 
-def request_regrouping(
-    cluster_id: int, node_ids: Collection[int] = (), between: tuple[datetime, datetime] | None = None
-) -> None:
-    """Call it in the transaction that added, changed or deleted outages of these nodes.
-
-    `between` spans those outages as they were and as they are, an open one up to now. It is passed on to the
-    receivers of `judgements_changed`.
-    """
-    with writing(cluster_id):
-        for batch in chunked(sorted(node_ids), 2000):
-            StaleNode.objects.filter(node__in=batch).update(version=F("version") + 1)
-            stale = [StaleNode(cluster_id=cluster_id, node_id=node) for node in batch]
-            StaleNode.objects.bulk_create(stale, ignore_conflicts=True)
+def request_regrouping(cluster_id: int, *, attempt_ids: Collection[int] = (), node_ids: Collection[int] = ()) -> None:
+    """Call it while `writing`, for attempts with a new verdict and nodes with other events or outages."""
+    if attempt_ids or node_ids:
+        add_pending(cluster_id, Task.GROUP_ATTEMPTS, attempt_ids)
+        add_pending(cluster_id, Task.GROUP_NODES, sorted(node_ids))
         enqueue(cluster_id, REGROUP)
-        if between:
-            tell(Change(cluster_id, *between, node_ids=node_ids))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
 from django.db.models import Case, Count, Max, Min, Q, QuerySet, Sum, When, Window
@@ -12,18 +13,20 @@ from more_itertools import chunked
 
 from attribution.hostlist import fold_hosts
 from attribution.words import INFRASTRUCTURE, Confidence, Outcome
+from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
+from reliability.acting.automatic import consider_draining
 from reliability.grouping.headlines import headline_of
 from reliability.grouping.succession import reopen
 from reliability.models import Incident, NodeFault, Outage, Verdict
-from reliability.signals import Change, tell
 
-BATCH = 500
+BATCH = 1000
 DERIVED = [
     *("kind", "sub_domain", "cause", "title", "summary", "action", "confidence", "lead_id", "component", "node_list"),
     *("start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated", "capacity_loss"),
     *("gpu_hours_lost", "provisional", "is_failure", "retracted"),
 ]
+_derived = attrgetter(*DERIVED)
 
 
 class Attempts(NamedTuple):
@@ -40,15 +43,15 @@ class Attempts(NamedTuple):
 
 
 def sum_up(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
-    """Call it while `writing`. It tells the receivers of `judgements_changed`."""
-    new = set(opened)
+    """Call it while `writing`. Those of them in `opened` have members but no row yet, which is thus written once."""
+    new, now = set(opened), timezone.now()
     for batch in chunked(sorted(incident_ids), BATCH):
-        incidents = list(Incident.objects.filter(pk__in=batch))
-        times = [time for one in incidents if one.pk not in new and one.title for time in _extent(one)]
-        _derive(incidents)
-        times += [time for incident in incidents for time in _extent(incident)]
-        if incidents:
-            tell(Change(cluster_id, min(times), max(times), incident_ids=batch, opened_ids=new.intersection(batch)))
+        known = [pk for pk in batch if pk not in new]
+        incidents = list(Incident.objects.filter(pk__among=known)) if known else []
+        incidents += [Incident(id=pk, start=now) for pk in batch if pk in new]
+        _save(cluster_id, _derive(incidents), new)
+    if incident_ids:
+        consider_draining(cluster_id)
 
 
 def downtime(outage: Outage) -> float:
@@ -56,37 +59,42 @@ def downtime(outage: Outage) -> float:
     return max((outage.end or timezone.now()) - outage.start, timedelta()) / timedelta(hours=1) * (outage.gpus or 0)
 
 
-def _extent(incident: Incident) -> tuple[datetime, datetime]:
-    return incident.start, incident.end or timezone.now()
-
-
-def _derive(incidents: Sequence[Incident]) -> None:
+def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
+    """Returns those that it changed, each with its nodes at fault."""
     ids = [incident.pk for incident in incidents]
-    verdicts = Verdict.objects.filter(incident__in=ids)
-    attempts, leads = attempts_in(verdicts), leads_of(verdicts)
+    verdicts = Verdict.objects.filter(incident__among=ids)
+    attempts = attempts_in(verdicts)
+    leads = leads_of(verdicts) if attempts else {}
     faults, outages = defaultdict(list), defaultdict(list)
-    for fault in NodeFault.objects.filter(incident__in=ids).select_related("node").order_by("start", "symptom"):
+    for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
         faults[fault.incident_id].append(fault)
-    for outage in Outage.objects.filter(incident__in=ids).select_related("node", "override").order_by("start"):
+    for outage in Outage.objects.filter(incident__among=ids).select_related("node", "override").order_by("start"):
         outages[outage.incident_id].append(outage)
-    changed, links = [], []
-    link = Incident.nodes.through
+    changed = []
     for incident in incidents:
-        pk, before = incident.pk, [getattr(incident, name) for name in DERIVED]
+        pk, before = incident.pk, _derived(incident)
         its = attempts.get(pk, Attempts())
         nodes = _at_fault(its, faults[pk], outages[pk])
-        links += [link(incident_id=pk, node_id=node.pk) for node in nodes]
         _reopen_if_need_be(incident, its, faults[pk], outages[pk])
         _count(incident, its, faults[pk], outages[pk])
         if pk in leads or faults[pk] or outages[pk]:
             incident.node_list, incident.component = fold_hosts(node.name for node in nodes), its.component
             _describe(incident, leads.get(pk), faults[pk], outages[pk])
             incident.kind = _kind(incident, its, faults[pk])
-        if before != [getattr(incident, name) for name in DERIVED]:
-            changed.append(incident)
-    Incident.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=DERIVED)
-    link.objects.filter(incident_id__in=ids).delete()
-    link.objects.bulk_create(links, BATCH)
+        if before != _derived(incident):
+            changed.append((incident, nodes))
+    return changed
+
+
+def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: Collection[int]) -> None:
+    rows = [(incident.pk, *_derived(incident)) for incident, _ in changed]
+    known = [row for row in rows if row[0] not in new]
+    insert_rows(Incident, ("id", *DERIVED, "cluster"), ((*row, cluster_id) for row in rows if row[0] in new))
+    update_rows(Incident, DERIVED, known)
+    link = Incident.nodes.through
+    if known:
+        link.objects.filter(incident__among=[row[0] for row in known]).delete()
+    insert_rows(link, ("incident", "node"), ((incident.pk, node.pk) for incident, nodes in changed for node in nodes))
 
 
 def attempts_in(verdicts: QuerySet[Verdict]) -> dict[int, Attempts]:
@@ -120,7 +128,7 @@ def leads_of(verdicts: QuerySet[Verdict]) -> dict[int | None, Verdict]:
         "attempt__number",
     ]
     ranked = verdicts.annotate(rank=Window(RowNumber(), "incident", order))
-    leads = Verdict.objects.filter(pk__in=list(ranked.filter(rank=1).values_list("pk", flat=True)))
+    leads = Verdict.objects.filter(pk__among=list(ranked.filter(rank=1).values_list("pk", flat=True)))
     loaded = leads.select_related("attempt__diagnosis", "override").defer("attempt__record_json")
     return {lead.incident_id: lead for lead in loaded}
 

@@ -21,8 +21,9 @@ def faults_found_by(cluster_id: int, verdicts: Sequence[Verdict], rules: RuleSet
 
 
 def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault]]:
-    diagnosis, blamed = verdict.attempt.diagnosis, nodes_at_fault(verdict)
-    if diagnosis is None or not (blamed or diagnosis.body["suspect_nodes"]):
+    if (diagnosis := verdict.attempt.diagnosis) is None:
+        return
+    if not (blamed := nodes_at_fault(verdict, diagnosis.body)) and not diagnosis.body["suspect_nodes"]:
         return
     answer, streams = diagnosis.answer, diagnosis.streams_by_file()
     # An override takes back what the engine found at the root, but not what it found beside it.

@@ -86,7 +86,7 @@ def _verdict_ties(verdict: Verdict, below: Mapping[str, list[str]]) -> Iterator[
     if verdict.sub_domain in BLAMELESS or verdict.attempt.diagnosis is None:
         return
     answer, time = verdict.attempt.diagnosis.answer, verdict.fault_time
-    if own := nodes_at_fault(verdict):
+    if own := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):
         for node in own:
             yield from _own_fault(place_of(node), verdict.sub_domain, time, time)
     elif verdict.sub_domain in INFRASTRUCTURE:

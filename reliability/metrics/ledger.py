@@ -59,7 +59,8 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def extent(self) -> Interval:
-        spans = self.spans or ()
+        if not (spans := self.spans):
+            return Interval(self.start, self.end)
         return Interval(min([self.start, *(s.start for s in spans)]), max([self.end, *(s.end for s in spans)]))
 
     @property

@@ -132,6 +132,7 @@ class Migration(migrations.Migration):
                     "assignee",
                     models.ForeignKey(
                         blank=True,
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
@@ -141,6 +142,7 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="incidents",
@@ -156,6 +158,7 @@ class Migration(migrations.Migration):
                 (
                     "merged_into",
                     models.ForeignKey(
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
@@ -179,6 +182,7 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
@@ -692,6 +696,37 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="Pending",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "task",
+                    models.CharField(
+                        choices=[
+                            ("tally-attempts", "Tally Attempts"),
+                            ("group-attempts", "Group Attempts"),
+                            ("group-nodes", "Group Nodes"),
+                            ("derive-outages", "Derive Outages"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("ids", models.JSONField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="ingest.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "pending",
+            },
+        ),
+        migrations.CreateModel(
             name="ProbedJob",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -821,6 +856,7 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
@@ -856,6 +892,7 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
@@ -911,49 +948,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="StaleNode",
-            fields=[
-                (
-                    "node",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        primary_key=True,
-                        related_name="+",
-                        serialize=False,
-                        to="ingest.node",
-                    ),
-                ),
-                ("version", models.BigIntegerField(default=1)),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="ingest.cluster"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="StaleOutages",
-            fields=[
-                (
-                    "node",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        primary_key=True,
-                        related_name="+",
-                        serialize=False,
-                        to="ingest.node",
-                    ),
-                ),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="ingest.cluster"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
             name="StoredTie",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -969,6 +963,7 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
@@ -1025,19 +1020,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Untallied",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("attempt_ids", models.JSONField()),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="ingest.cluster"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
             name="Verdict",
             fields=[
                 ("pinned", models.BooleanField(default=False)),
@@ -1045,6 +1027,7 @@ class Migration(migrations.Migration):
                 (
                     "attempt",
                     models.OneToOneField(
+                        db_constraint=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         primary_key=True,
                         related_name="verdict",
@@ -1061,12 +1044,12 @@ class Migration(migrations.Migration):
                 ("overridden", models.BooleanField(default=False)),
                 ("engine_changed", models.BooleanField(default=False)),
                 ("gpu_hours_lost", models.FloatField(default=0)),
-                ("loss_estimated", models.BooleanField(default=True)),
-                ("ungrouped", models.BooleanField(default=False)),
+                ("loss_estimated", models.BooleanField(default=False)),
                 ("at_fault", models.ManyToManyField(related_name="blamed_by", to="ingest.node")),
                 (
                     "cluster",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="verdicts",
@@ -1086,6 +1069,7 @@ class Migration(migrations.Migration):
                 (
                     "override",
                     models.ForeignKey(
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
@@ -1126,6 +1110,18 @@ class Migration(migrations.Migration):
             model_name="incident",
             index=models.Index(
                 condition=models.Q(("is_failure", True)), fields=["cluster", "start"], name="failures_by_start"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("merged_into__isnull", False)), fields=["merged_into"], name="merged_incidents"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("assignee__isnull", False)), fields=["assignee"], name="assigned_incidents"
             ),
         ),
         migrations.AddIndex(
@@ -1193,6 +1189,10 @@ class Migration(migrations.Migration):
             model_name="outage",
             index=models.Index(fields=["start", "id"], name="reliability_start_7e32e3_idx"),
         ),
+        migrations.AddIndex(
+            model_name="pending",
+            index=models.Index(fields=["cluster", "task", "id"], name="reliability_cluster_e16916_idx"),
+        ),
         migrations.AddConstraint(
             model_name="probedjob",
             constraint=models.UniqueConstraint(fields=("cluster", "job"), name="one_probed_job_an_id"),
@@ -1251,7 +1251,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="storedtie",
-            index=models.Index(fields=["cluster", "key", "end"], name="reliability_cluster_60ebad_idx"),
+            index=models.Index(fields=["key", "end"], name="reliability_key_ba4d5f_idx"),
         ),
         migrations.AddIndex(
             model_name="storedtie",
@@ -1275,12 +1275,16 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="verdict",
-            index=models.Index(fields=["incident", "fault_time"], name="reliability_inciden_b5ebae_idx"),
+            index=models.Index(
+                condition=models.Q(("incident__isnull", False)),
+                fields=["incident", "fault_time"],
+                name="grouped_verdicts",
+            ),
         ),
         migrations.AddIndex(
             model_name="verdict",
             index=models.Index(
-                condition=models.Q(("ungrouped", True)), fields=["cluster", "when"], name="verdicts_to_group"
+                condition=models.Q(("override__isnull", False)), fields=["override"], name="reviewed_verdicts"
             ),
         ),
         migrations.AddIndex(

@@ -1,13 +1,20 @@
+"""The judgements.
+
+There are millions of some rows. Those that are written only under their cluster's lock, from rows just read, have
+foreign keys with `db_constraint=False`: each check would cost about as much as the row. Django still cascades.
+"""
+
 from reliability.models.actions import NodeAction
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence
-from reliability.models.grouping import StaleNode, StoredTie
+from reliability.models.grouping import StoredTie
 from reliability.models.incidents import Incident, NodeFault
 from reliability.models.notes import AuditEntry, Note
-from reliability.models.outages import Outage, OutageEdit, ReasonPattern, StaleOutages
+from reliability.models.outages import Outage, OutageEdit, ReasonPattern
+from reliability.models.pending import Pending
 from reliability.models.probes import Heartbeat, Oddity, ProbedJob
 from reliability.models.reports import Report, ReportSchedule
 from reliability.models.runs import ReportedMark, Run, Training
-from reliability.models.tally import LedgerEntry, Resume, Rollup, Untallied
+from reliability.models.tally import LedgerEntry, Resume, Rollup
 from reliability.models.unexplained import UnexplainedLine
 from reliability.models.verdicts import Override, Verdict
 
@@ -26,6 +33,7 @@ __all__ = [
     "Outage",
     "OutageEdit",
     "Override",
+    "Pending",
     "ProbedJob",
     "ReasonPattern",
     "Report",
@@ -35,11 +43,8 @@ __all__ = [
     "Rollup",
     "Run",
     "Silence",
-    "StaleNode",
-    "StaleOutages",
     "StoredTie",
     "Training",
     "UnexplainedLine",
-    "Untallied",
     "Verdict",
 ]

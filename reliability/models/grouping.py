@@ -2,13 +2,13 @@
 
 from django.db import models
 
-from ingest.models import Cluster, Node
+from ingest.models import Cluster
 
 
 class StoredTie(models.Model):
     """A `Tie` as it was last grouped. It outlives its member, which is how a deletion is noticed."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     key = models.CharField(max_length=80)
     start = models.DateTimeField()
     end = models.DateTimeField()
@@ -20,18 +20,7 @@ class StoredTie(models.Model):
     place = models.CharField(max_length=20, blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "key", "end"]), models.Index(fields=["member_id", "member_kind"])]
+        indexes = [models.Index(fields=["key", "end"]), models.Index(fields=["member_id", "member_kind"])]
 
     def __str__(self) -> str:
         return self.key
-
-
-class StaleNode(models.Model):
-    """Its events or outages have changed since grouping last saw them."""
-
-    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="+")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    version = models.BigIntegerField(default=1)
-
-    def __str__(self) -> str:
-        return f"node {self.pk}"

@@ -44,7 +44,7 @@ class Incident(models.Model):
         NO_FAULT_FOUND = "no_fault_found", "No fault found"
         OTHER = "other", "Other"
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="incidents", db_index=False)
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="incidents", db_index=False, db_constraint=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     # Derived from the members by grouping.
@@ -70,12 +70,15 @@ class Incident(models.Model):
     gpu_hours_lost = models.FloatField(default=0)  # the two together: the queue's order
     provisional = models.BooleanField(default=False)  # it rests only on jobs that are still running
     is_failure = models.BooleanField(default=False)  # infrastructure or with a fault outage, and not dismissed
-    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")  # never a chain
+    # Never a chain.
+    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+", db_index=False)
     retracted = models.BooleanField(default=False)  # nothing is left in it, as when a stalled job has gone on
 
     # Set by people.
     status = models.CharField(max_length=15, choices=Status, default=Status.OPEN)
-    assignee = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+")
+    assignee = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+", db_index=False
+    )
     ticket = models.URLField(max_length=1000, blank=True)
     fix = models.CharField(max_length=20, choices=Fix, blank=True)
     follow_up = models.TextField(blank=True)
@@ -94,6 +97,8 @@ class Incident(models.Model):
             *(models.Index(fields=[by, "gpu_hours_lost", "id"]) for by in ("cluster", "status", "sub_domain")),
             models.Index(fields=["cause", "start"]),
             models.Index(fields=["cluster", "start"], condition=Q(is_failure=True), name="failures_by_start"),
+            models.Index(fields=["merged_into"], condition=Q(merged_into__isnull=False), name="merged_incidents"),
+            models.Index(fields=["assignee"], condition=Q(assignee__isnull=False), name="assigned_incidents"),
         ]
 
     def __str__(self) -> str:

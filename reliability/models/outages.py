@@ -107,13 +107,3 @@ class ReasonPattern(models.Model):
 
     def __str__(self) -> str:
         return self.pattern
-
-
-class StaleOutages(models.Model):
-    """This node's outages are older than its records."""
-
-    node = models.OneToOneField(Node, models.CASCADE, primary_key=True, related_name="+")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-
-    def __str__(self) -> str:
-        return f"node {self.pk}"

@@ -5,21 +5,11 @@ from django.db import models
 from ingest.models import Cluster
 
 
-class Untallied(models.Model):
-    """Attempts that have changed since the tally last saw them."""
-
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    attempt_ids = models.JSONField()
-
-    def __str__(self) -> str:
-        return f"{len(self.attempt_ids)} attempts"
-
-
 class LedgerEntry(models.Model):
     """What one attempt adds to the rollups. It is kept to take that away again, and to sum up parts of days."""
 
     attempt_id = models.BigIntegerField(primary_key=True)
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     start = models.FloatField()  # all that it adds lies between these, both included
     end = models.FloatField()
     long = models.BooleanField()  # over a day: the others are found by their end alone
@@ -43,7 +33,7 @@ class LedgerEntry(models.Model):
 class Sliced(models.Model):
     """What figures are filtered and broken down by."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     partition = models.TextField(blank=True)
     account = models.TextField(blank=True)
     user = models.TextField(blank=True)

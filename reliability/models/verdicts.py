@@ -49,8 +49,10 @@ class Verdict(Member):
     """
 
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="verdicts", db_index=False)
-    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="verdict")
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="verdicts", db_index=False)
+    attempt = models.OneToOneField(
+        Attempt, models.CASCADE, primary_key=True, related_name="verdict", db_constraint=False
+    )
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="verdicts", db_index=False, db_constraint=False)
     when = models.DateTimeField()  # the attempt's
     fault_time = models.DateTimeField()  # the diagnosis's, else `when`
     sub_domain = models.CharField(max_length=20)
@@ -59,19 +61,21 @@ class Verdict(Member):
     component = models.TextField(blank=True)
     at_fault = models.ManyToManyField(Node, related_name="blamed_by")  # of `nodes`, those whose own fault it was
 
-    override = models.ForeignKey(Override, models.SET_NULL, null=True, related_name="+")  # the standing one
+    # The standing one.
+    override = models.ForeignKey(Override, models.SET_NULL, null=True, related_name="+", db_index=False)
     overridden = models.BooleanField(default=False)  # false also where a confirmed diagnosis still holds
     engine_changed = models.BooleanField(default=False)  # its sub-domain, cause or place is not what the person saw
 
     gpu_hours_lost = models.FloatField(default=0)  # see reliability.loss
-    loss_estimated = models.BooleanField(default=True)
-    ungrouped = models.BooleanField(default=False)  # it has changed since grouping last saw it
+    loss_estimated = models.BooleanField(default=False)
 
     class Meta:
         indexes = [
             *(models.Index(fields=[by, "when", "attempt"]) for by in ("cluster", "sub_domain", "cause")),
-            models.Index(fields=["incident", "fault_time"]),
-            models.Index(fields=["cluster", "when"], condition=Q(ungrouped=True), name="verdicts_to_group"),
+            models.Index(
+                fields=["incident", "fault_time"], condition=Q(incident__isnull=False), name="grouped_verdicts"
+            ),
+            models.Index(fields=["override"], condition=Q(override__isnull=False), name="reviewed_verdicts"),
             models.Index(fields=["when"], condition=Q(overridden=True), name="overridden_verdicts"),
         ]
 

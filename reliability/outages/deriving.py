@@ -10,25 +10,24 @@ from typing import TypeVar
 from ingest.filing.nodes.snapshots import LaterSnapshots
 from ingest.models import Node, NodeState, ServiceSpell
 from ingest.work.leases import Lease
-from reliability.models import Outage, OutageEdit, ReasonPattern, StaleOutages
+from reliability.models import Outage, OutageEdit, ReasonPattern
 from reliability.outages.classing import Classifier, Pattern
 from reliability.outages.edits import with_edits
 from reliability.outages.records import spans_of
 from reliability.outages.saving import Saving
 from reliability.outages.spans import NEVER, Span, merged
+from reliability.pending import Task, pending_batches
 
-NODES_AT_A_TIME = 200
+NODES_AT_A_TIME = 500
 
 Row = TypeVar("Row", NodeState, ServiceSpell, Outage, OutageEdit)
 
 
 def derive_outages(lease: Lease) -> None:
-    stale = StaleOutages.objects.filter(cluster_id=lease.cluster_id)
-    while stale.exists():
+    for batch in pending_batches(lease.cluster_id, Task.DERIVE_OUTAGES, NODES_AT_A_TIME):
         with lease.commit():
-            nodes = list(stale.order_by("pk").values_list("pk", flat=True)[:NODES_AT_A_TIME])
-            renew_outages(lease.cluster_id, nodes)
-            stale.filter(pk__in=nodes).delete()
+            renew_outages(lease.cluster_id, batch.ids)
+            batch.strike_off()
 
 
 def classifier_of(cluster_id: int) -> Classifier:
@@ -39,12 +38,12 @@ def classifier_of(cluster_id: int) -> Classifier:
 def renew_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     """Call it while `writing`."""
     classifier, saving = classifier_of(cluster_id), Saving(cluster_id)
-    records = _by_node(NodeState.objects.filter(node__in=node_ids))
-    edits = _by_node(OutageEdit.objects.filter(node__in=node_ids, withdrawn_at=None).order_by("pk"))
-    spells = _by_node(ServiceSpell.objects.filter(node__in=node_ids))
-    outages = _by_node(Outage.objects.filter(node__in=node_ids).order_by("pk"))
+    records = _by_node(NodeState.objects.filter(node__among=node_ids))
+    edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))
+    spells = _by_node(ServiceSpell.objects.filter(node__among=node_ids))
+    outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
     snapshots_after = cache(partial(LaterSnapshots, cluster_id))
-    names = dict(Node.objects.filter(pk__in=node_ids).values_list("pk", "name"))
+    names = dict(Node.objects.filter(pk__among=node_ids).values_list("pk", "name"))
 
     def next_snapshot(record: NodeState) -> datetime | None:
         return snapshots_after(record.last_said).first_to_cover(names[record.node_id], record.state)

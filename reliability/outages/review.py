@@ -157,8 +157,7 @@ def _changing(ids: Sequence[int]) -> Iterator[list[Outage]]:
 
 def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
     """Rows are matched to derived outages by their times, so the row goes ahead to keep its id."""
-    until = max(outage.end or timezone.now(), end or timezone.now())
-    request_regrouping(outage.cluster_id, [outage.node_id], (min(start, outage.start), until))
+    request_regrouping(outage.cluster_id, node_ids=[outage.node_id])
     Outage.objects.filter(pk=outage.pk).update(start=start, end=end and max(start, end))
 
 

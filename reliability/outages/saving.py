@@ -1,20 +1,17 @@
 """Writing derived outages over the rows that stand for them, so that ids, overrides and incidents last."""
 
 from collections.abc import Sequence
-from datetime import datetime
-
-from django.utils import timezone
-from more_itertools import chunked
+from operator import attrgetter
 
 from attribution.report.trail import shown
 from attribution.words import SubDomain
+from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.models import ServiceSpell
 from reliability.grouping.requests import request_regrouping
 from reliability.models import AuditEntry, Outage, OutageEdit, Override
 from reliability.outages.spans import NEVER, Span
 
 DERIVED = ["start", "end", "reason", "gpus", "recorded_kind", "basis", "origins", "edited", "sub_domain", "cause"]
-BATCH = 500
 MOST_GPUS = 2**31 - 1
 
 
@@ -27,7 +24,6 @@ class Saving:
         self._kept: list[Outage] = []
         self._changed: dict[int, Outage] = {}
         self._gone: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
-        self._times: list[datetime] = []
 
     def match(self, node: int, spans: Sequence[Span], rows: Sequence[Outage], spells: Sequence[ServiceSpell]) -> None:
         """A span takes the row that starts with it, else the oldest that it overlaps, by choice of its own kind."""
@@ -42,25 +38,26 @@ class Saving:
                 free.remove(row)
             standing.append(self._update(row, outage) if row else self._add(outage))
         for row in free:
-            self._note(row)
             self._gone.append((row, next((heir for heir in standing if _meet(heir, row)), None)))
 
     def save(self) -> None:
-        Outage.objects.bulk_create(self._new, BATCH)
+        for outage, pk in zip(self._new, new_ids(Outage, len(self._new)), strict=True):
+            outage.pk = pk
+        columns = ("id", "cluster_id", "node_id", "kind", *DERIVED)
+        insert_rows(Outage, columns, map(attrgetter(*columns), self._new))
         for row, heir in self._gone:
             for model in (Override, OutageEdit, AuditEntry) if heir else ():
                 model.objects.filter(outage=row).update(outage=heir)
-        for gone in chunked(self._gone, BATCH):
-            Outage.objects.filter(pk__in=[row.pk for row, _ in gone]).delete()
+        if gone := [row for row, _ in self._gone]:
+            Outage.objects.filter(pk__among=[row.pk for row in gone]).delete()
         self._apply_overrides()
-        changed, fields = list(self._changed.values()), [*DERIVED, "kind", "override"]
-        Outage.objects.bulk_create(changed, BATCH, update_conflicts=True, update_fields=fields, unique_fields=["id"])
-        if nodes := {row.node_id for row in (*self._new, *changed, *(row for row, _ in self._gone))}:
-            request_regrouping(self._cluster_id, nodes, (min(self._times), max(self._times)))
+        changed, fields = self._changed.values(), ("kind", "override_id", *DERIVED)
+        update_rows(Outage, fields, map(attrgetter("pk", *fields), changed))
+        request_regrouping(self._cluster_id, node_ids={row.node_id for row in (*self._new, *changed, *gone)})
 
     def _apply_overrides(self) -> None:
         rows = [*self._kept, *self._new]
-        overrides = Override.objects.filter(outage__node__in={row.node_id for row in rows}, withdrawn_at=None)
+        overrides = Override.objects.filter(outage__among=[row.pk for row in rows], withdrawn_at=None)
         standing = {override.outage_id: override for override in overrides.order_by("pk")}
         for row in rows:
             override = standing.get(row.pk)
@@ -68,7 +65,6 @@ class Saving:
             if (row.override_id, row.kind) != ruled:
                 row.override_id, row.kind = ruled
                 self._changed[row.pk] = row
-                self._note(row)
 
     def _outage(self, node: int, span: Span, spells: Sequence[ServiceSpell]) -> Outage:
         begun = [spell for spell in spells if not spell.start or spell.start <= span.start]
@@ -92,21 +88,15 @@ class Saving:
 
     def _add(self, outage: Outage) -> Outage:
         self._new.append(outage)
-        self._note(outage)
         return outage
 
     def _update(self, row: Outage, wanted: Outage) -> Outage:
         self._kept.append(row)
         if any(getattr(row, field) != getattr(wanted, field) for field in DERIVED):
-            self._note(row)
-            self._note(wanted)
             self._changed[row.pk] = row
             for field in DERIVED:
                 setattr(row, field, getattr(wanted, field))
         return row
-
-    def _note(self, outage: Outage) -> None:
-        self._times += [outage.start, outage.end or timezone.now()]
 
 
 def _meet(one: Outage, other: Outage) -> bool:

@@ -2,37 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from operator import itemgetter
+
+from more_itertools import map_reduce
 
 from attribution.evidence import Mark, MarkKind
 from attribution.scope.clocks import OutputClock, clock_for
 from attribution.scope.progress import TimedMark
-from ingest.filing.scans import kept_scan
-from ingest.models import Cluster, OutputRange
+from ingest.filing.scans import kept_scans
+from ingest.models import Attempt, Cluster, OutputRange
 from reliability.models import ReportedMark
 
 # The order of marks that share an instant.
 _ORDER = [MarkKind(kind) for kind in ("run", "loaded", "started", "step", "saving", "staged", "saved", "finished")]
 
 
+def with_output(attempt_ids: Collection[int]) -> set[int]:
+    return set(OutputRange.objects.filter(attempt__among=attempt_ids).values_list("attempt", flat=True))
+
+
 def logged_marks(cluster: Cluster, attempt_ids: Collection[int]) -> dict[int, list[list[TimedMark]]]:
     """For each attempt that has output, the marks of each of its files."""
-    ranges = OutputRange.objects.filter(attempt__in=attempt_ids).order_by("stream__path", "stream__digest", "stream")
+    ranges = OutputRange.objects.filter(attempt__among=attempt_ids).order_by("stream__path", "stream__digest", "stream")
+    owners = map_reduce(ranges.values_list("stream", "attempt", "first_line", "last_line"), itemgetter(0))
+    records = {one.pk: one.record for one in Attempt.objects.filter(pk__among=attempt_ids).only("record_json")}
     found = defaultdict(list)
-    stream, scan = None, None
-    for owned in ranges.prefetch_related("attempt"):
-        if owned.stream_id != stream:
-            stream, scan = owned.stream_id, kept_scan(owned.stream_id)
-        marks = []
-        if scan and scan.marks:
-            record = owned.attempt.record
-            own = scan.within(range(owned.first_line, owned.last_line + 1))
-            marks = OutputClock(clock_for(record, (), cluster.zone), own, record).marks
-        found[owned.attempt_id].append(marks)
+    for stream, scan in kept_scans(owners):
+        for _, attempt, first_line, last_line in owners[stream]:
+            marks = []
+            if scan and scan.marks and (record := records.get(attempt)):
+                own = scan.within(range(first_line, last_line + 1))
+                marks = OutputClock(clock_for(record, (), cluster.zone), own, record).marks
+            found[attempt].append(marks)
     return dict(found)
 
 
 def reported_marks(cluster: Cluster, jobs: Collection[str]) -> dict[str, list[TimedMark]]:
-    rows = ReportedMark.objects.filter(cluster=cluster, job__in=jobs)
+    rows = ReportedMark.objects.filter(cluster=cluster, job__among=jobs)
     found: dict[str, list[TimedMark]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.time, _ORDER.index(MarkKind(row.kind)))):
         # Steps are thinned when they are stored, so their ordinals are never taken to adjoin.

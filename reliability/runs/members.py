@@ -3,30 +3,30 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import F
-from msgspec import Struct, structs
+from more_itertools import chunked
+from msgspec import Struct
 
 from attribution.evidence import MarkKind
 from attribution.scope.progress import TimedMark
 from attribution.words import Outcome, SubDomain
 from ingest.models import Attempt, Cluster
-from reliability.loss import BLAMELESS
+from reliability.loss import BLAMELESS, was_only_slowed
 from reliability.metrics.chaining import Relative
 from reliability.metrics.intervals import DAY
 from reliability.metrics.ledger import Entry, sub_domain_of_loss
 from reliability.metrics.step_lines import one_sequence, steps_in
 from reliability.metrics.stints import Stint, stints_in
-from reliability.runs.marks import logged_marks, reported_marks
+from reliability.runs.marks import logged_marks, reported_marks, with_output
 
 NAMED = "+"  # begins the family of a run id
 # Times and sizes beyond these are a mistake, which must not fill the rollups with days or overflow them.
 EARLIEST, LATEST = 365 * DAY, 200 * 365 * DAY
 LONGEST_ATTEMPT = 400 * DAY
 MOST_GPUS = 10_000_000
+LOGS_AT_ONCE = 200  # jobs whose marks are in memory together
 
 
 class Course(Struct, frozen=True, array_like=True):
@@ -50,42 +50,65 @@ class Reading(NamedTuple):
     loners: dict[int, Entry]  # nothing but a record is known of these
 
 
-class _Row(NamedTuple):
+class _Row(Struct, gc=False):
+    """An attempt that has started and has a verdict. Times are epoch seconds."""
+
     pk: int
-    dossier_id: int
+    number: int
     job: str
     name: str
     user: str
     account: str
     partition: str
-    submit: datetime | None
-    start: datetime | None
-    end: datetime | None
     gpus: int | None
     outcome: str
-    whose: str | None
-    fault_time: datetime | None
+    whose: str
+    submit: float | None
+    start: float
+    end: float | None
+    fault_time: float
 
 
 def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> Reading:
     """With the other attempts of their jobs, which share a run id and a log."""
-    jobs = Attempt.objects.filter(pk__in=attempt_ids).values("dossier")
-    attempts = Attempt.objects.filter(dossier__in=jobs).order_by("dossier", "start", "number")
-    judged = attempts.annotate(whose=F("verdict__sub_domain"), fault_time=F("verdict__fault_time"))
-    rows = [_Row(*row) for row in judged.values_list(*_Row._fields)]
-    reading = Reading({*attempt_ids, *(row.pk for row in rows)}, {}, {})
-    by_job = defaultdict(list)
-    for row in rows:
-        if row.start and row.whose and EARLIEST < row.start.timestamp() <= (row.end or row.start).timestamp() < LATEST:
-            by_job[row.dossier_id].append(row)
-    logged = logged_marks(cluster, [row.pk for row in rows])
-    reported = reported_marks(cluster, {own[0].job for own in by_job.values()})
-    for own in by_job.values():
-        if len(own) == 1 and own[0].pk not in logged and own[0].job not in reported:
-            reading.loners[own[0].pk] = _entry(own[0], [])
+    ids, jobs = _rows_by_job(attempt_ids)
+    reading = Reading({*attempt_ids, *ids}, {}, {})
+    printing, reported = with_output(ids), reported_marks(cluster, {rows[0].job for rows in jobs})
+    others = []
+    for rows in jobs:
+        if len(rows) == 1 and rows[0].pk not in printing and rows[0].job not in reported:
+            reading.loners[rows[0].pk] = _entry(rows[0], [])
         else:
-            reading.members.update(_members(cluster, own, logged, reported.get(own[0].job, [])))
+            others.append(sorted(rows, key=lambda row: (row.start, row.number)))
+    for batch in chunked(others, LOGS_AT_ONCE):
+        wanted = [row.pk for rows in batch for row in rows if row.pk in printing]
+        logged = logged_marks(cluster, wanted) if wanted else {}
+        for rows in batch:
+            reading.members.update(_members(cluster, rows, logged, reported.get(rows[0].job, [])))
     return reading
+
+
+def _rows_by_job(attempt_ids: Collection[int]) -> tuple[list[int], list[list[_Row]]]:
+    """The ids of all the attempts of these jobs, and the rows of those that count."""
+    columns = ("pk", "dossier", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause")
+    attempts = Attempt.objects.values_list(
+        *columns, "verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"
+    )
+    found = list(attempts.filter(pk__among=attempt_ids))
+    of_jobs = Attempt.objects.filter(dossier__among={row[1] for row in found})
+    if others := set(of_jobs.values_list("pk", flat=True)).difference(attempt_ids):
+        found += attempts.filter(pk__among=others)
+    jobs = defaultdict(list)
+    for pk, dossier, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times in found:
+        submit, start, end, fault_time = [time.timestamp() if time else None for time in times]
+        if start and fault_time is not None and EARLIEST < start <= (start if end is None else end) < LATEST:
+            row = _Row(
+                pk, number, job, name, user, account, partition, gpus, outcome, whose, submit, start, end, fault_time
+            )
+            if was_only_slowed(outcome, cause):
+                row.whose = SubDomain.NONE.value
+            jobs[dossier].append(row)
+    return [row[0] for row in found], list(jobs.values())
 
 
 def _members(
@@ -104,7 +127,7 @@ def _members(
         # What a job reports itself is exact, and its log is then not needed.
         files = [told[row.pk]] if steps_in(told[row.pk]) else [*logged.get(row.pk, ()), told[row.pk]]
         stopped = row.end if row.whose in BLAMELESS else row.fault_time
-        stints = stints_in(one_sequence(files), stopped.timestamp() if stopped else None)
+        stints = stints_in(one_sequence(files), stopped)
         run_id = run_ids.get((row.user, row.name))
         entry = _entry(row, stints)
         family = NAMED + _digest(cluster.pk, run_id) if run_id else _family(cluster, row)
@@ -116,7 +139,7 @@ def _members(
 def _shared_out(reported: Sequence[TimedMark], rows: Sequence[_Row]) -> dict[int, list[TimedMark]]:
     """A mark is the attempt's that had last started, unless that had long ended: job ids are used again."""
     told: dict[int, list[TimedMark]] = defaultdict(list)
-    spans = [(row.start.timestamp(), row.end.timestamp() if row.end else inf, row.pk) for row in rows if row.start]
+    spans = [(row.start, row.end or inf, row.pk) for row in rows]
     for one in reported:
         time = one.time or 0
         _, end, pk = next((span for span in reversed(spans) if span[0] <= time), spans[0])
@@ -134,15 +157,13 @@ def _digest(*parts: object) -> str:
 
 
 def _entry(row: _Row, stints: Sequence[Stint]) -> Entry:
-    assert row.start
-    assert row.whose
-    assert row.fault_time
-    start, faulty, fault_time = row.start.timestamp(), row.whose not in BLAMELESS, row.fault_time.timestamp()
-    known = [start, *(stint.end for stint in stints), *([fault_time] if faulty else ())]
-    end = row.end.timestamp() if row.end else min(max(known), start + LONGEST_ATTEMPT)
-    start = max(start, end - LONGEST_ATTEMPT)
+    faulty = row.whose not in BLAMELESS
+    if (end := row.end) is None:
+        known = [row.start, *(stint.end for stint in stints), *([row.fault_time] if faulty else ())]
+        end = min(max(known), row.start + LONGEST_ATTEMPT)
+    start = max(row.start, end - LONGEST_ATTEMPT)
     running = row.end is None and row.outcome == Outcome.RUNNING
-    entry = Entry(
+    return Entry(
         row.partition,
         row.account,
         row.user,
@@ -151,9 +172,9 @@ def _entry(row: _Row, stints: Sequence[Stint]) -> Entry:
         end,
         running,
         sub_domain_of_loss(row.whose),
-        min(max(start, fault_time), end) if faulty and not running else None,
+        failed_at=min(max(start, row.fault_time), end) if faulty and not running else None,
+        estimated=faulty or row.outcome == Outcome.PREEMPTED,
     )
-    return structs.replace(entry, estimated=True) if faulty or row.outcome == Outcome.PREEMPTED else entry
 
 
 def _relative(row: _Row, entry: Entry, stints: Sequence[Stint]) -> Relative:
@@ -163,7 +184,7 @@ def _relative(row: _Row, entry: Entry, stints: Sequence[Stint]) -> Relative:
         job=row.job,
         start=entry.start,
         end=entry.end,
-        submit=row.submit.timestamp() if row.submit else None,
+        submit=row.submit,
         gpus=entry.gpus,
         interrupted=not meant,
         running=entry.running,

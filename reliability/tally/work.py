@@ -1,94 +1,67 @@
 """The work of tallying: read what has changed, chain it into runs, and post the difference."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 
-import msgspec
-from django.db.models import Max, QuerySet
-from more_itertools import chunked
-
-from ingest.models import Cluster
+from ingest.bulk import update_rows
 from ingest.work.leases import Lease
-from reliability.loss import job_losses
+from reliability.grouping.summing import sum_up
+from reliability.loss import Execution, Loss, estimated_loss
 from reliability.metrics.ledger import Entry
-from reliability.models import Run, Training, Untallied, Verdict
+from reliability.models import Verdict
+from reliability.pending import Batch, Task, pending_batches
 from reliability.runs.accounting import entries_of, run_row, timeline_for
-from reliability.runs.linking import Linked, relink
+from reliability.runs.linking import relink, save_runs
 from reliability.runs.members import read_attempts
-from reliability.tally.requests import BATCH
-from reliability.tally.rollups import post
-from reliability.verdicts import renew_verdicts
+from reliability.tally.ledger import post, posting_of
+
+ATTEMPTS_AT_ONCE = 4000
 
 
 def tally(lease: Lease) -> None:
-    """It stops at what was waiting when it began, so that a steady stream of news holds no upload open."""
-    waiting = Untallied.objects.filter(cluster_id=lease.cluster_id)
-    due = waiting.filter(pk__lte=_newest(waiting)).order_by("pk")
-    while rows := _a_batch(due[:BATCH].iterator(50)):
-        _tally(lease, rows)
+    for batch in pending_batches(lease.cluster_id, Task.TALLY_ATTEMPTS, ATTEMPTS_AT_ONCE):
+        if not _tally(lease, batch):
+            return
 
 
-def _newest(rows: QuerySet[Untallied]) -> int:
-    return rows.aggregate(newest=Max("pk"))["newest"] or 0
-
-
-def _a_batch(rows: Iterable[Untallied]) -> list[Untallied]:
-    batch, attempts = [], 0
-    for row in rows:
-        batch.append(row)
-        if (attempts := attempts + len(row.attempt_ids)) >= BATCH:
-            break
-    return batch
-
-
-def _tally(lease: Lease, rows: Sequence[Untallied]) -> None:
+def _tally(lease: Lease, batch: Batch) -> bool:
+    """False if a rebuild has begun meanwhile, and thrown away what this was worked out from."""
     cluster = lease.work.cluster
-    reading = read_attempts(cluster, {attempt for row in rows for attempt in row.attempt_ids})
+    reading = read_attempts(cluster, batch.ids)
     relinking = relink(reading)
     entries: dict[int, Entry | None] = dict.fromkeys(reading.ids) | reading.loners
-    runs, trainings = [], []
+    runs = []
     for linked in filter(None, relinking.runs.values()):
         members = [one.member for one in linked]
         timeline = timeline_for(members)
         own = entries_of(members, timeline)
         entries |= own
-        runs.append(run_row(cluster.pk, members, timeline, own))
-        trainings += [_training(cluster, one) for one in linked if one.member.relative.attempt in relinking.changed]
+        if run := run_row(cluster.pk, members, timeline, own):
+            runs.append(run)
+    posting = posting_of(cluster, entries)
     with lease.commit():
-        for batch in chunked(reading.ids | relinking.changed, BATCH):
-            Training.objects.filter(pk__in=batch).delete()
-        for batch in chunked(relinking.runs, BATCH):
-            Run.objects.filter(pk__in=batch).delete()
-        Training.objects.bulk_create(trainings, BATCH)
-        Run.objects.bulk_create(filter(None, runs), BATCH)
-        _pass_on_losses(cluster, post(cluster, entries))
-        Untallied.objects.filter(pk__in=[row.pk for row in rows]).delete()
+        if not batch.strike_off():
+            return False
+        save_runs(cluster.pk, relinking, runs)
+        post(cluster.pk, posting)
+        if posting.in_runs:
+            _pass_on_losses(cluster.pk, posting.in_runs)
+    return True
 
 
-def _training(cluster: Cluster, linked: Linked) -> Training:
-    (family, relative, course), link = linked
-    return Training(
-        attempt_id=relative.attempt,
-        cluster_id=cluster.pk,
-        family=family,
-        start=relative.start,
-        end=relative.end,
-        run_id=link.run,
-        relative=msgspec.msgpack.encode(relative),
-        link=msgspec.msgpack.encode(link),
-        course=msgspec.msgpack.encode(course),
-    )
-
-
-def _pass_on_losses(cluster: Cluster, attempt_ids: Sequence[int]) -> None:
+def _pass_on_losses(cluster_id: int, entries: Mapping[int, Entry]) -> None:
     """To the verdicts, and so to their incidents."""
-    outdated = []
-    for batch in chunked(attempt_ids, BATCH):
-        verdicts = list(Verdict.objects.filter(pk__in=batch).select_related("attempt").defer("attempt__record_json"))
-        for verdict, loss in zip(verdicts, job_losses(verdicts), strict=True):
-            if (verdict.gpu_hours_lost, verdict.loss_estimated) != loss:
-                outdated.append(verdict.pk)
-    if outdated:
-        waiting = Untallied.objects.filter(cluster=cluster)
-        before = _newest(waiting)
-        renew_verdicts(cluster.pk, outdated)
-        waiting.filter(pk__gt=before).delete()  # the echo of this very change
+    columns = ("pk", "incident", "sub_domain", "fault_time", "gpu_hours_lost", "loss_estimated")
+    execution = (f"attempt__{name}" for name in Execution._fields)
+    rows = Verdict.objects.filter(pk__among=entries).values_list(*columns, *execution)
+    changed, incidents = [], set()
+    for pk, incident, sub_domain, fault_time, hours, estimated, *attempt in rows:
+        entry = entries[pk]
+        in_run = entry.spans is not None
+        loss = (
+            Loss(entry.loss, entry.estimated) if in_run else estimated_loss(Execution(*attempt), sub_domain, fault_time)
+        )
+        if loss != (hours, estimated):
+            changed.append((pk, *loss))
+            incidents.add(incident)
+    update_rows(Verdict, ("gpu_hours_lost", "loss_estimated"), changed)
+    sum_up(cluster_id, incidents - {None})

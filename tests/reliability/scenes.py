@@ -49,7 +49,7 @@ def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason=""):
         gpus=gpus,
         reason=reason,
     )
-    request_regrouping(cluster.pk, [node_id])
+    request_regrouping(cluster.pk, node_ids=[node_id])
     drain()
     made.refresh_from_db()
     return made

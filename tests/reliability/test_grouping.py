@@ -220,7 +220,7 @@ def test_a_fault_after_the_repair_is_a_new_failure(send, cluster):
 
     assert (grouped(), incident_of(1)) == ([["-gpu-01", "1"], ["2"]], first)
     repair.delete()
-    request_regrouping(cluster.pk, [repair.node_id])
+    request_regrouping(cluster.pk, node_ids=[repair.node_id])
     drain()
     assert (grouped(), incident_of(2)) == ([["1", "2"]], first)
 

@@ -10,8 +10,7 @@ from reliability.review.answers import Answer
 from reliability.review.notes import add_note
 from reliability.review.overrides import confirm, override, override_incident, withdraw, withdraw_from_incident
 from reliability.review.refusals import ConflictError
-from reliability.signals import judgements_changed
-from tests.reliability.scenes import IMPORT_ERROR, at, attempt, grouped, incident_of, job, killed, xid
+from tests.reliability.scenes import IMPORT_ERROR, attempt, grouped, incident_of, job, killed, xid
 from tests.webapp.pages.evidence import traceback
 
 
@@ -142,17 +141,3 @@ def test_an_attempt_that_turns_out_to_be_another_passes_on_what_people_said(send
     heir = Attempt.objects.get()
     assert (heir.verdict.sub_domain, heir.notes.count(), grouped()) == ("storage", 1, [["15_1"]])
     assert Note.objects.get(attempt=None).incident == heir.verdict.incident
-
-
-def test_figures_hear_of_it_with_the_time_that_it_concerns(send, cluster, rita):
-    send(cluster, job(1, 100))
-    heard = []
-
-    def listen(change, **_):
-        heard.append(change)
-
-    judgements_changed.connect(listen)
-    override(rita, attempt(1), Answer("network"), "The switch.")
-    judgements_changed.disconnect(listen)
-
-    assert any(incident_of(1).pk in change.incident_ids and change.start <= at(100) <= change.end for change in heard)

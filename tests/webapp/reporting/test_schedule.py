@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from ingest.models import Cluster
-from reliability.models import Report, Untallied
+from reliability.models import Pending, Report
 from reliability.reports.issuing import discard
 from reliability.reports.scheduling import set_mode
 from tests.reliability.scenes import DAY, at, killed
@@ -42,11 +42,11 @@ def test_a_report_does_not_publish_itself_while_evidence_is_being_counted(clock,
     set_mode(rita, cluster, "publish")
     clock.reach(at(WEEK + DAY))
     Report.objects.update(created_at=clock.now)
-    Untallied.objects.create(cluster=cluster, attempt_ids=[1])
+    Pending.objects.create(cluster=cluster, task=Pending.Task.TALLY_ATTEMPTS, ids=[1])
 
     clock.wait(hours=2)
     assert Report.objects.get().status == "draft"
-    Untallied.objects.all().delete()
+    Pending.objects.all().delete()
     clock.wait(minutes=1)
     assert Report.objects.get().status == "published"
 
