@@ -7,6 +7,8 @@ from msgspec import Struct
 from attribution.ranks.picture import RankPicture
 from attribution.words import Confidence, Outcome, Role, SubDomain
 
+PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
+
 
 class Citation(Struct, frozen=True, kw_only=True):
     """One event in the trail, with all its repeats folded in. Secrets in `text` are masked."""
@@ -41,8 +43,8 @@ class Alternative(Struct, frozen=True, kw_only=True):
 
 
 class Coverage(Struct, frozen=True):
-    source: str  # "record", "job", "syslog", "metrics", "health" or "topology"
-    status: str  # "present", "partial" or "missing"
+    source: str  # "record", "job", "syslog", "metrics", "health", "dumps" or "topology"
+    status: str  # PRESENT, PARTIAL or MISSING
     detail: str = ""
 
 

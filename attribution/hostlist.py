@@ -15,6 +15,7 @@ from ClusterShell.RangeSet import RangeSet
 
 MAX_HOSTS = 200_000
 
+_PLAIN = re.compile(r"[^\s,\[\]]+")
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
@@ -28,9 +29,11 @@ class HostListError(ValueError):
     pass
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4)  # few, since one can take 15 MB
 def expand_hosts(expression: str) -> tuple[str, ...]:
     """`gpu-[01-02,07],login` as single names, in the order written."""
+    if _PLAIN.fullmatch(expression):
+        return (expression,)
     if _ITEM.sub("", expression).strip(", \t\r\n"):
         raise HostListError(f"the host list {expression[:80]!r} has an unmatched bracket")
     items = [_BRACKETS.split(item) for item in _ITEM.findall(expression)]

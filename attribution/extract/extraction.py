@@ -61,9 +61,11 @@ class Extractor:
                 if found:
                     self._line(data, start, stop, found, headers, extract)
                     found = {}
+                end_above = stop
                 start, stop = line_around(data, offset)
                 if start > counted:
-                    extract.lines += count_lines(data, counted, start)
+                    is_next = counted <= end_above == start - 1 and data[end_above] == 10
+                    extract.lines += 1 if is_next else count_lines(data, counted, start)
                     counted = start
             found[rule] = end - start
         if found:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from attribution.events import Event, chronological
 from attribution.evidence import UNDECIDED_RERUN, Sighting
-from attribution.refine.inferring import inferred
+from attribution.scope.inferring import inferred
 from attribution.scope.scoping import Scope
 
 PERSISTENT, RULED_OUT = "corruption.persistent", "corruption.ruled_out"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attribution.events import Event
 from attribution.evidence import Traceback
-from attribution.refine.standing import is_own_mistake
+from attribution.filter.standing import is_own_mistake
 from attribution.symptoms import Kind
 from attribution.words import SubDomain
 

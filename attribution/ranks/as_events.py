@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import structs
 
-from attribution.diagnosis import Coverage
+from attribution.diagnosis import PARTIAL, PRESENT, Coverage
 from attribution.events import SKEW, Event
 from attribution.evidence import Evidence, Sighting
 from attribution.filter.stop import BETWEEN_COLLECTIVES, TIMEOUT, Stop
@@ -19,7 +19,6 @@ from attribution.ranks.roster import Report
 from attribution.refine.choosing import Choice
 from attribution.refine.dumps import INCONSISTENT, NO_DUMP, Dumped
 from attribution.refine.outcome import outcome_of
-from attribution.report.coverage import PARTIAL, PRESENT
 from attribution.scope.scoping import Scope
 from attribution.words import Outcome, Source
 

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from attribution.durations import in_words
 from attribution.events import INSTANT, SKEW, Event, least_gap, precedes
+from attribution.filter.standing import Standing, is_vague, standing
 from attribution.filter.stop import LONGEST_WAIT, TIMEOUT, Stop
 from attribution.refine.dumps import Dumped
 from attribution.refine.explaining import NEARBY_LINES, heralds, lineage
 from attribution.refine.hangs import odd_one_out, odd_rank_out
-from attribution.refine.inferring import inferred, still_running
-from attribution.refine.standing import Standing, is_vague, standing
+from attribution.scope.inferring import inferred, still_running
 from attribution.scope.scoping import Scope
 from attribution.symptoms import EXCEPTION
 from attribution.words import Confidence, Source, SubDomain

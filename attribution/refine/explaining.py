@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from attribution.events import INSTANT, SKEW, Event, least_gap, precedes, share_a_log
 from attribution.evidence import Traceback
+from attribution.filter.standing import Standing, is_vague, speaks_of_gpus, standing
 from attribution.filter.stop import LONGEST_WAIT, Stop
-from attribution.refine.standing import Standing, is_vague, speaks_of_gpus, standing
 from attribution.symptoms import EXCEPTION, Kind, Symptom, among
 
 ANYTHING = "*"

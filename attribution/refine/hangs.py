@@ -8,8 +8,8 @@ from attribution.events import Event
 from attribution.evidence import Sighting
 from attribution.filter.stop import TIMEOUT
 from attribution.refine.dumps import NO_DUMP, Dumped
-from attribution.refine.inferring import inferred
 from attribution.refine.peers import lost_peer
+from attribution.scope.inferring import inferred
 from attribution.scope.scoping import Scope
 from attribution.symptoms import Kind
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from attribution.events import Event
-from attribution.refine.inferring import inferred
+from attribution.scope.inferring import inferred
 from attribution.scope.scoping import Scope
 from attribution.symptoms import Kind
 

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.diagnosis import PRESENT, Citation, Diagnosis
 from attribution.extract.lines.clean import printable
-from attribution.render.phrases import facts, origin, title, who_said
+from attribution.render.phrases import HEADINGS, facts, origin, title, who_said
 from attribution.render.ranks import rank_heading, rank_lines
-from attribution.words import Role
 
 # The last three would make a link or a mention of a bare address or name.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|@|(?<=www)\.")
-_HEADINGS = {Role.ROOT: "Root", Role.SYMPTOM: "What followed", Role.CONTEXT: "Set aside"}
 
 
 def escape_markdown(text: str) -> str:
@@ -41,11 +39,11 @@ def _paragraphs(diagnosis: Diagnosis) -> Iterator[str]:
     if picture := diagnosis.rank_picture:
         yield f"### {escape_markdown(rank_heading(picture))}"
         yield "\n".join(f"- {escape_markdown(line)}" for line in rank_lines(picture))
-    for role, heading in _HEADINGS.items():
+    for role, heading in HEADINGS.items():
         if items := [item for item in diagnosis.evidence if item.role is role]:
             yield f"### {heading}"
             yield from map(_item, items)
-    gaps = [f"{one.source}, {one.status}: {one.detail}" for one in diagnosis.coverage if one.status != "present"]
+    gaps = [f"{one.source}, {one.status}: {one.detail}" for one in diagnosis.coverage if one.status != PRESENT]
     for heading, lines in (("Notes", diagnosis.notes), ("Evidence not seen", gaps)):
         if lines:
             yield f"### {heading}"

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from attribution.diagnosis import Citation, Diagnosis
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.words import SubDomain
+from attribution.words import Role, SubDomain
 
+HEADINGS = {Role.ROOT: "Root", Role.SYMPTOM: "What followed", Role.CONTEXT: "Set aside"}
 _LONGEST_LIST = 80
 
 

@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.diagnosis import PARTIAL, PRESENT, Citation, Diagnosis
 from attribution.extract.lines.clean import printable
-from attribution.render.phrases import facts, origin, title, who_said
+from attribution.render.phrases import HEADINGS, facts, origin, title, who_said
 from attribution.render.ranks import rank_heading, rank_lines
 from attribution.symptoms import Kind
 from attribution.words import Role, SubDomain
@@ -13,7 +13,6 @@ from attribution.words import Role, SubDomain
 Style = Callable[[str], str]
 
 MOST_ITEMS = {Role.ROOT: 6, Role.SYMPTOM: 10, Role.CONTEXT: 6}
-_HEADINGS = {Role.ROOT: "Root", Role.SYMPTOM: "What followed", Role.CONTEXT: "Set aside"}
 
 
 def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: Style = str) -> str:
@@ -45,7 +44,7 @@ def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: 
         lines += [wrap(f"{one.title} ({one.sub_domain}). {one.check}", "  - ") for one in diagnosis.alternatives]
     if picture := diagnosis.rank_picture:
         lines += ["", strong(rank_heading(picture)), *(wrap(line, "  - ") for line in rank_lines(picture))]
-    for role, heading in _HEADINGS.items():
+    for role, heading in HEADINGS.items():
         if items := _worth_showing(list(_nested(diagnosis.evidence, role))):
             lines += ["", strong(heading)]
             lines += [line for item, depth in items[: MOST_ITEMS[role]] for line in item_lines(item, depth)]
@@ -55,7 +54,7 @@ def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: 
     gaps = [
         f"{c.source}: {c.detail}"
         for c in diagnosis.coverage
-        if c.status != "present" and (undecided or c.status == "partial")
+        if c.status != PRESENT and (undecided or c.status == PARTIAL)
     ]
     for heading, notes in (("Notes", diagnosis.notes), ("Evidence not seen", gaps)):
         if notes:

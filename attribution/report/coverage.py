@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from attribution.diagnosis import Coverage
+from attribution.diagnosis import MISSING, PARTIAL, PRESENT, Coverage
 from attribution.durations import in_words
 from attribution.events import SKEW
 from attribution.evidence import Evidence
@@ -13,7 +13,6 @@ from attribution.scope.scoping import Scope
 from attribution.topology import ComponentKind, Topology
 from attribution.words import Source
 
-PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
 _HOW_TO_GET = {
     Source.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
     Source.JOB: "Add the job's standard output and error.",

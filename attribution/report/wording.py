@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attribution.diagnosis import Citation, Coverage
+from attribution.diagnosis import PRESENT, Citation, Coverage
 from attribution.durations import in_words
 from attribution.events import Event
 from attribution.filter.stop import TIMEOUT
@@ -117,7 +117,7 @@ def of_no_root(judgement: Judgement, blame: Blame, coverage: Sequence[Coverage])
         summary = "The job failed, and every error in the evidence only says that something else failed first."
     else:
         summary = "The job failed, and nothing in the evidence says why."
-    lacking = [_SOURCES[c.source] for c in coverage if c.source in _SOURCES and c.status != "present"]
+    lacking = [_SOURCES[c.source] for c in coverage if c.source in _SOURCES and c.status != PRESENT]
     action = "Resubmit the job, and blame no node for it."
     if lacking:
         action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."

@@ -1,6 +1,6 @@
 """What the scheduler's record says happened, as events that cite it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import inf
 
 from attribution.attempt import Attempt
@@ -8,6 +8,7 @@ from attribution.events import Event
 from attribution.evidence import Sighting
 from attribution.ruleset import RuleSet
 from attribution.scope.places import Places
+from attribution.symptoms import Symptom
 from attribution.words import Outcome, Source
 
 RULE = "job-record"
@@ -37,19 +38,22 @@ def record_events(attempt: Attempt, places: Places, rules: RuleSet) -> Iterator[
         if symptom == "node.failure_reported" and (node := attempt.failed_node or node):
             symptom, text = "node.failed", f"{text} on {node}"
         if known := rules.symptom(symptom):
-            sighting = Sighting(RULE, symptom, attempt.line, text)
-            nodes = places.hosts(node) if node else []
             end = attempt.end.timestamp() if attempt.end else None
-            yield Event(
-                symptom=known,
-                sighting=sighting,
-                members=(sighting,),
-                file=attempt.file,
-                source=Source.RECORD,
-                details={},
-                node=nodes[0] if nodes else None,
-                nodes=frozenset(nodes),
-                time=end,
-                earliest=-inf if end is None else end,
-                latest=inf if end is None else end,
-            )
+            yield record_event(attempt, known, text, end, places.hosts(node) if node else ())
+
+
+def record_event(attempt: Attempt, symptom: Symptom, text: str, time: float | None, nodes: Sequence[str] = ()) -> Event:
+    sighting = Sighting(RULE, symptom.id, attempt.line, text)
+    return Event(
+        symptom=symptom,
+        sighting=sighting,
+        members=(sighting,),
+        file=attempt.file,
+        source=Source.RECORD,
+        details={},
+        node=nodes[0] if nodes else None,
+        nodes=frozenset(nodes),
+        time=time,
+        earliest=-inf if time is None else time,
+        latest=inf if time is None else time,
+    )

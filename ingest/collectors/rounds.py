@@ -72,13 +72,18 @@ class Round:
             self.memory.remember(f"report:{name}", digest)
             self.report(path, data)
 
-    def report_of_job(self, job: str, path: str, data: bytes) -> None:
+    def report_of_job(self, job: str, path: str, data: bytes, state: object) -> None:
         """Send a file that a job's owner could have written. The server lets it speak of that job alone."""
         name, digest = f"{_DUMP}{job}\n{path}", hashlib.sha256(data).hexdigest()
+        self.memory.remember(f"{name}\nstate", repr(state))
         if self.memory.recall(name, str) != digest:
             self.memory.remember(name, digest)
             self.load.reports.append(Report(path, data, job))
             self.room -= len(data)
+
+    def has_reported(self, job: str, path: str, state: object) -> bool:
+        """Whether the file is in the `state` in which it was last sent, and so need not be read again."""
+        return self.memory.recall(f"{_DUMP}{job}\n{path}\nstate", str) == repr(state)
 
     def is_due(self, name: str, seconds: float) -> bool:
         """True once in so many seconds, also across restarts."""

@@ -5,11 +5,10 @@ from datetime import datetime
 
 from msgspec import structs
 
-from attribution.diagnosis import Coverage
+from attribution.diagnosis import MISSING, PARTIAL, Coverage
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
-from attribution.report.coverage import MISSING, PARTIAL
 from attribution.words import Source
 from ingest.diagnosing.requests import mark_stale
 from ingest.models import CoverageGap, Dossier

@@ -9,6 +9,7 @@ import msgspec
 
 from attribution.extract.lines.clean import printable
 from attribution.extract.lines.node_line import node_layout, parse_node_line
+from ingest.readers.shipped import message_text
 from ingest.readers.streams import Stream
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, read_lines
 
@@ -81,9 +82,7 @@ def _syslog_line(text: str) -> bytes:
     try:
         entry = msgspec.json.decode(text, type=dict[str, Any])
         time = datetime.fromtimestamp(int(entry["__REALTIME_TIMESTAMP"]) / 1e6, UTC).isoformat()
-        message = entry.get("MESSAGE") or ""
-        if isinstance(message, list):  # bytes that are not UTF-8 come as numbers, a repeated field as its values
-            message = " ".join(message) if isinstance(message[0], str) else bytes(message).decode(errors="replace")
+        message = message_text(entry.get("MESSAGE") or "")
     except (msgspec.DecodeError, RecursionError, KeyError, TypeError, ValueError, OverflowError, OSError):
         return text.encode()
     tag = entry.get("SYSLOG_IDENTIFIER") or entry.get("_COMM") or entry.get("_TRANSPORT") or "journal"

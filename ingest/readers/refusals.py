@@ -1,6 +1,7 @@
 """Files that are not evidence. Scanned as a job's output, they would make up a job, or an error in one."""
 
 import re
+from itertools import islice
 
 from ingest.readers.reading import UnreadableError
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample
@@ -46,8 +47,8 @@ def refuse_binary(head: bytes) -> None:
 
 
 def refuse_other_text(name: str, sample: Sample) -> None:
-    lines = [line[:500] for line in sample.lines[:200] if line.strip() and not PROMPT.match(line)]
-    if not lines:
+    written = (line[:500] for line in sample.lines[:200] if line.strip() and not PROMPT.match(line))
+    if not (lines := list(islice(written, 2))):
         return
     if SCRIPT_NAME.search(name) and (lines[0].startswith("#!") or name.endswith(".py")):
         raise UnreadableError("it is a script, not the output of one.")
@@ -55,12 +56,12 @@ def refuse_other_text(name: str, sample: Sample) -> None:
         raise UnreadableError("it is a file of settings, and the only one that is read is Slurm's topology.conf.")
     for opening, reason in SLURM_LISTINGS:
         # A job may print one of these before it starts its work.
-        if any(re.match(opening, line) for line in lines[:2]) and _lists_only_jobs_or_settings(sample):
+        if any(re.match(opening, line) for line in lines) and _lists_only_jobs_or_settings(sample):
             raise UnreadableError(reason)
     if TABLE_NAME.search(name):
         problem = f"the table that begins {quoted(lines[0])} is of no known kind."
         raise UnreadableError(f"{problem} {TABLE_COLUMNS}")
-    if _is_yaml(name, lines):
+    if (YAML_NAME.search(name) or all(map(YAML_LINE.match, lines))) and _is_yaml(name, [*lines, *written]):
         raise UnreadableError("it is YAML, and the only YAML that is read is Slurm's topology.yaml.")
 
 

@@ -36,7 +36,7 @@ def node_line(entry: Mapping[str, object], zone: tzinfo = UTC) -> NodeLine:
     if not (moment := Dates(zone).parse(str(time))):
         raise ValueError("its time is empty")
     tag = next((str(entry[key]) for key in TAG_KEYS if entry.get(key)), "kernel")
-    return NodeLine(moment, host, re.sub(r"[^\w./-]", "_", tag[:100]), _text(message)[:LONGEST_MESSAGE])
+    return NodeLine(moment, host, re.sub(r"[^\w./-]", "_", tag[:100]), message_text(message)[:LONGEST_MESSAGE])
 
 
 def daily_path(node: str, time: datetime) -> str:
@@ -51,7 +51,7 @@ def _needed(entry: Mapping[str, object], keys: tuple[str, ...]) -> object:
     raise ValueError(f"it has none of the fields {', '.join(keys)}")
 
 
-def _text(message: object) -> str:
+def message_text(message: object) -> str:
     """The journal gives bytes that are not UTF-8 as numbers, and a repeated field as its values."""
     if isinstance(message, list) and all(isinstance(byte, int) for byte in message):
         return bytes(message).decode(errors="replace")

@@ -38,7 +38,7 @@ def train(rank, node, token, folder, resume_from, is_broken):
         done = saved["step"]
     # Otherwise DDP regroups the gradients after its first step, and a resumed run adds them in another order.
     model = DistributedDataParallel(net, find_unused_parameters=True)
-    probe = Probe(model, optimizer, every=0.5, hash_every=5, canary_every=5)
+    probe = Probe(model, optimizer, heartbeat_seconds=0.5, hash_every=5, canary_every=5)
 
     for step in range(done + 1, STEPS + 1):
         batch = torch.randn(16, 32, generator=torch.Generator().manual_seed(4 * step + rank))

@@ -32,7 +32,7 @@ class Probe:
         role: str = "",
         shard: str | None = None,
         run: str = "",
-        every: float = 10,
+        heartbeat_seconds: float = 10,
         stall_seconds: float | None = None,
         hash_every: int = 100,
         gradients_every: int = 10,
@@ -47,14 +47,14 @@ class Probe:
         with guarded("start"):
             parameters = list(model.parameters())
             self._device = parameters[0].device
-            if not 0.05 <= every <= 600 or not 1 <= (stall_seconds or 1) <= 10**6:
-                raise ValueError("give `every` from 0.05 to 600 seconds, and `stall_seconds` from 1 to 1,000,000")
+            if not 0.05 <= heartbeat_seconds <= 600 or not 1 <= (stall_seconds or 1) <= 10**6:
+                raise ValueError("give `heartbeat_seconds` from 0.05 to 600, and `stall_seconds` from 1 to 1,000,000")
             server, shard = _server(), replica_set(model) if shard is None else shard
             self._pace = Pace(self._device)
             self._checks = Checks(parameters, 0 if shard is None else hash_every, gradients_every, canary_every)
             self._checks.watch_precision(model)
             self._time_waits(parameters, optimizer)
-            options = {"run": str(run)[:200], "every": float(every), "stall_seconds": stall_seconds or None}
+            options = {"run": str(run)[:200], "every": float(heartbeat_seconds), "stall_seconds": stall_seconds or None}
             fixed = identify(self._device, role, shard) | options
             self._sender = Sender(server, fixed, self._journal, self._pace, self._checks)
             atexit.register(self.close)

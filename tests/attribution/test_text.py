@@ -1,5 +1,8 @@
 """Host lists, secrets, and log text on its way out."""
 
+import sys
+import tracemalloc
+
 import pytest
 from ClusterShell.RangeSet import RangeSet, RangeSetException
 from hypothesis import given
@@ -24,6 +27,18 @@ def test_a_host_list_keeps_its_order_and_padding():
 def test_a_bad_or_huge_host_list_is_refused(hosts):
     with pytest.raises(HostListError):
         expand_hosts(hosts)
+
+
+def test_long_host_lists_are_not_all_kept_in_memory():
+    tracemalloc.start()
+    try:
+        for number in range(40):
+            hosts = expand_hosts(f"r{number}n[1-1000]")
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert held < 10 * sum(map(sys.getsizeof, hosts))
 
 
 @given(st.from_regex(r"[0-9]{1,3}(-[0-9]{1,3})?", fullmatch=True))

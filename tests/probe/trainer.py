@@ -25,7 +25,9 @@ def train(rank, folder, fault="", culprit=None, steps=10**6, probe_options=None)
     net = torch.nn.Sequential(torch.nn.Linear(32, 128), torch.nn.Tanh(), torch.nn.Linear(128, 1))
     model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
     torch.manual_seed(rank)
-    probe = Probe(model, optimizer, **{"every": 0.5, "hash_every": 10, "canary_every": 10, **(probe_options or {})})
+    probe = Probe(
+        model, optimizer, **{"heartbeat_seconds": 0.5, "hash_every": 10, "canary_every": 10, **(probe_options or {})}
+    )
     try:
         for step in range(1, steps + 1):
             now = fault if rank == culprit and step == FAULT_AT else ""
@@ -64,7 +66,7 @@ def train_in_pairs(rank, folder, culprit):
     """As with tensor parallelism: the culprit's partner is missing from the large collective too."""
     dist.init_process_group("gloo", f"file://{folder}/rendezvous", datetime.timedelta(minutes=10), WORLD, rank)
     pair = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3])][rank // 2]
-    probe = Probe(torch.nn.Linear(2, 2), every=0.5, stall_seconds=4)
+    probe = Probe(torch.nn.Linear(2, 2), heartbeat_seconds=0.5, stall_seconds=4)
     for step in range(1, FAULT_AT + 1):
         with probe.step():
             time.sleep(600 if (rank, step) == (culprit, FAULT_AT) else 0.01)

@@ -9,11 +9,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
+from attribution.diagnosis import MISSING, Milestone
 from attribution.diagnosis import Diagnosis as Answer
-from attribution.diagnosis import Milestone
 from attribution.evidence import MarkKind
 from attribution.render.markdown import as_markdown
-from attribution.report.coverage import MISSING
 from attribution.ruleset import RuleError
 from attribution.words import Role, Source
 from ingest.clusters import node_name

@@ -204,8 +204,10 @@ class _Visit:
         settled = self.last or abs(self._now - state.written_at) >= SETTLE_SECONDS
         if state.size > LARGEST_REPORT:
             raise OSError(0, f"It is larger than {LARGEST_REPORT // 2**20} MiB.")
-        if settled and state.size and self._read.get(path) != state:
-            self._round.report_of_job(self._job.job, storable(path), self._files.read(state.size, 0))
+        round, job, name = self._round, self._job.job, storable(path)
+        if settled and state.size:
+            if not round.has_reported(job, name, state):
+                round.report_of_job(job, name, self._files.read(state.size, 0), state)
             self._read[path] = state
         return True
 

@@ -35,7 +35,11 @@ def read_whole(content: Stream, limit: int, way_out: str) -> bytes:
     return data
 
 
-@lru_cache(maxsize=4096)
 def as_name(text: str) -> str:
     """Short, and fit to be stored: a pickle's text may hold half of a surrogate pair."""
-    return mask_secrets(printable(text[:LONGEST_NAME].encode(errors="replace").decode()))
+    return _cleaned(text[:LONGEST_NAME])
+
+
+@lru_cache(maxsize=4096)
+def _cleaned(text: str) -> str:
+    return mask_secrets(printable(text.encode(errors="replace").decode()))

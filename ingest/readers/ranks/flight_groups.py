@@ -31,7 +31,7 @@ def configured_groups(dump: Dump) -> dict[str, tuple[str, tuple[Run, ...]]]:
     return groups
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=32)
 def _members_in(text: str) -> tuple[Run, ...]:
     """Every rank's dump lists the same large groups."""
     try:

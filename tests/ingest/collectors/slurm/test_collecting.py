@@ -203,6 +203,24 @@ def test_flight_recorder_dumps_reach_their_job_once(slurm):
     assert Upload.objects.filter(files__kind=Kind.DUMP).distinct().count() == 1
 
 
+def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
+    training = Training(tensor=2, data=1, stages=1)
+    training.run()
+    slurm.show("training")
+    for name, dump in flight_files(training, folder="dumps/1").items():
+        slurm.write(name, dump)
+    collector = SlurmCollector(slurm.run, dump_globs=["dumps/%j/*"])
+
+    def finds_the_disk_full(round):
+        collector(round)
+        raise OSError("No space left on device")
+
+    slurm.wire.run(finds_the_disk_full)
+    slurm.wire.run(collector)
+
+    assert Stream.objects.filter(dossier__job="1", kind=Kind.DUMP).count() == 2
+
+
 def test_history_waits_while_the_server_is_behind(slurm):
     collector = SlurmCollector(slurm.show("ended").wait(86400).run, slurm.wire.now - timedelta(days=2))
 

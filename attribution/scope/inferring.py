@@ -6,9 +6,8 @@ from msgspec import structs
 
 from attribution.events import Event
 from attribution.evidence import Sighting
-from attribution.scope.record_events import RULE
+from attribution.scope.record_events import record_event
 from attribution.scope.scoping import Scope
-from attribution.words import Source
 
 
 def inferred(
@@ -40,16 +39,6 @@ def inferred(
 def still_running(scope: Scope) -> Event:
     """The scheduler's word that the job had not ended when its output was last read."""
     attempt, as_of = scope.attempt, scope.observation.as_of if scope.observation else None
-    symptom = scope.rules.symptoms["hang.standstill"]
-    sighting = Sighting(RULE, symptom.id, attempt.line, f"Job {attempt.job} is {attempt.state or 'running'}")
-    return Event(
-        symptom=symptom,
-        sighting=sighting,
-        members=(sighting,),
-        file=attempt.file,
-        source=Source.RECORD,
-        details={},
-        time=as_of,
-        earliest=as_of or scope.start,
-        latest=as_of or scope.end,
-    )
+    text = f"Job {attempt.job} is {attempt.state or 'running'}"
+    event = record_event(attempt, scope.rules.symptoms["hang.standstill"], text, as_of)
+    return event if as_of else structs.replace(event, earliest=scope.start, latest=scope.end)
