@@ -18,13 +18,8 @@ from attribution.words import Source
 
 MAX_TEXT = 1000
 
-
-class StepLine(Struct, array_like=True, gc=False):
-    """Left unparsed, since most never need to be."""
-
-    text: bytes
-    line: int
-    rules: tuple[int, ...]
+# A step line's text, number and rules. It is left unparsed, since most never need to be.
+StepLine = tuple[bytes, int, tuple[int, ...]]
 
 
 class Extract(Struct, array_like=True):
@@ -85,10 +80,10 @@ class Extractor:
         """`found` maps the index of each rule that Hyperscan reported to where in the line its match ends."""
         line, number = data[start:stop], extract.lines + 1
         if self._step_rules.issuperset(found):
-            extract.seen.append(StepLine(line, number, tuple(found)))
+            extract.seen.append((line, number, tuple(found)))
             return
         if not self._step_rules.isdisjoint(found):
-            extract.seen.append(StepLine(line, number, tuple(index for index in found if index in self._step_rules)))
+            extract.seen.append((line, number, tuple(index for index in found if index in self._step_rules)))
             found = {index: end for index, end in found.items() if index not in self._step_rules}
         text = line.decode("utf-8", "replace")
         for layout in self._layouts.find(line, text, found):

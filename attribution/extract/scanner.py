@@ -72,7 +72,8 @@ class Scanner:
                 seen.line = above + (seen.line or 0)
                 self._record(seen)
             else:
-                self._steps.add(seen.text, above + seen.line, seen.rules)
+                text, line, rules = seen
+                self._steps.add(text, above + line, rules)
         for placement, continues in extract.placements:
             findings.add_placement(structs.replace(placement, line=above + placement.line), continues=continues)
         if not self._is_job:

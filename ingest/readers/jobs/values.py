@@ -31,7 +31,7 @@ EXIT_CODE = re.compile(r"(-?\d{1,5})(?::(\d{1,3})(?::00)?|[.,]0+)?", re.ASCII)
 DURATION = re.compile(r"(?:(\d{1,5})-)?(\d{1,9})(?::(\d\d?))?(?::(\d\d?))?(?:\.\d+)?", re.ASCII)
 NO_LIMIT = frozenset({"unlimited", "partition_limit", "invalid", "infinite"})
 GPU_COUNT = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]+?)?[=:](\d{1,9})(?=,|$)", re.ASCII)
-TASKS = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
+TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,6}))?)?", re.ASCII)
 
 
 def is_nothing(text: str) -> bool:
