@@ -134,6 +134,7 @@ STORAGES = {
     "default": storage_options(env.str("STORAGE_URL", "") or str(DATA_DIR / STORE)),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler", "webapp.spooling.NamelessFiles"]
 FILE_UPLOAD_TEMP_DIR = str(DATA_DIR / "spool")
 FILE_UPLOAD_PERMISSIONS = 0o640
 DATA_UPLOAD_MAX_NUMBER_FILES = 20_000

@@ -3,6 +3,8 @@ from django.urls import include, path
 from webapp.api.health import health, readiness
 from webapp.api.prometheus import MetricsView
 
+handler500 = "webapp.pages.server_error.server_error"
+
 urlpatterns = [
     path("healthz", health),
     path("readyz", readiness),

@@ -6,7 +6,6 @@ from django.core.exceptions import ValidationError as ModelValidationError
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, status, viewsets
 from rest_framework.decorators import action
-from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,11 +15,6 @@ from webapp.accounts.links import sign_in_link, site_address
 from webapp.accounts.models import Token, User
 from webapp.accounts.permissions import IsAdmin, principal_of
 from webapp.accounts.tokens import create_token, revoke_token
-
-
-class OldestFirst(CursorPagination):
-    ordering = "id"
-    page_size = 100
 
 
 def _names() -> serializers.ListField:
@@ -90,7 +84,6 @@ class PeopleViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, viewsets.R
     queryset = User.objects.all()
     serializer_class = PersonSerializer
     permission_classes = [IsAdmin]
-    pagination_class = OldestFirst
     http_method_names = ["get", "post", "patch", "head", "options"]
 
     def perform_create(self, serializer: serializers.BaseSerializer[User]) -> None:
@@ -116,7 +109,6 @@ class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token
     queryset = Token.objects.select_related("cluster")
     serializer_class = TokenSerializer
     permission_classes = [IsAdmin]
-    pagination_class = OldestFirst
 
     @extend_schema(responses={201: NewTokenSerializer})
     def create(self, request: Request) -> Response:

@@ -8,15 +8,14 @@ from rest_framework.exceptions import AuthenticationFailed, PermissionDenied
 from rest_framework.request import Request
 
 from webapp.accounts.models import Role, Token
-from webapp.accounts.tokens import use_token
+from webapp.accounts.tokens import bearer_secret, use_token
 
 
 class BearerTokenAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[Token, Token] | None:
-        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (secret := bearer_secret(request)) is None:
             return None
-        token = use_token(secret.strip())
+        token = use_token(secret)
         if token is None:
             raise AuthenticationFailed("This token is unknown or revoked. Make one with `firstfault token create`.")
         view = (request.parser_context or {}).get("view")

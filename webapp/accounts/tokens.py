@@ -2,8 +2,11 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
+from django.db import OperationalError
+from django.http import HttpRequest
 from django.utils import timezone
 
 from ingest.models import Cluster
@@ -39,11 +42,17 @@ def create_token(
     return token, secret
 
 
+def bearer_secret(request: HttpRequest) -> str | None:
+    scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return str(secret.strip()) if scheme.lower() == "bearer" else None
+
+
 def use_token(secret: str) -> Token | None:
     token = Token.objects.filter(digest=digest_of(secret), revoked_at=None).first()
     now = timezone.now()
     if token and (token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION):
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        with suppress(OperationalError):  # reading goes on while the disk is full
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import SuspiciousOperation, TooManyFieldsSent, TooManyFilesSent, ValidationError
-from django.db import OperationalError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import status
@@ -12,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from reliability.review.refusals import ConflictError
+from webapp.failures import failure_behind
 
 
 def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:
@@ -25,8 +25,8 @@ def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:
             return refusal(f"One upload takes at most {most:,} files. Pack them into a tar or zip archive.")
         case SuspiciousOperation():
             return refusal(str(error))
-        case OperationalError():
-            return refusal("The database is not available. Try again.", status.HTTP_503_SERVICE_UNAVAILABLE)
+    if failure := failure_behind(error):
+        return refusal(failure.words, failure.status)
     return exception_handler(error, context)
 
 

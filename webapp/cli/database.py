@@ -1,10 +1,13 @@
 """Starting Django for a command."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
+from attribution.extract.lines.clean import printable
 from webapp.data_folder import alone
 
 if TYPE_CHECKING:
@@ -33,6 +36,19 @@ def open_database() -> None:
 
     import webapp.celery  # noqa: F401  (wake-ups go to the configured broker)
 
+    if command := click.get_current_context(silent=True):
+        command.with_resource(_failing_in_words())
+
+
+@contextmanager
+def _failing_in_words() -> Iterator[None]:
+    from django.db import OperationalError
+
+    try:
+        yield
+    except OperationalError as error:
+        raise click.ClickException(f"The database failed: {error}. Run the command again when it works.") from error
+
 
 def rules_in_force() -> "RuleSet":
     from attribution.ruleset import RuleError
@@ -50,8 +66,15 @@ def cluster_named(name: str) -> "Cluster":
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     if name not in clusters:
         known = f"There are: {', '.join(clusters)}." if clusters else "`firstfault import` makes one."
-        raise click.ClickException(f"There is no cluster named {name}. {known}")
+        raise click.ClickException(printable(f"There is no cluster named {name}. {known}"))
     return clusters[name]
+
+
+def clusters_chosen(name: str | None) -> list["Cluster"]:
+    """The one that `--cluster` names, or else all."""
+    from ingest.models import Cluster
+
+    return list(Cluster.objects.all()) if name is None else [cluster_named(name)]
 
 
 def _migrate() -> None:

@@ -13,6 +13,7 @@ rules_option = click.option(
     type=click.Path(path_type=Path),
     help="A folder of the site's own rules. Default: $FIRSTFAULT_RULES_DIR.",
 )
+one_cluster_option = click.option("--cluster", "name", metavar="NAME", help="Only this cluster.")
 
 
 def to_zone(_context: click.Context, _option: click.Parameter, name: str | None) -> tzinfo:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import wraps
 
 from django.core.exceptions import ValidationError
-from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.fields import BooleanField
@@ -28,7 +27,8 @@ from ingest.clusters import ensure_cluster
 from ingest.models import Attributor, Cluster
 from webapp.accounts.access import may_upload_to
 from webapp.accounts.models import Token
-from webapp.accounts.tokens import use_token
+from webapp.accounts.tokens import bearer_secret, use_token
+from webapp.failures import failure_behind
 from webapp.v2.replies import RefusalError, invalid, parsed, reply
 
 logger = logging.getLogger(__name__)
@@ -74,16 +74,16 @@ def _refusal(error: Exception, att_id: str, method: str) -> HttpResponse:
             return reply(422, {"errors": [str(error)], "body": str(error), "message": message})
         case UnreadablePostError():
             return reply(400, {"detail": "The request was cut off, and nothing of it was kept. Send it again."})
-        case OperationalError():
-            return reply(503, {"detail": "The database is not available. Try again."})
+    if failure := failure_behind(error):
+        return reply(503, {"detail": failure.words})  # the protocol's 507 says that the session is full
     logger.error("A call of the v2 protocol failed.", exc_info=error)
     text = f"{type(error).__name__}. The server's log has the cause."
     return reply(500, {"errors": text, "body": text, "message": "Unhandled exception from attribution library."})
 
 
 def _token(request: HttpRequest) -> Token:
-    scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-    token = use_token(secret.strip()) if scheme.lower() == "bearer" else None
+    secret = bearer_secret(request)
+    token = use_token(secret) if secret else None
     if token is None:
         detail = "Give a token that is not revoked, as `Authorization: Bearer TOKEN` or in front of the path."
         raise RefusalError(401, detail=detail)

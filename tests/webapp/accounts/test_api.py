@@ -88,3 +88,12 @@ def test_links_use_the_sites_public_address(admin, settings):
     link = admin.post(f"{PEOPLE}{person().pk}/sign-in-link/").json()["link"]
 
     assert link.startswith("https://firstfault.example/sign-in/")
+
+
+def test_people_are_paged_like_every_other_list():
+    person("viewer")
+    person("viewer")
+
+    page = with_token("admin").get("/api/v1/people/?limit=1").json()
+
+    assert (len(page["results"]), bool(page["next"])) == (1, True)

@@ -3,6 +3,7 @@ from click.testing import CliRunner
 
 from tests.webapp.people import bearing
 from webapp.accounts.models import Token
+from webapp.accounts.probe_tokens import issue_probe_token
 from webapp.cli.main import main
 
 pytestmark = pytest.mark.django_db
@@ -55,3 +56,9 @@ def test_a_mistake_is_explained(line, complaint):
 
     assert (result.exit_code, result.stdout) == (1, "")
     assert complaint in result.stderr
+
+
+def test_token_list_leaves_out_the_tokens_that_are_issued_to_every_job(cluster):
+    issue_probe_token(cluster, "7")
+
+    assert run("token list").stdout == ""

@@ -20,6 +20,7 @@ from attribution.words import Outcome
 from ingest.offline import Gathered, diagnose_all, gather
 from ingest.readers.files import InputFile, Skipped, walk, walk_stream
 from webapp.cli.options import rules_option, to_zone
+from webapp.cli.paths import STDIN, named
 from webapp.cli.progress import with_progress
 
 WIDEST = 120
@@ -62,17 +63,13 @@ def command(
 
 
 def _files(paths: Sequence[Path]) -> Iterator[InputFile | Skipped]:
-    """Names are relative to what was given, unless two of them would then be the same."""
-    paths = list(dict.fromkeys(paths))
-    base_names = [path.name for path in paths]
-    folders = [path for path in paths if path.is_dir()] if len(paths) > 1 else []
-    for path in paths:
-        if str(path) == "-":
-            yield from walk_stream(sys.stdin.buffer, "stdin")
-        elif len(folders) > 1 and path in folders:
-            yield from (msgspec.structs.replace(file, name=f"{path.as_posix()}/{file.name}") for file in walk(path))
+    for path, name in named(paths):
+        if path == STDIN:
+            yield from walk_stream(sys.stdin.buffer, name)
+        elif name.endswith("/"):
+            yield from (msgspec.structs.replace(file, name=name + file.name) for file in walk(path))
         else:
-            yield from walk(path, path.as_posix() if base_names.count(path.name) > 1 else None)
+            yield from walk(path, None if name == path.name else name)
 
 
 def _why_nothing(gathered: Gathered, job: str | None) -> str:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from webapp.cli.options import one_cluster_option
+
 if TYPE_CHECKING:
     from ingest.models import Cluster
     from reliability.retention.pruning import Policy
@@ -13,7 +15,7 @@ LONGEST_DAYS = 36_500
 
 
 @click.command()
-@click.option("--cluster", "name", metavar="NAME", help="Only this cluster.")
+@one_cluster_option
 @click.option("--days", type=click.IntRange(1, LONGEST_DAYS), metavar="N", help="Keep this many days.")
 @click.option("--bytes", "size", type=click.IntRange(1), metavar="N", help="Keep this much of each cluster.")
 @click.option("--dry-run", is_flag=True, help="List the files that would go, and change nothing.")
@@ -22,16 +24,15 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
 
     Without --days or --bytes, the limits are FIRSTFAULT_RETENTION_DAYS and FIRSTFAULT_RETENTION_BYTES.
     """
-    from webapp.cli.database import cluster_named, open_database
+    from webapp.cli.database import clusters_chosen, open_database
 
     open_database()
-    from ingest.models import Cluster
     from reliability.retention.pruning import Policy, policy_in_force
 
     policy = Policy(days or 0, size or 0) if days or size else policy_in_force()
     if not any(policy):
         raise click.UsageError("No limit is set. Give --days or --bytes, or set FIRSTFAULT_RETENTION_DAYS.")
-    for cluster in Cluster.objects.all() if name is None else [cluster_named(name)]:
+    for cluster in clusters_chosen(name):
         _prune(cluster, policy, dry_run)
 
 

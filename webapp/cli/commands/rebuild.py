@@ -4,23 +4,23 @@ from typing import TYPE_CHECKING
 
 import click
 
+from webapp.cli.options import one_cluster_option
+
 if TYPE_CHECKING:
     from ingest.models import Cluster
 
 
 @click.command()
-@click.option("--cluster", "name", metavar="NAME", help="Only this cluster.")
+@one_cluster_option
 def command(name: str | None) -> None:
     """Derive the runs and the daily rollups again from the facts.
 
     Nothing that was imported or that a person wrote is touched. Until it ends, the figures say that they are updating.
     """
-    from webapp.cli.database import cluster_named, open_database
+    from webapp.cli.database import clusters_chosen, open_database
 
     open_database()
-    from ingest.models import Cluster
-
-    for cluster in Cluster.objects.all() if name is None else [cluster_named(name)]:
+    for cluster in clusters_chosen(name):
         _rebuild(cluster)
         click.echo(f"{cluster}: rebuilt from {cluster.attempts.count():,} attempts; {cluster.runs.count():,} runs.")
 

@@ -14,7 +14,7 @@ from attribution.extract.lines.clean import printable
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.ruleset import RuleError, RuleSet, load_rules
 from attribution.symptoms import Kind, Symptom, fill
-from webapp.cli.options import rules_option
+from webapp.cli.options import one_cluster_option, rules_option
 
 WIDTH = 100
 
@@ -89,26 +89,23 @@ def check(rules_folder: Path | None) -> None:
 
 
 @command.command()
-@click.option("--cluster", metavar="NAME", help="Only this cluster.")
+@one_cluster_option
 @rules_option
-def backtest(cluster: str | None, rules_folder: Path | None) -> None:
+def backtest(name: str | None, rules_folder: Path | None) -> None:
     """Show which stored diagnoses the rules would change, and how that compares with people's overrides.
 
     Nothing is written.
     """
-    from webapp.cli.database import open_database
+    from webapp.cli.database import cluster_named, open_database
 
     rules = _load(rules_folder)
     open_database()
     from ingest.backtest import backtest
-    from ingest.models import Cluster
     from reliability.agreement import Shift, shift, standing_override
     from reliability.review.answers import in_words
     from reliability.verdicts import ruling_of
 
-    chosen = Cluster.objects.filter(name=cluster).first() if cluster is not None else None
-    if cluster is not None and chosen is None:
-        raise click.ClickException(printable(f"There is no cluster named {cluster}."))
+    chosen = None if name is None else cluster_named(name)
     totals: Counter[str] = Counter()
     try:
         for attempt, old, new in backtest(rules, chosen):

@@ -49,8 +49,9 @@ def list_tokens() -> None:
     open_database()
     from attribution.extract.lines.clean import printable
     from webapp.accounts.models import Token
+    from webapp.accounts.probe_tokens import ISSUED
 
-    for token in Token.objects.filter(revoked_at=None).select_related("cluster").order_by("name"):
+    for token in Token.objects.filter(~ISSUED, revoked_at=None).select_related("cluster").order_by("name"):
         used = f"{token.last_used_at:%Y-%m-%dT%H:%MZ}" if token.last_used_at else "never used"
         cluster = token.cluster.name if token.cluster else "-"
         click.echo("\t".join([printable(token.name), token.role, cluster, token.prefix, used]))

@@ -3,14 +3,12 @@
 import os
 import shutil
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ingest.readers.files import TOOL_FOLDERS, Skipped
-
-STDIN = "-"
+from webapp.cli.paths import STDIN, named
 
 
 class Source(NamedTuple):
@@ -19,16 +17,11 @@ class Source(NamedTuple):
 
 
 def find_sources(paths: Sequence[Path], scratch: Path) -> Iterator[Source | Skipped]:
-    """Names are relative to what was given, unless two of them could then be the same."""
-    paths = list(dict.fromkeys(paths))
-    base_names = Counter(path.name for path in paths)
-    folders = {path for path in paths if path.is_dir()}
-    for number, path in enumerate(paths):
-        name = path.as_posix() if base_names[path.name] > 1 else path.name
-        if str(path) == STDIN:
-            yield Source("stdin", _copied(sys.stdin.buffer, scratch / str(number)))
-        elif path in folders:
-            yield from _below(path, f"{path.as_posix()}/" if len(folders) > 1 else "")
+    for number, (path, name) in enumerate(named(paths)):
+        if path == STDIN:
+            yield Source(name, _copied(sys.stdin.buffer, scratch / str(number)))
+        elif path.is_dir():
+            yield from _below(path, name)
         elif path.is_file():
             yield _if_readable(Source(name, path))
         else:

@@ -1,0 +1,30 @@
+"""Failures that are neither a bug nor the user's mistake, in the same words for pages, the API and commands."""
+
+import errno
+import sqlite3
+from http import HTTPStatus
+from typing import NamedTuple
+
+from django.db import OperationalError
+
+POSTGRESQL_DISK_FULL = "53100"
+
+
+class Failure(NamedTuple):
+    status: HTTPStatus
+    words: str
+
+
+def failure_behind(error: BaseException | None) -> Failure | None:
+    if _is_a_full_disk(error):
+        return Failure(HTTPStatus.INSUFFICIENT_STORAGE, "The server's disk is full. Try again when it has room.")
+    if isinstance(error, OperationalError):
+        return Failure(HTTPStatus.SERVICE_UNAVAILABLE, "The database is not available. Try again.")
+    return None
+
+
+def _is_a_full_disk(error: BaseException | None) -> bool:
+    if isinstance(error, OperationalError):
+        code = getattr(error.__cause__, "sqlite_errorcode", None) or getattr(error.__cause__, "sqlstate", None)
+        return code in (sqlite3.SQLITE_FULL, POSTGRESQL_DISK_FULL)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
