@@ -7,12 +7,12 @@ from functools import lru_cache
 from django.core.exceptions import ValidationError
 from django.core.files.storage import default_storage
 from django.db.models import QuerySet
-from more_itertools import chunked
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.hostlist import short_host
 from attribution.scope.places import Places
 from attribution.topology import ComponentKind
+from ingest.bulk import insert_rows, new_ids
 from ingest.models import Cluster, Component, Node
 from ingest.storable import indexable
 from ingest.store.writing import cluster_folder
@@ -38,6 +38,8 @@ def set_timezone(cluster: Cluster, timezone: str) -> None:
     if timezone == cluster.timezone:
         return
     with writing(cluster.pk):
+        # Uploads do not take the cluster's lock, but their foreign key waits for this one.
+        Cluster.objects.select_for_update().get(pk=cluster.pk)
         if cluster.uploads.exists() or cluster.streams.exists() or cluster.attempts.exists():
             raise ValidationError(
                 f"The files of {cluster.name} have been read in the time zone {cluster.timezone}, not {timezone}. "
@@ -48,6 +50,7 @@ def set_timezone(cluster: Cluster, timezone: str) -> None:
         cluster.save(update_fields=["timezone"])
 
 
+@lru_cache(maxsize=65536)
 def node_name(host: str) -> str:
     return indexable(short_host(host))
 
@@ -55,13 +58,11 @@ def node_name(host: str) -> str:
 def ensure_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
     """The id of each host's node, by the name as given. Call it while `writing`."""
     names = {host: node_name(host) for host in set(hosts)}
-    ids: dict[str, int] = {}
-    for batch in chunked(sorted(set(names.values())), 5000):
-        ids.update(Node.objects.filter(cluster_id=cluster_id, name__in=batch).values_list("name", "pk"))
-        new = Node.objects.bulk_create(
-            Node(cluster_id=cluster_id, name=name, stem=stem_of(name)) for name in batch if name not in ids
-        )
-        ids.update((node.name, node.pk) for node in new)
+    wanted = set(names.values())
+    ids = dict(Node.objects.filter(cluster_id=cluster_id, name__among=wanted).values_list("name", "pk"))
+    new = sorted(wanted - ids.keys())
+    ids.update(zip(new, new_ids(Node, len(new)), strict=True))
+    insert_rows(Node, ["id", "cluster", "name", "stem"], ((ids[name], cluster_id, name, stem_of(name)) for name in new))
     return {host: ids[name] for host, name in names.items()}
 
 
@@ -74,7 +75,16 @@ def stem_of(name: str) -> str:
 
 def related_nodes(cluster_id: int, nodes: QuerySet[Node]) -> set[int]:
     """Those whose evidence is read with these: under their other names, and on the other trays of an NVLink block."""
-    same = Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem"))
+    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem")))
+
+
+def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
+    """The same for names, which may have no node yet."""
+    stems = {stem_of(node_name(host)) for host in hosts}
+    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
+
+
+def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
     blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
     return {
         *same.values_list("pk", flat=True),

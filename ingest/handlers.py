@@ -2,8 +2,8 @@
 
 from ingest.attributors.sessions import EXPIRE_ATTRIBUTORS, expire_attributors
 from ingest.demo.loading import SIMULATE, send_batch
-from ingest.diagnosing.dossiers import diagnose_job, diagnose_records
-from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_RECORDS
+from ingest.diagnosing.batches import diagnose_job, diagnose_jobs
+from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
 from ingest.feeds.deliveries import file_deliveries
 from ingest.feeds.receiving import FILE_DELIVERIES
 from ingest.filing.upload import read_upload
@@ -17,7 +17,7 @@ HANDLERS = {
     FILE_DELIVERIES: file_deliveries,
     READ_UPLOAD: read_upload,
     DIAGNOSE_JOB: diagnose_job,
-    DIAGNOSE_RECORDS: diagnose_records,
+    DIAGNOSE_JOBS: diagnose_jobs,
     DISCARD_SEGMENT: discard_segment,
     EXPIRE_ATTRIBUTORS: expire_attributors,
     REVIEW_SOURCE: review_source,

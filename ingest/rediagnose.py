@@ -28,7 +28,7 @@ def rediagnose(cluster: Cluster, rules: RuleSet) -> Iterator[Progress]:
     for stream in list(cluster.streams.filter(kind__in=NODE_KINDS, pruned_at=None).exclude(scan__ruleset=rules.hash)):
         library.rescan(stream)
     for dossiers in dossier_batches(cluster):
-        yield Progress(len(dossiers), diagnose_dossiers(cluster, dossiers, library, commit))
+        yield Progress(len(dossiers), diagnose_dossiers(cluster, dossiers, library, commit).new_diagnoses)
 
 
 def dossier_batches(cluster: Cluster) -> Iterator[list[Dossier]]:

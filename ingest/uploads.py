@@ -13,11 +13,13 @@ from django.core.files.storage import default_storage
 from django.db import transaction
 from django.utils import timezone
 
+from ingest.bulk import insert_rows
 from ingest.models import Cluster, Feed, Upload, UploadPart, Wait, Work
 from ingest.storable import indexable, storable
 from ingest.store.writing import cluster_folder
-from ingest.work.leases import settle
-from ingest.work.queueing import enqueue, waiting_uploads, wake, writing
+from ingest.work.queueing import enqueue_for_upload, writing
+from ingest.work.rows import settle
+from ingest.work.waking import wake
 
 logger = logging.getLogger(__name__)
 
@@ -64,19 +66,14 @@ def accept_upload(
         discard_parts(parts)
         raise
     size = sum(part.size for part in parts)
-    with writing(cluster.pk):
+    with transaction.atomic():
         upload = Upload.objects.create(
             cluster=cluster, size=size, sender=storable(sender), sender_key=sender_key, feed=feed
         )
-        for part in parts:
-            part.upload = upload
-        UploadPart.objects.bulk_create(parts)
+        columns = ["upload", "path", "size", "stored_as", "job"]
+        insert_rows(UploadPart, columns, ((upload.pk, p.path, p.size, p.stored_as, p.job) for p in parts))
         queue = Work.Queue.LARGE if size >= LARGE_UPLOAD_BYTES else Work.Queue.DEFAULT
-        token = waiting_uploads.set((upload.pk,))
-        try:
-            enqueue(cluster.pk, READ_UPLOAD, str(upload.pk), queue=queue)
-        finally:
-            waiting_uploads.reset(token)
+        enqueue_for_upload(upload.pk, cluster.pk, READ_UPLOAD, queue)
     return upload
 
 

@@ -1,21 +1,29 @@
 """Bringing the rows of attempts into line with their dossiers. A row keeps its id whatever arrives later."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.utils import timezone
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.hostlist import fold_hosts
+from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes
 from ingest.diagnosing.cases import Case
+from ingest.diagnosing.findings import LISTED
 from ingest.models import Attempt, OutputRange
 from ingest.signals import News, announce
 from ingest.storable import indexable, storable, storable_json
 
-BATCH = 2000
 MOST_GPUS = 2**62
+COLUMNS = (
+    *("job", "name", "user", "account", "partition", "state"),
+    *("number", "submit", "start", "end"),
+    *("provisional", "record_json", "gpus"),
+    *("node_count", "node_list", "first_day", "last_day"),
+)
 
 # From the surest sign that a row is the same attempt, to the weakest.
 IDENTITIES: Sequence[Callable[[AttemptRecord], object]] = (
@@ -56,26 +64,36 @@ def pair_up(cases: Sequence[Case], rows: Sequence[Attempt]) -> tuple[list[Pair],
 
 def rows_by_dossier(dossier_ids: Sequence[int]) -> dict[int, list[Attempt]]:
     rows = defaultdict(list)
-    for row in Attempt.objects.filter(dossier__in=dossier_ids):
+    for row in Attempt.objects.filter(dossier__among=dossier_ids):
         rows[row.dossier_id].append(row)
     return rows
 
 
-def _columns_of(case: Case) -> dict[str, Any]:
+def _columns_of(case: Case) -> tuple[Any, ...]:
     record = case.record
     hosts = record.nodes or sorted(case.output_hosts)
-    first_day, last_day = case.days or (None, None)
-    return {
-        **{name: indexable(getattr(record, name)) for name in ("job", "name", "user", "account", "partition", "state")},
-        **{name: getattr(record, name) for name in ("number", "submit", "start", "end")},
-        "provisional": case.record_stream is None,
-        "record_json": storable_json(record),
-        "gpus": record.gpus and min(record.gpus, MOST_GPUS),
-        "node_count": len(hosts),
-        "node_list": storable(fold_hosts(hosts)),
-        "first_day": first_day,
-        "last_day": last_day,
-    }
+    return (
+        *map(indexable, (record.job, record.name, record.user, record.account, record.partition, record.state)),
+        *(record.number, record.submit, record.start, record.end),
+        *(case.record_stream is None, record, record.gpus and min(record.gpus, MOST_GPUS)),
+        *(len(hosts), storable(fold_hosts(hosts)), *(case.days or (None, None))),
+    )
+
+
+def _when(record: AttemptRecord) -> datetime | None:
+    return record.end or record.start or record.submit
+
+
+def add_attempts(cluster_id: int, cases: Sequence[Case], listed: Sequence[tuple[object, ...]]) -> list[int]:
+    """New rows for these cases, each with its values of LISTED. Call it while `writing`."""
+    ids, now = new_ids(Attempt, len(cases)), timezone.now()
+    rows = (
+        (pk, cluster_id, case.dossier.pk, _when(case.record) or now, *_columns_of(case), *values)
+        for pk, case, values in zip(ids, cases, listed, strict=True)
+    )
+    insert_rows(Attempt, ["id", "cluster", "dossier", "when", *COLUMNS, *LISTED], rows)
+    _link(cluster_id, dict(zip(ids, cases, strict=True)))
+    return ids
 
 
 def save_attempts(cluster_id: int, by_dossier: dict[int, list[Case]]) -> list[Pair]:
@@ -89,33 +107,28 @@ def save_attempts(cluster_id: int, by_dossier: dict[int, list[Case]]) -> list[Pa
     new = [pair for pair in pairs if pair.row.pk is None]
     old = [pair for pair in pairs if pair.row.pk is not None]
     changed = [pair for pair in old if _update(pair)]
-    for pair in new:
-        _assign(pair, _columns_of(pair.case))
-        pair.row.outcome = pair.case.record.outcome
-    Attempt.objects.bulk_create([pair.row for pair in new], BATCH)
-    relinked = {pair.row.pk: pair for pair in (*changed, *(pair for pair in old if pair.case.outputs))}
+    undiagnosed = [(None, case.record.outcome, "", "", "", "") for case, _ in new]
+    for pair, pk in zip(new, add_attempts(cluster_id, [case for case, _ in new], undiagnosed), strict=True):
+        pair.row.pk = pk
+    relinked = {row.pk: case for case, row in (*changed, *(pair for pair in old if pair.case.outputs))}
     _unlink(list(relinked), [pair.row.pk for pair in old])
-    _link(cluster_id, [*new, *relinked.values()])
+    _link(cluster_id, relinked)
     merged = {row.pk: heir.pk for row, heir in joining}
     announce(News(cluster_id, attempt_ids=[pair.row.pk for pair in changed], merged=merged))
-    Attempt.objects.filter(pk__in=merged).delete()
+    if merged:
+        Attempt.objects.filter(pk__in=merged).delete()
     return pairs
 
 
-def _assign(pair: Pair, columns: dict[str, Any]) -> None:
-    row, record = pair.row, pair.case.record
-    for name, value in columns.items():
-        setattr(row, name, value)
-    row.when = record.end or record.start or record.submit or (row.when if row.pk else timezone.now())
-
-
 def _update(pair: Pair) -> bool:
-    columns = _columns_of(pair.case)
+    columns = dict(zip(COLUMNS, _columns_of(pair.case), strict=True), record_json=storable_json(pair.case.record))
     # The times are in the record too, and one in the hour that a zone repeats never equals its copy in UTC.
     compared = columns.keys() - {"submit", "start", "end"}
     if all(getattr(pair.row, name) == columns[name] for name in compared):
         return False
-    _assign(pair, columns)
+    for name, value in columns.items():
+        setattr(pair.row, name, value)
+    pair.row.when = _when(pair.case.record) or pair.row.when
     if pair.row.pruned_at and pair.row.start and pair.row.start > pair.row.pruned_at:
         pair.row.pruned_at = None  # a new job has the id of old output that never had a record
     pair.row.save(update_fields=[*columns, "when", "pruned_at"])
@@ -123,24 +136,21 @@ def _update(pair: Pair) -> bool:
 
 
 def _unlink(from_nodes: Sequence[int], from_output: Sequence[int]) -> None:
-    Attempt.nodes.through.objects.filter(attempt_id__in=from_nodes).delete()
-    Attempt.other_hosts.through.objects.filter(attempt_id__in=from_output).delete()
-    OutputRange.objects.filter(attempt_id__in=from_output).delete()
+    Attempt.nodes.through.objects.filter(attempt__among=from_nodes).delete()
+    Attempt.other_hosts.through.objects.filter(attempt__among=from_output).delete()
+    OutputRange.objects.filter(attempt__among=from_output).delete()
 
 
-def _link(cluster_id: int, pairs: Sequence[Pair]) -> None:
-    nodes = ensure_nodes(cluster_id, (host for case, _ in pairs for host in (*case.record.nodes, *case.output_hosts)))
-    on, named = Attempt.nodes.through, Attempt.other_hosts.through
+def _link(cluster_id: int, cases: Mapping[int, Case]) -> None:
+    if not cases:
+        return
+    nodes = ensure_nodes(cluster_id, (host for c in cases.values() for host in (*c.record.nodes, *c.output_hosts)))
     allocations, others, ranges = [], [], []
-    for case, row in pairs:
+    for pk, case in cases.items():
         allocated = {nodes[host] for host in case.record.nodes or case.output_hosts}
-        allocations += [on(attempt_id=row.pk, node_id=node) for node in allocated]
-        beyond = {nodes[host] for host in case.output_hosts} - allocated
-        others += [named(attempt_id=row.pk, node_id=node) for node in beyond]
-        ranges += [
-            OutputRange(attempt=row, stream=stream, first_line=lines.start, last_line=min(lines[-1], stream.lines))
-            for stream, lines, _ in case.outputs
-        ]
-    on.objects.bulk_create(allocations, BATCH)
-    named.objects.bulk_create(others, BATCH)
-    OutputRange.objects.bulk_create(ranges, BATCH)
+        allocations += [(pk, node) for node in allocated]
+        others += [(pk, node) for node in {nodes[host] for host in case.output_hosts} - allocated]
+        ranges += [(pk, stream.pk, lines.start, min(lines[-1], stream.lines)) for stream, lines, _ in case.outputs]
+    insert_rows(Attempt.nodes.through, ["attempt", "node"], allocations)
+    insert_rows(Attempt.other_hosts.through, ["attempt", "node"], others)
+    insert_rows(OutputRange, ["attempt", "stream", "first_line", "last_line"], ranges)

@@ -3,15 +3,12 @@
 from collections import defaultdict
 from functools import lru_cache
 
-from django.db.models import Count, Max
-
 from attribution import topology
 from ingest.models import Cluster, Component
 
 
-def components_of(cluster: Cluster) -> topology.Topology:
-    links = Component.nodes.through.objects.filter(component__cluster=cluster)
-    return _read(cluster.pk, (cluster.created_at, *links.aggregate(Count("pk"), Max("pk")).values()))
+def components_of(cluster: Cluster, revision: int) -> topology.Topology:
+    return _read(cluster.pk, (cluster.created_at, revision))
 
 
 @lru_cache(maxsize=8)

@@ -1,121 +1,100 @@
-"""The work of diagnosing: derive a dossier's attempts, ask the engine about each, and keep what is new."""
+"""Diagnosing dossiers: derive their attempts, ask the engine about each, and keep what is new."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from django.db import connection
-from django.db.models import QuerySet
-
-from ingest.diagnosing.attempts import save_attempts
+from ingest.bulk import new_ids
+from ingest.diagnosing.attempts import add_attempts, save_attempts
 from ingest.diagnosing.cases import Case, cases_of
+from ingest.diagnosing.findings import add_diagnoses, listed_columns, save_findings
 from ingest.diagnosing.gathering import Finding, Gatherer
 from ingest.diagnosing.library import Library
-from ingest.diagnosing.requests import BATCH, DIAGNOSE_JOB, has_output
-from ingest.models import Attempt, CitedFile, Cluster, Diagnosis, Dossier, Stream
-from ingest.rules import rules_for_work
+from ingest.models import Attempt, Cluster, Diagnosis, Dossier, Stream
+from ingest.revisions import revision_of
 from ingest.signals import News, announce
 from ingest.sources.inquiries import inquire
-from ingest.storable import indexable
-from ingest.work.leases import Commit, Lease, LeaseLostError
-from ingest.work.queueing import enqueue
-
-logger = logging.getLogger(__name__)
-
-LISTED = ("outcome", "sub_domain", "cause", "confidence", "summary")
+from ingest.work.leases import Commit, LeaseLostError
 
 
-def diagnose_job(lease: Lease) -> None:
-    _diagnose_until_current(lease, Dossier.objects.filter(pk=int(lease.key)))
-
-
-def diagnose_records(lease: Lease) -> None:
-    first = int(lease.key)
-    batch = Dossier.objects.filter(cluster_id=lease.cluster_id, pk__gte=first, pk__lt=first + BATCH)
-    try:
-        _diagnose_until_current(lease, batch.filter(~has_output()))
-    except LeaseLostError:
-        raise
-    except Exception:
-        if lease.work.tries == 1:
-            raise
-        logger.exception("A batch has failed twice. Its jobs go on one by one, so that only the one at fault fails.")
-    # Also those whose output came after the batch was asked for.
-    with lease.commit():
-        for pk in batch.filter(stale=True).values_list("pk", flat=True):
-            enqueue(lease.cluster_id, DIAGNOSE_JOB, str(pk), queue=lease.work.queue)
-
-
-def _diagnose_until_current(lease: Lease, dossiers: QuerySet[Dossier]) -> None:
-    library = Library(rules_for_work(), lease.commit)
-    while stale := list(dossiers.filter(stale=True).order_by("pk")):
-        diagnose_dossiers(lease.work.cluster, stale, library, lease.commit)
+class Diagnosed(NamedTuple):
+    new_diagnoses: int
+    overtaken: list[int]  # these dossiers changed meanwhile, and are still stale
 
 
 def derive_cases(cluster: Cluster, dossiers: Sequence[Dossier], library: Library) -> dict[int, list[Case]]:
     streams = defaultdict(list)
-    for stream in Stream.objects.filter(dossier__in=dossiers):
+    for stream in Stream.objects.filter(dossier__among=[dossier.pk for dossier in dossiers]):
         streams[stream.dossier_id].append(stream)
-    return {dossier.pk: cases_of(dossier, streams[dossier.pk], library, cluster.zone) for dossier in dossiers}
+    zone = cluster.zone
+    return {dossier.pk: cases_of(dossier, streams[dossier.pk], library, zone) for dossier in dossiers}
 
 
-def diagnose_dossiers(cluster: Cluster, dossiers: Sequence[Dossier], library: Library, commit: Commit) -> int:
-    """Returns how many attempts got a new diagnosis. A dossier that changes meanwhile is left stale."""
+def diagnose_dossiers(cluster: Cluster, dossiers: Sequence[Dossier], library: Library, commit: Commit) -> Diagnosed:
     cases = derive_cases(cluster, dossiers, library)
+    known = _with_attempts(cases.keys())
+    fresh = [case for pk in cases if pk not in known for case in cases[pk]]
+    entered = _enter_diagnosed(cluster, fresh, library, commit)
+    done = {case.dossier.pk for case in entered}
+    rest = [dossier for dossier in dossiers if dossier.pk not in done]
+    renewed, overtaken = _renew(cluster, rest, cases, library, commit) if rest else (0, [])
+    return Diagnosed(len(entered) + renewed, overtaken)
+
+
+def _enter_diagnosed(cluster: Cluster, cases: Sequence[Case], library: Library, commit: Commit) -> list[Case]:
+    """The quick way for jobs that have no attempts yet: each row is written once. Returns the cases that it took."""
+    if not cases:
+        return []
+    gatherer = Gatherer(cluster, library, cases)
+    try:
+        findings = [gatherer.diagnose(case) for case in cases]
+    except LeaseLostError:
+        raise
+    except Exception:
+        return []  # the other way saves the attempts before it meets this, so that they can be seen
+    with commit():
+        if revision_of(cluster.pk) != gatherer.revision:
+            return []  # node evidence has arrived, and could not find these attempts
+        current = _unchanged(case.dossier for case in cases)
+        current -= _with_attempts(current)
+        found = [(case, finding) for case, finding in zip(cases, findings, strict=True) if case.dossier.pk in current]
+        diagnosis_ids = new_ids(Diagnosis, len(found))
+        listed = [listed_columns(pk, finding) for pk, (_, finding) in zip(diagnosis_ids, found, strict=True)]
+        attempt_ids = add_attempts(cluster.pk, [case for case, _ in found], listed)
+        by_attempt = {pk: finding for pk, (_, finding) in zip(attempt_ids, found, strict=True)}
+        add_diagnoses(diagnosis_ids, by_attempt)
+        _conclude(cluster, current, by_attempt, attempt_ids)
+    return [case for case, _ in found]
+
+
+def _renew(
+    cluster: Cluster, dossiers: Sequence[Dossier], cases: Mapping[int, list[Case]], library: Library, commit: Commit
+) -> Diagnosed:
     # Attempts are saved before node evidence is gathered, so that any that arrives later finds them.
     with commit():
-        pairs = save_attempts(cluster.pk, {pk: cases[pk] for pk in _unchanged(dossiers)})
+        pairs = save_attempts(cluster.pk, {pk: cases[pk] for pk in sorted(_unchanged(dossiers))})
     pairs = [pair for pair in pairs if not pair.row.pruned_at]
     gatherer = Gatherer(cluster, library, [pair.case for pair in pairs])
     findings = [(row, gatherer.diagnose(case)) for case, row in pairs]
     with commit():
-        current = set(_unchanged(dossiers))
-        renewed = _save_findings([(row, finding) for row, finding in findings if row.dossier_id in current])
-        Dossier.objects.filter(pk__in=current).update(stale=False)
-        inquire(cluster.sources.all(), [(row, found.answer) for row, found in findings if row.dossier_id in current])
-        announce(News(cluster.pk, attempt_ids=renewed))
-    return len(renewed)
+        current = _unchanged(dossiers)
+        by_attempt = {row.pk: finding for row, finding in findings if row.dossier_id in current}
+        renewed = save_findings(by_attempt)
+        _conclude(cluster, current, by_attempt, renewed)
+    return Diagnosed(len(renewed), [dossier.pk for dossier in dossiers if dossier.pk not in current])
 
 
-def _unchanged(dossiers: Iterable[Dossier]) -> list[int]:
+def _conclude(cluster: Cluster, dossier_ids: set[int], findings: Mapping[int, Finding], renewed: list[int]) -> None:
+    Dossier.objects.filter(pk__among=dossier_ids).update(stale=False)
+    inquire(cluster.sources.all(), {pk: finding.answer for pk, finding in findings.items()})
+    announce(News(cluster.pk, attempt_ids=renewed))
+
+
+def _with_attempts(dossier_ids: Collection[int]) -> set[int]:
+    return set(Attempt.objects.filter(dossier__among=dossier_ids).values_list("dossier", flat=True))
+
+
+def _unchanged(dossiers: Iterable[Dossier]) -> set[int]:
     versions = {dossier.pk: dossier.version for dossier in dossiers}
-    now = Dossier.objects.filter(pk__in=versions).order_by("pk").values_list("pk", "version")
-    return [pk for pk, version in now if versions[pk] == version]
-
-
-def _save_findings(findings: Sequence[tuple[Attempt, Finding]]) -> list[int]:
-    rows = Attempt.objects.filter(pk__in=[row.pk for row, _ in findings])
-    digests = dict(rows.values_list("pk", "diagnosis__digest"))
-    new = [
-        (Diagnosis(attempt_id=row.pk, body=finding.body, digest=finding.digest), finding)
-        for row, finding in findings
-        if digests[row.pk] != finding.digest
-    ]
-    Diagnosis.objects.bulk_create(diagnosis for diagnosis, _ in new)
-    # A record outlives the file that it was read from.
-    cited = {stream for _, finding in new for stream in finding.streams.values()}
-    present = set(Stream.objects.filter(pk__in=cited).values_list("pk", flat=True))
-    CitedFile.objects.bulk_create(
-        CitedFile(diagnosis=diagnosis, file=file, stream_id=stream)
-        for diagnosis, finding in new
-        for file, stream in finding.streams.items()
-        if stream in present
-    )
-    _list_as_newest([diagnosis for diagnosis, _ in new])
-    return [diagnosis.attempt_id for diagnosis, _ in new]
-
-
-def _list_as_newest(diagnoses: Sequence[Diagnosis]) -> None:
-    # bulk_update would build a CASE with a branch for every row and column, which takes longer than all the rest.
-    columns = ", ".join(f"{column} = %s" for column in ("diagnosis_id", *LISTED))
-    values: list[tuple[int | str, ...]] = [
-        (diagnosis.pk, *(_listed(diagnosis, column) for column in LISTED), diagnosis.attempt_id)
-        for diagnosis in diagnoses
-    ]
-    with connection.cursor() as cursor:
-        cursor.executemany(f"UPDATE {Attempt._meta.db_table} SET {columns} WHERE id = %s", values)
-
-
-def _listed(diagnosis: Diagnosis, column: str) -> str:
-    text: str = diagnosis.body[column]
-    return indexable(text) if column == "cause" else text
+    now = Dossier.objects.filter(pk__among=versions.keys()).values_list("pk", "version")
+    return {pk for pk, version in now if versions[pk] == version}

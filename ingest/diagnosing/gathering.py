@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from django.db.models import Count, Exists, Max, OuterRef, Q
@@ -16,7 +16,7 @@ from attribution.engine import diagnose
 from attribution.evidence import Evidence, Scan
 from attribution.running import Observation
 from attribution.words import Outcome
-from ingest.clusters import node_name, related_nodes
+from ingest.clusters import nodes_related_to
 from ingest.days import Days, overlapping
 from ingest.diagnosing.cases import Case, without_copies
 from ingest.diagnosing.components import components_of
@@ -24,7 +24,7 @@ from ingest.diagnosing.gaps import with_gaps
 from ingest.diagnosing.library import Library, Selection
 from ingest.filing.scans import NODE_KINDS
 from ingest.models import Cluster, CoverageGap, Hearing, Stream, Upload, UploadFile, Watch
-from ingest.storable import storable_json
+from ingest.revisions import revision_of
 
 FEW_JOBS = 10
 YEAR_BEHIND, YEAR_AHEAD = timedelta(days=358), timedelta(days=2)
@@ -33,7 +33,7 @@ YEAR_BEHIND, YEAR_AHEAD = timedelta(days=358), timedelta(days=2)
 class Finding(NamedTuple):
     answer: Answer
     streams: dict[str, int]  # by the `file` under which the answer cites each
-    body: Any
+    body: msgspec.Raw
     digest: str
 
 
@@ -43,19 +43,23 @@ class Gatherer:
     def __init__(self, cluster: Cluster, library: Library, cases: Sequence[Case]) -> None:
         self._cluster = cluster
         self._library = library
+        self.revision = revision_of(cluster.pk)  # of the node evidence, before any of it is read
+        dossier_ids = {case.dossier.pk for case in cases}
         self._uploads: dict[int, list[int]] = defaultdict(list)
-        links = Upload.dossiers.through.objects.filter(dossier_id__in={case.dossier.pk for case in cases})
-        for dossier, upload in links.values_list("dossier_id", "upload_id"):
-            self._uploads[dossier].append(upload)
+        if self.revision.evidence:
+            links = Upload.dossiers.through.objects.filter(dossier__among=dossier_ids)
+            for dossier, upload in links.values_list("dossier_id", "upload_id"):
+                self._uploads[dossier].append(upload)
         self._gaps: dict[int, list[CoverageGap]] = defaultdict(list)
-        for gap in CoverageGap.objects.filter(dossier_id__in={case.dossier.pk for case in cases}):
+        for gap in CoverageGap.objects.filter(dossier__among=dossier_ids):
             self._gaps[gap.dossier_id].append(gap)
         running = {case.dossier.pk for case in cases if case.record.outcome is Outcome.RUNNING}
         self._watches = Watch.objects.in_bulk(running)
         days = [case.days for case in cases if case.days]
         span = _with_yearless(Days(min(d.first for d in days), max(d.last for d in days))) if days else []
         hearings = Hearing.objects.filter(overlapping(span), node__cluster=cluster)
-        self._anything_heard = bool(span) and hearings.exists()
+        self._anything_heard = bool(span and self.revision.evidence) and hearings.exists()
+        self._last_days = [one.last for one in days]
 
     def diagnose(self, case: Case) -> Finding:
         scans = [*((output.stream, output.scan) for output in case.outputs), *case.dumps, *self._node_scans(case)]
@@ -72,8 +76,8 @@ class Gatherer:
         answer = with_gaps(answer, self._gaps[case.dossier.pk], case.record.start)
         streams = {case.record.file: case.record_stream} | {name: stream.pk for name, (stream, _) in named.items()}
         cited = {item.file: stream for item in answer.evidence if (stream := streams.get(item.file))}
-        digest = hashlib.sha256(msgspec.json.encode([answer, cited])).hexdigest()
-        return Finding(answer, cited, storable_json(answer), digest)
+        body = msgspec.Raw(msgspec.json.encode(answer))
+        return Finding(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
 
     def _observation(self, case: Case) -> Observation | None:
         watch = self._watches.get(case.dossier.pk) if case.record.outcome is Outcome.RUNNING else None
@@ -83,8 +87,7 @@ class Gatherer:
         uploads = self._uploads[case.dossier.pk]
         if not uploads and not self._anything_heard:
             return []
-        names = {node_name(host) for host in (*case.record.nodes, *case.output_hosts)}
-        nodes = related_nodes(self._cluster.pk, self._cluster.nodes.filter(name__in=names))
+        nodes = nodes_related_to(self._cluster.pk, (*case.record.nodes, *case.output_hosts))
         days = _with_yearless(case.days) if case.days else []
         # Output names only some of a job's nodes, and may have no times, so without a record its upload decides.
         unplaced = bool(case.outputs or case.dumps) and not (case.record.nodes and case.record.start)
@@ -128,11 +131,11 @@ class Gatherer:
     @cached_property
     def _newest_day(self) -> date | None:
         newest: date | None = self._cluster.attempts.aggregate(day=Max("last_day"))["day"]
-        return newest
+        return max(filter(None, (newest, *self._last_days)), default=None)
 
     @cached_property
     def _components(self) -> topology.Topology:
-        return components_of(self._cluster)
+        return components_of(self._cluster, self.revision.topology)
 
 
 def _with_yearless(days: Days) -> list[Days]:

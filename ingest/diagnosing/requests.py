@@ -1,17 +1,17 @@
 """Asking for diagnoses."""
 
 from collections.abc import Collection
+from itertools import groupby
 
-from django.db.models import Exists, F, OuterRef, QuerySet
-from more_itertools import chunked
+from django.db.models import F, QuerySet
 
-from ingest.models import Dossier, Stream, Work
+from ingest.models import Dossier, Work
 from ingest.work.leases import Lease
 from ingest.work.queueing import enqueue
 
-DIAGNOSE_JOB = "diagnose-job"  # its key is a dossier's id
-DIAGNOSE_RECORDS = "diagnose-records"  # its key is the first of BATCH ids; it takes those that have no output
-BATCH = 500
+DIAGNOSE_JOBS = "diagnose-jobs"  # its ids are dossiers', and its key names the range of ids that they lie in
+DIAGNOSE_JOB = "diagnose-job"  # its key is the id of a dossier that a batch could not take
+BATCH = 1000
 # More than this at once is history being filled in, which must not hold up the job that has just failed.
 BACKFILL = 20
 
@@ -20,19 +20,9 @@ def mark_stale(dossiers: QuerySet[Dossier]) -> None:
     dossiers.update(version=F("version") + 1, stale=True)
 
 
-def has_output() -> Exists:
-    return Exists(Stream.objects.filter(dossier=OuterRef("pk")))
-
-
 def request_diagnoses(lease: Lease, dossier_ids: Collection[int]) -> None:
-    """Queue those that are stale, also when others made them so: the upload is not done until they are."""
-    queue = Work.Queue.LARGE if len(dossier_ids) > BACKFILL else Work.Queue.DEFAULT
-    for batch in chunked(sorted(dossier_ids), BATCH):
+    """Those that are not stale by then cost next to nothing. Jobs that arrive close together share a batch."""
+    queue, width = (Work.Queue.LARGE, BATCH) if len(dossier_ids) > BACKFILL else (Work.Queue.DEFAULT, BACKFILL)
+    for first, batch in groupby(sorted(dossier_ids), lambda pk: pk - pk % width):
         with lease.commit():
-            stale = Dossier.objects.filter(pk__in=batch, stale=True).annotate(alone=has_output())
-            work = {
-                (DIAGNOSE_JOB, pk) if alone else (DIAGNOSE_RECORDS, pk - pk % BATCH)
-                for pk, alone in stale.values_list("pk", "alone")
-            }
-            for kind, key in sorted(work):
-                enqueue(lease.cluster_id, kind, str(key), queue=queue)
+            enqueue(lease.cluster_id, DIAGNOSE_JOBS, f"{first}-{first + width - 1}", queue=queue, ids=batch)

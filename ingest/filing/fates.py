@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from attribution.hostlist import fold_hosts, short_host
 from attribution.masking import mask_secrets
+from ingest.bulk import insert_rows
 from ingest.filing.streams import Arrival
 from ingest.models import Stream, Upload, UploadFile
 from ingest.readers.merging import job_order
@@ -16,13 +17,17 @@ LONGEST_HOST_LIST = 100
 def report_filed(upload: Upload, arrival: Arrival, stream: Stream, fate: UploadFile.Fate, attached_to: str) -> None:
     """An earlier try's word stands, since this one finds its files unchanged."""
     told = {
+        "upload": upload.pk,
+        "stream": stream.pk,
+        "path": arrival.path,
         "fate": fate,
         "kind": stream.kind,
         "format": stream.format,
         "attached_to": storable(attached_to),
         "warnings": [storable(mask_secrets(warning)) for warning in arrival.warnings],
     }
-    UploadFile.objects.get_or_create(upload=upload, stream=stream, path=arrival.path, defaults=told)
+    if fate == UploadFile.Fate.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
+        insert_rows(UploadFile, list(told), [list(told.values())])
 
 
 def report_skipped(upload: Upload, path: str, reason: str) -> None:

@@ -1,5 +1,6 @@
 """Filing syslog, metrics, health checks and topology by node, and finding the attempts that they bear on."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import date
 
@@ -8,9 +9,11 @@ from django.db.models import Max, Min, Q
 
 from attribution import topology
 from attribution.evidence import Scan, Series
+from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes, related_nodes
 from ingest.days import Days, day_of, days_between, overlapping
 from ingest.models import Attempt, Component, Dossier, Hearing, MetricSeries, Node, NodeEvent, Stream
+from ingest.revisions import revise
 from ingest.signals import News, announce
 from ingest.storable import indexable, storable, storable_json
 
@@ -58,6 +61,7 @@ def file_events(stream: Stream, scan: Scan) -> None:
     Hearing.objects.bulk_create(
         (Hearing(stream=stream, node_id=node, first_day=first, last_day=last) for node, first, last in hearings), BATCH
     )
+    revise(stream.cluster_id, "evidence")
     announce(News(stream.cluster_id, node_ids=sorted(node for node in with_news if node)))
 
 
@@ -83,15 +87,23 @@ def file_series(stream: Stream, series: Sequence[Series]) -> None:
 def file_components(cluster_id: int, components: Sequence[topology.Component]) -> set[int]:
     """Add them up with what is known. Returns the nodes of those that gained any."""
     nodes = ensure_nodes(cluster_id, (host for component in components for host in component.nodes))
-    concerned: set[int] = set()
+    known = Component.objects.filter(cluster_id=cluster_id)
+    ids = {(kind, name): pk for kind, name, pk in known.values_list("kind", "name", "pk")}
+    given: dict[tuple[str, str], set[int]] = defaultdict(set)
     for component in components:
-        row, _ = Component.objects.get_or_create(
-            cluster_id=cluster_id, kind=component.kind, name=indexable(component.name)
-        )
-        members = set(row.nodes.values_list("pk", flat=True))
-        if added := {nodes[host] for host in component.nodes} - members:
-            row.nodes.add(*added)
-            concerned |= members | added
+        given[component.kind, indexable(component.name)].update(nodes[host] for host in component.nodes)
+    new = [key for key in given if key not in ids]
+    ids.update(zip(new, new_ids(Component, len(new)), strict=True))
+    insert_rows(Component, ["id", "cluster", "kind", "name"], ((ids[key], cluster_id, *key) for key in new))
+    members: dict[int, set[int]] = defaultdict(set)
+    links = Component.nodes.through.objects.filter(component__among=[ids[key] for key in given])
+    for pk, node in links.values_list("component", "node"):
+        members[pk].add(node)
+    added = {ids[key]: listed - members[ids[key]] for key, listed in given.items()}
+    insert_rows(links.model, ["component", "node"], ((pk, node) for pk in added for node in added[pk]))
+    concerned = {node for pk in added if added[pk] for node in members[pk] | added[pk]}
+    if new or concerned:
+        revise(cluster_id, "topology")
     announce(News(cluster_id, node_ids=sorted(concerned)))
     return concerned
 
@@ -101,7 +113,7 @@ def dossiers_on(nodes: Collection[int], days: Q | None = None) -> set[int]:
     return {
         dossier
         for relation in ("nodes", "other_hosts")
-        for dossier in attempts.filter(**{f"{relation}__in": nodes}).values_list("dossier_id", flat=True).distinct()
+        for dossier in attempts.filter(**{f"{relation}__among": nodes}).values_list("dossier_id", flat=True).distinct()
     }
 
 

@@ -8,6 +8,7 @@ from django.db.models import Q
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
 from attribution.filter.stop import LONGEST_WAIT
+from ingest.bulk import insert_rows
 from ingest.diagnosing.requests import mark_stale
 from ingest.filing.records import aliases_of, file_alias, filed_records
 from ingest.filing.scans import stored_outline
@@ -39,6 +40,8 @@ def sibling_key(path: str, scan: Scan) -> str:
 
 def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str], cluster_id: int) -> list[str]:
     """For each output of an upload, the job in that upload that it belongs to if it names none itself."""
+    if all(names_a_job(*output) for output in outputs):
+        return [""] * len(outputs)
     owners = [
         owner_of(path, scan, (r for r in _candidates(cluster_id, path, scan, among=recorded) if r.job in recorded))
         for path, scan in outputs
@@ -54,13 +57,13 @@ def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str
     return ["" if names_a_job(*output) else owner or only for output, owner in zip(outputs, owners, strict=True)]
 
 
-def file_output(stream: Stream, sibling: Stream | None = None) -> set[int]:
+def file_output(stream: Stream, scan: Scan, sibling: Stream | None = None) -> set[int]:
     """Put the stream in its job's dossier, in the caller's transaction. Returns the dossiers concerned."""
-    scan = stored_outline(stream)
     hints = {*_id_hints(stream.path, scan), stream.came_with or file_alias(stream.path)}
-    if hints != set(stream.hints.values_list("hint", flat=True)):
-        stream.hints.all().delete()
-        StreamHint.objects.bulk_create(StreamHint(stream=stream, hint=hint) for hint in hints)
+    had = set(stream.hints.values_list("hint", flat=True)) if stream.dossier_id else set()
+    if had - hints:
+        stream.hints.filter(hint__in=had - hints).delete()
+    insert_rows(StreamHint, ["stream", "hint"], ((stream.pk, hint) for hint in hints - had))
     if job := _owner(stream, scan):
         dossier, _ = Dossier.objects.get_or_create(cluster_id=stream.cluster_id, job=indexable(job), unnamed=False)
     else:
@@ -76,9 +79,13 @@ def file_under(stream: Stream, job: str) -> set[int]:
 def refile_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[int]:
     """Let records that have just been filed adopt the output that came before them."""
     names = {name for record in records for name in (indexable(record.job), *aliases_of(record))}
-    streams = Stream.objects.filter(cluster_id=cluster_id, hints__hint__in=names).values_list("pk", flat=True)
+    hinted = set(StreamHint.objects.filter(hint__among=names).values_list("stream", flat=True))
+    concerned: set[int] = set()
     # One at a time, since a move can delete the dossier that the next stream was read with.
-    return {dossier for pk in sorted(set(streams)) for dossier in file_output(Stream.objects.get(pk=pk))}
+    for pk in sorted(hinted):
+        if stream := Stream.objects.filter(cluster_id=cluster_id, pk=pk).first():
+            concerned |= file_output(stream, stored_outline(stream))
+    return concerned
 
 
 def _id_hints(path: str, scan: Scan) -> list[str]:
@@ -87,7 +94,8 @@ def _id_hints(path: str, scan: Scan) -> list[str]:
 
 def _records_named(cluster_id: int, names: Collection[str]) -> list[AttemptRecord]:
     aliased = list(DossierAlias.objects.filter(alias__in=names).values_list("dossier_id", flat=True))
-    dossiers = Dossier.objects.filter(Q(cluster_id=cluster_id, job__in=names) | Q(pk__in=aliased))
+    named = Q(cluster_id=cluster_id, job__in=names)
+    dossiers = Dossier.objects.filter(named | Q(pk__in=aliased) if aliased else named)
     return [filed.record for d in dossiers if d.cluster_id == cluster_id for filed in filed_records(d)]
 
 

@@ -1,12 +1,13 @@
 """Filing the scheduler's records. Every distinct one is kept, and they are merged only when attempts are derived."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct, structs
 
 from attribution.attempt import Attempt as AttemptRecord
+from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.models import Dossier, DossierAlias, Stream
 from ingest.readers.paths import without_extensions
 from ingest.storable import indexable
@@ -41,33 +42,28 @@ def file_records(stream: Stream, records: Sequence[AttemptRecord]) -> list[int]:
     by_job: dict[str, list[FiledRecord]] = defaultdict(list)
     for record in records:
         by_job[indexable(record.job)].append(FiledRecord(record, stream.pk))
-    known = {d.job: d for d in Dossier.objects.filter(cluster_id=stream.cluster_id, unnamed=False, job__in=by_job)}
-    new: list[Dossier] = []
+    filed = Dossier.objects.filter(cluster_id=stream.cluster_id, unnamed=False, job__among=by_job.keys())
+    known = {dossier.job: dossier for dossier in filed}
+    new = [job for job in by_job if job not in known]
+    ids = dict(zip(new, new_ids(Dossier, len(new)), strict=True))
+    rows = ((ids[job], stream.cluster_id, job, _pack(by_job[job])) for job in new)
+    insert_rows(Dossier, ["id", "cluster", "job", "records"], rows)
     changed = []
-    for job, arrived in by_job.items():
-        dossier = known.get(job) or Dossier(cluster_id=stream.cluster_id, job=job)
-        packed = _pack([*filed_records(dossier), *arrived])
-        if dossier.pk is None:
-            new.append(dossier)
-        elif packed != bytes(dossier.records):
-            Dossier.objects.filter(pk=dossier.pk).update(records=packed, version=dossier.version + 1, stale=True)
-            changed.append(dossier)
-        dossier.records = packed
-    Dossier.objects.bulk_create(new)
-    aliases = {
-        (dossier.pk, alias)
-        for dossier in (*new, *changed)
-        for filed in by_job[dossier.job]
-        for alias in aliases_of(filed.record)
-    }
-    DossierAlias.objects.bulk_create(
-        (DossierAlias(dossier_id=dossier, alias=alias) for dossier, alias in aliases), ignore_conflicts=True
-    )
-    return [dossier.pk for dossier in (*known.values(), *new)]
+    for job, dossier in known.items():
+        if (packed := _pack([*filed_records(dossier), *by_job[job]])) != bytes(dossier.records):
+            changed.append((dossier.pk, packed, dossier.version + 1, True))
+            ids[job] = dossier.pk
+    update_rows(Dossier, ["records", "version", "stale"], changed)
+    aliases = {(pk, alias) for job, pk in ids.items() for one in by_job[job] for alias in aliases_of(one.record)}
+    had = DossierAlias.objects.filter(dossier__among=[pk for pk, *_ in changed]).values_list("dossier", "alias")
+    insert_rows(DossierAlias, ["dossier", "alias"], aliases - set(had) if changed else aliases)
+    return [*(dossier.pk for dossier in known.values()), *(ids[job] for job in new)]
 
 
-def _pack(records: Iterable[FiledRecord]) -> bytes:
+def _pack(records: Sequence[FiledRecord]) -> bytes:
     """Of records that differ only in where they were read, the first by file and line stands for all."""
+    if len(records) == 1:
+        return msgspec.json.encode(records)
     distinct: dict[bytes, FiledRecord] = {}
     for filed in sorted(records, key=lambda filed: (filed.record.file, filed.record.line or 0)):
         record = filed.record

@@ -35,9 +35,9 @@ def pack_scan(scan: Scan, rules: RuleSet) -> StoredScan:
     )
 
 
-def save_scan(stream: Stream, packed: StoredScan) -> None:
+def save_scan(stream: Stream, packed: StoredScan, *, is_first: bool = False) -> None:
     packed.stream = stream
-    packed.save()
+    packed.save(force_insert=is_first)
 
 
 def stored_outline(stream: Stream) -> Scan:

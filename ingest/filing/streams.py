@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from django.core.files.storage import default_storage
 from django.db.models import Max, Q
 
+from ingest.bulk import insert_rows
 from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
 from ingest.readers.reading import Reading
@@ -34,6 +35,10 @@ def placing(
     lease: Lease, arrival: Arrival, *, came_with: str = "", grows: bool = True
 ) -> Iterator[tuple[Stream, UploadFile.Fate]]:
     """Give the file its stream, in a transaction that stays open for what the caller derives from it."""
+    with lease.commit():
+        if not Stream.objects.filter(cluster_id=lease.cluster_id, path=arrival.path).exists():
+            yield _add(lease.cluster_id, arrival, came_with, generation=1), Fate.NEW
+            return
     while True:
         # Comparing bytes reads the store, so it comes first, and is repeated if another worker got in between.
         candidates = _candidates(lease.cluster_id, arrival, came_with, grows)
@@ -54,7 +59,7 @@ def _candidates(cluster_id: int, arrival: Arrival, came_with: str, grows: bool) 
     if not grows:
         return list(streams.filter(digest=content.digest))
     shorter_heads = [content.head[:end] for end in range(2, min(len(content.head), 2 * HEAD_BYTES), 2)]
-    alike = streams.filter(Q(head__startswith=content.head) | Q(head__in=shorter_heads))
+    alike = streams.filter(Q(head__startswith=content.head) | Q(head__among=shorter_heads))
     return sorted(alike, key=lambda stream: (stream.digest != content.digest, -stream.generation))
 
 
@@ -79,9 +84,7 @@ def _place(cluster_id: int, arrival: Arrival, match: Stream | None, came_with: s
     if match is None:
         same_path = Stream.objects.filter(cluster_id=cluster_id, path=arrival.path)
         generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
-        stream = Stream(cluster_id=cluster_id, path=arrival.path, generation=generation, came_with=came_with)
-        _fill(stream, arrival)
-        return stream, Fate.NEW
+        return _add(cluster_id, arrival, came_with, generation), Fate.NEW
     match.refresh_from_db(fields=["dossier", "pruned_at"])
     if came_with and not match.came_with:
         match.came_with = came_with
@@ -94,6 +97,12 @@ def _place(cluster_id: int, arrival: Arrival, match: Stream | None, came_with: s
     elif content.size < match.size:
         discard_later(cluster_id, content.segments[-1:])
     return match, Fate.UNCHANGED
+
+
+def _add(cluster_id: int, arrival: Arrival, came_with: str, generation: int) -> Stream:
+    stream = Stream(cluster_id=cluster_id, path=arrival.path, generation=generation, came_with=came_with)
+    _fill(stream, arrival)
+    return stream
 
 
 def _fill(stream: Stream, arrival: Arrival) -> None:
@@ -109,5 +118,5 @@ def _fill(stream: Stream, arrival: Arrival) -> None:
     for segment in added:
         if not default_storage.exists(segment_name(stream.cluster_id, segment.sha256)):
             raise FileNotFoundError(f"A segment of {stream.path} was discarded while the file was being read.")
-        segment.stream = stream
-    Segment.objects.bulk_create(added)
+    rows = ((stream.pk, one.offset, one.size, one.sha256, one.newlines_before, one.newlines) for one in added)
+    insert_rows(Segment, ["stream", "offset", "size", "sha256", "newlines_before", "newlines"], rows)

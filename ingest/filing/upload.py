@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 from django.core.files.storage import default_storage
 from django.db import Error as DatabaseError
@@ -19,7 +20,7 @@ from ingest.filing import node_evidence, outputs
 from ingest.filing.fates import jobs_in_words, nodes_in_words, report_filed, report_skipped
 from ingest.filing.nodes.facts import file_node_facts
 from ingest.filing.records import file_records
-from ingest.filing.scans import outline_of, pack_scan, save_scan
+from ingest.filing.scans import outline_of, pack_scan, save_scan, stored_outline
 from ingest.filing.streams import Arrival, Fate, placing
 from ingest.models import Dossier, StoredScan, Stream, Upload
 from ingest.readers.detect import read_file
@@ -69,7 +70,8 @@ def read_upload(lease: Lease) -> None:
         filing.fatal.update(upload.files.filter(reason=DIED).values_list("path", flat=True))
     with lease.commit():
         Upload.objects.filter(pk=upload.pk).update(status=Upload.Status.RUNNING)
-        upload.files.filter(fate=Fate.SKIPPED).delete()
+        if lease.work.fence > 1:
+            upload.files.filter(fate=Fate.SKIPPED).delete()
     for part in parts:
         with default_storage.open(part.stored_as) as content:
             stored = ByteStream(blaming_the_store()(content.read)).as_binary()
@@ -161,7 +163,7 @@ def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
         return
     packed = pack_scan(scan, filing.rules)
     with placing(filing.lease, arrival, came_with=job) as (stream, fate):
-        save_scan(stream, packed)
+        save_scan(stream, packed, is_first=fate == Fate.NEW)
         filing.own |= _marked(outputs.file_under(stream, job))
         report_filed(filing.upload, arrival, stream, fate, jobs_in_words({job}))
 
@@ -211,10 +213,12 @@ def _file_outputs(filing: Filing) -> None:
             siblings[key] = next(iter(written.values()))
         with placing(filing.lease, arrival, came_with=came_with) as (stream, fate):
             if fate != Fate.UNCHANGED:
-                save_scan(stream, packed)
+                save_scan(stream, packed, is_first=fate == Fate.NEW)
+            if fate == Fate.EXTENDED:
                 mark_stale(Dossier.objects.filter(streams=stream))
-            filing.served |= outputs.file_output(stream, siblings.get(key))
-            dossier = Dossier.objects.get(streams=stream)
+            scan = stored_outline(stream) if fate == Fate.UNCHANGED else outline
+            filing.served |= outputs.file_output(stream, scan, siblings.get(key))
+            dossier = cast(Dossier, stream.dossier)
             filing.own.add(dossier.pk)
             report_filed(filing.upload, arrival, stream, fate, jobs_in_words({dossier.job}))
         siblings[key] = stream

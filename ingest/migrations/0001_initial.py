@@ -123,6 +123,23 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Revision",
+            fields=[
+                (
+                    "cluster",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="revision",
+                        serialize=False,
+                        to="ingest.cluster",
+                    ),
+                ),
+                ("evidence", models.BigIntegerField(default=0)),
+                ("topology", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Attributor",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -144,7 +161,7 @@ class Migration(migrations.Migration):
             name="Attempt",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("job", models.TextField(db_index=True)),
+                ("job", models.TextField()),
                 ("number", models.IntegerField(default=1)),
                 ("provisional", models.BooleanField(default=False)),
                 ("record_json", models.JSONField(default=dict)),
@@ -201,7 +218,12 @@ class Migration(migrations.Migration):
             model_name="attempt",
             name="diagnosis",
             field=models.ForeignKey(
-                null=True, on_delete=django.db.models.deletion.SET_NULL, related_name="+", to="ingest.diagnosis"
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="ingest.diagnosis",
             ),
         ),
         migrations.CreateModel(
@@ -986,6 +1008,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("kind", models.CharField(max_length=50)),
                 ("key", models.CharField(blank=True, max_length=200)),
+                ("ids", models.TextField(blank=True)),
                 (
                     "queue",
                     models.CharField(
@@ -1069,6 +1092,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="component",
             constraint=models.UniqueConstraint(fields=("cluster", "kind", "name"), name="one_component_a_name"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["job"], name="ingest_atte_job_9cfae4_idx"),
         ),
         migrations.AddIndex(
             model_name="attempt",

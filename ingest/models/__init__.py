@@ -1,6 +1,6 @@
 from ingest.models.attempts import Attempt, CitedFile, Diagnosis, Dossier, DossierAlias, OutputRange
 from ingest.models.attributors import Attributor, Observation
-from ingest.models.clusters import Cluster, Component, Node
+from ingest.models.clusters import Cluster, Component, Node, Revision
 from ingest.models.feeds import CoverageGap, Delivery, Feed, Tail, Watch
 from ingest.models.lookups import Among
 from ingest.models.node_evidence import Hearing, MetricSeries, NodeEvent
@@ -35,6 +35,7 @@ __all__ = [
     "NodeState",
     "Observation",
     "OutputRange",
+    "Revision",
     "Segment",
     "ServiceSpell",
     "Snapshot",

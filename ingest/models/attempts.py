@@ -50,7 +50,7 @@ class DossierAlias(models.Model):
 class Attempt(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="attempts", db_index=False)
     dossier = models.ForeignKey(Dossier, models.CASCADE, related_name="attempts")
-    job = models.TextField(db_index=True)
+    job = models.TextField()
     number = models.IntegerField(default=1)
     provisional = models.BooleanField(default=False)  # known from its output alone
 
@@ -75,7 +75,10 @@ class Attempt(models.Model):
     pruned_at = models.DateTimeField(null=True)  # some of its evidence is gone, so it is not diagnosed again
 
     # The newest diagnosis, null until there is one, and the parts of it by which lists filter.
-    diagnosis = models.ForeignKey("Diagnosis", models.SET_NULL, null=True, related_name="+")
+    # A diagnosis is deleted only with its attempt, so this key needs neither an index nor a check.
+    diagnosis = models.ForeignKey(
+        "Diagnosis", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
     outcome = models.CharField(max_length=20, default="unknown")
     sub_domain = models.CharField(max_length=20, blank=True)
     cause = models.TextField(blank=True)
@@ -84,6 +87,7 @@ class Attempt(models.Model):
 
     class Meta:
         indexes = [
+            models.Index(fields=["job"]),
             models.Index(fields=["when", "id"]),
             models.Index(fields=["cluster", "id"]),
             models.Index(fields=["cluster", "when", "id"]),

@@ -41,6 +41,17 @@ class Cluster(models.Model):
         return ZoneInfo(self.timezone)
 
 
+class Revision(models.Model):
+    """Counts changes to what is known of a cluster's nodes, so that a reader can tell whether there has been one."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="revision")
+    evidence = models.BigIntegerField(default=0)
+    topology = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"{self.evidence}, {self.topology}"
+
+
 class Node(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
     name = models.TextField()  # as `short_host` gives it

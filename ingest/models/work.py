@@ -14,6 +14,7 @@ class Work(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="work", db_index=False)
     kind = models.CharField(max_length=50)
     key = models.CharField(max_length=200, blank=True)
+    ids = models.TextField(blank=True)  # of what it is to take up, each followed by a space
     queue = models.CharField(max_length=10, choices=Queue, default=Queue.DEFAULT)
     version = models.BigIntegerField(default=1)  # raised each time the work is asked for again
     fence = models.BigIntegerField(default=0)  # raised by each lease; only the newest may write

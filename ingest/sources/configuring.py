@@ -88,7 +88,7 @@ def review_source(lease: Lease) -> None:
     ):
         with lease.commit():
             attempts = Attempt.objects.filter(pk__in=batch).select_related("diagnosis")
-            inquire(sources.all(), [(one, one.diagnosis.answer) for one in attempts if one.diagnosis])
+            inquire(sources.all(), {one.pk: one.diagnosis.answer for one in attempts if one.diagnosis})
 
 
 def try_source(source: Source) -> Trial:

@@ -1,6 +1,6 @@
 """Which attempts want evidence from a source, and for which periods."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
@@ -25,10 +25,13 @@ LOOKS_AFTER_END = (5, 65)
 Period = tuple[int, int]
 
 
-def inquire(sources: Iterable[Source], diagnosed: Sequence[tuple[Attempt, Answer]]) -> None:
-    """Call it while `writing`. An attempt is inquired into again only if its nodes or times have changed."""
-    if not (bad := [(attempt, answer) for attempt, answer in diagnosed if _ended_badly(attempt, answer)]):
+def inquire(sources: Iterable[Source], answers: Mapping[int, Answer]) -> None:
+    """Takes them by attempt, while `writing`. One is inquired into again only if its nodes or times have changed."""
+    unhappy = [pk for pk, answer in answers.items() if answer.outcome is not Outcome.COMPLETED]
+    if not (unhappy and (sources := list(sources))):
         return
+    attempts = Attempt.objects.filter(pk__among=unhappy).only("start", "end", "when", "node_count").order_by("pk")
+    bad = [(attempt, answers[attempt.pk]) for attempt in attempts if _ended_badly(attempt, answers[attempt.pk])]
     now = timezone.now()
     for source in sources:
         known = source.inquiries.filter(attempt__in=[attempt.pk for attempt, _ in bad])
@@ -64,7 +67,7 @@ def _ended_badly(attempt: Attempt, answer: Answer) -> bool:
     """A cancellation or a time limit may have ended a hang, and only the nodes' evidence would show that."""
     preempted = answer.outcome is Outcome.PREEMPTED and answer.sub_domain is SubDomain.SCHEDULER
     ended = attempt.end is not None and 1971 < attempt.end.year < 2200
-    return ended and attempt.node_count > 0 and not preempted and answer.outcome is not Outcome.COMPLETED
+    return ended and attempt.node_count > 0 and not preempted
 
 
 def periods_of(attempt: Attempt, answer: Answer, window: int) -> list[Period]:

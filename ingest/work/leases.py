@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,8 +12,9 @@ from django.db import DatabaseError, connection
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from ingest.models import Upload, Wait, Work
-from ingest.work.queueing import due_work, waiting_uploads, writing
+from ingest.models import Work
+from ingest.work import rows
+from ingest.work.queueing import due_work, work_in_hand, writing
 
 logger = logging.getLogger(__name__)
 
@@ -41,20 +42,25 @@ class Lease:
     def cluster_id(self) -> int:
         return self.work.cluster_id
 
+    @property
+    def ids(self) -> list[int]:
+        """All that were given to `enqueue` since this work last ran to its end."""
+        return sorted(set(map(int, self.work.ids.split())))
+
     @contextmanager
     def commit(self) -> Iterator[None]:
         """The only way for a handler to write: a short transaction that starts only while the lease holds."""
         with writing(self.cluster_id):
-            if not self.renew():
+            if work_in_hand.get() is not self.work and not self.renew():
                 raise LeaseLostError
-            token = waiting_uploads.set(self._uploads())
+            token = work_in_hand.set(self.work)
             try:
                 yield
             finally:
-                waiting_uploads.reset(token)
+                work_in_hand.reset(token)
 
     def renew(self) -> bool:
-        return bool(self._row().update(due_at=_expiry()))
+        return rows.renew(self.work, _expiry())
 
     @contextmanager
     def renewing(self) -> Iterator[None]:
@@ -67,17 +73,15 @@ class Lease:
 
     def finish(self) -> None:
         with self.commit():
-            uploads = waiting_uploads.get()
-            Wait.objects.filter(work=self.work, version__lte=self.work.version).delete()
-            if not self._row().filter(version=self.work.version).delete()[0]:
-                self._row().update(leased=False, due_at=timezone.now(), tries=0, error="")
-            settle(uploads)
+            uploads = rows.end_waits(self.work)
+            rows.finish(self.work)
+            rows.settle(sorted(uploads))
 
     def fail(self, cause: str, *, for_good: bool = False) -> None:
         with self.commit():
             if for_good or self.work.tries >= MOST_TRIES:
                 self._row().update(leased=False, due_at=None, error=cause)
-                settle(self._uploads())
+                rows.settle(list(self.work.waits.values_list("upload_id", flat=True)))
             else:
                 delay = timedelta(seconds=FIRST_RETRY_SECONDS * 4 ** (self.work.tries - 1))
                 self._row().update(leased=False, due_at=timezone.now() + delay, error=cause)
@@ -88,9 +92,6 @@ class Lease:
 
     def _row(self) -> QuerySet[Work]:
         return Work.objects.filter(pk=self.work.pk, fence=self.work.fence, leased=True)
-
-    def _uploads(self) -> tuple[int, ...]:
-        return tuple(Wait.objects.filter(work=self.work).values_list("upload_id", flat=True).distinct())
 
     def _renew_until(self, over: threading.Event) -> None:
         while not over.wait(settings.LEASE_SECONDS / 4):
@@ -105,24 +106,9 @@ class Lease:
 def claim(only: Q) -> Lease | None:
     """Take the work that has been due longest. Of two workers that try, one conditional UPDATE wins."""
     while work := due_work().filter(only).order_by("due_at", "pk").first():
-        unclaimed = due_work().filter(pk=work.pk, fence=work.fence)
-        work.fence += 1
-        work.tries += 1
-        if unclaimed.update(fence=work.fence, tries=work.tries, leased=True, due_at=_expiry()):
+        if rows.take(work, _expiry()):
             return Lease(work)
     return None
-
-
-def settle(upload_ids: Sequence[int]) -> None:
-    """An upload is done when it waits for nothing, and has failed when something that it waits for has."""
-    for upload in Upload.objects.filter(pk__in=upload_ids):
-        if failed := upload.waits.filter(work__due_at=None).select_related("work").first():
-            upload.status, upload.error, upload.finished_at = Upload.Status.FAILED, failed.work.error, timezone.now()
-        elif upload.waits.exists():
-            upload.status, upload.error, upload.finished_at = Upload.Status.RUNNING, "", None
-        else:
-            upload.status, upload.error, upload.finished_at = Upload.Status.DONE, "", timezone.now()
-        upload.save(update_fields=["status", "error", "finished_at"])
 
 
 def _expiry() -> datetime:

@@ -1,86 +1,81 @@
 """Asking for work. The row is the work; the message that follows it only wakes a worker."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
 
-from celery import current_app
-from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from ingest.models import Cluster, Wait, Work
+from ingest.models import Work
+from ingest.work import rows
+from ingest.work.waking import wake
 
-logger = logging.getLogger(__name__)
+# The work whose transaction this is. The uploads that wait for it also wait for whatever work it asks for.
+work_in_hand: ContextVar[Work | None] = ContextVar("work_in_hand", default=None)
+_locked: ContextVar[frozenset[int]] = ContextVar("locked", default=frozenset())
 
-# The uploads that wait for the work in hand, and so also for whatever work it asks for.
-waiting_uploads: ContextVar[tuple[int, ...]] = ContextVar("waiting_uploads", default=())
-
-WAKE_UP_LIFETIME_SECONDS = 30
+CLUSTER_LOCKS = 0x46464C54 << 32  # the range of PostgreSQL's advisory locks that is ours
 
 
 @contextmanager
 def writing(cluster_id: int) -> Iterator[None]:
-    """A transaction in which nobody else changes this cluster's facts. SQLite has one writer anyway."""
-    with transaction.atomic():
-        if connection.features.has_select_for_update:
-            list(Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).values_list("pk"))
+    """A transaction in which nobody else changes this cluster's facts. SQLite has one writer anyway.
+
+    Inside another, it is a part of that one, and fails with it.
+    """
+    if cluster_id in _locked.get():
         yield
+        return
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [CLUSTER_LOCKS + cluster_id])
+        token = _locked.set(_locked.get() | {cluster_id})
+        try:
+            yield
+        finally:
+            _locked.reset(token)
 
 
 def enqueue(
-    cluster_id: int, kind: str, key: str = "", *, queue: str = Work.Queue.DEFAULT, not_before: datetime | None = None
+    cluster_id: int,
+    kind: str,
+    key: str = "",
+    *,
+    queue: str = Work.Queue.DEFAULT,
+    not_before: datetime | None = None,
+    ids: Iterable[int] = (),
 ) -> None:
-    """Ask for work. Asking again adds no row; if the work is under way, it runs once more afterwards."""
+    """Ask for work. Asking again adds no row; if the work is under way, it runs once more afterwards.
+
+    The `ids` of all the requests since its last run reach the handler together, as `lease.ids`.
+    """
     due_at = not_before or timezone.now()
     with writing(cluster_id):
-        work, created = Work.objects.get_or_create(
-            cluster_id=cluster_id, kind=kind, key=key, defaults={"queue": queue, "due_at": due_at}
-        )
-        if not created:
-            _ask_again(work, due_at)
-        if not_before is None:
-            uploads = waiting_uploads.get()
-            Wait.objects.bulk_create(Wait(upload_id=upload, work=work, version=work.version) for upload in uploads)
-            transaction.on_commit(partial(wake, work.queue))
+        asked = rows.ask(cluster_id, kind, key, queue, due_at, "".join(f"{pk} " for pk in ids))
+        if asked.is_put_off:
+            work = Work.objects.filter(pk=asked.work_id)
+            work.filter(due_at=None).update(due_at=due_at, tries=0, error="")
+            work.filter(tries=0).update(due_at=due_at)
+        if not_before:
+            return
+        if asker := work_in_hand.get():
+            rows.pass_on_waits(asker, asked)
+        # The asker's own worker goes on to what is due in its queue.
+        if not (asker and asker.queue == asked.queue):
+            transaction.on_commit(partial(wake, asked.queue))
 
 
-def _ask_again(work: Work, due_at: datetime) -> None:
-    work.version += 1
-    work.save(update_fields=["version"])
-    # Workers claim rows without the cluster's lock, so each change says what it assumes.
-    idle = Work.objects.filter(pk=work.pk, leased=False)
-    if work.due_at is None:
-        idle.filter(due_at=None).update(due_at=due_at, tries=0, error="")
-    elif work.due_at > due_at:
-        idle.filter(tries=0).update(due_at=due_at)
+def enqueue_for_upload(upload_id: int, cluster_id: int, kind: str, queue: str) -> None:
+    """In the transaction that adds the upload. Nobody else knows of it yet, so it need not wait for the lock."""
+    rows.add_wait(upload_id, rows.ask(cluster_id, kind, str(upload_id), queue, timezone.now(), ""))
+    transaction.on_commit(partial(wake, queue))
 
 
 def due_work() -> QuerySet[Work]:
     """What waits for a worker, including what a worker took and then stopped renewing."""
     return Work.objects.filter(due_at__lte=timezone.now())
-
-
-def wake(queue: str) -> None:
-    # Only the embedded worker's own process can reach its broker, and its sweeper looks often enough.
-    if settings.REDIS_URL:
-        send_wake_ups(queue, 1)
-
-
-def send_wake_ups(queue: str, count: int) -> bool:
-    """False if the broker cannot be reached. That loses nothing, and the worker reports it."""
-    try:
-        with current_app.connection_for_write() as broker:
-            broker.ensure_connection(max_retries=0)
-            for _ in range(count):
-                current_app.send_task(
-                    "firstfault.work", args=[queue], queue=queue, connection=broker, expires=WAKE_UP_LIFETIME_SECONDS
-                )
-    except Exception as error:
-        logger.info("Could not wake a worker: %s", error)
-        return False
-    return True

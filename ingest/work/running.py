@@ -36,7 +36,7 @@ def handlers() -> dict[str, Callable[[Lease], None]]:
 def run_next(only: Q = ANY_WORK) -> bool:
     """Do one item of work, if any is due."""
     with _claiming:
-        lease = claim(only & Q(kind__in=list(handlers())))
+        lease = claim(only & Q(kind__among=handlers().keys()))
         if lease is None:
             return False
         _held.add(lease)

@@ -11,7 +11,8 @@ from django.db import connection
 
 from ingest.signals import clock_ticked, hour_passed
 from ingest.tasks import THREADS, work
-from ingest.work.queueing import due_work, send_wake_ups
+from ingest.work.queueing import due_work
+from ingest.work.waking import send_wake_ups
 
 logger = logging.getLogger(__name__)
 
