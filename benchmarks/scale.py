@@ -5,11 +5,12 @@
 
 history  imports 12,500 nodes, a year of outages, and that year's sacct rows
 pages    times every page and list call, one request at a time
-uploads  sends jobs with 100 kB logs, nine clean to one failed, as fast as they are diagnosed
+uploads  sends jobs with 100 kB logs, nine clean to one failed, first at once and then at a steady rate
 large    sends small jobs while a 5 GB log is being read
 """
 
 import argparse
+import math
 import os
 import random
 import statistics
@@ -21,9 +22,10 @@ from pathlib import Path
 
 from benchmarks.fleet_files import NODES, fleet_files
 from benchmarks.page_times import pages
-from tests.services.site import COMMAND, Site, alive_in_group
+from tests.services.site import COMMAND, Site, alive_in_group, wait_for
 
 CLUSTER = "alpha"
+STEADY = 20  # attempts a second: twelve million a week
 NOW = datetime.now(UTC)
 HEADER = "JobID|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
 STATES = {"COMPLETED": 900, "FAILED": 60, "CANCELLED": 25, "TIMEOUT": 12, "NODE_FAIL": 3}
@@ -66,27 +68,50 @@ def job_files(job, failed):
     return {f"sacct-{job}.txt": record, f"slurm-{job}.out": log}
 
 
-def seconds_to_diagnose(site, job):
-    began = time.monotonic()
-    site.wait_until("done", site.upload(job_files(job, failed=True)))
+def seconds_to_diagnose(site):
+    [files], began = new_jobs(1), time.monotonic()
+    site.wait_until("done", site.upload(files))
     return time.monotonic() - began
 
 
+def new_jobs(count):
+    first = random.randrange(10**8, 10**9)
+    return [job_files(first + number, failed=number % 10 == 0) for number in range(count)]
+
+
+def send(site, jobs, a_second=math.inf):
+    """Returns when each upload was accepted, and when it was done: diagnosed, grouped and tallied."""
+    began = time.monotonic()
+
+    def send_in_turn(place, files):
+        time.sleep(max(0, began + place / a_second - time.monotonic()))
+        return site.upload(files)
+
+    with ThreadPoolExecutor(4) as senders:
+        sent = list(senders.map(send_in_turn, range(len(jobs)), jobs))
+    site.wait_until("done", sent[-1])
+    wait_for(lambda: not any(site.api.get("/healthz").json()["work"][kind] for kind in ("waiting", "running")))
+    uploads = [site.api.get(f"/api/v1/uploads/{upload}/").json() for upload in sent]
+    assert {upload["status"] for upload in uploads} == {"done"}
+    return [[datetime.fromisoformat(upload[time]) for time in ("created_at", "finished_at")] for upload in uploads]
+
+
+def rate(times):
+    return len(times) / (max(done for _, done in times) - min(accepted for accepted, _ in times)).total_seconds()
+
+
 def uploads(site, options):
-    first = int(time.time() * 1000)
-    alone = statistics.median(seconds_to_diagnose(site, first - number) for number in range(1, 6))
-    jobs = [job_files(first + number, failed=number % 10 == 0) for number in range(options.jobs)]
-    began = datetime.now(UTC)
-    with ThreadPoolExecutor(2) as senders:
-        sent = list(senders.map(site.upload, jobs))
-    site.wait_until("done", *reversed(sent))
-    finished = max(site.api.get(f"/api/v1/uploads/{upload}/").json()["finished_at"] for upload in sent)
-    seconds = (datetime.fromisoformat(finished) - began).total_seconds()
-    print(f"{options.jobs / seconds:.1f} attempts a second; one failed job by itself takes {alone:.1f} s.")
+    alone = statistics.median(seconds_to_diagnose(site) for _ in range(5))
+    print(f"One failed job by itself takes {alone:.1f} s.")
+    print(f"Sent as fast as they are accepted: {rate(send(site, new_jobs(options.jobs))):.1f} attempts a second.")
+    times = send(site, new_jobs(options.jobs), STEADY)
+    waits = [(done - accepted).total_seconds() for accepted, done in times]
+    middle, longest = statistics.median(waits), max(waits)
+    print(f"Sent at {STEADY} a second: {rate(times):.1f} done a second, each in {middle:.1f} s, at most {longest:.1f}.")
 
 
 def large(site, options):
-    log, first = site.folder / "slurm-1.out", int(time.time() * 1000)
+    log = site.folder / f"slurm-{random.randrange(10**8, 10**9)}.out"
     filler = "".join(f"n{n:05}:41:42 [0] NCCL INFO AllReduce: opCount {n:x} count 1048576\n" for n in range(12_000))
     with log.open("w") as file:
         while file.tell() < options.gigabytes * 1e9:
@@ -94,21 +119,23 @@ def large(site, options):
     began, waits = time.monotonic(), []
     with log.open("rb") as file:
         address = f"/api/v1/clusters/{CLUSTER}/uploads/"
-        sent = site.api.post(address, files={"file": (f"slurm-{first}.out", file)}, timeout=None)
+        sent = site.api.post(address, files={"file": (log.name, file)}, timeout=None)
     while site.api.get(sent.raise_for_status().headers["Location"]).json()["status"] in ("queued", "running"):
-        waits.append(seconds_to_diagnose(site, first + len(waits) + 1))
+        waits.append(seconds_to_diagnose(site))
         time.sleep(2)
-    statuses = (Path(f"/proc/{pid}/status").read_text() for one in site.servers for pid in alive_in_group(one))
-    peak = max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) // 1024
     print(f"{options.gigabytes} GB took {time.monotonic() - began:.0f} s. Small jobs took at most {max(waits):.1f} s.")
-    print(f"The largest process reached {peak} MB.")
+
+
+def peak_megabytes(site):
+    statuses = (Path(f"/proc/{pid}/status").read_text() for one in site.servers for pid in alive_in_group(one))
+    return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) // 1024
 
 
 def main():
     parts = {part.__name__: part for part in (history, pages, uploads, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    for name, default in (("attempts", 1_000_000), ("workers", 2), ("runs", 20), ("jobs", 600), ("gigabytes", 5)):
+    for name, default in (("attempts", 1_000_000), ("workers", 2), ("runs", 20), ("jobs", 1200), ("gigabytes", 5)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -118,6 +145,7 @@ def main():
             site.servers = [site.serve("--no-worker"), *(site.worker() for _ in range(options.workers))]
             for name in options.parts:
                 parts[name](site, options)
+                print(f"The largest web or worker process has reached {peak_megabytes(site)} MB.\n", flush=True)
         finally:
             site.close()
 

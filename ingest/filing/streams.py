@@ -28,6 +28,7 @@ class Arrival:
     content: Content
     reading: Reading
     warnings: Sequence[str]
+    job: str = ""  # a collector found it among this job's files
 
 
 @contextmanager

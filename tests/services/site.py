@@ -36,6 +36,11 @@ def alive_in_group(leader):
     return sorted(int(pid) for group, pid, state in alive if int(group) == leader.pid and not state.startswith("Z"))
 
 
+def piecemeal(files):
+    """Pads the syslog, so that the upload is too large for one transaction and can be interrupted half filed."""
+    return files | {"syslog/messages": files["syslog/messages"] + " " * 600_000 + "\n"}
+
+
 def _opened_by_reader(fifo):
     with suppress(OSError):
         return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)

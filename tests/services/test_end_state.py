@@ -16,12 +16,13 @@ import pytest
 from redis import Redis
 
 from tests.reliability.scenes import DAY, IMPORT_ERROR, job
-from tests.services.site import alive_in_group, free_port, wait_for
+from tests.services.site import alive_in_group, free_port, piecemeal, wait_for
 from tests.webapp.pages.evidence import lost_gpu
 from tests.webapp.people import with_token
 
 OUTAGES = "node,start,end,reason\ngpu-02,2026-03-02T11:59:30,2026-03-02T15:00:00,Xid 79\n"
-FILES = lost_gpu() | job(1, DAY, error=IMPORT_ERROR) | job(2, DAY + 70, error=IMPORT_ERROR) | {"outages.csv": OUTAGES}
+SMALL = lost_gpu() | job(1, DAY, error=IMPORT_ERROR) | job(2, DAY + 70, error=IMPORT_ERROR) | {"outages.csv": OUTAGES}
+FILES = piecemeal(SMALL)
 of_an_incident = itemgetter("title", "sub_domain", "cause", "start", "end", "status", "nodes", "gpu_hours_lost")
 of_the_figures = itemgetter("failures", "availability", "mtbf", "mttr", "goodput")
 KILLED_BY_POISON = """
@@ -85,11 +86,12 @@ def test_the_server_is_killed_mid_import(site, undisturbed):
     assert end_state(site, upload) == undisturbed
 
 
-def test_the_same_upload_is_sent_three_times_at_once(site, undisturbed):
+@pytest.mark.parametrize("files", [SMALL, FILES], ids=["small", "large"])
+def test_the_same_upload_is_sent_three_times_at_once(site, undisturbed, files):
     site.serve()
 
     with ThreadPoolExecutor(3) as senders:
-        uploads = list(senders.map(site.upload, [FILES] * 3))
+        uploads = list(senders.map(site.upload, [files] * 3))
 
     assert end_state(site, *uploads) == undisturbed
     assert "Traceback" not in site.log.read_text()

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from tests.services.site import free_port, wait_for
+from tests.services.site import free_port, piecemeal, wait_for
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
 
 
 def interrupt_mid_upload(site, stop):
     site.serve("--no-worker")
-    upload = site.upload(lost_gpu())
+    upload = site.upload(piecemeal(lost_gpu()))
     with site.stalled_store():
         worker = site.worker()
         wait_for(lambda: site.api.get(f"/api/v1/uploads/{upload}/").json()["files"])

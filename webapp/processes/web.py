@@ -6,6 +6,7 @@ from wsgiref.types import WSGIApplication
 
 from gunicorn.app.base import BaseApplication
 
+from webapp.processes.garbage import collect_seldom
 from webapp.processes.open_files import allow_many_open_files
 from webapp.v2.token_prefix import mask_record
 from webapp.wsgi import application
@@ -37,4 +38,5 @@ class WebServer(BaseApplication):  # type: ignore[misc]
 def run_web_server(listener: socket.socket) -> None:
     allow_many_open_files()
     logging.getLogger("gunicorn.error").addFilter(mask_record)
+    collect_seldom()
     WebServer(listener).run()

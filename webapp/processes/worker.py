@@ -9,6 +9,7 @@ from ingest.tasks import THREADS
 from ingest.work.running import handlers, stop_working
 from ingest.work.sweeping import sweep_forever
 from webapp.celery import app
+from webapp.processes.garbage import collect_seldom
 
 HAND_BACK_SECONDS = 3
 
@@ -17,6 +18,7 @@ def run_worker() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)
     handlers()
+    collect_seldom()
     worker = app.WorkController(
         pool_cls="threads",
         concurrency=sum(THREADS.values()) + 1,  # the spare one turns away wake-ups that find their queue busy

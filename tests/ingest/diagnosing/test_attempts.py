@@ -1,10 +1,13 @@
 """Anything may arrive twice, late or in any order."""
 
 import pytest
+from django.db.models import Q
 
-from ingest.diagnosing import gathering
-from ingest.models import Attempt, Work
+from ingest.diagnosing import batches, gathering
+from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
+from ingest.models import Attempt, Dossier, Work
 from ingest.signals import news_arrived
+from ingest.uploads import READ_UPLOAD
 from ingest.work.running import drain, run_next
 from tests.ingest.sending import queue
 from tests.webapp.pages.evidence import HEADER, lost_gpu, record, sacct, traceback
@@ -98,6 +101,36 @@ def test_records_with_no_logs_are_diagnosed_in_batches(send, cluster, jobs, djan
         send(cluster, {"sacct.txt": sacct(*(record(job=job + 1, state="COMPLETED") for job in range(jobs)))})
 
     assert Attempt.objects.filter(sub_domain="none").count() == jobs
+
+
+def test_jobs_that_arrive_close_together_are_diagnosed_together(cluster):
+    for job in range(1, 4):
+        queue(cluster, {f"slurm-{job}.out": KEY_ERROR})
+    drain(Q(kind=READ_UPLOAD))
+    asked = [work.ids.split() for work in Work.objects.filter(kind=DIAGNOSE_JOBS)]
+    drain()
+
+    assert (sum(map(len, asked)), Attempt.objects.filter(sub_domain="application").count()) == (3, 3)
+    assert len(asked) < 3
+
+
+def test_a_batch_leaves_a_job_whose_upload_is_still_being_filed(send, cluster):
+    half_filed = Dossier.objects.create(cluster=cluster, job="1")
+
+    send(cluster, {"slurm-2.out": KEY_ERROR})
+
+    assert not half_filed.attempts.exists()
+
+
+def test_a_job_with_a_large_log_does_not_hold_up_its_batch(cluster, monkeypatch):
+    monkeypatch.setattr(batches, "MOST_BYTES", len(KEY_ERROR))
+    queue(cluster, {"slurm-1.out": KEY_ERROR * 2, "slurm-2.out": KEY_ERROR})
+
+    drain(~Q(kind=DIAGNOSE_JOB))
+    first = [attempt.job for attempt in Attempt.objects.all()]
+    drain()
+
+    assert (first, Attempt.objects.exclude(diagnosis=None).count()) == (["2"], 2)
 
 
 def test_a_job_that_breaks_the_engine_fails_alone(cluster, monkeypatch):

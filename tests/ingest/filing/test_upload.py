@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from ingest.diagnosing.requests import BACKFILL
-from ingest.filing import upload as filing
+from ingest.filing import arrivals
 from ingest.models import Attempt, Diagnosis, Stream, Upload, Work
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
@@ -109,9 +109,9 @@ def test_text_that_no_database_takes_is_stored_all_the_same(send, cluster):
 
 
 def test_a_file_that_crashes_its_reader_fails_the_upload_alone_and_is_kept_for_a_retry(send, cluster, monkeypatch):
-    read_file = filing.read_file
+    read_file = arrivals.read_file
     with monkeypatch.context() as patch:
-        patch.setattr(filing, "read_file", lambda name, *rest: 1 / 0 if "7" in name else read_file(name, *rest))
+        patch.setattr(arrivals, "read_file", lambda name, *rest: 1 / 0 if "7" in name else read_file(name, *rest))
         upload = send(cluster, lost_gpu() | {"slurm-7.out": KEY_ERROR})
     assert (upload.status, "slurm-7.out" in upload.error) == ("failed", True)
     assert Attempt.objects.get().sub_domain == "hardware"

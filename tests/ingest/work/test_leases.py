@@ -56,6 +56,22 @@ def test_work_that_is_asked_for_while_it_runs_runs_once_more(handle, cluster):
     assert versions == [1, 2]
 
 
+def test_each_id_that_is_asked_for_reaches_one_run(monkeypatch, cluster):
+    runs = []
+
+    def handler(lease):
+        if not runs:
+            enqueue(cluster.pk, "test", ids=[30])
+        runs.append(lease.ids)
+
+    monkeypatch.setitem(handlers(), "test", handler)
+    enqueue(cluster.pk, "test", ids=[2, 100])
+    enqueue(cluster.pk, "test", ids=[1, 2])
+    drain()
+
+    assert runs == [[1, 2, 100], [30]]
+
+
 def test_work_for_later_waits(cluster):
     enqueue(cluster.pk, "test", not_before=timezone.now() + timedelta(hours=1))
 

@@ -10,10 +10,11 @@ from django.db.models import Q
 
 from ingest.clusters import ensure_cluster
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.running import work_until
+from ingest.work.running import handlers, work_until
 from webapp.api.uploads import UploadWithFilesSerializer
 from webapp.cli.importing.receipt import Receipt
 from webapp.cli.importing.sources import Source
+from webapp.processes.garbage import collect_seldom
 
 
 def import_here(sources: Iterable[Source], cluster_name: str, timezone: str | None) -> Receipt:
@@ -26,6 +27,8 @@ def import_here(sources: Iterable[Source], cluster_name: str, timezone: str | No
         logging.getLogger("ingest").setLevel(logging.CRITICAL)  # the receipt names each failure
     # Not its status: an upload that has failed may have other files whose jobs are still to be diagnosed.
     awaited = upload.waits.exclude(work__due_at=None)
+    handlers()
+    collect_seldom()
     work_until(lambda: not awaited.exists(), Q(pk__in=awaited.values("work")))
     upload.refresh_from_db()
     return msgspec.convert(UploadWithFilesSerializer(upload).data, Receipt)
