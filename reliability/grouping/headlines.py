@@ -1,11 +1,14 @@
 """What an incident is said to be, in the words of the member that knows best."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
+
+from attribution.diagnosis import Diagnosis as Answer
 from attribution.report.trail import shown
 from attribution.words import INFRASTRUCTURE, Confidence, Role, SubDomain
-from reliability.models import NodeFault, Outage, Verdict
+from reliability.models import NodeFault, Outage
 
 LONGEST_PLACE = 60
 LONGEST_REASON = 120
@@ -17,6 +20,18 @@ _ACTIONS = {
 }
 
 
+class Lead(NamedTuple):
+    """Of an incident's verdicts, the one that shows it best."""
+
+    pk: int
+    sub_domain: str
+    cause: str
+    overridden: bool
+    author: str | None  # with `reason`, the standing override's
+    reason: str | None
+    body: Any  # its diagnosis's
+
+
 class Headline(NamedTuple):
     sub_domain: str
     cause: str
@@ -26,9 +41,9 @@ class Headline(NamedTuple):
     action: str
 
 
-def headline_of(lead: Verdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str) -> Headline:
+def headline_of(lead: Lead | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str) -> Headline:
     on = f" on {place if len(place) <= LONGEST_PLACE else place[: LONGEST_PLACE - 1] + '…'}" if place else ""
-    said = [(lead.overridden, _of_verdict(lead, on))] if lead else []
+    said = [(lead.overridden, _of_lead(lead, on))] if lead else []
     said += [(False, _of_fault(fault, on)) for fault in faults[:1]]
     said += [(bool(outage.override and outage.override.sub_domain), _of_outage(outage, on)) for outage in outages]
     return min(said, key=lambda one: (one[1].sub_domain not in INFRASTRUCTURE, not one[0]))[1]
@@ -41,15 +56,13 @@ def cause_in_words(sub_domain: str, cause: str) -> str:
     return words[:1].upper() + words[1:]
 
 
-def _of_verdict(verdict: Verdict, on: str) -> Headline:
-    assert verdict.attempt.diagnosis is not None
-    answer = verdict.attempt.diagnosis.answer
-    plain = cause_in_words(verdict.sub_domain, verdict.cause)
-    if verdict.overridden and verdict.override:
-        return _of_person(verdict.sub_domain, verdict.cause, verdict.override.author, verdict.override.reason, on)
+def _of_lead(lead: Lead, on: str) -> Headline:
+    if lead.overridden and lead.author is not None:
+        return _of_person(lead.sub_domain, lead.cause, lead.author, lead.reason or "", on)
+    answer = msgspec.convert(lead.body, Answer)
     roots = [item.title for item in answer.evidence if item.role is Role.ROOT]
-    title = roots[0] if roots and answer.cause != "several_causes" else plain
-    return Headline(verdict.sub_domain, verdict.cause, answer.confidence, title + on, answer.summary, answer.action)
+    title = roots[0] if roots and answer.cause != "several_causes" else cause_in_words(lead.sub_domain, lead.cause)
+    return Headline(lead.sub_domain, lead.cause, answer.confidence, title + on, answer.summary, answer.action)
 
 
 def _of_person(sub_domain: str, cause: str, author: str, reason: str, on: str) -> Headline:

@@ -16,7 +16,7 @@ from attribution.words import INFRASTRUCTURE, Confidence, Outcome
 from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability.acting.automatic import consider_draining
-from reliability.grouping.headlines import headline_of
+from reliability.grouping.headlines import Lead, headline_of
 from reliability.grouping.succession import reopen
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
@@ -40,6 +40,7 @@ class Attempts(NamedTuple):
     last_end: datetime | None = None
     component: str = ""
     owners: int = 0
+    any_id: int = 0
 
 
 def sum_up(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
@@ -62,9 +63,11 @@ def downtime(outage: Outage) -> float:
 def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
     """Returns those that it changed, each with its nodes at fault."""
     ids = [incident.pk for incident in incidents]
-    verdicts = Verdict.objects.filter(incident__among=ids)
-    attempts = attempts_in(verdicts)
-    leads = leads_of(verdicts) if attempts else {}
+    attempts = attempts_in(Verdict.objects.filter(incident__among=ids))
+    # Most incidents have one attempt, which needs no ranking.
+    leads = _as_leads([its.any_id for its in attempts.values() if its.number == 1])
+    if several := [pk for pk, its in attempts.items() if its.number > 1]:
+        leads |= leads_of(Verdict.objects.filter(incident__among=several))
     faults, outages = defaultdict(list), defaultdict(list)
     for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
         faults[fault.incident_id].append(fault)
@@ -110,11 +113,12 @@ def attempts_in(verdicts: QuerySet[Verdict]) -> dict[int, Attempts]:
         last_end=Max("when"),
         named=Max("component"),
         owners=Count("attempt__user", distinct=True),
+        any_id=Min("pk"),
     )
     return {pk: Attempts(*rest) for pk, *rest in totals}
 
 
-def leads_of(verdicts: QuerySet[Verdict]) -> dict[int | None, Verdict]:
+def leads_of(verdicts: QuerySet[Verdict]) -> dict[int, Lead]:
     """Infrastructure before the rest, a person's word before the engine's, then the surest and the earliest."""
     sureness = Case(*(When(attempt__confidence=word, then=rank) for rank, word in enumerate(Confidence)))
     first = Case(When(sub_domain__in=INFRASTRUCTURE, then=0), default=1)
@@ -128,9 +132,23 @@ def leads_of(verdicts: QuerySet[Verdict]) -> dict[int | None, Verdict]:
         "attempt__number",
     ]
     ranked = verdicts.annotate(rank=Window(RowNumber(), "incident", order))
-    leads = Verdict.objects.filter(pk__among=list(ranked.filter(rank=1).values_list("pk", flat=True)))
-    loaded = leads.select_related("attempt__diagnosis", "override").defer("attempt__record_json")
-    return {lead.incident_id: lead for lead in loaded}
+    return _as_leads(list(ranked.filter(rank=1).values_list("pk", flat=True)))
+
+
+def _as_leads(attempt_ids: Collection[int]) -> dict[int, Lead]:
+    if not attempt_ids:
+        return {}
+    own = (
+        "pk",
+        "sub_domain",
+        "cause",
+        "overridden",
+        "override__author",
+        "override__reason",
+        "attempt__diagnosis__body",
+    )
+    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("incident", *own)
+    return {incident: Lead(*rest) for incident, *rest in rows}
 
 
 def _at_fault(attempts: Attempts, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
@@ -171,7 +189,7 @@ def _count(incident: Incident, attempts: Attempts, faults: Sequence[NodeFault], 
     incident.provisional = only_attempts and attempts.running == attempts.number > 0
 
 
-def _describe(incident: Incident, lead: Verdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> None:
+def _describe(incident: Incident, lead: Lead | None, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> None:
     place = incident.component or incident.node_list or fold_hosts(fault.node.name for fault in faults)
     for name, value in headline_of(lead, faults, outages, place)._asdict().items():
         setattr(incident, name, value)

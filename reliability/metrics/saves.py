@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from attribution.evidence import MarkKind
 from attribution.scope.progress import TimedMark
-from reliability.metrics.step_lines import SAVE_KINDS, steps_between
+from reliability.metrics.step_lines import SAVE_KINDS, STEP, steps_between
 
 
 class Save(Struct, frozen=True, array_like=True):
@@ -50,7 +50,7 @@ def _gather(marks: Sequence[TimedMark]) -> list[_Lines]:
     latest_step = None
     for one in marks:
         kind, step = one.mark.kind, one.mark.step
-        if kind is MarkKind.STEP:
+        if kind is STEP:
             latest_step = one
             for lines in found[-3:]:
                 lines.after = lines.after or one

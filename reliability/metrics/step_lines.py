@@ -10,17 +10,21 @@ from statistics import median
 from attribution.evidence import MarkKind
 from attribution.scope.progress import TimedMark
 
+STEP = MarkKind.STEP  # an enum's member is slow to look up, and a log has thousands of marks
 OPENING = (MarkKind.STARTED, MarkKind.LOADED)
 SAVE_KINDS = (MarkKind.SAVING, MarkKind.STAGED, MarkKind.SAVED)
 
 
 def steps_in(marks: Iterable[TimedMark]) -> list[TimedMark]:
-    return [one for one in marks if one.mark.kind is MarkKind.STEP]
+    return [one for one in marks if one.mark.kind is STEP]
 
 
 def one_sequence(files: Iterable[Sequence[TimedMark]]) -> list[TimedMark]:
     """Every rank may print the steps, or one rank the steps and another the saves, or each restart a file."""
-    ranked = sorted(map(_with_best_counter, files), key=lambda marks: _worth(steps_in(marks)), reverse=True)
+    ranked = [_with_best_counter(marks) for marks in files if marks]
+    if len(ranked) == 1:
+        return ranked[0]
+    ranked.sort(key=lambda marks: _worth(steps_in(marks)), reverse=True)
     taken: list[tuple[float, float, list[TimedMark]]] = []
     others = []
     for marks in ranked:
@@ -32,7 +36,7 @@ def one_sequence(files: Iterable[Sequence[TimedMark]]) -> list[TimedMark]:
             others.append(marks)
     sequence = [mark for *_, marks in sorted(taken, key=lambda one: one[0]) for mark in marks]
     for marks in others:
-        known = {MarkKind.STEP, *(one.mark.kind for one in sequence)}
+        known = {STEP, *(one.mark.kind for one in sequence)}
         if lacking := [one for one in marks if one.mark.kind not in known]:
             sequence = _interleaved(sequence, lacking)
     return sequence
@@ -44,9 +48,10 @@ def _with_best_counter(marks: Sequence[TimedMark]) -> list[TimedMark]:
     for step in steps_in(marks):
         if step.mark.elapsed is None or step.mark.step:  # a bar shows 0 before the first step
             counters[step.mark.elapsed is None, step.mark.total, step.mark.step is None].append(step)
-    best = max(counters.values(), key=_worth, default=[])
-    kept = [*best, *(one for one in marks if one.mark.kind is not MarkKind.STEP)]
-    return sorted(kept, key=lambda one: (one.mark.line, one.mark.ordinal, one.mark.kind is not MarkKind.STEP))
+    found = list(counters.values())
+    best = found[0] if len(found) == 1 else max(found, key=_worth, default=[])
+    kept = [*best, *(one for one in marks if one.mark.kind is not STEP)]
+    return sorted(kept, key=lambda one: (one.mark.line, one.mark.ordinal, one.mark.kind is not STEP))
 
 
 def _worth(steps: Sequence[TimedMark]) -> tuple[bool, float, int]:
@@ -62,7 +67,7 @@ def _worth(steps: Sequence[TimedMark]) -> tuple[bool, float, int]:
 
 def _interleaved(sequence: Sequence[TimedMark], extra: Sequence[TimedMark]) -> list[TimedMark]:
     timed = [(one.time, index) for index, one in enumerate(sequence) if one.time is not None]
-    steps = [(one.mark, index) for index, one in enumerate(sequence) if one.mark.kind is MarkKind.STEP]
+    steps = [(one.mark, index) for index, one in enumerate(sequence) if one.mark.kind is STEP]
     numbered = sorted((mark.step, index) for mark, index in steps if mark.step is not None)
     steps_are_timed = any(sequence[index].time is not None for _, index in steps)
 
@@ -81,10 +86,12 @@ def _interleaved(sequence: Sequence[TimedMark], extra: Sequence[TimedMark]) -> l
 
 def cadence_of(marks: Sequence[TimedMark]) -> float | None:
     """The seconds that a step usually takes."""
-    plain = [(a, b) for a, b in pairwise(marks) if a.mark.kind is b.mark.kind is MarkKind.STEP]
-    stated = [step.mark.seconds for step in steps_in(marks) if step.mark.seconds]
-    saves = [one for one in marks if one.mark.kind in SAVE_KINDS]
-    found = _paces(plain) or stated or _paces(pairwise(steps_in(marks))) or _paces(pairwise(saves))
+    found = (
+        _paces((a, b) for a, b in pairwise(marks) if a.mark.kind is b.mark.kind is STEP)
+        or [step.mark.seconds for step in steps_in(marks) if step.mark.seconds]
+        or _paces(pairwise(steps_in(marks)))
+        or _paces(pairwise(one for one in marks if one.mark.kind in SAVE_KINDS))
+    )
     return median(found) if found else None
 
 
@@ -97,7 +104,8 @@ def _paces(pairs: Iterable[tuple[TimedMark, TimedMark]]) -> list[float]:
 
 
 def steps_between(a: TimedMark, b: TimedMark) -> int:
-    return 0 if a.mark.step is None or b.mark.step is None else max(0, b.mark.step - a.mark.step)
+    first, second = a.mark.step, b.mark.step
+    return 0 if first is None or second is None or second < first else second - first
 
 
 def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | None) -> list[TimedMark]:
@@ -106,7 +114,7 @@ def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | N
     `marks` are those of one stint. If none has a time, its last step is taken to be at `stopped`.
     """
     if any(step.time is not None for step in steps_in(marks)):
-        return [one for one in marks if one.time is not None or one.mark.kind is not MarkKind.STEP]
+        return [one for one in marks if one.time is not None or one.mark.kind is not STEP]
     on_bar = any(one.mark.elapsed is not None for one in marks)
     clock = _bar_clock(marks) if on_bar else _summed_clock(marks, resumed)
     # A bar's clock runs on through a save, and summed durations leave saves out.
@@ -118,13 +126,13 @@ def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | N
     }
     first = min(offsets, default=None)
     if not clock or (first is None and stopped is None):
-        return [one for one in marks if one.mark.kind is not MarkKind.STEP]
+        return [one for one in marks if one.mark.kind is not STEP]
     offset = (stopped or 0) - clock[-1] if first is None else offsets[first] - (marks[first].mark.seconds or 0)
     timed = []
     for index, one in enumerate(marks):
         if not on_bar or index == first:
             offset = offsets.get(index, offset)
-        timed.append(TimedMark(one.mark, offset + clock[index]) if one.mark.kind is MarkKind.STEP else one)
+        timed.append(TimedMark(one.mark, offset + clock[index]) if one.mark.kind is STEP else one)
     return timed
 
 
@@ -145,8 +153,8 @@ def _summed_clock(marks: Sequence[TimedMark], resumed: int) -> list[float]:
     reached, total, clock = resumed, 0.0, []
     for one in marks:
         if one.mark.step is not None and one.mark.kind not in OPENING:
-            own = one.mark.seconds if one.mark.kind is MarkKind.STEP else None
+            own = one.mark.seconds if one.mark.kind is STEP else None
             total += max(0, one.mark.step - reached) * (own or cadence)
-            reached = max(reached, one.mark.step) if one.mark.kind is not MarkKind.STEP else one.mark.step
+            reached = max(reached, one.mark.step) if one.mark.kind is not STEP else one.mark.step
         clock.append(total)
     return clock

@@ -10,7 +10,15 @@ from msgspec import Struct
 from attribution.evidence import MarkKind
 from attribution.scope.progress import TimedMark
 from reliability.metrics.saves import Save, saves_in
-from reliability.metrics.step_lines import OPENING, SAVE_KINDS, cadence_of, steps_between, steps_in, with_step_times
+from reliability.metrics.step_lines import (
+    OPENING,
+    SAVE_KINDS,
+    STEP,
+    cadence_of,
+    steps_between,
+    steps_in,
+    with_step_times,
+)
 
 MOST_POINTS = 200
 
@@ -65,7 +73,7 @@ def _between_restarts(marks: Sequence[TimedMark]) -> Iterator[list[TimedMark]]:
             yield part
             part, latest, steps = [], None, 0
         part.append(one)
-        if one.mark.kind is MarkKind.STEP:
+        if one.mark.kind is STEP:
             steps += not latest or one.mark.step is None or one.mark.step != latest.mark.step
             latest = one
         elif one.mark.kind in SAVE_KINDS and (step := one.mark.step or (latest and latest.mark.step)):
@@ -84,7 +92,7 @@ def _opens_anew(one: TimedMark, latest: TimedMark, steps: int) -> bool:
 def _goes_back_to_a_save(one: TimedMark, latest: TimedMark, saved: set[int], stride: int) -> bool:
     """A counter that goes back anywhere else is one that starts again with each epoch."""
     step, before = one.mark.step, latest.mark.step
-    if one.mark.kind is not MarkKind.STEP or step is None or before is None or step >= before:
+    if one.mark.kind is not STEP or step is None or before is None or step >= before:
         return False
     later = one.time is not None and latest.time is not None and one.time > latest.time
     return later and any(step - stride <= save < step for save in saved)
@@ -97,13 +105,14 @@ def _stride(steps: Sequence[TimedMark]) -> int:
 
 
 def _stint(marks: Sequence[TimedMark], stopped: float | None) -> Stint | None:
-    numbers = [step.mark.step for step in steps_in(marks) if step.mark.step is not None]
-    stride = _stride(steps_in(marks))
+    steps, others = steps_in(marks), [one for one in marks if one.mark.kind is not STEP]
+    numbers = [step.mark.step for step in steps if step.mark.step is not None]
+    stride = _stride(steps)
     # Ranks that print side by side may be a line out of order.
     rising = bool(numbers) and all(b >= a - stride and b >= min(a, 2) for a, b in pairwise(numbers))
-    resumed = _resumed(marks, numbers[0] if rising else None, stride)
-    finishes = [one for one in marks if one.mark.kind is MarkKind.FINISHED]
-    finished = bool(finishes) and marks.index(finishes[-1]) > marks.index(steps_in(marks)[-1])
+    resumed = _resumed(others, steps[0], numbers[0] if rising else None, stride)
+    finishes = [one for one in others if one.mark.kind is MarkKind.FINISHED]
+    finished = bool(finishes) and marks.index(finishes[-1]) > marks.index(steps[-1])
     marks = with_step_times(marks, resumed[0] if resumed else 0, stopped)
     times = [(step.mark.step, step.time) for step in steps_in(marks) if step.time is not None]
     if not times:
@@ -117,7 +126,7 @@ def _stint(marks: Sequence[TimedMark], stopped: float | None) -> Stint | None:
         begin=_begin(marks, resumed, stride, cadence),
         end=max(ends),
         resumed=resumed,
-        announced=any(one.mark.kind in OPENING for one in marks),
+        announced=any(one.mark.kind in OPENING for one in others),
         reached=max([*(numbers if rising else ()), *(save.step or 0 for save in saves)], default=None),
         points=[*points[: -1 : len(points) // MOST_POINTS + 1], *points[-1:]],
         saves=saves,
@@ -125,8 +134,10 @@ def _stint(marks: Sequence[TimedMark], stopped: float | None) -> Stint | None:
     )
 
 
-def _resumed(marks: Sequence[TimedMark], first_step: int | None, stride: int) -> tuple[int, int] | None:
-    openings = {one.mark.kind: one.mark.step for one in marks if one.mark.kind in OPENING}
+def _resumed(
+    others: Sequence[TimedMark], first: TimedMark, first_step: int | None, stride: int
+) -> tuple[int, int] | None:
+    openings = {one.mark.kind: one.mark.step for one in others if one.mark.kind in OPENING}
     if (loaded := openings.get(MarkKind.LOADED)) is not None:
         return loaded, loaded
     if started := openings.get(MarkKind.STARTED):
@@ -135,13 +146,13 @@ def _resumed(marks: Sequence[TimedMark], first_step: int | None, stride: int) ->
         return None
     if first_step <= stride:
         return None if MarkKind.LOADED in openings else (0, 0)
-    if steps_in(marks)[0].mark.elapsed is not None:  # a bar is read only here and there
+    if first.mark.elapsed is not None:  # a bar is read only here and there
         return None
     return first_step - stride, first_step - 1
 
 
 def _begin(marks: Sequence[TimedMark], resumed: tuple[int, int] | None, stride: int, cadence: float) -> float:
-    first = steps_in(marks)[0]
+    first = next(one for one in marks if one.mark.kind is STEP)
     assert first.time is not None
     said = {one.mark.kind: one.time for one in marks[: marks.index(first)] if one.time is not None}
     if MarkKind.STARTED in said:
