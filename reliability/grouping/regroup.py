@@ -128,4 +128,5 @@ def _faults(written: Iterable[int], gone: Iterable[int]) -> list[Member]:
 
 
 def _outages(outages: QuerySet[Outage]) -> list[Member]:
-    return [outage_member(outage) for outage in outages.select_related("node")]
+    rows = outages.select_related("node").only("kind", "start", "end", "incident", "pinned", "node__name")
+    return [outage_member(outage) for outage in rows]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from copy import copy
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import NamedTuple
@@ -45,14 +46,21 @@ class Attempts(NamedTuple):
 
 def sum_up(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
     """Call it while `writing`. Those of them in `opened` have members but no row yet, which is thus written once."""
-    new, now = set(opened), timezone.now()
+    new, blank = set(opened), Incident(start=timezone.now())
     for batch in chunked(sorted(incident_ids), BATCH):
         known = [pk for pk in batch if pk not in new]
         incidents = list(Incident.objects.filter(pk__among=known)) if known else []
-        incidents += [Incident(id=pk, start=now) for pk in batch if pk in new]
+        incidents += [_numbered(blank, pk) for pk in batch if pk in new]
         _save(cluster_id, _derive(incidents), new)
     if incident_ids:
         consider_draining(cluster_id)
+
+
+def _numbered(blank: Incident, pk: int) -> Incident:
+    """A copy takes a fraction of the time that working out the defaults does."""
+    incident = copy(blank)
+    incident.pk = pk
+    return incident
 
 
 def downtime(outage: Outage) -> float:

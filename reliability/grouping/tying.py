@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from hashlib import blake2b
 
 from attribution.diagnosis import Diagnosis as Answer
@@ -25,6 +26,7 @@ def key_of(*words: object) -> str:
     return blake2b(repr(tuple(map(str, words))).encode(), digest_size=10).hexdigest()
 
 
+@lru_cache(maxsize=65536)
 def place_of(node: str) -> str:
     return key_of(stem_of(node_name(node)))
 

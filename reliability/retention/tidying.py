@@ -1,4 +1,4 @@
-"""Deleting the rows that feeds add with every report, once they tell nobody anything."""
+"""Deleting the rows that feeds and alerts keep adding, once they tell nobody anything."""
 
 from datetime import timedelta
 
@@ -8,6 +8,7 @@ from django.utils import timezone
 from ingest.models import CitedFile, Cluster, NodeEvent, Upload, UploadFile
 from ingest.readers.reading import Kind
 from ingest.work.leases import Commit
+from reliability.alerts.forgetting import spent_alerts, spent_messages
 from reliability.models import NodeFault, Note
 
 RECEIPTS_KEPT = timedelta(days=7)
@@ -19,7 +20,8 @@ LASTING_KINDS = (Kind.JOB_OUTPUT, Kind.DUMP)
 def tidy(cluster: Cluster, commit: Commit) -> bool:
     """One batch. True if there may be more."""
     with commit():
-        return max(_delete_some(_spent_receipts(cluster)), _delete_some(_spent_files(cluster))) == BATCH
+        kinds = (_spent_receipts, _spent_files, spent_alerts, spent_messages)
+        return max(_delete_some(spent(cluster)) for spent in kinds) == BATCH
 
 
 def _spent_receipts(cluster: Cluster) -> QuerySet[Model]:

@@ -1,11 +1,11 @@
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import IntegrityError
 
-from ingest.bulk import insert_rows, new_ids, update_rows
-from ingest.models import Attempt, Cluster, Dossier
+from ingest.bulk import add_to_rows, insert_rows, new_ids, update_rows
+from ingest.models import Attempt, Cluster, Dossier, Node
 
 pytestmark = pytest.mark.django_db
 
@@ -39,6 +39,28 @@ def test_an_update_changes_only_the_rows_and_columns_named(dossier):
     assert Attempt.objects.values_list(*columns).get(end=MOMENT) == values
     assert Attempt.objects.get(pk=other.pk).gpus == 8
     assert bytes(Dossier.objects.get().records) == b"\x00\xff\\" * 40
+
+
+def test_amounts_are_added_to_the_row_that_is_there(dossier):
+    node = Node.objects.create(cluster=dossier.cluster, name=AWKWARD, stem="old", gpus=8)
+    others = ["stem", "listed", "rack", "state"]
+    rows = [(dossier.cluster_id, name, "new", True, "", "", -3) for name in (AWKWARD, "other")]
+
+    add_to_rows(Node, ["cluster", "name"], others, ["gpus"], rows)
+
+    assert list(Node.objects.order_by("pk").values_list("name", "stem", "gpus")) == [
+        (node.name, "old", 5),
+        ("other", "new", -3),
+    ]
+
+
+def test_times_come_back_in_utc_to_the_microsecond(dossier):
+    times = [MOMENT, datetime(9000, 1, 1, tzinfo=UTC), datetime(1, 1, 2, 0, 0, 0, 100_000, UTC)]
+    insert_rows(Attempt, ["cluster", "dossier", "when"], [(dossier.cluster_id, dossier.pk, time) for time in times])
+
+    read = list(Attempt.objects.order_by("pk").values_list("when", flat=True))
+
+    assert (read, {time.tzinfo for time in read}) == (times, {UTC})
 
 
 def test_reserved_ids_are_given_to_no_other_row(dossier):

@@ -1,3 +1,5 @@
+from reliability.models import Incident, Rollup
+
 SLOW_RANK = {"samples": [[0.9, 0.6]] * 18, "odd": {1: {"samples": [[1.45, 0.05]] * 18}}}
 
 
@@ -50,3 +52,12 @@ def test_slower_steps_on_all_ranks_open_an_incident_that_names_no_node(job, reco
     )
     keep(job)
     assert job.incidents == []
+
+
+def test_a_job_that_is_only_slowed_is_charged_no_interruption(job, recorded):
+    job.wait(3600)
+    keep(job, **SLOW_RANK)
+
+    incident = Incident.objects.live().get()
+    assert (incident.cause, incident.job_loss, incident.loss_estimated) == ("straggler", 0, False)
+    assert not Rollup.objects.exclude(sub_domain="").exists()

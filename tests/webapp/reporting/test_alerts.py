@@ -5,9 +5,10 @@ import pytest
 from ingest.collectors.messages import Status
 from ingest.feeds.contact import note_contact
 from ingest.models import Cluster
+from ingest.signals import hour_passed
 from reliability.alerts.outbox import RETRIES
 from reliability.alerts.silences import silence
-from reliability.models import Incident, Message
+from reliability.models import Alert, Incident, Message
 from reliability.review.editing import edit
 from reliability.review.merging import merge
 from tests.ingest.feeds.test_running_jobs import START, Job
@@ -202,6 +203,30 @@ def test_a_quiet_feed_is_told_of_once_but_not_after_the_servers_own_downtime(clo
     clock.reach(clock.now + timedelta(seconds=15))
 
     assert titles(webhook) == ["[alpha] The feed login-1 has gone quiet", "[alpha] The feed login-1 is back"]
+
+
+def test_old_alerts_are_forgotten_and_not_raised_again(happen, clock, target, webhook, cluster):
+    def contact():
+        note_contact(cluster.pk, "login-1", Status(kind="slurm", host="login-1", next_contact_seconds=60))
+
+    def tidy_after(days):
+        clock.wait(days=days)
+        hour_passed.send(None)
+        clock.wait(minutes=1)
+        return sorted(Alert.objects.values_list("kind", flat=True)), Message.objects.count()
+
+    target(webhook)
+    happen(121, killed(1, 120))
+    contact()
+    for _ in range(3):
+        clock.wait(minutes=5)
+    Alert.objects.update(created_at=clock.now)  # its default is the real clock
+
+    assert tidy_after(89) == (["feed", "incident"], 2)
+    assert tidy_after(2) == (["feed"], 1)
+    contact()
+    clock.reach(clock.now + timedelta(seconds=15))
+    assert titles(webhook)[1:] == ["[alpha] The feed login-1 has gone quiet", "[alpha] The feed login-1 is back"]
 
 
 def test_text_from_a_log_mentions_nobody_and_links_to_nothing(clock, target, webhook, cluster):
