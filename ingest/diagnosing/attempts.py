@@ -13,7 +13,7 @@ from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes
 from ingest.diagnosing.cases import Case
 from ingest.diagnosing.findings import LISTED
-from ingest.models import Attempt, OutputRange
+from ingest.models import Allocation, Attempt, OutputRange
 from ingest.signals import News, announce
 from ingest.storable import indexable, storable, storable_json
 
@@ -136,7 +136,7 @@ def _update(pair: Pair) -> bool:
 
 
 def _unlink(from_nodes: Sequence[int], from_output: Sequence[int]) -> None:
-    Attempt.nodes.through.objects.filter(attempt__among=from_nodes).delete()
+    Allocation.objects.filter(attempt__among=from_nodes).delete()
     Attempt.other_hosts.through.objects.filter(attempt__among=from_output).delete()
     OutputRange.objects.filter(attempt__among=from_output).delete()
 
@@ -151,6 +151,6 @@ def _link(cluster_id: int, cases: Mapping[int, Case]) -> None:
         allocations += [(pk, node) for node in allocated]
         others += [(pk, node) for node in {nodes[host] for host in case.output_hosts} - allocated]
         ranges += [(pk, stream.pk, lines.start, min(lines[-1], stream.lines)) for stream, lines, _ in case.outputs]
-    insert_rows(Attempt.nodes.through, ["attempt", "node"], allocations)
+    insert_rows(Allocation, ["attempt", "node"], allocations)
     insert_rows(Attempt.other_hosts.through, ["attempt", "node"], others)
     insert_rows(OutputRange, ["attempt", "stream", "first_line", "last_line"], ranges)

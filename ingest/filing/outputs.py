@@ -94,7 +94,7 @@ def _id_hints(path: str, scan: Scan) -> list[str]:
 
 def _records_named(cluster_id: int, names: Collection[str]) -> list[AttemptRecord]:
     aliased = list(DossierAlias.objects.filter(alias__in=names).values_list("dossier_id", flat=True))
-    named = Q(cluster_id=cluster_id, job__in=names)
+    named = Q(cluster_id=cluster_id, unnamed=False, job__in=names)
     dossiers = Dossier.objects.filter(named | Q(pk__in=aliased) if aliased else named)
     return [filed.record for d in dossiers if d.cluster_id == cluster_id for filed in filed_records(d)]
 

@@ -14,6 +14,36 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("job", models.TextField()),
+                ("number", models.IntegerField(default=1)),
+                ("provisional", models.BooleanField(default=False)),
+                ("record_json", models.JSONField(default=dict)),
+                ("name", models.TextField(blank=True)),
+                ("user", models.TextField(blank=True)),
+                ("account", models.TextField(blank=True)),
+                ("partition", models.TextField(blank=True)),
+                ("state", models.TextField(blank=True)),
+                ("submit", models.DateTimeField(null=True)),
+                ("start", models.DateTimeField(null=True)),
+                ("end", models.DateTimeField(null=True)),
+                ("when", models.DateTimeField()),
+                ("gpus", models.BigIntegerField(null=True)),
+                ("node_count", models.IntegerField(default=0)),
+                ("node_list", models.TextField(blank=True)),
+                ("first_day", models.DateField(null=True)),
+                ("last_day", models.DateField(null=True)),
+                ("pruned_at", models.DateTimeField(null=True)),
+                ("outcome", models.CharField(default="unknown", max_length=20)),
+                ("sub_domain", models.CharField(blank=True, max_length=20)),
+                ("cause", models.TextField(blank=True)),
+                ("confidence", models.CharField(blank=True, max_length=10)),
+                ("summary", models.TextField(blank=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Cluster",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -123,6 +153,27 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Allocation",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "attempt", "node", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "attempt",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="ingest.attempt",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Revision",
             fields=[
                 (
@@ -157,44 +208,15 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
-        migrations.CreateModel(
-            name="Attempt",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("job", models.TextField()),
-                ("number", models.IntegerField(default=1)),
-                ("provisional", models.BooleanField(default=False)),
-                ("record_json", models.JSONField(default=dict)),
-                ("name", models.TextField(blank=True)),
-                ("user", models.TextField(blank=True)),
-                ("account", models.TextField(blank=True)),
-                ("partition", models.TextField(blank=True)),
-                ("state", models.TextField(blank=True)),
-                ("submit", models.DateTimeField(null=True)),
-                ("start", models.DateTimeField(null=True)),
-                ("end", models.DateTimeField(null=True)),
-                ("when", models.DateTimeField()),
-                ("gpus", models.BigIntegerField(null=True)),
-                ("node_count", models.IntegerField(default=0)),
-                ("node_list", models.TextField(blank=True)),
-                ("first_day", models.DateField(null=True)),
-                ("last_day", models.DateField(null=True)),
-                ("pruned_at", models.DateTimeField(null=True)),
-                ("outcome", models.CharField(default="unknown", max_length=20)),
-                ("sub_domain", models.CharField(blank=True, max_length=20)),
-                ("cause", models.TextField(blank=True)),
-                ("confidence", models.CharField(blank=True, max_length=10)),
-                ("summary", models.TextField(blank=True)),
-                (
-                    "cluster",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="attempts",
-                        to="ingest.cluster",
-                    ),
-                ),
-            ],
+        migrations.AddField(
+            model_name="attempt",
+            name="cluster",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="attempts",
+                to="ingest.cluster",
+            ),
         ),
         migrations.CreateModel(
             name="Diagnosis",
@@ -413,12 +435,23 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="attempt",
             name="nodes",
-            field=models.ManyToManyField(related_name="attempts", to="ingest.node"),
+            field=models.ManyToManyField(related_name="attempts", through="ingest.Allocation", to="ingest.node"),
         ),
         migrations.AddField(
             model_name="attempt",
             name="other_hosts",
             field=models.ManyToManyField(related_name="+", to="ingest.node"),
+        ),
+        migrations.AddField(
+            model_name="allocation",
+            name="node",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="ingest.node",
+            ),
         ),
         migrations.CreateModel(
             name="Observation",
@@ -1061,11 +1094,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="dossier",
-            index=models.Index(fields=["cluster", "id"], name="ingest_doss_cluster_e92267_idx"),
-        ),
-        migrations.AddIndex(
-            model_name="dossier",
-            index=models.Index(fields=["cluster", "job"], name="ingest_doss_cluster_e9f997_idx"),
+            index=models.Index(
+                condition=models.Q(("unnamed", True)), fields=["cluster", "job"], name="unnamed_dossiers"
+            ),
         ),
         migrations.AddConstraint(
             model_name="dossier",
@@ -1132,6 +1163,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="attempt",
             index=models.Index(fields=["account", "when"], name="ingest_atte_account_d2fefb_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="allocation",
+            index=models.Index(fields=["node", "attempt"], name="ingest_allo_node_id_1576b3_idx"),
         ),
         migrations.AddConstraint(
             model_name="observation",

@@ -1,4 +1,4 @@
-from ingest.models.attempts import Attempt, CitedFile, Diagnosis, Dossier, DossierAlias, OutputRange
+from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Dossier, DossierAlias, OutputRange
 from ingest.models.attributors import Attributor, Observation
 from ingest.models.clusters import Cluster, Component, Node, Revision
 from ingest.models.feeds import CoverageGap, Delivery, Feed, Tail, Watch
@@ -11,6 +11,7 @@ from ingest.models.uploads import Upload, UploadFile, UploadPart
 from ingest.models.work import Wait, Work
 
 __all__ = [
+    "Allocation",
     "Among",
     "Answered",
     "Attempt",

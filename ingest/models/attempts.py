@@ -23,7 +23,7 @@ class Dossier(models.Model):
     stale = models.BooleanField(default=True)  # the diagnoses are older than `version`
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "id"]), models.Index(fields=["cluster", "job"])]
+        indexes = [models.Index(fields=["cluster", "job"], condition=models.Q(unnamed=True), name="unnamed_dossiers")]
         constraints = [
             models.UniqueConstraint(
                 fields=["cluster", "job"], condition=models.Q(unnamed=False), name="one_dossier_a_job"
@@ -67,7 +67,7 @@ class Attempt(models.Model):
     gpus = models.BigIntegerField(null=True)
     node_count = models.IntegerField(default=0)
     node_list = models.TextField(blank=True)  # folded: "gpu-[01-04]"
-    nodes = models.ManyToManyField(Node, related_name="attempts")
+    nodes = models.ManyToManyField(Node, related_name="attempts", through="Allocation")
     other_hosts = models.ManyToManyField(Node, related_name="+")  # named by its output, but not by its record
     # The days whose node evidence can bear on it.
     first_day = models.DateField(null=True)
@@ -101,6 +101,20 @@ class Attempt(models.Model):
     @cached_property
     def record(self) -> AttemptRecord:
         return msgspec.convert(self.record_json, AttemptRecord)
+
+
+class Allocation(models.Model):
+    """An attempt ran on a node. There are millions, all written under the cluster's lock, so the keys go unchecked."""
+
+    pk = models.CompositePrimaryKey("attempt", "node")
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+    node = models.ForeignKey(Node, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["node", "attempt"])]
+
+    def __str__(self) -> str:
+        return f"attempt {self.attempt_id} on node {self.node_id}"
 
 
 class OutputRange(models.Model):
