@@ -106,8 +106,7 @@ class Attempt(models.Model):
 class Allocation(models.Model):
     """An attempt ran on a node. There are millions, all written under the cluster's lock, so the keys go unchecked."""
 
-    pk = models.CompositePrimaryKey("attempt", "node")
-    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_constraint=False)
     node = models.ForeignKey(Node, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
 
     class Meta:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from more_itertools import chunked
 
-from ingest.models import Answered, Attempt, Inquiry, Source
+from ingest.models import Allocation, Answered, Inquiry, Source
 from ingest.sources.inquiries import LAG, STEP_SECONDS, Period, merged
 from ingest.sources.service import Question
 
@@ -29,7 +29,7 @@ class Plan:
                 room -= inquiry.node_count
         self.node_ids: dict[str, int] = {}
         self._hosts: dict[int, list[str]] = defaultdict(list)
-        links = Attempt.nodes.through.objects.filter(attempt_id__in=[one.attempt_id for one in self.inquiries])
+        links = Allocation.objects.filter(attempt_id__in=[one.attempt_id for one in self.inquiries])
         for attempt, node, name in links.values_list("attempt_id", "node_id", "node__name"):
             self.node_ids[name] = node
             self._hosts[attempt].append(name)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
 from attribution.words import Outcome
-from ingest.models import Attempt, Node
+from ingest.models import Allocation, Attempt, Node
 from reliability.fleet.events import SeenOnNode, events_of
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
@@ -108,7 +108,7 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
 
 
 def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNode]:
-    ran = Attempt.nodes.through.objects.filter(node__in=names).values("attempt")
+    ran = Allocation.objects.filter(node__in=names).values("attempt")
     blamed = Verdict.at_fault.through.objects.filter(node__in=names)
     attempts = Attempt.objects.filter(Q(pk__in=ran) | Q(pk__in=blamed.values("verdict")))
     attempts = attempts.filter(Q(when__gte=start) | Q(outcome=Outcome.RUNNING), Q(start__lt=end) | Q(when__lt=end))

@@ -16,7 +16,7 @@ from attribution.hostlist import short_host
 from attribution.words import Outcome, SubDomain
 from ingest.demo.loading import SIMULATE
 from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
-from ingest.models import Attempt, Cluster, Work
+from ingest.models import Allocation, Attempt, Cluster, Work
 from ingest.uploads import READ_UPLOAD
 from webapp.accounts.access import visible_attempts
 from webapp.accounts.permissions import principal_of
@@ -114,7 +114,7 @@ class JobFilters(forms.Form):
 
 
 def _ran_on(node: str) -> Q:
-    return Q(pk__in=Attempt.nodes.through.objects.filter(node__name=short_host(node)).values("attempt"))
+    return Q(pk__in=Allocation.objects.filter(node__name=short_host(node)).values("attempt"))
 
 
 def _instant(day: date, at: time, zone: tzinfo) -> datetime:
