@@ -24,6 +24,10 @@ def test_commands_settings_rules_and_the_probe_take_what_they_took(release, toda
     assert list(surface_breaks(json.loads((release / "surface.json").read_text()), today)) == []
 
 
+def test_no_built_in_id_could_be_a_sites(today):
+    assert [name for names in today["names"].values() for name in names if name.startswith("site")] == []
+
+
 def test_this_version_has_a_snapshot():
     version = tomllib.loads((surface.ROOT / "pyproject.toml").read_text())["project"]["version"]
 
