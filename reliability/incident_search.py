@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from ingest.clusters import node_name
 from ingest.models import Attempt
-from reliability.models import Incident
+from reliability.models import Incident, Verdict
+from reliability.searching import of_job, time_of_the_newest, words_of
 
 Status = Incident.Status
 STATUSES = {
@@ -20,8 +22,13 @@ STATUSES = {
     "all": Q(),
 }
 NOBODY = "(nobody)"  # no username has brackets
-MOST_WORDS = 10
+MOST_READ = 3000
 LONGEST_ID = 18
+
+
+class Found(NamedTuple):
+    incidents: QuerySet[Incident]
+    texts_from: datetime | None  # the texts of incidents that began before this were not read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,43 +54,65 @@ class IncidentSearch:
     user: str = ""
     min_gpus: int | None = None
     max_gpus: int | None = None
+    thorough: bool = False  # look for `q` in the texts of all, and not only of the newest
 
-    def among(self, incidents: QuerySet[Incident], attempts: QuerySet[Attempt]) -> QuerySet[Incident]:
-        """Only `attempts` are searched, so that a search cannot spell out a job that its reader may not see."""
-        own = attempts.filter(verdict__incident=OuterRef("pk"))
+    def among(self, incidents: QuerySet[Incident], own: QuerySet[Verdict] | None) -> Found:
+        """With `own`, only those are searched, so that a search cannot spell out a job that its reader may not see."""
+        verdicts = (Verdict.objects.all() if own is None else own).filter(incident__isnull=False)
         incidents = incidents.filter(
             STATUSES[self.status or "all"],
             _given(cluster__name=self.cluster, start__lt=self.end),
             Q(end=None) | Q(end__gte=self.start) if self.overlapping and self.start else _given(start__gte=self.start),
             _given(sub_domain=self.sub_domain, cause=self.cause, component=self.component),
-            Q(assignee=None) if self.assignee == NOBODY else _given(assignee__username=self.assignee),
+            self._assigned(),
             Q(is_failure=True) if self.failures else Q(),
-            _blames(self.node) if self.node else Q(),
+            Q(pk__in=_blaming(self.node)) if self.node else Q(),
         )
         owners = _given(partition=self.partition, account=self.account, user=self.user)
         if of_a_job := owners & _given(gpus__gte=self.min_gpus, gpus__lte=self.max_gpus):
-            incidents = incidents.filter(Exists(own.filter(of_a_job)))
+            incidents = incidents.filter(pk__in=verdicts.filter(of_a_job).values("incident"))
         if self.reviewed_as:
-            reviewed = own.filter(verdict__override__diagnosis__body__sub_domain=self.reviewed_as)
-            incidents = incidents.filter(Exists(reviewed))
-        for word in self.q.split()[:MOST_WORDS]:
-            incidents = incidents.filter(_mentions(word, own, sees_all=not attempts.query.where))
-        return incidents
+            reviewed = verdicts.filter(override__isnull=False, override__diagnosis__body__sub_domain=self.reviewed_as)
+            incidents = incidents.filter(pk__in=reviewed.values("incident"))
+        if not (words := words_of(self.q)):
+            return Found(incidents, None)
+        since = None if self.thorough else time_of_the_newest(incidents, "start", MOST_READ)
+        read = incidents.filter(_given(start__gte=since))
+        ids = (_naming(word, verdicts) | _mentioning(word, read, verdicts, sees_all=own is None) for word in words)
+        return Found(incidents.filter(pk__among=set.intersection(*ids)), since)
+
+    def _assigned(self) -> Q:
+        if self.assignee in ("", NOBODY):
+            return Q(assignee=None) if self.assignee else Q()
+        return Q(assignee__isnull=False, assignee__username=self.assignee)
 
 
 def _given(**lookups: object) -> Q:
     return Q(**{lookup: value for lookup, value in lookups.items() if value not in ("", None)})
 
 
-def _blames(node: str) -> Q:
-    return Q(pk__in=Incident.nodes.through.objects.filter(node__name=node_name(node)).values("incident"))
+def _blaming(node: str) -> QuerySet[Any]:
+    return Incident.nodes.through.objects.filter(node__name=node_name(node)).values_list("incident", flat=True)
 
 
-def _mentions(word: str, own: QuerySet[Attempt], *, sees_all: bool) -> Q:
-    in_a_job = Q(job__startswith=word) | Q(user=word) | Q(account=word)
-    in_a_job |= Q(name__icontains=word) | Q(summary__icontains=word) | Q(verdict__cause__icontains=word)
-    found = _blames(word) | Q(Exists(own.filter(in_a_job)))
+def _naming(word: str, verdicts: QuerySet[Verdict]) -> set[int]:
+    """The incidents, of any age, of which it is the number, a node, a job, a user or an account."""
+    number, theirs = word.removeprefix("#"), verdicts.values_list("incident", flat=True)
+    return {
+        *([int(number)] if number.isdecimal() and len(number) <= LONGEST_ID else []),
+        *_blaming(word),
+        *theirs.filter(attempt__in=Attempt.objects.filter(of_job(word))),
+        *theirs.filter(Q(user=word) | Q(account=word)),
+    }
+
+
+def _mentioning(word: str, incidents: QuerySet[Incident], verdicts: QuerySet[Verdict], *, sees_all: bool) -> set[int]:
+    said = Q(attempt__job__startswith=word) | Q(attempt__name__icontains=word) | Q(attempt__summary__icontains=word)
+    ids = list(incidents.values_list("pk", flat=True))
+    found = set(
+        verdicts.filter(said | Q(cause__icontains=word), incident__among=ids).values_list("incident", flat=True)
+    )
     if sees_all:
-        found |= Q(title__icontains=word) | Q(cause__icontains=word) | Q(ticket__icontains=word)
-    number = word.removeprefix("#")
-    return found | Q(pk=int(number)) if number.isdecimal() and len(number) <= LONGEST_ID else found
+        titled = Q(title__icontains=word) | Q(cause__icontains=word) | Q(ticket__icontains=word)
+        found.update(incidents.filter(titled).values_list("pk", flat=True))
+    return found

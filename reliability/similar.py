@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet
 
 from attribution.words import SubDomain
-from reliability.models import Incident
+from reliability.models import Incident, Verdict
 
 MOST = 10
 
@@ -16,8 +16,8 @@ class Similar(NamedTuple):
 
 
 def similar_incidents(incident: Incident, among: QuerySet[Incident], most: int = MOST) -> list[Similar]:
-    """The closest kind of likeness first, and within each the latest."""
-    past = among.filter(merged_into=None, retracted=False, start__lte=incident.start).exclude(pk=incident.pk)
+    """The closest kind of likeness first, and within each the latest. `among` are live."""
+    past = among.filter(start__lte=incident.start).exclude(pk=incident.pk)
     found: dict[int, Similar] = {}
     for likeness, alike in _likenesses(incident):
         latest = past.filter(alike).exclude(pk__in=list(found)).select_related("cluster", "assignee")
@@ -34,7 +34,8 @@ def _likenesses(incident: Incident) -> list[tuple[str, Q]]:
     if incident.component:
         places.append(("component", Q(cluster=incident.cluster_id, component=incident.component)))
     if not places and incident.lead and incident.lead.user:
-        places.append(("owner", Q(cluster=incident.cluster_id, lead__user=incident.lead.user)))
+        theirs = Verdict.objects.filter(user=incident.lead.user, incident__isnull=False)
+        places.append(("owner", Q(cluster=incident.cluster_id, lead__in=theirs.values("attempt"))))
     likenesses = [(f"Same {name} and cause", place & cause) for name, place in places]
     likenesses += [(f"Same {name}", place) for name, place in places if name != "owner"]
     # That two failures are both unexplained says nothing of either.

@@ -19,8 +19,10 @@ from reliability.tally.requests import request_tally
 
 BATCH = 1000
 NONE = SubDomain.NONE.value
+COPIED = ("when", "partition", "account", "user", "gpus")  # from the attempt
 RENEWED = [
-    *("when", "fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
+    *COPIED,
+    *("fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
     *("engine_changed", "gpu_hours_lost", "loss_estimated"),
 ]
 
@@ -59,11 +61,11 @@ def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[in
         return []
     # Filters on these would tempt the planner away from the primary key.
     signs = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
-    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", "when", *signs)
-    clean = sorted((pk, when) for pk, when, *rest in rows if rest == [None, NONE, NONE, []])
-    columns = ("attempt", "cluster", "when", "fault_time", "sub_domain", "cause")
-    insert_rows(Verdict, columns, ((pk, cluster_id, when, when, NONE, NONE) for pk, when in clean))
-    return [pk for pk, _ in clean]
+    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED, *signs)
+    clean = sorted(row[: -len(signs)] for row in rows if row[-len(signs) :] == (None, NONE, NONE, []))
+    columns = ("attempt", *COPIED, "cluster", "fault_time", "sub_domain", "cause")
+    insert_rows(Verdict, columns, ((*row, cluster_id, row[1], NONE, NONE) for row in clean))
+    return [row[0] for row in clean]
 
 
 def renew_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
@@ -74,15 +76,20 @@ def renew_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
 
 def _renew(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
-    rows = list(attempts.values_list("pk", "verdict", "when", "diagnosis__body", *Execution._fields))
+    rows = list(
+        attempts.values_list(
+            "pk", "verdict", "when", "diagnosis__body", "partition", "account", "user", *Execution._fields
+        )
+    )
     known = {pk for pk, verdict, *_ in rows if verdict}
     overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
     standing = {override.attempt_id: override for override in overrides.order_by("pk")}
     tallied = tallied_losses(known)
     verdicts, blamed, to_group = [], [], []
-    for pk, _, when, body, *execution in rows:
-        verdict = _verdict(pk, when, body, standing.get(pk))
-        loss = tallied.get(pk) or estimated_loss(Execution(*execution), verdict.sub_domain, verdict.fault_time)
+    for pk, _, when, body, partition, account, user, *ran in rows:
+        verdict, execution = _verdict(pk, when, body, standing.get(pk)), Execution(*ran)
+        verdict.partition, verdict.account, verdict.user, verdict.gpus = partition, account, user, execution.gpus
+        loss = tallied.get(pk) or estimated_loss(execution, verdict.sub_domain, verdict.fault_time)
         verdict.gpu_hours_lost, verdict.loss_estimated = loss
         verdicts.append(verdict)
         blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]

@@ -87,12 +87,13 @@ class Attempt(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["job"]),
+            models.Index(fields=["job"], opclasses=["text_pattern_ops"], name="attempts_by_job"),  # and its beginning
             models.Index(fields=["when", "id"]),
             models.Index(fields=["cluster", "id"]),
             models.Index(fields=["cluster", "when", "id"]),
             models.Index(fields=["cluster", "last_day"]),
-            *(models.Index(fields=[by, "when"]) for by in ("outcome", "sub_domain", "cause", "user", "account")),
+            *(models.Index(fields=[by, "when"]) for by in ("outcome", "user", "account", "partition")),
+            models.Index(fields=["confidence", "id"], condition=~models.Q(confidence="high"), name="unsure_attempts"),
         ]
 
     def __str__(self) -> str:

@@ -26,6 +26,16 @@ class Upload(models.Model):
     # The jobs that came with node evidence, some of which serves only them.
     dossiers = models.ManyToManyField(Dossier, related_name="uploads")
 
+    class Meta:
+        indexes = [
+            # Those that the Import page lists.
+            models.Index(
+                fields=["created_at", "id"],
+                condition=models.Q(feed=None) | models.Q(status="failed"),
+                name="listed_uploads",
+            )
+        ]
+
     def __str__(self) -> str:
         return f"upload {self.pk}"
 

@@ -4,27 +4,35 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Case, Exists, OuterRef, Q, When
+import numpy as np
+from django.db.models import Exists, OuterRef, Q
 
 from ingest.models import Cluster
+from reliability.figures.columns import columns_of, flag
 from reliability.models import NodeFault, Outage
 from reliability.models.incidents import needing_an_operator
 
 
+class Faulty(NamedTuple):
+    fault: NodeFault  # the node's latest
+    down: bool
+    repaired: bool  # since the fault
+
+
 class Waiting(NamedTuple):
-    faults: Sequence[NodeFault]  # each node's latest
+    nodes: Sequence[Faulty]
     total: int
 
 
 def nodes_needing_action(cluster: Cluster, most: int, before: datetime | None = None) -> Waiting:
-    """First the nodes that nobody has touched, then those that are `down`, then those `repaired` since the fault."""
+    """First the nodes that nobody has touched, then those that are down, then those repaired since the fault."""
     faults = needing_an_operator().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
-    outages = Outage.objects.filter(node=OuterRef("node"))
-    down = Exists(outages.filter(end=None))
-    repaired = Exists(outages.filter(kind=Outage.Kind.FAULT, end__gte=OuterRef("end")))
-    urgency = Case(When(down=True, then=1), When(repaired=True, then=2), default=0)
-    ranked = faults.annotate(down=down, repaired=repaired).select_related("node").order_by(urgency, "-start", "-pk")
-    by_node: dict[int, NodeFault] = {}
-    for fault in ranked[: 20 * most]:
-        by_node.setdefault(fault.node_id, fault)
-    return Waiting(list(by_node.values())[:most], faults.values("node").distinct().count())
+    down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
+    repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
+    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
+    order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
+    firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
+    listed = {int(pk[at]): bool(repaired[at]) for at in firsts[:most]}
+    rows = NodeFault.objects.select_related("node").in_bulk(listed)
+    nodes = [Faulty(rows[key], rows[key].node_id in down, mended) for key, mended in listed.items() if key in rows]
+    return Waiting(nodes, len(firsts))

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from django.db.models import Count, F, Q, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 
 from ingest.models import Cluster
 from reliability.figures.fleet import at
 from reliability.figures.scope import Scope
 from reliability.figures.types import Agreement, Cause
 from reliability.metrics.intervals import Interval
-from reliability.models import Incident, Override, Verdict
+from reliability.models import Incident, Verdict
 
 MOST_CAUSES = 50
 
@@ -20,7 +20,7 @@ def incidents_in(cluster: Cluster, window: Interval, scope: Scope) -> QuerySet[I
     incidents = Incident.objects.live().filter(begun, scope.of_sub_domain(), cluster=cluster, dismissed=False)
     if scope.is_whole_fleet:
         return incidents
-    struck = Verdict.objects.filter(scope.of_attempts("attempt__"), incident__isnull=False)
+    struck = Verdict.objects.filter(scope.of_jobs(), incident__isnull=False)
     return incidents.filter(pk__in=struck.values("incident"))
 
 
@@ -29,7 +29,7 @@ def causes_of(incidents: QuerySet[Incident], scope: Scope) -> list[Cause]:
     if scope.is_whole_fleet:
         rows = list(incidents.values_list("sub_domain", "cause").annotate(Count("pk"), Sum("gpu_hours_lost")))
     else:
-        verdicts = Verdict.objects.filter(scope.of_attempts("attempt__"), incident__in=incidents)
+        verdicts = Verdict.objects.filter(scope.of_jobs(), incident__isnull=False, incident__in=incidents)
         grouped = verdicts.values_list("incident__sub_domain", "incident__cause")
         rows = list(grouped.annotate(Count("incident", distinct=True), Sum("gpu_hours_lost")))
     causes = sorted((Cause(*row) for row in rows), key=lambda one: (-one.gpu_hours_lost, -one.incidents, one.cause))
@@ -39,16 +39,16 @@ def causes_of(incidents: QuerySet[Incident], scope: Scope) -> list[Cause]:
 
 def agreement_in(cluster: Cluster, window: Interval, scope: Scope) -> list[Agreement]:
     """An incident counts once, however many attempts it has, and as corrected if any of them was."""
-    standing = Override.objects.filter(
-        scope.of_attempts("attempt__"),
+    standing = Verdict.objects.filter(
+        scope.of_jobs(),
         cluster=cluster,
-        attempt__verdict__override=F("pk"),
-        attempt__when__gte=at(window.start),
-        attempt__when__lt=at(window.end),
-        diagnosis__isnull=False,
+        when__gte=at(window.start),
+        when__lt=at(window.end),
+        override__isnull=False,
+        override__diagnosis__isnull=False,
     )
     confirmed: dict[tuple[str, int], bool] = {}
-    rows = standing.values_list("diagnosis__body__sub_domain", "attempt__verdict__incident", "attempt", "confirms")
+    rows = standing.values_list("override__diagnosis__body__sub_domain", "incident", "attempt", "override__confirms")
     for engine, incident, attempt, confirms in rows:
         if scope.sub_domain in ("", engine):
             key = engine, incident or -attempt

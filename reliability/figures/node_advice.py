@@ -1,17 +1,20 @@
 """Which nodes to watch: those that fail more than chance would have it, and those just back from repair."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 from math import inf
 
+import numpy as np
 from django.db.models import Max, Q
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.fleet import at, between
+from reliability.figures.columns import Numbers, columns_of, flag
+from reliability.figures.faults import Faults
+from reliability.figures.fleet import at, open_ended, spells_of
 from reliability.metrics.episodes import RELAPSE_SECONDS, Fault, node_episodes
 from reliability.metrics.intervals import DAY, Interval
 from reliability.metrics.offenders import Standing, standings
@@ -65,17 +68,19 @@ def history_until(end: float) -> Interval:
 def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None) -> NodeAdvice:
     """With `only`, all is about that one node, which is still compared with the fleet if it has failed repeatedly."""
     window = window.within(Interval(-inf, time.time()))
-    faults = list(_faults(cluster, window, only))
-    episodes = _own_episodes(faults)
+    own, outages = _faults(cluster, window, only)
+    firsts, episodes = _episodes(own)
     judged: dict[int, Standing] = {}
     tested = 0
-    if only is None or len(episodes) > 1:
-        judged, tested = _standings(cluster, window, _own_episodes(_faults(cluster, window)) if only else episodes)
+    if only is None or len(firsts.node) > 1:
+        judged, tested = _standings(cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts)
     repeated = [(node, one) for node, one in judged.items() if one.observed > 1 and only in (None, node)]
     repeated = sorted(repeated, key=lambda pair: (pair[1].p, pair[0]))[:MOST_LISTED]
     pairs = (pair for episode in episodes if len(episode) > 1 for pair in _relapses(episode))
-    relapses = sorted((pair for pair in pairs if window.holds(pair[0].end)), key=lambda pair: -pair[1].start)
-    back = _back_from_repair(faults, window.end)[:MOST_LISTED]
+    relapses = sorted(
+        (pair for pair in pairs if window.holds(pair[0].end)), key=lambda pair: (-pair[1].start, pair[1].node)
+    )
+    back = _back_from_repair(outages, window.end)[:MOST_LISTED]
     listed = {*(node for node, _ in (*repeated, *back)), *(old.node for old, _ in relapses[:MOST_LISTED])}
     names = dict(cluster.nodes.filter(pk__in=listed).values_list("pk", "name"))
     return NodeAdvice(
@@ -86,52 +91,62 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
             for old, new in relapses[:MOST_LISTED]
         ],
         nodes_tested=tested,
-        repairs=sum(fault.is_outage and window.holds(fault.end) for fault in faults),
+        repairs=int(np.sum((window.start <= outages.end) & (outages.end < window.end))),
         repairs_not_held=len(relapses),
     )
 
 
-def _own_episodes(faults: Iterable[Fault]) -> list[list[Fault]]:
-    return node_episodes(fault for fault in faults if not fault.shared)
-
-
-def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> Iterator[Fault]:
-    """Only a node's own: being in a job that failed is none."""
+def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[Faults, Faults]:
+    """Nodes' own faults, and all fault outages. Being in a job that failed is neither."""
     since = at(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
     bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=at(window.end), incident__dismissed=False)
     bearing &= Q(node=only) if only else Q()
-    outages, shared = cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), Incident.Kind.SHARED.value
-    for is_outage, rows in ((True, outages), (False, cluster.node_faults.filter(bearing, excused=False))):
-        for node, start, end, incident, kind in rows.values_list("node", "start", "end", "incident", "incident__kind"):
-            yield Fault(node, start.timestamp(), end.timestamp() if end else inf, incident, is_outage, kind == shared)
+    columns = "node", "start", "end", "incident", flag(Q(incident__kind=Incident.Kind.SHARED))
+    down = columns_of(cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), *columns)
+    seen = columns_of(cluster.node_faults.filter(bearing, excused=False), *columns)
+    node, start, end, incident, shared = np.concatenate([down, seen], axis=1)
+    is_outage = np.arange(len(node)) < len(down[0])
+    faults = Faults(node, start, open_ended(end), incident, is_outage.astype(float))
+    return faults.where(shared == 0), faults.where(is_outage)
 
 
-def _standings(
-    cluster: Cluster, window: Interval, episodes: Sequence[Sequence[Fault]]
-) -> tuple[dict[int, Standing], int]:
+def _episodes(faults: Faults) -> tuple[Faults, list[list[Fault]]]:
+    """The first fault of every episode, and in full the episodes of the nodes that relapsed."""
+    relapsing = faults.on_relapsing_nodes()
+    episodes = node_episodes(faults.where(relapsing).each())
+    firsts = np.array([episode[0][: len(faults)] for episode in episodes]).reshape(-1, len(faults)).T
+    return Faults(*np.concatenate([faults.where(~relapsing), firsts], axis=1)), episodes
+
+
+def _standings(cluster: Cluster, window: Interval, firsts: Faults) -> tuple[dict[int, Standing], int]:
     """Those of the nodes with an episode, and how many nodes there are.
 
     A node is compared with those that have as many GPUs, and starts afresh once a part has been replaced.
     """
     renewals = cluster.incidents.filter(fix=Incident.Fix.PART_REPLACED, resolved_at__range=[*map(at, window)])
     renewed = {node: last.timestamp() for node, last in renewals.values_list("nodes").annotate(Max("resolved_at"))}
-    firsts = (episode[0] for episode in episodes)
-    counts = Counter(one.node for one in firsts if one.start >= renewed.get(one.node, window.start))
-    spells = list(cluster.service_spells.values_list("node", "start", "end", "gpus"))
-    known = spells or [(node, None, None, None) for node in cluster.nodes.values_list("pk", flat=True)]
-    served = {dates: between(*dates).within(window) for dates in {(start, end) for _, start, end, _ in known}}
-    cohorts: dict[int | None, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for node, start, end, gpus in known:
-        since, until = served[start, end]
-        if (seconds := until - max(since, renewed.get(node, since))) > 0:
-            cohorts[gpus][node] += seconds
+
+    def afresh(nodes: Numbers) -> Numbers:
+        return np.array([renewed.get(node, window.start) for node in nodes.tolist()])
+
+    counts = Counter(firsts.node[firsts.start >= afresh(firsts.node)].tolist())
+    node, start, end, gpus = spells_of(cluster)
+    if not len(node):
+        (node,) = columns_of(cluster.nodes.all(), "pk")
+        start, end, gpus = (np.full(len(node), value) for value in (-inf, inf, 0))
+    seconds, cohorts = np.minimum(end, window.end) - np.maximum(start, afresh(node)), np.nan_to_num(gpus, nan=-1)
     judged: dict[int, Standing] = {}
-    for exposure in cohorts.values():
-        if nodes := [node for node in counts if node in exposure]:
-            own = [exposure[node] for node in nodes]
-            others = len(exposure) - len(nodes), sum(exposure.values()) - sum(own)
-            judged |= zip(nodes, standings([counts[node] for node in nodes], own, *others), strict=True)
-    return judged, sum(map(len, cohorts.values()))
+    tested = 0
+    for cohort in np.unique(cohorts):
+        served = (cohorts == cohort) & (seconds > 0)
+        nodes, of_node = np.unique(node[served], return_inverse=True)
+        exposure, struck = np.bincount(of_node, seconds[served]), np.isin(nodes, list(counts))
+        if failed := nodes[struck].astype(int).tolist():
+            others = len(nodes) - len(failed), float(exposure[~struck].sum())
+            own = standings([counts[pk] for pk in failed], exposure[struck].tolist(), *others)
+            judged |= zip(failed, own, strict=True)
+        tested += len(nodes)
+    return judged, tested
 
 
 def _relapses(episode: Sequence[Fault]) -> Iterator[tuple[Fault, Fault]]:
@@ -144,10 +159,8 @@ def _relapses(episode: Sequence[Fault]) -> Iterator[tuple[Fault, Fault]]:
             yield outage, again
 
 
-def _back_from_repair(faults: Sequence[Fault], now: float) -> list[tuple[int, float]]:
-    back: dict[int, float] = {}
-    for fault in faults:
-        if fault.is_outage:
-            back[fault.node] = max(fault.end, back.get(fault.node, -inf))
-    recent = [(node, end) for node, end in back.items() if now - PROBATION_SECONDS < end <= now]
+def _back_from_repair(outages: Faults, now: float) -> list[tuple[int, float]]:
+    lately = outages.where(outages.end > now - PROBATION_SECONDS).each()
+    back = {outage.node: outage.end for outage in sorted(lately, key=lambda outage: outage.end)}
+    recent = [(node, end) for node, end in back.items() if end <= now]
     return sorted(recent, key=lambda pair: (-pair[1], pair[0]))

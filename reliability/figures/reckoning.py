@@ -8,28 +8,31 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, Literal
 
+import numpy as np
 from django.db.models import Q
 from msgspec import structs
 
 from ingest.models import Cluster
+from reliability.figures.columns import Numbers, columns_of, flag
 from reliability.figures.coverage import Hearsay
+from reliability.figures.faults import episodes_among
 from reliability.figures.fleet import Fleet, at
 from reliability.figures.judgements import agreement_in, causes_of, incidents_in
 from reliability.figures.scope import EVERYTHING, Scope
 from reliability.figures.sums import UNEXPLAINED, Sums, size_classes
 from reliability.figures.types import Cost, Figures, Group, Headlines, Interruptions, Lost, Mtbf, TimeToResume
 from reliability.figures.usage import Amounts, Usage
-from reliability.metrics.capacity import Capacity, total_of
-from reliability.metrics.episodes import count_episodes
+from reliability.metrics.capacity import Capacity, Hours
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.ledger import Measure
 from reliability.metrics.periods import Grain, cut, index_of, midnight
 from reliability.metrics.rates import mean_time_between, mean_time_interval
-from reliability.metrics.repairs import percentile, repairs_in
+from reliability.metrics.repairs import Repairs, percentile
 from reliability.models import Resume
 
 GROUPINGS = ("partition", "account", "user", "size")
 MOST_GROUPS = 200
+NO_CAPACITY, NO_REPAIRS = Capacity(Hours(), Hours(), 0.0), Repairs(None, None, None, 0, 0, None, None)
 
 
 class Reckoning:
@@ -43,12 +46,13 @@ class Reckoning:
         self._incidents = incidents_in(cluster, window, scope)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        failures = [pk for pk, _, is_failure in self._counted if is_failure]
+        incidents, _, is_failure = self._counted
+        failures = incidents[is_failure == 1]
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
-            episodes=count_episodes(failures, self._fleet.faults if self.scope.is_whole_fleet else []),
+            episodes=episodes_among(failures, self._fleet.faults) if self.scope.is_whole_fleet else len(failures),
             causes=causes_of(self._incidents, self.scope),
             by_size=size_classes(self._sums_by("size")),
             agreement=agreement_in(self.cluster, self.window, self.scope),
@@ -86,25 +90,25 @@ class Reckoning:
         sums = [Sums() for _ in periods]
         for (day, sub_domain), amounts in self._daily.items():
             sums[index_of(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
-        counts = [[0, 0] for _ in periods]
-        for _, start, is_failure in self._counted:
-            counts[index_of(start, periods)][not is_failure] += 1
+        _, start, is_failure = self._counted
+        places = np.searchsorted([period.start for period in periods[1:]], start, "right")
+        failures, others = (np.bincount(places[is_failure == one], minlength=len(periods)).tolist() for one in (1, 0))
         resumes: list[list[float]] = [[] for _ in periods]
         for moment, seconds in self._resumes:
             resumes[index_of(moment, periods)].append(seconds / HOUR)
         past, whole = list(map(self._past, periods)), self.scope.is_whole_fleet
-        capacities = self._fleet.capacity(past) if whole else [total_of([]) for _ in past]
-        repairs = self._fleet.repairs(past) if whole else [repairs_in(one, []) for one in past]
+        capacities = self._fleet.capacity(past) if whole else [NO_CAPACITY] * len(past)
+        repairs = self._fleet.repairs(past) if whole else [NO_REPAIRS] * len(past)
         headlines = []
         for index, period in enumerate(periods):
-            (failures, unexplained), lost = counts[index], _lost(sums[index], capacities[index])
+            lost = _lost(sums[index], capacities[index])
             one = Headlines(
                 start=at(period.start),
                 end=at(period.end),
-                failures=failures,
-                unexplained=unexplained,
+                failures=failures[index],
+                unexplained=others[index],
                 availability=capacities[index].availability,
-                mtbf=_mtbf(failures, capacities[index], sums[index], past[index]),
+                mtbf=_mtbf(failures[index], capacities[index], sums[index], past[index]),
                 mttr=repairs[index],
                 time_to_resume=_time_to_resume(resumes[index]),
                 goodput=sums[index].goodput,
@@ -131,10 +135,9 @@ class Reckoning:
         return self._usage.by(self.scope, "day", "sub_domain")
 
     @cached_property
-    def _counted(self) -> list[tuple[int, float, bool]]:
+    def _counted(self) -> list[Numbers]:
         counted = self._incidents.filter(Q(is_failure=True) | Q(sub_domain__in=UNEXPLAINED))
-        rows = counted.values_list("pk", "start", "is_failure")
-        return [(pk, start.timestamp(), is_failure) for pk, start, is_failure in rows]
+        return columns_of(counted, "pk", "start", flag(Q(is_failure=True)))
 
     @cached_property
     def _resumes(self) -> list[tuple[float, float]]:

@@ -34,15 +34,15 @@ class Scope(Struct, frozen=True):
 
     def of_slices(self) -> Q:
         """For rows that have `size`."""
-        return self._named("") & (Q() if self.size is None else Q(size=self.size))
+        return self._named() & (Q() if self.size is None else Q(size=self.size))
 
-    def of_attempts(self, path: str) -> Q:
-        """`path` leads to the attempt, as `attempt__` does."""
+    def of_jobs(self) -> Q:
+        """For rows that have `gpus`."""
         if self.size is None:
-            return self._named(path)
+            return self._named()
         gpus = gpus_in(self.size)
-        sized = Q(**{f"{path}gpus__range": (gpus[0], gpus[-1])})
-        return self._named(path) & (sized if self.size else sized | Q(**{f"{path}gpus": None}))
+        sized = Q(gpus__range=(gpus[0], gpus[-1]))
+        return self._named() & (sized if self.size else sized | Q(gpus=None))
 
     def of_sub_domain(self) -> Q:
         return Q(sub_domain=self.sub_domain) if self.sub_domain else Q()
@@ -52,11 +52,11 @@ class Scope(Struct, frozen=True):
         named = all(getattr(self, name) in ("", getattr(entry, name)) for name in _NAMES)
         return owned and named and self.size in (None, entry.size)
 
-    def _named(self, path: str) -> Q:
-        named = Q(**{path + name: value for name in _NAMES if (value := getattr(self, name))})
+    def _named(self) -> Q:
+        named = Q(**{name: value for name in _NAMES if (value := getattr(self, name))})
         if not self.owners:
             return named
-        return named & (Q(**{f"{path}account__in": self.owners.accounts}) | Q(**{f"{path}user__in": self.owners.users}))
+        return named & (Q(account__in=self.owners.accounts) | Q(user__in=self.owners.users))
 
 
 EVERYTHING = Scope()

@@ -1,4 +1,4 @@
-"""Where jobs' GPU time went in a window: whole days from the rollups, and the parts of days from the ledger."""
+"""Where jobs' GPU time went in a window: whole days and months from rollups, and the parts of days from the ledger."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
+from dateutil.relativedelta import relativedelta
 from django.db.models import Max, Q, Sum
 from msgspec import structs
 
@@ -34,15 +35,14 @@ class Usage:
 
     def by(self, scope: Scope, *names: str) -> dict[tuple[Any, ...], Amounts]:
         """`names` are among day, partition, account, user, size and sub_domain."""
-        whole = not scope.by_name and {"partition", "account", "user"}.isdisjoint(names)
-        rows = Rollup.objects.filter(
-            scope.of_slices(), cluster=self._cluster, whole=whole, day__range=(self._first, self._last)
-        )
+        rows = Rollup.objects.filter(scope.of_slices(), cluster=self._cluster, detail=_detail_for(scope, names))
+        rows = rows.filter(_days(self._first, self._last) if "day" in names else _months(self._first, self._last))
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
         sums: dict[tuple[Any, ...], Amounts] = defaultdict(Counter)
         for row in rows.values_list(*names).annotate(*(Sum(measure) for measure in MEASURES)):
-            sums[row[: len(names)]].update(dict(zip(MEASURES, map(int, row[len(names) :]), strict=True)))
+            totals = zip(MEASURES, row[len(names) :], strict=True)
+            sums[row[: len(names)]] = Counter({measure: int(total) for measure, total in totals if total})
         for day, entry, amounts in self._loose:
             if scope.holds(entry):
                 for sub_domain, measure, amount in amounts:
@@ -83,3 +83,22 @@ class Usage:
             until = min(self._now, self.heard_until or entry.end)
             if until > entry.end:
                 yield structs.replace(entry, start=entry.end, end=until, failed_at=None, estimated=False, spans=None)
+
+
+def _detail_for(scope: Scope, names: Sequence[str]) -> Rollup.Detail:
+    if scope.user or (scope.owners and scope.owners.users) or "user" in names:
+        return Rollup.Detail.USERS
+    return Rollup.Detail.TEAMS if scope.by_name or {"partition", "account"} & set(names) else Rollup.Detail.NONE
+
+
+def _days(first: date, last: date) -> Q:
+    return Q(monthly=False, day__range=(first, last))
+
+
+def _months(first: date, last: date) -> Q:
+    """The whole months among these days, and the days that are left over."""
+    one_day = timedelta(1)
+    start, end = first - one_day + relativedelta(months=1, day=1), (last + one_day).replace(day=1)
+    if start >= end:
+        return _days(first, last)
+    return _days(first, start - one_day) | Q(monthly=True, day__gte=start, day__lt=end) | _days(end, last)

@@ -110,7 +110,7 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
 def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNode]:
     ran = Allocation.objects.filter(node__in=names).values("attempt")
     blamed = Verdict.at_fault.through.objects.filter(node__in=names)
-    attempts = Attempt.objects.filter(Q(pk__in=ran) | Q(pk__in=blamed.values("verdict")))
+    attempts = Attempt.objects.filter(pk__in=ran.union(blamed.values("verdict")))
     attempts = attempts.filter(Q(when__gte=start) | Q(outcome=Outcome.RUNNING), Q(start__lt=end) | Q(when__lt=end))
     rows = attempts.annotate(blamed=Exists(blamed.filter(verdict=OuterRef("pk")))).order_by("-when", "-pk")
     return [

@@ -1,20 +1,25 @@
 """How each node stands now. A fleet is small enough to read whole, in a fixed number of queries."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
+from operator import itemgetter
 
-from django.db.models import Count, F, Max, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
 from attribution.topology import ComponentKind, is_named_by_fabric
-from ingest.models import Component, Node
+from ingest.models import Cluster, Component, Node
 from reliability.acting.exclusions import unrepaired_faults
+from reliability.figures.columns import columns_of
+from reliability.figures.fleet import at
 from reliability.models import Incident, Outage
 
-FEW = 1000  # up to this many nodes are looked up by id, and more by their clusters
+FEW = 1000  # up to this many nodes are looked up by id, and for more all rows are read
 _NUMBER = re.compile(r"\d{1,12}")
 
 
@@ -54,26 +59,27 @@ def machines() -> QuerySet[Node]:
     return Node.objects.filter(Q(listed=True) | Q(name=F("stem")))
 
 
-def roster(nodes: QuerySet[Node], *, with_failures: bool = True) -> list[NodeStanding]:
+def roster(nodes: QuerySet[Node], *, with_blocks: bool = True, with_failures: bool = True) -> list[NodeStanding]:
     """In the order of their names, with gpu-2 before gpu-10. Counting failures reads the whole past."""
-    now = timezone.now()
-    rows = list(nodes.values_list("pk", "cluster__name", "name", "gpus", "rack", "cluster_id", "retired_at"))
-    found = {row[0]: NodeStanding(*row[:5]) for row in rows}
-    clusters = {row[5] for row in rows}
+    now, names = timezone.now(), dict(Cluster.objects.values_list("pk", "name"))
+    rows = list(nodes.values_list("pk", "cluster_id", "name", "gpus", "rack", "retired_at"))
+    found = {pk: NodeStanding(pk, names[cluster], name, gpus, rack) for pk, cluster, name, gpus, rack, _ in rows}
     if not found:
         return []
-    ours = Q(node__in=list(found)) if len(found) <= FEW else Q(node__cluster__in=clusters)
-    _add_blocks(found, ours)
+    ours = Q(node__in=list(found)) if len(found) <= FEW else Q()
+    if with_blocks:
+        _add_blocks(found, ours)
     if with_failures:
         _add_failures(found, ours)
     _add_suspicions(found, ours)
-    _add_outages(found, clusters, now)
-    for pk, *_, retired_at in rows:
+    _add_outages(found, {row[1] for row in rows}, now)
+    for pk, _, _, _, _, retired_at in rows:
         if retired_at and retired_at <= now:
             found[pk].status, found[pk].since, found[pk].reason = NodeStatus.RETIRED, retired_at, ""
     return sorted(found.values(), key=lambda node: natural(node.name))
 
 
+@lru_cache(maxsize=2**16)
 def natural(name: str) -> str:
     return _NUMBER.sub(_padded, name)
 
@@ -84,21 +90,27 @@ def _padded(number: re.Match[str]) -> str:
 
 def _add_blocks(found: dict[int, NodeStanding], ours: Q) -> None:
     """A node may be in a block of the topology and in the same one as its GPUs name it. The topology's name wins."""
-    links = Component.nodes.through.objects.filter(ours, component__kind=ComponentKind.BLOCK)
-    members = list(links.values_list("node_id", "component__name", "component_id"))
-    rank = {name: (not is_named_by_fabric(name), pk) for name, pk in {row[1:] for row in members}}
-    for pk, name, _ in members:
-        if (node := found.get(pk)) and (not node.block or rank[name] > rank[node.block]):
+    links = Component.nodes.through.objects.filter(ours)
+    nodes, components = (column.tolist() for column in columns_of(links, "node", "component"))
+    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, pk__among=set(map(int, components)))
+    ranked = {pk: (not is_named_by_fabric(name), pk, name) for pk, name in blocks.values_list("pk", "name")}
+    members = [(ranked[block], pk) for pk, block in zip(nodes, components, strict=True) if block in ranked]
+    for (_, _, name), pk in sorted(members, key=itemgetter(0)):
+        if node := found.get(pk):
             node.block = name
 
 
 def _add_failures(found: dict[int, NodeStanding], ours: Q) -> None:
-    # As a WHERE, this makes SQLite walk every incident for each node.
-    counts = Q(incident__is_failure=True, incident__merged_into=None, incident__retracted=False)
-    blamed = Incident.nodes.through.objects.filter(ours).values_list("node_id")
-    for pk, count, last in blamed.annotate(n=Count("pk", filter=counts), last=Max("incident__start", filter=counts)):
+    blamed = Incident.nodes.through.objects.filter(ours)
+    failures = Incident.objects.failures().filter(Q(pk__in=blamed.values("incident")) if ours else Q(), dismissed=False)
+    starts = dict(zip(*(column.tolist() for column in columns_of(failures, "pk", "start")), strict=True))
+    by_node = defaultdict(list)
+    for pk, incident in zip(*(column.tolist() for column in columns_of(blamed, "node", "incident")), strict=True):
+        if incident in starts:
+            by_node[pk].append(starts[incident])
+    for pk, own in by_node.items():
         if node := found.get(pk):
-            node.failures, node.last_failure = count, last
+            node.failures, node.last_failure = len(own), at(max(own))
 
 
 def _add_suspicions(found: dict[int, NodeStanding], ours: Q) -> None:

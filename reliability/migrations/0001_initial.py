@@ -874,8 +874,9 @@ class Migration(migrations.Migration):
                 ("user", models.TextField(blank=True)),
                 ("size", models.IntegerField()),
                 ("sub_domain", models.CharField(blank=True, max_length=20)),
+                ("detail", models.SmallIntegerField(choices=[(0, "None"), (1, "Teams"), (2, "Users")])),
+                ("monthly", models.BooleanField()),
                 ("day", models.DateField()),
-                ("whole", models.BooleanField()),
                 ("key", models.CharField(max_length=24)),
                 ("allocated", models.BigIntegerField()),
                 ("measured", models.BigIntegerField()),
@@ -1036,6 +1037,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("when", models.DateTimeField()),
+                ("partition", models.TextField(blank=True)),
+                ("account", models.TextField(blank=True)),
+                ("user", models.TextField(blank=True)),
+                ("gpus", models.BigIntegerField(null=True)),
                 ("fault_time", models.DateTimeField()),
                 ("sub_domain", models.CharField(max_length=20)),
                 ("cause", models.TextField()),
@@ -1080,7 +1085,15 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="incident",
-            index=models.Index(fields=["cluster", "start"], name="reliability_cluster_853fd0_idx"),
+            index=models.Index(
+                condition=models.Q(("merged_into", None), ("retracted", False), ("dismissed", False)),
+                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "kind", "gpu_hours_lost"],
+                name="counted_incidents",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["end"], name="reliability_end_c33188_idx"),
         ),
         migrations.AddIndex(
             model_name="incident",
@@ -1108,8 +1121,26 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="incident",
+            index=models.Index(condition=models.Q(("dismissed", True)), fields=["start"], name="dismissed_incidents"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
             index=models.Index(
-                condition=models.Q(("is_failure", True)), fields=["cluster", "start"], name="failures_by_start"
+                condition=models.Q(("component", ""), _negated=True),
+                fields=["component", "start"],
+                name="incidents_by_component",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("fix", ""), _negated=True), fields=["fix", "start"], name="incidents_by_fix"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("follow_up", ""), _negated=True), fields=["start"], name="incidents_to_follow_up"
             ),
         ),
         migrations.AddIndex(
@@ -1227,19 +1258,21 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="rollup",
-            index=models.Index(condition=models.Q(("whole", True)), fields=["cluster", "day"], name="whole_rollups"),
+            index=models.Index(
+                condition=models.Q(("detail", 1)), fields=["account", "monthly", "day"], name="rollups_of_teams"
+            ),
         ),
         migrations.AddIndex(
             model_name="rollup",
-            index=models.Index(fields=["user", "day"], name="reliability_user_e72635_idx"),
-        ),
-        migrations.AddIndex(
-            model_name="rollup",
-            index=models.Index(fields=["account", "day"], name="reliability_account_0f8299_idx"),
+            index=models.Index(
+                condition=models.Q(("detail", 2)), fields=["user", "monthly", "day"], name="rollups_of_users"
+            ),
         ),
         migrations.AddConstraint(
             model_name="rollup",
-            constraint=models.UniqueConstraint(fields=("cluster", "day", "key"), name="one_rollup_a_slice"),
+            constraint=models.UniqueConstraint(
+                fields=("cluster", "detail", "monthly", "day", "key"), name="one_rollup_a_slice"
+            ),
         ),
         migrations.AddIndex(
             model_name="run",
@@ -1263,15 +1296,55 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="verdict",
-            index=models.Index(fields=["cluster", "when", "attempt"], name="reliability_cluster_5b9a82_idx"),
+            index=models.Index(
+                condition=models.Q(("sub_domain", "none"), _negated=True),
+                fields=["sub_domain", "when", "attempt"],
+                name="verdicts_by_sub_domain",
+            ),
         ),
         migrations.AddIndex(
             model_name="verdict",
-            index=models.Index(fields=["sub_domain", "when", "attempt"], name="reliability_sub_dom_75d057_idx"),
+            index=models.Index(
+                condition=models.Q(("cause", "none"), _negated=True),
+                fields=["cause", "when", "attempt"],
+                name="verdicts_by_cause",
+            ),
         ),
         migrations.AddIndex(
             model_name="verdict",
-            index=models.Index(fields=["cause", "when", "attempt"], name="reliability_cause_666fc7_idx"),
+            index=models.Index(
+                condition=models.Q(("incident__isnull", False)),
+                fields=["partition", "incident", "gpu_hours_lost"],
+                name="grouped_by_partition",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="verdict",
+            index=models.Index(
+                condition=models.Q(("incident__isnull", False)),
+                fields=["account", "incident", "gpu_hours_lost"],
+                name="grouped_by_account",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="verdict",
+            index=models.Index(
+                condition=models.Q(("incident__isnull", False)),
+                fields=["user", "incident", "gpu_hours_lost"],
+                name="grouped_by_user",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="verdict",
+            index=models.Index(
+                condition=models.Q(("incident__isnull", False)),
+                fields=["gpus", "incident", "gpu_hours_lost"],
+                name="grouped_by_gpus",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="verdict",
+            index=models.Index(condition=models.Q(("engine_changed", True)), fields=["when"], name="outdated_reviews"),
         ),
         migrations.AddIndex(
             model_name="verdict",

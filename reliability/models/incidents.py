@@ -91,12 +91,23 @@ class Incident(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["cluster", "start"]),
+            # It holds all that the figures ask of an incident, so a year of them is read from the index alone.
+            models.Index(
+                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "kind", "gpu_hours_lost"],
+                condition=LIVE & Q(dismissed=False),
+                name="counted_incidents",
+            ),
+            models.Index(fields=["end"]),
             models.Index(fields=["start", "id"]),
             models.Index(fields=["gpu_hours_lost", "id"]),
             *(models.Index(fields=[by, "gpu_hours_lost", "id"]) for by in ("cluster", "status", "sub_domain")),
             models.Index(fields=["cause", "start"]),
-            models.Index(fields=["cluster", "start"], condition=Q(is_failure=True), name="failures_by_start"),
+            models.Index(fields=["start"], condition=Q(dismissed=True), name="dismissed_incidents"),
+            *(
+                models.Index(fields=[by, "start"], condition=~Q(**{by: ""}), name=f"incidents_by_{by}")
+                for by in ("component", "fix")
+            ),
+            models.Index(fields=["start"], condition=~Q(follow_up=""), name="incidents_to_follow_up"),
             models.Index(fields=["merged_into"], condition=Q(merged_into__isnull=False), name="merged_incidents"),
             models.Index(fields=["assignee"], condition=Q(assignee__isnull=False), name="assigned_incidents"),
         ]

@@ -45,10 +45,18 @@ class Sliced(models.Model):
 
 
 class Rollup(Sliced):
-    """One day in the cluster's zone. Whole numbers, so that adding and taking away leave no error behind."""
+    """One day or month in the cluster's zone. Whole numbers, so that adding and taking away leave no error behind."""
 
-    day = models.DateField()
-    whole = models.BooleanField()  # the sum over all partitions, accounts and users
+    class Detail(models.IntegerChoices):
+        """Which names it is kept apart by. A question reads the least detail that can answer it."""
+
+        NONE = 0
+        TEAMS = 1  # partitions and accounts
+        USERS = 2  # and users too
+
+    detail = models.SmallIntegerField(choices=Detail)
+    monthly = models.BooleanField()
+    day = models.DateField()  # a month's first
     key = models.CharField(max_length=24)  # a hash of the slice, whose names could be too long for one index
     # GPU-milliseconds
     allocated = models.BigIntegerField()
@@ -65,10 +73,12 @@ class Rollup(Sliced):
     interruptions = models.BigIntegerField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["cluster", "day", "key"], name="one_rollup_a_slice")]
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "detail", "monthly", "day", "key"], name="one_rollup_a_slice")
+        ]
         indexes = [
-            models.Index(fields=["cluster", "day"], condition=models.Q(whole=True), name="whole_rollups"),
-            *(models.Index(fields=[by, "day"]) for by in ("user", "account")),
+            models.Index(fields=["account", "monthly", "day"], condition=models.Q(detail=1), name="rollups_of_teams"),
+            models.Index(fields=["user", "monthly", "day"], condition=models.Q(detail=2), name="rollups_of_users"),
         ]
 
     def __str__(self) -> str:

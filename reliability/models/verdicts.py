@@ -53,7 +53,12 @@ class Verdict(Member):
         Attempt, models.CASCADE, primary_key=True, related_name="verdict", db_constraint=False
     )
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="verdicts", db_index=False, db_constraint=False)
-    when = models.DateTimeField()  # the attempt's
+    # These five are the attempt's, so that an owner's incidents are found without reading the owner's other jobs.
+    when = models.DateTimeField()
+    partition = models.TextField(blank=True)
+    account = models.TextField(blank=True)
+    user = models.TextField(blank=True)
+    gpus = models.BigIntegerField(null=True)
     fault_time = models.DateTimeField()  # the diagnosis's, else `when`
     sub_domain = models.CharField(max_length=20)
     cause = models.TextField()
@@ -71,7 +76,19 @@ class Verdict(Member):
 
     class Meta:
         indexes = [
-            *(models.Index(fields=[by, "when", "attempt"]) for by in ("cluster", "sub_domain", "cause")),
+            *(
+                models.Index(fields=[by, "when", "attempt"], condition=~Q(**{by: "none"}), name=f"verdicts_by_{by}")
+                for by in ("sub_domain", "cause")
+            ),
+            *(
+                models.Index(
+                    fields=[by, "incident", "gpu_hours_lost"],
+                    condition=Q(incident__isnull=False),
+                    name=f"grouped_by_{by}",
+                )
+                for by in ("partition", "account", "user", "gpus")
+            ),
+            models.Index(fields=["when"], condition=Q(engine_changed=True), name="outdated_reviews"),
             models.Index(
                 fields=["incident", "fault_time"], condition=Q(incident__isnull=False), name="grouped_verdicts"
             ),

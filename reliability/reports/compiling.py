@@ -10,7 +10,7 @@ from more_itertools import map_reduce
 
 from attribution.report.trail import shown
 from ingest.models import Cluster
-from reliability.figures.attention import nodes_needing_action
+from reliability.figures.attention import Faulty, nodes_needing_action
 from reliability.figures.fleet import at
 from reliability.figures.judgements import incidents_in
 from reliability.figures.node_advice import HISTORY_DAYS, NodeAdvice, advise_on_nodes, history_until
@@ -20,7 +20,7 @@ from reliability.figures.types import Figures
 from reliability.incident_search import STATUSES
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.periods import day_of, midnight, preceding
-from reliability.models import Incident, NodeFault, Outage, Report
+from reliability.models import Incident, Outage, Report
 from reliability.reports.content import ListTotals, OpenRepair, ReportContent, ReportedIncident, ReportedNode
 
 TREND_PERIODS = 4
@@ -45,7 +45,7 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
     faulty = nodes_needing_action(cluster, MOST_LISTED, before=until)
     advice = advise_on_nodes(cluster, history_until(until.timestamp()))
-    findings = map_reduce([*map(_faulty, faulty.faults), *_advised(advice, window)], lambda node: node.id)
+    findings = map_reduce([*map(_faulty, faulty.nodes), *_advised(advice, window)], lambda node: node.id)
     nodes = list(map(_joined, findings.values()))
     return ReportContent(
         as_of=now,
@@ -59,7 +59,7 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
         unreviewed=_listed(unreviewed.order_by("-is_failure", "-gpu_hours_lost", "pk"), MOST_UNREVIEWED),
         totals=ListTotals(
             incidents=incidents.count(),
-            nodes=len(nodes) + faulty.total - len(faulty.faults),
+            nodes=len(nodes) + faulty.total - len(faulty.nodes),
             open_repairs=repairs.count(),
             follow_ups=follow_ups.count(),
             unreviewed=waiting["all"],
@@ -112,11 +112,11 @@ def _joined(of_one_node: list[ReportedNode]) -> ReportedNode:
     return msgspec.structs.replace(of_one_node[0], finding=finding, action=action)
 
 
-def _faulty(fault: NodeFault) -> ReportedNode:
-    action = fault.action
-    if getattr(fault, "down", False):
+def _faulty(node: Faulty) -> ReportedNode:
+    fault, action = node.fault, node.fault.action
+    if node.down:
         action = "It is out of service. Finish the repair, and record the fix."
-    elif getattr(fault, "repaired", False):
+    elif node.repaired:
         action = "It is back in service. Record the fix, and resolve the incident."
     return ReportedNode(fault.node_id, shown(fault.node.name), "fault", shown(fault.title), shown(action))
 

@@ -1,12 +1,13 @@
 """Which records a person or token may see. Every page and API call narrows its query here."""
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Coalesce
 from msgspec.structs import replace
 
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.words import Role
 from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
-from reliability.models import AuditEntry, Incident, Note, UnexplainedLine
+from reliability.models import AuditEntry, Incident, Note, UnexplainedLine, Verdict
 from reliability.models.incidents import IncidentQuerySet
 from webapp.accounts.auditing import ACCESS
 from webapp.accounts.models import Principal, Token
@@ -47,10 +48,22 @@ def own_attempts(principal: Principal) -> QuerySet[Attempt] | None:
 
 def visible_incidents(principal: Principal) -> IncidentQuerySet:
     """A limited viewer sees those with one of its jobs, and the addresses that redirect to those."""
-    if (own := own_attempts(principal)) is None:
+    if (own := own_verdicts(principal)) is None:
         return Incident.objects.all()
-    theirs = own.values("verdict__incident")
-    return Incident.objects.filter(Q(pk__in=theirs) | Q(merged_into__in=theirs))
+    return Incident.objects.filter(Exists(own.filter(incident=Coalesce(OuterRef("merged_into"), OuterRef("pk")))))
+
+
+def listed_incidents(principal: Principal) -> IncidentQuerySet:
+    """The visible ones that are live."""
+    own, live = own_verdicts(principal), Incident.objects.live()
+    return live if own is None else live.filter(pk__in=own.values("incident"))
+
+
+def own_verdicts(principal: Principal) -> QuerySet[Verdict] | None:
+    """Those of `own_attempts` that are in an incident."""
+    if not principal.can_read:
+        return Verdict.objects.none()
+    return Verdict.objects.filter(_owned_by(principal), incident__isnull=False) if principal.is_limited else None
 
 
 def visible_notes(principal: Principal) -> QuerySet[Note]:
@@ -82,7 +95,7 @@ def visible_feeds(principal: Principal) -> QuerySet[Feed]:
 def visible_answer(principal: Principal, diagnosis: Diagnosis) -> Answer:
     """What was set aside in a node's log may be another team's, so a limited viewer is not shown it."""
     answer = diagnosis.answer
-    if not principal.is_limited:
+    if not principal.is_limited or all(item.role is not Role.CONTEXT for item in answer.evidence):
         return answer
     own = set(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", flat=True))
     # Context comes last in a trail, so the indexes in `explained_by` hold.

@@ -1,5 +1,6 @@
 """Attempts with their diagnoses and verdicts."""
 
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from webapp.accounts.permissions import CanRead, CanReview, CanReviewOrReadOnly,
 from webapp.api.ids import IdFilter
 from webapp.api.masking import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
-from webapp.api.paging import ById
+from webapp.api.paging import ById, LargestFirst
 from webapp.api.schema import DiagnosisField
 from webapp.api.windows import window_filters
 
@@ -77,7 +78,7 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
         fields = ["id", "created_at", "diagnosis", "logs"]
 
 
-class AttemptFilter(window_filters("when", "It ended, or else started, at this time or later.")):  # type: ignore[misc]
+class AttemptFilter(window_filters("when", "It ended, or else started, then or later. The latest come first.")):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
     outcome = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Outcome])
     sub_domain = filters.ChoiceFilter("verdict__sub_domain", choices=[(word.value, word.value) for word in SubDomain])
@@ -107,6 +108,12 @@ class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
     filter_backends = [filters.DjangoFilterBackend, OrderingFilter]
     filterset_class = AttemptFilter
     ordering_fields = ["id"]
+
+    @cached_property
+    def paginator(self) -> ById:
+        """Going by id, the database would pass all attempts that lie before a window."""
+        given = self.request.query_params.keys()
+        return LargestFirst("when") if given & {"from", "to"} and "ordering" not in given else ById()
 
     def get_queryset(self) -> QuerySet[Attempt]:
         return visible_attempts(principal_of(self.request), super().get_queryset())

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.fields import empty
 
 from attribution.words import SubDomain
-from reliability.incident_search import NOBODY, STATUSES
+from reliability.incident_search import MOST_READ, NOBODY, STATUSES
 from reliability.models import Incident
 from reliability.similar import Similar
 from reliability.tickets import details
@@ -82,6 +82,9 @@ class SimilarSerializer(serializers.Serializer[Similar]):
 
 class IncidentQuery(serializers.Serializer[None]):
     q = serializers.CharField(required=False, help_text="Words in its title, cause, ticket, nodes or jobs.")
+    thorough = serializers.BooleanField(
+        required=False, help_text=f"Look for `q` in the texts of all, and not only of the newest {MOST_READ:,}."
+    )
     cluster = serializers.CharField(required=False)
     status = serializers.ChoiceField(list(STATUSES), required=False)
     sub_domain = serializers.ChoiceField(list(map(str, SubDomain)), required=False)

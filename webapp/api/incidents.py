@@ -20,14 +20,13 @@ from rest_framework.response import Response
 
 from reliability.incident_search import IncidentSearch
 from reliability.models import Incident, Override
-from reliability.models.incidents import LIVE
 from reliability.narrowing import narrow
 from reliability.review import editing, merging, overrides
 from reliability.similar import similar_incidents
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of
 from reliability.tickets.markup import as_jira, as_markdown
-from webapp.accounts.access import own_attempts, visible_attempts, visible_incidents
+from webapp.accounts.access import listed_incidents, own_attempts, own_verdicts, visible_incidents
 from webapp.accounts.links import site_address
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, principal_of
 from webapp.api import incident_shapes as shapes
@@ -41,13 +40,21 @@ FORMAT = OpenApiParameter("format", enum=["json", *MARKUPS])
 TICKETS = {(200, "application/json"): TicketSerializer} | {(200, kind): str for _, kind in MARKUPS.values()}
 
 
+class IncidentPages(LargestFirst):
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        page = super().get_paginated_response_schema(schema)
+        about = "`q` was not looked for in the texts of incidents that began before this. See `thorough`."
+        page["properties"]["texts_from"] = {"type": ["string", "null"], "format": "date-time", "description": about}
+        return page
+
+
 class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     """One fault, with all the attempts and outages that it caused."""
 
     queryset = Incident.objects.none()
     serializer_class = IncidentSerializer
     permission_classes = [CanReviewOrReadOnly]
-    pagination_class = LargestFirst
+    pagination_class = IncidentPages
     filter_backends = []
 
     def get_queryset(self) -> QuerySet[Incident]:
@@ -62,10 +69,11 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         principal, given = principal_of(request), valid(shapes.IncidentQuery, request.query_params)
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
         order = given.pop("ordering").removeprefix("-")
-        paginator = LargestFirst("start" if principal.is_limited else order)
-        found = IncidentSearch(**given).among(self.get_queryset(), visible_attempts(principal))
-        page = paginator.paginate_queryset(found.filter(LIVE), request)
-        return paginator.get_paginated_response(self._shown(page))
+        paginator = IncidentPages("start" if principal.is_limited else order)
+        found = IncidentSearch(**given).among(listed_incidents(principal), own_verdicts(principal))
+        response = paginator.get_paginated_response(self._shown(paginator.paginate_queryset(found.incidents, request)))
+        response.data["texts_from"] = found.texts_from
+        return response
 
     @extend_schema(parameters=[FORMAT], responses={**TICKETS, 302: None})
     def retrieve(self, request: Request, pk: str) -> HttpResponseBase:
@@ -144,7 +152,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     @action(detail=True, pagination_class=None)
     def similar(self, request: Request, pk: str) -> Response:
         """Up to ten past incidents with the same node, component, owner or cause."""
-        found = similar_incidents(self._current(), visible_incidents(principal_of(request)))
+        found = similar_incidents(self._current(), listed_incidents(principal_of(request)))
         shown = self._shown([one.incident for one in found])
         return Response([{"likeness": one.likeness, "incident": data} for one, data in zip(found, shown, strict=True)])
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from django.db.models import QuerySet
+from django.http import HttpResponse
 from django.utils import timezone
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -44,9 +45,9 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
         return nodes.filter(name=node_name(name))
 
     def by_standing(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
-        all_of = roster(nodes, with_failures=False)
+        all_of = roster(nodes, with_blocks=field != "status", with_failures=False)
         found = matching(all_of, value) if field == "q" else [n for n in all_of if getattr(n, field) == value]
-        return nodes.filter(pk__in=[node.id for node in found])
+        return nodes.filter(pk__among=[node.id for node in found])
 
 
 class PeriodQuery(serializers.Serializer[None]):
@@ -109,9 +110,11 @@ class FleetMapView(APIView):
     permission_classes = [CanReadFleet]
 
     @extend_schema(parameters=[MapQuery], responses={200: schema_of(FleetMap)})
-    def get(self, request: Request, name: str) -> Response:
+    def get(self, request: Request, name: str) -> HttpResponse:
         """The nodes by NVLink block or rack, and how many of those a job could have whole."""
         cluster, asked = get_object_or_404(Cluster, name=storable(name)), MapQuery(data=request.query_params)
         asked.is_valid(raise_exception=True)
         by = asked.validated_data.get("by")
-        return Response(msgspec.to_builtins(fleet_map(roster(machines().filter(cluster=cluster)), by and Grouping(by))))
+        fleet = fleet_map(roster(machines().filter(cluster=cluster)), by and Grouping(by))
+        # DRF's renderer is slow over this many nodes.
+        return HttpResponse(msgspec.json.encode(fleet), content_type="application/json")

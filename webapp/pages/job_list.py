@@ -6,18 +6,18 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from django import forms
-from django.db.models import F, Q, QuerySet
+from django.db.models import Count, F, QuerySet
 from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from attribution.hostlist import short_host
 from attribution.words import Outcome, SubDomain
 from ingest.demo.loading import SIMULATE
 from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
-from ingest.models import Allocation, Attempt, Cluster, Work
+from ingest.models import Attempt, Cluster, Work
 from ingest.uploads import READ_UPLOAD
+from reliability.job_search import ran_on, search_jobs
 from webapp.accounts.access import visible_attempts
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
@@ -76,12 +76,14 @@ class JobFilters(forms.Form):
     cause = forms.CharField(required=False)
     incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
     overridden = forms.BooleanField(label="Only overridden", required=False)
+    thorough = forms.BooleanField(required=False)
     since = _day("From")
     until = _day("To")
 
     def __init__(self, query: QueryDict, clusters: Sequence[Cluster]) -> None:
         super().__init__(query)
-        self.clusters = clusters
+        self.shown = [cluster for cluster in clusters if query.get("cluster") in (None, "", cluster.name)]
+        self.zone = self.shown[0].zone if len(self.shown) == 1 else UTC
         choice: Any = self.fields["cluster"]
         choice.choices = [("", "All clusters"), *((cluster.name, cluster.name) for cluster in clusters)]
 
@@ -92,29 +94,20 @@ class JobFilters(forms.Form):
         return any(field.value() for field in self.more())
 
     def narrow(self, attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
-        """By everything but the sub-domain, whose choices are counted first."""
+        """By everything but the words, and the sub-domain, whose choices are counted first."""
         if not self.is_valid():
             return attempts.none()
         chosen = {name: value for name, value in self.cleaned_data.items() if value}
         attempts = attempts.filter(**{by: chosen[name] for name, by in EXACT.items() if name in chosen})
-        clusters = [cluster for cluster in self.clusters if chosen.get("cluster") in (None, cluster.name)]
-        zone = clusters[0].zone if len(clusters) == 1 else UTC
         if "cluster" in chosen:
-            attempts = attempts.filter(cluster=clusters[0])
+            attempts = attempts.filter(cluster=self.shown[0])
         if "node" in chosen:
-            attempts = attempts.filter(_ran_on(chosen["node"]))
+            attempts = attempts.filter(pk__in=ran_on(chosen["node"]))
         if "since" in chosen:
-            attempts = attempts.filter(when__gte=_instant(chosen["since"], time.min, zone))
+            attempts = attempts.filter(when__gte=_instant(chosen["since"], time.min, self.zone))
         if "until" in chosen:
-            attempts = attempts.filter(when__lte=_instant(chosen["until"], time.max, zone))
-        for word in chosen.get("q", "").split()[:10]:
-            said = Q(name__icontains=word) | Q(summary__icontains=word) | Q(user=word) | Q(account=word)
-            attempts = attempts.filter(Q(job__startswith=word) | said | _ran_on(word))
+            attempts = attempts.filter(when__lte=_instant(chosen["until"], time.max, self.zone))
         return attempts
-
-
-def _ran_on(node: str) -> Q:
-    return Q(pk__in=Allocation.objects.filter(node__name=short_host(node)).values("attempt"))
 
 
 def _instant(day: date, at: time, zone: tzinfo) -> datetime:
@@ -130,12 +123,15 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
     form = JobFilters(request.GET, clusters)
     attempts = form.narrow(visible_attempts(principal))
 
-    counts = Counter(attempts.values_list("verdict__sub_domain", flat=True)[: MOST_COUNTED + 1])
-    counted = counts.total() <= MOST_COUNTED
+    thorough = form.cleaned_data.get("thorough") or wants_csv(request)
+    attempts, texts_from = search_jobs(attempts, form.cleaned_data.get("q", ""), thorough=thorough)
+
+    counted = not attempts[MOST_COUNTED:].exists()
+    counts = Counter(dict(attempts.values_list("verdict__sub_domain").annotate(Count("pk"))) if counted else {})
     if sub_domain := form.cleaned_data.get("sub_domain"):
         attempts = attempts.filter(verdict__sub_domain=sub_domain)
-    # The two times are equal. The verdict's is the one in the indexes by sub-domain and cause.
-    by_verdict = sub_domain or form.cleaned_data.get("cause")
+    # The two times are equal. The verdict's is the one in the indexes by sub-domain and cause, which omit `none`.
+    by_verdict = {sub_domain, form.cleaned_data.get("cause")} - {None, "", SubDomain.NONE}
     attempts = attempts.annotate(listed_at=F("verdict__when" if by_verdict else "when"))
     attempts = attempts.select_related("cluster", "verdict__override").defer("record_json")
     if wants_csv(request) and form.is_valid():
@@ -147,6 +143,7 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
         "chips": [Chip(name, counts[name] if counted else None) for name in SubDomain],
         "total": (counts[sub_domain] if sub_domain else counts.total()) if counted else None,
         "page": page_of(attempts.defer("node_list"), "listed_at", request.GET),
+        "texts_from": texts_from,
         "importing": Work.objects.filter(kind__in=READING, due_at__lte=timezone.now() + SOON).exists(),
     }
     return render(request, "jobs/list.html", context)

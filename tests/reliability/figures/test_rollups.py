@@ -12,7 +12,7 @@ from reliability.models import Incident, LedgerEntry, Resume, Rollup, Run, Train
 from reliability.review.answers import Answer
 from reliability.review.overrides import override
 from reliability.tally.requests import request_rebuild
-from tests.reliability.figures.training import buckets, figures, log, record
+from tests.reliability.figures.training import buckets, figures, log, reckoning, record
 from tests.reliability.scenes import DAY
 
 
@@ -37,7 +37,7 @@ def histories(draw):
 
 def derived():
     return [
-        sorted(Rollup.objects.values_list("day", "key", *MEASURES)),
+        sorted(Rollup.objects.values_list("detail", "monthly", "day", "key", *MEASURES)),
         sorted((pk, bytes(packed)) for pk, packed in LedgerEntry.objects.values_list("pk", "packed")),
         sorted((pk, bytes(link)) for pk, link in Training.objects.values_list("pk", "link")),
         sorted(Resume.objects.values_list("attempt_id", "at", "seconds", "sub_domain")),
@@ -68,3 +68,17 @@ def test_incremental_and_rebuilt_rollups_agree(send, rita, history):
         assert sum(Verdict.objects.values_list("gpu_hours_lost", flat=True)) == approx(lost)
         assert sum(Incident.objects.live().values_list("job_loss", flat=True)) <= lost + 1e-6
         transaction.set_rollback(True)
+
+
+def test_months_and_teams_add_up_to_the_same_as_days_and_users(send, cluster):
+    days = (-2, -1, 10, 29, 30, 59, 60, 61)  # around the ends of February, March and April
+    for job, day in enumerate(days, 1):
+        send(cluster, record(job, day * DAY - 60, day * DAY + 60, user="bob" if job % 2 else "ann"))
+
+    for first, last in ((-2, 61), (-1, 60), (0, 60), (-1, 30), (10, 29)):
+        own = [reckoning(cluster, (first * DAY, last * DAY), **scope) for scope in ({}, {"user": "ann"})]
+        everybody, ann = (one.headlines().goodput.allocated_gpu_hours for one in own)
+        for by in ("size", "account", "user"):
+            groups = {group.name: group.goodput.allocated_gpu_hours for group in own[0].groups(by)}
+            assert sum(groups.values()) == everybody
+        assert groups["ann"] == ann

@@ -4,6 +4,7 @@ import pytest
 
 from ingest.models import Attempt, Cluster, Stream
 from reliability.models import Incident, Verdict
+from tests.reliability.scenes import DAY, job
 from tests.webapp.pages.evidence import XID, lost_gpu, record, sacct, traceback
 from tests.webapp.people import with_token
 
@@ -137,3 +138,13 @@ def test_what_was_set_aside_in_a_node_log_is_hidden_from_a_limited_viewer(send, 
         assert "unreleased" in admin.get(address).text
         assert ("unreleased" in (text := limited.get(address).text), "fallen off the bus" in text) == (False, True)
     assert "unreleased" not in limited.get(f"{one}timeline/").text
+
+
+def test_the_attempts_of_a_window_come_latest_first(send, cluster, admin):
+    for day in (3, 1, 4, 2):
+        send(cluster, job(day, day * DAY))
+
+    first = admin.get(f"{ATTEMPTS}?from=2026-03-03T00:00Z&to=2026-03-06T00:00Z&limit=2").json()
+    second = admin.get(first["next"]).json()
+
+    assert [attempt["job"] for page in (first, second) for attempt in page["results"]] == ["3", "2", "1"]

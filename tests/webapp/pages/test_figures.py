@@ -69,7 +69,7 @@ def test_the_overview_lists_what_waits(history, viewer):
     page = viewer.get("/")
 
     assert page.context["incidents"] == list(Incident.objects.live().order_by("-gpu_hours_lost"))
-    assert {fault.node.name for fault in page.context["nodes"].faults} == {"gpu-05", "gpu-20"}
+    assert {one.fault.node.name for one in page.context["nodes"].nodes} == {"gpu-05", "gpu-20"}
 
 
 def test_a_price_shows_money(history, admin, cluster):

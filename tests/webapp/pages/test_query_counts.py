@@ -9,12 +9,12 @@ from tests.webapp.people import person
 from webapp.accounts.tokens import create_token
 
 QUERIES = {
-    "/jobs/": 6,
-    "/jobs/?q=pretrain+gpu-01&outcome=failed": 6,
+    "/jobs/": 7,
+    "/jobs/?q=pretrain+gpu-01&outcome=failed": 10,
     "{job}": 13,
     "{log}": 7,
-    "/incidents/": 6,
-    "/incidents/?q=pretrain&node=gpu-01&account=speech": 7,
+    "/incidents/": 7,
+    "/incidents/?q=pretrain&node=gpu-01&account=speech": 11,
     "{incident}": 18,
     "/audit/": 3,
     "/import/": 5,

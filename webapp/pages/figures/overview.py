@@ -13,7 +13,7 @@ from reliability.figures.windows import last_days
 from reliability.metrics.periods import Grain, preceding
 from reliability.models import Incident
 from reliability.narrowing import narrow
-from webapp.accounts.access import own_attempts, visible_feeds, visible_incidents
+from webapp.accounts.access import listed_incidents, own_attempts, visible_feeds
 from webapp.accounts.permissions import principal_of
 from webapp.charts.reliability_links import Links
 from webapp.charts.trends import Trends
@@ -39,7 +39,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     reckoning = Reckoning(cluster, month, scope)
     _, before, now = reckoning.split_at(preceding(week, zone).start, week.start)
     daily = Trends(reckoning.trend(Grain.DAY), zone, Links(cluster, month, scope))
-    waiting = visible_incidents(principal).live().filter(cluster=cluster, status=Incident.Status.OPEN)
+    waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"
     incidents = list(waiting.order_by(order, "-pk").defer("summary", "action")[:MOST_LISTED])

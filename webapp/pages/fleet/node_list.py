@@ -67,20 +67,26 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
         if node := Node.objects.filter(cluster=frame.cluster, name=node_name(name)).first():
             return redirect("node", node.pk)
         chosen["q"] = name
-    known = roster(machines().filter(cluster=frame.cluster)) if frame.cluster else []
+    # Blocks and failures take long to read for a whole fleet, and mostly only the nodes that are shown need them.
+    with_blocks = wants_csv(request) or bool(chosen.get("q") or chosen.get("block"))
+    with_failures = wants_csv(request) or chosen.get("order") in ("failures", "recent")
+    known = roster(machines().filter(cluster=frame.cluster), with_blocks=with_blocks, with_failures=with_failures)
     nodes = matching(known, chosen["q"]) if chosen.get("q") else known if chosen else []
     for part in ("rack", "block"):
         nodes = [node for node in nodes if getattr(node, part) == chosen[part]] if chosen.get(part) else nodes
     counts = Counter(node.status for node in nodes)
-    nodes = [node for node in nodes if chosen["status"] in ("", node.status)]
+    nodes = [node for node in nodes if node.status == chosen["status"]] if chosen.get("status") else nodes
     nodes.sort(key=ORDERS[chosen.get("order", "")])
     if wants_csv(request) and chosen:
         return csv_response("nodes", COLUMNS, nodes)
+    page = Paginator(nodes, PAGE_SIZE).get_page(request.GET.get("page"))
+    whole = {node.id: node for node in roster(Node.objects.filter(pk__in=[node.id for node in page]))}
+    page.object_list = [whole.get(node.id, node) for node in page]
     context = {
         **frame._asdict(),
         "form": form,
         "has_any": bool(known),
         "choices": [Choice(status, STATUSES[status], counts[status]) for status in NodeStatus],
-        "page": Paginator(nodes, PAGE_SIZE).get_page(request.GET.get("page")),
+        "page": page,
     }
     return render(request, "nodes/list.html", context)

@@ -77,6 +77,7 @@ class IncidentFilters(forms.Form):
     failures = forms.BooleanField(label="Failures only", required=False, widget=forms.CheckboxInput({"value": "true"}))
     overlapping = forms.BooleanField(label="Going on", required=False, widget=forms.CheckboxInput({"value": "true"}))
     reviewed_as = _select("Reviewed; the engine said", [("", ""), *((name, name) for name in SubDomain)])
+    thorough = forms.BooleanField(required=False)
     cause = forms.CharField(required=False)
     node = forms.CharField(label="Node at fault", required=False)
     component = forms.CharField(label="Shared part", required=False)
@@ -107,7 +108,7 @@ class IncidentFilters(forms.Form):
         return [self[name] for name in (*MORE, "failures") if self.data.get(name)]
 
     def narrows(self) -> bool:
-        return any(self.data.get(name) for name in self.fields if name not in ("status", "order"))
+        return any(self.data.get(name) for name in self.fields if name not in ("status", "order", "thorough"))
 
     def search(self) -> IncidentSearch:
         chosen = dict(self.cleaned_data)

@@ -18,6 +18,7 @@ from reliability.models import Incident, NodeFault
 from reliability.narrowing import narrow
 from reliability.similar import similar_incidents
 from webapp.accounts.access import (
+    listed_incidents,
     own_attempts,
     visible_answer,
     visible_attempts,
@@ -66,7 +67,7 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
         messages.info(request, f"Incident {pk} is now part of this one.")
         return redirect("incident", incident.merged_into_id)
 
-    similar = similar_incidents(incident, visible_incidents(principal), MOST_SIMILAR)
+    similar = similar_incidents(incident, listed_incidents(principal), MOST_SIMILAR)
     narrow([incident, *(one.incident for one in similar)], own_attempts(principal))
     attempts = visible_attempts(principal).filter(verdict__incident=incident).defer("record_json")
     listed = list(attempts.select_related("verdict__override").order_by("verdict__fault_time", "pk")[:MOST_LISTED])

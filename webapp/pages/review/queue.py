@@ -16,7 +16,7 @@ from ingest.models import Attempt, Cluster
 from reliability.incident_search import STATUSES, IncidentSearch
 from reliability.models import Incident
 from reliability.narrowing import narrow
-from webapp.accounts.access import own_attempts, visible_attempts, visible_incidents
+from webapp.accounts.access import listed_incidents, own_attempts, own_verdicts
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import ROWS_A_PIECE, attributes, csv_response, wants_csv
 from webapp.pages.guards import for_viewers
@@ -50,18 +50,19 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
     principal = principal_of(request)
     clusters, people = list(Cluster.objects.all()), list(reviewers())
     form = IncidentFilters(request.GET, clusters, [person.username for person in people])
-    visible, attempts = visible_incidents(principal).live(), visible_attempts(principal)
+    visible = listed_incidents(principal)
     search = form.search() if form.is_valid() else IncidentSearch()
-
-    def found(search: IncidentSearch) -> QuerySet[Incident]:
-        return search.among(visible if form.is_valid() else visible.none(), attempts)
-
-    incidents = found(search).select_related("cluster", "assignee").defer("action")
+    # The sub-domains are counted before one is chosen.
+    found, texts_from = replace(search, sub_domain="", thorough=search.thorough or wants_csv(request)).among(
+        visible if form.is_valid() else visible.none(), own_verdicts(principal)
+    )
+    incidents = found.filter(sub_domain=search.sub_domain) if search.sub_domain else found
+    incidents = incidents.prefetch_related("cluster", "assignee").defer("action")
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     own, order = own_attempts(principal), "start" if principal.is_limited else form.order_field()
     if wants_csv(request) and form.is_valid():
         return csv_response("incidents", COLUMNS, _narrowed(incidents.order_by(f"-{order}", "-pk"), own))
-    costs = list(found(replace(search, sub_domain="")).values_list("sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
+    costs = list(found.values_list("sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
     counts, counted = Counter(sub_domain for sub_domain, _ in costs), len(costs) <= MOST_COUNTED
     chosen = [cost for sub_domain, cost in costs if search.sub_domain in ("", sub_domain)]
     page = page_of(incidents, order, request.GET)
@@ -79,6 +80,7 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
         "total": len(chosen) if counted else None,
         "total_cost": sum(chosen),
         "page": page,
+        "texts_from": texts_from,
         "dearest": max((incident.gpu_hours_lost for incident in page.items), default=0),
         "has_any": bool(page.items) or visible.exists(),
     }
