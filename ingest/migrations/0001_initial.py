@@ -1120,7 +1120,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="attempt",
-            index=models.Index(fields=["job"], name="ingest_atte_job_9cfae4_idx"),
+            index=models.Index(fields=["job"], name="attempts_by_job", opclasses=["text_pattern_ops"]),
         ),
         migrations.AddIndex(
             model_name="attempt",
@@ -1144,19 +1144,23 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="attempt",
-            index=models.Index(fields=["sub_domain", "when"], name="ingest_atte_sub_dom_faeae8_idx"),
-        ),
-        migrations.AddIndex(
-            model_name="attempt",
-            index=models.Index(fields=["cause", "when"], name="ingest_atte_cause_71ee88_idx"),
-        ),
-        migrations.AddIndex(
-            model_name="attempt",
             index=models.Index(fields=["user", "when"], name="ingest_atte_user_026be1_idx"),
         ),
         migrations.AddIndex(
             model_name="attempt",
             index=models.Index(fields=["account", "when"], name="ingest_atte_account_d2fefb_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["partition", "when"], name="ingest_atte_partiti_2736d3_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                condition=models.Q(("confidence", "high"), _negated=True),
+                fields=["confidence", "id"],
+                name="unsure_attempts",
+            ),
         ),
         migrations.AddIndex(
             model_name="allocation",
@@ -1235,6 +1239,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="tail",
             constraint=models.UniqueConstraint(fields=("feed", "key"), name="one_tail_a_key"),
+        ),
+        migrations.AddIndex(
+            model_name="upload",
+            index=models.Index(
+                condition=models.Q(("feed", None), ("status", "failed"), _connector="OR"),
+                fields=["created_at", "id"],
+                name="listed_uploads",
+            ),
         ),
         migrations.AddIndex(
             model_name="work",
