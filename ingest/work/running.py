@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 from attribution.masking import mask_secrets
 from ingest.storable import storable
 from ingest.work.leases import MOST_TRIES, Lease, LeaseLostError, claim
+from ingest.work.planner_statistics import renew_statistics_if_due
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ def run_next(only: Q = ANY_WORK) -> bool:
         raise
     finally:
         _held.discard(lease)
+    renew_statistics_if_due()
     return True
 
 

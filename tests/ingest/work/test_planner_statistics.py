@@ -1,0 +1,23 @@
+from django.db import connection
+
+from ingest.bulk import insert_rows
+from ingest.models import Node
+from ingest.work import planner_statistics
+from ingest.work.queueing import enqueue
+from ingest.work.running import drain
+from reliability.grouping.requests import REGROUP
+
+
+def test_work_leaves_postgresql_knowing_the_size_of_a_table_that_has_grown(transactional_db, cluster, monkeypatch):
+    monkeypatch.setattr(planner_statistics, "_next_look", 0.0)
+    insert_rows(Node, ["cluster", "name", "rack"], ((cluster.pk, f"n{n}", "r" * 1000) for n in range(3000)))
+    enqueue(cluster.pk, REGROUP)
+
+    drain()
+
+    assert not cluster.work.exists()
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT reltuples FROM pg_class WHERE relname = 'ingest_node'")
+            assert cursor.fetchone() == (3000,)
+        assert "ingest_node" not in planner_statistics.analyse_grown_tables()
