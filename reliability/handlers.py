@@ -8,7 +8,8 @@ from reliability.acting.automatic import DRAIN_FAULTY_NODES, drain_faulty_nodes
 from reliability.acting.requests import EXPIRE_ACTION, expire_action
 from reliability.alerts.raising import RAISE_ALERTS, raise_alerts
 from reliability.demo import SIMULATE_REPORTS, simulate_reviews
-from reliability.grouping.regroup import AGE_OUTAGES, age_outages, regroup
+from reliability.grouping.ageing import AGE_OUTAGES, age_outages
+from reliability.grouping.regroup import regroup
 from reliability.grouping.requests import REGROUP
 from reliability.outages.deriving import derive_outages
 from reliability.outages.requests import DERIVE_OUTAGES

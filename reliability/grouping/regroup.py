@@ -1,18 +1,16 @@
 """Regrouping: as leased work for what arrives, and at once for what a person changes."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
-from django.utils import timezone
 from more_itertools import chunked
 
 from attribution.ruleset import RuleError, RuleSet
 from ingest.models import Node
 from ingest.rules import current_rules, rules_for_work
 from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from reliability.grouping.ageing import age_later
 from reliability.grouping.faults import keep_faults
 from reliability.grouping.logged_faults import faults_in_evidence, misdated_nodes
 from reliability.grouping.placing import place
@@ -24,11 +22,8 @@ from reliability.grouping.tying import fault_member, outage_key, outage_member, 
 from reliability.models import NodeFault, Outage, StoredTie, Verdict
 from reliability.pending import Batch, Task, pending_batches
 
-AGE_OUTAGES = "age-outages"
-AGEING_INTERVAL = timedelta(minutes=15)
 VERDICTS_AT_ONCE = 500
 NODES_AT_ONCE = 250
-NAMING = ("cluster", "name", "stem")
 
 
 def regroup(lease: Lease) -> None:
@@ -52,7 +47,7 @@ def _regroup_pending_attempts(lease: Lease, rules: RuleSet) -> None:
 def _regroup_nodes(lease: Lease, batch: Batch, rules: RuleSet) -> None:
     cluster = lease.work.cluster
     stems = set(Node.objects.filter(pk__among=batch.ids).values_list("stem", flat=True))
-    nodes = [node for node in Node.objects.filter(stem__among=stems).only(*NAMING) if node.cluster_id == cluster.pk]
+    nodes = list(Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem"))
     names = {node.pk: node.name for node in nodes}
     found = faults_in_evidence(cluster, nodes, rules)
     with lease.commit():
@@ -65,26 +60,7 @@ def _regroup_nodes(lease: Lease, batch: Batch, rules: RuleSet) -> None:
             members.setdefault(MemberId(MemberKind.OUTAGE, pk), Member(MemberId(MemberKind.OUTAGE, pk), ()))
         place(cluster.pk, list(members.values()))
         batch.strike_off()
-        _age_later(cluster.pk)
-
-
-def age_outages(lease: Lease) -> None:
-    """An open outage costs more with every hour."""
-    with lease.commit():
-        sum_up(lease.cluster_id, set(_open_outages(lease.cluster_id).values_list("incident", flat=True)))
-        _age_later(lease.cluster_id)
-
-
-def _open_outages(cluster_id: int) -> QuerySet[Outage]:
-    return Outage.objects.filter(cluster_id=cluster_id, end=None).exclude(incident=None)
-
-
-def _age_later(cluster_id: int) -> None:
-    if _open_outages(cluster_id).exists():
-        step = int(AGEING_INTERVAL.total_seconds())
-        # Work that is asked for while it runs is repeated at once, so each turn has a key of its own.
-        turn = int(timezone.now().timestamp()) // step + 1
-        enqueue(cluster_id, AGE_OUTAGES, str(turn), not_before=datetime.fromtimestamp(turn * step, UTC))
+        age_later(cluster.pk)
 
 
 def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:

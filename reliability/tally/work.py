@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ingest.bulk import update_rows
 from ingest.work.leases import Lease
-from reliability.grouping.summing import sum_up
+from reliability.grouping.requests import request_regrouping
 from reliability.loss import Execution, Loss, estimated_loss
 from reliability.metrics.ledger import Entry
 from reliability.models import Verdict
@@ -53,7 +53,7 @@ def _pass_on_losses(cluster_id: int, entries: Mapping[int, Entry]) -> None:
     columns = ("pk", "incident", "sub_domain", "fault_time", "gpu_hours_lost", "loss_estimated")
     execution = (f"attempt__{name}" for name in Execution._fields)
     rows = Verdict.objects.filter(pk__among=entries).values_list(*columns, *execution)
-    changed, incidents = [], set()
+    changed, grouped = [], []
     for pk, incident, sub_domain, fault_time, hours, estimated, *attempt in rows:
         entry = entries[pk]
         in_run = entry.spans is not None
@@ -62,6 +62,6 @@ def _pass_on_losses(cluster_id: int, entries: Mapping[int, Entry]) -> None:
         )
         if loss != (hours, estimated):
             changed.append((pk, *loss))
-            incidents.add(incident)
+            grouped += [pk] if incident else []
     update_rows(Verdict, ("gpu_hours_lost", "loss_estimated"), changed)
-    sum_up(cluster_id, incidents - {None})
+    request_regrouping(cluster_id, attempt_ids=grouped)

@@ -11,12 +11,13 @@ from ingest.work.queueing import writing
 from ingest.work.running import drain
 from reliability import pending
 from reliability.grouping.requests import REGROUP
-from reliability.models import Incident, LedgerEntry, Pending, Rollup, Verdict
+from reliability.models import Incident, LedgerEntry, Override, Pending, Verdict
 from reliability.pending import Task, add_pending, pending_batches
 from reliability.tally import work
 from reliability.tally.requests import TALLY, request_rebuild
+from reliability.verdicts import renew_verdicts
 from tests.ingest.sending import queue
-from tests.reliability.figures.training import buckets, first_attempt, record, together, worked_example
+from tests.reliability.figures.training import buckets, figures, first_attempt, record, together, worked_example
 from tests.reliability.scenes import job
 
 FOLLOWING_UP = Q(kind__in=(REGROUP, TALLY))
@@ -77,6 +78,18 @@ def test_a_rebuild_that_begins_during_a_tally_counts_nothing_twice(send, cluster
     assert buckets(cluster) == {"productive": 300, "checkpoint": 5, "lost_work": 60, "recovery": 35, "startup": 10}
 
 
+def test_an_incident_keeps_its_title_when_the_tally_is_first_to_see_that_nothing_went_wrong(send, cluster):
+    send(cluster, first_attempt())
+    incident, attempt = Incident.objects.get(), Attempt.objects.get()
+    Override.objects.create(cluster=cluster, attempt=attempt, sub_domain="none", cause="none")
+    renew_verdicts(cluster.pk, [attempt.pk])
+
+    drain(Q(kind=TALLY))
+    drain()
+
+    assert Incident.objects.values_list("title", "retracted").get() == (incident.title, True)
+
+
 def test_a_clean_attempt_is_judged_with_one_read_and_never_grouped(cluster):
     diagnose(cluster, record(1, 0, 60))
     attempt = Attempt.objects.get()
@@ -100,4 +113,4 @@ def test_following_up_many_failures_takes_no_more_queries_than_a_few(cluster, fi
 
     assert counts[0] == counts[1]
     assert (Incident.objects.live().count(), LedgerEntry.objects.count()) == (14, 14)
-    assert Rollup.objects.get(whole=True, sub_domain="unattributed").interruptions == 14
+    assert figures(cluster).interruptions.unexplained == 14
