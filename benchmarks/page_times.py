@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 
 import httpx
+import psycopg
 
 NOW = datetime.now(UTC)
 WARM_UP = 4  # each web process imports a page's modules once
@@ -137,6 +138,9 @@ def pages(site, options):
     def call(method, address, body=None):
         return site.api.request(method, f"/api/v1/{address}", json=body).raise_for_status().json()
 
+    if (database := site.env.get("FIRSTFAULT_DATABASE_URL", "")).startswith("postgres"):
+        with psycopg.connect(database, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")  # as autovacuum does soon after an import
     job = int(time.time())
     site.wait_until("done", upload := site.upload(training_job(job)))
     person, admin = _signed_in(call, username=f"admin-{job}", role="admin")

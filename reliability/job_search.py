@@ -10,7 +10,7 @@ from ingest.models import Allocation, Attempt
 from reliability.searching import of_job, time_of_the_newest, words_of
 
 MOST_READ = 10_000
-MOST_IDS = 2000
+MOST_IDS = 10_000
 
 
 class Found(NamedTuple):
@@ -27,6 +27,9 @@ def search_jobs(attempts: QuerySet[Attempt], text: str, *, thorough: bool) -> Fo
         ids = list(ran_on(word)[: MOST_IDS + 1])
         named = of_job(word) | Q(user=word) | Q(account=word) | Q(pk__in=ids if len(ids) <= MOST_IDS else ran_on(word))
         attempts = attempts.filter(named | (said & Q(when__gte=since) if since else said))
+    # Asked for the newest of a few matches, the database would walk all attempts in the order of time.
+    if words and len(found := list(attempts.values_list("pk", flat=True)[: MOST_IDS + 1])) <= MOST_IDS:
+        attempts = Attempt.objects.filter(pk__among=found)
     return Found(attempts, since)
 
 

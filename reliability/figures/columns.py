@@ -13,8 +13,8 @@ _NULL = -(2**63)  # which is also how PostgreSQL sends -infinity
 _MILLENNIUM = 946_684_800 * 10**6  # PostgreSQL counts microseconds from 2000
 
 
-class _Packed(Aggregate):
-    """A column of whole numbers, as one value. Those of one query are all in the same order."""
+class Packed(Aggregate):
+    """A column of whole numbers, as an array in which null is NaN. Those of one query are all in the same order."""
 
     template = f"group_concat(coalesce(%(expressions)s, {_NULL}))"
     postgresql_template = f"string_agg(int8send(coalesce(%(expressions)s, {_NULL})), '')"
@@ -23,8 +23,17 @@ class _Packed(Aggregate):
     def as_postgresql(self, compiler: Any, connection: Any) -> Any:
         return self.as_sql(compiler, connection, template=self.postgresql_template)
 
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        return [lambda packed, *_: self.unpacked(packed or b"")]
 
-class _PackedTimes(_Packed):
+    def unpacked(self, packed: str | bytes) -> Numbers:
+        whole = np.array(packed.split(","), np.int64) if isinstance(packed, str) else np.frombuffer(packed, ">i8")
+        return np.where(whole == _NULL, np.nan, whole)
+
+
+class PackedTimes(Packed):
+    """In epoch seconds."""
+
     # SQLite holds 2026-03-02 11:30:00, with six decimals unless they are all 0.
     template = (
         "group_concat(coalesce(strftime('%%%%s', substr(%(expressions)s, 1, 19)) * 1000000"
@@ -32,13 +41,26 @@ class _PackedTimes(_Packed):
     )
     postgresql_template = "string_agg(timestamptz_send(coalesce(%(expressions)s, '-infinity')), '')"
 
+    def unpacked(self, packed: str | bytes) -> Numbers:
+        return (super().unpacked(packed) + _MILLENNIUM) / 1e6
+
+
+class PackedFloats(Packed):
+    """None may be null."""
+
+    template = "group_concat(quote(%(expressions)s))"  # which keeps every digit
+    postgresql_template = "string_agg(float8send(%(expressions)s), '')"
+
+    def unpacked(self, packed: str | bytes) -> Numbers:
+        return np.array(packed.split(",") if isinstance(packed, str) else np.frombuffer(packed, ">f8"), float)
+
 
 def columns_of(rows: QuerySet[Any], *columns: str | Expression) -> list[Numbers]:
-    """Each is of whole numbers, or names a time, which comes in epoch seconds. Null is NaN."""
-    times = {field.name for field in rows.model._meta.fields if isinstance(field, models.DateTimeField)}
-    packed = {f"c{at}": (_PackedTimes if one in times else _Packed)(one) for at, one in enumerate(columns)}
-    found = zip(columns, map(_unpacked, rows.aggregate(**packed).values()), strict=True)
-    return [(numbers + _MILLENNIUM) / 1e6 if column in times else numbers for column, numbers in found]
+    """Each names a field that holds a number or a time, or is an expression for a whole number."""
+    kinds = {models.DateTimeField: PackedTimes, models.FloatField: PackedFloats}
+    packers = {field.name: kinds.get(type(field)) for field in rows.model._meta.fields}
+    packed = {f"c{at}": (packers.get(one) or Packed)(one) for at, one in enumerate(columns)}
+    return [np.empty(0) if column is None else column for column in rows.aggregate(**packed).values()]
 
 
 def flag(condition: models.Q) -> Expression:
@@ -46,6 +68,5 @@ def flag(condition: models.Q) -> Expression:
     return models.Case(models.When(condition, then=1), default=0)
 
 
-def _unpacked(packed: str | bytes | None) -> Numbers:
-    numbers = np.array(packed.split(","), np.int64) if isinstance(packed, str) else np.frombuffer(packed or b"", ">i8")
-    return np.where(numbers == _NULL, np.nan, numbers)
+def is_among(ids: Numbers, rows: QuerySet[Any]) -> Mask:
+    return np.isin(ids, columns_of(rows, "pk")[0])

@@ -9,14 +9,14 @@ import numpy as np
 from django.db.models import Case, Q, When
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of
+from reliability.figures.columns import Numbers, columns_of, is_among
 from reliability.figures.downtime import Outages, Spells, capacity_by_period, repairs_by_period
 from reliability.figures.faults import Faults
 from reliability.metrics.capacity import KINDS, Capacity
 from reliability.metrics.episodes import RELAPSE_SECONDS
 from reliability.metrics.intervals import Interval
 from reliability.metrics.repairs import Repairs
-from reliability.models import Outage
+from reliability.models import Incident, Outage
 
 
 def at(time: float) -> datetime:
@@ -61,15 +61,13 @@ class Fleet:
         # An outage that ended just before the window can make a relapse of one inside it.
         reaching = Q(end=None) | Q(end__gte=at(self._window.start - RELAPSE_SECONDS))
         rows = self._cluster.outages.filter(reaching, start__lt=at(self._window.end))
-        own = Q(incident__sub_domain=self._sub_domain) if self._sub_domain else Q()
-        kind = Case(
-            When(own & Q(kind=Outage.Kind.FAULT), then=KINDS.index(Outage.Kind.FAULT)),
-            When(kind=Outage.Kind.PLANNED, then=KINDS.index(Outage.Kind.PLANNED)),
-            default=KINDS.index(Outage.Kind.NEITHER),
-        )
+        kind = Case(*(When(kind=name, then=place) for place, name in enumerate(KINDS)))
         columns = columns_of(rows, "node", "start", "end", kind, "incident")
         order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
         node, start, end, kinds, incident = (column[order] for column in columns)
+        if self._sub_domain:
+            own = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
+            kinds[(kinds == KINDS.index(Outage.Kind.FAULT)) & ~own] = KINDS.index(Outage.Kind.NEITHER)
         return Outages(node, start, open_ended(end), kinds), incident
 
     @cached_property

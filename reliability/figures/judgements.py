@@ -1,38 +1,89 @@
 """The incidents and reviews of a window."""
 
 from collections import Counter
+from collections.abc import Sequence
+from math import fsum
+from typing import NamedTuple
 
-from django.db.models import Count, Q, QuerySet, Sum
+import numpy as np
+from django.db.models import Q, QuerySet, Sum
+from msgspec.structs import replace
 
 from ingest.models import Cluster
+from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, columns_of, flag
 from reliability.figures.fleet import at
 from reliability.figures.scope import Scope
+from reliability.figures.sums import UNEXPLAINED
 from reliability.figures.types import Agreement, Cause
 from reliability.metrics.intervals import Interval
 from reliability.models import Incident, Verdict
 
 MOST_CAUSES = 50
+FEW = 5000  # up to this many incidents are looked up by id
 
 
-def incidents_in(cluster: Cluster, window: Interval, scope: Scope) -> QuerySet[Incident]:
-    """Those that began in it and, unless the scope is the whole fleet, struck one of its jobs."""
+class Begun(NamedTuple):
+    """The incidents of one cause that began in a window."""
+
+    cause: Cause
+    ids: Numbers
+    starts: Numbers
+    are_failures: Mask
+
+
+def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
+    """Those that began in it."""
     begun = Q(start__gte=at(window.start), start__lt=at(window.end))
-    incidents = Incident.objects.live().filter(begun, scope.of_sub_domain(), cluster=cluster, dismissed=False)
-    if scope.is_whole_fleet:
-        return incidents
-    struck = Verdict.objects.filter(scope.of_jobs(), incident__isnull=False)
-    return incidents.filter(pk__in=struck.values("incident"))
+    return Incident.objects.live().filter(begun, cluster=cluster, dismissed=False)
 
 
-def causes_of(incidents: QuerySet[Incident], scope: Scope) -> list[Cause]:
-    """The costliest and the commonest, costliest first. Part of the fleet is charged only its own jobs' loss."""
+def begun_in(cluster: Cluster, window: Interval, scope: Scope) -> list[Begun]:
+    """Part of the fleet has only the incidents that struck its jobs, and is charged only those jobs' loss."""
+    incidents = incidents_in(cluster, window).filter(scope.of_sub_domain())
     if scope.is_whole_fleet:
-        rows = list(incidents.values_list("sub_domain", "cause").annotate(Count("pk"), Sum("gpu_hours_lost")))
-    else:
-        verdicts = Verdict.objects.filter(scope.of_jobs(), incident__isnull=False, incident__in=incidents)
-        grouped = verdicts.values_list("incident__sub_domain", "incident__cause")
-        rows = list(grouped.annotate(Count("incident", distinct=True), Sum("gpu_hours_lost")))
-    causes = sorted((Cause(*row) for row in rows), key=lambda one: (-one.gpu_hours_lost, -one.incidents, one.cause))
+        return _by_cause(incidents)
+    # A join takes the database twice as long as reading both sides.
+    theirs = Verdict.objects.filter(scope.of_jobs(), incident__isnull=False)
+    struck, losses = columns_of(theirs, "incident", "gpu_hours_lost")
+    if len(struck) <= FEW:
+        incidents = incidents.filter(pk__among=struck.astype(int).tolist())
+    struck, of_incident = np.unique(struck, return_inverse=True)
+    lost, found = np.bincount(of_incident, losses), []
+    for cause, ids, starts, are_failures in _by_cause(incidents):
+        places = np.searchsorted(struck, ids).clip(max=len(struck) - 1)
+        if (own := struck[places] == ids).any():
+            charged = replace(cause, incidents=int(own.sum()), gpu_hours_lost=fsum(lost[places[own]].tolist()))
+            found.append(Begun(charged, ids[own], starts[own], are_failures[own]))
+    return found
+
+
+def _by_cause(incidents: QuerySet[Incident]) -> list[Begun]:
+    rows = incidents.values_list("sub_domain", "cause").annotate(
+        lost=Sum("gpu_hours_lost"),
+        ids=Packed("pk"),
+        starts=PackedTimes("start"),
+        flags=Packed(flag(Q(is_failure=True))),
+    )
+    return [
+        Begun(Cause(sub_domain, cause, len(ids), lost), ids, starts, flags == 1)
+        for sub_domain, cause, lost, ids, starts, flags in rows
+    ]
+
+
+def counts_in(periods: Sequence[Interval], begun: Sequence[Begun]) -> tuple[list[int], list[int]]:
+    """Each period's failures, and its other incidents that are unexplained."""
+
+    def counts(starts: list[Numbers]) -> list[int]:
+        places = np.searchsorted([period.start for period in periods[1:]], np.concatenate([[], *starts]), "right")
+        return list(map(int, np.bincount(places, minlength=len(periods))))
+
+    unexplained = [one.starts[~one.are_failures] for one in begun if one.cause.sub_domain in UNEXPLAINED]
+    return counts([one.starts[one.are_failures] for one in begun]), counts(unexplained)
+
+
+def causes_of(begun: Sequence[Begun]) -> list[Cause]:
+    """The costliest and the commonest, costliest first."""
+    causes = sorted((one.cause for one in begun), key=lambda one: (-one.gpu_hours_lost, -one.incidents, one.cause))
     commonest = set(sorted(causes, key=lambda one: -one.incidents)[:MOST_CAUSES])
     return [cause for rank, cause in enumerate(causes) if rank < MOST_CAUSES or cause in commonest]
 

@@ -12,7 +12,7 @@ from django.db.models import Max, Q
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of, flag
+from reliability.figures.columns import Numbers, columns_of, is_among
 from reliability.figures.faults import Faults
 from reliability.figures.fleet import at, open_ended, spells_of
 from reliability.metrics.episodes import RELAPSE_SECONDS, Fault, node_episodes
@@ -99,15 +99,17 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
 def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[Faults, Faults]:
     """Nodes' own faults, and all fault outages. Being in a job that failed is neither."""
     since = at(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
-    bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=at(window.end), incident__dismissed=False)
+    bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=at(window.end), incident__isnull=False)
     bearing &= Q(node=only) if only else Q()
-    columns = "node", "start", "end", "incident", flag(Q(incident__kind=Incident.Kind.SHARED))
+    columns = "node", "start", "end", "incident"
     down = columns_of(cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), *columns)
     seen = columns_of(cluster.node_faults.filter(bearing, excused=False), *columns)
-    node, start, end, incident, shared = np.concatenate([down, seen], axis=1)
+    node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
     faults = Faults(node, start, open_ended(end), incident, is_outage.astype(float))
-    return faults.where(shared == 0), faults.where(is_outage)
+    dismissed = is_among(incident, Incident.objects.filter(dismissed=True))
+    shared = is_among(incident, Incident.objects.filter(kind=Incident.Kind.SHARED))
+    return faults.where(~dismissed & ~shared), faults.where(~dismissed & is_outage)
 
 
 def _episodes(faults: Faults) -> tuple[Faults, list[list[Fault]]]:

@@ -9,17 +9,15 @@ from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
-from django.db.models import Q
 from msgspec import structs
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of, flag
 from reliability.figures.coverage import Hearsay
 from reliability.figures.faults import episodes_among
 from reliability.figures.fleet import Fleet, at
-from reliability.figures.judgements import agreement_in, causes_of, incidents_in
+from reliability.figures.judgements import Begun, agreement_in, begun_in, causes_of, counts_in
 from reliability.figures.scope import EVERYTHING, Scope
-from reliability.figures.sums import UNEXPLAINED, Sums, size_classes
+from reliability.figures.sums import Sums, size_classes
 from reliability.figures.types import Cost, Figures, Group, Headlines, Interruptions, Lost, Mtbf, TimeToResume
 from reliability.figures.usage import Amounts, Usage
 from reliability.metrics.capacity import Capacity, Hours
@@ -43,17 +41,15 @@ class Reckoning:
         self._now = time.time()
         self._usage = Usage(cluster, window, self._now)
         self._fleet = Fleet(cluster, self._past(window), scope.sub_domain)
-        self._incidents = incidents_in(cluster, window, scope)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        incidents, _, is_failure = self._counted
-        failures = incidents[is_failure == 1]
+        failures = np.concatenate([[], *(one.ids[one.are_failures] for one in self._begun)])
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
             episodes=episodes_among(failures, self._fleet.faults) if self.scope.is_whole_fleet else len(failures),
-            causes=causes_of(self._incidents, self.scope),
+            causes=causes_of(self._begun),
             by_size=size_classes(self._sums_by("size")),
             agreement=agreement_in(self.cluster, self.window, self.scope),
             trend=self.trend(grain) if grain else None,
@@ -90,9 +86,7 @@ class Reckoning:
         sums = [Sums() for _ in periods]
         for (day, sub_domain), amounts in self._daily.items():
             sums[index_of(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
-        _, start, is_failure = self._counted
-        places = np.searchsorted([period.start for period in periods[1:]], start, "right")
-        failures, others = (np.bincount(places[is_failure == one], minlength=len(periods)).tolist() for one in (1, 0))
+        failures, others = counts_in(periods, self._begun)
         resumes: list[list[float]] = [[] for _ in periods]
         for moment, seconds in self._resumes:
             resumes[index_of(moment, periods)].append(seconds / HOUR)
@@ -135,9 +129,8 @@ class Reckoning:
         return self._usage.by(self.scope, "day", "sub_domain")
 
     @cached_property
-    def _counted(self) -> list[Numbers]:
-        counted = self._incidents.filter(Q(is_failure=True) | Q(sub_domain__in=UNEXPLAINED))
-        return columns_of(counted, "pk", "start", flag(Q(is_failure=True)))
+    def _begun(self) -> list[Begun]:
+        return begun_in(self.cluster, self.window, self.scope)
 
     @cached_property
     def _resumes(self) -> list[tuple[float, float]]:

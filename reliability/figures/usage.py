@@ -36,7 +36,7 @@ class Usage:
     def by(self, scope: Scope, *names: str) -> dict[tuple[Any, ...], Amounts]:
         """`names` are among day, partition, account, user, size and sub_domain."""
         rows = Rollup.objects.filter(scope.of_slices(), cluster=self._cluster, detail=_detail_for(scope, names))
-        rows = rows.filter(_days(self._first, self._last) if "day" in names else _months(self._first, self._last))
+        rows = rows.filter(_days(self._first, self._last) if "day" in names else _months(self._first, self._reach))
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
         sums: dict[tuple[Any, ...], Amounts] = defaultdict(Counter)
@@ -58,6 +58,12 @@ class Usage:
         contact = self._cluster.feeds.filter(kind__in=JOB_FEEDS).aggregate(at=Max("last_contact"))["at"]
         latest = self._ledger.aggregate(at=Max("end"))["at"]
         return max(filter(None, [latest, contact and contact.timestamp()]), default=None)
+
+    @property
+    def _reach(self) -> date:
+        """The last whole day, or the end of its month if nothing is known of the days between."""
+        is_last = day_of((self.heard_until or 0) + 1, self._cluster.zone) <= self._last
+        return self._last + relativedelta(day=31) if is_last else self._last
 
     @cached_property
     def _loose(self) -> list[tuple[date, Entry, Sequence[tuple[str, str, int]]]]:

@@ -45,10 +45,11 @@ class FleetMap(Struct):
 def fleet_map(nodes: Sequence[NodeStanding], by: Grouping | None = None) -> FleetMap:
     """Without `by`, blocks if any are known. Retired nodes are counted, and are in no group."""
     by = by or (Grouping.BLOCK if any(node.block for node in nodes) else Grouping.RACK)
-    serving = [node for node in nodes if node.status is not NodeStatus.RETIRED]
+    retired, by_block = NodeStatus.RETIRED, by is Grouping.BLOCK  # an enum's members are slow to look up
+    serving = [node for node in nodes if node.status is not retired]
     members: dict[str, list[NodeStanding]] = defaultdict(list)
     for node in serving:
-        members[node.block if by is Grouping.BLOCK else node.rack].append(node)
+        members[node.block if by_block else node.rack].append(node)
     loose = chunked(members.pop("", []), LOOSE_NODES_A_GROUP)
     placed = [_group(name, members[name], placed=True) for name in sorted(members, key=natural)]
     counts, counted = Counter(node.status for node in nodes), any(node.gpus is not None for node in serving)

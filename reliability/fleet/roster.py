@@ -1,13 +1,14 @@
 """How each node stands now. A fleet is small enough to read whole, in a fixed number of queries."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
+from math import inf
 from operator import itemgetter
 
+import numpy as np
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct
@@ -103,14 +104,14 @@ def _add_blocks(found: dict[int, NodeStanding], ours: Q) -> None:
 def _add_failures(found: dict[int, NodeStanding], ours: Q) -> None:
     blamed = Incident.nodes.through.objects.filter(ours)
     failures = Incident.objects.failures().filter(Q(pk__in=blamed.values("incident")) if ours else Q(), dismissed=False)
-    starts = dict(zip(*(column.tolist() for column in columns_of(failures, "pk", "start")), strict=True))
-    by_node = defaultdict(list)
-    for pk, incident in zip(*(column.tolist() for column in columns_of(blamed, "node", "incident")), strict=True):
-        if incident in starts:
-            by_node[pk].append(starts[incident])
-    for pk, own in by_node.items():
+    (ids, starts), (nodes, incidents) = columns_of(failures, "pk", "start"), columns_of(blamed, "node", "incident")
+    order, counted = np.argsort(ids), np.isin(incidents, ids)
+    nodes, of_node, counts = np.unique(nodes[counted], return_inverse=True, return_counts=True)
+    latest = np.full(len(nodes), -inf)
+    np.maximum.at(latest, of_node, starts[order[np.searchsorted(ids[order], incidents[counted])]])
+    for pk, count, last in zip(nodes.tolist(), counts.tolist(), latest.tolist(), strict=True):
         if node := found.get(pk):
-            node.failures, node.last_failure = len(own), at(max(own))
+            node.failures, node.last_failure = count, at(last)
 
 
 def _add_suspicions(found: dict[int, NodeStanding], ours: Q) -> None:

@@ -1087,7 +1087,7 @@ class Migration(migrations.Migration):
             model_name="incident",
             index=models.Index(
                 condition=models.Q(("merged_into", None), ("retracted", False), ("dismissed", False)),
-                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "kind", "gpu_hours_lost"],
+                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "gpu_hours_lost"],
                 name="counted_incidents",
             ),
         ),
@@ -1118,6 +1118,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="incident",
             index=models.Index(fields=["cause", "start"], name="reliability_cause_973591_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(condition=models.Q(("kind", "shared")), fields=["id"], name="shared_incidents"),
         ),
         migrations.AddIndex(
             model_name="incident",

@@ -93,7 +93,7 @@ class Incident(models.Model):
         indexes = [
             # It holds all that the figures ask of an incident, so a year of them is read from the index alone.
             models.Index(
-                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "kind", "gpu_hours_lost"],
+                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "gpu_hours_lost"],
                 condition=LIVE & Q(dismissed=False),
                 name="counted_incidents",
             ),
@@ -102,6 +102,7 @@ class Incident(models.Model):
             models.Index(fields=["gpu_hours_lost", "id"]),
             *(models.Index(fields=[by, "gpu_hours_lost", "id"]) for by in ("cluster", "status", "sub_domain")),
             models.Index(fields=["cause", "start"]),
+            models.Index(fields=["id"], condition=Q(kind="shared"), name="shared_incidents"),
             models.Index(fields=["start"], condition=Q(dismissed=True), name="dismissed_incidents"),
             *(
                 models.Index(fields=[by, "start"], condition=~Q(**{by: ""}), name=f"incidents_by_{by}")

@@ -15,7 +15,6 @@ from reliability.figures.fleet import at
 from reliability.figures.judgements import incidents_in
 from reliability.figures.node_advice import HISTORY_DAYS, NodeAdvice, advise_on_nodes, history_until
 from reliability.figures.reckoning import Reckoning
-from reliability.figures.scope import EVERYTHING
 from reliability.figures.types import Figures
 from reliability.incident_search import STATUSES
 from reliability.metrics.intervals import HOUR, Interval
@@ -36,7 +35,7 @@ def content_of(report: Report) -> ReportContent:
 def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
     now = timezone.now()
     until = min(at(window.end), now)
-    incidents = incidents_in(cluster, window, EVERYTHING)
+    incidents = incidents_in(cluster, window)
     unreviewed = incidents.filter(STATUSES["open"])
     waiting = unreviewed.aggregate(
         all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("gpu_hours_lost", default=0.0)

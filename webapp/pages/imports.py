@@ -110,8 +110,8 @@ def upload_page(request: HttpRequest, pk: int) -> HttpResponseBase:
     files = upload.files.alias(fine=~(SKIPPED | WARNED)).order_by("fine", "path", "pk")
     if wants_csv(request):
         return csv_response(f"import-{upload.pk}", FILE_COLUMNS, files)
-    jobs = Q(dossier__in=upload.files.values("stream__dossier")) | Q(dossier__in=upload.dossiers.all())
-    attempts = visible_attempts(principal).filter(jobs).select_related("cluster", "verdict__override")
+    jobs = upload.files.order_by().values("stream__dossier").union(upload.dossiers.values("pk"))
+    attempts = visible_attempts(principal).filter(dossier__in=jobs).select_related("cluster", "verdict__override")
     context = {
         "upload": upload,
         "unfinished": upload.status in UNFINISHED,

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 from math import isnan
 
-from ingest.models import Node
+from ingest.models import Cluster, Node
 from reliability.figures.columns import columns_of
 
 
@@ -15,6 +15,12 @@ def test_times_come_to_the_microsecond_and_null_as_nan(cluster):
 
     assert dict(zip(gpus, seen, strict=True)) == {number: time.timestamp() for number, time in enumerate(times)}
     assert list(map(isnan, retired)) == [True] * 4
+
+
+def test_fractions_keep_every_digit(cluster):
+    Cluster.objects.update(gpu_hour_price=0.1 + 0.2)
+
+    assert columns_of(Cluster.objects.all(), "gpu_hour_price")[0].tolist() == [0.1 + 0.2]
 
 
 def test_no_rows_give_empty_columns(db):

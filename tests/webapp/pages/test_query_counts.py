@@ -10,7 +10,7 @@ from webapp.accounts.tokens import create_token
 
 QUERIES = {
     "/jobs/": 7,
-    "/jobs/?q=pretrain+gpu-01&outcome=failed": 10,
+    "/jobs/?q=pretrain+gpu-01&outcome=failed": 11,
     "{job}": 13,
     "{log}": 7,
     "/incidents/": 7,

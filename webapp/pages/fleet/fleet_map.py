@@ -14,6 +14,7 @@ from webapp.pages.guards import for_fleet_viewers
 # A larger fleet gets a square for each block, and only its worst blocks are drawn node by node.
 MOST_DRAWN = 1200
 MOST_TO_ACT_ON = 12
+AILING = {NodeStatus.FAULT, NodeStatus.SUSPECT}
 GRAVITY = list(NodeStatus)
 
 
@@ -29,7 +30,7 @@ def map_page(request: HttpRequest) -> HttpResponse:
         broken.sort(key=lambda group: (GRAVITY.index(group.gravest), group.usable - len(group.nodes)))
         sizes = accumulate(len(group.nodes) for group in broken)
         drawn = [group for group, size in zip(broken, sizes, strict=True) if size <= MOST_DRAWN]
-    ailing = [node for node in nodes if node.status in (NodeStatus.FAULT, NodeStatus.SUSPECT)]
+    ailing = [node for node in nodes if node.status in AILING]
     ailing.sort(key=lambda node: (node.status is NodeStatus.SUSPECT, node.since or 0), reverse=True)
     context = {
         **frame._asdict(),

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
+from functools import cache
+from html import escape
 from urllib.parse import urlencode
 
 from django import template
@@ -17,6 +19,7 @@ from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import mask_secrets
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict
+from webapp.charts.figure import Table
 from webapp.pages import words
 from webapp.pages.markdown import markdown
 
@@ -87,6 +90,18 @@ def base_name(path: str) -> str:
 
 
 @register.simple_tag
+def table_rows(table: Table) -> SafeString:
+    """A page of charts has thousands of cells, and a template's loop is slow."""
+    rows = []
+    for row in table.rows:
+        first, *rest = (escape(shown(cell)) for cell in row.cells)
+        first = f'<a href="{escape(row.link)}">{first}</a>' if row.link else first
+        rows.append(f"<tr><td>{'</td><td>'.join([first, *rest])}</td></tr>\n")
+    return SafeString("".join(rows))
+
+
+@register.simple_tag
+@cache
 def icon(name: str) -> SafeString:
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("firstfault/icons.svg"), name

@@ -1,11 +1,15 @@
 """The small components of the pages on nodes and outages."""
 
+from html import escape
+from urllib.parse import quote
+
 from django import template
 from django.urls import reverse
-from django.utils.html import escape, format_html
+from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from reliability.fleet.layout import NodeGroup
+from ingest.models import Cluster
+from reliability.fleet.layout import FleetMap, NodeGroup
 from reliability.fleet.roster import NodeStatus
 from reliability.models import Incident
 from webapp.pages.fleet.frame import KINDS, PARTS, STATUSES
@@ -67,4 +71,15 @@ def cells(group: NodeGroup) -> SafeString:
         squares.append(
             f'<a class="cell {node.status}" href="{base}{node.id}/" title="{escape(shown(said))}"{skipped}></a>'
         )
+    return SafeString("".join(squares))
+
+
+@register.simple_tag
+def group_cells(fleet: FleetMap, cluster: Cluster) -> SafeString:
+    """A square for each block or rack, marked for its worst node."""
+    base, squares = f"{reverse('nodes')}?cluster={cluster.name}", []
+    for group in fleet.groups:
+        address = escape(f"{base}&{fleet.by if group.placed else 'q'}={quote(group.name, safe='')}")
+        said = escape(f"{shown(group.name)}: {group.usable} of {len(group.nodes)} usable")
+        squares.append(f'<a class="cell {group.gravest}" href="{address}" title="{said}" tabindex="-1"></a>')
     return SafeString("".join(squares))
