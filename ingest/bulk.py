@@ -11,6 +11,7 @@ from django.utils import timezone
 from ingest.storable import json_text
 
 Row = Sequence[Any]
+FOUND_AT_ONCE = 200
 
 
 def new_ids(model: type[models.Model], count: int) -> list[int]:
@@ -85,6 +86,15 @@ def add_to_rows(
         cells = ", ".join(_cell(field, place) for place, field in enumerate(fields))
         sql = f"{insert} SELECT {cells} FROM jsonb_array_elements(%s) AS new (cells) {otherwise}"
         cursor.execute(sql, [msgspec.json.encode(values).decode()])
+
+
+def values_present(rows: "models.QuerySet[Any]", column: str, values: Iterable[str]) -> set[str]:
+    """Those that some row has. Unlike DISTINCT, it does not read all the rows of a common one."""
+    absent, present = set(values), set[str]()
+    while found := set(rows.filter(**{f"{column}__among": absent}).values_list(column, flat=True)[:FOUND_AT_ONCE]):
+        present |= found
+        absent -= found
+    return present
 
 
 def _cell(field: "models.Field[Any, Any]", place: int) -> str:

@@ -2,11 +2,11 @@
 
 from ingest.attributors.sessions import EXPIRE_ATTRIBUTORS, expire_attributors
 from ingest.demo.loading import SIMULATE, send_batch
-from ingest.diagnosing.batches import diagnose_job, diagnose_jobs
-from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
+from ingest.diagnosing.batches import diagnose_history, diagnose_jobs
+from ingest.diagnosing.requests import DIAGNOSE_HISTORY, DIAGNOSE_JOB
 from ingest.feeds.deliveries import file_deliveries
 from ingest.feeds.receiving import FILE_DELIVERIES
-from ingest.filing.upload import read_upload
+from ingest.filing.upload import read_uploads
 from ingest.sources.configuring import REVIEW_SOURCE, review_source
 from ingest.sources.inquiries import QUERY_SOURCE, WAKE_SOURCE
 from ingest.sources.querying import query_source, wake_source
@@ -15,9 +15,9 @@ from ingest.uploads import READ_UPLOAD
 
 HANDLERS = {
     FILE_DELIVERIES: file_deliveries,
-    READ_UPLOAD: read_upload,
-    DIAGNOSE_JOB: diagnose_job,
-    DIAGNOSE_JOBS: diagnose_jobs,
+    READ_UPLOAD: read_uploads,
+    DIAGNOSE_JOB: diagnose_jobs,
+    DIAGNOSE_HISTORY: diagnose_history,
     DISCARD_SEGMENT: discard_segment,
     EXPIRE_ATTRIBUTORS: expire_attributors,
     REVIEW_SOURCE: review_source,

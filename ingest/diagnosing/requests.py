@@ -9,8 +9,8 @@ from ingest.models import Dossier, Work
 from ingest.work.leases import Lease
 from ingest.work.queueing import enqueue
 
-DIAGNOSE_JOBS = "diagnose-jobs"  # its ids are dossiers', and its key names the range of ids that they lie in
-DIAGNOSE_JOB = "diagnose-job"  # its key is the id of a dossier that a batch could not take
+DIAGNOSE_JOB = "diagnose-job"  # its key is a dossier's id
+DIAGNOSE_HISTORY = "diagnose-history"  # its ids are dossiers', and its key is the first of BATCH ids that they lie in
 BATCH = 1000
 # More than this at once is history being filled in, which must not hold up the job that has just failed.
 BACKFILL = 20
@@ -21,8 +21,12 @@ def mark_stale(dossiers: QuerySet[Dossier]) -> None:
 
 
 def request_diagnoses(lease: Lease, dossier_ids: Collection[int]) -> None:
-    """Those that are not stale by then cost next to nothing. Jobs that arrive close together share a batch."""
-    queue, width = (Work.Queue.LARGE, BATCH) if len(dossier_ids) > BACKFILL else (Work.Queue.DEFAULT, BACKFILL)
-    for first, batch in groupby(sorted(dossier_ids), lambda pk: pk - pk % width):
+    """Also for those that others have made stale: the upload is not done until they are current."""
+    if len(dossier_ids) > BACKFILL:
+        for first, batch in groupby(sorted(dossier_ids), lambda pk: pk - pk % BATCH):
+            with lease.commit():
+                enqueue(lease.cluster_id, DIAGNOSE_HISTORY, str(first), queue=Work.Queue.LARGE, ids=batch)
+    elif dossier_ids:
         with lease.commit():
-            enqueue(lease.cluster_id, DIAGNOSE_JOBS, f"{first}-{first + width - 1}", queue=queue, ids=batch)
+            for pk in sorted(dossier_ids):
+                enqueue(lease.cluster_id, DIAGNOSE_JOB, str(pk))

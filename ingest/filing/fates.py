@@ -1,12 +1,13 @@
 """Telling the sender what became of each file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from attribution.hostlist import fold_hosts, short_host
 from attribution.masking import mask_secrets
 from ingest.bulk import insert_rows
-from ingest.filing.streams import Arrival
-from ingest.models import Stream, Upload, UploadFile
+from ingest.filing.streams import Arrival, Placed
+from ingest.models import Upload, UploadFile
 from ingest.readers.merging import job_order
 from ingest.storable import storable
 
@@ -14,20 +15,23 @@ JOBS_NAMED = 3
 LONGEST_HOST_LIST = 100
 
 
-def report_filed(upload: Upload, arrival: Arrival, stream: Stream, fate: UploadFile.Fate, attached_to: str) -> None:
+class Filed(NamedTuple):
+    upload: Upload
+    arrival: Arrival
+    placed: Placed
+    attached_to: str
+
+
+def report_filed(files: Iterable[Filed]) -> None:
     """An earlier try's word stands, since this one finds its files unchanged."""
-    told = {
-        "upload": upload.pk,
-        "stream": stream.pk,
-        "path": arrival.path,
-        "fate": fate,
-        "kind": stream.kind,
-        "format": stream.format,
-        "attached_to": storable(attached_to),
-        "warnings": [storable(mask_secrets(warning)) for warning in arrival.warnings],
-    }
-    if fate == UploadFile.Fate.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
-        insert_rows(UploadFile, list(told), [list(told.values())])
+    rows: dict[tuple[int, int, str], tuple[object, ...]] = {}
+    for upload, arrival, (stream, fate), attached_to in files:
+        if fate == UploadFile.Fate.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
+            warnings = [storable(mask_secrets(warning)) for warning in arrival.warnings]
+            told = fate, stream.kind, stream.format, storable(attached_to), warnings
+            rows.setdefault((upload.pk, stream.pk, arrival.path), told)
+    columns = ("upload", "stream", "path", "fate", "kind", "format", "attached_to", "warnings")
+    insert_rows(UploadFile, columns, ((*file, *told) for file, told in rows.items()))
 
 
 def report_skipped(upload: Upload, path: str, reason: str) -> None:

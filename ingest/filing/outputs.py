@@ -1,78 +1,52 @@
 """Filing job output under its job, and moving it when a later record shows whose it is."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
-
-from django.db.models import Q
+from collections.abc import Iterable, Sequence
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
 from attribution.filter.stop import LONGEST_WAIT
-from ingest.bulk import insert_rows
+from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.diagnosing.requests import mark_stale
-from ingest.filing.records import aliases_of, file_alias, filed_records
+from ingest.filing.owners import Candidates, id_hints, job_of
+from ingest.filing.records import aliases_of, file_alias
 from ingest.filing.scans import stored_outline
-from ingest.models import Dossier, DossierAlias, Stream, StreamHint
-from ingest.readers import ownership
-from ingest.readers.ownership import job_hints, owner_of, provisional_job
+from ingest.models import Dossier, Stream, StreamHint
+from ingest.readers.ownership import provisional_job
 from ingest.readers.reading import Kind
 from ingest.storable import indexable
 
-MOST_HINTS = 20
-# A file name that more jobs than this have written to says nothing.
-MOST_WRITERS = 200
-_PER_PROCESS = re.compile(
-    r"(?<![a-z])(?:rank|node|gpu|host|worker|task|proc|attempt)[-_.]?\d+|(?<![^/])\d+(?=/)|std(?:out|err)", re.I
-)
 
-
-def names_a_job(path: str, scan: Scan) -> bool:
-    """A bare number in a path is only a hint, and yields to the job that the file came with."""
-    base = path.rpartition("/")[2]
-    by_name = ownership.SLURM_NAME.search(base) or ownership.SUBMITIT_NAME.match(base)
-    return bool(scan.job_ids or by_name or any(ownership.LABELLED.search(part) for part in path.split("/")))
-
-
-def sibling_key(path: str, scan: Scan) -> str:
-    """Equal for the files that the processes of one job write: rank0.log and rank1.log, or 0/stdout and 1/stderr."""
-    return _PER_PROCESS.sub("", provisional_job(path, scan))
-
-
-def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str], cluster_id: int) -> list[str]:
-    """For each output of an upload, the job in that upload that it belongs to if it names none itself."""
-    if all(names_a_job(*output) for output in outputs):
-        return [""] * len(outputs)
-    owners = [
-        owner_of(path, scan, (r for r in _candidates(cluster_id, path, scan, among=recorded) if r.job in recorded))
-        for path, scan in outputs
-    ]
-    jobs = set(recorded)
-    jobs.update(
-        indexable(provisional_job(path, scan))
-        for (path, scan), owner in zip(outputs, owners, strict=True)
-        if not owner and names_a_job(path, scan)
-    )
-    jobs = jobs or {hints[0] for path, scan in outputs if (hints := job_hints(path, scan))}
-    only = jobs.pop() if len(jobs) == 1 else ""
-    return ["" if names_a_job(*output) else owner or only for output, owner in zip(outputs, owners, strict=True)]
+def file_new_outputs(cluster_id: int, outputs: Sequence[tuple[Stream, Scan]]) -> None:
+    """`file_output` for many new streams. One whose job cannot be told is left with no dossier."""
+    named = [(stream.path, scan) for stream, scan in outputs]
+    candidates = Candidates(cluster_id, named, (stream.came_with for stream, _ in outputs))
+    owned = [(stream, scan, indexable(job)) for stream, scan in outputs if (job := job_of(stream, scan, candidates))]
+    jobs = dict.fromkeys(job for *_, job in owned).keys()
+    known = Dossier.objects.filter(cluster_id=cluster_id, unnamed=False, job__among=jobs)
+    ids = dict(known.values_list("job", "pk"))
+    mark_stale(Dossier.objects.filter(pk__among=list(ids.values())))
+    new = [job for job in jobs if job not in ids]
+    ids.update(zip(new, new_ids(Dossier, len(new)), strict=True))
+    insert_rows(Dossier, ["id", "cluster", "job"], ((ids[job], cluster_id, job) for job in new))
+    for stream, _, job in owned:
+        stream.dossier = Dossier(pk=ids[job], cluster_id=cluster_id, job=job)
+    update_rows(Stream, ["dossier"], ((stream.pk, stream.dossier_id) for stream, *_ in owned))
+    insert_rows(StreamHint, ["stream", "hint"], ((s.pk, hint) for s, scan, _ in owned for hint in _hints(s, scan)))
 
 
 def file_output(stream: Stream, scan: Scan, sibling: Stream | None = None) -> set[int]:
     """Put the stream in its job's dossier, in the caller's transaction. Returns the dossiers concerned."""
-    hints = {*_id_hints(stream.path, scan), stream.came_with or file_alias(stream.path)}
-    had = set(stream.hints.values_list("hint", flat=True)) if stream.dossier_id else set()
+    hints, had = _hints(stream, scan), set(stream.hints.values_list("hint", flat=True))
     if had - hints:
         stream.hints.filter(hint__in=had - hints).delete()
     insert_rows(StreamHint, ["stream", "hint"], ((stream.pk, hint) for hint in hints - had))
-    if job := _owner(stream, scan):
-        dossier, _ = Dossier.objects.get_or_create(cluster_id=stream.cluster_id, job=indexable(job), unnamed=False)
-    else:
-        dossier = _unnamed_dossier(stream, scan, sibling)
-    return _move(stream, dossier)
+    if job := job_of(stream, scan, Candidates(stream.cluster_id, [(stream.path, scan)], [stream.came_with])):
+        return file_under(stream, indexable(job))
+    return _move(stream, _unnamed_dossier(stream, scan, sibling))
 
 
 def file_under(stream: Stream, job: str) -> set[int]:
-    """For output whose job is certain. Nothing that arrives later moves it."""
+    """Called directly for output whose job is certain. That has no hints, so no later record moves it."""
     return _move(stream, Dossier.objects.get_or_create(cluster_id=stream.cluster_id, job=job, unnamed=False)[0])
 
 
@@ -88,38 +62,8 @@ def refile_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[int
     return concerned
 
 
-def _id_hints(path: str, scan: Scan) -> list[str]:
-    return [indexable(hint) for hint in job_hints(path, scan)[:MOST_HINTS]]
-
-
-def _records_named(cluster_id: int, names: Collection[str]) -> list[AttemptRecord]:
-    aliased = list(DossierAlias.objects.filter(alias__in=names).values_list("dossier_id", flat=True))
-    named = Q(cluster_id=cluster_id, unnamed=False, job__in=names)
-    dossiers = Dossier.objects.filter(named | Q(pk__in=aliased) if aliased else named)
-    return [filed.record for d in dossiers if d.cluster_id == cluster_id for filed in filed_records(d)]
-
-
-def _writers(cluster_id: int, path: str, among: Collection[str] = ()) -> list[AttemptRecord]:
-    writers = Dossier.objects.filter(cluster_id=cluster_id, aliases__alias=file_alias(path))
-    if 0 < len(among) <= MOST_WRITERS:
-        writers = writers.filter(job__in=among)
-    found = list(writers[: MOST_WRITERS + 1])
-    return [] if len(found) > MOST_WRITERS else [filed.record for d in found for filed in filed_records(d)]
-
-
-def _candidates(cluster_id: int, path: str, scan: Scan, among: Collection[str] = ()) -> list[AttemptRecord]:
-    return [*_records_named(cluster_id, _id_hints(path, scan)), *_writers(cluster_id, path, among)]
-
-
-def _owner(stream: Stream, scan: Scan) -> str | None:
-    path, cluster_id = stream.path, stream.cluster_id
-    if stream.came_with and not names_a_job(path, scan):
-        # It may have come with an array task's output, which knows the task only by its raw id.
-        jobs = {record.job for record in _records_named(cluster_id, [stream.came_with])}
-        hinted = owner_of(path, scan, _records_named(cluster_id, _id_hints(path, scan)))
-        return hinted or (stream.came_with if stream.came_with in jobs or not jobs else min(jobs))
-    owner = owner_of(path, scan, _candidates(cluster_id, path, scan))
-    return owner or (provisional_job(path, scan) if job_hints(path, scan) else None)
+def _hints(stream: Stream, scan: Scan) -> set[str]:
+    return {*id_hints(stream.path, scan), stream.came_with or file_alias(stream.path)}
 
 
 def _unnamed_dossier(stream: Stream, scan: Scan, sibling: Stream | None) -> Dossier:

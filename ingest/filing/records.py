@@ -1,14 +1,14 @@
 """Filing the scheduler's records. Every distinct one is kept, and they are merged only when attempts are derived."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct, structs
 
 from attribution.attempt import Attempt as AttemptRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
-from ingest.models import Dossier, DossierAlias, Stream
+from ingest.models import Dossier, DossierAlias
 from ingest.readers.paths import without_extensions
 from ingest.storable import indexable
 
@@ -37,16 +37,16 @@ def aliases_of(record: AttemptRecord) -> set[str]:
     return ids | {file_alias(path) for path in record.output_paths}
 
 
-def file_records(stream: Stream, records: Sequence[AttemptRecord]) -> list[int]:
-    """Add these to their dossiers, in the caller's transaction. Returns the ids of all those dossiers."""
+def file_records(cluster_id: int, records: Iterable[FiledRecord]) -> dict[str, int]:
+    """Add these to their dossiers, in the caller's transaction. Returns the id of each job's dossier."""
     by_job: dict[str, list[FiledRecord]] = defaultdict(list)
-    for record in records:
-        by_job[indexable(record.job)].append(FiledRecord(record, stream.pk))
-    filed = Dossier.objects.filter(cluster_id=stream.cluster_id, unnamed=False, job__among=by_job.keys())
+    for one in records:
+        by_job[indexable(one.record.job)].append(one)
+    filed = Dossier.objects.filter(cluster_id=cluster_id, unnamed=False, job__among=by_job.keys())
     known = {dossier.job: dossier for dossier in filed}
     new = [job for job in by_job if job not in known]
     ids = dict(zip(new, new_ids(Dossier, len(new)), strict=True))
-    rows = ((ids[job], stream.cluster_id, job, _pack(by_job[job])) for job in new)
+    rows = ((ids[job], cluster_id, job, _pack(by_job[job])) for job in new)
     insert_rows(Dossier, ["id", "cluster", "job", "records"], rows)
     changed = []
     for job, dossier in known.items():
@@ -57,7 +57,7 @@ def file_records(stream: Stream, records: Sequence[AttemptRecord]) -> list[int]:
     aliases = {(pk, alias) for job, pk in ids.items() for one in by_job[job] for alias in aliases_of(one.record)}
     had = DossierAlias.objects.filter(dossier__among=[pk for pk, *_ in changed]).values_list("dossier", "alias")
     insert_rows(DossierAlias, ["dossier", "alias"], aliases - set(had) if changed else aliases)
-    return [*(dossier.pk for dossier in known.values()), *(ids[job] for job in new)]
+    return ids | {job: dossier.pk for job, dossier in known.items()}
 
 
 def _pack(records: Sequence[FiledRecord]) -> bytes:

@@ -11,6 +11,7 @@ from attribution.evidence import Scan
 from attribution.extract.scanner import scan_text
 from attribution.ruleset import RuleSet
 from attribution.words import Source
+from ingest.bulk import insert_rows
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED
 from ingest.readers.detect import read_file
@@ -35,9 +36,15 @@ def pack_scan(scan: Scan, rules: RuleSet) -> StoredScan:
     )
 
 
-def save_scan(stream: Stream, packed: StoredScan, *, is_first: bool = False) -> None:
+def save_scan(stream: Stream, packed: StoredScan) -> None:
     packed.stream = stream
-    packed.save(force_insert=is_first)
+    packed.save()
+
+
+def add_scans(scans: Iterable[tuple[Stream, StoredScan]]) -> None:
+    """For streams that have none yet."""
+    rows = ((stream.pk, packed.ruleset, packed.outline, packed.whole) for stream, packed in scans)
+    insert_rows(StoredScan, ["stream", "ruleset", "outline", "whole"], rows)
 
 
 def stored_outline(stream: Stream) -> Scan:

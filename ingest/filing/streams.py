@@ -1,13 +1,14 @@
 """Which stream a file is: one already stored, its continuation, or a new generation."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.core.files.storage import default_storage
-from django.db.models import Max, Q
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
-from ingest.bulk import insert_rows
+from ingest.bulk import insert_rows, new_ids, values_present
 from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
 from ingest.readers.reading import Reading
@@ -15,9 +16,11 @@ from ingest.storable import indexable, storable
 from ingest.store.discarding import discard_later
 from ingest.store.reading import read_frames
 from ingest.store.writing import HEAD_BYTES, Content, segment_name
-from ingest.work.leases import Lease
 
 Fate = UploadFile.Fate
+# A path such as sacct.txt may come thousands of times, always with the same first bytes.
+GENERATIONS_SEARCHED, GENERATIONS_COMPARED = 100, 8
+CONTENT = ("kind", "format", "host", "size", "lines", "head", "digest")
 
 
 @dataclass(frozen=True)
@@ -31,48 +34,64 @@ class Arrival:
     job: str = ""  # a collector found it among this job's files
 
 
-@contextmanager
-def placing(
-    lease: Lease, arrival: Arrival, *, came_with: str = "", grows: bool = True
-) -> Iterator[tuple[Stream, UploadFile.Fate]]:
-    """Give the file its stream, in a transaction that stays open for what the caller derives from it."""
-    with lease.commit():
-        if not Stream.objects.filter(cluster_id=lease.cluster_id, path=arrival.path).exists():
-            yield _add(lease.cluster_id, arrival, came_with, generation=1), Fate.NEW
-            return
-    while True:
-        # Comparing bytes reads the store, so it comes first, and is repeated if another worker got in between.
-        candidates = _candidates(lease.cluster_id, arrival, came_with, grows)
-        match = next((stream for stream in candidates if _one_continues_other(stream, arrival.content)), None)
-        with lease.commit():
-            if _versions(_candidates(lease.cluster_id, arrival, came_with, grows)) == _versions(candidates):
-                yield _place(lease.cluster_id, arrival, match, came_with)
-                return
+class Sent(NamedTuple):
+    arrival: Arrival
+    came_with: str = ""
+    grows: bool = True  # a later file may continue it
 
 
-def _candidates(cluster_id: int, arrival: Arrival, came_with: str, grows: bool) -> list[Stream]:
-    content = arrival.content
-    streams = Stream.objects.filter(cluster_id=cluster_id, path=arrival.path, kind=arrival.reading.kind)
-    streams = streams.exclude(format=FOLLOWED)  # only its feed adds to one
-    streams = streams.filter(Q(pruned_at=None) | Q(digest=content.digest))  # there are no bytes to compare with
-    if came_with:
-        streams = streams.filter(came_with__in=["", came_with])
-    if not grows:
-        return list(streams.filter(digest=content.digest))
+class Placed(NamedTuple):
+    stream: Stream
+    fate: UploadFile.Fate
+
+
+def place(cluster_id: int, files: Sequence[Sent]) -> list[Placed]:
+    """Give each file its stream. Call it while `writing`, and file what is derived from them before that ends."""
+    taken = values_present(Stream.objects.filter(cluster_id=cluster_id), "path", (one.arrival.path for one in files))
+    first = {one.arrival.path: at for at, one in reversed(list(enumerate(files))) if one.arrival.path not in taken}
+    places = sorted(first.values())
+    new = dict(zip(places, _add(cluster_id, [files[at] for at in places], generation=1), strict=True))
+    return [Placed(new[at], Fate.NEW) if at in new else _place_again(cluster_id, one) for at, one in enumerate(files)]
+
+
+def _place_again(cluster_id: int, sent: Sent) -> Placed:
+    content = sent.arrival.content
+    same_path = Stream.objects.filter(cluster_id=cluster_id, path=sent.arrival.path).order_by("-generation")
+    newest = same_path.values_list("generation", flat=True)[0]
+    match = next((one for one in _candidates(same_path, newest, sent) if _one_continues_other(one, content)), None)
+    if match is None:
+        return Placed(_add(cluster_id, [sent], newest + 1)[0], Fate.NEW)
+    if sent.came_with and not match.came_with:
+        match.came_with = sent.came_with
+        match.save(update_fields=["came_with"])
+    if content.size > match.size:
+        _extend(match, sent.arrival)
+        return Placed(match, Fate.EXTENDED)
+    if match.pruned_at:
+        discard_later(cluster_id, content.segments)
+    elif content.size < match.size:
+        discard_later(cluster_id, content.segments[-1:])
+    return Placed(match, Fate.UNCHANGED)
+
+
+def _candidates(same_path: QuerySet[Stream], newest: int, sent: Sent) -> list[Stream]:
+    content = sent.arrival.content
+    streams = same_path.filter(kind=sent.arrival.reading.kind).exclude(format=FOLLOWED)  # only its feed adds to one
+    if sent.came_with:
+        streams = streams.filter(came_with__in=["", sent.came_with])
+    same = sorted(streams.filter(digest=content.digest).order_by(), key=lambda stream: -stream.generation)
+    if same or not sent.grows:
+        return same
     shorter_heads = [content.head[:end] for end in range(2, min(len(content.head), 2 * HEAD_BYTES), 2)]
     alike = streams.filter(Q(head__startswith=content.head) | Q(head__among=shorter_heads))
-    return sorted(alike, key=lambda stream: (stream.digest != content.digest, -stream.generation))
-
-
-def _versions(streams: Sequence[Stream]) -> list[tuple[int, str, str]]:
-    return [(stream.pk, stream.digest, stream.came_with) for stream in streams]
+    # A pruned one has no bytes to compare with.
+    alike = alike.filter(pruned_at=None, generation__gt=newest - GENERATIONS_SEARCHED).exclude(size=content.size)
+    return list(alike[:GENERATIONS_COMPARED])
 
 
 def _one_continues_other(stream: Stream, content: Content) -> bool:
     if stream.digest == content.digest:
         return True
-    if stream.size == content.size:
-        return False
     *whole, ends = zip(stream.segments.order_by("offset"), content.segments, strict=False)
     if any(stored.sha256 != new.sha256 for stored, new in whole):
         return False
@@ -80,44 +99,41 @@ def _one_continues_other(stream: Stream, content: Content) -> bool:
     return all(stored.startswith(new) or new.startswith(stored) for stored, new in frames)
 
 
-def _place(cluster_id: int, arrival: Arrival, match: Stream | None, came_with: str) -> tuple[Stream, UploadFile.Fate]:
-    content = arrival.content
-    if match is None:
-        same_path = Stream.objects.filter(cluster_id=cluster_id, path=arrival.path)
-        generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
-        return _add(cluster_id, arrival, came_with, generation), Fate.NEW
-    match.refresh_from_db(fields=["dossier", "pruned_at"])
-    if came_with and not match.came_with:
-        match.came_with = came_with
-        match.save(update_fields=["came_with"])
-    if content.size > match.size:
-        _fill(match, arrival)
-        return match, Fate.EXTENDED
-    if match.pruned_at:
-        discard_later(cluster_id, content.segments)
-    elif content.size < match.size:
-        discard_later(cluster_id, content.segments[-1:])
-    return match, Fate.UNCHANGED
+def _add(cluster_id: int, files: Sequence[Sent], generation: int) -> list[Stream]:
+    streams = [
+        Stream(pk=pk, cluster_id=cluster_id, path=one.arrival.path, generation=generation, came_with=one.came_with)
+        for pk, one in zip(new_ids(Stream, len(files)), files, strict=True)
+    ]
+    for stream, one in zip(streams, files, strict=True):
+        _describe(stream, one.arrival)
+        stream.updated_at = timezone.now()
+    columns = ("id", "cluster_id", "path", "generation", "came_with", "updated_at", *CONTENT)
+    insert_rows(Stream, columns, ([getattr(stream, column) for column in columns] for stream in streams))
+    contents = zip(streams, (one.arrival.content for one in files), strict=True)
+    _add_segments([(stream, segment) for stream, content in contents for segment in content.segments])
+    return streams
 
 
-def _add(cluster_id: int, arrival: Arrival, came_with: str, generation: int) -> Stream:
-    stream = Stream(cluster_id=cluster_id, path=arrival.path, generation=generation, came_with=came_with)
-    _fill(stream, arrival)
-    return stream
-
-
-def _fill(stream: Stream, arrival: Arrival) -> None:
-    content, reading = arrival.content, arrival.reading
-    held = list(stream.segments.order_by("offset")) if stream.pk else []
-    stream.kind, stream.format, stream.host = reading.kind, storable(reading.format), indexable(reading.host or "")
-    stream.size, stream.lines, stream.head, stream.digest = content.size, content.lines, content.head, content.digest
-    stream.save()
-    if held and held[-1].sha256 != content.segments[len(held) - 1].sha256:
+def _extend(stream: Stream, arrival: Arrival) -> None:
+    held, segments = list(stream.segments.order_by("offset")), arrival.content.segments
+    _describe(stream, arrival)
+    stream.save(update_fields=[*CONTENT, "updated_at"])
+    if held and held[-1].sha256 != segments[len(held) - 1].sha256:
         discard_later(stream.cluster_id, held[-1:])
         held.pop().delete()
-    added = content.segments[len(held) :]
-    for segment in added:
+    _add_segments([(stream, segment) for segment in segments[len(held) :]])
+
+
+def _describe(stream: Stream, arrival: Arrival) -> None:
+    content, reading = arrival.content, arrival.reading
+    stream.kind, stream.format, stream.host = reading.kind, storable(reading.format), indexable(reading.host or "")
+    stream.size, stream.lines, stream.head, stream.digest = content.size, content.lines, content.head, content.digest
+
+
+def _add_segments(segments: Sequence[tuple[Stream, Segment]]) -> None:
+    for stream, segment in segments:
         if not default_storage.exists(segment_name(stream.cluster_id, segment.sha256)):
             raise FileNotFoundError(f"A segment of {stream.path} was discarded while the file was being read.")
-    rows = ((stream.pk, one.offset, one.size, one.sha256, one.newlines_before, one.newlines) for one in added)
-    insert_rows(Segment, ["stream", "offset", "size", "sha256", "newlines_before", "newlines"], rows)
+    columns = ("offset", "size", "sha256", "newlines_before", "newlines")
+    rows = ((stream.pk, *(getattr(segment, column) for column in columns)) for stream, segment in segments)
+    insert_rows(Segment, ("stream", *columns), rows)

@@ -138,7 +138,10 @@ class Migration(migrations.Migration):
                 (
                     "cluster",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="streams", to="ingest.cluster"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="streams",
+                        to="ingest.cluster",
                     ),
                 ),
                 (
@@ -1197,6 +1200,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="stream",
             index=models.Index(fields=["cluster", "pruned_at", "updated_at"], name="ingest_stre_cluster_b4e95c_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="stream",
+            index=models.Index(fields=["digest"], name="ingest_stre_digest_37b565_idx"),
         ),
         migrations.AddConstraint(
             model_name="stream",

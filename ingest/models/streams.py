@@ -10,7 +10,7 @@ FOLLOWED = "followed"  # the format of a log that a feed sends piece by piece
 class Stream(models.Model):
     """One file, which may grow. Other content under the same path is another generation."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="streams")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="streams", db_index=False)
     path = models.TextField()
     generation = models.IntegerField(default=1)
     host = models.TextField(blank=True)  # told from the path
@@ -31,7 +31,7 @@ class Stream(models.Model):
     written_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "pruned_at", "updated_at"])]
+        indexes = [models.Index(fields=["cluster", "pruned_at", "updated_at"]), models.Index(fields=["digest"])]
         constraints = [
             models.UniqueConstraint(fields=["cluster", "path", "generation"], name="one_stream_a_generation")
         ]

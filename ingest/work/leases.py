@@ -1,18 +1,19 @@
-"""A worker's hold on one row of work: it runs out unless renewed, and a newer one fences it off."""
+"""A worker's hold on a row of work: it runs out unless renewed, and a newer one fences it off."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import reduce
+from operator import or_
 
 from django.conf import settings
 from django.db import DatabaseError, connection
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from ingest.models import Work
+from ingest.models import Wait, Work
 from ingest.work import rows
 from ingest.work.queueing import due_work, work_in_hand, writing
 
@@ -30,9 +31,10 @@ class LeaseLostError(Exception):
     """Another worker has the work now, or its cluster is gone."""
 
 
-@dataclass(frozen=True)
 class Lease:
-    work: Work  # as it was when claimed
+    def __init__(self, work: Work) -> None:
+        self.work = work  # as it was when claimed
+        self._held: tuple[Work, ...] = (work,)
 
     @property
     def key(self) -> str:
@@ -47,20 +49,35 @@ class Lease:
         """All that were given to `enqueue` since this work last ran to its end."""
         return sorted(set(map(int, self.work.ids.split())))
 
+    def take_along(self, most: int) -> list["Lease"]:
+        """Hold up to this many rows of the work's kind, to do them together. Returns a lease on each.
+
+        They end or fail with this one. Only a first try has company, so that a row at fault goes on to fail alone.
+        """
+        if self.work.tries == 1:
+            self._held += tuple(rows.take_alike(self.work, most - 1, _expiry()))
+        return [Lease(work) for work in self._held]
+
+    def leave(self, other: "Lease") -> None:
+        """Give up one of those, to be done by itself."""
+        self._held = tuple(work for work in self._held if work != other.work)
+        other._rows().update(leased=False, due_at=timezone.now())
+
     @contextmanager
     def commit(self) -> Iterator[None]:
         """The only way for a handler to write: a short transaction that starts only while the lease holds."""
         with writing(self.cluster_id):
-            if work_in_hand.get() is not self.work and not self.renew():
+            if not set(self._held).issubset(work_in_hand.get()) and not self.renew():
                 raise LeaseLostError
-            token = work_in_hand.set(self.work)
+            token = work_in_hand.set(self._held)
             try:
                 yield
             finally:
                 work_in_hand.reset(token)
 
     def renew(self) -> bool:
-        return rows.renew(self.work, _expiry())
+        held = self._held
+        return not held or rows.renew(held, _expiry())
 
     @contextmanager
     def renewing(self) -> Iterator[None]:
@@ -72,26 +89,25 @@ class Lease:
             over.set()
 
     def finish(self) -> None:
-        with self.commit():
-            uploads = rows.end_waits(self.work)
-            rows.finish(self.work)
-            rows.settle(sorted(uploads))
+        if self._held:
+            with self.commit():
+                rows.finish(self._held)
 
     def fail(self, cause: str, *, for_good: bool = False) -> None:
         with self.commit():
             if for_good or self.work.tries >= MOST_TRIES:
-                self._row().update(leased=False, due_at=None, error=cause)
-                rows.settle(list(self.work.waits.values_list("upload_id", flat=True)))
+                self._rows().update(leased=False, due_at=None, error=cause)
+                rows.settle(list(Wait.objects.filter(work__in=self._held).values_list("upload_id", flat=True)))
             else:
                 delay = timedelta(seconds=FIRST_RETRY_SECONDS * 4 ** (self.work.tries - 1))
-                self._row().update(leased=False, due_at=timezone.now() + delay, error=cause)
+                self._rows().update(leased=False, due_at=timezone.now() + delay, error=cause)
 
     def hand_back(self) -> None:
         """Give the work up unfinished, through no fault of its own."""
-        self._row().update(leased=False, due_at=timezone.now(), tries=F("tries") - 1)
+        self._rows().update(leased=False, due_at=timezone.now(), tries=F("tries") - 1)
 
-    def _row(self) -> QuerySet[Work]:
-        return Work.objects.filter(pk=self.work.pk, fence=self.work.fence, leased=True)
+    def _rows(self) -> QuerySet[Work]:
+        return Work.objects.filter(reduce(or_, (Q(pk=w.pk, fence=w.fence) for w in self._held), Q(pk=0)), leased=True)
 
     def _renew_until(self, over: threading.Event) -> None:
         while not over.wait(settings.LEASE_SECONDS / 4):

@@ -15,7 +15,7 @@ from ingest.work import rows
 from ingest.work.waking import wake
 
 # The work whose transaction this is. The uploads that wait for it also wait for whatever work it asks for.
-work_in_hand: ContextVar[Work | None] = ContextVar("work_in_hand", default=None)
+work_in_hand: ContextVar[tuple[Work, ...]] = ContextVar("work_in_hand", default=())
 _locked: ContextVar[frozenset[int]] = ContextVar("locked", default=frozenset())
 
 CLUSTER_LOCKS = 0x46464C54 << 32  # the range of PostgreSQL's advisory locks that is ours
@@ -63,10 +63,10 @@ def enqueue(
             work.filter(tries=0).update(due_at=due_at)
         if not_before:
             return
-        if asker := work_in_hand.get():
-            rows.pass_on_waits(asker, asked)
+        if askers := work_in_hand.get():
+            rows.pass_on_waits(askers, asked)
         # The asker's own worker goes on to what is due in its queue.
-        if not (asker and asker.queue == asked.queue):
+        if not (askers and askers[0].queue == asked.queue):
             transaction.on_commit(partial(wake, asked.queue))
 
 

@@ -1,6 +1,6 @@
 """The statements that every item of work runs. They are SQL, since the ORM takes five times as long over each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -8,8 +8,6 @@ from django.db import connection
 from django.utils import timezone
 
 from ingest.models import Work
-
-_HELD = "id = %s AND fence = %s AND leased"
 
 
 class Asked(NamedTuple):
@@ -42,16 +40,42 @@ def take(work: Work, until: datetime) -> bool:
     return bool(taken)
 
 
-def renew(work: Work, until: datetime) -> bool:
-    return bool(_run(f"UPDATE ingest_work SET due_at = %s WHERE {_HELD} RETURNING id", [until, work.pk, work.fence]))
+def take_alike(work: Work, most: int, until: datetime) -> list[Work]:
+    """Rows of the same kind that wait for their first try."""
+    unlocked = "FOR UPDATE SKIP LOCKED" if connection.features.has_select_for_update_skip_locked else ""
+    taken = _run(
+        f"""WITH alike AS MATERIALIZED (
+              SELECT id FROM ingest_work WHERE queue = %s AND due_at <= %s AND cluster_id = %s AND kind = %s
+                AND tries = 0 ORDER BY due_at LIMIT %s {unlocked})
+            UPDATE ingest_work SET fence = fence + 1, tries = 1, leased = TRUE, due_at = %s
+            WHERE id IN (SELECT id FROM alike) RETURNING id, key, version, ids, fence""",
+        [work.queue, timezone.now(), work.cluster_id, work.kind, most, until],
+    )
+    shared = {"cluster_id": work.cluster_id, "kind": work.kind, "queue": work.queue, "tries": 1}
+    return [
+        Work(pk=pk, key=key, version=version, ids=ids, fence=fence, **shared)
+        for pk, key, version, ids, fence in sorted(taken)
+    ]
 
 
-def finish(work: Work) -> None:
-    """If it has been asked for again meanwhile, it stays, with only the ids that came since."""
-    if not _run("DELETE FROM ingest_work WHERE id = %s AND version = %s RETURNING id", [work.pk, work.version]):
-        sql = """UPDATE ingest_work SET leased = FALSE, due_at = %s, tries = 0, error = '', ids = substr(ids, %s)
-                 WHERE id = %s"""
-        _run(sql, [timezone.now(), len(work.ids) + 1, work.pk])
+def renew(works: Sequence[Work], until: datetime) -> bool:
+    held = " OR ".join(f"id = {work.pk:d} AND fence = {work.fence:d}" for work in works)
+    renewed = _run(f"UPDATE ingest_work SET due_at = %s WHERE leased AND ({held}) RETURNING id", [until])
+    return len(renewed) == len(works)
+
+
+def finish(works: Sequence[Work]) -> None:
+    """One that has been asked for again meanwhile stays, with only the ids and the waits that came since."""
+    served = " OR ".join(f"work_id = {work.pk:d} AND version <= {work.version:d}" for work in works)
+    uploads = {upload for (upload,) in _run(f"DELETE FROM ingest_wait WHERE {served} RETURNING upload_id")}
+    current = " OR ".join(f"id = {work.pk:d} AND version = {work.version:d}" for work in works)
+    done = {pk for (pk,) in _run(f"DELETE FROM ingest_work WHERE {current} RETURNING id")}
+    for work in works:
+        if work.pk not in done:
+            sql = """UPDATE ingest_work SET leased = FALSE, due_at = %s, tries = 0, error = '', ids = substr(ids, %s)
+                     WHERE id = %s"""
+            _run(sql, [timezone.now(), len(work.ids) + 1, work.pk])
+    settle(sorted(uploads))
 
 
 def add_wait(upload_id: int, asked: Asked) -> None:
@@ -59,19 +83,13 @@ def add_wait(upload_id: int, asked: Asked) -> None:
     _run(sql, [upload_id, asked.work_id, asked.version])
 
 
-def pass_on_waits(work: Work, asked: Asked) -> None:
-    """Also those that wait for the work's next run, since this one may already have taken up what they brought."""
+def pass_on_waits(works: Sequence[Work], asked: Asked) -> None:
+    """Also those that wait for a work's next run, since this one may already have taken up what they brought."""
     _run(
-        """INSERT INTO ingest_wait (upload_id, work_id, version)
-           SELECT DISTINCT upload_id, %s, %s FROM ingest_wait WHERE work_id = %s""",
-        [asked.work_id, asked.version, work.pk],
+        f"""INSERT INTO ingest_wait (upload_id, work_id, version)
+            SELECT DISTINCT upload_id, %s, %s FROM ingest_wait WHERE work_id IN ({_listed(w.pk for w in works)})""",
+        [asked.work_id, asked.version],
     )
-
-
-def end_waits(work: Work) -> set[int]:
-    """Returns the uploads that waited for this run of the work."""
-    sql = "DELETE FROM ingest_wait WHERE work_id = %s AND version <= %s RETURNING upload_id"
-    return {upload for (upload,) in _run(sql, [work.pk, work.version])}
 
 
 def settle(upload_ids: Sequence[int]) -> None:
@@ -84,12 +102,16 @@ def settle(upload_ids: Sequence[int]) -> None:
             f"""UPDATE ingest_upload SET status = {status},
                   error = COALESCE((SELECT ingest_work.error {failed} ORDER BY ingest_wait.id LIMIT 1), ''),
                   finished_at = CASE WHEN {status} <> 'running' THEN %s END
-                WHERE id IN ({", ".join(str(int(pk)) for pk in upload_ids)})""",
+                WHERE id IN ({_listed(upload_ids)})""",
             [timezone.now()],
         )
 
 
-def _run(sql: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+def _listed(ids: Iterable[int]) -> str:
+    return ", ".join(f"{pk:d}" for pk in ids)
+
+
+def _run(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     adapt = connection.ops.adapt_datetimefield_value
     with connection.cursor() as cursor:
         cursor.execute(sql, [adapt(one) if isinstance(one, datetime) else one for one in parameters])

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_safe
 
 from attribution.words import Outcome, SubDomain
 from ingest.demo.loading import SIMULATE
-from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
+from ingest.diagnosing.requests import DIAGNOSE_HISTORY, DIAGNOSE_JOB
 from ingest.models import Attempt, Cluster, Work
 from ingest.uploads import READ_UPLOAD
 from reliability.job_search import ran_on, search_jobs
@@ -27,7 +27,7 @@ from webapp.pages.words import Chip
 
 MOST_COUNTED = 5000  # beyond this the chips show no counts, so that the page never reads every attempt
 SOON = timedelta(minutes=2)  # covers work that is leased, and not work that is put off
-READING = (READ_UPLOAD, DIAGNOSE_JOB, DIAGNOSE_JOBS, SIMULATE)
+READING = (READ_UPLOAD, DIAGNOSE_HISTORY, DIAGNOSE_JOB, SIMULATE)
 SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
 MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")
 EXACT = {

@@ -1,10 +1,12 @@
 """Anything may arrive twice, late or in any order."""
 
 import pytest
+from django.db import connection
 from django.db.models import Q
+from django.test.utils import CaptureQueriesContext
 
 from ingest.diagnosing import batches, gathering
-from ingest.diagnosing.requests import DIAGNOSE_JOB, DIAGNOSE_JOBS
+from ingest.diagnosing.requests import DIAGNOSE_JOB
 from ingest.models import Attempt, Dossier, Work
 from ingest.signals import news_arrived
 from ingest.uploads import READ_UPLOAD
@@ -103,15 +105,28 @@ def test_records_with_no_logs_are_diagnosed_in_batches(send, cluster, jobs, djan
     assert Attempt.objects.filter(sub_domain="none").count() == jobs
 
 
-def test_jobs_that_arrive_close_together_are_diagnosed_together(cluster):
-    for job in range(1, 4):
-        queue(cluster, {f"slurm-{job}.out": KEY_ERROR})
-    drain(Q(kind=READ_UPLOAD))
-    asked = [work.ids.split() for work in Work.objects.filter(kind=DIAGNOSE_JOBS)]
-    drain()
+def test_jobs_that_arrive_close_together_are_filed_and_diagnosed_together(cluster):
+    def queries_for(jobs):
+        for job in jobs:
+            queue(cluster, {f"sacct-{job}.txt": sacct(record(job=job)), f"slurm-{job}.out": KEY_ERROR})
+        with CaptureQueriesContext(connection) as queries:
+            run_next(Q(kind=READ_UPLOAD))
+            run_next(Q(kind=DIAGNOSE_JOB))
+        return len(queries)
 
-    assert (sum(map(len, asked)), Attempt.objects.filter(sub_domain="application").count()) == (3, 3)
-    assert len(asked) < 3
+    assert queries_for(range(2, 14)) < 3 * queries_for([1])
+    assert Attempt.objects.filter(sub_domain="application", provisional=False).count() == 13
+
+
+def test_an_upload_does_not_fail_with_another_that_was_diagnosed_beside_it(cluster, monkeypatch):
+    diagnose = gathering.diagnose
+    monkeypatch.setattr(gathering, "diagnose", lambda r, *a, **k: 1 / 0 if r.job == "2" else diagnose(r, *a, **k))
+    first, *_ = (queue(cluster, {f"slurm-{job}.out": KEY_ERROR}) for job in (1, 2, 3))
+
+    while Work.objects.exclude(due_at=None).update(due_at=first.created_at):
+        drain()
+
+    assert [upload.status for upload in cluster.uploads.order_by("pk")] == ["done", "failed", "done"]
 
 
 def test_a_batch_leaves_a_job_whose_upload_is_still_being_filed(send, cluster):
@@ -126,7 +141,8 @@ def test_a_job_with_a_large_log_does_not_hold_up_its_batch(cluster, monkeypatch)
     monkeypatch.setattr(batches, "MOST_BYTES", len(KEY_ERROR))
     queue(cluster, {"slurm-1.out": KEY_ERROR * 2, "slurm-2.out": KEY_ERROR})
 
-    drain(~Q(kind=DIAGNOSE_JOB))
+    run_next()
+    run_next()
     first = [attempt.job for attempt in Attempt.objects.all()]
     drain()
 

@@ -161,3 +161,20 @@ def test_broken_site_rules_fail_the_upload_with_their_place(send, cluster, setti
     retry_upload(upload)
     try_again(upload)
     assert upload.status == "done"
+
+
+def test_uploads_that_wait_together_each_hear_of_their_own_files(cluster):
+    log, longer = "step 1\n", "step 1\nstep 2\n"
+    sent = [{"slurm-1.out": log}, {"slurm-1.out": log}, {"slurm-1.out": longer}, {"slurm-2.out": log * 100_000}]
+    uploads = [queue(cluster, files) for files in sent]
+
+    drain()
+
+    assert [[file.fate for file in upload.files.all()] for upload in uploads] == [
+        ["new"],
+        ["unchanged"],
+        ["extended"],
+        ["new"],
+    ]
+    assert {upload.status for upload in cluster.uploads.all()} == {"done"}
+    assert sorted(cluster.attempts.values_list("job", "outputs__last_line")) == [("1", 2), ("2", 100_000)]

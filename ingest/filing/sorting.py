@@ -1,0 +1,176 @@
+"""Filing each of an upload's files as its kind requires, and noting the jobs that this bears on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
+
+from more_itertools import chunked
+from msgspec import structs
+
+from attribution.evidence import Scan
+from attribution.words import Source
+from ingest.diagnosing.requests import mark_stale
+from ingest.filing import node_evidence, outputs
+from ingest.filing.arrivals import Unpacking, skip
+from ingest.filing.fates import Filed, jobs_in_words, nodes_in_words, report_filed
+from ingest.filing.nodes.facts import file_node_facts
+from ingest.filing.owners import jobs_came_with, sibling_key
+from ingest.filing.records import FiledRecord, file_records
+from ingest.filing.scans import add_scans, outline_of, pack_scan, save_scan, stored_outline
+from ingest.filing.streams import Arrival, Fate, Placed, Sent, place
+from ingest.models import Dossier, StoredScan, Stream
+from ingest.readers.reading import Kind
+from ingest.storable import indexable
+from ingest.store.discarding import discard_later
+from ingest.work.leases import Lease
+
+RECORDS_AT_A_TIME, OUTPUTS_AT_A_TIME = 1000, 100
+
+
+class Output(NamedTuple):
+    arrival: Arrival  # without its scan
+    outline: Scan
+    packed: StoredScan
+
+
+@dataclass
+class Filing(Unpacking):
+    """One pass over an upload."""
+
+    recorded_jobs: set[str] = field(default_factory=set)
+    own: set[int] = field(default_factory=set)  # the dossiers of its records and output
+    served: set[int] = field(default_factory=set)  # the others that it bears on
+    has_node_evidence: bool = False
+    # Output waits for the upload's other files, which may say whose it is.
+    outputs: list[Output] = field(default_factory=list)
+    siblings: dict[str, Stream] = field(default_factory=dict)  # the last output filed, by `sibling_key`
+    written: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each dossier
+
+
+def file_arrivals(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
+    """They may be of several uploads. Call `file_outputs` when an upload has no more."""
+    records = []
+    for filing, arrival in arrivals:
+        reading = arrival.reading
+        if arrival.job:
+            _file_of_job(filing, arrival, arrival.job)
+            continue
+        if reading.kind in (Kind.JOB_OUTPUT, Kind.DUMP) and reading.scan:
+            light = replace(arrival, reading=structs.replace(reading, scan=None))
+            filing.outputs.append(Output(light, outline_of(reading.scan), pack_scan(reading.scan, filing.rules)))
+        elif reading.scan:
+            _file_node_evidence(filing, arrival, reading.scan)
+        else:
+            records.append((filing, arrival))
+        if reading.components:
+            with filing.lease.commit():
+                nodes = node_evidence.file_components(lease.cluster_id, reading.components)
+                filing.served |= _marked(node_evidence.dossiers_on(nodes))
+    if records:
+        _file_records(lease, records)
+
+
+def file_outputs(lease: Lease, filings: Iterable[Filing]) -> None:
+    waiting: list[tuple[Filing, Output, str]] = []
+    for filing in filings:
+        filing.outputs.sort(key=lambda output: output.arrival.reading.kind is Kind.DUMP)
+        named = [(arrival.path, outline) for arrival, outline, _ in filing.outputs]
+        jobs = jobs_came_with(named, filing.recorded_jobs, lease.cluster_id)
+        waiting += [(filing, output, job) for output, job in zip(filing.outputs, jobs, strict=True)]
+    for batch in chunked(waiting, OUTPUTS_AT_A_TIME):
+        with lease.commit():
+            places = place(lease.cluster_id, [Sent(output.arrival, job) for _, output, job in batch])
+            placed = [(filing, output, one) for (filing, output, _), one in zip(batch, places, strict=True)]
+            new = [(stream, output) for _, output, (stream, fate) in placed if fate == Fate.NEW]
+            add_scans((stream, output.packed) for stream, output in new)
+            outputs.file_new_outputs(lease.cluster_id, [(stream, output.outline) for stream, output in new])
+            report_filed([_file_output(*one) for one in placed])
+
+
+def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
+    stream, fate = placed
+    key = sibling_key(output.arrival.path, output.outline)
+    is_dump = output.arrival.reading.kind is Kind.DUMP
+    if is_dump and len(filing.written) == 1:
+        filing.siblings[key] = next(iter(filing.written.values()))
+    if fate != Fate.NEW:
+        stream.refresh_from_db(fields=["dossier"])  # a copy in this batch may have been filed since it was placed
+    if fate == Fate.EXTENDED:
+        save_scan(stream, output.packed)
+        mark_stale(Dossier.objects.filter(pk=stream.dossier_id or 0))
+    if fate != Fate.NEW or not stream.dossier_id:
+        outline = stored_outline(stream) if fate == Fate.UNCHANGED else output.outline
+        filing.served |= outputs.file_output(stream, outline, filing.siblings.get(key))
+    dossier = cast(Dossier, stream.dossier)
+    filing.own.add(dossier.pk)
+    filing.siblings[key] = stream
+    if not is_dump:
+        filing.written[dossier.pk] = stream
+    return Filed(filing.upload, output.arrival, placed, jobs_in_words({dossier.job}))
+
+
+def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
+    """The job's owner could have written anything in it, such as records, or a node's log."""
+    scan = arrival.reading.scan
+    if not (scan and scan.source in (Source.JOB, Source.DUMP)):
+        skip(filing, arrival.path, f"it reads as {arrival.reading.kind}, which a job's own file cannot supply.")
+        discard_later(filing.lease.cluster_id, arrival.content.segments)
+        return
+    packed = pack_scan(scan, filing.rules)
+    with filing.lease.commit():
+        [placed] = place(filing.lease.cluster_id, [Sent(arrival, job)])
+        save_scan(placed.stream, packed)
+        filing.own |= _marked(outputs.file_under(placed.stream, job))
+        report_filed([Filed(filing.upload, arrival, placed, jobs_in_words({job}))])
+
+
+def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
+    attached = []
+    for filing, arrival in arrivals:
+        jobs = {record.job for record in arrival.reading.attempts}
+        filing.recorded_jobs |= jobs
+        attached.append(jobs_in_words(jobs) or nodes_in_words(arrival.reading.listed_nodes()))
+    with lease.commit():
+        places = place(lease.cluster_id, [Sent(one, grows=not one.reading.is_snapshot) for _, one in arrivals])
+        files = list(zip(arrivals, places, attached, strict=True))
+        report_filed(Filed(filing.upload, arrival, placed, to) for (filing, arrival), placed, to in files)
+    for (filing, arrival), placed, _ in files:
+        file_node_facts(filing.lease.commit, placed.stream, arrival.reading, filing.upload.created_at)
+    records = (
+        (filing, FiledRecord(record, stream_id))
+        for (filing, arrival), stream_id in zip(arrivals, [stream.pk for stream, _ in places], strict=True)
+        for record in arrival.reading.attempts
+    )
+    for batch in chunked(records, RECORDS_AT_A_TIME):
+        with lease.commit():
+            dossiers = file_records(lease.cluster_id, (filed for _, filed in batch))
+            adopting = outputs.refile_outputs(lease.cluster_id, (filed.record for _, filed in batch))
+        for filing, filed in batch:
+            filing.own.add(dossiers[indexable(filed.record.job)])
+        for filing, _ in arrivals:
+            filing.served |= adopting
+
+
+def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:
+    host = arrival.reading.host
+    packed = pack_scan(scan, filing.rules)
+    grows = node_evidence.can_grow(scan, host)
+    attached = nodes_in_words(node_evidence.hosts_heard(scan, host)) or "an unknown node"
+    attached += "" if grows else ", for the jobs of this upload only"
+    with filing.lease.commit():
+        [placed] = place(filing.lease.cluster_id, [Sent(arrival, grows=grows)])
+        stream, fate = placed
+        if fate != Fate.UNCHANGED:
+            save_scan(stream, packed)
+            node_evidence.file_events(stream, scan)
+            node_evidence.file_series(stream, arrival.reading.series)
+        served = node_evidence.dossiers_served(stream)
+        filing.served |= served if fate == Fate.UNCHANGED else _marked(served)
+        report_filed([Filed(filing.upload, arrival, placed, attached)])
+    file_node_facts(filing.lease.commit, stream, arrival.reading, filing.upload.created_at)
+    filing.has_node_evidence = True
+
+
+def _marked(dossiers: set[int]) -> set[int]:
+    mark_stale(Dossier.objects.filter(pk__among=dossiers))
+    return dossiers
