@@ -4,22 +4,19 @@ import logging
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import IO, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.core.files.base import File
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.utils import timezone
 
 from ingest.bulk import insert_rows
-from ingest.models import Cluster, Feed, Upload, UploadPart, Wait, Work
+from ingest.models import Cluster, Feed, Upload, UploadPart, Work
 from ingest.storable import indexable, storable
 from ingest.store.writing import cluster_folder
-from ingest.work.queueing import enqueue_for_upload, writing
-from ingest.work.rows import settle
-from ingest.work.waking import wake
+from ingest.work.queueing import enqueue_for_upload
+from ingest.work.retrying import retry
 
 logger = logging.getLogger(__name__)
 
@@ -79,14 +76,9 @@ def accept_upload(
 
 def retry_upload(upload: Upload) -> bool:
     """Queue again whatever made this upload fail. False if it has not failed."""
-    with writing(upload.cluster_id):
-        failed = list(Work.objects.filter(waits__upload=upload, due_at=None).distinct())
-        Work.objects.filter(pk__in=[work.pk for work in failed]).update(due_at=timezone.now(), tries=0, error="")
-        settle(list(Wait.objects.filter(work__in=failed).values_list("upload_id", flat=True)))
-        for work in failed:
-            transaction.on_commit(partial(wake, work.queue))
+    had_failed = retry(upload.cluster_id, Work.objects.filter(waits__upload=upload))
     upload.refresh_from_db()
-    return bool(failed)
+    return had_failed
 
 
 def relative_path(path: str) -> str:

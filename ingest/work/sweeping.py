@@ -12,6 +12,7 @@ from django.db import connection
 from ingest.signals import clock_ticked, hour_passed
 from ingest.tasks import THREADS, work
 from ingest.work.queueing import due_work
+from ingest.work.retrying import retry_after_outage
 from ingest.work.waking import send_wake_ups
 
 logger = logging.getLogger(__name__)
@@ -21,18 +22,22 @@ SECONDS_WITH_REDIS, SECONDS_WITHOUT = 1.0, 0.2
 SECONDS_AFTER_FAILURE = 3.0
 FIRST_HOUR_SECONDS, HOUR_SECONDS = 60, 3600
 SECONDS_A_TICK = 15.0
+SECONDS_BETWEEN_RETRIES = 60.0
 
 
 def sweep_forever() -> NoReturn:
     # A spare thread, as in Celery's pool, turns away the calls that find their queue busy.
     without_broker = ThreadPoolExecutor(sum(THREADS.values()) + 1)
     next_hour = time.monotonic() + FIRST_HOUR_SECONDS
-    next_tick = time.monotonic()
+    next_tick = next_retry = time.monotonic()
     while True:
         try:
             if time.monotonic() > next_hour:
                 next_hour = time.monotonic() + HOUR_SECONDS
                 hour_passed.send(None)
+            if time.monotonic() >= next_retry:
+                next_retry = time.monotonic() + SECONDS_BETWEEN_RETRIES
+                retry_after_outage()
             for queue, threads in THREADS.items():
                 due = due_work().filter(queue=queue)[:threads].count()
                 if due and not send_wake_ups(queue, due):

@@ -15,6 +15,7 @@ from ingest.filing import arrivals
 from ingest.models import Attempt, Diagnosis, Stream, Upload, Work
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
+from ingest.work.retrying import retry_after_outage
 from ingest.work.running import drain, run_next
 from tests.ingest.sending import queue
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
@@ -136,6 +137,22 @@ def test_a_store_that_fails_for_a_while_loses_no_file(cluster, monkeypatch, owne
     try_again(upload)
 
     assert (upload.status, upload.files.get().fate) == ("done", "new")
+
+
+def test_an_upload_that_failed_while_the_disk_was_full_goes_on_without_a_person(cluster, monkeypatch):
+    stricken, hopeless = queue(cluster, {"sacct.txt": sacct(record())}), queue(cluster, {"slurm-7.out": KEY_ERROR})
+    default_storage.delete(hopeless.parts.get().stored_as)
+    with monkeypatch.context() as patch:
+        patch.setattr(DurableFolder, "_save", failing(errno.ENOSPC))
+        while Work.objects.exclude(due_at=None).update(due_at=stricken.created_at):
+            drain()
+    before = [upload.status for upload in Upload.objects.order_by("pk")]
+
+    retry_after_outage()
+    drain()
+
+    assert before == ["failed", "failed"]
+    assert [upload.status for upload in Upload.objects.order_by("pk")] == ["done", "failed"]
 
 
 def test_an_upload_that_cannot_be_stored_whole_keeps_nothing(cluster, monkeypatch):

@@ -72,6 +72,44 @@ def test_each_id_that_is_asked_for_reaches_one_run(monkeypatch, cluster):
     assert runs == [[1, 2, 100], [30]]
 
 
+def test_work_that_is_taken_along_ends_with_the_lease_and_only_its_own_kind_is(monkeypatch, cluster):
+    runs = []
+    monkeypatch.setitem(handlers(), "test", lambda lease: runs.append([one.key for one in lease.take_along(2)]))
+    for kind, key in [("test", "a"), ("other", "x"), ("test", "b"), ("test", "c")]:
+        enqueue(cluster.pk, kind, key)
+
+    drain()
+
+    assert (runs, Work.objects.get().kind) == ([["a", "b"], ["c"]], "other")
+
+
+def test_work_that_fails_in_company_is_tried_again_alone(monkeypatch, cluster):
+    def handler(lease):
+        assert "bad" not in [one.key for one in lease.take_along(10)]
+
+    monkeypatch.setitem(handlers(), "test", handler)
+    for key in ("a", "bad", "c"):
+        enqueue(cluster.pk, "test", key)
+
+    for _ in range(MOST_TRIES):
+        drain()
+        let_time_pass()
+
+    assert list(Work.objects.values_list("key", "due_at")) == [("bad", None)]
+
+
+def test_a_worker_can_write_nothing_once_any_row_that_it_took_along_was_taken_over(cluster):
+    for key in "ab":
+        enqueue(cluster.pk, "test", key)
+    slow = claim(Q())
+    slow.take_along(2)
+    let_time_pass()
+    claim(Q(key="b"))
+
+    with pytest.raises(LeaseLostError), slow.commit():
+        pass
+
+
 def test_work_for_later_waits(cluster):
     enqueue(cluster.pk, "test", not_before=timezone.now() + timedelta(hours=1))
 
