@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from django.db.models import Max, Min
 
 from ingest.models import Cluster
-from reliability.figures.fleet import at, between
+from reliability.figures.moments import at, between
 from reliability.figures.types import Coverage
 from reliability.figures.usage import JOB_FEEDS
 from reliability.metrics.intervals import Interval, share, union

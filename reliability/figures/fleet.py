@@ -1,9 +1,7 @@
 """The inventory and the outages that bear on a window."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import cached_property
-from math import inf
 
 import numpy as np
 from django.db.models import Case, Q, When
@@ -12,23 +10,12 @@ from ingest.models import Cluster
 from reliability.figures.columns import Numbers, columns_of, is_among
 from reliability.figures.downtime import Outages, Spells, capacity_by_period, repairs_by_period
 from reliability.figures.faults import Faults
+from reliability.figures.moments import at, open_ended
 from reliability.metrics.capacity import KINDS, Capacity
 from reliability.metrics.episodes import RELAPSE_SECONDS
 from reliability.metrics.intervals import Interval
 from reliability.metrics.repairs import Repairs
 from reliability.models import Incident, Outage
-
-
-def at(time: float) -> datetime:
-    return datetime.fromtimestamp(time, UTC)
-
-
-def between(start: datetime | None, end: datetime | None) -> Interval:
-    return Interval(start.timestamp() if start else -inf, end.timestamp() if end else inf)
-
-
-def open_ended(ends: Numbers) -> Numbers:
-    return np.where(np.isnan(ends), inf, ends)
 
 
 def spells_of(cluster: Cluster) -> Spells:

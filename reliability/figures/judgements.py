@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ingest.models import Cluster
 from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, columns_of, flag
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.figures.scope import Scope
 from reliability.figures.sums import UNEXPLAINED
 from reliability.figures.types import Agreement, Cause

@@ -14,7 +14,8 @@ from msgspec import Struct
 from ingest.models import Cluster
 from reliability.figures.columns import Numbers, columns_of, is_among
 from reliability.figures.faults import Faults
-from reliability.figures.fleet import at, open_ended, spells_of
+from reliability.figures.fleet import spells_of
+from reliability.figures.moments import at, open_ended
 from reliability.metrics.episodes import RELAPSE_SECONDS, Fault, node_episodes
 from reliability.metrics.intervals import DAY, Interval
 from reliability.metrics.offenders import Standing, standings

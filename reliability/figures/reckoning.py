@@ -14,8 +14,9 @@ from msgspec import structs
 from ingest.models import Cluster
 from reliability.figures.coverage import Hearsay
 from reliability.figures.faults import episodes_among
-from reliability.figures.fleet import Fleet, at
+from reliability.figures.fleet import Fleet
 from reliability.figures.judgements import Begun, agreement_in, begun_in, causes_of, counts_in
+from reliability.figures.moments import at
 from reliability.figures.scope import EVERYTHING, Scope
 from reliability.figures.sums import Sums, size_classes
 from reliability.figures.types import Cost, Figures, Group, Headlines, Interruptions, Lost, Mtbf, TimeToResume

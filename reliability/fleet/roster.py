@@ -17,7 +17,7 @@ from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.models import Cluster, Component, Node
 from reliability.acting.exclusions import unrepaired_faults
 from reliability.figures.columns import columns_of
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.models import Incident, Outage
 
 FEW = 1000  # up to this many nodes are looked up by id, and for more all rows are read

@@ -11,8 +11,8 @@ from more_itertools import map_reduce
 from attribution.report.trail import shown
 from ingest.models import Cluster
 from reliability.figures.attention import Faulty, nodes_needing_action
-from reliability.figures.fleet import at
 from reliability.figures.judgements import incidents_in
+from reliability.figures.moments import at
 from reliability.figures.node_advice import HISTORY_DAYS, NodeAdvice, advise_on_nodes, history_until
 from reliability.figures.reckoning import Reckoning
 from reliability.figures.types import Figures

@@ -10,7 +10,7 @@ from ingest.work.queueing import writing
 from reliability import audit
 from reliability.alerts.outbox import post_report
 from reliability.audit import Actor
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.metrics.intervals import Interval
 from reliability.models import Report
 from reliability.reports.compiling import compile_content

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.figures.node_advice import history_until
 from reliability.figures.reckoning import Reckoning
 from reliability.figures.scope import EVERYTHING, Scope

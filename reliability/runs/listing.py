@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from ingest.models import Cluster
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.figures.scope import Scope
 from reliability.metrics.intervals import Interval
 from reliability.models import Run, Training

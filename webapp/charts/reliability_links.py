@@ -8,7 +8,7 @@ from django.urls import reverse
 from attribution.report.trail import shown
 from attribution.words import SubDomain
 from ingest.models import Cluster
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.figures.scope import Scope
 from reliability.metrics.intervals import Interval
 from reliability.metrics.ledger import gpus_in

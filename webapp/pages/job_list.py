@@ -21,14 +21,13 @@ from reliability.job_search import ran_on, search_jobs
 from webapp.accounts.access import visible_attempts
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, search_field
 from webapp.pages.guards import for_viewers
 from webapp.pages.paging import page_of
 from webapp.pages.words import Chip
 
-MOST_COUNTED = 5000  # beyond this the chips show no counts, so that the page never reads every attempt
 SOON = timedelta(minutes=2)  # covers work that is leased, and not work that is put off
 READING = (READ_UPLOAD, DIAGNOSE_HISTORY, DIAGNOSE_JOB, SIMULATE)
-SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
 MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")
 EXACT = {
     **{name: name for name in ("outcome", "user", "account", "partition")},
@@ -55,11 +54,7 @@ def _day(label: str) -> forms.DateField:
 
 
 class JobFilters(forms.Form):
-    q = forms.CharField(
-        label="Search",
-        required=False,
-        widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Job id, name, user, node or words of the verdict"}),
-    )
+    q = search_field("Job id, name, user, node or words of the verdict")
     cluster = forms.ChoiceField(required=False, widget=forms.Select({"aria-label": "Cluster"}))
     outcome = forms.ChoiceField(
         required=False,

@@ -18,8 +18,8 @@ from ingest.readers.reading import Kind
 from ingest.store.showing import Line, kept_lines, read_lines, read_masked
 from webapp.accounts.access import visible_attempts, visible_streams
 from webapp.accounts.permissions import principal_of
+from webapp.pages.filters import SEARCH_BOX
 from webapp.pages.guards import for_viewers
-from webapp.pages.job_list import SEARCH_BOX
 from webapp.pages.job_page import chosen_diagnosis
 from webapp.pages.line_notes import Margin, margins
 from webapp.pages.templatetags.console import base_name, shown

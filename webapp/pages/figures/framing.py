@@ -1,11 +1,9 @@
 """What the pages of figures share: the cluster, the window that opens by default, and the headline tiles."""
 
-from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
 from django.db.models import Max
-from django.http import Http404
 
 from ingest.models import Cluster
 from reliability.figures.types import Headlines
@@ -18,13 +16,6 @@ from webapp.figures.headlines import Headline, headlines_of
 from webapp.figures.numbers import percent
 
 SMALLEST_CHANGE = 0.0005
-
-
-def chosen_cluster(clusters: Sequence[Cluster], name: str) -> Cluster | None:
-    """By default the first real one."""
-    if name and name not in (cluster.name for cluster in clusters):
-        raise Http404
-    return min(clusters, key=lambda cluster: (cluster.name != name, cluster.simulated), default=None)
 
 
 def last_day_shown(cluster: Cluster) -> date | None:

@@ -20,9 +20,9 @@ from webapp.charts.trends import Trends
 from webapp.figures.asking import owners_for
 from webapp.figures.headlines import gaps_in
 from webapp.figures.numbers import period_name
-from webapp.pages.figures.framing import chosen_cluster, last_day_shown, tiles_of
+from webapp.pages.figures.framing import last_day_shown, tiles_of
+from webapp.pages.filters import MOST_COUNTED, chosen_cluster
 from webapp.pages.guards import for_viewers
-from webapp.pages.job_list import MOST_COUNTED
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
 MOST_LISTED = 6

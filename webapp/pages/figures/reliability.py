@@ -26,7 +26,8 @@ from webapp.figures.asking import MOST_PERIODS, Question
 from webapp.figures.formats import FORMATS
 from webapp.figures.headlines import FORMULAS, gaps_in
 from webapp.figures.numbers import period_name, size_name
-from webapp.pages.figures.framing import chosen_cluster, last_day_shown, tiles_of
+from webapp.pages.figures.framing import last_day_shown, tiles_of
+from webapp.pages.filters import chosen_cluster
 from webapp.pages.guards import for_viewers
 from webapp.pages.words import Chip
 

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from ingest.models import Cluster
-from reliability.figures.fleet import at
+from reliability.figures.moments import at
 from reliability.figures.windows import last_days
 from reliability.metrics.intervals import share
 from reliability.metrics.timeline import IN_RATIO
@@ -18,8 +18,9 @@ from webapp.figures.asking import Question, run_asked_for
 from webapp.figures.headlines import BUCKET_NAMES, FORMULAS
 from webapp.figures.numbers import period_name
 from webapp.pages.csv_lists import ROWS_A_PIECE, attributes, csv_response, wants_csv
-from webapp.pages.figures.framing import chosen_cluster, last_day_shown
+from webapp.pages.figures.framing import last_day_shown
 from webapp.pages.figures.reliability import DEFAULT_DAYS
+from webapp.pages.filters import chosen_cluster
 from webapp.pages.guards import for_viewers
 from webapp.pages.paging import page_of
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.http import Http404, HttpRequest
+from django.http import HttpRequest
 
 from ingest.models import Cluster
 from reliability.fleet.history import NodePart
 from reliability.fleet.roster import NodeStatus
+from webapp.pages.filters import chosen_cluster
 
 
 class Look(NamedTuple):
@@ -54,10 +55,5 @@ class Frame(NamedTuple):
 
 
 def frame_of(request: HttpRequest) -> Frame:
-    """Without `?cluster=`, the first that is real."""
     clusters = list(Cluster.objects.all())
-    if not (name := request.GET.get("cluster")):
-        return Frame(clusters, min(clusters, key=lambda cluster: cluster.simulated, default=None))
-    if chosen := next((cluster for cluster in clusters if cluster.name == name), None):
-        return Frame(clusters, chosen)
-    raise Http404
+    return Frame(clusters, chosen_cluster(clusters, request.GET.get("cluster", "")))

@@ -15,9 +15,9 @@ from ingest.models import Node
 from reliability.fleet.roster import NodeStanding, NodeStatus, machines, roster
 from reliability.fleet.search import matching
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
+from webapp.pages.filters import search_field
 from webapp.pages.fleet.frame import STATUSES, Choice, frame_of
 from webapp.pages.guards import for_fleet_viewers
-from webapp.pages.job_list import SEARCH_BOX
 
 PAGE_SIZE = 50
 GRAVITY = {status: rank for rank, status in enumerate(NodeStatus)}
@@ -34,13 +34,7 @@ COLUMNS = {
 
 
 class NodeFilters(forms.Form):
-    q = forms.CharField(
-        label="Search",
-        required=False,
-        widget=forms.TextInput(
-            {**SEARCH_BOX, "placeholder": "Name, host list, rack, reason, or a GPU's UUID or serial"}
-        ),
-    )
+    q = search_field("Name, host list, rack, reason, or a GPU's UUID or serial")
     order = forms.ChoiceField(
         required=False,
         choices=[

@@ -17,9 +17,9 @@ from reliability.fleet.history import EARLIEST, LATEST, NodePart, history_of, us
 from reliability.fleet.roster import roster
 from reliability.models import Incident, Outage
 from webapp.charts.node_history import history_chart
+from webapp.pages.filters import MomentField
 from webapp.pages.fleet.outage_forms import AddForm
 from webapp.pages.guards import for_fleet_viewers
-from webapp.pages.review.filters import MomentField
 
 PERIODS = {"2": "2 days", "7": "Week", "35": "5 weeks", "365": "Year"}
 USUAL = "35"

@@ -16,9 +16,9 @@ from ingest.models import Cluster
 from reliability.audit import Actor
 from reliability.models import Outage
 from reliability.outages import review
+from webapp.pages.filters import MomentField
 from webapp.pages.guards import for_reviewers
 from webapp.pages.review.changes import ChangeForm, submit, text_field, way_back
-from webapp.pages.review.filters import MomentField
 from webapp.pages.words import sub_domain_name
 
 KIND_CHOICES = [

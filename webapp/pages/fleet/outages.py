@@ -13,12 +13,11 @@ from django.views.decorators.http import require_safe
 from reliability.models import Outage
 from reliability.outages import search
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, MomentField, search_field
 from webapp.pages.fleet.frame import KINDS, Choice, frame_of
 from webapp.pages.fleet.outage_forms import FORMS, AddForm
 from webapp.pages.guards import for_fleet_viewers
-from webapp.pages.job_list import MOST_COUNTED, SEARCH_BOX
 from webapp.pages.paging import page_of
-from webapp.pages.review.filters import MomentField
 
 MOST_ENTRIES = 50
 COLUMNS = {
@@ -29,11 +28,7 @@ COLUMNS = {
 
 
 class OutageFilters(forms.Form):
-    q = forms.CharField(
-        label="Search",
-        required=False,
-        widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Node, host list or words of the reason"}),
-    )
+    q = search_field("Node, host list or words of the reason")
     show = forms.ChoiceField(
         required=False,
         choices=[

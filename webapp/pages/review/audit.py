@@ -6,11 +6,12 @@ from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from reliability.searching import words_of
 from webapp.accounts.access import visible_audit
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
+from webapp.pages.filters import search_field
 from webapp.pages.guards import for_viewers
-from webapp.pages.job_list import SEARCH_BOX
 from webapp.pages.paging import page_of
 
 COLUMNS = {
@@ -21,9 +22,7 @@ SUBJECTS = ("incident", "attempt", "node")
 
 
 class AuditFilters(forms.Form):
-    q = forms.CharField(
-        label="Search", required=False, widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Who, what or why"})
-    )
+    q = search_field("Who, what or why")
     incident, attempt, node = (forms.IntegerField(required=False, widget=forms.HiddenInput) for _ in SUBJECTS)
 
 
@@ -35,7 +34,7 @@ def audit_page(request: HttpRequest) -> HttpResponseBase:
     entries = entries if form.is_valid() else entries.none()
     chosen = form.cleaned_data
     entries = entries.filter(**{f"{name}__pk": chosen[name] for name in SUBJECTS if chosen.get(name)})
-    for word in chosen.get("q", "").split()[:10]:
+    for word in words_of(chosen.get("q", "")):
         entries = entries.filter(Q(actor__icontains=word) | Q(summary__icontains=word) | Q(reason__icontains=word))
     if wants_csv(request) and form.is_valid():
         return csv_response("audit", COLUMNS, entries.order_by("-pk"))

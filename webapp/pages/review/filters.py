@@ -1,9 +1,8 @@
 """The queue's filters, as they stand in its address."""
 
-import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, tzinfo
-from typing import Any, cast
+from datetime import UTC
+from typing import cast
 
 from django import forms
 from django.http import QueryDict
@@ -11,7 +10,7 @@ from django.http import QueryDict
 from attribution.words import SubDomain
 from ingest.models import Cluster
 from reliability.incident_search import NOBODY, STATUSES, IncidentSearch
-from webapp.pages.job_list import SEARCH_BOX
+from webapp.pages.filters import MomentField, search_field
 
 ORDERS = {"": "gpu_hours_lost", "newest": "start"}
 MORE = (
@@ -27,34 +26,6 @@ MORE = (
     "max_gpus",
     "reviewed_as",
 )
-_LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives as a space unless it was encoded
-YEARS = range(1970, 9000)
-
-
-class MomentField(forms.Field):
-    """An ISO 8601 day or time. Without an offset it is in `zone`, and it is always shown in `zone`."""
-
-    def __init__(self, label: str, zone: tzinfo) -> None:
-        super().__init__(label=label, required=False, widget=forms.TextInput({"type": "datetime-local", "step": 1}))
-        self.zone = zone
-
-    def to_python(self, value: Any) -> datetime | None:
-        if not value:
-            return None
-        try:
-            time = datetime.fromisoformat(_LOST_PLUS.sub("+", value.strip()))
-        except ValueError:
-            time = None
-        if time is None or time.year not in YEARS:
-            raise forms.ValidationError("Enter a day or a time, such as 2026-03-02 or 2026-03-02T11:30.")
-        return time.astimezone(self.zone) if time.tzinfo else time.replace(tzinfo=self.zone)
-
-    def prepare_value(self, value: Any) -> str:
-        try:
-            time = self.to_python(value)
-        except forms.ValidationError:
-            return ""
-        return f"{time:%Y-%m-%dT%H:%M:%S}" if time else ""
 
 
 def _select(label: str, choices: Sequence[tuple[str, str]]) -> forms.ChoiceField:
@@ -66,11 +37,7 @@ def _hidden(choices: Sequence[str]) -> forms.ChoiceField:
 
 
 class IncidentFilters(forms.Form):
-    q = forms.CharField(
-        label="Search",
-        required=False,
-        widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Fault, node, job, user or ticket"}),
-    )
+    q = search_field("Fault, node, job, user or ticket")
     status = _hidden(list(STATUSES))
     sub_domain = _hidden(list(SubDomain))
     order = _select("Order", [("", "Costliest first"), ("newest", "Newest first")])
