@@ -1,5 +1,6 @@
 """Times every page and every call that reads, one request at a time. It is the part `pages` of benchmarks.scale."""
 
+import re
 import statistics
 import time
 from datetime import UTC, datetime, timedelta
@@ -78,6 +79,11 @@ LIMITED = [
     *(f"/api/v1/{call}/" for call in ("attempts", "incidents", "notes", "audit")),
 ]
 ADDRESSES = [*product(["admin"], [*PAGES, *(f"/api/v1/{call}" for call in CALLS)]), *product(["limited"], LIMITED)]
+# Downloads, signing in, programs' protocols, redirects and refusals, and what reads one row of a small table.
+UNTIMED = re.compile(
+    r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
+    r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
+)
 
 
 def training_job(job):
