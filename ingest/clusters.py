@@ -55,15 +55,21 @@ def node_name(host: str) -> str:
     return indexable(short_host(host))
 
 
+def known_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
+    """The id of each host's node, by the name as given, for those that have one."""
+    names = {host: node_name(host) for host in hosts}
+    ids = dict(Node.objects.filter(cluster_id=cluster_id, name__among=set(names.values())).values_list("name", "pk"))
+    return {host: ids[name] for host, name in names.items() if name in ids}
+
+
 def ensure_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
-    """The id of each host's node, by the name as given. Call it while `writing`."""
-    names = {host: node_name(host) for host in set(hosts)}
-    wanted = set(names.values())
-    ids = dict(Node.objects.filter(cluster_id=cluster_id, name__among=wanted).values_list("name", "pk"))
-    new = sorted(wanted - ids.keys())
-    ids.update(zip(new, new_ids(Node, len(new)), strict=True))
+    """The same for all of them. Call it while `writing`."""
+    hosts = set(hosts)
+    known = known_nodes(cluster_id, hosts)
+    new = sorted({node_name(host) for host in hosts - known.keys()})
+    ids = dict(zip(new, new_ids(Node, len(new)), strict=True))
     insert_rows(Node, ["id", "cluster", "name", "stem"], ((ids[name], cluster_id, name, stem_of(name)) for name in new))
-    return {host: ids[name] for host, name in names.items()}
+    return {host: known.get(host) or ids[node_name(host)] for host in hosts}
 
 
 @lru_cache(maxsize=65536)

@@ -1,7 +1,7 @@
 """Bringing the rows of attempts into line with their dossiers. A row keeps its id whatever arrives later."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -84,15 +84,21 @@ def _when(record: AttemptRecord) -> datetime | None:
     return record.end or record.start or record.submit
 
 
-def add_attempts(cluster_id: int, cases: Sequence[Case], listed: Sequence[tuple[object, ...]]) -> list[int]:
-    """New rows for these cases, each with its values of LISTED. Call it while `writing`."""
+def hosts_of(cases: Iterable[Case]) -> set[str]:
+    return {host for case in cases for host in (*case.record.nodes, *case.output_hosts)}
+
+
+def add_attempts(
+    cluster_id: int, cases: Sequence[Case], listed: Sequence[tuple[object, ...]], nodes: Mapping[str, int]
+) -> list[int]:
+    """New rows for these cases, each with its values of LISTED. `nodes` has the id of each of their hosts."""
     ids, now = new_ids(Attempt, len(cases)), timezone.now()
     rows = (
         (pk, cluster_id, case.dossier.pk, _when(case.record) or now, *_columns_of(case), *values)
         for pk, case, values in zip(ids, cases, listed, strict=True)
     )
     insert_rows(Attempt, ["id", "cluster", "dossier", "when", *COLUMNS, *LISTED], rows)
-    _link(cluster_id, dict(zip(ids, cases, strict=True)))
+    _link(dict(zip(ids, cases, strict=True)), nodes)
     return ids
 
 
@@ -107,12 +113,13 @@ def save_attempts(cluster_id: int, by_dossier: dict[int, list[Case]]) -> list[Pa
     new = [pair for pair in pairs if pair.row.pk is None]
     old = [pair for pair in pairs if pair.row.pk is not None]
     changed = [pair for pair in old if _update(pair)]
-    undiagnosed = [(None, case.record.outcome, "", "", "", "") for case, _ in new]
-    for pair, pk in zip(new, add_attempts(cluster_id, [case for case, _ in new], undiagnosed), strict=True):
-        pair.row.pk = pk
     relinked = {row.pk: case for case, row in (*changed, *(pair for pair in old if pair.case.outputs))}
+    nodes = ensure_nodes(cluster_id, hosts_of((*(case for case, _ in new), *relinked.values())))
+    undiagnosed = [(None, case.record.outcome, "", "", "", "") for case, _ in new]
+    for pair, pk in zip(new, add_attempts(cluster_id, [case for case, _ in new], undiagnosed, nodes), strict=True):
+        pair.row.pk = pk
     _unlink(list(relinked), [pair.row.pk for pair in old])
-    _link(cluster_id, relinked)
+    _link(relinked, nodes)
     merged = {row.pk: heir.pk for row, heir in joining}
     announce(News(cluster_id, attempt_ids=[pair.row.pk for pair in changed], merged=merged))
     if merged:
@@ -141,10 +148,7 @@ def _unlink(from_nodes: Sequence[int], from_output: Sequence[int]) -> None:
     OutputRange.objects.filter(attempt__among=from_output).delete()
 
 
-def _link(cluster_id: int, cases: Mapping[int, Case]) -> None:
-    if not cases:
-        return
-    nodes = ensure_nodes(cluster_id, (host for c in cases.values() for host in (*c.record.nodes, *c.output_hosts)))
+def _link(cases: Mapping[int, Case], nodes: Mapping[str, int]) -> None:
     allocations, others, ranges = [], [], []
     for pk, case in cases.items():
         allocated = {nodes[host] for host in case.record.nodes or case.output_hosts}

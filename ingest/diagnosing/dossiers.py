@@ -1,13 +1,16 @@
 """Diagnosing dossiers: derive their attempts, ask the engine about each, and keep what is new."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from django.db import transaction
+
 from ingest.bulk import new_ids
-from ingest.diagnosing.attempts import add_attempts, save_attempts
+from ingest.clusters import ensure_nodes, known_nodes
+from ingest.diagnosing.attempts import add_attempts, hosts_of, save_attempts
 from ingest.diagnosing.cases import Case, cases_of
-from ingest.diagnosing.findings import add_diagnoses, listed_columns, save_findings
+from ingest.diagnosing.findings import add_citations, add_diagnoses, listed_columns, save_findings
 from ingest.diagnosing.gathering import Finding, Gatherer
 from ingest.diagnosing.library import Library
 from ingest.models import Attempt, Cluster, Diagnosis, Dossier, Stream
@@ -32,39 +35,46 @@ def derive_cases(cluster: Cluster, dossiers: Sequence[Dossier], library: Library
 
 def diagnose_dossiers(cluster: Cluster, dossiers: Sequence[Dossier], library: Library, commit: Commit) -> Diagnosed:
     cases = derive_cases(cluster, dossiers, library)
-    known = _with_attempts(cases.keys())
+    known = set(Attempt.objects.filter(dossier__among=cases.keys()).values_list("dossier", flat=True))
     fresh = [case for pk in cases if pk not in known for case in cases[pk]]
-    entered = _enter_diagnosed(cluster, fresh, library, commit)
+    entered = fresh if fresh and _enter_diagnosed(cluster, fresh, library, commit) else []
     done = {case.dossier.pk for case in entered}
     rest = [dossier for dossier in dossiers if dossier.pk not in done]
     renewed, overtaken = _renew(cluster, rest, cases, library, commit) if rest else (0, [])
     return Diagnosed(len(entered) + renewed, overtaken)
 
 
-def _enter_diagnosed(cluster: Cluster, cases: Sequence[Case], library: Library, commit: Commit) -> list[Case]:
-    """The quick way for jobs that have no attempts yet: each row is written once. Returns the cases that it took."""
-    if not cases:
-        return []
+def _enter_diagnosed(cluster: Cluster, cases: Sequence[Case], library: Library, commit: Commit) -> bool:
+    """The quick way for jobs that have no attempts yet: each row is written once. False if it has kept nothing."""
     gatherer = Gatherer(cluster, library, cases)
     try:
         findings = [gatherer.diagnose(case) for case in cases]
     except LeaseLostError:
         raise
     except Exception:
-        return []  # the other way saves the attempts before it meets this, so that they can be seen
-    with commit():
-        if revision_of(cluster.pk) != gatherer.revision:
-            return []  # node evidence has arrived, and could not find these attempts
-        current = _unchanged(case.dossier for case in cases)
-        current -= _with_attempts(current)
-        found = [(case, finding) for case, finding in zip(cases, findings, strict=True) if case.dossier.pk in current]
-        diagnosis_ids = new_ids(Diagnosis, len(found))
-        listed = [listed_columns(pk, finding) for pk, (_, finding) in zip(diagnosis_ids, found, strict=True)]
-        attempt_ids = add_attempts(cluster.pk, [case for case, _ in found], listed)
-        by_attempt = {pk: finding for pk, (_, finding) in zip(attempt_ids, found, strict=True)}
+        return False  # the other way saves the attempts before it meets this, so that they can be seen
+    hosts = hosts_of(cases)
+    if len(nodes := known_nodes(cluster.pk, hosts)) < len(hosts):
+        with commit():
+            nodes = ensure_nodes(cluster.pk, hosts)
+    dossiers = {case.dossier.pk: case.dossier for case in cases}
+    # Nobody sees these rows until the end, so workers write them side by side, and take the lock only to check.
+    with transaction.atomic():
+        diagnosis_ids = new_ids(Diagnosis, len(cases))
+        listed = list(map(listed_columns, diagnosis_ids, findings))
+        by_attempt = dict(zip(add_attempts(cluster.pk, cases, listed, nodes), findings, strict=True))
         add_diagnoses(diagnosis_ids, by_attempt)
-        _conclude(cluster, current, by_attempt, attempt_ids)
-    return [case for case, _ in found]
+        with commit():
+            holds = (
+                revision_of(cluster.pk) == gatherer.revision  # or node evidence has come, and missed these attempts
+                and _unchanged(dossiers.values()) == dossiers.keys()
+                and Attempt.objects.filter(dossier__among=dossiers.keys()).count() == len(cases)
+            )
+            if holds:
+                add_citations(diagnosis_ids, findings)
+                _conclude(cluster, set(dossiers), by_attempt, list(by_attempt))
+        transaction.set_rollback(not holds)
+    return holds
 
 
 def _renew(
@@ -88,10 +98,6 @@ def _conclude(cluster: Cluster, dossier_ids: set[int], findings: Mapping[int, Fi
     Dossier.objects.filter(pk__among=dossier_ids).update(stale=False)
     inquire(cluster.sources.all(), {pk: finding.answer for pk, finding in findings.items()})
     announce(News(cluster.pk, attempt_ids=renewed))
-
-
-def _with_attempts(dossier_ids: Collection[int]) -> set[int]:
-    return set(Attempt.objects.filter(dossier__among=dossier_ids).values_list("dossier", flat=True))
 
 
 def _unchanged(dossiers: Iterable[Dossier]) -> set[int]:

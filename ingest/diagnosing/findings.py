@@ -1,6 +1,6 @@
-"""Keeping the engine's answers. Call these while `writing`."""
+"""Keeping the engine's answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.diagnosing.gathering import Finding
@@ -11,21 +11,26 @@ LISTED = ("diagnosis", "outcome", "sub_domain", "cause", "confidence", "summary"
 
 
 def save_findings(findings: Mapping[int, Finding]) -> list[int]:
-    """Takes them by attempt. Returns the attempts for which the answer is a new one."""
+    """Takes them by attempt, while `writing`. Returns the attempts for which the answer is a new one."""
     digests = dict(Attempt.objects.filter(pk__among=findings.keys()).values_list("pk", "diagnosis__digest"))
     new = {attempt: finding for attempt, finding in findings.items() if digests[attempt] != finding.digest}
     ids = new_ids(Diagnosis, len(new))
     add_diagnoses(ids, new)
+    add_citations(ids, new.values())
     rows = ((attempt, *listed_columns(pk, new[attempt])) for pk, attempt in zip(ids, new, strict=True))
     update_rows(Attempt, LISTED, rows)
     return list(new)
 
 
 def add_diagnoses(ids: Sequence[int], findings: Mapping[int, Finding]) -> None:
-    new = list(zip(ids, findings.items(), strict=True))
-    rows = ((pk, attempt, finding.body, finding.digest) for pk, (attempt, finding) in new)
+    rows = ((pk, attempt, one.body, one.digest) for pk, (attempt, one) in zip(ids, findings.items(), strict=True))
     insert_rows(Diagnosis, ["id", "attempt", "body", "digest"], rows)
-    citations = [(pk, file, stream) for pk, (_, finding) in new for file, stream in finding.streams.items()]
+
+
+def add_citations(diagnosis_ids: Sequence[int], findings: Iterable[Finding]) -> None:
+    """Call it while `writing`."""
+    found = zip(diagnosis_ids, findings, strict=True)
+    citations = [(pk, file, stream) for pk, finding in found for file, stream in finding.streams.items()]
     # A record outlives the file that it was read from.
     present = set(Stream.objects.filter(pk__among={stream for *_, stream in citations}).values_list("pk", flat=True))
     insert_rows(CitedFile, ["diagnosis", "file", "stream"], (row for row in citations if row[-1] in present))

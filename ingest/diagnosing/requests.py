@@ -4,6 +4,7 @@ from collections.abc import Collection
 from itertools import groupby
 
 from django.db.models import F, QuerySet
+from more_itertools import chunked
 
 from ingest.models import Dossier, Work
 from ingest.work.leases import Lease
@@ -12,6 +13,7 @@ from ingest.work.queueing import enqueue
 DIAGNOSE_JOB = "diagnose-job"  # its key is a dossier's id
 DIAGNOSE_HISTORY = "diagnose-history"  # its ids are dossiers', and its key is the first of BATCH ids that they lie in
 BATCH = 1000
+REQUESTS_AT_A_TIME = 200
 # More than this at once is history being filled in, which must not hold up the job that has just failed.
 BACKFILL = 20
 
@@ -23,9 +25,11 @@ def mark_stale(dossiers: QuerySet[Dossier]) -> None:
 def request_diagnoses(lease: Lease, dossier_ids: Collection[int]) -> None:
     """Also for those that others have made stale: the upload is not done until they are current."""
     if len(dossier_ids) > BACKFILL:
-        for first, batch in groupby(sorted(dossier_ids), lambda pk: pk - pk % BATCH):
+        ranges = [(first, list(ids)) for first, ids in groupby(sorted(dossier_ids), lambda pk: pk - pk % BATCH)]
+        for some in chunked(ranges, REQUESTS_AT_A_TIME):
             with lease.commit():
-                enqueue(lease.cluster_id, DIAGNOSE_HISTORY, str(first), queue=Work.Queue.LARGE, ids=batch)
+                for first, ids in some:
+                    enqueue(lease.cluster_id, DIAGNOSE_HISTORY, str(first), queue=Work.Queue.LARGE, ids=ids)
     elif dossier_ids:
         with lease.commit():
             for pk in sorted(dossier_ids):

@@ -8,6 +8,8 @@ from django.test.utils import CaptureQueriesContext
 from ingest.diagnosing import batches, gathering
 from ingest.diagnosing.requests import DIAGNOSE_JOB
 from ingest.models import Attempt, Dossier, Work
+from ingest.rediagnose import rediagnose
+from ingest.rules import current_rules
 from ingest.signals import news_arrived
 from ingest.uploads import READ_UPLOAD
 from ingest.work.running import drain, run_next
@@ -95,6 +97,21 @@ def test_evidence_that_arrives_while_the_engine_runs_is_not_missed(cluster, monk
 
     assert [diagnosis.answer.sub_domain for diagnosis in Attempt.objects.get().diagnoses.all()] == ["hardware"]
     assert {upload.status for upload in cluster.uploads.all()} == {"done"}
+
+
+def test_a_job_that_two_workers_diagnose_at_once_has_one_attempt_and_one_diagnosis(cluster, monkeypatch):
+    diagnose, rivals = gathering.diagnose, [rediagnose(cluster, current_rules())]
+
+    def diagnose_beside_a_rival(*args, **kwargs):
+        if rivals:
+            list(rivals.pop())
+        return diagnose(*args, **kwargs)
+
+    monkeypatch.setattr(gathering, "diagnose", diagnose_beside_a_rival)
+    queue(cluster, lost_gpu())
+    drain()
+
+    assert (rivals, Attempt.objects.get().diagnoses.count()) == ([], 1)
 
 
 @pytest.mark.parametrize("jobs", [20, 400])
