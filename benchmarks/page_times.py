@@ -114,6 +114,10 @@ def subjects(call, job):
     draft, published = (call("POST", "reports/", {"cluster": "alpha", **window(7, ago)}) for ago in (0, 7))
     if published["status"] == "draft":
         call("POST", f"reports/{published['id']}/publish/")
+    log = next(iter(attempt["logs"].values()))
+    call("POST", f"attempts/{attempt['id']}/confirm/")
+    for subject in ({"attempt": attempt["id"]}, {"incident": attempt["incident"]}, {"log": log, "line": 1}):
+        call("POST", "notes/", {**subject, "text": "Seen."})
     windows = {"year": window(365), "week": window(7), "old_week": window(7, 300)}
     return {
         **{name: "from={from}&to={to}".format(**ends) for name, ends in windows.items()},
@@ -121,7 +125,7 @@ def subjects(call, job):
         "midyear_day": midyear.date(),
         "attempt": attempt["id"],
         "incident": attempt["incident"],
-        "log": next(iter(attempt["logs"].values())),
+        "log": log,
         "node": first("nodes/?name=n00417")["id"],
         "outage": outage["id"],
         "outage_incident": outage["incident"],

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import structs
 
 from ingest.models import Cluster
+from reliability.figures.columns import Numbers, columns_of
 from reliability.figures.coverage import Hearsay
 from reliability.figures.faults import episodes_among
 from reliability.figures.fleet import Fleet
@@ -88,9 +89,8 @@ class Reckoning:
         for (day, sub_domain), amounts in self._daily.items():
             sums[index_of(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
         failures, others = counts_in(periods, self._begun)
-        resumes: list[list[float]] = [[] for _ in periods]
-        for moment, seconds in self._resumes:
-            resumes[index_of(moment, periods)].append(seconds / HOUR)
+        moments, seconds = self._resumes
+        resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
         past, whole = list(map(self._past, periods)), self.scope.is_whole_fleet
         capacities = self._fleet.capacity(past) if whole else [NO_CAPACITY] * len(past)
         repairs = self._fleet.repairs(past) if whole else [NO_REPAIRS] * len(past)
@@ -105,7 +105,7 @@ class Reckoning:
                 availability=capacities[index].availability,
                 mtbf=_mtbf(failures[index], capacities[index], sums[index], past[index]),
                 mttr=repairs[index],
-                time_to_resume=_time_to_resume(resumes[index]),
+                time_to_resume=_time_to_resume(resumes[index].tolist()),
                 goodput=sums[index].goodput,
                 gpu_hours_lost=lost,
                 cost=_cost(self.cluster, lost),
@@ -134,9 +134,11 @@ class Reckoning:
         return begun_in(self.cluster, self.window, self.scope)
 
     @cached_property
-    def _resumes(self) -> list[tuple[float, float]]:
+    def _resumes(self) -> tuple[Numbers, Numbers]:
+        """When each was, in order, and how long it took."""
         rows = Resume.objects.filter(self.scope.of_slices(), self.scope.of_sub_domain(), cluster=self.cluster)
-        return list(rows.filter(at__gte=self.window.start, at__lt=self.window.end).values_list("at", "seconds"))
+        moments, seconds = columns_of(rows.filter(at__gte=self.window.start, at__lt=self.window.end), "at", "seconds")
+        return np.sort(moments), seconds[np.argsort(moments)]
 
     @cached_property
     def _hearsay(self) -> Hearsay:
