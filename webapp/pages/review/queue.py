@@ -57,15 +57,15 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
         visible if form.is_valid() else visible.none(), own_verdicts(principal)
     )
     incidents = found.filter(sub_domain=search.sub_domain) if search.sub_domain else found
-    incidents = incidents.prefetch_related("cluster", "assignee").defer("action")
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     own, order = own_attempts(principal), "start" if principal.is_limited else form.order_field()
     if wants_csv(request) and form.is_valid():
         return csv_response("incidents", COLUMNS, _narrowed(incidents.order_by(f"-{order}", "-pk"), own))
-    costs = list(found.values_list("sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
-    counts, counted = Counter(sub_domain for sub_domain, _ in costs), len(costs) <= MOST_COUNTED
-    chosen = [cost for sub_domain, cost in costs if search.sub_domain in ("", sub_domain)]
-    page = page_of(incidents, order, request.GET)
+    rows = list(found.values_list("pk", "sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
+    counts, counted = Counter(sub_domain for _, sub_domain, _ in rows), len(rows) <= MOST_COUNTED
+    chosen = {pk: cost for pk, sub_domain, cost in rows if search.sub_domain in ("", sub_domain)}
+    listed = Incident.objects.filter(pk__among=chosen) if counted else incidents
+    page = page_of(_with_names(listed), order, request.GET)
     narrow(page.items, own)
     context = {
         "form": form,
@@ -78,7 +78,7 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
             if counts[name] or not counted or name == search.sub_domain
         ],
         "total": len(chosen) if counted else None,
-        "total_cost": sum(chosen),
+        "total_cost": sum(chosen.values()),
         "page": page,
         "texts_from": texts_from,
         "dearest": max((incident.gpu_hours_lost for incident in page.items), default=0),
@@ -87,7 +87,11 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
     return render(request, "incidents/queue.html", context)
 
 
+def _with_names(incidents: QuerySet[Incident]) -> QuerySet[Incident]:
+    return incidents.prefetch_related("cluster", "assignee").defer("action")
+
+
 def _narrowed(incidents: QuerySet[Incident], own: QuerySet[Attempt] | None) -> Iterator[Incident]:
-    for some in chunked(incidents.iterator(ROWS_A_PIECE), ROWS_A_PIECE):
+    for some in chunked(_with_names(incidents).iterator(ROWS_A_PIECE), ROWS_A_PIECE):
         narrow(some, own)
         yield from some
