@@ -37,7 +37,7 @@ def visible_unexplained_lines(principal: Principal) -> QuerySet[UnexplainedLine]
     if principal.can_read and not principal.is_limited:
         return UnexplainedLine.objects.all()
     return UnexplainedLine.objects.filter(
-        attempt__in=visible_attempts(principal), stream__in=visible_streams(principal)
+        _points_at(visible_attempts(principal), "attempt"), _points_at(visible_streams(principal), "stream")
     )
 
 
@@ -70,7 +70,7 @@ def visible_notes(principal: Principal) -> QuerySet[Note]:
     """A note on an incident or a node may tell of any team's jobs."""
     if (own := own_attempts(principal)) is None:
         return Note.objects.all()
-    return Note.objects.filter(Q(attempt__in=own) | Q(stream__in=visible_streams(principal)))
+    return Note.objects.filter(_points_at(own, "attempt") | _points_at(visible_streams(principal), "stream"))
 
 
 def visible_audit(principal: Principal) -> QuerySet[AuditEntry]:
@@ -111,3 +111,8 @@ def may_upload_to(principal: Principal, cluster_name: str) -> bool:
 
 def _owned_by(principal: Principal) -> Q:
     return Q(account__in=principal.slurm_accounts) | Q(user__in=principal.slurm_users)
+
+
+def _points_at(rows: QuerySet[Attempt] | QuerySet[Stream], field: str) -> Exists:
+    """Each key is looked up by itself. For `IN`, PostgreSQL may first read all of a team's jobs."""
+    return Exists(rows.filter(pk=OuterRef(field)))
