@@ -12,7 +12,7 @@ from ingest.work.queueing import enqueue
 
 DIAGNOSE_JOB = "diagnose-job"  # its key is a dossier's id
 DIAGNOSE_HISTORY = "diagnose-history"  # its ids are dossiers', and its key is the first of BATCH ids that they lie in
-BATCH = 1000
+BATCH = 2000
 REQUESTS_AT_A_TIME = 200
 # More than this at once is history being filled in, which must not hold up the job that has just failed.
 BACKFILL = 20

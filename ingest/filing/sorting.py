@@ -1,5 +1,6 @@
 """Filing each of an upload's files as its kind requires, and noting the jobs that this bears on."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
@@ -9,7 +10,7 @@ from msgspec import structs
 
 from attribution.evidence import Scan
 from attribution.words import Source
-from ingest.diagnosing.requests import mark_stale
+from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.filing import node_evidence, outputs
 from ingest.filing.arrivals import Unpacking, skip
 from ingest.filing.fates import Filed, jobs_in_words, nodes_in_words, report_filed
@@ -37,14 +38,21 @@ class Output(NamedTuple):
 class Filing(Unpacking):
     """One pass over an upload."""
 
-    recorded_jobs: set[str] = field(default_factory=set)
-    own: set[int] = field(default_factory=set)  # the dossiers of its records and output
+    only_path: str = ""  # of its one part, if it has no other
+    recorded_jobs: Counter[str] = field(default_factory=Counter)  # how many records each has
+    own: set[int] = field(default_factory=set)  # the dossiers of its records and output that are yet to be queued
     served: set[int] = field(default_factory=set)  # the others that it bears on
     has_node_evidence: bool = False
     # Output waits for the upload's other files, which may say whose it is.
     outputs: list[Output] = field(default_factory=list)
     siblings: dict[str, Stream] = field(default_factory=dict)  # the last output filed, by `sibling_key`
     written: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each dossier
+
+
+class _Record(NamedTuple):
+    filing: Filing
+    filed: FiledRecord
+    of_only_file: bool
 
 
 def file_arrivals(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
@@ -127,8 +135,8 @@ def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
 def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
     attached = []
     for filing, arrival in arrivals:
-        jobs = {record.job for record in arrival.reading.attempts}
-        filing.recorded_jobs |= jobs
+        jobs = Counter(record.job for record in arrival.reading.attempts)
+        filing.recorded_jobs.update(jobs)
         attached.append(jobs_in_words(jobs) or nodes_in_words(arrival.reading.listed_nodes()))
     with lease.commit():
         places = place(lease.cluster_id, [Sent(one, grows=not one.reading.is_snapshot) for _, one in arrivals])
@@ -137,18 +145,28 @@ def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> N
     for (filing, arrival), placed, _ in files:
         file_node_facts(filing.lease.commit, placed.stream, arrival.reading, filing.upload.created_at)
     records = (
-        (filing, FiledRecord(record, stream_id))
+        _Record(filing, FiledRecord(record, stream_id), arrival.path == filing.only_path)
         for (filing, arrival), stream_id in zip(arrivals, [stream.pk for stream, _ in places], strict=True)
         for record in arrival.reading.attempts
     )
     for batch in chunked(records, RECORDS_AT_A_TIME):
-        with lease.commit():
-            dossiers = file_records(lease.cluster_id, (filed for _, filed in batch))
-            adopting = outputs.refile_outputs(lease.cluster_id, (filed.record for _, filed in batch))
-        for filing, filed in batch:
-            filing.own.add(dossiers[indexable(filed.record.job)])
+        adopting = _file_batch(lease, batch)
         for filing, _ in arrivals:
             filing.served |= adopting
+
+
+def _file_batch(lease: Lease, batch: Sequence[_Record]) -> set[int]:
+    """Returns the dossiers concerned by the earlier output that these records adopt."""
+    with lease.commit():
+        dossiers = file_records(lease.cluster_id, (one.filed for one in batch))
+        adopting = outputs.refile_outputs(lease.cluster_id, (one.filed.record for one in batch))
+        whole: set[int] = set()
+        for filing, filed, of_only_file in batch:
+            # The upload has no more for such a job, so other workers diagnose it while this one goes on.
+            is_whole = of_only_file and filing.recorded_jobs[filed.record.job] == 1
+            (whole if is_whole else filing.own).add(dossiers[indexable(filed.record.job)])
+        request_diagnoses(lease, whole)
+    return adopting
 
 
 def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:

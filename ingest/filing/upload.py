@@ -42,6 +42,7 @@ def read_uploads(lease: Lease) -> None:
         elif len(leases) > 1:
             lease.leave(filing.lease)
         else:
+            filing.only_path = parts[upload.pk][0].path if len(parts[upload.pk]) == 1 else ""
             _file_piecemeal(filing, chain(first, arrivals))
             discard_parts(parts[upload.pk])
     if small:

@@ -209,6 +209,7 @@ class Migration(migrations.Migration):
             model_name="attempt",
             name="cluster",
             field=models.ForeignKey(
+                db_constraint=False,
                 db_index=False,
                 on_delete=django.db.models.deletion.CASCADE,
                 related_name="attempts",

@@ -48,7 +48,8 @@ class DossierAlias(models.Model):
 
 
 class Attempt(models.Model):
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="attempts", db_index=False)
+    # Its dossier's, whose key is checked.
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="attempts", db_index=False, db_constraint=False)
     dossier = models.ForeignKey(Dossier, models.CASCADE, related_name="attempts")
     job = models.TextField()
     number = models.IntegerField(default=1)
@@ -105,7 +106,7 @@ class Attempt(models.Model):
 
 
 class Allocation(models.Model):
-    """An attempt ran on a node. There are millions, all written under the cluster's lock, so the keys go unchecked."""
+    """An attempt ran on a node. There are millions, each written with its attempt, so the keys go unchecked."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_constraint=False)
     node = models.ForeignKey(Node, models.CASCADE, related_name="+", db_index=False, db_constraint=False)

@@ -14,7 +14,7 @@ from reliability.runs.linking import relink, save_runs
 from reliability.runs.members import read_attempts
 from reliability.tally.ledger import post, posting_of
 
-ATTEMPTS_AT_ONCE = 4000
+ATTEMPTS_AT_ONCE = 8000
 
 
 def tally(lease: Lease) -> None:

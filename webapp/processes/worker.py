@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from typing import NoReturn
 
@@ -12,6 +13,8 @@ from webapp.celery import app
 from webapp.processes.garbage import collect_seldom
 
 HAND_BACK_SECONDS = 3
+# After each query, the thread that holds a cluster's lock waits this long for a busy one. Python's default is 5 ms.
+SWITCH_SECONDS = 0.001
 
 
 def run_worker() -> None:
@@ -19,6 +22,7 @@ def run_worker() -> None:
         signal.signal(stop, _stop)
     handlers()
     collect_seldom()
+    sys.setswitchinterval(SWITCH_SECONDS)
     worker = app.WorkController(
         pool_cls="threads",
         concurrency=sum(THREADS.values()) + 1,  # the spare one turns away wake-ups that find their queue busy

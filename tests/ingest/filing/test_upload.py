@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from ingest.diagnosing.requests import BACKFILL
-from ingest.filing import arrivals
+from ingest.filing import arrivals, sorting
 from ingest.models import Attempt, Diagnosis, Stream, Upload, Work
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
@@ -66,6 +66,29 @@ def test_a_backfill_does_not_hold_up_the_job_that_has_just_failed(cluster):
     drain(Q(queue=Work.Queue.DEFAULT))
 
     assert dict(Upload.objects.values_list("pk", "status")) == {backfill.pk: "running", urgent.pk: "done"}
+
+
+@pytest.mark.parametrize(("log", "early"), [({}, ["1", "3"]), ({"slurm-1.out": KEY_ERROR}, [])])
+def test_a_long_table_is_diagnosed_while_it_is_filed_but_no_job_before_all_of_it_has_come(
+    cluster, monkeypatch, log, early
+):
+    records = [record(1), record(2, state="NODE_FAIL"), record(2, day="2026-03-03"), record(3)]
+    upload = queue(cluster, {"sacct.txt": sacct(*records)} | log)
+    file_batch, diagnosed = sorting._file_batch, []
+
+    def with_another_worker(*batch):
+        adopting = file_batch(*batch)
+        drain(~Q(kind="read-upload"))
+        diagnosed[:] = sorted(Attempt.objects.values_list("job", flat=True))
+        return adopting
+
+    monkeypatch.setattr("ingest.filing.upload.SMALL_BYTES", 0)
+    monkeypatch.setattr(sorting, "RECORDS_AT_A_TIME", 2)
+    monkeypatch.setattr(sorting, "_file_batch", with_another_worker)
+    try_again(upload)
+
+    assert diagnosed == early
+    assert (upload.status, Attempt.objects.count(), Diagnosis.objects.count()) == ("done", 4, 4)
 
 
 def test_bad_files_are_skipped_with_their_cause_and_the_others_are_read(send, cluster):
