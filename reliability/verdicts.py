@@ -55,6 +55,12 @@ def nodes_at_fault(verdict: Verdict, body: Body) -> list[str]:
     return [node for node in verdict.nodes if node in body["suspect_nodes"]]
 
 
+def blamed_nodes(attempt: Attempt) -> list[str]:
+    """Where the verdict says that it began, then the nodes with a fault of their own."""
+    suspects = attempt.diagnosis.answer.suspect_nodes if attempt.diagnosis else ()
+    return list(dict.fromkeys([*attempt.verdict.nodes, *suspects]))
+
+
 def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:
     """Nine new attempts in ten went well, and grouping never needs to see them. Returns those among these."""
     if not attempt_ids:

@@ -109,6 +109,10 @@ def may_upload_to(principal: Principal, cluster_name: str) -> bool:
     return principal.can_upload
 
 
+def may_remove_note(principal: Principal, note: Note) -> bool:
+    return note.author_key == principal.key or principal.is_admin
+
+
 def _owned_by(principal: Principal) -> Q:
     return Q(account__in=principal.slurm_accounts) | Q(user__in=principal.slurm_users)
 

@@ -99,6 +99,11 @@ class User(Principal, AbstractBaseUser):
             raise ValidationError({"role": f"{self.username} is the only admin. Make someone else an admin first."})
 
 
+def reviewers() -> models.QuerySet[User]:
+    """Those to whom an incident can be assigned."""
+    return User.objects.filter(is_active=True, role__in=[Role.REVIEWER, Role.ADMIN]).order_by("username")
+
+
 class Token(Principal):
     """A credential for programs. It stands as `request.user`, so that one set of rules serves both."""
 

@@ -18,13 +18,13 @@ from rest_framework.views import APIView
 from attribution.hostlist import fold_hosts
 from ingest.clusters import node_name
 from ingest.collectors.messages import Orders, Results
-from ingest.models import Cluster, Node
-from ingest.storable import storable
+from ingest.models import Node
 from reliability.acting.exclusions import excluded_nodes
 from reliability.acting.requests import LONGEST_REASON, exchange_orders, request_action, withdraw_action
 from reliability.models import NodeAction
 from webapp.accounts.permissions import CanRead, CanReview, CanUpload, principal_of
 from webapp.api.bodies import read_message
+from webapp.api.cluster_lookup import cluster_named
 from webapp.api.feeds import fed_cluster
 from webapp.api.schema import schema_of
 
@@ -99,7 +99,7 @@ class ExclusionsView(APIView):
     @extend_schema(responses={(200, "application/json"): ExclusionsSerializer, (200, "text/plain"): str})
     def get(self, request: Request, name: str) -> Response:
         """The nodes with an unresolved fault of their own that have not been returned to service since."""
-        nodes = excluded_nodes(get_object_or_404(Cluster, name=storable(name)))
+        nodes = excluded_nodes(cluster_named(name))
         return Response({"hostlist": fold_hosts(nodes), "nodes": nodes})
 
 

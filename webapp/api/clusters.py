@@ -16,9 +16,10 @@ from ingest.demo.loading import remove_demo
 from ingest.models import Cluster
 from ingest.models.clusters import validate_cluster_name
 from ingest.uploads import accept_upload, with_paths
-from webapp.accounts.access import may_upload_to
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
+from webapp.api.bodies import valid
+from webapp.api.cluster_lookup import check_writes_to
 from webapp.api.errors import refusal
 from webapp.api.uploads import UploadSerializer
 from webapp.request_body import too_large
@@ -75,15 +76,14 @@ class ClusterViewSet(
     def uploads(self, request: Request, name: str) -> Response:
         """Store the files and queue them. An admin's token creates the cluster."""
         principal = principal_of(request)
-        _check_target(principal, name)
+        _check_target(request, name)
         length = request.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) > settings.MAX_UPLOAD_BYTES:
             return refusal(too_large(), status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
         try:
-            sent = FilesSerializer(data=request.data)
-            sent.is_valid(raise_exception=True)
-            files = with_paths(sent.validated_data["file"], sent.validated_data["path"])
-            cluster = _cluster(principal, name, sent.validated_data["timezone"])
+            sent = valid(FilesSerializer, request.data)
+            files = with_paths(sent["file"], sent["path"])
+            cluster = _cluster(principal, name, sent["timezone"])
             upload = accept_upload(cluster, files, sender=str(principal), sender_key=principal.key)
         except UnreadablePostError as error:
             return refusal(f"No file was kept. {error}")
@@ -94,12 +94,11 @@ class ClusterViewSet(
         return Response(UploadSerializer(upload).data, status.HTTP_202_ACCEPTED, headers={"Location": location})
 
 
-def _check_target(principal: Principal, name: str) -> None:
+def _check_target(request: Request, name: str) -> None:
     """Before the body is read, so that a refusal does not wait for gigabytes."""
-    if not may_upload_to(principal, name):
-        raise PermissionDenied("This token writes to another cluster.")
+    check_writes_to(request, name)
     validate_cluster_name(name)
-    if not principal.is_admin and not Cluster.objects.filter(name=name).exists():
+    if not principal_of(request).is_admin and not Cluster.objects.filter(name=name).exists():
         raise NotFound(f"There is no cluster named {name}, and only an admin can make one.")
 
 

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, status, viewsets
-from rest_framework.exceptions import NotFound, PermissionDenied
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -18,9 +18,10 @@ from ingest.feeds.lines import Taken, receive_lines
 from ingest.feeds.receiving import receive
 from ingest.models import Cluster, Feed
 from ingest.models.feeds import validate_feed_name
-from webapp.accounts.access import may_upload_to, visible_feeds
+from webapp.accounts.access import visible_feeds
 from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
 from webapp.api.bodies import read_body, read_message
+from webapp.api.cluster_lookup import check_writes_to
 from webapp.api.errors import refusal
 from webapp.api.schema import schema_of
 
@@ -100,8 +101,7 @@ class LinesView(APIView):
 
 
 def fed_cluster(request: Request, name: str, feed: str) -> Cluster:
-    if not may_upload_to(principal_of(request), name):
-        raise PermissionDenied(f"This token writes to another cluster than {name}.")
+    check_writes_to(request, name)
     validate_feed_name(feed)
     if "\x00" in name or not (cluster := Cluster.objects.filter(name=name, simulated=False).first()):
         raise NotFound(f"There is no real cluster named {name}. Making an ingest token for it makes it too.")

@@ -13,7 +13,7 @@ from reliability.models import Incident
 from reliability.similar import Similar
 from reliability.tickets import details
 from webapp.accounts.links import site_address
-from webapp.accounts.models import Role, User
+from webapp.accounts.models import User, reviewers
 from webapp.api.ids import IdField
 from webapp.api.overrides import ReasonSerializer
 from webapp.api.schema import schema_of
@@ -125,10 +125,10 @@ class ChangeSerializer(ReasonSerializer):
     dismissed = OptionalFlag(required=False, help_text="It needs a `reason`.")
 
     def validate_assignee(self, name: str | None) -> User | None:
-        people = User.objects.filter(is_active=True, role__in=[Role.REVIEWER, Role.ADMIN])
-        if name and not people.filter(username=name).exists():
+        person = reviewers().filter(username=name).first() if name else None
+        if name and not person:
             raise serializers.ValidationError("No reviewer or admin has this username.")
-        return people.get(username=name) if name else None
+        return person
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(set(self.initial_data) - set(self.fields)):

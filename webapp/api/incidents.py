@@ -14,7 +14,6 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import ValidationError
-from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -32,6 +31,7 @@ from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, princ
 from webapp.api import incident_shapes as shapes
 from webapp.api.bodies import valid
 from webapp.api.incident_shapes import IncidentSerializer, TicketSerializer
+from webapp.api.negotiation import AnyFormat
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.paging import LargestFirst
 
@@ -54,14 +54,12 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     queryset = Incident.objects.none()
     serializer_class = IncidentSerializer
     permission_classes = [CanReviewOrReadOnly]
+    content_negotiation_class = AnyFormat
     pagination_class = IncidentPages
     filter_backends = []
 
     def get_queryset(self) -> QuerySet[Incident]:
         return visible_incidents(principal_of(self.request)).select_related("cluster", "assignee")
-
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        return JSONRenderer(), JSONRenderer.media_type  # `format` names a markup, and refusals are JSON all the same
 
     @extend_schema(parameters=[shapes.IncidentQuery])
     def list(self, request: Request) -> Response:

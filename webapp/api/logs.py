@@ -6,7 +6,6 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, status, viewsets
 from rest_framework.decorators import action
-from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,8 +15,10 @@ from ingest.models import Stream
 from ingest.store.showing import Line, read_lines, read_masked
 from webapp.accounts.access import visible_streams
 from webapp.accounts.permissions import CanRead, principal_of
+from webapp.api.bodies import valid
 from webapp.api.errors import refusal
 from webapp.api.masking import MaskingSerializer
+from webapp.api.negotiation import AnyFormat
 
 BYTES = "application/octet-stream"
 
@@ -69,40 +70,35 @@ class LogViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Stream]):
     queryset = Stream.objects.select_related("cluster")
     serializer_class = LogSerializer
     permission_classes = [CanRead]
+    content_negotiation_class = AnyFormat
     pagination_class = None
 
     def get_queryset(self) -> QuerySet[Stream]:
         return visible_streams(principal_of(self.request), super().get_queryset())
 
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        return super().perform_content_negotiation(request, force=True)  # a download does not ask for JSON
-
     @extend_schema(parameters=[LinesQuery], responses=LineSerializer(many=True))
     @action(detail=True)
     def lines(self, request: Request, pk: str) -> Response:
         """`count` lines from line `start`, as far as the file has them."""
-        query = LinesQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        start, count = query.validated_data["start"], query.validated_data["count"]
+        query = valid(LinesQuery, request.query_params)
+        start, count = query["start"], query["count"]
         return Response([LineSerializer(line).data for line in read_lines(self.get_object(), start, start + count - 1)])
 
     @extend_schema(parameters=[SearchQuery], responses=FoundSerializer)
     @action(detail=True)
     def search(self, request: Request, pk: str) -> Response:
         """Up to 200 matching lines from line `start`, or those that a second and a half of searching finds."""
-        query = SearchQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        start, text, rank, node = (query.validated_data[name] for name in ("start", "q", "rank", "node"))
+        query = valid(SearchQuery, request.query_params)
+        start, text, rank, node = (query[name] for name in ("start", "q", "rank", "node"))
         return Response(FoundSerializer(search_lines(self.get_object(), start, text, rank, node)).data)
 
     @extend_schema(parameters=[LinesQuery], responses=LogEventsSerializer)
     @action(detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """What the rules matched in `count` lines from line `start`, and where the nearest events are."""
-        query, stream = LinesQuery(data=request.query_params), self.get_object()
-        query.is_valid(raise_exception=True)
-        start = min(query.validated_data["start"], stream.lines + 1)
-        events = events_near(stream, start, range(start, start + query.validated_data["count"]))
+        stream, query = self.get_object(), valid(LinesQuery, request.query_params)
+        start = min(query["start"], stream.lines + 1)
+        events = events_near(stream, start, range(start, start + query["count"]))
         return Response(LogEventsSerializer(events).data)
 
     @extend_schema(responses={(200, BYTES): OpenApiTypes.BINARY})

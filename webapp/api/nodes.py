@@ -17,15 +17,16 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ingest.clusters import node_name
-from ingest.models import Cluster, Node
+from ingest.models import Node
 from ingest.rules import rules_for_showing
-from ingest.storable import storable
 from reliability.fleet.gpus import GpuStay, gpus_of
 from reliability.fleet.history import EARLIEST, LATEST, USUAL_PERIOD, NodeHistory, history_of, usual_end
 from reliability.fleet.layout import FleetMap, Grouping, fleet_map
 from reliability.fleet.roster import NodeStanding, NodeStatus, machines, roster
 from reliability.fleet.search import matching
 from webapp.accounts.permissions import CanReadFleet
+from webapp.api.bodies import valid
+from webapp.api.cluster_lookup import cluster_named
 from webapp.api.schema import schema_of
 
 
@@ -85,10 +86,9 @@ class NodeViewSet(viewsets.GenericViewSet[Node]):
     @action(detail=True)
     def history(self, request: Request, pk: str) -> Response:
         """Its incidents, outages, events, health checks and jobs. `part` tells at fault from merely in the job."""
-        node, asked = _node(pk), PeriodQuery(data=request.query_params)
-        asked.is_valid(raise_exception=True)
-        start = asked.validated_data.get("from")
-        end = asked.validated_data.get("to") or (max(start, timezone.now()) if start else usual_end(node))
+        node, asked = _node(pk), valid(PeriodQuery, request.query_params)
+        start = asked.get("from")
+        end = asked.get("to") or (max(start, timezone.now()) if start else usual_end(node))
         return Response(msgspec.to_builtins(history_of(node, start or end - USUAL_PERIOD, end, rules_for_showing())))
 
     @extend_schema(responses={200: schema_of(NodeGpus)})
@@ -112,9 +112,7 @@ class FleetMapView(APIView):
     @extend_schema(parameters=[MapQuery], responses={200: schema_of(FleetMap)})
     def get(self, request: Request, name: str) -> HttpResponse:
         """The nodes by NVLink block or rack, and how many of those a job could have whole."""
-        cluster, asked = get_object_or_404(Cluster, name=storable(name)), MapQuery(data=request.query_params)
-        asked.is_valid(raise_exception=True)
-        by = asked.validated_data.get("by")
+        cluster, by = cluster_named(name), valid(MapQuery, request.query_params).get("by")
         fleet = fleet_map(roster(machines().filter(cluster=cluster)), by and Grouping(by))
         # DRF's renderer is slow over this many nodes.
         return HttpResponse(msgspec.json.encode(fleet), content_type="application/json")

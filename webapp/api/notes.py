@@ -13,7 +13,7 @@ from ingest.clusters import node_name
 from ingest.models import Attempt, Node, Stream
 from reliability.models import AuditEntry, Incident, Note
 from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
-from webapp.accounts.access import visible_audit, visible_notes
+from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
 from webapp.api.ids import IdField, IdFilter
 from webapp.api.windows import window_filters
@@ -34,18 +34,18 @@ class NoteSerializer(serializers.ModelSerializer[Note]):
 
 
 def _subject(given: dict[str, Any]) -> Subject:
-    node, line = given.get("node", {}).get("name"), given.get("line")
-    named = [given.get("incident_id"), given.get("attempt_id"), node, given.get("stream_id")]
-    if len(list(filter(None, named))) != 1 or bool(named[3]) != (line is not None):
+    incident, attempt, log, line = map(given.get, ("incident_id", "attempt_id", "stream_id", "line"))
+    node = given.get("node", {}).get("name")
+    if sum(map(bool, (incident, attempt, node, log))) != 1 or bool(log) != (line is not None):
         raise ValidationError({"detail": "Give one of: incident; attempt; cluster and node; log and line."})
     found: Subject | None
     if node:
         found = Node.objects.filter(cluster__name=given.get("cluster", {}).get("name"), name=node_name(node)).first()
-    elif line is not None:
-        stream = Stream.objects.filter(pk=named[3] or 0).first()
+    elif log and line is not None:
+        stream = Stream.objects.filter(pk=log).first()
         found = EvidenceLine(stream, line) if stream else None
     else:
-        found = Incident.objects.filter(pk=named[0] or 0).first() or Attempt.objects.filter(pk=named[1] or 0).first()
+        found = Incident.objects.filter(pk=incident or 0).first() or Attempt.objects.filter(pk=attempt or 0).first()
     if found is None:
         raise ValidationError({"detail": "What the note is about does not exist. Check its id, or cluster and name."})
     return found
@@ -83,7 +83,7 @@ class NoteViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, viewsets.Re
 
     def perform_destroy(self, instance: Note) -> None:
         principal = principal_of(self.request)
-        if instance.author_key != principal.key and not principal.is_admin:
+        if not may_remove_note(principal, instance):
             raise PermissionDenied(f"Only {instance.author} or an admin can remove this note.")
         remove_note(principal, instance)
 

@@ -1,26 +1,23 @@
 """What a job's probe sends, and the token that it sends it with."""
 
 import msgspec
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status
-from rest_framework.exceptions import PermissionDenied
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ingest.models import Cluster
 from ingest.readers.jobs.record import JOB_ID
 from ingest.readers.ranks.heartbeats import Heartbeats
 from reliability.models import ProbedJob
 from reliability.probing.memory import ProbeStatus
 from reliability.probing.receiving import receive, status_of
-from webapp.accounts.access import may_upload_to
 from webapp.accounts.models import Role, Token
-from webapp.accounts.permissions import CanUpload, principal_of
+from webapp.accounts.permissions import CanUpload
 from webapp.accounts.probe_tokens import issue_probe_token
 from webapp.api.bodies import read_message, valid
+from webapp.api.cluster_lookup import check_writes_to, cluster_named
 from webapp.api.schema import schema_of
 
 LARGEST_BODY = 4 * 2**20
@@ -63,9 +60,8 @@ class ProbeTokenView(APIView):
     @extend_schema(request=ProbeTokenSerializer, responses={201: ProbeTokenSerializer})
     def post(self, request: Request, name: str) -> Response:
         """A token for one job's heartbeats. Asking again gives the same one, so each node's prolog can ask."""
-        if not may_upload_to(principal_of(request), name):
-            raise PermissionDenied("This token writes to another cluster.")
-        cluster = get_object_or_404(Cluster, name=name.replace("\0", " "))
+        check_writes_to(request, name)
+        cluster = cluster_named(name)
         job = valid(ProbeTokenSerializer, request.data)["job"]
         return Response({"job": job, "token": issue_probe_token(cluster, job)}, status.HTTP_201_CREATED)
 

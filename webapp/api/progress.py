@@ -2,22 +2,20 @@
 
 from datetime import UTC
 
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status
-from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from attribution.evidence import MarkKind
 from attribution.extract.marks import LONGEST_RUN_ID
-from ingest.models import Cluster
 from ingest.readers.jobs.record import JOB_ID
 from reliability.figures.windows import YEARS
 from reliability.runs.reporting import Report, report_progress
-from webapp.accounts.access import may_upload_to
-from webapp.accounts.permissions import CanUpload, principal_of
+from webapp.accounts.permissions import CanUpload
+from webapp.api.bodies import valid
+from webapp.api.cluster_lookup import check_writes_to, cluster_named
 
 MOST_MARKS = 5000
 
@@ -53,12 +51,8 @@ class ProgressView(APIView):
     @extend_schema(request=ProgressSerializer, responses={204: None})
     def post(self, request: Request, name: str) -> Response:
         """Marks may be sent twice, in any order, and before the job's record. They take the place of its log's."""
-        if not may_upload_to(principal_of(request), name):
-            raise PermissionDenied("This token writes to another cluster.")
-        cluster = get_object_or_404(Cluster, name=name.replace("\0", " "))
-        sent = ProgressSerializer(data=request.data)
-        sent.is_valid(raise_exception=True)
-        report_progress(
-            cluster.pk, sent.validated_data["job"], sent.validated_data["marks"], sent.validated_data["run"]
-        )
+        check_writes_to(request, name)
+        cluster = cluster_named(name)
+        sent = valid(ProgressSerializer, request.data)
+        report_progress(cluster.pk, sent["job"], sent["marks"], sent["run"])
         return Response(status=status.HTTP_204_NO_CONTENT)

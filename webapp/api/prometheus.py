@@ -1,12 +1,9 @@
 """The figures and the workers' backlog as Prometheus metrics."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from django.http import HttpResponse
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
-from rest_framework.negotiation import DefaultContentNegotiation
-from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
@@ -18,6 +15,7 @@ from reliability.figures.types import Headlines
 from reliability.figures.windows import last_days
 from reliability.metrics.intervals import HOUR
 from webapp.accounts.permissions import CanRead, principal_of
+from webapp.api.negotiation import AnyFormat
 from webapp.figures.asking import owners_for
 
 WINDOW_DAYS = (7, 28)
@@ -40,16 +38,9 @@ GAUGES = {
 }
 
 
-class _AnyAccept(DefaultContentNegotiation):
-    """Prometheus asks for formats that DRF has no renderer for."""
-
-    def select_renderer(self, *_: Any, **__: Any) -> tuple[JSONRenderer, str]:
-        return JSONRenderer(), JSONRenderer.media_type
-
-
 class MetricsView(APIView):
     permission_classes = [CanRead]
-    content_negotiation_class = _AnyAccept
+    content_negotiation_class = AnyFormat
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
@@ -60,9 +51,8 @@ class MetricsView(APIView):
         }
         for cluster in Cluster.objects.all():
             for days in WINDOW_DAYS:
-                for name, label, value in _samples(
-                    Reckoning(cluster, last_days(days, cluster.zone), scope).headlines()
-                ):
+                headlines = Reckoning(cluster, last_days(days, cluster.zone), scope).headlines()
+                for name, label, value in _samples(headlines):
                     if value is not None:
                         gauge = gauges[name].labels(cluster.name, f"{days}d", *filter(None, [label]))
                         gauge.set(value * HOUR if name.endswith("_seconds") else value)

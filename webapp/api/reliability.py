@@ -2,19 +2,17 @@
 
 import time
 
-from django.core.exceptions import ValidationError
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ingest.models import Cluster
 from reliability.figures.node_advice import NodeAdvice, advise_on_nodes, history_until
 from reliability.figures.reckoning import GROUPINGS
 from reliability.figures.types import Figures
 from reliability.metrics.periods import Grain
 from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
+from webapp.api.cluster_lookup import cluster_asked_for
 from webapp.api.schema import schema_of
 from webapp.figures.asking import Question
 from webapp.figures.formats import as_data
@@ -28,15 +26,6 @@ SCOPE = [
     *(OpenApiParameter(name) for name in ("partition", "account", "user")),
     OpenApiParameter("size", int, description="Jobs of the same class as one with this many GPUs."),
 ]
-
-
-def cluster_asked_for(name: str) -> Cluster:
-    clusters = list(Cluster.objects.filter(name=name) if name else Cluster.objects.all()[:2])
-    if len(clusters) > 1:
-        raise ValidationError("There are several clusters. Name one with `cluster`.")
-    if not clusters:
-        raise NotFound(f"There is no cluster named {name}." if name else "There is no cluster yet. Import some files.")
-    return clusters[0]
 
 
 class ReliabilityView(APIView):

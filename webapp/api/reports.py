@@ -3,19 +3,16 @@
 from typing import Any
 
 from django.http import HttpResponseBase
-from django.shortcuts import get_object_or_404
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import mixins, serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound
-from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ingest.models import Cluster
-from ingest.storable import storable
 from reliability.figures.windows import window_between
 from reliability.models import Report, ReportSchedule
 from reliability.reports import issuing
@@ -24,6 +21,8 @@ from reliability.reports.content import ReportContent
 from reliability.reports.scheduling import next_draft_at, schedules_of, set_mode
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
 from webapp.api.bodies import valid
+from webapp.api.cluster_lookup import cluster_named
+from webapp.api.negotiation import AnyFormat
 from webapp.api.schema import schema_of
 from webapp.figures.formats import as_data
 from webapp.reports.changes import changes_since
@@ -86,10 +85,8 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
     queryset = Report.objects.select_related("cluster").defer("frozen")
     serializer_class = ReportSerializer
     permission_classes = [CanReviewOrReadFleet]
+    content_negotiation_class = AnyFormat
     filterset_class = ReportFilter
-
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        return JSONRenderer(), JSONRenderer.media_type  # `format` names a file, and refusals are JSON all the same
 
     @extend_schema(
         parameters=[OpenApiParameter("format", enum=list(FORMATS))],
@@ -150,13 +147,10 @@ class ReportScheduleView(APIView):
     serializer_class = ReportScheduleSerializer
 
     def get(self, request: Request, name: str) -> Response:
-        return _schedule(*schedules_of([get_object_or_404(Cluster, name=storable(name))]))
+        return _schedule(*schedules_of([cluster_named(name)]))
 
     def put(self, request: Request, name: str) -> Response:
-        cluster, mode = (
-            get_object_or_404(Cluster, name=storable(name)),
-            valid(self.serializer_class, request.data)["mode"],
-        )
+        cluster, mode = cluster_named(name), valid(self.serializer_class, request.data)["mode"]
         return _schedule(set_mode(principal_of(request), cluster, mode))
 
 

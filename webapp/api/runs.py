@@ -11,8 +11,9 @@ from reliability.models import Run
 from reliability.runs.detail import RunDetail
 from reliability.runs.listing import runs_during
 from webapp.accounts.permissions import CanRead, principal_of
+from webapp.api.cluster_lookup import cluster_asked_for
 from webapp.api.masking import MaskingSerializer
-from webapp.api.reliability import SCOPE, WINDOW, cluster_asked_for
+from webapp.api.reliability import SCOPE, WINDOW
 from webapp.api.schema import schema_of
 from webapp.figures.asking import Question, run_asked_for
 from webapp.figures.formats import as_data

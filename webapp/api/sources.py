@@ -4,7 +4,6 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from django.urls import re_path
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, status, viewsets
@@ -16,6 +15,7 @@ from ingest.models import Cluster, Source
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
 from reliability.sources import remove_as, save_as
 from webapp.accounts.permissions import IsAdmin, principal_of
+from webapp.api.cluster_lookup import cluster_named
 
 
 class SourceSerializer(serializers.ModelSerializer[Source]):
@@ -85,7 +85,7 @@ class SourceViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Source]):
         return Response(try_source(self.get_object())._asdict())
 
     def _cluster(self) -> Cluster:
-        return get_object_or_404(Cluster, name=self.kwargs["name"])
+        return cluster_named(self.kwargs["name"])
 
 
 _LIST = r"^clusters/(?P<name>[^/\x00]+)/sources/"

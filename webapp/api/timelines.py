@@ -12,10 +12,10 @@ from attribution.diagnosis import Diagnosis as Answer
 from ingest.fault_metrics import FaultMetrics, metrics_around
 from ingest.models import Attempt
 from ingest.timelines import AttemptTimeline, timeline_of
+from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts
 from webapp.accounts.permissions import CanRead, principal_of
 from webapp.api.schema import schema_of
-from webapp.pages.job_metrics import blamed_nodes
 
 
 def _diagnosed(request: Request, pk: int) -> tuple[Attempt, Answer]:

@@ -9,6 +9,7 @@ from rest_framework.views import APIView
 from reliability.unexplained import UnexplainedError, commonest_errors
 from webapp.accounts.access import visible_unexplained_lines
 from webapp.accounts.permissions import CanRead, principal_of
+from webapp.api.bodies import valid
 
 
 class UnexplainedQuerySerializer(serializers.Serializer[None]):
@@ -38,8 +39,7 @@ class UnexplainedView(APIView):
     @extend_schema(parameters=[UnexplainedQuerySerializer], responses=UnexplainedErrorsSerializer)
     def get(self, request: Request) -> Response:
         """The 100 commonest error lines that no exact rule knows, commonest first."""
-        query = UnexplainedQuerySerializer(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        cluster, search = (query.validated_data.get(name, "") for name in ("cluster", "q"))
+        query = valid(UnexplainedQuerySerializer, request.query_params)
+        cluster, search = query.get("cluster", ""), query.get("q", "")
         errors = commonest_errors(visible_unexplained_lines(principal_of(request)), cluster, search)
         return Response(UnexplainedErrorsSerializer({"results": errors}).data)

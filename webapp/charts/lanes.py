@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from attribution.diagnosis import Diagnosis
+from attribution.report.trail import shown
 from attribution.symptoms import Kind
 from attribution.timeline.lanes import LaneEvent, NodeLane, Standing
 from attribution.words import Role
@@ -15,7 +16,6 @@ from webapp.charts.figure import Chart, Plotly, Row, Table, Zoom
 from webapp.charts.marks import colour, hover, label, wall_time
 from webapp.charts.phases import BAR_LAYOUT, ROW, lane_axis, phase_traces, span_of
 from webapp.charts.times import Span, clock, steady, time_axis, time_line
-from webapp.pages.templatetags.console import shown
 from webapp.pages.trail import TrailItem
 
 MARK, MOST_STACKED = 21, 6

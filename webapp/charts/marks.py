@@ -3,8 +3,7 @@
 import textwrap
 from datetime import datetime, tzinfo
 
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
+from attribution.report.trail import shown
 from webapp.charts.figure import Plotly
 
 HOVER_WIDTH, HOVER_LINES = 48, 4
@@ -25,7 +24,7 @@ _SIGNS = {
 
 
 def _plain(text: object) -> str:
-    return " ".join(mask_secrets(printable(str(text))).split())
+    return " ".join(shown(str(text)).split())
 
 
 def label(text: object, limit: int = 80) -> str:

@@ -15,8 +15,8 @@ from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
 from webapp.pages.guards import for_fleet_viewers, for_reviewers
-from webapp.pages.paging import page_of
 from webapp.pages.words import sub_domain_name
+from webapp.paging import page_of
 
 COLUMNS = attributes(
     "id", "title", "status", "tries", "error", target="target.name", cluster="cluster.name", created_utc="created_at"

@@ -19,8 +19,8 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from more_itertools import chunked
 
-from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
+from attribution.report.trail import shown
 
 Row = TypeVar("Row")
 Columns = Mapping[str, Callable[[Row], object]]
@@ -74,7 +74,7 @@ def cell(value: object) -> str:
 
 
 def _defused(text: str) -> str:
-    one_line = " ".join(mask_secrets(printable(text)).split())
+    one_line = " ".join(shown(text).split())
     return _FORMULA_START.sub(r"\1'", one_line)[:LONGEST_CELL]
 
 

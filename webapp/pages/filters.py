@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from django import forms
@@ -26,6 +26,12 @@ def chosen_cluster(clusters: Sequence[Cluster], name: str) -> Cluster | None:
     if name and name not in (cluster.name for cluster in clusters):
         raise Http404
     return min(clusters, key=lambda cluster: (cluster.name != name, cluster.simulated), default=None)
+
+
+def zone_of(clusters: Sequence[Cluster], name: str | None) -> tzinfo:
+    """That of a list's times: its cluster's, or UTC where it shows several."""
+    shown = [cluster for cluster in clusters if name in (None, "", cluster.name)]
+    return shown[0].zone if len(shown) == 1 else UTC
 
 
 class MomentField(forms.Field):

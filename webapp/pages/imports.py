@@ -15,13 +15,13 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from ingest.clusters import ensure_cluster
 from ingest.models import Cluster, Upload, UploadFile
-from ingest.uploads import IncomingFile, accept_upload, retry_upload
+from ingest.uploads import accept_upload, retry_upload, with_paths
 from webapp.accounts.access import visible_attempts, visible_uploads
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
 from webapp.pages.guards import for_reviewers, for_viewers
-from webapp.pages.paging import page_of
 from webapp.pages.settings_clusters import ZONE_HELP, zone_field
+from webapp.paging import page_of
 
 UNFINISHED = (Upload.Status.QUEUED, Upload.Status.RUNNING)
 SKIPPED = Q(fate=UploadFile.Fate.SKIPPED)
@@ -87,15 +87,11 @@ def _accept(request: HttpRequest, chosen: dict[str, str]) -> Upload:
         raise ValidationError(
             f"One import takes at most {filesizeformat(settings.MAX_UPLOAD_BYTES)}. Send it in parts."
         )
-    cluster = Cluster.objects.filter(name=chosen["cluster"]).first()
-    if cluster is None and not principal.is_admin:
+    is_known = Cluster.objects.filter(name=chosen["cluster"]).exists()
+    if not is_known and not principal.is_admin:
         raise ValidationError(f"There is no cluster named {chosen['cluster']}, and only an admin can make one.")
-    if cluster and cluster.simulated:
-        raise ValidationError(f"{cluster.name} is the simulated cluster. Give your own cluster another name.")
-    # Django strips the folders from a file's name, so the page sends each path beside it.
-    names = paths if len(paths) == len(files) else [file.name or "" for file in files]
-    incoming = [IncomingFile(name, file) for name, file in zip(names, files, strict=True)]
-    cluster = cluster or ensure_cluster(chosen["cluster"], chosen["timezone"])
+    incoming = with_paths(files, paths)
+    cluster = ensure_cluster(chosen["cluster"], None if is_known else chosen["timezone"])
     try:
         return accept_upload(cluster, incoming, sender=str(principal), sender_key=principal.key)
     except OSError as error:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from django import forms
@@ -21,10 +21,10 @@ from reliability.job_search import ran_on, search_jobs
 from webapp.accounts.access import visible_attempts
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
-from webapp.pages.filters import MOST_COUNTED, search_field
+from webapp.pages.filters import MOST_COUNTED, search_field, zone_of
 from webapp.pages.guards import for_viewers
-from webapp.pages.paging import page_of
 from webapp.pages.words import Chip
+from webapp.paging import page_of
 
 SOON = timedelta(minutes=2)  # covers work that is leased, and not work that is put off
 READING = (READ_UPLOAD, DIAGNOSE_HISTORY, DIAGNOSE_JOB, SIMULATE)
@@ -77,8 +77,8 @@ class JobFilters(forms.Form):
 
     def __init__(self, query: QueryDict, clusters: Sequence[Cluster]) -> None:
         super().__init__(query)
-        self.shown = [cluster for cluster in clusters if query.get("cluster") in (None, "", cluster.name)]
-        self.zone = self.shown[0].zone if len(self.shown) == 1 else UTC
+        self.clusters = {cluster.name: cluster for cluster in clusters}
+        self.zone = zone_of(clusters, query.get("cluster"))
         choice: Any = self.fields["cluster"]
         choice.choices = [("", "All clusters"), *((cluster.name, cluster.name) for cluster in clusters)]
 
@@ -95,7 +95,7 @@ class JobFilters(forms.Form):
         chosen = {name: value for name, value in self.cleaned_data.items() if value}
         attempts = attempts.filter(**{by: chosen[name] for name, by in EXACT.items() if name in chosen})
         if "cluster" in chosen:
-            attempts = attempts.filter(cluster=self.shown[0])
+            attempts = attempts.filter(cluster=self.clusters[chosen["cluster"]])
         if "node" in chosen:
             attempts = attempts.filter(pk__in=ran_on(chosen["node"]))
         if "since" in chosen:

@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
 from ingest.fault_metrics import metrics_around
-from ingest.models import Attempt
+from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts
 from webapp.accounts.permissions import principal_of
 from webapp.charts.fault_metrics import metric_panel
@@ -24,9 +24,3 @@ def job_metrics(request: HttpRequest, pk: int) -> HttpResponse:
     tone, zone = attempt.verdict.sub_domain, attempt.cluster.zone
     panels = [metric_panel(each, found.time, tone, zone) for each in found.metrics if found.time]
     return render(request, "jobs/metrics.html", {"panels": panels, "compared": found.compared})
-
-
-def blamed_nodes(attempt: Attempt) -> list[str]:
-    """Where the verdict says that it began, then the nodes with a fault of their own."""
-    suspects = attempt.diagnosis.answer.suspect_nodes if attempt.diagnosis else ()
-    return list(dict.fromkeys([*attempt.verdict.nodes, *suspects]))

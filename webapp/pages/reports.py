@@ -1,6 +1,5 @@
 """The list of reports, and one report."""
 
-from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.contrib import messages
@@ -24,7 +23,8 @@ from webapp.accounts.permissions import principal_of
 from webapp.figures.numbers import period_name
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
 from webapp.pages.guards import for_fleet_viewers, for_reviewers
-from webapp.pages.paging import page_of
+from webapp.pages.notices import telling_refusal
+from webapp.paging import page_of
 from webapp.reports.changes import changes_since
 from webapp.reports.formats import FORMATS, download
 from webapp.reports.layout import layout_of
@@ -72,15 +72,13 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def draft_report(request: HttpRequest) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=storable(request.POST.get("cluster", "")))
-    try:
+    with telling_refusal(request):
         window = _days(cluster, request.POST.get("first", ""), request.POST.get("last", ""))
         report, is_new = issuing.draft(principal_of(request), cluster, window)
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return redirect("reports")
-    if not is_new:
-        messages.info(request, "This period has a report already.")
-    return redirect("report", report.pk)
+        if not is_new:
+            messages.info(request, "This period has a report already.")
+        return redirect("report", report.pk)
+    return redirect("reports")
 
 
 @for_reviewers
@@ -88,15 +86,13 @@ def draft_report(request: HttpRequest) -> HttpResponse:
 def change_report(request: HttpRequest, pk: int) -> HttpResponse:
     """Save the commentary, and publish if that is the button that was pressed."""
     report, actor, commentary = _report(pk), principal_of(request), request.POST.get("commentary", "")
-    try:
+    with telling_refusal(request):
         issuing.comment(actor, report, commentary)
         if "publish" in request.POST:
             issuing.publish(actor, report)
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return _show(request, report, commentary, status=400)
-    messages.success(request, "Published." if report.published_at else "Saved the commentary.")
-    return redirect("report", pk)
+        messages.success(request, "Published." if report.published_at else "Saved the commentary.")
+        return redirect("report", pk)
+    return _show(request, report, commentary, status=400)
 
 
 @for_reviewers
@@ -108,14 +104,20 @@ def reissue_report(request: HttpRequest, pk: int) -> HttpResponse:
 @for_reviewers
 @require_POST
 def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
-    return _to_list(request, lambda: issuing.discard(principal_of(request), _report(pk)), "Discarded the draft.")
+    with telling_refusal(request):
+        issuing.discard(principal_of(request), _report(pk))
+        messages.success(request, "Discarded the draft.")
+    return redirect("reports")
 
 
 @for_reviewers
 @require_POST
 def change_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     cluster, mode = get_object_or_404(Cluster, pk=pk), request.POST.get("mode", "")
-    return _to_list(request, lambda: set_mode(principal_of(request), cluster, mode), f"Saved {cluster}'s schedule.")
+    with telling_refusal(request):
+        set_mode(principal_of(request), cluster, mode)
+        messages.success(request, f"Saved {cluster}'s schedule.")
+    return redirect("reports")
 
 
 def _report(pk: int) -> Report:
@@ -147,15 +149,6 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "deliveries": report.messages.select_related("target").order_by("pk"),
     }
     return render(request, "reports/detail.html", context, status=status)
-
-
-def _to_list(request: HttpRequest, change: Callable[[], object], done: str) -> HttpResponse:
-    try:
-        change()
-        messages.success(request, done)
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-    return redirect("reports")
 
 
 urlpatterns = [

@@ -5,7 +5,6 @@ from zoneinfo import available_timezones
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
@@ -16,6 +15,7 @@ from ingest.demo.loading import DemoError, load_demo, remove_demo
 from ingest.models import Cluster, Upload
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
 from webapp.pages.guards import for_admins
+from webapp.pages.notices import telling_refusal
 
 ZONE_HELP = "The zone of the times in its logs and records."
 COLUMNS = attributes("name", "timezone", "simulated", added_utc="created_at")
@@ -67,11 +67,8 @@ def clusters_page(request: HttpRequest) -> HttpResponseBase:
 @require_POST
 def change_zone(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
-    try:
+    with telling_refusal(request):
         set_timezone(cluster, request.POST.get("timezone", ""))
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-    else:
         messages.success(request, f"The time zone of {cluster} is {cluster.timezone}.")
     return redirect("settings-clusters")
 

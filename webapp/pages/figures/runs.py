@@ -22,7 +22,7 @@ from webapp.pages.figures.framing import last_day_shown
 from webapp.pages.figures.reliability import DEFAULT_DAYS
 from webapp.pages.filters import chosen_cluster
 from webapp.pages.guards import for_viewers
-from webapp.pages.paging import page_of
+from webapp.paging import page_of
 
 COLUMNS = {
     **attributes("id", "name", "user", "account", "partition", "gpus", start_utc="start", end_utc="end"),

@@ -151,7 +151,6 @@ def change_outages(request: HttpRequest, verb: str) -> HttpResponse:
         messages.error(request, "None of those outages is there any more. They may have merged with others.")
         return redirect("outages")
     if "ask" in request.POST:
-        return render(
-            request, "outages/form_page.html", {"form": FORMS[verb](None, outages), "back": way_back(request)}
-        )
+        context = {"form": FORMS[verb](None, outages), "back": way_back(request)}
+        return render(request, "outages/form_page.html", context)
     return submit(request, FORMS[verb](request.POST, outages))

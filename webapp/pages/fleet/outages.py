@@ -17,7 +17,7 @@ from webapp.pages.filters import MOST_COUNTED, MomentField, search_field
 from webapp.pages.fleet.frame import KINDS, Choice, frame_of
 from webapp.pages.fleet.outage_forms import FORMS, AddForm
 from webapp.pages.guards import for_fleet_viewers
-from webapp.pages.paging import page_of
+from webapp.paging import page_of
 
 MOST_ENTRIES = 50
 COLUMNS = {

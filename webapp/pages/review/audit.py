@@ -12,7 +12,7 @@ from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import attributes, csv_response, wants_csv
 from webapp.pages.filters import search_field
 from webapp.pages.guards import for_viewers
-from webapp.pages.paging import page_of
+from webapp.paging import page_of
 
 COLUMNS = {
     **attributes(at_utc="at", who="actor"),

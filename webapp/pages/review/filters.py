@@ -1,7 +1,6 @@
 """The queue's filters, as they stand in its address."""
 
 from collections.abc import Sequence
-from datetime import UTC
 from typing import cast
 
 from django import forms
@@ -10,7 +9,7 @@ from django.http import QueryDict
 from attribution.words import SubDomain
 from ingest.models import Cluster
 from reliability.incident_search import NOBODY, STATUSES, IncidentSearch
-from webapp.pages.filters import MomentField, search_field
+from webapp.pages.filters import MomentField, search_field, zone_of
 
 ORDERS = {"": "gpu_hours_lost", "newest": "start"}
 MORE = (
@@ -56,8 +55,7 @@ class IncidentFilters(forms.Form):
 
     def __init__(self, query: QueryDict, clusters: Sequence[Cluster], people: Sequence[str]) -> None:
         super().__init__(query)
-        shown = [cluster for cluster in clusters if query.get("cluster") in (None, "", cluster.name)]
-        self.zone = shown[0].zone if len(shown) == 1 else UTC
+        self.zone = zone_of(clusters, query.get("cluster"))
         names = dict.fromkeys(filter(None, [*people, query.get("assignee", "").replace("\0", "")]))
         names.pop(NOBODY, None)
         self.fields |= {

@@ -7,7 +7,6 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -16,17 +15,13 @@ from django.views.decorators.http import require_POST
 from reliability.audit import Actor
 from reliability.models import Incident
 from reliability.review import editing, merging
-from webapp.accounts.models import Role, User
+from webapp.accounts.models import reviewers
 from webapp.pages.guards import for_reviewers
 from webapp.pages.review.changes import ChangeForm, ask, submit, text_field, way_back
 
 MOST_AT_ONCE = 200
 _CHOICE = re.compile(r"([0-9]{1,18}):([0-9]{1,9})")  # an incident's id, and the revision that the page showed
 Status = Incident.Status
-
-
-def reviewers() -> QuerySet[User]:
-    return User.objects.filter(is_active=True, role__in=[Role.REVIEWER, Role.ADMIN]).order_by("username")
 
 
 class ManyHidden(forms.Field):

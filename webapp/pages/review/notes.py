@@ -11,9 +11,10 @@ from ingest.models import Attempt, Node, Stream
 from reliability.audit import Actor
 from reliability.models import Incident, Note
 from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
-from reliability.review.refusals import ConflictError
+from webapp.accounts.access import may_remove_note
 from webapp.accounts.permissions import principal_of
 from webapp.pages.guards import for_reviewers
+from webapp.pages.notices import telling_refusal
 from webapp.pages.review.changes import ChangeForm, submit, text_field, way_back
 
 
@@ -49,12 +50,9 @@ def note_on_line(request: HttpRequest, pk: int, line: int) -> HttpResponse:
 @require_POST
 def remove(request: HttpRequest, pk: int) -> HttpResponse:
     principal, note = principal_of(request), get_object_or_404(Note, pk=pk)
-    if note.author_key != principal.key and not principal.is_admin:
+    if not may_remove_note(principal, note):
         raise PermissionDenied
-    try:
+    with telling_refusal(request):
         remove_note(principal, note)
-    except ConflictError as conflict:
-        messages.error(request, conflict.messages[0])
-    else:
         messages.success(request, "Removed the note. Its text stays in the audit trail.")
     return redirect(way_back(request))

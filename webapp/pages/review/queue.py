@@ -17,14 +17,14 @@ from reliability.incident_search import STATUSES, IncidentSearch
 from reliability.models import Incident
 from reliability.narrowing import narrow
 from webapp.accounts.access import listed_incidents, own_attempts, own_verdicts
+from webapp.accounts.models import reviewers
 from webapp.accounts.permissions import principal_of
 from webapp.pages.csv_lists import ROWS_A_PIECE, attributes, csv_response, wants_csv
 from webapp.pages.filters import MOST_COUNTED
 from webapp.pages.guards import for_viewers
-from webapp.pages.paging import page_of
 from webapp.pages.review.filters import IncidentFilters
-from webapp.pages.review.incident_forms import reviewers
 from webapp.pages.words import Chip
+from webapp.paging import page_of
 
 STATUS_NAMES = {"follow_up": "Follow-up due"}
 COLUMNS = {

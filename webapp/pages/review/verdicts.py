@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from attribution.hostlist import fold_hosts
+from attribution.report.trail import shown
 from attribution.words import SubDomain
 from reliability.audit import Actor
 from reliability.models import Incident, Verdict
@@ -19,7 +20,6 @@ from reliability.review.answers import LONGEST_CAUSE, Answer
 from reliability.review.standing import as_seen, mark_of
 from webapp.pages.guards import for_reviewers
 from webapp.pages.review.changes import ChangeForm, submit, text_field
-from webapp.pages.templatetags.console import shown
 from webapp.pages.words import sub_domain_name, sub_domain_scope
 
 

@@ -14,9 +14,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from attribution.diagnosis import Diagnosis
-from attribution.extract.lines.clean import printable
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.masking import mask_secrets
+from attribution.report import trail
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict
 from webapp.charts.figure import Table
@@ -45,7 +44,7 @@ STATES = {
 @register.filter
 def shown(text: object) -> str:
     """For any text that came from evidence: no terminal escapes, no secrets. The template still escapes it."""
-    return mask_secrets(printable(str(text)))
+    return trail.shown(str(text))
 
 
 @register.filter
