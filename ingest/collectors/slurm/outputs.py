@@ -44,6 +44,11 @@ class Followed(Struct, frozen=True):
     outputs: dict[bytes, bool]  # with whether the path is a guess
     log_globs: list[bytes]
     dump_globs: list[bytes]
+    folder: bytes
+
+    def is_named_in(self, path: str) -> bool:
+        """Its working folder had a name before it had an id, so a number there is chance."""
+        return names_the_job(path.removeprefix(os.fsdecode(self.folder).rstrip("/") + "/"), self.job, self.raw_id)
 
 
 class Outputs:
@@ -74,6 +79,7 @@ class Outputs:
                 outputs=known.outputs if known and not launch and known.owner.uid == row.uid else outputs,
                 log_globs=[os.fsencode(pattern) for pattern in globs_of(row, self._log_globs)],
                 dump_globs=[os.fsencode(pattern) for pattern in globs_of(row, self._dump_globs)],
+                folder=os.fsencode(row.cells.get("WorkDir", "")),
             )
         round.memory.remember(JOBS + row.job, structs.replace(known, end=row.end, suspended=row.state != "RUNNING"))
 
@@ -179,7 +185,7 @@ class _Visit:
         job = self._job
         if state.written_at < job.start - SKEW_SECONDS:
             return "It was last written before this attempt began."
-        if job.end and state.written_at > job.end + LINGER_SECONDS and not names_the_job(path, job.job, job.raw_id):
+        if job.end and state.written_at > job.end + LINGER_SECONDS and not job.is_named_in(path):
             return "It was written after the job ended, probably by another. Put %j in its name."
         return ""
 
@@ -194,7 +200,7 @@ class _Visit:
             written_at=datetime.fromtimestamp(min(max(state.written_at, 0), self._now + 86400), UTC),
             last=self.last,
             writer=f"{job.submit}",
-            anew=names_the_job(path, job.job, job.raw_id),
+            anew=job.is_named_in(path),
         )
         if whole:
             self._read[path] = state

@@ -166,7 +166,9 @@ def test_output_that_cannot_be_had_is_missing_coverage(slurm, spoil, reason):
     assert (coverage("3_0").status, coverage("3_0").detail) == ("missing", f"{slurm.folder}/slurm-3_0.out: {reason}")
 
 
-def test_a_file_that_a_later_job_has_overwritten_is_not_taken_for_this_ones(slurm):
+@pytest.mark.parametrize("folder", ["work", "run-4"])
+def test_a_file_that_a_later_job_has_overwritten_is_not_taken_for_this_ones(slurm, folder):
+    slurm.folder /= folder
     slurm.show("ended").wait(300).write("plain%j.out", "another job's\n")
 
     slurm.collect()
