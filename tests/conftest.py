@@ -5,11 +5,29 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from ingest.store.backends import storage_options
+from webapp.processes.garbage import collect_seldom
 
 hypothesis_settings.register_profile(
     "firstfault", deadline=None, database=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow]
 )
 hypothesis_settings.load_profile("firstfault")
+
+
+def pytest_configure():
+    collect_seldom()
+
+
+def pytest_collection_finish():
+    collect_seldom()  # again, for the modules that the tests have loaded
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup, django_db_blocker):
+    """Commands that run in this process must find nothing to migrate."""
+    from webapp.schema import record_migrations
+
+    with django_db_blocker.unblock():
+        record_migrations()
 
 
 @pytest.fixture(autouse=True)

@@ -20,5 +20,7 @@ from webapp.settings import DATABASE_URL, DATABASES  # noqa: E402
 
 # A file, so that threads share it as they do in the product.
 DATABASES["default"]["TEST"] = {"NAME": f"test_firstfault_{os.getpid()}" if DATABASE_URL else f"{_scratch}/test.db"}
+# As in the product, a new database is made from the models. tests/releases runs the migrations.
+DATABASES["default"]["TEST"]["MIGRATE"] = False
 DATABASES["default"]["CONN_MAX_AGE"] = 0
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.services.conftest import configured, embedded, site  # noqa: F401
+from tests.services.conftest import configured, copy, embedded, site  # noqa: F401
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/backup.tar.xz"))
 

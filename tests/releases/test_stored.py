@@ -3,16 +3,29 @@
 import json
 import re
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from tests.releases.answers import WEEK, answer_to, differences
 from tests.releases.reopened import Reopened
 from tests.releases.sequel import PASSWORD, PERSON, beats, piece
-from tests.services.site import Site, wait_for
+from tests.services.site import wait_for
 
 XID = "2026-03-06T23:59:00+00:00 gpu-01 kernel: NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus.\n"
+SQLITE_SCHEMA = "SELECT tbl_name, coalesce(sql, '') FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'"
+POSTGRESQL_SCHEMA = """
+    SELECT table_name::text,
+        concat_ws(' ', column_name, udt_name, character_maximum_length, is_nullable, is_identity, column_default)
+    FROM information_schema.columns WHERE table_schema = 'public'
+        AND table_name <> 'auth_group_permissions' -- unused, and Django's own migration gives it a wider id
+    UNION ALL SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = 'public'
+    UNION ALL SELECT conrelid::regclass::text, pg_get_constraintdef(oid)
+    FROM pg_constraint WHERE connamespace = 'public'::regnamespace
+"""
+DERIVED_NAME = re.compile(r"\b\w+_([0-9a-f]{8}(_like|_uniq)?|pkey|key)\b(?=\"? ON )")
 
 
 @pytest.fixture
@@ -85,17 +98,23 @@ def test_deriving_everything_again_keeps_what_people_and_the_sites_rules_said(ol
     assert list(differences(answers[figures]["goodput"]["ratio"], old.get(figures)["goodput"]["ratio"], "")) == []
 
 
-def test_its_tables_become_those_of_a_new_database(embedded, release, tmp_path_factory):
-    """It fails if a released migration has been edited or made again."""
-    new = Site(tmp_path_factory.mktemp("new"))
-    assert new.run("user", "list").returncode == 0
+def test_its_tables_become_those_of_a_new_database(site, copy, release):
+    """A new database is made from the models, so this fails if the migrations lead anywhere else."""
+    assert copy.run("user", "list").returncode == 0
 
-    Reopened(embedded, release)
+    Reopened(site, release).run("user", "list")
 
-    assert _tables(embedded) == _tables(new)
+    upgraded, new = _schema(site), _schema(copy)
+    assert (list(upgraded - new), list(new - upgraded)) == ([], [])
 
 
-def _tables(site):
-    with closing(sqlite3.connect(site.folder / "data/firstfault.sqlite3")) as database:
-        rows = database.execute("SELECT name, coalesce(sql, '') FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'")
-        return {name: sorted(re.split(r"[(), ]+", sql)) for name, sql in rows}
+def _schema(site):
+    """Without the order of columns, and without the names that Django derives from a table's first name."""
+    if url := site.env.get("FIRSTFAULT_DATABASE_URL"):
+        database, query = psycopg.connect(url), POSTGRESQL_SCHEMA
+    else:
+        database, query = sqlite3.connect(site.folder / "data/firstfault.sqlite3"), SQLITE_SCHEMA
+    with closing(database):
+        rows = [(table, DERIVED_NAME.sub("", sql)) for table, sql in database.execute(query)]
+        rows += database.execute("SELECT app, name FROM django_migrations")
+    return Counter((table, " ".join(sorted(re.split(r"[(), ]+", sql)))) for table, sql in rows)

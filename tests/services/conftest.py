@@ -1,5 +1,6 @@
 import os
 import uuid
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psycopg
@@ -34,3 +35,17 @@ def configured(tmp_path):
 @pytest.fixture(params=["embedded", pytest.param("configured", marks=pytest.mark.services)])
 def site(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def copy(site, tmp_path_factory):
+    """Another machine, with an empty database of the same kind."""
+    other = Site(tmp_path_factory.mktemp("copy"))
+    with ExitStack() as stack:
+        if url := site.env.get("FIRSTFAULT_DATABASE_URL"):
+            server, name = stack.enter_context(psycopg.connect(url, autocommit=True)), f"test_{uuid.uuid4().hex}"
+            server.execute(f"CREATE DATABASE {name}")
+            stack.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
+            other.env["FIRSTFAULT_DATABASE_URL"] = urlsplit(url)._replace(path=f"/{name}").geturl()
+        stack.callback(other.close)
+        yield other

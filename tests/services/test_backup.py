@@ -3,11 +3,9 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
-import uuid
-from contextlib import ExitStack, closing
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -29,20 +27,6 @@ add = backup._add_waiting_files
 backup._add_waiting_files = lambda *given: (print("The snapshot is taken.", flush=True), input(), add(*given))[-1]
 main(["backup", sys.argv[1]])
 """
-
-
-@pytest.fixture
-def copy(site, tmp_path_factory):
-    """Another machine, with an empty database of the same kind."""
-    other = Site(tmp_path_factory.mktemp("copy"))
-    with ExitStack() as stack:
-        if url := site.env.get("FIRSTFAULT_DATABASE_URL"):
-            server, name = stack.enter_context(psycopg.connect(url, autocommit=True)), f"test_{uuid.uuid4().hex}"
-            server.execute(f"CREATE DATABASE {name}")
-            stack.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
-            other.env["FIRSTFAULT_DATABASE_URL"] = urlsplit(url)._replace(path=f"/{name}").geturl()
-        stack.callback(other.close)
-        yield other
 
 
 def tables(site):

@@ -114,6 +114,8 @@ def _migrate() -> None:
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
+    from webapp.schema import create_tables
+
     try:
         if connection.vendor == "postgresql":
             # The file lock does not reach other machines. Closing the connection releases this one.
@@ -126,7 +128,9 @@ def _migrate() -> None:
             for app, name in executor.loader.applied_migrations
         ):
             raise click.ClickException("The database was written by a newer Firstfault. Upgrade this one.")
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if not executor.loader.applied_migrations:
+            create_tables()
+        elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     finally:
         if not connection.in_atomic_block:
