@@ -6,7 +6,7 @@ vendor's shape. Randomness alone is no sign, so hashes, commit ids and GPU UUIDs
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 import re2
 
@@ -14,19 +14,24 @@ from attribution.extract.lines.clean import without_controls
 from attribution.vendor_tokens import token_shapes
 
 MASK = "[masked]"
+SHORTEST_RANDOM = 8
 
 Span = tuple[int, int]
 
 _SECRET_WORDS = "pass(?:w(?:or)?d|phrase|code)?|pwd?|secret|token|key|cred(?:ential)?s?|auth(?:orization)?|cookie|pat"
-_SECRET_WORDS += "|sig(?:nature)?|sas|jwt|bearer|session_?id"
+_SECRET_WORDS += "|sig(?:nature)?|sas|jwt|bearer|session_?id|webhook(?:_?url)?"
 # The word may end a longer one, as in PGPASSWORD, and a qualifier may follow it, as in API_KEY_PROD.
 _SECRET_WORD = re.compile(rf"(?i)(?P<word>{_SECRET_WORDS})(?P<qualifier>(?:[_-][a-z0-9]{{1,20}}){{0,2}}|\d)\b")
-_START_OF_NAME = re.compile(r"(?:[\w.-]*|\w+ )\Z")
+_START_OF_NAME_BACKWARDS = re.compile(r" \w+|[\w.-]+|.?", re.DOTALL)
 # Whatever is assigned to these is secret. What is assigned to the other names must look random too.
 _SURE_NAME = re.compile(
-    r"(?i:passw(?:or)?d|passphrase|secret|credentials?|authorization|(?:\b|-)cookie|[?&]sig"
-    r"|(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!mask_)(?<!per_)(?<!sep_)(?<!cls_)token"
-    r"|(?:api|access|account|private|secret|license|wandb)[ _-]?key)\Z|[A-Z\d]_(?:KEY|PASS|PWD?|PAT|AUTH)\Z"
+    r"(?i:passw(?:or)?d|passphrase|secret|credentials?|authorization|(?:\b|-)cookie|[?&](?:sig|key)|_webhook|webhook_?url"
+    r"|token|(?:api|access|account|private|secret|license|wandb)[ _-]?key)\Z|[A-Z\d]_(?:KEY|PASS|PWD?|PAT|AUTH)\Z"
+)
+# A model's tokens, and figures for each of them.
+_OF_A_MODEL = re.compile(
+    r"(?i)(?:\A|[\W_])(?:[be]os|eo[dt]|pad|unk|mask|sep|cls|per|start|end|stop|special|image|video|audio|first|last)"
+    r"[ _-]token\Z"
 )
 _HARMLESS_NAME = re.compile(
     r"(?i)(?:cache|hash|sort|primary|public|pub|object|s3|metric|dict|store|idempotency)[ _-]?key"
@@ -36,14 +41,19 @@ _QUOTE = r"""(?:\\{0,7}["']|&quot;|%22)"""
 _ASSIGNMENT = re.compile(
     rf"(?:{_QUOTE}?\]?(?:\s*(?:=>|:=|:|=(?!=)|%3[Dd])|\s\.{{3,}}\s|(?<=\w)>)"
     rf"|{_QUOTE}?[,\s]\s*{_QUOTE}?[vV]alue{_QUOTE}?\s*[:=]"  # {"name": "API_KEY", "value": …}
-    rf"|(?P<loosely>{_QUOTE},|\(|\s*[|│]|\s+(?:is|was|to):?(?=\s)|\s))"
-    rf"\s{{0,200}}(?:(?:SecretStr)?[\[(]|[bru](?=['\"]))?(?P<quote>{_QUOTE})?(?:(?i:bearer|basic|token|apikey)\s+)?"
+    # A prompt or a message, as in "Secret Access Key [None]: …" and "Incorrect API key provided: …".
+    r"|(?P<loosely> (?:\[[^\]\n]{0,40}\]|\([^)\n]{0,60}\)|for \S{1,200}|provided|given|used):(?=\s)"
+    rf"|{_QUOTE},|\(|\s*(?:[|│]|->)|\s+(?:is|was|to):?(?=\s)|\s))"
+    r"\s{0,200}(?:!!\w+ |&\w+ )?"  # YAML's tag or anchor
+    rf"(?:(?:SecretStr)?[\[(]|[bru$](?=['\"]))?(?P<quote>{_QUOTE})?(?:(?i:bearer|basic|token|apikey)\s+)?"
 )
 _WORD = re.compile(r"""(?:[^\s"',;&)\]}<\\]{1,1024}+|\\(?![\\"'n])){1,4}""")
 _TO_THE_SPACE = re.compile(r"""[^\s"']{1,4096}(?<![,;\\])""")
 _IN_QUOTES = re.compile(r"""[^\n"']{1,4096}?(?=\\*["']|&quot;|%22|$)""")
+# Base64 can begin with a slash too.
+_PATH = re.compile(r"\./|~|/(?:[a-z_.-]{2,}\d*(?:/|\Z)|[^+=]*[_.-])")
 _NO_VALUE = re.compile(
-    r"(?i)(?:[\d.]{1,7}|none|null|true|false|unset|\*+|\$\{?\w+\}?|<.*|--[a-z][a-z_-]*(?:=.*)?)\Z|\[?masked"
+    r"(?i)(?:[\d.]{1,7}|\d+\.\d+(?:e[+-]?\d+|[mu]?s)?|none|null|true|false|unset|\*+|\$\{?\w+\}?|<.*|--[a-z][a-z_-]*(?:=.*)?)\Z|\[?masked"
 )
 
 _PASSED = [
@@ -56,8 +66,17 @@ _PASSED = [
         r"\b(?:mysql\w*|mariadb|7za?)\b[^|;\n]{0,300}?\s[\"']?-p([^\s\"']+)",
         r"\bredis-cli\b[^|;\n]{0,300}?\s-a\s+[\"']?([^\s\"']+)",
         r"\b(?:echo|printf)\s+(?:-n\s+|\S{0,3}%s\S{0,3}\s+)?[\"']?([^\s\"'|]+)[\"']?\s*\|[^|\n]{0,300}?(?:login|stdin)",
+        r"\b(?:smbclient|lftp)\b[^|;\n]{0,300}?\s-[uU]\s*[\"']?[^\s%,]{1,200}[%,]([^\s\"']+)",
         r"\bmc (?:alias set|config host add)(?:\s+\S+){3}\s+[\"']?([^\s\"']+)",
         r"(?i:auth)\s?(?:=\s?)?\(\s?[\"'][^\"'\n]{0,200}[\"'],\s*[\"']([^\"'\n]+)",
+        r"\b(?:wandb|swanlab)[\"']?,? [\"']?login[\"',\s]+"
+        r"(?:--host[\"',\s=]+\S+\s+|[\"']?-\S+\s+){0,5}+[\"']?([\w-]{8,})(?=[\"']|\s*(?:$|[;&|>-]))",
+        r"\blogin\((?:key ?= ?)?[\"']([^\s\"'/]{8,})[\"'](?!, ?[\"'])",
+        # Git hosts and Sentry take a token in the user's place.
+        r"\bhttps?://([^\s/:@\"']{8,500})(?::|:x-oauth-basic)?@",
+        r"--(?:\w+-)?creds[\s=]+[\"']?[^\s:]{1,200}:([^\s\"']+)",
+        r"\b(?:login|stdin)\b[^|;\n]{0,300}?<<<\s*[\"']?([^\s\"']+)",
+        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}[\"']?[:,\s]\s?[\"']?([A-Za-z0-9+/]{40})(?![\w+/])",  # after its key id
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?:(?!-----END)[\s\S])+)",
         r"https://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([^\s\"']+)",
     )
@@ -68,17 +87,26 @@ _AMONG_WORDS = [
     for pattern in (
         r"://([^\s/:@]{8,500})(?::[^\s/@]{0,200})?@",
         r"(?:[\w\"'],? [\"']?login[\"']?,?\s|\blogin\()([^|;\n)]{1,500})",
-        r"(?:^|: )\s+value: (\S+)$",  # YAML, in which the name stands on the line above
+        r"(?:^|\s)\svalue: (\S+)",  # YAML, in which the name stands on the line above
     )
 ]
 _ARGUMENT = re.compile(r"(?<![\w/.:+-])[\w+][\w+/.~-]{7,}={0,2}(?![\w:/])")
-_ONE_CLASS = re.compile("[a-z]+|[A-Z]+|[0-9]+")
+_CAPITALIZED = re.compile("[A-Z](?=[a-z]{0,2}[aeiouy])[a-z]{3,}")
+_CAMEL_CASE = re.compile("[A-Z]{0,4}(?:[A-Z](?=[a-z]{0,2}[aeiouy])[a-z]+|[AEIOU][a-z]+)+[A-Z]{0,3}")
+_RUN = re.compile(f"{_CAPITALIZED.pattern}|[a-z]+|[A-Z]+|[0-9]+")
+# Two letters that English words and programmers' names seldom put side by side. About a third of all pairs are.
+_ODD_PAIR = re.compile(
+    r"(?=q[^u]|[jv][^aeiou]|z[^aeiouyz]|x[^aceiptyu]|[^aeiounb]j|[^aeiouns]q|[^aeiouyn]x|[^aeiouyntz]z|[^aeioulnrsd]v"
+    r"|[^aeioudhrstk]w|[bfhkw][cdfgkmp]|[cdgmp][fg]|[dgmpt]k|[cfgpw]b|[bdfhmy]h|[iuy]y|ii|uu)"
+)
+_HEXADECIMAL = re.compile(r"(?=\d*[a-f])[0-9a-f]{10,}|(?=\d*[A-F])[0-9A-F]{10,}")
 _REST_OF_TOKEN = re.compile(r"[\w-]*")
 # The body of a PEM key, when it is shown a line at a time. Hexadecimal digests and paths do not fit it.
 _KEY_BODY = re.compile(
     r"(?m)(?:^|(?<=: ))(?=[^\n]{0,63}[G-Z])(?=[^\n]{0,63}[g-z])(?!/)[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6})?(?=\r?$)"
 )
 _COMMANDS = "://|login|curl|wget|http|mysql|mariadb|mongo|7z|redis-cli|sshpass|stdin|mc alias|mc config|value: "
+_COMMANDS += "|smbclient|lftp"
 
 
 def mask_secrets(text: str) -> str:
@@ -102,23 +130,31 @@ def secret_clue() -> "re2._Regexp":
 
 
 def _assigned(text: str) -> Iterator[Span]:
-    for word in _SECRET_WORD.finditer(text):
-        if not (assignment := _ASSIGNMENT.match(text, word.end())):
-            continue
+    names = [(word, sign) for word in _SECRET_WORD.finditer(text) if (sign := _ASSIGNMENT.match(text, word.end()))]
+    for number, (word, assignment) in enumerate(names, 1):
         before = text[max(0, word.start() - 40) : word.start()]
-        name = ((start := _START_OF_NAME.search(before)) and start[0]) or before[-1:]
-        name += word[0]
+        start = _START_OF_NAME_BACKWARDS.match(before[::-1])
+        name = (start[0][::-1] if start else "") + word[0]
         is_flag, at = name.startswith("-"), assignment.end()
         # A variable's value runs to the end of its word, while a query's or a list's ends at the next item.
         reader = _IN_QUOTES if assignment["quote"] else _TO_THE_SPACE if name.isupper() or is_flag else _WORD
-        if not (value := reader.match(text, at)) or _NO_VALUE.match(value[0]):
-            continue
-        if _SURE_NAME.search(name) and (is_flag or not assignment["loosely"]):
+        if _is_sure(name) and (is_flag or not assignment["loosely"]):
             # A short word after a colon is prose, as in "Invalid token: foo".
-            if len(value[0]) >= 6 or (word["word"].lower().startswith("pass") and "=" in assignment[0]):
+            shortest = 1 if word["word"].lower().startswith("pass") and "=" in assignment[0] else 6
+            if (value := reader.match(text, at)) and len(value[0]) >= shortest and not _NO_VALUE.match(value[0]):
                 yield value.span()
-        elif not _HARMLESS_NAME.search(name) and _looks_random(value[0]) and not value[0].startswith(("/", "./", "~")):
+            continue
+        # What follows the next name is judged as that name's value, so no text is judged many times over.
+        limit = names[number][0].end() if number < len(names) else len(text)
+        if limit - at < SHORTEST_RANDOM or _HARMLESS_NAME.search(name) or not (value := reader.match(text, at)):
+            continue
+        if _looks_random(value[0][: limit - at]) and not (_NO_VALUE.match(value[0]) or _PATH.match(value[0])):
             yield value.span()
+
+
+@lru_cache(maxsize=1024)
+def _is_sure(name: str) -> bool:
+    return bool(_SURE_NAME.search(name)) and not _OF_A_MODEL.search(name)
 
 
 def _passed(text: str) -> Iterator[Span]:
@@ -133,7 +169,7 @@ def _by_shape(text: str) -> Iterator[Span]:
     for found in _shapes().finditer(text):
         rest = _REST_OF_TOKEN.match(text, found.end())
         # The shortest shapes fit words in capitals too.
-        if len(found[0]) >= 20 or _looks_random(found[0]):
+        if len(found[0]) >= 20 or _oddities(found[0]) >= 3:
             yield found.start(), rest.end() if rest else found.end()
     yield from (found.span() for found in _KEY_BODY.finditer(text))
 
@@ -144,14 +180,26 @@ def _shapes() -> re.Pattern[str]:
 
 
 def _looks_random(value: str) -> bool:
-    """Words and numbers keep to one class of characters for longer than chance would."""
+    """Words and numbers keep to one class of characters, and to pairs of letters that can be spoken."""
     if value.startswith(("GPU-", "MIG-", "sha256:")):
         return False
-    parts = re.findall(r"[A-Za-z0-9]+", re.sub(r"[A-Z][a-z]{3,}", lambda word: word[0].lower(), value[:200]))
-    return any(len(part) >= 24 or (len(part) >= 16 and _changes(part)) for part in parts) or (
-        len(letters := "".join(parts)) >= 8 and sum(map(_changes, parts)) >= max(3, len(letters) / 6)
-    )
+    parts = re.findall(r"[A-Za-z0-9]+", value[:200])
+    if any(len(part) >= 24 or _HEXADECIMAL.fullmatch(part) for part in parts):
+        return True
+    length = sum(map(len, parts))
+    if len(value) < SHORTEST_RANDOM or length < SHORTEST_RANDOM - 1:
+        return False
+    oddities = list(map(_oddities, parts))
+    # One unbroken word has no separators to excuse its changes of class.
+    if any(len(part) >= 12 and count >= 2 for part, count in zip(parts, oddities, strict=True)):
+        return True
+    return sum(oddities) >= max(3, length / 5)
 
 
-def _changes(word: str) -> int:
-    return len(_ONE_CLASS.findall(word)) - 1
+def _oddities(part: str) -> int:
+    """Its changes between small letters, capitals and digits, and its odd pairs of letters."""
+    if _CAMEL_CASE.fullmatch(part) and len(part) >= 3 * sum(map(str.isupper, part)):
+        return sum(len(_ODD_PAIR.findall(word.lower())) for word in re.findall("[A-Z][a-z]+", part))
+    runs = _RUN.findall(part)
+    words = sum(bool(_CAPITALIZED.fullmatch(run)) for run in runs[1:])
+    return len(runs) - 1 - words + sum(len(_ODD_PAIR.findall(run.lower())) for run in runs if not run.isdigit())
