@@ -140,7 +140,7 @@ def _signed_in(call, **person):
     link = httpx.URL(call("POST", f"people/{pk}/sign-in-link/")["link"])
     browser = httpx.Client(base_url=link.join("/"), timeout=120)
     browser.get(link)
-    browser.post(link, data={"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
+    browser.post(link, data={"csrfmiddlewaretoken": browser.cookies["csrftoken"], "link": link.fragment})
     return pk, browser
 
 

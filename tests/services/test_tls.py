@@ -19,7 +19,7 @@ def test_a_client_that_has_the_certificate_sends_over_https_and_no_secret_is_log
     embedded.env["FIRSTFAULT_LOG_LEVEL"] = "info"
     token = embedded.env["FIRSTFAULT_TOKEN"] = embedded.run("token", "create", "ci", "--role", "admin").stdout.strip()
     embedded.start(*COMMAND, "serve", "--bind", "127.0.0.1:0", "--tls")
-    link = wait_for(lambda: re.search(r"Sign in: ((https://[^/]+)/sign-in/(\S+)/)\n", embedded.log.read_text()))
+    link = wait_for(lambda: re.search(r"Sign in: ((https://[^/]+)/sign-in/link/#(\S+))\n", embedded.log.read_text()))
     sending = ["import", folder_of(lost_gpu(), tmp_path / "job"), "--cluster", "eu", "--server", link[2]]
 
     assert "CERTIFICATE_VERIFY_FAILED" in embedded.run(*sending).stderr
@@ -31,10 +31,12 @@ def test_a_client_that_has_the_certificate_sends_over_https_and_no_secret_is_log
     with httpx.Client(base_url=link[2], verify=trust, trust_env=False, timeout=60) as browser:
         assert "Secure" in browser.get(link[1]).headers["Set-Cookie"]
         assert browser.get("/healthz", headers={"Host": "other.invalid"}).status_code == 400
+        form = {"link": link[3], "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
+        assert browser.post(link[1], data=form, headers={"Origin": link[2]}).status_code == 302
         assert browser.post(link[1]).status_code == 403  # Django logs the path of a failed CSRF check
         assert browser.post(f"/jobs/{token}/").status_code in (403, 404)
     log = embedded.log.read_text().replace(link[0], "")
-    assert ("/sign-in/[masked]/" in log, link[3] in log, token in log) == (True, False, False)
+    assert ("/sign-in/link/" in log, link[3] in log, token in log) == (True, False, False)
 
 
 def test_a_certificate_is_kept_and_one_without_its_key_is_refused(tmp_path):

@@ -25,3 +25,9 @@ def bearing(secret):
 
 def with_token(role, cluster=None, **limits):
     return bearing(create_token(f"a-{role}", role, cluster, **limits)[1])
+
+
+def follow_link(client, link):
+    """What the page's script and its button do."""
+    address, _, secret = link.partition("#")
+    return client.post(address, {"link": secret})

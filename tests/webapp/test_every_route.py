@@ -37,7 +37,7 @@ CONTROLS = re.compile(r"[\x1b\x07\u202e]|\\u001b|\\u0007|\\u202e", re.IGNORECASE
 # These hand over evidence as it came, but for its secrets.
 RAW = re.compile(r"/(download|content|bundle)/$")
 # Routes that need a secret or an id that only their own client is given, and settings that hold no evidence.
-UNREACHABLE = re.compile(r"/sign-in/<|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
+UNREACHABLE = re.compile(r"/sign-in/link/|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ API, CLUSTER = "/api/v1/", "/api/v1/clusters/<>/"
 # Routes, with <> for each parameter: who may read them, and who may change something through them. The first fits.
 TABLE = {
     "/healthz|/readyz|/(v2|latest)/healthz|/(api/v1|v2|latest)/": (ANYONE, ANYONE),
-    "/sign-in/(<>/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
+    "/sign-in/(link/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
     "/password/": (VIEWERS, VIEWERS),
     "/metrics": (VIEWERS, NO_ONE),
     "/(v2|latest)/attributor.*": (SENDERS, SENDERS),

@@ -20,7 +20,8 @@ def sign_in_link(user: User, base_url: str) -> str:
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.filter(user=user).delete()
     SignInLink.objects.create(user=user, digest=digest_of(secret), expires_at=timezone.now() + LIFETIME)
-    return base_url.rstrip("/") + reverse("sign-in-link", args=[secret])
+    # Browsers never send the fragment, so no server or proxy can log the secret.
+    return f"{base_url.rstrip('/')}{reverse('sign-in-link')}#{secret}"
 
 
 def site_address(request: HttpRequest | Request) -> str:
@@ -36,17 +37,13 @@ def first_sign_in_link(base_url: str) -> str:
     return sign_in_link(admins[0] if admins else _new_admin(), base_url)
 
 
-def link_holder(secret: str) -> User | None:
-    links = SignInLink.objects.filter(expires_at__gt=timezone.now(), user__is_active=True).select_related("user")
-    link = links.filter(digest=digest_of(secret)).first()
-    return link.user if link else None
-
-
-def redeem_link(secret: str) -> User | None:
-    user = link_holder(secret)
+def redeem_link(link: str) -> User | None:
+    """It takes a whole link, or the secret alone."""
+    links = SignInLink.objects.filter(digest=digest_of(link.rpartition("#")[2].strip()))
+    valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True).select_related("user").first()
     # Of two requests at once, only one deletes the row.
-    deleted, _ = SignInLink.objects.filter(digest=digest_of(secret)).delete()
-    return user if deleted else None
+    deleted, _ = links.delete()
+    return valid.user if valid and deleted else None
 
 
 def _new_admin() -> User:

@@ -11,7 +11,7 @@ router.register("tokens", api.TokenViewSet, basename="api-token")
 
 urlpatterns = [
     path("sign-in/", views.sign_in, name="sign-in"),
-    path("sign-in/<slug:secret>/", views.sign_in_by_link, name="sign-in-link"),
+    path("sign-in/link/", views.sign_in_by_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(next_page="sign-in"), name="sign-out"),
     path("password/", views.set_password, name="password"),
     path("api/v1/", include(refusing_the_unknown(router.urls))),

@@ -45,13 +45,15 @@ sign_in = LoginView.as_view(
 
 
 @login_not_required
+@sensitive_post_parameters()
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
-def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
+def sign_in_by_link(request: HttpRequest) -> HttpResponse:
     """Only the button's POST spends the link: chat clients fetch every link that is pasted into them."""
-    user = links.redeem_link(secret) if request.method == "POST" else links.link_holder(secret)
-    if user is None or request.method != "POST":
-        return render(request, "accounts/link.html", {"holder": user}, status=200 if user else 410)
+    if request.method != "POST":
+        return render(request, "accounts/link.html")
+    if not (user := links.redeem_link(request.POST.get("link", ""))):
+        return render(request, "accounts/link.html", {"refused": True}, status=410)
     login(request, user, "django.contrib.auth.backends.ModelBackend")
     throttle.forget_tries(user.username)
     request.session[CAME_BY_LINK] = True

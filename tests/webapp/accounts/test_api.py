@@ -1,6 +1,6 @@
 import pytest
 
-from tests.webapp.people import bearing, person, with_token
+from tests.webapp.people import bearing, follow_link, person, with_token
 from webapp.accounts.models import Token, User
 
 pytestmark = pytest.mark.django_db
@@ -60,7 +60,7 @@ def test_a_token_that_makes_no_sense_is_refused_with_the_reason(admin, cluster, 
 def test_an_admin_adds_a_person_and_gets_a_link_for_them(admin, client):
     added = admin.post(PEOPLE, {"username": "vision-lead", "slurm_accounts": ["vision"]}, JSON).json()
 
-    client.post(admin.post(f"{PEOPLE}{added['id']}/sign-in-link/").json()["link"])
+    follow_link(client, admin.post(f"{PEOPLE}{added['id']}/sign-in-link/").json()["link"])
 
     user = client.get("/jobs/").context["user"]
     assert (user.username, user.role, user.slurm_accounts) == ("vision-lead", "viewer", ["vision"])

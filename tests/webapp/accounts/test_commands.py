@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from tests.webapp.people import bearing
+from tests.webapp.people import bearing, follow_link
 from webapp.accounts.models import Token
 from webapp.accounts.probe_tokens import issue_probe_token
 from webapp.cli.main import main
@@ -29,8 +29,10 @@ def test_an_ingest_token_makes_its_cluster():
 
 
 def test_user_create_and_user_link_print_links_that_work(client):
-    assert client.post(run("user create oncall --role reviewer --url http://testserver").stdout.strip()).url == "/"
-    assert client.post(run("user link oncall --url http://testserver").stdout.strip()).url == "/"
+    assert (
+        follow_link(client, run("user create oncall --role reviewer --url http://testserver").stdout.strip()).url == "/"
+    )
+    assert follow_link(client, run("user link oncall --url http://testserver").stdout.strip()).url == "/"
     assert run("user list").stdout == "oncall\treviewer\tactive\n"
 
 

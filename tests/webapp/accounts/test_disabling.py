@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from tests.webapp.people import person, signed_in, with_token
+from tests.webapp.people import follow_link, person, signed_in, with_token
 from webapp.accounts.links import sign_in_link
 from webapp.accounts.models import User
 
@@ -27,7 +27,7 @@ def test_enabling_a_person_again_brings_back_no_session_and_no_link(db, by):
     set_active(by, user, active=True)
 
     assert [client.get("/api/v1/clusters/").status_code for client in (browser, other)] == [401, 200]
-    assert Client().post(link).status_code == 410
+    assert follow_link(Client(), link).status_code == 410
 
 
 def test_a_session_that_outlived_the_disabling_ends_when_the_person_is_enabled(db):

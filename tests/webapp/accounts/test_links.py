@@ -5,7 +5,7 @@ from django.contrib.auth import get_user
 from django.test import Client
 from django.utils import timezone
 
-from tests.webapp.people import PASSWORD, person
+from tests.webapp.people import PASSWORD, follow_link, person
 from webapp.accounts.links import first_sign_in_link, sign_in_link
 from webapp.accounts.models import SignInLink, User
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db
 
 
 def test_the_first_start_makes_an_admin_with_no_password_and_a_link_that_signs_them_in(client):
-    response = client.post(first_sign_in_link("http://testserver"))
+    response = follow_link(client, first_sign_in_link("http://testserver"))
 
     admin = get_user(client)
     assert (response.url, admin.username, admin.is_admin, admin.has_password) == ("/", "admin", True, False)
@@ -36,9 +36,9 @@ def test_a_viewer_named_admin_is_not_promoted():
 
 def test_a_link_works_once(client):
     link = sign_in_link(person(), "")
-    Client().post(link)
+    follow_link(Client(), link)
 
-    assert client.post(link).status_code == 410
+    assert follow_link(client, link).status_code == 410
     assert not get_user(client).is_authenticated
 
 
@@ -47,14 +47,14 @@ def test_a_chat_clients_preview_neither_spends_a_link_nor_signs_in(client):
 
     assert client.get(link).status_code == 200
     assert not get_user(client).is_authenticated
-    assert client.post(link).status_code == 302
+    assert follow_link(client, link).status_code == 302
 
 
 def test_an_expired_link_is_refused(client):
     link = sign_in_link(person(), "")
     SignInLink.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
 
-    assert client.post(link).status_code == 410
+    assert follow_link(client, link).status_code == 410
 
 
 def test_a_new_link_ends_the_earlier_one(client):
@@ -62,14 +62,34 @@ def test_a_new_link_ends_the_earlier_one(client):
     earlier = sign_in_link(user, "")
     sign_in_link(user, "")
 
-    assert client.post(earlier).status_code == 410
+    assert follow_link(client, earlier).status_code == 410
 
 
 def test_a_disabled_persons_link_is_refused(client):
-    assert client.post(sign_in_link(person(is_active=False), "")).status_code == 410
+    assert follow_link(client, sign_in_link(person(is_active=False), "")).status_code == 410
+
+
+def test_a_links_secret_is_in_no_address_that_a_browser_sends(client):
+    address, _, secret = sign_in_link(person(), "https://firstfault.example").partition("#")
+
+    assert (address, len(secret)) == ("https://firstfault.example/sign-in/link/", 43)
+    assert 'action="/sign-in/link/"' in client.get("/sign-in/link/").text
+
+
+def test_without_scripts_the_whole_link_can_be_pasted(client):
+    link = sign_in_link(person(), "http://testserver")
+
+    assert client.post("/sign-in/link/", {"link": f" {link} "}).status_code == 302
+
+
+@pytest.mark.parametrize("form", [{}, {"link": "#"}, {"link": "é\0"}])
+def test_a_missing_or_wrong_secret_signs_nobody_in_and_spends_no_link(client, form):
+    sign_in_link(person(), "")
+
+    assert (client.post("/sign-in/link/", form).status_code, SignInLink.objects.count()) == (410, 1)
 
 
 def test_a_link_is_not_stored_as_it_is():
-    secret = sign_in_link(person(), "").split("/")[-2]
+    secret = sign_in_link(person(), "").partition("#")[2]
 
     assert secret not in str(list(SignInLink.objects.values()))

@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth import get_user
 from django.db.models import F
 
-from tests.webapp.people import PASSWORD, person
+from tests.webapp.people import PASSWORD, follow_link, person
 from webapp.accounts import throttle
 from webapp.accounts.links import sign_in_link
 from webapp.accounts.models import SignInTry
@@ -77,7 +77,7 @@ def test_a_change_of_password_needs_the_old_one(client, oncall):
 def test_a_link_lets_someone_who_is_locked_out_set_a_new_password(client, oncall):
     guess(client, 6)
 
-    assert client.post(sign_in_link(oncall, "")).url == "/password/"
+    assert follow_link(client, sign_in_link(oncall, "")).url == "/password/"
     client.post("/password/", NEW)
     client.post("/sign-out/")
 
