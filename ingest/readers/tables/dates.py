@@ -17,9 +17,9 @@ SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 NUMBER = re.compile(r"(\d{5}|\d{9,10}|\d{13}|\d{16}|\d{19})(?:[.,](\d+))?", re.ASCII)
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)", re.ASCII)
 YEAR_FIRST = re.compile(r"(\d{4}) ?[/.年] ?(\d\d?) ?[/.月] ?(\d\d?)[日.]?", re.ASCII)
-ABBREVIATION = re.compile(r" (?!UTC|GMT)([A-Z]{2,3}[TKB])\b(?![-+]\d)", re.ASCII)
+ABBREVIATION = re.compile(r" (?!UTC|GMT)([A-Z]{2,3}[TKB]|WITA)\b(?![-+]\d)", re.ASCII)
 # Elsewhere PST is as good as always North America's, but these are in daily use for several zones.
-AMBIGUOUS = ("CST", "IST")
+AMBIGUOUS = ("CST", "IST", "SST")
 
 
 class Dates:
