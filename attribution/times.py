@@ -28,6 +28,7 @@ class Stamp(Struct, frozen=True, array_like=True, omit_defaults=True):
     seconds: float
     basis: Basis
     zone: str = ""  # an abbreviation that does not settle the offset by itself, such as CST
+    from_middle: int = 0  # in a yearless log of more than twelve months: the days from the log's middle to this time
 
     @classmethod
     def of(cls, moment: datetime) -> "Stamp":
@@ -36,9 +37,10 @@ class Stamp(Struct, frozen=True, array_like=True, omit_defaults=True):
         return cls((moment - EPOCH).total_seconds(), Basis.LOCAL)
 
     def in_year_near(self, near: datetime) -> "Stamp":
-        """A yearless time, in the year that brings it nearest to this one."""
+        """A yearless time, in the year that brings it nearest to this one, which stands for the middle of its log."""
         if self.basis is not Basis.YEARLESS:
             return self
+        near += timedelta(days=self.from_middle)
         walls = _in_years_around(EPOCH + timedelta(seconds=self.seconds), near.year)
         wall = min(walls, key=lambda wall: abs(wall - near.replace(tzinfo=None)))
         return Stamp((wall - EPOCH).total_seconds(), Basis.LOCAL, self.zone)

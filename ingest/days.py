@@ -45,6 +45,8 @@ def days_between(first: Stamp | None, last: Stamp | None) -> list[Days]:
     ends = [day for day in (day_of(first), day_of(last)) if day]
     if not ends:
         return []
+    if first and first.from_middle:
+        return [Days(date(PLACEHOLDER_YEAR, 1, 1), date(PLACEHOLDER_YEAR, 12, 31))]
     if any(day.year == PLACEHOLDER_YEAR for day in ends):
         return _wrapped(*Days(ends[0], ends[-1]).in_year(PLACEHOLDER_YEAR))
     return [Days(min(ends), max(ends))]

@@ -7,7 +7,8 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from attribution.evidence import Mark, MarkKind, Placement, Scan, Sighting
-from attribution.times import Stamp
+from attribution.extract.long_logs import DAY, TimedLine, with_years_apart
+from attribution.times import Basis, Stamp
 from attribution.words import Source
 
 # A repeat after a pause, or after a sign of progress, is a new sighting: it may belong to another attempt.
@@ -44,6 +45,7 @@ class Findings(Struct):
     _unfinished: dict[int | None, Placement] = {}
     _look_alikes: int = 0
     _last_look_alike: Sighting | None = None
+    days: list[TimedLine] = []  # of a node's log without years: a line of each day that was sampled
 
     def add_look_alike(self, new: Sighting) -> bool:
         """As `add_sighting`, for a line that no rule knows but that looks like an error."""
@@ -138,9 +140,12 @@ class Findings(Struct):
             self.first_stamp = self.first_stamp or stamp
             self.last_stamp = stamp
 
+    def is_another_day(self, stamp: Stamp) -> bool:
+        return stamp.basis is Basis.YEARLESS and not (self.days and self.days[-1][1] // DAY == stamp.seconds // DAY)
+
     def scan(self, lines: int, more: Iterable[Sighting]) -> Scan:
         more = [*more, *filter(None, [self._last_look_alike])]
-        return Scan(
+        scan = Scan(
             source=self.source,
             sightings=sorted([*self.sightings, *more], key=lambda one: one.line or 0) if more else self.sightings,
             marks=sorted(self.marks, key=lambda mark: mark.line),
@@ -151,6 +156,7 @@ class Findings(Struct):
             first_stamp=self.first_stamp,
             last_stamp=self.last_stamp,
         )
+        return with_years_apart(scan, self.days) if self.days else scan
 
 
 def _same_episode(old: Sighting, new: Sighting) -> bool:

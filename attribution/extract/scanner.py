@@ -21,6 +21,7 @@ from attribution.symptoms import PROGRESS, TRACEBACK, Kind, Trait
 from attribution.words import Source
 
 HOST_SAMPLE_LINES = 2000
+DAY_SAMPLE_BYTES = 32 << 10
 
 _matchers: dict[tuple[str, Source], Matcher] = {}
 _compiling = threading.Lock()
@@ -148,12 +149,25 @@ class Scanner:
             head = block.data[block.start :].split(b"\n", wanted)[:-1] if wanted > 0 else []
             self._unsampled -= len(head)
             tail = block.data[max(block.start, len(block.data) - 8000) :].split(b"\n")[-20:]
-            for line in (*head, *tail):
+            for at, line in enumerate((*head, *tail)):
                 parsed = parse_node_line(line[:200].decode(errors="replace"))
                 self._findings.note_time(parsed.stamp)
                 if parsed.node and head:
                     self._findings.hosts.add(parsed.node)
+                if at < len(head) and parsed.stamp and self._findings.is_another_day(parsed.stamp):
+                    self._findings.days.append((self._lines + at + 1, parsed.stamp.seconds, parsed.node))
+            if self._findings.days:
+                self._sample_days(block.data, block.start, block.start + sum(len(line) + 1 for line in head))
             yield block
+
+    def _sample_days(self, data: bytes, start: int, sampled: int) -> None:
+        """The rest of a block of a log without years, at intervals and at its last line."""
+        for end in (*range(sampled + DAY_SAMPLE_BYTES, len(data), DAY_SAMPLE_BYTES), len(data) - 1):
+            at = max(sampled, data.rfind(b"\n", sampled, end) + 1)
+            parsed = parse_node_line(data[at : at + 200].partition(b"\n")[0].decode(errors="replace"))
+            if parsed.stamp and self._findings.is_another_day(parsed.stamp):
+                line = self._lines + data.count(b"\n", start, at) + 1
+                self._findings.days.append((line, parsed.stamp.seconds, parsed.node))
 
     def finish(self) -> Scan:
         self._steps.parse_nearby()

@@ -1,15 +1,15 @@
-"""Giving a node's log without years one year, so that its faults happen once."""
+"""Giving a node's log without years its year, so that its faults happen once."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
 
 from msgspec import structs
 
 from attribution.attempt import Attempt
 from attribution.evidence import Scan
-from attribution.times import Basis, Clock, Stamp
+from attribution.times import EPOCH, Basis, Clock, Stamp
 from attribution.words import Outcome
 
 # A fault that ended a job lies this near the job's end: a timeout before, or a reboot after.
@@ -19,6 +19,22 @@ _NEARLY_A_YEAR = timedelta(days=350)
 
 def is_yearless(stamp: Stamp | None) -> bool:
     return stamp is not None and stamp.basis is Basis.YEARLESS
+
+
+def in_its_year(stamp: Stamp | None, middle: datetime) -> Stamp | None:
+    """A clock can find the year of a time by itself only in a log of at most twelve months."""
+    return stamp.in_year_near(middle) if stamp and stamp.from_middle else stamp
+
+
+def reach_of(scan: Scan) -> timedelta:
+    """How far a yearless log of more than twelve months reaches on each side of its middle. Zero for any other."""
+    return timedelta(days=-scan.first_stamp.from_middle if scan.first_stamp else 0)
+
+
+def middle_if_begun_near(first: Stamp, near: datetime) -> datetime:
+    """The middle of such a log, given its first stamp."""
+    begins = structs.replace(first, from_middle=0).in_year_near(near)
+    return EPOCH.replace(tzinfo=UTC) + timedelta(days=-first.from_middle, seconds=begins.seconds)
 
 
 def with_years(scan: Scan, near: datetime) -> Scan:
@@ -39,17 +55,26 @@ def with_years(scan: Scan, near: datetime) -> Scan:
 def in_one_year(scans: Sequence[Scan], attempts: Sequence[Attempt], zone: tzinfo) -> Sequence[Scan]:
     """Beside the records of several years, each is of the year in which it meets most failures, else of the last."""
     times = [time for one in attempts for time in (one.start, one.end) if time]
-    if not times or (last := max(times)) - min(times) < _NEARLY_A_YEAR:
+    if not times:
         return scans
+    last = max(times)
+    length = last - min(times)
     failures = sorted(one.end.timestamp() for one in attempts if one.end and one.outcome is not Outcome.COMPLETED)
-    middles = [last - timedelta(days=180 + 365 * back) for back in range((last - min(times)).days // 365 + 1)]
+    middles = [last - timedelta(days=180 + 365 * back) for back in range(length.days // 365 + 1)]
 
     def failures_met(scan: Scan, middle: datetime) -> int:
         clock = Clock(zone, middle.timestamp())
-        logged = (time for one in scan.sightings if (time := clock.resolve(one.stamp)))
+        logged = (time for one in scan.sightings if (time := clock.resolve(in_its_year(one.stamp, middle))))
         return sum(bisect_left(failures, t - AFTER_THE_END) < bisect_left(failures, t + BEFORE_THE_END) for t in logged)
 
-    return [
-        with_years(scan, max(middles, key=partial(failures_met, scan))) if is_yearless(scan.first_stamp) else scan
-        for scan in scans
-    ]
+    def dated(scan: Scan) -> Scan:
+        choices = middles if length >= _NEARLY_A_YEAR and is_yearless(scan.first_stamp) else []
+        if scan.first_stamp and (reach := reach_of(scan)):
+            # The likeliest is that it ends when the records do.
+            shifts = sorted(range(-len(middles), 2 * reach.days // 365 + 2), key=abs)
+            begun = (last - 2 * reach + timedelta(days=365 * shift) for shift in shifts)
+            choices = [middle_if_begun_near(scan.first_stamp, near) for near in begun]
+            choices = [middle for middle in choices if middle - reach <= last and last - length <= middle + reach]
+        return with_years(scan, max(choices, key=partial(failures_met, scan))) if choices else scan
+
+    return list(map(dated, scans))

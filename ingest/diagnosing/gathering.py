@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from attribution.diagnosis import Diagnosis as Answer
 from attribution.engine import diagnose
 from attribution.evidence import Evidence, Scan
 from attribution.running import Observation
-from attribution.scope.years import with_years
+from attribution.scope.years import reach_of, with_years
 from attribution.times import PLACEHOLDER_YEAR
 from attribution.words import Outcome
 from ingest.clusters import nodes_related_to
@@ -23,7 +24,7 @@ from ingest.diagnosing.cases import Case, without_copies
 from ingest.diagnosing.components import components_of
 from ingest.diagnosing.gaps import with_gaps
 from ingest.diagnosing.library import Library, Selection
-from ingest.filing.scans import NODE_KINDS
+from ingest.filing.scans import NODE_KINDS, stored_outline
 from ingest.filing.years import HALF_A_YEAR, middle_of
 from ingest.models import Cluster, CoverageGap, Hearing, Stream, Upload, UploadFile, Watch
 from ingest.revisions import revision_of
@@ -58,6 +59,7 @@ class Gatherer:
         span = _with_yearless(Days(min(d.first for d in days), max(d.last for d in days))) if days else []
         hearings = Hearing.objects.filter(overlapping(span), node__cluster=cluster)
         self._anything_heard = bool(span and self.revision.evidence) and hearings.exists()
+        self._reaches: dict[int, timedelta] = {}
         self.of_other_years: set[int] = set()  # logs with no year that would bear on a case, if they were of its year
 
     def diagnose(self, case: Case) -> Finding:
@@ -118,8 +120,10 @@ class Gatherer:
         yearless = Stream.objects.filter(pk__in=on_nodes.filter(overlapping(days.without_year())).values("stream"))
         heard = set(dated)
         for stream in yearless:
-            middle = middle_of(stream).date()
-            if days.first.year <= PLACEHOLDER_YEAR or (days.first - HALF_A_YEAR <= middle <= days.last + HALF_A_YEAR):
+            if stream.pk not in self._reaches:
+                self._reaches[stream.pk] = max(HALF_A_YEAR, reach_of(stored_outline(stream)))
+            middle, reach = middle_of(stream).date(), self._reaches[stream.pk]
+            if days.first.year <= PLACEHOLDER_YEAR or days.first - reach <= middle <= days.last + reach:
                 heard.add(stream)
             if stream not in heard or not stream.dated_near:
                 self.of_other_years.add(stream.pk)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.db.models import Max, Min
 
 from attribution.evidence import Scan, Sighting
-from attribution.scope.years import AFTER_THE_END, BEFORE_THE_END, is_yearless
+from attribution.scope.years import AFTER_THE_END, BEFORE_THE_END, in_its_year, is_yearless, middle_if_begun_near
 from attribution.symptoms import Kind
 from attribution.times import EPOCH, Clock, Stamp
 from attribution.words import Outcome
@@ -54,13 +54,16 @@ def settle_year(stream: Stream, scan: Scan) -> bool:
 
 def _spans(stamps: Sequence[Stamp], stream: Stream) -> list[Span]:
     """The log in each year that it may be of, the latest first."""
-    first = stamps[0]
+    first, years = stamps[0], range(stream.updated_at.year + 5, stream.updated_at.year - OLDEST, -1)
+    if reach := timedelta(days=-first.from_middle):
+        middles = dict.fromkeys(middle_if_begun_near(first, datetime(year, 7, 2)) for year in years)
+        return [Span(middle - reach, middle + reach) for middle in middles]
     length = (stamps[-1].seconds - first.seconds) % LEAP_YEAR
     in_between = any(length / 4 < (one.seconds - first.seconds) % LEAP_YEAR < length * 3 / 4 for one in stamps)
     if LEAP_YEAR - length < MONTH.total_seconds() and not in_between:  # logs that were joined, the newer one first
         first, length = stamps[-1], LEAP_YEAR - length
     spans = []
-    for year in range(stream.updated_at.year + 5, stream.updated_at.year - OLDEST, -1):
+    for year in years:
         begins = EPOCH.replace(tzinfo=UTC) + timedelta(seconds=first.in_year_near(datetime(year, 7, 2)).seconds)
         spans.append(Span(begins, begins + timedelta(seconds=length)))
     return list(dict.fromkeys(spans))
@@ -93,8 +96,8 @@ def _failures_explained(stream: Stream, span: Span, sightings: Sequence[Sighting
     rules, clock = rules_for_work(), Clock(stream.cluster.zone, span.middle.timestamp())
     faults: dict[str, list[float]] = defaultdict(list)
     for one in sightings:
-        symptom = rules.symptom(one.symptom)
-        if symptom and symptom.kind is Kind.FAULT and is_yearless(one.stamp) and (time := clock.resolve(one.stamp)):
+        symptom, stamp = rules.symptom(one.symptom), in_its_year(one.stamp, span.middle)
+        if symptom and symptom.kind is Kind.FAULT and is_yearless(one.stamp) and (time := clock.resolve(stamp)):
             faults[stem_of(node_name(one.node or stream.host))].append(time)
     for times in faults.values():
         times.sort()

@@ -11,6 +11,7 @@ from attribution.events import Event
 from attribution.report.trail import shown
 from attribution.ruleset import RuleSet
 from attribution.scope.clocks import HALF_HOUR
+from attribution.scope.years import in_its_year
 from attribution.symptoms import Symptom, Trait
 from attribution.times import Clock, Stamp
 from attribution.words import Source, SubDomain
@@ -112,7 +113,7 @@ def event_times(
     clock = Clock(cluster.zone, (stream.dated_near or cited or middle_of(stream)).timestamp())
 
     def resolve(stamp: Stamp | None) -> datetime | None:
-        seconds = clock.resolve(stamp) if event.day else None
+        seconds = clock.resolve(in_its_year(stamp, middle_of(stream))) if event.day else None
         return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
 
     if start := resolve(event.sighting.stamp):

@@ -1,6 +1,6 @@
 """Missing years, the repeated hour, abbreviations and wrong clocks."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import permutations
 
 import pytest
@@ -53,6 +53,44 @@ def test_diagnose_gives_it_one_year_too():
     diagnoses = diagnose_files(first | {"next.txt": second["sacct.txt"]})
 
     assert [one.suspect_nodes for one in diagnoses] == [("g-01",), ()]
+
+
+def chatter(first, days, host="g-01", every=timedelta(days=1), xids=()):
+    times = [first + every * at for at in range(timedelta(days=days) // every)]
+    lines = [*((time, "systemd[1]: Started a session.\n") for time in times), *((time, XID) for time in xids)]
+    return "".join(f"{time:%b %e %H:%M:%S} {host} {text}" for time, text in sorted(lines))
+
+
+def fourteen_months(every):
+    """Each year has a fault, at a time of day at which the other year's job was running well."""
+    records = row("2025-02-02T10:00:00", "2025-02-02T12:00:00", "NODE_FAIL")
+    records += row("2025-02-20T10:00:00", "2025-02-20T12:00:30", job=8)
+    records += row("2026-02-20T10:00:00", "2026-02-20T12:00:00", "NODE_FAIL", job=9)
+    xids = [datetime(2025, 2, 2, 11, 58), datetime(2026, 2, 20, 11, 58)]
+    return {"sacct.txt": HEADER + records, "messages": chatter(datetime(2025, 1, 10), 420, every=every, xids=xids)}
+
+
+@pytest.mark.parametrize("sent", [lambda files: [files], one_by_one, lambda files: one_by_one(files)[::-1]])
+def test_one_of_more_than_twelve_months_has_each_fault_in_its_own_year(send, cluster, sent):
+    for files in sent(fourteen_months(timedelta(days=1))):
+        send(cluster, files)
+
+    assert verdicts(cluster) == ["hardware", "unattributed", "hardware"]
+    assert {f"{fault.start:%F}" for fault in NodeFault.objects.all()} == {"2025-02-02", "2026-02-20"}
+
+
+@pytest.mark.parametrize("every", [timedelta(days=60), timedelta(minutes=20)])
+def test_diagnose_tells_those_years_apart_too(every):
+    assert [one.suspect_nodes for one in diagnose_files(fourteen_months(every))] == [("g-01",), (), ("g-01",)]
+
+
+@pytest.mark.parametrize("days", [30, 240, 350])
+def test_the_logs_of_several_nodes_that_were_joined_are_of_the_same_year(send, cluster, days):
+    logs = (chatter(datetime(2026, 1, 2), days, f"g-0{n}", xids=[datetime(2026, 1, 20, n)]) for n in (1, 2, 3))
+
+    send(cluster, {"sacct.txt": HEADER + row("2026-01-20T00:00:00", "2026-01-20T01:01:00"), "messages": "".join(logs)})
+
+    assert {f"{fault.start:%F}" for fault in NodeFault.objects.all()} == {"2026-01-20"}
 
 
 def test_one_that_spans_new_year_has_both_years(send, cluster):
