@@ -43,7 +43,7 @@ def set_timezone(cluster: Cluster, timezone: str) -> None:
         changed = Cluster.objects.filter(pk=cluster.pk).exclude(timezone=timezone).update(timezone=timezone)
         cluster.timezone = timezone
         if changed and has_history(cluster):
-            request_rereading(cluster.pk)
+            request_rereading(cluster.pk, new_zone=True)
             zone_changed.send(Cluster, cluster_id=cluster.pk)
 
 

@@ -35,7 +35,9 @@ def derive_cases(cluster: Cluster, dossiers: Sequence[Dossier], library: Library
     return {dossier.pk: cases_of(dossier, streams[dossier.pk], library, zone) for dossier in dossiers}
 
 
-def diagnose_dossiers(cluster: Cluster, dossiers: Sequence[Dossier], library: Library, commit: Commit) -> Diagnosed:
+def diagnose_dossiers(
+    cluster: Cluster, dossiers: Sequence[Dossier], library: Library, commit: Commit, *, pruned_too: bool = False
+) -> Diagnosed:
     cluster.refresh_from_db(fields=["timezone"])  # a change after this makes the dossiers stale again
     cases = derive_cases(cluster, dossiers, library)
     known = set(Attempt.objects.filter(dossier__among=cases.keys()).values_list("dossier", flat=True))
@@ -43,7 +45,7 @@ def diagnose_dossiers(cluster: Cluster, dossiers: Sequence[Dossier], library: Li
     entered = fresh if fresh and _enter_diagnosed(cluster, fresh, library, commit) else []
     done = {case.dossier.pk for case in entered}
     rest = [dossier for dossier in dossiers if dossier.pk not in done]
-    renewed, overtaken = _renew(cluster, rest, cases, library, commit) if rest else (0, [])
+    renewed, overtaken = _renew(cluster, rest, cases, library, commit, pruned_too) if rest else (0, [])
     return Diagnosed(len(entered) + renewed, overtaken)
 
 
@@ -82,12 +84,17 @@ def _enter_diagnosed(cluster: Cluster, cases: Sequence[Case], library: Library, 
 
 
 def _renew(
-    cluster: Cluster, dossiers: Sequence[Dossier], cases: Mapping[int, list[Case]], library: Library, commit: Commit
+    cluster: Cluster,
+    dossiers: Sequence[Dossier],
+    cases: Mapping[int, list[Case]],
+    library: Library,
+    commit: Commit,
+    pruned_too: bool,
 ) -> Diagnosed:
     # Attempts are saved before node evidence is gathered, so that any that arrives later finds them.
     with commit():
         pairs = save_attempts(cluster.pk, {pk: cases[pk] for pk in sorted(_unchanged(dossiers))})
-    pairs = [pair for pair in pairs if not pair.row.pruned_at]
+    pairs = [pair for pair in pairs if pruned_too or not pair.row.pruned_at]
     gatherer = Gatherer(cluster, library, [pair.case for pair in pairs])
     findings = [(row, gatherer.diagnose(case)) for case, row in pairs]
     with commit():

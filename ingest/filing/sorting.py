@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
+from zoneinfo import ZoneInfo
 
 from more_itertools import chunked
 from msgspec import structs
@@ -26,6 +27,7 @@ from ingest.filing.streams import Arrival, Fate, Placed, Sent, place
 from ingest.models import Attempt, Dossier, StoredScan, Stream
 from ingest.readers.ownership import job_hints
 from ingest.readers.reading import Kind
+from ingest.rereading.files import read_again
 from ingest.storable import indexable
 from ingest.store.discarding import discard_later
 from ingest.work.leases import Lease
@@ -191,7 +193,7 @@ def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> N
         files = list(zip(arrivals, places, attached, strict=True))
         report_filed(Filed(filing.upload, arrival, placed, to) for (filing, arrival), placed, to in files)
     for (filing, arrival), placed, _ in files:
-        file_node_facts(filing.lease.commit, placed.stream, arrival.reading, filing.upload.created_at)
+        _file_node_facts(filing, arrival, placed.stream)
     records = (
         _record_of(filing, arrival, stream_id, record)
         for (filing, arrival), stream_id in zip(arrivals, [stream.pk for stream, _ in places], strict=True)
@@ -201,6 +203,14 @@ def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> N
         adopting = _file_batch(lease, batch)
         for filing, _ in arrivals:
             filing.served |= adopting
+
+
+def _file_node_facts(filing: Filing, arrival: Arrival, stream: Stream) -> None:
+    """A stream's facts follow a change of zone together, so until they have, new ones are read in its old zone."""
+    has_facts = arrival.reading.is_snapshot or arrival.reading.listed_nodes()
+    is_in_step = not (arrival.timezone and has_facts) or stream.timezone in ("", arrival.timezone)
+    if reading := arrival.reading if is_in_step else read_again(stream, ZoneInfo(stream.timezone)):
+        file_node_facts(filing.lease.commit, stream, reading, filing.upload.created_at)
 
 
 def _record_of(filing: Filing, arrival: Arrival, stream_id: int, record: AttemptRecord) -> _Record:
@@ -241,7 +251,7 @@ def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:
         served = node_evidence.dossiers_served(stream)
         filing.served |= served if fate == Fate.UNCHANGED else _marked(served)
         report_filed([Filed(filing.upload, arrival, placed, attached)])
-    file_node_facts(filing.lease.commit, stream, arrival.reading, filing.upload.created_at)
+    _file_node_facts(filing, arrival, stream)
     filing.has_node_evidence = True
     if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is Basis.YEARLESS):
         filing.yearless.append(stream)

@@ -15,6 +15,8 @@ from ingest.models import Cluster, Node, NodeState, Stream
 from ingest.readers.nodes.facts import Origin
 from ingest.readers.reading import Kind, Reading
 from ingest.rereading.files import in_zone, read_again
+from ingest.rereading.pruned import move_pruned_inventory, move_pruned_metrics
+from ingest.rereading.snapshots import opening_of
 from ingest.rules import rules_for_work
 from ingest.signals import states_moved
 from ingest.work.leases import Lease
@@ -28,8 +30,8 @@ def move_node_facts(lease: Lease, cluster: Cluster, streams: Sequence[Stream]) -
     taken: Moves = {}
     for stream in streams:
         if not (new := read_again(stream, cluster.zone)):
-            continue
-        if stream.kind == Kind.METRICS and new.scan:
+            taken |= _move_what_is_left(lease, cluster, stream)
+        elif stream.kind == Kind.METRICS and new.scan:
             packed = pack_scan(new.scan, rules_for_work())
             with lease.commit():
                 save_scan(stream, packed)
@@ -47,6 +49,16 @@ def move_node_facts(lease: Lease, cluster: Cluster, streams: Sequence[Stream]) -
             times = rows.values_list("pk", column) if taken else ()
             update_rows(rows.model, [column], [(pk, taken[time]) for pk, time in times if time in taken])
         Stream.objects.filter(pk__among=[stream.pk for stream in streams]).update(timezone=cluster.timezone)
+
+
+def _move_what_is_left(lease: Lease, cluster: Cluster, stream: Stream) -> Moves:
+    """For a file that cannot be read again. Returns the move of its time, if it is a snapshot that gives one."""
+    if stream.kind in (Kind.METRICS, Kind.INVENTORY):
+        with lease.commit():
+            (move_pruned_metrics if stream.kind == Kind.METRICS else move_pruned_inventory)(stream, cluster)
+            Stream.objects.filter(pk=stream.pk).update(timezone=cluster.timezone)
+    old, new = opening_of(stream, ZoneInfo(stream.timezone)), opening_of(stream, cluster.zone)
+    return {old.taken_at: new.taken_at} if old and new and old.taken_at and new.taken_at else {}
 
 
 def _moves_between(old: Reading, new: Reading) -> Moves:

@@ -12,7 +12,10 @@ from ingest.readers.reading import Kind
 from ingest.readers.watched_zone import WatchedZone
 from ingest.rereading.files import read_again
 from ingest.rereading.nodes import move_node_facts
+from ingest.rereading.pruned import diagnose_pruned_attempts
 from ingest.rereading.records import move_records, read_records_again
+from ingest.rereading.requests import ALL_RECORDS, NEW_ZONE
+from ingest.rereading.snapshots import reopen_outages_left_out
 from ingest.signals import News, announce
 from ingest.work.leases import Lease
 
@@ -26,11 +29,16 @@ def reread(lease: Lease) -> None:
     for batch in _dossiers(cluster):
         with lease.commit():
             move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
-    for stream in list(cluster.streams.filter(kind=Kind.JOB_RECORDS).order_by("pk")) if lease.ids else records:
+    if ALL_RECORDS in lease.ids:
+        reopen_outages_left_out(lease, cluster)
+        records = list(cluster.streams.filter(kind=Kind.JOB_RECORDS).order_by("pk"))
+    for stream in records:
         read_records_again(lease, cluster, stream)
     for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
         with lease.commit():
             date_again(stream)
+    if NEW_ZONE in lease.ids:
+        diagnose_pruned_attempts(lease, cluster)
     for batch in _dossiers(cluster):
         with lease.commit():
             mark_stale(Dossier.objects.filter(pk__among=batch))

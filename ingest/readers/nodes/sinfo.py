@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -14,6 +15,7 @@ from ingest.readers.streams import Stream
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, is_preamble, read_lines
 from ingest.readers.warnings import Warnings
 
+SINFO = "sinfo"  # the format
 HEADER = re.compile(r"[A-Z_:/()| ,;\t]+")
 DELIMITERS = "|;,\t"
 NODE_COLUMNS = ("NODELIST", "HOSTNAMES")
@@ -76,8 +78,25 @@ def read_sinfo(stream: Stream, header_line: int, zone: tzinfo) -> Reading:
     # Only -R puts the reason first, or is of any use without the state.
     lists_only_down = header.columns[0] == "REASON" or "STATE" not in header.columns
     lists_all_down = lists_only_down and any(map(_asks_for_all_nodes, above))
-    reading = facts.snapshot("sinfo", _taken_at(above, facts), lists_all_down=lists_all_down)
+    reading = facts.snapshot(SINFO, _taken_at(above, facts), lists_all_down=lists_all_down)
     return structs.replace(reading, lists_only_down=lists_only_down)
+
+
+class Opening(NamedTuple):
+    """What the lines above the header say."""
+
+    taken_at: datetime | None
+    asks_for_all_nodes: bool
+
+
+def read_opening(first_bytes: bytes, zone: tzinfo) -> Opening | None:
+    """None if the bytes end before the header, which may itself be cut."""
+    lines = first_bytes.decode("utf-8-sig", errors="replace").splitlines()
+    for index, line in enumerate(lines):
+        if HEADER.fullmatch(line) and len(line.strip()) >= len("STATE"):
+            above = lines[:index]
+            return Opening(_taken_at(above, NodeFacts(zone, Warnings())), any(map(_asks_for_all_nodes, above)))
+    return None
 
 
 def _asks_for_all_nodes(line: str) -> bool:

@@ -1,14 +1,18 @@
 """A forgotten zone is noticed, and can be put right at any time."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Q
 
 from ingest.clusters import ensure_cluster, set_timezone
 from ingest.filing import upload as reading_uploads
-from ingest.models import MetricSeries, Snapshot
+from ingest.models import MetricSeries, NodeEvent, ServiceSpell, Snapshot
+from ingest.work.queueing import writing
 from ingest.work.running import drain, run_next
+from reliability.retention.pruning import Policy, prune
 from tests.reliability.imports.given import CASES, HEADER, XID, failures_and_goodput, figures, folder, one_by_one, row
 from tests.webapp.cli.running import run
 from tests.webapp.people import with_token
@@ -24,6 +28,12 @@ def warnings_of(*uploads):
 def move(cluster, zone):
     set_timezone(cluster, zone)
     drain()
+
+
+def prune_all(cluster):
+    cluster.streams.update(updated_at=datetime(2026, 12, 1, tzinfo=UTC))
+    list(prune(cluster, Policy(days=1, size=0), partial(writing, cluster.pk)))
+    assert not cluster.streams.filter(pruned_at=None).exists()
 
 
 def test_the_import_says_that_the_files_point_to_another_zone_and_can_be_repeated_with_it(db):
@@ -119,6 +129,65 @@ def test_snapshots_and_metrics_move_too(send, cluster):
     ten = datetime(2026, 3, 2, 1, tzinfo=UTC)
     assert (Snapshot.objects.get().taken_at, MetricSeries.objects.get().first) == (ten, ten.timestamp())
     assert cluster.outages.get().start == ten - timedelta(minutes=30)
+
+
+def test_pruned_snapshots_inventories_and_metrics_move_too(send, cluster):
+    header = "REASON               USER      TIMESTAMP           NODELIST\n"
+    down = f"Mon Mar 02 10:00:00 2026\n{header}Xid 79               root      2026-03-02T09:30:00 g-01\n"
+    rows = (f"2026-03-02 20:5{minute}:00,g-02,DCGM_FI_DEV_XID_ERRORS,{xid}\n" for minute, xid in ((7, 0), (8, 79)))
+    files = {
+        "down.txt": down,
+        "back.txt": f"$ sinfo -R\nMon Mar 02 14:00:00 2026\n{header}",
+        "nodes.csv": "node,gpus,in_service_from\ng-01,8,2026-03-01 12:00\n",
+        "metrics.csv": "time,node,metric,value\n" + "".join(rows),
+        "sacct.txt": HEADER + JOB,
+    }
+    send(cluster, files)
+    send(fresh := ensure_cluster("fresh", "Asia/Tokyo"), files)
+    prune_all(cluster)
+
+    move(cluster, "Asia/Tokyo")
+
+    def times(one):
+        return [
+            sorted(one.snapshots.values_list("taken_at")),
+            one.outages.values_list("start", "end").get(),
+            ServiceSpell.objects.get(cluster=one).start,
+            MetricSeries.objects.get(stream__cluster=one).samples,
+            NodeEvent.objects.get(stream__cluster=one).sighting,
+            sorted(one.incidents.filter(retracted=False, merged_into=None).values_list("start", "end", "sub_domain")),
+        ]
+
+    assert times(cluster) == times(fresh)
+
+
+@pytest.mark.parametrize("case", ["repeated-hour", "forgotten-zone"])
+def test_a_pruned_attempts_incident_follows_the_zone(send, cluster, case):
+    send(cluster, folder(case))
+    send(fresh := ensure_cluster("fresh", "Asia/Tokyo"), folder(case))
+    prune_all(cluster)
+
+    move(cluster, "Asia/Tokyo")
+
+    def faults(one):
+        return sorted(one.attempts.values_list("verdict__fault_time", "verdict__incident__start", "sub_domain"))
+
+    assert (faults(cluster), failures_and_goodput(cluster)) == (faults(fresh), failures_and_goodput(fresh))
+
+
+@pytest.mark.parametrize("more", ["", "g-02,2026-03-03 10:00,2026-03-03 11:00,Xid 79\n"])
+def test_a_table_that_is_sent_again_before_the_history_has_moved_moves_once(send, cluster, more):
+    table = "node,start,end,reason\ng-01,2026-03-02 10:00,2026-03-02 11:00,Xid 79\n"
+    send(cluster, {"outages.csv": table})
+    set_timezone(cluster, "Asia/Tokyo")
+
+    with_token("admin").post(
+        "/api/v1/clusters/alpha/uploads/", {"file": SimpleUploadedFile("outages.csv", (table + more).encode())}
+    )
+    drain(~Q(kind="reread"))
+    drain()
+
+    assert [outage.start.hour for outage in cluster.outages.all()] == [1] * (1 + bool(more))
 
 
 def test_a_file_that_was_being_read_when_the_zone_changed_follows_it(send, cluster, monkeypatch):
