@@ -81,6 +81,7 @@ class Mark(Struct, frozen=True, array_like=True, gc=False):
     batch: int | None = None  # its size
     epoch: int | None = None
     text: str = ""  # the line, where a diagnosis may have to cite it
+    logs_saves: bool = False  # its program logs every checkpoint, so a log that shows none has had none
 
 
 class Placement(Struct, array_like=True, gc=False):

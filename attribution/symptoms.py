@@ -139,6 +139,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     speaker: Speaker = Speaker.PROGRAM
     fatal: bool = False  # a process prints the line only as it dies
     programs: tuple[str, ...] = ()  # globs of the tags under which syslog may hold it; any, when there are none
+    logs_saves: bool = False  # the program that prints this progress line also logs every checkpoint
 
     def reads(self, source: Source) -> bool:
         return self.source in (source, "any")

@@ -45,7 +45,9 @@ def mark_of(
     seconds = _duration(captures.get("seconds")) if milliseconds is None else milliseconds / 1000
     step, total = whole_number(captures.get("step")), whole_number(captures.get("total"))
     elapsed = _duration(captures.get("elapsed"))
-    mark = Mark(kind, line, stamp, step, ordinal, seconds, elapsed, total, speaker=rule.speaker)
+    mark = Mark(
+        kind, line, stamp, step, ordinal, seconds, elapsed, total, speaker=rule.speaker, logs_saves=rule.logs_saves
+    )
     if kind is MarkKind.STEP:
         lowered = text.lower()
         loss, epoch = _loss(captures.get("loss"), lowered), "epoch" in lowered and _EPOCH.search(lowered)

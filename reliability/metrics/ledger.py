@@ -52,6 +52,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     measured: bool = False
     spans: tuple[Span, ...] | None = None  # of its run, those that are its own or its fault; None if it has no run
     resumptions: tuple[tuple[float, float], ...] = ()
+    estimated_since: float | None = None  # where its steps are known, and not which of them were kept
 
     @property
     def size(self) -> int:
@@ -84,7 +85,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
                 amount = _milliseconds(span.start, span.end, window) * span.gpus
                 yield self.sub_domain if span.bucket in LOSSES else "", span.bucket, amount
         if self.estimated:
-            since = max(self.start, self.end - MOST_ESTIMATED_SECONDS)
+            since = max(self.start, self.estimated_since or self.end - MOST_ESTIMATED_SECONDS)
             yield self.sub_domain, Measure.ESTIMATED, _milliseconds(since, self.end, window) * self.gpus
         if self.failed_at is not None and window.holds(self.failed_at):
             yield self.sub_domain, Measure.INTERRUPTIONS, 1

@@ -34,6 +34,7 @@ class Stint(Struct, frozen=True, kw_only=True):
     saves: list[Save] = []
     finished: bool = False
     spoiled_at: float | None = None  # from then on its loss was NaN
+    shows_saves: bool = True  # if it wrote a checkpoint, that is among `saves`
 
     @property
     def safe_until(self) -> float:
@@ -148,6 +149,7 @@ def _stint(marks: Sequence[TimedMark], stopped: float | None) -> Stint | None:
         points=[*points[: -1 : len(points) // MOST_POINTS + 1], *points[-1:]],
         saves=saves,
         finished=finished,
+        shows_saves=bool(saves) or any(one.mark.logs_saves for one in marks),
     )
 
 

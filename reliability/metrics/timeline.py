@@ -78,6 +78,7 @@ def timeline_of(legs: Sequence[Leg]) -> Timeline:
     false_starts = _false_starts(legs)
     measured = {leg.attempt for leg in legs if leg.stints} | false_starts
     undone = iter(_undone_work(legs, measured))
+    measured -= _with_unknown_loss(legs, measured)
     pen = _Pen(legs[0].start)
     resumptions = []
     culprit: int | None = None  # the attempt from whose interruption the run is recovering
@@ -90,14 +91,19 @@ def timeline_of(legs: Sequence[Leg]) -> Timeline:
         for stint in leg.stints:
             cut_off = not stint.announced and stint.resumed != (0, 0) and leg is legs[0] and stint is leg.stints[0]
             starting = Bucket.UNOBSERVED if cut_off and stint.resumed else Bucket.STARTUP
-            pen.draw(starting if culprit is None else Bucket.RECOVERY, stint.begin, culprit)
+            if {culprit, leg.attempt} & measured:
+                pen.draw(starting if culprit is None else Bucket.RECOVERY, stint.begin, culprit)
+            pen.draw(Bucket.UNOBSERVED, stint.begin)
             if stopped:
                 resumptions.append(Resumption(stopped[0], Interval(stopped[1], pen.time)))
-            _draw_training(pen, stint, next(undone))
+            lost = next(undone)
+            if leg.attempt in measured:
+                _draw_training(pen, stint, lost)
+            pen.draw(Bucket.UNOBSERVED, stint.end)
             broken = not stint.finished and (leg.interrupted or stint is not leg.stints[-1])
             culprit, stopped = (leg.attempt, (leg.attempt, pen.time)) if broken else (None, None)
         if leg.stints:
-            pen.draw(Bucket.UNOBSERVED if culprit is None else Bucket.RECOVERY, leg.end, culprit)
+            pen.draw(Bucket.RECOVERY if culprit in measured else Bucket.UNOBSERVED, leg.end, culprit)
             continue
         if leg.attempt not in false_starts:
             pen.draw(Bucket.UNOBSERVED, leg.end)
@@ -154,6 +160,20 @@ def _false_starts(legs: Sequence[Leg]) -> set[int]:
             found.update(between)  # nothing that they may have done was kept
         reached, between = leg.stints[-1].reached, []
     return found
+
+
+def _with_unknown_loss(legs: Sequence[Leg], measured: set[int]) -> set[int]:
+    """The interrupted attempts of which neither a save nor the next start tells how much was kept."""
+    if any(stint.shows_saves for leg in legs for stint in leg.stints):
+        return set()
+    unknown = set()
+    for leg, stint, following in _with_following(legs, measured):
+        broken = not stint.finished and (leg.interrupted or stint is not leg.stints[-1])
+        resumed = following.resumed if following else None
+        is_told = resumed is not None and (bool(stint.points) or resumed in ((0, 0), stint.resumed))
+        if broken and not is_told and stint.spoiled_at is None:
+            unknown.add(leg.attempt)
+    return unknown
 
 
 def _undone_work(legs: Sequence[Leg], measured: set[int]) -> list[list[_Undone]]:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.ledger import Entry
-from reliability.metrics.timeline import Bucket, Leg, Span, Timeline, goodput, timeline_of
+from reliability.metrics.timeline import MOST_ESTIMATED_SECONDS, Bucket, Leg, Span, Timeline, goodput, timeline_of
 from reliability.models import Run
 from reliability.runs.members import Member
 
@@ -41,10 +41,14 @@ def entries_of(members: Sequence[Member], timeline: Timeline) -> dict[int, Entry
         attempt, entry = relative.attempt, course.entry
         ran = Interval(entry.start, entry.end)
         # A run's first start-up is no loss, so an attempt that failed in it has only the estimate to show.
-        charged = course.stints or any(s.bucket is Bucket.RECOVERY and ran.holds(s.start) for s in spans[attempt])
+        charged = any(s.bucket is Bucket.RECOVERY and ran.holds(s.start) for s in spans[attempt])
+        since = None
+        if course.stints and not (charged := attempt in timeline.measured):
+            since = max(course.stints[-1].begin, min(course.stints[-1].end, entry.end) - MOST_ESTIMATED_SECONDS)
         entries[attempt] = structs.replace(
             entry,
             estimated=entry.estimated and not charged,
+            estimated_since=since,
             measured=attempt in timeline.measured,
             spans=tuple(spans[attempt]),
             resumptions=tuple(resumptions[attempt]),

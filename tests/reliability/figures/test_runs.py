@@ -12,6 +12,7 @@ from tests.reliability.figures.training import (
     log,
     record,
     second_attempt,
+    stamp,
     together,
     worked_example,
 )
@@ -163,3 +164,37 @@ def test_steps_after_a_lasting_nan_are_lost_work(cluster, send):
     send(cluster, record(1, 0, 210) | {"slurm-1.out": output})
 
     assert buckets(cluster) == {"startup": 10, "productive": 50, "lost_work": 150}
+
+
+def plain_log(begin, last, resumed=0):
+    """A program of which only the steps are recognised."""
+    steps = range(resumed + 1, last + 1)
+    return "".join(f"{stamp(begin + step - resumed)} step {step}/300 loss 2.0\n" for step in steps)
+
+
+def test_a_loss_that_nothing_tells_is_estimated_until_the_next_attempt_shows_what_was_kept(cluster, send):
+    send(cluster, record(1, 0, 205, "NODE_FAIL") | {"slurm-1.out": plain_log(10, 180)})
+
+    found = figures(cluster)
+    assert (found.goodput.ratio, found.goodput.measured_share) == (None, 0)
+    assert list(Incident.objects.live().values_list("job_loss", "loss_estimated")) == [(30 + 15, True)]
+
+    send(cluster, record(2, 220, 410, submit=205) | {"slurm-2.out": plain_log(230, 300, resumed=120)})
+
+    assert buckets(cluster) == {"startup": 10, "productive": 300, "lost_work": 60, "recovery": 40}
+    assert list(Incident.objects.live().values_list("job_loss", "loss_estimated")) == [(100, False)]
+
+
+def test_an_attempt_of_unknown_loss_still_tells_what_the_one_before_it_kept(cluster, send):
+    first = record(1, 0, 205, "NODE_FAIL") | {"slurm-1.out": plain_log(10, 180)}
+    second = record(2, 220, 300, "TIMEOUT", submit=205) | {"slurm-2.out": plain_log(230, 190, resumed=120)}
+
+    send(cluster, first | second)
+
+    assert buckets(cluster) == {"startup": 10, "productive": 120, "lost_work": 60, "recovery": 40, "unobserved": 70}
+
+
+def test_a_program_that_logs_every_save_and_made_none_lost_all_its_training(cluster, send):
+    send(cluster, record(1, 0, 205, "NODE_FAIL") | {"slurm-1.out": log(10, 180)})
+
+    assert buckets(cluster) == {"startup": 10, "lost_work": 180, "recovery": 15}
