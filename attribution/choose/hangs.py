@@ -42,7 +42,8 @@ def stall_of(stop: Stop, scope: Scope) -> Event | None:
         return None
     last = scope.progress.last_step
     step = str(last.mark.step) if last and last.mark.step is not None else ""
-    finding, basis = ("stalled", stop.ending) if stop.ending else ("standstill", still_running(scope))
+    ended = "time_unaccounted" if stop.inexact else "stalled"
+    finding, basis = (ended, stop.ending) if stop.ending else ("standstill", still_running(scope))
     return inferred(finding, basis, scope, stall=in_words(stop.stall), step=step)
 
 

@@ -16,7 +16,7 @@ from attribution.words import Source
 _HOW_TO_GET = {
     Source.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
     Source.JOB: "Add the job's standard output and error.",
-    Source.SYSLOG: "Add each node's kernel log: journalctl -k -o short-iso, or dmesg -T",
+    Source.SYSLOG: "Add each node's kernel log: journalctl _TRANSPORT=kernel -o short-iso, or dmesg -T",
     Source.METRICS: "Add dcgm-exporter and node_exporter series for the job's nodes and time.",
     Source.HEALTH: "Run dcgmi diag -r 2 -j and nvidia-smi -q on the job's nodes.",
 }

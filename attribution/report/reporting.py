@@ -91,7 +91,7 @@ def _verdict(
     return _Verdict(
         symptom.sub_domain,
         symptom.cause_name,
-        _confidence(judgement, blame),
+        _confidence(judgement, blame, scope),
         wording.of_root(judgement, blame, trail, scope),
         [
             Alternative(sub_domain=a.sub_domain, title=a.title, check=fill(a.check, values))
@@ -100,12 +100,13 @@ def _verdict(
     )
 
 
-def _confidence(judgement: Judgement, blame: Blame) -> Confidence:
+def _confidence(judgement: Judgement, blame: Blame, scope: Scope) -> Confidence:
     symptom = judgement.choice.roots[0].symptom
     if symptom.sub_domain is SubDomain.AMBIGUOUS:
         return Confidence.LOW
     unnamed_part = blame.shared and not blame.component
-    return _LOWER[symptom.confidence] if judgement.choice.doubtful or unnamed_part else symptom.confidence
+    unsure = judgement.choice.doubtful or unnamed_part or wording.may_have_hung(judgement, scope)
+    return _LOWER[symptom.confidence] if unsure else symptom.confidence
 
 
 def _several_causes(roots: Sequence[Event], blame: Blame, scope: Scope) -> _Verdict:

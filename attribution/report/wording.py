@@ -89,14 +89,22 @@ def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope
     sentences = [summary + _aftermath(judgement, trail) + "."]
     if judgement.outcome is Outcome.FAILED and scope.attempt.outcome is Outcome.COMPLETED:
         sentences.append("Slurm says COMPLETED because the script went on after the failure.")
+    if may_have_hung(judgement, scope):
+        sentences.append("Its output has no timed steps, so it does not show whether the job was still at work then.")
     return Wording(" ".join(sentences), action + also_suspect(blame, blame.struck))
+
+
+def may_have_hung(judgement: Judgement, scope: Scope) -> bool:
+    """Whether the time limit is the root only because the output could not have shown a hang."""
+    at_limit = judgement.outcome is Outcome.TIMEOUT and judgement.choice.roots[0].symptom.kind is Kind.ENDING
+    return at_limit and bool(scope.outputs) and not (scope.progress.steps_are_timed or scope.progress.finished)
 
 
 def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
     root, stop = judgement.choice.roots[0], judgement.stop
     if root.symptom.kind is Kind.ENDING or root.has(Trait.HANG):
         return ""
-    if stop.stall and judgement.outcome in _ENDED:
+    if stop.stall and not stop.inexact and judgement.outcome in _ENDED:
         return f"; the job then hung for {in_words(stop.stall)} until {_ENDED[judgement.outcome]}"
     errors = sum(item.count for item in trail if item.role is Role.SYMPTOM and item.kind in (Kind.FAULT, Kind.VICTIM))
     return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from math import inf
-from statistics import median
+from statistics import fmean, median
 
 from msgspec import Struct, structs
 
@@ -17,6 +17,8 @@ from attribution.words import Speaker
 STEPS_THAT_PROVE_LIFE = 3
 # No job needs this long from the start of training to its first step.
 LONGEST_FIRST_STEP = 30 * 60
+# A log without times does not show how long its start-up took, so it is allowed this much.
+LONGEST_START_UP = 60 * 60
 
 
 class TimedMark(Struct, frozen=True, gc=False):
@@ -150,6 +152,23 @@ class Progress:
         return silence if silence > patience else None
 
     @cached_property
+    def steps_are_timed(self) -> bool:
+        return any(one.time is not None for _, one in self.of_kind(MarkKind.STEP))
+
+    def time_unaccounted(self, start: float, end: float) -> float | None:
+        """The seconds for which steps without times do not account by their durations, if that is most of the run."""
+        if not self.counter or self.finished or self.steps_are_timed:
+            return None
+        file, last = self.counter.file, self.counter.steps[-1].mark
+        durations = [_duration_of(counter) for counter in self.counters]
+        went_on = self.below(file, last.line, MarkKind.STEP) or self.below(file, last.line, MarkKind.BUSY)
+        if went_on or last.step == last.total or _duration_of(self.counter) is None:
+            return None
+        worked = sum(filter(None, durations))
+        rest = end - max(start, self.last_time or start) - worked
+        return rest if rest > LONGEST_START_UP + worked else None
+
+    @cached_property
     def _last_timed_lines(self) -> dict[str, int]:
         """By file, where the latest sign of life stands."""
         latest = ((file, one) for file, found in self.marks.items() for one in found if one.time == self.last_time)
@@ -162,6 +181,18 @@ class Progress:
         """Whether work that gives no time, such as an evaluation's bar, followed the last line that gives one."""
         lines = self._last_timed_lines.items()
         return any(self.went_on_below(file, line) or self.below(file, line, MarkKind.BUSY) for file, line in lines)
+
+
+def _duration_of(counter: Counter) -> float | None:
+    """By its bar's clock or its steps' stated lengths. None if it gives neither, or counts more than one pass."""
+    marks = [one.mark for one in counter.steps]
+    numbers = [mark.step for mark in marks if mark.step is not None]
+    if len(numbers) < len(marks) or numbers != sorted(numbers):
+        return None
+    if marks[-1].elapsed is not None:
+        return marks[-1].elapsed
+    lengths = [mark.seconds for mark in marks if mark.seconds]
+    return fmean(lengths) * (numbers[-1] - numbers[0] + 1) if len(lengths) > 1 else None
 
 
 def _unless_per_epoch(steps: list[TimedMark]) -> list[TimedMark]:

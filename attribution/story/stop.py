@@ -8,6 +8,7 @@ from msgspec import Struct
 from attribution.events import Event, Gravity, least_gap, precedes
 from attribution.evidence import MarkKind
 from attribution.scope.inferring import inferred
+from attribution.scope.progress import LONGEST_START_UP
 from attribution.scope.scoping import LOOK_AHEAD, Scope
 from attribution.symptoms import Kind, Trait
 from attribution.words import Outcome
@@ -32,6 +33,7 @@ class Stop(Struct, frozen=True, kw_only=True):
     stall: float | None  # seconds without progress before the ending, or until now
     last_heard: float  # the output's last time, where no record gives the end
     stuck: bool = False  # it showed no work at all, and complained again and again
+    inexact: bool = False  # the stall is what its steps' durations leave over, so it includes the start-up
 
     @property
     def timed_out(self) -> bool:
@@ -68,6 +70,12 @@ def find_stop(events: Sequence[Event], scope: Scope) -> Stop:
             alive_at = scope.start
     if stall and not complaints:
         dead_by = min(dead_by, alive_at + max(progress.patience or 0, LOST_OUTPUT_SECONDS))
+    inexact = False
+    if not (stall or complaints) and told_at is not None and scope.attempt.start:
+        stall = progress.time_unaccounted(scope.attempt.start.timestamp(), told_at)
+        if stall:
+            inexact, alive_at = True, told_at - stall
+            dead_by = min(dead_by, alive_at + LONGEST_START_UP)
     repeats = sum(member.count for event in events if event.has(Trait.STUCK) for member in event.members)
     return Stop(
         alive_at=alive_at,
@@ -75,6 +83,7 @@ def find_stop(events: Sequence[Event], scope: Scope) -> Stop:
         ending=ending,
         complaints=tuple(complaints),
         stall=stall,
+        inexact=inexact,
         last_heard=inf if scope.attempt.end else scope.end - LOOK_AHEAD,
         stuck=repeats >= STUCK_AFTER and not (progress.trained or progress.of_kind(MarkKind.BUSY)),
     )

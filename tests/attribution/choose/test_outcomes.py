@@ -3,7 +3,7 @@
 import pytest
 
 from attribution.words import Outcome
-from tests.attribution.job import diagnose_files
+from tests.attribution.job import diagnose_files, steps
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,35 @@ def test_a_hang_that_ran_out_the_clock_is_not_the_schedulers(job):
 
     assert (diagnosis.outcome, diagnosis.sub_domain) == ("timeout", "unattributed")
     assert diagnosis.fault_time == job.time(30)
+
+
+UNTIMED_STEPS = {
+    "bar": lambda step: f" 10%|#  | {step}/900 [{step // 60}:{step % 60:02}:00<9:00:00, 60.00s/it]",
+    "lengths": lambda step: f" iteration {step}/ 900 | elapsed time per iteration (ms): 60000.0 | lm loss: 2.1 |",
+}
+
+
+@pytest.mark.parametrize("form", UNTIMED_STEPS)
+@pytest.mark.parametrize(
+    ("minutes", "verdict"),
+    [(30, ("unattributed", "hang")), (200, ("scheduler", "time_limit"))],
+    ids=["hung", "healthy"],
+)
+def test_the_lengths_of_untimed_steps_tell_a_hang_from_a_time_limit(job, form, minutes, verdict):
+    job.on("gpu-[1-2]").writes(*map(UNTIMED_STEPS[form], range(1, minutes + 1)))
+
+    diagnosis = job.is_cancelled(at=240, why="DUE TO TIME LIMIT").ends("TIMEOUT", at=240).diagnose()
+
+    assert (diagnosis.outcome, diagnosis.sub_domain, diagnosis.cause) == ("timeout", *verdict)
+
+
+def test_a_time_limit_says_when_the_output_could_not_have_shown_a_hang(job):
+    job.on("gpu-[1-2]").writes(steps(1, 40)).is_cancelled(at=240, why="DUE TO TIME LIMIT").ends("TIMEOUT", at=240)
+
+    diagnosis = job.diagnose()
+
+    assert (diagnosis.sub_domain, diagnosis.confidence) == ("scheduler", "medium")
+    assert "does not show whether the job was still at work" in diagnosis.summary
 
 
 def test_a_job_that_hung_on_a_dead_gpu_and_was_cancelled_is_hardware(job):
