@@ -9,7 +9,7 @@ import msgspec
 
 from attribution.extract.lines.clean import printable
 from attribution.extract.lines.node_line import node_layout, parse_node_line
-from ingest.readers.shipped import message_text
+from ingest.readers.shipped import USER_TAG, is_a_users, message_text
 from ingest.readers.streams import Stream
 from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, read_lines
 
@@ -86,6 +86,7 @@ def _syslog_line(text: str) -> bytes:
     except (msgspec.DecodeError, RecursionError, KeyError, TypeError, ValueError, OverflowError, OSError):
         return text.encode()
     tag = entry.get("SYSLOG_IDENTIFIER") or entry.get("_COMM") or entry.get("_TRANSPORT") or "journal"
+    tag = USER_TAG if is_a_users(entry) else tag
     if entry.get("_TRANSPORT", "kernel") != "kernel" and entry.get("_PID"):
         tag = f"{tag}[{entry['_PID']}]"  # anyone can choose an identifier, but not a transport
     line = f"{time} {entry.get('_HOSTNAME') or 'localhost'} {tag}: {message}"

@@ -12,6 +12,7 @@ MESSAGE_KEYS = ("message", "MESSAGE", "log", "msg")
 HOST_KEYS = ("node", "hostname", "_HOSTNAME", "HOSTNAME", "host")
 TIME_KEYS = ("__REALTIME_TIMESTAMP", "timestamp", "@timestamp", "date", "time")
 TAG_KEYS = ("SYSLOG_IDENTIFIER", "appname", "ident", "_COMM")
+USER_TAG = "user"  # no built-in rule believes a line under this tag
 LONGEST_MESSAGE = 16_000
 _HOST = re.compile(r"[A-Za-z0-9][\w.:-]{0,199}", re.ASCII)
 
@@ -35,8 +36,24 @@ def node_line(entry: Mapping[str, object], zone: tzinfo = UTC) -> NodeLine:
         raise ValueError(f"{str(host)[:50]!r} is not a host's name")
     if not (moment := Dates(zone).parse(str(time))):
         raise ValueError("its time is empty")
-    tag = next((str(entry[key]) for key in TAG_KEYS if entry.get(key)), "kernel")
-    return NodeLine(moment, host, re.sub(r"[^\w./-]", "_", tag[:100]), message_text(message)[:LONGEST_MESSAGE])
+    tag = USER_TAG if is_a_users(entry) else re.sub(r"[^\w./-]", "_", _tag(entry)[:100])
+    return NodeLine(moment, host, tag, message_text(message)[:LONGEST_MESSAGE])
+
+
+def _tag(entry: Mapping[str, object]) -> str:
+    return next((str(entry[key]) for key in TAG_KEYS if entry.get(key)), "kernel")
+
+
+def is_a_users(entry: Mapping[str, object]) -> bool:
+    """Whether the fields that a sender cannot choose belie its tag. Anyone can choose a tag, with `logger -t`."""
+    if entry.get("_TRANSPORT") == "kernel":
+        return False
+    tag = _tag(entry)
+    if str(entry.get("_UID", 0)) != "0":
+        # A daemon may run as a user of its own, but only root can give a system service its name.
+        return entry.get("_SYSTEMD_UNIT") != f"{tag}.service"
+    # The C library lets no program log under the kernel's facility.
+    return tag == "kernel" and ("_TRANSPORT" in entry or str(entry.get("facility", "kern")) not in ("kern", "0"))
 
 
 def daily_path(node: str, time: datetime) -> str:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ingest.readers.relayed import syslog_line
+from ingest.readers.shipped import USER_TAG, is_a_users
 from ingest.sources.service import (
     Findings,
     Question,
@@ -119,4 +120,5 @@ def _message(text: str) -> str:
     except (msgspec.DecodeError, RecursionError):
         return text
     message = event.get("MESSAGE") or event.get("message") or event.get("log")
-    return (message if isinstance(message, str) else text).rstrip("\n")
+    tag = f"{USER_TAG}: " if is_a_users(event) else ""
+    return tag + (message if isinstance(message, str) else text).rstrip("\n")

@@ -38,6 +38,15 @@ def test_a_fault_in_a_nodes_log_becomes_the_root(cluster, service, clock, line):
     assert answer().evidence[0].file.startswith("loki/gpu-2/")
 
 
+def test_a_fault_that_a_user_logged_blames_no_node(cluster, service, clock):
+    entry = {"MESSAGE": f"kernel: {XID}", "SYSLOG_IDENTIFIER": "kernel", "_TRANSPORT": "syslog", "_UID": "1000"}
+    service.streams = [({"host": "gpu-1"}, [(AT, "all is well")]), ({"host": "gpu-2"}, [(AT, json.dumps(entry))])]
+    record(cluster)
+    clock.run(seconds=5)
+
+    assert (answer().sub_domain, answer().suspect_nodes, coverage("syslog").status) == ("unattributed", (), "present")
+
+
 def test_pods_logs_are_left_out_and_a_stream_with_two_host_labels_comes_once(cluster, service, clock):
     service.streams = [
         ({"host": "gpu-1", "instance": "gpu-1"}, [(AT, "once")]),
