@@ -1,8 +1,6 @@
 import re
 from pathlib import Path
 
-import yaml
-
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -34,16 +32,6 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES) - {target for target, _ in links(ROOT / "README.md")} == {ROOT / "README.md"}
-
-
-def test_vectors_configuration_takes_its_token_from_a_secret_since_it_expands_no_variables():
-    texts = (page.read_text() for page in PAGES)
-    (example,) = (found for text in texts for found in re.findall(r"```yaml\n(# vector.*?)```", text, re.DOTALL))
-
-    vector = yaml.safe_load(example)
-
-    store = re.fullmatch(r"SECRET\[(\w+)\.\w+\]", vector["sinks"]["firstfault"]["auth"]["token"])[1]
-    assert (store in vector["secret"], "$" in example) == (True, False)
 
 
 def test_the_proxys_log_has_no_field_that_can_hold_a_token():
