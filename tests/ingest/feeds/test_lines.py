@@ -2,14 +2,19 @@
 
 import gzip
 import json
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+import yaml
 
 from ingest.models import Feed, Stream
 from ingest.store.reading import read_all
 from ingest.work.running import drain
 from reliability.models import Incident
 from tests.webapp.people import with_token
+from webapp.accounts.tokens import create_token
 
 XID = "NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus."
 VECTOR = {
@@ -50,6 +55,35 @@ def test_a_shipped_xid_opens_an_incident_on_its_node(ship, entry):
 
     incident = Incident.objects.get()
     assert (incident.node_list, incident.start.isoformat()) == ("gpu-01", "2026-03-02T10:59:50.250000+00:00")
+
+
+def test_what_vector_sends_under_the_manuals_configuration_is_accepted(cluster, client):
+    manual = (Path(__file__).parents[3] / "docs/collectors.md").read_text()
+    settings = yaml.safe_load(re.search(r"```yaml\n(# vector.yaml.*?)```", manual, re.DOTALL)[1])
+    (sink,) = settings["sinks"].values()
+    (source,) = (settings["sources"][name] for name in sink["inputs"])
+    backend = re.fullmatch(r"SECRET\[(\w+)\.\w+\]", sink["auth"]["token"])[1]
+    assert (settings["secret"][backend]["type"], source["type"]) == ("directory", "journald")
+    # Without acknowledgements, Vector moves its place in the journal past lines that it has not delivered.
+    assert sink["acknowledgements"] == {"enabled": True}
+    # Vector renames the journal's MESSAGE and _HOSTNAME, and leaves the other fields as text.
+    event = VECTOR | {"_TRANSPORT": "kernel", "SYSLOG_IDENTIFIER": "kernel", "__REALTIME_TIMESTAMP": "1772449190250000"}
+    encode = {("json", "newline_delimited"): lines}[sink["encoding"]["codec"], sink["framing"]["method"]]
+    token = create_token("vector", "ingest", cluster=cluster)[1]
+
+    answer = client.post(
+        urlsplit(sink["uri"]).path.replace("/eu/", "/alpha/"),
+        gzip.compress(encode(event, event | {"message": "later"}).rstrip()),
+        "application/x-ndjson",
+        headers={
+            "Authorization": f"{sink['auth']['strategy'].title()} {token}",
+            "Content-Encoding": sink["compression"],
+        },
+    )
+    drain()
+
+    assert (answer.status_code, answer.json()["accepted"]) == (202, 2)
+    assert Incident.objects.get().node_list == "gpu-01"
 
 
 def test_an_array_is_taken_too_and_a_batch_sent_again_adds_nothing(ship):
