@@ -3,14 +3,17 @@ BIND ?= 127.0.0.1:8000
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 COMPILE := $(BIN)/pip-compile --quiet --strip-extras --no-annotate --no-header --no-emit-options
+# What `make test` leaves to .ci/run.
+SLOW := processes or services or browser or root or prometheus or kubernetes or torch
 
 .PHONY: run test lint lock
 
 run: .venv/.installed
 	@exec $(BIN)/firstfault serve --demo --bind $(BIND)
 
+# With bytecode kept, pytest rewrites each test's assertions once, and not on every run in every process.
 test: .venv/.installed-dev
-	$(BIN)/pytest -q $(TESTS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'not ($(SLOW))' $(TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck
@@ -17,6 +18,16 @@ def pytest_configure():
     collect_seldom()
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses by these marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        fixtures, parameters = set(item.fixturenames), item.callspec.params if hasattr(item, "callspec") else {}
+        if "embedded" in fixtures or parameters.get("site") == "embedded":
+            item.add_marker("processes")
+        elif fixtures & {"db", "transactional_db", "live_server"} or item.get_closest_marker("django_db"):
+            item.add_marker("database")
+
+
 def pytest_collection_finish():
     collect_seldom()  # again, for the modules that the tests have loaded
 
@@ -32,7 +43,16 @@ def django_db_setup(django_db_setup, django_db_blocker):
 
 @pytest.fixture(autouse=True)
 def _own_store(settings, tmp_path_factory):
-    settings.STORAGES = {**settings.STORAGES, "default": storage_options(str(tmp_path_factory.mktemp("store")))}
+    folder = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())  # mktemp lists every earlier folder to number it
+    settings.STORAGES = {**settings.STORAGES, "default": storage_options(folder)}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Scratch files need not outlast a power cut. The real processes that tests start still sync theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture

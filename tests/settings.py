@@ -23,4 +23,8 @@ DATABASES["default"]["TEST"] = {"NAME": f"test_firstfault_{os.getpid()}" if DATA
 # As in the product, a new database is made from the models. tests/releases runs the migrations.
 DATABASES["default"]["TEST"]["MIGRATE"] = False
 DATABASES["default"]["CONN_MAX_AGE"] = 0
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
+else:
+    DATABASES["default"].setdefault("OPTIONS", {})["options"] = "-c synchronous_commit=off"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
