@@ -5,7 +5,6 @@ import re
 import pytest
 from django.db import connection, transaction
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from ingest.models import Cluster
@@ -105,11 +104,17 @@ def address_of(route):
 def call(client, method, address):
     """Its answer, and what it wrote. It leaves nothing behind, not even a sign-out."""
     cookies = client.cookies.output(header="", sep=";", attrs=[""])
-    with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+    queries = []
+
+    def record(execute, sql, *rest):
+        queries.append(sql)
+        return execute(sql, *rest)
+
+    with transaction.atomic(), connection.execute_wrapper(record):
         answer = client.generic(method, address, "{}" if method in CHANGE else "", "application/json")
         transaction.set_rollback(True)
     client.cookies.load(cookies)
-    writes = [query["sql"] for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))]
+    writes = [sql for sql in queries if sql.startswith(("INSERT", "UPDATE", "DELETE"))]
     return answer, [sql for sql in writes if not HOUSEKEEPING.search(sql)]
 
 
