@@ -23,7 +23,7 @@ def measure(name, jobs, lines):
     from ingest.clusters import ensure_cluster
     from ingest.collectors.messages import Load, Log, Parcel, Piece, Report, Status, Watching
     from ingest.feeds.receiving import receive
-    from ingest.work.running import drain
+    from ingest.outbox.inline import run_due_tasks
 
     cluster, ids, offset = ensure_cluster(name), [str(job) for job in range(1, jobs + 1)], 0
     records = "JobID|State|Start|NodeList\n" + "".join(f"{job}|RUNNING|{START.isoformat()}|gpu-{job}\n" for job in ids)
@@ -34,7 +34,7 @@ def measure(name, jobs, lines):
         data, now = steps(first, count), START + timedelta(seconds=first + count)
         pieces = [Piece(job, Log(f"slurm-{job}.out", job), offset, data, now) for job in ids]
         receive(cluster, "slurm", Parcel(Status("slurm", watching=Watching(now, ids)), Load(pieces=pieces)))
-        drain()
+        run_due_tasks()
         offset += len(data)
 
     for first in range(0, lines, 25_000):

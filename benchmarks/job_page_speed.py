@@ -39,9 +39,9 @@ def main(log):
 
     open_database()
     from ingest.models import Attempt, Cluster, Stream
+    from ingest.outbox.inline import run_due_tasks
     from ingest.store.showing import read_masked
     from ingest.uploads import IncomingFile, accept_upload
-    from ingest.work.running import drain
     from tests.ingest.sending import send
     from tests.webapp.pages.large_job import large_job
     from tests.webapp.people import signed_in
@@ -53,7 +53,7 @@ def main(log):
     if log:
         with log.open("rb") as file:
             accept_upload(Cluster.objects.create(name="given"), [IncomingFile(log.name, file)])
-        drain()
+        run_due_tasks()
     stream = Stream.objects.filter(kind="job output").latest("size")
     print(f"log of {stream.size / 1e6:,.0f} MB and {stream.lines:,} lines")
     for line in (1, stream.lines // 2, stream.lines):

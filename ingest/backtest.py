@@ -25,14 +25,19 @@ class Change(NamedTuple):
 def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[Change]:
     """Each attempt whose outcome, cause, confidence or place would differ, in one cluster or in all."""
     for one in [cluster] if cluster else Cluster.objects.all():
-        yield from _changes(one, Library(rules, commit=None))
+        yield from _changes(one, Library(rules, read_only=True))
 
 
 def _changes(cluster: Cluster, library: Library) -> Iterator[Change]:
     for dossiers in dossier_batches(cluster):
         cases = derive_cases(cluster, dossiers, library)
         rows = rows_by_dossier(list(cases))
-        pairs = [pair for pk in cases for pair in pair_up(cases[pk], rows[pk])[0] if not pair.row.pruned_at]
+        pairs = [
+            (case, row)
+            for pk in sorted(rows)
+            for case, row in pair_up(cases[pk], rows[pk])[0].items()
+            if not row.pruned_at
+        ]
         stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
         gatherer = Gatherer(cluster, library, [case for case, _ in pairs])
         for case, row in pairs:

@@ -7,19 +7,20 @@ from functools import lru_cache
 from django.core.exceptions import ValidationError
 from django.core.files.storage import default_storage
 from django.db import IntegrityError
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.hostlist import short_host
 from attribution.scope.places import Places
 from attribution.topology import ComponentKind
 from ingest.bulk import insert_rows, new_ids
+from ingest.locks import lock_keys, lock_nodes
 from ingest.models import Cluster, Component, Node
-from ingest.rereading.requests import request_rereading
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.signals import zone_changed
 from ingest.storable import indexable
 from ingest.store.writing import cluster_folder
-from ingest.work.queueing import writing
 
 DELETE_BATCH = 500
 
@@ -39,11 +40,11 @@ def ensure_cluster(name: str, timezone: str | None = None) -> Cluster:
 def set_timezone(cluster: Cluster, timezone: str) -> None:
     """Times that gave no zone are then read in this one, and the history follows. Raises ValidationError."""
     Cluster(name=cluster.name, timezone=timezone).clean_fields()
-    with writing(cluster.pk):
+    with atomic():
         changed = Cluster.objects.filter(pk=cluster.pk).exclude(timezone=timezone).update(timezone=timezone)
         cluster.timezone = timezone
         if changed and has_history(cluster):
-            request_rereading(cluster.pk, new_zone=True)
+            enqueue("ingest.tasks.reread_history", cluster.pk, ["timezone"])
             zone_changed.send(Cluster, cluster_id=cluster.pk)
 
 
@@ -55,7 +56,7 @@ def rename_cluster(cluster: Cluster, name: str) -> None:
     """Raises ValidationError."""
     Cluster(name=name).clean_fields()
     try:
-        with writing(cluster.pk):
+        with atomic():
             Cluster.objects.filter(pk=cluster.pk).update(name=name)
     except IntegrityError as error:
         raise ValidationError(f"Another cluster is named {name}, in this case or another.") from error
@@ -75,12 +76,17 @@ def known_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
 
 
 def ensure_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
-    """The same for all of them. Call it while `writing`."""
+    """The id of each host's node, by the name as given. Nodes that are not known yet are added."""
     hosts = set(hosts)
     known = known_nodes(cluster_id, hosts)
-    new = sorted({node_name(host) for host in hosts - known.keys()})
-    ids = dict(zip(new, new_ids(Node, len(new)), strict=True))
-    insert_rows(Node, ["id", "cluster", "name", "stem"], ((ids[name], cluster_id, name, stem_of(name)) for name in new))
+    if not (unknown := hosts - known.keys()):
+        return known
+    with atomic():
+        lock_keys(cluster_id, "node name", map(node_name, unknown))
+        known |= known_nodes(cluster_id, unknown)
+        new = sorted({node_name(host) for host in hosts - known.keys()})
+        ids = dict(zip(new, new_ids(Node, len(new)), strict=True))
+        insert_rows(Node, ["id", "cluster", "name", "stem"], ((ids[n], cluster_id, n, stem_of(n)) for n in new))
     return {host: known.get(host) or ids[node_name(host)] for host in hosts}
 
 
@@ -102,6 +108,20 @@ def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
     return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
 
 
+def evidence_versions(cluster_id: int, hosts: Iterable[str]) -> set[tuple[int, int]]:
+    """The id and evidence version of each node that has evidence which is read for these hosts."""
+    same = Node.objects.filter(cluster_id=cluster_id, stem__among={stem_of(node_name(host)) for host in hosts})
+    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
+    related = (same, Node.objects.filter(components__in=blocks))
+    return {
+        row for nodes in related for row in nodes.filter(evidence_version__gt=0).values_list("pk", "evidence_version")
+    }
+
+
+def raise_evidence_versions(node_ids: Iterable[int]) -> None:
+    Node.objects.filter(pk__among=lock_nodes(node_ids)).update(evidence_version=F("evidence_version") + 1)
+
+
 def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
     blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
     return {
@@ -111,16 +131,18 @@ def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
 
 
 def delete_cluster(cluster: Cluster) -> None:
-    """Remove the cluster with all its records and evidence. Work on it that is under way loses its lease."""
+    """Remove the cluster with all its records and evidence. Its running tasks lose their claims."""
     cluster_id = cluster.pk
-    with writing(cluster_id):
-        cluster.work.all().delete()
+    while cluster.outbox.all().delete()[0]:
+        pass  # a task that was ending may have added another
     for rows in (cluster.dossiers, cluster.streams):
         while batch := list(rows.values_list("pk", flat=True)[:DELETE_BATCH]):
-            with writing(cluster_id):
+            with atomic():
                 rows.filter(pk__in=batch).delete()
-    with writing(cluster_id):
-        cluster.delete()
+    with atomic():
+        # From here on nobody can add a row that refers to it.
+        if Cluster.objects.select_for_update().filter(pk=cluster_id).exists():
+            cluster.delete()
     _delete_folder(cluster_folder(cluster_id))
 
 

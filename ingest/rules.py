@@ -13,8 +13,8 @@ from attribution.extract.scanner import matcher_for
 from attribution.ruleset import RuleError, RuleFile, RuleSet, read_site_files, rules_with
 from attribution.words import Source
 from ingest.models import Attempt, Diagnosis, SiteRules
+from ingest.outbox.task import PermanentError
 from ingest.storable import storable
-from ingest.work.running import HopelessError
 
 
 class _Folder(NamedTuple):
@@ -48,7 +48,7 @@ def rules_for_work() -> RuleSet:
     try:
         return current_rules()
     except RuleError as error:
-        raise HopelessError(f"The site's rules are broken. Mend them, then retry. {error}") from error
+        raise PermanentError(f"The site's rules are broken. Mend them, then retry. {error}") from error
 
 
 def rules_for_showing() -> RuleSet:

@@ -23,10 +23,6 @@ news_arrived = Signal()
 zone_changed = Signal()
 # Sent inside the transaction that brings node states into that zone. `moved` has, by node, each old time with its new.
 states_moved = Signal()
-# Sent by each worker a minute after its start, and then hourly. A receiver should only `enqueue`.
-hour_passed = Signal()
-# Sent by every worker, several times a minute, for what falls due with no news. A receiver only looks, and enqueues.
-clock_ticked = Signal()
 
 
 def announce(news: News) -> None:

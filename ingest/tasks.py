@@ -1,32 +1,98 @@
-"""Celery's one task. It carries no work, only the news that there is some."""
+"""The Celery tasks that turn evidence into diagnoses. `enqueue` calls them by name; webapp/celery.py routes them."""
 
-import logging
-import threading
+from ingest.attributors import sessions
+from ingest.demo import loading
+from ingest.diagnosing import batches
+from ingest.feeds import deliveries
+from ingest.filing import node_evidence, upload
+from ingest.models import OutboxEntry
+from ingest.outbox.entries import retry_failed
+from ingest.outbox.task import outbox_task
+from ingest.rereading import work
+from ingest.sources import configuring, querying
+from ingest.store import discarding
 
-from celery import shared_task
-from django.db import Error as DatabaseError
-from django.db import close_old_connections
-from django.db.models import Q
-
-from ingest.models import Work
-from ingest.work.running import run_next
-
-logger = logging.getLogger(__name__)
-
-# How many of a worker's threads each queue may occupy, so that large files never hold up small ones.
-THREADS: dict[str, int] = {Work.Queue.DEFAULT: 2, Work.Queue.LARGE: 1}
-_places = {queue: threading.Semaphore(count) for queue, count in THREADS.items()}
+# For a task that may read many gigabytes.
+LONG = {"soft_time_limit": 12 * 3600, "time_limit": 12 * 3600 + 60}
 
 
-@shared_task(name="firstfault.work")
-def work(queue: str) -> None:
-    if not _places[queue].acquire(blocking=False):
-        return  # the threads that are busy will go on to whatever is due
-    try:
-        close_old_connections()
-        while run_next(Q(queue=queue)):
-            close_old_connections()
-    except DatabaseError as error:
-        logger.warning("The database failed (%s). The work is kept, and will be tried again.", error)
-    finally:
-        _places[queue].release()
+@outbox_task(batch_size=16, **LONG)
+def read_uploads(cluster_id: int, upload_ids: list[int]) -> None:
+    upload.read_uploads(cluster_id, upload_ids)
+
+
+@outbox_task(one_at_a_time="ids", **LONG)
+def read_deliveries(cluster_id: int, feed_ids: list[int]) -> None:
+    for feed_id in feed_ids:
+        deliveries.read_deliveries(cluster_id, feed_id)
+
+
+@outbox_task(batch_size=32, **LONG)
+def diagnose_jobs(cluster_id: int, job_ids: list[int]) -> None:
+    batches.diagnose_stale_jobs(cluster_id, job_ids)
+
+
+@outbox_task(batch_size=32)
+def apply_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
+    node_evidence.diagnose_jobs_served(cluster_id, stream_ids)
+
+
+@outbox_task()
+def apply_topology(cluster_id: int, node_ids: list[int]) -> None:
+    node_evidence.diagnose_jobs_on(cluster_id, node_ids)
+
+
+@outbox_task(batch_size=32)
+def date_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
+    for stream_id in stream_ids:
+        node_evidence.date_again(cluster_id, stream_id)
+
+
+@outbox_task(one_at_a_time="cluster", **LONG)
+def reread_history(cluster_id: int, reasons: list[str]) -> None:
+    work.reread_history(cluster_id, reasons)
+
+
+@outbox_task(one_at_a_time="ids")
+def query_source(_cluster_id: int, source_ids: list[int]) -> None:
+    for source_id in source_ids:
+        querying.query_source(source_id)
+
+
+@outbox_task(one_at_a_time="ids")
+def apply_source_settings(cluster_id: int, kinds: list[str]) -> None:
+    for kind in kinds:
+        configuring.apply_settings(cluster_id, kind)
+
+
+@outbox_task(batch_size=50)
+def discard_segments(cluster_id: int, digests: list[str]) -> None:
+    discarding.discard_segments(cluster_id, digests)
+
+
+@outbox_task(batch_size=50)
+def discard_upload_parts(cluster_id: int, names: list[str]) -> None:
+    discarding.discard_upload_parts(cluster_id, names)
+
+
+@outbox_task()
+def expire_attributors(cluster_id: int, _ids: list[int]) -> None:
+    sessions.expire_attributors(cluster_id)
+
+
+@outbox_task()
+def retry_after_outage(cluster_id: int, _ids: list[int]) -> None:
+    """Nobody should have to retry by hand each upload that came while a disk was full."""
+    retry_failed(OutboxEntry.objects.filter(cluster=cluster_id, error_is_temporary=True))
+
+
+@outbox_task()
+def retry_unattended(cluster_id: int, _ids: list[int]) -> None:
+    """A failed task that no upload waits for has no Retry button."""
+    retry_failed(OutboxEntry.objects.filter(cluster=cluster_id).exclude(uploads__isnull=False))
+
+
+@outbox_task()
+def load_demo(cluster_id: int, batch_numbers: list[int]) -> None:
+    for number in batch_numbers:
+        loading.send_batch(cluster_id, number)

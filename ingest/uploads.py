@@ -1,6 +1,5 @@
 """Taking files in. Once `accept_upload` returns, the bytes and the work to read them are durable."""
 
-import logging
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -9,21 +8,16 @@ from typing import IO, NamedTuple
 from django.core.exceptions import ValidationError
 from django.core.files.base import File
 from django.core.files.storage import default_storage
-from django.db import transaction
 
 from ingest.bulk import insert_rows
-from ingest.models import Cluster, Feed, Upload, UploadPart, Work
+from ingest.models import Cluster, Feed, Queue, Upload, UploadPart
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue, retry_failed
 from ingest.storable import indexable, storable
-from ingest.store.backup_lock import backup_is_running
-from ingest.store.discarding import DISCARD_PART, discard_after_backup
+from ingest.store.discarding import delete_files
 from ingest.store.free_space import require_room
 from ingest.store.writing import cluster_folder
-from ingest.work.queueing import enqueue_for_upload
-from ingest.work.retrying import retry
 
-logger = logging.getLogger(__name__)
-
-READ_UPLOAD = "read-upload"
 LARGE_UPLOAD_BYTES = 16 * 2**20
 
 
@@ -65,23 +59,23 @@ def accept_upload(
             path, job = relative_path(file.path), indexable(file.job)
             parts.append(UploadPart(path=path, size=default_storage.size(name), stored_as=name, job=job))
     except BaseException:
-        _delete(parts)
+        delete_files(part.stored_as for part in parts)
         raise
     size = sum(part.size for part in parts)
-    with transaction.atomic():
+    with atomic():
         upload = Upload.objects.create(
             cluster=cluster, size=size, sender=storable(sender), sender_key=sender_key, feed=feed
         )
         columns = ["upload", "path", "size", "stored_as", "job"]
         insert_rows(UploadPart, columns, ((upload.pk, p.path, p.size, p.stored_as, p.job) for p in parts))
-        queue = Work.Queue.LARGE if size >= LARGE_UPLOAD_BYTES else Work.Queue.DEFAULT
-        enqueue_for_upload(upload.pk, cluster.pk, READ_UPLOAD, queue)
+        queue = Queue.LARGE if size >= LARGE_UPLOAD_BYTES else Queue.DEFAULT
+        enqueue("ingest.tasks.read_uploads", cluster.pk, [upload.pk], queue=queue, uploads=[upload.pk])
     return upload
 
 
 def retry_upload(upload: Upload) -> bool:
     """Queue again whatever made this upload fail. False if it has not failed."""
-    had_failed = retry(upload.cluster_id, Work.objects.filter(waits__upload=upload))
+    had_failed = retry_failed(upload.outbox.all())
     upload.refresh_from_db()
     return had_failed
 
@@ -90,20 +84,3 @@ def relative_path(path: str) -> str:
     """A path is only ever a label here, but one that is shown and exported, so it must not point upwards."""
     names = [name for name in path.replace("\\", "/").split("/") if name not in ("", ".", "..")]
     return indexable("/".join(names)) or "unnamed"
-
-
-def discard_parts(parts: Iterable[UploadPart]) -> None:
-    """Call it once their rows are gone. A backup that began before then still needs the files."""
-    if not backup_is_running():
-        _delete(parts)
-        return
-    for part in parts:
-        discard_after_backup(part.upload.cluster_id, DISCARD_PART, part.stored_as)
-
-
-def _delete(parts: Iterable[UploadPart]) -> None:
-    for part in parts:
-        try:
-            default_storage.delete(part.stored_as)
-        except OSError as error:
-            logger.warning("Could not delete %s: %s", part.stored_as, error)

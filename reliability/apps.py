@@ -4,9 +4,7 @@ from django.apps import AppConfig
 
 # The modules that receive signals.
 RECEIVERS = [
-    "reliability.alerts.raising",
     "reliability.news",
-    "reliability.reports.scheduling",
     "reliability.zone_changes",
 ]
 

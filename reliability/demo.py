@@ -6,10 +6,9 @@ from django.utils import timezone
 
 from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.demo import plan, upkeep
-from ingest.demo.loading import SIMULATE_REVIEWS
 from ingest.models import Cluster, Upload
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from reliability.models import Incident, Outage
 from reliability.outages.review import reclassify
 from reliability.review.answers import Answer
@@ -17,7 +16,6 @@ from reliability.review.editing import edit, resolve
 from reliability.review.notes import add_note
 from reliability.review.overrides import override_incident
 
-SIMULATE_REPORTS = "simulate-reports"
 LOOK_AGAIN = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
 Fix = Incident.Fix
@@ -40,14 +38,12 @@ class SimulatedReviewer:
 REVIEWER = SimulatedReviewer()
 
 
-def simulate_reviews(lease: Lease) -> None:
-    """Its key counts how often it has found the evidence still being read."""
-    cluster = Cluster.objects.get(pk=lease.cluster_id)
+def simulate_reviews(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
     if cluster.uploads.filter(status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING]).exists():
-        with lease.commit():
-            enqueue(cluster.pk, SIMULATE_REVIEWS, str(int(lease.key) + 1), not_before=timezone.now() + LOOK_AGAIN)
+        enqueue("reliability.tasks.review_demo", cluster_id, not_before=timezone.now() + LOOK_AGAIN)
         return
-    with lease.commit():
+    with atomic():
         if not cluster.audit.filter(actor_key=REVIEWER.key).exists():
             _correct_the_record(cluster)
             _leave_notes(cluster)
@@ -55,11 +51,10 @@ def simulate_reviews(lease: Lease) -> None:
     # Whatever a visitor has touched meanwhile is theirs.
     untouched = Incident.objects.live().filter(cluster=cluster, revision=1)
     for pk in untouched.filter(is_failure=True).union(untouched.filter(start__lt=settled)).values_list("pk", flat=True):
-        with lease.commit():
+        with atomic():
             if incident := untouched.filter(pk=pk).first():
                 _handle(incident, settled)
-    with lease.commit():
-        enqueue(cluster.pk, SIMULATE_REPORTS, "0")
+    enqueue("reliability.tasks.report_on_demo", cluster_id)
 
 
 def _correct_the_record(cluster: Cluster) -> None:

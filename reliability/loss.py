@@ -1,12 +1,13 @@
 """What an interrupted attempt cost."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from attribution.words import Outcome, SubDomain
+from ingest.bulk import update_rows
 from reliability.metrics.timeline import MOST_ESTIMATED_SECONDS
-from reliability.models import LedgerEntry
+from reliability.models import LedgerEntry, Verdict
 
 MOST_ESTIMATED = timedelta(seconds=MOST_ESTIMATED_SECONDS)
 BLAMELESS = (SubDomain.NONE, SubDomain.SCHEDULER)
@@ -33,12 +34,19 @@ def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
     return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
 
 
-def tallied_losses(attempt_ids: Collection[int]) -> dict[int, Loss]:
-    """The lost work and recovery of those that are in a run. The tally passes a change on to the verdict."""
-    in_runs = LedgerEntry.objects.filter(pk__among=attempt_ids, loss__isnull=False)
-    return {
-        pk: Loss(loss or 0.0, estimated) for pk, loss, estimated in in_runs.values_list("pk", "loss", "loss_estimated")
+def save_losses(verdicts: Sequence[Verdict]) -> None:
+    """An attempt of a run has lost what the ledger says, and any other is estimated. Load the attempts too."""
+    entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
+    in_runs = {
+        pk: Loss(loss or 0.0, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")
     }
+    changed = []
+    for verdict in verdicts:
+        execution = Execution(*(getattr(verdict.attempt, name) for name in Execution._fields))
+        loss = in_runs.get(verdict.pk) or estimated_loss(execution, verdict.sub_domain, verdict.fault_time)
+        if loss != (verdict.gpu_hours_lost, verdict.loss_estimated):
+            changed.append((verdict.pk, *loss))
+    update_rows(Verdict, ("gpu_hours_lost", "loss_estimated"), changed)
 
 
 def estimated_loss(attempt: Execution, sub_domain: str, fault_time: datetime) -> Loss:

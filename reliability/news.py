@@ -5,12 +5,11 @@ from typing import Any
 
 from django.dispatch import receiver
 
+from ingest.outbox.entries import enqueue
 from ingest.signals import News, news_arrived
-from reliability.grouping.requests import request_regrouping
+from reliability.grouping.neighbours import lock_incidents
 from reliability.grouping.ties import MemberKind
 from reliability.models import AuditEntry, NodeFault, Note, Override, StoredTie, Verdict
-from reliability.outages.requests import request_outages
-from reliability.tally.requests import request_tally
 from reliability.unexplained import look_again
 from reliability.verdicts import add_clean_verdicts, renew_verdicts
 
@@ -20,16 +19,17 @@ def take_news(news: News, **_: Any) -> None:
     cluster_id, heirs = news.cluster_id, set(news.merged.values())
     _bequeath(news.merged)
     clean = add_clean_verdicts(cluster_id, set(news.attempt_ids) - heirs)
-    request_tally(cluster_id, [*clean, *news.merged])
+    enqueue("reliability.tasks.update_runs", cluster_id, {*news.attempt_ids, *heirs, *news.merged})
     if others := heirs.union(news.attempt_ids).difference(clean):
         renew_verdicts(cluster_id, others)
         look_again(cluster_id, others)
-    request_outages(cluster_id, {*news.state_node_ids, *news.inventory_node_ids})
-    request_regrouping(cluster_id, node_ids=news.node_ids)
+    enqueue("reliability.tasks.derive_outages", cluster_id, {*news.state_node_ids, *news.inventory_node_ids})
+    enqueue("reliability.tasks.group_nodes", cluster_id, news.node_ids)
 
 
 def _bequeath(heirs: Mapping[int, int]) -> None:
     """What people said of an attempt that turned out to be another passes to that other."""
+    lock_incidents(set(Verdict.objects.filter(pk__among=heirs.keys()).values_list("incident", flat=True)) - {None})
     for attempt, heir in heirs.items():
         for model in (Override, Note, AuditEntry, NodeFault):
             model.objects.filter(attempt=attempt).update(attempt=heir)

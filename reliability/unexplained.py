@@ -8,15 +8,15 @@ from django.db.models import Count, Max, QuerySet
 
 from attribution.symptoms import Trait
 from attribution.words import Role, SubDomain
+from ingest.locks import lock_jobs
 from ingest.models import Attempt, Diagnosis, OutputRange
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_work
 from ingest.storable import storable
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
 from reliability.error_lines import shape_of
 from reliability.models import UnexplainedLine
 
-FIND_UNEXPLAINED = "find-unexplained"
 OPEN_QUESTIONS = (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
 MOST_SHAPES_AN_ATTEMPT = 5
 LONGEST_TEXT = 1000
@@ -53,24 +53,25 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
 
 
 def look_again(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """Call it while `writing`, for attempts that have a new diagnosis."""
+    """Call it in a transaction, for attempts that have a new diagnosis."""
     UnexplainedLine.objects.filter(attempt__among=attempt_ids).delete()
     rules = rules_for_work()
     caught = [rules.symptoms[name].cause_name for name in rules.ids_by_trait[Trait.CATCH_ALL]]
     outputs = OutputRange.objects.filter(attempt__among=attempt_ids)
-    for pk, sub_domain, cause in sorted(set(outputs.values_list("attempt", "attempt__sub_domain", "attempt__cause"))):
-        if sub_domain in OPEN_QUESTIONS or cause in caught:
-            enqueue(cluster_id, FIND_UNEXPLAINED, str(pk))
+    rows = outputs.values_list("attempt", "attempt__sub_domain", "attempt__cause")
+    unexplained = {pk for pk, sub_domain, cause in rows if sub_domain in OPEN_QUESTIONS or cause in caught}
+    enqueue("reliability.tasks.find_unexplained_errors", cluster_id, unexplained)
 
 
-def find_unexplained(lease: Lease) -> None:
-    attempt = Attempt.objects.select_related("diagnosis").filter(pk=int(lease.key)).first()
+def find_unexplained(attempt_id: int) -> None:
+    attempt = Attempt.objects.select_related("diagnosis").filter(pk=attempt_id).first()
     if attempt is None or attempt.diagnosis is None:
         return
     found: dict[str, UnexplainedLine] = {}
     for line in _unknown_errors(attempt, attempt.diagnosis):
         found.setdefault(line.shape, line)
-    with lease.commit():
+    with atomic():
+        lock_jobs([attempt.dossier_id])
         if Attempt.objects.filter(pk=attempt.pk, diagnosis=attempt.diagnosis).exists():
             UnexplainedLine.objects.filter(attempt=attempt).delete()
             UnexplainedLine.objects.bulk_create(list(found.values())[:MOST_SHAPES_AN_ATTEMPT])

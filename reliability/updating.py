@@ -2,18 +2,20 @@
 
 from django.db.models import Q
 
-from ingest.diagnosing.requests import DIAGNOSE_HISTORY
-from ingest.filing.years import DATE_LOG
-from ingest.models import Cluster
-from ingest.rereading.requests import REREAD
-from reliability.grouping.requests import REGROUP
-from reliability.outages.requests import DERIVE_OUTAGES
-from reliability.pending import Task, pending
-from reliability.tally.requests import TALLY
+from ingest.models import Cluster, Queue
 
 # The work through which a change to the whole history reaches the figures.
-UPDATES = Q(kind__in=(REREAD, DATE_LOG, DIAGNOSE_HISTORY, DERIVE_OUTAGES, REGROUP, TALLY))
+UPDATES = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
+    task__in=[
+        "ingest.tasks.reread_history",
+        "ingest.tasks.date_node_logs",
+        "reliability.tasks.derive_outages",
+        "reliability.tasks.group_attempts",
+        "reliability.tasks.group_nodes",
+        "reliability.tasks.update_runs",
+    ]
+)
 
 
 def is_updating(cluster: Cluster) -> bool:
-    return cluster.work.filter(UPDATES).exists() or pending(cluster.pk, Task.TALLY_ATTEMPTS).exists()
+    return cluster.outbox.filter(UPDATES).exists()

@@ -10,12 +10,11 @@ from more_itertools import chunked
 from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.bulk import insert_rows, update_rows
 from ingest.clusters import ensure_nodes
+from ingest.locks import lock_jobs
 from ingest.models import Attempt
 from ingest.storable import indexable
-from reliability.grouping.requests import request_regrouping
-from reliability.loss import BLAMELESS, Execution, estimated_loss, tallied_losses
+from reliability.loss import BLAMELESS
 from reliability.models import Override, Verdict
-from reliability.tally.requests import request_tally
 
 BATCH = 1000
 NONE = SubDomain.NONE.value
@@ -23,7 +22,7 @@ COPIED = ("when", "partition", "account", "user", "gpus")  # from the attempt
 RENEWED = [
     *COPIED,
     *("fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
-    *("engine_changed", "gpu_hours_lost", "loss_estimated"),
+    *("engine_changed", "version", "needs_grouping"),
 ]
 
 Body = Mapping[str, Any]  # a diagnosis's
@@ -61,6 +60,10 @@ def blamed_nodes(attempt: Attempt) -> list[str]:
     return list(dict.fromkeys([*attempt.verdict.nodes, *suspects]))
 
 
+def lock_jobs_of(attempt_ids: Collection[int]) -> None:
+    lock_jobs(set(Attempt.objects.filter(pk__among=attempt_ids).values_list("dossier", flat=True)))
+
+
 def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:
     """Nine new attempts in ten went well, and grouping never needs to see them. Returns those among these."""
     if not attempt_ids:
@@ -75,40 +78,30 @@ def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[in
 
 
 def renew_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """Call it while `writing`. An attempt that has no diagnosis yet gets none."""
+    """Call it with the jobs locked. An attempt that has no diagnosis yet gets none."""
     for batch in chunked(sorted(attempt_ids), BATCH):
         _renew(cluster_id, batch)
 
 
 def _renew(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
-    rows = list(
-        attempts.values_list(
-            "pk", "verdict", "when", "diagnosis__body", "partition", "account", "user", *Execution._fields
-        )
-    )
-    known = {pk for pk, verdict, *_ in rows if verdict}
+    rows = attempts.values_list("pk", "verdict__version", "verdict__needs_grouping", "diagnosis__body", *COPIED)
     overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
     standing = {override.attempt_id: override for override in overrides.order_by("pk")}
-    tallied = tallied_losses(known)
-    verdicts, blamed, to_group = [], [], []
-    for pk, _, when, body, partition, account, user, *ran in rows:
-        verdict, execution = _verdict(pk, when, body, standing.get(pk)), Execution(*ran)
-        verdict.partition, verdict.account, verdict.user, verdict.gpus = partition, account, user, execution.gpus
-        loss = tallied.get(pk) or estimated_loss(execution, verdict.sub_domain, verdict.fault_time)
-        verdict.gpu_hours_lost, verdict.loss_estimated = loss
+    verdicts, blamed, known = [], [], set()
+    for pk, version, needed_grouping, body, when, *owner in rows:
+        verdict = _verdict(pk, when, body, standing.get(pk))
+        verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
+        verdict.version = (version or 0) + 1
+        verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"])
         verdicts.append(verdict)
         blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]
-        if pk in known or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"]:
-            to_group.append(pk)
+        known.update([pk] if version else [])
     cells = attrgetter("attempt_id", *RENEWED)
     new = ((cluster_id, *cells(verdict)) for verdict in verdicts if verdict.pk not in known)
     insert_rows(Verdict, ("cluster", "attempt", *RENEWED), new)
     update_rows(Verdict, RENEWED, (cells(verdict) for verdict in verdicts if verdict.pk in known))
     _blame(cluster_id, blamed, known)
-    # The tally goes first, so that a new incident mostly finds the loss already measured.
-    request_tally(cluster_id, [verdict.pk for verdict in verdicts])
-    request_regrouping(cluster_id, attempt_ids=to_group)
 
 
 def _verdict(attempt_id: int, when: datetime, body: Body, override: Override | None) -> Verdict:

@@ -9,13 +9,13 @@ from django.dispatch import receiver
 from ingest.bulk import update_rows
 from ingest.signals import states_moved, zone_changed
 from reliability.models import Outage, OutageEdit
-from reliability.tally.requests import request_rebuild
+from reliability.tally.work import rebuild_runs
 
 
 @receiver(zone_changed)
 def tally_again(cluster_id: int, **_: Any) -> None:
     """The rollups are by the days of the old zone."""
-    request_rebuild(cluster_id)
+    rebuild_runs(cluster_id)
 
 
 @receiver(states_moved)

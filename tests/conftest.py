@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+import webapp.celery  # noqa: F401  (tasks are routed by this app)
 from ingest.store.backends import storage_options
 from webapp.processes.garbage import collect_seldom
 

@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from ingest.clusters import delete_cluster, ensure_cluster, rename_cluster, set_timezone
 from ingest.demo.loading import remove_demo
 from ingest.models import Cluster
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
 
@@ -15,7 +15,7 @@ def change_cluster(
 ) -> None:
     """Raises ValidationError, and then changes nothing."""
     before = {"name": cluster.name, "timezone": cluster.timezone}
-    with writing(cluster.pk):
+    with atomic():
         if timezone is not None:
             set_timezone(cluster, timezone)
         if name is not None:

@@ -101,12 +101,6 @@ INSTALLED_APPS = [
     "webapp.accounts",
     "webapp.pages",
 ]
-WORK_HANDLERS = [
-    "ingest.handlers.HANDLERS",
-    "ingest.store.discarding.HANDLERS",
-    "reliability.handlers.HANDLERS",
-    "webapp.notifying.handlers.HANDLERS",
-]
 MIDDLEWARE = [
     "webapp.v2.token_prefix.take_token_from_path",
     "django.middleware.security.SecurityMiddleware",

@@ -4,7 +4,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from django.core.wsgi import get_wsgi_application
 from django.db.backends.signals import connection_created
 
-import webapp.celery  # noqa: F401  (names the settings, and sends wake-ups to the configured broker)
+import webapp.celery  # noqa: F401  (names the settings, and sends tasks to the configured broker)
 from webapp.planner import plan_for_pages
 from webapp.request_body import guard_multipart_body
 

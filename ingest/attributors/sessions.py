@@ -6,22 +6,21 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import zstandard
-from django.db.models import F, Min, QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ingest.attributors.answers import Attribution, attribution_of
 from ingest.attributors.entries import Kept, Sifted, sift
 from ingest.attributors.files import Observed, files_of
 from ingest.attributors.requests import EntrySource, NewAttributor, NewObservation, Workload, WorkloadError, id_of
+from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attributor, Cluster
 from ingest.offline import diagnose_all, gather
+from ingest.outbox.claims import atomic
 from ingest.readers.files import InputFile
 from ingest.rules import current_rules
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue, writing
 
-EXPIRE_ATTRIBUTORS = "expire-attributors"  # its key is the hour in which it is due
 LIFETIME = timedelta(hours=24)
 MOST_BYTES = 128 * 2**20
 
@@ -44,14 +43,13 @@ class AttributorFullError(Exception):
 
 def open_attributor(cluster: Cluster, owner_key: str, request: NewAttributor) -> Attributor:
     identity = {"owner_key": owner_key, "public_id": id_of(request)}
-    with writing(cluster.pk):
+    with atomic():
+        lock_keys(cluster.pk, "attributor", [str(identity)])
         if _live().filter(**identity).exists():
             raise AttributorExistsError
         Attributor.objects.filter(**identity).delete()
         packed = msgspec.json.encode(request.workload)
-        attributor = Attributor.objects.create(cluster=cluster, workload=packed, used_at=timezone.now(), **identity)
-        _expire_later(cluster.pk)
-    return attributor
+        return Attributor.objects.create(cluster=cluster, workload=packed, used_at=timezone.now(), **identity)
 
 
 def find_attributor(owner_key: str, public_id: int) -> Attributor:
@@ -63,7 +61,8 @@ def find_attributor(owner_key: str, public_id: int) -> Attributor:
 
 
 def close_attributor(attributor: Attributor) -> None:
-    with writing(attributor.cluster_id):
+    with atomic():
+        lock_rows(Attributor.objects.filter(pk=attributor.pk))
         attributor.delete()
 
 
@@ -72,8 +71,8 @@ def observe(attributor: Attributor, observation: NewObservation) -> Sifted:
     public_id, kept = id_of(observation), msgspec.msgpack.encode(sifted.kept)
     packed = zstandard.compress(kept, 1)
     row = Attributor.objects.filter(pk=attributor.pk)
-    with writing(attributor.cluster_id):
-        if not row.exists():
+    with atomic():
+        if not lock_rows(row):
             raise UnknownAttributorError
         if attributor.observations.filter(public_id=public_id).exists():
             raise ObservationExistsError
@@ -106,16 +105,8 @@ def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: 
     return attribution_of(diagnosis, workload, files, ids, graph=graph, interesting=interesting)
 
 
-def expire_attributors(lease: Lease) -> None:
-    with lease.commit():
-        Attributor.objects.filter(cluster_id=lease.cluster_id, used_at__lte=timezone.now() - LIFETIME).delete()
-        _expire_later(lease.cluster_id)
-
-
-def _expire_later(cluster_id: int) -> None:
-    if oldest := Attributor.objects.filter(cluster_id=cluster_id).aggregate(at=Min("used_at"))["at"]:
-        due = (oldest + LIFETIME + timedelta(hours=1)).replace(minute=0, second=0, microsecond=0)
-        enqueue(cluster_id, EXPIRE_ATTRIBUTORS, f"{due:%Y-%m-%dT%H}", not_before=due)
+def expire_attributors(cluster_id: int) -> None:
+    Attributor.objects.filter(cluster_id=cluster_id, used_at__lte=timezone.now() - LIFETIME).delete()
 
 
 def _live() -> QuerySet[Attributor]:

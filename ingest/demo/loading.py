@@ -11,12 +11,9 @@ from ingest.demo.fleet import NAME
 from ingest.demo.scheduler import play
 from ingest.demo.simulator import BATCHES, batch_files
 from ingest.models import Cluster
+from ingest.outbox.entries import enqueue
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
 
-SIMULATE = "simulate"  # its key is a batch's number
-SIMULATE_REVIEWS = "simulate-reviews"  # done by the app that keeps reviews
 # Outlives the cluster, so that a demo that was removed stays removed.
 REMOVED_MARKER = "demo-was-removed"
 
@@ -34,7 +31,7 @@ def load_demo(*, again: bool = False) -> bool:
             return False
         cluster, made = Cluster.objects.get_or_create(name=NAME, defaults={"simulated": True})
         if made:
-            enqueue(cluster.pk, SIMULATE, "0")
+            enqueue("ingest.tasks.load_demo", cluster.pk, [0])
     if again and not cluster.simulated:
         raise DemoError(f"A real cluster is named {NAME}, and the simulated one needs that name.")
     return made
@@ -51,13 +48,12 @@ def remove_demo() -> bool:
     return True
 
 
-def send_batch(lease: Lease) -> None:
+def send_batch(cluster_id: int, batch: int) -> None:
     """One batch at a time, so that the newest week is diagnosed before the older ones are read."""
-    cluster, batch = Cluster.objects.get(pk=lease.cluster_id), int(lease.key)
+    cluster = Cluster.objects.get(pk=cluster_id)
     files = batch_files(play(cluster.created_at), batch)
     accept_upload(cluster, (IncomingFile(path, BytesIO(text.encode())) for path, text in files), sender="simulator")
-    with lease.commit():
-        if batch + 1 < BATCHES:
-            enqueue(cluster.pk, SIMULATE, str(batch + 1))
-        else:
-            enqueue(cluster.pk, SIMULATE_REVIEWS, "0")
+    if batch + 1 < BATCHES:
+        enqueue("ingest.tasks.load_demo", cluster.pk, [batch + 1])
+    else:
+        enqueue("reliability.tasks.review_demo", cluster.pk)

@@ -6,13 +6,15 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.utils import timezone
+from more_itertools import flatten
 
 from attribution.attempt import Attempt as AttemptRecord
+from attribution.diagnosis import Diagnosis as Answer
 from attribution.hostlist import fold_hosts
-from ingest.bulk import insert_rows, new_ids
-from ingest.clusters import ensure_nodes
+from ingest.bulk import Row, insert_rows, new_ids, update_rows
 from ingest.diagnosing.cases import Case
-from ingest.diagnosing.findings import LISTED
+from ingest.diagnosing.findings import LISTED, add_diagnoses
+from ingest.diagnosing.gathering import Finding
 from ingest.models import Allocation, Attempt, OutputRange
 from ingest.signals import News, announce
 from ingest.storable import indexable, storable, storable_json
@@ -36,16 +38,16 @@ IDENTITIES: Sequence[Callable[[AttemptRecord], object]] = (
 )
 
 
-class Pair(NamedTuple):
-    case: Case
-    row: Attempt
+class Saved(NamedTuple):
+    answers: dict[int, Answer]  # by attempt
+    new_diagnoses: int
 
 
-def pair_up(cases: Sequence[Case], rows: Sequence[Attempt]) -> tuple[list[Pair], list[tuple[Attempt, Attempt]]]:
-    """Each of one dossier's cases with its row, new if need be; and each spare row with the one that it joins."""
+def pair_up(cases: Sequence[Case], rows: Sequence[Attempt]) -> tuple[dict[Case, Attempt], list[tuple[Attempt, Case]]]:
+    """The row of each of one dossier's cases that has one, and each spare row with the case that it is merged into."""
     found: dict[int, Attempt] = {}
     spare = sorted(rows, key=lambda row: row.pk)
-    for identity in IDENTITIES if rows else ():
+    for identity in IDENTITIES:
         known = {key: row for row in reversed(spare) if not row.provisional and (key := identity(row.record))}
         for index, case in enumerate(cases):
             if index not in found and (row := known.pop(identity(case.record), None)):
@@ -66,12 +68,8 @@ def pair_up(cases: Sequence[Case], rows: Sequence[Attempt]) -> tuple[list[Pair],
     heir = max(range(len(cases)), key=claim)
     if spare and heir not in found:
         found[heir] = spare.pop(0)
-    dossier = cases[0].dossier
-    pairs = [
-        Pair(case, found.get(index) or Attempt(cluster_id=dossier.cluster_id, dossier=dossier))
-        for index, case in enumerate(cases)
-    ]
-    return pairs, [(row, next((one.row for one in pairs if _is_same(row, one.case)), pairs[heir].row)) for row in spare]
+    merges = [(row, next((case for case in cases if _is_same(row, case)), cases[heir])) for row in spare]
+    return {cases[index]: row for index, row in found.items()}, merges
 
 
 def _is_same(row: Attempt, case: Case) -> bool:
@@ -104,55 +102,63 @@ def hosts_of(cases: Iterable[Case]) -> set[str]:
     return {host for case in cases for host in (*case.record.nodes, *case.output_hosts)}
 
 
-def add_attempts(
-    cluster_id: int, cases: Sequence[Case], listed: Sequence[tuple[object, ...]], nodes: Mapping[str, int]
-) -> list[int]:
-    """New rows for these cases, each with its values of LISTED. `nodes` has the id of each of their hosts."""
-    ids, now = new_ids(Attempt, len(cases)), timezone.now()
-    rows = (
-        (pk, cluster_id, case.dossier.pk, _when(case.record) or now, *_columns_of(case), *values)
-        for pk, case, values in zip(ids, cases, listed, strict=True)
-    )
-    insert_rows(Attempt, ["id", "cluster", "dossier", "when", *COLUMNS, *LISTED], rows)
-    _link(dict(zip(ids, cases, strict=True)), nodes)
-    return ids
+def save_attempts(
+    cluster_id: int,
+    by_dossier: Mapping[int, list[Case]],
+    findings: Mapping[Case, Finding],
+    nodes: Mapping[str, int],
+    *,
+    pruned_too: bool,
+) -> Saved:
+    """Call it with the dossiers locked, and known to be as the cases found them. `nodes` has the id of each host."""
+    rows: dict[Case, Attempt] = {}
+    merges: list[tuple[Attempt, Case]] = []
+    for dossier, held in rows_by_dossier(list(by_dossier)).items():
+        paired, spare = pair_up(by_dossier[dossier], held)
+        rows |= paired
+        merges += spare
+    new = [case for case in flatten(by_dossier.values()) if case not in rows]
+    ids = {case: row.pk for case, row in rows.items()} | dict(zip(new, new_ids(Attempt, len(new)), strict=True))
+    changed = {row.pk for case, row in rows.items() if _update(case, row)}
 
+    pruned = {row.pk for row in rows.values() if row.pruned_at and not pruned_too}
+    found = {pk: findings[case] for case, pk in ids.items() if case in findings and pk not in pruned}
+    listed = add_diagnoses(found, [row.pk for row in rows.values()])
+    update_rows(Attempt, LISTED, ((row.pk, *listed[row.pk]) for row in rows.values() if row.pk in listed))
+    _insert(cluster_id, {ids[case]: case for case in new}, listed)
 
-def save_attempts(cluster_id: int, by_dossier: dict[int, list[Case]]) -> list[Pair]:
-    """Call it in a transaction in which the dossiers are known to be as the cases found them."""
-    rows = rows_by_dossier(list(by_dossier))
-    pairs, joining = [], []
-    for dossier, cases in by_dossier.items():
-        paired, spare = pair_up(cases, rows[dossier])
-        pairs += paired
-        joining += spare
-    new = [pair for pair in pairs if pair.row.pk is None]
-    old = [pair for pair in pairs if pair.row.pk is not None]
-    changed = [pair for pair in old if _update(pair)]
-    relinked = {row.pk: case for case, row in (*changed, *(pair for pair in old if pair.case.outputs))}
-    nodes = ensure_nodes(cluster_id, hosts_of((*(case for case, _ in new), *relinked.values())))
-    undiagnosed = [(None, case.record.outcome, "", "", "", "") for case, _ in new]
-    for pair, pk in zip(new, add_attempts(cluster_id, [case for case, _ in new], undiagnosed, nodes), strict=True):
-        pair.row.pk = pk
-    _unlink(list(relinked), [pair.row.pk for pair in old])
-    _link(relinked, nodes)
-    merged = {row.pk: heir.pk for row, heir in joining}
-    announce(News(cluster_id, attempt_ids=[pair.row.pk for pair in changed], merged=merged))
+    relinked = {row.pk: case for case, row in rows.items() if row.pk in changed or case.outputs}
+    _unlink(list(relinked), [row.pk for row in rows.values()])
+    _link(relinked | {ids[case]: case for case in new}, nodes)
+    merged = {row.pk: ids[case] for row, case in merges}
+    announce(News(cluster_id, attempt_ids=sorted({*changed, *listed}), merged=merged))
     if merged:
         Attempt.objects.filter(pk__in=merged).delete()
-    return pairs
+    return Saved({pk: finding.answer for pk, finding in found.items()}, len(listed))
 
 
-def _update(pair: Pair) -> bool:
-    columns = dict(zip(COLUMNS, _columns_of(pair.case), strict=True), record_json=storable_json(pair.case.record))
-    if all(_plain(getattr(pair.row, name)) == _plain(value) for name, value in columns.items()):
+def _insert(cluster_id: int, cases: Mapping[int, Case], listed: Mapping[int, Row]) -> None:
+    now = timezone.now()
+    rows = (
+        (
+            *(pk, cluster_id, case.dossier.pk, _when(case.record) or now, *_columns_of(case)),
+            *(listed.get(pk) or (None, case.record.outcome, "", "", "", "")),
+        )
+        for pk, case in cases.items()
+    )
+    insert_rows(Attempt, ["id", "cluster", "dossier", "when", *COLUMNS, *LISTED], rows)
+
+
+def _update(case: Case, row: Attempt) -> bool:
+    columns = dict(zip(COLUMNS, _columns_of(case), strict=True), record_json=storable_json(case.record))
+    if all(_plain(getattr(row, name)) == _plain(value) for name, value in columns.items()):
         return False
     for name, value in columns.items():
-        setattr(pair.row, name, value)
-    pair.row.when = _when(pair.case.record) or pair.row.when
-    if pair.row.pruned_at and pair.row.start and pair.row.start > pair.row.pruned_at:
-        pair.row.pruned_at = None  # a new job has the id of old output that never had a record
-    pair.row.save(update_fields=[*columns, "when", "pruned_at"])
+        setattr(row, name, value)
+    row.when = _when(case.record) or row.when
+    if row.pruned_at and row.start and row.start > row.pruned_at:
+        row.pruned_at = None  # a new job has the id of old output that never had a record
+    row.save(update_fields=[*columns, "when", "pruned_at"])
     return True
 
 

@@ -1,4 +1,4 @@
-"""The work of diagnosing. Jobs go in batches, but one that is large, or that fails, goes by itself."""
+"""Diagnosing the jobs that a task names. They go in batches, but a job with much output goes by itself."""
 
 from collections.abc import Collection
 
@@ -7,51 +7,49 @@ from more_itertools import chunked
 
 from ingest.diagnosing.dossiers import diagnose_dossiers
 from ingest.diagnosing.library import Library
-from ingest.diagnosing.requests import DIAGNOSE_JOB
-from ingest.models import Dossier, Stream
+from ingest.diagnosing.requests import mark_stale
+from ingest.locks import lock_jobs
+from ingest.models import Attempt, Cluster, Dossier, Stream
+from ingest.outbox.claims import atomic, task_is_repeat, task_tries
+from ingest.outbox.entries import active_entries, split_off
 from ingest.rules import rules_for_work
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from ingest.signals import News, announce
 
 # The scans of a batch are in memory together.
-LOGGED_JOBS_AT_ONCE = 25
+LOGGED_JOBS_AT_ONCE = 32
 MOST_FILES, MOST_BYTES = 16, 4 * 2**20
 
 
-def diagnose_jobs(lease: Lease) -> None:
-    jobs = {int(one.key): one for one in lease.take_along(LOGGED_JOBS_AT_ONCE)}
-    if len(jobs) > 1:
-        for pk in [pk for pk, is_small in _logged(jobs.keys()).items() if not is_small]:
-            lease.leave(jobs.pop(pk))
-    _diagnose_until_current(lease, jobs.keys())
+def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
+    jobs = Dossier.objects.filter(pk__among=job_ids)
+    if task_is_repeat():
+        with atomic():
+            mark_stale(job_ids)  # the last run may have stopped before it looked for node evidence that it had missed
+    stale = list(jobs.filter(stale=True).order_by("pk"))
+    _wait_for_later_stages(cluster_id, set(job_ids).difference(job.pk for job in stale))
+    is_small = _have_little_output([job.pk for job in stale])
+    if len(job_ids) > 1:
+        # If this has failed twice, or has stopped its worker, only the job at fault should do so again.
+        alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
+        split_off(sorted(alone))
+        stale = [job for job in stale if job.pk not in alone]
+    with_output = chunked((job for job in stale if job.pk in is_small), LOGGED_JOBS_AT_ONCE)
+    cluster = Cluster.objects.get(pk=cluster_id)
+    for batch in ([job for job in stale if job.pk not in is_small], *with_output):
+        while batch:
+            overtaken = diagnose_dossiers(cluster, batch, Library(rules_for_work())).overtaken
+            batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
 
 
-def diagnose_history(lease: Lease) -> None:
-    ids = lease.ids
-    if lease.work.tries > 2:  # it has failed twice, or has stopped its worker: let only the job at fault do so
-        _one_by_one(lease, ids)
-        return
-    logged = _logged(ids)
-    _one_by_one(lease, [pk for pk, is_small in logged.items() if not is_small])
-    _diagnose_until_current(lease, [pk for pk in ids if pk not in logged])
-    for batch in chunked((pk for pk in ids if logged.get(pk)), LOGGED_JOBS_AT_ONCE):
-        _diagnose_until_current(lease, batch)
-
-
-def _logged(ids: Collection[int]) -> dict[int, bool]:
-    """The dossiers that have output, and whether that is small."""
-    outputs = Stream.objects.filter(dossier__among=ids).values_list("dossier").annotate(Count("pk"), Sum("size"))
+def _have_little_output(job_ids: Collection[int]) -> dict[int, bool]:
+    """For each job that has output, whether it is little enough for a batch."""
+    outputs = Stream.objects.filter(dossier__among=job_ids).values_list("dossier").annotate(Count("pk"), Sum("size"))
     return {pk: files <= MOST_FILES and size <= MOST_BYTES for pk, files, size in outputs}
 
 
-def _one_by_one(lease: Lease, ids: Collection[int]) -> None:
-    if stale := list(Dossier.objects.filter(pk__among=ids, stale=True).values_list("pk", flat=True)):
-        with lease.commit():
-            for pk in sorted(stale):
-                enqueue(lease.cluster_id, DIAGNOSE_JOB, str(pk), queue=lease.work.queue)
-
-
-def _diagnose_until_current(lease: Lease, ids: Collection[int]) -> None:
-    while ids and (stale := list(Dossier.objects.filter(pk__among=ids, stale=True).order_by("pk"))):
-        library = Library(rules_for_work(), lease.commit)
-        ids = diagnose_dossiers(lease.work.cluster, stale, library, lease.commit).overtaken
+def _wait_for_later_stages(cluster_id: int, job_ids: Collection[int]) -> None:
+    """Another task has diagnosed these jobs. This task's uploads are not done until their incidents are up to date."""
+    if job_ids and active_entries().filter(cluster=cluster_id).exclude(task__startswith="ingest.").exists():
+        with atomic():
+            attempts = Attempt.objects.filter(dossier__among=lock_jobs(job_ids))
+            announce(News(cluster_id, attempt_ids=list(attempts.values_list("pk", flat=True))))

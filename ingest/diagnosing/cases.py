@@ -35,7 +35,7 @@ class Output(NamedTuple):
     scan: Scan
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     dossier: Dossier
     record: AttemptRecord

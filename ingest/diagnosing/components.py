@@ -3,12 +3,14 @@
 from collections import defaultdict
 from functools import lru_cache
 
+from django.db.models import Sum
+
 from attribution import topology
 from ingest.models import Cluster, Component
 
 
-def components_of(cluster: Cluster, revision: int) -> topology.Topology:
-    return _read(cluster.pk, (cluster.created_at, revision))
+def components_of(cluster: Cluster) -> topology.Topology:
+    return _read(cluster.pk, (cluster.created_at, cluster.components.aggregate(version=Sum("version"))["version"]))
 
 
 @lru_cache(maxsize=8)

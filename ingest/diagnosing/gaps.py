@@ -11,22 +11,24 @@ from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
 from attribution.words import Source
 from ingest.diagnosing.requests import mark_stale
-from ingest.models import CoverageGap, Dossier
+from ingest.locks import lock_jobs
+from ingest.models import CoverageGap
 from ingest.storable import indexable
 
 GAPS_NAMED = 3
 
 
 def set_gap(dossier_id: int, start: datetime | None, source: Source, subject: str, reason: str) -> None:
-    """An empty reason closes the gap. Call it while `writing`, and then request the dossier's diagnosis."""
+    """An empty reason closes the gap. Call it in a transaction, and then request the dossier's diagnosis."""
     subject, reason = (indexable(mask_secrets(printable(text))) for text in (subject, reason))
+    lock_jobs([dossier_id])
     gaps = CoverageGap.objects.filter(dossier_id=dossier_id, start=start, source=source, subject=subject)
     if list(gaps.values_list("reason", flat=True)) == ([reason] if reason else []):
         return
     gaps.delete()
     if reason:
         CoverageGap.objects.create(dossier_id=dossier_id, start=start, source=source, subject=subject, reason=reason)
-    mark_stale(Dossier.objects.filter(pk=dossier_id))
+    mark_stale([dossier_id])
 
 
 def with_gaps(answer: Answer, gaps: Sequence[CoverageGap], start: datetime | None) -> Answer:

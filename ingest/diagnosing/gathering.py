@@ -27,7 +27,6 @@ from ingest.diagnosing.library import Library, Selection
 from ingest.filing.scans import NODE_KINDS, stored_outline
 from ingest.filing.years import HALF_A_YEAR, middle_of
 from ingest.models import Cluster, CoverageGap, Hearing, Stream, Upload, UploadFile, Watch
-from ingest.revisions import revision_of
 
 
 class Finding(NamedTuple):
@@ -43,13 +42,11 @@ class Gatherer:
     def __init__(self, cluster: Cluster, library: Library, cases: Sequence[Case]) -> None:
         self._cluster = cluster
         self._library = library
-        self.revision = revision_of(cluster.pk)  # of the node evidence, before any of it is read
         dossier_ids = {case.dossier.pk for case in cases}
         self._uploads: dict[int, list[int]] = defaultdict(list)
-        if self.revision.evidence:
-            links = Upload.dossiers.through.objects.filter(dossier__among=dossier_ids)
-            for dossier, upload in links.values_list("dossier_id", "upload_id"):
-                self._uploads[dossier].append(upload)
+        links = Upload.dossiers.through.objects.filter(dossier__among=dossier_ids)
+        for dossier, upload in links.values_list("dossier_id", "upload_id"):
+            self._uploads[dossier].append(upload)
         self._gaps: dict[int, list[CoverageGap]] = defaultdict(list)
         for gap in CoverageGap.objects.filter(dossier__among=dossier_ids):
             self._gaps[gap.dossier_id].append(gap)
@@ -58,7 +55,7 @@ class Gatherer:
         days = [case.days for case in cases if case.days]
         span = _with_yearless(Days(min(d.first for d in days), max(d.last for d in days))) if days else []
         hearings = Hearing.objects.filter(overlapping(span), node__cluster=cluster)
-        self._anything_heard = bool(span and self.revision.evidence) and hearings.exists()
+        self._anything_heard = bool(span) and hearings.exists()
         self._reaches: dict[int, timedelta] = {}
         self.of_other_years: set[int] = set()  # logs with no year that would bear on a case, if they were of its year
 
@@ -136,7 +133,7 @@ class Gatherer:
 
     @cached_property
     def _components(self) -> topology.Topology:
-        return components_of(self._cluster, self.revision.topology)
+        return components_of(self._cluster)
 
 
 def _with_yearless(days: Days) -> list[Days]:

@@ -13,8 +13,9 @@ from ingest.clusters import node_name
 from ingest.days import Days, day_of, overlapping
 from ingest.filing.node_evidence import file_events
 from ingest.filing.scans import NODE_KINDS, kept_scan, pack_scan, save_scan, scan_again, stored_outline, stored_scan
+from ingest.locks import lock_rows
 from ingest.models import Node, Stream
-from ingest.work.leases import Commit
+from ingest.outbox.claims import atomic
 
 
 class Selection(NamedTuple):
@@ -26,11 +27,11 @@ class Selection(NamedTuple):
 
 
 class Library:
-    """Without `commit` it writes nothing, and keeps new scans of node evidence in memory."""
+    """If `read_only`, it writes nothing, and keeps new scans of node evidence in memory."""
 
-    def __init__(self, rules: RuleSet, commit: Commit | None) -> None:
+    def __init__(self, rules: RuleSet, *, read_only: bool = False) -> None:
         self.rules = rules
-        self._commit = commit
+        self._read_only = read_only
         self._unsaved: dict[int, Scan] = {}
 
     def job_scan(self, stream: Stream) -> Scan:
@@ -46,17 +47,17 @@ class Library:
         if scan is not None:
             return structs.replace(scan, sightings=_stored_sightings(stream, selection))
         scan = self._unsaved.get(stream.pk) or self.rescan(stream)
-        if self._commit is None:
+        if self._read_only:
             self._unsaved[stream.pk] = scan
         return structs.replace(scan, sightings=_select(scan.sightings, stream, selection)) if selection else scan
 
     def rescan(self, stream: Stream) -> Scan:
         scan = scan_again(stream, self.rules)
-        if self._commit:
+        if not self._read_only:
             packed = pack_scan(scan, self.rules)
-            with self._commit():
+            with atomic():
                 # It may have grown or been pruned meanwhile.
-                if Stream.objects.filter(pk=stream.pk, digest=stream.digest, pruned_at=None).exists():
+                if lock_rows(Stream.objects.filter(pk=stream.pk, digest=stream.digest, pruned_at=None)):
                     save_scan(stream, packed)
                     if stream.kind in NODE_KINDS:
                         file_events(stream, scan)

@@ -1,36 +1,31 @@
 """Asking for diagnoses."""
 
-from collections.abc import Collection
-from itertools import groupby
+from collections.abc import Collection, Iterable
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 from more_itertools import chunked
 
-from ingest.models import Dossier, Work
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from ingest.locks import lock_jobs
+from ingest.models import Dossier, Queue
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import MOST_IDS, enqueue
 
-DIAGNOSE_JOB = "diagnose-job"  # its key is a dossier's id
-DIAGNOSE_HISTORY = "diagnose-history"  # its ids are dossiers', and its key is the first of BATCH ids that they lie in
-BATCH = 2000
-REQUESTS_AT_A_TIME = 200
-# More than this at once is history being filled in, which must not hold up the job that has just failed.
+# More jobs than this at once are history being filled in, which must not hold up a job that has just failed.
 BACKFILL = 20
 
 
-def mark_stale(dossiers: QuerySet[Dossier]) -> None:
-    dossiers.update(version=F("version") + 1, stale=True)
+def mark_stale(job_ids: Iterable[int]) -> None:
+    """Call it in the transaction that changes the jobs' evidence."""
+    Dossier.objects.filter(pk__among=lock_jobs(job_ids)).update(version=F("version") + 1, stale=True)
 
 
-def request_diagnoses(lease: Lease, dossier_ids: Collection[int], *, as_history: bool = False) -> None:
-    """Also for those that others have made stale: the upload is not done until they are current."""
-    if as_history or len(dossier_ids) > BACKFILL:
-        ranges = [(first, list(ids)) for first, ids in groupby(sorted(dossier_ids), lambda pk: pk - pk % BATCH)]
-        for some in chunked(ranges, REQUESTS_AT_A_TIME):
-            with lease.commit():
-                for first, ids in some:
-                    enqueue(lease.cluster_id, DIAGNOSE_HISTORY, str(first), queue=Work.Queue.LARGE, ids=ids)
-    elif dossier_ids:
-        with lease.commit():
-            for pk in sorted(dossier_ids):
-                enqueue(lease.cluster_id, DIAGNOSE_JOB, str(pk))
+def request_diagnoses(cluster_id: int, job_ids: Collection[int]) -> None:
+    """Only the stale jobs are diagnosed. Name the others too, so that an upload waits for whoever has them."""
+    enqueue("ingest.tasks.diagnose_jobs", cluster_id, job_ids, queue=Queue.LARGE if len(job_ids) > BACKFILL else "")
+
+
+def diagnose_again(cluster_id: int, job_ids: Iterable[int]) -> None:
+    for batch in chunked(sorted(job_ids), MOST_IDS):
+        with atomic():
+            mark_stale(batch)
+            request_diagnoses(cluster_id, batch)

@@ -15,53 +15,58 @@ from ingest.diagnosing.requests import mark_stale
 from ingest.feeds.watching import note_progress, progress_in
 from ingest.filing import node_evidence
 from ingest.filing.nodes.facts import file_node_facts
+from ingest.filing.records import ensure_job
 from ingest.filing.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
-from ingest.models import Attempt, Dossier, Stream, Tail, Watch
+from ingest.locks import lock_jobs, lock_keys
+from ingest.models import Attempt, Stream, Tail, Watch
 from ingest.models.streams import FOLLOWED
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.readers.nodes.gpus import gpus_in_scan
 from ingest.readers.reading import Kind, Reading
 from ingest.storable import indexable
 from ingest.store.appending import extend, store_more
 from ingest.store.reading import read_all
 from ingest.uploads import relative_path
-from ingest.work.leases import Lease
 
 
-def file_piece(lease: Lease, feed_id: int, piece: Piece, rules: RuleSet) -> set[int]:
+def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> set[int]:
     """Returns the dossiers that may need a new diagnosis."""
     tail = Tail.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
     if tail is None:
         return set()  # its stream has been deleted meanwhile
-    stream = tail.stream or _new_stream(lease.cluster_id, piece.log)
+    stream = tail.stream or _new_stream(cluster_id, piece.log)
     data = piece.data[stream.size - piece.offset :]
     if piece.offset > stream.size or not stream.size + len(data):
         return set()
     if not (data or (piece.last and tail.pause is not None)):
         # A try that was cut short has filed it, but has not asked for the diagnoses.
-        return {stream.dossier_id} if stream.dossier_id else node_evidence.dossiers_served(stream)
+        return {stream.dossier_id} if stream.dossier_id else set()
     scan, pause = _scan(stream, tail, data, rules)
     scan = with_heading(scan, stream, data)
     extension, packed = store_more(stream, data, last=piece.last), pack_scan(scan, rules)
     before = stored_outline(stream) if stream.pk else None
-    with lease.commit():
+    with atomic():
         if not stream.pk:
             _place(stream, piece.log)
         stream.written_at = piece.written_at or stream.written_at
         extend(stream, extension)
         save_scan(stream, packed)
+        concerned = set()
         if stream.dossier_id:
+            lock_jobs([stream.dossier_id])
             resumed = _watch(tail, stream.dossier_id, scan, piece)
             concerned = {stream.dossier_id} if piece.last or resumed or _is_news(tail, stream, scan) else set()
         else:
-            concerned = _file_node_log(stream, scan, before)
+            _file_node_log(stream, scan, before)
         if concerned:
             tail.diagnosed_lines = stream.lines
-            mark_stale(Dossier.objects.filter(pk__in=concerned))
+            mark_stale(concerned)
         tail.stream, tail.pause = stream, None if piece.last else zstandard.compress(pause, 1)
         tail.save(update_fields=["stream", "pause", "diagnosed_lines", "progress"])
     if not piece.log.job and scan.sightings and (gpus := gpus_in_scan(scan, stream.host or None)):
         reading = Reading(kind=Kind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
-        file_node_facts(lease.commit, stream, reading, piece.read_at)
+        file_node_facts(stream, reading, piece.read_at)
     return concerned
 
 
@@ -72,13 +77,12 @@ def _new_stream(cluster_id: int, log: Log) -> Stream:
 
 def _place(stream: Stream, log: Log) -> None:
     """The collector knows whose output it is, so nothing in its name or text can hand it to another job."""
+    if log.job:
+        stream.dossier = ensure_job(stream.cluster_id, indexable(log.job))
+    lock_keys(stream.cluster_id, "path", [stream.path])
     same_path = Stream.objects.filter(cluster_id=stream.cluster_id, path=stream.path)
     stream.generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
     stream.begun_at = log.start
-    if log.job:
-        stream.dossier, _ = Dossier.objects.get_or_create(
-            cluster_id=stream.cluster_id, job=indexable(log.job), unnamed=False
-        )
 
 
 def _scan(stream: Stream, tail: Tail, data: bytes, rules: RuleSet) -> tuple[Scan, bytes]:
@@ -116,11 +120,10 @@ def _has_sightings_from(last_line: int, scan: Scan) -> bool:
     return any((sighting.last_line or sighting.line or 0) >= last_line for sighting in scan.sightings)
 
 
-def _file_node_log(stream: Stream, scan: Scan, before: Scan | None) -> set[int]:
-    if before and not _has_sightings_from(before.lines, scan) and _reach(before) == _reach(scan):
-        return set()
-    node_evidence.file_events(stream, scan)
-    return node_evidence.dossiers_served(stream)
+def _file_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
+    if not before or _has_sightings_from(before.lines, scan) or _reach(before) != _reach(scan):
+        node_evidence.file_events(stream, scan)
+        enqueue("ingest.tasks.apply_node_logs", stream.cluster_id, [stream.pk])
 
 
 def _reach(scan: Scan) -> object:

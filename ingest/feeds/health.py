@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import Sum
 
-from ingest.feeds.receiving import FILE_DELIVERIES
-from ingest.models import Delivery, Feed, Upload, Work
+from ingest.models import Delivery, Feed, OutboxEntry, Upload
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ def health_of(feeds: Sequence[Feed]) -> list[Health]:
     deliveries = Delivery.objects.filter(feed__in=feeds)
     uploads = Upload.objects.filter(feed__in=feeds, status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING])
     sizes = [dict(rows.values_list("feed").annotate(Sum("size"))) for rows in (deliveries, uploads)]
-    failed = Work.objects.filter(kind=FILE_DELIVERIES, key__in=[str(feed.pk) for feed in feeds]).exclude(error="")
-    causes = {int(key): f"Filing what it sent failed: {error}" for key, error in failed.values_list("key", "error")}
+    failed = OutboxEntry.objects.filter(task="ingest.tasks.read_deliveries").exclude(error="")
+    causes = {ids[0]: f"Filing what it sent failed: {error}" for ids, error in failed.values_list("ids", "error")}
     return [
         Health(feed, sum(size.get(feed.pk, 0) for size in sizes), [*feed.errors, *filter(None, [causes.get(feed.pk)])])
         for feed in feeds

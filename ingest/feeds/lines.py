@@ -15,10 +15,11 @@ from ingest.clusters import node_name
 from ingest.collectors.messages import Log, Piece, Status
 from ingest.feeds.contact import note_contact
 from ingest.feeds.receiving import Contents, queue_delivery
+from ingest.locks import lock_rows
 from ingest.models import Cluster, Feed, Tail
+from ingest.outbox.claims import atomic
 from ingest.readers.reading import UnreadableError
 from ingest.readers.shipped import daily_path, node_line
-from ingest.work.queueing import writing
 
 KIND = "lines"
 MOST_LINES, MOST_LOGS = 100_000, 5000
@@ -40,7 +41,8 @@ def receive_lines(cluster: Cluster, name: str, body: bytes) -> Taken:
     feed = note_contact(cluster.pk, name, Status(KIND, errors=errors))
     if refusals and not logs:
         raise ValidationError(f"No line could be used. {errors[0]}")
-    with writing(cluster.pk):
+    with atomic():
+        lock_rows(cluster.feeds.filter(pk=feed.pk))
         if pieces := [piece for log, lines in logs.items() if (piece := _piece(feed, log, b"".join(lines)))]:
             queue_delivery(feed, Contents(pieces))
     return Taken(sum(map(len, logs.values())), len(refusals), errors)

@@ -13,12 +13,13 @@ from msgspec import Struct, structs
 from ingest.clusters import has_history, set_timezone
 from ingest.collectors.messages import Gap, Parcel, Piece, Receipt, Watching
 from ingest.feeds.contact import note_contact
-from ingest.models import Cluster, Delivery, Feed, Tail, Work
+from ingest.locks import lock_rows
+from ingest.models import Cluster, Delivery, Feed, OutboxEntry, Tail
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.storable import storable
-from ingest.uploads import READ_UPLOAD, IncomingFile, accept_upload
-from ingest.work.queueing import enqueue, writing
+from ingest.uploads import IncomingFile, accept_upload
 
-FILE_DELIVERIES = "file-deliveries"  # its key is a feed's id
 # A feed's deliveries are filed in order, so news waits for all the history that was sent before it.
 BUSY_AT = 2
 
@@ -43,7 +44,8 @@ def receive(cluster: Cluster, name: str, parcel: Parcel, sender_key: str = "") -
         accept_upload(cluster, files, sender=f"feed:{name}", sender_key=sender_key, feed=feed)
     if not (load.pieces or load.gaps or status.watching):
         return Receipt(busy=busy)
-    with writing(cluster.pk):
+    with atomic():
+        lock_rows(cluster.feeds.filter(pk=feed.pk))
         pieces, holes = _new_bytes(feed, load.pieces)
         queue_delivery(feed, Contents(pieces, load.gaps, None if holes else status.watching))
     return Receipt(holes, busy)
@@ -52,7 +54,7 @@ def receive(cluster: Cluster, name: str, parcel: Parcel, sender_key: str = "") -
 def queue_delivery(feed: Feed, contents: Contents) -> None:
     packed = zstandard.compress(msgspec.msgpack.encode(contents), 1)
     Delivery.objects.create(feed=feed, size=len(packed), packed=packed)
-    enqueue(feed.cluster_id, FILE_DELIVERIES, str(feed.pk))
+    enqueue("ingest.tasks.read_deliveries", feed.cluster_id, [feed.pk])
 
 
 def unpack(delivery: Delivery) -> Contents:
@@ -60,7 +62,7 @@ def unpack(delivery: Delivery) -> Contents:
 
 
 def _is_busy(feed: Feed) -> bool:
-    unread = Work.objects.filter(cluster_id=feed.cluster_id, kind=READ_UPLOAD).exclude(due_at=None)
+    unread = OutboxEntry.objects.filter(cluster=feed.cluster_id, task="ingest.tasks.read_uploads").exclude(due_at=None)
     return feed.deliveries.all()[BUSY_AT - 1 :].exists() or unread[4 * BUSY_AT :].exists()
 
 

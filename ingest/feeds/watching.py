@@ -13,7 +13,8 @@ from attribution.evidence import Scan
 from attribution.words import Outcome, SubDomain
 from ingest.collectors.messages import Watching
 from ingest.diagnosing.requests import mark_stale
-from ingest.models import Attempt, Dossier, Watch
+from ingest.locks import lock_jobs
+from ingest.models import Attempt, Watch
 from ingest.storable import indexable
 
 BATCH = 1000
@@ -42,8 +43,10 @@ def note_progress(dossier_id: int, at: datetime) -> bool:
 
 
 def check_watched(cluster_id: int, watching: Watching) -> set[int]:
-    """Call it while `writing`. Returns the dossiers of the jobs that may have stalled."""
+    """Call it in a transaction. Returns the dossiers of the jobs that may have stalled."""
     at, watches = watching.at, Watch.objects.filter(dossier__cluster_id=cluster_id)
+    watched = watches.filter(dossier__job__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
+    lock_jobs(list(watched.values_list("pk", flat=True)))
     for jobs in chunked(map(indexable, watching.suspended), BATCH):
         check_at = at + timedelta(seconds=settings.STALL_SECONDS)
         watches.filter(dossier__job__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
@@ -57,5 +60,5 @@ def check_watched(cluster_id: int, watching: Watching) -> set[int]:
             silent.add(watch.dossier_id)
     thought_well = Attempt.objects.filter(dossier__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
     concerned = set(thought_well.values_list("dossier_id", flat=True))
-    mark_stale(Dossier.objects.filter(pk__in=concerned))
+    mark_stale(concerned)
     return concerned

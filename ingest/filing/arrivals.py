@@ -13,6 +13,8 @@ from attribution.ruleset import RuleSet
 from ingest.filing.fates import report_skipped
 from ingest.filing.streams import Arrival
 from ingest.models import Upload, UploadFile, UploadPart
+from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
+from ingest.outbox.task import MAX_RETRIES
 from ingest.readers.detect import read_file
 from ingest.readers.files import InputFile, Skipped, walk_stream
 from ingest.readers.reading import UnreadableError
@@ -22,7 +24,6 @@ from ingest.store.backends import StoreError, blaming_the_store
 from ingest.store.discarding import discard_later
 from ingest.store.writing import Recorder
 from ingest.uploads import relative_path
-from ingest.work.leases import MOST_TRIES, Lease, LeaseLostError
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,6 @@ DIED = f"{CRASHED} (the worker died, and may have run out of memory)."
 
 @dataclass
 class Unpacking:
-    lease: Lease
     upload: Upload
     rules: RuleSet
     crashes: list[str] = field(default_factory=list)
@@ -40,11 +40,11 @@ class Unpacking:
 
 
 def arrivals_of(unpacking: Unpacking, parts: Iterable[UploadPart]) -> Iterator[Arrival]:
-    lease, files = unpacking.lease, unpacking.upload.files
-    if lease.work.tries == MOST_TRIES:
+    files = unpacking.upload.files
+    if task_tries() > MAX_RETRIES:
         unpacking.fatal.update(files.filter(reason=DIED).values_list("path", flat=True))
-    if lease.work.fence > 1:
-        with lease.commit():
+    if task_is_repeat():
+        with atomic():
             files.filter(fate=UploadFile.Fate.SKIPPED).delete()
     for part in parts:
         with default_storage.open(part.stored_as) as content:
@@ -72,13 +72,13 @@ def _read_warily(unpacking: Unpacking, file: InputFile) -> Arrival | None:
         skip(unpacking, path, DIED)
         unpacking.crashes.append(path)
         return None
-    if unpacking.lease.work.tries != MOST_TRIES - 1:
+    if task_tries() != MAX_RETRIES:
         return _read_one(unpacking, file)
     skip(unpacking, path, DIED)
     try:
         return _read_one(unpacking, file)
     finally:
-        with unpacking.lease.commit():
+        with atomic():
             unpacking.upload.files.filter(reason=DIED).delete()
 
 
@@ -89,7 +89,7 @@ def _read_one(unpacking: Unpacking, file: InputFile) -> Arrival | None:
         reading = read_file(path, (reader := io.BufferedReader(recorder)), unpacking.rules, zone)
         content = recorder.finish()
         reader.close()
-    except (OSError, StoreError, DatabaseError, LeaseLostError):
+    except (OSError, StoreError, DatabaseError, ClaimLostError):
         raise  # not the file's fault
     except UnreadableError as error:
         skip(unpacking, path, str(error) if error.line is None else f"line {error.line}: {error}")
@@ -105,5 +105,5 @@ def _read_one(unpacking: Unpacking, file: InputFile) -> Arrival | None:
 
 
 def skip(unpacking: Unpacking, path: str, reason: str) -> None:
-    with unpacking.lease.commit():
+    with atomic():
         report_skipped(unpacking.upload, path, reason)

@@ -5,16 +5,21 @@ from collections.abc import Collection, Sequence
 from datetime import date
 
 import msgspec
-from django.db.models import Max, Min, Q
+from django.db.models import F, Max, Min, Q
+from msgspec import structs
 
 from attribution import topology
 from attribution.evidence import Scan, Series
 from ingest.bulk import insert_rows, new_ids
-from ingest.clusters import ensure_nodes, related_nodes
+from ingest.clusters import ensure_nodes, raise_evidence_versions, related_nodes
 from ingest.days import Days, day_of, days_between, overlapping
+from ingest.diagnosing.requests import diagnose_again
+from ingest.filing.scans import stored_outline
 from ingest.filing.years import settle_year
+from ingest.locks import lock_keys
 from ingest.models import Attempt, Component, Dossier, Hearing, MetricSeries, Node, NodeEvent, Stream
-from ingest.revisions import revise
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.signals import News, announce
 from ingest.storable import indexable, storable, storable_json
 
@@ -55,6 +60,7 @@ def file_events(stream: Stream, scan: Scan) -> None:
         for event in events
         if event.node_id and event.day and not any(run.holds(event.day) for run in runs)
     }
+    raise_evidence_versions({*nodes.values(), *stream.hearings.values_list("node", flat=True)})
     with_news = {*stream.events.values_list("node_id", flat=True).distinct(), *(event.node_id for event in events)}
     stream.events.all().delete()
     stream.hearings.all().delete()
@@ -63,7 +69,6 @@ def file_events(stream: Stream, scan: Scan) -> None:
         (Hearing(stream=stream, node_id=node, first_day=first, last_day=last) for node, first, last in hearings), BATCH
     )
     settle_year(stream, scan)
-    revise(stream.cluster_id, "evidence")
     announce(News(stream.cluster_id, node_ids=sorted(node for node in with_news if node)))
 
 
@@ -86,8 +91,9 @@ def file_series(stream: Stream, series: Sequence[Series]) -> None:
     MetricSeries.objects.bulk_create(rows, BATCH)
 
 
-def file_components(cluster_id: int, components: Sequence[topology.Component]) -> set[int]:
-    """Add them up with what is known. Returns the nodes of those that gained any."""
+def file_components(cluster_id: int, components: Sequence[topology.Component]) -> None:
+    """Add them to the components that are known. Call it in a transaction."""
+    lock_keys(cluster_id, "component", (component.name for component in components))
     nodes = ensure_nodes(cluster_id, (host for component in components for host in component.nodes))
     known = Component.objects.filter(cluster_id=cluster_id)
     ids = {(kind, name): pk for kind, name, pk in known.values_list("kind", "name", "pk")}
@@ -104,10 +110,32 @@ def file_components(cluster_id: int, components: Sequence[topology.Component]) -
     added = {ids[key]: listed - members[ids[key]] for key, listed in given.items()}
     insert_rows(links.model, ["component", "node"], ((pk, node) for pk in added for node in added[pk]))
     concerned = {node for pk in added if added[pk] for node in members[pk] | added[pk]}
-    if new or concerned:
-        revise(cluster_id, "topology")
+    known.filter(pk__among=[pk for pk in added if added[pk]]).update(version=F("version") + 1)
+    raise_evidence_versions(concerned)
     announce(News(cluster_id, node_ids=sorted(concerned)))
-    return concerned
+    enqueue("ingest.tasks.apply_topology", cluster_id, concerned)
+
+
+def date_again(cluster_id: int, stream_id: int) -> None:
+    """Move a node's log that gives no year, if jobs have arrived that show which year it is from."""
+    with atomic():
+        if not (stream := Stream.objects.select_for_update(no_key=True).filter(pk=stream_id).first()):
+            return
+        events = list(stream.events.order_by("position"))
+        if settle_year(stream, structs.replace(stored_outline(stream), sightings=[one.sighting for one in events])):
+            raise_evidence_versions(set(stream.hearings.values_list("node", flat=True)))
+            announce(News(cluster_id, node_ids=sorted({one.node_id for one in events if one.node_id})))
+            enqueue("ingest.tasks.apply_node_logs", cluster_id, [stream_id])
+
+
+def diagnose_jobs_served(cluster_id: int, stream_ids: Collection[int]) -> None:
+    """A job whose attempts are not committed yet is not found here. It notices its nodes' new evidence versions."""
+    streams = Stream.objects.filter(pk__among=stream_ids)
+    diagnose_again(cluster_id, {job for stream in streams for job in dossiers_served(stream)})
+
+
+def diagnose_jobs_on(cluster_id: int, node_ids: Collection[int]) -> None:
+    diagnose_again(cluster_id, dossiers_on(node_ids))
 
 
 def dossiers_on(nodes: Collection[int], days: Q | None = None) -> set[int]:

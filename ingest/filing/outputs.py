@@ -8,8 +8,9 @@ from attribution.story.stop import LONGEST_WAIT
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.diagnosing.requests import mark_stale
 from ingest.filing.owners import Candidates, id_hints, job_of
-from ingest.filing.records import aliases_of, file_alias
+from ingest.filing.records import aliases_of, ensure_job, file_alias
 from ingest.filing.scans import stored_outline
+from ingest.locks import lock_jobs
 from ingest.models import Dossier, Stream, StreamHint
 from ingest.readers.ownership import provisional_job
 from ingest.readers.reading import Kind
@@ -24,7 +25,7 @@ def file_new_outputs(cluster_id: int, outputs: Sequence[tuple[Stream, Scan]]) ->
     jobs = dict.fromkeys(job for *_, job in owned).keys()
     known = Dossier.objects.filter(cluster_id=cluster_id, unnamed=False, job__among=jobs)
     ids = dict(known.values_list("job", "pk"))
-    mark_stale(Dossier.objects.filter(pk__among=list(ids.values())))
+    mark_stale(ids.values())
     new = [job for job in jobs if job not in ids]
     ids.update(zip(new, new_ids(Dossier, len(new)), strict=True))
     insert_rows(Dossier, ["id", "cluster", "job"], ((ids[job], cluster_id, job) for job in new))
@@ -52,7 +53,7 @@ def await_record(stream: Stream) -> None:
 
 def file_under(stream: Stream, job: str) -> set[int]:
     """Called directly for output whose job is certain. That has no hints, so no later record moves it."""
-    return _move(stream, Dossier.objects.get_or_create(cluster_id=stream.cluster_id, job=job, unnamed=False)[0])
+    return _move(stream, ensure_job(stream.cluster_id, job))
 
 
 def refile_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[int]:
@@ -62,9 +63,14 @@ def refile_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[int
     concerned: set[int] = set()
     # One at a time, since a move can delete the dossier that the next stream was read with.
     for pk in sorted(hinted):
-        if stream := Stream.objects.filter(cluster_id=cluster_id, pk=pk).first():
+        if stream := Stream.objects.select_for_update(no_key=True).filter(cluster_id=cluster_id, pk=pk).first():
             concerned |= file_output(stream, stored_outline(stream))
     return concerned
+
+
+def names_of_output(path: str, scan: Scan, came_with: str) -> set[str]:
+    """Every name that could decide which job this output belongs to."""
+    return {*id_hints(path, scan), indexable(provisional_job(path, scan)), file_alias(path), came_with} - {""}
 
 
 def _hints(stream: Stream, scan: Scan) -> set[str]:
@@ -98,6 +104,7 @@ def _move(stream: Stream, dossier: Dossier) -> set[int]:
     old = stream.dossier
     if old == dossier:
         return {dossier.pk}
+    lock_jobs([dossier.pk, *([old.pk] if old else [])])
     stream.dossier = dossier
     stream.save(update_fields=["dossier"])
     concerned = {dossier.pk}
@@ -107,5 +114,5 @@ def _move(stream: Stream, dossier: Dossier) -> set[int]:
         if not old.records and not old.streams.exists():
             old.attempts.update(dossier=dossier)
             old.delete()
-    mark_stale(Dossier.objects.filter(pk__in=concerned))
+    mark_stale(concerned)
     return concerned

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 import msgspec
 from msgspec import Struct, structs
 
 from attribution.attempt import Attempt as AttemptRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
+from ingest.locks import lock_keys
 from ingest.models import Dossier, DossierAlias, Stream
 from ingest.readers.paths import without_extensions
 from ingest.readers.same_job import is_same_job
@@ -54,6 +56,17 @@ def aliases_of(record: AttemptRecord) -> set[str]:
     return ids | {file_alias(path) for path in record.output_paths}
 
 
+def lock_job_names(cluster_id: int, names: Iterable[str]) -> None:
+    """A record and an output find each other by a job id or an alias, so both lock it and one sees the other."""
+    lock_keys(cluster_id, "job name", names)
+
+
+def ensure_job(cluster_id: int, job: str) -> Dossier:
+    """Call it in a transaction."""
+    lock_job_names(cluster_id, [job])
+    return Dossier.objects.get_or_create(cluster_id=cluster_id, job=job, unnamed=False)[0]
+
+
 def file_records(
     cluster_id: int, records: Iterable[FiledRecord], *, read_again: Collection[str] = ()
 ) -> dict[str, int]:
@@ -64,7 +77,10 @@ def file_records(
     by_job: dict[str, list[FiledRecord]] = defaultdict(list)
     for one in records:
         by_job[indexable(one.record.job)].append(one)
+    aliases_by_job = {job: {alias for one in its for alias in aliases_of(one.record)} for job, its in by_job.items()}
+    lock_job_names(cluster_id, chain(by_job, *aliases_by_job.values()))
     filed = Dossier.objects.filter(cluster_id=cluster_id, unnamed=False, job__among=by_job.keys())
+    filed = filed.select_for_update(no_key=True).order_by("pk")
     known = {dossier.job: dossier for dossier in filed}
     new = [job for job in by_job if job not in known]
     ids = dict(zip(new, new_ids(Dossier, len(new)), strict=True))
@@ -83,7 +99,7 @@ def file_records(
             changed.append((dossier.pk, packed, dossier.version + is_news, dossier.stale or is_news))
             ids[job] = dossier.pk
     update_rows(Dossier, ["records", "version", "stale"], changed)
-    aliases = {(pk, alias) for job, pk in ids.items() for one in by_job[job] for alias in aliases_of(one.record)}
+    aliases = {(pk, alias) for job, pk in ids.items() for alias in aliases_by_job[job]}
     had = DossierAlias.objects.filter(dossier__among=[pk for pk, *_ in changed]).values_list("dossier", "alias")
     insert_rows(DossierAlias, ["dossier", "alias"], aliases - set(had) if changed else aliases)
     return ids | {job: dossier.pk for job, dossier in known.items()}

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple, cast
 from zoneinfo import ZoneInfo
 
@@ -21,16 +22,16 @@ from ingest.filing.company import Company
 from ingest.filing.fates import Filed, jobs_in_words, nodes_in_words, report_filed
 from ingest.filing.nodes.facts import file_node_facts
 from ingest.filing.owners import is_named_by_a_record, jobs_came_with, sibling_key
-from ingest.filing.records import FiledRecord, file_records
+from ingest.filing.records import FiledRecord, file_alias, file_records, lock_job_names
 from ingest.filing.scans import add_scans, outline_of, pack_scan, save_scan, stored_outline
 from ingest.filing.streams import Arrival, Fate, Placed, Sent, place
 from ingest.models import Attempt, Dossier, StoredScan, Stream
+from ingest.outbox.claims import atomic
 from ingest.readers.ownership import job_hints
 from ingest.readers.reading import Kind
 from ingest.rereading.files import read_again
 from ingest.storable import indexable
 from ingest.store.discarding import discard_later
-from ingest.work.leases import Lease
 
 RECORDS_AT_A_TIME, OUTPUTS_AT_A_TIME = 1000, 100
 # A longer text may be the output of a program that no rule knows, which a later record can still claim.
@@ -59,7 +60,7 @@ class Filing(Unpacking):
     recorded_jobs: Counter[str] = field(default_factory=Counter)  # how many records each has
     own: set[int] = field(default_factory=set)  # the dossiers of its records and output that are yet to be queued
     served: set[int] = field(default_factory=set)  # the others that it bears on
-    has_node_evidence: bool = False
+    node_logs: list[int] = field(default_factory=list)  # the ids of its streams of node evidence
     yearless: list[Stream] = field(default_factory=list)  # node logs whose year its jobs may settle
     # Output waits for the upload's other files, which may say whose it is.
     outputs: list[Output] = field(default_factory=list)
@@ -73,7 +74,7 @@ class _Record(NamedTuple):
     of_only_file: bool
 
 
-def file_arrivals(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
+def file_arrivals(cluster_id: int, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
     """They may be of several uploads. Call `file_outputs` when an upload has no more."""
     records = []
     for filing, arrival in arrivals:
@@ -91,48 +92,52 @@ def file_arrivals(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> N
         else:
             records.append((filing, arrival))
         if reading.components:
-            with filing.lease.commit():
-                nodes = node_evidence.file_components(lease.cluster_id, reading.components)
-                filing.served |= _marked(node_evidence.dossiers_on(nodes))
+            with atomic():
+                node_evidence.file_components(cluster_id, reading.components)
     if records:
-        _file_records(lease, records)
+        _file_records(cluster_id, records)
 
 
-def file_outputs(lease: Lease, filings: Iterable[Filing]) -> None:
+def file_outputs(cluster_id: int, filings: Iterable[Filing]) -> None:
     waiting: list[tuple[Filing, Output, str]] = []
     for filing in filings:
         filing.outputs.sort(key=lambda output: output.arrival.reading.kind is Kind.DUMP)
         named = [(output.arrival.path, output.outline) for output in filing.outputs]
-        jobs = jobs_came_with(named, filing.recorded_jobs, lease.cluster_id)
+        jobs = jobs_came_with(named, filing.recorded_jobs, cluster_id)
         telling = {sibling_key(one.arrival.path, one.outline) for one in filing.outputs if not one.says_nothing}
         for output, job in zip(filing.outputs, jobs, strict=True):
             path = output.arrival.path
-            if job or sibling_key(path, output.outline) in telling or is_named_by_a_record(lease.cluster_id, path):
+            if job or sibling_key(path, output.outline) in telling or is_named_by_a_record(cluster_id, path):
                 waiting.append((filing, output, job))
             elif LOG_NAME.search(path):
                 _keep_for_a_later_record(filing, output)
             else:
                 skip(filing, path, NO_JOB)
-                discard_later(lease.cluster_id, output.arrival.content.segments)
+                discard_later(cluster_id, output.arrival.content.segments)
     for batch in chunked(waiting, OUTPUTS_AT_A_TIME):
-        with lease.commit():
+        with atomic():
+            names = (outputs.names_of_output(output.arrival.path, output.outline, job) for _, output, job in batch)
+            lock_job_names(cluster_id, chain.from_iterable(names))
             sent = [Sent(output.arrival, job, upload_id=filing.upload.pk) for filing, output, job in batch]
-            places = place(lease.cluster_id, sent)
+            places = place(cluster_id, sent)
             placed = [(filing, output, one) for (filing, output, _), one in zip(batch, places, strict=True)]
             new = [(stream, output) for _, output, (stream, fate) in placed if fate == Fate.NEW]
             add_scans((stream, output.packed) for stream, output in new)
-            outputs.file_new_outputs(lease.cluster_id, [(stream, output.outline) for stream, output in new])
+            outputs.file_new_outputs(cluster_id, [(stream, output.outline) for stream, output in new])
             report_filed([_file_output(*one) for one in placed])
 
 
 def _keep_for_a_later_record(filing: Filing, output: Output) -> None:
     """Its name says that it is a log, but it makes no job unless some record's StdOut names it."""
-    with filing.lease.commit():
-        [placed] = place(filing.lease.cluster_id, [Sent(output.arrival)])
+    with atomic():
+        lock_job_names(filing.upload.cluster_id, [file_alias(output.arrival.path)])
+        [placed] = place(filing.upload.cluster_id, [Sent(output.arrival)])
         if placed.fate == Fate.NEW:
             outputs.await_record(placed.stream)
         if placed.fate != Fate.UNCHANGED:
             save_scan(placed.stream, output.packed)
+        if is_named_by_a_record(filing.upload.cluster_id, output.arrival.path):  # by one that has just arrived
+            filing.served |= outputs.file_output(placed.stream, output.outline)
         report_filed([Filed(filing.upload, output.arrival, placed, "no job, since nothing in it shows one")])
 
 
@@ -155,7 +160,7 @@ def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
     if fate == Fate.EXTENDED or (
         fate == Fate.UNCHANGED and Attempt.objects.filter(dossier=stream.dossier_id or 0)[1:].exists()
     ):
-        mark_stale(Dossier.objects.filter(pk=stream.dossier_id or 0))
+        mark_stale([stream.dossier_id or 0])
     if fate != Fate.NEW or not stream.dossier_id:
         outline = stored_outline(stream) if fate == Fate.UNCHANGED else output.outline
         filing.served |= outputs.file_output(stream, outline, filing.siblings.get(key))
@@ -172,24 +177,26 @@ def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
     scan = arrival.reading.scan
     if not (scan and scan.source in (Source.JOB, Source.DUMP)):
         skip(filing, arrival.path, f"it reads as {arrival.reading.kind}, which a job's own file cannot supply.")
-        discard_later(filing.lease.cluster_id, arrival.content.segments)
+        discard_later(filing.upload.cluster_id, arrival.content.segments)
         return
     packed = pack_scan(scan, filing.rules)
-    with filing.lease.commit():
-        [placed] = place(filing.lease.cluster_id, [Sent(arrival, job)])
+    with atomic():
+        lock_job_names(filing.upload.cluster_id, [job])
+        [placed] = place(filing.upload.cluster_id, [Sent(arrival, job)])
         save_scan(placed.stream, packed)
-        filing.own |= _marked(outputs.file_under(placed.stream, job))
+        mark_stale(jobs := outputs.file_under(placed.stream, job))
+        filing.own |= jobs
         report_filed([Filed(filing.upload, arrival, placed, jobs_in_words({job}))])
 
 
-def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
+def _file_records(cluster_id: int, arrivals: Sequence[tuple[Filing, Arrival]]) -> None:
     attached = []
     for filing, arrival in arrivals:
         jobs = Counter(record.job for record in arrival.reading.attempts)
         filing.recorded_jobs.update(jobs)
         attached.append(jobs_in_words(jobs) or nodes_in_words(arrival.reading.listed_nodes()))
-    with lease.commit():
-        places = place(lease.cluster_id, [Sent(one, grows=not one.reading.is_snapshot) for _, one in arrivals])
+    with atomic():
+        places = place(cluster_id, [Sent(one, grows=not one.reading.is_snapshot) for _, one in arrivals])
         files = list(zip(arrivals, places, attached, strict=True))
         report_filed(Filed(filing.upload, arrival, placed, to) for (filing, arrival), placed, to in files)
     for (filing, arrival), placed, _ in files:
@@ -200,7 +207,7 @@ def _file_records(lease: Lease, arrivals: Sequence[tuple[Filing, Arrival]]) -> N
         for record in arrival.reading.attempts
     )
     for batch in chunked(records, RECORDS_AT_A_TIME):
-        adopting = _file_batch(lease, batch)
+        adopting = _file_batch(cluster_id, batch)
         for filing, _ in arrivals:
             filing.served |= adopting
 
@@ -210,7 +217,7 @@ def _file_node_facts(filing: Filing, arrival: Arrival, stream: Stream) -> None:
     has_facts = arrival.reading.is_snapshot or arrival.reading.listed_nodes()
     is_in_step = not (arrival.timezone and has_facts) or stream.timezone in ("", arrival.timezone)
     if reading := arrival.reading if is_in_step else read_again(stream, ZoneInfo(stream.timezone)):
-        file_node_facts(filing.lease.commit, stream, reading, filing.upload.created_at)
+        file_node_facts(stream, reading, filing.upload.created_at)
 
 
 def _record_of(filing: Filing, arrival: Arrival, stream_id: int, record: AttemptRecord) -> _Record:
@@ -221,17 +228,17 @@ def _record_of(filing: Filing, arrival: Arrival, stream_id: int, record: Attempt
     return _Record(filing, filed, is_alone and filing.in_pieces)
 
 
-def _file_batch(lease: Lease, batch: Sequence[_Record]) -> set[int]:
+def _file_batch(cluster_id: int, batch: Sequence[_Record]) -> set[int]:
     """Returns the dossiers concerned by the earlier output that these records adopt."""
-    with lease.commit():
-        dossiers = file_records(lease.cluster_id, (one.filed for one in batch))
-        adopting = outputs.refile_outputs(lease.cluster_id, (one.filed.record for one in batch))
+    with atomic():
+        dossiers = file_records(cluster_id, (one.filed for one in batch))
+        adopting = outputs.refile_outputs(cluster_id, (one.filed.record for one in batch))
         whole: set[int] = set()
         for filing, filed, of_only_file in batch:
             # The upload has no more for such a job, so other workers diagnose it while this one goes on.
             is_whole = of_only_file and filing.recorded_jobs[filed.record.job] == 1
             (whole if is_whole else filing.own).add(dossiers[indexable(filed.record.job)])
-        request_diagnoses(lease, whole)
+        request_diagnoses(cluster_id, whole)
     return adopting
 
 
@@ -241,22 +248,15 @@ def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:
     grows = node_evidence.can_grow(scan, host)
     attached = nodes_in_words(node_evidence.hosts_heard(scan, host)) or "an unknown node"
     attached += "" if grows else ", for the jobs of this upload only"
-    with filing.lease.commit():
-        [placed] = place(filing.lease.cluster_id, [Sent(arrival, grows=grows)])
+    with atomic():
+        [placed] = place(filing.upload.cluster_id, [Sent(arrival, grows=grows)])
         stream, fate = placed
         if fate != Fate.UNCHANGED:
             save_scan(stream, packed)
             node_evidence.file_events(stream, scan)
             node_evidence.file_series(stream, arrival.reading.series)
-        served = node_evidence.dossiers_served(stream)
-        filing.served |= served if fate == Fate.UNCHANGED else _marked(served)
         report_filed([Filed(filing.upload, arrival, placed, attached)])
     _file_node_facts(filing, arrival, stream)
-    filing.has_node_evidence = True
+    filing.node_logs.append(stream.pk)
     if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is Basis.YEARLESS):
         filing.yearless.append(stream)
-
-
-def _marked(dossiers: set[int]) -> set[int]:
-    mark_stale(Dossier.objects.filter(pk__among=dossiers))
-    return dossiers

@@ -11,11 +11,12 @@ from django.utils import timezone
 from ingest.bulk import insert_rows, new_ids, values_present
 from ingest.filing.records import are_of_different_jobs
 from ingest.filing.zone_signs import written_offset
+from ingest.locks import lock_keys
 from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
 from ingest.readers.reading import Reading
 from ingest.storable import indexable, storable
-from ingest.store.discarding import discard_later
+from ingest.store.discarding import discard_later, lock_segments
 from ingest.store.reading import read_frames
 from ingest.store.writing import HEAD_BYTES, Content, segment_name
 
@@ -50,7 +51,9 @@ class Placed(NamedTuple):
 
 
 def place(cluster_id: int, files: Sequence[Sent]) -> list[Placed]:
-    """Give each file its stream. Call it while `writing`, and file what is derived from them before that ends."""
+    """Give each file its stream. Call it in a transaction, and file what is derived from them before that ends."""
+    lock_keys(cluster_id, "path", (one.arrival.path for one in files))
+    lock_segments(cluster_id, (segment.sha256 for one in files for segment in one.arrival.content.segments))
     taken = values_present(Stream.objects.filter(cluster_id=cluster_id), "path", (one.arrival.path for one in files))
     first = {one.arrival.path: at for at, one in reversed(list(enumerate(files))) if one.arrival.path not in taken}
     places = sorted(first.values())

@@ -18,7 +18,6 @@ from ingest.days import Days, overlapping
 from ingest.models import Allocation, Attempt, Stream, Upload
 from ingest.rules import rules_for_work
 
-DATE_LOG = "date-log"  # its key is a stream's id
 HALF_A_YEAR, MONTH, DAY = timedelta(days=183), timedelta(days=31), timedelta(days=1)
 LEAP_YEAR = 366 * 86400
 OLDEST = 25  # years before its arrival

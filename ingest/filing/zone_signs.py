@@ -30,7 +30,7 @@ def written_offset(head: bytes, scan: Scan | None) -> int | None:
 
 
 def warn_of_another_zone(upload: Upload, dossier_ids: Sequence[int]) -> None:
-    """On the receipt of the upload's records, or else of its first file. Call it while `writing`."""
+    """On the receipt of the upload's records, or else of its first file. Call it in a transaction."""
     cluster = upload.cluster
     if not (sign := _written_offsets(upload) or _misfits(upload, dossier_ids[:JOBS_LOOKED_AT])):
         return

@@ -1,15 +1,15 @@
 from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Dossier, DossierAlias, OutputRange
 from ingest.models.attributors import Attributor, Observation
-from ingest.models.clusters import Cluster, Component, Node, Revision
+from ingest.models.clusters import Cluster, Component, Node
 from ingest.models.feeds import CoverageGap, Delivery, Feed, Tail, Watch
 from ingest.models.lookups import Among
 from ingest.models.node_evidence import Hearing, MetricSeries, NodeEvent
 from ingest.models.node_facts import GpuSighting, InventoryEntry, NodeState, ServiceSpell, Snapshot
+from ingest.models.outbox import KeyLock, OutboxEntry, Queue
 from ingest.models.site_rules import SiteRules
 from ingest.models.sources import Answered, Inquiry, Source
 from ingest.models.streams import KeptLine, Segment, StoredScan, Stream, StreamHint
 from ingest.models.uploads import Upload, UploadFile, UploadPart
-from ingest.models.work import Wait, Work
 
 __all__ = [
     "Allocation",
@@ -31,13 +31,15 @@ __all__ = [
     "Inquiry",
     "InventoryEntry",
     "KeptLine",
+    "KeyLock",
     "MetricSeries",
     "Node",
     "NodeEvent",
     "NodeState",
     "Observation",
+    "OutboxEntry",
     "OutputRange",
-    "Revision",
+    "Queue",
     "Segment",
     "ServiceSpell",
     "SiteRules",
@@ -50,7 +52,5 @@ __all__ = [
     "Upload",
     "UploadFile",
     "UploadPart",
-    "Wait",
     "Watch",
-    "Work",
 ]

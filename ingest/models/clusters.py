@@ -52,17 +52,6 @@ class Cluster(models.Model):
         return ZoneInfo(self.timezone)
 
 
-class Revision(models.Model):
-    """Counts changes to what is known of a cluster's nodes, so that a reader can tell whether there has been one."""
-
-    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="revision")
-    evidence = models.BigIntegerField(default=0)
-    topology = models.BigIntegerField(default=0)
-
-    def __str__(self) -> str:
-        return f"{self.evidence}, {self.topology}"
-
-
 class Node(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
     name = models.TextField()  # as `short_host` gives it
@@ -75,6 +64,7 @@ class Node(models.Model):
     # From the newest snapshot, in scontrol's words.
     state = models.TextField(blank=True)
     state_at = models.DateTimeField(null=True)
+    evidence_version = models.BigIntegerField(default=0)  # raised when its logs, metrics or components change
 
     class Meta:
         indexes = [models.Index(fields=["stem", "cluster"])]
@@ -91,6 +81,7 @@ class Component(models.Model):
     kind = models.CharField(max_length=20)  # a ComponentKind
     name = models.TextField()
     nodes = models.ManyToManyField(Node, related_name="components")
+    version = models.BigIntegerField(default=1)  # raised when it gains nodes
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "kind", "name"], name="one_component_a_name")]

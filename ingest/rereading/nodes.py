@@ -10,8 +10,11 @@ from django.db.models import Max
 from ingest.bulk import update_rows
 from ingest.filing.node_evidence import file_events, file_series
 from ingest.filing.nodes.facts import file_node_facts
+from ingest.filing.nodes.snapshots import lock_snapshots
 from ingest.filing.scans import pack_scan, save_scan
+from ingest.locks import lock_rows
 from ingest.models import Cluster, Node, NodeState, Stream
+from ingest.outbox.claims import atomic
 from ingest.readers.nodes.facts import Origin
 from ingest.readers.reading import Kind, Reading
 from ingest.rereading.files import in_zone, read_again
@@ -19,31 +22,34 @@ from ingest.rereading.pruned import move_pruned_inventory, move_pruned_metrics
 from ingest.rereading.snapshots import opening_of
 from ingest.rules import rules_for_work
 from ingest.signals import states_moved
-from ingest.work.leases import Lease
 
 Moves = dict[datetime, datetime]  # each time as it was read, and as it is read now
 
 
-def move_node_facts(lease: Lease, cluster: Cluster, streams: Sequence[Stream]) -> None:
+def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
     """The rows move in place and all at once, so that outages keep their ids, and a second try moves nothing twice."""
+    if not streams:
+        return
     exact: dict[int, Moves] = {}
     taken: Moves = {}
     for stream in streams:
         if not (new := read_again(stream, cluster.zone)):
-            taken |= _move_what_is_left(lease, cluster, stream)
+            taken |= _move_what_is_left(cluster, stream)
         elif stream.kind == Kind.METRICS and new.scan:
             packed = pack_scan(new.scan, rules_for_work())
-            with lease.commit():
+            with atomic():
                 save_scan(stream, packed)
                 file_events(stream, new.scan)
                 file_series(stream, new.series)
         elif stream.kind == Kind.INVENTORY:
             sent_at = stream.arrivals.aggregate(last=Max("upload__created_at"))["last"]
-            file_node_facts(lease.commit, stream, new, sent_at or stream.updated_at)
+            file_node_facts(stream, new, sent_at or stream.updated_at)
         elif old := read_again(stream, ZoneInfo(stream.timezone)):
             exact[stream.pk] = _moves_between(old, new)
             taken |= {old.taken_at: new.taken_at} if old.taken_at and new.taken_at else {}
-    with lease.commit():
+    with atomic():
+        lock_snapshots(cluster.pk)
+        lock_rows(cluster.nodes.all())
         _move_states(cluster, {stream.pk: stream.timezone for stream in streams}, exact, taken)
         for rows, column in ((cluster.snapshots.all(), "taken_at"), (Node.objects.filter(cluster=cluster), "state_at")):
             times = rows.values_list("pk", column) if taken else ()
@@ -51,10 +57,10 @@ def move_node_facts(lease: Lease, cluster: Cluster, streams: Sequence[Stream]) -
         Stream.objects.filter(pk__among=[stream.pk for stream in streams]).update(timezone=cluster.timezone)
 
 
-def _move_what_is_left(lease: Lease, cluster: Cluster, stream: Stream) -> Moves:
+def _move_what_is_left(cluster: Cluster, stream: Stream) -> Moves:
     """For a file that cannot be read again. Returns the move of its time, if it is a snapshot that gives one."""
     if stream.kind in (Kind.METRICS, Kind.INVENTORY):
-        with lease.commit():
+        with atomic():
             (move_pruned_metrics if stream.kind == Kind.METRICS else move_pruned_inventory)(stream, cluster)
             Stream.objects.filter(pk=stream.pk).update(timezone=cluster.timezone)
     old, new = opening_of(stream, ZoneInfo(stream.timezone)), opening_of(stream, cluster.zone)

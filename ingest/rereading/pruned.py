@@ -13,16 +13,16 @@ from ingest.diagnosing.library import Library
 from ingest.filing.node_evidence import file_events, file_series
 from ingest.filing.nodes.inventory import file_inventory
 from ingest.filing.scans import pack_scan, save_scan, stored_outline
+from ingest.locks import lock_nodes
 from ingest.models import Cluster, Dossier, InventoryEntry, StoredScan, Stream
 from ingest.readers.nodes.facts import NodeRecord
 from ingest.rereading.files import in_zone
 from ingest.rules import rules_for_work
 from ingest.signals import News, announce
-from ingest.work.leases import Lease
 
 
 def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
-    """Call it while `writing`."""
+    """Call it in a transaction."""
 
     def moved(seconds: float) -> float:
         return in_zone(datetime.fromtimestamp(seconds, UTC), stream.timezone, cluster.zone).timestamp()
@@ -55,21 +55,22 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
 
 
 def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
-    """Call it while `writing`. Its entries are those of its path that no later file has corrected."""
+    """Call it in a transaction. Its entries are those of its path that no later file has corrected."""
     for sent_at in set(stream.arrivals.values_list("upload__created_at", flat=True)):
         records: dict[int, list[NodeRecord]] = {}
         for one in InventoryEntry.objects.filter(node__cluster=cluster, path=stream.path, sent_at=sent_at):
             start, end = (time and in_zone(time, stream.timezone, cluster.zone) for time in (one.start, one.end))
             record = NodeRecord(node="", gpus=one.gpus, rack=one.rack, in_service_from=start, in_service_to=end)
             records.setdefault(one.node_id, []).append(record)
+        lock_nodes(records)
         announce(News(cluster.pk, inventory_node_ids=sorted(file_inventory(cluster.pk, records, stream.path, sent_at))))
 
 
-def diagnose_pruned_attempts(lease: Lease, cluster: Cluster) -> None:
+def diagnose_pruned_attempts(cluster: Cluster) -> None:
     """From what the rules had found in their files. The times in their diagnoses were read in the old zone."""
     pruned = cluster.attempts.exclude(pruned_at=None).order_by("dossier").values_list("dossier", flat=True).distinct()
     for ids in chunked(list(pruned), LOGGED_JOBS_AT_ONCE):
         left: list[int] = ids
         while dossiers := list(Dossier.objects.filter(pk__among=left).order_by("pk")):
-            library = Library(rules_for_work(), lease.commit)
-            left = diagnose_dossiers(cluster, dossiers, library, lease.commit, pruned_too=True).overtaken
+            library = Library(rules_for_work())
+            left = diagnose_dossiers(cluster, dossiers, library, pruned_too=True).overtaken

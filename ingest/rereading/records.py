@@ -11,20 +11,22 @@ from ingest.bulk import update_rows
 from ingest.diagnosing.attempts import rows_by_dossier
 from ingest.filing.outputs import refile_outputs
 from ingest.filing.records import FiledRecord, file_records, filed_records, pack_records
+from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Dossier, Stream
+from ingest.outbox.claims import atomic
 from ingest.readers.watched_zone import WatchedZone
 from ingest.rereading.files import in_zone, read_again
 from ingest.storable import indexable
-from ingest.work.leases import Lease
 
 RECORDS_AT_A_TIME = 1000
 
 
 def move_records(cluster: Cluster, dossier_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
-    """Call it while `writing`. `read_in` has the zone of each stream that was read in another.
+    """Call it in a transaction. `read_in` has the zone of each stream that was read in another.
 
     A job's records and the copies in its attempts move together, so that each attempt is still found by its times.
     """
+    lock_jobs(dossier_ids)
     rows, dossiers, attempts = rows_by_dossier(dossier_ids), [], []
     for dossier in Dossier.objects.filter(pk__among=dossier_ids):
         filed, zones = filed_records(dossier), dict[datetime, str]()
@@ -53,7 +55,7 @@ def _moved(record: AttemptRecord, read_in: str, zone: tzinfo) -> AttemptRecord:
     return structs.replace(moved, end=moved.start) if moved.start and moved.end and moved.end < moved.start else moved
 
 
-def read_records_again(lease: Lease, cluster: Cluster, stream: Stream) -> None:
+def read_records_again(cluster: Cluster, stream: Stream) -> None:
     zone = WatchedZone(cluster.zone)
     reading = read_again(stream, zone)
     timezone = cluster.timezone if zone.was_needed or (stream.timezone and not reading) else ""
@@ -66,9 +68,9 @@ def read_records_again(lease: Lease, cluster: Cluster, stream: Stream) -> None:
     seen: set[str] = set()
     for batch in chunked(reading.attempts if reading else (), RECORDS_AT_A_TIME):
         jobs = {indexable(record.job) for record in batch}
-        with lease.commit():
+        with atomic():
             file_records(cluster.pk, map(filed, batch), read_again=jobs - seen)
             refile_outputs(cluster.pk, batch)
         seen |= jobs
-    with lease.commit():
+    with atomic():
         Stream.objects.filter(pk=stream.pk).update(timezone=timezone)

@@ -4,12 +4,12 @@ from collections import defaultdict
 from datetime import datetime, timedelta, tzinfo
 
 from ingest.bulk import update_rows
-from ingest.filing.nodes.snapshots import LaterSnapshots
+from ingest.filing.nodes.snapshots import LaterSnapshots, lock_snapshots
 from ingest.models import Cluster, NodeState, Stream
+from ingest.outbox.claims import atomic
 from ingest.readers.nodes.facts import Origin
 from ingest.readers.nodes.sinfo import SINFO, Opening, read_opening
 from ingest.rereading.files import read_again
-from ingest.work.leases import Lease
 
 
 def opening_of(stream: Stream, zone: tzinfo) -> Opening | None:
@@ -22,11 +22,12 @@ def opening_of(stream: Stream, zone: tzinfo) -> Opening | None:
     return Opening(reading.taken_at, reading.lists_all_down) if reading else None
 
 
-def reopen_outages_left_out(lease: Lease, cluster: Cluster) -> None:
+def reopen_outages_left_out(cluster: Cluster) -> None:
     """A list that may have been narrowed no longer ends the outages of the nodes that it leaves out."""
     if not (narrowed := _narrowed_snapshots(cluster)):
         return
-    with lease.commit():
+    with atomic():
+        lock_snapshots(cluster.pk)
         cluster.snapshots.filter(pk__among=narrowed.keys()).update(lists_all_down=False)
         times, ended = set(narrowed.values()), defaultdict(list)
         rows = NodeState.objects.filter(node__cluster=cluster, origin=Origin.SNAPSHOT).exclude(end=None)

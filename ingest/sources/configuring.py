@@ -16,14 +16,14 @@ from attribution.hostlist import fold_hosts
 from attribution.report.trail import shown
 from attribution.words import Outcome
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
+from ingest.locks import lock_rows
 from ingest.models import Attempt, CoverageGap, Dossier, Feed, Source
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.sources.inquiries import inquire, wake_at
 from ingest.sources.kinds import KINDS
 from ingest.sources.service import Question, Service, SourceError, label_names
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue, writing
 
-REVIEW_SOURCE = "review-source"  # its key is the kind of a source that has been saved or removed
 SETTINGS = (
     *("url", "username", "secret", "tenant", "ca_certificate", "query", "host_labels"),
     *("window_minutes", "timeout_seconds", "requests_per_minute"),
@@ -52,41 +52,43 @@ def stored_secret_for(source: Source, url: str) -> str:
 
 def save_source(source: Source) -> None:
     """What the old settings could not get is asked for again at once."""
-    with writing(source.cluster_id):
+    with atomic():
         now = timezone.now()
         source.revision, source.failures, source.resting_until = source.revision + 1, 0, now
         source.save()
-        enqueue(source.cluster_id, REVIEW_SOURCE, source.kind)
+        enqueue("ingest.tasks.apply_source_settings", source.cluster_id, [source.kind])
 
 
 def remove_source(source: Source) -> None:
     """The evidence that it gave stays."""
-    with writing(source.cluster_id):
+    with atomic():
         source.delete()
         Feed.objects.filter(cluster_id=source.cluster_id, name=source.kind, kind=source.kind).delete()
-        enqueue(source.cluster_id, REVIEW_SOURCE, source.kind)
+        enqueue("ingest.tasks.apply_source_settings", source.cluster_id, [source.kind])
 
 
-def review_source(lease: Lease) -> None:
-    sources, now = Source.objects.filter(cluster_id=lease.cluster_id, kind=lease.key), timezone.now()
+def apply_settings(cluster_id: int, kind: str) -> None:
+    """After the source of this kind has been saved or removed."""
+    sources, now = Source.objects.filter(cluster_id=cluster_id, kind=kind), timezone.now()
     gaps = CoverageGap.objects.filter(
-        dossier__cluster=lease.cluster_id, source=KINDS[lease.key].gives, subject=Source.Kind(lease.key).label
+        dossier__cluster=cluster_id, source=KINDS[kind].gives, subject=Source.Kind(kind).label
     )
     concerned = set(gaps.values_list("dossier_id", flat=True))
-    with lease.commit():
+    with atomic():
         if source := sources.first():
             lacking = source.inquiries.filter(attempt__dossier__in=gaps.values("dossier"))
             lacking.update(due_at=now, empty_answers=0, failures=0)
             wake_at(source, now)
         else:
-            mark_stale(Dossier.objects.filter(pk__in=gaps.values("dossier")))
+            mark_stale(concerned)
             gaps.delete()
-    request_diagnoses(lease, concerned)
-    recent = Attempt.objects.filter(cluster_id=lease.cluster_id, when__gte=now - LOOK_BACK)
+        request_diagnoses(cluster_id, concerned)
+    recent = Attempt.objects.filter(cluster_id=cluster_id, when__gte=now - LOOK_BACK)
     for batch in chunked(
         recent.exclude(outcome=Outcome.COMPLETED).values_list("pk", flat=True) if source else (), BATCH
     ):
-        with lease.commit():
+        with atomic():
+            lock_rows(Dossier.objects.filter(pk__in=Attempt.objects.filter(pk__in=batch).values("dossier")))
             attempts = Attempt.objects.filter(pk__in=batch).select_related("diagnosis")
             inquire(sources.all(), {one.pk: one.diagnosis.answer for one in attempts if one.diagnosis})
 

@@ -7,11 +7,9 @@ from django.utils import timezone
 
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.words import Outcome, SubDomain
-from ingest.models import Attempt, Inquiry, Source
-from ingest.work.queueing import enqueue
+from ingest.models import Attempt, Inquiry, Queue, Source
+from ingest.outbox.entries import enqueue
 
-# A row of work cannot put itself off, so an alarm of its own starts it. The key of both is the source's id.
-WAKE_SOURCE, QUERY_SOURCE = "wake-source", "query-source"
 # Periods are widened to this grid, so that attempts which end close together share their queries.
 GRID = 300
 BEFORE_START, AFTER_END = 120, 120
@@ -26,7 +24,7 @@ Period = tuple[int, int]
 
 
 def inquire(sources: Iterable[Source], answers: Mapping[int, Answer]) -> None:
-    """Takes them by attempt, while `writing`. One is inquired into again only if its nodes or times have changed."""
+    """Takes them by attempt, in a transaction. One is inquired into again only if its nodes or times have changed."""
     unhappy = [pk for pk, answer in answers.items() if answer.outcome is not Outcome.COMPLETED]
     if not (unhappy and (sources := list(sources))):
         return
@@ -60,7 +58,9 @@ def looks(end: datetime) -> list[datetime]:
 
 
 def wake_at(source: Source, moment: datetime) -> None:
-    enqueue(source.cluster_id, WAKE_SOURCE, str(source.pk), not_before=max(moment, source.resting_until))
+    # Waiting for a source that is down must not hold up the diagnosis of new jobs.
+    queue, due_at = Queue.LARGE if source.failures else Queue.DEFAULT, max(moment, source.resting_until)
+    enqueue("ingest.tasks.query_source", source.cluster_id, [source.pk], queue=queue, not_before=due_at)
 
 
 def _ended_badly(attempt: Attempt, answer: Answer) -> bool:

@@ -14,14 +14,14 @@ from ingest.collectors.messages import Status
 from ingest.diagnosing.gaps import set_gap
 from ingest.diagnosing.requests import request_diagnoses
 from ingest.feeds.contact import note_contact
-from ingest.models import Answered, Inquiry, Source, Work
-from ingest.sources.inquiries import GRID, LAG, QUERY_SOURCE, looks, wake_at
+from ingest.locks import lock_jobs, lock_rows
+from ingest.models import Answered, Inquiry, Source
+from ingest.outbox.claims import atomic
+from ingest.sources.inquiries import GRID, LAG, looks, wake_at
 from ingest.sources.kinds import KINDS
 from ingest.sources.planning import Plan, horizon
 from ingest.sources.service import BadQueryError, Findings, Question, Service, SourceError, TooMuchError
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
 
 REQUESTS_AT_A_TIME, SECONDS_AT_A_TIME = 10, 10
 AFTER_EMPTY = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360)]
@@ -35,28 +35,20 @@ class _SettingsChangedError(Exception):
     pass
 
 
-def wake_source(lease: Lease) -> None:
-    with lease.commit():
-        if source := Source.objects.filter(pk=int(lease.key)).first():
-            # Waiting for a source that is down must not hold up the diagnosis of new jobs.
-            queue = Work.Queue.LARGE if source.failures else Work.Queue.DEFAULT
-            enqueue(lease.cluster_id, QUERY_SOURCE, lease.key, queue=queue)
-
-
-def query_source(lease: Lease) -> None:
-    if (source := Source.objects.select_related("cluster").filter(pk=int(lease.key)).first()) is None:
+def query_source(source_id: int) -> None:
+    if (source := Source.objects.select_related("cluster").filter(pk=source_id).first()) is None:
         return
     if source.resting_until <= timezone.now():
         try:
-            request_diagnoses(lease, _take_turn(lease, source))
+            request_diagnoses(source.cluster_id, _take_turn(source))
         except _SettingsChangedError:
             return  # whoever changed them has set the alarm
-    with lease.commit():
+    with atomic():
         if due := source.inquiries.aggregate(first=Min("due_at"))["first"]:
             wake_at(source, due)
 
 
-def _take_turn(lease: Lease, source: Source) -> set[int]:
+def _take_turn(source: Source) -> set[int]:
     """Returns the dossiers whose coverage may have changed."""
     plan, deadline = Plan(source, timezone.now()), time.monotonic() + SECONDS_AT_A_TIME
     questions, warnings, failure = plan.questions(), list[str](), None
@@ -69,9 +61,10 @@ def _take_turn(lease: Lease, source: Source) -> set[int]:
                 failure = question, error
                 break
             warnings += findings.warnings
-            plan.add(_keep(lease, source, plan, findings))
-    with lease.commit():
+            plan.add(_keep(source, plan, findings))
+    with atomic():
         _check_unchanged(source)
+        lock_jobs({inquiry.attempt.dossier_id for inquiry in plan.inquiries})
         now, settled = timezone.now(), list[Inquiry]()
         for inquiry in plan.inquiries:
             if plan.is_answered(inquiry):
@@ -107,13 +100,13 @@ def _ask(service: Service, question: Question, later: list[Question]) -> Finding
             later.insert(0, rest)
 
 
-def _keep(lease: Lease, source: Source, plan: Plan, findings: Findings) -> Sequence[Answered]:
+def _keep(source: Source, plan: Plan, findings: Findings) -> Sequence[Answered]:
     (hosts, start, end), now = findings.question, timezone.now()
     nodes = {plan.node_ids[host]: host not in findings.heard for host in hosts}
     # If the worker dies after this, the same files come again, which changes nothing.
     if files := [IncomingFile(path, BytesIO(content)) for path, content in findings.files.items()]:
         accept_upload(source.cluster, files, sender=str(source))
-    with lease.commit():
+    with atomic():
         _check_unchanged(source)
         source.answers.filter(node__in=nodes, empty=True, start__gte=start, end__lte=end).delete()
         return Answered.objects.bulk_create(
@@ -123,7 +116,7 @@ def _keep(lease: Lease, source: Source, plan: Plan, findings: Findings) -> Seque
 
 
 def _check_unchanged(source: Source) -> None:
-    if not Source.objects.filter(pk=source.pk, revision=source.revision).exists():
+    if not lock_rows(Source.objects.filter(pk=source.pk, revision=source.revision)):
         raise _SettingsChangedError
 
 

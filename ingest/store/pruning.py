@@ -21,7 +21,7 @@ def lines_to_keep(stream: Stream, numbers: Iterable[int]) -> list[KeptLine]:
 
 
 def drop_bytes(stream: Stream, kept: Iterable[KeptLine], now: datetime) -> None:
-    """Call it while `writing`."""
+    """Call it in a transaction."""
     KeptLine.objects.bulk_create(kept, 1000)
     discard_later(stream.cluster_id, stream.segments.filter(inline=None))
     stream.segments.all().delete()

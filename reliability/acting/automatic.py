@@ -1,6 +1,6 @@
 """Automatic draining, for the clusters that a site has named. Every doubt leaves the node to a person."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -8,35 +8,23 @@ from django.utils import timezone
 
 from attribution.words import Confidence
 from ingest.models import Cluster
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.acting.exclusions import unrepaired_faults
 from reliability.acting.requests import LONGEST_REASON, drains_of, request_action
 from reliability.models import AuditEntry, Incident, NodeAction, NodeFault, Outage
 
-DRAIN_FAULTY_NODES = "drain-faulty-nodes"
 WITHHELD = "node.drain_withheld"
 HOUR = timedelta(hours=1)
 # A fault of a shared part reaches us node by node, and takes a moment to be seen as one.
 SETTLE_SECONDS = 30
 
 
-def consider_draining(cluster_id: int) -> None:
-    """Call it when the cluster's incidents have changed."""
-    named = settings.AUTO_DRAIN_CLUSTERS
-    cluster = Cluster.objects.filter(pk=cluster_id, simulated=False).first() if named else None
-    if cluster and any(map(cluster.is_named, named)):
-        turn = int(timezone.now().timestamp()) // SETTLE_SECONDS + 2
-        due = datetime.fromtimestamp(turn * SETTLE_SECONDS, UTC)
-        enqueue(cluster_id, DRAIN_FAULTY_NODES, str(turn), not_before=due)
-
-
-def drain_faulty_nodes(lease: Lease) -> None:
-    cluster = lease.work.cluster
-    if not any(map(cluster.is_named, settings.AUTO_DRAIN_CLUSTERS)):
+def drain_faulty_nodes(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
+    if cluster.simulated or not any(map(cluster.is_named, settings.AUTO_DRAIN_CLUSTERS)):
         return
-    with lease.commit():
+    with atomic():
         faults = _beyond_doubt(cluster).select_related("node__cluster", "incident").order_by("-start")
         for fault in reversed({fault.node_id: fault for fault in faults}.values()):
             if cap := _cap_reached(cluster):

@@ -8,10 +8,11 @@ from django.utils import timezone
 
 from attribution.extract.lines.clean import printable
 from ingest.collectors.messages import Order, Result
+from ingest.locks import lock_nodes
 from ingest.models import Feed, Node
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.readers.nodes.states import needs_reason
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue, writing
 from reliability import audit
 from reliability.acting.exclusions import out_by_hand, returned_after, unrepaired_faults
 from reliability.models import NodeAction, Outage
@@ -19,7 +20,6 @@ from reliability.models.actions import LIFETIME
 from reliability.outages.deriving import renew_outages
 
 Kind, Status = NodeAction.Kind, NodeAction.Status
-EXPIRE_ACTION = "expire-action"  # its key is an action's id
 LONGEST_REASON = 200
 ORDERS_AT_ONCE = 20
 
@@ -37,7 +37,8 @@ def request_action(
         raise ValidationError("Only a drain can be planned. Leave that out of a return.")
     if len(reason) > LONGEST_REASON:
         raise ValidationError(f"A reason takes at most {LONGEST_REASON} characters. Put the rest in a note.")
-    with writing(node.cluster_id):
+    with atomic():
+        lock_nodes([node.pk])
         if waiting := NodeAction.objects.filter(node=node, status__in=NodeAction.UNFINISHED).first():
             raise ValidationError(f"A {waiting} is already {waiting.status}. Wait for it, or withdraw it.")
         fault = unrepaired_faults().filter(node=node).order_by("-end").first()
@@ -55,7 +56,12 @@ def request_action(
         if kind == Kind.RETURN and _needs_no_collector(node):
             _finish(action, Status.DONE, f"The outage of {node} has ended.", actor, f"Carried out the {action}.")
         else:
-            enqueue(node.cluster_id, EXPIRE_ACTION, str(action.pk), not_before=action.created_at + LIFETIME)
+            enqueue(
+                "reliability.tasks.expire_actions",
+                node.cluster_id,
+                [action.pk],
+                not_before=action.created_at + LIFETIME,
+            )
     return action
 
 
@@ -69,7 +75,8 @@ def _needs_no_collector(node: Node) -> bool:
 
 def withdraw_action(action: NodeAction, actor: audit.Actor) -> None:
     """Raises ValidationError."""
-    with writing(action.cluster_id):
+    with atomic():
+        lock_nodes([action.node_id])
         action.refresh_from_db()
         if action.status != Status.REQUESTED:
             raise ValidationError(f"The {action} is already {action.status}, and can no longer be withdrawn.")
@@ -82,7 +89,9 @@ def exchange_orders(feed: Feed, results: Sequence[Result], actor: audit.Actor) -
     due = of_cluster.pending().filter(Q(status=Status.REQUESTED) | Q(feed=feed)).order_by("status", "pk")
     if not (results or due.exists()):
         return []
-    with writing(feed.cluster_id):
+    with atomic():
+        concerned = of_cluster.filter(Q(pk__in=due.values("pk")) | Q(pk__in=[result.id for result in results]))
+        due = due.filter(node__among=lock_nodes(set(concerned.values_list("node", flat=True))))
         taken = of_cluster.filter(status=Status.TAKEN, feed=feed).in_bulk([result.id for result in results])
         for result in results:
             if action := taken.pop(result.id, None):
@@ -93,9 +102,11 @@ def exchange_orders(feed: Feed, results: Sequence[Result], actor: audit.Actor) -
     return [Order(action.pk, action.kind, action.node.name, action.signed_reason) for action in actions]
 
 
-def expire_action(lease: Lease) -> None:
-    with lease.commit():
-        for action in NodeAction.objects.filter(pk=int(lease.key), status__in=NodeAction.UNFINISHED):
+def expire_actions(action_ids: Collection[int]) -> None:
+    unfinished = NodeAction.objects.filter(pk__in=action_ids, status__in=NodeAction.UNFINISHED)
+    with atomic():
+        lock_nodes(set(unfinished.values_list("node", flat=True)))
+        for action in unfinished:
             missed = "took it" if action.status == Status.REQUESTED else "reported back"
             _finish(action, Status.FAILED, f"No collector {missed} in time.", None, f"Gave up the {action}.")
 

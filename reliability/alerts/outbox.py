@@ -6,10 +6,9 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ingest.models import Cluster
-from ingest.work.queueing import enqueue
+from ingest.outbox.entries import enqueue
 from reliability.models import Alert, AlertTarget, Message, Report
 
-SEND_MESSAGE = "send-message"  # its key is the message's id and the tries so far
 MOST_MESSAGES, STORM = 3, timedelta(minutes=10)  # to one target about one cluster
 RETRIES = [timedelta(minutes=minutes) for minutes in (0.5, 2, 10, 30, 120, 360)]
 ENDING = (Alert.Kind.RETRACTION, Alert.Kind.FEED_BACK)
@@ -43,20 +42,19 @@ def messages_ended_by(message: Message) -> QuerySet[Message]:
     return sent.exclude(alerts__standing=True).order_by("pk")
 
 
-def note_try(message: Message, title: str, error: str, *, for_good: bool = False) -> None:
-    """No error means that it was delivered."""
+def note_try(message: Message, title: str, error: str, *, for_good: bool = False) -> timedelta | None:
+    """No error means that it was delivered. Returns how long to wait, if it is to be tried again."""
     now, tries, status = timezone.now(), message.tries + 1, Message.Status.WAITING
     if not error:
         status = Message.Status.SENT
     elif for_good or tries > len(RETRIES):
         status = Message.Status.FAILED
-    else:
-        enqueue(message.cluster_id, SEND_MESSAGE, f"{message.pk}-{tries}", not_before=now + RETRIES[tries - 1])
     row = Message.objects.filter(pk=message.pk)
     row.update(status=status, tries=tries, title=title, error=error, sent_at=None if error else now)
+    return RETRIES[tries - 1] if status == Message.Status.WAITING else None
 
 
 def _post(target: AlertTarget, cluster: Cluster, report: Report | None = None) -> Message:
     message = target.messages.create(cluster=cluster, report=report, created_at=timezone.now())
-    enqueue(cluster.pk, SEND_MESSAGE, f"{message.pk}-0")
+    enqueue("webapp.tasks.send_message", cluster.pk, [message.pk])
     return message

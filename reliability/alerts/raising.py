@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Sum
-from django.dispatch import receiver
 from django.utils import timezone
 
 from attribution.words import SubDomain
 from ingest.clusters import node_name
 from ingest.models import Cluster
-from ingest.signals import clock_ticked
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
+from ingest.outbox.claims import atomic
 from reliability.acting.exclusions import unrepaired_faults
 from reliability.alerts.outbox import post_alerts
 from reliability.alerts.silences import is_silenced
@@ -21,7 +17,6 @@ from reliability.figures.sums import UNEXPLAINED
 from reliability.incident_search import STATUSES
 from reliability.models import Alert, AlertTarget, Incident, Message, Silence, Verdict
 
-RAISE_ALERTS = "raise-alerts"
 # A shared fault reaches us job by job, and takes a moment to be seen as one.
 SETTLE = timedelta(seconds=20)
 NEWS = timedelta(hours=6)  # what is older when we learn of it is history
@@ -32,18 +27,10 @@ FEED_GRACE = timedelta(minutes=5)
 Event, Kind = AlertTarget.Event, Alert.Kind
 
 
-@receiver(clock_ticked)
-def ask_for_a_look(**_: Any) -> None:
-    named = set(AlertTarget.objects.filter(on=True).values_list("cluster", flat=True))
-    heard = Q(pk__in=named - {None}) | (Q(simulated=False) if None in named else Q())
-    for cluster_id in Cluster.objects.filter(heard).values_list("pk", flat=True):
-        enqueue(cluster_id, RAISE_ALERTS)
-
-
-def raise_alerts(lease: Lease) -> None:
-    cluster = lease.work.cluster
+def raise_alerts(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
     for target in AlertTarget.objects.hearing_of(cluster):
-        with lease.commit():
+        with atomic():
             now = timezone.now()
             silences = list(Silence.objects.filter(cluster=cluster, start__lte=now, end__gt=now))
             _reinstate(target, cluster)

@@ -1,5 +1,6 @@
 """Finding what a change can bear on, without reading the rest."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ from datetime import datetime
 from django.db.models import Max, Min, QuerySet
 from more_itertools import chunked
 
+from ingest.locks import lock_keys, lock_rows
 from reliability.grouping.partition import Held, chains
 from reliability.grouping.ties import Member, MemberId, MemberKind, Role, Tie, bear_on_each_other
-from reliability.models import StoredTie
+from reliability.models import Incident, StoredTie
 
 BATCH = 2000
 
@@ -22,6 +24,15 @@ class Stored:
     members: dict[MemberId, Member] = field(default_factory=dict)
     # One each, but for an attempt that has absorbed another.
     incidents: dict[MemberId, set[int]] = field(default_factory=lambda: defaultdict(set))
+
+    locked: set[int] = field(default_factory=set)  # the incidents that this transaction has locked
+
+    def lock(self, incident_ids: Iterable[int]) -> bool:
+        """False if all these incidents were locked already, so that what has been read about them still holds."""
+        new = set(incident_ids) - self.locked
+        self.locked |= new
+        lock_incidents(new)
+        return bool(new)
 
     def read(self, rows: QuerySet[StoredTie]) -> list[Member]:
         """The rows must be all the ties of their members. Returns those that were not known."""
@@ -37,6 +48,27 @@ class Stored:
         found = [Member(member, tuple(sorted(its)), pins[member]) for member, its in ties.items()]
         self.members.update((member.id, member) for member in found)
         return found
+
+
+def lock_incidents(incident_ids: Iterable[int | None]) -> None:
+    """An incident's lock covers its fields, its notes, and which members it has."""
+    lock_rows(Incident.objects.filter(pk__among=filter(None, incident_ids)))
+
+
+def lock_and_read(cluster_id: int, members: Sequence[Member]) -> Stored:
+    """How these members were last grouped. It locks their keys, and the incidents that they may leave or join."""
+    stored, is_first = Stored(), True
+    while True:
+        stored = Stored(locked=stored.locked)
+        for rows in ties_of(member.id for member in members):
+            stored.read(rows)
+        changed = [member for member in members if member != stored.members.get(member.id, Member(member.id, ()))]
+        ties = [tie for one in changed for tie in (*one.ties, *stored.members.get(one.id, one).ties)]
+        if is_first:
+            lock_keys(cluster_id, "grouping key", (tie.key for tie in ties))
+        is_first, pins = False, filter(None, (member.pin for member in members))
+        if not stored.lock(itertools.chain(*stored.incidents.values(), pins, _incidents_tied_to(cluster_id, ties))):
+            return stored
 
 
 def by_kind(members: Iterable[MemberId]) -> Iterable[tuple[MemberKind, list[int]]]:
@@ -57,7 +89,10 @@ def neighbourhood(cluster_id: int, changed: Sequence[Member], stored: Stored) ->
     incidents = {pk for member in changed for pk in (*stored.incidents.get(member.id, ()), member.pin) if pk}
     seen: set[int] = set()
     while frontier:
-        incidents |= _incidents_tied_to(cluster_id, [tie for member in frontier for tie in member.ties])
+        tied = _incidents_tied_to(cluster_id, [tie for member in frontier for tie in member.ties])
+        if stored.lock(tied):
+            continue  # their members may have moved while this waited for the locks
+        incidents |= tied
         unread = incidents - seen
         frontier = stored.read(StoredTie.objects.filter(incident_id__among=unread)) if unread else []
         seen |= incidents

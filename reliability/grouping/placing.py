@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from django.db.models import F
 
 from ingest.bulk import insert_rows, new_ids, update_rows
-from reliability.grouping.neighbours import Stored, by_kind, neighbourhood, row_continuations, ties_of
+from reliability.grouping.neighbours import (
+    Stored,
+    by_kind,
+    lock_and_read,
+    lock_incidents,
+    neighbourhood,
+    row_continuations,
+    ties_of,
+)
 from reliability.grouping.partition import Group, partition
 from reliability.grouping.succession import heirs_of, succeed, survivor
 from reliability.grouping.summing import sum_up
@@ -21,10 +29,8 @@ MODELS: Mapping[MemberKind, type[Verdict | NodeFault | Outage]] = {
 
 
 def place(cluster_id: int, members: Sequence[Member]) -> None:
-    """Call it while `writing`. A member that is gone, or belongs in no incident any more, comes with no ties."""
-    stored = Stored()
-    for rows in ties_of(member.id for member in members):
-        stored.read(rows)
+    """Call it with their jobs and nodes locked. A member that is gone, or needs no incident, comes with no ties."""
+    stored = lock_and_read(cluster_id, members)
     touched = {pk for its in stored.incidents.values() for pk in its}
     changed = [member for member in members if member != stored.members.get(member.id, Member(member.id, ()))]
     continuing = row_continuations(cluster_id, [member for member in changed if member.id not in stored.members])
@@ -71,6 +77,7 @@ def _returning(members: Sequence[MemberId]) -> dict[MemberId, set[int]]:
         for pk, incident in MODELS[kind].objects.filter(pk__among=ids).values_list("pk", "former_incident_id")
         if incident
     }
+    lock_incidents(former.values())
     empty = Incident.objects.filter(retracted=True, merged_into=None).in_bulk(set(former.values()))
     return {member: {incident} for member, incident in former.items() if incident in empty}
 

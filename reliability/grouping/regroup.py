@@ -1,4 +1,4 @@
-"""Regrouping: as leased work for what arrives, and at once for what a person changes."""
+"""Regrouping: in tasks for what arrives, and at once for what a person changes."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -7,50 +7,56 @@ from django.db.models import QuerySet
 from more_itertools import chunked
 
 from attribution.ruleset import RuleError, RuleSet
-from ingest.models import Node
+from ingest.locks import lock_nodes
+from ingest.models import Cluster, Node
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.rules import current_rules, rules_for_work
-from ingest.work.leases import Lease
-from reliability.grouping.ageing import age_later
 from reliability.grouping.faults import keep_faults
 from reliability.grouping.logged_faults import faults_in_evidence, misdated_nodes
 from reliability.grouping.placing import place
-from reliability.grouping.requests import request_regrouping
 from reliability.grouping.summing import sum_up
 from reliability.grouping.suspects import faults_found_by
 from reliability.grouping.ties import Member, MemberId, MemberKind
 from reliability.grouping.tying import fault_member, outage_key, outage_member, place_of, verdict_members
+from reliability.loss import save_losses
 from reliability.models import NodeFault, Outage, StoredTie, Verdict
-from reliability.pending import Batch, Task, pending_batches
+from reliability.verdicts import lock_jobs_of
 
 VERDICTS_AT_ONCE = 500
-NODES_AT_ONCE = 250
+NODES_AT_ONCE = 100
 
 
-def regroup(lease: Lease) -> None:
+def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Each batch leaves the incidents whole, so it does not matter where it stops."""
     rules = rules_for_work()
-    _regroup_pending_attempts(lease, rules)
-    for batch in pending_batches(lease.cluster_id, Task.GROUP_NODES, NODES_AT_ONCE):
-        _regroup_nodes(lease, batch, rules)
-        # A job that has just failed does not wait for a whole fleet's nodes.
-        if len(batch.ids) >= NODES_AT_ONCE:
-            _regroup_pending_attempts(lease, rules)
+    for batch in chunked(attempt_ids, VERDICTS_AT_ONCE):
+        with atomic():
+            lock_jobs_of(batch)
+            place(cluster_id, _attempts_as_members(cluster_id, batch, rules))
 
 
-def _regroup_pending_attempts(lease: Lease, rules: RuleSet) -> None:
-    for batch in pending_batches(lease.cluster_id, Task.GROUP_ATTEMPTS, VERDICTS_AT_ONCE):
-        with lease.commit():
-            place(lease.cluster_id, _attempts_as_members(lease.cluster_id, batch.ids, rules))
-            batch.strike_off()
+def group_nodes(cluster_id: int, node_ids: Collection[int]) -> None:
+    """For nodes whose events or outages have changed."""
+    cluster, rules = Cluster.objects.get(pk=cluster_id), rules_for_work()
+    for batch in chunked(node_ids, NODES_AT_ONCE):
+        _group_nodes(cluster, batch, rules)
 
 
-def _regroup_nodes(lease: Lease, batch: Batch, rules: RuleSet) -> None:
-    cluster = lease.work.cluster
-    stems = set(Node.objects.filter(pk__among=batch.ids).values_list("stem", flat=True))
-    nodes = list(Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem"))
-    names = {node.pk: node.name for node in nodes}
-    found = faults_in_evidence(cluster, nodes, rules)
-    with lease.commit():
+def age_open_outages(cluster_id: int) -> None:
+    """An open outage costs more with every hour, so its incident is summed up again now and then."""
+    outages = Outage.objects.filter(cluster_id=cluster_id, end=None).exclude(incident=None)
+    with atomic():
+        sum_up(cluster_id, set(outages.values_list("incident", flat=True)))
+
+
+def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> None:
+    stems = set(Node.objects.filter(pk__among=node_ids).values_list("stem", flat=True))
+    with atomic():
+        machines = Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem")
+        nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
+        names = {node.pk: node.name for node in nodes}
+        found = faults_in_evidence(cluster, nodes, rules)
         written, gone = keep_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
         outages = _outages(Outage.objects.filter(node__among=names))
         members = {member.id: member for member in (*_faults(written, gone), *outages)}
@@ -59,12 +65,10 @@ def _regroup_nodes(lease: Lease, batch: Batch, rules: RuleSet) -> None:
         for pk in tied.values_list("member_id", flat=True):
             members.setdefault(MemberId(MemberKind.OUTAGE, pk), Member(MemberId(MemberKind.OUTAGE, pk), ()))
         place(cluster.pk, list(members.values()))
-        batch.strike_off()
-        age_later(cluster.pk)
 
 
 def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """At once. Call it while `writing`."""
+    """At once. Call it with their jobs locked."""
     try:
         rules = current_rules()
     except RuleError as error:
@@ -73,8 +77,17 @@ def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     place(cluster_id, [member for ids in batches for member in _attempts_as_members(cluster_id, ids, rules)])
 
 
+def lock_members(incident_ids: Collection[int]) -> None:
+    """Lock the jobs and nodes of these incidents' members, so that no task regroups one while a person moves it."""
+    faults = NodeFault.objects.filter(incident__among=incident_ids)
+    attempts = Verdict.objects.filter(incident__among=incident_ids).values_list("pk", flat=True)
+    lock_jobs_of({*attempts, *faults.exclude(attempt=None).values_list("attempt", flat=True)})
+    outages = Outage.objects.filter(incident__among=incident_ids).values_list("node", flat=True)
+    lock_nodes({*outages, *faults.filter(attempt=None).values_list("node", flat=True)})
+
+
 def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: Collection[int] = ()) -> None:
-    """After a person has pinned their members. Call it while `writing`."""
+    """After a person has pinned their members. Call it in a transaction."""
     verdicts = _loaded(Verdict.objects.filter(incident__in=incident_ids))
     faults = NodeFault.objects.filter(incident__in=incident_ids).select_related("node")
     outages = _outages(Outage.objects.filter(incident__in=incident_ids))
@@ -88,13 +101,14 @@ def _loaded(verdicts: QuerySet[Verdict]) -> list[Verdict]:
 
 def _attempts_as_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[Member]:
     verdicts = _loaded(Verdict.objects.filter(pk__among=ids))
+    save_losses(verdicts)
     known = list(NodeFault.objects.filter(attempt__among=ids))
     written, gone = keep_faults(faults_found_by(cluster_id, verdicts, rules), known)
     # A fault that an attempt was blamed on stays with the attempt, wherever a person has put that.
     for verdict in (verdict for verdict in verdicts if verdict.pinned and written):
         own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
         own.update(incident=verdict.incident_id, pinned=True)
-    request_regrouping(cluster_id, node_ids=misdated_nodes(verdicts))
+    enqueue("reliability.tasks.group_nodes", cluster_id, misdated_nodes(verdicts))
     return [*verdict_members(cluster_id, verdicts), *_faults(written, gone)]
 
 

@@ -16,7 +16,6 @@ from attribution.hostlist import fold_hosts
 from attribution.words import INFRASTRUCTURE, Confidence, Outcome
 from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
-from reliability.acting.automatic import consider_draining
 from reliability.grouping.headlines import Lead, headline_of
 from reliability.grouping.succession import reopen
 from reliability.models import Incident, NodeFault, Outage, Verdict
@@ -45,15 +44,13 @@ class Attempts(NamedTuple):
 
 
 def sum_up(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
-    """Call it while `writing`. Those of them in `opened` have members but no row yet, which is thus written once."""
+    """Call it in a transaction. Those of them in `opened` have members but no row yet, which is thus written once."""
     new, blank = set(opened), Incident(start=timezone.now())
     for batch in chunked(sorted(incident_ids), BATCH):
         known = [pk for pk in batch if pk not in new]
-        incidents = list(Incident.objects.filter(pk__among=known)) if known else []
+        incidents = list(Incident.objects.filter(pk__among=known).select_for_update(no_key=True).order_by("pk"))
         incidents += [_numbered(blank, pk) for pk in batch if pk in new]
         _save(cluster_id, _derive(incidents), new)
-    if incident_ids:
-        consider_draining(cluster_id)
 
 
 def _numbered(blank: Incident, pk: int) -> Incident:

@@ -10,7 +10,6 @@ from reliability.models.grouping import StoredTie
 from reliability.models.incidents import Incident, NodeFault
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import Outage, OutageEdit, ReasonPattern
-from reliability.models.pending import Pending
 from reliability.models.probes import Heartbeat, Oddity, ProbedJob
 from reliability.models.reports import Report, ReportSchedule
 from reliability.models.runs import ReportedMark, Run, Training
@@ -33,7 +32,6 @@ __all__ = [
     "Outage",
     "OutageEdit",
     "Override",
-    "Pending",
     "ProbedJob",
     "ReasonPattern",
     "Report",

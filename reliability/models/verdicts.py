@@ -74,6 +74,8 @@ class Verdict(Member):
     overridden = models.BooleanField(default=False)  # false also where a confirmed diagnosis still holds
     engine_changed = models.BooleanField(default=False)  # its sub-domain, cause or place is not what the person saw
 
+    version = models.IntegerField(default=1)  # raised each time that it is worked out again
+    needs_grouping = models.BooleanField(default=False)  # some version of it has shown a fault
     gpu_hours_lost = models.FloatField(default=0)  # see reliability.loss
     loss_estimated = models.BooleanField(default=False)
 

@@ -7,9 +7,12 @@ from datetime import datetime
 from functools import cache, partial
 from typing import TypeVar
 
+from more_itertools import chunked
+
 from ingest.filing.nodes.snapshots import LaterSnapshots
+from ingest.locks import lock_nodes
 from ingest.models import Node, NodeState, ServiceSpell
-from ingest.work.leases import Lease
+from ingest.outbox.claims import atomic
 from reliability.models import NodeAction, NodeFault, Outage, OutageEdit, ReasonPattern
 from reliability.models.outages import CORDONED
 from reliability.outages.classing import Classifier, Pattern
@@ -18,18 +21,16 @@ from reliability.outages.edits import with_edits
 from reliability.outages.records import spans_of
 from reliability.outages.saving import Saving
 from reliability.outages.spans import NEVER, Span, merged
-from reliability.pending import Task, pending_batches
 
 NODES_AT_A_TIME = 500
 
 Row = TypeVar("Row", NodeState, ServiceSpell, Outage, OutageEdit, NodeAction, NodeFault)
 
 
-def derive_outages(lease: Lease) -> None:
-    for batch in pending_batches(lease.cluster_id, Task.DERIVE_OUTAGES, NODES_AT_A_TIME):
-        with lease.commit():
-            renew_outages(lease.cluster_id, batch.ids)
-            batch.strike_off()
+def derive_outages(cluster_id: int, node_ids: Collection[int]) -> None:
+    for batch in chunked(node_ids, NODES_AT_A_TIME):
+        with atomic():
+            renew_outages(cluster_id, batch)
 
 
 def classifier_of(cluster_id: int) -> Classifier:
@@ -38,7 +39,8 @@ def classifier_of(cluster_id: int) -> Classifier:
 
 
 def renew_outages(cluster_id: int, node_ids: Collection[int]) -> None:
-    """Call it while `writing`."""
+    """Call it in a transaction."""
+    lock_nodes(node_ids)
     classifier, saving = classifier_of(cluster_id), Saving(cluster_id)
     records = _by_node(NodeState.objects.filter(node__among=node_ids))
     edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))

@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.utils import timezone
 from more_itertools import chunked
 
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts
 from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.clusters import node_name
+from ingest.locks import lock_nodes, retry_on_deadlock
 from ingest.models import Cluster, Node
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from reliability.audit import Actor, keepable, record
-from reliability.grouping.requests import request_regrouping
 from reliability.models import Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
 from reliability.outages.deriving import NODES_AT_A_TIME, renew_outages
@@ -38,6 +38,7 @@ class Correction(NamedTuple):
     text: str = ""
 
 
+@retry_on_deadlock
 def add_outages(
     actor: Actor, cluster: Cluster, hosts: str, start: datetime, end: datetime | None, kind: str, text: str
 ) -> list[Outage]:
@@ -45,8 +46,9 @@ def add_outages(
     text = _given(text)
     _check_times(start, end)
     _check_past(kind, start, end)
-    with writing(cluster.pk):
+    with atomic():
         nodes = _nodes(cluster, hosts)
+        lock_nodes(node.pk for node in nodes)
         edits = [OutageEdit(node=node, start=start, end=end, kind=kind, text=text) for node in nodes]
         OutageEdit.objects.bulk_create(edits)
         _renew(cluster.pk, [node.pk for node in nodes])
@@ -66,6 +68,7 @@ def add_outages(
     return sorted(outages.values(), key=lambda outage: outage.pk)
 
 
+@retry_on_deadlock
 def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: str) -> None:
     reason, correction = _given(reason), correction._replace(text=checked_text(correction.text, "outage's reason"))
     if not any(correction):
@@ -95,6 +98,7 @@ def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: st
             _move(outage, correction.start or outage.start, end)
 
 
+@retry_on_deadlock
 def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_domain: str = "", cause: str = "") -> None:
     reason = _given(reason)
     if kind != Outage.Kind.FAULT and (sub_domain or cause):
@@ -122,6 +126,7 @@ def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_dom
             record(actor, "outage.reclassified", summary, reason=reason, changes=changes, outage=outage)
 
 
+@retry_on_deadlock
 def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
     """Take back all that reviewers did to these. One that a reviewer added is then gone."""
     reason, now = _given(reason), timezone.now()
@@ -143,9 +148,8 @@ def _changing(ids: Sequence[int]) -> Iterator[list[Outage]]:
     if not 0 < len(ids) <= MOST_AT_ONCE:
         raise ValidationError(f"Choose from 1 to {MOST_AT_ONCE:,} outages.")
     chosen = Outage.objects.filter(pk__in=ids).select_related("node").order_by("pk")
-    with transaction.atomic(), ExitStack() as locks:
-        for cluster_id in sorted(set(chosen.values_list("cluster_id", flat=True))):
-            locks.enter_context(writing(cluster_id))
+    with atomic():
+        lock_nodes(set(chosen.values_list("node", flat=True)))
         outages = list(chosen)
         if missing := sorted(set(ids) - {outage.pk for outage in outages}):
             raise ValidationError(f"There is no outage {missing[0]}. It may have merged with another: list them again.")
@@ -159,7 +163,7 @@ def _changing(ids: Sequence[int]) -> Iterator[list[Outage]]:
 
 def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
     """Rows are matched to derived outages by their times, so the row goes ahead to keep its id."""
-    request_regrouping(outage.cluster_id, node_ids=[outage.node_id])
+    enqueue("reliability.tasks.group_nodes", outage.cluster_id, [outage.node_id])
     Outage.objects.filter(pk=outage.pk).update(start=start, end=end and max(start, end))
 
 

@@ -7,7 +7,7 @@ from attribution.report.trail import shown
 from attribution.words import SubDomain
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.models import ServiceSpell
-from reliability.grouping.requests import request_regrouping
+from ingest.outbox.entries import enqueue
 from reliability.models import AuditEntry, Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
 from reliability.outages.spans import NEVER, Span
@@ -54,7 +54,9 @@ class Saving:
         self._apply_overrides()
         changed, fields = self._changed.values(), ("kind", "override_id", *DERIVED)
         update_rows(Outage, fields, map(attrgetter("pk", *fields), changed))
-        request_regrouping(self._cluster_id, node_ids={row.node_id for row in (*self._new, *changed, *gone)})
+        enqueue(
+            "reliability.tasks.group_nodes", self._cluster_id, {row.node_id for row in (*self._new, *changed, *gone)}
+        )
 
     def _apply_overrides(self) -> None:
         rows = [*self._kept, *self._new]

@@ -3,12 +3,13 @@
 from django.core.exceptions import ValidationError
 
 from attribution.words import INFRASTRUCTURE
+from ingest.locks import lock_keys
 from ingest.models import NodeState
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from reliability.audit import Actor, record
 from reliability.models import Outage, ReasonPattern
 from reliability.outages.classing import searcher
-from reliability.outages.requests import request_outages
 
 MOST_PATTERNS = 200
 FIELDS = ["pattern", "kind", "sub_domain", "cause"]
@@ -17,7 +18,8 @@ FIELDS = ["pattern", "kind", "sub_domain", "cause"]
 def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
     """Raises ValidationError."""
     _check(pattern)
-    with writing(pattern.cluster_id):
+    with atomic():
+        lock_keys(pattern.cluster_id, "reason patterns")
         known = ReasonPattern.objects.filter(cluster_id=pattern.cluster_id)
         before = known.filter(pk=pattern.pk).first()
         if not before and known.count() >= MOST_PATTERNS:
@@ -31,7 +33,7 @@ def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
 
 
 def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
-    with writing(pattern.cluster_id):
+    with atomic():
         changes = {name: [getattr(pattern, name), None] for name in FIELDS}
         summary = f"Deleted the reason pattern {pattern.pattern}"
         record(actor, "pattern.deleted", summary, changes=changes, cluster_id=pattern.cluster_id)
@@ -59,4 +61,4 @@ def _check(pattern: ReasonPattern) -> None:
 def _class_again(cluster_id: int) -> None:
     nodes = NodeState.objects.filter(node__cluster_id=cluster_id).values_list("node_id", flat=True).distinct()
     edited = Outage.objects.filter(cluster_id=cluster_id, edited=True).values_list("node_id", flat=True)
-    request_outages(cluster_id, {*nodes, *edited})
+    enqueue("reliability.tasks.derive_outages", cluster_id, {*nodes, *edited})

@@ -1,4 +1,4 @@
-"""Taking heartbeats. Thousands of ranks send them, so this is one read and one write, without the cluster's lock."""
+"""Taking heartbeats. Thousands of ranks send them, so this is one read and one write."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,16 +12,16 @@ from msgspec import structs
 
 from attribution.evidence import MarkKind
 from attribution.ranks.alarms import Concern
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from ingest.readers.ranks.heartbeats import Beat
 from ingest.readers.ranks.snapshots import Pulse
 from ingest.storable import storable
-from ingest.work.queueing import enqueue, writing
 from reliability.models import Heartbeat, ProbedJob
 from reliability.probing.memory import ProbeStatus, Suspect, memory_of
 from reliability.probing.stalls import silence_allowed
 from reliability.runs.reporting import Report, report_progress
 
-WATCH_PROBES = "watch-probes"  # its key is a probed job's id and the time of the look
 SECONDS_BETWEEN_LOOKS = 5
 LOST_LOOK_SECONDS = 60
 
@@ -50,17 +50,17 @@ def receive(cluster_id: int, job_id: str, beats: Sequence[Beat]) -> ProbeStatus:
             ProbedJob.objects.filter(pk=job.pk).update(heard_at=now, heard_since=since)
         cursor.executemany(_OVERWRITE, rows)
     if job.look_at < now - LOST_LOOK_SECONDS:
-        with writing(cluster_id):
+        with atomic():
             look_again(job, now, every)
     return status_of(job)
 
 
 def look_again(job: ProbedJob, now: float, every: float) -> None:
-    """Looks fall on fixed times, so that two requests for the next one make one row."""
+    """Looks fall on fixed times, so that two requests for the next one make one run."""
     gap = max(1, min(SECONDS_BETWEEN_LOOKS, round(every)))
     due = (int(now) // gap + 1) * gap
     ProbedJob.objects.filter(pk=job.pk).update(look_at=due)
-    enqueue(job.cluster_id, WATCH_PROBES, f"{job.pk} {due}", not_before=datetime.fromtimestamp(due, UTC))
+    enqueue("reliability.tasks.watch_probes", job.cluster_id, [job.pk], not_before=datetime.fromtimestamp(due, UTC))
 
 
 def status_of(job: ProbedJob) -> ProbeStatus:

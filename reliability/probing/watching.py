@@ -12,11 +12,10 @@ from msgspec import structs
 
 from attribution.ranks.alarms import Alarm, Concern
 from ingest.clusters import node_name, related_nodes
+from ingest.outbox.claims import atomic
 from ingest.readers.ranks.heartbeats import Phase
 from ingest.readers.ranks.snapshots import Pulse, write_snapshot
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
 from reliability.models import NodeAction, Oddity, ProbedJob
 from reliability.probing.corruption import judge_checks
 from reliability.probing.memory import Launch, Memory, memory_of
@@ -25,7 +24,6 @@ from reliability.probing.receiving import look_again
 from reliability.probing.silence import watch_silence
 from reliability.probing.stalls import Patience, find_stall, silence_allowed, still_heard
 
-FORGET_PROBES = "forget-probes"  # its key is a probed job's id and when it was last heard
 KEPT_SECONDS = 7 * 86400
 HEARTBEATS_BETWEEN_PACES = 2
 SENDER = "the probe"
@@ -33,15 +31,15 @@ SENDER = "the probe"
 _decoder = msgspec.msgpack.Decoder(Pulse)
 
 
-def watch_probes(lease: Lease) -> None:
-    job = ProbedJob.objects.select_related("cluster").filter(pk=int(lease.key.split()[0])).first()
+def watch_probes(probed_job_id: int) -> None:
+    job = ProbedJob.objects.select_related("cluster").filter(pk=probed_job_id).first()
     stored = job.heartbeats.order_by("rank").values_list("pulse", flat=True) if job else ()
     if not job or not (pulses := _of_last_launch([_decoder.decode(pulse) for pulse in stored])):
         return
     now, every, memory = timezone.now().timestamp(), pulses[0].beat.every, memory_of(job)
     _notice_a_new_launch(memory, pulses)
     oddities = _judge(job, memory, pulses, now)
-    with lease.commit():
+    with atomic():
         # If another look got in between, that one goes on.
         if not ProbedJob.objects.filter(pk=job.pk, memory=job.memory).update(memory=msgspec.msgpack.encode(memory)):
             return
@@ -51,14 +49,11 @@ def watch_probes(lease: Lease) -> None:
             look_again(job, timezone.now().timestamp(), every)
         else:
             ProbedJob.objects.filter(pk=job.pk).update(look_at=0)
-            expiry = datetime.fromtimestamp(now + KEPT_SECONDS, UTC)
-            enqueue(job.cluster_id, FORGET_PROBES, f"{job.pk} {job.heard_at}", not_before=expiry)
 
 
-def forget_probes(lease: Lease) -> None:
-    pk, heard_at = lease.key.split()
-    with lease.commit():
-        ProbedJob.objects.filter(pk=int(pk), heard_at__lte=float(heard_at)).delete()
+def forget_probes(cluster_id: int) -> None:
+    long_ago = timezone.now().timestamp() - KEPT_SECONDS
+    ProbedJob.objects.filter(cluster=cluster_id, heard_at__gt=0, heard_at__lte=long_ago).delete()
 
 
 def _of_last_launch(pulses: Sequence[Pulse]) -> list[Pulse]:

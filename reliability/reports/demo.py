@@ -2,31 +2,30 @@
 
 from datetime import timedelta
 
-from django.db.models import Q
 from django.utils import timezone
 
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue
-from reliability.demo import LOOK_AGAIN, REVIEWER, SIMULATE_REPORTS
+from ingest.models import Cluster
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from reliability.demo import LOOK_AGAIN, REVIEWER
 from reliability.metrics.periods import week_of
 from reliability.reports.compiling import compile_content
 from reliability.reports.content import ReportContent
 from reliability.reports.issuing import comment, draft, publish
+from reliability.updating import is_updating
 
 WEEKS_PUBLISHED = 3
 
 
-def simulate_reports(lease: Lease) -> None:
-    """Its key counts how often it has found the figures still changing."""
-    cluster, now = lease.work.cluster, timezone.now()
-    if cluster.work.filter(Q(leased=True) | Q(due_at__lte=now)).exclude(kind=SIMULATE_REPORTS).exists():
-        with lease.commit():
-            enqueue(cluster.pk, SIMULATE_REPORTS, str(int(lease.key) + 1), not_before=now + LOOK_AGAIN)
+def simulate_reports(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
+    if is_updating(cluster):
+        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + LOOK_AGAIN)
         return
     for ago in range(WEEKS_PUBLISHED, -1, -1):
         week = week_of(cluster.created_at.date() - timedelta(weeks=ago), cluster.zone)
         content = compile_content(cluster, week) if ago else None
-        with lease.commit():
+        with atomic():
             report, is_new = draft(REVIEWER, cluster, week)
             if is_new and content:
                 comment(REVIEWER, report, _commentary(content))

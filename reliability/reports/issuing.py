@@ -1,12 +1,17 @@
 """Drafting, publishing and reissuing. Each raises ValidationError for what cannot be done, and changes nothing then."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
 import msgspec
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from ingest.locks import lock_keys
 from ingest.models import Cluster
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.alerts.outbox import post_report
 from reliability.audit import Actor
@@ -27,7 +32,7 @@ def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Repo
     """A period has one report. If it is there already, this gives its newest issue, and False."""
     if at(window.start) > timezone.now():
         raise ValidationError("The period has not begun, so there is nothing to report. Give an earlier `from`.")
-    with writing(cluster.pk):
+    with _period_locked(cluster.pk, at(window.start)):
         if report := issues_of(cluster, window).first():
             return report, False
         report = Report.objects.create(cluster=cluster, start=at(window.start), end=at(window.end))
@@ -37,7 +42,7 @@ def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Repo
 
 def comment(actor: Actor | None, report: Report, commentary: str) -> None:
     commentary = checked_text(commentary, "commentary")
-    with writing(report.cluster_id):
+    with _period_locked(report.cluster_id, report.start):
         _still_a_draft(report)
         if commentary != report.commentary:
             changes = {"commentary": [report.commentary, commentary]}
@@ -51,7 +56,7 @@ def comment(actor: Actor | None, report: Report, commentary: str) -> None:
 def publish(actor: Actor | None, report: Report, content: ReportContent | None = None) -> None:
     """Freeze it, and queue it for the targets that take reports."""
     content = content or compile_content(report.cluster, report.window)
-    with writing(report.cluster_id):
+    with _period_locked(report.cluster_id, report.start):
         _still_a_draft(report)
         report.frozen, report.publish_at = msgspec.to_builtins(content), None
         report.published_at, report.published_by = timezone.now(), str(actor or audit.ITSELF)
@@ -62,7 +67,7 @@ def publish(actor: Actor | None, report: Report, content: ReportContent | None =
 
 def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
     """A new draft of the period, with the last commentary. If a draft is there already, that one, and False."""
-    with writing(report.cluster_id):
+    with _period_locked(report.cluster_id, report.start):
         newest = issues_of(report.cluster, report.window).first() or report
         if not newest.published_at:
             return newest, False
@@ -78,10 +83,17 @@ def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
 
 
 def discard(actor: Actor, report: Report) -> None:
-    with writing(report.cluster_id):
+    with _period_locked(report.cluster_id, report.start):
         _still_a_draft(report)
         _record(actor, report, "discarded")
         report.delete()
+
+
+@contextmanager
+def _period_locked(cluster_id: int, start: datetime) -> Iterator[None]:
+    with atomic():
+        lock_keys(cluster_id, "report", [str(start.timestamp())])
+        yield
 
 
 def _still_a_draft(report: Report) -> None:

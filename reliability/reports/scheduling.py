@@ -1,25 +1,23 @@
 """Each cluster's week gets one report, on Monday morning by its own clock."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.dispatch import receiver
 from django.utils import timezone
 
-from ingest.models import Cluster, Work
-from ingest.signals import clock_ticked
-from ingest.work.leases import Lease
-from ingest.work.queueing import enqueue, writing
+from ingest.locks import lock_keys
+from ingest.models import Cluster
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
 from reliability.metrics.periods import week_of
 from reliability.models import Report, ReportSchedule
 from reliability.reports.compiling import compile_content
 from reliability.reports.issuing import draft, publish
+from reliability.review.refusals import ConflictError
 
-KEEP_SCHEDULE = "keep-report-schedule"
 DRAFTED_AT = time(6)  # by then Sunday night's records have come
 # After downtime, collectors need a while to send what they have spooled.
 PUBLISHED_AFTER = timedelta(hours=1)
@@ -45,7 +43,8 @@ def set_mode(actor: Actor, cluster: Cluster, mode: str) -> ReportSchedule:
         raise ValidationError("The simulated cluster gets no new evidence, so it has no weekly schedule.")
     if mode not in Mode.values:
         raise ValidationError(f"`mode` is one of {', '.join(Mode.values)}.")
-    with writing(cluster.pk):
+    with atomic():
+        lock_keys(cluster.pk, "report schedule")
         [schedule] = schedules_of([cluster])
         if mode != schedule.mode:
             summary, changes = f"Set the weekly report of {cluster} to {mode}.", {"mode": [schedule.mode, mode]}
@@ -57,24 +56,18 @@ def set_mode(actor: Actor, cluster: Cluster, mode: str) -> ReportSchedule:
     return schedule
 
 
-@receiver(clock_ticked)
-def ask_for_due_reports(**_: Any) -> None:
-    now = timezone.now()
-    due = {one.cluster_id for one in schedules_of(Cluster.objects.filter(simulated=False)) if next_draft_at(one) <= now}
-    for cluster_id in due.union(Report.objects.filter(publish_at__lte=now).values_list("cluster", flat=True)):
-        enqueue(cluster_id, KEEP_SCHEDULE, queue=Work.Queue.LARGE)
-
-
-def keep_schedule(lease: Lease) -> None:
-    cluster, now = lease.work.cluster, timezone.now()
-    with lease.commit():
-        _draft_due_weeks(cluster, now)
+def issue_weekly_reports(cluster_id: int) -> None:
+    cluster, now = Cluster.objects.get(pk=cluster_id), timezone.now()
+    if not cluster.simulated and next_draft_at(*schedules_of([cluster])) <= now:
+        with atomic():
+            lock_keys(cluster_id, "report schedule")
+            _draft_due_weeks(cluster, now)
     due = Report.objects.filter(cluster=cluster, publish_at__lte=now)
     for report in due:
         content = compile_content(cluster, report.window)
         if content.figures.coverage.updating and now < report.created_at + LONGEST_WAIT_FOR_TALLY:
             continue
-        with lease.commit():
+        with suppress(ConflictError), atomic():  # a person may publish or discard it at the same moment
             if due.filter(pk=report.pk).exists():
                 publish(None, report, content)
 

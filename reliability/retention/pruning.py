@@ -8,9 +8,10 @@ from django.conf import settings
 from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 
-from ingest.models import Cluster, Stream
+from ingest.locks import lock_keys, lock_rows
+from ingest.models import Cluster, Dossier, Stream
+from ingest.outbox.claims import atomic
 from ingest.store.pruning import drop_bytes, lines_to_keep
-from ingest.work.leases import Commit
 from reliability.retention.needs import attempts_of, dossiers_of, is_needed, lines_spoken_of
 
 # However full the store, late evidence and whoever is on call get this long.
@@ -38,32 +39,33 @@ def bytes_held(cluster: Cluster) -> int:
     return cluster.streams.filter(pruned_at=None).aggregate(size=Sum("size"))["size"] or 0
 
 
-def prune(cluster: Cluster, policy: Policy, commit: Commit | None) -> Iterator[Pruned]:
-    """A file at a time, so it can be stopped anywhere. Without `commit` it only tells what would go."""
+def prune(cluster: Cluster, policy: Policy, *, dry_run: bool = False) -> Iterator[Pruned]:
+    """A file at a time, so it can be stopped anywhere. A dry run only tells what would go."""
     now = timezone.now()
     excess = bytes_held(cluster) - policy.size if policy.size else 0
     for stream in _oldest_first(cluster.streams.filter(pruned_at=None, updated_at__lt=now - AT_LEAST)):
         since = now - (AT_LEAST if excess > 0 else timedelta(days=policy.days))
         if (excess <= 0 and not policy.days) or stream.updated_at >= since:
             return
-        if pruned := _prune_one(stream, since, commit):
+        if pruned := _prune_one(stream, since, dry_run):
             excess -= stream.size
             yield pruned
 
 
-def _prune_one(stream: Stream, since: datetime, commit: Commit | None) -> Pruned | None:
+def _prune_one(stream: Stream, since: datetime, dry_run: bool) -> Pruned | None:
     dossiers = dossiers_of(stream)
     if is_needed(stream, dossiers, since):
         return None
     attempts = attempts_of(stream, dossiers).filter(pruned_at=None)
     pruned = Pruned(stream, list(attempts.values_list("pk", flat=True)))
-    if commit is None:
+    if dry_run:
         return pruned
     numbers = lines_spoken_of(stream)
     kept, now = lines_to_keep(stream, numbers), timezone.now()
-    with commit():
-        dossiers = dossiers_of(stream)
-        as_read = Stream.objects.filter(pk=stream.pk, pruned_at=None, digest=stream.digest).exists()
+    with atomic():
+        lock_keys(stream.cluster_id, "path", [stream.path])
+        as_read = lock_rows(Stream.objects.filter(pk=stream.pk, pruned_at=None, digest=stream.digest))
+        dossiers = Dossier.objects.filter(pk__among=lock_rows(dossiers_of(stream)))
         if not as_read or is_needed(stream, dossiers, since) or lines_spoken_of(stream) != numbers:
             return None
         drop_bytes(stream, kept, now)

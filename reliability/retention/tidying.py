@@ -6,8 +6,8 @@ from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from ingest.models import CitedFile, Cluster, NodeEvent, Upload, UploadFile
+from ingest.outbox.claims import atomic
 from ingest.readers.reading import Kind
-from ingest.work.leases import Commit
 from reliability.alerts.forgetting import spent_alerts, spent_messages
 from reliability.models import NodeFault, Note
 
@@ -17,9 +17,9 @@ BATCH = 200
 LASTING_KINDS = (Kind.JOB_OUTPUT, Kind.DUMP)
 
 
-def tidy(cluster: Cluster, commit: Commit) -> bool:
+def tidy(cluster: Cluster) -> bool:
     """One batch. True if there may be more."""
-    with commit():
+    with atomic():
         kinds = (_spent_receipts, _spent_files, spent_alerts, spent_messages)
         return max(_delete_some(spent(cluster)) for spent in kinds) == BATCH
 

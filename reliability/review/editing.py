@@ -9,9 +9,10 @@ from django.core.validators import URLValidator
 from django.utils import timezone
 
 from attribution.words import INFRASTRUCTURE
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
+from reliability.grouping.regroup import lock_members
 from reliability.grouping.summing import sum_up
 from reliability.models import Incident
 from reliability.review.refusals import ConflictError, checked_text
@@ -22,11 +23,18 @@ LONGEST_TICKET = 1000
 
 
 @contextmanager
-def locked(incident: Incident) -> Iterator[Incident]:
+def locked(incident: Incident, *, with_members: bool = False) -> Iterator[Incident]:
     """The incident as it is now, or the one that it has been merged into, while nobody else can change it."""
-    with writing(incident.cluster_id):
-        current = Incident.objects.get(pk=incident.pk)
-        yield current.merged_into or current
+    with atomic():
+        pk: int | None = incident.pk
+        while pk:
+            if with_members:
+                lock_members([pk])
+            incident = Incident.objects.select_for_update(no_key=True).get(pk=pk)
+            pk = incident.merged_into_id
+        if with_members:
+            lock_members([incident.pk])  # those that joined it while this waited
+        yield incident
 
 
 def edit(

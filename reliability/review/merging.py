@@ -5,24 +5,31 @@ from collections.abc import Collection, Sequence
 from django.core.exceptions import ValidationError
 from django.db.models import Q
 
+from ingest.locks import retry_on_deadlock
 from reliability import audit
 from reliability.audit import Actor
+from reliability.grouping.neighbours import lock_incidents
 from reliability.grouping.placing import MODELS
-from reliability.grouping.regroup import regroup_incidents
+from reliability.grouping.regroup import lock_members, regroup_incidents
 from reliability.grouping.succession import reopen, succeed
 from reliability.models import Incident
 from reliability.review.editing import locked
 from reliability.review.refusals import ConflictError, checked_text
 
 
+@retry_on_deadlock
 def merge(actor: Actor, into: Incident, others: Sequence[Incident], reason: str = "") -> Incident:
     """Their members, notes and history move, and their addresses redirect."""
     reason = checked_text(reason, "reason")
     if any(other.cluster_id != into.cluster_id for other in others):
         raise ValidationError("These incidents are in different clusters. Merge only those of one cluster.")
-    with locked(into) as into:
+    lock_members(every := [into.pk, *(other.pk for other in others)])
+    lock_incidents(every)
+    with locked(into, with_members=True) as into:
         named = Incident.objects.filter(pk__in=[other.pk for other in others])
         ids = {other.merged_into_id or other.pk for other in named} - {into.pk}
+        lock_members(ids)
+        lock_incidents(ids)
         sources = list(Incident.objects.filter(pk__in=ids).order_by("pk"))
         if not sources:
             raise ValidationError(f"There is nothing to merge into incident {into.pk}. Choose another incident too.")
@@ -40,6 +47,7 @@ def merge(actor: Actor, into: Incident, others: Sequence[Incident], reason: str 
         return into
 
 
+@retry_on_deadlock
 def split(
     actor: Actor,
     incident: Incident,
@@ -53,7 +61,7 @@ def split(
     reason = checked_text(reason, "reason")
     if not (attempt_ids or outage_ids or fault_ids):
         raise ValidationError("Nothing is chosen. Choose the attempts, outages or node faults that do not belong.")
-    with locked(incident) as incident:
+    with locked(incident, with_members=True) as incident:
         chosen = {"attempt": attempt_ids, "node fault": fault_ids, "outage": outage_ids}
         for model, (name, ids) in zip(MODELS.values(), chosen.items(), strict=True):
             held = model.objects.filter(incident=incident, pk__in=ids).values_list("pk", flat=True)

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 
+from ingest.locks import lock_rows
 from ingest.models import Attempt, Node, Stream
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
 from reliability.models import Incident, Note
+from reliability.review.editing import locked
 from reliability.review.refusals import ConflictError, checked_text
+from reliability.verdicts import lock_jobs_of
 
 
 class EvidenceLine(NamedTuple):
@@ -23,18 +26,20 @@ Subject = Incident | Attempt | Node | EvidenceLine
 def add_note(actor: Actor, subject: Subject, text: str) -> Note:
     note = Note(text=checked_text(text, "note", needed=True), author=str(actor), author_key=actor.key)
     note.cluster_id = (subject.stream if isinstance(subject, EvidenceLine) else subject).cluster_id
-    with writing(note.cluster_id):
+    with atomic():
         match subject:
             case Incident():
-                current = Incident.objects.get(pk=subject.pk)
-                note.incident = current.merged_into or current
+                with locked(subject) as current:
+                    note.incident = current
             case Attempt():
+                lock_jobs_of([subject.pk])
                 note.attempt = subject
             case Node():
                 note.node = subject
             case EvidenceLine(stream, number):
                 if not 1 <= number <= stream.lines:
                     raise ValidationError(f"{stream.path} has no line {number}. Its lines are 1 to {stream.lines:,}.")
+                lock_rows(Stream.objects.filter(pk=stream.pk))  # so that pruning keeps the line
                 note.stream, note.line = stream, number
         note.save()
         _record(actor, "note.added", "Added a note", note)
@@ -43,8 +48,8 @@ def add_note(actor: Actor, subject: Subject, text: str) -> Note:
 
 def remove_note(actor: Actor, note: Note) -> None:
     """Its text stays in the audit trail. The caller checks that the actor is its author or an admin."""
-    with writing(note.cluster_id):
-        current = Note.objects.filter(pk=note.pk).first()
+    with atomic():
+        current = Note.objects.select_for_update().filter(pk=note.pk).first()
         if current is None:
             raise ConflictError("This note has already been removed.")
         _record(actor, "note.removed", f"Removed {note.author}'s note", current, {"text": [note.text, None]})

@@ -7,8 +7,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from more_itertools import chunked
 
+from ingest.locks import retry_on_deadlock
 from ingest.models import Attempt
-from ingest.work.queueing import writing
+from ingest.outbox.entries import enqueue
 from reliability import audit
 from reliability.audit import Actor
 from reliability.grouping.regroup import regroup_attempts
@@ -16,7 +17,7 @@ from reliability.models import AuditEntry, Incident, Override, Verdict
 from reliability.review.answers import Answer, in_words
 from reliability.review.editing import locked
 from reliability.review.refusals import ConflictError, checked_text
-from reliability.verdicts import BATCH, renew_verdicts, ruling_in, ruling_of
+from reliability.verdicts import BATCH, lock_jobs_of, renew_verdicts, ruling_in, ruling_of
 
 
 def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
@@ -24,17 +25,19 @@ def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
     return override(actor, attempt, None, reason)
 
 
+@retry_on_deadlock
 def override(actor: Actor, attempt: Attempt, answer: Answer | None, reason: str) -> Override:
     """No answer confirms. An earlier override is kept, and stands again if this one is withdrawn."""
-    with writing(attempt.cluster_id):
-        if not Verdict.objects.filter(attempt=attempt).exists():
-            raise ValidationError(f"Job {attempt.job} has not been diagnosed yet. Try again in a moment.")
-        return _override(actor, attempt.cluster_id, [attempt.pk], answer, reason)[0]
+    lock_jobs_of([attempt.pk])
+    if not Verdict.objects.filter(attempt=attempt).exists():
+        raise ValidationError(f"Job {attempt.job} has not been diagnosed yet. Try again in a moment.")
+    return _override(actor, attempt.cluster_id, [attempt.pk], answer, reason)[0]
 
 
+@retry_on_deadlock
 def override_incident(actor: Actor, incident: Incident, answer: Answer | None, reason: str) -> list[Override]:
     """Override, or with no answer confirm, all its attempts. They stay together whatever the answer."""
-    with locked(incident) as incident:
+    with locked(incident, with_members=True) as incident:
         attempt_ids = list(incident.verdicts.order_by("pk").values_list("pk", flat=True))
         if not attempt_ids:
             raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
@@ -75,23 +78,25 @@ def _override(
     return made
 
 
+@retry_on_deadlock
 def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
     """The override before it stands again, or else the engine's answer."""
     reason = checked_text(reason, "reason")
     if row.outage_id:
         raise ValidationError(f"This override is of outage {row.outage_id}. Withdraw it there.")
-    with writing(row.cluster_id):
-        row.refresh_from_db()
-        if row.withdrawn_at:
-            raise ConflictError(f"{row.withdrawn_by} has already withdrawn this override.")
-        _withdraw(actor, row.cluster_id, Override.objects.filter(pk=row.pk), reason)
-        row.refresh_from_db()
+    lock_jobs_of([row.attempt_id or 0])
+    row.refresh_from_db()
+    if row.withdrawn_at:
+        raise ConflictError(f"{row.withdrawn_by} has already withdrawn this override.")
+    _withdraw(actor, row.cluster_id, Override.objects.filter(pk=row.pk), reason)
+    row.refresh_from_db()
 
 
+@retry_on_deadlock
 def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -> int:
     """Withdraw the standing override of each of its attempts. Returns how many there were."""
     reason = checked_text(reason, "reason")
-    with locked(incident) as incident:
+    with locked(incident, with_members=True) as incident:
         standing = Override.objects.filter(pk__in=incident.verdicts.values("override"))
         return _withdraw(actor, incident.cluster_id, standing, reason)
 
@@ -122,3 +127,4 @@ def _have_several_owners(attempt_ids: Sequence[int]) -> bool:
 def _take_effect(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     renew_verdicts(cluster_id, attempt_ids)
     regroup_attempts(cluster_id, attempt_ids)
+    enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ingest.models import Attempt
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from reliability.models import Verdict
 from reliability.review.answers import in_words
 from reliability.review.refusals import ConflictError
-from reliability.verdicts import ruling_of
+from reliability.verdicts import lock_jobs_of, ruling_of
 
 
 def mark_of(verdict: Verdict) -> str:
@@ -19,7 +19,8 @@ def mark_of(verdict: Verdict) -> str:
 @contextmanager
 def as_seen(attempt: Attempt, mark: str) -> Iterator[Verdict]:
     """Its verdict, while nobody else can change it. Raises ConflictError if that is no longer the marked one."""
-    with writing(attempt.cluster_id):
+    with atomic():
+        lock_jobs_of([attempt.pk])
         verdict = Verdict.objects.select_related("attempt", "override", "incident").get(attempt=attempt)
         if mark_of(verdict) != mark:
             source = verdict.override.author if verdict.override else "the engine"

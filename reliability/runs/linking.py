@@ -10,6 +10,7 @@ import msgspec
 from more_itertools import flatten, map_reduce
 
 from ingest.bulk import insert_rows
+from ingest.locks import lock_keys
 from reliability.metrics.chaining import LONGEST_PAUSE, Link, Relative, Tail, chain
 from reliability.metrics.intervals import HOUR
 from reliability.models import Run, Training
@@ -39,11 +40,14 @@ def linked_of(row: Training) -> Linked:
     return Linked(Member(row.family, _decode_relative(row.relative), _decode_course(row.course)), decode_link(row.link))
 
 
-def relink(reading: Reading) -> Relinking:
+def relink(cluster_id: int, reading: Reading) -> Relinking:
     """Chaining goes forward in time, so each family is chained again only from its earliest change."""
+    held = Training.objects.filter(pk__among=reading.ids)
+    families = {*held.values_list("family", flat=True), *(member.family for member in reading.members.values())}
+    lock_keys(cluster_id, "run family", families)
     since: dict[str, float] = defaultdict(lambda: inf)
     arrivals: dict[str, list[Relative]] = defaultdict(list)
-    stored = Training.objects.filter(pk__among=reading.ids).values_list("pk", "family", "start", "run_id")
+    stored = held.values_list("pk", "family", "start", "run_id")
     outdated, known_runs = set(), set()
     for pk, family, start, run in stored:
         since[family] = min(since[family], start)
@@ -97,7 +101,7 @@ def _whole_runs(
 
 
 def save_runs(cluster_id: int, relinking: Relinking, runs: Iterable[Run]) -> None:
-    """Call it while `writing`."""
+    """Call it in a transaction."""
     if relinking.outdated:
         Training.objects.filter(pk__among=relinking.outdated).delete()
     if relinking.known_runs:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
@@ -45,10 +46,16 @@ class Member(NamedTuple):
     course: Course
 
 
-class Reading(NamedTuple):
+@dataclass
+class Reading:
     ids: set[int]  # all that were looked at, also those that are gone or never started
-    members: dict[int, Member]
-    loners: dict[int, Entry]  # nothing but a record is known of these
+    job_ids: set[int] = field(default_factory=set)
+    versions: set[tuple[int, int | None]] = field(default_factory=set)  # of each attempt's verdict
+    needing_grouping: list[int] = field(default_factory=list)
+    job_names: set[str] = field(default_factory=set)
+    reported: dict[str, list[TimedMark]] = field(default_factory=dict)
+    members: dict[int, Member] = field(default_factory=dict)
+    loners: dict[int, Entry] = field(default_factory=dict)  # nothing but a record is known of these
 
 
 class _Row(Struct, gc=False):
@@ -72,9 +79,11 @@ class _Row(Struct, gc=False):
 
 def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> Reading:
     """With the other attempts of their jobs, which share a run id and a log."""
-    ids, jobs = _rows_by_job(attempt_ids)
-    reading = Reading({*attempt_ids, *ids}, {}, {})
-    printing, reported = with_output(ids), reported_marks(cluster, {rows[0].job for rows in jobs})
+    reading = Reading(set(attempt_ids))
+    jobs = _rows_by_job(reading)
+    reading.job_names = {rows[0].job for rows in jobs}
+    reported = reading.reported = reported_marks(cluster, reading.job_names)
+    printing = with_output(reading.ids)
     others = []
     for rows in jobs:
         if len(rows) == 1 and rows[0].pk not in printing and rows[0].job not in reported:
@@ -89,18 +98,31 @@ def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> Reading:
     return reading
 
 
-def _rows_by_job(attempt_ids: Collection[int]) -> tuple[list[int], list[list[_Row]]]:
-    """The ids of all the attempts of these jobs, and the rows of those that count."""
-    columns = ("pk", "dossier", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause")
-    attempts = Attempt.objects.values_list(
-        *columns, "verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"
+def is_current(cluster: Cluster, reading: Reading) -> bool:
+    """Whether reading the same attempts again would give the same."""
+    versions = Attempt.objects.filter(dossier__among=reading.job_ids).values_list("pk", "verdict__version")
+    return (
+        set(versions) == reading.versions
+        and reported_marks(cluster, reading.job_names) == reading.reported
+        and Cluster.objects.filter(pk=cluster.pk, timezone=cluster.timezone).exists()
     )
-    found = list(attempts.filter(pk__among=attempt_ids))
-    of_jobs = Attempt.objects.filter(dossier__among={row[1] for row in found})
-    if others := set(of_jobs.values_list("pk", flat=True)).difference(attempt_ids):
-        found += attempts.filter(pk__among=others)
+
+
+def _rows_by_job(reading: Reading) -> list[list[_Row]]:
+    """The rows of the attempts that count. It notes in `reading` all the attempts of the same jobs."""
+    reading.job_ids = set(Attempt.objects.filter(pk__among=reading.ids).values_list("dossier", flat=True))
+    found = Attempt.objects.filter(dossier__among=reading.job_ids).values_list(
+        *("verdict__version", "verdict__needs_grouping"),
+        *("pk", "dossier", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause"),
+        *("verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"),
+    )
     jobs = defaultdict(list)
-    for pk, dossier, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times in found:
+    for version, needs_grouping, *columns in found:
+        pk, dossier, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times = columns
+        if needs_grouping and pk in reading.ids:
+            reading.needing_grouping.append(pk)
+        reading.ids.add(pk)
+        reading.versions.add((pk, version))
         submit, start, end, fault_time = [time.timestamp() if time else None for time in times]
         if start and fault_time is not None and EARLIEST < start <= (start if end is None else end) < LATEST:
             row = _Row(
@@ -109,7 +131,7 @@ def _rows_by_job(attempt_ids: Collection[int]) -> tuple[list[int], list[list[_Ro
             if was_only_slowed(outcome, cause):
                 row.whose = SubDomain.NONE.value
             jobs[dossier].append(row)
-    return [row[0] for row in found], list(jobs.values())
+    return list(jobs.values())
 
 
 def _members(

@@ -10,10 +10,11 @@ from django.utils import timezone
 from more_itertools import chunked
 
 from attribution.evidence import MarkKind
+from ingest.locks import lock_keys
 from ingest.models import Attempt
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
 from reliability.models import ReportedMark
-from reliability.tally.requests import request_tally
 
 STEP_SPACING = timedelta(minutes=5)
 
@@ -29,7 +30,8 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[Report], run: s
     """They may come twice, in any order, and before the job's record. `run` names the run that the job belongs to."""
     of_job = ReportedMark.objects.filter(cluster_id=cluster_id, job=job)
     rows = [ReportedMark(cluster_id=cluster_id, job=job, **report._asdict()) for report in reports]
-    with writing(cluster_id):
+    with atomic():
+        lock_keys(cluster_id, "reported progress", [job])
         if run and not of_job.filter(kind=MarkKind.RUN, run=run).exists():
             time = min((report.time for report in reports), default=timezone.now())
             rows.append(ReportedMark(cluster_id=cluster_id, job=job, kind=MarkKind.RUN, time=time, run=run))
@@ -38,9 +40,10 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[Report], run: s
             near = Q(time__range=(min(times) - 2 * STEP_SPACING, max(times) + 2 * STEP_SPACING))
             for spare in chunked(_spare_steps(list(of_job.filter(near).order_by("time", "pk"))), 1000):
                 of_job.filter(pk__in=spare).delete()
-        named = Attempt.objects.filter(cluster_id=cluster_id, job=job).values_list("pk", flat=True)
-        by_raw_id = Attempt.objects.filter(dossier__cluster_id=cluster_id, dossier__aliases__alias=job)
-        request_tally(cluster_id, sorted({*named, *by_raw_id.values_list("pk", flat=True)}))
+    # After the commit: an attempt that is being added now is either found here, or finds the reports itself.
+    named = Attempt.objects.filter(cluster_id=cluster_id, job=job).values_list("pk", flat=True)
+    by_raw_id = Attempt.objects.filter(dossier__cluster_id=cluster_id, dossier__aliases__alias=job)
+    enqueue("reliability.tasks.update_runs", cluster_id, {*named, *by_raw_id.values_list("pk", flat=True)})
 
 
 def _spare_steps(marks: Sequence[ReportedMark]) -> list[int]:

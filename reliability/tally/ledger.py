@@ -1,4 +1,4 @@
-"""Replacing attempts' ledger entries. Only the tally writes them, so the difference is worked out before the lock."""
+"""Replacing attempts' ledger entries."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -41,7 +41,7 @@ def posting_of(cluster: Cluster, entries: Mapping[int, Entry | None]) -> Posting
 
 
 def post(cluster_id: int, posting: Posting) -> None:
-    """Call it while `writing`."""
+    """Call it in a transaction."""
     if posting.replaced:
         LedgerEntry.objects.filter(pk__among=posting.replaced).delete()
         Resume.objects.filter(attempt_id__among=posting.replaced).delete()

@@ -41,8 +41,10 @@ def rollup_differences(cluster: Cluster, old: Iterable[Entry], new: Iterable[Ent
 
 
 def move_rollups(cluster_id: int, differences: Sequence[Row]) -> None:
-    """Call it while `writing`."""
-    add_to_rows(Rollup, _UNIQUE, _SLICE, MEASURES, differences)
+    """Call it in a transaction."""
+    add_to_rows(
+        Rollup, _UNIQUE, _SLICE, MEASURES, sorted(differences, key=tuple)
+    )  # in one order, to rule out deadlocks
     lowered = defaultdict(list)
     for row in differences:
         if max(row[-len(MEASURES) :]) <= 0:

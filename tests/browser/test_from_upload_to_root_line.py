@@ -3,7 +3,7 @@ from urllib.parse import urljoin
 import pytest
 from playwright.sync_api import expect
 
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from tests.webapp.pages.evidence import ROOT_LINE, XID, job_address, lost_gpu, record, sacct, traceback
 
 pytestmark = pytest.mark.browser
@@ -35,7 +35,7 @@ def test_two_files_of_one_name_are_both_imported(page):
         page.locator("input[type=file]:not([webkitdirectory])").set_input_files(file)
     import_into(page, "alpha")
     expect(page.get_by_text("The files are stored")).to_be_visible()
-    drain()
+    run_due_tasks()
 
     expect(page.get_by_role("row", name="sacct.txt")).to_have_count(2)
 
@@ -58,7 +58,7 @@ def test_an_uploaded_folder_leads_to_the_root_line(page, tmp_path):
     page.get_by_label("Choose a folder").set_input_files(tmp_path / "incident")
     import_into(page, "alpha")
     expect(page.get_by_text("The files are stored")).to_be_visible()
-    drain()
+    run_due_tasks()
     expect(page.get_by_role("row", name="incident/syslog/messages")).to_contain_text("Nodes gpu-[01-02]")
     page.get_by_role("link", name="4242", exact=True).click()
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("Hardware")
@@ -79,7 +79,7 @@ def test_a_dropped_file_survives_a_refusal_and_is_then_imported(page):
     expect(page.get_by_role("alert")).to_contain_text("letters, digits, dots")
     import_into(page, "alpha")
     expect(page.get_by_text("The files are stored")).to_be_visible()
-    drain()
+    run_due_tasks()
 
     expect(page.get_by_role("row", name="position_ids")).to_contain_text("Application")
 

@@ -3,8 +3,8 @@ from playwright.sync_api import expect
 
 from ingest.logs import searching
 from ingest.models import Stream
+from ingest.outbox.inline import run_due_tasks
 from ingest.store import writing
-from ingest.work.running import drain
 from tests.ingest.sending import queue
 from tests.webapp.pages.evidence import lost_gpu, traceback
 
@@ -16,7 +16,7 @@ def test_an_empty_list_fills_itself_as_evidence_is_read(page, cluster):
     page.reload()
     expect(page.get_by_text("The first jobs are on their way")).to_be_visible()
 
-    drain()
+    run_due_tasks()
 
     expect(page.get_by_role("row", name="4242")).to_contain_text("Hardware", timeout=15_000)
     expect(page.get_by_role("link", name="Hardware 1")).to_be_visible()

@@ -1,7 +1,9 @@
 from io import BytesIO
 
+from ingest.outbox.beat import enqueue_periodic
+from ingest.outbox.inline import run_due_tasks
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.running import drain
+from webapp.celery import SCHEDULE
 
 
 def queue(cluster, files):
@@ -11,6 +13,14 @@ def queue(cluster, files):
 
 def send(cluster, files):
     upload = queue(cluster, files)
-    drain()
+    run_due_tasks()
     upload.refresh_from_db()
     return upload
+
+
+def run_periodic_tasks(seconds=60):
+    """Those that beat starts at least this often, after whatever else is due."""
+    run_due_tasks()
+    for task in (task for task, interval in SCHEDULE.items() if interval <= seconds):
+        enqueue_periodic(task)
+    run_due_tasks()

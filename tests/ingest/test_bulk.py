@@ -43,8 +43,8 @@ def test_an_update_changes_only_the_rows_and_columns_named(dossier):
 
 def test_amounts_are_added_to_the_row_that_is_there(dossier):
     node = Node.objects.create(cluster=dossier.cluster, name=AWKWARD, stem="old", gpus=8)
-    others = ["stem", "listed", "rack", "state"]
-    rows = [(dossier.cluster_id, name, "new", True, "", "", -3) for name in (AWKWARD, "other")]
+    others = ["stem", "listed", "rack", "state", "evidence_version"]
+    rows = [(dossier.cluster_id, name, "new", True, "", "", 0, -3) for name in (AWKWARD, "other")]
 
     add_to_rows(Node, ["cluster", "name"], others, ["gpus"], rows)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from click.testing import CliRunner
 from django.test import Client
 
-from ingest.signals import clock_ticked
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
+from tests.ingest.sending import run_periodic_tasks
 from webapp.cli.main import main
 
 HOST = "localhost"
@@ -47,7 +47,6 @@ class Instance:
 
     def waits(self, seconds):
         """As a worker would spend them."""
-        drain()
+        run_due_tasks()
         self.clock.shift(seconds)
-        clock_ticked.send(None)
-        drain()
+        run_periodic_tasks()

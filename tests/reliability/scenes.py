@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from ingest.clusters import ensure_nodes
 from ingest.models import Attempt
-from ingest.work.running import drain
-from reliability.grouping.requests import request_regrouping
+from ingest.outbox.entries import enqueue
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident, Outage
 from tests.webapp.pages.evidence import HEADER, traceback
 
@@ -49,8 +49,8 @@ def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason=""):
         gpus=gpus,
         reason=reason,
     )
-    request_regrouping(cluster.pk, node_ids=[node_id])
-    drain()
+    enqueue("reliability.tasks.group_nodes", cluster.pk, [node_id])
+    run_due_tasks()
     made.refresh_from_db()
     return made
 

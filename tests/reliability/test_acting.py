@@ -6,8 +6,8 @@ from django.utils import timezone
 from ingest.collectors.commands import CommandError
 from ingest.collectors.loop import Collector
 from ingest.collectors.slurm.acting import Scontrol
-from ingest.work.running import drain
 from reliability.models import AuditEntry, Incident, NodeAction
+from tests.ingest.sending import run_periodic_tasks
 from tests.services.site import wait_for
 from tests.webapp.people import with_token
 
@@ -59,7 +59,7 @@ def later(monkeypatch):
     def later(**delay):
         then = timezone.now() + timedelta(**delay)
         monkeypatch.setattr(timezone, "now", lambda: then)
-        drain()
+        run_periodic_tasks()
 
     return later
 

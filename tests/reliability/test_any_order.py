@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ingest.clusters import ensure_nodes
 from ingest.models import Attempt, Cluster, Diagnosis, Dossier
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.grouping.partition import partition
 from reliability.grouping.regroup import regroup_attempts
 from reliability.grouping.tying import fault_member, outage_member, verdict_members
@@ -115,7 +115,7 @@ def test_real_files_give_the_same_incidents_in_any_order(send, order):
         ]
         for index in order:
             arrivals[index]()
-        drain()
+        run_due_tasks()
 
         assert grouped() == [["-gpu-01", "1", "2"], ["3"], ["4", "5", "6"]]
         assert sorted(Incident.objects.failures().values_list("start", flat=True)) == [at(99), at(699)]

@@ -6,14 +6,14 @@ import pytest
 from django.utils import timezone
 
 from ingest.clusters import delete_cluster
-from ingest.models import Work
-from ingest.work.running import drain
-from reliability.grouping.requests import request_regrouping
+from ingest.outbox.entries import enqueue
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry, Incident, NodeFault, Note, Outage, Override, StoredTie, Verdict
 from reliability.models.incidents import needing_an_operator
 from reliability.review.notes import add_note
 from reliability.review.overrides import confirm
 from reliability.verdicts import renew_verdicts
+from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import (
     DAY,
     HOUR,
@@ -66,9 +66,9 @@ def test_a_clean_attempts_verdict_is_the_same_whichever_way_it_is_written(send, 
     first = Verdict.objects.values().get()
 
     renew_verdicts(cluster.pk, [attempt(1).pk])
-    drain()
+    run_due_tasks()
 
-    assert Verdict.objects.values().get() == first
+    assert Verdict.objects.values().get() == first | {"version": 2}
 
 
 def test_one_owners_same_error_in_a_row_is_one_incident(send, cluster):
@@ -220,8 +220,8 @@ def test_a_fault_after_the_repair_is_a_new_failure(send, cluster):
 
     assert (grouped(), incident_of(1)) == ([["-gpu-01", "1"], ["2"]], first)
     repair.delete()
-    request_regrouping(cluster.pk, node_ids=[repair.node_id])
-    drain()
+    enqueue("reliability.tasks.group_nodes", cluster.pk, [repair.node_id])
+    run_due_tasks()
     assert (grouped(), incident_of(2)) == ([["1", "2"]], first)
 
 
@@ -230,11 +230,10 @@ def test_an_open_outage_costs_more_as_it_ages(cluster, monkeypatch):
     later = timezone.now() + timedelta(hours=1)
     monkeypatch.setattr(timezone, "now", lambda: later)
 
-    drain()
+    run_periodic_tasks(900)
 
     assert before.end is None
     assert Incident.objects.get().capacity_loss == pytest.approx(before.capacity_loss + 8, abs=0.1)
-    assert Work.objects.filter(kind="age-outages", due_at__gt=later).count() == 1
 
 
 def test_when_late_evidence_joins_two_incidents_the_notes_move_and_the_address_redirects(send, cluster, rita):

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from ingest.collectors.loop import Collector
 from ingest.models import Node
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident, NodeAction, Outage, OutageEdit
 from tests.ingest.node_files import sinfo
 from tests.reliability.test_acting import XID
@@ -30,7 +30,7 @@ def api(cluster, send):
         answer = (
             client.post(f"/api/v1/{address}", body, "application/json") if body else client.get(f"/api/v1/{address}")
         )
-        drain()
+        run_due_tasks()
         return answer.json()
 
     return api

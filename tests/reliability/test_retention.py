@@ -10,12 +10,12 @@ from django.utils import timezone
 from attribution.ruleset import load_rules
 from ingest.backtest import backtest
 from ingest.collectors.messages import Log
-from ingest.models import Attempt, Diagnosis, Feed, Segment, Stream, Upload, Work
-from ingest.signals import hour_passed
+from ingest.models import Attempt, Diagnosis, Feed, OutboxEntry, Segment, Stream, Upload
+from ingest.outbox.inline import run_due_tasks
 from ingest.store.reading import read_all
-from ingest.work.running import drain
 from reliability.review import notes
 from tests.ingest.feeds.test_growing import CRASH, following
+from tests.ingest.sending import run_periodic_tasks
 from tests.ingest.site_rules import FILES, write_rules
 from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, MIDNIGHT, attempt, incident_of, job, killed, xid
@@ -42,8 +42,7 @@ def files_in_store():
 
 
 def an_hour_passes():
-    hour_passed.send(None)
-    drain()
+    run_periodic_tasks(3600)
 
 
 def test_nothing_goes_without_a_limit_before_its_time_or_in_a_dry_run(cluster, send, clock, settings):
@@ -69,10 +68,10 @@ def test_old_files_leave_the_store_after_the_delay_that_backups_rely_on(cluster,
     assert (pruned(), len(files_in_store())) == (sorted(lost_gpu()), 3)
     again = send(cluster, lost_gpu())
     clock(1)
-    drain()
+    run_due_tasks()
 
     assert {file.fate for file in again.files.all()} == {"unchanged"}
-    assert (files_in_store(), Work.objects.exclude(error="").count()) == ([], 0)
+    assert (files_in_store(), OutboxEntry.objects.exclude(error="").count()) == ([], 0)
 
 
 def test_the_verdict_cited_lines_notes_and_figures_stay_and_every_page_says_what_went(cluster, send, clock):
@@ -87,7 +86,7 @@ def test_the_verdict_cited_lines_notes_and_figures_stay_and_every_page_says_what
     run("prune", "--days", 30)
     run("rebuild")
     clock(1)
-    drain()
+    run_due_tasks()
 
     admin, calls = signed_in("admin"), f"/api/v1/logs/{syslog.pk}"
     assert before[0]["goodput"]["ratio"]

@@ -24,7 +24,9 @@ def configured(tmp_path):
         pytest.skip("FIRSTFAULT_TEST_DATABASE_URL and FIRSTFAULT_TEST_REDIS_URL are not set")
     site, name = Site(tmp_path), f"test_firstfault_{uuid.uuid4().hex}"
     site.env["FIRSTFAULT_DATABASE_URL"] = urlsplit(postgres)._replace(path=f"/{name}").geturl()
-    site.env["FIRSTFAULT_REDIS_URL"] = redis
+    # Tests that run side by side each count down from the given database of Redis, so that they share no queue.
+    number = int(urlsplit(redis).path[1:] or 15) - int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    site.env["FIRSTFAULT_REDIS_URL"] = urlsplit(redis)._replace(path=f"/{number}").geturl()
     with psycopg.connect(postgres, autocommit=True) as server:
         server.execute(f"CREATE DATABASE {name}")
         yield site

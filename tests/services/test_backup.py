@@ -12,8 +12,8 @@ import pytest
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from ingest.models import Work
-from ingest.work.running import drain
+from ingest.models import OutboxEntry
+from ingest.outbox.inline import run_due_tasks
 from tests.services.site import Site, wait_for
 from tests.webapp.pages.evidence import ROOT_LINE, lost_gpu, traceback
 from webapp.backup import BackupError, restore
@@ -93,11 +93,10 @@ def test_files_that_were_kept_for_a_backup_are_deleted_after_it(cluster, send, m
         return {path for path in Path(default_storage.location).rglob("*") if path.is_file()}
 
     def a_day_passes():
-        Work.objects.filter(kind__startswith="discard").update(due_at=timezone.now() - timedelta(seconds=1))
-        drain()
+        OutboxEntry.objects.filter(task__contains="discard").update(due_at=timezone.now() - timedelta(seconds=1))
+        run_due_tasks()
 
-    for module in ("ingest.uploads", "ingest.store.discarding"):
-        monkeypatch.setattr(f"{module}.backup_is_running", lambda: True)
+    monkeypatch.setattr("ingest.store.discarding.backup_is_running", lambda: True)
     send(cluster, {"slurm-7.out": "a line\n"})
     send(cluster, {"slurm-7.out": "a line\nand another\n"})
     a_day_passes()

@@ -113,7 +113,7 @@ def test_a_file_kills_every_worker_that_reads_it(site, undisturbed):
 def test_the_disk_is_full_for_a_while(site, undisturbed):
     def allow(size):
         """No file can be written beyond this, which is a full disk that needs no root."""
-        for process in (*alive_in_group(server), worker.pid):
+        for process in (*alive_in_group(server), *alive_in_group(worker)):
             resource.prlimit(process, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     server = site.serve("--no-worker")

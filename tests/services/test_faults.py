@@ -1,5 +1,7 @@
 """Losing a worker, Redis or a database connection delays work and loses none."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -23,7 +25,7 @@ def interrupt_mid_upload(site, stop):
 
 
 def test_the_upload_of_a_killed_worker_is_finished_by_the_next_and_diagnosed_once(site):
-    fates = interrupt_mid_upload(site, lambda worker: worker.kill())
+    fates = interrupt_mid_upload(site, lambda worker: os.killpg(worker.pid, signal.SIGKILL))
 
     assert (fates, site.histories()) == (["new"] * 3, [["hardware"]])
 

@@ -16,8 +16,6 @@ now = timezone.now
 timezone.now = lambda: now() + datetime.timedelta(days=int(sys.argv[1]))
 from webapp.cli.database import open_database
 open_database()
-from ingest.work import sweeping
-sweeping.FIRST_HOUR_SECONDS = 0
 from webapp.cli.main import main
 main(["worker"])
 """

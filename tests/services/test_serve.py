@@ -19,7 +19,7 @@ def test_serve_signs_in_diagnoses_an_import_and_stops_whole_on_ctrl_c(site, tmp_
     assert httpx.get(site.link[1]).status_code == httpx.get(f"{site.link[2]}/healthz").status_code == 200
     imported = site.run("import", folder_of(lost_gpu(), tmp_path / "job"), "--cluster", "eu", "--server", site.link[2])
     assert (imported.returncode, site.histories()) == (0, [["hardware"]])
-    assert "Task firstfault.work" in site.log.read_text()  # Celery carried the wake-up
+    assert "Task ingest.tasks.diagnose_jobs" in site.log.read_text()
     os.killpg(server.pid, signal.SIGINT)
 
     assert server.wait() == 0

@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
-from ingest.work.queueing import enqueue
+from ingest.outbox.entries import enqueue
 from webapp.accounts.models import User
 from webapp.api import throttle
 from webapp.cli.database import open_database
@@ -28,7 +28,7 @@ def test_djangos_deployment_check_is_clean_behind_https():
 @pytest.mark.parametrize("address", ["/healthz", "/readyz"])
 def test_the_probes_show_how_much_work_waits_and_for_how_long(client, cluster, address):
     for key, minutes in (("a", -5), ("b", -1), ("later", 60)):
-        enqueue(cluster.pk, "kind", key, not_before=timezone.now() + timedelta(minutes=minutes))
+        enqueue("ingest.tasks.diagnose_jobs", cluster.pk, [key], not_before=timezone.now() + timedelta(minutes=minutes))
 
     work = client.get(address).json()["work"]
 

@@ -7,8 +7,9 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from ingest.locks import lock_keys
 from ingest.models import Cluster
-from ingest.work.queueing import writing
+from ingest.outbox.claims import atomic
 from webapp.accounts.models import Role, Token, digest_of
 from webapp.accounts.tokens import MARKER
 
@@ -20,7 +21,8 @@ ISSUED = Q(role=Role.PROBE, name__startswith=_NAME)
 def issue_probe_token(cluster: Cluster, job: str) -> str:
     """The secret is derived with the server's key, so that all the job's nodes get the same and none is stored."""
     now = timezone.now()
-    with writing(cluster.pk):
+    with atomic():
+        lock_keys(cluster.pk, "probe token", [job])
         issued = Token.objects.filter(ISSUED, cluster=cluster)
         issued.filter(last_used_at__lt=now - UNUSED_FOR).delete()
         for token in issued.filter(job=job, revoked_at=None):

@@ -8,8 +8,8 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from ingest.outbox.entries import backlog
 from ingest.store.free_space import takes_uploads
-from ingest.work.backlog import backlog
 
 logger = logging.getLogger(__name__)
 

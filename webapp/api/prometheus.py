@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from ingest.models import Cluster
-from ingest.work.backlog import backlog
+from ingest.outbox.entries import backlog
 from reliability.figures.reckoning import Reckoning
 from reliability.figures.scope import Scope
 from reliability.figures.types import Headlines

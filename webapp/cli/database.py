@@ -35,7 +35,7 @@ def open_database() -> None:
     except DatabaseError as error:
         raise click.ClickException(f"Cannot open the database: {error}") from error
 
-    import webapp.celery  # noqa: F401  (wake-ups go to the configured broker)
+    import webapp.celery  # noqa: F401  (tasks go to the configured broker)
 
     if command := click.get_current_context(silent=True):
         command.with_resource(_failing_in_words())

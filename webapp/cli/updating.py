@@ -3,14 +3,16 @@
 import click
 from django.db.models import Q
 
-from ingest.diagnosing.requests import DIAGNOSE_JOB
 from ingest.models import Cluster
-from ingest.work.running import work_until
+from ingest.outbox.entries import retry_failed
+from ingest.outbox.inline import run_until
 from reliability.updating import UPDATES
 
 
 def update_figures(cluster: Cluster) -> None:
-    own = (UPDATES | Q(kind=DIAGNOSE_JOB)) & Q(cluster=cluster)
-    work_until(lambda: not cluster.work.filter(own).exclude(due_at=None).exists(), own)
-    if failed := cluster.work.filter(UPDATES, due_at=None).first():
+    diagnosing = Q(task__in=["ingest.tasks.diagnose_jobs", "ingest.tasks.apply_node_logs"])
+    own = (UPDATES | diagnosing) & Q(cluster=cluster)
+    retry_failed(cluster.outbox.filter(UPDATES))
+    run_until(lambda: not cluster.outbox.filter(own).exclude(due_at=None).exists(), own)
+    if failed := cluster.outbox.filter(UPDATES, due_at=None).first():
         raise click.ClickException(f"{cluster}: its history could not be worked out again: {failed.error}")

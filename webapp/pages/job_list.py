@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, tzinfo
 from typing import Any
 
 from django import forms
 from django.db.models import Count, F, QuerySet
 from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django.shortcuts import render
-from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from attribution.words import Outcome, SubDomain
-from ingest.demo.loading import SIMULATE
-from ingest.diagnosing.requests import DIAGNOSE_HISTORY, DIAGNOSE_JOB
-from ingest.models import Attempt, Cluster, Work
-from ingest.uploads import READ_UPLOAD
+from ingest.models import Attempt, Cluster
+from ingest.outbox.entries import active_entries
 from reliability.job_search import ran_on, search_jobs
 from webapp.accounts.access import visible_attempts
 from webapp.accounts.permissions import principal_of
@@ -26,8 +23,7 @@ from webapp.pages.guards import for_viewers
 from webapp.pages.words import Chip
 from webapp.paging import page_of
 
-SOON = timedelta(minutes=2)  # covers work that is leased, and not work that is put off
-READING = (READ_UPLOAD, DIAGNOSE_HISTORY, DIAGNOSE_JOB, SIMULATE)
+READING = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
 MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")
 EXACT = {
     **{name: name for name in ("outcome", "user", "account", "partition")},
@@ -139,6 +135,6 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
         "total": (counts[sub_domain] if sub_domain else counts.total()) if counted else None,
         "page": page_of(attempts.defer("node_list"), "listed_at", request.GET),
         "texts_from": texts_from,
-        "importing": Work.objects.filter(kind__in=READING, due_at__lte=timezone.now() + SOON).exists(),
+        "importing": active_entries().filter(task__in=READING).exists(),
     }
     return render(request, "jobs/list.html", context)

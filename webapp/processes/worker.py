@@ -1,45 +1,91 @@
-"""A Celery worker with its sweeper."""
+"""The processes of a worker: with Redis, a prefork Celery worker for each queue; and always beat."""
 
+import logging
 import os
 import signal
+import socket
 import sys
 import threading
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
-from ingest.tasks import THREADS
-from ingest.work.running import handlers, stop_working
-from ingest.work.sweeping import sweep_forever
+from celery.beat import Service
+from celery.exceptions import WorkerTerminate
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import close_old_connections
+from django.db.models import Q
+
+from ingest.models import Queue
+from ingest.outbox.beat import OutboxScheduler, no_broker
+from ingest.outbox.inline import load_tasks, run_next
+from ingest.outbox.task import hand_back_claims
 from webapp.celery import app
 from webapp.processes.garbage import collect_seldom
+from webapp.processes.supervisor import Supervisor
 
-HAND_BACK_SECONDS = 3
-# After each query, the thread that holds a cluster's lock waits this long for a busy one. Python's default is 5 ms.
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS, SECONDS_AFTER_FAILURE, HAND_BACK_SECONDS = 0.2, 3, 3
+# After each query, a thread that is in a transaction waits this long for a busy one. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
 
 
-def run_worker() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _stop)
-    handlers()
+def start_worker(supervisor: Supervisor, concurrency: int = 2) -> None:
+    load_tasks()
     collect_seldom()
+    sizes = {Queue.DEFAULT.value: concurrency, Queue.LARGE.value: max(1, concurrency // 2)}
+    for queue, size in sizes.items() if settings.REDIS_URL else ():
+        supervisor.start(f"worker for the {queue} queue", partial(_run_celery_worker, queue, size))
+    supervisor.start("beat process" if settings.REDIS_URL else "worker", partial(_run_beat, sizes))
+
+
+def _run_celery_worker(queue: str, concurrency: int) -> None:
+    def terminate(*_: object) -> NoReturn:
+        """A warm shutdown would wait for the largest file. Tasks can be cut off anywhere, so they are."""
+        _on_stop(lambda *_: None)
+        raise WorkerTerminate(0)
+
+    _on_stop(terminate)
+    hostname = f"{queue}-{os.getpid()}@{socket.gethostname()}"
+    options = {"without_gossip": True, "without_mingle": True}
+    app.WorkController(
+        hostname=hostname, pool_cls="prefork", concurrency=concurrency, queues=[queue], **options
+    ).start()
+
+
+def _run_beat(sizes: dict[str, int]) -> None:
+    """While there is no broker, this process also runs the tasks, in threads."""
+
+    def hand_back_and_exit(*_: object) -> NoReturn:
+        _on_stop(lambda *_: None)
+        handing_back = threading.Thread(target=hand_back_claims, daemon=True)
+        handing_back.start()
+        handing_back.join(HAND_BACK_SECONDS)
+        os._exit(0)
+
+    _on_stop(hand_back_and_exit)
     sys.setswitchinterval(SWITCH_SECONDS)
-    worker = app.WorkController(
-        pool_cls="threads",
-        concurrency=sum(THREADS.values()) + 1,  # the spare one turns away wake-ups that find their queue busy
-        queues=[str(queue) for queue in THREADS],
-        without_gossip=True,
-        without_heartbeat=True,
-        without_mingle=True,
-    )
-    threading.Thread(target=sweep_forever, name="sweeper", daemon=True).start()
-    worker.start()
+    for queue, size in sizes.items():
+        for _ in range(size):
+            threading.Thread(target=_run_tasks_without_broker, args=[queue], daemon=True).start()
+    Service(app, scheduler_cls=OutboxScheduler).start()
 
 
-def _stop(*_: object) -> NoReturn:
-    """Celery's own shutdown would wait for the largest file. Work can be cut off anywhere, so this one does not."""
+def _run_tasks_without_broker(queue: str) -> NoReturn:
+    while True:
+        no_broker.wait()
+        try:
+            close_old_connections()
+            if not run_next(Q(queue=queue)):
+                time.sleep(POLL_SECONDS)
+        except DatabaseError as error:
+            logger.warning("The database failed (%s). The tasks are kept, and will be tried again.", error)
+            time.sleep(SECONDS_AFTER_FAILURE)
+
+
+def _on_stop(handler: Callable[..., object]) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_IGN)
-    handing_back = threading.Thread(target=stop_working, daemon=True)
-    handing_back.start()
-    handing_back.join(HAND_BACK_SECONDS)
-    os._exit(0)
+        signal.signal(stop, handler)

@@ -11,12 +11,18 @@ from more_itertools import chunked
 from attribution.hostlist import expand_hosts, fold_hosts
 from ingest.clusters import node_name
 from ingest.filing.nodes.states import state_row
+from ingest.locks import lock_keys
 from ingest.models import Node, NodeState, Snapshot, Stream
 from ingest.readers.nodes.facts import Origin
 from ingest.readers.nodes.states import needs_reason
 from ingest.readers.reading import Reading
 
 BATCH = 1000
+
+
+def lock_snapshots(cluster_id: int) -> None:
+    """A snapshot ends the outages that earlier ones began, so snapshots are saved one after another."""
+    lock_keys(cluster_id, "snapshots")
 
 
 def file_snapshot(reading: Reading, nodes: Mapping[str, int], stream: Stream, sent_at: datetime) -> set[int]:

@@ -6,7 +6,7 @@ from django.test import Client
 from ingest.collectors.loop import Collector, Loop
 from ingest.collectors.memory import Memory
 from ingest.collectors.server import Server, ServerAwayError
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from webapp.accounts.tokens import create_token
 
 
@@ -33,7 +33,7 @@ class Wire:
                 raise
         finally:
             memory.close()
-        drain()
+        run_due_tasks()
         return loop
 
     def at(self, now):

@@ -71,6 +71,6 @@ def test_a_removed_demo_stays_removed_until_someone_asks_for_it():
 def test_a_real_cluster_named_demo_is_left_alone():
     real = Cluster.objects.create(name="demo")
 
-    assert (load_demo(), remove_demo(), real.work.count()) == (False, False, 0)
+    assert (load_demo(), remove_demo(), real.outbox.count()) == (False, False, 0)
     with pytest.raises(DemoError, match="A real cluster is named demo"):
         load_demo(again=True)

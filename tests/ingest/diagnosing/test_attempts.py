@@ -5,14 +5,12 @@ from django.db import connection
 from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
-from ingest.diagnosing import batches, gathering
-from ingest.diagnosing.requests import DIAGNOSE_JOB
-from ingest.models import Attempt, Dossier, Work
+from ingest.diagnosing import batches, dossiers, gathering
+from ingest.models import Attempt, Dossier, OutboxEntry
+from ingest.outbox.inline import run_due_tasks, run_next
 from ingest.rediagnose import rediagnose
 from ingest.rules import current_rules
 from ingest.signals import news_arrived
-from ingest.uploads import READ_UPLOAD
-from ingest.work.running import drain, run_next
 from tests.ingest.sending import queue
 from tests.webapp.pages.evidence import HEADER, lost_gpu, record, sacct, traceback
 
@@ -93,10 +91,39 @@ def test_evidence_that_arrives_while_the_engine_runs_is_not_missed(cluster, monk
 
     monkeypatch.setattr(gathering, "diagnose", diagnose_while_syslog_arrives)
     queue(cluster, files)
-    drain()
+    run_due_tasks()
 
     assert [diagnosis.answer.sub_domain for diagnosis in Attempt.objects.get().diagnoses.all()] == ["hardware"]
     assert {upload.status for upload in cluster.uploads.all()} == {"done"}
+
+
+def test_node_evidence_that_is_committed_just_before_a_new_attempt_is_not_missed(send, cluster, monkeypatch):
+    files, ensure_nodes = lost_gpu(), dossiers.ensure_nodes
+    syslog = {"syslog/messages": files.pop("syslog/messages")}
+
+    def after_the_syslog(*arguments):
+        monkeypatch.undo()
+        send(cluster, syslog)
+        return ensure_nodes(*arguments)
+
+    monkeypatch.setattr(dossiers, "ensure_nodes", after_the_syslog)
+    send(cluster, files)
+
+    assert Attempt.objects.get().sub_domain == "hardware"
+
+
+def test_evidence_of_another_node_does_not_throw_a_diagnosis_away(send, cluster, monkeypatch):
+    diagnose, runs = gathering.diagnose, []
+    elsewhere = {"other/messages": lost_gpu()["syslog/messages"].replace("gpu-0", "far-0")}
+
+    def beside_other_evidence(*args, **kwargs):
+        runs.append(send(cluster, elsewhere).status)
+        return diagnose(*args, **kwargs)
+
+    monkeypatch.setattr(gathering, "diagnose", beside_other_evidence)
+    send(cluster, lost_gpu())
+
+    assert runs == ["done"]
 
 
 def test_a_job_that_two_workers_diagnose_at_once_has_one_attempt_and_one_diagnosis(cluster, monkeypatch):
@@ -109,7 +136,7 @@ def test_a_job_that_two_workers_diagnose_at_once_has_one_attempt_and_one_diagnos
 
     monkeypatch.setattr(gathering, "diagnose", diagnose_beside_a_rival)
     queue(cluster, lost_gpu())
-    drain()
+    run_due_tasks()
 
     assert (rivals, Attempt.objects.get().diagnoses.count()) == ([], 1)
 
@@ -127,8 +154,8 @@ def test_jobs_that_arrive_close_together_are_filed_and_diagnosed_together(cluste
         for job in jobs:
             queue(cluster, {f"sacct-{job}.txt": sacct(record(job=job)), f"slurm-{job}.out": KEY_ERROR})
         with CaptureQueriesContext(connection) as queries:
-            run_next(Q(kind=READ_UPLOAD))
-            run_next(Q(kind=DIAGNOSE_JOB))
+            run_next(Q(task="ingest.tasks.read_uploads"))
+            run_next(Q(task="ingest.tasks.diagnose_jobs"))
         return len(queries)
 
     assert queries_for(range(2, 14)) < 3 * queries_for([1])
@@ -140,8 +167,8 @@ def test_an_upload_does_not_fail_with_another_that_was_diagnosed_beside_it(clust
     monkeypatch.setattr(gathering, "diagnose", lambda r, *a, **k: 1 / 0 if r.job == "2" else diagnose(r, *a, **k))
     first, *_ = (queue(cluster, {f"slurm-{job}.out": KEY_ERROR}) for job in (1, 2, 3))
 
-    while Work.objects.exclude(due_at=None).update(due_at=first.created_at):
-        drain()
+    while OutboxEntry.objects.exclude(due_at=None).update(due_at=first.created_at):
+        run_due_tasks()
 
     assert [upload.status for upload in cluster.uploads.order_by("pk")] == ["done", "failed", "done"]
 
@@ -161,7 +188,7 @@ def test_a_job_with_a_large_log_does_not_hold_up_its_batch(cluster, monkeypatch)
     run_next()
     run_next()
     first = [attempt.job for attempt in Attempt.objects.all()]
-    drain()
+    run_due_tasks()
 
     assert (first, Attempt.objects.exclude(diagnosis=None).count()) == (["2"], 2)
 
@@ -171,8 +198,8 @@ def test_a_job_that_breaks_the_engine_fails_alone(cluster, monkeypatch):
     monkeypatch.setattr(gathering, "diagnose", lambda r, *a, **k: 1 / 0 if r.job == "2" else diagnose(r, *a, **k))
     upload = queue(cluster, {"sacct.txt": sacct(*(record(job=job) for job in (1, 2, 3)))})
 
-    while Work.objects.exclude(due_at=None).update(due_at=upload.created_at):
-        drain()
+    while OutboxEntry.objects.exclude(due_at=None).update(due_at=upload.created_at):
+        run_due_tasks()
 
     upload.refresh_from_db()
     assert (upload.status, upload.error) == ("failed", "ZeroDivisionError: division by zero")

@@ -9,7 +9,6 @@ from ingest.feeds import deliveries, growing
 from ingest.models import Attempt, Feed, NodeEvent, Stream, Tail
 from ingest.store import appending, writing
 from ingest.store.reading import read_all, read_raw_lines
-from ingest.work import leases
 from tests.ingest.collectors.wiring import reading
 
 LOG = Log("home/alice/train.out", job="7")
@@ -172,7 +171,7 @@ def test_two_collectors_cannot_share_their_state(tmp_path):
 
 def test_a_log_that_crashes_the_scanner_does_not_hold_up_the_others(wire, monkeypatch):
     scan = growing._scan
-    monkeypatch.setattr(leases, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("celery.app.autoretry.get_exponential_backoff_interval", lambda **_: 0)
     monkeypatch.setattr(growing, "_scan", lambda *given: 1 / 0 if given[2] == b"odd\n" else scan(*given))
 
     wire.run(lambda round: (following(b"odd\n")(round), following(CRASH, Log("other.out", "8"))(round)))
@@ -190,7 +189,7 @@ def test_a_worker_that_stops_between_filing_and_asking_for_the_diagnosis_loses_n
             raise error
         request(*given)
 
-    monkeypatch.setattr(leases, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("celery.app.autoretry.get_exponential_backoff_interval", lambda **_: 0)
     monkeypatch.setattr(deliveries, "request_diagnoses", stopping_once)
 
     wire.run(following(CRASH))

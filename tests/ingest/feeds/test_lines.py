@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from ingest.models import Feed, Stream
+from ingest.outbox.inline import run_due_tasks
 from ingest.store.reading import read_all
-from ingest.work.running import drain
 from reliability.models import Incident
 from tests.webapp.people import with_token
 from webapp.accounts.tokens import create_token
@@ -35,7 +35,7 @@ def ship(cluster):
         answer = client.post(
             "/api/v1/clusters/alpha/feeds/vector/lines/", body, "application/x-ndjson", headers=headers
         )
-        drain()
+        run_due_tasks()
         return answer
 
     return ship
@@ -80,7 +80,7 @@ def test_what_vector_sends_under_the_manuals_configuration_is_accepted(cluster, 
             "Content-Encoding": sink["compression"],
         },
     )
-    drain()
+    run_due_tasks()
 
     assert (answer.status_code, answer.json()["accepted"]) == (202, 2)
     assert Incident.objects.get().node_list == "gpu-01"

@@ -5,10 +5,10 @@ import pytest
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from ingest.models import Attempt, Stream, Work
+from ingest.models import Attempt, OutboxEntry, Stream
+from ingest.outbox.inline import run_due_tasks
 from ingest.store import writing
 from ingest.store.reading import read_all
-from ingest.work.running import drain
 from tests.webapp.pages.evidence import traceback
 
 START = "".join(f"loading shard {number}\n" for number in range(40))
@@ -48,8 +48,8 @@ def test_other_content_under_the_same_path_is_kept_beside_the_first(send, cluste
 def test_the_old_end_of_a_grown_log_is_deleted_later_and_nothing_else_is(send, cluster):
     fates(send, cluster, START, GROWN, GROWN[:-9])
 
-    Work.objects.update(due_at=timezone.now() - timedelta(seconds=1))
-    drain()
+    OutboxEntry.objects.update(due_at=timezone.now() - timedelta(seconds=1))
+    run_due_tasks()
 
     stored = {path.stem for path in Path(default_storage.location).rglob("*") if path.is_file()}
     assert stored == set(Stream.objects.get().segments.values_list("sha256", flat=True))

@@ -12,12 +12,11 @@ from django.utils import timezone
 
 from ingest.diagnosing.requests import BACKFILL
 from ingest.filing import arrivals, sorting
-from ingest.models import Attempt, Diagnosis, Stream, Upload, Work
+from ingest.models import Attempt, Diagnosis, OutboxEntry, Queue, Stream, Upload
+from ingest.outbox.inline import run_due_tasks, run_next
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
-from ingest.work.retrying import retry_after_outage
-from ingest.work.running import drain, run_next
-from tests.ingest.sending import queue
+from tests.ingest.sending import queue, run_periodic_tasks
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
 
 KEY_ERROR = traceback("KeyError: 'labels'")
@@ -31,8 +30,8 @@ def failing(code):
 
 
 def try_again(upload):
-    Work.objects.update(due_at=timezone.now())
-    drain()
+    OutboxEntry.objects.update(due_at=timezone.now())
+    run_due_tasks()
     upload.refresh_from_db()
 
 
@@ -63,7 +62,7 @@ def test_a_backfill_does_not_hold_up_the_job_that_has_just_failed(cluster):
     run_next()
     urgent = queue(cluster, lost_gpu())
 
-    drain(Q(queue=Work.Queue.DEFAULT))
+    run_due_tasks(Q(queue=Queue.DEFAULT))
 
     assert dict(Upload.objects.values_list("pk", "status")) == {backfill.pk: "running", urgent.pk: "done"}
 
@@ -78,7 +77,7 @@ def test_a_long_table_is_diagnosed_while_it_is_filed_but_no_job_before_all_of_it
 
     def with_another_worker(*batch):
         adopting = file_batch(*batch)
-        drain(~Q(kind="read-upload"))
+        run_due_tasks(~Q(task="ingest.tasks.read_uploads"))
         diagnosed[:] = sorted(Attempt.objects.values_list("job", flat=True))
         return adopting
 
@@ -154,8 +153,8 @@ def test_a_store_that_fails_for_a_while_loses_no_file(cluster, monkeypatch, owne
     upload = queue(cluster, {"sacct.txt": sacct(record())})
     with monkeypatch.context() as patch:
         patch.setattr(owner, method, failing(code))
-        drain()
-    assert "evidence store failed" in Work.objects.get().error
+        run_due_tasks()
+    assert "evidence store failed" in OutboxEntry.objects.get().error
 
     try_again(upload)
 
@@ -167,12 +166,11 @@ def test_an_upload_that_failed_while_the_disk_was_full_goes_on_without_a_person(
     default_storage.delete(hopeless.parts.get().stored_as)
     with monkeypatch.context() as patch:
         patch.setattr(DurableFolder, "_save", failing(errno.ENOSPC))
-        while Work.objects.exclude(due_at=None).update(due_at=stricken.created_at):
-            drain()
+        while OutboxEntry.objects.exclude(due_at=None).update(due_at=stricken.created_at):
+            run_due_tasks()
     before = [upload.status for upload in Upload.objects.order_by("pk")]
 
-    retry_after_outage()
-    drain()
+    run_periodic_tasks()
 
     assert before == ["failed", "failed"]
     assert [upload.status for upload in Upload.objects.order_by("pk")] == ["done", "failed"]
@@ -208,7 +206,7 @@ def test_uploads_that_wait_together_each_hear_of_their_own_files(cluster):
     sent = [{"slurm-1.out": log}, {"slurm-1.out": log}, {"slurm-1.out": longer}, {"slurm-2.out": log * 100_000}]
     uploads = [queue(cluster, files) for files in sent]
 
-    drain()
+    run_due_tasks()
 
     assert [[file.fate for file in upload.files.all()] for upload in uploads] == [
         ["new"],

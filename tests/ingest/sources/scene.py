@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models import Min
 
-from ingest.models import Attempt, Source, Work
+from ingest.models import Attempt, OutboxEntry, Source
+from ingest.outbox.inline import run_due_tasks
 from ingest.sources.configuring import save_source
-from ingest.work.running import drain
 from tests.ingest.sending import send
 
 END = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
@@ -20,12 +20,12 @@ class Clock:
     def run(self, **length):
         """Do all the work that falls due in this time, each when it does."""
         until = self.now + timedelta(**length)
-        drain()
-        while (due := Work.objects.aggregate(at=Min("due_at"))["at"]) and due <= until:
+        run_due_tasks()
+        while (due := OutboxEntry.objects.aggregate(at=Min("due_at"))["at"]) and due <= until:
             self.now = max(self.now, due)
-            drain()
+            run_due_tasks()
         self.now = until
-        assert list(Work.objects.exclude(error="").values_list("error", flat=True)) == []
+        assert list(OutboxEntry.objects.exclude(error="").values_list("error", flat=True)) == []
 
 
 def connect(cluster, kind, url, **settings):

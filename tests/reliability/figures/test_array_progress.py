@@ -1,7 +1,7 @@
 import pytest
 
 from attribution.evidence import MarkKind
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.runs.reporting import Report, report_progress
 from tests.reliability.figures.training import buckets
 from tests.reliability.scenes import at
@@ -17,6 +17,6 @@ def test_steps_that_an_array_task_reports_under_its_raw_id_reach_goodput(cluster
     ]
     for arrive in arrivals[::order]:
         arrive()
-        drain()
+        run_due_tasks()
 
     assert buckets(cluster) == {"startup": 10, "productive": 60}

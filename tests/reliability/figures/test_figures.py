@@ -4,7 +4,7 @@ from django.utils import timezone
 from pytest import approx  # noqa: PT013
 
 from ingest.models import Attempt, Cluster, Feed
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.figures.reckoning import Reckoning
 from reliability.figures.scope import Owners
 from reliability.figures.types import Agreement
@@ -64,7 +64,7 @@ def test_a_corrected_outage_changes_the_figures(cluster, send, rita):
     send(cluster, fleet(10, (0, HOUR, 9 * HOUR)))
 
     correct(rita, [Outage.objects.get().pk], Correction(end=at(3 * HOUR)), "The ticket was closed late.")
-    drain()
+    run_due_tasks()
 
     assert (figures(cluster).mttr.mean_hours, figures(cluster).availability) == approx((2, 1 - 2 / 1680))
 
@@ -76,7 +76,7 @@ def test_an_override_moves_the_failure_and_its_loss(cluster, send, rita):
     before = figures(cluster)
 
     override(rita, failed, Answer("application", "bad_kernel"), "Our own kernel wedged it.")
-    drain()
+    run_due_tasks()
     after = figures(cluster)
 
     assert (before.gpu_hours_lost.jobs_by_sub_domain, before.interruptions.infrastructure) == ({"hardware": 95}, 1)

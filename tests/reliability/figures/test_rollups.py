@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
 from ingest.models import Attempt, Cluster
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.metrics.ledger import MEASURES
 from reliability.models import Incident, LedgerEntry, Resume, Rollup, Run, Training, Verdict
 from reliability.review.answers import Answer
 from reliability.review.overrides import override
-from reliability.tally.requests import request_rebuild
+from reliability.tally.work import rebuild_runs
 from tests.reliability.figures.training import buckets, figures, log, reckoning, record
 from tests.reliability.scenes import DAY
 
@@ -56,10 +56,10 @@ def test_incremental_and_rebuilt_rollups_agree(send, rita, history):
                 send(cluster, event)
             elif attempt := Attempt.objects.order_by("-when").first():
                 override(rita, attempt, Answer(event), "seen on the node")
-                drain()
+                run_due_tasks()
         incremental = derived()
-        request_rebuild(cluster.pk)
-        drain()
+        rebuild_runs(cluster.pk)
+        run_due_tasks()
 
         assert derived() == incremental
         # These windows are summed from the ledger, and the whole days from the rollups.

@@ -2,7 +2,7 @@ from pytest import approx  # noqa: PT013
 
 from attribution.evidence import MarkKind
 from ingest.models import Attempt
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident, ReportedMark
 from reliability.runs.reporting import Report, report_progress
 from tests.reliability.figures.training import (
@@ -144,7 +144,7 @@ def test_reported_progress_may_come_first_twice_and_out_of_order(cluster, send):
         report_progress(cluster.pk, "1", reports)
     send(cluster, record(1, 0, 205, "NODE_FAIL") | record(1, 220, 410, submit=205))
     report_progress(cluster.pk, "1", steps(135, 120, 180))
-    drain()
+    run_due_tasks()
 
     assert buckets(cluster) == WORKED
     assert ReportedMark.objects.count() < 100

@@ -1,7 +1,6 @@
 """A forgotten zone is noticed, and can be put right at any time."""
 
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -10,8 +9,7 @@ from django.db.models import Q
 from ingest.clusters import ensure_cluster, set_timezone
 from ingest.filing import upload as reading_uploads
 from ingest.models import MetricSeries, NodeEvent, ServiceSpell, Snapshot
-from ingest.work.queueing import writing
-from ingest.work.running import drain, run_next
+from ingest.outbox.inline import run_due_tasks, run_next
 from reliability.retention.pruning import Policy, prune
 from tests.reliability.imports.given import CASES, HEADER, XID, failures_and_goodput, figures, folder, one_by_one, row
 from tests.webapp.cli.running import run
@@ -27,12 +25,12 @@ def warnings_of(*uploads):
 
 def move(cluster, zone):
     set_timezone(cluster, zone)
-    drain()
+    run_due_tasks()
 
 
 def prune_all(cluster):
     cluster.streams.update(updated_at=datetime(2026, 12, 1, tzinfo=UTC))
-    list(prune(cluster, Policy(days=1, size=0), partial(writing, cluster.pk)))
+    list(prune(cluster, Policy(days=1, size=0)))
     assert not cluster.streams.filter(pruned_at=None).exists()
 
 
@@ -184,21 +182,21 @@ def test_a_table_that_is_sent_again_before_the_history_has_moved_moves_once(send
     with_token("admin").post(
         "/api/v1/clusters/alpha/uploads/", {"file": SimpleUploadedFile("outages.csv", (table + more).encode())}
     )
-    drain(~Q(kind="reread"))
-    drain()
+    run_due_tasks(~Q(task="ingest.tasks.reread_history"))
+    run_due_tasks()
 
     assert [outage.start.hour for outage in cluster.outages.all()] == [1] * (1 + bool(more))
 
 
 def test_a_file_that_was_being_read_when_the_zone_changed_follows_it(send, cluster, monkeypatch):
-    file_together = reading_uploads._file_together
+    file_arrivals = reading_uploads.file_arrivals
 
     def change_the_zone_first(*arguments):
         set_timezone(cluster, "Asia/Tokyo")
-        drain(Q(kind="reread"))
-        file_together(*arguments)
+        run_due_tasks(Q(task="ingest.tasks.reread_history"))
+        file_arrivals(*arguments)
 
-    monkeypatch.setattr(reading_uploads, "_file_together", change_the_zone_first)
+    monkeypatch.setattr(reading_uploads, "file_arrivals", change_the_zone_first)
     send(cluster, {"sacct.txt": HEADER + JOB})
 
     assert cluster.attempts.get().start == datetime(2026, 3, 2, 10, tzinfo=UTC)

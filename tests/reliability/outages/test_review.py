@@ -1,7 +1,7 @@
 import pytest
 from django.core.exceptions import ValidationError
 
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry, Outage, ReasonPattern
 from reliability.outages.review import Correction, add_outages, correct, reclassify, withdraw
 from reliability.outages.site_patterns import delete_pattern, save_pattern
@@ -99,11 +99,11 @@ def test_a_refused_change_changes_nothing(cluster, send, reviewer, act, message)
 def test_a_sites_pattern_classes_past_outages_again_but_not_a_row_that_says_what_it_is(cluster, send, reviewer):
     send(cluster, {"outages.csv": table((1, 2, "CHG-12 fan"), (4, 5, "chg-13", "no"))})
     save_pattern(reviewer, pattern := ReasonPattern(cluster=cluster, pattern=r"^CHG-\d+", kind="planned"))
-    drain()
+    run_due_tasks()
     assert outages() == [(1, 2, "planned"), (4, 5, "fault")]
 
     delete_pattern(reviewer, pattern)
-    drain()
+    run_due_tasks()
     assert outages() == [(1, 2, "fault"), (4, 5, "fault")]
 
 

@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from ingest.models import Attempt
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident
 from tests.webapp.people import bearing
 from webapp.accounts.probe_tokens import issue_probe_token
@@ -75,7 +75,7 @@ class Job:
 
     def wait(self, seconds):
         self._clock.advance(seconds)
-        drain()
+        run_due_tasks()
 
     @property
     def status(self):

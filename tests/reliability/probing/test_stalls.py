@@ -1,7 +1,8 @@
 import pytest
 
-from ingest.models import Stream, Work
+from ingest.models import OutboxEntry, Stream
 from reliability.models import Heartbeat, ProbedJob
+from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.probing.conftest import Job
 
 BEHIND = {2: {"counters": {"0": 9}, "phase": "between"}}
@@ -150,7 +151,7 @@ def test_ranks_that_all_fall_silent_open_an_incident_that_blames_nobody_until_th
 
     assert job.incidents == ["All ranks fell silent at step 10, and none has been heard for at least 50 seconds."]
     assert (job.answer.cause, job.answer.nodes, job.answer.ranks, job.answer.suspect_nodes) == ("hang", (), (), ())
-    assert list(Work.objects.filter(kind="watch-probes")) == []
+    assert list(OutboxEntry.objects.filter(task__endswith="watch_probes")) == []
     job.send()
     assert job.incidents == []
 
@@ -188,8 +189,10 @@ def test_a_job_that_falls_silent_while_another_is_heard_is_an_alarm(job, cluster
 def test_a_job_that_has_gone_is_no_longer_looked_at_and_then_forgotten(job):
     job.send(phase="finished")
     job.wait(100)
-    assert list(Work.objects.filter(kind__endswith="probes").values_list("kind", flat=True)) == ["forget-probes"]
+    run_periodic_tasks(3600)
+    assert (OutboxEntry.objects.count(), ProbedJob.objects.count()) == (0, 1)
 
     job.wait(8 * 86400)
+    run_periodic_tasks(3600)
 
     assert (ProbedJob.objects.count(), Heartbeat.objects.count()) == (0, 0)

@@ -2,7 +2,7 @@ import jsonschema
 import pytest
 
 from ingest.models import Node
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Outage
 from tests.ingest.node_files import gpu_report
 from tests.reliability.outages.given import at, outages, table
@@ -68,7 +68,7 @@ def test_a_pattern_is_added_changed_and_deleted(fleet, admin):
         lambda: admin.delete(address),
     ):
         change()
-        drain()
+        run_due_tasks()
         kinds.append(outages()[0][2])
 
     assert kinds == ["planned", "neither", "fault"]

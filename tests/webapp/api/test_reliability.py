@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ingest.models import Cluster
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Rollup
 from tests.reliability.figures.training import record, worked_example
 from tests.reliability.scenes import MIDNIGHT, at, xid
@@ -97,7 +97,7 @@ def test_a_job_reports_its_progress(cluster, send, admin):
     assert post(collector, marks=[{"kind": "step", "time": "9999-01-01T00:00:00Z"}]) == 400
     assert post(collector, marks=[{**marks[1], "seconds": "nan"}]) == 400
     assert post(collector, marks=marks, run="llama") == 204
-    drain()
+    run_due_tasks()
     assert admin.get("/api/v1/reliability/", WEEK).json()["goodput"]["gpu_hours"]["productive"] == 50
     assert cluster.runs.get().name == "llama"
 

@@ -3,9 +3,9 @@ import errno
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from ingest.models import Cluster, Upload, Work
+from ingest.models import Cluster, OutboxEntry, Upload
+from ingest.outbox.inline import run_due_tasks
 from ingest.store.backends import DurableFolder
-from ingest.work.running import drain
 from tests.webapp.pages.evidence import lost_gpu
 from tests.webapp.people import with_token
 
@@ -18,7 +18,7 @@ def post(client, files=LOG, cluster="alpha", **fields):
 
 
 def paths_read(client, answer):
-    drain()
+    run_due_tasks()
     return [file["path"] for file in client.get(answer.headers["Location"]).json()["files"]]
 
 
@@ -28,7 +28,7 @@ def test_an_upload_is_queued_and_later_tells_what_became_of_each_file(admin):
     answer = post(admin, files, path=list(files))
     address = f"/api/v1/uploads/{answer.json()['id']}/"
     assert (answer.status_code, admin.get(address).json()["status"]) == (202, "queued")
-    drain()
+    run_due_tasks()
 
     upload = admin.get(address).json()
     assert upload["status"] == "done"
@@ -117,9 +117,9 @@ def test_an_ingest_token_reads_only_its_own_uploads(cluster, admin):
 def test_only_a_failed_upload_can_be_retried(admin):
     address = post(admin).headers["Location"]
     assert admin.post(f"{address}retry/").status_code == 409
-    Work.objects.update(due_at=None)
+    OutboxEntry.objects.update(due_at=None)
 
     assert with_token("viewer").post(f"{address}retry/").status_code == 403
     assert admin.post(f"{address}retry/").status_code == 202
-    drain()
+    run_due_tasks()
     assert admin.get(address).json()["status"] == "done"

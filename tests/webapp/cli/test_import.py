@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ingest.models import Attempt, Cluster, Stream, Work
-from ingest.work.running import drain
+from ingest.models import Attempt, Cluster, OutboxEntry, Stream
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry
 from tests.ingest.sending import queue
 from tests.webapp.cli.running import folder_of, run
@@ -18,7 +18,7 @@ from webapp.cli.importing import remote
 def server(live_server, monkeypatch):
     """The work is done whenever the command waits."""
     monkeypatch.setenv("FIRSTFAULT_TOKEN", create_token("test", "admin")[1])
-    monkeypatch.setattr(remote, "sleep", lambda seconds: drain())
+    monkeypatch.setattr(remote, "sleep", lambda seconds: run_due_tasks())
     return live_server.url
 
 
@@ -102,7 +102,7 @@ def test_a_local_import_leaves_the_work_of_others_alone(tmp_path):
 
     run("import", folder_of(lost_gpu(), tmp_path), "--cluster", "eu")
 
-    assert (Attempt.objects.get().cluster.name, Work.objects.get().cluster.name) == ("eu", "beta")
+    assert (Attempt.objects.get().cluster.name, OutboxEntry.objects.get().cluster.name) == ("eu", "beta")
 
 
 @pytest.mark.parametrize(("token", "message"), [("", "Set FIRSTFAULT_TOKEN"), ("ff_old", "unknown or revoked")])

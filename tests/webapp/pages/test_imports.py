@@ -2,7 +2,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from ingest.models import Cluster, Upload
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from tests.webapp.pages.evidence import job_address, lost_gpu
 from tests.webapp.people import signed_in
 
@@ -15,7 +15,7 @@ def post(client, files, cluster="alpha", **more):
 def test_an_import_shows_each_files_fate_with_the_skipped_first(admin):
     address = post(admin, {**lost_gpu(), "weights.bin": "\x00\x01\x02\xff" * 500}).url
     assert "The files are stored" in admin.get(address).text
-    drain()
+    run_due_tasks()
 
     page = admin.get(address)
 
@@ -34,7 +34,7 @@ def test_an_import_shows_each_files_fate_with_the_skipped_first(admin):
 def test_importing_the_same_files_again_says_so(admin):
     for _ in range(2):
         address = post(admin, lost_gpu()).url
-        drain()
+        run_due_tasks()
 
     assert "had been imported before" in admin.get(address).text
 
@@ -67,11 +67,11 @@ def test_a_failed_import_shows_its_cause_and_can_be_retried(admin, settings, tmp
     settings.RULES_DIR = tmp_path
     (tmp_path / "site.toml").write_text("[[rule")
     address = post(admin, lost_gpu()).url
-    drain()
+    run_due_tasks()
     assert "site.toml: not valid TOML" in admin.get(address).text
 
     (tmp_path / "site.toml").unlink()
     admin.post(f"{address}retry/")
-    drain()
+    run_due_tasks()
 
     assert admin.get(address).context["upload"].status == "done"

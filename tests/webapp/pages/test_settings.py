@@ -10,7 +10,7 @@ def test_a_new_person_gets_a_link_that_is_shown_once(admin, client):
     added = admin.post("/settings/people/", {"username": "lead", "role": "viewer", "slurm_accounts": "vision, speech"})
     link = added.context["secret"].value
 
-    client.post(link)
+    client.post(link.partition("#")[0], {"link": link})
 
     assert get_user(client).slurm_accounts == ["vision", "speech"]
     assert link not in admin.get("/settings/people/").text

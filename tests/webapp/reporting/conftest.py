@@ -4,10 +4,9 @@ import pytest
 from django.db.models import Min
 from django.utils import timezone
 
-from ingest.models import Cluster, Work
-from ingest.signals import clock_ticked
-from ingest.work.running import drain
+from ingest.models import Cluster, OutboxEntry
 from reliability.models import AlertTarget, Incident
+from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import at
 from tests.webapp.people import person, signed_in
 from tests.webapp.reporting.receivers import Mail, Webhook, serving
@@ -22,15 +21,14 @@ class Clock:
         """Jump there, as after downtime, and tick once."""
         Incident.objects.filter(created_at__gt=time).update(created_at=self.now)  # its default is the real clock
         self.now = time
-        clock_ticked.send(None)
-        drain()
-        assert list(Work.objects.exclude(error="").values_list("error", flat=True)) == []
+        run_periodic_tasks()
+        assert list(OutboxEntry.objects.exclude(error="").values_list("error", flat=True)) == []
 
     def wait(self, **length):
         self.reach(self.now + timedelta(**length))
 
     def next_try(self):
-        self.reach(Work.objects.filter(kind="send-message").aggregate(at=Min("due_at"))["at"])
+        self.reach(OutboxEntry.objects.filter(task="webapp.tasks.send_message").aggregate(at=Min("due_at"))["at"])
 
 
 @pytest.fixture

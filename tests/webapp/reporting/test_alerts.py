@@ -5,13 +5,13 @@ import pytest
 from ingest.collectors.messages import Status
 from ingest.feeds.contact import note_contact
 from ingest.models import Cluster
-from ingest.signals import hour_passed
 from reliability.alerts.outbox import RETRIES
 from reliability.alerts.silences import silence
 from reliability.models import Alert, Incident, Message
 from reliability.review.editing import edit
 from reliability.review.merging import merge
 from tests.ingest.feeds.test_running_jobs import START, Job
+from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, incident_of, job, killed, outage, xid
 from webapp.notifying.chat_text import defused
 
@@ -211,7 +211,7 @@ def test_old_alerts_are_forgotten_and_not_raised_again(happen, clock, target, we
 
     def tidy_after(days):
         clock.wait(days=days)
-        hour_passed.send(None)
+        run_periodic_tasks(3600)
         clock.wait(minutes=1)
         return sorted(Alert.objects.values_list("kind", flat=True)), Message.objects.count()
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ingest.work.running import drain
+from ingest.outbox.inline import run_due_tasks
 from reliability.models import Report
 from reliability.review.answers import Answer
 from reliability.review.editing import edit, resolve
@@ -25,7 +25,7 @@ def week(cluster, send, rita):
     outage(cluster, "gpu-02", 2 * DAY + 1, reason="Waits for a tray")
     resolve(rita, incident_of(1), "reseated", "Order spare trays")
     edit(rita, incident_of(4), {"status": "resolved"})
-    drain()
+    run_due_tasks()
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_published_report_is_frozen_says_what_has_changed_and_can_be_reissued(
     assert published["changes"] == []
 
     override(rita, attempt(3), Answer("storage"), "The share was gone.")
-    drain()
+    run_due_tasks()
 
     now = reviewer.get(address).json()
     assert (now["content"], now["changes"][0]) == (published["content"], "Failures: 2 then, 3 now")
@@ -100,7 +100,7 @@ def test_a_published_report_reaches_mail_and_a_webhook(week, reviewer, target, m
     Report.objects.create(cluster=attempt(1).cluster, start="2026-03-02T00:00Z", end="2026-03-09T00:00Z")
 
     reviewer.post(f"/reports/{Report.objects.get().pk}/change/", {"commentary": "Tell @all.", "publish": 1})
-    drain()
+    run_due_tasks()
 
     [letter], [call] = mail.got, webhook.got
     assert letter["Subject"] == call["title"] == "Reliability of alpha, 2026-03-02 to 2026-03-08"

@@ -1,7 +1,8 @@
 from datetime import UTC, datetime, timedelta
 
 from ingest.models import Cluster
-from reliability.models import Pending, Report
+from ingest.outbox.entries import enqueue
+from reliability.models import Report
 from reliability.reports.issuing import discard
 from reliability.reports.scheduling import set_mode
 from tests.reliability.scenes import DAY, at, killed
@@ -42,11 +43,11 @@ def test_a_report_does_not_publish_itself_while_evidence_is_being_counted(clock,
     set_mode(rita, cluster, "publish")
     clock.reach(at(WEEK + DAY))
     Report.objects.update(created_at=clock.now)
-    Pending.objects.create(cluster=cluster, task=Pending.Task.TALLY_ATTEMPTS, ids=[1])
+    enqueue("reliability.tasks.update_runs", cluster.pk, [1], not_before=clock.now + timedelta(days=99))
 
     clock.wait(hours=2)
     assert Report.objects.get().status == "draft"
-    Pending.objects.all().delete()
+    cluster.outbox.all().delete()
     clock.wait(minutes=1)
     assert Report.objects.get().status == "published"
 

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 from django.db.models import F
-from django.utils import timezone
 
-from ingest.models import Attempt, Attributor, Observation, Stream, Upload, Work
-from ingest.work.running import drain
+from ingest.models import Attempt, Attributor, Observation, Stream, Upload
+from ingest.outbox.inline import run_due_tasks
+from tests.ingest.sending import run_periodic_tasks
 from tests.webapp.v2.exchange import XID, Session, entry
 
 TRACEBACK = [
@@ -59,7 +59,7 @@ def test_a_fetched_attempt_is_in_the_dashboard_and_stays_after_the_delete(sessio
 
     session.fetch()
     session.client.delete(session.path)
-    drain()
+    run_due_tasks()
 
     (attempt,) = session.client.get("/api/v1/attempts/?cluster=lab&job=7001").json()["results"]
     assert (attempt["diagnosis"]["sub_domain"], attempt["diagnosis"]["nodes"]) == ("hardware", ["gpu-b"])
@@ -72,7 +72,7 @@ def test_posts_and_fetches_interleave_and_make_one_attempt(session):
     session.observe("applog", *map(entry, TRACEBACK))
     assert session.verdict()["attribution_outcome"] == "Fail User"
     session.fetch()
-    drain()
+    run_due_tasks()
 
     answer = Attempt.objects.get().diagnosis.answer
     assert (answer.sub_domain, answer.nodes, answer.ranks) == ("application", ("gpu-b",), (3,))
@@ -84,7 +84,7 @@ def test_output_joins_its_job_whatever_the_id_or_the_text_says(admin, given, kep
     session = Session(admin, id=given)
     session.observe("applog", entry("srun: Terminating StepId=99.0", "gpu-a"), *map(entry, TRACEBACK))
     session.fetch()
-    drain()
+    run_due_tasks()
 
     assert list(Attempt.objects.values_list("job", "sub_domain")) == [(kept, "application")]
 
@@ -94,7 +94,7 @@ def test_two_attempts_of_one_job_keep_their_own_untimed_output(admin):
     first.observe("applog", *(entry(line, seconds=None) for line in TRACEBACK))
     first.fetch()
     Session(admin, job_start_time="2026-01-05T10:00:00Z", job_end_time="2026-01-05T11:00:00Z").fetch()
-    drain()
+    run_due_tasks()
 
     assert list(Attempt.objects.order_by("number").values_list("sub_domain", flat=True)) == [
         "application",
@@ -207,12 +207,10 @@ def test_an_abandoned_session_is_cleaned_up_and_one_in_use_is_not(admin, session
     assert session.fetch().status_code == 404
     other = Session(admin, id="7002")
 
-    Work.objects.update(due_at=timezone.now(), key=F("pk"))
-    drain()
+    run_periodic_tasks(3600)
 
     assert [str(left) for left in Attributor.objects.all()] == [other.id]
     assert not Observation.objects.exists()
-    assert Work.objects.get().due_at > timezone.now() + timedelta(hours=23)
 
 
 def test_latest_is_an_alias_and_health_needs_no_token(admin, client):

@@ -1,10 +1,6 @@
 """`firstfault demo`: a simulated cluster to look around in."""
 
-from datetime import timedelta
-
 import click
-
-SOON = timedelta(seconds=3)
 
 
 @click.group()
@@ -18,21 +14,18 @@ def load() -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from django.utils import timezone
-
     from ingest.demo.loading import DemoError, load_demo
-    from ingest.models import Attempt, Work
-    from ingest.work.running import work_until
+    from ingest.models import Attempt, OutboxEntry
+    from ingest.outbox.entries import active_entries
+    from ingest.outbox.inline import run_until
 
     try:
         if load_demo(again=True):
             click.echo("Reading the simulated cluster's files...", err=True)
     except DemoError as error:
         raise click.ClickException(str(error)) from error
-    work = Work.objects.filter(cluster__simulated=True)
-    # Work that is scheduled for later, as the ageing of open outages always is, is not waited for.
-    work_until(lambda: not work.exclude(due_at=None).exclude(tries=0, due_at__gt=timezone.now() + SOON).exists())
-    if failed := work.filter(due_at=None).first():
+    run_until(lambda: not active_entries().filter(cluster__simulated=True).exists())
+    if failed := OutboxEntry.objects.filter(cluster__simulated=True, due_at=None).first():
         raise click.ClickException(f"The demo could not be read: {failed.error}")
     click.echo(f"The simulated cluster has {Attempt.objects.filter(cluster__simulated=True).count()} attempts.")
 

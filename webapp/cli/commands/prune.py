@@ -47,15 +47,13 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
 def _prune(cluster: "Cluster", policy: "Policy", dry_run: bool, at_once: bool) -> None:
     from attribution.report.trail import shown
     from ingest.store.discarding import discard_now
-    from ingest.work.queueing import writing
     from reliability.retention.pruning import bytes_held, prune
 
-    commit = partial(writing, cluster.pk)
     # What was pruned earlier goes first, and each file then makes room for the writing that the next one needs.
-    freed = at_once and discard_now(cluster.pk, commit)
+    freed = at_once and discard_now(cluster.pk)
     held, files, size, attempts = bytes_held(cluster), 0, 0, set()
-    for stream, attempt_ids in prune(cluster, policy, None if dry_run else commit):
-        freed = freed and discard_now(cluster.pk, commit)
+    for stream, attempt_ids in prune(cluster, policy, dry_run=dry_run):
+        freed = freed and discard_now(cluster.pk)
         files, size = files + 1, size + stream.size
         attempts.update(attempt_ids)
         if dry_run:

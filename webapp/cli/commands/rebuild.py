@@ -27,10 +27,10 @@ def command(name: str | None) -> None:
 
 
 def _rebuild(cluster: "Cluster") -> None:
-    from ingest.rereading.requests import request_rereading
-    from reliability.tally.requests import request_rebuild
+    from ingest.outbox.entries import enqueue
+    from reliability.tally.work import rebuild_runs
     from webapp.cli.updating import update_figures
 
-    request_rereading(cluster.pk, all_records=True)
-    request_rebuild(cluster.pk)
+    enqueue("ingest.tasks.reread_history", cluster.pk, ["rebuild"])
+    rebuild_runs(cluster.pk)
     update_figures(cluster)

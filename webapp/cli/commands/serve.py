@@ -31,7 +31,7 @@ def command(bind: str, demo: bool, no_worker: bool, tls: bool) -> None:
     from webapp.accounts.links import first_sign_in_link
     from webapp.processes.supervisor import Supervisor
     from webapp.processes.web import run_web_server
-    from webapp.processes.worker import run_worker
+    from webapp.processes.worker import start_worker
 
     rules_in_force()
     get_resolver().check()  # imports the pages once, for every child
@@ -47,7 +47,7 @@ def command(bind: str, demo: bool, no_worker: bool, tls: bool) -> None:
     with suppress(KeyboardInterrupt), Supervisor() as supervisor:
         supervisor.start("web server", partial(run_web_server, listener, certificate))
         if not no_worker:
-            supervisor.start("worker", run_worker)
+            start_worker(supervisor)
         click.echo(f"Firstfault is at {settings.BASE_URL or address}, with its data in {settings.DATA_DIR}.")
         click.echo(f"Sign in: {first_sign_in_link(settings.BASE_URL or address)}")
         click.echo("Ctrl-C stops it.")

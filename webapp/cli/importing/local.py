@@ -8,9 +8,8 @@ import msgspec
 from django.core.exceptions import ValidationError
 from django.db.models import Q
 
-from ingest.rereading.requests import REREAD
+from ingest.outbox.inline import load_tasks, run_until
 from ingest.uploads import IncomingFile, accept_upload
-from ingest.work.running import handlers, work_until
 from webapp.api.uploads import UploadWithFilesSerializer
 from webapp.cli.importing.receipt import Receipt
 from webapp.cli.importing.sources import Source
@@ -24,17 +23,18 @@ def import_here(sources: Iterable[Source], cluster_name: str, timezone: str | No
         cluster = cluster_for_import(None, cluster_name, timezone)
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from error
-    if timezone and cluster.work.filter(kind=REREAD).exists():
+    if timezone and cluster.outbox.filter(task="ingest.tasks.reread_history").exists():
         click.echo(f"The zone of {cluster} is now {timezone}, and its history is being worked out again.", err=True)
         update_figures(cluster)
     upload = accept_upload(cluster, _opened(sources), sender="firstfault import")
     if not logging.getLogger().isEnabledFor(logging.INFO):
-        logging.getLogger("ingest").setLevel(logging.CRITICAL)  # the receipt names each failure
+        for name in ("ingest", "celery"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # the receipt names each failure
     # Not its status: an upload that has failed may have other files whose jobs are still to be diagnosed.
-    awaited = upload.waits.exclude(work__due_at=None)
-    handlers()
+    awaited = upload.outbox.exclude(due_at=None)
+    load_tasks()
     collect_seldom()
-    work_until(lambda: not awaited.exists(), Q(pk__in=awaited.values("work")))
+    run_until(lambda: not awaited.exists(), Q(uploads=upload))
     upload.refresh_from_db()
     return msgspec.convert(UploadWithFilesSerializer(upload).data, Receipt)
 

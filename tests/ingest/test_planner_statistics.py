@@ -1,21 +1,20 @@
 from django.db import connection
 
+from ingest import planner_statistics
 from ingest.bulk import insert_rows
 from ingest.models import Node
-from ingest.work import planner_statistics
-from ingest.work.queueing import enqueue
-from ingest.work.running import drain
-from reliability.grouping.requests import REGROUP
+from ingest.outbox.entries import enqueue
+from ingest.outbox.inline import run_due_tasks
 
 
 def test_work_leaves_postgresql_knowing_the_size_of_a_table_that_has_grown(transactional_db, cluster, monkeypatch):
     monkeypatch.setattr(planner_statistics, "_next_look", 0.0)
     insert_rows(Node, ["cluster", "name", "rack"], ((cluster.pk, f"n{n}", "r" * 1000) for n in range(3000)))
-    enqueue(cluster.pk, REGROUP)
+    enqueue("ingest.tasks.diagnose_jobs", cluster.pk, [1])
 
-    drain()
+    run_due_tasks()
 
-    assert not cluster.work.exists()
+    assert not cluster.outbox.exists()
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT reltuples FROM pg_class WHERE relname = 'ingest_node'")

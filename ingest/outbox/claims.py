@@ -1,0 +1,151 @@
+"""A running task's claim on its outbox entries. A task that has lost its claim can no longer write."""
+
+import logging
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import DatabaseError, connection, transaction
+from django.db.models import Case, Exists, F, OuterRef, QuerySet, Subquery, TextField, Value, When
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from ingest.locks import lock_rows
+from ingest.models import OutboxEntry, Upload
+
+logger = logging.getLogger(__name__)
+
+UploadLink = OutboxEntry.uploads.through
+
+current_claim: ContextVar["Claim | None"] = ContextVar("current_claim", default=None)
+_in_transaction = ContextVar("in_transaction", default=False)
+
+
+class ClaimLostError(Exception):
+    """Another worker has taken the task over, or its cluster has been deleted."""
+
+
+class Claim:
+    """Make it in a transaction that has locked the entries. The first of them is the one that the message named."""
+
+    def __init__(self, entries: Sequence[OutboxEntry], *, is_one_call: bool = False) -> None:
+        self.entries, first = entries, entries[0]
+        self.task, self.cluster_id, self.queue, self.tries = first.task, first.cluster_id, first.queue, first.tries + 1
+        self.is_batch = len(entries) > 1 and not is_one_call
+        self.is_repeat = not all(
+            entry.batchable for entry in entries
+        )  # an earlier run may have done a part of the work
+        self.ids: list[Any] = sorted({one for entry in entries for one in entry.ids})
+        self._token, pks = uuid.uuid4(), [entry.pk for entry in entries]
+        self._uploads: dict[int, set[int]] = defaultdict(set)
+        for entry, upload in UploadLink.objects.filter(outboxentry__among=pks).values_list("outboxentry", "upload"):
+            self._uploads[entry].add(upload)
+        OutboxEntry.objects.filter(pk__among=pks).update(
+            claim=self._token, due_at=_end_of_lease(), tries=self.tries, batchable=False, sent=False
+        )
+
+    def uploads(self, of_id: object = None) -> set[int]:
+        """The uploads that wait for this task, or for one of its ids."""
+        entries = (entry for entry in self.entries if of_id is None or of_id in entry.ids)
+        return {upload for entry in entries for upload in self._uploads[entry.pk]}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        over, token = threading.Event(), current_claim.set(self)
+        threading.Thread(target=self._renew_until, args=[over], name="claim", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+            current_claim.reset(token)
+
+    def renew(self) -> bool:
+        return self._rows().update(due_at=_end_of_lease()) == len(self.entries)
+
+    def finish(self) -> None:
+        with atomic(), updating_status(self.uploads()):
+            self._rows().only("pk").delete()
+
+    def postpone(self, seconds: float, error: str) -> None:
+        self._rows().update(claim=None, due_at=timezone.now() + timedelta(seconds=seconds), error=error)
+
+    def fail(self, error: str, *, is_temporary: bool = False) -> None:
+        """A batch does not fail: each of its entries is tried again alone."""
+        if self.is_batch:
+            self.postpone(0, error)
+            return
+        with atomic(), updating_status(self.uploads()):
+            self._rows().update(claim=None, due_at=None, error=error, error_is_temporary=is_temporary)
+
+    def hand_back(self) -> None:
+        """Give the entries up unfinished, without using up one of their tries."""
+        self._rows().update(claim=None, due_at=timezone.now(), tries=F("tries") - 1)
+
+    def _rows(self) -> QuerySet[OutboxEntry]:
+        return OutboxEntry.objects.filter(pk__among=[entry.pk for entry in self.entries], claim=self._token)
+
+    def _renew_until(self, over: threading.Event) -> None:
+        while not over.wait(settings.LEASE_SECONDS / 4):
+            try:
+                self.renew()
+            except DatabaseError as error:
+                logger.warning("Could not renew the claim on %s: %s", self.entries[0], error)
+            finally:
+                connection.close()
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A transaction. In a task it begins only while the task's claim holds. Inside another, it joins that one."""
+    if _in_transaction.get():
+        yield
+        return
+    token = _in_transaction.set(True)
+    try:
+        with transaction.atomic():
+            if (claim := current_claim.get()) and not claim.renew():
+                raise ClaimLostError
+            yield
+    finally:
+        _in_transaction.reset(token)
+
+
+def task_tries() -> int:
+    """How often the running task has been tried, counting this time."""
+    return claim.tries if (claim := current_claim.get()) else 1
+
+
+def task_is_repeat() -> bool:
+    return bool((claim := current_claim.get()) and claim.is_repeat)
+
+
+@contextmanager
+def updating_status(upload_ids: Collection[int]) -> Iterator[None]:
+    """Afterwards an upload is done if it waits for no task, and has failed if one of its tasks has."""
+    uploads = Upload.objects.filter(pk__among=upload_ids)
+    lock_rows(uploads)  # or two tasks that end together would each see the other as unfinished
+    yield
+    links = UploadLink.objects.filter(upload=OuterRef("pk"))
+    failed = links.filter(outboxentry__due_at=None)
+    waits, has_failed = Exists(links), Exists(failed)
+    uploads.update(
+        status=Case(
+            When(has_failed, then=Value(Upload.Status.FAILED)),
+            When(waits, then=Value(Upload.Status.RUNNING)),
+            default=Value(Upload.Status.DONE),
+        ),
+        error=Coalesce(
+            Subquery(failed.order_by("pk").values("outboxentry__error")[:1]), Value(""), output_field=TextField()
+        ),
+        finished_at=Case(When(has_failed | ~waits, then=Value(timezone.now()))),
+    )
+
+
+def _end_of_lease() -> datetime:
+    return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)

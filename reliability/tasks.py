@@ -1,0 +1,91 @@
+"""The Celery tasks that turn verdicts and node states into runs, outages, incidents, reports and alerts."""
+
+from ingest.outbox.task import outbox_task
+from ingest.tasks import LONG
+from reliability import demo, unexplained
+from reliability.acting import automatic, requests
+from reliability.alerts import raising
+from reliability.grouping import regroup
+from reliability.outages import deriving
+from reliability.probing import watching
+from reliability.reports import demo as demo_reports
+from reliability.reports import scheduling
+from reliability.retention import work as retention
+from reliability.tally import work as rollups
+
+
+@outbox_task(batch_size=64)
+def update_runs(cluster_id: int, attempt_ids: list[int]) -> None:
+    rollups.update_runs(cluster_id, attempt_ids)
+
+
+@outbox_task(batch_size=64)
+def group_attempts(cluster_id: int, attempt_ids: list[int]) -> None:
+    regroup.group_attempts(cluster_id, attempt_ids)
+
+
+@outbox_task(batch_size=64)
+def derive_outages(cluster_id: int, node_ids: list[int]) -> None:
+    deriving.derive_outages(cluster_id, node_ids)
+
+
+@outbox_task(batch_size=64)
+def group_nodes(cluster_id: int, node_ids: list[int]) -> None:
+    regroup.group_nodes(cluster_id, node_ids)
+
+
+@outbox_task()
+def age_open_outages(cluster_id: int, _ids: list[int]) -> None:
+    regroup.age_open_outages(cluster_id)
+
+
+@outbox_task(batch_size=64)
+def find_unexplained_errors(_cluster_id: int, attempt_ids: list[int]) -> None:
+    for attempt_id in attempt_ids:
+        unexplained.find_unexplained(attempt_id)
+
+
+@outbox_task(one_at_a_time="ids")
+def watch_probes(_cluster_id: int, probed_job_ids: list[int]) -> None:
+    for probed_job_id in probed_job_ids:
+        watching.watch_probes(probed_job_id)
+
+
+@outbox_task()
+def forget_probes(cluster_id: int, _ids: list[int]) -> None:
+    watching.forget_probes(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def drain_faulty_nodes(cluster_id: int, _ids: list[int]) -> None:
+    automatic.drain_faulty_nodes(cluster_id)
+
+
+@outbox_task()
+def expire_actions(_cluster_id: int, action_ids: list[int]) -> None:
+    requests.expire_actions(action_ids)
+
+
+@outbox_task(one_at_a_time="cluster")
+def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
+    raising.raise_alerts(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def issue_weekly_reports(cluster_id: int, _ids: list[int]) -> None:
+    scheduling.issue_weekly_reports(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster", **LONG)
+def prune(cluster_id: int, _ids: list[int]) -> None:
+    retention.prune_cluster(cluster_id)
+
+
+@outbox_task()
+def review_demo(cluster_id: int, _ids: list[int]) -> None:
+    demo.simulate_reviews(cluster_id)
+
+
+@outbox_task()
+def report_on_demo(cluster_id: int, _ids: list[int]) -> None:
+    demo_reports.simulate_reports(cluster_id)

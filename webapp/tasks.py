@@ -1,0 +1,24 @@
+"""The Celery task that delivers alerts and reports."""
+
+from ingest.outbox.task import MAX_RETRIES, outbox_task
+from reliability.alerts.outbox import RETRIES, note_try
+from reliability.models import Message
+
+
+@outbox_task(max_retries=len(RETRIES) + MAX_RETRIES, soft_time_limit=300, time_limit=360)
+def send_message(_cluster_id: int, message_ids: list[int]) -> None:
+    """If the worker dies between the delivery and its record, the message goes again: better twice than never."""
+    # Apprise is slow to import, and most processes that run tasks never send.
+    from webapp.notifying.alert_letters import letter_of_alerts
+    from webapp.notifying.report_letters import letter_of_report
+    from webapp.notifying.services import send
+
+    waiting = Message.objects.filter(pk__in=message_ids, status=Message.Status.WAITING)
+    if not (message := waiting.select_related("target", "cluster", "report").first()):
+        return
+    if not (letter := letter_of_report(message.report) if message.report else letter_of_alerts(message)):
+        waiting.delete()
+        return
+    error = send(message.target.url, letter) if message.target.on else "The target was switched off."
+    if delay := note_try(message, letter.title, error, for_good=not message.target.on):
+        raise send_message.retry(countdown=delay.total_seconds())
