@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from attribution.extract.lines.stamps import find_stamp
 from attribution.ranks.traces import MOST_RANKS, Group, Life, Trace
@@ -36,16 +36,16 @@ class _Member(Struct):
     rank: _Rank
     host: str = ""
     pid: Annotated[int, Meta(ge=-1, le=2**60)] = 0
-    status: _Status = field(default_factory=_Status)
-    collective_counts: Annotated[dict[str, _Count], Meta(max_length=8)] = field(default_factory=dict)
+    status: _Status = msgspec.field(default_factory=_Status)
+    collective_counts: Annotated[dict[str, _Count], Meta(max_length=8)] = {}
 
 
 class _Communicator(Struct):
     hash: str
     size: _Rank
     secondary_hash: str = ""
-    ranks: list[_Member] = field(default_factory=list)
-    missing_ranks: list[_Member] = field(default_factory=list)
+    ranks: list[_Member] = []
+    missing_ranks: list[_Member] = []
 
 
 class _Peer(Struct):

@@ -181,4 +181,4 @@ def test_a_job_without_dumps_loads_neither_their_readers_nor_the_analysis(tmp_pa
 
     loaded = {name for name in done.stderr.split() if ".ranks." in name}
     types_in_scans_and_diagnoses = {f"attribution.ranks.{name}" for name in ("alarms", "picture", "traces")}
-    assert loaded == {"ingest.readers.ranks.signs", *types_in_scans_and_diagnoses}
+    assert loaded == types_in_scans_and_diagnoses
