@@ -18,11 +18,11 @@ from attribution.scope.years import in_one_year
 from attribution.topology import Component, Topology
 from attribution.words import Outcome, Source
 from ingest.node_index import NodeIndex
-from ingest.readers.detect import read_file
-from ingest.readers.files import InputFile, Skipped
-from ingest.readers.merging import job_order, merge_attempts
-from ingest.readers.ownership import Owners, job_hints, owner_of, provisional_job
-from ingest.readers.reading import UnreadableError
+from ingest.readers.detection import read_file
+from ingest.readers.files import InputFile, SkippedFile
+from ingest.readers.jobs.attempts import job_order, merge_attempts
+from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
+from ingest.readers.results import UnreadableError
 
 
 @dataclass
@@ -37,10 +37,10 @@ class Gathered:
     warnings: list[str] = field(default_factory=list)
 
 
-def gather(files: Iterable[InputFile | Skipped], rules: RuleSet, zone: tzinfo) -> Gathered:
+def gather(files: Iterable[InputFile | SkippedFile], rules: RuleSet, zone: tzinfo) -> Gathered:
     gathered = Gathered()
     for file in files:
-        if isinstance(file, Skipped):
+        if isinstance(file, SkippedFile):
             gathered.skipped.append(f"{file.name}: {file.reason}")
             continue
         try:
@@ -102,7 +102,7 @@ def _with_records(
         attempts[record.job].append(record)
     only_job = next(iter(attempts)) if len(attempts) == 1 else None
     files: dict[str, list[Evidence]] = defaultdict(list)
-    owners = Owners(records)
+    owners = JobIndex(records)
     for output in outputs:
         owner = owner_of(output.file, output.scan, owners)
         # Beside the record of one job, output is that job's unless Slurm's own lines in it name another.

@@ -14,7 +14,7 @@ from attribution.ruleset import RuleSet
 from ingest.attributors.entries import Kept
 from ingest.attributors.requests import EntrySource, Workload
 from ingest.readers.jobs.values import parse_state
-from ingest.readers.relayed import Heading, heading_line, output_line, syslog_line
+from ingest.readers.relayed_output import RelayHeader, output_line, relay_header_line, syslog_line
 
 METRIC_SOURCES = (EntrySource.NODE_METRICS, EntrySource.NVLINK_METRICS)
 _SAMPLE = re.compile(r"metric_name: ([^,\s]+), metric_value: ([^,]+)(?:, *(.*))?")
@@ -96,10 +96,10 @@ def _state(status: str) -> str:
 
 
 def _output(path: str, workload: Workload, node: str | None, origins: Sequence[Origin]) -> SessionFile:
-    heading = Heading(job_id(workload), workload.job_start_time, node, ranks={} if node else workload.nodes)
+    heading = RelayHeader(job_id(workload), workload.job_start_time, node, ranks={} if node else workload.nodes)
     lines = [(origin, text) for origin in origins for text in origin.entry.text.removesuffix("\n").split("\n")]
     text = "".join(output_line(origin.entry.nanoseconds, text) + "\n" for origin, text in lines)
-    return SessionFile(path, heading_line(heading) + text.encode(), [None, *(origin for origin, _ in lines)])
+    return SessionFile(path, relay_header_line(heading) + text.encode(), [None, *(origin for origin, _ in lines)])
 
 
 def _node_log(path: str, origins: Sequence[Origin]) -> SessionFile:

@@ -20,8 +20,7 @@ from ingest.diagnosing.library import Library
 from ingest.diagnosing.writers import Writers
 from ingest.filing.records import FiledRecord, filed_records
 from ingest.models import Dossier, Stream
-from ingest.readers.merging import merge_attempts
-from ingest.readers.same_job import LONGEST_WAIT, with_names_shared
+from ingest.readers.jobs.attempts import MAX_HOLD_TIME, fill_missing_names, merge_attempts
 
 # A day as written can be a day off the day in UTC, and the engine looks a little past the end.
 MARGIN = timedelta(days=2)
@@ -75,7 +74,7 @@ def cases_of(dossier: Dossier, streams: Sequence[Stream], library: Library, zone
         filed = [structs.replace(one, record=record) for one, record in zip(filed, agreed, strict=True)]
     records = merge_attempts(one.record for one in filed)
     if len(records) > 1:
-        records = with_names_shared(records)
+        records = fill_missing_names(records)
     scans = {
         stream: library.job_scan(stream)
         for stream in (without_copies(streams) if len(records) < 2 else streams)
@@ -104,8 +103,8 @@ def _is_stray(stream: Stream, scan: Scan, records: Sequence[AttemptRecord], file
         return False
     for record in records:
         began = record.submit or record.start
-        is_before = began and runs[0].last < began.date() - LONGEST_WAIT
-        if not (is_before or (record.end and record.end.date() + LONGEST_WAIT < runs[0].first)):
+        is_before = began and runs[0].last < began.date() - MAX_HOLD_TIME
+        if not (is_before or (record.end and record.end.date() + MAX_HOLD_TIME < runs[0].first)):
             return False
     return not stream.arrivals.filter(upload__among={upload for one in filed for upload in one.uploads}).exists()
 

@@ -14,8 +14,7 @@ from attribution.times import Basis
 from attribution.words import Outcome, Source
 from ingest.filing.records import FiledRecord
 from ingest.models import Stream, UploadFile
-from ingest.readers.merging import NEVER
-from ingest.readers.same_job import jobs_among
+from ingest.readers.jobs.attempts import NEVER, split_into_jobs
 
 _BEFORE_ALL = datetime.min.replace(tzinfo=UTC)
 
@@ -33,7 +32,7 @@ class Writers:
         self, records: Sequence[AttemptRecord], filed: Sequence[FiledRecord], streams: Sequence[Stream], zone: tzinfo
     ) -> None:
         self._records, self._zone = records, zone
-        self._job_of = {at: job for job in jobs_among(records) for at in job}
+        self._job_of = {at: job for job in split_into_jobs(records) for at in job}
         sources = [[one for one in filed if _is_of(one.record, record)] for record in records]
         self.uploads = [{upload for one in own for upload in one.uploads} for own in sources]
         self._known_since = [min((one.first_upload for one in own), default=inf) for own in sources]

@@ -22,8 +22,8 @@ from ingest.models import Attempt, Stream, Tail, Watch
 from ingest.models.streams import FOLLOWED
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.readers.nodes.gpus import gpus_in_scan
-from ingest.readers.reading import Kind, Reading
+from ingest.readers.nodes.records import gpus_in_scan
+from ingest.readers.results import FileKind, ParsedFile
 from ingest.storable import indexable
 from ingest.store.appending import extend, store_more
 from ingest.store.reading import read_all
@@ -65,13 +65,13 @@ def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> s
         tail.stream, tail.pause = stream, None if piece.last else zstandard.compress(pause, 1)
         tail.save(update_fields=["stream", "pause", "diagnosed_lines", "progress"])
     if not piece.log.job and scan.sightings and (gpus := gpus_in_scan(scan, stream.host or None)):
-        reading = Reading(kind=Kind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
+        reading = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
         file_node_facts(stream, reading, piece.read_at)
     return concerned
 
 
 def _new_stream(cluster_id: int, log: Log) -> Stream:
-    kind, path = Kind.JOB_OUTPUT if log.job else Kind.SYSLOG, relative_path(log.path)
+    kind, path = FileKind.JOB_OUTPUT if log.job else FileKind.SYSLOG, relative_path(log.path)
     return Stream(cluster_id=cluster_id, path=path, kind=kind, format=FOLLOWED, host=indexable(log.node))
 
 

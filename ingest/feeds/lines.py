@@ -18,8 +18,8 @@ from ingest.feeds.receiving import Contents, queue_delivery
 from ingest.locks import lock_rows
 from ingest.models import Cluster, Feed, Tail
 from ingest.outbox.claims import atomic
-from ingest.readers.reading import UnreadableError
-from ingest.readers.shipped import daily_path, node_line
+from ingest.readers.node_logs import daily_path, parse_log_entry
+from ingest.readers.results import UnreadableError
 
 KIND = "lines"
 MOST_LINES, MOST_LOGS = 100_000, 5000
@@ -55,7 +55,7 @@ def _sorted_into_logs(body: bytes, zone: tzinfo) -> tuple[dict[Log, list[bytes]]
         if number > MOST_LINES or len(logs) > MOST_LOGS:
             raise ValidationError(f"A batch takes {MOST_LINES:,} lines of {MOST_LOGS:,} hosts. Send smaller ones.")
         try:
-            line = node_line(msgspec.json.decode(text, type=dict[str, Any]), zone)
+            line = parse_log_entry(msgspec.json.decode(text, type=dict[str, Any]), zone)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             refusals.append(f"Line {number} was left out: {error}.")
         except UnreadableError as error:

@@ -15,11 +15,11 @@ from ingest.filing.streams import Arrival
 from ingest.models import Upload, UploadFile, UploadPart
 from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
 from ingest.outbox.task import MAX_RETRIES
-from ingest.readers.detect import read_file
-from ingest.readers.files import InputFile, Skipped, walk_stream
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream as ByteStream
-from ingest.readers.watched_zone import WatchedZone
+from ingest.readers.detection import read_file
+from ingest.readers.files import InputFile, SkippedFile, walk_stream
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import ByteStream
+from ingest.readers.tables.cells import TrackedTimezone
 from ingest.store.backends import StoreError, blaming_the_store
 from ingest.store.discarding import discard_later
 from ingest.store.writing import Recorder
@@ -54,10 +54,10 @@ def arrivals_of(unpacking: Unpacking, parts: Iterable[UploadPart]) -> Iterator[A
                 yield replace(arrival, job=part.job)
 
 
-def _read(unpacking: Unpacking, part: str, files: Iterable[InputFile | Skipped]) -> Iterator[Arrival]:
+def _read(unpacking: Unpacking, part: str, files: Iterable[InputFile | SkippedFile]) -> Iterator[Arrival]:
     try:
         for file in files:
-            if isinstance(file, Skipped):
+            if isinstance(file, SkippedFile):
                 skip(unpacking, relative_path(file.name), file.reason)
             elif arrival := _read_warily(unpacking, file):
                 yield arrival
@@ -84,7 +84,7 @@ def _read_warily(unpacking: Unpacking, file: InputFile) -> Arrival | None:
 
 def _read_one(unpacking: Unpacking, file: InputFile) -> Arrival | None:
     path, cluster = relative_path(file.name), unpacking.upload.cluster
-    recorder, zone = Recorder(file.stream, cluster.pk), WatchedZone(cluster.zone)
+    recorder, zone = Recorder(file.stream, cluster.pk), TrackedTimezone(cluster.zone)
     try:
         reading = read_file(path, (reader := io.BufferedReader(recorder)), unpacking.rules, zone)
         content = recorder.finish()

@@ -8,7 +8,7 @@ from attribution.masking import mask_secrets
 from ingest.bulk import insert_rows
 from ingest.filing.streams import Arrival, Placed
 from ingest.models import Upload, UploadFile
-from ingest.readers.merging import job_order
+from ingest.readers.jobs.attempts import job_order
 from ingest.storable import storable
 
 JOBS_NAMED = 3

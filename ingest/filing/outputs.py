@@ -13,7 +13,7 @@ from ingest.filing.scans import stored_outline
 from ingest.locks import lock_jobs
 from ingest.models import Dossier, Stream, StreamHint
 from ingest.readers.ownership import provisional_job
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.storable import indexable
 
 
@@ -81,7 +81,7 @@ def _unnamed_dossier(stream: Stream, scan: Scan, sibling: Stream | None) -> Doss
     if stream.dossier and stream.dossier.unnamed:
         return stream.dossier
     shared = sibling and Dossier.objects.filter(streams=sibling, unnamed=True).first()
-    shared = shared or (_dumped_together(stream, scan) if stream.kind == Kind.DUMP else None)
+    shared = shared or (_dumped_together(stream, scan) if stream.kind == FileKind.DUMP else None)
     # Another generation of the same file is another job's.
     if shared and not shared.streams.filter(path=stream.path).exists():
         return shared
@@ -91,9 +91,9 @@ def _unnamed_dossier(stream: Stream, scan: Scan, sibling: Stream | None) -> Doss
 
 def _dumped_together(stream: Stream, scan: Scan) -> Dossier | None:
     """Dumps that name no job, and come one by one, belong together if they are of one time."""
-    dossiers = Dossier.objects.filter(cluster_id=stream.cluster_id, unnamed=True, streams__kind=Kind.DUMP)
+    dossiers = Dossier.objects.filter(cluster_id=stream.cluster_id, unnamed=True, streams__kind=FileKind.DUMP)
     for dossier in dossiers.filter(job=indexable(provisional_job(stream.path, scan))).distinct().order_by("-pk")[:5]:
-        others = dossier.streams.filter(kind=Kind.DUMP).order_by("pk")[:5]
+        others = dossier.streams.filter(kind=FileKind.DUMP).order_by("pk")[:5]
         times = [stamp.seconds for other in others if (stamp := stored_outline(other).last_stamp)]
         if not (times and scan.last_stamp) or abs(times[0] - scan.last_stamp.seconds) <= LONGEST_WAIT:
             return dossier

@@ -12,7 +12,7 @@ from ingest.bulk import values_present
 from ingest.filing.records import file_alias, filed_records
 from ingest.models import Dossier, DossierAlias, Stream
 from ingest.readers import ownership
-from ingest.readers.ownership import Owners, job_hints, owner_of, provisional_job
+from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
 from ingest.storable import indexable
 
 MOST_HINTS = 20
@@ -83,7 +83,7 @@ def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str
         return [""] * len(outputs)
     candidates = Candidates(cluster_id, outputs)
     owners = [
-        owner_of(path, scan, Owners(r for r in candidates.of(path, scan, among=recorded) if r.job in recorded))
+        owner_of(path, scan, JobIndex(r for r in candidates.of(path, scan, among=recorded) if r.job in recorded))
         for path, scan in outputs
     ]
     jobs = set(recorded)
@@ -102,7 +102,7 @@ def job_of(stream: Stream, scan: Scan, candidates: Candidates) -> str | None:
     if stream.came_with and not names_a_job(path, scan):
         # It may have come with an array task's output, which knows the task only by its raw id.
         jobs = {record.job for record in candidates.named([stream.came_with])}
-        hinted = owner_of(path, scan, Owners(candidates.named(id_hints(path, scan))))
+        hinted = owner_of(path, scan, JobIndex(candidates.named(id_hints(path, scan))))
         return hinted or (stream.came_with if stream.came_with in jobs or not jobs else min(jobs))
-    owner = owner_of(path, scan, Owners(candidates.of(path, scan)))
+    owner = owner_of(path, scan, JobIndex(candidates.of(path, scan)))
     return owner or (provisional_job(path, scan) if job_hints(path, scan) else None)

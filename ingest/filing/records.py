@@ -11,8 +11,8 @@ from attribution.attempt import Attempt as AttemptRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.locks import lock_keys
 from ingest.models import Dossier, DossierAlias, Stream
-from ingest.readers.paths import without_extensions
-from ingest.readers.same_job import is_same_job
+from ingest.readers.hosts import without_extensions
+from ingest.readers.jobs.attempts import is_same_job
 from ingest.storable import indexable
 
 # A record may come every hour for months. The first and the last few times tell all that is needed.

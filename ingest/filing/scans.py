@@ -14,12 +14,12 @@ from attribution.words import Source
 from ingest.bulk import insert_rows
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED
-from ingest.readers.detect import read_file
-from ingest.readers.reading import Kind
-from ingest.readers.relayed import is_relayed_output, under_heading
+from ingest.readers.detection import read_file
+from ingest.readers.relayed_output import apply_relay_header, is_relayed_output
+from ingest.readers.results import FileKind
 from ingest.store.reading import open_stream, read_all
 
-NODE_KINDS = (Kind.SYSLOG, Kind.METRICS, Kind.HEALTH_CHECK)
+NODE_KINDS = (FileKind.SYSLOG, FileKind.METRICS, FileKind.HEALTH_CHECK)
 SCANS_AT_ONCE = 50
 
 
@@ -58,7 +58,7 @@ def stored_scan(stream: Stream, rules: RuleSet) -> Scan | None:
 
 
 def source_of(followed: Stream) -> Source:
-    return Source.JOB if followed.kind == Kind.JOB_OUTPUT else Source.SYSLOG
+    return Source.JOB if followed.kind == FileKind.JOB_OUTPUT else Source.SYSLOG
 
 
 def kept_scan(stream_id: int) -> Scan | None:
@@ -81,11 +81,11 @@ def _unpacked(whole: bytes | memoryview) -> Scan:
 
 def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan:
     """A container's log begins with the names that stand for its node. A job's own file could only pretend to."""
-    if followed.kind != Kind.JOB_OUTPUT or not followed.host:
+    if followed.kind != FileKind.JOB_OUTPUT or not followed.host:
         return scan
     if followed.size:
         first_bytes = next(read_all(followed)) if is_relayed_output(bytes.fromhex(followed.head)) else b""
-    return under_heading(scan, first_bytes)
+    return apply_relay_header(scan, first_bytes)
 
 
 def scan_again(stream: Stream, rules: RuleSet) -> Scan:

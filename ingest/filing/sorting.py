@@ -28,7 +28,7 @@ from ingest.filing.streams import Arrival, Fate, Placed, Sent, place
 from ingest.models import Attempt, Dossier, StoredScan, Stream
 from ingest.outbox.claims import atomic
 from ingest.readers.ownership import job_hints
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.rereading.files import read_again
 from ingest.storable import indexable
 from ingest.store.discarding import discard_later
@@ -82,7 +82,7 @@ def file_arrivals(cluster_id: int, arrivals: Sequence[tuple[Filing, Arrival]]) -
         if arrival.job:
             _file_of_job(filing, arrival, arrival.job)
             continue
-        if reading.kind in (Kind.JOB_OUTPUT, Kind.DUMP) and reading.scan:
+        if reading.kind in (FileKind.JOB_OUTPUT, FileKind.DUMP) and reading.scan:
             light = replace(arrival, reading=structs.replace(reading, scan=None))
             packed, says_nothing = pack_scan(reading.scan, filing.rules), _says_nothing(arrival.path, reading.scan)
             filing.outputs.append(Output(light, outline_of(reading.scan), packed, says_nothing))
@@ -101,7 +101,7 @@ def file_arrivals(cluster_id: int, arrivals: Sequence[tuple[Filing, Arrival]]) -
 def file_outputs(cluster_id: int, filings: Iterable[Filing]) -> None:
     waiting: list[tuple[Filing, Output, str]] = []
     for filing in filings:
-        filing.outputs.sort(key=lambda output: output.arrival.reading.kind is Kind.DUMP)
+        filing.outputs.sort(key=lambda output: output.arrival.reading.kind is FileKind.DUMP)
         named = [(output.arrival.path, output.outline) for output in filing.outputs]
         jobs = jobs_came_with(named, filing.recorded_jobs, cluster_id)
         telling = {sibling_key(one.arrival.path, one.outline) for one in filing.outputs if not one.says_nothing}
@@ -149,7 +149,7 @@ def _says_nothing(path: str, scan: Scan) -> bool:
 def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
     stream, fate = placed
     key = sibling_key(output.arrival.path, output.outline)
-    is_dump = output.arrival.reading.kind is Kind.DUMP
+    is_dump = output.arrival.reading.kind is FileKind.DUMP
     if is_dump and len(filing.written) == 1:
         filing.siblings[key] = next(iter(filing.written.values()))
     if fate != Fate.NEW:

@@ -14,7 +14,7 @@ from ingest.filing.zone_signs import written_offset
 from ingest.locks import lock_keys
 from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
-from ingest.readers.reading import Reading
+from ingest.readers.results import ParsedFile
 from ingest.storable import indexable, storable
 from ingest.store.discarding import discard_later, lock_segments
 from ingest.store.reading import read_frames
@@ -32,7 +32,7 @@ class Arrival:
 
     path: str
     content: Content
-    reading: Reading
+    reading: ParsedFile
     warnings: Sequence[str]
     job: str = ""  # a collector found it among this job's files
     timezone: str = ""  # as in Stream

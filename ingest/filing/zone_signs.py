@@ -16,7 +16,7 @@ from attribution.words import Outcome
 from ingest.clusters import node_name
 from ingest.filing.records import filed_records
 from ingest.models import Cluster, Dossier, NodeEvent, Stream, Upload, UploadFile
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 
 JOBS_LOOKED_AT, EVENTS_LOOKED_AT = 50, 500
 MOST_HOURS = 14
@@ -120,7 +120,9 @@ _Sign = tuple[AttemptRecord, int, str]
 
 
 def _outputs_beside(records: Sequence[AttemptRecord], dossier_ids: Sequence[int]) -> Iterator[_Sign]:
-    outputs = Stream.objects.filter(dossier__among=dossier_ids, kind=Kind.JOB_OUTPUT).order_by("pk")[:JOBS_LOOKED_AT]
+    outputs = Stream.objects.filter(dossier__among=dossier_ids, kind=FileKind.JOB_OUTPUT).order_by("pk")[
+        :JOBS_LOOKED_AT
+    ]
     for job, path, outline in outputs.values_list("dossier__job", "path", "scan__outline"):
         last = msgspec.msgpack.decode(outline, type=Scan).last_stamp if outline else None
         for record in (one for one in records if one.job == job):

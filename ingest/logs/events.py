@@ -7,7 +7,7 @@ from django.db.models import Max, Min, Q
 
 from ingest.logs.scans import hits_in
 from ingest.models import Stream
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 
 CALM_LINES = 200  # this many without a symptom end its storm
 
@@ -21,7 +21,7 @@ class Events:
 
 def events_near(stream: Stream, at: int, shown: Collection[int], cited: Collection[int] = ()) -> Events:
     """`previous` and `next` are counted from the line `at`, and also stop at the `cited` lines."""
-    if stream.kind == Kind.JOB_OUTPUT:
+    if stream.kind == FileKind.JOB_OUTPUT:
         hits = sorted((line, hit.symptom) for hit in hits_in(stream) for line, *_ in [(hit.line,), *hit.others] if line)
         stops, wanted = {*cited, *_storm_starts(hits)}, set(shown)
         in_view = {line: symptom for line, symptom in hits if line in wanted}

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from attribution.evidence import Placement
 from ingest.models import StoredScan, Stream
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 
 
 class Hit(Struct, gc=False):
@@ -43,5 +43,5 @@ def placements_in(stream: Stream) -> list[Placement]:
 
 def _part(stream: Stream, part: type[Part]) -> Part:
     scans = StoredScan.objects.filter(stream=stream).values_list("whole", flat=True)
-    whole = scans.first() if stream.kind == Kind.JOB_OUTPUT else None
+    whole = scans.first() if stream.kind == FileKind.JOB_OUTPUT else None
     return msgspec.msgpack.decode(zstandard.decompress(whole), type=part) if whole else part()

@@ -9,10 +9,10 @@ from typing import IO, cast
 
 from msgspec import Struct
 
-from ingest.readers.compression import Allowance, salvaged
-from ingest.readers.limits import FREE_EXPANSION, MAX_MEMBERS
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream
+from ingest.readers.compression import UnpackBudget, read_until_damage
+from ingest.readers.limits import BASE_UNPACKED_BYTES, MAX_MEMBERS
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import ByteStream
 
 TAR_BUFFER = 64 * 1024
 TAR_HEADER = re.compile(rb".{124}(?P<size>[0-7]{11}).{21}(?P<type>.).{100}ustar.*", re.S)
@@ -21,17 +21,17 @@ SMALL_MEMBER = 8 * 1024
 ZIP_ENCRYPTED = 0x1
 ZIP_LINK = 0o12  # the file type in a member's Unix mode
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, ValueError, OverflowError, OSError, EOFError)
-LINK = "it is a link, and links in archives are not followed."
+LINK_NOT_FOLLOWED = "it is a link, and links in archives are not followed."
 
 
-class Member(Struct, frozen=True):
+class ArchiveMember(Struct, frozen=True):
     path: str
     size: int
-    content: Stream | str  # or why it cannot be read
+    content: ByteStream | str  # or why it cannot be read
     warnings: list[str]
 
 
-def tar_members(stream: Stream, allowance: Allowance) -> Iterator[Member]:
+def tar_members(stream: ByteStream, allowance: UnpackBudget) -> Iterator[ArchiveMember]:
     try:
         with tarfile.open(fileobj=stream.as_binary(), mode="r|", bufsize=TAR_BUFFER, errors="replace") as archive:
             for entry in archive:
@@ -40,15 +40,15 @@ def tar_members(stream: Stream, allowance: Allowance) -> Iterator[Member]:
                     raise tarfile.ReadError
                 if not entry.isdir():
                     warnings: list[str] = []
-                    yield Member(entry.name, entry.size, _tar_content(archive, entry, warnings), warnings)
+                    yield ArchiveMember(entry.name, entry.size, _tar_content(archive, entry, warnings), warnings)
                     _skip_data(archive)
     except (tarfile.TarError, ValueError, IndexError, RecursionError, MemoryError) as error:
         raise UnreadableError("the tar archive is cut off or damaged; any files after that are missing.") from error
 
 
-def _tar_content(archive: tarfile.TarFile, entry: tarfile.TarInfo, warnings: list[str]) -> Stream | str:
+def _tar_content(archive: tarfile.TarFile, entry: tarfile.TarInfo, warnings: list[str]) -> ByteStream | str:
     if entry.issym() or entry.islnk():
-        return LINK
+        return LINK_NOT_FOLLOWED
     if entry.issparse():
         return "it is stored as a sparse file. Pack it without --sparse."
     if not entry.isfile():
@@ -64,7 +64,7 @@ def _tar_content(archive: tarfile.TarFile, entry: tarfile.TarInfo, warnings: lis
             warnings.append("the tar archive is cut off inside this file; only the part before that was read.")
         return data
 
-    return Stream(fetch)
+    return ByteStream(fetch)
 
 
 def _skip_data(archive: tarfile.TarFile) -> None:
@@ -74,7 +74,7 @@ def _skip_data(archive: tarfile.TarFile) -> None:
             raise tarfile.ReadError
 
 
-def count_tar_members(stream: Stream) -> int:
+def count_tar_members(stream: ByteStream) -> int:
     """At least this many. It reads only the headers, which tarfile takes ten times as long for.
 
     It gives up where files are large: unpacking them twice would hold up every sound archive.
@@ -84,7 +84,7 @@ def count_tar_members(stream: Stream) -> int:
         count += header["type"] not in EXTENSION_TYPES
         size = int(header["size"], 8)
         skipped += size
-        if size > FREE_EXPANSION or skipped > FREE_EXPANSION + SMALL_MEMBER * count:
+        if size > BASE_UNPACKED_BYTES or skipped > BASE_UNPACKED_BYTES + SMALL_MEMBER * count:
             break
         stream.read(size + -size % tarfile.BLOCKSIZE)
     return count
@@ -97,21 +97,23 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
         raise UnreadableError("the zip archive is cut off or damaged. Copy it again.") from error
 
 
-def zip_members(archive: zipfile.ZipFile, allowance: Allowance) -> Iterator[Member]:
+def zip_members(archive: zipfile.ZipFile, allowance: UnpackBudget) -> Iterator[ArchiveMember]:
     entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
     allowance.add_members(len(entries))
     allowance.check_bytes(sum(entry.file_size for entry in entries))
     for entry in entries:
         if not entry.filename.endswith("/"):
             warnings: list[str] = []
-            yield Member(entry.filename, entry.file_size, _zip_content(archive, entry, allowance, warnings), warnings)
+            yield ArchiveMember(
+                entry.filename, entry.file_size, _zip_content(archive, entry, allowance, warnings), warnings
+            )
 
 
 def _zip_content(
-    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, allowance: Allowance, warnings: list[str]
-) -> Stream | str:
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, allowance: UnpackBudget, warnings: list[str]
+) -> ByteStream | str:
     if entry.external_attr >> 28 == ZIP_LINK:
-        return LINK
+        return LINK_NOT_FOLLOWED
     if entry.flag_bits & ZIP_ENCRYPTED:
         return "it is encrypted. Pack it without a password."
     # zipfile puts no bound on what one read of the other methods unpacks to.
@@ -121,4 +123,4 @@ def _zip_content(
         member = archive.open(entry)
     except ZIP_DAMAGE:
         return "the zip data is damaged. Copy the archive again."
-    return salvaged("zip", (cast(zipfile.ZipExtFile, member).read1, ZIP_DAMAGE), allowance, warnings)
+    return read_until_damage("zip", (cast(zipfile.ZipExtFile, member).read1, ZIP_DAMAGE), allowance, warnings)

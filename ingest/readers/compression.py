@@ -3,19 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 
-from ingest.readers.limits import FREE_EXPANSION, MAX_MEMBERS, MAX_RATIO, MIB
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Fetch, Stream
+from ingest.readers.limits import BASE_UNPACKED_BYTES, MAX_MEMBERS, MAX_RATIO, MIB
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import ByteStream, Fetch
 
 # zstd's decoder has no output limit, so it is fed little at a time: these bytes give at most 64 MiB.
-ZSTD_BITE = 2048
+ZSTD_READ_SIZE = 2048
 # A tar archive has no list of its members. Past this many they are counted, so that too many are refused at once.
-FEW_MEMBERS = 100
+COUNT_AHEAD_AFTER_MEMBERS = 100
 
 Decoder = tuple[Fetch, tuple[type[Exception], ...]]  # and the errors by which it reports damage
 
 
-class Allowance:
+class UnpackBudget:
     """What one outermost file has been unpacked into so far, through all its layers."""
 
     def __init__(self, count_members: Callable[[], int] | None = None) -> None:
@@ -27,22 +27,22 @@ class Allowance:
         self.refusal: str | None = None
 
     def check_bytes(self, more: int) -> None:
-        if self.unpacked + more > FREE_EXPANSION + MAX_RATIO * self.packed:
+        if self.unpacked + more > BASE_UNPACKED_BYTES + MAX_RATIO * self.packed:
             self._refuse(f"it unpacks to more than {MAX_RATIO} times its size. Unpack it yourself if it is sound.")
 
     def add_bytes(self, count: int) -> None:
         self.check_bytes(count)
         self.unpacked += count
 
-    def look_ahead(self, stream: Stream) -> None:
+    def look_ahead(self, stream: ByteStream) -> None:
         """Unpacking is far quicker than scanning, so a file that starts beyond the ratio is refused unscanned."""
         if self.unpacked and len(stream.head(MIB)) == MIB and self.unpacked > MAX_RATIO * self.packed:
-            stream.head(FREE_EXPANSION + FREE_EXPANSION // 4)
+            stream.head(BASE_UNPACKED_BYTES + BASE_UNPACKED_BYTES // 4)
 
     def add_members(self, count: int) -> None:
         self.members += count
         ahead = 0
-        if self._count_members and self.members > FEW_MEMBERS:
+        if self._count_members and self.members > COUNT_AHEAD_AFTER_MEMBERS:
             ahead, self._count_members = self._count_members(), None
         if max(self.members, ahead) > MAX_MEMBERS:
             self._refuse(f"it holds more than {MAX_MEMBERS:,} files. Split it into several archives.")
@@ -52,16 +52,16 @@ class Allowance:
         raise UnreadableError(reason)
 
 
-def decompressed(stream: Stream, allowance: Allowance, warnings: list[str]) -> Stream | None:
+def decompressed(stream: ByteStream, allowance: UnpackBudget, warnings: list[str]) -> ByteStream | None:
     """The stream without its outermost compression, or None if it has none."""
     head = stream.head(10)
     for name, magic, opener in FORMATS:
         if re.match(magic, head):
-            return salvaged(name, opener(stream), allowance, warnings)
+            return read_until_damage(name, opener(stream), allowance, warnings)
     return None
 
 
-def salvaged(format: str, decoder: Decoder, allowance: Allowance, warnings: list[str]) -> Stream:
+def read_until_damage(format: str, decoder: Decoder, allowance: UnpackBudget, warnings: list[str]) -> ByteStream:
     """Gives what can be decoded. Damage ends the stream with a warning, or refuses it if nothing came before."""
     read, damage = decoder
     failures: tuple[type[Exception], ...] = (EOFError, OSError, MemoryError, *damage)
@@ -81,36 +81,36 @@ def salvaged(format: str, decoder: Decoder, allowance: Allowance, warnings: list
         allowance.add_bytes(len(data))
         return data
 
-    return Stream(fetch)
+    return ByteStream(fetch)
 
 
-def _gzip(stream: Stream) -> Decoder:
+def _gzip(stream: ByteStream) -> Decoder:
     import gzip
     import zlib
 
     return gzip.GzipFile(fileobj=stream.as_binary(), mode="rb").read1, (zlib.error,)
 
 
-def _bzip2(stream: Stream) -> Decoder:
+def _bzip2(stream: ByteStream) -> Decoder:
     import bz2
 
     return bz2.BZ2File(stream.as_binary()).read1, ()
 
 
-def _xz(stream: Stream) -> Decoder:
+def _xz(stream: ByteStream) -> Decoder:
     import lzma
 
     return lzma.LZMAFile(stream.as_binary()).read1, (lzma.LZMAError,)
 
 
-def _zstd(stream: Stream) -> Decoder:
+def _zstd(stream: ByteStream) -> Decoder:
     import zstandard
 
     def pieces() -> Iterator[bytes]:
         # The library's own stream reader takes a cut-off frame for a whole one.
         context = zstandard.ZstdDecompressor()
         frame = context.decompressobj()
-        while data := stream.read(ZSTD_BITE):
+        while data := stream.read(ZSTD_READ_SIZE):
             while data:
                 if frame.eof:
                     frame = context.decompressobj()
@@ -123,7 +123,7 @@ def _zstd(stream: Stream) -> Decoder:
     return lambda _: next(filled, b""), (zstandard.ZstdError,)
 
 
-FORMATS: tuple[tuple[str, bytes, Callable[[Stream], Decoder]], ...] = (
+FORMATS: tuple[tuple[str, bytes, Callable[[ByteStream], Decoder]], ...] = (
     ("gzip", rb"\x1f\x8b", _gzip),
     ("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
     ("bzip2", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", _bzip2),

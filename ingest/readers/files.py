@@ -10,14 +10,13 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 from msgspec import Struct
 
 from attribution.extract.blocks import WholeFile
-from ingest.readers.compression import Allowance, decompressed
+from ingest.readers.compression import UnpackBudget, decompressed
 from ingest.readers.limits import MAX_NESTING, MIB
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import as_utf8
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import ByteStream, as_utf8
 
 if TYPE_CHECKING:
-    from ingest.readers.archives import Member
+    from ingest.readers.archives import ArchiveMember
 
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 TAR_MAGIC = (b"ustar\x0000", b"ustar  \x00")
@@ -35,12 +34,12 @@ class InputFile(Struct, frozen=True):
     warnings: list[str]  # complete once the stream has been read
 
 
-class Skipped(Struct, frozen=True):
+class SkippedFile(Struct, frozen=True):
     name: str
     reason: str
 
 
-def walk(path: Path, name: str | None = None) -> Iterator[InputFile | Skipped]:
+def walk(path: Path, name: str | None = None) -> Iterator[InputFile | SkippedFile]:
     """Every file at or below `path`. One that cannot be opened is reported and does not stop the others."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises when a parent folder may not be read)
         return _walk_folder(path)
@@ -49,22 +48,22 @@ def walk(path: Path, name: str | None = None) -> Iterator[InputFile | Skipped]:
 
 def walk_stream(
     stream: BinaryIO, name: str, reopen: Callable[[], IO[bytes]] | None = None
-) -> Iterator[InputFile | Skipped]:
+) -> Iterator[InputFile | SkippedFile]:
     """With `reopen`, a tar archive of too many files is refused before they are read."""
-    allowance = Allowance(reopen and partial(_count_members, reopen))
-    return _unwrap(name, _counted(stream, allowance), None, [], allowance, depth=0)
+    allowance = UnpackBudget(reopen and partial(_count_members, reopen))
+    return _unwrap(name, _metered_stream(stream, allowance), None, [], allowance, depth=0)
 
 
-def _walk_folder(root: Path) -> Iterator[InputFile | Skipped]:
+def _walk_folder(root: Path) -> Iterator[InputFile | SkippedFile]:
     waiting = [root]
     while waiting:
         path = waiting.pop()
         name = _printable(path.relative_to(root).as_posix())
-        if path != root and _is_litter(name):
+        if path != root and _is_tool_file(name):
             continue
         try:
             if path != root and path.is_symlink():
-                yield Skipped(
+                yield SkippedFile(
                     name, "it is a link, and links in a folder are not followed. Name it directly to read it."
                 )
             elif path.is_dir():
@@ -72,17 +71,17 @@ def _walk_folder(root: Path) -> Iterator[InputFile | Skipped]:
             elif path.is_file():
                 yield from _walk_file(path, name)
             else:
-                yield Skipped(name, "it is not a regular file.")
+                yield SkippedFile(name, "it is not a regular file.")
         except OSError as error:
-            yield Skipped(name, _cannot_read(error))
+            yield SkippedFile(name, _cannot_read(error))
 
 
-def _walk_file(path: Path, name: str) -> Iterator[InputFile | Skipped]:
+def _walk_file(path: Path, name: str) -> Iterator[InputFile | SkippedFile]:
     try:
         with path.open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size or None  # pipes and /proc files claim to be empty
-            allowance = Allowance(partial(_count_members, lambda: path.open("rb")) if size else None)
-            stream = _counted(file, allowance)
+            allowance = UnpackBudget(partial(_count_members, lambda: path.open("rb")) if size else None)
+            stream = _metered_stream(file, allowance)
             stream.whole_file = WholeFile(file.fileno(), size) if size else None
             if size and stream.head(4) in ZIP_MAGIC:
                 allowance.packed = size
@@ -90,21 +89,21 @@ def _walk_file(path: Path, name: str) -> Iterator[InputFile | Skipped]:
             else:
                 yield from _unwrap(name, stream, size, [], allowance, depth=0)
     except OSError as error:
-        yield Skipped(name, _cannot_read(error))
+        yield SkippedFile(name, _cannot_read(error))
     except UnreadableError as error:
-        yield Skipped(name, str(error))
+        yield SkippedFile(name, str(error))
 
 
 def _count_members(reopen: Callable[[], IO[bytes]]) -> int:
     from ingest.readers.archives import count_tar_members
 
     with suppress(OSError, UnreadableError), reopen() as file:  # reading it for good will say what is wrong
-        stream = _counted(file, allowance := Allowance())
+        stream = _metered_stream(file, allowance := UnpackBudget())
         return count_tar_members(decompressed(stream, allowance, []) or stream)
     return 0
 
 
-def _counted(file: IO[bytes], allowance: Allowance) -> Stream:
+def _metered_stream(file: IO[bytes], allowance: UnpackBudget) -> ByteStream:
     def fetch(size: int) -> bytes:
         try:
             data = file.read(size)
@@ -113,12 +112,12 @@ def _counted(file: IO[bytes], allowance: Allowance) -> Stream:
         allowance.packed += len(data)
         return data
 
-    return Stream(fetch)
+    return ByteStream(fetch)
 
 
 def _unwrap(
-    name: str, stream: Stream, size: int | None, warnings: list[str], allowance: Allowance, depth: int
-) -> Iterator[InputFile | Skipped]:
+    name: str, stream: ByteStream, size: int | None, warnings: list[str], allowance: UnpackBudget, depth: int
+) -> Iterator[InputFile | SkippedFile]:
     try:
         if depth > MAX_NESTING:
             raise UnreadableError(f"it is packed more than {MAX_NESTING} layers deep. Unpack the outer layers.")
@@ -128,7 +127,7 @@ def _unwrap(
 
             yield from _unwrap_members(name, tar_members(stream, allowance), allowance, depth)
             stream.read(MIB)  # a compressed archive's checksum follows its last member
-            yield from (Skipped(name, warning) for warning in warnings)
+            yield from (SkippedFile(name, warning) for warning in warnings)
         elif inner := decompressed(stream, allowance, warnings):
             yield from _unwrap(name, inner, None, warnings, allowance, depth + 1)
         elif head.startswith(ZIP_MAGIC):
@@ -138,10 +137,12 @@ def _unwrap(
             text = as_utf8(stream)
             yield InputFile(name, size if text is stream else None, text.as_binary(), warnings)
     except UnreadableError as error:
-        yield Skipped(name, str(error))
+        yield SkippedFile(name, str(error))
 
 
-def _unwrap_zip_stream(name: str, stream: Stream, allowance: Allowance, depth: int) -> Iterator[InputFile | Skipped]:
+def _unwrap_zip_stream(
+    name: str, stream: ByteStream, allowance: UnpackBudget, depth: int
+) -> Iterator[InputFile | SkippedFile]:
     """A zip's table of contents is at its end, so one that cannot be sought in is copied first."""
     import shutil
     import tempfile
@@ -151,10 +152,10 @@ def _unwrap_zip_stream(name: str, stream: Stream, allowance: Allowance, depth: i
             shutil.copyfileobj(stream, copy)
             yield from _unwrap_zip(name, copy, allowance, depth)
     except OSError as error:
-        yield Skipped(name, _cannot_read(error))
+        yield SkippedFile(name, _cannot_read(error))
 
 
-def _unwrap_zip(name: str, file: IO[bytes], allowance: Allowance, depth: int) -> Iterator[InputFile | Skipped]:
+def _unwrap_zip(name: str, file: IO[bytes], allowance: UnpackBudget, depth: int) -> Iterator[InputFile | SkippedFile]:
     from ingest.readers.archives import open_zip, zip_members
 
     with open_zip(file) as archive:
@@ -162,25 +163,25 @@ def _unwrap_zip(name: str, file: IO[bytes], allowance: Allowance, depth: int) ->
         if OFFICE_DOCUMENT in paths:
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
-            yield InputFile(name, size, _counted(file, Allowance()).as_binary(), [])
+            yield InputFile(name, size, _metered_stream(file, UnpackBudget()).as_binary(), [])
         elif any(path.endswith("/data.pkl") for path in paths):
-            yield Skipped(name, "it is a PyTorch checkpoint, not evidence.")
+            yield SkippedFile(name, "it is a PyTorch checkpoint, not evidence.")
         else:
             yield from _unwrap_members(name, zip_members(archive, allowance), allowance, depth)
 
 
 def _unwrap_members(
-    archive: str, members: Iterable["Member"], allowance: Allowance, depth: int
-) -> Iterator[InputFile | Skipped]:
+    archive: str, members: Iterable["ArchiveMember"], allowance: UnpackBudget, depth: int
+) -> Iterator[InputFile | SkippedFile]:
     empty = True
     for member in members:
         parts = [part for part in _printable(member.path).replace("\\", "/").split("/") if part not in ("", ".", "..")]
         name = "/".join([archive, *parts])
-        if _is_litter("/".join(parts)):
+        if _is_tool_file("/".join(parts)):
             continue
         empty = False
         if isinstance(member.content, str):
-            yield Skipped(name, member.content)
+            yield SkippedFile(name, member.content)
         else:
             yield from _unwrap(name, member.content, member.size, member.warnings, allowance, depth + 1)
         if allowance.refusal:
@@ -189,7 +190,7 @@ def _unwrap_members(
         raise UnreadableError("the archive holds no files.")
 
 
-def _is_litter(name: str) -> bool:
+def _is_tool_file(name: str) -> bool:
     """What tools and macOS leave beside people's files."""
     parts = name.split("/")
     return parts[-1] == ".DS_Store" or parts[-1].startswith("._") or not TOOL_FOLDERS.isdisjoint(parts)

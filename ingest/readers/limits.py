@@ -4,7 +4,7 @@ MIB = 1 << 20
 
 MAX_NESTING = 6  # layers of archive and compression; a .tar.gz is two
 MAX_MEMBERS = 100_000
-FREE_EXPANSION = 128 * MIB  # unpacked bytes allowed whatever the ratio
+BASE_UNPACKED_BYTES = 128 * MIB  # unpacked bytes allowed whatever the ratio
 MAX_RATIO = 500  # further unpacked bytes for each packed one
 
 MAX_JSON_BYTES = 256 * MIB
@@ -14,7 +14,7 @@ MAX_WORKBOOK_BYTES = 512 * MIB  # unpacked
 MAX_YAML_BYTES = 2 * MIB
 MAX_RECORD_CHARACTERS = 4 * MIB
 
-FREE_HOSTS = 1_000_000  # names that one file's host lists may expand to
+BASE_HOST_NAMES = 1_000_000  # names that one file's host lists may expand to
 HOSTS_PER_LIST = 1_000  # further names for each list
 MAX_ARRAY_RANGE = 1_000
 MAX_NODE_RECORDS = 1_000_000
@@ -28,4 +28,4 @@ MAX_DUMP_ENTRIES = 250_000
 MAX_DUMP_TENSORS = 2_000_000  # counted again wherever a pickle's memo repeats them
 MAX_DUMP_GROUPS = 10_000
 MAX_DUMP_MEMBERS = 2_000_000  # of all its groups together
-KEPT_OPERATIONS = 4_000  # the newest of one rank
+MAX_OPERATIONS_PER_RANK = 4_000  # the newest of one rank

@@ -8,7 +8,7 @@ from itertools import takewhile
 from attribution.attempt import Attempt
 from attribution.evidence import Scan
 from attribution.words import Source
-from ingest.readers.paths import without_extensions
+from ingest.readers.hosts import without_extensions
 
 JOB_ID = r"([1-9]\d{0,9}(?:_\d{1,7}|\+\d{1,3})?)"
 SLURM_NAME = re.compile(rf"(?:^|[-_.])slurm[-_.]?{JOB_ID}(?![\da-z])", re.I)
@@ -53,7 +53,7 @@ def provisional_job(name: str, scan: Scan) -> str:
     return hints[0] if hints else without_extensions(name) or name
 
 
-class Owners:
+class JobIndex:
     """Job records, by the ids and the output files that they are known by."""
 
     def __init__(self, attempts: Iterable[Attempt]) -> None:
@@ -66,7 +66,7 @@ class Owners:
                 self.by_file_name[path.rpartition("/")[2]].append((path, attempt.job))
 
 
-def owner_of(name: str, scan: Scan, owners: Owners) -> str | None:
+def owner_of(name: str, scan: Scan, owners: JobIndex) -> str | None:
     """The job among these records that wrote this output, or None if nothing says so."""
     by_hint = {hint: owners.by_id.get(hint, set()) for hint in job_hints(name, scan)}
     by_path: dict[int, set[str]] = {}

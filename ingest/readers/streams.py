@@ -1,16 +1,49 @@
-"""A forward-only byte stream that can be looked into before it is read."""
+"""Forward-only byte streams, their lines of text, and the sample from which a file's kind is detected."""
 
+import codecs
 import io
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, cast
 
+from msgspec import Struct
+
 from attribution.extract.blocks import WholeFile
-from ingest.readers.limits import MIB
+from attribution.extract.lines.clean import without_escapes
+from ingest.readers.limits import MAX_RECORD_CHARACTERS, MIB
+from ingest.readers.results import UnreadableError
 
 Fetch = Callable[[int], bytes]  # gives about as many bytes as asked for, and none only at the end
 
+SAMPLE_BYTES = 64 * 1024
+MAX_PREAMBLE_LINES = 12
+WINDOWS_FALLBACK = "firstfault-windows-1252"
 
-class Stream(io.BufferedIOBase):
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+UNMARKED_ENCODINGS = (
+    (re.compile(rb"(?:[\t\n\r -~]\0\0\0){8}"), "utf-32-le"),
+    (re.compile(rb"(?:\0\0\0[\t\n\r -~]){8}"), "utf-32-be"),
+    (re.compile(rb"(?:[\t\n\r -~]\0){8}"), "utf-16-le"),
+    (re.compile(rb"(?:\0[\t\n\r -~]){8}"), "utf-16-be"),
+)
+# What comes along when output is copied from a terminal or a ticket: a shell's prompt, or Markdown's fence.
+PROMPT = re.compile(
+    r"(?:\(\S{1,40}\)[ -])?(?:\[[^\]]{1,120}\] ?[$#]|\S{1,60}@\S{1,120} ?[$#%>]|[$%]|PS [^>]{1,120}>)(?: |$)"
+    r"|```\w*\s*$"
+)
+JOB_ERROR = re.compile(
+    r"Traceback \(most recent|\w(?:Error|Exception)(?::|$)|\b(?:srun|slurmstepd)[\w-]{0,60}: |\[rank\d+\]"
+    r"|NCCL WARN|Segmentation fault|\bKilled\b|CUDA error|\*\*\* (?:JOB|STEP) \d"
+)
+
+
+class ByteStream(io.BufferedIOBase):
     """Once the bytes that were looked at are used up, a full read is handed on without a copy."""
 
     def __init__(self, fetch: Fetch) -> None:
@@ -52,3 +85,90 @@ class Stream(io.BufferedIOBase):
             missing -= len(part)
             parts.append(part)
         self._held, self._position = b"".join(parts), 0
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(WINDOWS_FALLBACK, _as_windows_1252)
+
+
+class TextSample(Struct, frozen=True):
+    """The start of a file."""
+
+    text: str
+    lines: list[str]
+    whole: bool
+
+
+def as_utf8(stream: ByteStream) -> ByteStream:
+    """Transcodes UTF-16 and UTF-32. Anything else is handed on as it is."""
+    head = stream.head(32)
+    encodings = [name for mark, name in BYTE_ORDER_MARKS if head.startswith(mark)]
+    encodings += [name for pattern, name in UNMARKED_ENCODINGS if pattern.match(head)]
+    if not encodings:
+        return stream
+    decoder = codecs.getincrementaldecoder(encodings[0])("replace")
+
+    def fetch(size: int) -> bytes:
+        while data := stream.read(max(size, SAMPLE_BYTES)):
+            if text := decoder.decode(data):
+                return text.encode()
+        return b""
+
+    return ByteStream(fetch)
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, with any byte that is not taken as Windows-1252."""
+    return data.decode("utf-8", WINDOWS_FALLBACK)
+
+
+def take_sample(stream: ByteStream, size: int = SAMPLE_BYTES) -> TextSample:
+    head = stream.head(size + 1)
+    whole = len(head) <= size
+    text = _clean_text(decode(head[:size]))
+    lines = [line.rstrip("\r") for line in text.split(_line_end(head))]
+    if len(lines) > 1 and not (whole and lines[-1]):
+        lines.pop()
+    return TextSample(text, lines, whole)
+
+
+def read_lines(stream: ByteStream) -> Iterator[str]:
+    """Every line, with its line end."""
+    reader = io.TextIOWrapper(stream.as_binary(), "utf-8", WINDOWS_FALLBACK, _line_end(stream.head(SAMPLE_BYTES)))
+    number = 0
+    while line := reader.readline(MAX_RECORD_CHARACTERS):
+        number += 1
+        if len(line) == MAX_RECORD_CHARACTERS:
+            raise UnreadableError(f"the line is longer than {MAX_RECORD_CHARACTERS // MIB} MiB.", number)
+        yield _clean_text(line)
+
+
+def is_preamble(lines: Sequence[str]) -> bool:
+    """Whether these lines can be a title or a shell prompt above a report, and not a job's own output."""
+    return preamble_length(lines) == len(lines)
+
+
+def preamble_length(lines: Sequence[str]) -> int:
+    """How many of the lines, from the first on, can be that."""
+    written = (index for index, line in enumerate(lines) if line.strip(" \t,;"))
+    for count, index in enumerate(written):
+        if count == MAX_PREAMBLE_LINES or JOB_ERROR.search(lines[index], 0, 500):
+            return index
+    return len(lines)
+
+
+def _clean_text(text: str) -> str:
+    """Without colour codes and NULs, and with ordinary spaces for the no-break ones of web pages and mail."""
+    if "\x1b" in text:
+        text = without_escapes(text.encode()).decode()
+    return text.replace("\0", "").replace("\xa0", " ")
+
+
+def _line_end(head: bytes) -> str:
+    """Spreadsheets on a Mac can still end lines with a carriage return alone."""
+    return "\r" if b"\r" in head and b"\n" not in head else "\n"

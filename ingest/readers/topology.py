@@ -10,12 +10,10 @@ from msgspec import Struct
 
 from attribution.hostlist import HostListError
 from attribution.topology import Component, ComponentKind
-from ingest.readers.host_lists import HostLists
+from ingest.readers.hosts import HostLists
 from ingest.readers.limits import MAX_YAML_BYTES, MIB
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import MAX_PREAMBLE_LINES, PROMPT, Sample, decode, is_preamble, read_lines
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
+from ingest.readers.streams import MAX_PREAMBLE_LINES, PROMPT, ByteStream, TextSample, decode, is_preamble, read_lines
 
 CONF_LINE = re.compile(r"\s*(?:SwitchName|BlockName|BlockSizes|AggregatedBlock)\s*=", re.I)
 SETTING = re.compile(r'(?<!\w)(\w+)\s*=\s*"?((?!\w+=)[^\s"]*)')
@@ -23,7 +21,7 @@ YAML_ENTRY = re.compile(r"^[- ] +topology: *\S", re.M)
 YAML_LAYOUT = re.compile(r"^[- ] +(?:tree|block|flat|ring|torus3d):", re.M)
 
 
-class Part(Struct, frozen=True):
+class _Definition(Struct, frozen=True):
     """A switch or block as it is written."""
 
     kind: ComponentKind
@@ -44,18 +42,18 @@ class _Block(Struct):
     nodes: str | list[str] = ""
 
 
-class _Layout(Struct):
+class _TopologyLayout(Struct):
     switches: list[_Switch] = []
     blocks: list[_Block] = []
 
 
 class _Topology(Struct):
     topology: str
-    tree: _Layout | None = None
-    block: _Layout | None = None
+    tree: _TopologyLayout | None = None
+    block: _TopologyLayout | None = None
 
 
-def is_topology_conf(sample: Sample) -> bool:
+def is_topology_conf(sample: TextSample) -> bool:
     text = "\n".join(sample.lines).replace("\\\n", "")
     meant = (line for line in text.split("\n") if line.strip()[:1] not in ("", "#") and not PROMPT.match(line))
     if not any(map(CONF_LINE.match, lines := list(islice(meant, 2 * MAX_PREAMBLE_LINES)))):
@@ -65,19 +63,19 @@ def is_topology_conf(sample: Sample) -> bool:
     return len(lines) > len(others) and len(others) * 2 <= len(lines) and is_preamble(others)
 
 
-def is_topology_yaml(sample: Sample) -> bool:
+def is_topology_yaml(sample: TextSample) -> bool:
     text = "\n".join(sample.lines)
     return "topology:" in text and bool(YAML_ENTRY.search(text, 0, 4096) and YAML_LAYOUT.search(text))
 
 
-def read_topology_conf(stream: Stream) -> Reading:
-    warnings = Warnings()
+def read_topology_conf(stream: ByteStream) -> ParsedFile:
+    warnings = ReadWarnings()
     components = _components(list(_conf_parts(read_lines(stream), warnings)), HostLists(), warnings)
-    return _reading("topology.conf", components, warnings)
+    return _parsed_file("topology.conf", components, warnings)
 
 
-def read_topology_yaml(stream: Stream) -> Reading:
-    warnings, host_lists = Warnings(), HostLists()
+def read_topology_yaml(stream: ByteStream) -> ParsedFile:
+    warnings, host_lists = ReadWarnings(), HostLists()
     components: list[Component] = []
     held: dict[tuple[ComponentKind, str], frozenset[str]] = {}
     for topology in _load_yaml(stream):
@@ -86,17 +84,17 @@ def read_topology_yaml(stream: Stream) -> Reading:
             if held.setdefault((component.kind, component.name), component.nodes) != component.nodes:
                 component = msgspec.structs.replace(component, name=f"{topology.topology}/{component.name}")
             components.append(component)
-    return _reading("topology.yaml", components, warnings)
+    return _parsed_file("topology.yaml", components, warnings)
 
 
-def _reading(format: str, components: list[Component], warnings: Warnings) -> Reading:
+def _parsed_file(format: str, components: list[Component], warnings: ReadWarnings) -> ParsedFile:
     if not components:
         raise warnings.refusal("the topology has no switch or block with nodes.")
     distinct = tuple(dict.fromkeys(components))
-    return Reading(kind=Kind.TOPOLOGY, format=format, components=distinct, warnings=warnings.listed())
+    return ParsedFile(kind=FileKind.TOPOLOGY, format=format, components=distinct, warnings=warnings.listed())
 
 
-def _conf_parts(lines: Iterable[str], warnings: Warnings) -> Iterator[Part]:
+def _conf_parts(lines: Iterable[str], warnings: ReadWarnings) -> Iterator[_Definition]:
     continued: list[str] = []
     for number, written in enumerate(lines, 1):
         text = written.partition("#")[0].strip()
@@ -108,14 +106,14 @@ def _conf_parts(lines: Iterable[str], warnings: Warnings) -> Iterator[Part]:
         settings = {key.lower(): "" if value == "(null)" else value for key, value in SETTING.findall(text)}
         nodes = settings.get("nodes", "")
         if name := settings.get("switchname"):
-            yield Part(ComponentKind.SWITCH, name, nodes, settings.get("switches", ""), line)
+            yield _Definition(ComponentKind.SWITCH, name, nodes, settings.get("switches", ""), line)
         elif name := settings.get("blockname"):
-            yield Part(ComponentKind.BLOCK, name, nodes, line=line)
+            yield _Definition(ComponentKind.BLOCK, name, nodes, line=line)
         elif text and not CONF_LINE.match(text) and not PROMPT.match(written):
             warnings.add(f"{quoted(text)} names no switch or block, and was left out.", line)
 
 
-def _load_yaml(stream: Stream) -> list[_Topology]:
+def _load_yaml(stream: ByteStream) -> list[_Topology]:
     import yaml
 
     data = stream.read(MAX_YAML_BYTES + 1)
@@ -135,18 +133,18 @@ def _load_yaml(stream: Stream) -> list[_Topology]:
         raise UnreadableError(f"it is not laid out as topology.yaml is: {str(error)[:200]}.") from error
 
 
-def _yaml_parts(topology: _Topology) -> Iterator[Part]:
+def _yaml_parts(topology: _Topology) -> Iterator[_Definition]:
     for switch in topology.tree.switches if topology.tree else ():
-        yield Part(ComponentKind.SWITCH, switch.switch, _joined(switch.nodes), _joined(switch.children))
+        yield _Definition(ComponentKind.SWITCH, switch.switch, _joined(switch.nodes), _joined(switch.children))
     for block in topology.block.blocks if topology.block else ():
-        yield Part(ComponentKind.BLOCK, block.block, _joined(block.nodes))
+        yield _Definition(ComponentKind.BLOCK, block.block, _joined(block.nodes))
 
 
 def _joined(names: str | list[str]) -> str:
     return ",".join(names) if isinstance(names, list) else names
 
 
-def _components(parts: list[Part], host_lists: HostLists, warnings: Warnings) -> list[Component]:
+def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadWarnings) -> list[Component]:
     """An upper switch holds every node below it."""
     nodes: dict[tuple[ComponentKind, str], set[str]] = {(part.kind, part.name): set() for part in parts}
     below: dict[tuple[ComponentKind, str], list[tuple[ComponentKind, str]]] = {key: [] for key in nodes}

@@ -4,13 +4,13 @@ from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
 from ingest.models import Stream
-from ingest.readers.detect import read_file
-from ingest.readers.reading import Reading, UnreadableError
+from ingest.readers.detection import read_file
+from ingest.readers.results import ParsedFile, UnreadableError
 from ingest.rules import rules_for_work
 from ingest.store.reading import open_stream
 
 
-def read_again(stream: Stream, zone: tzinfo) -> Reading | None:
+def read_again(stream: Stream, zone: tzinfo) -> ParsedFile | None:
     """None if its bytes are gone, or if today's readers do not take it for what it was."""
     if stream.pruned_at:
         return None

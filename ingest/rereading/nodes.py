@@ -15,8 +15,8 @@ from ingest.filing.scans import pack_scan, save_scan
 from ingest.locks import lock_rows
 from ingest.models import Cluster, Node, NodeState, Stream
 from ingest.outbox.claims import atomic
-from ingest.readers.nodes.facts import Origin
-from ingest.readers.reading import Kind, Reading
+from ingest.readers.nodes.records import OutageOrigin
+from ingest.readers.results import FileKind, ParsedFile
 from ingest.rereading.files import in_zone, read_again
 from ingest.rereading.pruned import move_pruned_inventory, move_pruned_metrics
 from ingest.rereading.snapshots import opening_of
@@ -35,13 +35,13 @@ def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
     for stream in streams:
         if not (new := read_again(stream, cluster.zone)):
             taken |= _move_what_is_left(cluster, stream)
-        elif stream.kind == Kind.METRICS and new.scan:
+        elif stream.kind == FileKind.METRICS and new.scan:
             packed = pack_scan(new.scan, rules_for_work())
             with atomic():
                 save_scan(stream, packed)
                 file_events(stream, new.scan)
                 file_series(stream, new.series)
-        elif stream.kind == Kind.INVENTORY:
+        elif stream.kind == FileKind.INVENTORY:
             sent_at = stream.arrivals.aggregate(last=Max("upload__created_at"))["last"]
             file_node_facts(stream, new, sent_at or stream.updated_at)
         elif old := read_again(stream, ZoneInfo(stream.timezone)):
@@ -59,15 +59,15 @@ def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
 
 def _move_what_is_left(cluster: Cluster, stream: Stream) -> Moves:
     """For a file that cannot be read again. Returns the move of its time, if it is a snapshot that gives one."""
-    if stream.kind in (Kind.METRICS, Kind.INVENTORY):
+    if stream.kind in (FileKind.METRICS, FileKind.INVENTORY):
         with atomic():
-            (move_pruned_metrics if stream.kind == Kind.METRICS else move_pruned_inventory)(stream, cluster)
+            (move_pruned_metrics if stream.kind == FileKind.METRICS else move_pruned_inventory)(stream, cluster)
             Stream.objects.filter(pk=stream.pk).update(timezone=cluster.timezone)
     old, new = opening_of(stream, ZoneInfo(stream.timezone)), opening_of(stream, cluster.zone)
     return {old.taken_at: new.taken_at} if old and new and old.taken_at and new.taken_at else {}
 
 
-def _moves_between(old: Reading, new: Reading) -> Moves:
+def _moves_between(old: ParsedFile, new: ParsedFile) -> Moves:
     now = {(one.node, one.line, one.state): one for one in new.outages}
     pairs = ((one, now[key]) for one in old.outages if (key := (one.node, one.line, one.state)) in now)
     return {a: b for was, is_now in pairs for a, b in ((was.start, is_now.start), (was.end, is_now.end)) if a and b}
@@ -79,8 +79,8 @@ def _move_states(cluster: Cluster, read_in: Mapping[int, str], exact: Mapping[in
     for row in NodeState.objects.filter(node__cluster=cluster).iterator():
         before = row.start, row.end, row.first_said, row.last_said
         # A snapshot's row ends when the next snapshot was taken, which is no time written in its own file.
-        written = before[:1] if row.origin == Origin.SNAPSHOT else before[:2]
-        after = [time and taken.get(time, time) if row.origin == Origin.SNAPSHOT else time for time in before]
+        written = before[:1] if row.origin == OutageOrigin.SNAPSHOT else before[:2]
+        after = [time and taken.get(time, time) if row.origin == OutageOrigin.SNAPSHOT else time for time in before]
         for at, time in enumerate(written):
             if time and (zone := read_in.get(row.stream_id or 0)):
                 after[at] = exact.get(row.stream_id or 0, {}).get(time) or in_zone(time, zone, cluster.zone)

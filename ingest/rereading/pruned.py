@@ -15,7 +15,7 @@ from ingest.filing.nodes.inventory import file_inventory
 from ingest.filing.scans import pack_scan, save_scan, stored_outline
 from ingest.locks import lock_nodes
 from ingest.models import Cluster, Dossier, InventoryEntry, StoredScan, Stream
-from ingest.readers.nodes.facts import NodeRecord
+from ingest.readers.nodes.records import NodeRecord
 from ingest.rereading.files import in_zone
 from ingest.rules import rules_for_work
 from ingest.signals import News, announce

@@ -14,7 +14,7 @@ from ingest.filing.records import FiledRecord, file_records, filed_records, pack
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Dossier, Stream
 from ingest.outbox.claims import atomic
-from ingest.readers.watched_zone import WatchedZone
+from ingest.readers.tables.cells import TrackedTimezone
 from ingest.rereading.files import in_zone, read_again
 from ingest.storable import indexable
 
@@ -56,7 +56,7 @@ def _moved(record: AttemptRecord, read_in: str, zone: tzinfo) -> AttemptRecord:
 
 
 def read_records_again(cluster: Cluster, stream: Stream) -> None:
-    zone = WatchedZone(cluster.zone)
+    zone = TrackedTimezone(cluster.zone)
     reading = read_again(stream, zone)
     timezone = cluster.timezone if zone.was_needed or (stream.timezone and not reading) else ""
     arrivals = list(stream.arrivals.order_by("upload").values_list("upload", "lines"))

@@ -7,19 +7,19 @@ from ingest.bulk import update_rows
 from ingest.filing.nodes.snapshots import LaterSnapshots, lock_snapshots
 from ingest.models import Cluster, NodeState, Stream
 from ingest.outbox.claims import atomic
-from ingest.readers.nodes.facts import Origin
-from ingest.readers.nodes.sinfo import SINFO, Opening, read_opening
+from ingest.readers.nodes.records import OutageOrigin
+from ingest.readers.nodes.sinfo import SINFO, SinfoPreamble, read_sinfo_preamble
 from ingest.rereading.files import read_again
 
 
-def opening_of(stream: Stream, zone: tzinfo) -> Opening | None:
+def opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
     """A stream's first bytes outlast pruning, and are nearly always enough."""
     if stream.format != SINFO:
         return None
-    if opening := read_opening(bytes.fromhex(stream.head), zone):
+    if opening := read_sinfo_preamble(bytes.fromhex(stream.head), zone):
         return opening
     reading = read_again(stream, zone)
-    return Opening(reading.taken_at, reading.lists_all_down) if reading else None
+    return SinfoPreamble(reading.taken_at, reading.lists_all_down) if reading else None
 
 
 def reopen_outages_left_out(cluster: Cluster) -> None:
@@ -30,7 +30,7 @@ def reopen_outages_left_out(cluster: Cluster) -> None:
         lock_snapshots(cluster.pk)
         cluster.snapshots.filter(pk__among=narrowed.keys()).update(lists_all_down=False)
         times, ended = set(narrowed.values()), defaultdict(list)
-        rows = NodeState.objects.filter(node__cluster=cluster, origin=Origin.SNAPSHOT).exclude(end=None)
+        rows = NodeState.objects.filter(node__cluster=cluster, origin=OutageOrigin.SNAPSHOT).exclude(end=None)
         for pk, name, state, end in rows.values_list("pk", "node__name", "state", "end"):
             if end and end in times:
                 ended[end].append((pk, name, state))

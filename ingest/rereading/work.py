@@ -11,8 +11,8 @@ from ingest.filing.node_evidence import date_again
 from ingest.models import Cluster, Stream
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import MOST_IDS
-from ingest.readers.reading import Kind
-from ingest.readers.watched_zone import WatchedZone
+from ingest.readers.results import FileKind
+from ingest.readers.tables.cells import TrackedTimezone
 from ingest.rereading.files import read_again
 from ingest.rereading.nodes import move_node_facts
 from ingest.rereading.pruned import diagnose_pruned_attempts
@@ -29,14 +29,14 @@ def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
     others = cluster.streams.exclude(timezone__in=["", cluster.timezone]).order_by("pk")
     moving = [stream for stream in list(others) if _needed_its_zone(stream)]
-    move_node_facts(cluster, [stream for stream in moving if stream.kind != Kind.JOB_RECORDS])
-    records = [stream for stream in moving if stream.kind == Kind.JOB_RECORDS]
+    move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
+    records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
     for batch in _dossiers(cluster):
         with atomic():
             move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
     if "rebuild" in reasons:
         reopen_outages_left_out(cluster)
-        records = list(cluster.streams.filter(kind=Kind.JOB_RECORDS).order_by("pk"))
+        records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
     for stream in records:
         read_records_again(cluster, stream)
     for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
@@ -55,7 +55,7 @@ def _dossiers(cluster: Cluster) -> list[list[int]]:
 
 def _needed_its_zone(stream: Stream) -> bool:
     """Release 0.1.0 did not note that, so its files are all marked as if they had."""
-    zone = WatchedZone(ZoneInfo(stream.timezone))
+    zone = TrackedTimezone(ZoneInfo(stream.timezone))
     if read_again(stream, zone) is None or zone.was_needed:
         return True
     with atomic():

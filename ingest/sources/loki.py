@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from ingest.readers.relayed import syslog_line
-from ingest.readers.shipped import USER_TAG, is_a_users
+from ingest.readers.node_logs import USER_TAG, is_user_message
+from ingest.readers.relayed_output import syslog_line
 from ingest.sources.service import (
     Findings,
     Question,
@@ -120,5 +120,5 @@ def _message(text: str) -> str:
     except (msgspec.DecodeError, RecursionError):
         return text
     message = event.get("MESSAGE") or event.get("message") or event.get("log")
-    tag = f"{USER_TAG}: " if is_a_users(event) else ""
+    tag = f"{USER_TAG}: " if is_user_message(event) else ""
     return tag + (message if isinstance(message, str) else text).rstrip("\n")

@@ -4,7 +4,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from ingest.models import Cluster
-from ingest.readers.nodes.facts import Origin
+from ingest.readers.nodes.records import OutageOrigin
 from reliability.models import NodeAction, NodeFault, Outage
 from reliability.models.incidents import needing_an_operator
 from reliability.models.outages import BY_SITE_PATTERN, REPAIR_BEGINS_WITHIN, OutageQuerySet
@@ -35,7 +35,7 @@ def out_by_hand(outages: OutageQuerySet) -> set[int]:
     """The nodes that are out now by a reviewer's word or a table's, which the scheduler may know nothing of."""
     current = outages.at(timezone.now()).exclude(kind=Outage.Kind.NEITHER)
     rows = current.values_list("node", "edited", "origins")
-    return {node for node, edited, origins in rows if edited or origins == [Origin.TABLE]}
+    return {node for node, edited, origins in rows if edited or origins == [OutageOrigin.TABLE]}
 
 
 def excluded_nodes(cluster: Cluster) -> list[str]:

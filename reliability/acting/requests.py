@@ -12,7 +12,7 @@ from ingest.locks import lock_nodes
 from ingest.models import Feed, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.readers.nodes.states import needs_reason
+from ingest.readers.nodes.records import needs_reason
 from reliability import audit
 from reliability.acting.exclusions import out_by_hand, returned_after, unrepaired_faults
 from reliability.models import NodeAction, Outage

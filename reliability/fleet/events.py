@@ -14,7 +14,7 @@ from attribution.words import SubDomain
 from ingest.days import Days, overlapping
 from ingest.models import CitedFile, Node, NodeEvent
 from ingest.readers.health.check import PASSED
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from reliability.grouping.logged_faults import event_times
 
 MOST_READ = 2000
@@ -43,7 +43,7 @@ class SeenOnNode(Struct):
 def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[SeenOnNode], bool]:
     """Newest first, and whether older ones were left out."""
     days = Days((start - A_DAY).date(), (end + A_DAY).date())
-    when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=Kind.HEALTH_CHECK)
+    when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
     names = Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem)
     rows = NodeEvent.objects.filter(when, node__in=names).select_related("stream")
     rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
@@ -53,7 +53,7 @@ def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tup
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
     seen = []
     for event in events[:MOST_READ]:
-        is_check = event.stream.kind == Kind.HEALTH_CHECK
+        is_check = event.stream.kind == FileKind.HEALTH_CHECK
         # A check with no time of its own is shown beside the job that it came with.
         near = cited.get(event.stream_id)
         times = event_times(event, event.stream, node.cluster, near) or (near and (near, near))

@@ -8,7 +8,7 @@ from django.db.models import Q
 from msgspec import Struct
 
 from ingest.models import GpuSighting, Node
-from ingest.readers.nodes.gpus import PCI_ADDRESS
+from ingest.readers.nodes.records import PCI_ADDRESS
 from reliability.models import NodeFault
 
 SAME_VISIT = timedelta(minutes=10)

@@ -18,13 +18,13 @@ from attribution.words import Source, SubDomain
 from ingest.filing.scans import NODE_KINDS
 from ingest.filing.years import middle_of
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, Stream
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.storable import storable
 from reliability.grouping.faults import LONGEST_TEXT, fault_of
 from reliability.grouping.ties import DAY, MOMENT, SOON
 from reliability.models import NodeFault, Verdict
 
-SOURCES: Mapping[str, Source] = {Kind.HEALTH_CHECK: Source.HEALTH, Kind.METRICS: Source.METRICS}
+SOURCES: Mapping[str, Source] = {FileKind.HEALTH_CHECK: Source.HEALTH, FileKind.METRICS: Source.METRICS}
 
 
 def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
@@ -93,7 +93,7 @@ def _candidates(events: QuerySet[NodeEvent], rules: RuleSet) -> tuple[list[NodeE
     seen = list(filter(None, map(rules.symptom, events.values_list("symptom", flat=True).distinct())))
     lasting = [one for one in seen if _lasts(one, Source.SYSLOG)]
     by_jobs = [one for one in seen if one.sub_domain is SubDomain.APPLICATION and any(map(one.can_explain, lasting))]
-    checked = Q(symptom__in=[one.id for one in seen if _lasts(one, Source.HEALTH)], stream__kind=Kind.HEALTH_CHECK)
+    checked = Q(symptom__in=[one.id for one in seen if _lasts(one, Source.HEALTH)], stream__kind=FileKind.HEALTH_CHECK)
     rows = events.filter(checked | Q(symptom__in=[one.id for one in (*lasting, *by_jobs)]))
     return list(rows), {one.id: one for one in seen}
 
@@ -119,7 +119,7 @@ def event_times(
     if start := resolve(event.sighting.stamp):
         return start, max(start, resolve(event.sighting.last_stamp) or start)
     # An undated line may be months old, but a health check tells what is wrong now.
-    return (stream.updated_at, stream.updated_at) if stream.kind == Kind.HEALTH_CHECK and not cited else None
+    return (stream.updated_at, stream.updated_at) if stream.kind == FileKind.HEALTH_CHECK and not cited else None
 
 
 def _runs(faults: Sequence[NodeFault]) -> list[NodeFault]:

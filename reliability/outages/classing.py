@@ -12,8 +12,7 @@ import re2
 from msgspec import Struct
 
 from ingest.models import NodeState
-from ingest.readers.nodes.facts import Origin
-from ingest.readers.nodes.states import needs_reason
+from ingest.readers.nodes.records import OutageOrigin, needs_reason
 from reliability.models import NodeAction, Outage
 from reliability.models.outages import BY_SITE_PATTERN, CORDONED
 
@@ -92,14 +91,14 @@ class Classifier:
         return next(((found.sub_domain, found.cause) for found in self.matching(reason) if found.sub_domain), ("", ""))
 
     def _kind(self, record: NodeState) -> tuple[str, str]:
-        if record.origin == Origin.RESERVATION:
+        if record.origin == OutageOrigin.RESERVATION:
             return Kind.PLANNED, "A maintenance reservation."
         if record.planned is not None:
             return (Kind.PLANNED, "Its row says so.") if record.planned else (Kind.FAULT, "Its row says so.")
         deciding = [
             found
             for found in self.matching(record.reason)
-            if found.kind and (found.tables or record.origin != Origin.TABLE)
+            if found.kind and (found.tables or record.origin != OutageOrigin.TABLE)
         ]
         states = set(record.state.split("+"))
         if deciding and deciding[0].own:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ingest.models import NodeState
-from ingest.readers.nodes.facts import Origin
+from ingest.readers.nodes.records import OutageOrigin
 from reliability.models import NodeAction, NodeFault
 from reliability.models.outages import CLOCK_ERROR, CORDONED, REPAIR_BEGINS_WITHIN
 from reliability.outages.classing import WITHOUT_REASON, Kind
@@ -36,10 +36,10 @@ def returns_among(actions: Sequence[NodeAction]) -> list[datetime]:
 
 def ended_by_returns(spans: Sequence[Span], records: Sequence[NodeState], returns: Sequence[datetime]) -> list[Span]:
     """No scheduler reports the end of a row that a person wrote in a table, so a return does."""
-    written = {one.start for one in records if one.origin == Origin.TABLE and not one.state and not one.end}
+    written = {one.start for one in records if one.origin == OutageOrigin.TABLE and not one.state and not one.end}
     return [
         replace(span, end=next((time for time in returns if time > span.start), NEVER))
-        if span.end == NEVER and span.start in written and Origin.TABLE in span.origins
+        if span.end == NEVER and span.start in written and OutageOrigin.TABLE in span.origins
         else span
         for span in spans
     ]

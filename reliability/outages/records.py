@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from ingest.models import NodeState
-from ingest.readers.nodes.facts import Origin
+from ingest.readers.nodes.records import OutageOrigin
 from reliability.models import NodeAction
 from reliability.outages.classing import Class, Classifier, Kind
 from reliability.outages.drains import drain_behind
 from reliability.outages.spans import NEVER, Span, chains, excused, merged
 
-SLURMS_OWN = (Origin.ACCOUNTING, Origin.CONTROLLER_LOG)
+SLURMS_OWN = (OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG)
 
 
 def spans_of(
@@ -25,7 +25,7 @@ def spans_of(
     pairs = [
         (record, _span(record, classifier.class_of(record, drain_behind(record, actions))))
         for record in records
-        if (record.start or record.origin == Origin.SNAPSHOT) and (record.end or not _was_closed(record, records))
+        if (record.start or record.origin == OutageOrigin.SNAPSHOT) and (record.end or not _was_closed(record, records))
     ]
     closed = sorted((span for record, span in pairs if record.origin in SLURMS_OWN and record.end), key=_start)
     returns = [max(span.end for span in chain) for chain in chains(closed)]
@@ -35,7 +35,7 @@ def spans_of(
     cut = {reason for reason in reasons if reason and any(o != reason and o.startswith(reason) for o in reasons)}
     spans = []
     for record, span in pairs:
-        if record.origin == Origin.SNAPSHOT:
+        if record.origin == OutageOrigin.SNAPSHOT:
             # Slurm's records know to the second when it came back. A snapshot with no time may be an old one.
             following = bisect_right(returns, max(span.start, record.last_said) if record.dated else span.start)
             span = _ended(span, returns[following : following + 1])
@@ -47,7 +47,11 @@ def spans_of(
     spans = [_explained(span, spans) for span in spans]
     planned = [span for (record, _), span in zip(pairs, spans, strict=True) if record.planned]
     maintenance = merged(planned)
-    return [part for span in spans for part in ([span] if Origin.TABLE in span.origins else excused(span, maintenance))]
+    return [
+        part
+        for span in spans
+        for part in ([span] if OutageOrigin.TABLE in span.origins else excused(span, maintenance))
+    ]
 
 
 def _start(span: Span) -> datetime:
@@ -62,7 +66,7 @@ def _span(record: NodeState, judged: Class) -> Span:
 
 def _was_closed(record: NodeState, records: Sequence[NodeState]) -> bool:
     """One file may list two faults that began together, of which only one is over."""
-    return record.origin != Origin.SNAPSHOT and any(
+    return record.origin != OutageOrigin.SNAPSHOT and any(
         other.end and (other.reason == record.reason or other.stream_id != record.stream_id)
         for other in records
         if (other.origin, other.start) == (record.origin, record.start)
@@ -84,7 +88,7 @@ def _uncut(span: Span, record: NodeState, pairs: Sequence[tuple[NodeState, Span]
 
 def _explained(span: Span, spans: Sequence[Span]) -> Span:
     """A state with no reason is of one kind with the first record that overlaps it and has one."""
-    if span.reasons or span.judged.basis or span.judged.kind != Kind.FAULT or Origin.TABLE in span.origins:
+    if span.reasons or span.judged.basis or span.judged.kind != Kind.FAULT or OutageOrigin.TABLE in span.origins:
         return span
     beside = (other for other in spans if other.reasons and other.start < span.end and span.start < other.end)
     return replace(span, judged=min(beside, key=lambda other: (other.start, other.judged), default=span).judged)

@@ -5,18 +5,18 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from ingest.readers.ranks.heartbeats import Beat
+from ingest.readers.ranks.heartbeats import RankHeartbeat
 
 # Batches differ, and so do their gradients. A flipped exponent differs by far more.
 TIMES_THE_MEDIAN = 100
-_Results = Sequence[tuple[Beat, Any]]
+_Results = Sequence[tuple[RankHeartbeat, Any]]
 
 
 class Check(NamedTuple):
     name: str
-    results: Callable[[Beat], Sequence[tuple[int, Any]]]
-    peers: Callable[[Beat], Hashable]
-    odd_ones: Callable[[_Results], list[Beat] | None]  # None if they disagree, and no side is the larger
+    results: Callable[[RankHeartbeat], Sequence[tuple[int, Any]]]
+    peers: Callable[[RankHeartbeat], Hashable]
+    odd_ones: Callable[[_Results], list[RankHeartbeat] | None]  # None if they disagree, and no side is the larger
     finding: str
     disagreement: str
 
@@ -26,7 +26,7 @@ class Round(NamedTuple):
 
     step: int
     check: Check
-    odd: list[Beat]
+    odd: list[RankHeartbeat]
     undecided: bool
 
     @property
@@ -34,12 +34,12 @@ class Round(NamedTuple):
         return not (self.odd or self.undecided)
 
 
-def _outvoted(results: _Results) -> list[Beat] | None:
+def _outvoted(results: _Results) -> list[RankHeartbeat] | None:
     usual, count = Counter(value for _, value in results).most_common(1)[0]
     return [beat for beat, value in results if value != usual] if 2 * count > len(results) else None
 
 
-def _outlying(results: _Results) -> list[Beat] | None:
+def _outlying(results: _Results) -> list[RankHeartbeat] | None:
     """When most gradients are not finite, the model has diverged, and no rank is to blame."""
     finite = [norm for _, norm in results if norm is not None]
     if 2 * len(finite) <= len(results):
@@ -75,15 +75,15 @@ GRADIENT = Check(
 CHECKS = (HASH, CANARY, GRADIENT)
 
 
-def new_rounds(beats: Sequence[Beat], judged: dict[str, int]) -> list[Round]:
+def new_rounds(beats: Sequence[RankHeartbeat], judged: dict[str, int]) -> list[Round]:
     """Those after `judged` that every rank has got to, oldest first."""
     rounds = (one for check in CHECKS for one in _rounds_of(check, beats, judged.get(check.name, -1)))
     return sorted(rounds, key=lambda one: (one.step, one.passed))
 
 
-def _rounds_of(check: Check, beats: Sequence[Beat], after: int) -> Iterator[Round]:
+def _rounds_of(check: Check, beats: Sequence[RankHeartbeat], after: int) -> Iterator[Round]:
     reached = min(beat.step or 0 for beat in beats)
-    by_step: dict[int, dict[Hashable, list[tuple[Beat, Any]]]] = defaultdict(lambda: defaultdict(list))
+    by_step: dict[int, dict[Hashable, list[tuple[RankHeartbeat, Any]]]] = defaultdict(lambda: defaultdict(list))
     for beat in beats:
         for step, value in check.results(beat):
             if after < step <= reached:

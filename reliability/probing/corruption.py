@@ -6,8 +6,8 @@ from msgspec import structs
 
 from attribution.ranks.alarms import Alarm, Concern
 from ingest.clusters import node_name
-from ingest.readers.ranks.dump_reading import as_name
-from ingest.readers.ranks.heartbeats import Beat
+from ingest.readers.ranks.dumps import safe_name
+from ingest.readers.ranks.heartbeats import RankHeartbeat
 from ingest.storable import storable
 from reliability.models import Oddity
 from reliability.probing.comparing import CANARY, GRADIENT, HASH, Round, new_rounds
@@ -18,7 +18,7 @@ MOST_ALARMS = 8
 CHECKPOINTS_KEPT = 100
 
 
-def judge_checks(cluster_id: int, memory: Memory, beats: Sequence[Beat], now: float) -> list[Oddity]:
+def judge_checks(cluster_id: int, memory: Memory, beats: Sequence[RankHeartbeat], now: float) -> list[Oddity]:
     """`beats` are those of all ranks. Returns what is to be saved with the memory."""
     launch = memory.launch
     oddities: list[Oddity] = []
@@ -40,7 +40,7 @@ def judge_checks(cluster_id: int, memory: Memory, beats: Sequence[Beat], now: fl
     return oddities
 
 
-def _advance_good_checkpoint(memory: Memory, beats: Sequence[Beat]) -> None:
+def _advance_good_checkpoint(memory: Memory, beats: Sequence[RankHeartbeat]) -> None:
     """One is good once every check in use has passed at its step or later, with none failing before that."""
     launch = memory.launch
     in_use = {*launch.judged, *(name for beat in beats if len(beats) > 1 for name in beat.checks)}
@@ -59,7 +59,7 @@ def _raise_alarms(cluster_id: int, memory: Memory, one: Round, oddities: list[Od
     if one.check is HASH:
         memory.launch.diverged.update(beat.rank for beat in odd)
     for beat in odd[:MOST_ALARMS]:
-        node, device = node_name(beat.node), as_name(beat.device)
+        node, device = node_name(beat.node), safe_name(beat.device)
         oddity = Oddity(cluster_id=cluster_id, node=node, device=device, process=beat.process, step=one.step, at=now)
         is_repeat = _is_repeat(oddity, oddities, by_gradient=one.check is GRADIENT)
         oddities.append(oddity)

@@ -10,8 +10,7 @@ from attribution.ranks.roster import Report, call_roll
 from attribution.ranks.sentences import who
 from attribution.ranks.slowdown import find_slowdown
 from attribution.scope.places import Places
-from ingest.readers.ranks.heartbeats import paced_trace
-from ingest.readers.ranks.snapshots import Pulse
+from ingest.readers.ranks.heartbeats import ReceivedHeartbeat, step_time_trace
 from reliability.probing.memory import Launch
 
 FEWEST_SAMPLES = 12
@@ -23,7 +22,7 @@ DRIFT = 0.01
 SAME_SIZE = 0.05
 
 
-def judge_pace(launch: Launch, live: Sequence[Pulse], now: float, slowdown: float) -> None:
+def judge_pace(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> None:
     """An alarm is raised, changed or taken back only when two looks in a row agree."""
     if not live or min(len(pulse.beat.samples) for pulse in live) < FEWEST_SAMPLES:
         return
@@ -40,9 +39,9 @@ def _gist(alarm: Alarm | None) -> tuple[Concern, tuple[str, ...]] | None:
     return (alarm.concern, alarm.nodes) if alarm else None
 
 
-def _straggler(live: Sequence[Pulse], now: float) -> Alarm | None:
+def _straggler(live: Sequence[ReceivedHeartbeat], now: float) -> Alarm | None:
     places = Places(Attempt(job=""), [])
-    layout = Layout(call_roll([Report("", paced_trace(pulse.beat)) for pulse in live], places), places)
+    layout = Layout(call_roll([Report("", step_time_trace(pulse.beat)) for pulse in live], places), places)
     slowdown, _ = find_slowdown(layout)
     if slowdown is None or slowdown.group_only:
         return None
@@ -53,7 +52,7 @@ def _straggler(live: Sequence[Pulse], now: float) -> Alarm | None:
     return Alarm(Concern.STRAGGLER, now, finding, tuple(slowdown.ranks), tuple(nodes))
 
 
-def _degraded(launch: Launch, live: Sequence[Pulse], now: float, slowdown: float) -> Alarm | None:
+def _degraded(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> Alarm | None:
     own, wait = (median(median(sample[part] for sample in one.beat.samples) for one in live) for part in (0, 1))
     size = median(median(one.beat.sizes or [0]) for one in live)
     _allow_for_size(launch, size)

@@ -14,8 +14,7 @@ from attribution.evidence import MarkKind
 from attribution.ranks.alarms import Concern
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.readers.ranks.heartbeats import Beat
-from ingest.readers.ranks.snapshots import Pulse
+from ingest.readers.ranks.heartbeats import RankHeartbeat, ReceivedHeartbeat
 from ingest.storable import storable
 from reliability.models import Heartbeat, ProbedJob
 from reliability.probing.memory import ProbeStatus, Suspect, memory_of
@@ -34,14 +33,15 @@ _OVERWRITE = f"""
 """
 
 
-def receive(cluster_id: int, job_id: str, beats: Sequence[Beat]) -> ProbeStatus:
+def receive(cluster_id: int, job_id: str, beats: Sequence[RankHeartbeat]) -> ProbeStatus:
     now, every = timezone.now().timestamp(), beats[0].every
     job, _ = ProbedJob.objects.get_or_create(cluster_id=cluster_id, job=job_id)
     for beat in (beat for beat in beats if beat.marks):
         marks = [Report(MarkKind(m.kind), datetime.fromtimestamp(m.time, UTC), m.step, m.seconds) for m in beat.marks]
         report_progress(cluster_id, job_id, marks, storable(beat.run))
     pulses = (
-        Pulse(now - beat.delay, structs.replace(beat, marks=[])) for beat in sorted(beats, key=attrgetter("rank"))
+        ReceivedHeartbeat(now - beat.delay, structs.replace(beat, marks=[]))
+        for beat in sorted(beats, key=attrgetter("rank"))
     )
     rows = [(job.pk, one.beat.rank, one.beat.process, one.beat.serial, msgspec.msgpack.encode(one)) for one in pulses]
     with transaction.atomic(), connection.cursor() as cursor:

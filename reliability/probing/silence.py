@@ -9,8 +9,7 @@ from attribution.durations import in_words
 from attribution.ranks.alarms import Alarm, Concern
 from attribution.words import Outcome
 from ingest.models import Attempt, Feed
-from ingest.readers.ranks.heartbeats import ENDED
-from ingest.readers.ranks.snapshots import Pulse
+from ingest.readers.ranks.heartbeats import ENDED, ReceivedHeartbeat
 from reliability.models import ProbedJob
 from reliability.probing.memory import Launch
 from reliability.probing.stalls import Patience, silence_allowed, threshold_of
@@ -20,7 +19,7 @@ FEWEST_LOOKS = 3
 
 
 def watch_silence(
-    job: ProbedJob, launch: Launch, pulses: Sequence[Pulse], now: float, patience: Patience
+    job: ProbedJob, launch: Launch, pulses: Sequence[ReceivedHeartbeat], now: float, patience: Patience
 ) -> Alarm | None:
     """Call it at each look. `launch.silent_for` is None when there is no silence to keep watching."""
     threshold, allowed = threshold_of(pulses, patience), silence_allowed(pulses[0].beat.every)

@@ -8,10 +8,9 @@ from msgspec import structs
 
 from attribution.durations import in_words
 from attribution.ranks.alarms import Alarm, Concern
-from ingest.readers.ranks.heartbeats import ENDED, Phase
-from ingest.readers.ranks.snapshots import Pulse
+from ingest.readers.ranks.heartbeats import ENDED, RankPhase, ReceivedHeartbeat
 
-LONG_PHASES = (Phase.STARTUP, Phase.SAVING, Phase.EVALUATING)
+LONG_PHASES = (RankPhase.STARTUP, RankPhase.SAVING, RankPhase.EVALUATING)
 STEPS_TOLERATED = 3
 LEAST_SILENCE_SECONDS = 5
 
@@ -23,7 +22,7 @@ class Patience(NamedTuple):
 
 class Stall(NamedTuple):
     alarm: Alarm
-    pulses: list[Pulse]  # without those of ranks that went silent for a reason of their own
+    pulses: list[ReceivedHeartbeat]  # without those of ranks that went silent for a reason of their own
 
 
 def silence_allowed(every: float) -> float:
@@ -31,16 +30,16 @@ def silence_allowed(every: float) -> float:
     return max(3 * every, LEAST_SILENCE_SECONDS)
 
 
-def still_heard(pulses: Sequence[Pulse], latest: float) -> list[Pulse]:
+def still_heard(pulses: Sequence[ReceivedHeartbeat], latest: float) -> list[ReceivedHeartbeat]:
     running = (pulse for pulse in pulses if pulse.beat.phase not in ENDED)
     return [pulse for pulse in running if pulse.heard_at >= latest - silence_allowed(pulse.beat.every)]
 
 
-def find_stall(pulses: Sequence[Pulse], heard_since: float, now: float, patience: Patience) -> Stall | None:
+def find_stall(pulses: Sequence[ReceivedHeartbeat], heard_since: float, now: float, patience: Patience) -> Stall | None:
     """`pulses` are one launch's. The server has been hearing from the job without a break since `heard_since`."""
     allowed = silence_allowed(pulses[0].beat.every)
     latest = max(pulse.heard_at for pulse in pulses)
-    if cut_off := [pulse for pulse in pulses if pulse.beat.phase is Phase.CUT_OFF]:
+    if cut_off := [pulse for pulse in pulses if pulse.beat.phase is RankPhase.CUT_OFF]:
         if latest < now - allowed:
             return _after_the_end(pulses, cut_off, heard_since)
         latest = now
@@ -48,7 +47,9 @@ def find_stall(pulses: Sequence[Pulse], heard_since: float, now: float, patience
         return None
     phases = {pulse.beat.phase for pulse in live}
     # When the others have left, one rank may still be writing results.
-    if any(one.beat.phase is Phase.FINISHED for one in pulses) and phases.isdisjoint([Phase.STEP, Phase.WAITING]):
+    if any(one.beat.phase is RankPhase.FINISHED for one in pulses) and phases.isdisjoint(
+        [RankPhase.STEP, RankPhase.WAITING]
+    ):
         return None
     idle, since = min(pulse.beat.idle for pulse in live), max(pulse.moved_at for pulse in live)
     if idle < threshold_of([pulse for pulse in pulses if pulse.heard_at >= since - allowed], patience):
@@ -58,20 +59,20 @@ def find_stall(pulses: Sequence[Pulse], heard_since: float, now: float, patience
     if silent and latest - heard_since < allowed:
         return None  # they have not had their turn since the server came back
     stood = Counter(pulse.beat.step for pulse in live).most_common(1)[0][0]
-    where = "in starting up" if phases == {Phase.STARTUP} else f"at step {stood or 0}"
+    where = "in starting up" if phases == {RankPhase.STARTUP} else f"at step {stood or 0}"
     alarm = Alarm(Concern.STALL, since, f"Training has stood still {where} for at least {in_words(idle)}")
     judged = (_as_silent(pulse, since, allowed) if pulse.beat.rank in silent else pulse for pulse in pulses)
     return Stall(alarm, [pulse for pulse in judged if pulse])
 
 
-def threshold_of(pulses: Sequence[Pulse], patience: Patience) -> float:
+def threshold_of(pulses: Sequence[ReceivedHeartbeat], patience: Patience) -> float:
     usual = pulses[0].beat.stall_seconds or patience.usual
     slowest = max((own + wait for pulse in pulses for own, wait in pulse.beat.samples[-3:]), default=0)
     is_long = any(pulse.beat.phase in LONG_PHASES for pulse in pulses)
     return max(usual, STEPS_TOLERATED * slowest, patience.long if is_long else 0)
 
 
-def _as_silent(pulse: Pulse, since: float, allowed: float) -> Pulse | None:
+def _as_silent(pulse: ReceivedHeartbeat, since: float, allowed: float) -> ReceivedHeartbeat | None:
     """A rank that the job went on without has only lost the server. One that outlived the stall is a victim."""
     if pulse.heard_at < since - allowed:
         return None
@@ -80,9 +81,11 @@ def _as_silent(pulse: Pulse, since: float, allowed: float) -> Pulse | None:
     return structs.replace(pulse, silent=True)
 
 
-def _after_the_end(pulses: Sequence[Pulse], cut_off: Sequence[Pulse], heard_since: float) -> Stall | None:
+def _after_the_end(
+    pulses: Sequence[ReceivedHeartbeat], cut_off: Sequence[ReceivedHeartbeat], heard_since: float
+) -> Stall | None:
     """Collectives failed, and nobody is left. Launchers kill at the first failure, so silence counts only if rare."""
-    others = [pulse for pulse in pulses if pulse.beat.phase is not Phase.CUT_OFF]
+    others = [pulse for pulse in pulses if pulse.beat.phase is not RankPhase.CUT_OFF]
     nodes = {pulse.beat.node for pulse in others}
     is_a_node = len(nodes) == 1 and all(pulse.beat.node not in nodes for pulse in cut_off)
     if len(pulses) < pulses[0].beat.world or any(pulse.beat.phase in ENDED for pulse in others):

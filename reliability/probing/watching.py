@@ -13,8 +13,7 @@ from msgspec import structs
 from attribution.ranks.alarms import Alarm, Concern
 from ingest.clusters import node_name, related_nodes
 from ingest.outbox.claims import atomic
-from ingest.readers.ranks.heartbeats import Phase
-from ingest.readers.ranks.snapshots import Pulse, write_snapshot
+from ingest.readers.ranks.heartbeats import RankPhase, ReceivedHeartbeat, write_snapshot
 from ingest.uploads import IncomingFile, accept_upload
 from reliability.models import NodeAction, Oddity, ProbedJob
 from reliability.probing.corruption import judge_checks
@@ -28,7 +27,7 @@ KEPT_SECONDS = 7 * 86400
 HEARTBEATS_BETWEEN_PACES = 2
 SENDER = "the probe"
 
-_decoder = msgspec.msgpack.Decoder(Pulse)
+_decoder = msgspec.msgpack.Decoder(ReceivedHeartbeat)
 
 
 def watch_probes(probed_job_id: int) -> None:
@@ -56,13 +55,13 @@ def forget_probes(cluster_id: int) -> None:
     ProbedJob.objects.filter(cluster=cluster_id, heard_at__gt=0, heard_at__lte=long_ago).delete()
 
 
-def _of_last_launch(pulses: Sequence[Pulse]) -> list[Pulse]:
+def _of_last_launch(pulses: Sequence[ReceivedHeartbeat]) -> list[ReceivedHeartbeat]:
     """A restart leaves rows behind until each rank's new process has spoken."""
     newest = max(pulses, key=lambda pulse: pulse.started_at, default=None)
     return [p for p in pulses if newest and p.beat.world == newest.beat.world and p.heard_at >= newest.started_at]
 
 
-def _notice_a_new_launch(memory: Memory, pulses: Sequence[Pulse]) -> None:
+def _notice_a_new_launch(memory: Memory, pulses: Sequence[ReceivedHeartbeat]) -> None:
     """A stall stands until the new launch trains."""
     first = min(pulses, key=lambda pulse: pulse.started_at)
     rank, process = memory.launch.witness
@@ -72,7 +71,7 @@ def _notice_a_new_launch(memory: Memory, pulses: Sequence[Pulse]) -> None:
     memory.launch.heard_at = max(pulse.heard_at for pulse in pulses)
 
 
-def _judge(job: ProbedJob, memory: Memory, pulses: list[Pulse], now: float) -> list[Oddity]:
+def _judge(job: ProbedJob, memory: Memory, pulses: list[ReceivedHeartbeat], now: float) -> list[Oddity]:
     launch, beat = memory.launch, pulses[0].beat
     live = still_heard(pulses, launch.heard_at)
     launch.drain = _newest_drain(job, pulses, launch.began)
@@ -89,7 +88,7 @@ def _judge(job: ProbedJob, memory: Memory, pulses: list[Pulse], now: float) -> l
         memory.stall = silence
     elif memory.stall:
         return oddities  # the snapshot that was frozen when it began shows it best
-    elif pulses and all(pulse.beat.phase is Phase.FINISHED for pulse in pulses):
+    elif pulses and all(pulse.beat.phase is RankPhase.FINISHED for pulse in pulses):
         launch.slow = None
     elif launch.heard_at >= launch.paced_at + HEARTBEATS_BETWEEN_PACES * beat.every:
         launch.paced_at = launch.heard_at
@@ -98,17 +97,17 @@ def _judge(job: ProbedJob, memory: Memory, pulses: list[Pulse], now: float) -> l
     return oddities
 
 
-def _has_gone_on(live: Sequence[Pulse], stall: Alarm, every: float) -> bool:
+def _has_gone_on(live: Sequence[ReceivedHeartbeat], stall: Alarm, every: float) -> bool:
     """Most ranks, since one that is starting again, or handling an error, moves too."""
     moved = [pulse for pulse in live if pulse.moved_at > stall.since + max(1, every)]
-    return 2 * sum(pulse.beat.phase is not Phase.STARTUP for pulse in moved) > len(live)
+    return 2 * sum(pulse.beat.phase is not RankPhase.STARTUP for pulse in moved) > len(live)
 
 
 def _is_heard_again(memory: Memory, stall: Alarm) -> bool:
     return stall.concern is Concern.SILENCE and memory.is_current(stall) and memory.launch.heard_at > stall.since
 
 
-def _newest_drain(job: ProbedJob, pulses: Sequence[Pulse], since: float) -> int:
+def _newest_drain(job: ProbedJob, pulses: Sequence[ReceivedHeartbeat], since: float) -> int:
     drains = NodeAction.objects.filter(
         cluster=job.cluster,
         kind=NodeAction.Kind.DRAIN,
@@ -121,7 +120,7 @@ def _newest_drain(job: ProbedJob, pulses: Sequence[Pulse], since: float) -> int:
     return drains.filter(node__in=related_nodes(job.cluster_id, nodes)).aggregate(newest=Max("pk"))["newest"] or 0
 
 
-def _freeze_if_changed(job: ProbedJob, memory: Memory, pulses: Sequence[Pulse], now: float) -> None:
+def _freeze_if_changed(job: ProbedJob, memory: Memory, pulses: Sequence[ReceivedHeartbeat], now: float) -> None:
     alarms = [*memory.corruption, *filter(None, [memory.stall or memory.launch.slow])]
     shown = repr(alarms) if alarms else ""
     if shown == memory.frozen:

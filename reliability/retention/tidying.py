@@ -7,14 +7,14 @@ from django.utils import timezone
 
 from ingest.models import CitedFile, Cluster, NodeEvent, Upload, UploadFile
 from ingest.outbox.claims import atomic
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from reliability.alerts.forgetting import spent_alerts, spent_messages
 from reliability.models import NodeFault, Note
 
 RECEIPTS_KEPT = timedelta(days=7)
 BATCH = 200
 # The figures are drawn from their scans.
-LASTING_KINDS = (Kind.JOB_OUTPUT, Kind.DUMP)
+LASTING_KINDS = (FileKind.JOB_OUTPUT, FileKind.DUMP)
 
 
 def tidy(cluster: Cluster) -> bool:

@@ -14,7 +14,7 @@ from django.db.models import Max, Q
 
 from attribution.report.trail import shown
 from ingest.models import CitedFile, Hearing, MetricSeries, Node, Stream
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.store.showing import Line
 from reliability.grouping.headlines import cause_in_words
 from reliability.models import Incident
@@ -23,7 +23,7 @@ from reliability.tickets.details import Details, details_of, read_closely
 from reliability.tickets.excerpts import AROUND, Extent, excerpt
 from reliability.tickets.outline import in_utc
 
-KINDS = (Kind.SYSLOG, Kind.HEALTH_CHECK, Kind.JOB_OUTPUT)
+KINDS = (FileKind.SYSLOG, FileKind.HEALTH_CHECK, FileKind.JOB_OUTPUT)
 MOST_FILES = 100
 MOST_NODES = 32
 _FORMULA = re.compile(r"^(?=\s*[-+=@])")
@@ -51,9 +51,9 @@ def _files(incident: Incident, details: Details, nodes: Sequence[Node]) -> Itera
             continue
         # Not its path, which may hold a user's or another node's name.
         name = f"evidence/{stream.pk}-{stream.kind.replace(' ', '-')}.txt"
-        is_whole = stream.kind == Kind.HEALTH_CHECK and len(lines) == stream.lines
+        is_whole = stream.kind == FileKind.HEALTH_CHECK and len(lines) == stream.lines
         pruned = f"; what was kept when it was pruned on {stream.pruned_at:%Y-%m-%d}" if stream.pruned_at else ""
-        about = stream.format if stream.kind == Kind.HEALTH_CHECK else stream.kind
+        about = stream.format if stream.kind == FileKind.HEALTH_CHECK else stream.kind
         of = f" of {stream.host}" if stream.host in extent.nodes else ""
         contents.append(f"{name}: {about}{of}, {'whole' if is_whole else 'numbered lines'}{pruned}")
         texts = [line.text for line in lines] if is_whole else _numbered(lines, cited[stream.pk])
@@ -73,7 +73,7 @@ def _cited_lines(incident: Incident, details: Details, nodes: Sequence[Node]) ->
     for stream, number in incident.faults.exclude(stream=None).values_list("stream", "line")[:MOST_FILES]:
         cited[stream].update(filter(None, [number]))
     diagnoses = [verdict.attempt.diagnosis_id for verdict in read_closely(incident, incident.verdicts.order_by("pk"))]
-    checks = CitedFile.objects.filter(diagnosis__in=diagnoses, stream__kind=Kind.HEALTH_CHECK)
+    checks = CitedFile.objects.filter(diagnosis__in=diagnoses, stream__kind=FileKind.HEALTH_CHECK)
     first, last = (incident.start - AROUND).date(), ((incident.end or incident.start) + AROUND).date()
     heard = Hearing.objects.filter(node__in=nodes, first_day__lte=last, last_day__gte=first)
     # A report that names no node can be taken for this one's only if the job had no other.

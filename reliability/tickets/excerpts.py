@@ -13,8 +13,8 @@ from attribution.report.trail import shown
 from attribution.times import Clock, Stamp
 from ingest.models import Stream
 from ingest.readers.health.nvidia_smi import HOST_PREFIX
-from ingest.readers.reading import Kind
-from ingest.readers.shipped import node_line
+from ingest.readers.node_logs import parse_log_entry
+from ingest.readers.results import FileKind
 from ingest.store.showing import Line, read_lines
 
 AROUND = timedelta(hours=1)
@@ -40,10 +40,10 @@ class Extent(NamedTuple):
 
 def excerpt(stream: Stream, cited: Collection[int], extent: Extent) -> list[Line]:
     cited = sorted(cited)[:MOST_LINES_CITED]
-    if stream.kind == Kind.JOB_OUTPUT:
+    if stream.kind == FileKind.JOB_OUTPUT:
         return [line for number in cited for line in read_lines(stream, number, number)]
     others = set(stream.hearings.values_list("node__name", flat=True)) - set(extent.nodes)
-    pick = _of_a_check if stream.kind == Kind.HEALTH_CHECK else _of_a_log
+    pick = _of_a_check if stream.kind == FileKind.HEALTH_CHECK else _of_a_log
     return list(pick(_read(stream, cited), cited, extent, is_shared=bool(others)))
 
 
@@ -95,6 +95,6 @@ def _as_syslog(line: Line, zone: tzinfo) -> Line:
         return line
     try:
         entry = msgspec.json.decode(line.text, type=dict[str, object])
-        return line._replace(text=shown(node_line(entry, zone).as_syslog().decode().rstrip()))
+        return line._replace(text=shown(parse_log_entry(entry, zone).as_syslog().decode().rstrip()))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return line

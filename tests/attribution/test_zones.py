@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from attribution.extract.lines.stamps import find_stamp
 from attribution.zones import OFFSETS, offsets_named
-from ingest.readers.tables.dates import Dates
+from ingest.readers.tables.cells import DateParser
 
 TIMES = [datetime(2025, month, 15, tzinfo=ZoneInfo(zone)) for zone in available_timezones() for month in (1, 7)]
 NAMED = [time for time in TIMES if time.tzname().isupper() and time.tzname() not in ("UTC", "GMT")]
@@ -34,4 +34,4 @@ def test_logs_and_tables_read_an_abbreviation_alike():
             datetime(2026, 3, 2, 12, tzinfo=UTC).timestamp() - OFFSETS[name][0],
         )
 
-        assert (find_stamp(written).seconds, Dates(UTC).parse(written).timestamp()) == (meant, meant)
+        assert (find_stamp(written).seconds, DateParser(UTC).parse(written).timestamp()) == (meant, meant)

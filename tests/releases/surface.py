@@ -11,7 +11,7 @@ from drf_spectacular.generators import SchemaGenerator
 from attribution.diagnosis import Diagnosis
 from attribution.ruleset import load_rules
 from attribution.symptoms import MetricRule, Rule, Symptom
-from ingest.readers.files import Skipped
+from ingest.readers.files import SkippedFile
 from webapp.cli.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +22,7 @@ class Diagnoses(msgspec.Struct):
     """What `diagnose --format json` prints."""
 
     attempts: list[Diagnosis]
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
     warnings: list[str]
 
 

@@ -11,7 +11,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from ingest.models.names import NameField
-from ingest.readers.jobs.record import JOB_ID
+from ingest.readers.jobs.records import JOB_ID
 
 
 class Role(models.TextChoices):

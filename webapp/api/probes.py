@@ -8,8 +8,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ingest.readers.jobs.record import JOB_ID
-from ingest.readers.ranks.heartbeats import Heartbeats
+from ingest.readers.jobs.records import JOB_ID
+from ingest.readers.ranks.heartbeats import HeartbeatBatch
 from reliability.models import ProbedJob
 from reliability.probing.memory import ProbeStatus
 from reliability.probing.receiving import receive, status_of
@@ -42,10 +42,10 @@ class HeartbeatsView(APIView):
         probed = ProbedJob.objects.filter(cluster_id=cluster_id, job=job).first() or ProbedJob()
         return Response(msgspec.to_builtins(status_of(probed)))
 
-    @extend_schema(request={"application/json": schema_of(Heartbeats)}, responses=_STATUS)
+    @extend_schema(request={"application/json": schema_of(HeartbeatBatch)}, responses=_STATUS)
     def post(self, request: Request) -> Response:
         """Each overwrites its rank's last."""
-        beats = read_message(request, Heartbeats, LARGEST_BODY).beats
+        beats = read_message(request, HeartbeatBatch, LARGEST_BODY).beats
         return Response(msgspec.to_builtins(receive(*_job_of(request), beats)))
 
 

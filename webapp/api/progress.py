@@ -10,7 +10,7 @@ from rest_framework.views import APIView
 
 from attribution.evidence import TRAINING_KINDS, MarkKind
 from attribution.extract.marks import LONGEST_RUN_ID
-from ingest.readers.jobs.record import JOB_ID
+from ingest.readers.jobs.records import JOB_ID
 from reliability.figures.windows import YEARS
 from reliability.runs.reporting import Report, report_progress
 from webapp.accounts.permissions import CanUpload

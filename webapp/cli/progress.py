@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from attribution.extract.lines.clean import printable
-from ingest.readers.files import InputFile, Skipped
-from ingest.readers.streams import Stream
+from ingest.readers.files import InputFile, SkippedFile
+from ingest.readers.streams import ByteStream
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 0.5
 REFRESH_SECONDS = 0.2
 
 
-def with_progress(files: Iterable[InputFile | Skipped]) -> Iterator[InputFile | Skipped]:
+def with_progress(files: Iterable[InputFile | SkippedFile]) -> Iterator[InputFile | SkippedFile]:
     if not sys.stderr.isatty():
         yield from files
         return
@@ -35,7 +35,7 @@ class _Bar:
         self._due = time.monotonic() + PATIENCE_SECONDS
         self._progress: Progress | None = None
 
-    def watch(self, file: InputFile) -> Stream:
+    def watch(self, file: InputFile) -> ByteStream:
         done = 0
 
         def report(read: int) -> None:
@@ -48,8 +48,8 @@ class _Bar:
             report(done := done + len(data))
             return data
 
-        watched = Stream(fetch)
-        if isinstance(file.stream, Stream) and file.stream.whole_file:
+        watched = ByteStream(fetch)
+        if isinstance(file.stream, ByteStream) and file.stream.whole_file:
             watched.whole_file = structs.replace(file.stream.whole_file, on_progress=report)
         return watched
 

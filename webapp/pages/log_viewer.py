@@ -14,7 +14,7 @@ from attribution.words import Role
 from ingest.logs.events import events_near
 from ingest.logs.searching import search_lines
 from ingest.models import Diagnosis, Stream
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.store.showing import Line, kept_lines, read_lines, read_masked
 from webapp.accounts.access import visible_attempts, visible_streams
 from webapp.accounts.permissions import principal_of
@@ -84,7 +84,7 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
         "form": form,
         "attempt": attempt,
         "tone": diagnosis.answer.sub_domain if diagnosis else "muted",
-        "has_ranks": stream.kind == Kind.JOB_OUTPUT,
+        "has_ranks": stream.kind == FileKind.JOB_OUTPUT,
         "rows": rows,
         "current": current,
         "events": events,

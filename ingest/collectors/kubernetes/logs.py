@@ -18,7 +18,7 @@ from ingest.collectors.kubernetes.objects import Pod
 from ingest.collectors.kubernetes.runs import Run, runs_of
 from ingest.collectors.messages import Gap, Log
 from ingest.collectors.rounds import Round
-from ingest.readers.relayed import Heading, heading_line
+from ingest.readers.relayed_output import RelayHeader, relay_header_line
 
 PAGE_BYTES = 2 * 2**20
 AT_ONCE = 8
@@ -111,7 +111,9 @@ class LogReader:
         may_pass = page.error and not is_gone and round.now - (run.end or round.now) < GIVE_UP
         run.read_whole = run.end is not None and not more and not may_pass
         run.tried_at, run.read_at = round.now, run.read_at if more or page.error else round.now
-        heading = heading_line(Heading(job.id, run.begun_in, run.node, run.aliases)) if lines and is_first else b""
+        heading = (
+            relay_header_line(RelayHeader(job.id, run.begun_in, run.node, run.aliases)) if lines and is_first else b""
+        )
         round.append(log, heading + b"".join(lines), last=run.read_whole, written_at=written_at(run))
         problem = str(page.error or (TOO_FAST if run.lost_lines else ""))
         if is_gone:

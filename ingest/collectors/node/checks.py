@@ -11,9 +11,8 @@ from ingest.collectors.rounds import LARGEST_REPORT, Round
 from ingest.readers.health.check import dated_path
 from ingest.readers.health.nvidia_smi import read_nvidia_smi
 from ingest.readers.limits import MAX_REPORT_BYTES
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import take_sample
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import ByteStream, take_sample
 
 QUERY_SECONDS, QUERY_SECONDS_AFTER_XID = 600, 30
 # It is waited for this long in each round, and counts as hung after the second.
@@ -54,7 +53,9 @@ class GpuQuery:
         """Temperatures always differ, so it is sent when its findings do, and once a day. Returns what is wrong."""
         path, data = dated_path(self._node, "nvidia-smi", round.now), output.encode(errors="replace")
         try:
-            reading = read_nvidia_smi(path, take_sample(Stream(io.BytesIO(data).read), MAX_REPORT_BYTES), load_rules())
+            reading = read_nvidia_smi(
+                path, take_sample(ByteStream(io.BytesIO(data).read), MAX_REPORT_BYTES), load_rules()
+            )
         except UnreadableError as error:
             return f"nvidia-smi -q: {error}"
         found = [(one.symptom, one.details) for one in reading.scan.sightings] if reading.scan else []

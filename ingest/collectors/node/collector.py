@@ -9,13 +9,13 @@ from ingest.collectors.commands import CommandError, Run
 from ingest.collectors.messages import Log
 from ingest.collectors.node.checks import GpuQuery, send_results
 from ingest.collectors.rounds import Round
-from ingest.readers.shipped import NodeLine, daily_path
+from ingest.readers.node_logs import NodeLogEntry, daily_path
 from ingest.storable import storable
 
 # As syslogd marks a quiet log. Without it, a node with nothing to say would look like one that was not heard.
 MARK_SECONDS = 1200
 
-ReadKernel = Callable[[Round], list[NodeLine]]
+ReadKernel = Callable[[Round], list[NodeLogEntry]]
 
 
 class NodeCollector:
@@ -33,7 +33,7 @@ class NodeCollector:
             send_results(round, self._node, self._results)
         self._gpus.send(round, driver_spoke=any("NVRM" in line.message for line in lines))
 
-    def _send_kernel_log(self, round: Round, kernel: ReadKernel) -> list[NodeLine]:
+    def _send_kernel_log(self, round: Round, kernel: ReadKernel) -> list[NodeLogEntry]:
         try:
             lines = kernel(round)
         except CommandError as error:
@@ -45,7 +45,7 @@ class NodeCollector:
             round.forget_log(former)
         round.memory.remember("today", log)
         if not round.unfinished and round.is_due("mark", MARK_SECONDS):
-            lines.append(NodeLine(round.now, "", "firstfault", "-- MARK --"))
+            lines.append(NodeLogEntry(round.now, "", "firstfault", "-- MARK --"))
         round.append(log, b"".join(line._replace(host=self._node).as_syslog() for line in lines))
         return lines
 

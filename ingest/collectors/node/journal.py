@@ -9,7 +9,7 @@ import msgspec
 
 from ingest.collectors.commands import CommandError
 from ingest.collectors.rounds import Round
-from ingest.readers.shipped import NodeLine, node_line
+from ingest.readers.node_logs import NodeLogEntry, parse_log_entry
 
 UNITS = (
     *("slurmd", "nvidia-fabricmanager", "nvidia-imex", "nvidia-persistenced", "nvidia-dcgm"),
@@ -20,7 +20,7 @@ MATCHES = ["_TRANSPORT=kernel", "+", "_UID=0", *(f"_SYSTEMD_UNIT={unit}.service"
 FIRST_START = "--since=-24h"
 
 
-def read_journal(round: Round) -> list[NodeLine]:
+def read_journal(round: Round) -> list[NodeLogEntry]:
     """What is new, as far as the round has room. Raises CommandError."""
     place = round.memory.recall("journal", str)
     lines, room = [], round.room
@@ -31,7 +31,7 @@ def read_journal(round: Round) -> list[NodeLine]:
                 continue
             place = str(entry["__CURSOR"])
             try:
-                lines.append(node_line({**entry, "node": "localhost"}))
+                lines.append(parse_log_entry({**entry, "node": "localhost"}))
             except ValueError:
                 continue  # it has no message, or was logged before the clock was set
             if (room := room - len(lines[-1].message) - 100) <= 0:

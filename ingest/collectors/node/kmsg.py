@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ingest.collectors.commands import CommandError
 from ingest.collectors.rounds import Round
-from ingest.readers.shipped import NodeLine
+from ingest.readers.node_logs import NodeLogEntry
 
 DEVICE, BOOT_ID = Path("/dev/kmsg"), Path("/proc/sys/kernel/random/boot_id")
 LONGEST_RECORD = 8192
@@ -25,7 +25,7 @@ class Place(Struct, frozen=True):
     read_at: datetime
 
 
-def read_kmsg(round: Round) -> list[NodeLine]:
+def read_kmsg(round: Round) -> list[NodeLogEntry]:
     """Raises CommandError."""
     try:
         boot, data = BOOT_ID.read_text().strip(), b"".join(_records())
@@ -40,7 +40,7 @@ def read_kmsg(round: Round) -> list[NodeLine]:
             sequence = int(number)
             # The kernel's clock drifts by minutes over months, but a new line came since the last look.
             at = min(max(booted + timedelta(microseconds=int(microseconds)), place.read_at), round.now)
-            lines.append(NodeLine(at, "", "kernel", text.decode(errors="replace").replace("\\x0a", "\n")))
+            lines.append(NodeLogEntry(at, "", "kernel", text.decode(errors="replace").replace("\\x0a", "\n")))
     round.memory.remember("kmsg", Place(boot, sequence, round.now))
     return lines
 

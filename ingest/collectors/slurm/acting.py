@@ -9,7 +9,7 @@ from ingest.collectors.commands import CommandError, Run, in_background
 from ingest.collectors.messages import Order
 from ingest.collectors.rounds import Round
 from ingest.readers.health.check import dated_path
-from ingest.readers.nodes.states import is_drained, needs_reason, parse_node_state, runs_a_job
+from ingest.readers.nodes.records import is_drained, needs_reason, parse_node_state, runs_a_job
 
 
 class Scontrol:

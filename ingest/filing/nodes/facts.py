@@ -15,8 +15,8 @@ from ingest.filing.nodes.states import file_states
 from ingest.locks import lock_nodes
 from ingest.models import Stream
 from ingest.outbox.claims import atomic
-from ingest.readers.nodes.facts import GpuRecord, NodeRecord, OutageRecord
-from ingest.readers.reading import Reading
+from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord
+from ingest.readers.results import ParsedFile
 from ingest.signals import News, announce
 
 NODES_AT_A_TIME = 1000
@@ -24,7 +24,7 @@ NODES_AT_A_TIME = 1000
 Record = TypeVar("Record", GpuRecord, NodeRecord, OutageRecord)
 
 
-def file_node_facts(stream: Stream, reading: Reading, sent_at: datetime) -> None:
+def file_node_facts(stream: Stream, reading: ParsedFile, sent_at: datetime) -> None:
     cluster_id = stream.cluster_id
     for batch in _batches(_inventory(reading)):
         with atomic():
@@ -49,7 +49,7 @@ def file_node_facts(stream: Stream, reading: Reading, sent_at: datetime) -> None
                 file_gpus(_by_locked_node(cluster_id, gpus), times, sent_at)
 
 
-def _inventory(reading: Reading) -> Iterable[NodeRecord]:
+def _inventory(reading: ParsedFile) -> Iterable[NodeRecord]:
     """A list of the nodes that are down is no inventory: taken for one, it would be a cluster that is always down."""
     return () if reading.lists_only_down else reading.nodes
 

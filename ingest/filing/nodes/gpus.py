@@ -6,9 +6,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from attribution.times import Clock
 from ingest.models import GpuSighting
-from ingest.readers.nodes.facts import GpuRecord
-from ingest.readers.nodes.gpus import names_a_gpu
-from ingest.readers.reading import Reading
+from ingest.readers.nodes.records import GpuRecord, identifies_gpu
+from ingest.readers.results import ParsedFile
 from ingest.storable import indexable
 
 BATCH = 1000
@@ -18,11 +17,11 @@ YEAR_2200 = 7_258_118_400
 Times = Mapping[tuple[str | None, str], list[float]]  # by node, and UUID or serial number
 
 
-def times_seen(reading: Reading, zone: tzinfo, sent_at: datetime) -> Times:
+def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> Times:
     clock = Clock(zone, (sent_at - HALF_A_YEAR).timestamp())
     times: dict[tuple[str | None, str], list[float]] = defaultdict(list)
     for found in reading.scan.sightings if reading.scan else ():
-        if names_a_gpu(found):
+        if identifies_gpu(found):
             known = [time for stamp in (found.stamp, found.last_stamp) if (time := clock.resolve(stamp))]
             for name in ("uuid", "serial"):
                 times[found.node or reading.host, found.details.get(name, "")] += known

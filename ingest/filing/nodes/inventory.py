@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ingest.models import InventoryEntry, Node, ServiceSpell
-from ingest.readers.nodes.facts import NodeRecord
+from ingest.readers.nodes.records import NodeRecord
 from ingest.storable import indexable
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)

@@ -13,9 +13,8 @@ from ingest.clusters import node_name
 from ingest.filing.nodes.states import state_row
 from ingest.locks import lock_keys
 from ingest.models import Node, NodeState, Snapshot, Stream
-from ingest.readers.nodes.facts import Origin
-from ingest.readers.nodes.states import needs_reason
-from ingest.readers.reading import Reading
+from ingest.readers.nodes.records import OutageOrigin, needs_reason
+from ingest.readers.results import ParsedFile
 
 BATCH = 1000
 
@@ -25,7 +24,7 @@ def lock_snapshots(cluster_id: int) -> None:
     lock_keys(cluster_id, "snapshots")
 
 
-def file_snapshot(reading: Reading, nodes: Mapping[str, int], stream: Stream, sent_at: datetime) -> set[int]:
+def file_snapshot(reading: ParsedFile, nodes: Mapping[str, int], stream: Stream, sent_at: datetime) -> set[int]:
     """`nodes` has the id of each that it names. Returns those whose outages may have changed."""
     cluster_id, at = stream.cluster_id, reading.taken_at or sent_at
     names = {node: node_name(host) for host, node in nodes.items()}
@@ -37,7 +36,7 @@ def file_snapshot(reading: Reading, nodes: Mapping[str, int], stream: Stream, se
     for record in reading.outages:
         shown[nodes[record.node]].append(state_row(nodes[record.node], record, stream, at))
     of_cluster = NodeState.objects.filter(node__cluster_id=cluster_id)
-    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=Origin.SNAPSHOT, first_said__lte=at)
+    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=OutageOrigin.SNAPSHOT, first_said__lte=at)
     seen, ended = [], []
     for row in running.select_related("node"):
         if same := [other for other in shown[row.node_id] if _is_same(row, other)]:
@@ -61,7 +60,9 @@ def file_snapshot(reading: Reading, nodes: Mapping[str, int], stream: Stream, se
         seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_said__lt=at)
         seen_before.update(last_said=at, dated=bool(reading.taken_at))
     # Slurm's own records that were still open give way to the first snapshot after them.
-    unclosed = of_cluster.filter(origin__in=[Origin.ACCOUNTING, Origin.CONTROLLER_LOG], end=None, last_said__lt=at)
+    unclosed = of_cluster.filter(
+        origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_said__lt=at
+    )
     return {*(row.node_id for row in (*new, *ended)), *unclosed.values_list("node_id", flat=True)}
 
 
@@ -80,7 +81,7 @@ def _after_gap(row: NodeState, following: datetime | None, at: datetime) -> Node
     return rest
 
 
-def _note_states(reading: Reading, nodes: Mapping[str, int], at: datetime) -> None:
+def _note_states(reading: ParsedFile, nodes: Mapping[str, int], at: datetime) -> None:
     alike: dict[str, list[int]] = defaultdict(list)
     for record in reading.nodes:
         if record.state:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from ingest.models import NodeState, Stream
-from ingest.readers.nodes.facts import Origin, OutageRecord
+from ingest.readers.nodes.records import OutageOrigin, OutageRecord
 from ingest.storable import storable
 
 BATCH = 1000
@@ -65,9 +65,9 @@ def _corrected(held: Sequence[NodeState], arrived: Iterable[NodeState], at: date
         rows[row.node_id].append(row)
 
     def corrects(new: NodeState, old: NodeState) -> bool:
-        if old.origin == Origin.RESERVATION:
+        if old.origin == OutageOrigin.RESERVATION:
             return new.reason == old.reason and (new.start == old.start or (old.start or at) > at)
-        is_same_row = old.origin == Origin.TABLE and (new.path, new.start) == (old.path, old.start)
+        is_same_row = old.origin == OutageOrigin.TABLE and (new.path, new.start) == (old.path, old.start)
         return is_same_row and bool(new.end or not old.end)
 
     return [old for old in held if old.last_said < at and any(corrects(new, old) for new in rows[old.node_id])]

@@ -12,9 +12,9 @@ from attribution.ruleset import RuleSet
 from attribution.times import Stamp
 from attribution.topology import Component
 from attribution.words import Source
-from ingest.readers.nodes.gpus import gpus_in_scan
-from ingest.readers.paths import host_from_path
-from ingest.readers.reading import Kind, Reading
+from ingest.readers.hosts import host_from_path
+from ingest.readers.nodes.records import gpus_in_scan
+from ingest.readers.results import FileKind, ParsedFile
 
 PASSED, IDENTIFIED = "check_passed", "gpu_identity"
 MAX_TEXT = 500
@@ -31,12 +31,12 @@ def finding(
     at: Stamp | None = None,
     **details: str,
 ) -> Sighting:
-    """No rule matched it, so it names the tool as its rule. `health_reading` turns its name into a symptom."""
+    """No rule matched it, so it names the tool as its rule. `parsed_health_check` turns its name into a symptom."""
     known = {key: printable(value[:100]) for key, value in details.items() if value}
     return Sighting(tool, name, line, printable(text[:MAX_TEXT]), stamp=at, node=node, details=known)
 
 
-def health_reading(
+def parsed_health_check(
     file: str,
     rules: RuleSet,
     format: str,
@@ -46,7 +46,7 @@ def health_reading(
     placements: Sequence[Placement] = (),
     components: Sequence[Component] = (),
     warnings: Sequence[str] = (),
-) -> Reading:
+) -> ParsedFile:
     sightings = [structs.replace(one, symptom=rules.findings[one.symptom].id) for one in sightings]
     if written := _time_in(file):
         sightings = [one if one.stamp else structs.replace(one, stamp=written) for one in sightings]
@@ -62,8 +62,8 @@ def health_reading(
         last_stamp=stamps[-1] if stamps else None,
     )
     host = host_from_path(file)
-    return Reading(
-        kind=Kind.HEALTH_CHECK,
+    return ParsedFile(
+        kind=FileKind.HEALTH_CHECK,
         format=format,
         scan=scan,
         host=host,

@@ -1,4 +1,4 @@
-"""`dcgmi diag -j`, in the layouts of DCGM 2, 3 and 4."""
+"""The output of `dcgmi diag` in DCGM 2, 3 and 4: JSON with -j, and a table without."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from attribution.evidence import Sighting
 from attribution.ruleset import RuleSet
-from ingest.readers.health.check import IDENTIFIED, PASSED, finding, health_reading
-from ingest.readers.json_text import decode_as
+from ingest.readers.health.check import IDENTIFIED, PASSED, finding, parsed_health_check
+from ingest.readers.json_documents import decode_as
 from ingest.readers.limits import MAX_REPORT_BYTES, MIB
-from ingest.readers.reading import Reading, UnreadableError
+from ingest.readers.results import ParsedFile, UnreadableError
+from ingest.readers.streams import TextSample, is_preamble
 
 TOOL = "dcgmi-diag"
 ROOT_KEYS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
@@ -44,8 +45,16 @@ BY_WORDS = (
 )
 SOFTWARE_TEST = re.compile(r"(?:black|deny)list|library|permissions|persistence|environment|graphics|software", re.I)
 
+_ROW = re.compile(r"\| (?P<name>[^|]{0,40}?) *\| (?P<value>[^|]*?) *\|\s*$")
+_SECTION = re.compile(r"\+-+ +(?:Deployment|Integration|Hardware|Stress) +-+\+|\| Diagnostic +\| Result ")
+# DCGM 3 writes "Fail - GPU: 0, 1". DCGM 4 writes "Fail", and below it "GPU0: Fail" for each.
+_RESULT = re.compile(r"(?:GPU ?(?P<gpu>\d+): )?(?P<status>Pass|Fail|Warn|Skip)(?: - (?:All|GPU: (?P<gpus>[\d, ]+)))?$")
+_REMARK = re.compile(r"(?:Warning|Error|Info)(?:: GPU ?\d+)?$")
+# Values are cut to this width in the middle of a word.
+_WIDTH = 45
 
-class _Lines:
+
+class _KeyLines:
     """The line of each key that may be cited. Decoding keeps the keys in the order in which they are written."""
 
     def __init__(self, document: msgspec.Raw, decoded: Any, first: int) -> None:
@@ -62,7 +71,7 @@ class _Lines:
         return next(filter(None, (self._lines.get((id(owner), key)) for key in keys)), None)
 
 
-class Problem(Struct, frozen=True):
+class DcgmProblem(Struct, frozen=True):
     text: str
     line: int | None
     error_id: int = 0
@@ -74,20 +83,20 @@ def is_dcgmi_diag(members: dict[str, msgspec.Raw]) -> bool:
     return any(key in members for key in (*ROOT_KEYS, "Overall Result"))
 
 
-def read_dcgmi_diag(file: str, document: msgspec.Raw, first_line: int, rules: RuleSet) -> Reading:
+def read_dcgmi_diag(file: str, document: msgspec.Raw, first_line: int, rules: RuleSet) -> ParsedFile:
     if len(document) > MAX_REPORT_BYTES:
         raise UnreadableError(f"it is over {MAX_REPORT_BYTES // MIB} MiB, far more than dcgmi diag writes.")
     report = decode_as(document, dict[str, Any], "the output of dcgmi diag -j")
-    lines = _Lines(document, report, first_line)
+    lines = _KeyLines(document, report, first_line)
     # With --iterations each run has a root of its own.
     roots = [owner[key] for owner, key in _keys(report) if key in ROOT_KEYS and isinstance(owner[key], dict)]
-    findings = [sighting for root in roots for sighting in _findings(root, lines)]
-    passed = [result for root in roots for _, result in _results(root) if _status(result) == "pass"]
+    findings = [sighting for root in roots for sighting in _json_findings(root, lines)]
+    passed = [result for root in roots for _, result in _json_results(root) if _status(result) == "pass"]
     if passed and all(sighting.symptom == "check_warning" for sighting in findings):
         findings.append(finding(TOOL, PASSED, lines.of(passed[0], "status"), "dcgmi diag passed"))
     if not findings:
         raise UnreadableError("dcgmi diag ran no test. Run it again, for example with -r 2.")
-    return health_reading(file, rules, "dcgmi diag", [*findings, *_identities(report, lines)], lines.last)
+    return parsed_health_check(file, rules, "dcgmi diag", [*findings, *_identities(report, lines)], lines.last)
 
 
 def _keys(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
@@ -109,7 +118,7 @@ def _status(result: dict[str, Any]) -> str:
     return str(result.get("status", "")).lower()
 
 
-def _results(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _json_results(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for category in _objects(root, "test_categories"):
         for test in _objects(category, "tests"):
             results, summary = _objects(test, "results"), test.get("test_summary")
@@ -119,20 +128,20 @@ def _results(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from ((str(test.get("name", "")), result) for result in results)
 
 
-def _findings(root: dict[str, Any], lines: _Lines) -> Iterator[Sighting]:
+def _json_findings(root: dict[str, Any], lines: _KeyLines) -> Iterator[Sighting]:
     if error := root.get("runtime_error"):
         yield finding(TOOL, "check_not_run", lines.of(root, "runtime_error"), str(error))
-    for test, result in _results(root):
+    for test, result in _json_results(root):
         status = _status(result)
         problems = _problems(result, lines) if status in ("pass", "warn", "fail") else []
         if not problems and status in ("warn", "fail"):
-            problems = [Problem("", lines.of(result, "status"))]
+            problems = [DcgmProblem("", lines.of(result, "status"))]
         for problem in problems:
             text = f"{test}: {status.capitalize()}. {problem.text}".strip()
             yield finding(TOOL, finding_for(test, status, problem), problem.line, text, device=_gpu(result), test=test)
 
 
-def _problems(result: dict[str, Any], lines: _Lines) -> list[Problem]:
+def _problems(result: dict[str, Any], lines: _KeyLines) -> list[DcgmProblem]:
     given = result.get("warnings")
     problems = []
     for warning in filter(None, given if isinstance(given, list) else [given]):
@@ -140,13 +149,13 @@ def _problems(result: dict[str, Any], lines: _Lines) -> list[Problem]:
             text = str(warning.get("warning") or warning.get("warnings") or "")
             codes = (warning.get(key) for key in ("error_id", "error_category", "error_severity"))
             line = lines.of(warning, "warning", "warnings")
-            problems.append(Problem(text, line, *(code if isinstance(code, int) else 0 for code in codes)))
+            problems.append(DcgmProblem(text, line, *(code if isinstance(code, int) else 0 for code in codes)))
         else:
-            problems.append(Problem(str(warning), lines.of(result, "warnings")))
+            problems.append(DcgmProblem(str(warning), lines.of(result, "warnings")))
     return problems
 
 
-def finding_for(test: str, status: str, problem: Problem) -> str:
+def finding_for(test: str, status: str, problem: DcgmProblem) -> str:
     """A failed test blames the hardware only when DCGM's own classification, or its words, do."""
     if problem.error_id in BY_ERROR_ID:
         return BY_ERROR_ID[problem.error_id]
@@ -173,7 +182,7 @@ def _gpu(result: dict[str, Any]) -> str:
     return next((str(result[key]) for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), "")
 
 
-def _identities(report: dict[str, Any], lines: _Lines) -> Iterator[Sighting]:
+def _identities(report: dict[str, Any], lines: _KeyLines) -> Iterator[Sighting]:
     serials = [
         (str(entity.get("entity_id", "")), str(entity.get("serial_num", "")), lines.of(entity, "serial_num"))
         for group in _objects(report, "entity_groups")
@@ -185,3 +194,58 @@ def _identities(report: dict[str, Any], lines: _Lines) -> Iterator[Sighting]:
     for gpu, serial, line in serials:
         if serial.isdigit() and serial.strip("0"):
             yield finding(TOOL, IDENTIFIED, line, f"GPU {gpu} has serial number {serial}", device=gpu, serial=serial)
+
+
+class _TableResult(Struct):
+    test: str
+    status: str
+    gpu: str
+    line: int
+    row: str
+    remarks: str = ""
+
+
+def is_dcgmi_table(sample: TextSample) -> bool:
+    """Job scripts print it too, so next to nothing else may be in the file."""
+    if not (sample.whole and _SECTION.search(sample.text)):
+        return False
+    return is_preamble([line for line in sample.lines if not line.startswith(("|", "+"))]) and any(
+        _table_results(sample)
+    )
+
+
+def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFile:
+    results = list(_table_results(sample))
+    # A test's own row only repeats the failures of the GPUs below it.
+    detailed = {result.test for result in results if result.gpu and result.status == "fail"}
+    findings = [
+        _table_finding(result)
+        for result in results
+        if result.status in ("fail", "warn") and (result.gpu or result.remarks or result.test not in detailed)
+    ]
+    if (passed := [one for one in results if one.status == "pass"]) and all(one.status != "fail" for one in results):
+        findings.append(finding(TOOL, PASSED, passed[0].line, "dcgmi diag passed"))
+    return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
+
+
+def _table_finding(result: _TableResult) -> Sighting:
+    name = finding_for(result.test, result.status, DcgmProblem(result.remarks, result.line))
+    text = f"{result.test}: {result.row}. {result.remarks}".strip()
+    return finding(TOOL, name, result.line, text, device=result.gpu, test=result.test)
+
+
+def _table_results(sample: TextSample) -> Iterator[_TableResult]:
+    results: list[_TableResult] = []
+    test, in_remark = "", False
+    for number, line in enumerate(sample.lines, 1):
+        if not (row := _ROW.match(line[:200])):
+            continue
+        name, value = row["name"], row["value"]
+        if not _REMARK.match(name) and (result := _RESULT.match(value)):
+            test, in_remark = name or test, False
+            gpu = result["gpu"] or result["gpus"] or ""
+            results.append(_TableResult(test, result["status"].lower(), gpu, number, value))
+        elif results and (in_remark := bool(_REMARK.match(name)) and name[:4] != "Info" if name else in_remark):
+            failed = next((one for one in results[::-1] if one.test == test and one.status != "pass"), results[-1])
+            failed.remarks += value + " " * (len(value) < _WIDTH)
+    yield from results

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from attribution.evidence import Placement, Sighting
 from attribution.ruleset import RuleSet
-from ingest.readers.health.check import PASSED, finding, health_reading
-from ingest.readers.reading import Reading
-from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample
+from ingest.readers.health.check import PASSED, finding, parsed_health_check
+from ingest.readers.results import ParsedFile
+from ingest.readers.streams import JOB_ERROR, PROMPT, TextSample
 
 TOOL = "nccl-tests"
-SIGN = re.compile(r"# nThread \d+ nGpus |algbw +busbw")
+MARKER = re.compile(r"# nThread \d+ nGpus |algbw +busbw")
 LABEL = re.compile(r"^(?: *\d+: |\[\d+,\d+\]<std(?:out|err)>:)")  # srun --label, mpirun --tag-output
 RANK = re.compile(r"# +Rank +(\d{1,7})(?: Group +\d+)? Pid +(\d{1,9}) on +(\S+) device +(\d{1,3})(?: \[([\w:.]+)\])?")
 ROW = re.compile(r" *\d+ +\d+ +[a-z]\w* +\S")
@@ -25,18 +25,18 @@ MAX_OTHER_LINES = 12
 FULL_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}", re.I)
 
 
-class _Row(Struct, frozen=True):
+class _BandwidthRow(Struct, frozen=True):
     line: int
     text: str
     bandwidth: float
     wrong: bool
 
 
-def mentions_nccl_tests(sample: Sample) -> bool:
-    return ("nThread" in sample.text or "busbw" in sample.text) and bool(SIGN.search(sample.text))
+def mentions_nccl_tests(sample: TextSample) -> bool:
+    return ("nThread" in sample.text or "busbw" in sample.text) and bool(MARKER.search(sample.text))
 
 
-def is_nccl_tests(whole: Sample) -> bool:
+def is_nccl_tests(whole: TextSample) -> bool:
     """A run that measured nothing, or says why it failed, is read as the failed job that it is."""
     lines = [LABEL.sub("", line[:500]) for line in whole.lines if line.strip()] if whole.whole else []
     others = [
@@ -45,11 +45,11 @@ def is_nccl_tests(whole: Sample) -> bool:
         if not (ROW.match(line) or CHATTER.match(line) or FAILURE.match(line) or PROMPT.match(line))
     ]
     measured = any(map(ROW.match, lines))
-    says_why = any(map(JOB_TROUBLE.search, others)) or "Test CUDA failure" in whole.text
+    says_why = any(map(JOB_ERROR.search, others)) or "Test CUDA failure" in whole.text
     return measured and len(others) <= MAX_OTHER_LINES and not says_why
 
 
-def read_nccl_tests(file: str, whole: Sample, rules: RuleSet) -> Reading:
+def read_nccl_tests(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     lines = [(number, LABEL.sub("", line[:500])) for number, line in enumerate(whole.lines, 1)]
     placements = [_placement(number, rank) for number, line in lines if (rank := RANK.match(line))]
     hosts = sorted({placement.node for placement in placements if placement.node})
@@ -78,7 +78,7 @@ def read_nccl_tests(file: str, whole: Sample, rules: RuleSet) -> Reading:
             finding(TOOL, "check_bandwidth", peak.line, peak.text, node=node, busbw=busbw) for node in everyone
         ]
     warnings = [] if bounds else ["the test did not finish: it has no 'Out of bounds values' line."]
-    return health_reading(file, rules, TOOL, sightings, len(lines), placements=placements, warnings=warnings)
+    return parsed_health_check(file, rules, TOOL, sightings, len(lines), placements=placements, warnings=warnings)
 
 
 def _host(name: str) -> str | None:
@@ -90,7 +90,7 @@ def _placement(line: int, rank: re.Match[str]) -> Placement:
     return Placement(line, _host(rank[3]), rank=int(rank[1]), local_rank=int(rank[4]), pid=int(rank[2]), device=device)
 
 
-def _rows(lines: list[tuple[int, str]]) -> Iterator[_Row]:
+def _rows(lines: list[tuple[int, str]]) -> Iterator[_BandwidthRow]:
     """Builds differ in their columns, so each is found from the header above."""
     columns: list[str] = []
     for number, line in lines:
@@ -107,4 +107,4 @@ def _rows(lines: list[tuple[int, str]]) -> Iterator[_Row]:
             ]
             if len(cells) >= len(names) and (bandwidths := [float(cell) for name, cell in row if name == "busbw"]):
                 wrong = any(float(cell) > 0 for name, cell in row if name == "#wrong")
-                yield _Row(number, line.strip(), max(bandwidths), wrong)
+                yield _BandwidthRow(number, line.strip(), max(bandwidths), wrong)

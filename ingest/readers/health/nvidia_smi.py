@@ -11,15 +11,15 @@ from attribution.extract.lines.stamps import find_stamp
 from attribution.ruleset import RuleSet
 from attribution.times import Stamp
 from attribution.topology import Component, ComponentKind
-from ingest.readers.health.check import IDENTIFIED, PASSED, finding, health_reading
-from ingest.readers.nodes.gpus import real_identifier
-from ingest.readers.paths import host_from_path
-from ingest.readers.reading import Reading, UnreadableError
-from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, is_preamble
+from ingest.readers.health.check import IDENTIFIED, PASSED, finding, parsed_health_check
+from ingest.readers.hosts import host_from_path
+from ingest.readers.nodes.records import real_identifier
+from ingest.readers.results import ParsedFile, UnreadableError
+from ingest.readers.streams import JOB_ERROR, PROMPT, TextSample, is_preamble
 
 TOOL = "nvidia-smi"
 BANNER = "NVSMI LOG"
-SIGN = re.compile(rf"{BANNER}|ClusterUUID +:|^GPU [0-9A-F]{{8}}:\w\w:\w\w\.\d\s*$", re.M)
+MARKER = re.compile(rf"{BANNER}|ClusterUUID +:|^GPU [0-9A-F]{{8}}:\w\w:\w\w\.\d\s*$", re.M)
 HOST_PREFIX = re.compile(r"([a-z][a-z_-]*\d[\w.-]*|\d+\.\d+\.\d+\.\d+):(?: |$)")
 GPU = re.compile(r"GPU ([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)")
 LOST_GPU = re.compile(r"Unable to determine the device handle for GPU ?(?:\d+: )?([0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d)?")
@@ -47,28 +47,30 @@ CHECKS = [
 ]
 
 
-class _Field(Struct, frozen=True):
+class _GpuField(Struct, frozen=True):
     value: str
     line: int
 
 
-class _Gpu(Struct):
+class _GpuSection(Struct):
     node: str | None
     device: str
     line: int
     stamp: Stamp | None
-    fields: dict[str, _Field]  # by the path of headings above each, such as Fabric/Health/Summary
+    fields: dict[str, _GpuField]  # by the path of headings above each, such as Fabric/Health/Summary
 
     def value(self, path: str) -> str:
         return self.fields[path].value if path in self.fields else ""
 
 
-def mentions_nvidia_smi(name: str, sample: Sample) -> bool:
+def mentions_nvidia_smi(name: str, sample: TextSample) -> bool:
     """With a GPU lost, that may be all it prints. So may a job, and only the name tells them apart."""
-    return bool(SIGN.search(sample.text, 0, 4096) or ("smi" in name.lower() and LOST_GPU.search(sample.text, 0, 4096)))
+    return bool(
+        MARKER.search(sample.text, 0, 4096) or ("smi" in name.lower() and LOST_GPU.search(sample.text, 0, 4096))
+    )
 
 
-def is_nvidia_smi(whole: Sample) -> bool:
+def is_nvidia_smi(whole: TextSample) -> bool:
     """Many job scripts print this first, so next to nothing may follow it."""
     lines = [line for _, line, _ in _unprefixed(whole)] if whole.whole else []
     fitting = [line[0] == " " or any(sign.match(line) for sign in (TOP_LINE, GPU, LOST_GPU, PROMPT)) for line in lines]
@@ -76,11 +78,11 @@ def is_nvidia_smi(whole: Sample) -> bool:
         return False
     first = fitting.index(True)
     others = [line for line, fits in zip(lines[first:-1], fitting[first:-1], strict=True) if not fits]
-    ends_well = fitting[-1] or not (whole.text.endswith("\n") or JOB_TROUBLE.search(lines[-1]))
+    ends_well = fitting[-1] or not (whole.text.endswith("\n") or JOB_ERROR.search(lines[-1]))
     return is_preamble(lines[:first]) and not others and ends_well
 
 
-def read_nvidia_smi(file: str, whole: Sample, rules: RuleSet) -> Reading:
+def read_nvidia_smi(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     sightings = [
         finding(TOOL, "check_gpu_lost", number, line, node=node, device=lost[1] or "")
         for number, line, node in _unprefixed(whole)
@@ -101,22 +103,22 @@ def read_nvidia_smi(file: str, whole: Sample, rules: RuleSet) -> Reading:
     nameless = any(not domain.nodes for domain in domains)
     warnings = ["its NVLink domain was left out: name the file, or its folder, after the node."] if nameless else []
     domains = [domain for domain in domains if domain.nodes]
-    return health_reading(
+    return parsed_health_check(
         file, rules, "nvidia-smi -q", sightings, len(whole.lines), components=domains, warnings=warnings
     )
 
 
-def _unprefixed(whole: Sample) -> Iterator[tuple[int, str, str | None]]:
+def _unprefixed(whole: TextSample) -> Iterator[tuple[int, str, str | None]]:
     for number, written in enumerate(whole.lines, 1):
         prefix = HOST_PREFIX.match(written[:300])
         if line := written[prefix.end() if prefix else 0 : 500].expandtabs(4).rstrip():
             yield number, line, prefix[1] if prefix else None
 
 
-def _gpus(whole: Sample) -> list[_Gpu]:
+def _gpus(whole: TextSample) -> list[_GpuSection]:
     """Drivers pad their keys differently, so only indentation tells what a field belongs to."""
-    gpus: list[_Gpu] = []
-    current: dict[str | None, _Gpu] = {}
+    gpus: list[_GpuSection] = []
+    current: dict[str | None, _GpuSection] = {}
     stamps: dict[str | None, Stamp | None] = {}
     headings: dict[str | None, list[tuple[int, str]]] = defaultdict(list)
     for number, line, node in _unprefixed(whole):
@@ -125,18 +127,18 @@ def _gpus(whole: Sample) -> list[_Gpu]:
         if line.startswith("Timestamp"):
             stamps[node] = find_stamp(value)
         elif address or (key == "Fabric" and (node not in current or "Fabric" in current[node].fields)):
-            current[node] = _Gpu(node, address[1] if address else "", number, stamps.get(node), {})
+            current[node] = _GpuSection(node, address[1] if address else "", number, stamps.get(node), {})
             gpus.append(current[node])
             headings[node] = []
         if node in current and not address:
             depth = len(line) - len(line.lstrip())
             above = [heading for heading in headings[node] if heading[0] < depth][:8]
             headings[node] = [*above, (depth, key)]
-            current[node].fields.setdefault("/".join(name for _, name in headings[node]), _Field(value, number))
+            current[node].fields.setdefault("/".join(name for _, name in headings[node]), _GpuField(value, number))
     return gpus
 
 
-def _findings(gpu: _Gpu) -> Iterator[Sighting]:
+def _findings(gpu: _GpuSection) -> Iterator[Sighting]:
     """One for each symptom: the first field that shows it."""
     shown: dict[str, str] = {}
     for path, field in gpu.fields.items():
@@ -153,7 +155,7 @@ def _findings(gpu: _Gpu) -> Iterator[Sighting]:
         yield finding(TOOL, symptom, gpu.fields[path].line, text, node=gpu.node, at=gpu.stamp, device=gpu.device)
 
 
-def _identity(gpu: _Gpu) -> Sighting | None:
+def _identity(gpu: _GpuSection) -> Sighting | None:
     uuid, serial = (real_identifier(gpu.value(path)) for path in ("GPU UUID", "Serial Number"))
     if not gpu.device:
         return None
@@ -163,7 +165,7 @@ def _identity(gpu: _Gpu) -> Sighting | None:
     )
 
 
-def _domains(gpus: list[_Gpu], host: str | None) -> list[Component]:
+def _domains(gpus: list[_GpuSection], host: str | None) -> list[Component]:
     """An NVLink domain is named as Kubernetes labels it: ClusterUUID.CliqueId."""
     nodes: dict[str, set[str]] = defaultdict(set)
     for gpu in gpus:

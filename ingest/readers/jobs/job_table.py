@@ -8,13 +8,11 @@ from operator import itemgetter
 
 from attribution.attempt import Step
 from ingest.readers.jobs import values
-from ingest.readers.jobs.fields import FIELD_KEYS, SACCT_KEYS
-from ingest.readers.jobs.record import JobRecord, JobRecords
-from ingest.readers.reading import Reading, UnreadableError
-from ingest.readers.tables.numbers import is_count, parse_count
-from ingest.readers.tables.table import Row, Table
-from ingest.readers.text import PROMPT, Sample
-from ingest.readers.warnings import Warnings
+from ingest.readers.jobs.records import FIELD_KEYS, SACCT_KEYS, JobFileBuilder, RawJobRecord
+from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
+from ingest.readers.streams import PROMPT, TextSample
+from ingest.readers.tables.cells import is_count, parse_count
+from ingest.readers.tables.table import Table, TableRow
 
 # A spreadsheet with decimal commas saves step 10.0 as 10,0.
 STEP_ID = re.compile(r"(\d+(?:_\d+|\+\d+)?)[.,](\d+(?:\+\d+)?|[a-zA-Z]*\+?)")
@@ -35,26 +33,26 @@ HEADERLESS_ROW = re.compile(
 )
 
 
-def is_headerless_sacct(sample: Sample) -> bool:
+def is_headerless_sacct(sample: TextSample) -> bool:
     lines = [line for line in sample.lines[:20] if line.strip() and not PROMPT.match(line)]
     return bool(lines) and sum(bool(HEADERLESS_ROW.fullmatch(line[:2000])) for line in lines) >= 0.8 * len(lines)
 
 
-def read_job_table(file: str, table: Table, zone: tzinfo, warnings: Warnings) -> Reading:
+def read_job_table(file: str, table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     columns = {field: table.find(*keys) for field, keys in FIELD_KEYS.items()}
     for field, title in (("job", "JobID"), ("state", "State")):
         if columns[field] is None:
             raise UnreadableError(f"no {title} column. Add it to the table, or to sacct's --format.", table.line)
     # A column that the table lacks reads from an empty cell put after the last.
-    pick = itemgetter(*(-1 if columns[field] is None else columns[field] for field in JobRecord.__struct_fields__))
+    pick = itemgetter(*(-1 if columns[field] is None else columns[field] for field in RawJobRecord.__struct_fields__))
     time_columns = [column for field in ("submit", "start", "end") if (column := columns[field]) is not None]
-    records = JobRecords(file, zone, warnings)
+    records = JobFileBuilder(file, zone, warnings)
     from_sacct = not SACCT_KEYS.isdisjoint(table.keys)
     from_accounting = from_sacct and "end" in table.keys  # squeue's is END_TIME, and lies in the future
-    above = JobRecord()
-    for line, cells in records.dates.settle(_mended(table, warnings), time_columns):
+    above = RawJobRecord()
+    for line, cells in records.dates.settle(_repaired_rows(table, warnings), time_columns):
         cells.append("")
-        record = JobRecord(*pick(cells))
+        record = RawJobRecord(*pick(cells))
         if record.job.endswith("+") and record.raw_id and "." not in record.job and record.raw_id[-1] != "+":
             record.job = record.raw_id
         if _lost_its_step_number(record, above):
@@ -72,12 +70,12 @@ def read_job_table(file: str, table: Table, zone: tzinfo, warnings: Warnings) ->
     return records.reading("sacct" if from_sacct else "job table")
 
 
-def _lost_its_step_number(record: JobRecord, above: JobRecord) -> bool:
+def _lost_its_step_number(record: RawJobRecord, above: RawJobRecord) -> bool:
     """A spreadsheet takes step 10.0 for the number 10. Unlike a job's row, a step's has no user or partition."""
     return record.job == above.job and bool(above.user or above.partition) and not (record.user or record.partition)
 
 
-def _is_formatted_number(record: JobRecord, above: JobRecord, from_sacct: bool) -> bool:
+def _is_formatted_number(record: RawJobRecord, above: RawJobRecord, from_sacct: bool) -> bool:
     """A data frame saves job 4242 as 4242.0, and a spreadsheet may as 4,242 or 4.242. Steps look the same."""
     is_job = bool(record.user) or not (from_sacct or record.job.startswith((f"{above.job}.", f"{above.job},")))
     return is_job and is_count(record.job)
@@ -90,7 +88,7 @@ def _step(id: str, state: str, exit_code: str) -> Step:
     return Step(id.lower(), values.parse_state(state)[0], values.parse_exit_code(exit_code))
 
 
-def _mended(table: Table, warnings: Warnings) -> Iterator[Row]:
+def _repaired_rows(table: Table, warnings: ReadWarnings) -> Iterator[TableRow]:
     """sacct does not quote, so a name or a command line that holds the delimiter makes its row too long."""
     keys = table.keys
     for line, cells in table.rows:

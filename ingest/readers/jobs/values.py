@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from attribution.words import Outcome
 from ingest.readers.limits import MAX_ARRAY_RANGE
-from ingest.readers.warnings import quoted
+from ingest.readers.results import quoted
 
-NOTHING = frozenset({"", "(null)", "none", "none assigned", "n/a", "na", "null", "nan", "unknown", "-"})
+MISSING_WORDS = frozenset({"", "(null)", "none", "none assigned", "n/a", "na", "null", "nan", "unknown", "-"})
 OUTCOMES = {
     "COMPLETED": Outcome.COMPLETED,
     **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"), Outcome.FAILED),
@@ -34,8 +34,8 @@ GPU_COUNT = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]+?)?[=:](\d{1,9})(?=,|$)", r
 TASKS = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,6}))?)?", re.ASCII)
 
 
-def is_nothing(text: str) -> bool:
-    return len(text) < 14 and text.lower() in NOTHING
+def is_missing(text: str) -> bool:
+    return len(text) < 14 and text.lower() in MISSING_WORDS
 
 
 @lru_cache(maxsize=1024)
@@ -62,7 +62,7 @@ def parse_exit_code(text: str) -> str:
 @lru_cache(maxsize=1024)
 def parse_duration(text: str) -> int | None:
     """Seconds, from the forms that sbatch --time takes: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if is_nothing(text) or text.lower() in NO_LIMIT or text.endswith("+"):
+    if is_missing(text) or text.lower() in NO_LIMIT or text.endswith("+"):
         return None
     if not (parts := DURATION.fullmatch(text)):
         raise ValueError(f"{quoted(text)} is not a duration such as 1-12:00:00")
@@ -79,7 +79,7 @@ def count_gpus(resources: str) -> int | None:
     totals = [int(count) for model, count in counts if not model]
     if totals:
         return totals[0]
-    if resources.endswith("+") or is_nothing(resources):
+    if resources.endswith("+") or is_missing(resources):
         return None
     return sum(int(count) for _, count in counts) if counts else None
 

@@ -5,30 +5,27 @@ from contextlib import suppress
 from datetime import tzinfo
 
 from attribution.ruleset import RuleSet
-from ingest.readers.metrics.counting import counted
-from ingest.readers.metrics.series import Key, Samples
-from ingest.readers.reading import Reading, UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.tables.dates import Dates
-from ingest.readers.text import PROMPT, Sample, is_preamble, read_lines
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.metrics.series import MetricsFileBuilder, SeriesKey, with_limits_checked
+from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError, quoted
+from ingest.readers.streams import PROMPT, ByteStream, TextSample, is_preamble, read_lines
+from ingest.readers.tables.cells import DateParser
 
 SELECTOR = r"[a-zA-Z_:][\w:]*(?: ?\{.*\})?"
 SAMPLE_LINE = re.compile(
     rf"({SELECTOR})[ \t]+([-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|Inf|NaN))(?:[ \t]+(\d{{1,19}}(?:\.\d+)?))?(?: # \{{.*)?\s*",
     re.ASCII,
 )
-SURE_SIGN = re.compile(r'\n(?:# TYPE \w|(?:DCGM|node)_\w+[ {]|\w++\{\w+=")')  # far quicker to find than ^
+EXPOSITION_MARKER = re.compile(r'\n(?:# TYPE \w|(?:DCGM|node)_\w+[ {]|\w++\{\w+=")')  # far quicker to find than ^
 SCRAPE_TIME = re.compile(
     r"(?:#+ *(?:[A-Za-z ]{1,20}[:=] *|scraped? (?:at )?)?)?(\d{10}(?:\.\d+)?|.{0,24}\d\d:\d\d:\d\d.{0,20})"
 )
 # The text format counts milliseconds and OpenMetrics seconds; no real time is in doubt.
-LEAST_MILLISECONDS = 1e11
+MIN_MILLISECONDS = 1e11
 EXPORTER_CLOCK = "node_time_seconds"
 
 
-def is_exposition(sample: Sample) -> bool:
-    if not SURE_SIGN.search(f"\n{sample.text}"):
+def is_exposition(sample: TextSample) -> bool:
+    if not EXPOSITION_MARKER.search(f"\n{sample.text}"):
         return False
     lines = [line for line in sample.lines if line.strip() and line[0] != "#" and not PROMPT.match(line)]
     others = [line for line in lines if not SAMPLE_LINE.fullmatch(line[:4000])]
@@ -47,11 +44,11 @@ def parse_selector(text: str) -> tuple[str, dict[str, str]]:
     return sample.name, sample.labels
 
 
-def read_exposition(file: str, stream: Stream, rules: RuleSet, zone: tzinfo) -> Reading:
+def read_exposition(file: str, stream: ByteStream, rules: RuleSet, zone: tzinfo) -> ParsedFile:
     """A sample's time is its own, else that of a date above its scrape, else node_exporter's clock."""
-    samples, dates = Samples(file, Warnings()), Dates(zone)
-    keys: dict[str, Key] = {}
-    scrape: dict[Key, float] = {}
+    samples, dates = MetricsFileBuilder(file, ReadWarnings()), DateParser(zone)
+    keys: dict[str, SeriesKey] = {}
+    scrape: dict[SeriesKey, float] = {}
     scraped_at: float | None = None
 
     def end_scrape() -> None:
@@ -60,7 +57,7 @@ def read_exposition(file: str, stream: Stream, rules: RuleSet, zone: tzinfo) -> 
             samples.add(key, scraped_at or clock, value)
         scrape.clear()
 
-    for number, line in enumerate(read_lines(counted(stream, selectors=True)), 1):
+    for number, line in enumerate(read_lines(with_limits_checked(stream, selectors=True)), 1):
         if not (found := SAMPLE_LINE.fullmatch(line[:100_000])):
             if time := _scrape_time(line.strip(), dates):
                 end_scrape()
@@ -76,7 +73,7 @@ def read_exposition(file: str, stream: Stream, rules: RuleSet, zone: tzinfo) -> 
             continue
         if found[3]:
             stamp = float(found[3])
-            samples.add(key, stamp / 1000 if stamp >= LEAST_MILLISECONDS else stamp, value)
+            samples.add(key, stamp / 1000 if stamp >= MIN_MILLISECONDS else stamp, value)
             continue
         if key in scrape:
             end_scrape()
@@ -86,7 +83,7 @@ def read_exposition(file: str, stream: Stream, rules: RuleSet, zone: tzinfo) -> 
     return samples.reading("Prometheus exposition", rules)
 
 
-def _scrape_time(line: str, dates: Dates) -> float | None:
+def _scrape_time(line: str, dates: DateParser) -> float | None:
     if written := SCRAPE_TIME.fullmatch(line):
         with suppress(ValueError, UnreadableError):
             moment = dates.parse(written[1])

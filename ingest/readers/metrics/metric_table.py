@@ -8,12 +8,10 @@ from itertools import chain, islice
 
 from attribution.ruleset import RuleSet
 from ingest.readers.metrics.exposition import parse_selector
-from ingest.readers.metrics.series import Key, Samples
-from ingest.readers.reading import Reading, UnreadableError
-from ingest.readers.tables.dates import Dates
-from ingest.readers.tables.numbers import parse_number
-from ingest.readers.tables.table import Row, Table
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.metrics.series import MetricsFileBuilder, SeriesKey
+from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError, quoted
+from ingest.readers.tables.cells import DateParser, parse_number
+from ingest.readers.tables.table import Table, TableRow
 
 TIME_KEYS = ("time", "timestamp", "datetime", "date", "ts")
 NAME_KEYS = ("metric", "metricname", "name", "series")
@@ -30,10 +28,10 @@ WHOLE = re.compile(r"(\d+)[.,]0+")
 NO_VALUE = frozenset({"", "-", "null", "none", "n/a", "na", "#n/a", "undefined"})
 DECIMAL_COMMA = re.compile(r"[-+]?(?:[\d.]+,(?:\d\d?|\d{4,})|0,\d+)(?:[eE][-+]?\d+)?")
 DECIMAL_POINT = re.compile(r"[-+]?(?:[\d,]+\.(?:\d\d?|\d{4,})|0\.\d+)(?:[eE][-+]?\d+)?")
-ROWS_LOOKED_AT = 1000
+SAMPLE_ROWS = 1000
 
 
-def names_metrics(keys: Sequence[str]) -> bool:
+def has_metric_columns(keys: Sequence[str]) -> bool:
     if any(key in keys for key in TIME_KEYS):
         return _is_long(keys) or any(EXPORTED.search(key) for key in keys)
     return _is_long(keys) and any(key in keys for key in LABEL_KEYS)
@@ -47,21 +45,21 @@ def _is_long(keys: Sequence[str]) -> bool:
     return "value" in keys and any(key in keys for key in NAME_KEYS)
 
 
-def read_metric_table(file: str, table: Table, rules: RuleSet, zone: tzinfo, warnings: Warnings) -> Reading:
+def read_metric_table(file: str, table: Table, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     time_at = table.find(*TIME_KEYS)
     if time_at is None:
         raise UnreadableError("no time column. Add one: only a change over time is evidence.", table.line)
     name_at = table.find(*NAME_KEYS) if "value" in table.keys else None
     value_columns, label_columns = _columns(table, name_at)
-    samples, dates = Samples(file, warnings), Dates(zone)
+    samples, dates = MetricsFileBuilder(file, warnings), DateParser(zone)
     rows = dates.settle(_with_whole_times(table, time_at), [time_at])
-    first = list(islice(rows, ROWS_LOOKED_AT))
+    first = list(islice(rows, SAMPLE_ROWS))
     decimal_comma = _has_decimal_commas([cells[at] for _, cells in first for at in value_columns], table.delimiter)
     spellings = {name.lower(): name for rule in rules.metrics for name in rule.names}
     moment_of = lru_cache(maxsize=4096)(dates.parse)
 
     @lru_cache(maxsize=1 << 16)
-    def key_of(series: str, *label_cells: str) -> Key:
+    def key_of(series: str, *label_cells: str) -> SeriesKey:
         name, own = _series(series)
         labels = dict(zip(label_columns.values(), map(_without_fraction, label_cells), strict=True))
         return samples.key(spellings.get(name.lower(), name), labels | own)
@@ -100,7 +98,7 @@ def _columns(table: Table, name_at: int | None) -> tuple[list[int], dict[int, st
     return values, {at: LABEL_KEYS[key] for at, key in enumerate(keys) if key in LABEL_KEYS}
 
 
-def _with_whole_times(table: Table, time_at: int) -> Iterator[Row]:
+def _with_whole_times(table: Table, time_at: int) -> Iterator[TableRow]:
     """Joins a date column to a column that has only the time of day."""
     date_at = table.find("date")
     for line, cells in table.rows:

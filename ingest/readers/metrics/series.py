@@ -1,20 +1,26 @@
-"""Gathers samples, from any format, into series."""
+"""The series that one file's samples make, whatever its format, and the limits on their number."""
 
 import math
 import re
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from attribution.evidence import Series
+from attribution.extract.blocks import count_lines
 from attribution.extract.metrics import scan_metrics
 from attribution.ruleset import RuleSet
 from attribution.topology import Component, ComponentKind
-from ingest.readers.metrics.counting import check_samples, check_series
-from ingest.readers.nodes.gpus import distinct, gpu_in_labels
-from ingest.readers.paths import host_from_path
-from ingest.readers.reading import Kind, Reading
-from ingest.readers.warnings import Warnings
+from ingest.readers.hosts import host_from_path
+from ingest.readers.limits import MAX_SAMPLES, MAX_SERIES, MIB
+from ingest.readers.nodes.records import distinct_gpus, gpu_in_labels
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError
+from ingest.readers.streams import ByteStream
+
+MAX_BUFFERED_BYTES = 256 * MIB  # packed. What follows is counted only as it is parsed.
+MAX_LINE_LENGTH = 4096
+NO_SAMPLE = re.compile(rb"\n(?=[#\r\n])")
+SELECTOR = re.compile(rb"\n([a-zA-Z_:][\w:]*+(?: ?\{.*\})?) ")
 
 NODE_LABELS = ("hostname", "node", "nodename", "kubernetes_node", "host", "instance")
 ADDRESS = re.compile(r"(?:\w+://)?(?:\[([^\]]+)\]|([^:/]+))(?::\d+)?(?:/.*)?")
@@ -23,26 +29,57 @@ CLIQUE_LABEL = "nvidia_com_gpu_clique"
 YEAR_2200 = 7_258_118_400
 
 Labels = tuple[tuple[str, str], ...]
-Key = tuple[str, Labels]
+SeriesKey = tuple[str, Labels]
 
 
-class Samples:
+def check_samples(count: int) -> None:
+    if count > MAX_SAMPLES:
+        raise UnreadableError(f"it has more than {MAX_SAMPLES:,} samples. Export a shorter period at a time.")
+
+
+def check_series(count: int) -> None:
+    if count > MAX_SERIES:
+        raise UnreadableError(f"it has more than {MAX_SERIES:,} series. Export fewer metrics or nodes at a time.")
+
+
+def with_limits_checked(
+    stream: ByteStream, *, heading: int = 0, samples_per_line: int = 1, selectors: bool = False
+) -> ByteStream:
+    """The same bytes, unless they are past a limit. With `selectors`, each line begins with the name of its series."""
+    import zstandard
+
+    held: deque[bytes] = deque()
+    lines, size = -heading, 0
+    while size < MAX_BUFFERED_BYTES and (block := stream.read(MIB)):
+        block += stream.read(stream.head(MAX_LINE_LENGTH).find(b"\n") + 1)
+        lines += count_lines(block, 0, len(block)) - len(NO_SAMPLE.findall(b"\n" + block))
+        check_samples(lines * samples_per_line)
+        held.append(zstandard.compress(block, 1))
+        size += len(held[-1])
+    series: set[bytes] = set()
+    for packed in held if selectors and lines > MAX_SERIES else ():
+        series.update(SELECTOR.findall(b"\n" + zstandard.decompress(packed)))
+        check_series(len(series))
+    return ByteStream(lambda wanted: zstandard.decompress(held.popleft()) if held else stream.read(wanted))
+
+
+class MetricsFileBuilder:
     """One file's samples. Those with no time can be listed, but not compared."""
 
-    def __init__(self, file: str, warnings: Warnings) -> None:
+    def __init__(self, file: str, warnings: ReadWarnings) -> None:
         self.warnings = warnings
         self._host = host_from_path(file)
-        self._series: dict[Key, array[float]] = {}  # times and values in turn
+        self._series: dict[SeriesKey, array[float]] = {}  # times and values in turn
         self._count = 0
         self._untimed = 0
 
-    def key(self, name: str, labels: Mapping[str, str]) -> Key:
+    def key(self, name: str, labels: Mapping[str, str]) -> SeriesKey:
         key = name, tuple(sorted((label, value) for label, value in labels.items() if value))
         self._series.setdefault(key, array("d"))
         check_series(len(self._series))
         return key
 
-    def add(self, key: Key, time: float | None, value: float) -> None:
+    def add(self, key: SeriesKey, time: float | None, value: float) -> None:
         self._count += 1
         check_samples(self._count)
         if time is None or not 0 < time < YEAR_2200:
@@ -50,7 +87,7 @@ class Samples:
         elif math.isfinite(value):
             self._series[key].extend((time, value))
 
-    def reading(self, format: str, rules: RuleSet) -> Reading:
+    def reading(self, format: str, rules: RuleSet) -> ParsedFile:
         if not self._count:
             raise self.warnings.refusal("it holds no samples. Check the query and its time range.")
         series = tuple(
@@ -64,14 +101,14 @@ class Samples:
         elif all(len(one.samples) < 2 for one in series):
             self.warnings.add("no series has two samples, and only a change is evidence. Export a range query.")
         labelled = [(_in_lower_case(labels), _node(labels) or self._host) for labels in self._label_sets()]
-        return Reading(
-            kind=Kind.METRICS,
+        return ParsedFile(
+            kind=FileKind.METRICS,
             format=format,
             series=series,
             scan=scan_metrics(series, rules),
             host=self._host,
             components=_domains(labelled),
-            gpus=distinct(gpu_in_labels(labels, node) for labels, node in labelled),
+            gpus=distinct_gpus(gpu_in_labels(labels, node) for labels, node in labelled),
             warnings=self.warnings.listed(),
         )
 

@@ -8,13 +8,10 @@ from msgspec import structs
 from attribution.extract.lines.clean import printable
 from attribution.extract.lines.node_line import parse_node_line
 from attribution.times import EPOCH, Basis, Stamp
-from ingest.readers.nodes.facts import Origin, OutageRecord
-from ingest.readers.nodes.gathering import NodeFacts
-from ingest.readers.nodes.states import is_drained, is_out_of_service, parse_node_state
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import decode
-from ingest.readers.warnings import Warnings
+from ingest.readers.nodes.builder import NodeFileBuilder
+from ingest.readers.nodes.records import OutageOrigin, OutageRecord, is_drained, is_out_of_service, parse_node_state
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError
+from ingest.readers.streams import ByteStream, decode
 
 MAX_LINE = 1 << 16  # one line lists all the nodes that stopped answering together
 DOWN, RETURNED = "DOWN", "RETURNED"
@@ -43,7 +40,7 @@ class ControllerLog:
 
     def __init__(self, zone: tzinfo, *, in_syslog: bool) -> None:
         self._in_syslog = in_syslog
-        self._facts = NodeFacts(zone, Warnings())
+        self._facts = NodeFileBuilder(zone, ReadWarnings())
         self._latest: dict[str, OutageRecord] = {}
         self._reasons: dict[str, str] = {}
         self._time: datetime | None = None
@@ -51,7 +48,7 @@ class ControllerLog:
         self._yearless = 0
         self._refusal: str | None = None
 
-    def watch(self, stream: Stream) -> Stream:
+    def watch(self, stream: ByteStream) -> ByteStream:
         unfinished = b""
 
         def fetch(size: int) -> bytes:
@@ -62,9 +59,9 @@ class ControllerLog:
             self._read(lines + end)
             return data
 
-        return Stream(fetch)
+        return ByteStream(fetch)
 
-    def added_to(self, reading: Reading) -> Reading:
+    def added_to(self, reading: ParsedFile) -> ParsedFile:
         """Once the stream has been read: the log's reading, with its outages."""
         if self._yearless:
             problem = f"{self._yearless:,} changes of node state have no year, and were left out."
@@ -73,7 +70,7 @@ class ControllerLog:
             for outage in self._latest.values():
                 if not outage.end:
                     self._facts.add_outage(outage)
-            found = self._facts.reading(Kind.NODE_STATES, "")
+            found = self._facts.reading(FileKind.NODE_STATES, "")
         except UnreadableError as error:
             self._refusal = self._refusal or str(error)
         if self._refusal:
@@ -121,7 +118,12 @@ class ControllerLog:
     def _change(self, node: str, time: datetime, state: str, reason: str, line: int) -> None:
         announced, before = self._reasons.pop(node, ""), self._latest.get(node)
         now = OutageRecord(
-            node=node, origin=Origin.CONTROLLER_LOG, start=time, state=state, reason=reason or announced, line=line
+            node=node,
+            origin=OutageOrigin.CONTROLLER_LOG,
+            start=time,
+            state=state,
+            reason=reason or announced,
+            line=line,
         )
         if before and not before.end:
             now = _following(before, now, by_itself=not announced and (state == RETURNED or state.startswith(DOWN)))

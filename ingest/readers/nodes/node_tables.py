@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 
-from ingest.readers.jobs.fields import FIELD_KEYS, OTHER_KEYS, SACCT_KEYS
-from ingest.readers.jobs.values import is_nothing
-from ingest.readers.nodes.facts import NodeRecord, Origin, OutageRecord
-from ingest.readers.nodes.gathering import NodeFacts, user_name
-from ingest.readers.nodes.states import parse_node_state
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.tables.numbers import parse_count
-from ingest.readers.tables.table import Layout, Row, Table
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.jobs.records import FIELD_KEYS, OTHER_KEYS, SACCT_KEYS
+from ingest.readers.jobs.values import is_missing
+from ingest.readers.nodes.builder import NodeFileBuilder, user_name
+from ingest.readers.nodes.records import NodeRecord, OutageOrigin, OutageRecord, parse_node_state
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
+from ingest.readers.tables.cells import parse_count
+from ingest.readers.tables.table import Table, TableLayout, TableRow
 
 Columns = Mapping[str, tuple[str, ...]]  # the keys under which each field may come, the preferred one first
 
@@ -33,7 +31,7 @@ INVENTORY_COLUMNS: Columns = {
     "to": ("inserviceto",),
     "rack": ("rack",),
 }
-ANSWERS = {
+YES_OR_NO = {
     **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "x", "planned", "ja", "wahr", "oui", "vrai"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "unplanned", "nein", "falsch", "non", "faux"), False),
 }
@@ -41,22 +39,22 @@ STILL_OPEN = ("open", "ongoing")
 SUMS = ("total", "totals", "sum", "grand total")
 
 
-def names_outages(keys: Sequence[str]) -> bool:
+def has_outage_columns(keys: Sequence[str]) -> bool:
     """Whether these are an outage table's columns, even if one that is needed is missing."""
-    if not _names_nodes(keys):
+    if not _has_node_column(keys):
         return {"timestart", "timeend", "reason"} <= set(keys)
     start, end, reason = (_has(keys, OUTAGE_COLUMNS[field]) for field in ("start", "end", "reason"))
     # Only a job has a list of nodes, a start and an end but no reason.
     return start + end + reason >= 2 and (reason or _has(keys, NODE_KEYS[:4]))
 
 
-def names_inventory(keys: Sequence[str]) -> bool:
+def has_inventory_columns(keys: Sequence[str]) -> bool:
     details = [key for field, names in INVENTORY_COLUMNS.items() if field != "node" for key in names]
     timed = _has(keys, (*OUTAGE_COLUMNS["start"], "time", "timestamp"))
-    return _names_nodes(keys) and _has(keys, details) and not timed and not _has(keys, FIELD_KEYS["job"])
+    return _has_node_column(keys) and _has(keys, details) and not timed and not _has(keys, FIELD_KEYS["job"])
 
 
-def read_outage_table(table: Table, zone: tzinfo, warnings: Warnings) -> Reading:
+def read_outage_table(table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     for field in ("node", "start", "end"):
         if table.find(*OUTAGE_COLUMNS[field]) is None:
             problem = f"no {field} column. Outages need node, start and end; leave the end of an open one empty."
@@ -65,7 +63,7 @@ def read_outage_table(table: Table, zone: tzinfo, warnings: Warnings) -> Reading
         problem = "it could list outages or nodes in service."
         raise UnreadableError(f"{problem} Add a reason column, or rename start to in_service_from.", table.line)
     from_slurm = "timestart" in table.keys
-    facts, clusters = NodeFacts(zone, warnings), set()
+    facts, clusters = NodeFileBuilder(zone, warnings), set()
     for line, row in _records(table, OUTAGE_COLUMNS, ("start", "end"), facts):
         if from_slurm and not row["node"]:
             continue  # an event of the whole cluster: its size changed
@@ -74,15 +72,15 @@ def read_outage_table(table: Table, zone: tzinfo, warnings: Warnings) -> Reading
             facts.add_outage(_outage(row, line, facts, from_slurm, table.layout))
     if len(clusters - {""}) > 1:
         warnings.add("it lists several clusters, and all were read as one. Export one cluster at a time.")
-    return facts.reading(Kind.NODE_STATES, "sacctmgr show event" if from_slurm else "outage table")
+    return facts.reading(FileKind.NODE_STATES, "sacctmgr show event" if from_slurm else "outage table")
 
 
-def read_inventory(table: Table, zone: tzinfo, warnings: Warnings) -> Reading:
-    facts = NodeFacts(zone, warnings)
+def read_inventory(table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+    facts = NodeFileBuilder(zone, warnings)
     for line, row in _records(table, INVENTORY_COLUMNS, ("from", "to"), facts):
         with facts.row(line):
             facts.add_node(_node(row, line, facts))
-    reading = facts.reading(Kind.INVENTORY, "node table")
+    reading = facts.reading(FileKind.INVENTORY, "node table")
     if not reading.nodes:
         raise warnings.refusal("it lists no nodes.")
     return reading
@@ -92,7 +90,7 @@ def _has(keys: Sequence[str], names: Sequence[str]) -> bool:
     return any(name in keys for name in names)
 
 
-def _names_nodes(keys: Sequence[str]) -> bool:
+def _has_node_column(keys: Sequence[str]) -> bool:
     """A table of outages may name the job that each one killed, but does not give that job's state."""
     of_jobs = _has(keys, FIELD_KEYS["job"]) and _has(keys, FIELD_KEYS["state"])
     of_sacct = not (SACCT_KEYS - {"jobid", "nodelist"}).isdisjoint(keys) or {"jobid", "nodelist"} <= set(keys)
@@ -100,18 +98,18 @@ def _names_nodes(keys: Sequence[str]) -> bool:
 
 
 def _records(
-    table: Table, columns: Columns, times: Sequence[str], facts: NodeFacts
+    table: Table, columns: Columns, times: Sequence[str], facts: NodeFileBuilder
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row by field. A field whose column is missing is empty."""
     places = {field: table.find(*keys) for field, keys in columns.items()}
     time_columns = [place for field in times if (place := places[field]) is not None]
-    for line, cells in facts.dates.settle(_mended(table, places.get("reason"), facts), time_columns):
+    for line, cells in facts.dates.settle(_repaired_rows(table, places.get("reason"), facts), time_columns):
         row = {field: "" if place is None else cells[place] for field, place in places.items()}
         if next(filter(None, cells), "").lower().rstrip(":") not in SUMS:
             yield line, row
 
 
-def _mended(table: Table, reason_at: int | None, facts: NodeFacts) -> Iterator[Row]:
+def _repaired_rows(table: Table, reason_at: int | None, facts: NodeFileBuilder) -> Iterator[TableRow]:
     """Rejoins a reason that holds the delimiter, and a time of day that has a column beside its date's."""
     width = len(table.columns)
     split_times = [(table.find(f"{field}date"), table.find(f"{field}time")) for field in ("start", "end")]
@@ -129,16 +127,18 @@ def _mended(table: Table, reason_at: int | None, facts: NodeFacts) -> Iterator[R
             yield line, cells
 
 
-def _outage(row: dict[str, str], line: int, facts: NodeFacts, from_slurm: bool, layout: Layout) -> OutageRecord:
+def _outage(
+    row: dict[str, str], line: int, facts: NodeFileBuilder, from_slurm: bool, layout: TableLayout
+) -> OutageRecord:
     if not (start := facts.dates.parse(row["start"])):
         raise ValueError(f"the outage of {quoted(row['node'])} has no start")
-    planned = ANSWERS.get(row["planned"].lower().rstrip("."))
-    if planned is None and not is_nothing(row["planned"]):
+    planned = YES_OR_NO.get(row["planned"].lower().rstrip("."))
+    if planned is None and not is_missing(row["planned"]):
         facts.warnings.add(f"{quoted(row['planned'])} under planned is neither yes nor no, and was ignored.", line)
-    cut = layout is Layout.FIXED_WIDTH and row["reason"].endswith("+")
+    cut = layout is TableLayout.FIXED_WIDTH and row["reason"].endswith("+")
     return OutageRecord(
         node=row["node"],
-        origin=Origin.ACCOUNTING if from_slurm else Origin.TABLE,
+        origin=OutageOrigin.ACCOUNTING if from_slurm else OutageOrigin.TABLE,
         start=start,
         end=None if row["end"].lower() in STILL_OPEN else facts.dates.parse(row["end"], after=start),
         state=parse_node_state(row["state"]),
@@ -150,16 +150,16 @@ def _outage(row: dict[str, str], line: int, facts: NodeFacts, from_slurm: bool, 
     )
 
 
-def _node(row: dict[str, str], line: int, facts: NodeFacts) -> NodeRecord:
+def _node(row: dict[str, str], line: int, facts: NodeFileBuilder) -> NodeRecord:
     gpus, dates = None, facts.dates
     try:
-        gpus = None if is_nothing(row["gpus"]) else parse_count(row["gpus"])
+        gpus = None if is_missing(row["gpus"]) else parse_count(row["gpus"])
     except ValueError as error:
         facts.warnings.add(f"{error}, so the node was kept with no GPU count.", line)
     return NodeRecord(
         node=row["node"],
         gpus=gpus,
-        rack="" if is_nothing(row["rack"]) else row["rack"].removesuffix(".0"),  # a data frame saves 12 as 12.0
+        rack="" if is_missing(row["rack"]) else row["rack"].removesuffix(".0"),  # a data frame saves 12 as 12.0
         in_service_from=dates.parse(row["from"]),
         in_service_to=dates.parse(row["to"]),
         line=line,

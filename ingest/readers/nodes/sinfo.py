@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ingest.readers.nodes.gathering import NodeFacts, NodeStatus
-from ingest.readers.reading import Reading
-from ingest.readers.streams import Stream
-from ingest.readers.text import JOB_TROUBLE, PROMPT, Sample, is_preamble, read_lines
-from ingest.readers.warnings import Warnings
+from ingest.readers.nodes.builder import NodeFileBuilder, RawNodeStatus
+from ingest.readers.results import ParsedFile, ReadWarnings
+from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, is_preamble, read_lines
 
 SINFO = "sinfo"  # the format
 HEADER = re.compile(r"[A-Z_:/()| ,;\t]+")
@@ -32,7 +30,7 @@ WHOLE_CLUSTER = re.compile(
 )
 
 
-class _Header:
+class _SinfoHeader:
     def __init__(self, text: str) -> None:
         self.text = text
         self.delimiter = next((mark for mark in DELIMITERS if mark in text), None)
@@ -56,21 +54,21 @@ class _Header:
         return {column: cell.strip() for column, cell in zip(self.columns, cells, strict=True)}
 
 
-def sinfo_header_line(sample: Sample) -> int | None:
+def sinfo_header_line(sample: TextSample) -> int | None:
     """The header's line, if the text is sinfo's and not that of a job which ran sinfo first."""
     for index, line in enumerate(sample.lines[:20]):
-        if HEADER.fullmatch(line) and _names_node_states((header := _Header(line)).columns):
+        if HEADER.fullmatch(line) and _names_node_states((header := _SinfoHeader(line)).columns):
             rows = [row for row in sample.lines[index + 1 :] if _is_row(row, header)]
             strays = [row for row in rows if not _fits(row, header)]
-            alone = len(strays) <= 1 + len(rows) // 10 and not any(JOB_TROUBLE.search(row[:500]) for row in strays)
+            alone = len(strays) <= 1 + len(rows) // 10 and not any(JOB_ERROR.search(row[:500]) for row in strays)
             return index + 1 if alone and is_preamble(sample.lines[:index]) else None
     return None
 
 
-def read_sinfo(stream: Stream, header_line: int, zone: tzinfo) -> Reading:
-    facts, lines = NodeFacts(zone, Warnings()), read_lines(stream)
+def read_sinfo(stream: ByteStream, header_line: int, zone: tzinfo) -> ParsedFile:
+    facts, lines = NodeFileBuilder(zone, ReadWarnings()), read_lines(stream)
     *above, heading = islice(lines, header_line)
-    header = _Header(heading.rstrip("\r\n"))
+    header = _SinfoHeader(heading.rstrip("\r\n"))
     for number, written in enumerate(lines, header_line + 1):
         if _is_row(line := written.rstrip("\r\n"), header):
             with facts.row(number):
@@ -82,20 +80,22 @@ def read_sinfo(stream: Stream, header_line: int, zone: tzinfo) -> Reading:
     return structs.replace(reading, lists_only_down=lists_only_down)
 
 
-class Opening(NamedTuple):
+class SinfoPreamble(NamedTuple):
     """What the lines above the header say."""
 
     taken_at: datetime | None
     asks_for_all_nodes: bool
 
 
-def read_opening(first_bytes: bytes, zone: tzinfo) -> Opening | None:
+def read_sinfo_preamble(first_bytes: bytes, zone: tzinfo) -> SinfoPreamble | None:
     """None if the bytes end before the header, which may itself be cut."""
     lines = first_bytes.decode("utf-8-sig", errors="replace").splitlines()
     for index, line in enumerate(lines):
         if HEADER.fullmatch(line) and len(line.strip()) >= len("STATE"):
             above = lines[:index]
-            return Opening(_taken_at(above, NodeFacts(zone, Warnings())), any(map(_asks_for_all_nodes, above)))
+            return SinfoPreamble(
+                _taken_at(above, NodeFileBuilder(zone, ReadWarnings())), any(map(_asks_for_all_nodes, above))
+            )
     return None
 
 
@@ -110,13 +110,13 @@ def _names_node_states(columns: Sequence[str]) -> bool:
     return bool(names & {*NODE_COLUMNS} and names & {"STATE", "REASON"}) and JOB_COLUMNS.isdisjoint(names)
 
 
-def _is_row(line: str, header: _Header) -> bool:
+def _is_row(line: str, header: _SinfoHeader) -> bool:
     is_aside = line == header.text or PROMPT.match(line) or CLOCK_LINE.match(line)
     # A partition with no nodes has the state n/a, and nothing after it.
     return bool(line.strip()) and not is_aside and not line.rstrip().endswith(" n/a")
 
 
-def _fits(line: str, header: _Header) -> bool:
+def _fits(line: str, header: _SinfoHeader) -> bool:
     try:
         status = _status(header.split(line), padded=False)
     except ValueError:
@@ -125,9 +125,9 @@ def _fits(line: str, header: _Header) -> bool:
     return timed and bool(re.fullmatch(r"[\w.,\[\]-]+", status.nodes) and re.fullmatch(r"[a-zA-Z_+]*\W?", status.state))
 
 
-def _status(row: dict[str, str], *, padded: bool) -> NodeStatus:
+def _status(row: dict[str, str], *, padded: bool) -> RawNodeStatus:
     reason = row.get("REASON", "")
-    return NodeStatus(
+    return RawNodeStatus(
         nodes=next(row[column] for column in NODE_COLUMNS if column in row),
         state=row.get("STATE", ""),
         reason=reason,
@@ -139,7 +139,7 @@ def _status(row: dict[str, str], *, padded: bool) -> NodeStatus:
     )
 
 
-def _taken_at(above: list[str], facts: NodeFacts) -> datetime | None:
+def _taken_at(above: list[str], facts: NodeFileBuilder) -> datetime | None:
     for clock in filter(None, map(CLOCK_LINE.match, above)):
         with suppress(ValueError):
             return facts.dates.parse(clock[0])

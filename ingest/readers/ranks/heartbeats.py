@@ -1,16 +1,21 @@
-"""What the probe sends, and what that is to the analysis of hangs and slowdowns."""
+"""The probe's heartbeats, the traces that they give, and the snapshot in which they are saved as evidence."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta, Struct, structs
 
-from attribution.ranks.alarms import PROBE, Epoch
-from attribution.ranks.traces import MOST_RANKS, Group, StepTime, Trace
-from ingest.readers.ranks.dump_reading import as_name
-from ingest.readers.ranks.flight_groups import DEFAULT_GROUP
-from ingest.readers.ranks.flight_layout import Dump
-from ingest.readers.ranks.flight_recorder import trace_of
+from attribution.ranks.alarms import PROBE, Alarm, Concern, Epoch
+from attribution.ranks.traces import MOST_RANKS, Group, Life, StepTime, Trace
+from attribution.times import Basis, Stamp
+from ingest.readers.limits import MAX_JSON_BYTES
+from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
+from ingest.readers.ranks.flight_recorder import DEFAULT_GROUP, FlightDump, trace_of
+from ingest.readers.results import ParsedFile, UnreadableError
+from ingest.readers.streams import ByteStream
+from ingest.storable import storable
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Seconds = Annotated[float, Meta(ge=0, le=10**8)]
@@ -22,7 +27,7 @@ _Digests = Annotated[list[tuple[Count, _Word]], Meta(max_length=64)]
 _Runs = Annotated[tuple[tuple[_Rank, _Size, _Size], ...], Meta(max_length=4096)]
 
 
-class Phase(StrEnum):
+class RankPhase(StrEnum):
     STARTUP = "startup"
     STEP = "step"
     WAITING = "waiting"
@@ -34,28 +39,28 @@ class Phase(StrEnum):
     CUT_OFF = "cut_off"  # it ended because a collective failed
 
 
-ENDED = (Phase.FINISHED, Phase.FAILED, Phase.CUT_OFF)
+ENDED = (RankPhase.FINISHED, RankPhase.FAILED, RankPhase.CUT_OFF)
 _DOING = {
-    Phase.STARTUP: "it was starting up",
-    Phase.STEP: "it was in step {step}",
-    Phase.WAITING: "it was waiting for the others in step {step}",
-    Phase.BETWEEN: "it had ended step {step} and not begun the next, as when it loads data",
-    Phase.SAVING: "it was saving a checkpoint after step {step}",
-    Phase.EVALUATING: "it was evaluating after step {step}",
-    Phase.FINISHED: "its program had ended after step {step}",
-    Phase.FAILED: "its program had failed at step {step}",
-    Phase.CUT_OFF: "a collective had failed in step {step}",
+    RankPhase.STARTUP: "it was starting up",
+    RankPhase.STEP: "it was in step {step}",
+    RankPhase.WAITING: "it was waiting for the others in step {step}",
+    RankPhase.BETWEEN: "it had ended step {step} and not begun the next, as when it loads data",
+    RankPhase.SAVING: "it was saving a checkpoint after step {step}",
+    RankPhase.EVALUATING: "it was evaluating after step {step}",
+    RankPhase.FINISHED: "its program had ended after step {step}",
+    RankPhase.FAILED: "its program had failed at step {step}",
+    RankPhase.CUT_OFF: "a collective had failed in step {step}",
 }
 
 
-class ProbeMark(Struct, frozen=True):
+class ProbeProgress(Struct, frozen=True):
     kind: Literal["started", "step", "saving", "saved"]
     time: Epoch
     step: Count | None = None
     seconds: Seconds | None = None
 
 
-class Beat(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RankHeartbeat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One rank's state. It gives ages and not times, so that clocks need not agree."""
 
     rank: _Rank
@@ -63,7 +68,7 @@ class Beat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: _Word
     process: _Word  # differs after a restart
     serial: Count
-    phase: Phase
+    phase: RankPhase
     uptime: Seconds
     idle: Seconds  # since it last made progress
     delay: Seconds = 0  # since it was made
@@ -84,10 +89,10 @@ class Beat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     canaries: _Digests = []
     norms: Annotated[list[tuple[Count, Annotated[float, Meta(ge=0)] | None]], Meta(max_length=64)] = []
     checkpoints: Annotated[list[tuple[Count, _Text]], Meta(max_length=64)] = []
-    marks: Annotated[list[ProbeMark], Meta(max_length=1000)] = []
+    marks: Annotated[list[ProbeProgress], Meta(max_length=1000)] = []
     # Only from a rank that has stood still for a while.
     members: Annotated[dict[_Text, _Runs], Meta(max_length=64)] = {}
-    flight: Dump | None = None
+    flight: FlightDump | None = None
 
     def __post_init__(self) -> None:
         listed = (len(range(*run)) for runs in self.members.values() for run in runs)
@@ -95,11 +100,11 @@ class Beat(Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise ValueError("a rank, or a group's size, is beyond the world's size")
 
 
-class Heartbeats(Struct):
-    beats: Annotated[list[Beat], Meta(min_length=1, max_length=128)]
+class HeartbeatBatch(Struct):
+    beats: Annotated[list[RankHeartbeat], Meta(min_length=1, max_length=128)]
 
 
-def paced_trace(beat: Beat) -> Trace:
+def step_time_trace(beat: RankHeartbeat) -> Trace:
     """Ranks report at different moments, so their samples are matched by how recent they are."""
     steps = [StepTime(back, own, wait) for back, (own, wait) in enumerate(beat.samples, -len(beat.samples))]
     doing = _DOING[beat.phase].format(step=beat.step or 0)
@@ -108,19 +113,19 @@ def paced_trace(beat: Beat) -> Trace:
     )
 
 
-def stalled_trace(beat: Beat) -> Trace:
-    members = {as_name(name): runs for name, runs in beat.members.items() if name != DEFAULT_GROUP}
+def stalled_trace(beat: RankHeartbeat) -> Trace:
+    members = {safe_name(name): runs for name, runs in beat.members.items() if name != DEFAULT_GROUP}
     if beat.flight and beat.flight.entries:
         recorded = trace_of(structs.replace(beat.flight, pg_config=_unlisted(beat.flight)), beat.rank)
     else:
         # Counters do not show sends and receives, in which a rank that looks idle may be waiting.
-        counted = [Group(as_name(name), _description(name), issued=count) for name, count in beat.counters.items()]
+        counted = [Group(safe_name(name), _description(name), issued=count) for name, count in beat.counters.items()]
         recorded = Trace(PROBE, groups=counted, hides_transfers=True)
     known = {group.name for group in recorded.groups}
     groups = [*recorded.groups, *(Group(name) for name in members if name not in known)]
     own = {name: runs for name, runs in members.items() if any(beat.rank in range(*run) for run in runs)}
     return structs.replace(
-        paced_trace(beat),
+        step_time_trace(beat),
         groups=[structs.replace(group, members=own.get(group.name, ())) for group in groups],
         calls=recorded.calls,
         operations=recorded.operations,
@@ -133,7 +138,63 @@ def _description(name: str) -> str:
     return "default_pg" if name == DEFAULT_GROUP else ""
 
 
-def _unlisted(flight: Dump) -> dict[str, dict[str, object]]:
+def _unlisted(flight: FlightDump) -> dict[str, dict[str, object]]:
     """The beat lists the members itself."""
     configs = {str(name): config for name, config in flight.pg_config.items() if isinstance(config, dict)}
     return {name: {"desc": config.get("desc"), "ranks": []} for name, config in configs.items()}
+
+
+class SnapshotHeader(Struct):
+    firstfault_probe: Literal[1]
+    taken_at: Epoch
+    alarms: list[Alarm]
+
+
+class ReceivedHeartbeat(Struct, frozen=True, omit_defaults=True):
+    """A rank's last heartbeat."""
+
+    heard_at: Epoch
+    beat: RankHeartbeat
+    silent: bool = False  # its heartbeats stopped when the job did
+
+    @property
+    def moved_at(self) -> float:
+        return self.heard_at - self.beat.idle
+
+    @property
+    def started_at(self) -> float:
+        return self.heard_at - self.beat.uptime
+
+
+def write_snapshot(taken_at: float, alarms: list[Alarm], pulses: Iterable[ReceivedHeartbeat]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([SnapshotHeader(1, taken_at, alarms), *pulses])
+
+
+def read_snapshot(content: ByteStream) -> ParsedFile:
+    first, *rest = read_whole(content, MAX_JSON_BYTES, "No job has that many ranks.").splitlines()
+    number, decoder = 1, msgspec.json.Decoder(ReceivedHeartbeat)
+    try:
+        heading, traces = msgspec.json.decode(first, type=SnapshotHeader), []
+        is_stalled = any(alarm.concern is Concern.STALL for alarm in heading.alarms)
+        for number, line in enumerate(rest, 2):
+            trace = _trace(decoder.decode(line), is_stalled=is_stalled)
+            traces.append(structs.replace(trace, line=number, time=Stamp(heading.taken_at, Basis.UTC)))
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise UnreadableError(f"the probe's snapshot is cut off or damaged: {str(error)[:200]}.", number) from error
+    if not traces:
+        raise UnreadableError("the probe's snapshot is cut off: it holds no rank.")
+    reading = parsed_dump("probe snapshot", traces)
+    assert reading.scan
+    alarms = [structs.replace(alarm, finding=storable(alarm.finding)) for alarm in heading.alarms]
+    return structs.replace(reading, scan=structs.replace(reading.scan, alarms=alarms))
+
+
+def _trace(pulse: ReceivedHeartbeat, *, is_stalled: bool) -> Trace:
+    if not is_stalled:
+        return step_time_trace(pulse.beat)
+    if pulse.silent:
+        # Its counters are those of some seconds before it stopped.
+        trace = step_time_trace(pulse.beat)
+        return structs.replace(trace, life=Life.UNRESPONSIVE, doing=f"at its last heartbeat {trace.doing}")
+    has_left = pulse.beat.phase in (RankPhase.FINISHED, RankPhase.FAILED)
+    return structs.replace(step_time_trace(pulse.beat), life=Life.DEAD) if has_left else stalled_trace(pulse.beat)

@@ -8,12 +8,10 @@ from msgspec import Meta, Struct
 
 from attribution.ranks.traces import MOST_RANKS, Call, Group, Operation, Stage, Trace
 from attribution.times import Basis, Stamp
-from ingest.readers.limits import KEPT_OPERATIONS, MAX_DUMP_GROUPS
-from ingest.readers.ranks.dump_reading import as_name, dump_reading
-from ingest.readers.reading import Reading, UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import read_lines
-from ingest.readers.warnings import Warnings
+from ingest.readers.limits import MAX_DUMP_GROUPS, MAX_OPERATIONS_PER_RANK
+from ingest.readers.ranks.dumps import parsed_dump, safe_name
+from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
+from ingest.readers.streams import ByteStream, read_lines
 
 SOURCE = "NCCL Inspector"
 
@@ -21,7 +19,7 @@ _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Rank = Annotated[int, Meta(ge=0, le=MOST_RANKS)]
 
 
-class _Header(Struct):
+class _InspectorHeader(Struct):
     id: str
     rank: _Rank
     n_ranks: _Rank
@@ -35,30 +33,30 @@ class _Metadata(Struct):
     dump_timestamp_us: _Count = 0
 
 
-class _Collective(Struct):
+class _CollectiveTiming(Struct):
     coll: str
     coll_sn: _Count
     coll_exec_time_us: _Count
     coll_msg_size_bytes: _Count = 0
 
 
-class _Transfer(Struct):
+class _TransferTiming(Struct):
     p2p: str
     p2p_sn: _Count
     p2p_peer: _Rank
     p2p_exec_time_us: _Count
 
 
-class _Record(Struct):
-    header: _Header
+class _InspectorRecord(Struct):
+    header: _InspectorHeader
     metadata: _Metadata
-    coll_perf: _Collective | None = None
-    p2p_perf: _Transfer | None = None
+    coll_perf: _CollectiveTiming | None = None
+    p2p_perf: _TransferTiming | None = None
 
 
-def read_inspector(content: Stream) -> Reading:
-    decoder, warnings = msgspec.json.Decoder(_Record), Warnings()
-    processes: dict[tuple[str, int], deque[_Record]] = {}
+def read_inspector(content: ByteStream) -> ParsedFile:
+    decoder, warnings = msgspec.json.Decoder(_InspectorRecord), ReadWarnings()
+    processes: dict[tuple[str, int], deque[_InspectorRecord]] = {}
     for number, line in enumerate(read_lines(content), 1):
         try:
             record = decoder.decode(line) if line.strip() else None
@@ -67,16 +65,16 @@ def read_inspector(content: Stream) -> Reading:
             continue
         if record and (record.coll_perf or record.p2p_perf):
             process = record.metadata.hostname, record.metadata.pid
-            processes.setdefault(process, deque(maxlen=KEPT_OPERATIONS)).append(record)
+            processes.setdefault(process, deque(maxlen=MAX_OPERATIONS_PER_RANK)).append(record)
             if len(processes) > MAX_DUMP_GROUPS:
                 raise UnreadableError(f"it is from more than {MAX_DUMP_GROUPS:,} processes. Keep each in its own file.")
     if not processes:
         raise warnings.refusal("it holds no completed operation.")
     traces = [_trace(host, pid, records) for (host, pid), records in sorted(processes.items())]
-    return dump_reading(SOURCE, traces, warnings=warnings.listed())
+    return parsed_dump(SOURCE, traces, warnings=warnings.listed())
 
 
-def _trace(host: str, pid: int, records: deque[_Record]) -> Trace:
+def _trace(host: str, pid: int, records: deque[_InspectorRecord]) -> Trace:
     groups: dict[str, Group] = {}
     calls: dict[Call, int] = {}
     operations = []
@@ -93,13 +91,13 @@ def _trace(host: str, pid: int, records: deque[_Record]) -> Trace:
             call = Call(name, sent.p2p[:40].lower(), peer=sent.p2p_peer)
         if name not in groups:
             title = "communicator" if header.comm_name == "unknown" else header.comm_name
-            groups[name] = Group(name, as_name(title), size=header.n_ranks, position=header.rank)
+            groups[name] = Group(name, safe_name(title), size=header.n_ranks, position=header.rank)
         index = calls.setdefault(call, len(calls))
         operations.append(Operation(index, sequence, Stage.FINISHED, ended=written, seconds=took / 1e6))
     last = operations[-1].ended
     return Trace(
         SOURCE,
-        node=as_name(host),
+        node=safe_name(host),
         pid=pid,
         groups=list(groups.values()),
         calls=list(calls),

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import re2
 
 from ingest.readers.limits import MAX_PICKLE_CONTAINERS
-from ingest.readers.reading import UnreadableError
+from ingest.readers.results import UnreadableError
 
 CUT_OFF = "the pickle is cut off. The process may have been killed while it wrote the dump."
 NOT_PLAIN = "the pickle holds more than plain data, so it is not loaded: loading it could run code."

@@ -11,17 +11,23 @@ import openpyxl
 
 from ingest.readers.archives import open_zip
 from ingest.readers.limits import MAX_REPORT_BYTES, MAX_WORKBOOK_BYTES, MIB
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.tables.table import HeaderTest, Layout, Row, Table, column_keys, data_rows
-from ingest.readers.tables.text_table import MAX_HEADER_LINE
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.results import ReadWarnings, UnreadableError, quoted
+from ingest.readers.streams import ByteStream
+from ingest.readers.tables.table import (
+    MAX_HEADER_LINE,
+    HeaderTest,
+    Table,
+    TableLayout,
+    TableRow,
+    column_keys,
+    data_rows,
+)
 
 EXCEL_ROWS = 1 << 20
 DAMAGED = "it is not a sound .xlsx workbook. Save it again, or as CSV."
 
 
-def read_workbook(stream: Stream, is_header: HeaderTest, notes: Warnings) -> Table | None:
+def read_workbook(stream: ByteStream, is_header: HeaderTest, notes: ReadWarnings) -> Table | None:
     """The first sheet that has a header which `is_header` accepts. A row's line is its number in the sheet."""
     tables = [(sheet.title, table) for sheet in _open(stream) if (table := _table(sheet, is_header))]
     for title, _ in tables[1:]:
@@ -29,7 +35,7 @@ def read_workbook(stream: Stream, is_header: HeaderTest, notes: Warnings) -> Tab
     return tables[0][1] if tables else None
 
 
-def _open(stream: Stream) -> list[Any]:
+def _open(stream: ByteStream) -> list[Any]:
     too_large = UnreadableError(
         f"the workbook is over {MAX_REPORT_BYTES // MIB} MiB, or unpacks to far more. Save it as CSV."
     )
@@ -54,11 +60,11 @@ def _table(sheet: Any, is_header: HeaderTest) -> Table | None:
         if is_header(column_keys(columns)):
             # A note beside the table is in no column.
             within = ((number, row[: len(columns)]) for number, row in rows)
-            return Table(columns, line, data_rows(within, columns), Layout.WORKBOOK)
+            return Table(columns, line, data_rows(within, columns), TableLayout.WORKBOOK)
     return None
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[TableRow]:
     try:
         sheet.reset_dimensions()  # some writers state a size of one cell
         for number, values in enumerate(islice(sheet.iter_rows(values_only=True), EXCEL_ROWS), 1):

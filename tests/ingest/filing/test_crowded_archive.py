@@ -4,7 +4,7 @@ from tests.ingest.sending import send
 
 
 def test_an_uploaded_tar_of_too_many_files_is_refused_before_most_are_filed(cluster, monkeypatch):
-    monkeypatch.setattr(compression, "FEW_MEMBERS", 1)
+    monkeypatch.setattr(compression, "COUNT_AHEAD_AFTER_MEMBERS", 1)
     monkeypatch.setattr(compression, "MAX_MEMBERS", 5)
 
     upload = send(cluster, {"logs.tar": tar_of({f"slurm-{job}.out": b"step 1\n" for job in range(1, 7)})})

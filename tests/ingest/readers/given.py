@@ -8,9 +8,9 @@ import openpyxl
 import pytest
 
 from attribution.ruleset import load_rules
-from ingest.readers.detect import read_file
-from ingest.readers.files import Skipped, walk_stream
-from ingest.readers.reading import UnreadableError
+from ingest.readers.detection import read_file
+from ingest.readers.files import SkippedFile, walk_stream
+from ingest.readers.results import UnreadableError
 
 rules = cache(load_rules)
 
@@ -18,7 +18,7 @@ rules = cache(load_rules)
 def read(content, name="input.txt", zone=UTC):
     files = walk_stream(BytesIO(content.encode() if isinstance(content, str) else content), name)
     file = next(files)
-    if isinstance(file, Skipped):
+    if isinstance(file, SkippedFile):
         raise UnreadableError(file.reason)
     return read_file(file.name, file.stream, rules(), zone)
 

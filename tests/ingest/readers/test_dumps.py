@@ -11,9 +11,9 @@ from attribution.ranks.picture import Trouble
 from attribution.ranks.traces import Stage, as_runs, in_runs
 from attribution.words import Outcome, SubDomain
 from ingest.offline import diagnose_all, gather
-from ingest.readers.detect import read_file
+from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, walk
-from ingest.readers.reading import Kind, UnreadableError
+from ingest.readers.results import FileKind, UnreadableError
 from tests.attribution.job import built_in_rules, diagnose_files
 from tests.attribution.ranks.recorders import as_json, as_torch_pickle, flight_dump, inspector_files, ras_json
 from tests.attribution.ranks.simulator import Training
@@ -223,7 +223,7 @@ def test_an_inspector_line_that_is_cut_off_costs_only_itself():
 
     reading = read(text[:-40], "gpu-01-pid500.log")
 
-    assert (reading.kind, len(reading.scan.traces[0].operations)) == (Kind.DUMP, text.count("\n") - 1)
+    assert (reading.kind, len(reading.scan.traces[0].operations)) == (FileKind.DUMP, text.count("\n") - 1)
     assert reading.warnings[0].startswith(f"line {text.count(chr(10))}: ")
 
 

@@ -10,8 +10,8 @@ import pytest
 import zstandard
 
 from ingest.readers import compression
-from ingest.readers.files import Skipped, walk, walk_stream
-from ingest.readers.reading import UnreadableError
+from ingest.readers.files import SkippedFile, walk, walk_stream
+from ingest.readers.results import UnreadableError
 
 LOG = b"".join(b"step %d loss %f\n" % (step, random.Random(step).random()) for step in range(30_000))
 PACKERS = {"gzip": gzip.compress, "zstd": zstandard.compress, "bzip2": bz2.compress, "xz": lzma.compress}
@@ -39,7 +39,7 @@ def zip_of(files):
 
 def contents(files):
     """Each file's bytes, or the reason for which it was skipped."""
-    return {file.name: file.reason if isinstance(file, Skipped) else file.stream.read() for file in files}
+    return {file.name: file.reason if isinstance(file, SkippedFile) else file.stream.read() for file in files}
 
 
 def unpacked(data, name="in"):
@@ -148,7 +148,7 @@ def test_a_tar_of_too_many_files_is_refused_before_most_are_read(monkeypatch, tm
 
     monkeypatch.setattr(compression, "MAX_MEMBERS", 599)
     *read, refusal = contents(walk(path)).values()
-    assert len(read) == compression.FEW_MEMBERS
+    assert len(read) == compression.COUNT_AHEAD_AFTER_MEMBERS
     assert "more than 599 files" in refusal
 
 

@@ -11,10 +11,10 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ingest.readers.detect import read_file
-from ingest.readers.files import Skipped, walk_stream
-from ingest.readers.reading import UnreadableError
-from ingest.readers.shipped import node_line
+from ingest.readers.detection import read_file
+from ingest.readers.files import SkippedFile, walk_stream
+from ingest.readers.node_logs import parse_log_entry
+from ingest.readers.results import UnreadableError
 from tests.attribution.ranks.recorders import as_json, as_torch_pickle, inspector_files, ras_json
 from tests.ingest.feeds.test_lines import FLUENT_BIT, JOURNAL, VECTOR
 from tests.ingest.readers import examples
@@ -76,7 +76,7 @@ def with_another_value(draw, value):
 def assert_read_or_refused(data):
     for file in walk_stream(BytesIO(data), "gpu-01/input"):
         try:
-            if isinstance(file, Skipped):
+            if isinstance(file, SkippedFile):
                 raise UnreadableError(file.reason)
             reading = read_file(file.name, file.stream, rules(), ZoneInfo("Asia/Tokyo"))
         except UnreadableError as error:
@@ -106,7 +106,7 @@ def test_json_lines_with_a_value_of_the_wrong_kind(entry):
     assert_read_or_refused(f"{json.dumps(entry)}\n".encode() * 2)
     if isinstance(entry, dict):
         with suppress(ValueError, UnreadableError):
-            assert node_line(entry).as_syslog().count(b"\n") == 1
+            assert parse_log_entry(entry).as_syslog().count(b"\n") == 1
 
 
 @given(damaged(PACKED))

@@ -6,7 +6,7 @@ import pytest
 
 from attribution.topology import Component, ComponentKind
 from ingest.readers import health
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import CLUSTER_UUID, FABRIC, NCCL_TESTS, NVIDIA_SMI, dcgmi_diag
 from tests.ingest.readers.given import read, refusal, rules, symptoms
 
@@ -85,7 +85,7 @@ def test_nccl_tests_that_stopped_has_not_passed():
     stopped = NCCL_TESTS.partition("# Out of")[0] + "gpu-01: Test NCCL failure common.cu:9 'remote error'\n"
 
     assert findings(stopped) == ["health.bandwidth", "health.collective_test_failed"]
-    assert read(stopped.replace("Test NCCL", "Test CUDA")).kind is Kind.JOB_OUTPUT
+    assert read(stopped.replace("Test NCCL", "Test CUDA")).kind is FileKind.JOB_OUTPUT
 
 
 def test_errors_from_before_the_driver_was_loaded_do_not_fail_a_gpu():

@@ -8,8 +8,8 @@ import pytest
 
 from attribution.extract.lines.node_line import parse_node_line
 from attribution.times import Basis, Stamp
-from ingest.readers.paths import host_from_path
-from ingest.readers.reading import Kind
+from ingest.readers.hosts import host_from_path
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import JOB_OUTPUT, NCCL_TESTS, NVIDIA_SMI, SACCT, SYSLOG, XID
 from tests.ingest.readers.given import read, refusal, utc
 
@@ -51,7 +51,7 @@ def test_each_layout_of_a_node_log_gives_its_time_and_host(prefix, stamp, node):
     line = parse_node_line(prefix + XID)
 
     assert (line.message, line.stamp, line.node) == (XID, stamp, node)
-    assert read(f"{prefix}{XID}\n").kind is Kind.SYSLOG
+    assert read(f"{prefix}{XID}\n").kind is FileKind.SYSLOG
 
 
 def test_a_users_line_in_the_journals_json_is_not_believed_under_a_daemons_name():
@@ -78,7 +78,7 @@ def test_the_journal_as_json_keeps_its_line_numbers():
     ],
 )
 def test_a_daemons_log_is_node_evidence_under_any_name(line):
-    assert read(f"{line}\n").kind is Kind.SYSLOG
+    assert read(f"{line}\n").kind is FileKind.SYSLOG
 
 
 JOBS_PRINT = {
@@ -99,11 +99,11 @@ JOBS_PRINT = {
 
 @pytest.mark.parametrize("text", JOBS_PRINT.values(), ids=JOBS_PRINT)
 def test_output_stays_a_jobs_whatever_the_job_prints(text):
-    assert read(text, "train.log").kind is Kind.JOB_OUTPUT
+    assert read(text, "train.log").kind is FileKind.JOB_OUTPUT
 
 
 def test_a_file_that_slurm_named_is_the_jobs_even_with_the_times_of_dmesg():
-    assert read("[Fri Feb 27 14:45:20 2026] step 1\n" * 50, "slurm-41.out").kind is Kind.JOB_OUTPUT
+    assert read("[Fri Feb 27 14:45:20 2026] step 1\n" * 50, "slurm-41.out").kind is FileKind.JOB_OUTPUT
 
 
 def test_a_log_saved_as_utf16_is_scanned_like_any_other():
@@ -156,7 +156,7 @@ def test_what_is_not_evidence_is_refused_by_name_and_cause(name, content, cause)
 
 
 def test_the_readers_load_no_heavy_library_until_a_file_needs_it():
-    program = "import sys, ingest.readers.detect; print(*sys.modules)"
+    program = "import sys, ingest.readers.detection; print(*sys.modules)"
 
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
 

@@ -2,7 +2,7 @@ from itertools import permutations
 
 from attribution.attempt import Attempt
 from attribution.words import Outcome
-from ingest.readers.merging import merge_attempts
+from ingest.readers.jobs.attempts import merge_attempts
 from tests.ingest.readers.examples import SACCT, SCONTROL_JOB
 from tests.ingest.readers.given import read, utc
 

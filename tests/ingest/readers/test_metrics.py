@@ -3,7 +3,7 @@ import json
 import pytest
 
 from attribution.topology import Component, ComponentKind
-from ingest.readers.metrics import counting
+from ingest.readers.metrics import series
 from tests.ingest.readers.examples import CLUSTER_UUID, EXPOSITION, METRIC_CSV, range_query
 from tests.ingest.readers.given import read, refusal, symptoms
 
@@ -101,8 +101,8 @@ FOUR_SAMPLES = {
 @pytest.mark.parametrize("form", FOUR_SAMPLES)
 @pytest.mark.parametrize(("what", "count"), [("samples", 4), ("series", 2)])
 def test_metrics_are_read_up_to_their_limits_and_no_further(monkeypatch, form, what, count):
-    monkeypatch.setattr(counting, f"MAX_{what.upper()}", count)
+    monkeypatch.setattr(series, f"MAX_{what.upper()}", count)
     assert [len(one.samples) for one in read(FOUR_SAMPLES[form]).series] == [2, 2]
 
-    monkeypatch.setattr(counting, f"MAX_{what.upper()}", count - 1)
+    monkeypatch.setattr(series, f"MAX_{what.upper()}", count - 1)
     assert f"more than {count - 1} {what}" in refusal(FOUR_SAMPLES[form])

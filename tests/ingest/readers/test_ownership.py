@@ -3,7 +3,7 @@ import pytest
 from attribution.attempt import Attempt
 from attribution.evidence import Scan
 from attribution.words import Source
-from ingest.readers.ownership import Owners, owner_of, provisional_job
+from ingest.readers.ownership import JobIndex, owner_of, provisional_job
 
 RECORDS = [
     Attempt("3"),
@@ -37,7 +37,7 @@ def mentioning(*jobs):
     ],
 )
 def test_output_belongs_to_the_job_that_its_name_its_text_or_a_record_shows(name, mentioned, owner):
-    assert owner_of(name, mentioning(*mentioned), Owners(RECORDS)) == owner
+    assert owner_of(name, mentioning(*mentioned), JobIndex(RECORDS)) == owner
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from io import BytesIO
 import pytest
 
 from attribution.ruleset import load_rules
-from ingest.readers.detect import read_file
-from ingest.readers.reading import Kind, UnreadableError
-from ingest.readers.relayed import Heading, heading_line, output_line, syslog_line
+from ingest.readers.detection import read_file
+from ingest.readers.relayed_output import RelayHeader, output_line, relay_header_line, syslog_line
+from ingest.readers.results import FileKind, UnreadableError
 
 SECOND = 10**9
 NOON = 1767614400
@@ -20,7 +20,9 @@ def test_each_line_gets_the_relays_time_and_a_pods_name_becomes_its_node():
     lines = ["x" * 3_000_000, "train-0:12:34 [0] misc/ibvwrap.cc:1 NCCL WARN Cuda failure 'out of memory'", "Killed"]
     body = "".join(output_line((NOON + i) * SECOND, line) + "\n" for i, line in enumerate(lines))
 
-    scan = read("a.log", heading_line(Heading("ml/train", node="gpu-7", aliases=("train-0",))) + body.encode()).scan
+    scan = read(
+        "a.log", relay_header_line(RelayHeader("ml/train", node="gpu-7", aliases=("train-0",))) + body.encode()
+    ).scan
 
     assert [(s.line, s.stamp.seconds - NOON, s.node) for s in scan.sightings] == [(3, 1, "gpu-7"), (4, 2, "gpu-7")]
     assert scan.job_ids == ["ml/train"]
@@ -38,4 +40,4 @@ def test_a_nodes_line_has_the_relays_time_and_host_whatever_its_own_layout(prefi
     reading = read("syslog.log", line.encode())
 
     (sighting,) = reading.scan.sightings
-    assert (reading.kind, sighting.node, sighting.stamp.seconds) == (Kind.SYSLOG, "gpu-7", NOON)
+    assert (reading.kind, sighting.node, sighting.stamp.seconds) == (FileKind.SYSLOG, "gpu-7", NOON)

@@ -1,6 +1,6 @@
 import pytest
 
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import JOB_OUTPUT, SCONTROL_JOB
 from tests.ingest.readers.given import read, utc
 
@@ -45,4 +45,4 @@ def test_the_completion_log_gives_its_limit_in_minutes():
 
 
 def test_a_job_that_prints_its_own_record_first_is_still_job_output():
-    assert read(SCONTROL_JOB + JOB_OUTPUT).kind is Kind.JOB_OUTPUT
+    assert read(SCONTROL_JOB + JOB_OUTPUT).kind is FileKind.JOB_OUTPUT

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ingest.readers.shipped import node_line
+from ingest.readers.node_logs import parse_log_entry
 from tests.attribution.job import Job
 
 XID = "NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus."
@@ -21,7 +21,7 @@ ENTRY = {"host": "gpu-1", "message": XID, "timestamp": "2026-03-02T10:59:30Z"}
     ],
 )
 def test_a_shipped_xid_counts_only_if_the_kernel_logged_it(fields, suspects):
-    line = node_line(ENTRY | fields).as_syslog().decode().rstrip()
+    line = parse_log_entry(ENTRY | fields).as_syslog().decode().rstrip()
 
     diagnosis = Job().on("gpu-[1-2]").trains(until=59).writes(line, file="syslog/gpu-1.log").diagnose()
 
@@ -31,5 +31,5 @@ def test_a_shipped_xid_counts_only_if_the_kernel_logged_it(fields, suspects):
 def test_a_daemon_that_runs_as_its_own_user_keeps_its_name():
     daemon = ENTRY | {"_TRANSPORT": "syslog", "_UID": "64030", "SYSLOG_IDENTIFIER": "slurmctld"}
 
-    assert node_line(daemon | {"_SYSTEMD_UNIT": "slurmctld.service"}).tag == "slurmctld"
-    assert node_line(daemon | {"_SYSTEMD_UNIT": "session-4.scope"}).tag == "user"
+    assert parse_log_entry(daemon | {"_SYSTEMD_UNIT": "slurmctld.service"}).tag == "slurmctld"
+    assert parse_log_entry(daemon | {"_SYSTEMD_UNIT": "session-4.scope"}).tag == "user"

@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from ingest.models import Cluster, Node, Stream
-from ingest.readers.detect import read_file
-from ingest.readers.ranks.snapshots import Pulse
-from ingest.readers.reading import UnreadableError
+from ingest.readers.detection import read_file
+from ingest.readers.ranks.heartbeats import ReceivedHeartbeat
+from ingest.readers.results import UnreadableError
 from ingest.rules import rules_for_work
 from ingest.store.reading import read_all
 from reliability.acting.requests import request_action
@@ -69,7 +69,7 @@ def test_a_heartbeat_that_was_overtaken_changes_nothing(job):
     job.post([last])
     job.post([earlier])
 
-    assert msgspec.msgpack.decode(Heartbeat.objects.get().pulse, type=Pulse).beat.phase == "finished"
+    assert msgspec.msgpack.decode(Heartbeat.objects.get().pulse, type=ReceivedHeartbeat).beat.phase == "finished"
 
 
 def test_a_nodes_heartbeats_take_a_fixed_number_of_queries(job, django_assert_max_num_queries):

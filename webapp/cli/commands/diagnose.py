@@ -18,7 +18,7 @@ from attribution.render.text import as_text
 from attribution.ruleset import RuleError, load_rules
 from attribution.words import Outcome
 from ingest.offline import Gathered, diagnose_all, gather
-from ingest.readers.files import InputFile, Skipped, walk, walk_stream
+from ingest.readers.files import InputFile, SkippedFile, walk, walk_stream
 from webapp.cli.options import rules_option, to_zone
 from webapp.cli.paths import STDIN, named
 from webapp.cli.progress import with_progress
@@ -62,7 +62,7 @@ def command(
     click.echo(_render(diagnoses, gathered, format), nl=False)
 
 
-def _files(paths: Sequence[Path]) -> Iterator[InputFile | Skipped]:
+def _files(paths: Sequence[Path]) -> Iterator[InputFile | SkippedFile]:
     for path, name in named(paths):
         if path == STDIN:
             yield from walk_stream(sys.stdin.buffer, name)

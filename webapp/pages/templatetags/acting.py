@@ -6,7 +6,7 @@ from django import template
 
 from ingest.feeds.contact import quiet_feeds
 from ingest.models import Feed, Node
-from ingest.readers.nodes.states import is_drained, needs_reason
+from ingest.readers.nodes.records import is_drained, needs_reason
 from reliability.acting.exclusions import out_by_hand, unrepaired_faults
 from reliability.acting.requests import LONGEST_REASON
 from reliability.models import NodeAction, Outage

@@ -8,7 +8,7 @@ from ingest.collectors.slurm.accounting import Accounting
 from ingest.collectors.slurm.collector import SlurmCollector
 from ingest.collectors.slurm.paths import outputs_of
 from ingest.models import Attempt, Feed, Node, Stream, Upload, UploadFile
-from ingest.readers.reading import Kind
+from ingest.readers.results import FileKind
 from ingest.store.reading import read_all
 from reliability.models import Incident, Outage
 from tests.attribution.ranks.recorders import flight_files
@@ -201,8 +201,8 @@ def test_flight_recorder_dumps_reach_their_job_once(slurm):
     for _ in range(2):
         slurm.collect(dump_globs=["dumps/%j/*"])
 
-    assert Stream.objects.filter(dossier__job="1", kind=Kind.DUMP).count() == 3
-    assert Upload.objects.filter(files__kind=Kind.DUMP).distinct().count() == 1
+    assert Stream.objects.filter(dossier__job="1", kind=FileKind.DUMP).count() == 3
+    assert Upload.objects.filter(files__kind=FileKind.DUMP).distinct().count() == 1
 
 
 def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
@@ -220,7 +220,7 @@ def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
     slurm.wire.run(finds_the_disk_full)
     slurm.wire.run(collector)
 
-    assert Stream.objects.filter(dossier__job="1", kind=Kind.DUMP).count() == 2
+    assert Stream.objects.filter(dossier__job="1", kind=FileKind.DUMP).count() == 2
 
 
 def test_history_waits_while_the_server_is_behind(slurm):

@@ -2,8 +2,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ingest.readers.nodes import gathering
-from ingest.readers.reading import Kind
+from ingest.readers.nodes import builder
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import CONTROLLER_LOG
 from tests.ingest.readers.given import read, symptoms, utc
 
@@ -27,7 +27,7 @@ def test_the_log_gives_outages_and_is_still_scanned():
         ("gpu-03", utc("2026-02-27T14:45:21"), None, "Not responding", 1),
         ("gpu-02", utc("2026-03-02T08:00"), None, "fan", 5),
     ]
-    assert reading.kind is Kind.SYSLOG
+    assert reading.kind is FileKind.SYSLOG
     assert "node.failed" in symptoms(reading)
 
 
@@ -102,7 +102,7 @@ def test_a_year_is_never_guessed():
 
 
 def test_a_log_with_too_many_changes_is_still_evidence(monkeypatch):
-    monkeypatch.setattr(gathering, "MAX_NODE_RECORDS", 1)
+    monkeypatch.setattr(builder, "MAX_NODE_RECORDS", 1)
 
     reading = read(CONTROLLER_LOG)
 

@@ -1,7 +1,7 @@
 import pytest
 from msgspec import structs
 
-from ingest.readers.nodes.facts import GpuRecord
+from ingest.readers.nodes.records import GpuRecord
 from tests.ingest.readers.examples import EXPOSITION, NVIDIA_SMI, dcgmi_diag, range_query
 from tests.ingest.readers.given import read
 

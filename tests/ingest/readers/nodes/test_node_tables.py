@@ -3,9 +3,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ingest.readers.nodes import gathering
-from ingest.readers.nodes.facts import NodeRecord, Origin
-from ingest.readers.reading import Kind
+from ingest.readers.nodes import builder
+from ingest.readers.nodes.records import NodeRecord, OutageOrigin
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import EVENTS, EVENTS_FIXED, INVENTORY_CSV, OUTAGE_CSV
 from tests.ingest.readers.given import read, refusal, utc, workbook
 
@@ -40,7 +40,7 @@ def test_outages_read_the_same_however_they_were_saved(content):
         ("gpu-01", BROKE, MENDED, "Xid 79", None),
         ("gpu-02", DRAINED, None, "Firmware", True),
     ]
-    assert (reading.kind, reading.outages[0].origin, reading.warnings) == (Kind.NODE_STATES, Origin.TABLE, ())
+    assert (reading.kind, reading.outages[0].origin, reading.warnings) == (FileKind.NODE_STATES, OutageOrigin.TABLE, ())
 
 
 def test_a_reason_may_hold_a_comma_without_quotes():
@@ -91,19 +91,21 @@ def test_a_table_that_cannot_be_used_is_refused_with_the_cause(text, message):
 
 
 def test_host_lists_cannot_multiply_into_records_without_end(monkeypatch):
-    monkeypatch.setattr(gathering, "MAX_NODE_RECORDS", 150)
+    monkeypatch.setattr(builder, "MAX_NODE_RECORDS", 150)
 
     assert "more than 150 times" in refusal("node,start,end\n" + "gpu-[1-100],2026-03-01,\n" * 2)
 
 
 def test_a_table_of_jobs_is_not_taken_for_outages():
-    assert read("job,state,node,start,end,reason\n1,FAILED,gpu-01,2026-03-01,2026-03-02,x\n").kind is Kind.JOB_RECORDS
+    assert (
+        read("job,state,node,start,end,reason\n1,FAILED,gpu-01,2026-03-01,2026-03-02,x\n").kind is FileKind.JOB_RECORDS
+    )
 
 
 def test_an_inventory_gives_each_node_of_a_list_and_leaves_out_the_sum():
     reading, since = read(INVENTORY_CSV + "Total,20,,,\n"), utc("2026-01-15")
 
-    assert (reading.kind, reading.listed_nodes()) == (Kind.INVENTORY, {"gpu-01", "gpu-02", "gpu-03"})
+    assert (reading.kind, reading.listed_nodes()) == (FileKind.INVENTORY, {"gpu-01", "gpu-02", "gpu-03"})
     assert reading.nodes[1:] == (
         NodeRecord(node="gpu-02", gpus=8, rack="12", in_service_from=since, line=2),
         NodeRecord(node="gpu-03", gpus=4, rack="r2", in_service_from=since, in_service_to=utc("2026-06-30"), line=3),
@@ -117,7 +119,7 @@ def test_sacctmgr_gives_the_events_of_nodes_and_not_those_of_the_cluster():
         ("gpu-01", BROKE, MENDED, "DOWN+NOT_RESPONDING", "Not responding", "slurm"),
         ("gpu-02", DRAINED, None, "DRAIN", "NHC: mount|disk", "root"),
     ]
-    assert (reading.outages[0].origin, reading.warnings) == (Origin.ACCOUNTING, ())
+    assert (reading.outages[0].origin, reading.warnings) == (OutageOrigin.ACCOUNTING, ())
 
 
 def test_in_fixed_width_a_cut_reason_is_marked_and_a_cut_name_is_left_out():

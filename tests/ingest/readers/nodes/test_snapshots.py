@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ingest.readers.nodes.facts import Origin
-from ingest.readers.reading import Kind
+from ingest.readers.nodes.records import OutageOrigin
+from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import JOB_OUTPUT, RESERVATIONS, SCONTROL_NODE, SINFO_REASONS, SLURM_NODE
 from tests.ingest.readers.given import read, refusal, utc
 
@@ -20,7 +20,7 @@ def test_sinfo_gives_an_open_outage_for_each_node_with_a_reason():
         ("gpu-03", BROKE, "DOWN+NOT_RESPONDING", "Not responding", False, "slurm"),
         ("gpu-02", DRAINED, "DRAINING", "NHC: the mount is go", True, "root"),
     ]
-    assert {(one.origin, one.end) for one in reading.outages} == {(Origin.SNAPSHOT, None)}
+    assert {(one.origin, one.end) for one in reading.outages} == {(OutageOrigin.SNAPSHOT, None)}
     assert reading.taken_at == utc("2026-03-02T09:00")
 
 
@@ -61,7 +61,7 @@ def test_a_list_pasted_from_a_web_page_reads_the_same():
 def test_a_header_alone_says_that_no_node_is_out():
     reading = read("REASON               USER      TIMESTAMP           NODELIST\n")
 
-    assert (reading.kind, reading.outages) == (Kind.NODE_STATES, ())
+    assert (reading.kind, reading.outages) == (FileKind.NODE_STATES, ())
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_only_a_reservation_for_maintenance_is_a_planned_outage():
     reading = read(RESERVATIONS)
 
     assert [(one.node, one.start, one.end, one.reason, one.planned, one.origin) for one in reading.outages] == [
-        (node, DRAINED, utc("2026-03-02T18:00"), "March upgrade", True, Origin.RESERVATION)
+        (node, DRAINED, utc("2026-03-02T18:00"), "March upgrade", True, OutageOrigin.RESERVATION)
         for node in ("gpu-01", "gpu-02")
     ]
     assert reading.warnings == ("line 5: reservation 'course' is not for the maintenance of nodes.",)
@@ -106,4 +106,4 @@ def test_only_a_reservation_for_maintenance_is_a_planned_outage():
 @pytest.mark.parametrize("listing", [SINFO_REASONS, SCONTROL_NODE, RESERVATIONS], ids=["sinfo", "node", "reservation"])
 @pytest.mark.parametrize("output", [JOB_OUTPUT, "step 1 of 9 took 3 s\n" * 5], ids=["failing", "healthy"])
 def test_a_job_that_prints_such_a_list_first_is_still_job_output(listing, output):
-    assert read(listing + output).kind is Kind.JOB_OUTPUT
+    assert read(listing + output).kind is FileKind.JOB_OUTPUT

@@ -9,15 +9,15 @@ from attribution.masking import mask_secrets
 from attribution.ranks.traces import Trace
 from attribution.words import Source
 from ingest.readers.limits import MIB
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.streams import Stream
+from ingest.readers.results import FileKind, ParsedFile, UnreadableError
+from ingest.readers.streams import ByteStream
 
-LONGEST_NAME = 120
+MAX_NAME_LENGTH = 120
 
 
-def dump_reading(
+def parsed_dump(
     format: str, traces: Sequence[Trace], *, host: str | None = None, warnings: Sequence[str] = ()
-) -> Reading:
+) -> ParsedFile:
     times = sorted((trace.time for trace in traces if trace.time), key=lambda stamp: stamp.seconds)
     scan = Scan(
         source=Source.DUMP,
@@ -25,19 +25,19 @@ def dump_reading(
         first_stamp=times[0] if times else None,
         last_stamp=times[-1] if times else None,
     )
-    return Reading(kind=Kind.DUMP, format=format, scan=scan, host=host, warnings=tuple(warnings))
+    return ParsedFile(kind=FileKind.DUMP, format=format, scan=scan, host=host, warnings=tuple(warnings))
 
 
-def read_whole(content: Stream, limit: int, way_out: str) -> bytes:
+def read_whole(content: ByteStream, limit: int, way_out: str) -> bytes:
     data = content.read(limit + 1)
     if len(data) > limit:
         raise UnreadableError(f"it is over {limit // MIB} MiB. {way_out}")
     return data
 
 
-def as_name(text: str) -> str:
+def safe_name(text: str) -> str:
     """Short, and fit to be stored: a pickle's text may hold half of a surrogate pair."""
-    return _cleaned(text[:LONGEST_NAME])
+    return _cleaned(text[:MAX_NAME_LENGTH])
 
 
 @lru_cache(maxsize=4096)

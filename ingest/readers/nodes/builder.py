@@ -7,20 +7,18 @@ from datetime import datetime, tzinfo
 
 from msgspec import Struct, structs
 
-from ingest.readers.host_lists import HostLists
-from ingest.readers.jobs.values import count_gpus, is_nothing
+from ingest.readers.hosts import HostLists
+from ingest.readers.jobs.values import count_gpus, is_missing
 from ingest.readers.limits import MAX_NODE_RECORDS
-from ingest.readers.nodes.facts import NodeRecord, Origin, OutageRecord
-from ingest.readers.nodes.states import is_out_of_service, parse_node_state
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.tables.dates import Dates
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.nodes.records import NodeRecord, OutageOrigin, OutageRecord, is_out_of_service, parse_node_state
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
+from ingest.readers.tables.cells import DateParser
 
 NODE_LIST = re.compile(r"\w[\w.:,\[\]-]*", re.ASCII)
 USER_ID = re.compile(r"\(\d*[)+]$")  # fixed width cuts slurm(64030) to slurm(640+
 
 
-class NodeStatus(Struct, kw_only=True):
+class RawNodeStatus(Struct, kw_only=True):
     """Some nodes in a snapshot, as text."""
 
     nodes: str
@@ -33,11 +31,11 @@ class NodeStatus(Struct, kw_only=True):
     aliases: tuple[str, ...] = ()
 
 
-class NodeFacts:
+class NodeFileBuilder:
     """The `node` of what is added may be a host list. Adding raises ValueError, which `row` turns into a warning."""
 
-    def __init__(self, zone: tzinfo, warnings: Warnings) -> None:
-        self.dates = Dates(zone)
+    def __init__(self, zone: tzinfo, warnings: ReadWarnings) -> None:
+        self.dates = DateParser(zone)
         self.warnings = warnings
         self._host_lists = HostLists()
         self._count = 0
@@ -69,9 +67,9 @@ class NodeFacts:
             record = structs.replace(node, node=name, aliases=node.aliases if len(names) == 1 else ())
             self._nodes.setdefault(structs.replace(record, line=None), record)
 
-    def add_status(self, status: NodeStatus, line: int | None) -> None:
+    def add_status(self, status: RawNodeStatus, line: int | None) -> None:
         state, since = parse_node_state(status.state), self.dates.parse(status.since)
-        reason = "" if is_nothing(status.reason) else status.reason
+        reason = "" if is_missing(status.reason) else status.reason
         gpus = count_gpus(re.sub(r"\([^)]*\)", "", status.resources))  # gpu:h100:8(S:0-1)
         aliases = tuple(dict.fromkeys(name for name in status.aliases if _is_alias(name, status.nodes)))
         self.add_node(NodeRecord(node=status.nodes, gpus=gpus, state=state, aliases=aliases, line=line))
@@ -79,7 +77,7 @@ class NodeFacts:
         if is_out_of_service(state) or (reason and not state):
             outage = OutageRecord(
                 node=status.nodes,
-                origin=Origin.SNAPSHOT,
+                origin=OutageOrigin.SNAPSHOT,
                 start=since,
                 state=state,
                 reason=reason,
@@ -90,7 +88,7 @@ class NodeFacts:
             self.add_outage(outage)
 
     def names(self, nodes: str) -> tuple[str, ...]:
-        if is_nothing(nodes):
+        if is_missing(nodes):
             raise ValueError("the node's name is missing")
         if nodes.endswith(("+", "...")):
             raise ValueError(f"the node's name {quoted(nodes)} is cut off. Widen its column, or run sacctmgr with -P")
@@ -102,25 +100,25 @@ class NodeFacts:
             raise UnreadableError(f"its rows name nodes more than {MAX_NODE_RECORDS:,} times. Split the file.")
         return names
 
-    def reading(self, kind: Kind, format: str, taken_at: datetime | None = None) -> Reading:
+    def reading(self, kind: FileKind, format: str, taken_at: datetime | None = None) -> ParsedFile:
         """An empty list is an answer too: no node was out of service."""
         if self._failed and not (self._outages or self._nodes):
             raise self.warnings.refusal("no record could be read.")
         outages, nodes = tuple(self._outages.values()), tuple(self._nodes.values())
-        return Reading(
+        return ParsedFile(
             kind=kind, format=format, outages=outages, nodes=nodes, taken_at=taken_at, warnings=self.warnings.listed()
         )
 
-    def snapshot(self, format: str, taken_at: datetime | None = None, *, lists_all_down: bool = False) -> Reading:
+    def snapshot(self, format: str, taken_at: datetime | None = None, *, lists_all_down: bool = False) -> ParsedFile:
         """A list from which a row was lost cannot vouch for the nodes that it lacks."""
-        reading = self.reading(Kind.NODE_STATES, format, taken_at)
+        reading = self.reading(FileKind.NODE_STATES, format, taken_at)
         return structs.replace(reading, is_snapshot=True, lists_all_down=lists_all_down and not self._failed)
 
 
 def user_name(text: str) -> str:
     name = USER_ID.sub("", text)
-    return "" if is_nothing(name) else name
+    return "" if is_missing(name) else name
 
 
 def _is_alias(name: str, node: str) -> bool:
-    return name not in (node, "localhost") and not is_nothing(name) and not name.startswith("127.")
+    return name not in (node, "localhost") and not is_missing(name) and not name.startswith("127.")

@@ -21,17 +21,17 @@ from attribution.ruleset import RuleSet
 from attribution.times import Basis, Stamp
 from attribution.words import Source
 from ingest.readers.limits import MIB
-from ingest.readers.reading import Kind, Reading, UnreadableError
-from ingest.readers.streams import Stream
+from ingest.readers.results import FileKind, ParsedFile, UnreadableError
+from ingest.readers.streams import ByteStream
 
-MARK = b"#firstfault-output "
-MOST_HEADING_BYTES = 4 * MIB
+RELAY_MARKER = b"#firstfault-output "
+MAX_HEADER_BYTES = 4 * MIB
 _TIME = re.compile(rb"(?m)^(?:(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)) )?(.*\n|.+)")
 _TAG = re.compile(r"[a-z][\w./@-]*(?:\[\d+\])?: ")
 _NOT_IN_A_HOST = re.compile(r"^\W|[^\w.-]")
 
 
-class Heading(Struct, frozen=True, omit_defaults=True):
+class RelayHeader(Struct, frozen=True, omit_defaults=True):
     job: str
     start: datetime | None = None  # tells which attempt wrote lines that show no time
     node: str | None = None  # where every line was printed
@@ -39,12 +39,12 @@ class Heading(Struct, frozen=True, omit_defaults=True):
     ranks: dict[str, list[int]] = {}  # by node
 
 
-def heading_line(heading: Heading) -> bytes:
-    return MARK + msgspec.json.encode(heading) + b"\n"
+def relay_header_line(heading: RelayHeader) -> bytes:
+    return RELAY_MARKER + msgspec.json.encode(heading) + b"\n"
 
 
 def output_line(nanoseconds: int | None, text: str) -> str:
-    return text if nanoseconds is None else f"{_written(nanoseconds)} {text}"
+    return text if nanoseconds is None else f"{_format_time(nanoseconds)} {text}"
 
 
 def syslog_line(nanoseconds: int, host: str, text: str, tag: str = "log") -> str:
@@ -53,48 +53,50 @@ def syslog_line(nanoseconds: int, host: str, text: str, tag: str = "log") -> str
     if parsed.layout == "syslog" and parsed.node:
         text = text.partition(f" {parsed.node} ")[2] or text
     tagged = text if _TAG.match(text) else f"{tag}: {text}"
-    return f"{_written(nanoseconds)} {_NOT_IN_A_HOST.sub('_', host)} {tagged}".replace("\n", "#012")
+    return f"{_format_time(nanoseconds)} {_NOT_IN_A_HOST.sub('_', host)} {tagged}".replace("\n", "#012")
 
 
-def _written(nanoseconds: int) -> str:
+def _format_time(nanoseconds: int) -> str:
     seconds, fraction = divmod(nanoseconds, 10**9)
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction // 1000:06}Z"
 
 
 def is_relayed_output(head: bytes) -> bool:
-    return head.startswith(MARK)
+    return head.startswith(RELAY_MARKER)
 
 
-def read_relayed_output(content: Stream, rules: RuleSet) -> Reading:
-    first = content.head(MOST_HEADING_BYTES).partition(b"\n")[0]
-    heading = _heading(first)
+def read_relayed_output(content: ByteStream, rules: RuleSet) -> ParsedFile:
+    first = content.head(MAX_HEADER_BYTES).partition(b"\n")[0]
+    heading = _parse_header(first)
     content.read(len(first))
-    return Reading(kind=Kind.JOB_OUTPUT, format="relayed output", scan=_placed(scan_timed(content, rules), heading))
+    return ParsedFile(
+        kind=FileKind.JOB_OUTPUT, format="relayed output", scan=_with_header(scan_timed(content, rules), heading)
+    )
 
 
-def scan_timed(content: Stream, rules: RuleSet) -> Scan:
+def scan_timed(content: ByteStream, rules: RuleSet) -> Scan:
     """Scan job output each of whose lines may begin with the time at which it was printed."""
     times = array("d")
     blocks = _without_times(content, times)
-    return _timed(scan_text(Stream(lambda _: next(blocks, b"")).as_binary(), Source.JOB, rules), times)
+    return _with_times(scan_text(ByteStream(lambda _: next(blocks, b"")).as_binary(), Source.JOB, rules), times)
 
 
-def under_heading(scan: Scan, head: bytes) -> Scan:
+def apply_relay_header(scan: Scan, head: bytes) -> Scan:
     """For output that was scanned as it came, times and all. `head` is its first bytes."""
     with suppress(UnreadableError):
         if is_relayed_output(head):
-            return _placed(scan, _heading(head.partition(b"\n")[0]))
+            return _with_header(scan, _parse_header(head.partition(b"\n")[0]))
     return scan
 
 
-def _heading(line: bytes) -> Heading:
+def _parse_header(line: bytes) -> RelayHeader:
     try:
-        return msgspec.json.decode(line.removeprefix(MARK), type=Heading)
+        return msgspec.json.decode(line.removeprefix(RELAY_MARKER), type=RelayHeader)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableError(f"its heading cannot be read: {error}. Mend or remove that line.", 1) from None
 
 
-def _without_times(content: Stream, times: "array[float]") -> Iterator[bytes]:
+def _without_times(content: ByteStream, times: "array[float]") -> Iterator[bytes]:
     """Adds each line's time to `times`, or 0. The heading's line stays, empty, so that line numbers hold."""
     at_line_start = True
     while block := content.read(MIB):
@@ -116,7 +118,7 @@ def _seconds(written: bytes) -> float:
         return 0
 
 
-def _timed(scan: Scan, times: Sequence[float]) -> Scan:
+def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
     def stamp(line: int | None, own: Stamp | None) -> Stamp | None:
         return Stamp(times[line - 1], Basis.UTC) if line and line <= len(times) and times[line - 1] > 0 else own
 
@@ -132,7 +134,7 @@ def _timed(scan: Scan, times: Sequence[float]) -> Scan:
     )
 
 
-def _placed(scan: Scan, heading: Heading) -> Scan:
+def _with_header(scan: Scan, heading: RelayHeader) -> Scan:
     placements = scan.placements
     if node := heading.node:
         own = {"", *map(short_host, heading.aliases)}
@@ -143,13 +145,13 @@ def _placed(scan: Scan, heading: Heading) -> Scan:
     started = Stamp.of(heading.start) if heading.start else None
     return structs.replace(
         scan,
-        placements=[*_declared_places(scan, heading), *placements],
+        placements=[*_declared_placements(scan, heading), *placements],
         job_ids=[heading.job],
         first_stamp=scan.first_stamp or started,
     )
 
 
-def _declared_places(scan: Scan, heading: Heading) -> Iterator[Placement]:
+def _declared_placements(scan: Scan, heading: RelayHeader) -> Iterator[Placement]:
     """A client may list one launcher a node as its "ranks", so they count only where the output's numbers fit."""
     nodes = {rank: node for node, ranks in heading.ranks.items() for rank in ranks}
     ranks = {line.rank for lines in (scan.sightings, scan.placements) for line in lines if line.rank is not None}

@@ -1,4 +1,4 @@
-"""The times in a table's cells, however they are spelled."""
+"""The times and numbers in a table's cells."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,33 +6,38 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from attribution.times import EPOCH
 from attribution.zones import offsets_named
-from ingest.readers.reading import UnreadableError
-from ingest.readers.tables.table import Row
-from ingest.readers.warnings import quoted
+from ingest.readers.results import UnreadableError, quoted
+from ingest.readers.tables.table import TableRow
 
 NO_TIME = frozenset({"", "unknown", "none", "n/a", "na", "null", "(null)", "nat", "nan", "-", "0"})
 YEARS = range(1971, 2200)
 UTC_EPOCH, NO_OFFSET = EPOCH.replace(tzinfo=UTC), timedelta()
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
-NUMBER = re.compile(r"(\d{5}|\d{9,10}|\d{13}|\d{16}|\d{19})(?:[.,](\d+))?", re.ASCII)
+NUMERIC_TIME = re.compile(r"(\d{5}|\d{9,10}|\d{13}|\d{16}|\d{19})(?:[.,](\d+))?", re.ASCII)
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)", re.ASCII)
 YEAR_FIRST = re.compile(r"(\d{4}) ?[/.年] ?(\d\d?) ?[/.月] ?(\d\d?)[日.]?", re.ASCII)
 ABBREVIATION = re.compile(r" (?!UTC|GMT)([A-Z]{2,3}[TKB]|WITA)\b(?![-+]\d)", re.ASCII)
 # Elsewhere PST is as good as always North America's, but these are in daily use for several zones.
-AMBIGUOUS = ("CST", "IST", "SST")
+AMBIGUOUS_ZONES = ("CST", "IST", "SST")
+
+SPACERS = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3})")
+FULL_WIDTH_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
+COUNT = re.compile(r"(\d{1,9}|[1-9]\d{0,2}(?:[.,]\d{3}){1,2})(?:[.,]0{1,2})?", re.ASCII)
+EXPONENT = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+0?(\d)", re.ASCII)
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
 
 
-class Dates:
+class DateParser:
     """Reads one table's times. Whether day or month comes first is learned from the table, never guessed."""
 
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone
         self._day_first: bool | None = None
 
-    def settle(self, rows: Iterable[Row], columns: Sequence[int]) -> Iterator[Row]:
+    def settle(self, rows: Iterable[TableRow], columns: Sequence[int]) -> Iterator[TableRow]:
         """Hands the rows on, holding back those from a date such as 01/02/2024 until another shows the order."""
         rows = iter(rows)
-        held: list[Row] = []
+        held: list[TableRow] = []
         doubt: UnreadableError | None = None
         for row in rows:
             line, cells = row
@@ -84,7 +89,7 @@ class Dates:
         if written.tzinfo:
             return written.astimezone(UTC)
         offsets = offsets_named(named[1], written, self._zone)
-        if not offsets or (len(offsets) > 1 and named[1] in AMBIGUOUS):
+        if not offsets or (len(offsets) > 1 and named[1] in AMBIGUOUS_ZONES):
             problem = "names several time zones" if offsets else "is no known time zone"
             raise ValueError(f"{named[1]} in {quoted(text)} {problem}. Write an offset, or set the cluster's zone")
         return written.replace(tzinfo=timezone(timedelta(seconds=offsets[0]))).astimezone(UTC)
@@ -102,7 +107,7 @@ class Dates:
         return UnreadableError(f"{problem} Write dates like 2026-02-27.", line)
 
     def _written(self, text: str) -> datetime:
-        if text[4:5] != "-" and (number := NUMBER.fullmatch(text)):
+        if text[4:5] != "-" and (number := NUMERIC_TIME.fullmatch(text)):
             return _from_number(number[1], number[2] or "0")
         try:
             return datetime.fromisoformat(text)
@@ -157,3 +162,54 @@ def _spelled_out(text: str) -> datetime:
 def _offset(name: str | None, offset: int | None) -> int | None:
     """dateutil would otherwise take an abbreviation for that of this machine's zone."""
     return offset
+
+
+def is_count(text: str) -> bool:
+    return bool(COUNT.fullmatch(_in_digits(text)))
+
+
+def parse_count(text: str) -> int:
+    """A whole number, in which a comma or a point before three digits can only group thousands."""
+    if not (count := COUNT.fullmatch(_in_digits(text))):
+        raise ValueError(f"{quoted(text)} is not a whole number")
+    return int(count[1].replace(",", "").replace(".", ""))
+
+
+def _in_digits(text: str) -> str:
+    """2.048E+03 has all its digits. 2.05E+03 was rounded, and stays as it is."""
+    text = text if text.isascii() else text.translate(FULL_WIDTH_DIGITS)
+    if (parts := EXPONENT.fullmatch(text)) and len(fraction := parts[2] or "") >= (places := int(parts[3])):
+        return text if fraction[places:].strip("0") else parts[1] + fraction[:places]
+    return SPACERS.sub("", text)
+
+
+def parse_number(text: str, decimal_comma: bool) -> float:
+    """`decimal_comma` settles only what reads both ways, such as 1,234."""
+    bare = SPACERS.sub("", text).replace("\u2212", "-")
+    if grouped := GROUPED.fullmatch(bare):
+        mark = grouped[1]
+        if bare.count(",") + bare.count(".") > 1 or (mark == ".") == decimal_comma:
+            bare = bare.replace(mark, "")
+    try:
+        return float(bare.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not a number") from None
+
+
+class TrackedTimezone(tzinfo):
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
+        self.was_needed = False  # some time gave no zone of its own
+
+    def utcoffset(self, moment: datetime | None) -> timedelta | None:
+        self.was_needed = True
+        return self._zone.utcoffset(moment)
+
+    def dst(self, moment: datetime | None) -> timedelta | None:
+        return self._zone.dst(moment)
+
+    def tzname(self, moment: datetime | None) -> str | None:
+        return self._zone.tzname(moment)
+
+    def fromutc(self, moment: datetime) -> datetime:
+        return self._zone.fromutc(moment.replace(tzinfo=self._zone))

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from ingest.readers.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MIB
-from ingest.readers.reading import UnreadableError
-from ingest.readers.streams import Stream
-from ingest.readers.text import PROMPT, Sample, decode, is_preamble
+from ingest.readers.results import UnreadableError
+from ingest.readers.streams import PROMPT, ByteStream, TextSample, decode, is_preamble
 
 T = TypeVar("T")
 
@@ -19,7 +18,7 @@ NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep."
 
 
-def document_line(sample: Sample) -> int | None:
+def document_line(sample: TextSample) -> int | None:
     """The line on which the JSON begins, if the text is one document, sound or not."""
     opening = OPENING.search(sample.text, 0, 4096)
     if not opening:
@@ -46,7 +45,7 @@ def _is_aside(line: str) -> bool:
     return not line.strip() or line.startswith(("//", "# ")) or bool(PROMPT.match(line))
 
 
-def object_lines(sample: Sample) -> list[dict[str, Any]]:
+def object_lines(sample: TextSample) -> list[dict[str, Any]]:
     """The first objects of a text that has one on every line."""
     try:
         return [msgspec.json.decode(line, type=dict[str, Any]) for line in sample.lines[:20] if line.strip()]
@@ -54,7 +53,7 @@ def object_lines(sample: Sample) -> list[dict[str, Any]]:
         return []
 
 
-def read_document(stream: Stream, first_line: int) -> msgspec.Raw:
+def read_document(stream: ByteStream, first_line: int) -> msgspec.Raw:
     """The document, checked but not yet decoded, so that a long list can be decoded an item at a time."""
     data = stream.read(MAX_JSON_BYTES + 1)
     if len(data) > MAX_JSON_BYTES:

@@ -1,21 +1,81 @@
-"""Joins the records that several files give of the same attempt."""
+"""The attempts that several job records describe: duplicates merged, requeues inferred, and reused ids told apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from datetime import UTC, datetime, time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from msgspec import structs
 
-from attribution.attempt import Attempt, Step
+from attribution.attempt import REQUEUED, Attempt, Step
 from attribution.words import Outcome
-from ingest.readers.requeues import with_requeues
+
+# A requeue resets the submit time. Records that lie further apart than these are of two jobs with one id.
+LONGEST_REQUEUE = timedelta(days=1)
+MAX_RUN_WITHOUT_LIMIT = timedelta(days=30)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 IDENTITY = ("job", "outcome", "state", "number", "file", "line", "cut_at", "unrecorded")
 DETAILS = tuple(name for name in Attempt.__struct_fields__ if name not in IDENTITY)
 CUT_BY_SACCT = ("name", "user", "account", "partition")
 MISSING = (None, "", ())
+
+# A job that was broken off may be held for long before it runs again. One that completed is soon forgotten.
+MAX_REQUEUE_GAP, MAX_HOLD_TIME = timedelta(days=1), timedelta(days=30)
+_NAMES = ("user", "account", "name")
+
+
+def with_requeues(records: Sequence[Attempt]) -> Iterator[Attempt]:
+    """One job's merged records, in order, with a stand-in wherever they show that attempts are left out."""
+    earlier: Attempt | None = None
+    for record, following in zip(records, [*records[1:], None], strict=True):
+        if following and record.outcome is Outcome.RUNNING and _follows(record, following):
+            end = following.submit or following.start
+            record = structs.replace(record, state=REQUEUED, outcome=Outcome.UNKNOWN, end=end, cut_at=None)
+        previous = earlier if earlier and _follows(earlier, record) else None
+        if _lacks_attempts(previous, record):
+            yield (previous := _placeholder_before(record))
+        if previous and record.derived_exit_code:
+            record = structs.replace(record, derived_exit_code="")  # it is inherited from the attempt before
+        yield (earlier := record)
+
+
+def _follows(earlier: Attempt, later: Attempt) -> bool:
+    if earlier.user and later.user and earlier.user[:7] != later.user[:7]:  # sacct may cut a name there
+        return False
+    requeued_at = later.submit or later.start
+    if earlier.end or not (earlier.start and requeued_at):
+        return not (earlier.end and later.submit) or later.submit - earlier.end <= LONGEST_REQUEUE
+    limit = timedelta(seconds=earlier.time_limit_seconds) if earlier.time_limit_seconds else MAX_RUN_WITHOUT_LIMIT
+    return timedelta() < requeued_at - earlier.start <= limit + LONGEST_REQUEUE
+
+
+def _lacks_attempts(previous: Attempt | None, record: Attempt) -> bool:
+    if previous is None:
+        return bool(record.restarts) or _inherited_a_failure(record)
+    return previous.restarts is not None and (record.restarts or 0) > previous.restarts + 1
+
+
+def _inherited_a_failure(record: Attempt) -> bool:
+    """Some step of the job failed, and it is none of this attempt's, which are all listed."""
+    numbers = {int(step.id) for step in record.steps if step.id.isdecimal()}
+    all_listed = bool(numbers) and max(numbers) == len(numbers) - 1
+    return bool(record.derived_exit_code) and all_listed and all(step.state == "COMPLETED" for step in record.steps)
+
+
+def _placeholder_before(record: Attempt) -> Attempt:
+    return Attempt(
+        job=record.job,
+        state=REQUEUED,
+        name=record.name,
+        user=record.user,
+        account=record.account,
+        partition=record.partition,
+        end=record.submit or record.start,
+        unrecorded=True,
+        file=record.file,
+        line=record.line,
+    )
 
 
 def merge_attempts(attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -104,7 +164,7 @@ def _place_timeless(record: Attempt, groups: list[list[Attempt]]) -> None:
         if all(other.file != record.file or other.line == record.line for other in group)
     ]
     alike = [group for group in free if any(other.state == record.state for other in group)]
-    unsettled = [group for group in free if not _progress(record) == max(map(_progress, group)) == 3]
+    unsettled = [group for group in free if not _lifecycle_stage(record) == max(map(_lifecycle_stage, group)) == 3]
     if candidates := alike or unsettled:
         candidates[-1].append(record)
     else:
@@ -116,7 +176,7 @@ def _time_order(record: Attempt) -> tuple[datetime, datetime, str, int, str]:
     return begun, record.submit or NEVER, record.file, record.line or 0, record.state
 
 
-def _progress(record: Attempt) -> int:
+def _lifecycle_stage(record: Attempt) -> int:
     if record.outcome is Outcome.RUNNING:
         return 2
     if record.state == "PENDING":
@@ -124,20 +184,20 @@ def _progress(record: Attempt) -> int:
     return 3 if record.state or record.outcome is not Outcome.UNKNOWN else 0
 
 
-def _authority(record: Attempt) -> tuple[int, bool, int, int, str]:
+def _precedence(record: Attempt) -> tuple[int, bool, int, int, str]:
     filled = sum(getattr(record, name) not in MISSING for name in DETAILS)
-    return _progress(record), record.outcome is not Outcome.UNKNOWN, filled, len(record.steps), repr(record)
+    return _lifecycle_stage(record), record.outcome is not Outcome.UNKNOWN, filled, len(record.steps), repr(record)
 
 
 def _join(group: list[Attempt]) -> Attempt:
     if len(group) == 1:
         return group[0]
-    best, *others = sorted(group, key=_authority, reverse=True)
+    best, *others = sorted(group, key=_precedence, reverse=True)
     for other in others:
         changes: dict[str, Any] = {name: getattr(other, name) for name in DETAILS if _improves(name, best, other)}
         best = structs.replace(best, **changes)
     # Each export that was cut to a window has a part of the attempt's time, and only the steps of that part.
-    settled = [record for record in (best, *others) if _progress(record) == _progress(best)]
+    settled = [record for record in (best, *others) if _lifecycle_stage(record) == _lifecycle_stage(best)]
     steps: dict[str, Step] = {}
     for record in settled:
         steps |= {step.id: step for step in record.steps if step.id not in steps}
@@ -151,10 +211,50 @@ def _join(group: list[Attempt]) -> Attempt:
 
 def _improves(name: str, best: Attempt, other: Attempt) -> bool:
     held, offered = getattr(best, name), getattr(other, name)
-    if name in ("exit_code", "steps") and _progress(other) < _progress(best):
+    if name in ("exit_code", "steps") and _lifecycle_stage(other) < _lifecycle_stage(best):
         return False  # they were still to change
     if name in CUT_BY_SACCT and held.endswith("+"):
         return len(offered) > len(held) and bool(offered.startswith(held[:-1]))
     if name == "exit_code" and (status := held.removesuffix(":0")).isdecimal() and held != "0:0":
         return bool(offered == f"{int(status) + 128}:0")  # sacct drops the top bit: 143 shows as 15
     return held in MISSING
+
+
+def is_same_job(earlier: Attempt, later: Attempt) -> bool:
+    for ours, theirs in ((earlier.user, later.user), (earlier.account, later.account)):
+        # sacct cuts a long name, and marks that with a plus.
+        is_cut = ours.endswith("+") or theirs.endswith("+")
+        length = min(len(ours), len(theirs)) - 1 if is_cut else None
+        if ours and theirs and ours[:length] != theirs[:length]:
+            return False
+    until, since = earlier.end or earlier.start or earlier.submit, later.submit or later.start or later.end
+    if not (until and since):
+        return True
+    return since - until <= (MAX_REQUEUE_GAP if later.submit and earlier.state == "COMPLETED" else MAX_HOLD_TIME)
+
+
+def split_into_jobs(attempts: Sequence[Attempt]) -> list[range]:
+    """The places of each job's attempts, among those that had one id, in order of time."""
+    jobs: list[range] = []
+    for at, attempt in enumerate(attempts):
+        if jobs and is_same_job(attempts[at - 1], attempt) and _has_same_owner(attempts, jobs[-1], attempt):
+            jobs[-1] = range(jobs[-1].start, at + 1)
+        else:
+            jobs.append(range(at, at + 1))
+    return jobs
+
+
+def _has_same_owner(attempts: Sequence[Attempt], job: range, attempt: Attempt) -> bool:
+    """The attempt before may not name its owner."""
+    named = next((attempts[at] for at in reversed(job) if attempts[at].user or attempts[at].account), None)
+    return named is None or is_same_job(structs.replace(named, end=None, start=None, submit=None), attempt)
+
+
+def fill_missing_names(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A requeue keeps its user, account and name, so one record that gives them speaks for all the job's attempts."""
+    shared = []
+    for job in split_into_jobs(attempts):
+        own = [attempts[at] for at in job]
+        known = {name: value for one in own for name in _NAMES if (value := getattr(one, name))}
+        shared += [structs.replace(one, **{k: v for k, v in known.items() if not getattr(one, k)}) for one in own]
+    return shared

@@ -1,26 +1,65 @@
-"""A job record as text, which every format is brought to, and the attempts that a file of them makes."""
+"""The job record that every format is converted to, and the attempts that a file of records makes."""
 
 import posixpath
 import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, tzinfo
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct, structs
 
 from attribution.attempt import Attempt, Step
 from attribution.hostlist import HostListError
 from attribution.words import Outcome
-from ingest.readers.host_lists import HostLists
+from ingest.readers.hosts import HostLists
 from ingest.readers.jobs import values
-from ingest.readers.jobs.packed import BATCH, PackedAttempts
+from ingest.readers.jobs.attempts import are_parts_of_one_attempt
 from ingest.readers.limits import HOSTS_PER_LIST
-from ingest.readers.merging import are_parts_of_one_attempt
-from ingest.readers.reading import Kind, Reading
-from ingest.readers.tables.dates import Dates
-from ingest.readers.tables.numbers import parse_count
-from ingest.readers.warnings import Warnings, quoted
+from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, quoted
+from ingest.readers.tables.cells import DateParser, parse_count
 
-LONGEST_ID = 128
-JOB_ID = re.compile(rf"\w[\w.:/@-]{{0,{LONGEST_ID - 1}}}(?:\+\d{{1,3}})?")
+# By JobRecord's fields, the preferred name first.
+FIELD_KEYS = {
+    "job": ("jobid", "job", "jobidraw"),
+    "state": ("state", "jobstate", "outcome", "status"),
+    "raw_id": ("jobidraw", "rawid"),
+    "name": ("jobname", "name"),
+    "user": ("user", "username"),
+    "account": ("account",),
+    "partition": ("partition",),
+    "exit_code": ("exitcode",),
+    "derived_exit_code": ("derivedexitcode",),
+    "cancelled_by": ("cancelledby",),
+    "submit": ("submit", "submittime"),
+    "start": ("start", "starttime"),
+    "end": ("end", "endtime"),
+    "elapsed": ("elapsed",),
+    "time_limit": ("timelimit", "timelimitraw"),
+    "nodes": ("nodelist", "nodes"),
+    "gpus": ("gpus",),
+    "resources": ("alloctres", "allocgres"),
+    "failed_node": ("failednode",),
+    "stdout": ("stdout",),
+    "stderr": ("stderr",),
+    "work_dir": ("workdir",),
+    "reason": ("reason",),
+    "restarts": ("restarts",),
+    "sluid": ("sluid",),
+}
+SACCT_KEYS = frozenset({"jobid", "jobidraw", "jobname", "nodelist", "alloctres", "alloccpus", "maxrss", "nnodes"})
+JOB_KEYS = SACCT_KEYS.union(*FIELD_KEYS.values())
+# A log or a table of metrics may name its job and a status too.
+OTHER_KEYS = frozenset({"message", "msg", "log", "level", "loss", "step", "epoch", "event", "metric", "value"})
+
+BATCH_SIZE = 200
+
+_decoder = msgspec.msgpack.Decoder(list[Attempt])
+
+MAX_JOB_ID_LENGTH = 128
+JOB_ID = re.compile(rf"\w[\w.:/@-]{{0,{MAX_JOB_ID_LENGTH - 1}}}(?:\+\d{{1,3}})?")
 ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 ARRAY_RANGE = re.compile(r"(\d{1,10})_\[(.*)\]")
 SEPARATORS = re.compile(r"[\s;,]+")
@@ -29,7 +68,77 @@ FILENAME_FIELD = re.compile(r"%(\d?)([%AajJrSxu])")
 NAMES_PER_TASK = 40
 
 
-class JobRecord(Struct, gc=False):
+def has_job_columns(keys: Sequence[str]) -> bool:
+    """Whether these columns, or an object's keys, are a job record's, even if one that is needed is missing."""
+    known = JOB_KEYS.intersection(keys)
+    if not OTHER_KEYS.isdisjoint(keys):
+        return False
+    if not known.isdisjoint(FIELD_KEYS["job"]):
+        return len(known) >= 2
+    return len(known) >= 3 and not known.isdisjoint(("jobname", "exitcode", "submit", "alloctres"))
+
+
+class _PackedBatch(NamedTuple):
+    data: bytes
+    nodes: list[tuple[str, ...]]  # jobs share these, and one list can be longer than all the rest
+
+
+class PackedAttempts(Sequence[Attempt]):
+    """Quick to go through in order, as often as needed."""
+
+    def __init__(self) -> None:
+        self._batches: list[_PackedBatch] = []
+        self._newest: list[Attempt] = []
+        self._unpacked: tuple[int, list[Attempt]] = (-1, [])
+        self._steps: dict[int, list[Step]] = defaultdict(list)
+
+    def append(self, attempt: Attempt) -> None:
+        if len(self._newest) == BATCH_SIZE:
+            self._batches.append(_pack(self._newest))
+            self._newest = []
+        self._newest.append(attempt)
+
+    def add_step(self, index: int, step: Step) -> None:
+        self._steps[index].append(step)
+
+    def __len__(self) -> int:
+        return len(self._batches) * BATCH_SIZE + len(self._newest)
+
+    def __getitem__(self, index: int) -> Attempt:  # type: ignore[override]  # no slices
+        index = range(len(self))[index]
+        return self._with_steps(index, self.without_steps(index))
+
+    def without_steps(self, index: int) -> Attempt:
+        return self._batch(index // BATCH_SIZE)[index % BATCH_SIZE]
+
+    def __iter__(self) -> Iterator[Attempt]:
+        for number in range(len(self._batches) + 1):
+            batch, first = self._batch(number), number * BATCH_SIZE
+            yield from map(self._with_steps, range(first, first + BATCH_SIZE), batch) if self._steps else batch
+
+    def _batch(self, number: int) -> list[Attempt]:
+        if number == len(self._batches):
+            return self._newest
+        if self._unpacked[0] != number:
+            self._unpacked = number, _unpack(self._batches[number])
+        return self._unpacked[1]
+
+    def _with_steps(self, index: int, attempt: Attempt) -> Attempt:
+        steps = self._steps.get(index)
+        return structs.replace(attempt, steps=tuple(dict.fromkeys(steps))) if steps else attempt
+
+
+def _pack(attempts: list[Attempt]) -> _PackedBatch:
+    data = msgspec.msgpack.encode([structs.replace(attempt, nodes=()) for attempt in attempts])
+    return _PackedBatch(zlib.compress(data, 1), [attempt.nodes for attempt in attempts])
+
+
+def _unpack(batch: _PackedBatch) -> list[Attempt]:
+    attempts = _decoder.decode(zlib.decompress(batch.data))
+    return [structs.replace(attempt, nodes=nodes) for attempt, nodes in zip(attempts, batch.nodes, strict=True)]
+
+
+class RawJobRecord(Struct, gc=False):
     job: str = ""
     state: str = ""
     raw_id: str = ""
@@ -57,11 +166,11 @@ class JobRecord(Struct, gc=False):
     sluid: str = ""
 
 
-class JobRecords:
+class JobFileBuilder:
     """Collects one file's records. One that cannot be read is left out with a warning."""
 
-    def __init__(self, file: str, zone: tzinfo, warnings: Warnings) -> None:
-        self.dates = Dates(zone)
+    def __init__(self, file: str, zone: tzinfo, warnings: ReadWarnings) -> None:
+        self.dates = DateParser(zone)
         self._file = file
         self._warnings = warnings
         self._host_lists = HostLists()
@@ -70,13 +179,13 @@ class JobRecords:
         self._early_steps: dict[str, list[Step]] = {}
         self._masked: list[int] = []
 
-    def add(self, record: JobRecord, line: int | None, *, from_accounting: bool = False) -> None:
+    def add(self, record: RawJobRecord, line: int | None, *, from_accounting: bool = False) -> None:
         """Only accounting's records can have been cut to a window of time."""
         try:
             attempt = self._attempt(record, line)
             if from_accounting and attempt.outcome is Outcome.RUNNING and attempt.start:
                 attempt = structs.replace(attempt, cut_at=self.dates.parse(record.end, after=attempt.start))
-            if record.job.isdecimal() and len(record.job) <= LONGEST_ID:
+            if record.job.isdecimal() and len(record.job) <= MAX_JOB_ID_LENGTH:
                 self._keep(attempt, from_accounting)
             elif span := ARRAY_RANGE.fullmatch(record.job):
                 tasks = values.array_tasks(span[2])
@@ -98,7 +207,7 @@ class JobRecords:
         elif self._latest[job] >= 0:
             self._attempts.add_step(self._latest[job], step)
 
-    def reading(self, format: str) -> Reading:
+    def reading(self, format: str) -> ParsedFile:
         for job in self._early_steps:
             self._warnings.add(f"job {quoted(job)} has steps but no row of its own. Run sacct on the whole job.")
         if not self._attempts:
@@ -109,8 +218,8 @@ class JobRecords:
             if not attempt.steps:
                 problem = f"job {attempt.job} is COMPLETED, but its DerivedExitCode says that a step failed."
                 self._warnings.add(f"{problem} Run sacct without -X to list the steps.", attempt.line)
-        attempts = self._attempts if len(self._attempts) > BATCH else tuple(self._attempts)
-        return Reading(kind=Kind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.listed())
+        attempts = self._attempts if len(self._attempts) > BATCH_SIZE else tuple(self._attempts)
+        return ParsedFile(kind=FileKind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.listed())
 
     def _keep(self, attempt: Attempt, from_accounting: bool) -> None:
         index = len(self._attempts)
@@ -129,11 +238,11 @@ class JobRecords:
         for step in self._early_steps.pop(attempt.job, ()):
             self._attempts.add_step(index, step)
 
-    def _attempt(self, record: JobRecord, line: int | None) -> Attempt:
+    def _attempt(self, record: RawJobRecord, line: int | None) -> Attempt:
         state, cancelled_by = values.parse_state(record.state)
         submit, start, end = self._times(record, state)
-        waited_only = state == "PENDING" or (state == "CANCELLED" and start == end and values.is_nothing(record.nodes))
-        gpus = values.count_gpus(record.resources) if values.is_nothing(record.gpus) else parse_count(record.gpus)
+        waited_only = state == "PENDING" or (state == "CANCELLED" and start == end and values.is_missing(record.nodes))
+        gpus = values.count_gpus(record.resources) if values.is_missing(record.gpus) else parse_count(record.gpus)
         derived = values.parse_exit_code(record.derived_exit_code) if state == "COMPLETED" else ""
         derived = "" if derived == "0:0" else derived
         return Attempt(
@@ -161,7 +270,7 @@ class JobRecords:
             derived_exit_code=derived,
         )
 
-    def _times(self, record: JobRecord, state: str) -> tuple[datetime | None, datetime | None, datetime | None]:
+    def _times(self, record: RawJobRecord, state: str) -> tuple[datetime | None, datetime | None, datetime | None]:
         submit = self.dates.parse(record.submit)
         start = self.dates.parse(record.start, after=submit)
         if state == "PENDING" or values.OUTCOMES[state] is Outcome.RUNNING:
@@ -179,8 +288,8 @@ class JobRecords:
             raise ValueError(f"job {quoted(record.job)} ends before it starts")
         return submit, start, end
 
-    def _nodes(self, record: JobRecord, line: int | None) -> tuple[str, ...]:
-        if values.is_nothing(record.nodes) or record.nodes.startswith("None a"):
+    def _nodes(self, record: RawJobRecord, line: int | None) -> tuple[str, ...]:
+        if values.is_missing(record.nodes) or record.nodes.startswith("None a"):
             return ()
         if record.nodes.endswith(("+", "...")):
             problem = "is cut off. Run sacct with -P"
@@ -203,7 +312,7 @@ def _bad_id(job: str) -> str:
     return f"{quoted(job)} is not a job id" if job else "the job id is missing"
 
 
-def _elapsed(record: JobRecord) -> int | None:
+def _elapsed(record: RawJobRecord) -> int | None:
     """Beside a start and an end it is not needed, so one that cannot be read is no reason to leave the record out."""
     try:
         return values.parse_duration(record.elapsed)
@@ -211,7 +320,7 @@ def _elapsed(record: JobRecord) -> int | None:
         return None
 
 
-def _restarts(record: JobRecord, derived_exit_code: str) -> int | None:
+def _restarts(record: RawJobRecord, derived_exit_code: str) -> int | None:
     if record.restarts.isdecimal() and len(record.restarts) < 10:
         return int(record.restarts)
     # A requeued job is held back for a moment, and inherits the derived exit code of the attempt before.
@@ -231,13 +340,13 @@ def _word(text: str) -> str:
     return "" if text == "(null)" else text
 
 
-def _output_paths(record: JobRecord) -> tuple[str, ...]:
+def _output_paths(record: RawJobRecord) -> tuple[str, ...]:
     """Accounting keeps the pattern that was given to sbatch, such as `%x-%j.out`."""
     array, _, task = record.job.partition("_")
     job = record.raw_id or record.job
     fields = {"%": "%", "A": array, "a": task, "j": job, "J": job, "x": record.name, "u": record.user}
     fields |= {"r": record.restarts or "%r", "S": record.sluid or "%S"}
-    patterns = [path for path in (record.stdout, record.stderr) if not values.is_nothing(path) and path[-1] != "+"]
+    patterns = [path for path in (record.stdout, record.stderr) if not values.is_missing(path) and path[-1] != "+"]
     paths = [
         FILENAME_FIELD.sub(lambda field: fields[field[2]][:255].zfill(int(field[1] or 0)), path[:4096])
         for path in patterns

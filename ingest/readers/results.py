@@ -1,4 +1,4 @@
-"""What the readers make of one file."""
+"""What a reader returns for one file: its contents and warnings, or the error that makes it unreadable."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +9,8 @@ from msgspec import Struct
 from attribution.attempt import Attempt
 from attribution.evidence import Scan, Series
 from attribution.topology import Component
-from ingest.readers.nodes.facts import GpuRecord, NodeRecord, OutageRecord
+from ingest.readers.limits import MAX_WARNINGS
+from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord
 
 
 class UnreadableError(Exception):
@@ -23,7 +24,7 @@ class UnreadableError(Exception):
         return f"{file}: {self}" if self.line is None else f"{file}, line {self.line}: {self}"
 
 
-class Kind(StrEnum):
+class FileKind(StrEnum):
     JOB_RECORDS = "job records"
     JOB_OUTPUT = "job output"
     DUMP = "collective dump"
@@ -35,8 +36,8 @@ class Kind(StrEnum):
     INVENTORY = "node inventory"
 
 
-class Reading(Struct, frozen=True, kw_only=True):
-    kind: Kind
+class ParsedFile(Struct, frozen=True, kw_only=True):
+    kind: FileKind
     format: str  # for people: "sacct", "dmesg", "dcgmi diag"
     attempts: Sequence[Attempt] = ()  # a large file's are packed: go through them, and keep only some at a time
     scan: Scan | None = None
@@ -56,3 +57,31 @@ class Reading(Struct, frozen=True, kw_only=True):
         """The nodes of its components, outages and inventory."""
         members = (node for component in self.components for node in component.nodes)
         return {*members, *(outage.node for outage in self.outages), *(node.node for node in self.nodes)}
+
+
+class ReadWarnings:
+    """Keeps the first few and counts the rest, so that a million bad rows make a short report."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[str, int | None]] = []
+        self._more = 0
+
+    def add(self, message: str, line: int | None = None) -> None:
+        if len(self._kept) < MAX_WARNINGS:
+            self._kept.append((message, line))
+        else:
+            self._more += 1
+
+    def listed(self) -> tuple[str, ...]:
+        listed = tuple(message if line is None else f"line {line}: {message}" for message, line in self._kept)
+        return (*listed, f"{self._more:,} more warnings are not shown.") if self._more else listed
+
+    def refusal(self, otherwise: str) -> UnreadableError:
+        """Why nothing could be read: the first thing that went wrong, if anything did."""
+        return UnreadableError(*self._kept[0]) if self._kept else UnreadableError(otherwise)
+
+
+def quoted(value: object) -> str:
+    """A user's value, short and printable, for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

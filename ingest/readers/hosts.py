@@ -1,6 +1,11 @@
-"""What a file's path says about the node that it came from."""
+"""Host names: the host that a file's path names, and the expansion of host lists."""
 
 import re
+import sys
+
+from attribution.hostlist import expand_hosts
+from ingest.readers.limits import BASE_HOST_NAMES, HOSTS_PER_LIST
+from ingest.readers.results import UnreadableError
 
 EXTENSIONS = re.compile(
     r"(?:\.(?:log|txt|out|err|stdout|stderr|json|jsonl|csv|tsv|xlsx|prom|old|gz|zst|bz2|xz|tar|tgz|zip)(?:\.\d{1,3})?)+$",
@@ -62,3 +67,24 @@ def _bare(part: str) -> str:
 
 def _could_be_host(part: str) -> bool:
     return bool(HOST.fullmatch(part)) and not NOT_A_HOST.fullmatch(part) and part.lower() not in PLAIN_WORDS
+
+
+class HostLists:
+    """A list that repeats is expanded once, and a name is stored once, however many jobs ran on it."""
+
+    def __init__(self) -> None:
+        self._expanded: dict[str, tuple[str, ...]] = {}
+        self._left = BASE_HOST_NAMES
+
+    def expand(self, expression: str) -> tuple[str, ...]:
+        """Raises HostListError for a malformed list."""
+        if expression not in self._expanded:
+            names = expand_hosts(expression)
+            self.spend(len(names) - HOSTS_PER_LIST)
+            self._expanded[expression] = tuple(map(sys.intern, names))
+        return self._expanded[expression]
+
+    def spend(self, names: int) -> None:
+        self._left -= names
+        if self._left < 0:
+            raise UnreadableError(f"its ranges expand to more than {BASE_HOST_NAMES:,} names. Split the file.")
