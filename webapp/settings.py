@@ -113,7 +113,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "webapp.pages.policy.content_security_policy",
+    "webapp.pages.responses.content_security_policy",
 ]
 ROOT_URLCONF = "webapp.urls"
 TEMPLATES = [
@@ -176,15 +176,15 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_THROTTLE_CLASSES": ["webapp.api.throttle.RequestsPerMinute"],
+    "DEFAULT_THROTTLE_CLASSES": ["webapp.api.policies.RequestsPerMinute"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
-    "DEFAULT_PAGINATION_CLASS": "webapp.api.paging.ById",
-    "EXCEPTION_HANDLER": "webapp.api.errors.answer_error",
+    "DEFAULT_PAGINATION_CLASS": "webapp.api.policies.IdPagination",
+    "EXCEPTION_HANDLER": "webapp.api.errors.handle_exception",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
 }
 SPECTACULAR_SETTINGS = {
-    "DEFAULT_GENERATOR_CLASS": "webapp.api.generator.SchemaGenerator",
+    "DEFAULT_GENERATOR_CLASS": "webapp.api.schema.SchemaGenerator",
     "TITLE": "Firstfault",
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",

@@ -1,9 +1,8 @@
 from django.urls import include, path
 
-from webapp.api.health import health, readiness
-from webapp.api.prometheus import MetricsView
+from webapp.api.monitoring import MetricsView, health, readiness
 
-handler500 = "webapp.pages.server_error.server_error"
+handler500 = "webapp.pages.responses.server_error"
 
 urlpatterns = [
     path("healthz", health),

@@ -14,7 +14,7 @@ from reliability.acting.exclusions import unrepaired_faults
 from reliability.alerts.outbox import post_alerts
 from reliability.alerts.silences import is_silenced
 from reliability.figures.sums import UNEXPLAINED
-from reliability.incident_search import STATUSES
+from reliability.filters import INCIDENT_STATUSES
 from reliability.models import Alert, AlertTarget, Incident, Message, Silence, Verdict
 
 # A shared fault reaches us job by job, and takes a moment to be seen as one.
@@ -65,7 +65,7 @@ def _news(target: AlertTarget, cluster: Cluster, now: datetime) -> QuerySet[Inci
     recent = Q(start__gte=now - NEWS) | Q(provisional=True) | Q(end__gte=now - NEWS, outage_count=0)
     told = Alert.objects.filter(target=target, standing=True)
     incidents = Incident.objects.live().filter(
-        STATUSES["unresolved"],
+        INCIDENT_STATUSES["unresolved"],
         recent,
         Q(is_failure=True) | Q(provisional=True, sub_domain__in=UNEXPLAINED),
         Q(sub_domain__in=target.sub_domains) if target.sub_domains else Q(),

@@ -16,7 +16,7 @@ from reliability.figures.moments import at
 from reliability.figures.node_advice import HISTORY_DAYS, NodeAdvice, advise_on_nodes, history_until
 from reliability.figures.reckoning import Reckoning
 from reliability.figures.types import Figures
-from reliability.incident_search import STATUSES
+from reliability.filters import INCIDENT_STATUSES
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.periods import day_of, midnight, preceding
 from reliability.models import Incident, Outage, Report
@@ -36,11 +36,11 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
     now = timezone.now()
     until = min(at(window.end), now)
     incidents = incidents_in(cluster, window)
-    unreviewed = incidents.filter(STATUSES["open"])
+    unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
     waiting = unreviewed.aggregate(
         all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("gpu_hours_lost", default=0.0)
     )
-    follow_ups = Incident.objects.live().filter(STATUSES["follow_up"], cluster=cluster, start__lt=until)
+    follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
     faulty = nodes_needing_action(cluster, MOST_LISTED, before=until)
     advice = advise_on_nodes(cluster, history_until(until.timestamp()))

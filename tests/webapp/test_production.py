@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from ingest.outbox.entries import enqueue
 from webapp.accounts.models import User
-from webapp.api import throttle
+from webapp.api import policies
 from webapp.cli.database import open_database
 
 
@@ -42,7 +42,7 @@ def test_a_client_past_the_rate_is_told_when_to_come_back(client, db, settings, 
     client.force_login(User.objects.create(username="u1"))
 
     def ask_at(second):
-        monkeypatch.setattr(throttle, "time", SimpleNamespace(time=lambda: second))
+        monkeypatch.setattr(policies, "time", SimpleNamespace(time=lambda: second))
         return client.get("/api/v1/clusters/")
 
     answers = [ask_at(second) for second in (0, 10, 20, 60)]

@@ -11,8 +11,7 @@ from ingest.models import Cluster
 from tests.webapp.crawling import PARAMETER, ROUTES
 from tests.webapp.people import bearing, person, signed_in, with_token
 from webapp.accounts.models import Token, User
-from webapp.accounts.probe_tokens import issue_probe_token
-from webapp.accounts.tokens import create_token
+from webapp.accounts.tokens import create_token, issue_probe_token
 
 READ, CHANGE = ("GET", "HEAD"), ("POST", "PUT", "PATCH", "DELETE")
 

@@ -9,10 +9,23 @@ from msgspec.structs import replace
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.words import Role
 from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
+from reliability import audit
+from reliability.audit import Actor
 from reliability.models import AuditEntry, Incident, Note, Override, UnexplainedLine, Verdict
 from reliability.models.incidents import IncidentQuerySet
-from webapp.accounts.auditing import ACCESS
 from webapp.accounts.models import Principal, Token
+
+ACCESS_ACTION_PREFIX = "access."
+
+
+def record_access_change(actor: Actor | None, did: str, subject: Principal) -> None:
+    """`did` is added, changed, linked or revoked. No actor stands for a command on the server."""
+    limits = ", ".join([*subject.slurm_accounts, *subject.slurm_users])
+    standing = subject.role + (f", limited to {limits}" if limits else "")
+    standing += "" if getattr(subject, "is_active", True) else ", disabled"
+    verb = "Made a sign-in link for" if did == "linked" else did.capitalize()
+    reason = "" if actor else "By a command on the server."
+    audit.record(actor, ACCESS_ACTION_PREFIX + did, f"{verb} {subject} ({standing}).", reason=reason)
 
 
 def visible_attempts(principal: Principal, attempts: QuerySet[Attempt] | None = None) -> QuerySet[Attempt]:
@@ -44,7 +57,7 @@ def visible_unexplained_lines(principal: Principal) -> QuerySet[UnexplainedLine]
 
 
 def own_attempts(principal: Principal) -> QuerySet[Attempt] | None:
-    """What to narrow an incident to, with `reliability.narrowing`. None for those who see all."""
+    """What to narrow an incident to, with `reliability.redaction`. None for those who see all."""
     return None if principal.can_read and not principal.is_limited else visible_attempts(principal)
 
 
@@ -78,7 +91,11 @@ def visible_notes(principal: Principal) -> QuerySet[Note]:
 def visible_audit(principal: Principal) -> QuerySet[AuditEntry]:
     if (own := own_attempts(principal)) is not None:
         return AuditEntry.objects.filter(attempt__in=own, reason_restricted=False)
-    return AuditEntry.objects.all() if principal.is_admin else AuditEntry.objects.exclude(action__startswith=ACCESS)
+    return (
+        AuditEntry.objects.all()
+        if principal.is_admin
+        else AuditEntry.objects.exclude(action__startswith=ACCESS_ACTION_PREFIX)
+    )
 
 
 def visible_override(principal: Principal, override: Override) -> Override:

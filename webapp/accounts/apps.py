@@ -7,4 +7,4 @@ class AccountsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import webapp.accounts.sessions  # noqa: F401  (connects its receiver)
+        import webapp.accounts.signals  # noqa: F401  (connects its receiver)

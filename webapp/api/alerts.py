@@ -17,8 +17,7 @@ from reliability.alerts.silences import ROUTED_SUB_DOMAINS, end_silence, silence
 from reliability.alerts.targets import remove_target, save_target
 from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadFleet, IsAdmin, principal_of
-from webapp.api.ids import IdFilter
-from webapp.api.masking import masked
+from webapp.api.fields import IdFilter, masked
 from webapp.api.sources import TrialSerializer
 from webapp.notifying.targets import service_at, try_target
 

@@ -10,15 +10,16 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.reverse import reverse
+from rest_framework.views import APIView
 
+from ingest.demo.loading import DemoError, load_demo
 from ingest.models import Cluster
 from ingest.models.clusters import validate_cluster_name
 from ingest.uploads import accept_upload, with_paths
 from webapp.accounts.models import Principal
-from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
-from webapp.api.bodies import valid
-from webapp.api.cluster_lookup import check_writes_to
-from webapp.api.errors import refusal
+from webapp.accounts.permissions import CanUpload, IsAdmin, IsAdminOrReadOnly, principal_of
+from webapp.api.errors import error_response
+from webapp.api.requests import check_writes_to, validated
 from webapp.api.uploads import UploadSerializer
 from webapp.cluster_changes import change_cluster, cluster_for_import, remove_cluster
 from webapp.request_body import too_large
@@ -82,17 +83,17 @@ class ClusterViewSet(
         _check_target(request, name)
         length = request.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) > settings.MAX_UPLOAD_BYTES:
-            return refusal(too_large(), status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
+            return error_response(too_large(), status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
         try:
-            sent = valid(FilesSerializer, request.data)
+            sent = validated(FilesSerializer, request.data)
             files = with_paths(sent["file"], sent["path"])
             cluster = _cluster(principal, name, sent["timezone"])
             upload = accept_upload(cluster, files, sender=str(principal), sender_key=principal.key)
         except UnreadablePostError as error:
-            return refusal(f"No file was kept. {error}")
+            return error_response(f"No file was kept. {error}")
         except OSError as error:
             detail = f"The files could not be stored, and none was kept: {error.strerror or error}."
-            return refusal(detail, status.HTTP_507_INSUFFICIENT_STORAGE)
+            return error_response(detail, status.HTTP_507_INSUFFICIENT_STORAGE)
         location = reverse("api-upload-detail", [upload.pk], request=request)
         return Response(UploadSerializer(upload).data, status.HTTP_202_ACCEPTED, headers={"Location": location})
 
@@ -109,3 +110,16 @@ def _cluster(principal: Principal, name: str, timezone: str) -> Cluster:
     if timezone and not principal.is_admin and not Cluster.objects.filter(name=name, timezone=timezone).exists():
         raise PermissionDenied(f"The time zone of {name} is not {timezone}, and only an admin can change it.")
     return cluster_for_import(principal, name, timezone)
+
+
+class DemoView(APIView):
+    permission_classes = [IsAdmin]
+
+    @extend_schema(request=None, responses={202: None})
+    def post(self, request: Request) -> Response:
+        """Queue the simulated cluster, unless it is there."""
+        try:
+            load_demo(again=True)
+        except DemoError as error:
+            return error_response(str(error), status.HTTP_409_CONFLICT)
+        return Response(status=status.HTTP_202_ACCEPTED)

@@ -14,23 +14,23 @@ from reliability.review.refusals import ConflictError
 from webapp.failures import failure_behind
 
 
-def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
     match error:
         case ConflictError():
-            return refusal(" ".join(error.messages), status.HTTP_409_CONFLICT)
+            return error_response(" ".join(error.messages), status.HTTP_409_CONFLICT)
         case ValidationError():
-            return refusal(" ".join(error.messages))
+            return error_response(" ".join(error.messages))
         case TooManyFilesSent() | TooManyFieldsSent():
             most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
-            return refusal(f"One upload takes at most {most:,} files. Pack them into a tar or zip archive.")
+            return error_response(f"One upload takes at most {most:,} files. Pack them into a tar or zip archive.")
         case SuspiciousOperation():
-            return refusal(str(error))
+            return error_response(str(error))
     if failure := failure_behind(error):
-        return refusal(failure.words, failure.status)
+        return error_response(failure.words, failure.status)
     return exception_handler(error, context)
 
 
-def refusal(detail: str, code: int = status.HTTP_400_BAD_REQUEST) -> Response:
+def error_response(detail: str, code: int = status.HTTP_400_BAD_REQUEST) -> Response:
     return Response({"detail": detail}, code)
 
 

@@ -21,9 +21,8 @@ from ingest.models.feeds import validate_feed_name
 from ingest.store.free_space import require_room
 from webapp.accounts.access import visible_feeds
 from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
-from webapp.api.bodies import read_body, read_message
-from webapp.api.cluster_lookup import check_writes_to
-from webapp.api.errors import refusal
+from webapp.api.errors import error_response
+from webapp.api.requests import check_writes_to, read_body, read_message
 from webapp.api.schema import schema_of
 
 LARGEST_BATCH = 16 * 2**20
@@ -67,7 +66,7 @@ class FeedViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Any]):
 
     def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         if self.get_object().deliveries.exists():
-            return refusal("What it sent last is still being filed. Try again.", status.HTTP_409_CONFLICT)
+            return error_response("What it sent last is still being filed. Try again.", status.HTTP_409_CONFLICT)
         return super().destroy(request, *args, **kwargs)
 
 
@@ -84,7 +83,7 @@ class ParcelView(APIView):
         try:
             receipt = receive(cluster, feed, parcel, principal_of(request).key)
         except OSError as error:
-            return refusal(f"The store failed: {error.strerror or error}.", status.HTTP_507_INSUFFICIENT_STORAGE)
+            return error_response(f"The store failed: {error.strerror or error}.", status.HTTP_507_INSUFFICIENT_STORAGE)
         return Response(msgspec.to_builtins(receipt), status.HTTP_202_ACCEPTED)
 
 

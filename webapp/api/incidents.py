@@ -4,43 +4,188 @@ from collections.abc import Sequence
 from tempfile import TemporaryFile
 from typing import Any
 
+import msgspec
 from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet, prefetch_related_objects
 from django.http import FileResponse, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.urls import reverse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import status, viewsets
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import ValidationError
+from rest_framework.fields import empty
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from reliability.incident_search import IncidentSearch
+from attribution.words import SubDomain
+from reliability.filters import INCIDENT_STATUSES, MAX_INCIDENT_TEXTS, UNASSIGNED, IncidentSearch
 from reliability.models import Incident, Override
-from reliability.narrowing import narrow
+from reliability.redaction import redact_incidents
 from reliability.review import editing, merging, overrides
-from reliability.similar import similar_incidents
+from reliability.similar import Similar, similar_incidents
+from reliability.tickets import details
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of
 from reliability.tickets.markup import as_html, as_jira, as_markdown
 from webapp.accounts.access import listed_incidents, own_attempts, own_verdicts, visible_incidents
 from webapp.accounts.links import site_address
+from webapp.accounts.models import User, reviewers
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, principal_of
-from webapp.api import incident_shapes as shapes
-from webapp.api.bodies import valid
-from webapp.api.incident_shapes import IncidentSerializer, TicketSerializer
-from webapp.api.negotiation import AnyFormat
+from webapp.api.fields import STORABLE_TIMES, IdField
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
-from webapp.api.paging import LargestFirst
+from webapp.api.policies import AnyFormat, DescendingPagination
+from webapp.api.requests import validated
+from webapp.api.schema import schema_of
+
+MOST_AT_ONCE = 1000
 
 MARKUPS = {"markdown": (as_markdown, "text/markdown"), "jira": (as_jira, "text/plain"), "html": (as_html, "text/html")}
 FORMAT = OpenApiParameter("format", enum=["json", *MARKUPS])
+
+
+def incident_address(site: str, incident: Incident) -> str:
+    return f"{site.rstrip('/')}/incidents/{incident.pk}/"
+
+
+class IncidentSerializer(serializers.ModelSerializer[Incident]):
+    url = serializers.SerializerMethodField(help_text="Its page.")
+    cluster = serializers.CharField(source="cluster.name")
+    kind = serializers.CharField(help_text="node, shared or job.")
+    status = serializers.CharField(help_text="open, acknowledged or resolved.")
+    fix = serializers.CharField(allow_blank=True)
+    ticket = serializers.CharField(allow_blank=True)
+    nodes = serializers.SerializerMethodField(help_text="Those at fault, not those that were merely in a job.")
+    assignee = serializers.CharField(allow_null=True)
+
+    class Meta:
+        model = Incident
+        fields = [
+            *("id", "url", "cluster", "kind", "title", "summary", "action", "sub_domain", "cause", "confidence"),
+            *("nodes", "component", "start", "end", "attempt_count", "outage_count", "is_failure"),
+            *("gpu_hours_lost", "job_loss", "capacity_loss", "loss_estimated", "provisional", "retracted"),
+            *("status", "dismissed", "assignee", "ticket", "fix", "follow_up", "follow_up_done", "resolved_at"),
+            "revision",
+        ]
+
+    def get_url(self, incident: Incident) -> str:
+        return incident_address(site_address(self.context["request"]), incident)
+
+    def get_nodes(self, incident: Incident) -> list[str]:
+        return sorted(node.name for node in incident.nodes.all())
+
+
+def _list_of(struct: type[msgspec.Struct]) -> serializers.JSONField:
+    class Structs(serializers.JSONField):
+        def get_attribute(self, instance: Any) -> Any:
+            return msgspec.to_builtins(getattr(self.context["details"], self.field_name or ""))
+
+    return extend_schema_field({"type": "array", "items": schema_of(struct)})(Structs)(read_only=True)
+
+
+class TicketSerializer(IncidentSerializer):
+    attempts = _list_of(details.TicketAttempt)
+    outages = _list_of(details.TicketOutage)
+    faults = _list_of(details.TicketFault)
+    overrides = _list_of(details.TicketOverride)
+    devices = _list_of(details.Device)
+    root_lines = _list_of(details.RootLine)
+    timeline = _list_of(details.Moment)
+    notes = _list_of(details.TicketNote)
+
+    class Meta(IncidentSerializer.Meta):
+        fields = [*IncidentSerializer.Meta.fields, *details.Details.__struct_fields__]
+
+
+class SimilarSerializer(serializers.Serializer[Similar]):
+    likeness = serializers.CharField()
+    incident = IncidentSerializer()
+
+
+class IncidentQuery(serializers.Serializer[None]):
+    q = serializers.CharField(required=False, help_text="Words in its title, cause, ticket, nodes or jobs.")
+    thorough = serializers.BooleanField(
+        required=False,
+        help_text=f"Look for `q` in the texts of all, and not only of the newest {MAX_INCIDENT_TEXTS:,}.",
+    )
+    cluster = serializers.CharField(required=False)
+    status = serializers.ChoiceField(list(INCIDENT_STATUSES), required=False)
+    sub_domain = serializers.ChoiceField(list(map(str, SubDomain)), required=False)
+    cause = serializers.CharField(required=False)
+    node = serializers.CharField(required=False, help_text="This node was at fault.")
+    component = serializers.CharField(required=False)
+    assignee = serializers.CharField(required=False, help_text=f"A username, or {UNASSIGNED}.")
+    failures = serializers.BooleanField(required=False, help_text="Only those that MTBF counts.")
+    overlapping = serializers.BooleanField(required=False, help_text="Also those that began before `from` and went on.")
+    reviewed_as = serializers.CharField(
+        required=False, help_text="Reviewed, where the engine had said this sub-domain."
+    )
+    partition = serializers.CharField(required=False)
+    account = serializers.CharField(required=False)
+    user = serializers.CharField(required=False)
+    min_gpus = IdField(required=False)
+    max_gpus = IdField(required=False)
+    ordering = serializers.ChoiceField(["-gpu_hours_lost", "-start"], default="-gpu_hours_lost")
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {
+            name: serializers.DateTimeField(source=source, required=False, validators=STORABLE_TIMES)
+            for name, source in (("from", "start"), ("to", "end"))
+        }
+
+
+class OptionalFlag(serializers.BooleanField):
+    default_empty_html = empty  # in a form-encoded body, DRF would take its absence for false
+
+
+class ChangeSerializer(ReasonSerializer):
+    status = serializers.ChoiceField(Incident.Status.values, required=False)
+    assignee = serializers.CharField(required=False, allow_null=True, allow_blank=True, help_text="A username.")
+    ticket = serializers.CharField(required=False, allow_blank=True)
+    fix = serializers.ChoiceField(Incident.Fix.values, required=False, allow_blank=True)
+    follow_up = serializers.CharField(required=False, allow_blank=True)
+    follow_up_done = OptionalFlag(required=False)
+    dismissed = OptionalFlag(required=False, help_text="It needs a `reason`.")
+
+    def validate_assignee(self, name: str | None) -> User | None:
+        person = reviewers().filter(username=name).first() if name else None
+        if name and not person:
+            raise serializers.ValidationError("No reviewer or admin has this username.")
+        return person
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if unknown := sorted(set(self.initial_data) - set(self.fields)):
+            raise serializers.ValidationError({unknown[0][:80]: [f"It cannot be set. Use {', '.join(self.fields)}."]})
+        return attrs
+
+
+class EditSerializer(ChangeSerializer):
+    revision = IdField(required=False, help_text="The one that you read. 409 if what you change has changed since.")
+
+
+def _ids(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=IdField(), max_length=MOST_AT_ONCE, **options)
+
+
+class BulkSerializer(ChangeSerializer):
+    incidents = _ids(allow_empty=False)
+
+
+class MergeSerializer(ReasonSerializer):
+    incidents = _ids(allow_empty=False, help_text="These become part of the one in the address.")
+
+
+class SplitSerializer(ReasonSerializer):
+    attempts = _ids(default=list)
+    outages = _ids(default=list)
+    faults = _ids(default=list)
+
+
 TICKETS = {(200, "application/json"): TicketSerializer} | {(200, kind): str for _, kind in MARKUPS.values()}
 
 
-class IncidentPages(LargestFirst):
+class IncidentPages(DescendingPagination):
     def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
         page = super().get_paginated_response_schema(schema)
         about = "`q` was not looked for in the texts of incidents that began before this. See `thorough`."
@@ -61,10 +206,10 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def get_queryset(self) -> QuerySet[Incident]:
         return visible_incidents(principal_of(self.request)).select_related("cluster", "assignee")
 
-    @extend_schema(parameters=[shapes.IncidentQuery])
+    @extend_schema(parameters=[IncidentQuery])
     def list(self, request: Request) -> Response:
         """Costliest first."""
-        principal, given = principal_of(request), valid(shapes.IncidentQuery, request.query_params)
+        principal, given = principal_of(request), validated(IncidentQuery, request.query_params)
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
         order = given.pop("ordering").removeprefix("-")
         paginator = IncidentPages("start" if principal.is_limited else order)
@@ -84,46 +229,46 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
                 f"{reverse('api-incident-detail', args=[incident.merged_into_id])}?format={markup}"
             )
         own = own_attempts(principal_of(request))
-        narrow([incident], own)
+        redact_incidents([incident], own)
         details = details_of(incident, own)
         if markup == "json":
             return Response(TicketSerializer(incident, context={"request": request, "details": details}).data)
         write, kind = MARKUPS[markup]
-        text = write(incident, details, shapes.incident_address(site_address(request), incident))
+        text = write(incident, details, incident_address(site_address(request), incident))
         return HttpResponse(text, content_type=f"{kind}; charset=utf-8")
 
-    @extend_schema(request=shapes.EditSerializer)
+    @extend_schema(request=EditSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         """Acknowledge, assign, link, resolve or dismiss it."""
         incident = self.get_object()
-        changes = valid(shapes.EditSerializer, self._without_sent_back(incident, request.data))
+        changes = validated(EditSerializer, self._without_sent_back(incident, request.data))
         revision, reason = changes.pop("revision", None), changes.pop("reason")
         edited = editing.edit(principal_of(request), incident, changes, revision=revision, reason=reason)
         return Response(self._shown([edited])[0])
 
-    @extend_schema(request=shapes.BulkSerializer, responses=IncidentSerializer(many=True))
+    @extend_schema(request=BulkSerializer, responses=IncidentSerializer(many=True))
     @action(detail=False, methods=["post"], pagination_class=None)
     def bulk(self, request: Request) -> Response:
         """The same change to each of them, or to none."""
-        changes = valid(shapes.BulkSerializer, request.data)
+        changes = validated(BulkSerializer, request.data)
         incidents, reason = self._named(changes.pop("incidents")), changes.pop("reason")
         with transaction.atomic():
             edited = [editing.edit(principal_of(request), incident, changes, reason=reason) for incident in incidents]
         return Response(self._shown(edited))
 
-    @extend_schema(request=shapes.MergeSerializer)
+    @extend_schema(request=MergeSerializer)
     @action(detail=True, methods=["post"])
     def merge(self, request: Request, pk: str) -> Response:
         """Their members, notes and history move here, and their addresses redirect."""
-        into, given = self.get_object(), valid(shapes.MergeSerializer, request.data)
+        into, given = self.get_object(), validated(MergeSerializer, request.data)
         merged = merging.merge(principal_of(request), into, self._named(given["incidents"]), given["reason"])
         return Response(self._shown([merged])[0])
 
-    @extend_schema(request=shapes.SplitSerializer, responses={201: IncidentSerializer})
+    @extend_schema(request=SplitSerializer, responses={201: IncidentSerializer})
     @action(detail=True, methods=["post"])
     def split(self, request: Request, pk: str) -> Response:
         """Move these members to a new incident."""
-        incident, given = self.get_object(), valid(shapes.SplitSerializer, request.data)
+        incident, given = self.get_object(), validated(SplitSerializer, request.data)
         chosen = {f"{name}_ids": given[f"{name}s"] for name in ("attempt", "outage", "fault")}
         new = merging.split(principal_of(request), incident, reason=given["reason"], **chosen)
         return Response(self._shown([new])[0], status.HTTP_201_CREATED)
@@ -149,7 +294,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         overrides.withdraw_from_incident(principal_of(request), self.get_object(), reason_in(request))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(responses=shapes.SimilarSerializer(many=True))
+    @extend_schema(responses=SimilarSerializer(many=True))
     @action(detail=True, pagination_class=None)
     def similar(self, request: Request, pk: str) -> Response:
         """Up to ten past incidents with the same node, component, owner or cause."""
@@ -171,7 +316,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         """A whole record, which has its `id`, or a field as it stands. Alone, another `sub_domain` is a mistake."""
         if not isinstance(given, dict) or isinstance(given, QueryDict):
             return given
-        read_only = (given.keys() & set(TicketSerializer.Meta.fields)) - shapes.EditSerializer().fields.keys()
+        read_only = (given.keys() & set(TicketSerializer.Meta.fields)) - EditSerializer().fields.keys()
         if read_only and given.get("id") != incident.pk:
             now = self._shown([incident])[0]
             read_only = {name for name in read_only if name in now and given[name] == now[name]}
@@ -190,7 +335,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
 
     def _shown(self, incidents: Sequence[Incident]) -> Any:
         prefetch_related_objects(incidents, "nodes", "cluster", "assignee")
-        narrow(incidents, own_attempts(principal_of(self.request)))
+        redact_incidents(incidents, own_attempts(principal_of(self.request)))
         return self.get_serializer(incidents, many=True).data
 
 

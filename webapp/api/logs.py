@@ -15,10 +15,10 @@ from ingest.models import Stream
 from ingest.store.showing import Line, read_lines, read_masked
 from webapp.accounts.access import visible_streams
 from webapp.accounts.permissions import CanRead, principal_of
-from webapp.api.bodies import valid
-from webapp.api.errors import refusal
-from webapp.api.masking import MaskingSerializer
-from webapp.api.negotiation import AnyFormat
+from webapp.api.errors import error_response
+from webapp.api.fields import MaskingSerializer
+from webapp.api.policies import AnyFormat
+from webapp.api.requests import validated
 
 BYTES = "application/octet-stream"
 
@@ -80,7 +80,7 @@ class LogViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Stream]):
     @action(detail=True)
     def lines(self, request: Request, pk: str) -> Response:
         """`count` lines from line `start`, as far as the file has them."""
-        query = valid(LinesQuery, request.query_params)
+        query = validated(LinesQuery, request.query_params)
         start, count = query["start"], query["count"]
         return Response([LineSerializer(line).data for line in read_lines(self.get_object(), start, start + count - 1)])
 
@@ -88,7 +88,7 @@ class LogViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Stream]):
     @action(detail=True)
     def search(self, request: Request, pk: str) -> Response:
         """Up to 200 matching lines from line `start`, or those that a second and a half of searching finds."""
-        query = valid(SearchQuery, request.query_params)
+        query = validated(SearchQuery, request.query_params)
         start, text, rank, node = (query[name] for name in ("start", "q", "rank", "node"))
         return Response(FoundSerializer(search_lines(self.get_object(), start, text, rank, node)).data)
 
@@ -96,7 +96,7 @@ class LogViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Stream]):
     @action(detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """What the rules matched in `count` lines from line `start`, and where the nearest events are."""
-        stream, query = self.get_object(), valid(LinesQuery, request.query_params)
+        stream, query = self.get_object(), validated(LinesQuery, request.query_params)
         start = min(query["start"], stream.lines + 1)
         events = events_near(stream, start, range(start, start + query["count"]))
         return Response(LogEventsSerializer(events).data)
@@ -108,6 +108,6 @@ class LogViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Stream]):
         stream = self.get_object()
         if stream.pruned_at:
             detail = f"This file was pruned on {stream.pruned_at:%Y-%m-%d}. lines/ and search/ give what was kept."
-            return refusal(detail, status.HTTP_410_GONE)
+            return error_response(detail, status.HTTP_410_GONE)
         headers = {"Content-Disposition": "attachment"}
         return StreamingHttpResponse(read_masked(stream), content_type=BYTES, headers=headers)

@@ -15,8 +15,7 @@ from reliability.models import AuditEntry, Incident, Note
 from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
 from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
-from webapp.api.ids import IdField, IdFilter
-from webapp.api.windows import window_filters
+from webapp.api.fields import IdField, IdFilter, window_filters
 
 
 class NoteSerializer(serializers.ModelSerializer[Note]):

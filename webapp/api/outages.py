@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -16,14 +16,16 @@ from rest_framework.response import Response
 from attribution.report.trail import shown
 from ingest.clusters import node_name
 from ingest.models import Cluster, NodeState
-from reliability.models import Outage
-from reliability.outages import review, search
+from reliability import filters as search
+from reliability.models import Outage, ReasonPattern
+from reliability.outages import review
+from reliability.outages.classing import built_in_patterns
+from reliability.outages.site_patterns import delete_pattern, save_pattern
 from reliability.review.refusals import LONGEST_TEXT
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
-from webapp.api.bodies import valid
-from webapp.api.ids import IdField, IdFilter
-from webapp.api.paging import ById
-from webapp.api.windows import window_filters
+from webapp.api.fields import IdField, IdFilter, window_filters
+from webapp.api.policies import IdPagination
+from webapp.api.requests import validated
 
 Call = TypeVar("Call", bound=Callable[..., Response])
 
@@ -125,13 +127,13 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     filterset_class = OutageFilter
 
     @property
-    def pagination_class(self) -> type[ById] | None:  # type: ignore[override]
-        return ById if self.action == "list" else None
+    def pagination_class(self) -> type[IdPagination] | None:  # type: ignore[override]
+        return IdPagination if self.action == "list" else None
 
     @_change(NewOutagesSerializer, status.HTTP_201_CREATED)
     def create(self, request: Request) -> Response:
         """One for each node. It merges with any that it overlaps."""
-        sent = valid(NewOutagesSerializer, request.data)
+        sent = validated(NewOutagesSerializer, request.data)
         added = review.add_outages(
             principal_of(request), *(sent[name] for name in ("cluster", "nodes", "start", "end", "kind", "reason"))
         )
@@ -140,7 +142,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @_change(OutageClassSerializer)
     @action(detail=False, methods=["post"])
     def reclassify(self, request: Request) -> Response:
-        sent = valid(OutageClassSerializer, request.data)
+        sent = validated(OutageClassSerializer, request.data)
         review.reclassify(principal_of(request), **sent)
         return self._standing(sent["ids"])
 
@@ -148,7 +150,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=False, methods=["post"])
     def correct(self, request: Request) -> Response:
         """What is left out stays with the records."""
-        sent = valid(OutageCorrectionSerializer, request.data)
+        sent = validated(OutageCorrectionSerializer, request.data)
         reopens = "end" in sent and sent["end"] is None
         correction = review.Correction(sent.get("start"), sent.get("end"), reopens, sent["outage_reason"])
         review.correct(principal_of(request), sent["ids"], correction, sent["reason"])
@@ -158,7 +160,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=False, methods=["post"])
     def withdraw(self, request: Request) -> Response:
         """Take back all that reviewers did to these."""
-        sent = valid(OutageChangeSerializer, request.data)
+        sent = validated(OutageChangeSerializer, request.data)
         review.withdraw(principal_of(request), **sent)
         return self._standing(sent["ids"])
 
@@ -166,7 +168,56 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=True)
     def records(self, request: Request, pk: str) -> Response:
         """What files said of the node while it was out."""
-        return Response(OutageRecordSerializer(search.records_behind(self.get_object()), many=True).data)
+        return Response(OutageRecordSerializer(search.node_states_during(self.get_object()), many=True).data)
 
     def _standing(self, ids: list[int], code: int = status.HTTP_200_OK) -> Response:
         return Response(OutageSerializer(self.get_queryset().filter(pk__in=ids).order_by("pk"), many=True).data, code)
+
+
+class ReasonPatternSerializer(serializers.ModelSerializer[ReasonPattern]):
+    cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
+    kind = serializers.CharField(required=False, allow_blank=True, help_text="fault, planned or neither.")
+
+    class Meta:
+        model = ReasonPattern
+        fields = ["id", "cluster", "pattern", "kind", "sub_domain", "cause"]
+
+    def create(self, validated_data: dict[str, Any]) -> ReasonPattern:
+        return self.update(ReasonPattern(cluster=validated_data["cluster"]), validated_data)
+
+    def update(self, instance: ReasonPattern, validated_data: dict[str, Any]) -> ReasonPattern:
+        if validated_data.get("cluster", instance.cluster) != instance.cluster:
+            raise serializers.ValidationError({"cluster": ["A pattern keeps its cluster."]})
+        for name, value in validated_data.items():
+            setattr(instance, name, value)
+        save_pattern(principal_of(self.context["request"]), instance)
+        return instance
+
+
+class BuiltInPatternSerializer(serializers.Serializer[Any]):
+    pattern, kind, sub_domain, cause = (serializers.CharField() for _ in range(4))
+    tables = serializers.BooleanField(help_text="It also gives its kind to a table's rows.")
+
+
+class ReasonPatternFilter(filters.FilterSet):  # type: ignore[misc]
+    cluster = filters.CharFilter("cluster__name")
+
+
+class ReasonPatternViewSet(viewsets.ModelViewSet[ReasonPattern]):
+    """A site's own, in RE2's syntax. The newest is tried first. A change classes past outages again, within seconds."""
+
+    queryset = ReasonPattern.objects.select_related("cluster")
+    serializer_class = ReasonPatternSerializer
+    permission_classes = [CanReviewOrReadFleet]
+    filter_backends = [filters.DjangoFilterBackend]
+    filterset_class = ReasonPatternFilter
+    http_method_names = ["get", "post", "patch", "delete", "head", "options"]
+
+    def perform_destroy(self, instance: ReasonPattern) -> None:
+        delete_pattern(principal_of(self.request), instance)
+
+    @extend_schema(responses=BuiltInPatternSerializer(many=True), filters=False)
+    @action(detail=False, url_path="built-in", pagination_class=None)
+    def built_in(self, request: Request) -> Response:
+        """Those that are tried after the site's, in their order."""
+        return Response(BuiltInPatternSerializer(built_in_patterns(), many=True).data)

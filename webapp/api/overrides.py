@@ -15,7 +15,7 @@ from reliability.review.answers import Answer
 from reliability.review.overrides import withdraw
 from webapp.accounts.access import visible_attempts, visible_override
 from webapp.accounts.permissions import CanReviewOrReadOnly, principal_of
-from webapp.api.bodies import valid
+from webapp.api.requests import validated
 
 
 class ReasonSerializer(serializers.Serializer[None]):
@@ -32,12 +32,12 @@ class AnswerSerializer(serializers.Serializer[None]):
 
 
 def answer_in(request: Request) -> tuple[Answer, str]:
-    given: dict[str, Any] = valid(AnswerSerializer, request.data)
+    given: dict[str, Any] = validated(AnswerSerializer, request.data)
     return Answer(given["sub_domain"], given.get("cause"), given.get("nodes")), given["reason"]
 
 
 def reason_in(request: Request) -> str:
-    reason: str = valid(ReasonSerializer, request.data)["reason"]
+    reason: str = validated(ReasonSerializer, request.data)["reason"]
     return reason
 
 

@@ -1,4 +1,6 @@
-"""What a job's probe sends, and the token that it sends it with."""
+"""What a running job reports itself: its probe's heartbeats, and its steps and checkpoints."""
+
+from datetime import UTC
 
 import msgspec
 from drf_spectacular.utils import extend_schema
@@ -8,20 +10,25 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from attribution.evidence import TRAINING_KINDS, MarkKind
+from attribution.extract.marks import LONGEST_RUN_ID
 from ingest.readers.jobs.records import JOB_ID
 from ingest.readers.ranks.heartbeats import HeartbeatBatch
+from reliability.figures.windows import YEARS
 from reliability.models import ProbedJob
 from reliability.probing.memory import ProbeStatus
 from reliability.probing.receiving import receive, status_of
+from reliability.runs.reporting import Report, report_progress
 from webapp.accounts.models import Role, Token
 from webapp.accounts.permissions import CanUpload
-from webapp.accounts.probe_tokens import issue_probe_token
-from webapp.api.bodies import read_message, valid
-from webapp.api.cluster_lookup import check_writes_to, cluster_named
+from webapp.accounts.tokens import issue_probe_token
+from webapp.api.requests import check_writes_to, cluster_named, read_message, validated
 from webapp.api.schema import schema_of
 
-LARGEST_BODY = 4 * 2**20
+MAX_HEARTBEATS_BYTES = 4 * 2**20
 _STATUS = {200: schema_of(ProbeStatus)}
+
+MOST_MARKS = 5000
 
 
 class IsProbe(BasePermission):
@@ -45,7 +52,7 @@ class HeartbeatsView(APIView):
     @extend_schema(request={"application/json": schema_of(HeartbeatBatch)}, responses=_STATUS)
     def post(self, request: Request) -> Response:
         """Each overwrites its rank's last."""
-        beats = read_message(request, HeartbeatBatch, LARGEST_BODY).beats
+        beats = read_message(request, HeartbeatBatch, MAX_HEARTBEATS_BYTES).beats
         return Response(msgspec.to_builtins(receive(*_job_of(request), beats)))
 
 
@@ -62,7 +69,7 @@ class ProbeTokenView(APIView):
         """A token for one job's heartbeats. Asking again gives the same one, so each node's prolog can ask."""
         check_writes_to(request, name)
         cluster = cluster_named(name)
-        job = valid(ProbeTokenSerializer, request.data)["job"]
+        job = validated(ProbeTokenSerializer, request.data)["job"]
         return Response({"job": job, "token": issue_probe_token(cluster, job)}, status.HTTP_201_CREATED)
 
 
@@ -71,3 +78,41 @@ def _job_of(request: Request) -> tuple[int, str]:
     assert isinstance(token, Token)
     assert token.cluster_id is not None
     return token.cluster_id, token.job
+
+
+class ProgressMarkSerializer(serializers.Serializer[Report]):
+    kind = serializers.ChoiceField([kind.value for kind in TRAINING_KINDS])
+    time = serializers.DateTimeField(default_timezone=UTC, help_text="In UTC unless it has an offset.")
+    step = serializers.IntegerField(required=False, allow_null=True, min_value=0, max_value=10**15)
+    seconds = serializers.FloatField(
+        required=False,
+        allow_null=True,
+        min_value=0,
+        max_value=10**7,
+        help_text="How long one step took, or how long the save held up training.",
+    )
+
+    def validate(self, attrs: dict[str, object]) -> Report:
+        report = Report(**{**attrs, "kind": MarkKind(str(attrs["kind"]))})  # type: ignore[arg-type]
+        if report.time.year not in YEARS or report.seconds != report.seconds:
+            raise serializers.ValidationError(f"Give a time from {YEARS[0]} to {YEARS[-1]}, and seconds as a number.")
+        return report
+
+
+class ProgressSerializer(serializers.Serializer[None]):
+    job = serializers.RegexField(rf"^(?:{JOB_ID.pattern})$", help_text="The scheduler's id, such as 4242 or 15_0.")
+    run = serializers.CharField(default="", max_length=LONGEST_RUN_ID, help_text="Jobs that give the same are one run.")
+    marks = serializers.ListField(child=ProgressMarkSerializer(), default=list, max_length=MOST_MARKS)
+
+
+class ProgressView(APIView):
+    permission_classes = [CanUpload]
+
+    @extend_schema(request=ProgressSerializer, responses={204: None})
+    def post(self, request: Request, name: str) -> Response:
+        """Marks may be sent twice, in any order, and before the job's record. They take the place of its log's."""
+        check_writes_to(request, name)
+        cluster = cluster_named(name)
+        sent = validated(ProgressSerializer, request.data)
+        report_progress(cluster.pk, sent["job"], sent["marks"], sent["run"])
+        return Response(status=status.HTTP_204_NO_CONTENT)

@@ -20,9 +20,8 @@ from reliability.reports.compiling import content_of
 from reliability.reports.content import ReportContent
 from reliability.reports.scheduling import next_draft_at, schedules_of, set_mode
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
-from webapp.api.bodies import valid
-from webapp.api.cluster_lookup import cluster_named
-from webapp.api.negotiation import AnyFormat
+from webapp.api.policies import AnyFormat
+from webapp.api.requests import cluster_named, validated
 from webapp.api.schema import schema_of
 from webapp.figures.formats import as_data
 from webapp.reports.changes import changes_since
@@ -102,14 +101,14 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
     @extend_schema(request=PeriodSerializer, responses=_MADE_OR_FOUND)
     def create(self, request: Request) -> Response:
         """Draft the report of any period. If it has one, the answer is 200 and its newest issue."""
-        asked = valid(PeriodSerializer, request.data)
+        asked = validated(PeriodSerializer, request.data)
         window = window_between(asked["from"], asked["to"], asked["cluster"].zone)
         return _whole(*issuing.draft(principal_of(request), asked["cluster"], window))
 
     @extend_schema(request=CommentarySerializer, responses=WholeReportSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         report = self.get_object()
-        issuing.comment(principal_of(request), report, valid(CommentarySerializer, request.data)["commentary"])
+        issuing.comment(principal_of(request), report, validated(CommentarySerializer, request.data)["commentary"])
         return _whole(report)
 
     def destroy(self, request: Request, pk: str) -> Response:
@@ -150,7 +149,7 @@ class ReportScheduleView(APIView):
         return _schedule(*schedules_of([cluster_named(name)]))
 
     def put(self, request: Request, name: str) -> Response:
-        cluster, mode = cluster_named(name), valid(self.serializer_class, request.data)["mode"]
+        cluster, mode = cluster_named(name), validated(self.serializer_class, request.data)["mode"]
         return _schedule(set_mode(principal_of(request), cluster, mode))
 
 

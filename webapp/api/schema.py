@@ -1,10 +1,12 @@
 """What drf-spectacular cannot work out for the OpenAPI schema."""
 
 import re
+from threading import Lock
 from typing import Any
 
 import msgspec
 from django.core.exceptions import ImproperlyConfigured
+from drf_spectacular import generators
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
@@ -18,6 +20,8 @@ _RENAMED = {
     "Heartbeats": {"Phase": "ProbePhase"},
     "Diagnosis": {"Coverage": "EvidenceCoverage"},
 }
+
+_ONE_AT_A_TIME = Lock()
 
 
 def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
@@ -56,3 +60,10 @@ def mend_nullable_links(result: dict[str, Any], **_: object) -> dict[str, Any]:
             if field.pop("nullable", False):
                 field["type"] = [field["type"], "null"]
     return result
+
+
+class SchemaGenerator(generators.SchemaGenerator):
+    def parse(self, input_request: Any, public: bool) -> Any:
+        # drf-spectacular loads its extensions on first use, and two threads that do so at once crash.
+        with _ONE_AT_A_TIME:
+            return super().parse(input_request, public)  # type: ignore[no-untyped-call]

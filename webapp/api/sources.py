@@ -15,7 +15,7 @@ from ingest.models import Cluster, Source
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
 from reliability.sources import remove_as, save_as
 from webapp.accounts.permissions import IsAdmin, principal_of
-from webapp.api.cluster_lookup import cluster_named
+from webapp.api.requests import cluster_named
 
 
 class SourceSerializer(serializers.ModelSerializer[Source]):

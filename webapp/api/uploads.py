@@ -12,8 +12,8 @@ from ingest.models import Upload, UploadFile
 from ingest.uploads import retry_upload
 from webapp.accounts.access import visible_uploads
 from webapp.accounts.permissions import CanUpload, principal_of
-from webapp.api.errors import refusal
-from webapp.api.masking import MaskingSerializer
+from webapp.api.errors import error_response
+from webapp.api.fields import MaskingSerializer
 
 
 class UploadFileSerializer(MaskingSerializer[UploadFile]):
@@ -67,7 +67,7 @@ class UploadViewSet(viewsets.ReadOnlyModelViewSet[Upload]):
         """Queue a failed upload again."""
         upload = self.get_object()
         if not retry_upload(upload):
-            return refusal(
+            return error_response(
                 f"Only a failed upload can be retried; this one is {upload.status}.", status.HTTP_409_CONFLICT
             )
         return Response(UploadSerializer(upload).data, status.HTTP_202_ACCEPTED)

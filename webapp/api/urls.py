@@ -3,29 +3,22 @@ from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
 from webapp.api import sources
-from webapp.api.actions import ExclusionsView, NodeActionViewSet, OrdersView
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
-from webapp.api.attempts import AttemptViewSet
-from webapp.api.clusters import ClusterViewSet
-from webapp.api.demo import DemoView
+from webapp.api.clusters import ClusterViewSet, DemoView
 from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
 from webapp.api.incidents import IncidentViewSet
+from webapp.api.jobs import AttemptViewSet, FaultMetricsView, TimelineView
 from webapp.api.logs import LogViewSet
-from webapp.api.nodes import FleetMapView, NodeViewSet
+from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, NodeViewSet, OrdersView
 from webapp.api.notes import AuditViewSet, NoteViewSet
-from webapp.api.outages import OutageViewSet
+from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
-from webapp.api.probes import HeartbeatsView, ProbeTokenView
-from webapp.api.progress import ProgressView
-from webapp.api.reason_patterns import ReasonPatternViewSet
-from webapp.api.reliability import NodeAdviceView, ReliabilityView
+from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
+from webapp.api.reliability import NodeAdviceView, ReliabilityView, RunViewSet
 from webapp.api.reports import ReportScheduleView, ReportViewSet
-from webapp.api.rules import CatalogueView
-from webapp.api.runs import RunViewSet
-from webapp.api.strict import refusing_the_unknown
-from webapp.api.timelines import FaultMetricsView, TimelineView
-from webapp.api.unexplained import UnexplainedView
+from webapp.api.rules import CatalogueView, UnexplainedView
+from webapp.api.strict_input import with_strict_input
 from webapp.api.uploads import UploadViewSet
 
 router = SimpleRouter()
@@ -69,4 +62,4 @@ calls = [
     path("unexplained/", UnexplainedView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]
-urlpatterns = [*refusing_the_unknown(calls), re_path("", no_such_call)]
+urlpatterns = [*with_strict_input(calls), re_path("", no_such_call)]

@@ -10,7 +10,7 @@ from webapp.charts.marks import bar_marker, colour, hover, label
 from webapp.charts.reliability_links import Links
 from webapp.charts.trends import SMALL_LEGEND
 from webapp.figures.numbers import bounds, counted, duration, gpu_hours, money, number, percent, size_name
-from webapp.pages.words import cause_name, sub_domain_name
+from webapp.pages.labels import cause_name, sub_domain_name
 
 MOST_BARS = 10
 BAR_HEIGHT = 24

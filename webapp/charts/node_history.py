@@ -12,7 +12,7 @@ from reliability.models import Note
 from webapp.charts.figure import Chart, Plotly, Zoom
 from webapp.charts.marks import colour, hover, point_marker, wall_time
 from webapp.charts.times import clock, time_axis
-from webapp.pages.words import duration, sub_domain_name
+from webapp.pages.labels import duration, sub_domain_name
 
 LANES = ("At fault", "Not at fault", "Outages", "Events", "Checks", "Jobs", "Notes")
 OUTAGES = {"fault": ("bad", ""), "planned": ("accent", "/"), "neither": ("line-strong", ".")}  # colour and pattern

@@ -12,7 +12,7 @@ from ingest.timelines import Course
 from webapp.charts.figure import Chart, Plotly, Row, Table
 from webapp.charts.marks import colour, hover, point_marker, wall_time
 from webapp.charts.times import Span, clock, steady, time_axis
-from webapp.pages.words import duration, sub_domain_name
+from webapp.pages.labels import duration, sub_domain_name
 
 BAR, ROW = 20, 32  # pixels, which are also the units of the y axis
 BAR_LAYOUT = {"barmode": "overlay", "margin": {"t": 2, "b": 38}, "uniformtext": {"minsize": 11, "mode": "hide"}}

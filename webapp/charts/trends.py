@@ -11,7 +11,7 @@ from webapp.charts.marks import bar_marker, colour, hover, wall_time
 from webapp.charts.reliability_links import Links
 from webapp.figures.headlines import BUCKET_NAMES, headlines_of
 from webapp.figures.numbers import bounds, duration, money, number, percent, period_name
-from webapp.pages.words import sub_domain_name
+from webapp.pages.labels import sub_domain_name
 
 HEIGHT = 220
 SMALL_LEGEND: Plotly = {"legend": {"font": {"size": 10}}}

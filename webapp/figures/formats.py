@@ -14,7 +14,7 @@ from attribution.report.trail import shown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import gaps_in, headlines_of
 from webapp.figures.tables import Table, tables_of, title_of
-from webapp.pages.csv_lists import cell
+from webapp.pages.csv_export import cell
 
 
 def as_data(struct: msgspec.Struct) -> Any:

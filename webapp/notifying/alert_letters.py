@@ -12,7 +12,7 @@ from reliability.models import Alert, AlertTarget, Incident, Message
 from webapp.figures.numbers import counted, gpu_hours
 from webapp.notifying.chat_text import defused, link, paragraphs
 from webapp.notifying.services import Letter
-from webapp.pages.words import sub_domain_name
+from webapp.pages.labels import sub_domain_name
 
 MOST_NAMED = 8
 Kind = Alert.Kind

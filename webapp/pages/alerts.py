@@ -1,24 +1,30 @@
-"""What has been sent, and the silences."""
+"""Alerts: what has been sent, the silences, and the targets that get alerts and reports."""
+
+from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import path
 from django.utils import timezone
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ingest.models import Cluster
 from reliability.alerts.silences import LONGEST_HOURS, ROUTED_SUB_DOMAINS, end_silence, silence
+from reliability.alerts.targets import remove_target, save_target
 from reliability.models import AlertTarget, Message, Silence
-from webapp.accounts.permissions import principal_of
-from webapp.pages.csv_lists import attributes, csv_response, wants_csv
-from webapp.pages.guards import for_fleet_viewers, for_reviewers
-from webapp.pages.words import sub_domain_name
+from webapp.accounts.permissions import for_admins, for_fleet_viewers, for_reviewers, principal_of
+from webapp.notifying.chat_text import link
+from webapp.notifying.targets import service_at, try_target
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.labels import sub_domain_name
 from webapp.paging import page_of
 
-COLUMNS = attributes(
+MESSAGE_COLUMNS = attributes(
     "id", "title", "status", "tries", "error", target="target.name", cluster="cluster.name", created_utc="created_at"
 )
 
@@ -51,7 +57,7 @@ def alerts_page(request: HttpRequest) -> HttpResponseBase:
             return redirect("alerts")
     sent = Message.objects.select_related("target", "cluster")
     if wants_csv(request):
-        return csv_response("messages", COLUMNS, sent.order_by("-pk"))
+        return csv_response("messages", MESSAGE_COLUMNS, sent.order_by("-pk"))
     context = {
         "form": form,
         "page": page_of(sent, "created_at", request.GET),
@@ -63,7 +69,7 @@ def alerts_page(request: HttpRequest) -> HttpResponseBase:
 
 @for_reviewers
 @require_POST
-def end(request: HttpRequest, pk: int) -> HttpResponse:
+def stop_silence(request: HttpRequest, pk: int) -> HttpResponse:
     end_silence(principal_of(request), get_object_or_404(Silence, pk=pk))
     messages.success(request, "Ended the silence.")
     return redirect("alerts")
@@ -71,5 +77,82 @@ def end(request: HttpRequest, pk: int) -> HttpResponse:
 
 urlpatterns = [
     path("alerts/", alerts_page, name="alerts"),
-    path("alerts/silences/<int:pk>/end/", end, name="end-silence"),
+    path("alerts/silences/<int:pk>/end/", stop_silence, name="end-silence"),
+]
+
+
+class TargetForm(forms.ModelForm[AlertTarget]):
+    url = forms.CharField(label="URL", widget=forms.PasswordInput({"autocomplete": "new-password"}))
+    events = forms.MultipleChoiceField(
+        label="It gets", choices=AlertTarget.Event.choices, widget=forms.CheckboxSelectMultiple
+    )
+    cluster = forms.ModelChoiceField(Cluster.objects.all(), required=False, empty_label="All real clusters")
+    sub_domains = forms.MultipleChoiceField(
+        label="Only these sub-domains",
+        choices=[(name, sub_domain_name(name)) for name in ROUTED_SUB_DOMAINS],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="With none ticked, all of them.",
+    )
+
+    class Meta:
+        model = AlertTarget
+        fields = ["name", "url", "events", "cluster", "sub_domains", "min_gpus", "on"]
+        labels = {"min_gpus": "Smallest incident, in GPUs", "on": "Switched on"}
+        help_texts = {"min_gpus": "Of all the jobs that it struck. Nodes' alerts ignore this."}
+
+    def __init__(self, data: Any, target: AlertTarget) -> None:
+        super().__init__(data, instance=target)
+        if target.pk:
+            self.fields["url"].required = False
+            self.fields["url"].widget.attrs["placeholder"] = f"Unchanged ({target.service})"
+
+    def clean_url(self) -> str:
+        if url := self.cleaned_data["url"]:
+            self.instance.service = service_at(url)
+        return str(url or self.instance.url)
+
+
+@for_admins
+@require_safe
+def targets_page(request: HttpRequest) -> HttpResponse:
+    last = Message.objects.filter(target=OuterRef("pk"), tries__gt=0).order_by("-created_at")
+    targets = AlertTarget.objects.annotate(error=Subquery(last.values("error")[:1])).select_related("cluster")
+    rows = [(one, [AlertTarget.Event(event).label for event in one.events]) for one in targets.order_by("name")]
+    return render(request, "alerts/targets.html", {"rows": rows, "has_links": bool(link("/"))})
+
+
+@for_admins
+@sensitive_post_parameters("url")
+@require_http_methods(["GET", "HEAD", "POST"])
+def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    target = AlertTarget(events=AlertTarget.Event.values) if pk is None else get_object_or_404(AlertTarget, pk=pk)
+    title, form = target.name or "A new target", TargetForm(request.POST or None, target)
+    context: dict[str, Any] = {"form": form, "target": target, "title": title}
+    if "test" in request.POST:
+        context |= {"tried": True, "error": form.is_valid() and try_target(target)}
+        if request.headers.get("HX-Request"):
+            # Only the answer is swapped in, so a URL that has been typed stays in its field.
+            return render(request, "alerts/trial.html", context)
+    elif form.is_valid():
+        save_target(principal_of(request), target)
+        messages.success(request, f"Saved {target}.")
+        return redirect("settings-alerts")
+    return render(request, "alerts/target.html", context)
+
+
+@for_admins
+@require_POST
+def delete_target(request: HttpRequest, pk: int) -> HttpResponse:
+    target = get_object_or_404(AlertTarget, pk=pk)
+    remove_target(principal_of(request), target)
+    messages.success(request, f"Removed {target}.")
+    return redirect("settings-alerts")
+
+
+target_urlpatterns = [
+    path("settings/alerts/", targets_page, name="settings-alerts"),
+    path("settings/alerts/new/", target_page, name="new-target"),
+    path("settings/alerts/<int:pk>/", target_page, name="settings-target"),
+    path("settings/alerts/<int:pk>/remove/", delete_target, name="remove-target"),
 ]

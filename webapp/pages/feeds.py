@@ -11,9 +11,8 @@ from ingest.feeds.contact import troubled
 from ingest.feeds.health import health_of
 from ingest.models import Feed
 from webapp.accounts.access import visible_feeds
-from webapp.accounts.permissions import principal_of
-from webapp.pages.csv_lists import attributes, csv_response, wants_csv
-from webapp.pages.guards import for_admins, for_viewers
+from webapp.accounts.permissions import for_admins, for_viewers, principal_of
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
 
 PAGE_SIZE = 50
 COLUMNS = attributes(

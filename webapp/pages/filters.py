@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
-from django.http import Http404, QueryDict
+from django.http import Http404, HttpRequest, QueryDict
 
 from ingest.models import Cluster
 
@@ -14,6 +14,9 @@ MOST_COUNTED = 5000  # beyond this a list's choices show no counts, so that it n
 SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
 YEARS = range(1970, 9000)
 _LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives as a space unless it was encoded
+
+
+FLEET_TABS = [("fleet-map", "Map"), ("nodes", "List"), ("outages", "Outages"), ("reason-patterns", "Reason patterns")]
 
 
 def search_field(placeholder: str) -> forms.CharField:
@@ -66,3 +69,14 @@ class MomentField(forms.Field):
         except forms.ValidationError:
             return ""
         return f"{time:%Y-%m-%dT%H:%M:%S}" if time else ""
+
+
+class FleetContext(NamedTuple):
+    clusters: list[Cluster]
+    cluster: Cluster | None  # None until there is one
+    tabs: Sequence[tuple[str, str]] = FLEET_TABS
+
+
+def fleet_context(request: HttpRequest) -> FleetContext:
+    clusters = list(Cluster.objects.all())
+    return FleetContext(clusters, chosen_cluster(clusters, request.GET.get("cluster", "")))

@@ -27,7 +27,7 @@ TROUBLE_NAMES = {
 }
 
 
-class Square(NamedTuple):
+class GridSquare(NamedTuple):
     state: Cell
     sign: str
     meaning: str
@@ -37,7 +37,7 @@ class Square(NamedTuple):
 class GridRow(NamedTuple):
     lane: Lane
     part: str
-    squares: list[Square]
+    squares: list[GridSquare]
     waits_for: list[Lane]
 
 
@@ -45,7 +45,7 @@ class RankGrid(NamedTuple):
     picture: RankPicture
     troubles: list[str]
     rows: list[GridRow]
-    key: list[Square]
+    key: list[GridSquare]
 
 
 def rank_grid(picture: RankPicture) -> RankGrid:
@@ -64,9 +64,9 @@ def rank_grid(picture: RankPicture) -> RankGrid:
     return RankGrid(picture, troubles, rows, [_square(cell, set()) for cell in SIGNS if cell in used])
 
 
-def _square(cell: Cell, wires: set[str]) -> Square:
+def _square(cell: Cell, wires: set[str]) -> GridSquare:
     sign, meaning = SIGNS.get(cell, ("", "Not in this group"))
-    return Square(cell, sign, meaning, " ".join(sorted(wires)))
+    return GridSquare(cell, sign, meaning, " ".join(sorted(wires)))
 
 
 def _wires(picture: RankPicture) -> defaultdict[tuple[int, int], set[str]]:

@@ -19,11 +19,10 @@ from reliability.metrics.periods import day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule
 from reliability.reports import issuing
 from reliability.reports.scheduling import next_draft_at, schedules_of, set_mode
-from webapp.accounts.permissions import principal_of
+from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.figures.numbers import period_name
-from webapp.pages.csv_lists import attributes, csv_response, wants_csv
-from webapp.pages.guards import for_fleet_viewers, for_reviewers
-from webapp.pages.notices import telling_refusal
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.forms import errors_as_messages
 from webapp.paging import page_of
 from webapp.reports.changes import changes_since
 from webapp.reports.formats import FORMATS, download
@@ -72,7 +71,7 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def draft_report(request: HttpRequest) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=storable(request.POST.get("cluster", "")))
-    with telling_refusal(request):
+    with errors_as_messages(request):
         window = _days(cluster, request.POST.get("first", ""), request.POST.get("last", ""))
         report, is_new = issuing.draft(principal_of(request), cluster, window)
         if not is_new:
@@ -86,7 +85,7 @@ def draft_report(request: HttpRequest) -> HttpResponse:
 def change_report(request: HttpRequest, pk: int) -> HttpResponse:
     """Save the commentary, and publish if that is the button that was pressed."""
     report, actor, commentary = _report(pk), principal_of(request), request.POST.get("commentary", "")
-    with telling_refusal(request):
+    with errors_as_messages(request):
         issuing.comment(actor, report, commentary)
         if "publish" in request.POST:
             issuing.publish(actor, report)
@@ -104,7 +103,7 @@ def reissue_report(request: HttpRequest, pk: int) -> HttpResponse:
 @for_reviewers
 @require_POST
 def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
-    with telling_refusal(request):
+    with errors_as_messages(request):
         issuing.discard(principal_of(request), _report(pk))
         messages.success(request, "Discarded the draft.")
     return redirect("reports")
@@ -114,7 +113,7 @@ def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def change_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     cluster, mode = get_object_or_404(Cluster, pk=pk), request.POST.get("mode", "")
-    with telling_refusal(request):
+    with errors_as_messages(request):
         set_mode(principal_of(request), cluster, mode)
         messages.success(request, f"Saved {cluster}'s schedule.")
     return redirect("reports")

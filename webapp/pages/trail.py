@@ -1,18 +1,63 @@
 """A diagnosis's evidence, arranged for the page: as a list, and as a tree from root to symptoms."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.urls import reverse
 
 from attribution.diagnosis import Citation, Diagnosis
+from attribution.hostlist import fold_hosts, fold_numbers
+from attribution.timeline.lanes import hosts_of
 from attribution.words import Role, SubDomain
-from webapp.pages.speakers import Speakers, speakers_of
-from webapp.pages.words import duration
+from webapp.pages.labels import duration
+
+LONGEST_NAMED = 28
 
 MOST_RIVALS = 3
+
+
+@dataclass(frozen=True)
+class Speakers:
+    nodes: str  # folded
+    node_count: int
+    ranks: str  # folded
+    rank_count: int
+
+    @property
+    def brief(self) -> str:
+        nodes = self.nodes if self._names_nodes else f"{self.node_count:,} nodes"
+        return " · ".join(filter(None, (nodes, self.brief_ranks)))
+
+    @property
+    def brief_ranks(self) -> str:
+        if len(self.ranks) > LONGEST_NAMED:
+            return f"{self.rank_count:,} ranks"
+        return self.ranks and f"rank{'' if self.rank_count == 1 else 's'} {self.ranks}"
+
+    @property
+    def is_abridged(self) -> bool:
+        return not self._names_nodes or len(self.ranks) > LONGEST_NAMED
+
+    @property
+    def _names_nodes(self) -> bool:
+        return self.node_count == 1 or len(self.nodes) <= LONGEST_NAMED
+
+
+def speakers_of(citations: Sequence[Citation]) -> Speakers:
+    nodes = set[str]().union(*map(hosts_of, citations))
+    if len(citations) == 1:  # already folded, which for a storm is the costly part
+        only = citations[0]
+        return Speakers(only.nodes or only.node or "", len(nodes), only.ranks, sum(map(len, _ranges(only.ranks))))
+    ranks = set[int]().union(*(run for citation in citations for run in _ranges(citation.ranks)))
+    return Speakers(fold_hosts(nodes), len(nodes), fold_numbers(ranks), len(ranks))
+
+
+def _ranges(folded: str) -> Iterator[range]:
+    for piece in filter(None, folded.split(",")):
+        first, _, last = piece.partition("-")
+        yield range(int(first), int(last or first) + 1)
 
 
 @dataclass(frozen=True)
@@ -34,14 +79,14 @@ class TrailItem:
 
 
 @dataclass(frozen=True)
-class Link:
+class ChainBox:
     """A box in the picture. Siblings with one symptom share a box."""
 
     items: list[TrailItem]
     speakers: Speakers
     count: int
     delay: str
-    effects: list["Link"]
+    effects: list["ChainBox"]
 
     @property
     def item(self) -> TrailItem:
@@ -53,7 +98,7 @@ class Trail:
     items: list[TrailItem]
     causal: list[TrailItem]
     set_aside: list[TrailItem]
-    chain: list[Link]
+    chain: list[ChainBox]
     grounds: list[TrailItem]  # the root's line, or each rival's
 
     @property
@@ -85,12 +130,14 @@ def arrange_trail(answer: Diagnosis, streams: Mapping[str, int], symptoms: Conta
     return Trail(items, causal, [item for item in items if item.citation.role is Role.CONTEXT], chain, grounds)
 
 
-def _links(items: list[TrailItem], effects: Mapping[int | None, list[TrailItem]], began: datetime | None) -> list[Link]:
+def _links(
+    items: list[TrailItem], effects: Mapping[int | None, list[TrailItem]], began: datetime | None
+) -> list[ChainBox]:
     groups: defaultdict[str, list[TrailItem]] = defaultdict(list)
     for item in items:
         groups[item.citation.title].append(item)
     return [
-        Link(
+        ChainBox(
             items=group,
             speakers=speakers_of([item.citation for item in group]) if group[1:] else group[0].speakers,
             count=sum(item.citation.count for item in group),

@@ -7,7 +7,7 @@ from reliability.figures.types import Figures
 from reliability.models import Report
 from reliability.reports.content import ReportContent
 from webapp.figures.headlines import headlines_of
-from webapp.pages.words import cause_name, sub_domain_name
+from webapp.pages.labels import cause_name, sub_domain_name
 
 
 def changes_since(report: Report, content: ReportContent) -> list[str]:

@@ -17,7 +17,7 @@ from reliability.models import Report
 from reliability.reports.content import ReportContent
 from webapp.figures.formats import as_csv, as_json, markdown_table
 from webapp.figures.tables import Table
-from webapp.pages.csv_lists import BYTE_ORDER_MARK
+from webapp.pages.csv_export import BYTE_ORDER_MARK
 from webapp.reports.layout import Layout, layout_of
 from webapp.reports.sections import Section
 

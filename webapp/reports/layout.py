@@ -10,7 +10,7 @@ from reliability.reports.compiling import content_of
 from reliability.reports.content import ReportContent
 from webapp.figures.headlines import Headline, gaps_in, headlines_of
 from webapp.figures.numbers import counted, gpu_hours, money, percent, period_name
-from webapp.pages.figures.framing import change_of
+from webapp.pages.tiles import change_of
 from webapp.reports.sections import Section, sections_of
 
 TALLEST_BAR = 28  # pixels

@@ -13,7 +13,7 @@ from reliability.models import Incident
 from reliability.reports.content import ReportContent, ReportedIncident
 from webapp.figures.headlines import BUCKET_NAMES
 from webapp.figures.numbers import counted, duration, gpu_hours, money, number, percent
-from webapp.pages.words import cause_name, sub_domain_name
+from webapp.pages.labels import cause_name, sub_domain_name
 
 MOST_CAUSES = 8
 LONGEST_TEXT = 400

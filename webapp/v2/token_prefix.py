@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from django.http import HttpRequest, HttpResponseBase, JsonResponse
 
-from webapp.accounts.tokens import MARKER
+from webapp.accounts.tokens import TOKEN_PREFIX
 from webapp.log_format import without_tokens
 
-_PREFIX = re.compile(rf"/+({MARKER}[^/]*)/*")
+_PREFIX = re.compile(rf"/+({TOKEN_PREFIX}[^/]*)/*")
 _PROTOCOL = re.compile(r"/(?:v2|latest)/")
 _RAW_ADDRESSES = ("RAW_URI", "REQUEST_URI", "PATH_INFO")
 

@@ -4,11 +4,11 @@ from django.utils import timezone
 
 from ingest.models import Attempt, Node
 from ingest.rules import current_rules
+from reliability.filters import matching_nodes
 from reliability.fleet.gpus import gpus_of
 from reliability.fleet.history import history_of
 from reliability.fleet.layout import fleet_map
 from reliability.fleet.roster import machines, roster
-from reliability.fleet.search import matching
 from reliability.review.answers import Answer
 from reliability.review.overrides import override
 from tests.ingest.node_files import gpu_report
@@ -94,4 +94,4 @@ def test_a_gpu_is_followed_into_another_node_with_its_faults(cluster, send):
         *(("GPU-bb22", False, 0), ("GPU-aa11", True, 1), ("GPU-aa11", False, 0))
     ]
     assert [(stay.node, stay.incidents) for stay in moved.elsewhere] == [("gpu-01", old.incidents)]
-    assert [node.name for node in matching(roster(machines()), "aa11")] == ["gpu-01", "gpu-02"]
+    assert [node.name for node in matching_nodes(roster(machines()), "aa11")] == ["gpu-01", "gpu-02"]

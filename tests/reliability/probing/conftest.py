@@ -7,7 +7,7 @@ from ingest.models import Attempt
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident
 from tests.webapp.people import bearing
-from webapp.accounts.probe_tokens import issue_probe_token
+from webapp.accounts.tokens import issue_probe_token
 
 
 class Clock:

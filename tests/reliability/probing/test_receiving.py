@@ -14,7 +14,7 @@ from reliability.models import Heartbeat, NodeAction
 from tests.webapp.crawling import PARAMETER, ROUTES
 from tests.webapp.people import bearing, person, with_token
 from webapp.accounts.models import Token
-from webapp.accounts.probe_tokens import issue_probe_token
+from webapp.accounts.tokens import issue_probe_token
 
 
 def ask(client, cluster="alpha", job="7"):

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from tests.webapp.people import bearing, follow_link
 from webapp.accounts.models import Token
-from webapp.accounts.probe_tokens import issue_probe_token
+from webapp.accounts.tokens import issue_probe_token
 from webapp.cli.main import main
 
 pytestmark = pytest.mark.django_db

@@ -68,5 +68,5 @@ def test_health_needs_no_token_and_follows_the_database(client, db, monkeypatch)
         raise OperationalError
 
     assert client.get("/healthz").status_code == 200
-    monkeypatch.setattr("webapp.api.health.backlog", down)
+    monkeypatch.setattr("webapp.api.monitoring.backlog", down)
     assert client.get("/healthz").status_code == 503

@@ -10,7 +10,7 @@ from reliability.models import AlertTarget, Report
 from tests.releases.sequel import beats
 from tests.reliability.scenes import attempt, incident_of, killed
 from tests.webapp.people import bearing, signed_in
-from webapp.accounts.probe_tokens import issue_probe_token
+from webapp.accounts.tokens import issue_probe_token
 
 JSON = "application/json"
 PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats)/")

@@ -9,7 +9,7 @@ from tests.webapp.people import signed_in
 from webapp.charts.figure import Chart
 from webapp.charts.library import plotly_address
 from webapp.charts.marks import bar_marker, hover, label, point_marker, wall_time
-from webapp.pages.words import SUB_DOMAIN_SCOPES
+from webapp.pages.labels import SUB_DOMAIN_SCOPES
 
 
 def test_a_label_holds_no_markup_template_escape_or_secret():

@@ -9,7 +9,7 @@ import pytest
 from tests.webapp.pages.evidence import lost_gpu, record, sacct
 from tests.webapp.people import signed_in
 from webapp.accounts.tokens import create_token
-from webapp.pages.csv_lists import cell, csv_response
+from webapp.pages.csv_export import cell, csv_response
 
 
 def rows_of(response):

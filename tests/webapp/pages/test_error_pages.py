@@ -1,6 +1,6 @@
 from django.test import Client
 
-from webapp.pages import rule_catalogue
+from webapp.pages import rules
 
 
 def test_an_unknown_host_name_is_told_which_setting_admits_it(client):
@@ -15,7 +15,7 @@ def test_a_stale_form_says_that_nothing_changed(db):
 
 
 def test_a_crash_shows_a_page_and_no_traceback(viewer, monkeypatch):
-    monkeypatch.setattr(rule_catalogue, "current_rules", lambda: 1 / 0)
+    monkeypatch.setattr(rules, "current_rules", lambda: 1 / 0)
     viewer.raise_request_exception = False
 
     page = viewer.get("/rules/").text

@@ -61,7 +61,7 @@ def test_any_period_opens(viewer, cluster, send, query):
 
 
 def test_a_large_fleet_is_drawn_by_block_and_only_its_broken_blocks_by_node(viewer, cluster, send, monkeypatch):
-    monkeypatch.setattr("webapp.pages.fleet.fleet_map.MOST_DRAWN", 5)
+    monkeypatch.setattr("webapp.pages.nodes.MAX_DRAWN_NODES", 5)
     blocks = "".join(f"BlockName=b{n} Nodes=gpu-{n}[1-4]\n" for n in range(3))
     send(cluster, {"topology.conf": blocks, "outages.csv": table((1, None, "Fan"), node="gpu-12")})
 

@@ -10,8 +10,8 @@ from tests.webapp.people import signed_in, with_token
 
 @pytest.fixture(autouse=True)
 def one_old_and_one_new(cluster, send, monkeypatch):
-    monkeypatch.setattr("reliability.job_search.MOST_READ", 1)
-    monkeypatch.setattr("reliability.incident_search.MOST_READ", 1)
+    monkeypatch.setattr("reliability.filters.MAX_JOB_TEXTS", 1)
+    monkeypatch.setattr("reliability.filters.MAX_INCIDENT_TEXTS", 1)
     send(cluster, killed("71_3", 120, name="tune-old", user="ulla"))
     send(cluster, job(82, 2 * DAY, "gpu-02", user="bob", account="vision", name="tune-new", error=IMPORT_ERROR))
 

@@ -2,7 +2,7 @@ import pytest
 
 from attribution.diagnosis import Citation
 from attribution.hostlist import fold_hosts, fold_numbers
-from webapp.pages.speakers import speakers_of
+from webapp.pages.trail import speakers_of
 
 
 def said(nodes="", ranks=""):

@@ -28,14 +28,14 @@ def create(
     from django.db import transaction
 
     from ingest.clusters import ensure_cluster
-    from webapp.accounts.auditing import record_access
+    from webapp.accounts.access import record_access_change
     from webapp.accounts.tokens import create_token
 
     try:
         with transaction.atomic():
             target = None if cluster is None else ensure_cluster(cluster)
             token, secret = create_token(name, role, target, job=job, slurm_accounts=accounts, slurm_users=users)
-            record_access(None, "added", token)
+            record_access_change(None, "added", token)
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from error
     click.echo(secret)
@@ -49,9 +49,9 @@ def list_tokens() -> None:
     open_database()
     from attribution.extract.lines.clean import printable
     from webapp.accounts.models import Token
-    from webapp.accounts.probe_tokens import ISSUED
+    from webapp.accounts.tokens import ISSUED_TO_JOBS
 
-    for token in Token.objects.filter(~ISSUED, revoked_at=None).select_related("cluster").order_by("name"):
+    for token in Token.objects.filter(~ISSUED_TO_JOBS, revoked_at=None).select_related("cluster").order_by("name"):
         used = f"{token.last_used_at:%Y-%m-%dT%H:%MZ}" if token.last_used_at else "never used"
         cluster = token.cluster.name if token.cluster else "-"
         click.echo("\t".join([printable(token.name), token.role, cluster, token.prefix, used]))
@@ -64,7 +64,7 @@ def revoke(name: str) -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from webapp.accounts.auditing import record_access
+    from webapp.accounts.access import record_access_change
     from webapp.accounts.models import Token
     from webapp.accounts.tokens import revoke_token
 
@@ -72,5 +72,5 @@ def revoke(name: str) -> None:
     if token is None:
         raise click.ClickException(f"No token named {name!r} is in use. `firstfault token list` shows those that are.")
     revoke_token(token)
-    record_access(None, "revoked", token)
+    record_access_change(None, "revoked", token)
     click.echo(f"Revoked {name}.", err=True)

@@ -25,7 +25,7 @@ def create(name: str, role: str, accounts: tuple[str, ...], users: tuple[str, ..
     from django.conf import settings
     from django.core.exceptions import ValidationError
 
-    from webapp.accounts.auditing import record_access
+    from webapp.accounts.access import record_access_change
     from webapp.accounts.links import sign_in_link
     from webapp.accounts.models import User
 
@@ -36,7 +36,7 @@ def create(name: str, role: str, accounts: tuple[str, ...], users: tuple[str, ..
     except ValidationError as error:
         raise click.ClickException(f"{name!r}: {' '.join(error.messages)}") from error
     person.save()
-    record_access(None, "added", person)
+    record_access_change(None, "added", person)
     click.echo(sign_in_link(person, url or settings.BASE_URL or LOCAL))
 
 
@@ -50,14 +50,14 @@ def link(name: str, url: str | None) -> None:
     open_database()
     from django.conf import settings
 
-    from webapp.accounts.auditing import record_access
+    from webapp.accounts.access import record_access_change
     from webapp.accounts.links import sign_in_link
     from webapp.accounts.models import User
 
     person = User.objects.filter(username=name, is_active=True).first()
     if person is None:
         raise click.ClickException(f"Nobody named {name!r} can sign in. See `firstfault user list` or `user create`.")
-    record_access(None, "linked", person)
+    record_access_change(None, "linked", person)
     click.echo(sign_in_link(person, url or settings.BASE_URL or LOCAL))
 
 

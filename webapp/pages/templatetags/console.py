@@ -19,13 +19,13 @@ from attribution.report import trail
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict
 from webapp.charts.figure import Table
-from webapp.pages import words
+from webapp.pages import labels
 from webapp.pages.markdown import markdown
 
 register = template.Library()
-register.filter(words.sub_domain_name)
-register.filter(words.sub_domain_scope)
-register.filter(words.source_name)
+register.filter(labels.sub_domain_name)
+register.filter(labels.sub_domain_scope)
+register.filter(labels.source_name)
 register.filter(markdown)
 
 # An icon and a tone for each state of an attempt, an upload, a file or a source of evidence.
@@ -60,13 +60,13 @@ def hosts(names: Iterable[str]) -> str:
 
 @register.filter
 def cause_name(cause: str) -> str:
-    return shown(words.cause_name(cause))
+    return shown(labels.cause_name(cause))
 
 
 @register.filter
 def ruling(answer: Override | Verdict | Diagnosis) -> str:
     """A person's answer in words: "Hardware: GPU fell off bus, on gpu-07"."""
-    text = words.sub_domain_name(answer.sub_domain)
+    text = labels.sub_domain_name(answer.sub_domain)
     if answer.cause not in ("", "none", answer.sub_domain):
         text += f": {cause_name(answer.cause)}"
     place = shown(answer.component or "") or hosts(answer.nodes)
@@ -80,7 +80,7 @@ def numbers(values: Iterable[int]) -> str:
 
 @register.filter
 def until(start: datetime, end: datetime) -> str:
-    return words.duration(end - start)
+    return labels.duration(end - start)
 
 
 @register.filter
@@ -111,7 +111,7 @@ def icon(name: str) -> SafeString:
 def sub_domain_badge(sub_domain: str) -> SafeString:
     if not sub_domain:
         return status("queued")
-    name = words.sub_domain_name(sub_domain)
+    name = labels.sub_domain_name(sub_domain)
     return format_html('<span class="badge tone-{}">{}{}</span>', sub_domain, icon(sub_domain), name)
 
 

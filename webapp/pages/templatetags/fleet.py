@@ -12,12 +12,12 @@ from ingest.models import Cluster
 from reliability.fleet.layout import FleetMap, NodeGroup
 from reliability.fleet.roster import NodeStatus
 from reliability.models import Incident
-from webapp.pages.fleet.frame import KINDS, PARTS, STATUSES
+from webapp.pages.labels import NODE_PART_BADGES, NODE_STATUS_BADGES, OUTAGE_KIND_BADGES
 from webapp.pages.templatetags.console import icon, shown
 
 register = template.Library()
 
-LOOKS = {"status": STATUSES, "kind": KINDS, "part": PARTS}
+LOOKS = {"status": NODE_STATUS_BADGES, "kind": OUTAGE_KIND_BADGES, "part": NODE_PART_BADGES}
 ORIGINS = {
     "table": "Table of outages",
     "accounting": "Slurm's accounting",
@@ -48,7 +48,7 @@ def choosing(context: template.RequestContext, name: str, value: str) -> str:
 
 @register.filter
 def tone_of(status: NodeStatus) -> str:
-    return STATUSES[status].tone
+    return NODE_STATUS_BADGES[status].tone
 
 
 @register.filter
@@ -66,7 +66,9 @@ def cells(group: NodeGroup) -> SafeString:
     """A square for each node. Only those that are not up are stops for the keyboard: the list has the others."""
     base, squares = reverse("nodes"), []
     for node in group.nodes:
-        said = f"{node.name}: {STATUSES[node.status].name}" + (f", {node.reason[:100]}" if node.reason else "")
+        said = f"{node.name}: {NODE_STATUS_BADGES[node.status].name}" + (
+            f", {node.reason[:100]}" if node.reason else ""
+        )
         skipped = ' tabindex="-1"' if node.status is NodeStatus.UP else ""
         squares.append(
             f'<a class="cell {node.status}" href="{base}{node.id}/" title="{escape(shown(said))}"{skipped}></a>'

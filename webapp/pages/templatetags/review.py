@@ -21,9 +21,9 @@ from reliability.review.answers import known_causes
 from reliability.review.notes import EvidenceLine
 from webapp.accounts.access import visible_audit, visible_notes, visible_override
 from webapp.accounts.permissions import principal_of
-from webapp.pages.review.filters import IncidentFilters
-from webapp.pages.review.notes import NoteForm
-from webapp.pages.review.verdicts import FORMS
+from webapp.pages.incidents import IncidentFilters
+from webapp.pages.notes import NoteForm
+from webapp.pages.overrides import VERDICT_FORMS
 from webapp.pages.templatetags.console import cause_name, icon, shown
 
 register = template.Library()
@@ -49,8 +49,8 @@ def verdict_review(context: template.RequestContext, attempt: Attempt, whole_inc
     verdict.override = verdict.override and visible_override(principal, verdict.override)
     dialogs = []
     if principal.can_review:
-        verbs = [verb for verb in FORMS if verb != "withdraw" or verdict.override]
-        dialogs = [FORMS[verb](None, verdict, whole_incident=whole_incident) for verb in verbs]
+        verbs = [verb for verb in VERDICT_FORMS if verb != "withdraw" or verdict.override]
+        dialogs = [VERDICT_FORMS[verb](None, verdict, whole_incident=whole_incident) for verb in verbs]
     return {
         **_page(context),
         "verdict": verdict,

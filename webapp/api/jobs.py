@@ -1,0 +1,186 @@
+"""Jobs' attempts, with their diagnoses, verdicts and timelines."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
+from rest_framework.filters import OrderingFilter
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from attribution.diagnosis import Diagnosis as Answer
+from attribution.words import Confidence, Outcome, SubDomain
+from ingest.clusters import node_name
+from ingest.fault_metrics import FaultMetrics, metrics_around
+from ingest.models import Attempt, Diagnosis
+from ingest.timelines import AttemptTimeline, timeline_of
+from reliability.models import Verdict
+from reliability.review.overrides import confirm, override
+from reliability.verdicts import blamed_nodes
+from webapp.accounts.access import visible_answer, visible_attempts
+from webapp.accounts.permissions import CanRead, CanReview, CanReviewOrReadOnly, principal_of
+from webapp.api.fields import IdFilter, MaskingSerializer, masked, window_filters
+from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
+from webapp.api.policies import DescendingPagination, IdPagination
+from webapp.api.schema import DiagnosisField, schema_of
+
+
+class VerdictSerializer(serializers.Serializer[Verdict]):
+    sub_domain = serializers.ChoiceField(list(map(str, SubDomain)))
+    cause = serializers.CharField()
+    nodes = serializers.ListField(child=serializers.CharField())
+    overridden = serializers.BooleanField()
+
+
+class VisibleDiagnosisField(DiagnosisField):
+    def to_representation(self, value: Any) -> Any:
+        principal = principal_of(self.context["request"])
+        body = msgspec.to_builtins(visible_answer(principal, value)) if principal.is_limited else value.body
+        return body | {"evidence": [item | {"file": masked(item["file"])} for item in body["evidence"]]}
+
+
+def _logs(source: str) -> serializers.DictField:
+    help_text = "For each `file` in the evidence, its id under /logs/."
+    return serializers.DictField(child=serializers.IntegerField(), source=source, allow_null=True, help_text=help_text)
+
+
+class AttemptSerializer(MaskingSerializer[Attempt]):
+    masked = ("name", "user", "account", "partition", "state", "logs")
+    cluster = serializers.CharField(source="cluster.name")
+    attempt = serializers.IntegerField(source="number")
+    incident = serializers.IntegerField(source="verdict.incident_id", allow_null=True)
+    diagnosis = VisibleDiagnosisField(allow_null=True)
+    verdict = VerdictSerializer(allow_null=True)
+    override = OverrideSerializer(source="verdict.override", allow_null=True, help_text="The one that stands.")
+    engine_changed = serializers.BooleanField(source="verdict.engine_changed", allow_null=True)
+    gpu_hours_lost = serializers.FloatField(source="verdict.gpu_hours_lost", allow_null=True)
+    logs = _logs("diagnosis.streams_by_file")
+
+    class Meta:
+        model = Attempt
+        fields = [
+            *("id", "cluster", "job", "attempt", "provisional", "name", "user", "account", "partition", "state"),
+            *("outcome", "submit", "start", "end", "gpus", "node_count", "node_list", "pruned_at"),
+            *("incident", "verdict", "override", "engine_changed", "gpu_hours_lost", "diagnosis", "logs"),
+        ]
+
+
+class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
+    masked = ("logs",)
+    diagnosis = VisibleDiagnosisField(source="*")
+    logs = _logs("streams_by_file")
+
+    class Meta:
+        model = Diagnosis
+        fields = ["id", "created_at", "diagnosis", "logs"]
+
+
+class AttemptFilter(window_filters("when", "It ended, or else started, then or later. The latest come first.")):  # type: ignore[misc]
+    cluster = filters.CharFilter("cluster__name")
+    outcome = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Outcome])
+    sub_domain = filters.ChoiceFilter("verdict__sub_domain", choices=[(word.value, word.value) for word in SubDomain])
+    cause = filters.CharFilter("verdict__cause")
+    overridden = filters.BooleanFilter("verdict__overridden")
+    engine_changed = filters.BooleanFilter("verdict__engine_changed")
+    incident = IdFilter("verdict__incident")
+    confidence = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Confidence])
+    node = filters.CharFilter(method="on_node", help_text="It ran on this node.")
+
+    class Meta:
+        model = Attempt
+        fields = ["job", "user", "account", "partition"]
+
+    def on_node(self, attempts: QuerySet[Attempt], _: str, node: str) -> QuerySet[Attempt]:
+        return attempts.filter(nodes__name=node_name(node))
+
+
+class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
+    """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed."""
+
+    queryset = Attempt.objects.select_related("cluster", "diagnosis", "verdict__override").prefetch_related(
+        "diagnosis__cited_files"
+    )
+    serializer_class = AttemptSerializer
+    permission_classes = [CanRead]
+    filter_backends = [filters.DjangoFilterBackend, OrderingFilter]
+    filterset_class = AttemptFilter
+    ordering_fields = ["id"]
+
+    @cached_property
+    def paginator(self) -> IdPagination:
+        """Going by id, the database would pass all attempts that lie before a window."""
+        given = self.request.query_params.keys()
+        return DescendingPagination("when") if given & {"from", "to"} and "ordering" not in given else IdPagination()
+
+    def get_queryset(self) -> QuerySet[Attempt]:
+        return visible_attempts(principal_of(self.request), super().get_queryset())
+
+    @extend_schema(responses=PastDiagnosisSerializer(many=True), filters=False)
+    @action(detail=True)
+    def diagnoses(self, request: Request, pk: str) -> Response:
+        """Every diagnosis that the attempt has had, oldest first."""
+        paginator = IdPagination()
+        page = paginator.paginate_queryset(self.get_object().diagnoses.prefetch_related("cited_files"), request, self)
+        past = PastDiagnosisSerializer(page or [], many=True, context={"request": request})
+        return paginator.get_paginated_response(past.data)
+
+    @extend_schema(responses=OverrideSerializer(many=True), filters=False)
+    @action(detail=True, permission_classes=[CanReviewOrReadOnly])
+    def overrides(self, request: Request, pk: str) -> Response:
+        """Its overrides and confirmations, oldest first, withdrawn ones included."""
+        paginator = IdPagination()
+        page = paginator.paginate_queryset(self.get_object().overrides.all(), request, self)
+        rows = OverrideSerializer(page or [], many=True, context={"request": request})
+        return paginator.get_paginated_response(rows.data)
+
+    @extend_schema(request=AnswerSerializer, responses={201: OverrideSerializer})
+    @overrides.mapping.post
+    def add_override(self, request: Request, pk: str) -> Response:
+        """Replace the verdict. A cause or nodes that are left out are the diagnosis's, as far as they still fit."""
+        made = override(principal_of(request), self.get_object(), *answer_in(request))
+        return Response(OverrideSerializer(made, context={"request": request}).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=ReasonSerializer, responses={201: OverrideSerializer})
+    @action(detail=True, methods=["post"], permission_classes=[CanReview])
+    def confirm(self, request: Request, pk: str) -> Response:
+        """Agree with the newest diagnosis. It then stands, whatever the engine says later."""
+        made = confirm(principal_of(request), self.get_object(), reason_in(request))
+        return Response(OverrideSerializer(made, context={"request": request}).data, status.HTTP_201_CREATED)
+
+
+def _diagnosed(request: Request, pk: int) -> tuple[Attempt, Answer]:
+    principal = principal_of(request)
+    attempt = get_object_or_404(visible_attempts(principal).select_related("diagnosis", "verdict"), pk=pk)
+    if attempt.diagnosis is None:
+        raise NotFound("This attempt has no diagnosis yet. Ask again when it has one.")
+    return attempt, visible_answer(principal, attempt.diagnosis)
+
+
+class TimelineView(APIView):
+    permission_classes = [CanRead]
+
+    @extend_schema(responses={200: schema_of(AttemptTimeline)})
+    def get(self, request: Request, pk: int) -> Response:
+        """The phases and checkpoints of the job's attempts, and this one's events by node."""
+        attempt, answer = _diagnosed(request, pk)
+        return Response(msgspec.to_builtins(timeline_of(attempt, answer, visible_attempts(principal_of(request)))))
+
+
+class FaultMetricsView(APIView):
+    permission_classes = [CanRead]
+
+    @extend_schema(responses={200: schema_of(FaultMetrics)})
+    def get(self, request: Request, pk: int) -> Response:
+        """Up to four metrics around the fault: the suspect nodes against a sample of the job's others."""
+        attempt, answer = _diagnosed(request, pk)
+        limited = principal_of(request).is_limited
+        found = metrics_around(attempt, answer, blamed_nodes(attempt), past_the_end=not limited)
+        return Response(msgspec.to_builtins(found))

@@ -1,0 +1,126 @@
+"""People and tokens in the REST API."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError as ModelValidationError
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ingest.models import Cluster
+from webapp.accounts.access import record_access_change
+from webapp.accounts.links import sign_in_link, site_address
+from webapp.accounts.models import Token, User
+from webapp.accounts.permissions import IsAdmin, principal_of
+from webapp.accounts.tokens import create_token, revoke_token
+
+
+def _names() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(max_length=150), required=False)
+
+
+class PersonSerializer(serializers.ModelSerializer[User]):
+    slurm_accounts = _names()
+    slurm_users = _names()
+    is_active = serializers.BooleanField(default=True)
+
+    class Meta:
+        model = User
+        fields = ["id", "username", "role", "slurm_accounts", "slurm_users", "is_active", "last_login"]
+        read_only_fields = ["last_login"]
+
+    def create(self, validated_data: dict[str, Any]) -> User:
+        person = User()
+        person.set_unusable_password()
+        return self.update(person, validated_data)
+
+    def update(self, instance: User, validated_data: dict[str, Any]) -> User:
+        for field, value in validated_data.items():
+            setattr(instance, field, value)
+        try:
+            instance.full_clean(exclude=["password"])
+        except ModelValidationError as error:
+            raise serializers.ValidationError(error.message_dict) from error
+        instance.save()
+        return instance
+
+
+class SignInLinkSerializer(serializers.Serializer[dict[str, str]]):
+    link = serializers.URLField()
+
+
+class TokenSerializer(serializers.ModelSerializer[Token]):
+    name = serializers.CharField(max_length=100)
+    cluster = serializers.SlugRelatedField(
+        slug_field="name", queryset=Cluster.objects.all(), required=False, allow_null=True
+    )
+    slurm_accounts = _names()
+    slurm_users = _names()
+
+    class Meta:
+        model = Token
+        fields = [
+            *("id", "name", "role", "cluster", "job", "slurm_accounts", "slurm_users"),
+            *("prefix", "created_at", "last_used_at", "revoked_at"),
+        ]
+        extra_kwargs = {"role": {"required": True}}
+
+
+class NewTokenSerializer(TokenSerializer):
+    token = serializers.SerializerMethodField(help_text="The secret. It is shown only this once.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+    def get_token(self, token: Token) -> str:
+        return str(self.context["secret"])
+
+
+class PeopleViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, viewsets.ReadOnlyModelViewSet[User]):
+    """People are disabled, never deleted, so that what they did keeps its author."""
+
+    queryset = User.objects.all()
+    serializer_class = PersonSerializer
+    permission_classes = [IsAdmin]
+    http_method_names = ["get", "post", "patch", "head", "options"]
+
+    def perform_create(self, serializer: serializers.BaseSerializer[User]) -> None:
+        record_access_change(principal_of(self.request), "added", serializer.save())
+
+    def perform_update(self, serializer: serializers.BaseSerializer[User]) -> None:
+        record_access_change(principal_of(self.request), "changed", serializer.save())
+
+    @extend_schema(request=None, responses={201: SignInLinkSerializer})
+    @action(detail=True, methods=["post"], url_path="sign-in-link")
+    def link(self, request: Request, pk: str) -> Response:
+        """A one-time sign-in link for this person."""
+        person = self.get_object()
+        if not person.is_active:
+            raise serializers.ValidationError({"is_active": f"{person} is disabled, so a link would not work."})
+        record_access_change(principal_of(request), "linked", person)
+        return Response({"link": sign_in_link(person, site_address(request))}, status.HTTP_201_CREATED)
+
+
+class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token]):
+    """DELETE revokes a token; it stays in the list."""
+
+    queryset = Token.objects.select_related("cluster")
+    serializer_class = TokenSerializer
+    permission_classes = [IsAdmin]
+
+    @extend_schema(responses={201: NewTokenSerializer})
+    def create(self, request: Request) -> Response:
+        wanted = TokenSerializer(data=request.data)
+        wanted.is_valid(raise_exception=True)
+        try:
+            token, secret = create_token(**wanted.validated_data)
+        except ModelValidationError as error:
+            raise serializers.ValidationError(error.message_dict) from error
+        record_access_change(principal_of(request), "added", token)
+        return Response(NewTokenSerializer(token, context={"secret": secret}).data, status.HTTP_201_CREATED)
+
+    def perform_destroy(self, instance: Token) -> None:
+        revoke_token(instance)
+        record_access_change(principal_of(self.request), "revoked", instance)

@@ -1,0 +1,84 @@
+"""DRF's policy classes: pagination, throttling and content negotiation."""
+
+import re
+import time
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.core.cache import cache
+from django.http import QueryDict
+from rest_framework.exceptions import NotFound
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.throttling import BaseThrottle
+from rest_framework.utils.urls import replace_query_param
+
+from webapp.accounts.models import Principal
+from webapp.paging import page_of
+
+_EDGE = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?_[0-9]{1,18}")
+
+if TYPE_CHECKING:
+    from rest_framework.views import APIView
+
+
+class IdPagination(CursorPagination):
+    ordering = "id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1000
+
+    def decode_cursor(self, request: Request) -> Any:
+        cursor: Cursor | None = super().decode_cursor(request)
+        if cursor and cursor.position is not None and not str(cursor.position).isdecimal():
+            raise NotFound(self.invalid_cursor_message)
+        return cursor
+
+
+class DescendingPagination(IdPagination):
+    """Keyed on a time or a number, and the id."""
+
+    def __init__(self, field: str = "") -> None:
+        self.field = field
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
+        side, _, edge = (cursor := request.query_params.get(self.cursor_query_param, "")).partition(":")
+        query = QueryDict(mutable=True)
+        query[side] = edge
+        if cursor and (side not in ("before", "after") or not _EDGE.fullmatch(edge)):
+            raise NotFound(self.invalid_cursor_message)
+        self.address = request.build_absolute_uri()
+        self.found = page_of(queryset, self.field, query, self.get_page_size(request) or self.page_size)
+        return self.found.items
+
+    def get_next_link(self) -> str | None:
+        return self._link("before", self.found.older)
+
+    def get_previous_link(self) -> str | None:
+        return self._link("after", self.found.newer)
+
+    def _link(self, side: str, edge: str | None) -> str | None:
+        return edge and replace_query_param(self.address, self.cursor_query_param, f"{side}:{edge}")
+
+
+class RequestsPerMinute(BaseThrottle):
+    """DRF's own throttles keep every request's time, which is slow at tens of thousands a minute."""
+
+    def allow_request(self, request: Request, view: "APIView") -> bool:
+        if not isinstance(request.user, Principal):
+            return True  # it is refused anyway
+        key = f"requests:{request.user.key}:{int(time.time() // 60)}"
+        cache.add(key, 0, timeout=120)
+        return bool(cache.incr(key) <= settings.REQUESTS_PER_MINUTE)
+
+    def wait(self) -> float:
+        return 60 - time.time() % 60
+
+
+class AnyFormat(DefaultContentNegotiation):
+    """DRF would refuse a `format` or an Accept header that it has no renderer for."""
+
+    def select_renderer(self, *_: Any, **__: Any) -> tuple[JSONRenderer, str]:
+        return JSONRenderer(), JSONRenderer.media_type

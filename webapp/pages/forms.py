@@ -1,0 +1,84 @@
+"""What the forms that change things share: each leads back to its page, and an error keeps what was typed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from attribution.report.trail import shown
+from reliability.audit import Actor
+from reliability.review.refusals import LONGEST_TEXT, ConflictError
+from webapp.accounts.permissions import principal_of
+
+
+def text_field(label: str, *, required: bool = False, help_text: str = "", placeholder: str = "") -> forms.CharField:
+    widget = forms.Textarea({"rows": 3, "placeholder": placeholder})
+    return forms.CharField(label=label, required=required, max_length=LONGEST_TEXT, help_text=help_text, widget=widget)
+
+
+class ChangeForm(forms.Form):
+    """A subclass names the change and makes it, by calling `reliability.review`."""
+
+    title = ""
+    button = "Save"
+    advice = ""
+    address = ""  # where it is posted
+    leads_to = ""  # where it goes afterwards, if not back
+
+    def __init__(self, data: QueryDict | None, key: str, initial: Mapping[str, Any] | None = None) -> None:
+        """`key` is the id of its dialog, and keeps the ids of its fields apart from those of the page's other forms."""
+        super().__init__(data, auto_id=f"{key}-%s", initial=dict(initial or {}))
+        self.key = key
+
+    def carry_out(self, actor: Actor) -> str:
+        """Returns what was done, in words."""
+        raise NotImplementedError
+
+    def caught_up(self) -> Mapping[str, list[str]]:
+        """The hidden values by which it may be sent again, once its sender has been told of a conflict."""
+        return {}
+
+
+def submit(request: HttpRequest, form: ChangeForm) -> HttpResponse:
+    status = 400
+    try:
+        if form.is_valid():
+            with transaction.atomic():
+                messages.success(request, form.carry_out(principal_of(request)))
+            return redirect(form.leads_to or return_address(request))
+    except ConflictError as conflict:
+        status, data = 409, request.POST.copy()
+        for name, values in form.caught_up().items():
+            data.setlist(name, values)
+        form.data = data
+        form.add_error(None, conflict)
+    except ValidationError as error:
+        form.add_error(None, error.messages)
+    return render_form(request, form, status)
+
+
+def render_form(request: HttpRequest, form: ChangeForm, status: int = 200) -> HttpResponse:
+    """The form on a page of its own."""
+    return render(request, "review/form_page.html", {"form": form, "back": return_address(request)}, status=status)
+
+
+def return_address(request: HttpRequest) -> str:
+    address = request.POST.get("next", "")
+    is_ours = address.startswith("/") and address.isprintable() and url_has_allowed_host_and_scheme(address, None)
+    return address if is_ours else reverse("incidents")
+
+
+@contextmanager
+def errors_as_messages(request: HttpRequest) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        messages.error(request, shown(" ".join(error.messages)))

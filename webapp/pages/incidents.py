@@ -1,0 +1,287 @@
+"""The review queue, and the page of one incident."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple, cast
+
+from django import forms
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponseBase, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+from more_itertools import chunked
+
+from attribution.diagnosis import Citation
+from attribution.words import Role, SubDomain
+from ingest.models import Attempt, Cluster
+from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentSearch
+from reliability.models import Incident, NodeFault
+from reliability.redaction import redact_incidents
+from reliability.similar import similar_incidents
+from webapp.accounts.access import (
+    listed_incidents,
+    own_attempts,
+    own_verdicts,
+    visible_answer,
+    visible_attempts,
+    visible_incidents,
+    visible_streams,
+)
+from webapp.accounts.models import Principal, reviewers
+from webapp.accounts.permissions import for_viewers, principal_of
+from webapp.pages import incident_forms
+from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, MomentField, search_field, with_cluster_spelled, zone_of
+from webapp.pages.forms import ChangeForm
+from webapp.pages.labels import Chip
+from webapp.pages.notes import LineKey, notes_by_line
+from webapp.paging import page_of
+
+ORDERS = {"": "gpu_hours_lost", "newest": "start"}
+MORE = (
+    "from",
+    "to",
+    "cause",
+    "node",
+    "component",
+    "partition",
+    "account",
+    "user",
+    "min_gpus",
+    "max_gpus",
+    "reviewed_as",
+)
+
+STATUS_NAMES = {"follow_up": "Follow-up due"}
+COLUMNS = {
+    **attributes("id", cluster="cluster.name", start_utc="start", end_utc="end"),
+    **attributes("title", "sub_domain", "cause", "confidence", "component", nodes="node_list", failure="is_failure"),
+    **attributes(attempts="attempt_count", outages="outage_count"),
+    **attributes("gpu_hours_lost", "job_loss", "capacity_loss", "loss_estimated"),
+    **attributes("status", "dismissed", "assignee", "ticket", "fix", "follow_up", "follow_up_done"),
+}
+
+MOST_ROOTS = 3
+MOST_SYMPTOMS = 6
+MOST_SIMILAR = 5
+MOST_LISTED = 100
+MOST_LINKED_NODES = 4
+
+
+def _select(label: str, choices: Sequence[tuple[str, str]]) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices=choices, widget=forms.Select({"aria-label": label}))
+
+
+def _hidden(choices: Sequence[str]) -> forms.ChoiceField:
+    return forms.ChoiceField(required=False, choices=[(name, name) for name in choices], widget=forms.HiddenInput)
+
+
+class IncidentFilters(forms.Form):
+    q = search_field("Fault, node, job, user or ticket")
+    status = _hidden(list(INCIDENT_STATUSES))
+    sub_domain = _hidden(list(SubDomain))
+    order = _select("Order", [("", "Costliest first"), ("newest", "Newest first")])
+    failures = forms.BooleanField(label="Failures only", required=False, widget=forms.CheckboxInput({"value": "true"}))
+    overlapping = forms.BooleanField(label="Going on", required=False, widget=forms.CheckboxInput({"value": "true"}))
+    reviewed_as = _select("Reviewed; the engine said", [("", ""), *((name, name) for name in SubDomain)])
+    thorough = forms.BooleanField(required=False)
+    cause = forms.CharField(required=False)
+    node = forms.CharField(label="Node at fault", required=False)
+    component = forms.CharField(label="Shared part", required=False)
+    partition = forms.CharField(required=False)
+    account = forms.CharField(required=False)
+    user = forms.CharField(required=False)
+    min_gpus = forms.IntegerField(label="Job of at least (GPUs)", required=False, min_value=0, max_value=10**9)
+    max_gpus = forms.IntegerField(label="Job of at most (GPUs)", required=False, min_value=0, max_value=10**9)
+
+    def __init__(self, query: QueryDict, clusters: Sequence[Cluster], people: Sequence[str]) -> None:
+        super().__init__(with_cluster_spelled(query, clusters))
+        self.zone = zone_of(clusters, query.get("cluster"))
+        names = dict.fromkeys(filter(None, [*people, query.get("assignee", "").replace("\0", "")]))
+        names.pop(UNASSIGNED, None)
+        self.fields |= {
+            "cluster": _select("Cluster", [("", "All clusters"), *((each.name, each.name) for each in clusters)]),
+            "assignee": _select(
+                "Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *((n, n) for n in names)]
+            ),
+            "from": MomentField("Going on from" if query.get("overlapping") else "Began from", self.zone),
+            "to": MomentField("Began before", self.zone),
+        }
+
+    def more(self) -> list[forms.BoundField]:
+        return [self[name] for name in MORE]
+
+    def in_use(self) -> list[forms.BoundField]:
+        """Those of the folded filters that narrow the list."""
+        return [self[name] for name in (*MORE, "failures") if self.data.get(name)]
+
+    def narrows(self) -> bool:
+        return any(self.data.get(name) for name in self.fields if name not in ("status", "order", "thorough"))
+
+    def search(self) -> IncidentSearch:
+        chosen = dict(self.cleaned_data)
+        del chosen["order"]
+        return IncidentSearch(start=chosen.pop("from"), end=chosen.pop("to"), **chosen)
+
+    def order_field(self) -> str:
+        return ORDERS[cast(str, self.cleaned_data.get("order", ""))]
+
+
+class StatusTab(NamedTuple):
+    value: str
+    label: str
+
+
+@for_viewers
+@require_safe
+def incident_queue(request: HttpRequest) -> HttpResponseBase:
+    if not request.GET:
+        # The bare address is the work that waits. A link with filters, as from a chart, shows every status.
+        request.GET = QueryDict("status=unresolved")
+    principal = principal_of(request)
+    clusters, people = list(Cluster.objects.all()), list(reviewers())
+    form = IncidentFilters(request.GET, clusters, [person.username for person in people])
+    visible = listed_incidents(principal)
+    search = form.search() if form.is_valid() else IncidentSearch()
+    # The sub-domains are counted before one is chosen.
+    found, texts_from = replace(search, sub_domain="", thorough=search.thorough or wants_csv(request)).among(
+        visible if form.is_valid() else visible.none(), own_verdicts(principal)
+    )
+    incidents = found.filter(sub_domain=search.sub_domain) if search.sub_domain else found
+    # An order by cost would tell a limited viewer what other teams' jobs lost.
+    own, order = own_attempts(principal), "start" if principal.is_limited else form.order_field()
+    if wants_csv(request) and form.is_valid():
+        return csv_response("incidents", COLUMNS, _narrowed(incidents.order_by(f"-{order}", "-pk"), own))
+    rows = list(found.values_list("pk", "sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
+    counts, counted = Counter(sub_domain for _, sub_domain, _ in rows), len(rows) <= MOST_COUNTED
+    chosen = {pk: cost for pk, sub_domain, cost in rows if search.sub_domain in ("", sub_domain)}
+    listed = Incident.objects.filter(pk__among=chosen) if counted else incidents
+    page = page_of(_with_names(listed), order, request.GET)
+    redact_incidents(page.items, own)
+    context = {
+        "form": form,
+        "clusters": clusters,
+        "status": search.status or "all",
+        "statuses": [StatusTab(name, STATUS_NAMES.get(name, name.capitalize())) for name in INCIDENT_STATUSES],
+        "chips": [
+            Chip(name, counts[name] if counted else None)
+            for name in SubDomain
+            if counts[name] or not counted or name == search.sub_domain
+        ],
+        "total": len(chosen) if counted else None,
+        "total_cost": sum(chosen.values()),
+        "page": page,
+        "texts_from": texts_from,
+        "dearest": max((incident.gpu_hours_lost for incident in page.items), default=0),
+        "has_any": bool(page.items) or visible.exists(),
+    }
+    return render(request, "incidents/queue.html", context)
+
+
+def _with_names(incidents: QuerySet[Incident]) -> QuerySet[Incident]:
+    return incidents.prefetch_related("cluster", "assignee").defer("action")
+
+
+def _narrowed(incidents: QuerySet[Incident], own: QuerySet[Attempt] | None) -> Iterator[Incident]:
+    for some in chunked(_with_names(incidents).iterator(BATCH_SIZE), BATCH_SIZE):
+        redact_incidents(some, own)
+        yield from some
+
+
+@dataclass(frozen=True)
+class RootEvidence:
+    found: Citation | NodeFault
+    reason: str
+    file: str
+    stream_id: int | None  # None where the reader may not open the file
+    time: datetime | None
+    attempt_id: int | None = None
+
+    @property
+    def place(self) -> LineKey | None:
+        return (self.stream_id, self.found.line) if self.stream_id and self.found.line else None
+
+    @property
+    def url(self) -> str:
+        marked_by = f"attempt={self.attempt_id}&" if self.attempt_id else ""
+        return f"{reverse('log', args=[self.stream_id])}?{marked_by}line={self.found.line}" if self.place else ""
+
+
+@for_viewers
+@require_safe
+def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
+    principal = principal_of(request)
+    incident = get_object_or_404(visible_incidents(principal).select_related("cluster", "assignee"), pk=pk)
+    if incident.merged_into_id:
+        messages.info(request, f"Incident {pk} is now part of this one.")
+        return redirect("incident", incident.merged_into_id)
+
+    similar = similar_incidents(incident, listed_incidents(principal), MOST_SIMILAR)
+    redact_incidents([incident, *(one.incident for one in similar)], own_attempts(principal))
+    attempts = visible_attempts(principal).filter(verdict__incident=incident).defer("record_json")
+    listed = list(attempts.select_related("verdict__override").order_by("verdict__fault_time", "pk")[:MOST_LISTED])
+    lead = attempts.select_related("diagnosis", "verdict__override").filter(pk=incident.lead_id or 0).first()
+    # What a node's log says may tell of another team's job.
+    outages, faults = incident.outages.select_related("node"), incident.faults.select_related("node", "stream")
+    own_faults = [] if principal.is_limited else list(faults.filter(attempt=None).order_by("start", "pk")[:MOST_LISTED])
+    own_outages = list(outages.order_by("start", "pk")[:MOST_LISTED])
+    context = {
+        "api": f"/api/v1/incidents/{pk}/",
+        "splittable": principal.can_review and len(listed) + len(own_outages) + len(own_faults) > 1,
+        "incident": incident,
+        "zone": incident.cluster.zone,
+        "attempts": listed,
+        "outages": own_outages,
+        "faults": own_faults,
+        "nodes": list(incident.nodes.order_by("name")[: MOST_LINKED_NODES + 1]),
+        "most_linked_nodes": MOST_LINKED_NODES,
+        "similar": similar,
+        "dialogs": _dialogs(incident) if principal.can_review else [],
+        "assign": incident_forms.AssignForm(None, [incident], assignee=incident.assignee_id),
+        **_grounds(incident, lead, own_faults, principal),
+    }
+    return render(request, "incidents/detail.html", context)
+
+
+def _grounds(
+    incident: Incident, lead: Attempt | None, faults: Sequence[NodeFault], principal: Principal
+) -> dict[str, Any]:
+    answer = visible_answer(principal, lead.diagnosis) if lead and lead.diagnosis else None
+    evidence = answer.evidence if answer else ()
+    roots = _cited(lead, [item for item in evidence if item.role is Role.ROOT][:MOST_ROOTS], principal) if lead else []
+    if not roots or (lead and lead.verdict.sub_domain != incident.sub_domain):
+        roots = [*map(_seen_on_a_node, faults), *roots][:MOST_ROOTS]
+    places = [root.place for root in roots if root.place]
+    notes = notes_by_line(principal, places, places)
+    return {
+        "lead": lead,
+        "answer": answer,
+        "roots": [(root, root.place and notes.get(root.place)) for root in roots],
+        "symptoms": list({item.title: item for item in evidence if item.role is Role.SYMPTOM}.values())[:MOST_SYMPTOMS],
+        "device": next((root.found.device for root in roots if root.found.device), ""),
+        "gaps": [coverage for coverage in (answer.coverage if answer else ()) if coverage.status != "present"],
+    }
+
+
+def _cited(lead: Attempt, citations: Sequence[Citation], principal: Principal) -> list[RootEvidence]:
+    assert lead.diagnosis is not None
+    cited = lead.diagnosis.cited_files.filter(file__in=[item.file for item in citations])
+    streams = dict(cited.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
+    return [
+        RootEvidence(item, item.reason, item.file, streams.get(item.file), item.time, lead.pk) for item in citations
+    ]
+
+
+def _seen_on_a_node(fault: NodeFault) -> RootEvidence:
+    reason = f"Seen in the evidence of {fault.node.name}, whether or not a job was running."
+    return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start)
+
+
+def _dialogs(incident: Incident) -> list[ChangeForm]:
+    initial = {name: getattr(incident, name) for name in ("ticket", "fix", "follow_up", "follow_up_done")}
+    verbs = ("resolve", "ticket", "follow-up", "dismiss", "merge", "split")
+    return [incident_forms.INCIDENT_FORMS[verb](None, [incident], **initial) for verb in verbs]

@@ -1,0 +1,322 @@
+"""The list of jobs, and the page of one attempt with its verdict and evidence."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, tzinfo
+from itertools import zip_longest
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.db.models import Count, F, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_safe
+
+from attribution.diagnosis import MISSING, Milestone
+from attribution.diagnosis import Diagnosis as Answer
+from attribution.evidence import MarkKind
+from attribution.hostlist import fold_hosts
+from attribution.render.markdown import as_markdown
+from attribution.render.phrases import recovery_facts
+from attribution.ruleset import RuleError
+from attribution.words import Outcome, Role, Source, SubDomain
+from ingest.clusters import node_name
+from ingest.fault_metrics import metrics_around
+from ingest.models import Attempt, Cluster, Diagnosis
+from ingest.outbox.entries import active_entries
+from ingest.rules import current_rules
+from ingest.timelines import timeline_of
+from reliability.filters import ran_on, search_jobs
+from reliability.models import Verdict
+from reliability.verdicts import blamed_nodes
+from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
+from webapp.accounts.models import Principal
+from webapp.accounts.permissions import for_viewers, principal_of
+from webapp.charts.fault_metrics import metric_panel
+from webapp.charts.lanes import lanes_chart
+from webapp.charts.lateness import lateness_chart
+from webapp.charts.phases import attempts_chart
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, search_field, with_cluster_spelled, zone_of
+from webapp.pages.labels import Chip, source_name, sub_domain_name
+from webapp.pages.notes import notes_by_line
+from webapp.pages.rank_grid import rank_grid
+from webapp.pages.trail import Trail, arrange_trail
+from webapp.paging import page_of
+
+READING = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
+MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")
+EXACT = {
+    **{name: name for name in ("outcome", "user", "account", "partition")},
+    **{name: f"verdict__{name}" for name in ("cause", "incident", "overridden")},
+}
+
+MAX_DIAGNOSES = 8
+
+MOST_LISTED = 50
+
+
+def _of_verdict(name: str) -> Callable[[object], object]:
+    return lambda attempt: getattr(getattr(attempt, "verdict", None), name, None)
+
+
+COLUMNS = {
+    **attributes("id", cluster="cluster.name", job="job", attempt="number"),
+    **attributes("name", "user", "account", "partition", "outcome"),
+    **{name: _of_verdict(name) for name in ("sub_domain", "cause", "nodes", "overridden", "gpu_hours_lost")},
+    "incident": _of_verdict("incident_id"),
+    **attributes(engine_sub_domain="sub_domain", engine_confidence="confidence", engine_summary="summary"),
+    **attributes("gpus", "node_count", "node_list", submit_utc="submit", start_utc="start", end_utc="end"),
+}
+
+
+def _day(label: str) -> forms.DateField:
+    return forms.DateField(label=label, required=False, widget=forms.DateInput({"type": "date"}))
+
+
+class JobFilters(forms.Form):
+    q = search_field("Job id, name, user, node or words of the verdict")
+    cluster = forms.ChoiceField(required=False, widget=forms.Select({"aria-label": "Cluster"}))
+    outcome = forms.ChoiceField(
+        required=False,
+        choices=[("", "Any outcome"), *((outcome.value, outcome.capitalize()) for outcome in Outcome)],
+        widget=forms.Select({"aria-label": "Outcome"}),
+    )
+    sub_domain = forms.ChoiceField(
+        required=False, choices=[(name.value, name.value) for name in SubDomain], widget=forms.HiddenInput
+    )
+    user = forms.CharField(required=False)
+    account = forms.CharField(required=False)
+    partition = forms.CharField(required=False)
+    node = forms.CharField(label="Ran on node", required=False)
+    cause = forms.CharField(required=False)
+    incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
+    overridden = forms.BooleanField(label="Only overridden", required=False)
+    thorough = forms.BooleanField(required=False)
+    since = _day("From")
+    until = _day("To")
+
+    def __init__(self, query: QueryDict, clusters: Sequence[Cluster]) -> None:
+        super().__init__(with_cluster_spelled(query, clusters))
+        self.clusters = {cluster.name: cluster for cluster in clusters}
+        self.zone = zone_of(clusters, query.get("cluster"))
+        choice: Any = self.fields["cluster"]
+        choice.choices = [("", "All clusters"), *((cluster.name, cluster.name) for cluster in clusters)]
+
+    def more(self) -> list[forms.BoundField]:
+        return [self[name] for name in (*MORE, "overridden")]
+
+    def uses_more(self) -> bool:
+        return any(field.value() for field in self.more())
+
+    def narrow(self, attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
+        """By everything but the words, and the sub-domain, whose choices are counted first."""
+        if not self.is_valid():
+            return attempts.none()
+        chosen = {name: value for name, value in self.cleaned_data.items() if value}
+        attempts = attempts.filter(**{by: chosen[name] for name, by in EXACT.items() if name in chosen})
+        if "cluster" in chosen:
+            attempts = attempts.filter(cluster=self.clusters[chosen["cluster"]])
+        if "node" in chosen:
+            attempts = attempts.filter(pk__in=ran_on(chosen["node"]))
+        if "since" in chosen:
+            attempts = attempts.filter(when__gte=_instant(chosen["since"], time.min, self.zone))
+        if "until" in chosen:
+            attempts = attempts.filter(when__lte=_instant(chosen["until"], time.max, self.zone))
+        return attempts
+
+
+def _instant(day: date, at: time, zone: tzinfo) -> datetime:
+    # The first and last days of the calendar overflow when moved to UTC.
+    return datetime.combine(min(max(day, date(1970, 1, 1)), date(9000, 1, 1)), at, zone)
+
+
+@for_viewers
+@require_safe
+def job_list(request: HttpRequest) -> HttpResponseBase:
+    principal = principal_of(request)
+    clusters = list(Cluster.objects.all())
+    form = JobFilters(request.GET, clusters)
+    attempts = form.narrow(visible_attempts(principal))
+
+    thorough = form.cleaned_data.get("thorough") or wants_csv(request)
+    attempts, texts_from = search_jobs(attempts, form.cleaned_data.get("q", ""), thorough=thorough)
+
+    counted = not attempts[MOST_COUNTED:].exists()
+    counts = Counter(dict(attempts.values_list("verdict__sub_domain").annotate(Count("pk"))) if counted else {})
+    if sub_domain := form.cleaned_data.get("sub_domain"):
+        attempts = attempts.filter(verdict__sub_domain=sub_domain)
+    # The two times are equal. The verdict's is the one in the indexes by sub-domain and cause, which omit `none`.
+    by_verdict = {sub_domain, form.cleaned_data.get("cause")} - {None, "", SubDomain.NONE}
+    attempts = attempts.annotate(listed_at=F("verdict__when" if by_verdict else "when"))
+    attempts = attempts.select_related("cluster", "verdict__override").defer("record_json")
+    if wants_csv(request) and form.is_valid():
+        return csv_response("jobs", COLUMNS, attempts.order_by("-listed_at", "-pk"))
+    context = {
+        "form": form,
+        "filtered": form.has_changed(),
+        "clusters": clusters,
+        "chips": [Chip(name, counts[name] if counted else None) for name in SubDomain],
+        "total": (counts[sub_domain] if sub_domain else counts.total()) if counted else None,
+        "page": page_of(attempts.defer("node_list"), "listed_at", request.GET),
+        "texts_from": texts_from,
+        "importing": active_entries().filter(task__in=READING).exists(),
+    }
+    return render(request, "jobs/list.html", context)
+
+
+@dataclass(frozen=True)
+class DiagnosisChange:
+    diagnosis: Diagnosis
+    changes: list[str]
+
+
+def revisions_of(attempt: Attempt) -> list[DiagnosisChange]:
+    diagnoses = list(attempt.diagnoses.order_by("-pk")[: MAX_DIAGNOSES + 1])
+    return [
+        DiagnosisChange(new, describe_changes(old.answer, new.answer) if old else ["The first diagnosis."])
+        for new, old in zip_longest(diagnoses, diagnoses[1:])
+    ][:MAX_DIAGNOSES]
+
+
+def describe_changes(old: Answer, new: Answer) -> list[str]:
+    return [*_new_inputs(old, new), *_new_answers(old, new)] or ["The same verdict, with other details."]
+
+
+def _new_inputs(old: Answer, new: Answer) -> Iterator[str]:
+    had = {coverage.source: coverage.status for coverage in old.coverage}
+    for coverage in new.coverage:
+        if had.get(coverage.source, "missing") != coverage.status:
+            yield f"{source_name(coverage.source)}: {had.get(coverage.source, 'missing')} → {coverage.status}"
+    if files := sorted({item.file for item in new.evidence} - {item.file for item in old.evidence}):
+        yield f"Now cites {files[0]}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+    if old.ruleset != new.ruleset:
+        yield "The rules changed."
+
+
+def _new_answers(old: Answer, new: Answer) -> Iterator[str]:
+    for label, before, after in (
+        ("Verdict", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
+        ("Cause", old.cause, new.cause),
+        ("Nodes", fold_hosts(old.nodes), fold_hosts(new.nodes)),
+        ("Confidence", old.confidence, new.confidence),
+        ("Outcome", old.outcome, new.outcome),
+    ):
+        if before != after:
+            yield f"{label}: {before or 'none'} → {after or 'none'}"
+
+
+@for_viewers
+@require_safe
+def job_page(request: HttpRequest, pk: int) -> HttpResponse:
+    principal = principal_of(request)
+    attempts = visible_attempts(principal)
+    attempt = get_object_or_404(attempts.select_related("cluster", "diagnosis", "verdict__incident"), pk=pk)
+    diagnosis = chosen_diagnosis(attempt, request.GET.get("diagnosis", ""))
+    outputs = attempt.outputs.filter(stream__in=visible_streams(principal)).select_related("stream")
+    others = attempts.filter(dossier=attempt.dossier_id).annotate(standing=F("verdict__sub_domain"))
+    siblings = list(others.only("number", "when").order_by("-number")[:MOST_LISTED])
+    context: dict[str, Any] = {
+        "attempt": attempt,
+        "zone": attempt.cluster.zone,
+        "siblings": siblings,
+        "outputs": list(outputs.order_by("stream__path")[:MOST_LISTED]),
+        "revisions": revisions_of(attempt),
+    }
+    if diagnosis:
+        context |= _about(diagnosis, attempt, principal)
+        context |= _review(attempt, context["answer"], context["trail"], context["superseded"], principal)
+        verdicts = {sibling.pk: sibling.standing for sibling in siblings}
+        context |= _pictures(attempt, context["answer"], context["trail"], verdicts, principal)
+    return render(request, "jobs/detail.html", context)
+
+
+def chosen_diagnosis(attempt: Attempt, wanted: str) -> Diagnosis | None:
+    if not wanted:
+        return attempt.diagnosis
+    try:
+        return get_object_or_404(attempt.diagnoses, pk=wanted)
+    except ValueError as error:
+        raise Http404 from error
+
+
+def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict[str, Any]:
+    answer, superseded = visible_answer(principal, diagnosis), diagnosis.pk != attempt.diagnosis_id
+    streams = dict(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
+    log_query = urlencode({"attempt": attempt.pk, **({"diagnosis": diagnosis.pk} if superseded else {})})
+    devices = {item.device for item in answer.evidence if item.role is Role.ROOT and item.device}
+    # A metric gives the index of the GPU that a log names by its address.
+    devices = {device for device in devices if not device.isdecimal()} or devices
+    return {
+        "diagnosis": diagnosis,
+        "answer": answer,
+        "superseded": superseded,
+        "trail": arrange_trail(answer, streams, _catalogued(), log_query),
+        "device": ", ".join(sorted(devices)) if len(answer.nodes) == 1 else "",
+        "recovery": list(recovery_facts(answer)),
+        "last_step": _last(answer, MarkKind.STEP),
+        "last_save": _last(answer, MarkKind.SAVED),
+        "markdown": as_markdown(answer),
+    }
+
+
+def _review(attempt: Attempt, answer: Answer, trail: Trail, superseded: bool, principal: Principal) -> dict[str, Any]:
+    verdict: Verdict | None = getattr(attempt, "verdict", None)
+    # Where two items cite one line, its notes stand at the first.
+    cited = {(item.stream, item.citation.line): item for item in reversed(trail.items)}
+    places = {(stream, line): item for (stream, line), item in cited.items() if stream and line}
+    found = {places[place].index: margin for place, margin in notes_by_line(principal, places, places).items()}
+    lone_speakers = [item.speakers.nodes for item in trail.items if item.speakers.node_count == 1]
+    named = [*answer.nodes[:MOST_LISTED], *answer.suspect_nodes[:MOST_LISTED], *lone_speakers]
+    named += verdict.nodes[:MOST_LISTED] if verdict else []
+    nodes = {node.name: node for node in attempt.cluster.nodes.filter(name__in=set(map(node_name, named)))}
+    return {
+        "overridden": verdict if verdict and verdict.overridden and not superseded else None,
+        "margins": found,
+        "notes_set_aside": any(item.index in found and found[item.index].notes for item in trail.set_aside),
+        "known_nodes": {name: nodes.get(node_name(name)) for name in named},
+    }
+
+
+def _pictures(
+    attempt: Attempt, answer: Answer, trail: Trail, verdicts: Mapping[int, str], principal: Principal
+) -> dict[str, Any]:
+    timeline, zone = timeline_of(attempt, answer, visible_attempts(principal)), attempt.cluster.zone
+    course = next(course for course in timeline.attempts if course.id == attempt.pk)
+    ranks, sources = answer.rank_picture, {each.source for each in answer.coverage if each.status != MISSING}
+    return {
+        "attempts_chart": attempts_chart(timeline.attempts, attempt.pk, verdicts, answer.fault_time, zone),
+        "lanes_chart": lanes_chart(timeline.lanes, course, trail.items, answer, zone),
+        "grid": ranks and rank_grid(ranks),
+        "lateness": ranks
+        and lateness_chart(ranks.lateness, "warn" if answer.sub_domain == "none" else answer.sub_domain),
+        "has_metrics": Source.METRICS in sources and verdicts.get(attempt.pk) not in ("none", "scheduler"),
+    }
+
+
+def _catalogued() -> Container[str]:
+    """A verdict stays readable while the site's rules are broken."""
+    try:
+        return current_rules().symptoms
+    except RuleError:
+        return ()
+
+
+def _last(answer: Answer, kind: MarkKind) -> Milestone | None:
+    return next((mark for mark in reversed(answer.milestones) if mark.kind == kind and mark.step is not None), None)
+
+
+@for_viewers
+@require_safe
+def job_metrics(request: HttpRequest, pk: int) -> HttpResponse:
+    principal = principal_of(request)
+    diagnosed = visible_attempts(principal).exclude(diagnosis=None).select_related("cluster", "diagnosis", "verdict")
+    attempt = get_object_or_404(diagnosed, pk=pk)
+    assert attempt.diagnosis is not None
+    answer = visible_answer(principal, attempt.diagnosis)
+    found = metrics_around(attempt, answer, blamed_nodes(attempt), past_the_end=not principal.is_limited)
+    tone, zone = attempt.verdict.sub_domain, attempt.cluster.zone
+    panels = [metric_panel(each, found.time, tone, zone) for each in found.metrics if found.time]
+    return render(request, "jobs/metrics.html", {"panels": panels, "compared": found.compared})

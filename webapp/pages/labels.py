@@ -1,0 +1,115 @@
+"""The names, icons and colours that the pages give to the project's terms."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from reliability.fleet.history import NodePart
+from reliability.fleet.roster import NodeStatus
+
+SUB_DOMAIN_NAMES = {"system_software": "System software", "none": "No fault"}
+SUB_DOMAIN_SCOPES = {
+    "hardware": "GPU, NVLink, PCIe, CPU, memory, power, a node that died",
+    "network": "InfiniBand, RoCE, Ethernet",
+    "storage": "File systems, disks, full disks and quotas",
+    "system_software": "Driver, firmware, kernel, container runtime, host set-up",
+    "application": "The job's code, configuration, data and memory use",
+    "scheduler": "Time limit, preemption or cancellation of a job that was healthy",
+    "ambiguous": "Several causes fit",
+    "unattributed": "The evidence shows no cause",
+    "none": "Nothing went wrong, as far as the evidence shows",
+}
+ACRONYMS = {
+    name.lower(): name
+    for name in (
+        "CPU",
+        "CUDA",
+        "ECC",
+        "GPU",
+        "GSP",
+        "InfiniBand",
+        "NCCL",
+        "NFS",
+        "NVLink",
+        "OOM",
+        "PCIe",
+        "Python",
+        "Xid",
+    )
+}
+SOURCE_NAMES = {
+    "record": "Scheduler record",
+    "job": "Job output",
+    "health": "Health checks",
+    "dumps": "Dumps of collectives",
+}
+
+
+class Chip(NamedTuple):
+    """One choice in a row of sub-domain filters."""
+
+    value: str
+    total: int | None
+
+
+def sub_domain_name(sub_domain: str) -> str:
+    return SUB_DOMAIN_NAMES.get(sub_domain, sub_domain.capitalize())
+
+
+def sub_domain_scope(sub_domain: str) -> str:
+    return SUB_DOMAIN_SCOPES[sub_domain]
+
+
+def cause_name(cause: str) -> str:
+    return " ".join(ACRONYMS.get(word, word) for word in cause.split("_"))
+
+
+def source_name(source: str) -> str:
+    return SOURCE_NAMES.get(source, source.capitalize())
+
+
+def duration(span: timedelta) -> str:
+    """The two largest units: "3h 12m"."""
+    minutes, seconds = divmod(max(0, round(span.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    first = next((index for index, (amount, _) in enumerate(parts) if amount), None)
+    if first is None:
+        return "0s"
+    return " ".join(f"{amount}{unit}" for amount, unit in parts[first : first + 2] if amount)
+
+
+class Badge(NamedTuple):
+    name: str
+    icon: str
+    tone: str
+    meaning: str = ""
+
+
+NODE_STATUS_BADGES: dict[str, Badge] = {
+    NodeStatus.FAULT: Badge("Down", "cross", "bad", "Out of service with a fault"),
+    NodeStatus.SUSPECT: Badge("Suspect", "alert", "warn", "Still taking work, with a fault that nobody has resolved"),
+    NodeStatus.PLANNED: Badge("Maintenance", "pause", "accent", "In a planned outage"),
+    NodeStatus.RESTING: Badge("Resting", "half", "muted", "Powered down, or out for another reason that is no fault"),
+    NodeStatus.UP: Badge("Up", "none", "good", "No outage and no open fault is known"),
+    NodeStatus.RETIRED: Badge("Retired", "dash", "muted", "No longer in the inventory"),
+}
+OUTAGE_KIND_BADGES = {
+    "fault": Badge("Fault", "cross", "bad", "Counts for MTBF and MTTR"),
+    "planned": Badge("Planned", "pause", "accent", "Maintenance"),
+    "neither": Badge("Neither", "half", "muted", "Power saving, a controller's restart"),
+}
+NODE_PART_BADGES: dict[str, Badge] = {
+    NodePart.AT_FAULT: Badge("At fault", "alert", "bad"),
+    NodePart.SHARED: Badge("Shared fault", "network", "warn"),
+    NodePart.CLEARED: Badge("False alarm", "stop", "muted"),
+    NodePart.IN_JOB: Badge("Only in the job", "dash", "muted"),
+}
+
+
+class FilterChoice(NamedTuple):
+    """One of a row of filters."""
+
+    value: str
+    look: Badge
+    total: int | None

@@ -1,0 +1,219 @@
+"""The list and the map of nodes, and the page of one node with its drains and returns."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from itertools import accumulate
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from attribution.report.trail import shown
+from attribution.topology import ComponentKind, is_named_by_fabric
+from ingest.clusters import node_name
+from ingest.models import Node
+from ingest.rules import rules_for_showing
+from reliability.acting.requests import request_action, withdraw_action
+from reliability.filters import matching_nodes
+from reliability.fleet.gpus import gpus_of
+from reliability.fleet.history import EARLIEST, LATEST, NodePart, history_of, usual_end
+from reliability.fleet.layout import Grouping, fleet_map
+from reliability.fleet.roster import NodeStanding, NodeStatus, machines, roster
+from reliability.models import Incident, NodeAction, Outage
+from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
+from webapp.charts.node_history import history_chart
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.filters import MomentField, fleet_context, search_field
+from webapp.pages.forms import errors_as_messages
+from webapp.pages.labels import NODE_STATUS_BADGES, FilterChoice
+from webapp.pages.outages import AddOutageForm
+
+PAGE_SIZE = 50
+GRAVITY = {status: rank for rank, status in enumerate(NodeStatus)}
+ORDERS: dict[str, Callable[[NodeStanding], Any]] = {
+    "": lambda node: GRAVITY[node.status],
+    "name": lambda node: 0,
+    "failures": lambda node: -node.failures,
+    "recent": lambda node: -node.last_failure.timestamp() if node.last_failure else 0,
+}
+COLUMNS = {
+    **attributes("id", "cluster", "name", "gpus", "rack", "block", "status", since_utc="since"),
+    **attributes("reason", "outage", "incident", "failures", last_failure_utc="last_failure"),
+}
+
+# A larger fleet gets a square for each block, and only its worst blocks are drawn node by node.
+MAX_DRAWN_NODES = 1200
+MAX_UNHEALTHY_NODES = 12
+UNHEALTHY = {NodeStatus.FAULT, NodeStatus.SUSPECT}
+SEVERITY = list(NodeStatus)
+
+PERIODS = {"2": "2 days", "7": "Week", "35": "5 weeks", "365": "Year"}
+USUAL = "35"
+MOST_ROWS = 100
+
+PLANNED = {"fault": False, "planned": True}
+
+
+class NodeFilters(forms.Form):
+    q = search_field("Name, host list, rack, reason, or a GPU's UUID or serial")
+    order = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "Trouble first"),
+            ("name", "By name"),
+            ("failures", "Most failures"),
+            ("recent", "Latest failure"),
+        ],
+        widget=forms.Select({"aria-label": "Order"}),
+    )
+    status = forms.ChoiceField(
+        required=False, choices=[(s.value, s.value) for s in NodeStatus], widget=forms.HiddenInput
+    )
+    rack, block, name = (forms.CharField(required=False, widget=forms.HiddenInput) for _ in range(3))
+
+
+@for_fleet_viewers
+@require_safe
+def node_list(request: HttpRequest) -> HttpResponseBase:
+    """`?name=` opens that node, for pages that know only its name."""
+    frame, form = fleet_context(request), NodeFilters(request.GET)
+    chosen = form.cleaned_data if form.is_valid() else {}
+    if name := chosen.get("name"):
+        if node := Node.objects.filter(cluster=frame.cluster, name=node_name(name)).first():
+            return redirect("node", node.pk)
+        chosen["q"] = name
+    # Blocks and failures take long to read for a whole fleet, and mostly only the nodes that are shown need them.
+    with_blocks = wants_csv(request) or bool(chosen.get("q") or chosen.get("block"))
+    with_failures = wants_csv(request) or chosen.get("order") in ("failures", "recent")
+    known = roster(machines().filter(cluster=frame.cluster), with_blocks=with_blocks, with_failures=with_failures)
+    nodes = matching_nodes(known, chosen["q"]) if chosen.get("q") else known if chosen else []
+    for part in ("rack", "block"):
+        nodes = [node for node in nodes if getattr(node, part) == chosen[part]] if chosen.get(part) else nodes
+    counts = Counter(node.status for node in nodes)
+    nodes = [node for node in nodes if node.status == chosen["status"]] if chosen.get("status") else nodes
+    nodes.sort(key=ORDERS[chosen.get("order", "")])
+    if wants_csv(request) and chosen:
+        return csv_response("nodes", COLUMNS, nodes)
+    page = Paginator(nodes, PAGE_SIZE).get_page(request.GET.get("page"))
+    whole = {node.id: node for node in roster(Node.objects.filter(pk__in=[node.id for node in page]))}
+    page.object_list = [whole.get(node.id, node) for node in page]
+    context = {
+        **frame._asdict(),
+        "form": form,
+        "has_any": bool(known),
+        "choices": [FilterChoice(status, NODE_STATUS_BADGES[status], counts[status]) for status in NodeStatus],
+        "page": page,
+    }
+    return render(request, "nodes/list.html", context)
+
+
+@for_fleet_viewers
+@require_safe
+def map_page(request: HttpRequest) -> HttpResponse:
+    frame = fleet_context(request)
+    nodes = roster(machines().filter(cluster=frame.cluster), with_failures=False) if frame.cluster else []
+    fleet = fleet_map(nodes, next((by for by in Grouping if by == request.GET.get("by")), None))
+    drawn, is_large = fleet.groups, len(nodes) > MAX_DRAWN_NODES
+    if is_large:
+        broken = [group for group in fleet.groups if not group.whole]
+        broken.sort(key=lambda group: (SEVERITY.index(group.gravest), group.usable - len(group.nodes)))
+        sizes = accumulate(len(group.nodes) for group in broken)
+        drawn = [group for group, size in zip(broken, sizes, strict=True) if size <= MAX_DRAWN_NODES]
+    ailing = [node for node in nodes if node.status in UNHEALTHY]
+    ailing.sort(key=lambda node: (node.status is NodeStatus.SUSPECT, node.since or 0), reverse=True)
+    context = {
+        **frame._asdict(),
+        "fleet": fleet,
+        "serving": len(nodes) - fleet.statuses[NodeStatus.RETIRED],
+        "usable": sum(group.usable for group in fleet.groups),
+        "has_both": any(node.block for node in nodes) and any(node.rack for node in nodes),
+        "is_large": is_large,
+        "drawn": drawn,
+        "broken": sum(not group.whole for group in fleet.groups),
+        "legend": [
+            FilterChoice(s, NODE_STATUS_BADGES[s], count)
+            for s, count in fleet.statuses.items()
+            if s is not NodeStatus.RETIRED
+        ],
+        "ailing": ailing[:MAX_UNHEALTHY_NODES],
+        "more_ailing": len(ailing[MAX_UNHEALTHY_NODES:]),
+    }
+    return render(request, "nodes/map.html", context)
+
+
+def _end(request: HttpRequest, node: Node) -> datetime | None:
+    field: forms.Field = MomentField("To", node.cluster.zone)
+    try:
+        end: datetime | None = field.clean(request.GET.get("to"))
+    except ValidationError:
+        return None
+    return end and min(max(end, EARLIEST), LATEST)
+
+
+@for_fleet_viewers
+@require_safe
+def node_page(request: HttpRequest, pk: int) -> HttpResponse:
+    node = get_object_or_404(Node.objects.select_related("cluster"), pk=pk)
+    now, zone, (standing,) = timezone.now(), node.cluster.zone, roster(Node.objects.filter(pk=pk))
+    days = asked if (asked := request.GET.get("days", "")) in PERIODS else USUAL
+    length, end = timedelta(days=int(days)), _end(request, node) or usual_end(node)
+    history = history_of(node, end - length, end, rules_for_showing())
+    notes = list(node.notes.filter(created_at__range=(history.start, history.end)).order_by("-pk")[:MOST_ROWS])
+    components = list(node.components.order_by("-pk").values_list("kind", "name"))
+    own = [each for each in history.incidents if each.part is not NodePart.IN_JOB]
+    context = {
+        "node": node,
+        "zone": zone,
+        "now": now,
+        "standing": standing,
+        "incident": Incident.objects.filter(pk=standing.incident).first() if standing.incident else None,
+        "coming": Outage.objects.filter(node=node, start__gt=now).order_by("start").first(),
+        "history": history,
+        "chart": history_chart(node.name, history, notes, zone),
+        "periods": PERIODS,
+        "days": days,
+        "earlier": f"{history.start.astimezone(zone):%Y-%m-%dT%H:%M}",
+        "later": f"{(end + length).astimezone(zone):%Y-%m-%dT%H:%M}" if end + timedelta(minutes=1) < now else "",
+        "own": own[:MOST_ROWS],
+        "bystander": [each for each in history.incidents if each.part is NodePart.IN_JOB][:MOST_ROWS],
+        "at_fault": sum(each.part is NodePart.AT_FAULT for each in own),
+        "jobs_failed": sum(job.part is NodePart.AT_FAULT for job in history.jobs),
+        "in_job": len(history.incidents) - len(own),
+        "fault_outages": sum(outage.kind == Outage.Kind.FAULT for outage in history.outages),
+        "outages": history.outages[:MOST_ROWS],
+        "events": history.events[:MOST_ROWS],
+        "gpus": gpus_of(node),
+        "spells": list(node.spells.order_by("start")),
+        "switches": [name for kind, name in components if kind == ComponentKind.SWITCH],
+        "fabric": next((name.split(".") for _, name in components if is_named_by_fabric(name)), None),
+        "add_form": AddOutageForm(None, node.cluster, node.name),
+    }
+    return render(request, "nodes/detail.html", context)
+
+
+@for_reviewers
+@require_POST
+def request_node_action(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
+    node = get_object_or_404(Node, pk=pk)
+    with errors_as_messages(request):
+        planned = PLANNED.get(request.POST.get("purpose", "")) if kind == NodeAction.Kind.DRAIN else None
+        action = request_action(node, kind, request.POST.get("reason", ""), principal_of(request), planned)
+        messages.success(request, shown(f"Asked for a {action}."))
+    return redirect("node", node.pk)
+
+
+@for_reviewers
+@require_POST
+def withdraw_node_action(request: HttpRequest, pk: int) -> HttpResponse:
+    action = get_object_or_404(NodeAction, pk=pk)
+    with errors_as_messages(request):
+        withdraw_action(action, principal_of(request))
+        messages.success(request, shown(f"Withdrew the {action}."))
+    return redirect("node", action.node_id)

@@ -1,0 +1,116 @@
+"""Notes, and the audit trail."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from ingest.models import Attempt, Node, Stream
+from reliability.audit import Actor
+from reliability.filters import words_of
+from reliability.models import Incident, Note
+from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
+from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
+from webapp.accounts.models import Principal
+from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.filters import search_field
+from webapp.pages.forms import ChangeForm, errors_as_messages, return_address, submit, text_field
+from webapp.paging import page_of
+
+MOST_NOTES = 300
+LineKey = tuple[int, int]  # a stream's id, and a line
+
+AUDIT_COLUMNS = {
+    **attributes(at_utc="at", who="actor"),
+    **attributes("action", "summary", "reason", "cluster", incident="incident_id", attempt="attempt_id", node="node"),
+}
+SUBJECTS = ("incident", "attempt", "node")
+
+
+class NoteForm(ChangeForm):
+    title = button = "Add note"
+    text = text_field("Note", required=True, placeholder="Add a note. Markdown works.")
+
+    def __init__(self, data: QueryDict | None, subject: Subject) -> None:
+        kind = "line" if isinstance(subject, EvidenceLine) else type(subject).__name__.lower()
+        ids = [subject.stream.pk, subject.number] if isinstance(subject, EvidenceLine) else [subject.pk]
+        super().__init__(data, "-".join(map(str, ["note", kind, *ids])))
+        self.subject, self.address = subject, reverse(f"note-{kind}", args=ids)
+
+    def carry_out(self, actor: Actor) -> str:
+        add_note(actor, self.subject, self.cleaned_data["text"])
+        return "Added your note."
+
+
+@for_reviewers
+@require_POST
+def note_on(request: HttpRequest, model: type[Incident | Attempt | Node], pk: int) -> HttpResponse:
+    subject: Subject = get_object_or_404(model, pk=pk)  # type: ignore[assignment]
+    return submit(request, NoteForm(request.POST, subject))
+
+
+@for_reviewers
+@require_POST
+def note_on_line(request: HttpRequest, pk: int, line: int) -> HttpResponse:
+    return submit(request, NoteForm(request.POST, EvidenceLine(get_object_or_404(Stream, pk=pk), line)))
+
+
+@for_reviewers
+@require_POST
+def delete_note(request: HttpRequest, pk: int) -> HttpResponse:
+    principal, note = principal_of(request), get_object_or_404(Note, pk=pk)
+    if not may_remove_note(principal, note):
+        raise PermissionDenied
+    with errors_as_messages(request):
+        remove_note(principal, note)
+        messages.success(request, "Removed the note. Its text stays in the audit trail.")
+    return redirect(return_address(request))
+
+
+class LineNotes(NamedTuple):
+    notes: list[Note]
+    form: NoteForm | None
+
+
+def notes_by_line(
+    principal: Principal, places: Collection[LineKey], writable: Iterable[LineKey]
+) -> dict[LineKey, LineNotes]:
+    """One query. A reviewer gets a form at each of the `writable` places."""
+    notes: defaultdict[LineKey, list[Note]] = defaultdict(list)
+    near = visible_notes(principal).filter(stream__in={at for at, _ in places}, line__in={line for _, line in places})
+    for note in list(near.order_by("-pk")[:MOST_NOTES])[::-1]:
+        notes[note.stream_id or 0, note.line or 0].append(note)
+    forms = {
+        (stream, line): NoteForm(None, EvidenceLine(Stream(pk=stream), line))
+        for stream, line in (writable if principal.can_review else ())
+    }
+    return {place: LineNotes(notes[place], forms.get(place)) for place in places if notes.get(place) or place in forms}
+
+
+class AuditFilters(forms.Form):
+    q = search_field("Who, what or why")
+    incident, attempt, node = (forms.IntegerField(required=False, widget=forms.HiddenInput) for _ in SUBJECTS)
+
+
+@for_viewers
+@require_safe
+def audit_page(request: HttpRequest) -> HttpResponseBase:
+    form = AuditFilters(request.GET)
+    entries = visible_audit(principal_of(request)).select_related("cluster", "node")
+    entries = entries if form.is_valid() else entries.none()
+    chosen = form.cleaned_data
+    entries = entries.filter(**{f"{name}__pk": chosen[name] for name in SUBJECTS if chosen.get(name)})
+    for word in words_of(chosen.get("q", "")):
+        entries = entries.filter(Q(actor__icontains=word) | Q(summary__icontains=word) | Q(reason__icontains=word))
+    if wants_csv(request) and form.is_valid():
+        return csv_response("audit", AUDIT_COLUMNS, entries.order_by("-pk"))
+    return render(request, "review/audit_page.html", {"form": form, "page": page_of(entries, "at", request.GET)})

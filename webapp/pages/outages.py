@@ -1,0 +1,329 @@
+"""Outages, what reviewers do to them, and the patterns that classify them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST, require_safe
+
+from attribution.words import INFRASTRUCTURE, SubDomain
+from ingest.models import Cluster
+from reliability import filters
+from reliability.audit import Actor
+from reliability.models import Outage, ReasonPattern
+from reliability.outages import review
+from reliability.outages.classing import built_in_patterns
+from reliability.outages.site_patterns import FIELDS, delete_pattern, save_pattern
+from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, MomentField, fleet_context, search_field
+from webapp.pages.forms import ChangeForm, return_address, submit, text_field
+from webapp.pages.labels import OUTAGE_KIND_BADGES, FilterChoice, sub_domain_name
+from webapp.paging import page_of
+
+KIND_CHOICES = [
+    ("fault", "Fault: counts for MTBF and MTTR"),
+    ("planned", "Planned: maintenance"),
+    ("neither", "Neither: power saving, a loan, a controller's restart"),
+]
+
+MOST_ENTRIES = 50
+COLUMNS = {
+    **attributes("id", cluster="cluster.name", node="node.name", start_utc="start", end_utc="end"),
+    **attributes("kind", "reason", sub_domain="standing_sub_domain", cause="standing_cause", incident="incident_id"),
+    **attributes("gpus", "recorded_kind", "origins", "overridden", "edited"),
+}
+
+MOST_UNMATCHED = 10
+CLASSED_AGAIN = "Outages are being classed again."
+
+
+def _some(count: int) -> str:
+    return f"{count:,} outage{pluralize(count)}"
+
+
+class AddOutageForm(ChangeForm):
+    title, button = "Add an outage", "Add outage"
+    nodes = forms.CharField(max_length=20_000, help_text="A name, or a host list such as gpu-[01-04].")
+    kind = forms.ChoiceField(choices=KIND_CHOICES)
+    reason = text_field("Reason", required=True)
+
+    def __init__(self, data: QueryDict | None, cluster: Cluster, node: str = "") -> None:
+        super().__init__(data, "add-outage", {"nodes": node})
+        self.cluster, self.address = cluster, reverse("add-outage", args=[cluster.pk])
+        self.advice = f"Times are in {cluster.timezone}. It merges with any outage that it overlaps."
+        self.fields |= {"start": MomentField("Start", cluster.zone), "end": MomentField("End", cluster.zone)}
+        self.fields["start"].required, self.fields["end"].help_text = True, "Leave it empty if the node is still out."
+        self.order_fields(["nodes", "start", "end"])
+
+    def carry_out(self, actor: Actor) -> str:
+        given = (self.cleaned_data[name] for name in ("nodes", "start", "end", "kind", "reason"))
+        return f"Added {_some(len(review.add_outages(actor, self.cluster, *given)))}."
+
+
+class OutagesForm(ChangeForm):
+    verb = ""
+    outage = forms.Field(widget=forms.MultipleHiddenInput)
+
+    def __init__(self, data: QueryDict | None, outages: Sequence[Outage]) -> None:
+        self.outages, self.ids = outages, [outage.pk for outage in outages]
+        super().__init__(data, self.verb, {"outage": self.ids, **self.shown()})
+        self.address = reverse("change-outages", args=[self.verb])
+        self.fields["reason"] = text_field("Why", required=True, help_text="For the audit trail.")
+
+    def shown(self) -> Mapping[str, Any]:
+        return {}
+
+    def done(self, words: str) -> str:
+        """One that is gone has no page to go back to."""
+        if not Outage.objects.filter(pk=self.ids[0]).exists():
+            self.leads_to = reverse("node", args=[self.outages[0].node_id]) if len(self.ids) == 1 else ""
+        return f"{words} {_some(len(self.ids))}."
+
+
+class ReclassifyForm(OutagesForm):
+    verb, title, button = "reclassify", "Reclassify", "Reclassify"
+    advice = "It stands whatever is imported later, until someone withdraws it."
+    kind = forms.ChoiceField(choices=KIND_CHOICES)
+    sub_domain = forms.ChoiceField(
+        label="Whose problem, if a fault",
+        required=False,
+        choices=[("", "As its reason says"), *((name, sub_domain_name(name)) for name in review.SUB_DOMAINS)],
+    )
+    cause = forms.CharField(required=False, max_length=100, help_text="Optional, such as gpu_memory_error.")
+
+    def shown(self) -> Mapping[str, Any]:
+        return {"kind": "planned" if self.outages[0].kind == "fault" else "fault"}
+
+    def carry_out(self, actor: Actor) -> str:
+        review.reclassify(actor, self.ids, *(self.cleaned_data[n] for n in ("kind", "reason", "sub_domain", "cause")))
+        return self.done("Reclassified")
+
+
+class CorrectForm(OutagesForm):
+    """It sends back the times that it showed, so that one that was left alone undoes nobody else's change."""
+
+    verb, title, button = "correct", "Correct", "Correct"
+    reopens = forms.BooleanField(label="It is not over: take its end away", required=False)
+    text = forms.CharField(label="The outage's reason", required=False, help_text="Leave it empty to keep it.")
+
+    def __init__(self, data: QueryDict | None, outages: Sequence[Outage]) -> None:
+        super().__init__(data, outages)
+        zone = outages[0].cluster.zone
+        self.advice = f"Times are in {zone}. What you leave alone goes on following the records."
+        for name in ("start", "end"):
+            self.fields |= {name: MomentField(name.capitalize(), zone), f"{name}_was": MomentField("", zone)}
+            self.fields[f"{name}_was"].widget = forms.HiddenInput()
+        self.order_fields(["start", "end"])
+
+    def shown(self) -> Mapping[str, Any]:
+        times = {"start": self.outages[0].start, "end": self.outages[0].end} if len(self.outages) == 1 else {}
+        return {key: time.isoformat() for name, time in times.items() if time for key in (name, f"{name}_was")}
+
+    def carry_out(self, actor: Actor) -> str:
+        given = self.cleaned_data
+        correction = review.Correction(self._new("start"), self._new("end"), given["reopens"], given["text"])
+        review.correct(actor, self.ids, correction, given["reason"])
+        return self.done("Corrected")
+
+    def _new(self, name: str) -> datetime | None:
+        time: datetime | None = self.cleaned_data[name]
+        return None if time == self.cleaned_data[f"{name}_was"] else time
+
+
+class WithdrawOutageForm(OutagesForm):
+    verb, title, button = "withdraw", "Withdraw the reviewers' changes", "Withdraw"
+    advice = "The records stand again. An outage that a reviewer added is removed."
+
+    def carry_out(self, actor: Actor) -> str:
+        review.withdraw(actor, self.ids, self.cleaned_data["reason"])
+        return self.done("Withdrew the changes to")
+
+
+OUTAGE_FORMS: dict[str, type[OutagesForm]] = {
+    form.verb: form for form in (ReclassifyForm, CorrectForm, WithdrawOutageForm)
+}
+
+
+@for_reviewers
+@require_POST
+def add_outage(request: HttpRequest, pk: int) -> HttpResponse:
+    return submit(request, AddOutageForm(request.POST, get_object_or_404(Cluster, pk=pk)))
+
+
+@for_reviewers
+@require_POST
+def change_outages(request: HttpRequest, verb: str) -> HttpResponse:
+    """With `ask`, as the list's buttons send it, it only shows the form."""
+    if verb not in OUTAGE_FORMS:
+        raise Http404
+    ids = {int(pk) for pk in request.POST.getlist("outage") if pk.isascii() and pk.isdecimal() and len(pk) < 18}
+    outages = list(Outage.objects.filter(pk__in=ids).select_related("node", "cluster").order_by("-start", "pk"))
+    if not outages:
+        messages.error(request, "None of those outages is there any more. They may have merged with others.")
+        return redirect("outages")
+    if "ask" in request.POST:
+        context = {"form": OUTAGE_FORMS[verb](None, outages), "back": return_address(request)}
+        return render(request, "outages/form_page.html", context)
+    return submit(request, OUTAGE_FORMS[verb](request.POST, outages))
+
+
+class OutageFilters(forms.Form):
+    q = search_field("Node, host list or words of the reason")
+    show = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "Past and present"),
+            ("current", "Out now"),
+            ("coming", "Still to come"),
+            ("reviewed", "Changed by reviewers"),
+        ],
+        widget=forms.Select({"aria-label": "Which outages"}),
+    )
+    kind = forms.ChoiceField(required=False, choices=Outage.Kind.choices, widget=forms.HiddenInput)
+
+    def __init__(self, query: QueryDict, zone: tzinfo) -> None:
+        super().__init__(query)
+        self.fields |= {"from": MomentField("From", zone), "to": MomentField("To", zone)}
+
+    def period(self) -> list[forms.BoundField]:
+        return [self["from"], self["to"]]
+
+    def narrow(self, outages: QuerySet[Outage]) -> QuerySet[Outage]:
+        """By everything but the kind, whose choices are counted first."""
+        if not self.is_valid():
+            return outages.none()
+        chosen, now = self.cleaned_data, timezone.now()
+        match chosen["show"]:
+            case "current":
+                outages = outages & Outage.objects.at(now)
+            case "coming":
+                outages = outages.filter(start__gt=now)
+            case "reviewed":
+                outages = filters.reviewed(outages)
+            case _:
+                outages = outages.filter(start__lte=now)
+        outages = filters.searched(outages, chosen["q"]) if chosen["q"] else outages
+        outages = filters.not_over_by(outages, chosen["from"]) if chosen["from"] else outages
+        return outages.filter(start__lt=chosen["to"]) if chosen["to"] else outages
+
+
+@for_fleet_viewers
+@require_safe
+def outage_list(request: HttpRequest) -> HttpResponseBase:
+    frame = fleet_context(request)
+    form = OutageFilters(request.GET, frame.cluster.zone if frame.cluster else UTC)
+    known = Outage.objects.filter(cluster=frame.cluster)
+    outages = form.narrow(known)
+    counts = Counter(outages.values_list("kind", flat=True)[: MOST_COUNTED + 1])
+    counted = counts.total() <= MOST_COUNTED
+    if kind := form.cleaned_data.get("kind"):
+        outages = outages.filter(kind=kind)
+    outages = outages.select_related("node", "cluster", "override")
+    if wants_csv(request) and form.is_valid():
+        return csv_response("outages", COLUMNS, outages.order_by("-start", "-pk"))
+    context = {
+        **frame._asdict(),
+        "form": form,
+        "now": timezone.now(),
+        "has_any": known.exists(),
+        "choices": [
+            FilterChoice(kind, look, counts[kind] if counted else None) for kind, look in OUTAGE_KIND_BADGES.items()
+        ],
+        "page": page_of(outages, "start", request.GET),
+        "add_form": frame.cluster and AddOutageForm(None, frame.cluster),
+    }
+    return render(request, "outages/list.html", context)
+
+
+@for_fleet_viewers
+@require_safe
+def outage_page(request: HttpRequest, pk: int) -> HttpResponse:
+    outage = get_object_or_404(Outage.objects.select_related("node", "cluster", "override", "incident"), pk=pk)
+    verbs = [verb for verb in OUTAGE_FORMS if verb != "withdraw" or outage.edited or outage.overridden]
+    context = {
+        "outage": outage,
+        "zone": outage.cluster.zone,
+        "now": timezone.now(),
+        "records": filters.node_states_during(outage),
+        "entries": list(outage.audit.order_by("-pk")[:MOST_ENTRIES]),
+        "query": f"node={outage.node_id}",
+        "dialogs": [OUTAGE_FORMS[verb](None, [outage]) for verb in verbs],
+    }
+    return render(request, "outages/detail.html", context)
+
+
+class PatternForm(ChangeForm):
+    pattern = forms.CharField(
+        max_length=500,
+        widget=forms.TextInput({"class": "mono", "placeholder": r"^CHG-\d+"}),
+        help_text="A regular expression, looked for anywhere in the reason. Letter case does not matter.",
+    )
+    kind = forms.ChoiceField(required=False, choices=[("", "Leave that to other patterns"), *KIND_CHOICES])
+    sub_domain = forms.ChoiceField(
+        label="Whose problem, if a fault",
+        required=False,
+        choices=[("", "Not said"), *((s.value, sub_domain_name(s)) for s in SubDomain if s in INFRASTRUCTURE)],
+    )
+    cause = forms.CharField(required=False, max_length=100, help_text="Optional, such as gpu_memory_error.")
+
+    def __init__(self, data: QueryDict | None, row: ReasonPattern) -> None:
+        super().__init__(data, f"pattern-{row.pk or 'new'}", {name: getattr(row, name) for name in FIELDS})
+        self.row, self.title = row, "Change the pattern" if row.pk else "Add a pattern"
+        self.address = reverse("change-pattern" if row.pk else "add-pattern", args=[row.pk or row.cluster_id])
+
+    def carry_out(self, actor: Actor) -> str:
+        for name in FIELDS:
+            setattr(self.row, name, self.cleaned_data[name])
+        save_pattern(actor, self.row)
+        return f"Saved the pattern. {CLASSED_AGAIN}"
+
+
+@for_fleet_viewers
+@require_safe
+def pattern_list(request: HttpRequest) -> HttpResponseBase:
+    frame = fleet_context(request)
+    own = list(ReasonPattern.objects.filter(cluster=frame.cluster).order_by("-pk"))
+    if wants_csv(request):
+        return csv_response("reason-patterns", attributes(*FIELDS), own)
+    unmatched = Outage.objects.filter(
+        cluster=frame.cluster, kind=Outage.Kind.FAULT, basis="", sub_domain=SubDomain.UNATTRIBUTED, override=None
+    )
+    commonest = unmatched.exclude(reason="").values_list("reason").annotate(n=Count("pk")).order_by("-n", "reason")
+    context = {
+        **frame._asdict(),
+        "forms": [PatternForm(None, row) for row in own],
+        "new": frame.cluster and PatternForm(None, ReasonPattern(cluster=frame.cluster)),
+        "built_in": built_in_patterns(),
+        "unmatched": commonest[:MOST_UNMATCHED],
+    }
+    return render(request, "outages/patterns.html", context)
+
+
+@for_reviewers
+@require_POST
+def add_pattern(request: HttpRequest, pk: int) -> HttpResponse:
+    return submit(request, PatternForm(request.POST, ReasonPattern(cluster=get_object_or_404(Cluster, pk=pk))))
+
+
+@for_reviewers
+@require_POST
+def change_pattern(request: HttpRequest, pk: int) -> HttpResponse:
+    return submit(request, PatternForm(request.POST, get_object_or_404(ReasonPattern, pk=pk)))
+
+
+@for_reviewers
+@require_POST
+def remove_pattern(request: HttpRequest, pk: int) -> HttpResponse:
+    delete_pattern(principal_of(request), get_object_or_404(ReasonPattern, pk=pk))
+    messages.success(request, f"Deleted the pattern. {CLASSED_AGAIN}")
+    return redirect(return_address(request))

@@ -1,0 +1,144 @@
+"""Settings: people and tokens."""
+
+import re
+from typing import Any, NamedTuple
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods, require_POST
+
+from ingest.models import Cluster
+from webapp.accounts.access import record_access_change
+from webapp.accounts.links import sign_in_link, site_address
+from webapp.accounts.models import Role, Token, User
+from webapp.accounts.permissions import for_admins, principal_of
+from webapp.accounts.tokens import ISSUED_TO_JOBS, create_token, revoke_token
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+
+ACCESS = ("role", "slurm_accounts", "slurm_users")
+PEOPLE_COLUMNS = attributes("username", *ACCESS, "is_active", last_signed_in_utc="last_login")
+TOKEN_COLUMNS = attributes("name", *ACCESS, "cluster", starts_with="prefix", last_used_utc="last_used_at")
+
+
+class OneTimeSecret(NamedTuple):
+    """Shown in the answer that made it, and kept nowhere."""
+
+    title: str
+    advice: str
+    value: str
+
+
+class NamesField(forms.CharField):
+    def __init__(self, label: str) -> None:
+        super().__init__(label=label, required=False, widget=forms.TextInput({"placeholder": "All"}))
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return re.findall(r"[^\s,]+", super().clean(value))
+
+
+class NewPersonForm(forms.ModelForm[User]):
+    slurm_accounts = NamesField("Slurm accounts")
+    slurm_users = NamesField("Slurm users")
+
+    class Meta:
+        model = User
+        fields = ["username", "role", "slurm_accounts", "slurm_users"]
+
+
+class PersonForm(NewPersonForm):
+    class Meta:
+        model = User
+        fields = ["role", "slurm_accounts", "slurm_users", "is_active"]
+        labels = {"is_active": "Can sign in"}
+
+
+class TokenForm(forms.Form):
+    name = forms.CharField(max_length=100)
+    role = forms.ChoiceField(choices=Role.choices)
+    cluster = forms.ModelChoiceField(Cluster.objects.all(), required=False, empty_label="All")
+    job = forms.CharField(max_length=150, required=False, label="Job, for a probe")
+    slurm_accounts = NamesField("Slurm accounts")
+    slurm_users = NamesField("Slurm users")
+
+
+@for_admins
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def people_page(request: HttpRequest) -> HttpResponseBase:
+    if wants_csv(request):
+        return csv_response("people", PEOPLE_COLUMNS, User.objects.order_by("username"))
+    form = NewPersonForm(request.POST or None)
+    if not form.is_valid():
+        return _people(request, form)
+    form.instance.set_unusable_password()
+    record_access_change(principal_of(request), "added", form.save())
+    return _people(request, NewPersonForm(), _link_for(request, form.instance))
+
+
+@for_admins
+@never_cache
+@require_POST
+def new_link(request: HttpRequest, pk: int) -> HttpResponse:
+    return _people(request, NewPersonForm(), _link_for(request, get_object_or_404(User, pk=pk, is_active=True)))
+
+
+@for_admins
+@require_http_methods(["GET", "HEAD", "POST"])
+def person_page(request: HttpRequest, pk: int) -> HttpResponse:
+    form = PersonForm(request.POST or None, instance=get_object_or_404(User, pk=pk))
+    if not form.is_valid():
+        return render(request, "settings/person.html", {"form": form})
+    person = form.save()
+    record_access_change(principal_of(request), "changed", person)
+    messages.success(request, f"Saved {person}.")
+    return redirect("home" if person == request.user and not person.is_admin else "settings-people")
+
+
+@for_admins
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def tokens_page(request: HttpRequest) -> HttpResponseBase:
+    tokens = Token.objects.filter(~ISSUED_TO_JOBS, revoked_at=None).select_related("cluster").order_by("name")
+    if wants_csv(request):
+        return csv_response("tokens", TOKEN_COLUMNS, tokens)
+    form, secret = TokenForm(request.POST or None), None
+    if form.is_valid():
+        try:
+            token, value = create_token(**form.cleaned_data)
+        except ValidationError as error:
+            form.add_error(None, error)
+        else:
+            record_access_change(principal_of(request), "added", token)
+            form, secret = (
+                TokenForm(),
+                OneTimeSecret(f"The token {token.name}.", "Copy it now: it is not shown again.", value),
+            )
+    return render(request, "settings/tokens.html", {"form": form, "tokens": tokens, "secret": secret})
+
+
+@for_admins
+@require_POST
+def revoke(request: HttpRequest, pk: int) -> HttpResponse:
+    token = get_object_or_404(Token, pk=pk)
+    revoke_token(token)
+    record_access_change(principal_of(request), "revoked", token)
+    messages.success(request, f"Revoked the token {token.name}.")
+    return redirect("settings-tokens")
+
+
+def _link_for(request: HttpRequest, person: User) -> OneTimeSecret:
+    record_access_change(principal_of(request), "linked", person)
+    link = sign_in_link(person, site_address(request))
+    return OneTimeSecret(f"A sign-in link for {person}.", "Send it to them. It works once, for a day.", link)
+
+
+def _people(request: HttpRequest, form: NewPersonForm, secret: OneTimeSecret | None = None) -> HttpResponse:
+    people = User.objects.order_by("-is_active", "username")
+    return render(request, "settings/people.html", {"form": form, "people": people, "secret": secret})

@@ -1,0 +1,285 @@
+"""The pages of figures: the overview, the Reliability page, and runs."""
+
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from attribution.words import SubDomain
+from ingest.models import Cluster
+from reliability.figures.attention import nodes_needing_action
+from reliability.figures.moments import at
+from reliability.figures.node_advice import advise_on_nodes, history_until
+from reliability.figures.reckoning import GROUPINGS, Reckoning
+from reliability.figures.scope import Scope
+from reliability.figures.types import Figures
+from reliability.figures.windows import last_days
+from reliability.metrics.intervals import DAY, share
+from reliability.metrics.ledger import SIZE_STEP, SMALLEST_SIZE
+from reliability.metrics.periods import Grain, preceding
+from reliability.metrics.timeline import IN_RATIO
+from reliability.models import Incident
+from reliability.redaction import redact_incidents
+from reliability.runs.listing import runs_during
+from webapp.accounts.access import listed_incidents, own_attempts, visible_feeds
+from webapp.accounts.permissions import for_viewers, principal_of
+from webapp.charts import breakdowns
+from webapp.charts.figure import Chart
+from webapp.charts.reliability_links import Links, moment_in
+from webapp.charts.run_timeline import run_timeline
+from webapp.charts.trends import Trends
+from webapp.figures.asking import MOST_PERIODS, Question, owners_for, run_asked_for
+from webapp.figures.formats import FORMATS
+from webapp.figures.headlines import BUCKET_NAMES, FORMULAS, gaps_in
+from webapp.figures.numbers import period_name, size_name
+from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
+from webapp.pages.filters import MOST_COUNTED, chosen_cluster
+from webapp.pages.labels import Chip
+from webapp.pages.tiles import last_day_shown, tiles_of
+from webapp.paging import page_of
+
+HEADLINE_DAYS, CHART_DAYS = 7, 28
+MOST_LISTED = 6
+
+DEFAULT_DAYS, MOST_BY_DAY = 28, 45
+PRESETS = {7: "Week", 28: "4 weeks", 91: "13 weeks", 364: "Year"}
+DOWNLOADS = {"csv": ("text/csv", "csv"), "json": ("application/json", "json"), "markdown": ("text/markdown", "md")}
+MOST_RUNS = 8
+NOTES = {
+    "rest": "Checkpoint is the part of a save for which training stands still. Lost work had to be done again. "
+    "Recovery is the stall, the queue and the restart.",
+    "causes": "The incidents that began in the period, each with all that it cost in jobs and in capacity; for some "
+    "jobs only, what those jobs lost. The percentage is cumulative.",
+    "size": "Run time / the attempts that an infrastructure fault stopped, with its 95% interval. The projection is "
+    "allocated GPU-hours / (interruptions \u00d7 GPUs), as if every GPU failed independently at the same rate.",
+    "agreement": "Incidents whose verdict a reviewer has confirmed, of all whose verdict was reviewed, by what the "
+    "engine had said. Reviewers choose what to look at, so this is not the engine's accuracy.",
+}
+
+RUN_COLUMNS = {
+    **attributes("id", "name", "user", "account", "partition", "gpus", start_utc="start", end_utc="end"),
+    **attributes("goodput", "gpu_hours_lost", attempts="attempt_count"),
+}
+RUN_LINK_NAMES = {
+    "run_id": "Same run id",
+    "requeue": "Requeued",
+    "checkpoint": "Loaded its checkpoint",
+    "resubmission": "Resubmitted",
+}
+
+
+@for_viewers
+@require_safe
+def overview(request: HttpRequest) -> HttpResponse:
+    principal, clusters = principal_of(request), list(Cluster.objects.all())
+    if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
+        return render(request, "figures/nothing.html", {"title": "Overview"})
+    zone, scope, last_day = cluster.zone, Scope(owners=owners_for(principal)), last_day_shown(cluster)
+    week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
+    reckoning = Reckoning(cluster, month, scope)
+    _, before, now = reckoning.split_at(preceding(week, zone).start, week.start)
+    daily = Trends(reckoning.trend(Grain.DAY), zone, Links(cluster, month, scope))
+    waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
+    # An order by cost would tell a limited viewer what other teams' jobs lost.
+    order = "-start" if principal.is_limited else "-gpu_hours_lost"
+    incidents = list(waiting.order_by(order, "-pk").defer("summary", "action")[:MOST_LISTED])
+    redact_incidents(incidents, own_attempts(principal))
+    count = waiting[: MOST_COUNTED + 1].count()
+    quiet = visible_feeds(principal).filter(cluster=cluster, quiet_at__lt=timezone.now())
+    context = {
+        "cluster": cluster,
+        "clusters": clusters,
+        "period": period_name(now.start, now.end, zone),
+        "is_history": last_day is not None,
+        "gaps": gaps_in(now),
+        "cluster_is_empty": now.coverage.jobs is None and now.coverage.nodes is None,
+        "tiles": tiles_of(now, before, Links(cluster, week, scope), whole_fleet=scope.is_whole_fleet),
+        "loss": daily.loss(),
+        "incidents": incidents,
+        "open_count": f"{MOST_COUNTED:,}+" if count > MOST_COUNTED else f"{count:,}",
+        "nodes": None if principal.is_limited else nodes_needing_action(cluster, MOST_LISTED),
+        "quiet_feeds": list(quiet.order_by("last_contact")[:MOST_LISTED]),
+    }
+    return render(request, "figures/overview.html", context)
+
+
+class ChartPanel(NamedTuple):
+    title: str
+    chart: Chart | None
+    formula: str
+    empty: str  # how to fill it
+
+
+@for_viewers
+@require_safe
+def reliability_page(request: HttpRequest) -> HttpResponse:
+    clusters = list(Cluster.objects.all())
+    if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
+        return render(request, "figures/nothing.html", {"title": "Reliability"})
+    zone, last_day = cluster.zone, last_day_shown(cluster)
+    try:
+        question = Question(request.GET, principal_of(request))
+        reckoning = question.reckoning(cluster, last_days(DEFAULT_DAYS, zone, last_day))
+        grain = question.grain or (Grain.DAY if reckoning.window.seconds <= MOST_BY_DAY * DAY else Grain.WEEK)
+        if reckoning.window.seconds > MOST_PERIODS * 7 * DAY:
+            raise ValidationError(f"A chart has at most {MOST_PERIODS} weeks. Shorten the window.")
+    except ValidationError as error:
+        return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
+    by, window = question.by or "account", reckoning.window
+    figures = reckoning.figures(grain, by)
+    if (form := request.GET.get("format", "")) in DOWNLOADS:
+        media_type, suffix = DOWNLOADS[form]
+        headers = {"Content-Disposition": f'attachment; filename="reliability-{cluster.name}.{suffix}"'}
+        return HttpResponse(FORMATS[form](figures), content_type=f"{media_type}; charset=utf-8", headers=headers)
+    presets = {name: last_days(days, zone, last_day) for days, name in PRESETS.items()}
+    context = {
+        "clusters": clusters,
+        "ends": [moment_in(time, zone) for time in window],
+        "presets": [(name, *(moment_in(time, zone) for time in one), one == window) for name, one in presets.items()],
+        "sizes": [(size, size_name(size)) for size in (SMALLEST_SIZE * SIZE_STEP**power for power in range(8))],
+        "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
+        "grain": grain,
+        "groupings": GROUPINGS,
+        **_shown(reckoning, figures, by),
+    }
+    return render(request, "figures/reliability.html", context)
+
+
+@for_viewers
+@require_safe
+def advice_part(request: HttpRequest) -> HttpResponse:
+    """It reads at least 90 days whatever the window, so the page asks for it afterwards."""
+    principal = principal_of(request)
+    cluster = chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))
+    if principal.is_limited or not cluster:
+        raise Http404
+    try:
+        window = Question(request.GET, principal).window(cluster)
+    except ValidationError as error:
+        return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
+    history = window._replace(start=min(window.start, history_until(window.end).start))
+    context = {
+        "cluster": cluster,
+        "advice": advise_on_nodes(cluster, history),
+        "history_days": round(history.seconds / DAY),
+    }
+    return render(request, "figures/advice.html", context)
+
+
+def _shown(reckoning: Reckoning, figures: Figures, by: str) -> dict[str, Any]:
+    cluster, window, scope = reckoning.cluster, reckoning.window, reckoning.scope
+    links = Links(cluster, window, scope)
+    earlier = preceding(window, cluster.zone)
+    before = Reckoning(cluster, earlier, scope).headlines() if earlier.seconds and earlier.start > 0 else None
+    panels = _panels(figures, links, cluster, whole_fleet=scope.is_whole_fleet)
+    return {
+        "cluster": cluster,
+        "scope": scope,
+        "figures": figures,
+        "period": period_name(figures.start, figures.end, cluster.zone),
+        "gaps": gaps_in(figures),
+        "tiles": tiles_of(figures, before, links, whole_fleet=scope.is_whole_fleet),
+        "panels": sorted(panels, key=lambda panel: panel.chart is None),
+        "by": by,
+        "groups": [
+            (breakdowns.group_name(group, by), group, links.page("reliability", **own), links.going_on(None, **own))
+            for group in figures.groups or ()
+            if group.goodput.allocated_gpu_hours or group.gpu_hours_lost
+            for own in [{by: group.name}]
+        ],
+        "runs": list(runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")[:MOST_RUNS]),
+        "all_runs": links.page("runs"),
+        "advice_link": links.page("reliability-nodes") if scope.is_whole_fleet else None,
+    }
+
+
+def _panels(figures: Figures, links: Links, cluster: Cluster, *, whole_fleet: bool) -> list[ChartPanel]:
+    trends = Trends(figures.trend or [], cluster.zone, links)
+    no_steps = "No job showed its steps. Import jobs' output with their records."
+    no_outages = "No fault outage is known here. Import node states or a table of outages."
+    no_incidents = "No incident began in this period."
+    by_count, by_loss = (breakdowns.pareto(figures.causes, links, figures.cost, by_loss=one) for one in (False, True))
+    panels = [
+        ChartPanel("Goodput", trends.goodput(), FORMULAS["goodput"], no_steps),
+        ChartPanel("Where the rest went, in GPU-hours", trends.rest(), NOTES["rest"], no_steps),
+        ChartPanel("MTBF, in GPU-hours", trends.mtbf(), FORMULAS["mtbf"], "Import job records or a node inventory."),
+        ChartPanel(
+            "GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], "No job is known to have lost work."
+        ),
+    ]
+    if whole_fleet:
+        panels += [
+            ChartPanel("MTTR", trends.mttr(), FORMULAS["mttr"], no_outages),
+            ChartPanel("Availability", trends.availability(), FORMULAS["availability"], "Import a node inventory."),
+        ]
+    return [
+        *panels,
+        ChartPanel("Causes, by count", by_count, NOTES["causes"], no_incidents),
+        ChartPanel(
+            f"Causes, by {'cost' if figures.cost else 'GPU-hours lost'}", by_loss, NOTES["causes"], no_incidents
+        ),
+        ChartPanel("Time to resume", trends.time_to_resume(), FORMULAS["time_to_resume"], "No run was seen to resume."),
+        ChartPanel(
+            "Time to failure, by job size",
+            breakdowns.failure_by_size(figures.by_size, links),
+            NOTES["size"],
+            "No infrastructure fault stopped a job in this period.",
+        ),
+        ChartPanel(
+            "How often reviewers agreed with the engine",
+            breakdowns.agreement(figures.agreement, links),
+            NOTES["agreement"],
+            "Nobody has confirmed or overridden a verdict of this period.",
+        ),
+    ]
+
+
+@for_viewers
+@require_safe
+def run_list(request: HttpRequest) -> HttpResponseBase:
+    if not (cluster := chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))):
+        return render(request, "figures/nothing.html", {"title": "Runs"})
+    try:
+        question = Question(request.GET, principal_of(request))
+        window = question.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
+    except ValidationError as error:
+        return render(request, "figures/nothing.html", {"title": "Runs", "errors": error.messages}, status=400)
+    runs = runs_during(cluster, window, question.scope)
+    if wants_csv(request):
+        return csv_response("runs", RUN_COLUMNS, runs.order_by("-gpu_hours_lost", "-pk").iterator(BATCH_SIZE))
+    context = {
+        "cluster": cluster,
+        "scope": question.scope,
+        "period": period_name(at(window.start), at(window.end), cluster.zone),
+        "page": page_of(runs, "gpu_hours_lost", request.GET),
+        "figures_link": Links(cluster, window, question.scope).page("reliability"),
+    }
+    return render(request, "figures/runs.html", context)
+
+
+@for_viewers
+@require_safe
+def run_page(request: HttpRequest, pk: int) -> HttpResponse:
+    if not (found := run_asked_for(pk, principal_of(request))):
+        raise Http404
+    row, run = found
+    if run.id != pk:
+        return redirect("run", run.id)
+    wall = sum(run.hours.values())
+    context = {
+        "cluster": row.cluster,
+        "row": row,
+        "run": run,
+        "wall_hours": wall,
+        "buckets": [
+            (name, run.hours[key], run.gpu_hours[key], share(run.hours[key], wall), key in IN_RATIO)
+            for key, name in BUCKET_NAMES.items()
+        ],
+        "attempts": [(attempt, RUN_LINK_NAMES.get(attempt.tie or "", "")) for attempt in run.attempts],
+        "timeline": run_timeline(run, row.cluster),
+        "formula": FORMULAS["goodput"],
+    }
+    return render(request, "figures/run.html", context)

@@ -1,0 +1,55 @@
+"""What the pages of figures share: the cluster, the window that opens by default, and the headline tiles."""
+
+from datetime import date
+from typing import NamedTuple
+
+from django.db.models import Max
+
+from ingest.models import Cluster
+from reliability.figures.types import Headlines
+from reliability.figures.windows import last_days
+from reliability.metrics.intervals import Interval
+from reliability.metrics.periods import day_of
+from reliability.models import LedgerEntry
+from webapp.charts.reliability_links import Links
+from webapp.figures.headlines import Headline, headlines_of
+from webapp.figures.numbers import percent
+
+SMALLEST_CHANGE = 0.0005
+
+
+def last_day_shown(cluster: Cluster) -> date | None:
+    """None for today. A history that was imported opens on its last days, but a feed's silence is there to be seen."""
+    if cluster.feeds.exists():
+        return None
+    outages = cluster.outages.aggregate(Max("start"), Max("end")).values()
+    times = [LedgerEntry.objects.filter(cluster=cluster).aggregate(at=Max("end"))["at"]]
+    latest = max(filter(None, [*times, *(time.timestamp() for time in outages if time)]), default=None)
+    return day_of(latest, cluster.zone) if latest and latest < last_days(7, cluster.zone).start else None
+
+
+class HeadlineTile(NamedTuple):
+    headline: Headline
+    link: str
+    change: str  # against the period before; empty where the two cannot be compared
+    tone: str
+
+
+def tiles_of(now: Headlines, before: Headlines | None, links: Links, *, whole_fleet: bool) -> list[HeadlineTile]:
+    window = Interval(now.start.timestamp(), now.end.timestamp())
+    faults, losses = links.going_on(window, failures="true"), links.going_on(window)
+    addresses = {"goodput": links.page("runs"), "mtbf": links.failures(window), "mttr": faults, "availability": faults}
+    earlier = {one.key: one for one in headlines_of(before)} if before else {}
+    shown = [one for one in headlines_of(now) if whole_fleet or one.key not in ("mttr", "availability")]
+    return [HeadlineTile(one, addresses.get(one.key, losses), *change_of(one, earlier.get(one.key))) for one in shown]
+
+
+def change_of(now: Headline, before: Headline | None) -> tuple[str, str]:
+    if before is None or now.value is None or before.value is None or now.incomplete or before.incomplete:
+        return "", "muted"
+    rise = now.value - before.value
+    if now.shown == before.shown or abs(rise) < SMALLEST_CHANGE * abs(before.value):
+        return "As before", "muted"
+    arrow, tone = "▲" if rise > 0 else "▼", "good" if (rise > 0) == now.higher_is_better else "bad"
+    relative = f" {percent(abs(rise) / before.value, 0)}" if before.value and not now.shown.endswith("%") else ""
+    return f"{arrow}{relative} from {before.shown}", tone
