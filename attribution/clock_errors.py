@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
-from attribution.choose.judging import Judgement
+from attribution.choose.judgement import Judgement
 from attribution.diagnosis import Diagnosis
 from attribution.durations import in_words
 from attribution.events import SKEW
 from attribution.evidence import Evidence, Sighting
-from attribution.report.reporting import report
+from attribution.report.verdict import report
 from attribution.scope.clocks import HOUR
 from attribution.scope.scoping import Scope
 from attribution.symptoms import Kind, Trait

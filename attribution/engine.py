@@ -6,7 +6,7 @@ from datetime import tzinfo
 from msgspec import structs
 
 from attribution.attempt import Attempt
-from attribution.choose.judging import Judgement, judge
+from attribution.choose.judgement import Judgement, judge
 from attribution.classify.corruption import place_corruption
 from attribution.classify.stacks import decode_stacks
 from attribution.classify.unknown import classify_unknown

@@ -4,8 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
-from attribution.ranks.alarms import Alarm
-from attribution.ranks.traces import Trace
+from attribution.ranks.traces import Alarm, Trace
 from attribution.times import Stamp
 from attribution.words import Source, Speaker
 

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 
 import re2
 
-from attribution.extract.lines.clean import without_controls
+from attribution.extract.lines.clean import printable, without_controls
 from attribution.vendor_tokens import token_shapes
 
 MASK = "[masked]"
@@ -203,3 +203,8 @@ def _oddities(part: str) -> int:
     runs = _RUN.findall(part)
     words = sum(bool(_CAPITALIZED.fullmatch(run)) for run in runs[1:])
     return len(runs) - 1 - words + sum(len(_ODD_PAIR.findall(run.lower())) for run in runs if not run.isdigit())
+
+
+@lru_cache(maxsize=256)
+def sanitize(text: str) -> str:
+    return mask_secrets(printable(text))

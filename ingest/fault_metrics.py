@@ -13,7 +13,7 @@ from msgspec import Struct
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.evidence import Series
 from attribution.ruleset import RuleError
-from attribution.timeline.comparing import MetricComparison, Window, compare
+from attribution.timeline.metrics import MetricComparison, MetricWindow, compare_metric
 from ingest.clusters import node_name
 from ingest.models import Attempt, MetricSeries, Node
 from ingest.rules import current_rules
@@ -59,7 +59,7 @@ def metrics_around(attempt: Attempt, answer: Answer, blamed: Sequence[str], *, p
     present = set(stored.values_list("name", flat=True).distinct())
     wanted = [name for name in dict.fromkeys([*cited, *VITAL_SIGNS, *watched, *sorted(present)]) if name in present]
     found = [
-        compare(series, suspects, window, name in counters or name.lower().endswith("_total"))
+        compare_metric(series, suspects, window, name in counters or name.lower().endswith("_total"))
         for name, series in _read(stored, wanted[:MOST_READ], nodes, window)
         if window.start < window.end
     ]
@@ -70,9 +70,9 @@ def metrics_around(attempt: Attempt, answer: Answer, blamed: Sequence[str], *, p
     return FaultMetrics(time, suspects, sum(map(bool, found)), ranked[:MOST_SHOWN])
 
 
-def _window(attempt: Attempt, time: float, grace: float) -> Window:
+def _window(attempt: Attempt, time: float, grace: float) -> MetricWindow:
     start, end = time - SECONDS_BEFORE, time + SECONDS_AFTER
-    return Window(
+    return MetricWindow(
         max(start, attempt.start.timestamp()) if attempt.start else start,
         min(end, attempt.end.timestamp() + grace) if attempt.end else end,
     )
@@ -101,7 +101,7 @@ def _names_in_rules() -> tuple[list[str], set[str]]:
 
 
 def _read(
-    stored: QuerySet[MetricSeries], names: Sequence[str], nodes: dict[int, str], window: Window
+    stored: QuerySet[MetricSeries], names: Sequence[str], nodes: dict[int, str], window: MetricWindow
 ) -> Iterator[tuple[str, list[Series]]]:
     place = {pk: place for place, pk in enumerate(nodes)}
     keys: defaultdict[str, list[int]] = defaultdict(list)

@@ -6,10 +6,10 @@ from math import inf
 
 from msgspec import Struct
 
-from attribution.choose.dumps import Dumped
-from attribution.choose.explaining import heralds, lineage
+from attribution.choose.causes import cause_chain, has_typical_victim
+from attribution.choose.dumps import DumpFindings
 from attribution.events import INSTANT, SKEW, Event, Gravity, chronological, least_gap, precedes
-from attribution.story.stop import LONGEST_WAIT, Stop
+from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
 from attribution.symptoms import Kind, Trait
 from attribution.words import Confidence, Outcome, Source, Speaker, SubDomain
 
@@ -68,7 +68,7 @@ _GUESSES = frozenset({Feature.ERROR, Feature.NODE_FAULT, Feature.LEAD})
 _SUPPORT = frozenset({Feature.AT_THE_STOP, Feature.SECOND_SOURCE})
 
 
-class Scored(Struct, frozen=True, eq=False):
+class ScoredEvent(Struct, frozen=True, eq=False):
     event: Event
     features: frozenset[Feature]
 
@@ -83,24 +83,24 @@ class Scored(Struct, frozen=True, eq=False):
         return bool(guess or self.features & {Feature.UNDATED, Feature.WORK_WENT_ON})
 
 
-class Choice(Struct, frozen=True):
+class RootChoice(Struct, frozen=True):
     roots: Sequence[Event] = ()  # the most telling first
-    ranking: Sequence[Scored] = ()  # the best first
+    ranking: Sequence[ScoredEvent] = ()  # the best first
 
     @property
     def doubtful(self) -> bool:
         return bool(self.roots) and self.ranking[0].doubtful
 
 
-class Contest(Struct, frozen=True, kw_only=True):
+class ScoringInput(Struct, frozen=True, kw_only=True):
     """What the earlier stages found, as far as the choice depends on it."""
 
     outcome: Outcome
     live: Sequence[Event]  # all that was not set aside
     causes: Mapping[Event, Event]
     recovered: Collection[Event]
-    stop: Stop
-    dumped: Dumped
+    stop: JobStop
+    dumped: DumpFindings
     has_output: bool
     needs_a_failure: bool  # the job may be well, so no mere guess may be blamed
     odd_one_out: Event | None = None
@@ -110,10 +110,10 @@ class Contest(Struct, frozen=True, kw_only=True):
     lead: Event | None = None
 
 
-def choose(contest: Contest) -> Choice:
+def choose_root(contest: ScoringInput) -> RootChoice:
     ranking = sorted(_candidates(contest), key=lambda one: -one.score)
     if not ranking or ranking[0].score <= 0:
-        return Choice((), ranking)
+        return RootChoice((), ranking)
     best = ranking[0]
     leaders = [
         one.event
@@ -125,10 +125,10 @@ def choose(contest: Contest) -> Choice:
         )
     ]
     others = [one.event for one in ranking if one.event.is_fault and Feature.RULED_OUT not in one.features]
-    return Choice(_with_their_like(leaders, others), ranking)
+    return RootChoice(_with_their_like(leaders, others), ranking)
 
 
-def _candidates(contest: Contest) -> Iterator[Scored]:
+def _candidates(contest: ScoringInput) -> Iterator[ScoredEvent]:
     found = _faults(contest)
     stop, odd, outcome = contest.stop, contest.odd_one_out, contest.outcome
     if stop.ending and stop.healthy and not contest.dumped.hang:
@@ -148,21 +148,23 @@ def _candidates(contest: Contest) -> Iterator[Scored]:
             found[alarm] = {Feature.CORRUPTION}
         elif outcome in (Outcome.RUNNING, Outcome.UNKNOWN) and not (odd or contest.stall):
             found[alarm] = {Feature.INFERRED}
-    spoiler = lineage(contest.spoiled, contest.causes)[-1] if contest.spoiled else None
+    spoiler = cause_chain(contest.spoiled, contest.causes)[-1] if contest.spoiled else None
     for event, features in found.items():
-        scored = Scored(event, frozenset(features))
+        scored = ScoredEvent(event, frozenset(features))
         no_failure = outcome is Outcome.COMPLETED or (contest.needs_a_failure and scored.doubtful)
-        yield Scored(event, scored.features | {Feature.RULED_OUT}) if no_failure and event is not spoiler else scored
+        yield (
+            ScoredEvent(event, scored.features | {Feature.RULED_OUT}) if no_failure and event is not spoiler else scored
+        )
 
 
-def _faults(contest: Contest) -> dict[Event, set[Feature]]:
+def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
     """The faults that nothing else explains, oldest first."""
     causes, dumped, stop = contest.causes, contest.dumped, contest.stop
     faults = [event for event in contest.live if event.is_fault and event not in causes and not dumped.explains(event)]
     # Those that the job's own errors bear out.
     effects = [event for event in causes if event.in_job and event.gravity > Gravity.IGNORED]
-    felt = {lineage(e, causes)[-1] for e in effects if e.is_fault and e.gravity >= Gravity.GRAVE}
-    felt |= {lineage(e, causes)[-1] for e in effects if not e.has(Trait.CATCH_ALL) and causes[e].on_node}
+    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.gravity >= Gravity.GRAVE}
+    felt |= {cause_chain(e, causes)[-1] for e in effects if not e.has(Trait.CATCH_ALL) and causes[e].on_node}
     found = {fault: {kind} for fault in faults if (kind := _kind_of(fault, fault in felt, contest))}
     pointed_at = {node for event in (dumped.named, contest.odd_one_out) if event for node in event.nodes}
     waited = stop.stall or stop.timed_out
@@ -183,7 +185,7 @@ def _faults(contest: Contest) -> dict[Event, set[Feature]]:
     return found
 
 
-def _kind_of(fault: Event, felt: bool, contest: Contest) -> Feature | None:
+def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
     if fault.gravity is Gravity.FATAL or felt:
         return Feature.FATAL
     if fault.gravity is Gravity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
@@ -191,14 +193,16 @@ def _kind_of(fault: Event, felt: bool, contest: Contest) -> Feature | None:
     if not contest.dumped.fits(fault):
         return None
     if not fault.in_job:
-        cleared = fault in contest.recovered and not (_at_the_stop(fault, contest.stop) or heralds(fault, contest.live))
+        cleared = fault in contest.recovered and not (
+            _at_the_stop(fault, contest.stop) or has_typical_victim(fault, contest.live)
+        )
         return None if cleared else Feature.NODE_FAULT
-    if fault.gravity is Gravity.MINOR or heralds(fault, contest.stop.complaints):
+    if fault.gravity is Gravity.MINOR or has_typical_victim(fault, contest.stop.complaints):
         return Feature.ERROR
     return Feature.LEAD if fault.sighting.speaker is Speaker.THREAD else None
 
 
-def _is_unconnected(error: Event, waited: bool, contest: Contest) -> bool:
+def _is_unconnected(error: Event, waited: bool, contest: ScoringInput) -> bool:
     """Whether the job hung, or ran on for long, and nothing ties this error to that."""
     stop = contest.stop
     if error.has(Trait.VAGUE) and not error.has(Trait.EXCEPTION):
@@ -207,11 +211,11 @@ def _is_unconnected(error: Event, waited: bool, contest: Contest) -> bool:
         if any(precedes(one, error) or error.sighting.text.rstrip().endswith(":") for one in victims):
             return True
     if error.time is not None:
-        return not _at_the_stop(error, stop) if waited else LONGEST_WAIT < stop.likely_at - error.latest < inf
-    return waited and not heralds(error, stop.complaints) and not error.has(Trait.EXCEPTION)
+        return not _at_the_stop(error, stop) if waited else MAX_COLLECTIVE_WAIT < stop.likely_at - error.latest < inf
+    return waited and not has_typical_victim(error, stop.complaints) and not error.has(Trait.EXCEPTION)
 
 
-def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], stop: Stop) -> None:
+def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], stop: JobStop) -> None:
     """Add PRECEDED to each fault that a rival of its own weight certainly came before."""
     strong = [fault for fault, features in found.items() if features & _STRONG and Feature.RULED_OUT not in features]
     dated = [fault for fault in strong if Feature.UNDATED not in found[fault]]
@@ -280,7 +284,7 @@ def _together(a: Event, b: Event) -> bool:
     return not (a.undated or b.undated) and max(least_gap(a, b), least_gap(b, a)) <= INSTANT
 
 
-def _at_the_stop(fault: Event, stop: Stop) -> bool:
-    known = stop.dead_by - stop.alive_at <= LONGEST_WAIT or (stop.complaints and stop.dead_by < inf)
+def _at_the_stop(fault: Event, stop: JobStop) -> bool:
+    known = stop.dead_by - stop.alive_at <= MAX_COLLECTIVE_WAIT or (stop.complaints and stop.dead_by < inf)
     since = stop.alive_at if stop.alive_at > -inf else stop.dead_by - SKEW
     return bool(known) and not fault.undated and since - SKEW <= fault.latest and fault.onset <= stop.dead_by + SKEW

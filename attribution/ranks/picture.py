@@ -4,12 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-MOST_LANES = 32
-MOST_COLLECTIVES = 16
-MOST_BARS = 128
+MAX_LANES = 32
+MAX_COLLECTIVES = 16
+MAX_BARS = 128
 
 
-class Trouble(StrEnum):
+class RankProblem(StrEnum):
     """After CCL-D's classes of hang and slowdown."""
 
     NOT_ENTERED = "not_entered"
@@ -22,7 +22,7 @@ class Trouble(StrEnum):
     SLOW_MIXED = "slow_mixed"
 
 
-class Part(StrEnum):
+class LaneRole(StrEnum):
     """The part that a lane's ranks play."""
 
     CULPRIT = "culprit"
@@ -32,7 +32,7 @@ class Part(StrEnum):
     UNKNOWN = "unknown"  # it left no dump
 
 
-class Cell(StrEnum):
+class CollectiveState(StrEnum):
     """Where a lane's ranks stand in one collective."""
 
     OUTSIDE = ""  # not members of its group
@@ -59,9 +59,9 @@ class Lane(Struct, frozen=True, kw_only=True):
     ranks: str  # "0-11,13", cut short with "…" when long
     count: int
     nodes: str  # a host list, likewise; empty when unknown
-    part: Part
+    part: LaneRole
     text: str  # "waits in all_reduce 33 of default_pg 0"
-    cells: tuple[Cell, ...]  # one for each of the picture's collectives
+    cells: tuple[CollectiveState, ...]  # one for each of the picture's collectives
     waits_in: int | None = None  # an index of the collectives
     waits_for: tuple[int, ...] = ()  # indexes of the lanes
     depth: int | None = None  # steps along the wait chain from its end, which is 0
@@ -82,8 +82,8 @@ class RankPicture(Struct, frozen=True, kw_only=True):
     summary: str
     world: int  # the job's ranks, as far as the evidence shows
     heard: int  # those that it holds anything from
-    hang: Trouble | None = None
-    slowdown: Trouble | None = None
+    hang: RankProblem | None = None
+    slowdown: RankProblem | None = None
     group_only: bool = False  # the evidence narrows the hang, or else the slowdown, to a group and no further
     collectives: tuple[Collective, ...] = ()
     lanes: tuple[Lane, ...] = ()  # from the end of the wait chain outwards; empty when nothing hung

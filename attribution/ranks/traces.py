@@ -4,33 +4,38 @@ Each source gives what it has: Flight Recorder operations, RAS counters, and a h
 """
 
 from collections.abc import Iterator, Sequence
-from enum import IntEnum
+from enum import IntEnum, StrEnum
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from attribution.times import Stamp
 
 SEND, RECEIVE = "send", "recv"
-MOST_RANKS = 1 << 18
+MAX_RANKS = 1 << 18
 
 # The arguments of range(). Groups are regular, so a few of these hold thousands of members.
-Run = tuple[int, int, int]
+RankRange = tuple[int, int, int]
+
+PROBE = "Probe"  # the source of its traces
+
+EpochSeconds = Annotated[float, Meta(ge=10**8, le=10**11)]
 
 
-class Stage(IntEnum):
+class OperationState(IntEnum):
     ISSUED = 0
     STARTED = 1  # on the device; seen only with timing on
     ENDED = 2  # by success or by failure: gloo does not say which
     FINISHED = 3
 
 
-class Life(IntEnum):
+class Liveness(IntEnum):
     ALIVE = 0
     UNRESPONSIVE = 1
     DEAD = 2
 
 
-class Call(Struct, frozen=True, array_like=True, gc=False):
+class OperationSignature(Struct, frozen=True, array_like=True, gc=False):
     """What many operations have in common."""
 
     group: str
@@ -42,18 +47,18 @@ class Call(Struct, frozen=True, array_like=True, gc=False):
 class Operation(Struct, array_like=True, gc=False):
     call: int  # an index of the trace's calls
     sequence: int  # in its group. Sends and receives count apart, and those of one batch share a number.
-    stage: Stage
+    stage: OperationState
     issued: float | None = None  # epoch seconds on the rank's own clock
     ended: float | None = None
     seconds: float | None = None  # on the device, waiting for peers included
 
 
-class Group(Struct, frozen=True, omit_defaults=True):
+class GroupStatus(Struct, frozen=True, omit_defaults=True):
     """A process group as one member sees it. `name` is the same on every member."""
 
     name: str
     description: str = ""
-    members: tuple[Run, ...] = ()  # global ranks, by position
+    members: tuple[RankRange, ...] = ()  # global ranks, by position
     size: int | None = None
     position: int | None = None
     issued: int | None = None  # collectives so far
@@ -80,11 +85,11 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     world: int = 0
     sample: int = 0  # which of a file's snapshots it is from
     line: int | None = None
-    life: Life = Life.ALIVE
+    life: Liveness = Liveness.ALIVE
     doing: str = ""  # where it stands, in words: "it is loading data at step 120"
     role: str = ""  # ranks with different roles do different work, and their speeds are not compared
-    groups: list[Group] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    groups: list[GroupStatus] = field(default_factory=list)
+    calls: list[OperationSignature] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)  # in the order issued
     steps: list[StepTime] = field(default_factory=list)  # oldest first
     from_the_start: bool = False  # no operation is left out
@@ -95,7 +100,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     time: Stamp | None = None  # of the snapshot, or else of the last operation
 
 
-def as_runs(ranks: Sequence[int]) -> tuple[Run, ...]:
+def to_rank_ranges(ranks: Sequence[int]) -> tuple[RankRange, ...]:
     runs = []
     start = 0
     while start < len(ranks):
@@ -108,5 +113,30 @@ def as_runs(ranks: Sequence[int]) -> tuple[Run, ...]:
     return tuple(runs)
 
 
-def in_runs(runs: Sequence[Run]) -> Iterator[int]:
+def expand_rank_ranges(runs: Sequence[RankRange]) -> Iterator[int]:
     return (rank for run in runs for rank in range(*run))
+
+
+class AlarmKind(StrEnum):
+    """The gravest comes first. The values are stored in snapshots, so they never change."""
+
+    CORRUPTS = "corruption.repeated"
+    MAY_CORRUPT = "corruption.suspected"
+    STALL = "hang.no_progress"
+    SILENCE = "hang.all_silent"
+    STRAGGLER = "slow.straggler"
+    DEGRADED = "slow.step_time"
+
+
+CORRUPTION_KINDS = (AlarmKind.CORRUPTS, AlarmKind.MAY_CORRUPT)
+STALL_KINDS = (AlarmKind.STALL, AlarmKind.SILENCE)
+
+
+class Alarm(Struct, frozen=True, omit_defaults=True):
+    concern: AlarmKind
+    since: EpochSeconds
+    finding: str  # in words, with no full stop
+    ranks: tuple[int, ...] = ()
+    nodes: tuple[str, ...] = ()
+    device: str = ""
+    resume_from: str = ""  # the last checkpoint known to be good, in words

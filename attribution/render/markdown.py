@@ -5,8 +5,16 @@ from collections.abc import Iterator
 
 from attribution.diagnosis import PRESENT, Citation, Diagnosis
 from attribution.extract.lines.clean import printable
-from attribution.render.phrases import HEADINGS, facts, origin, runners_up, title, who_said
-from attribution.render.ranks import rank_heading, rank_lines
+from attribution.render.phrases import (
+    HEADINGS,
+    describe_sources,
+    facts,
+    origin,
+    rank_heading,
+    rank_lines,
+    runners_up,
+    title,
+)
 
 # The last three would make a link or a mention of a bare address or name.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|@|(?<=www)\.")
@@ -55,6 +63,6 @@ def _paragraphs(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _item(item: Citation) -> str:
-    about = escape_markdown(", ".join(filter(None, [who_said(item), origin(item)])))
+    about = escape_markdown(", ".join(filter(None, [describe_sources(item), origin(item)])))
     heading = f"- **{escape_markdown(item.title)}**{f' ({about})' if about else ''}. {escape_markdown(item.reason)}"
     return f"{heading}\n{code_block(item.text, indent='  ')}"

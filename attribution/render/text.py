@@ -5,8 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from attribution.diagnosis import PARTIAL, PRESENT, Citation, Diagnosis
 from attribution.extract.lines.clean import printable
-from attribution.render.phrases import HEADINGS, facts, origin, runners_up, title, who_said
-from attribution.render.ranks import rank_heading, rank_lines
+from attribution.render.phrases import (
+    HEADINGS,
+    describe_sources,
+    facts,
+    origin,
+    rank_heading,
+    rank_lines,
+    runners_up,
+    title,
+)
 from attribution.symptoms import Kind
 from attribution.words import Role, SubDomain
 
@@ -26,7 +34,7 @@ def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: 
 
     def item_lines(item: Citation, depth: int) -> Iterator[str]:
         margin = "  " * depth
-        said = who_said(item)
+        said = describe_sources(item)
         yield wrap(item.title + (f" ({said})" if said else ""), f"{margin}- ")
         quoted = printable(f"{origin(item)}  {item.text}").strip()
         if item.role is Role.ROOT:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from attribution.choose.explaining import lineage
-from attribution.choose.filtering import OUT_OF_SCOPE, Filter
-from attribution.choose.judging import Judgement
+from attribution.choose.causes import cause_chain
+from attribution.choose.demotions import OUT_OF_SCOPE, DemotionFilter
+from attribution.choose.judgement import Judgement
 from attribution.events import Event
 from attribution.scope.scoping import Scope
 from attribution.symptoms import Kind
@@ -14,7 +14,7 @@ from attribution.topology import ComponentKind, is_named_by_fabric
 from attribution.words import INFRASTRUCTURE, Source, SubDomain
 
 # This many nodes do not break in the same way at the same moment by themselves.
-CROWD = 3
+MIN_SHARED_FAULT_NODES = 3
 
 
 class Blame(Struct, frozen=True, kw_only=True):
@@ -37,8 +37,10 @@ def assign_blame(judgement: Judgement, scope: Scope) -> Blame:
     one_kind = len({root.symptom.sub_domain for root in roots}) == 1
     infrastructure = one_kind and roots[0].symptom.sub_domain in INFRASTRUCTURE
     component = _component(roots, nodes, judgement, scope) if infrastructure else None
-    everywhere = one_kind and (on_all_nodes or on_all_ranks) and not (infrastructure and len(nodes) < CROWD)
-    crowd = infrastructure and len(nodes) >= CROWD and (everywhere or not roots[0].in_job)
+    everywhere = (
+        one_kind and (on_all_nodes or on_all_ranks) and not (infrastructure and len(nodes) < MIN_SHARED_FAULT_NODES)
+    )
+    crowd = infrastructure and len(nodes) >= MIN_SHARED_FAULT_NODES and (everywhere or not roots[0].in_job)
     shared = component is not None or crowd
     nowhere = everywhere or component is not None
     return Blame(
@@ -80,7 +82,7 @@ def _component(roots: Sequence[Event], nodes: set[str], judgement: Judgement, sc
     for (kind, name), members in scope.topology.around(nodes).items():
         below = set(map(scope.places.host, members))
         ours = below & scope.places.nodes or below
-        most = 2 * len(nodes) > len(ours) and (len(nodes) >= CROWD or nodes == below)
+        most = 2 * len(nodes) > len(ours) and (len(nodes) >= MIN_SHARED_FAULT_NODES or nodes == below)
         if nodes <= below and most and (kind is preferred or not symptom.cause.startswith("nvlink")):
             fitting.append((kind is not preferred, len(below), is_named_by_fabric(name), name))
     return min(fitting)[-1] if fitting else None
@@ -98,7 +100,7 @@ def _suspects(judgement: Judgement, excused: Collection[Event]) -> set[str]:
     suspects: set[str] = set()
     for event in (event for event in judgement.events if event.symptom.suspects_node):
         demotion = judgement.demotions.get(event)
-        origin = lineage(event, judgement.causes)[-1]
+        origin = cause_chain(event, judgement.causes)[-1]
         if (demotion and demotion.filter in OUT_OF_SCOPE) or origin in excused:
             continue
         if origin is not event and not (origin.symptom.suspects_node and origin.node == event.node):
@@ -106,7 +108,9 @@ def _suspects(judgement: Judgement, excused: Collection[Event]) -> set[str]:
         lasting = not event.symptom.survivable or event.source is Source.HEALTH
         # An undated line may be months old, and a program may print an error that it then works around.
         unproven = (event.undated and event.source is not Source.HEALTH) or (
-            event.in_job and demotion is not None and demotion.filter in (Filter.SURVIVED, Filter.NO_FAILURE)
+            event.in_job
+            and demotion is not None
+            and demotion.filter in (DemotionFilter.SURVIVED, DemotionFilter.NO_FAILURE)
         )
         if origin in roots or (lasting and not unproven):
             suspects |= event.nodes

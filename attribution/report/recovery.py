@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from attribution.choose.judging import Judgement
+from attribution.choose.judgement import Judgement
 from attribution.diagnosis import Recovery, ResumePoint
 from attribution.events import Event
 from attribution.evidence import MarkKind
@@ -10,8 +10,7 @@ from attribution.extract.lines.clean import printable
 from attribution.masking import mask_secrets
 from attribution.report.blame import Blame
 from attribution.scope.scoping import Scope
-from attribution.story.checkpoints import Checkpoint
-from attribution.story.training import JUMPED, NOT_FINITE, Onset
+from attribution.story.training import JUMPED, NOT_FINITE, LoggedCheckpoint, TrainingProblem
 from attribution.symptoms import Retry, Symptom, Trait
 from attribution.words import INFRASTRUCTURE, Outcome, SubDomain
 
@@ -19,7 +18,7 @@ from attribution.words import INFRASTRUCTURE, Outcome, SubDomain
 _MOST_READ = 300
 
 
-def recovery_of(judgement: Judgement, blame: Blame, checkpoints: Sequence[Checkpoint], scope: Scope) -> Recovery:
+def recovery_of(judgement: Judgement, blame: Blame, checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> Recovery:
     resume_from = _resume_point(judgement, checkpoints, scope)
     return Recovery(retry=_retry(judgement, resume_from, scope), exclude=blame.suspects, resume_from=resume_from)
 
@@ -46,7 +45,7 @@ def _retry(judgement: Judgement, resume_from: ResumePoint | None, scope: Scope) 
     return Retry.YES in answers
 
 
-def _resume_point(judgement: Judgement, checkpoints: Sequence[Checkpoint], scope: Scope) -> ResumePoint | None:
+def _resume_point(judgement: Judgement, checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> ResumePoint | None:
     roots = judgement.choice.roots
     # A jump may be meant, as when the data changes, so it holds back only a job that has no other reason to restart.
     onsets = [o for o, _ in judgement.troubles if o.finding == NOT_FINITE or (o.finding == JUMPED and not roots)]
@@ -64,13 +63,13 @@ def _resume_point(judgement: Judgement, checkpoints: Sequence[Checkpoint], scope
     return ResumePoint(last.step, last.path and mask_secrets(printable(last.path)))
 
 
-def _is_before(save: Checkpoint, onset: Onset) -> bool:
+def _is_before(save: LoggedCheckpoint, onset: TrainingProblem) -> bool:
     if save.step is not None and onset.good_step is not None:
         return save.step <= onset.good_step
     return save.file == onset.file and save.line < onset.first.mark.line
 
 
-def _is_untouched(save: Checkpoint, root: Event) -> bool:
+def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
     """Whether it was written before the root began to corrupt results."""
     if not root.has(Trait.CORRUPTS) or root.symptom.finding == NOT_FINITE:
         return True

@@ -6,8 +6,10 @@ from math import inf
 from statistics import median
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from attribution.events import Event
-from attribution.evidence import Sighting
+from attribution.evidence import SAVE_KINDS, MarkKind, Sighting
 from attribution.scope.progress import Counter, Progress, TimedMark
 from attribution.scope.scoping import Scope
 from attribution.words import Source
@@ -21,8 +23,11 @@ BEFORE_RISE, AFTER_RISE, RISE = 10, 5, 1.5
 # No later value may come back below this multiple of the earlier level.
 STAYS_ABOVE = 1.25
 
+# A save's closing line can come after the next save has begun.
+_MOST_AT_ONCE = 3
 
-class Onset(NamedTuple):
+
+class TrainingProblem(NamedTuple):
     """Where a lasting change began."""
 
     finding: str
@@ -35,13 +40,13 @@ class Onset(NamedTuple):
     after: float = 0.0
 
 
-def training_troubles(progress: Progress) -> list[Onset]:
+def find_training_problems(progress: Progress) -> list[TrainingProblem]:
     """The gravest first."""
     found = (lasting_nan(progress), _jump(progress), _slowdown(progress))
     return [onset for onset in found if onset]
 
 
-def lasting_nan(progress: Progress) -> Onset | None:
+def lasting_nan(progress: Progress) -> TrainingProblem | None:
     if not (losses := _losses(progress)):
         return None
     steps = losses.steps
@@ -65,7 +70,7 @@ def _losses(progress: Progress) -> Counter | None:
     return max((counter for counter in found if counter.steps), key=lambda one: len(one.steps), default=None)
 
 
-def _onset(finding: str, file: str, steps: Sequence[TimedMark], index: int, progress: Progress) -> Onset:
+def _onset(finding: str, file: str, steps: Sequence[TimedMark], index: int, progress: Progress) -> TrainingProblem:
     def step_of(one: TimedMark) -> int | None:
         return progress.step_at(file, one.mark.line) if one.mark.step is None else one.mark.step
 
@@ -75,10 +80,10 @@ def _onset(finding: str, file: str, steps: Sequence[TimedMark], index: int, prog
     if good and good_step is None and last and finding == NOT_FINITE:
         # The counter is in another file, so the share of finite losses places the step, rather too early than late.
         good_step = last * good.mark.ordinal // (good.mark.ordinal + steps[-1].mark.ordinal + 1)
-    return Onset(finding, file, first, step_of(first), good_step, good.time if good else first.time)
+    return TrainingProblem(finding, file, first, step_of(first), good_step, good.time if good else first.time)
 
 
-def _jump(progress: Progress) -> Onset | None:
+def _jump(progress: Progress) -> TrainingProblem | None:
     losses = _losses(progress)
     steps = [one for one in _last_run(losses.steps) if one.mark.loss != inf] if losses else []
     if not losses or not (rise := _lasting_rise([one.mark.loss or 0.0 for one in steps])):
@@ -86,7 +91,7 @@ def _jump(progress: Progress) -> Onset | None:
     return _onset(JUMPED, losses.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
-def _slowdown(progress: Progress) -> Onset | None:
+def _slowdown(progress: Progress) -> TrainingProblem | None:
     if not progress.counter:
         return None
     paces = list(_paces(_last_run(progress.counter.steps)))
@@ -126,7 +131,7 @@ def _lasting_rise(values: Sequence[float]) -> tuple[int, float, float] | None:
     return None
 
 
-def onset_event(onset: Onset, scope: Scope) -> Event:
+def problem_event(onset: TrainingProblem, scope: Scope) -> Event:
     symptom, mark, time = scope.rules.findings[onset.finding], onset.first.mark, onset.first.time
     details = {"before": f"{onset.before:.3g}", "after": f"{onset.after:.3g}"} if onset.before else {}
     details |= {} if onset.step is None else {"step": str(onset.step)}
@@ -143,3 +148,58 @@ def onset_event(onset: Onset, scope: Scope) -> Event:
         earliest=scope.start if onset.good_time is None else onset.good_time,
         latest=scope.end if time is None else time,
     )
+
+
+class LoggedCheckpoint(Struct):
+    file: str
+    line: int  # the first that mentions it
+    step: int | None
+    path: str | None
+    time: float | None
+    numbered: bool  # its own lines give its step; else that is the last step logged above them
+    kinds: set[MarkKind]
+
+
+def complete_checkpoints(progress: Progress, *, completed: bool) -> list[LoggedCheckpoint]:
+    """Oldest first. Many programs announce only the start of a save, and show its end by going on."""
+    saves = [save for file in progress.marks for save in _saves_in(file, progress)]
+    if any(save.numbered for save in saves):
+        saves = [save for save in saves if save.numbered]  # the others are exports of the weights alone
+    confirms = any(MarkKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
+
+    def is_whole(save: LoggedCheckpoint) -> bool:
+        if MarkKind.SAVED in save.kinds or completed:
+            return True
+        # A program that never confirms waits for one asynchronous save before it stages the next.
+        return not confirms and (save is not saves[-1] if MarkKind.STAGED in save.kinds else _went_on(save, progress))
+
+    whole = list(filter(is_whole, saves))
+    return sorted(whole, key=lambda save: save.step or 0) if len({save.file for save in whole}) > 1 else whole
+
+
+def _went_on(save: LoggedCheckpoint, progress: Progress) -> bool:
+    last = progress.last_step.mark.step if progress.last_step else None
+    if save.step is not None and last is not None and last > save.step:
+        return True
+    later = progress.below(save.file, save.line, MarkKind.STEP)
+    stepped = any(one.mark.step is None or one.mark.step != save.step for one in later)
+    return stepped or progress.finished_below(save.file, save.line)
+
+
+def _saves_in(file: str, progress: Progress) -> Iterator[LoggedCheckpoint]:
+    saves: list[LoggedCheckpoint] = []
+    for one in (one for one in progress.marks[file] if one.mark.kind in SAVE_KINDS):
+        mark, recent = one.mark, saves[-_MOST_AT_ONCE:][::-1]
+        step = progress.step_at(file, mark.line) if mark.step is None else mark.step
+        if mark.step is None and mark.kind is MarkKind.SAVED:
+            save = next((save for save in recent[:1] if MarkKind.SAVED not in save.kinds or save.step == step), None)
+        else:
+            save = next((save for save in recent if save.step == step and step is not None), None)
+        if save is None:
+            saves.append(save := LoggedCheckpoint(file, mark.line, step, mark.path, one.time, False, set()))
+        save.kinds.add(mark.kind)
+        save.numbered |= mark.step is not None
+        save.path = save.path or mark.path
+        if mark.kind is MarkKind.SAVED:
+            save.time = one.time
+    yield from saves

@@ -16,7 +16,7 @@ MOST_NAMED = 6
 FEW_SPEAKERS = 2  # a line from more nodes than this singles out none of them
 
 
-class Standing(StrEnum):
+class NodeRole(StrEnum):
     BLAMED = "blamed"  # where it began, or where a shared part's fault showed
     SUSPECT = "suspect"  # it has a fault of its own
     OTHER = "other"
@@ -32,7 +32,7 @@ class LaneEvent(Struct, frozen=True):
 
 
 class NodeLane(Struct, frozen=True):
-    standing: Standing
+    standing: NodeRole
     nodes: str  # a host list
     count: int
     events: tuple[LaneEvent, ...]
@@ -53,7 +53,7 @@ def lanes_of(diagnosis: Diagnosis, attempt: Attempt) -> list[NodeLane]:
         for standing, nodes in _groups(diagnosis, speakers, involved, attempt)
     ]
     unplaced = tuple(event for event in events if not speakers[event.evidence])
-    return [*lanes, NodeLane(Standing.NO_NODE, "", 0, unplaced)] if unplaced else lanes
+    return [*lanes, NodeLane(NodeRole.NO_NODE, "", 0, unplaced)] if unplaced else lanes
 
 
 def hosts_of(citation: Citation) -> set[str]:
@@ -66,7 +66,7 @@ def hosts_of(citation: Citation) -> set[str]:
 
 def _groups(
     diagnosis: Diagnosis, speakers: Sequence[set[str]], involved: set[str], attempt: Attempt
-) -> Iterator[tuple[Standing, set[str]]]:
+) -> Iterator[tuple[NodeRole, set[str]]]:
     roots = [nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is Role.ROOT]
     blamed = set(diagnosis.nodes).union(*(roots if diagnosis.component else []))
     suspects = set(diagnosis.suspect_nodes) - blamed
@@ -79,15 +79,15 @@ def _groups(
     )
     room = MOST_NAMED
     for standing, nodes, worth_a_lane in (
-        (Standing.BLAMED, blamed, sorted(blamed) if len(blamed) <= MOST_NAMED else []),
-        (Standing.SUSPECT, suspects, sorted(suspects)),
-        (Standing.OTHER, others, list(dict.fromkeys(singled_out))),
+        (NodeRole.BLAMED, blamed, sorted(blamed) if len(blamed) <= MOST_NAMED else []),
+        (NodeRole.SUSPECT, suspects, sorted(suspects)),
+        (NodeRole.OTHER, others, list(dict.fromkeys(singled_out))),
     ):
         named = sorted(nodes) if len(nodes) <= max(room, 1) else worth_a_lane[:room]
         room = max(0, room - len(named))
         yield from ((standing, {node}) for node in named)
         if rest := nodes.difference(named):
-            yield Standing.EVERY_NODE if rest == others and not blamed | suspects else standing, rest
+            yield NodeRole.EVERY_NODE if rest == others and not blamed | suspects else standing, rest
 
 
 def _singles_out(citation: Citation, attempt: Attempt) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from attribution.diagnosis import Citation, Diagnosis
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import INFRASTRUCTURE, Role
 from ingest.attributors.files import METRIC_SOURCES, Origin, SessionFile
 from ingest.attributors.requests import EntrySource, Workload
@@ -111,7 +111,7 @@ def _source(item: Citation, origins: Sequence[Origin | None]) -> Source:
     origin = _origin(item, origins)
     if origin is None:
         return Source(RECORD_ID, EntrySource.SLURM_INFO, None, item.text, item.rule, item.time)
-    line = item.text if len(origin.entry.text) > MOST_LINE else shown(origin.entry.text)
+    line = item.text if len(origin.entry.text) > MOST_LINE else sanitize(origin.entry.text)
     return Source(origin.observation_id, origin.source, origin.entry.position, line, item.rule, item.time)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
-from attribution.story.stop import LONGEST_WAIT
+from attribution.story.outcome import MAX_COLLECTIVE_WAIT
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.diagnosing.requests import mark_stale
 from ingest.filing.owners import Candidates, id_hints, job_of
@@ -95,7 +95,7 @@ def _dumped_together(stream: Stream, scan: Scan) -> Dossier | None:
     for dossier in dossiers.filter(job=indexable(provisional_job(stream.path, scan))).distinct().order_by("-pk")[:5]:
         others = dossier.streams.filter(kind=FileKind.DUMP).order_by("pk")[:5]
         times = [stamp.seconds for other in others if (stamp := stored_outline(other).last_stamp)]
-        if not (times and scan.last_stamp) or abs(times[0] - scan.last_stamp.seconds) <= LONGEST_WAIT:
+        if not (times and scan.last_stamp) or abs(times[0] - scan.last_stamp.seconds) <= MAX_COLLECTIVE_WAIT:
             return dossier
     return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import re2
 
 from attribution.extract.lines.clean import without_escapes
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.logs.filters import Filter, by_node, by_rank
 from ingest.logs.scans import placements_in
 from ingest.models import Stream
@@ -35,7 +35,7 @@ def search_lines(stream: Stream, first: int, text: str, rank: int | None = None,
     for done, raw in _candidates(stream, first, clue):
         plain = raw[:READ_BYTES].decode(errors="replace") if raw is not None else None
         if plain is not None and wanted in plain.lower() and all(each.test(plain) for each in filters):
-            masked = shown(plain)
+            masked = sanitize(plain)
             if wanted in masked.lower():
                 cut = len(raw or b"") >= READ_BYTES or len(masked) > LONGEST_LINE
                 lines.append(Line(done, masked[:LONGEST_LINE], cut))

@@ -13,7 +13,7 @@ from more_itertools import chunked
 from msgspec import Struct
 
 from attribution.hostlist import fold_hosts
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import Outcome
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.locks import lock_rows
@@ -104,7 +104,7 @@ def try_source(source: Source) -> Trial:
             findings = KINDS[source.kind].ask(service, Question(hosts or ["none"], end - MINUTES_TRIED * 60, end))
         except SourceError as error:
             return Trial(False, f"{source}: {error}")
-        warnings = "".join(f" {shown(warning)}" for warning in dict.fromkeys(findings.warnings))
+        warnings = "".join(f" {sanitize(warning)}" for warning in dict.fromkeys(findings.warnings))
         if not hosts:
             untried = f"{source} takes the query. The cluster has no nodes yet to try it on."
             return Trial(True, untried + _examples(service))
@@ -127,5 +127,5 @@ def _examples(service: Service) -> str:
             values = service.get(kind.label_values.format(label), {}, _Values).data or []
         except SourceError:
             return ""
-        found += [f'{label}="{shown(value[:80])}"' for value in islice(values, 2)]
+        found += [f'{label}="{sanitize(value[:80])}"' for value in islice(values, 2)]
     return f" It knows hosts such as {', '.join(found)}." if found else " Nothing in it has any of the host labels."

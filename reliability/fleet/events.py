@@ -7,7 +7,7 @@ from django.db.models import F, Max, Q
 from msgspec import Struct
 
 from attribution.extract.lines.node_line import parse_node_line
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.ruleset import RuleSet
 from attribution.symptoms import Trait
 from attribution.words import SubDomain
@@ -71,7 +71,7 @@ def _seen(event: NodeEvent, times: tuple[datetime, datetime], rules: RuleSet, *,
         symptom=event.symptom,
         title=symptom.title if symptom else event.symptom,
         sub_domain=SubDomain.NONE if harmless else symptom.sub_domain if symptom else SubDomain.UNATTRIBUTED,
-        text=shown(parse_node_line(event.sighting.text).message).strip()[:LONGEST_TEXT],
+        text=sanitize(parse_node_line(event.sighting.text).message).strip()[:LONGEST_TEXT],
         health_check=is_check,
         log=event.stream_id,
         line=event.line,

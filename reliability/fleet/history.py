@@ -8,7 +8,7 @@ from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 from msgspec import Struct, field
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.ruleset import RuleSet
 from attribution.words import Outcome
 from ingest.models import Allocation, Attempt, Node
@@ -117,8 +117,8 @@ def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNod
         JobOnNode(
             id=row.pk,
             part=NodePart.AT_FAULT if row.blamed else NodePart.IN_JOB,
-            job=shown(row.job),
-            name=shown(row.name),
+            job=sanitize(row.job),
+            name=sanitize(row.name),
             start=row.start or row.when,
             end=None if row.outcome == Outcome.RUNNING else row.when,
             outcome=row.outcome,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.symptoms import Symptom, fill
 from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.storable import storable
@@ -22,8 +22,8 @@ def fault_of(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFau
         cause=symptom.cause or symptom.id.replace(".", "_"),
         confidence=symptom.confidence,
         title=symptom.title,
-        action=storable(shown(fill(symptom.action, {**details, "node": node, "where": node}))),
-        device=storable(shown(details.get("device", ""))),
+        action=storable(sanitize(fill(symptom.action, {**details, "node": node, "where": node}))),
+        device=storable(sanitize(details.get("device", ""))),
     )
 
 

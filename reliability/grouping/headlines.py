@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from attribution.diagnosis import Diagnosis as Answer
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import INFRASTRUCTURE, Confidence, Role, SubDomain
 from reliability.models import NodeFault, Outage
 
@@ -52,7 +52,7 @@ def headline_of(lead: Lead | None, faults: Sequence[NodeFault], outages: Sequenc
 def cause_in_words(sub_domain: str, cause: str) -> str:
     if sub_domain == SubDomain.UNATTRIBUTED:
         return "Unexplained hang" if cause == "hang" else "Unexplained failure"
-    words = shown(f"{sub_domain} fault" if cause in ("", UNNAMED) else cause).replace("_", " ")
+    words = sanitize(f"{sub_domain} fault" if cause in ("", UNNAMED) else cause).replace("_", " ")
     return words[:1].upper() + words[1:]
 
 
@@ -68,7 +68,7 @@ def _of_lead(lead: Lead, on: str) -> Headline:
 def _of_person(sub_domain: str, cause: str, author: str, reason: str, on: str) -> Headline:
     title = cause_in_words(sub_domain, cause) + on
     action = _ACTIONS.get(sub_domain, f"Have the fault{on} mended, and record the fix.")
-    summary = f"{title}, says {author}" + (f": {shown(reason)}" if reason else ".")
+    summary = f"{title}, says {author}" + (f": {sanitize(reason)}" if reason else ".")
     return Headline(sub_domain, cause, Confidence.HIGH, title, summary, action)
 
 
@@ -81,7 +81,7 @@ def _of_fault(fault: NodeFault, on: str) -> Headline:
 def _of_outage(outage: Outage, on: str) -> Headline:
     if (override := outage.override) and override.sub_domain:
         return _of_person(override.sub_domain, override.cause or UNNAMED, override.author, override.reason, on)
-    reason = shown(outage.reason).strip()
+    reason = sanitize(outage.reason).strip()
     short = reason if len(reason) <= LONGEST_REASON else reason[: LONGEST_REASON - 1] + "…"
     summary = f"{outage.node.name} {'was' if outage.end else 'is'} out of service" + (f": {reason}" if reason else ".")
     action = "Record the fix." if outage.end else f"Repair {outage.node.name}, and record the fix."

@@ -8,7 +8,7 @@ from django.db.models import Max, Q, QuerySet
 
 from attribution.classify.xid import decode_xids
 from attribution.events import Event
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.ruleset import RuleSet
 from attribution.scope.clocks import HALF_HOUR
 from attribution.scope.years import in_its_year
@@ -51,7 +51,7 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
             fault = fault_of(event.symptom, node.name, event.details)
             fault.cluster, fault.node, fault.stream, fault.line = cluster, node, stream, row.line
             fault.source, (fault.start, fault.end) = event.source, times
-            fault.text = storable(shown(row.sighting.text).strip()[:LONGEST_TEXT])
+            fault.text = storable(sanitize(row.sighting.text).strip()[:LONGEST_TEXT])
             found.append(fault)
         elif times and event.symptom.sub_domain is SubDomain.APPLICATION:
             by_jobs[node.pk].append((event.symptom, *times))

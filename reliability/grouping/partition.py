@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from attribution.report.blame import CROWD
+from attribution.report.blame import MIN_SHARED_FAULT_NODES
 from reliability.grouping.ties import MOMENT, SOON, Member, MemberId, MemberKind, Role, Tie
 
 
@@ -129,7 +129,9 @@ def _join_shared_faults(groups: _Groups, by_role: dict[Role, list[Held]]) -> set
     """What many nodes show at once is one fault, and so is whatever else those nodes show at that moment."""
     excusing = list(by_role[Role.EXCUSES])
     for alike in _by_key(by_role[Role.BURST]).values():
-        for chain in (chain for chain in chains(alike) if len({one.tie.place for one in chain}) >= CROWD):
+        for chain in (
+            chain for chain in chains(alike) if len({one.tie.place for one in chain}) >= MIN_SHARED_FAULT_NODES
+        ):
             for _, member in chain:
                 groups.join(chain[0].member, member)
                 excusing += [Held(tie, member) for tie in member.ties if tie.role is Role.EXCUSABLE]

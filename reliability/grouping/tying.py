@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.hostlist import HostListError, expand_hosts
-from attribution.report.blame import CROWD
+from attribution.report.blame import MIN_SHARED_FAULT_NODES
 from attribution.symptoms import Trait
 from attribution.words import INFRASTRUCTURE, Source, SubDomain
 from attribution.words import Role as Part
@@ -94,7 +94,7 @@ def _verdict_ties(verdict: Verdict, below: Mapping[str, list[str]]) -> Iterator[
             yield from _own_fault(place_of(node), verdict.sub_domain, time, time)
     elif verdict.sub_domain in INFRASTRUCTURE:
         yield from _infrastructure_ties(verdict, answer, below.get(verdict.component, []))
-    elif verdict.sub_domain != SubDomain.APPLICATION and 0 < len(verdict.nodes) < CROWD:
+    elif verdict.sub_domain != SubDomain.APPLICATION and 0 < len(verdict.nodes) < MIN_SHARED_FAULT_NODES:
         yield _owner_tie(verdict, answer, Role.SAME)
         yield from _may_lead(verdict.nodes, time, _after(max(time, verdict.when), SOON))
     else:
@@ -122,7 +122,7 @@ def _infrastructure_ties(verdict: Verdict, answer: Answer, below: Collection[str
         owners_own = rules_for_work().ids_by_trait[Trait.OWNERS_OWN]
         if not any(item.symptom in owners_own for item in roots):
             yield _tie(time, MOMENT, Role.SAME, key_of("error", verdict.sub_domain, verdict.cause))
-    if (verdict.component or len(struck) >= CROWD) and verdict.sub_domain != SubDomain.STORAGE:
+    if (verdict.component or len(struck) >= MIN_SHARED_FAULT_NODES) and verdict.sub_domain != SubDomain.STORAGE:
         for place in map(place_of, struck - set(answer.suspect_nodes)):
             yield _tie(time, MOMENT, Role.EXCUSES, key_of("node", place), place)
 

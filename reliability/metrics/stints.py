@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from attribution.evidence import SAVE_KINDS, MarkKind
 from attribution.scope.progress import TimedMark
-from attribution.story.training import Onset
+from attribution.story.training import TrainingProblem
 from reliability.metrics.saves import Save, saves_in
 from reliability.metrics.step_lines import (
     OPENING,
@@ -65,7 +65,7 @@ def stints_in(marks: Sequence[TimedMark], stopped: float | None = None) -> list[
     return [stint for stint in stints if stint]
 
 
-def spoiled(stint: Stint, onset: Onset) -> Stint:
+def spoiled(stint: Stint, onset: TrainingProblem) -> Stint:
     """A stint whose loss stayed NaN from this onset on finished nothing, and its later checkpoints are useless."""
     if onset.good_time is not None:
         time = onset.good_time

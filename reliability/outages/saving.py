@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import SubDomain
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.models import ServiceSpell
@@ -78,7 +78,7 @@ class Saving:
             node_id=node,
             start=span.start,
             end=None if span.end == NEVER else span.end,
-            reason=shown("; ".join(span.reasons)),
+            reason=sanitize("; ".join(span.reasons)),
             gpus=min(spell.gpus, MOST_GPUS) if spell and spell.gpus is not None else None,
             recorded_kind=span.judged.kind,
             kind=span.judged.kind,

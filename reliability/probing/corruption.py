@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from attribution.ranks.alarms import Alarm, Concern
+from attribution.ranks.traces import Alarm, AlarmKind
 from ingest.clusters import node_name
 from ingest.readers.ranks.dumps import safe_name
 from ingest.readers.ranks.heartbeats import RankHeartbeat
@@ -53,7 +53,7 @@ def _advance_good_checkpoint(memory: Memory, beats: Sequence[RankHeartbeat]) -> 
 
 def _raise_alarms(cluster_id: int, memory: Memory, one: Round, oddities: list[Oddity], now: float) -> None:
     if one.undecided and one.check.disagreement and not any(map(memory.is_current, memory.corruption)):
-        _keep(memory, Alarm(Concern.MAY_CORRUPT, now, f"At step {one.step}, {one.check.disagreement}"))
+        _keep(memory, Alarm(AlarmKind.MAY_CORRUPT, now, f"At step {one.step}, {one.check.disagreement}"))
     # Parameters that differ go on differing, and give other gradients. That is no repeat.
     odd = [beat for beat in one.odd if one.check is CANARY or beat.rank not in memory.launch.diverged]
     if one.check is HASH:
@@ -65,7 +65,7 @@ def _raise_alarms(cluster_id: int, memory: Memory, one: Round, oddities: list[Od
         oddities.append(oddity)
         finding = f"Rank {beat.rank} on {node} stood out at step {one.step}: {one.check.finding}"
         finding += ". That device has stood out before" if is_repeat else ""
-        concern = Concern.CORRUPTS if is_repeat else Concern.MAY_CORRUPT
+        concern = AlarmKind.CORRUPTS if is_repeat else AlarmKind.MAY_CORRUPT
         _keep(memory, Alarm(concern, now, finding, (beat.rank,), (node,), device))
 
 
@@ -84,5 +84,5 @@ def _keep(memory: Memory, alarm: Alarm) -> None:
     others = [one for one in memory.corruption if one is not first and one.ranks]
     if first is None or not memory.is_current(first):
         memory.corruption = sorted([*others, alarm], key=lambda one: not memory.is_current(one))[:MOST_ALARMS]
-    elif first.concern is Concern.MAY_CORRUPT and alarm.concern is Concern.CORRUPTS:
+    elif first.concern is AlarmKind.MAY_CORRUPT and alarm.concern is AlarmKind.CORRUPTS:
         memory.corruption = [structs.replace(alarm, since=first.since), *others]

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct, field
 
-from attribution.ranks.alarms import Alarm
+from attribution.ranks.traces import Alarm
 from reliability.models import ProbedJob
 
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from statistics import median
 
 from attribution.attempt import Attempt
-from attribution.ranks.alarms import Alarm, Concern
-from attribution.ranks.layout import Layout
-from attribution.ranks.roster import Report, call_roll
-from attribution.ranks.sentences import who
-from attribution.ranks.slowdown import find_slowdown
+from attribution.ranks.slowdowns import find_slowdown
+from attribution.ranks.traces import Alarm, AlarmKind
+from attribution.ranks.wording import describe_ranks
+from attribution.ranks.world import FileTrace, World
 from attribution.scope.places import Places
 from ingest.readers.ranks.heartbeats import ReceivedHeartbeat, step_time_trace
 from reliability.probing.memory import Launch
@@ -35,21 +34,21 @@ def judge_pace(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, sl
         launch.doubt, launch.doubting = found, True
 
 
-def _gist(alarm: Alarm | None) -> tuple[Concern, tuple[str, ...]] | None:
+def _gist(alarm: Alarm | None) -> tuple[AlarmKind, tuple[str, ...]] | None:
     return (alarm.concern, alarm.nodes) if alarm else None
 
 
 def _straggler(live: Sequence[ReceivedHeartbeat], now: float) -> Alarm | None:
     places = Places(Attempt(job=""), [])
-    layout = Layout(call_roll([Report("", step_time_trace(pulse.beat)) for pulse in live], places), places)
-    slowdown, _ = find_slowdown(layout)
+    world = World([FileTrace("", step_time_trace(pulse.beat)) for pulse in live], places)
+    slowdown, _ = find_slowdown(world)
     if slowdown is None or slowdown.group_only:
         return None
-    nodes = sorted({node for node in map(layout.node_of, slowdown.ranks) if node})
-    if len(nodes) > MOST_SLOW_NODES and len(slowdown.ranks) > MOST_SLOW_SHARE * layout.world:
+    nodes = sorted({node for node in map(world.node_of, slowdown.ranks) if node})
+    if len(nodes) > MOST_SLOW_NODES and len(slowdown.ranks) > MOST_SLOW_SHARE * world.size:
         return None
-    finding = f"Every step waits for {who(slowdown.ranks, layout)}"
-    return Alarm(Concern.STRAGGLER, now, finding, tuple(slowdown.ranks), tuple(nodes))
+    finding = f"Every step waits for {describe_ranks(slowdown.ranks, world)}"
+    return Alarm(AlarmKind.STRAGGLER, now, finding, tuple(slowdown.ranks), tuple(nodes))
 
 
 def _degraded(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> Alarm | None:
@@ -59,7 +58,7 @@ def _degraded(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, slo
     usual_own, usual_wait = launch.usual_pace or (own, wait)
     pace, usual = own + wait, usual_own + usual_wait
     # It is taken back only when most of the loss is gone, so that it does not come and go.
-    is_raised = launch.slow is not None and launch.slow.concern is Concern.DEGRADED
+    is_raised = launch.slow is not None and launch.slow.concern is AlarmKind.DEGRADED
     if pace <= usual * (1 + (slowdown / 2 if is_raised else slowdown)):
         share = 1 if pace < usual else DRIFT
         launch.usual_pace = usual_own + (own - usual_own) * share, usual_wait + (wait - usual_wait) * share
@@ -70,7 +69,9 @@ def _degraded(launch: Launch, live: Sequence[ReceivedHeartbeat], now: float, slo
         launch.usual_pace = own, wait
         return None
     grown = "the ranks' own time" if own_grew else "the time spent waiting for others"
-    return Alarm(Concern.DEGRADED, now, f"A step takes {pace:.3g} s instead of {usual:.3g} s, and what grew is {grown}")
+    return Alarm(
+        AlarmKind.DEGRADED, now, f"A step takes {pace:.3g} s instead of {usual:.3g} s, and what grew is {grown}"
+    )
 
 
 def _allow_for_size(launch: Launch, size: float) -> None:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from msgspec import structs
 
 from attribution.evidence import MarkKind
-from attribution.ranks.alarms import Concern
+from attribution.ranks.traces import AlarmKind
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.ranks.heartbeats import RankHeartbeat, ReceivedHeartbeat
@@ -71,6 +71,6 @@ def status_of(job: ProbedJob) -> ProbeStatus:
         stall_seconds=settings.PROBE_STALL_SECONDS,
         drain=memory.launch.drain,
         corruption=bool(found),
-        suspects=[Suspect(one.ranks[0], one.nodes[0], one.device, one.concern is Concern.CORRUPTS) for one in named],
+        suspects=[Suspect(one.ranks[0], one.nodes[0], one.device, one.concern is AlarmKind.CORRUPTS) for one in named],
         good_checkpoint=memory.good,
     )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from django.db.models import Max, Q
 
 from attribution.durations import in_words
-from attribution.ranks.alarms import Alarm, Concern
+from attribution.ranks.traces import Alarm, AlarmKind
 from attribution.words import Outcome
 from ingest.models import Attempt, Feed
 from ingest.readers.ranks.heartbeats import ENDED, ReceivedHeartbeat
@@ -39,7 +39,7 @@ def watch_silence(
         return None
     step = max(pulse.beat.step or 0 for pulse in pulses)
     finding = f"All ranks fell silent at step {step}, and none has been heard for at least {in_words(silent_for)}"
-    return Alarm(Concern.SILENCE, launch.heard_at, finding)
+    return Alarm(AlarmKind.SILENCE, launch.heard_at, finding)
 
 
 def _has_stopped(job: ProbedJob, launch: Launch) -> bool:

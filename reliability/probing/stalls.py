@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from attribution.durations import in_words
-from attribution.ranks.alarms import Alarm, Concern
+from attribution.ranks.traces import Alarm, AlarmKind
 from ingest.readers.ranks.heartbeats import ENDED, RankPhase, ReceivedHeartbeat
 
 LONG_PHASES = (RankPhase.STARTUP, RankPhase.SAVING, RankPhase.EVALUATING)
@@ -60,7 +60,7 @@ def find_stall(pulses: Sequence[ReceivedHeartbeat], heard_since: float, now: flo
         return None  # they have not had their turn since the server came back
     stood = Counter(pulse.beat.step for pulse in live).most_common(1)[0][0]
     where = "in starting up" if phases == {RankPhase.STARTUP} else f"at step {stood or 0}"
-    alarm = Alarm(Concern.STALL, since, f"Training has stood still {where} for at least {in_words(idle)}")
+    alarm = Alarm(AlarmKind.STALL, since, f"Training has stood still {where} for at least {in_words(idle)}")
     judged = (_as_silent(pulse, since, allowed) if pulse.beat.rank in silent else pulse for pulse in pulses)
     return Stall(alarm, [pulse for pulse in judged if pulse])
 
@@ -93,5 +93,5 @@ def _after_the_end(
     since, allowed = max(pulse.moved_at for pulse in cut_off), silence_allowed(pulses[0].beat.every)
     if (len(others) > 1 and not is_a_node) or any(one.heard_at < max(since - allowed, heard_since) for one in others):
         return None
-    alarm = Alarm(Concern.STALL, since, f"The job's collectives failed at step {cut_off[0].beat.step or 0}")
+    alarm = Alarm(AlarmKind.STALL, since, f"The job's collectives failed at step {cut_off[0].beat.step or 0}")
     return Stall(alarm, [*cut_off, *(structs.replace(pulse, silent=True) for pulse in others)])

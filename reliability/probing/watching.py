@@ -10,7 +10,7 @@ from django.db.models import Max
 from django.utils import timezone
 from msgspec import structs
 
-from attribution.ranks.alarms import Alarm, Concern
+from attribution.ranks.traces import Alarm, AlarmKind
 from ingest.clusters import node_name, related_nodes
 from ingest.outbox.claims import atomic
 from ingest.readers.ranks.heartbeats import RankPhase, ReceivedHeartbeat, write_snapshot
@@ -104,7 +104,7 @@ def _has_gone_on(live: Sequence[ReceivedHeartbeat], stall: Alarm, every: float) 
 
 
 def _is_heard_again(memory: Memory, stall: Alarm) -> bool:
-    return stall.concern is Concern.SILENCE and memory.is_current(stall) and memory.launch.heard_at > stall.since
+    return stall.concern is AlarmKind.SILENCE and memory.is_current(stall) and memory.launch.heard_at > stall.since
 
 
 def _newest_drain(job: ProbedJob, pulses: Sequence[ReceivedHeartbeat], since: float) -> int:

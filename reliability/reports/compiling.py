@@ -8,7 +8,7 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.utils import timezone
 from more_itertools import map_reduce
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.models import Cluster
 from reliability.figures.attention import Faulty, nodes_needing_action
 from reliability.figures.judgements import incidents_in
@@ -52,7 +52,7 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
         figures=_figures(cluster, window),
         incidents=_listed(incidents.order_by("-gpu_hours_lost", "pk")),
         nodes=nodes[: 2 * MOST_LISTED],
-        probation=[shown(one.node) for one in advice.probation],
+        probation=[sanitize(one.node) for one in advice.probation],
         open_repairs=[_repair(one, until) for one in repairs.select_related("node").order_by("start")[:MOST_LISTED]],
         follow_ups=_listed(follow_ups.order_by("start", "pk")),
         unreviewed=_listed(unreviewed.order_by("-is_failure", "-gpu_hours_lost", "pk"), MOST_UNREVIEWED),
@@ -85,16 +85,16 @@ def _listed(incidents: QuerySet[Incident], most: int = MOST_LISTED) -> list[Repo
     return [
         ReportedIncident(
             id=one.pk,
-            title=shown(one.title),
+            title=sanitize(one.title),
             sub_domain=one.sub_domain,
             start=one.start,
             attempts=one.attempt_count,
             gpu_hours_lost=one.gpu_hours_lost,
             status=one.status,
             fix=one.fix,
-            ticket=shown(one.ticket),
+            ticket=sanitize(one.ticket),
             assignee=str(one.assignee or ""),
-            follow_up="" if one.follow_up_done else shown(one.follow_up),
+            follow_up="" if one.follow_up_done else sanitize(one.follow_up),
         )
         for one in incidents.select_related("assignee")[:most]
     ]
@@ -102,7 +102,7 @@ def _listed(incidents: QuerySet[Incident], most: int = MOST_LISTED) -> list[Repo
 
 def _repair(outage: Outage, until: datetime) -> OpenRepair:
     hours = (until - outage.start).total_seconds() / HOUR
-    return OpenRepair(outage.pk, shown(outage.node.name), outage.start, hours, shown(outage.reason), outage.end)
+    return OpenRepair(outage.pk, sanitize(outage.node.name), outage.start, hours, sanitize(outage.reason), outage.end)
 
 
 def _joined(of_one_node: list[ReportedNode]) -> ReportedNode:
@@ -117,7 +117,7 @@ def _faulty(node: Faulty) -> ReportedNode:
         action = "It is out of service. Finish the repair, and record the fix."
     elif node.repaired:
         action = "It is back in service. Record the fix, and resolve the incident."
-    return ReportedNode(fault.node_id, shown(fault.node.name), "fault", shown(fault.title), shown(action))
+    return ReportedNode(fault.node_id, sanitize(fault.node.name), "fault", sanitize(fault.title), sanitize(action))
 
 
 def _advised(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:
@@ -125,10 +125,10 @@ def _advised(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:
         if one.stands_out:
             finding = f"{one.episodes} episodes in {HISTORY_DAYS} days, where {one.expected:.2f} were expected"
             action = "It fails more often than chance explains. Look for a part to replace."
-            yield ReportedNode(one.node_id, shown(one.node), "repeat_offender", finding, action)
+            yield ReportedNode(one.node_id, sanitize(one.node), "repeat_offender", finding, action)
     for relapse in advice.relapses:
         if window.holds(relapse.failed_at.timestamp()):
             hours = (relapse.failed_at - relapse.back_at).total_seconds() / HOUR
             finding = f"The repair did not hold: it failed again after {hours:.1f} h"
             action = "Burn it in before it takes a large job."
-            yield ReportedNode(relapse.node_id, shown(relapse.node), "relapse", finding, action)
+            yield ReportedNode(relapse.node_id, sanitize(relapse.node), "relapse", finding, action)

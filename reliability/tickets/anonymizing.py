@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from django.contrib.auth import get_user_model
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.models import Attempt, NodeState
 
 REMOVED = "[name]"
@@ -33,7 +33,7 @@ class Anonymizer:
             *get_user_model().objects.values_list("username", flat=True),
         }
         # A bare number would take an Xid's with it.
-        self._names = {shown(name) for name in names if name and not name.isdecimal()}
+        self._names = {sanitize(name) for name in names if name and not name.isdecimal()}
         self._kept = kept
 
     def __call__(self, text: str) -> str:

@@ -12,7 +12,7 @@ from typing import IO
 
 from django.db.models import Max, Q
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.models import CitedFile, Hearing, MetricSeries, Node, Stream
 from ingest.readers.results import FileKind
 from ingest.store.showing import Line
@@ -61,7 +61,7 @@ def _files(incident: Incident, details: Details, nodes: Sequence[Node]) -> Itera
     if metrics := _metrics(incident, nodes):
         contents.append("metrics.csv: the nodes' metrics from an hour before it began to an hour after")
         yield "metrics.csv", metrics
-    yield "README.txt", shown("\n".join(_readme(incident, details, contents, anonymize))).encode() + b"\n"
+    yield "README.txt", sanitize("\n".join(_readme(incident, details, contents, anonymize))).encode() + b"\n"
 
 
 def _cited_lines(incident: Incident, details: Details, nodes: Sequence[Node]) -> dict[int, set[int]]:
@@ -95,7 +95,7 @@ def _metrics(incident: Incident, nodes: Sequence[Node]) -> bytes:
     rows = []
     for one in series.order_by("node__name", "name", "pk").iterator(100):
         gpu = next((one.labels[name] for name in ("UUID", "uuid", "gpu", "device") if name in one.labels), "")
-        names = [_FORMULA.sub("'", shown(str(text))) for text in (one.node, one.name, gpu)]
+        names = [_FORMULA.sub("'", sanitize(str(text))) for text in (one.node, one.name, gpu)]
         within = ((time, value) for time, value in one.samples if first <= time <= last)
         rows += [(datetime.fromtimestamp(time, UTC).isoformat(), *names, value) for time, value in within]
     text = io.StringIO()

@@ -7,7 +7,7 @@ from django.db.models import Case, F, QuerySet, When
 from more_itertools import unique_everseen
 from msgspec import Struct
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import Role
 from ingest.models import Attempt, GpuSighting
 from reliability.grouping.summing import downtime
@@ -120,12 +120,12 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Deta
     return Details(
         attempts=attempts,
         outages=down,
-        faults=[TicketFault(f.pk, shown(f.node.name), f.start, shown(f.title), f.attempt_id) for f in found],
+        faults=[TicketFault(f.pk, sanitize(f.node.name), f.start, sanitize(f.title), f.attempt_id) for f in found],
         overrides=_overrides(verdicts, sees_all=own is None),
         devices=_devices(found),
         root_lines=lines,
         timeline=_timeline(incident, lines, attempts, down),
-        notes=[TicketNote(note.author, note.created_at, shown(note.text)) for note in notes],
+        notes=[TicketNote(note.author, note.created_at, sanitize(note.text)) for note in notes],
     )
 
 
@@ -139,24 +139,24 @@ def _attempt(verdict: Verdict) -> TicketAttempt:
     attempt = verdict.attempt
     return TicketAttempt(
         id=attempt.pk,
-        job=shown(attempt.job),
+        job=sanitize(attempt.job),
         attempt=attempt.number,
-        name=shown(attempt.name),
-        user=shown(attempt.user),
-        account=shown(attempt.account),
+        name=sanitize(attempt.name),
+        user=sanitize(attempt.user),
+        account=sanitize(attempt.account),
         outcome=attempt.outcome,
         gpus=attempt.gpus,
         end=attempt.end,
         fault_time=verdict.fault_time,
         sub_domain=verdict.sub_domain,
-        cause=shown(verdict.cause),
+        cause=sanitize(verdict.cause),
         gpu_hours_lost=verdict.gpu_hours_lost,
     )
 
 
 def _outage(outage: Outage, with_reason: bool) -> TicketOutage:
-    reason = shown(outage.reason) if with_reason else ""
-    return TicketOutage(outage.pk, shown(outage.node.name), outage.start, outage.end, reason, downtime(outage))
+    reason = sanitize(outage.reason) if with_reason else ""
+    return TicketOutage(outage.pk, sanitize(outage.node.name), outage.start, outage.end, reason, downtime(outage))
 
 
 def _overrides(verdicts: QuerySet[Verdict], sees_all: bool) -> list[TicketOverride]:
@@ -164,7 +164,7 @@ def _overrides(verdicts: QuerySet[Verdict], sees_all: bool) -> list[TicketOverri
     reason = said if sees_all else Case(When(override__reason_restricted=False, then=said))
     columns = ("sub_domain", "cause", "attempt__sub_domain", "attempt__cause", "override__author", "reason")
     rows = verdicts.filter(overridden=True).annotate(reason=reason).values_list(*columns).order_by(*columns).distinct()
-    return [TicketOverride(*(shown(text or "") for text in row)) for row in rows[:MOST_LINES]]
+    return [TicketOverride(*(sanitize(text or "") for text in row)) for row in rows[:MOST_LINES]]
 
 
 def root_lines(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> list[RootLine]:
@@ -179,11 +179,13 @@ def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator
     for diagnosis in filter(None, (verdict.attempt.diagnosis for verdict in verdicts)):
         logs = diagnosis.streams_by_file()
         for item in (item for item in diagnosis.answer.evidence if item.role is Role.ROOT):
-            node = item.node and shown(item.node)
-            yield RootLine(item.title, node, item.time, shown(item.file), item.line, logs.get(item.file), item.text)
+            node = item.node and sanitize(item.node)
+            yield RootLine(item.title, node, item.time, sanitize(item.file), item.line, logs.get(item.file), item.text)
     for fault in (fault for fault in faults if fault.text):
-        file = shown(fault.stream.path) if fault.stream else ""
-        yield RootLine(fault.title, shown(fault.node.name), fault.start, file, fault.line, fault.stream_id, fault.text)
+        file = sanitize(fault.stream.path) if fault.stream else ""
+        yield RootLine(
+            fault.title, sanitize(fault.node.name), fault.start, file, fault.line, fault.stream_id, fault.text
+        )
 
 
 def _devices(faults: Sequence[NodeFault]) -> list[Device]:
@@ -198,7 +200,7 @@ def _devices(faults: Sequence[NodeFault]) -> list[Device]:
         known = known or [one for one in there if one.first_seen <= fault.end + SOON]
         same = [one for one in known if one.uuid == known[0].uuid]
         uuid, serial = (next(filter(None, (getattr(one, name) for one in same)), "") for name in ("uuid", "serial"))
-        devices.append(Device(shown(fault.node.name), device, shown(uuid), shown(serial)))
+        devices.append(Device(sanitize(fault.node.name), device, sanitize(uuid), sanitize(serial)))
     return sorted(devices, key=lambda one: (one.node, one.device))
 
 

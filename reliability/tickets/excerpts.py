@@ -9,7 +9,7 @@ import msgspec
 
 from attribution.extract.lines.node_line import parse_node_line
 from attribution.hostlist import short_host
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.times import Clock, Stamp
 from ingest.models import Stream
 from ingest.readers.health.nvidia_smi import HOST_PREFIX
@@ -95,6 +95,6 @@ def _as_syslog(line: Line, zone: tzinfo) -> Line:
         return line
     try:
         entry = msgspec.json.decode(line.text, type=dict[str, object])
-        return line._replace(text=shown(parse_log_entry(entry, zone).as_syslog().decode().rstrip()))
+        return line._replace(text=sanitize(parse_log_entry(entry, zone).as_syslog().decode().rstrip()))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return line

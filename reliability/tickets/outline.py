@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from reliability.models import Incident
 from reliability.tickets.details import Details, TicketAttempt
 
@@ -133,7 +133,7 @@ def in_utc(time: datetime) -> str:
 
 def _clipped(block: Block, most: int) -> Block:
     def clip(text: str) -> str:
-        text = shown(text)  # first, since half a secret would no longer be known for one
+        text = sanitize(text)  # first, since half a secret would no longer be known for one
         return text if len(text) <= most else text[: most - 1] + "…"
 
     match block:

@@ -5,7 +5,7 @@ from tests.attribution.job import built_in_rules
 
 ROOT = Path(__file__).parents[2]
 # The kinds of the probe's alarms are stored under these names, and the rules find them as `finding`.
-STORED_NAMES = ROOT / "attribution/ranks/alarms.py"
+STORED_NAMES = ROOT / "attribution/ranks/traces.py"
 
 
 def test_no_source_file_names_a_symptom():

@@ -11,7 +11,7 @@ from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 
 MAX_ID = 2**63 - 1
 
@@ -48,7 +48,7 @@ def masked(value: Any) -> Any:
     """A text, a list of texts, or the keys of a mapping."""
     match value:
         case str():
-            return shown(value)
+            return sanitize(value)
         case list():
             return list(map(masked, value))
         case dict():

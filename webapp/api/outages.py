@@ -13,7 +13,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.clusters import node_name
 from ingest.models import Cluster, NodeState
 from reliability import filters as search
@@ -58,7 +58,7 @@ class OutageRecordSerializer(serializers.ModelSerializer[NodeState]):
         fields = ["origin", "start", "end", "state", "reason", "who", "planned", "log", "line"]
 
     def get_reason(self, record: NodeState) -> str:
-        return shown(record.reason)
+        return sanitize(record.reason)
 
 
 class NewOutagesSerializer(serializers.Serializer[None]):

@@ -12,7 +12,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.storable import storable
 from webapp.api.schema import SchemaGenerator
 
@@ -106,7 +106,7 @@ def _takes(names: Sequence[str]) -> str:
 
 def _refuse(problems: Problems) -> None:
     if found := list(dict(problems).items())[:MOST_NAMED]:
-        raise ValidationError({shown(storable(name))[:LONGEST_NAME]: [cause] for name, cause in found})
+        raise ValidationError({sanitize(storable(name))[:LONGEST_NAME]: [cause] for name, cause in found})
 
 
 @cache

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
-from attribution.report.trail import shown
-from attribution.timeline.comparing import Curve, MetricComparison, Values
+from attribution.masking import sanitize
+from attribution.timeline.metrics import Curve, MetricComparison, MetricValues
 from webapp.charts.figure import Chart, Plotly, Row, Table
 from webapp.charts.marks import colour, label, wall_time
 from webapp.charts.times import clock, steady, time_axis, time_line
@@ -66,7 +66,7 @@ def metric_panel(comparison: MetricComparison, fault: datetime, tone: str, zone:
 
 def _in_words(name: str) -> str:
     # Masked first: without its underscores a secret would no longer be known for one.
-    return re.sub(r"^(DCGM_FI_(DEV|PROF)|node)_", "", shown(name)).replace("_", " ")
+    return re.sub(r"^(DCGM_FI_(DEV|PROF)|node)_", "", sanitize(name)).replace("_", " ")
 
 
 def _is_large(comparison: MetricComparison) -> bool:
@@ -113,7 +113,7 @@ def _finding(comparison: MetricComparison) -> str:
     return "No clear difference from the others."
 
 
-def _last_measured(values: Values) -> int:
+def _last_measured(values: MetricValues) -> int:
     return max(point for point, value in enumerate(values) if value is not None)
 
 

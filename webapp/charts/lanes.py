@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from attribution.diagnosis import Diagnosis
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.symptoms import Kind
-from attribution.timeline.lanes import LaneEvent, NodeLane, Standing
+from attribution.timeline.lanes import LaneEvent, NodeLane, NodeRole
 from attribution.words import Role
 from ingest.timelines import Course
 from webapp.charts.figure import Chart, Plotly, Row, Table, Zoom
@@ -135,13 +135,13 @@ def _stack(lanes: Sequence[NodeLane], items: Sequence[TrailItem], view: Span) ->
 
 
 def lane_name(lane: NodeLane) -> str:
-    if lane.standing is Standing.NO_NODE:
+    if lane.standing is NodeRole.NO_NODE:
         return "Whole job"
     kinds = {
-        Standing.EVERY_NODE: "nodes",
-        Standing.BLAMED: "struck nodes",
-        Standing.SUSPECT: "suspect nodes",
-        Standing.OTHER: "other nodes",
+        NodeRole.EVERY_NODE: "nodes",
+        NodeRole.BLAMED: "struck nodes",
+        NodeRole.SUSPECT: "suspect nodes",
+        NodeRole.OTHER: "other nodes",
     }
     return lane.nodes if lane.count == 1 else f"{lane.count:,} {kinds[lane.standing]}"
 
@@ -149,8 +149,8 @@ def lane_name(lane: NodeLane) -> str:
 def _tick(lane: NodeLane, longest: int) -> str:
     name = lane_name(lane)
     # Host names differ at their ends.
-    text = label(name if len(name) <= longest or lane.count != 1 else f"…{shown(name)[1 - longest :]}")
-    return f"<b>{text}</b>" if lane.standing in (Standing.BLAMED, Standing.SUSPECT) else text
+    text = label(name if len(name) <= longest or lane.count != 1 else f"…{sanitize(name)[1 - longest :]}")
+    return f"<b>{text}</b>" if lane.standing in (NodeRole.BLAMED, NodeRole.SUSPECT) else text
 
 
 def _when(event: LaneEvent, zone: tzinfo) -> str:
@@ -232,7 +232,7 @@ def _intervals(marks: Sequence[Mark], zone: tzinfo) -> Plotly:
 
 def _stripes(bands: Sequence[Band], tone: str) -> Iterator[Plotly]:
     for band in bands:
-        fill = colour(tone, 0.1) if band.lane.standing is Standing.BLAMED else colour("muted", 0.06)
+        fill = colour(tone, 0.1) if band.lane.standing is NodeRole.BLAMED else colour("muted", 0.06)
         sides = {"xref": "paper", "x0": 0, "x1": 1, "y0": band.top + 1, "y1": band.bottom - 1}
         yield {"type": "rect", **sides, "fillcolor": fill, "line": {"width": 0}, "layer": "below"}
 

@@ -3,7 +3,7 @@
 import textwrap
 from datetime import datetime, tzinfo
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from webapp.charts.figure import Plotly
 
 HOVER_WIDTH, HOVER_LINES = 48, 4
@@ -24,7 +24,7 @@ _SIGNS = {
 
 
 def _plain(text: object) -> str:
-    return " ".join(shown(str(text)).split())
+    return " ".join(sanitize(str(text)).split())
 
 
 def label(text: object, limit: int = 80) -> str:

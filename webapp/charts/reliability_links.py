@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import SubDomain
 from ingest.models import Cluster
 from reliability.figures.moments import at
@@ -54,7 +54,7 @@ class Links:
 
 def _masked(values: dict[str, object]) -> dict[str, object]:
     texts = {name: "" if value is None else str(value) for name, value in values.items()}
-    return {name: shown(text) if name in FROM_EVIDENCE else text for name, text in texts.items()}
+    return {name: sanitize(text) if name in FROM_EVIDENCE else text for name, text in texts.items()}
 
 
 def moment_in(time: float, zone: tzinfo) -> str:

@@ -9,8 +9,8 @@ import msgspec
 from django.template.loader import render_to_string
 
 from attribution.extract.lines.clean import printable
+from attribution.masking import sanitize
 from attribution.render.markdown import escape_markdown
-from attribution.report.trail import shown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import gaps_in, headlines_of
 from webapp.figures.tables import Table, tables_of, title_of
@@ -27,7 +27,7 @@ def _masked(value: Any) -> Any:
         return {name: _masked(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_masked, value))
-    return shown(value) if isinstance(value, str) else value
+    return sanitize(value) if isinstance(value, str) else value
 
 
 def as_json(figures: msgspec.Struct) -> str:

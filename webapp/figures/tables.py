@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from reliability.figures.types import Figures
 from webapp.figures.headlines import BUCKET_NAMES, headlines_of
 from webapp.figures.numbers import bounds, counted, duration, money, number, period_name, size_name
@@ -25,7 +25,7 @@ def title_of(figures: Figures) -> str:
 
 
 def plain(name: str) -> str:
-    return shown(name).replace("_", " ")
+    return sanitize(name).replace("_", " ")
 
 
 def tables_of(figures: Figures) -> list[Table]:

@@ -4,7 +4,7 @@ import re
 
 from django.conf import settings
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 
 # No escape works in every service, so the characters themselves change.
 _DEFUSED = [
@@ -19,7 +19,7 @@ _DEFUSED = [
 
 
 def defused(text: str, most: int = 400) -> str:
-    text = " ".join(shown(text).split())
+    text = " ".join(sanitize(text).split())
     text = text if len(text) <= most else text[: most - 1] + "…"
     for pattern, harmless in _DEFUSED:
         text = pattern.sub(harmless, text)

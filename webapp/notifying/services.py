@@ -10,7 +10,7 @@ from apprise.attachment.memory import AttachMemory
 from apprise.plugins import url_to_dict
 from django.core.exceptions import ValidationError
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from ingest.encryption import WRONG_KEY, Undecryptable
 from webapp.notifying.pagers import PAGERS, close_alert, prepare_opening
 
@@ -99,4 +99,4 @@ def _without_secrets(said: str, url: str) -> str:
     pieces = {piece for part in re.split(r"[/:@?&=#,]", rest) for piece in (part, unquote(part)) if len(piece) > 2}
     for piece in sorted(pieces, key=len, reverse=True):
         said = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "…", said, flags=re.IGNORECASE)
-    return shown(" ".join(said.split()))[:500]
+    return sanitize(" ".join(said.split()))[:500]

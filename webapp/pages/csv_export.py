@@ -19,8 +19,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from more_itertools import chunked
 
-from attribution.masking import mask_secrets
-from attribution.report.trail import shown
+from attribution.masking import mask_secrets, sanitize
 
 RowT = TypeVar("Row")
 Columns = Mapping[str, Callable[[RowT], object]]
@@ -74,7 +73,7 @@ def cell(value: object) -> str:
 
 
 def _defused(text: str) -> str:
-    one_line = " ".join(shown(text).split())
+    one_line = " ".join(sanitize(text).split())
     return _FORMULA_START.sub(r"\1'", one_line)[:LONGEST_CELL]
 
 

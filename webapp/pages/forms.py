@@ -13,7 +13,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from reliability.audit import Actor
 from reliability.review.refusals import LONGEST_TEXT, ConflictError
 from webapp.accounts.permissions import principal_of
@@ -81,4 +81,4 @@ def errors_as_messages(request: HttpRequest) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        messages.error(request, shown(" ".join(error.messages)))
+        messages.error(request, sanitize(" ".join(error.messages)))

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 
 _SAFE_ADDRESS = re.compile(r"https?://|mailto:|/(?!/|\\|%5C)|#", re.IGNORECASE)
 _BARE_ADDRESS = re.compile(r"(https?://[^\s<>\[\]]*[^\s<>\[\].,;:!?)'\"])")
@@ -53,4 +53,4 @@ _PARSER.core.ruler.push("tame", _tame)
 
 
 def markdown(text: str) -> SafeString:
-    return SafeString(_PARSER.render(shown(text.replace("\r\n", "\n"))))
+    return SafeString(_PARSER.render(sanitize(text.replace("\r\n", "\n"))))

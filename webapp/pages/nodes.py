@@ -15,7 +15,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.clusters import node_name
 from ingest.models import Node
@@ -205,7 +205,7 @@ def request_node_action(request: HttpRequest, pk: int, kind: str) -> HttpRespons
     with errors_as_messages(request):
         planned = PLANNED.get(request.POST.get("purpose", "")) if kind == NodeAction.Kind.DRAIN else None
         action = request_action(node, kind, request.POST.get("reason", ""), principal_of(request), planned)
-        messages.success(request, shown(f"Asked for a {action}."))
+        messages.success(request, sanitize(f"Asked for a {action}."))
     return redirect("node", node.pk)
 
 
@@ -215,5 +215,5 @@ def withdraw_node_action(request: HttpRequest, pk: int) -> HttpResponse:
     action = get_object_or_404(NodeAction, pk=pk)
     with errors_as_messages(request):
         withdraw_action(action, principal_of(request))
-        messages.success(request, shown(f"Withdrew the {action}."))
+        messages.success(request, sanitize(f"Withdrew the {action}."))
     return redirect("node", action.node_id)

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from attribution.hostlist import fold_hosts
-from attribution.report.trail import shown
+from attribution.masking import sanitize
 from attribution.words import SubDomain
 from reliability.audit import Actor
 from reliability.models import Incident, Verdict
@@ -33,7 +33,7 @@ class VerdictForm(ChangeForm):
         if (incident := verdict.incident) and incident.attempt_count > 1:
             self.fields["whole_incident"] = forms.BooleanField(
                 label=f"For all {incident.attempt_count:,} attempts in incident {incident.pk}",
-                help_text=f"Otherwise only for job {shown(verdict.attempt.job)}.",
+                help_text=f"Otherwise only for job {sanitize(verdict.attempt.job)}.",
                 required=False,
             )
 
@@ -88,7 +88,7 @@ class OverrideForm(ConfirmForm):
         # Left empty, they are taken from each attempt's own diagnosis as far as that still fits.
         standing = verdict.override if verdict.overridden else None
         if standing:
-            self.initial = {**self.initial, "cause": standing.cause, "nodes": shown(fold_hosts(standing.nodes))}
+            self.initial = {**self.initial, "cause": standing.cause, "nodes": sanitize(fold_hosts(standing.nodes))}
         kept = "The engine's, if it still fits"
         for name in ("cause", "nodes"):
             self.fields[name].widget.attrs["placeholder"] = kept

@@ -3,32 +3,32 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from attribution.ranks.picture import Cell, Lane, Part, RankPicture, Trouble
+from attribution.ranks.picture import CollectiveState, Lane, LaneRole, RankPicture, RankProblem
 
 # A sign and its meaning, so that no cell is told by colour alone.
 SIGNS = {
-    Cell.DONE: ("✓", "Finished"),
-    Cell.WAITING: ("●", "Waiting in it"),
-    Cell.QUEUED: ("○", "Queued behind another"),
-    Cell.ABSENT: ("✕", "Never entered"),
-    Cell.DIFFERENT: ("≠", "Entered something else"),
-    Cell.UNKNOWN: ("?", "Not known"),
+    CollectiveState.DONE: ("✓", "Finished"),
+    CollectiveState.WAITING: ("●", "Waiting in it"),
+    CollectiveState.QUEUED: ("○", "Queued behind another"),
+    CollectiveState.ABSENT: ("✕", "Never entered"),
+    CollectiveState.DIFFERENT: ("≠", "Entered something else"),
+    CollectiveState.UNKNOWN: ("?", "Not known"),
 }
-PART_NAMES = {Part.CULPRIT: "Culprit", Part.CANDIDATE: "Candidate", Part.UNKNOWN: "No dump"}
+PART_NAMES = {LaneRole.CULPRIT: "Culprit", LaneRole.CANDIDATE: "Candidate", LaneRole.UNKNOWN: "No dump"}
 TROUBLE_NAMES = {
-    Trouble.NOT_ENTERED: "Collective not entered",
-    Trouble.INCONSISTENT: "Inconsistent collective",
-    Trouble.STALLED: "Stalled device or link",
-    Trouble.DEAD: "Dead process",
-    Trouble.NO_DUMP: "Ranks without a dump",
-    Trouble.SLOW_COMPUTE: "Slow compute",
-    Trouble.SLOW_COMMUNICATION: "Slow communication",
-    Trouble.SLOW_MIXED: "Slow compute and communication",
+    RankProblem.NOT_ENTERED: "Collective not entered",
+    RankProblem.INCONSISTENT: "Inconsistent collective",
+    RankProblem.STALLED: "Stalled device or link",
+    RankProblem.DEAD: "Dead process",
+    RankProblem.NO_DUMP: "Ranks without a dump",
+    RankProblem.SLOW_COMPUTE: "Slow compute",
+    RankProblem.SLOW_COMMUNICATION: "Slow communication",
+    RankProblem.SLOW_MIXED: "Slow compute and communication",
 }
 
 
 class GridSquare(NamedTuple):
-    state: Cell
+    state: CollectiveState
     sign: str
     meaning: str
     wires: str  # classes: a line "above" or "below" the sign, and an arrow "from-above" or "from-below"
@@ -64,7 +64,7 @@ def rank_grid(picture: RankPicture) -> RankGrid:
     return RankGrid(picture, troubles, rows, [_square(cell, set()) for cell in SIGNS if cell in used])
 
 
-def _square(cell: Cell, wires: set[str]) -> GridSquare:
+def _square(cell: CollectiveState, wires: set[str]) -> GridSquare:
     sign, meaning = SIGNS.get(cell, ("", "Not in this group"))
     return GridSquare(cell, sign, meaning, " ".join(sorted(wires)))
 

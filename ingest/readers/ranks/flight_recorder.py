@@ -11,7 +11,18 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from attribution.ranks.traces import MOST_RANKS, RECEIVE, SEND, Call, Group, Operation, Run, Stage, Trace, as_runs
+from attribution.ranks.traces import (
+    MAX_RANKS,
+    RECEIVE,
+    SEND,
+    GroupStatus,
+    Operation,
+    OperationSignature,
+    OperationState,
+    RankRange,
+    Trace,
+    to_rank_ranges,
+)
 from attribution.times import Basis, Stamp
 from ingest.readers.hosts import host_from_path
 from ingest.readers.json_documents import TOO_DEEP
@@ -46,7 +57,7 @@ _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,9})(?: ?\(\d+\))?(?:\.[a-z]\w{0,7})*$",
 _TRANSFER = re.compile(rf"({SEND}|{RECEIVE}) \d+(?:->|<-)(\d{{1,6}})")
 # Members may pass these different sizes.
 _UNEVEN = re.compile(r"all_?to_?all|^(?:gather|scatter)|barrier|_v$|_oop$|sparse|split")
-_STAGES = {"completed": Stage.FINISHED, "started": Stage.STARTED}
+_STAGES = {"completed": OperationState.FINISHED, "started": OperationState.STARTED}
 _FRAMES_READ = 200
 _SIZE_SETTING = "TORCH_NCCL_TRACE_BUFFER_SIZE (from PyTorch 2.8 also TORCH_FR_BUFFER_SIZE)"
 
@@ -117,7 +128,7 @@ def _not_laid_out(why: object) -> UnreadableError:
 
 
 def _resolve_batches(
-    calls: Sequence[Call],
+    calls: Sequence[OperationSignature],
     operations: list[Operation],
     entries: Sequence[FlightEntry],
     finished: Mapping[str, int | None],
@@ -127,7 +138,9 @@ def _resolve_batches(
     `finished` is each group's counter.
     """
     over = (
-        _groups_that_batch(calls, operations, finished) if all(op.stage < Stage.ENDED for op in operations) else set()
+        _groups_that_batch(calls, operations, finished)
+        if all(op.stage < OperationState.ENDED for op in operations)
+        else set()
     )
     if not over and not any(call.name == BATCH for call in calls):
         return operations
@@ -156,7 +169,7 @@ def _resolve_batches(
 
 
 def _groups_that_batch(
-    calls: Sequence[Call], operations: Sequence[Operation], finished: Mapping[str, int | None]
+    calls: Sequence[OperationSignature], operations: Sequence[Operation], finished: Mapping[str, int | None]
 ) -> set[str]:
     numbers = Counter((calls[op.call].group, op.sequence) for op in operations if calls[op.call].peer is not None)
     shared = {group for (group, number), count in numbers.items() if count > 1 or number == finished.get(group)}
@@ -172,7 +185,7 @@ def _is_part_of(entry: FlightEntry, closer: FlightEntry) -> bool:
     return (entry.seq_id, entry.collective_seq_id) == (closer.seq_id, closer.collective_seq_id)
 
 
-def _configured_groups(dump: FlightDump) -> dict[str, tuple[str, tuple[Run, ...]]]:
+def _configured_groups(dump: FlightDump) -> dict[str, tuple[str, tuple[RankRange, ...]]]:
     """Each group's description and members. gloo lists only its newest group, and without its name."""
     groups, size = {}, 0
     for name, config in dump.pg_config.items():
@@ -188,7 +201,7 @@ def _configured_groups(dump: FlightDump) -> dict[str, tuple[str, tuple[Run, ...]
 
 
 @lru_cache(maxsize=32)
-def _members_in(text: str) -> tuple[Run, ...]:
+def _members_in(text: str) -> tuple[RankRange, ...]:
     """Every rank's dump lists the same large groups."""
     try:
         return _checked(msgspec.json.decode(text, type=list[int]))
@@ -196,27 +209,27 @@ def _members_in(text: str) -> tuple[Run, ...]:
         raise UnreadableError("a group in its pg_config has no list of ranks.") from error
 
 
-def _checked(ranks: list[Any]) -> tuple[Run, ...]:
-    if not all(type(rank) is int and 0 <= rank < MOST_RANKS for rank in ranks):
-        raise UnreadableError(f"a group in its pg_config has a rank that is no number below {MOST_RANKS:,}.")
-    return as_runs(ranks)
+def _checked(ranks: list[Any]) -> tuple[RankRange, ...]:
+    if not all(type(rank) is int and 0 <= rank < MAX_RANKS for rank in ranks):
+        raise UnreadableError(f"a group in its pg_config has a rank that is no number below {MAX_RANKS:,}.")
+    return to_rank_ranges(ranks)
 
 
 def _describe_groups(
     dump: FlightDump,
-    configured: Mapping[str, tuple[str, tuple[Run, ...]]],
+    configured: Mapping[str, tuple[str, tuple[RankRange, ...]]],
     used: Mapping[str, tuple[int, str]],
     transferring: Collection[str],
     *,
     counted: bool,
-) -> Iterator[Group]:
+) -> Iterator[GroupStatus]:
     """`used` gives the `pg_id` and description of each group that an entry names."""
     statuses = {str(key): status for key, status in dump.pg_status.items() if isinstance(status, dict) and counted}
     ids = _local_ids(configured, statuses, {name: str(pg_id) for name, (pg_id, _) in used.items()})
     for name in sorted({*configured, *used} - {""}):
         description, members = configured.get(name, ("", ()))
         status = statuses.get(ids.get(name, ""), {})
-        yield Group(
+        yield GroupStatus(
             name,
             description or (used[name][1] if name in used else ""),
             members,
@@ -264,7 +277,7 @@ def trace_of(dump: FlightDump, rank: int) -> Trace:
 def _rank_in(path: str) -> int:
     folder, _, base = path.rpartition("/")
     found = _NAMED_RANK.search(base) or _LAST_NUMBER.search(base[-100:]) or _NAMED_RANK.search(folder)
-    if not found or int(found[1]) >= MOST_RANKS:
+    if not found or int(found[1]) >= MAX_RANKS:
         raise UnreadableError(
             "only its name can say which rank a Flight Recorder dump is from. End the name with the global rank, as in "
             "nccl_trace_rank_12."
@@ -305,19 +318,21 @@ def _trace(dump: FlightDump, stacks: Sequence[dict[str, Any]], rank: int, *, unn
     )
 
 
-def _operations(entries: Sequence[FlightEntry]) -> tuple[list[Call], list[Operation], dict[str, tuple[int, str]]]:
+def _operations(
+    entries: Sequence[FlightEntry],
+) -> tuple[list[OperationSignature], list[Operation], dict[str, tuple[int, str]]]:
     """One for each entry, and the `pg_id` and description of each group. A large job has a million entries."""
-    calls: dict[Call, int] = {}
+    calls: dict[OperationSignature, int] = {}
     known: dict[object, tuple[int, bool]] = {}
     used: dict[str, tuple[int, str]] = {}
     operations = []
-    ended, issued = Stage.ENDED, Stage.ISSUED
+    ended, issued = OperationState.ENDED, OperationState.ISSUED
     for entry in entries:
         key = (entry.process_group, entry.profiling_name, entry.input_sizes, entry.input_dtypes)
         if (found := known.get(key)) is None:
             name, description = map(safe_name, entry.process_group or (DEFAULT_GROUP, "default_pg"))
             used[name] = entry.pg_id, description
-            call = Call(name, *_described(*key[1:]))
+            call = OperationSignature(name, *_described(*key[1:]))
             found = known[key] = calls.setdefault(call, len(calls)), call.peer is not None
         stage = _STAGES.get(entry.state, issued)
         created, completed, took = entry.time_created_ns, entry.time_discovered_completed_ns, entry.duration_ms

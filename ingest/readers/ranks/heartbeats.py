@@ -7,8 +7,17 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from attribution.ranks.alarms import PROBE, Alarm, Concern, Epoch
-from attribution.ranks.traces import MOST_RANKS, Group, Life, StepTime, Trace
+from attribution.ranks.traces import (
+    MAX_RANKS,
+    PROBE,
+    Alarm,
+    AlarmKind,
+    EpochSeconds,
+    GroupStatus,
+    Liveness,
+    StepTime,
+    Trace,
+)
 from attribution.times import Basis, Stamp
 from ingest.readers.limits import MAX_JSON_BYTES
 from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
@@ -19,8 +28,8 @@ from ingest.storable import storable
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Seconds = Annotated[float, Meta(ge=0, le=10**8)]
-_Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
-_Size = Annotated[int, Meta(ge=1, le=MOST_RANKS)]
+_Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
+_Size = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 _Text = Annotated[str, Meta(max_length=500)]
 _Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}$(?!\n)")]
 _Digests = Annotated[list[tuple[Count, _Word]], Meta(max_length=64)]
@@ -55,7 +64,7 @@ _DOING = {
 
 class ProbeProgress(Struct, frozen=True):
     kind: Literal["started", "step", "saving", "saved"]
-    time: Epoch
+    time: EpochSeconds
     step: Count | None = None
     seconds: Seconds | None = None
 
@@ -119,10 +128,12 @@ def stalled_trace(beat: RankHeartbeat) -> Trace:
         recorded = trace_of(structs.replace(beat.flight, pg_config=_unlisted(beat.flight)), beat.rank)
     else:
         # Counters do not show sends and receives, in which a rank that looks idle may be waiting.
-        counted = [Group(safe_name(name), _description(name), issued=count) for name, count in beat.counters.items()]
+        counted = [
+            GroupStatus(safe_name(name), _description(name), issued=count) for name, count in beat.counters.items()
+        ]
         recorded = Trace(PROBE, groups=counted, hides_transfers=True)
     known = {group.name for group in recorded.groups}
-    groups = [*recorded.groups, *(Group(name) for name in members if name not in known)]
+    groups = [*recorded.groups, *(GroupStatus(name) for name in members if name not in known)]
     own = {name: runs for name, runs in members.items() if any(beat.rank in range(*run) for run in runs)}
     return structs.replace(
         step_time_trace(beat),
@@ -146,14 +157,14 @@ def _unlisted(flight: FlightDump) -> dict[str, dict[str, object]]:
 
 class SnapshotHeader(Struct):
     firstfault_probe: Literal[1]
-    taken_at: Epoch
+    taken_at: EpochSeconds
     alarms: list[Alarm]
 
 
 class ReceivedHeartbeat(Struct, frozen=True, omit_defaults=True):
     """A rank's last heartbeat."""
 
-    heard_at: Epoch
+    heard_at: EpochSeconds
     beat: RankHeartbeat
     silent: bool = False  # its heartbeats stopped when the job did
 
@@ -175,7 +186,7 @@ def read_snapshot(content: ByteStream) -> ParsedFile:
     number, decoder = 1, msgspec.json.Decoder(ReceivedHeartbeat)
     try:
         heading, traces = msgspec.json.decode(first, type=SnapshotHeader), []
-        is_stalled = any(alarm.concern is Concern.STALL for alarm in heading.alarms)
+        is_stalled = any(alarm.concern is AlarmKind.STALL for alarm in heading.alarms)
         for number, line in enumerate(rest, 2):
             trace = _trace(decoder.decode(line), is_stalled=is_stalled)
             traces.append(structs.replace(trace, line=number, time=Stamp(heading.taken_at, Basis.UTC)))
@@ -195,6 +206,6 @@ def _trace(pulse: ReceivedHeartbeat, *, is_stalled: bool) -> Trace:
     if pulse.silent:
         # Its counters are those of some seconds before it stopped.
         trace = step_time_trace(pulse.beat)
-        return structs.replace(trace, life=Life.UNRESPONSIVE, doing=f"at its last heartbeat {trace.doing}")
+        return structs.replace(trace, life=Liveness.UNRESPONSIVE, doing=f"at its last heartbeat {trace.doing}")
     has_left = pulse.beat.phase in (RankPhase.FINISHED, RankPhase.FAILED)
-    return structs.replace(step_time_trace(pulse.beat), life=Life.DEAD) if has_left else stalled_trace(pulse.beat)
+    return structs.replace(step_time_trace(pulse.beat), life=Liveness.DEAD) if has_left else stalled_trace(pulse.beat)

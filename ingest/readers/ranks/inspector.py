@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from attribution.ranks.traces import MOST_RANKS, Call, Group, Operation, Stage, Trace
+from attribution.ranks.traces import MAX_RANKS, GroupStatus, Operation, OperationSignature, OperationState, Trace
 from attribution.times import Basis, Stamp
 from ingest.readers.limits import MAX_DUMP_GROUPS, MAX_OPERATIONS_PER_RANK
 from ingest.readers.ranks.dumps import parsed_dump, safe_name
@@ -16,7 +16,7 @@ from ingest.readers.streams import ByteStream, read_lines
 SOURCE = "NCCL Inspector"
 
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-_Rank = Annotated[int, Meta(ge=0, le=MOST_RANKS)]
+_Rank = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 
 
 class _InspectorHeader(Struct):
@@ -75,8 +75,8 @@ def read_inspector(content: ByteStream) -> ParsedFile:
 
 
 def _trace(host: str, pid: int, records: deque[_InspectorRecord]) -> Trace:
-    groups: dict[str, Group] = {}
-    calls: dict[Call, int] = {}
+    groups: dict[str, GroupStatus] = {}
+    calls: dict[OperationSignature, int] = {}
     operations = []
     # Each turn writes one communicator's records and then the next's, so only the turns are in order.
     for record in sorted(records, key=lambda record: record.metadata.dump_timestamp_us):
@@ -85,15 +85,15 @@ def _trace(host: str, pid: int, records: deque[_InspectorRecord]) -> Trace:
         if done := record.coll_perf:
             # NCCL numbers each kind of collective apart.
             name, sequence, took = f"{name} {done.coll[:40]}", done.coll_sn, done.coll_exec_time_us
-            call = Call(name, done.coll[:40], f"{done.coll_msg_size_bytes} bytes")
+            call = OperationSignature(name, done.coll[:40], f"{done.coll_msg_size_bytes} bytes")
         elif sent := record.p2p_perf:
             sequence, took = sent.p2p_sn, sent.p2p_exec_time_us
-            call = Call(name, sent.p2p[:40].lower(), peer=sent.p2p_peer)
+            call = OperationSignature(name, sent.p2p[:40].lower(), peer=sent.p2p_peer)
         if name not in groups:
             title = "communicator" if header.comm_name == "unknown" else header.comm_name
-            groups[name] = Group(name, safe_name(title), size=header.n_ranks, position=header.rank)
+            groups[name] = GroupStatus(name, safe_name(title), size=header.n_ranks, position=header.rank)
         index = calls.setdefault(call, len(calls))
-        operations.append(Operation(index, sequence, Stage.FINISHED, ended=written, seconds=took / 1e6))
+        operations.append(Operation(index, sequence, OperationState.FINISHED, ended=written, seconds=took / 1e6))
     last = operations[-1].ended
     return Trace(
         SOURCE,

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from attribution.extract.lines.stamps import find_stamp
-from attribution.ranks.traces import MOST_RANKS, Group, Life, Trace
+from attribution.ranks.traces import MAX_RANKS, GroupStatus, Liveness, Trace
 from attribution.times import Stamp
 from ingest.readers.json_documents import TOO_DEEP
 from ingest.readers.limits import MAX_JSON_BYTES, MAX_REPORT_BYTES
@@ -24,7 +24,7 @@ SOURCE = "NCCL RAS"
 KEPT_SAMPLES = 2
 
 _Count = Annotated[int, Meta(ge=0, le=2**60)]
-_Rank = Annotated[int, Meta(ge=0, le=MOST_RANKS)]
+_Rank = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 _DOCUMENT = re.compile(r"^[ \t]*\{", re.M)
 
 _TOTALS = re.compile(r"(?:\d+ +){1,3}\d+ +(\d{1,6})")
@@ -83,7 +83,7 @@ def read_ras_json(content: ByteStream) -> ParsedFile:
                 snapshots = [*snapshots, report][-KEPT_SAMPLES:]
             elif report.event == "PEER_DEAD" and (peer := report.peer):
                 when = find_stamp(report.timestamp[:100])
-                deaths.append(Trace(SOURCE, node=safe_name(peer.host), pid=peer.pid, life=Life.DEAD, time=when))
+                deaths.append(Trace(SOURCE, node=safe_name(peer.host), pid=peer.pid, life=Liveness.DEAD, time=when))
     except UnreadableError as error:
         if not (snapshots or deaths):
             raise
@@ -109,8 +109,8 @@ def _json_reports(text: str) -> Iterator[_JsonReport]:
 
 
 def _json_traces(report: _JsonReport, sample: int) -> Iterator[Trace]:
-    groups: dict[tuple[str, int], list[Group]] = defaultdict(list)
-    lives: dict[tuple[str, int], Life] = {}
+    groups: dict[tuple[str, int], list[GroupStatus]] = defaultdict(list)
+    lives: dict[tuple[str, int], Liveness] = {}
     for communicator in report.communicators or ():
         name = safe_name(f"{communicator.hash[:20]} {communicator.secondary_hash[:40]}".strip())
         for member in (*communicator.ranks, *communicator.missing_ranks):
@@ -118,13 +118,15 @@ def _json_traces(report: _JsonReport, sample: int) -> Iterator[Trace]:
             counts = {safe_name(kind): count for kind, count in member.collective_counts.items()}
             issued = sum(counts.values()) if counts else None
             groups[process].append(
-                Group(name, "communicator", size=communicator.size, position=member.rank, issued=issued, counts=counts)
+                GroupStatus(
+                    name, "communicator", size=communicator.size, position=member.rank, issued=issued, counts=counts
+                )
             )
             if status.considered_dead or status.unresponsive:
-                lives[process] = Life.DEAD if status.considered_dead else Life.UNRESPONSIVE
+                lives[process] = Liveness.DEAD if status.considered_dead else Liveness.UNRESPONSIVE
     when = find_stamp(report.timestamp[:100])
     for (host, pid), joined in sorted(groups.items()):
-        life = lives.get((host, pid), Life.ALIVE)
+        life = lives.get((host, pid), Liveness.ALIVE)
         yield Trace(
             SOURCE,
             node=host or None,
@@ -151,7 +153,7 @@ class _TextReport:
     world: int = 0
     sizes: dict[str, int] = field(default_factory=dict)  # by the summary table's group number
     communicators: dict[str, _TextCommunicator] = field(default_factory=dict)
-    lives: dict[_Process, Life] = field(default_factory=dict)
+    lives: dict[_Process, Liveness] = field(default_factory=dict)
     lines: dict[_Process, int] = field(default_factory=dict)
     # Where the reading stands.
     section: str = ""
@@ -182,9 +184,9 @@ def _read_line(report: _TextReport, line: str, number: int) -> None:
     if line in ("INCOMPLETE", "DEAD", "TIMEOUT"):
         report.section, report.current = line, None
     elif report.section == "Job summary" and (totals := _TOTALS.fullmatch(line)):
-        report.world = min(int(totals[1]), MOST_RANKS)
+        report.world = min(int(totals[1]), MAX_RANKS)
     elif row := _TABLE_ROW.fullmatch(line):
-        report.sizes[row[1]] = min(int(row[2]), MOST_RANKS)
+        report.sizes[row[1]] = min(int(row[2]), MAX_RANKS)
     elif heading := _COMMUNICATOR.fullmatch(line):
         report.section, report.kind, report.count = heading[3], "", None
         report.current = report.communicators.setdefault(heading[2], _TextCommunicator(report.sizes.get(heading[1])))
@@ -192,7 +194,7 @@ def _read_line(report: _TextReport, line: str, number: int) -> None:
         _read_detail(report, report.current, line, number)
     elif report.section in ("INCOMPLETE", "DEAD") and (named := _PROCESS.search(line)):
         process = safe_name(named[2]), int(named[1])
-        report.lives[process] = Life.DEAD if report.section == "DEAD" else Life.UNRESPONSIVE
+        report.lives[process] = Liveness.DEAD if report.section == "DEAD" else Liveness.UNRESPONSIVE
         report.lines[process] = number
 
 
@@ -215,12 +217,12 @@ def _read_detail(report: _TextReport, communicator: _TextCommunicator, line: str
 
 
 def _text_traces(report: _TextReport, sample: int) -> Iterator[Trace]:
-    groups: dict[_Process, list[Group]] = {process: [] for process in report.lives}
+    groups: dict[_Process, list[GroupStatus]] = {process: [] for process in report.lives}
     for name, communicator in report.communicators.items():
         for process, position in communicator.positions.items():
             counts = communicator.usual | communicator.counts[process] if process in communicator.counts else {}
             groups.setdefault(process, []).append(
-                Group(
+                GroupStatus(
                     name,
                     "communicator",
                     size=communicator.size,
@@ -239,7 +241,7 @@ def _text_traces(report: _TextReport, sample: int) -> Iterator[Trace]:
             world=report.world,
             sample=sample,
             line=report.lines.get((host, pid)),
-            life=report.lives.get((host, pid), Life.ALIVE),
+            life=report.lives.get((host, pid), Liveness.ALIVE),
             groups=joined,
             outliers_only=True,
             time=report.time,

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from attribution.ranks.picture import MOST_BARS, MOST_COLLECTIVES, MOST_LANES, Cell, Part, Trouble
+from attribution.ranks.picture import MAX_BARS, MAX_COLLECTIVES, MAX_LANES, CollectiveState, LaneRole, RankProblem
 from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import as_json, flight_dump, flight_files
@@ -36,12 +36,12 @@ def failed(files):
 @pytest.mark.parametrize(
     ("fault", "kinds", "trouble"),
     [
-        ("host", "tdpw", Trouble.NOT_ENTERED),
-        ("dead", "tdpw", Trouble.NO_DUMP),
-        ("device", "td", Trouble.STALLED),
-        ("operation", "tdw", Trouble.INCONSISTENT),
-        ("shape", "tdw", Trouble.INCONSISTENT),
-        ("type", "tdw", Trouble.INCONSISTENT),
+        ("host", "tdpw", RankProblem.NOT_ENTERED),
+        ("dead", "tdpw", RankProblem.NO_DUMP),
+        ("device", "td", RankProblem.STALLED),
+        ("operation", "tdw", RankProblem.INCONSISTENT),
+        ("shape", "tdw", RankProblem.INCONSISTENT),
+        ("type", "tdw", RankProblem.INCONSISTENT),
     ],
 )
 def test_the_culprit_is_named(fault, kinds, trouble, recording, seed):
@@ -181,9 +181,13 @@ def test_the_picture_of_four_ranks_has_a_lane_each_and_the_collectives_before():
 
     culprit, *others = picture.lanes
     assert [one.sequence for one in picture.collectives] == list(range(op.sequence - 3, op.sequence + 1))
-    assert (culprit.ranks, culprit.part, culprit.cells) == (str(rank), Part.CULPRIT, (*[Cell.DONE] * 3, Cell.ABSENT))
+    assert (culprit.ranks, culprit.part, culprit.cells) == (
+        str(rank),
+        LaneRole.CULPRIT,
+        (*[CollectiveState.DONE] * 3, CollectiveState.ABSENT),
+    )
     assert {(lane.cells[-1], lane.waits_in, lane.waits_for, lane.depth) for lane in others} == {
-        (Cell.WAITING, 3, (0,), 1)
+        (CollectiveState.WAITING, 3, (0,), 1)
     }
 
 
@@ -193,6 +197,6 @@ def test_the_picture_of_a_long_pipeline_is_bounded_and_counts_every_rank():
     picture = failed(flight_files(job)).rank_picture
 
     assert (picture.lanes[0].ranks, sum(lane.count for lane in picture.lanes)) == (str(rank), 160)
-    assert len(picture.lanes) <= MOST_LANES
-    assert len(picture.collectives) <= MOST_COLLECTIVES
-    assert len(picture.lateness) <= MOST_BARS
+    assert len(picture.lanes) <= MAX_LANES
+    assert len(picture.collectives) <= MAX_COLLECTIVES
+    assert len(picture.lateness) <= MAX_BARS

@@ -1,6 +1,6 @@
 import pytest
 
-from attribution.ranks.picture import Trouble
+from attribution.ranks.picture import RankProblem
 from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import flight_files, inspector_files
@@ -31,7 +31,7 @@ def completed(files):
 def test_a_slow_rank_is_named_and_those_that_it_delays_are_not(source, rank, since):
     diagnosis = completed(ALL[source](training().slows([rank], 3, since=since).run()))
 
-    assert (diagnosis.slow_ranks, diagnosis.rank_picture.slowdown) == ((rank,), Trouble.SLOW_COMPUTE)
+    assert (diagnosis.slow_ranks, diagnosis.rank_picture.slowdown) == ((rank,), RankProblem.SLOW_COMPUTE)
     assert [bar.rank for bar in diagnosis.rank_picture.lateness if bar.slow] == [rank]
 
 
@@ -83,7 +83,7 @@ def test_a_slow_transfer_is_narrowed_to_its_group(source):
     diagnosis = completed(TIMED[source](job.slows_link([job.group_of(1, "d")], 0.3).run()))
 
     picture = diagnosis.rank_picture
-    assert (picture.slowdown, picture.group_only, diagnosis.slow_ranks) == (Trouble.SLOW_COMMUNICATION, True, ())
+    assert (picture.slowdown, picture.group_only, diagnosis.slow_ranks) == (RankProblem.SLOW_COMMUNICATION, True, ())
     assert "ranks 1,3,5,7" in diagnosis.summary
 
 
@@ -93,7 +93,7 @@ def test_slow_groups_that_cross_at_one_rank_name_it():
 
     diagnosis = completed(flight_files(job.run(), timing=True))
 
-    assert (diagnosis.rank_picture.slowdown, diagnosis.slow_ranks) == (Trouble.SLOW_COMMUNICATION, (5,))
+    assert (diagnosis.rank_picture.slowdown, diagnosis.slow_ranks) == (RankProblem.SLOW_COMMUNICATION, (5,))
 
 
 def test_a_slow_rank_and_a_slow_transfer_are_mixed():
@@ -101,7 +101,7 @@ def test_a_slow_rank_and_a_slow_transfer_are_mixed():
 
     diagnosis = completed(flight_files(job.slows_link([job.group_of(5, "d")], 0.2).run(), timing=True))
 
-    assert (diagnosis.rank_picture.slowdown, diagnosis.slow_ranks) == (Trouble.SLOW_MIXED, (5,))
+    assert (diagnosis.rank_picture.slowdown, diagnosis.slow_ranks) == (RankProblem.SLOW_MIXED, (5,))
 
 
 def test_without_durations_a_pipeline_with_no_tensor_group_is_named_as_a_whole():

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from attribution.ranks.picture import Trouble
-from attribution.ranks.traces import Stage, as_runs, in_runs
+from attribution.ranks.picture import RankProblem
+from attribution.ranks.traces import OperationState, expand_rank_ranges, to_rank_ranges
 from attribution.words import Outcome, SubDomain
 from ingest.offline import diagnose_all, gather
 from ingest.readers.detection import read_file
@@ -115,7 +115,7 @@ def test_the_first_version_is_a_bare_list_that_names_no_groups():
     reading = read(pickle.dumps([entry | {"pg_id": 0}, entry | {"pg_id": 1}]))
 
     (only,) = reading.scan.traces
-    assert [(op.sequence, op.stage) for op in only.operations] == [(4, Stage.STARTED)]
+    assert [(op.sequence, op.stage) for op in only.operations] == [(4, OperationState.STARTED)]
     assert "only the default group" in reading.warnings[0]
 
 
@@ -126,12 +126,12 @@ def test_coalesced_collectives_are_one_operation():
 
     only = trace(json.dumps({"version": "2.9", "entries": [*parts, closer]}))
 
-    assert [(only.calls[op.call].name, op.stage) for op in only.operations] == [("coalesced", Stage.FINISHED)]
+    assert [(only.calls[op.call].name, op.stage) for op in only.operations] == [("coalesced", OperationState.FINISHED)]
 
 
 @pytest.mark.parametrize("ranks", [[], [7], [0, 1, 2, 8, 16, 24, 3], [5, 5, 4, 3]])
 def test_members_keep_their_order(ranks):
-    assert list(in_runs(as_runs(ranks))) == ranks
+    assert list(expand_rank_ranges(to_rank_ranges(ranks))) == ranks
 
 
 def test_a_pickle_that_would_run_code_does_not(tmp_path):
@@ -186,11 +186,11 @@ def test_json_that_is_cut_off_is_refused():
 @pytest.mark.parametrize(
     ("report", "trouble", "ranks"),
     [
-        (BEHIND.format(group=0), Trouble.NOT_ENTERED, (5,)),
-        (BEHIND.format(group=1), Trouble.NOT_ENTERED, ()),
-        (BEHIND.format(group=0) + OTHER_KIND, Trouble.INCONSISTENT, (5,)),
-        (DEAD + "  The missing rank: 5\n", Trouble.DEAD, (5,)),
-        (DEAD + "  Rank 5 -- GPU 5 managed by process 505 on node 10.0.0.11\n", Trouble.DEAD, (5,)),
+        (BEHIND.format(group=0), RankProblem.NOT_ENTERED, (5,)),
+        (BEHIND.format(group=1), RankProblem.NOT_ENTERED, ()),
+        (BEHIND.format(group=0) + OTHER_KIND, RankProblem.INCONSISTENT, (5,)),
+        (DEAD + "  The missing rank: 5\n", RankProblem.DEAD, (5,)),
+        (DEAD + "  Rank 5 -- GPU 5 managed by process 505 on node 10.0.0.11\n", RankProblem.DEAD, (5,)),
     ],
     ids=["behind", "behind in a sub-group, whose numbers are not ranks", "another kind", "dead in 2.24", "dead"],
 )

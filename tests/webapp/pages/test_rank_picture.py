@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from attribution.ranks.picture import Cell, Collective, Lane, Lateness, Part, RankPicture, Trouble
+from attribution.ranks.picture import Collective, CollectiveState, Lane, LaneRole, Lateness, RankPicture, RankProblem
 from ingest.models import Attempt, Diagnosis
 from tests.attribution.ranks.recorders import as_json, flight_files
 from tests.attribution.ranks.simulator import Training
@@ -12,12 +12,12 @@ from webapp.pages.rank_grid import rank_grid
 
 
 def lane(ranks, count, nodes, part, text, cells, waits_in=None, waits_for=()):
-    cells = tuple(Cell(cell) for cell in cells.split(","))
+    cells = tuple(CollectiveState(cell) for cell in cells.split(","))
     return Lane(
         ranks=ranks,
         count=count,
         nodes=nodes,
-        part=Part(part),
+        part=LaneRole(part),
         text=text,
         cells=cells,
         waits_in=waits_in,
@@ -32,8 +32,8 @@ def picture(word="gpu-002"):
         summary=f"Rank 17 on {word} never entered all_gather 9.",
         world=4096,
         heard=4096,
-        hang=Trouble.NOT_ENTERED,
-        slowdown=Trouble.SLOW_COMPUTE,
+        hang=RankProblem.NOT_ENTERED,
+        slowdown=RankProblem.SLOW_COMPUTE,
         collectives=(
             Collective(group="TENSOR_MODEL_PARALLEL_GROUP 2", sequence=9, operation="all_gather"),
             Collective(group=f"DATA_PARALLEL_GROUP {word}", sequence=3, operation="all_reduce", alike=7),

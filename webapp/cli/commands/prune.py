@@ -45,7 +45,7 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
 
 
 def _prune(cluster: "Cluster", policy: "Policy", dry_run: bool, at_once: bool) -> None:
-    from attribution.report.trail import shown
+    from attribution.masking import sanitize
     from ingest.store.discarding import discard_now
     from reliability.retention.pruning import bytes_held, prune
 
@@ -57,7 +57,7 @@ def _prune(cluster: "Cluster", policy: "Policy", dry_run: bool, at_once: bool) -
         files, size = files + 1, size + stream.size
         attempts.update(attempt_ids)
         if dry_run:
-            click.echo(f"{stream.updated_at:%Y-%m-%d} {stream.size:>15,}  {shown(stream.path)}")
+            click.echo(f"{stream.updated_at:%Y-%m-%d} {stream.size:>15,}  {sanitize(stream.path)}")
     click.echo(
         f"{cluster}: {'would prune' if dry_run else 'pruned'} {files:,} files of {size:,} bytes, "
         f"and {len(attempts):,} attempts with them. That leaves {held - size:,} bytes."

@@ -15,7 +15,7 @@ from django.utils.safestring import SafeString
 
 from attribution.diagnosis import Diagnosis
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.report import trail
+from attribution.masking import sanitize
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict
 from webapp.charts.figure import Table
@@ -44,7 +44,7 @@ STATES = {
 @register.filter
 def shown(text: object) -> str:
     """For any text that came from evidence: no terminal escapes, no secrets. The template still escapes it."""
-    return trail.shown(str(text))
+    return sanitize(str(text))
 
 
 @register.filter

@@ -10,7 +10,7 @@ from attribution.durations import in_words
 from attribution.events import INSTANT, SKEW, Event, Gravity, least_gap, precedes
 from attribution.scope.scoping import Scope
 from attribution.story.errors import GRACE_SECONDS, outlived_errors
-from attribution.story.stop import LONGEST_WAIT, Stop
+from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
 from attribution.symptoms import Kind, Trait, among
 from attribution.times import Basis
 from attribution.words import Source, Speaker
@@ -20,7 +20,7 @@ BOOT_SECONDS = 180
 FATAL_MARGIN = 300
 
 
-class Filter(StrEnum):
+class DemotionFilter(StrEnum):
     OTHER_NODE = "other-node"
     OTHER_JOB = "other-job"
     BEFORE_START = "before-start"
@@ -34,11 +34,19 @@ class Filter(StrEnum):
     NO_FAILURE = "no-failure"
 
 
-OUT_OF_SCOPE = frozenset({Filter.OTHER_NODE, Filter.OTHER_JOB, Filter.BEFORE_START, Filter.AFTER_END, Filter.BOOT})
+OUT_OF_SCOPE = frozenset(
+    {
+        DemotionFilter.OTHER_NODE,
+        DemotionFilter.OTHER_JOB,
+        DemotionFilter.BEFORE_START,
+        DemotionFilter.AFTER_END,
+        DemotionFilter.BOOT,
+    }
+)
 
 
 class Demotion(NamedTuple):
-    filter: Filter
+    filter: DemotionFilter
     reason: str
 
 
@@ -47,15 +55,15 @@ _Found = Iterator[tuple[Event, str]]
 
 
 def demote_unrelated(events: Sequence[Event], scope: Scope) -> Demotions:
-    filters: dict[Filter, Callable[[Sequence[Event], Scope], _Found]] = {
-        Filter.OTHER_NODE: _on_other_nodes,
-        Filter.OTHER_JOB: _of_other_jobs,
-        Filter.BEFORE_START: _before_start,
-        Filter.AFTER_END: _after_end,
-        Filter.BOOT: _part_of_booting,
-        Filter.NOTICE: _notices,
-        Filter.SURVIVED: _survived,
-        Filter.RECOVERED: _worked_around,
+    filters: dict[DemotionFilter, Callable[[Sequence[Event], Scope], _Found]] = {
+        DemotionFilter.OTHER_NODE: _on_other_nodes,
+        DemotionFilter.OTHER_JOB: _of_other_jobs,
+        DemotionFilter.BEFORE_START: _before_start,
+        DemotionFilter.AFTER_END: _after_end,
+        DemotionFilter.BOOT: _part_of_booting,
+        DemotionFilter.NOTICE: _notices,
+        DemotionFilter.SURVIVED: _survived,
+        DemotionFilter.RECOVERED: _worked_around,
     }
     demotions: Demotions = {}
     for name, find in filters.items():
@@ -151,7 +159,7 @@ def _survived(events: Sequence[Event], scope: Scope) -> _Found:
 
 
 def _worked_around(events: Sequence[Event], scope: Scope) -> _Found:
-    for fault, later in recoveries([event for event in events if event.in_job]).items():
+    for fault, later in find_recoveries([event for event in events if event.in_job]).items():
         if fault.last_line < later.last_line:
             yield fault, f"The program went on without it: {later.symptom.title}."
 
@@ -167,30 +175,36 @@ def _margin(event: Event) -> float:
     return SKEW if event.symptom.survivable or not event.is_fault else FATAL_MARGIN
 
 
-def demote_by_stop(events: Sequence[Event], stop: Stop, scope: Scope) -> Demotions:
+def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: Scope) -> Demotions:
     """What a node logged too long before or after the job stopped, and what a healthy job printed on the way."""
     demotions: Demotions = {}
     counter = scope.progress.counter
     for event in events if stop.healthy and counter else ():
         # Steps in another file cannot be put in order with it, but the job kept taking them.
         if counter and event.in_job and event.is_fault and event.gravity < Gravity.FATAL and event.file != counter.file:
-            demotions[event] = Demotion(Filter.SURVIVED, "Training went on until the job was told to stop.")
+            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
     for event in (event for event in events if event.on_node):
         long_ago = event.symptom.survivable and stop.alive_at == -inf and stop.dead_by < inf
         if _last_seen(event) + _margin(event) < stop.alive_at:
-            demotions[event] = Demotion(Filter.SURVIVED, "The job's collectives were still completing afterwards.")
+            demotions[event] = Demotion(
+                DemotionFilter.SURVIVED, "The job's collectives were still completing afterwards."
+            )
         elif stop.healthy and (scope.progress.last_time or -inf) > event.latest + INSTANT:
-            demotions[event] = Demotion(Filter.SURVIVED, "Training went on until the job was told to stop.")
-        elif long_ago and _last_seen(event) + LONGEST_WAIT + SKEW < stop.likely_at:
+            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
+        elif long_ago and _last_seen(event) + MAX_COLLECTIVE_WAIT + SKEW < stop.likely_at:
             wait = in_words(stop.likely_at - event.latest)
-            demotions[event] = Demotion(Filter.SURVIVED, f"Jobs can outlive this, and this one ran for {wait} more.")
+            demotions[event] = Demotion(
+                DemotionFilter.SURVIVED, f"Jobs can outlive this, and this one ran for {wait} more."
+            )
         elif event.onset > stop.dead_by + _margin(event) and not event.symptom.reported_late:
             delay = in_words(event.earliest - stop.dead_by)
-            demotions[event] = Demotion(Filter.AFTER_STOP, f"It came {delay} after the job had stopped working.")
+            demotions[event] = Demotion(
+                DemotionFilter.AFTER_STOP, f"It came {delay} after the job had stopped working."
+            )
     return demotions
 
 
-def recoveries(events: Sequence[Event]) -> dict[Event, Event]:
+def find_recoveries(events: Sequence[Event]) -> dict[Event, Event]:
     """Each fault that cleared, with the line that says so."""
     clearing = defaultdict(list)
     for event in (event for event in events if event.symptom.clears):

@@ -3,56 +3,70 @@
 from collections.abc import Sequence
 from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from attribution.choose.dumps import Dumped, examine_dumps, has_dumps
-from attribution.choose.explaining import Causes, explain, lineage
-from attribution.choose.filtering import (
+from attribution.choose.causes import Causes, cause_chain, find_causes
+from attribution.choose.demotions import (
     OUT_OF_SCOPE,
     Demotion,
+    DemotionFilter,
     Demotions,
-    Filter,
     demote_by_stop,
     demote_unrelated,
-    recoveries,
+    find_recoveries,
 )
-from attribution.choose.hangs import odd_one_out, stall_of
-from attribution.choose.peers import failed_link_end
-from attribution.choose.scoring import Choice, Contest, choose
+from attribution.choose.dumps import DumpFindings, has_dumps, stalled, with_newest_snapshot
+from attribution.choose.outliers import failed_link_end, find_outlier, stall_event
+from attribution.choose.scoring import RootChoice, ScoringInput, choose_root
 from attribution.durations import in_words
 from attribution.events import SKEW, Event, Gravity, chronological, least_gap, precedes
 from attribution.evidence import MarkKind, Traceback
 from attribution.scope.scoping import Scope
-from attribution.story.chains import join_chains
-from attribution.story.outcome import ended_unexplained, outcome_of
-from attribution.story.stop import Stop, find_stop, lone_cancellation
-from attribution.story.training import NOT_FINITE, Onset, onset_event, training_troubles
+from attribution.story.errors import join_chains
+from attribution.story.outcome import JobStop, ended_unexplained, find_stop, lone_cancellation, outcome_of
+from attribution.story.training import NOT_FINITE, TrainingProblem, find_training_problems, problem_event
 from attribution.symptoms import Kind, Trait, among
 from attribution.words import Outcome, SubDomain
 
 MOST_SIGNS = 3
 
 
+def examine_dumps(events: Sequence[Event], stop: JobStop, scope: Scope) -> DumpFindings:
+    if not has_dumps(scope):
+        return DumpFindings(stop=stop)
+    from attribution.choose.dump_events import find_in_dumps
+
+    scope, alarms = with_newest_snapshot(scope, stop)
+    stall = next((alarm for alarm in alarms if alarm.has(Trait.HANG)), None)
+    dumped = find_in_dumps(events, stalled(stop, stall) if stall else stop, scope)
+    if stall and not dumped.hang:
+        dumped = structs.replace(dumped, hang=stall, group_only=True)
+    others = tuple(alarm for alarm in alarms if alarm is not stall)
+    # A picture in which no rank stands out would seem to deny the alarm.
+    is_blank = others and not (dumped.hang or dumped.slowdown)
+    return structs.replace(dumped, alarms=others, picture=None if is_blank else dumped.picture)
+
+
 class Judgement(Struct, frozen=True, kw_only=True):
     """Every event is a root, or demoted, or else a consequence."""
 
     outcome: Outcome
-    stop: Stop
-    dumped: Dumped
+    stop: JobStop
+    dumped: DumpFindings
     events: Sequence[Event] = ()
-    choice: Choice = Choice()
+    choice: RootChoice = RootChoice()
     parts: Sequence[Event] = ()  # other lines of the roots' own errors
     signs: Sequence[Event] = ()  # for a failure with no root: the lines that look most like errors
     causes: Causes = {}
     demotions: Demotions = {}
-    troubles: Sequence[tuple[Onset, Event]] = ()  # of the training itself, the gravest first
+    troubles: Sequence[tuple[TrainingProblem, Event]] = ()  # of the training itself, the gravest first
 
 
 def judge(events: Sequence[Event], scope: Scope) -> Judgement:
-    troubles = [(onset, onset_event(onset, scope)) for onset in training_troubles(scope.progress)]
+    troubles = [(onset, problem_event(onset, scope)) for onset in find_training_problems(scope.progress)]
     if not (events or troubles or scope.observation or has_dumps(scope)):
         stop = find_stop((), scope)  # most attempts give the stages nothing to work on
-        return Judgement(outcome=outcome_of((), stop, scope), stop=stop, dumped=Dumped(stop=stop))
+        return Judgement(outcome=outcome_of((), stop, scope), stop=stop, dumped=DumpFindings(stop=stop))
     spoiled = next((event for onset, event in troubles if onset.finding == NOT_FINITE), None)
     demotions = demote_unrelated(events, scope)
     events = [*events, *filter(None, [lone_cancellation([e for e in events if e not in demotions], scope)])]
@@ -65,11 +79,11 @@ def judge(events: Sequence[Event], scope: Scope) -> Judgement:
         known |= {event: suspect for event in live if event.has(Trait.LINK_ERROR) and event not in known}
     events = sorted([*events, *filter(None, [suspect, spoiled])], key=chronological)
     in_scope = [event for event in events if event not in demotions or demotions[event].filter not in OUT_OF_SCOPE]
-    causes, recovered = explain(in_scope, stop, known, demotions), recoveries(in_scope)
+    causes, recovered = find_causes(in_scope, stop, known, demotions), find_recoveries(in_scope)
     live = [event for event in events if event not in demotions]
     may_be_well = outcome in (Outcome.UNKNOWN, Outcome.RUNNING) and not (scope.observation and stop.stall)
     may_be_well &= not ended_unexplained(outcome, scope.attempt)
-    contest = Contest(
+    contest = ScoringInput(
         outcome=outcome,
         live=live,
         causes=causes,
@@ -78,19 +92,19 @@ def judge(events: Sequence[Event], scope: Scope) -> Judgement:
         dumped=dumped,
         has_output=bool(scope.outputs),
         needs_a_failure=may_be_well and bool(scope.outputs or scope.attempt.state),
-        odd_one_out=odd_one_out(live, scope, dumped),
-        stall=stall_of(stop, scope),
+        odd_one_out=find_outlier(live, scope, dumped),
+        stall=stall_event(stop, scope),
         spoiled=spoiled,
         outlived_crash=_outlived_crash(events, demotions, stop) if outcome is Outcome.FAILED else None,
         lead=_library_lead(events, stop, scope) if outcome is Outcome.FAILED else None,
     )
-    choice = choose(contest)
+    choice = choose_root(contest)
     roots = set(choice.roots)
     for root in roots:
         demotions.pop(root, None)
     causes |= dumped.links(choice.roots, [event for event in live if event.is_fault and event not in causes])
     notices = [*filter(None, [dumped.slowdown]), *(event for _, event in troubles if event is not spoiled)]
-    demotions |= dict.fromkeys(notices, Demotion(Filter.NOTICE, "It harmed the job, and did not end it."))
+    demotions |= dict.fromkeys(notices, Demotion(DemotionFilter.NOTICE, "It harmed the job, and did not end it."))
     failed = outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
     signs = _signs_of_failure(events, demotions, stop, scope) if failed and not choice.roots else []
     events = [event for event in events if not _only_looks_like_an_error(event) or event in signs or event in roots]
@@ -110,7 +124,7 @@ def judge(events: Sequence[Event], scope: Scope) -> Judgement:
     return judgement
 
 
-def _find_the_stop(events: Sequence[Event], demotions: Demotions, spoiled: Event | None, scope: Scope) -> Dumped:
+def _find_the_stop(events: Sequence[Event], demotions: Demotions, spoiled: Event | None, scope: Scope) -> DumpFindings:
     """When the job stopped, as its output and dumps show. `demotions` is brought up to date with that."""
     for event in _unrepaired(events, demotions, scope):
         del demotions[event]
@@ -127,7 +141,7 @@ def _spoilers(demotions: Demotions, spoiled: Event) -> list[Event]:
     return [
         event
         for event, demotion in demotions.items()
-        if demotion.filter is Filter.SURVIVED and among(event.symptom.id, spoiled.symptom.explained_by)
+        if demotion.filter is DemotionFilter.SURVIVED and among(event.symptom.id, spoiled.symptom.explained_by)
         if spoiled.time is not None
         and spoiled.earliest - SKEW <= event.latest
         and event.earliest <= spoiled.time + SKEW
@@ -140,11 +154,11 @@ def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: Scope) -> 
         return []
     failures = [event for event in events if event.in_job and event.is_fault and event not in demotions][:200]
     boots = [event for event in events if event.has(Trait.BOOT)]
-    cleared = recoveries(events) if failures else {}
+    cleared = find_recoveries(events) if failures else {}
     return [
         event
         for event, demotion in demotions.items()
-        if demotion.filter is Filter.BEFORE_START and event.symptom.suspects_node and event not in cleared
+        if demotion.filter is DemotionFilter.BEFORE_START and event.symptom.suspects_node and event not in cleared
         if not any(boot.node == event.node and least_gap(event, boot) >= 0 for boot in boots)
         if any(_runs_into(failure, event) for failure in failures)
     ]
@@ -155,7 +169,7 @@ def _runs_into(failure: Event, fault: Event) -> bool:
     return not own and failure.node in (None, fault.node) and fault.symptom.can_explain(failure.symptom)
 
 
-def _outlived_crash(events: Sequence[Event], demotions: Demotions, stop: Stop) -> Event | None:
+def _outlived_crash(events: Sequence[Event], demotions: Demotions, stop: JobStop) -> Event | None:
     """Steps below the job's last uncaught exception may only be buffered output, flushed as the process died."""
     raised = [
         event
@@ -183,14 +197,14 @@ def _look_alikes(events: Sequence[Event], scope: Scope) -> list[Event]:
     ]
 
 
-def _library_lead(events: Sequence[Event], stop: Stop, scope: Scope) -> Event | None:
+def _library_lead(events: Sequence[Event], stop: JobStop, scope: Scope) -> Event | None:
     """A library's unknown error is a lead, unless the ranks say that they were waiting for something else."""
     if any(complaint.has(Trait.COLLECTIVE) for complaint in stop.complaints):
         return None
     return next((event for event in _look_alikes(events, scope) if event.symptom.alternatives), None)
 
 
-def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: Stop, scope: Scope) -> list[Event]:
+def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: Scope) -> list[Event]:
     """The first complaint, the last lines that read like errors, or else the first report of the failure."""
     victims = [event for event in stop.complaints if event.symptom.kind is Kind.VICTIM]
     unblamed = [e for e in events if e.in_job and e.is_fault and e.gravity > Gravity.IGNORED and e not in demotions]
@@ -200,7 +214,7 @@ def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: Stop,
     return list(filter(None, signs))[:MOST_SIGNS]
 
 
-def _last_words(choice: Choice, live: Sequence[Event], stop: Stop) -> list[Event]:
+def _last_words(choice: RootChoice, live: Sequence[Event], stop: JobStop) -> list[Event]:
     """Where the root did not itself end the process, the error that then did, unless that is another's problem."""
     root = choice.roots[0] if choice.roots else None
     if root is None or not root.in_job:
@@ -223,7 +237,7 @@ def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
     for root in roots:
         causes.pop(root, None)
     nearest: dict[str | None, Event] = {}
-    for fault in (e for e in judgement.events if e.is_fault and e.on_node and lineage(e, causes)[-1] is e):
+    for fault in (e for e in judgement.events if e.is_fault and e.on_node and cause_chain(e, causes)[-1] is e):
         if fault not in demotions or demotions[fault].filter not in OUT_OF_SCOPE:
             nearest[fault.node] = fault if fault in chosen else nearest.get(fault.node, fault)
     for event in judgement.events:
@@ -234,9 +248,9 @@ def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
             causes[event] = cause
     parts = set(judgement.parts)
     for event in judgement.events:
-        origin = lineage(event, causes)[-1]
+        origin = cause_chain(event, causes)[-1]
         if origin in chosen:
-            if event in demotions and demotions[event].filter is Filter.AFTER_STOP:
+            if event in demotions and demotions[event].filter is DemotionFilter.AFTER_STOP:
                 del demotions[event]
         elif (
             event not in demotions
@@ -249,16 +263,16 @@ def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
 def _left_over(event: Event, origin: Event, judgement: Judgement, recovered: dict[Event, Event]) -> Demotion | None:
     roots = judgement.choice.roots
     if judgement.outcome is Outcome.COMPLETED:
-        return Demotion(Filter.NO_FAILURE, "The job completed all the same.")
+        return Demotion(DemotionFilter.NO_FAILURE, "The job completed all the same.")
     if not origin.is_fault:
         return None
     if origin is not event:
-        return Demotion(Filter.OUTRANKED, "It follows from a fault that did not end the job.")
+        return Demotion(DemotionFilter.OUTRANKED, "It follows from a fault that did not end the job.")
     if event in recovered:
         gap = least_gap(event, recovered[event])
-        return Demotion(Filter.RECOVERED, "It cleared" + (f" after {in_words(gap)}." if gap >= 0 else "."))
+        return Demotion(DemotionFilter.RECOVERED, "It cleared" + (f" after {in_words(gap)}." if gap >= 0 else "."))
     if not roots:
-        return Demotion(Filter.OUTRANKED, "Jobs often outlive this, and nothing ties it to this one's end.")
+        return Demotion(DemotionFilter.OUTRANKED, "Jobs often outlive this, and nothing ties it to this one's end.")
     if precedes(roots[0], event):
-        return Demotion(Filter.AFTER_STOP, "It came after the root, which had already stopped the job.")
-    return Demotion(Filter.OUTRANKED, "Nothing ties it to the job's end, and the root accounts for that.")
+        return Demotion(DemotionFilter.AFTER_STOP, "It came after the root, which had already stopped the job.")
+    return Demotion(DemotionFilter.OUTRANKED, "Nothing ties it to the job's end, and the root accounts for that.")

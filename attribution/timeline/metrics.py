@@ -17,10 +17,10 @@ MOST_CURVES = 8
 # A value holds for this many of its series' usual gaps. After that the line breaks, as it should for a dead node.
 GAPS_HELD = 2.5
 
-Values = list[float | None]
+MetricValues = list[float | None]
 
 
-class Window(NamedTuple):
+class MetricWindow(NamedTuple):
     start: float
     end: float
 
@@ -32,7 +32,7 @@ class Window(NamedTuple):
 class Curve(Struct, frozen=True):
     node: str
     device: str
-    values: Values
+    values: MetricValues
     departure: float  # how far it lies outside the others' range, as a share of the whole range: 0 to 1
 
 
@@ -44,13 +44,13 @@ class MetricComparison(Struct, frozen=True, kw_only=True):
     times: list[datetime]
     suspects: list[Curve]  # the furthest from the others first
     other_nodes: int
-    low: Values
-    median: Values
-    high: Values
+    low: MetricValues
+    median: MetricValues
+    high: MetricValues
 
 
-def compare(
-    series: Sequence[Series], suspects: Collection[str], window: Window, is_counter: bool
+def compare_metric(
+    series: Sequence[Series], suspects: Collection[str], window: MetricWindow, is_counter: bool
 ) -> MetricComparison | None:
     """`series` are those of one metric. None if there is no sample in the window."""
     times = window.times
@@ -84,7 +84,7 @@ def _known(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def _values(series: Series, times: Sequence[float], is_counter: bool) -> Values:
+def _values(series: Series, times: Sequence[float], is_counter: bool) -> MetricValues:
     real = [sample for sample in series.samples if is_real(sample[1])]
     if not real:
         return [None] * len(times)
@@ -106,7 +106,7 @@ def _rises(readings: Sequence[float]) -> list[float]:
     return rises
 
 
-def _departure(values: Values, low: Values, high: Values, extent: float) -> float:
+def _departure(values: MetricValues, low: MetricValues, high: MetricValues, extent: float) -> float:
     """The median of the three worst points, so that one noisy sample does not count. With no others: its own swing."""
     if not extent:
         return 0.0

@@ -5,20 +5,18 @@ from math import inf
 
 from msgspec import structs
 
-from attribution.choose.dumps import INCONSISTENT, NO_DUMP, NOT_ENTERED, Dumped
+from attribution.choose.dumps import INCONSISTENT, NO_DUMP, NOT_ENTERED, DumpFindings
 from attribution.diagnosis import PARTIAL, PRESENT, Coverage
 from attribution.events import SKEW, Event
 from attribution.evidence import Evidence, Sighting
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.ranks import sentences
-from attribution.ranks.comparison import Comparison, clearest_hang, clearest_slowdown, compare, picture_of
-from attribution.ranks.hang import Hang
-from attribution.ranks.layout import Layout
-from attribution.ranks.picture import Trouble
-from attribution.ranks.roster import Report
+from attribution.ranks import wording
+from attribution.ranks.comparison import RankComparison, build_picture, clearest_hang, clearest_slowdown, compare_ranks
+from attribution.ranks.hangs import Hang
+from attribution.ranks.picture import RankProblem
+from attribution.ranks.world import FileTrace, World
 from attribution.scope.scoping import Scope
-from attribution.story.outcome import outcome_of
-from attribution.story.stop import BETWEEN_COLLECTIVES, Stop
+from attribution.story.outcome import MAX_COLLECTIVE_GAP, JobStop, outcome_of
 from attribution.symptoms import Trait
 from attribution.words import Outcome, Source
 
@@ -27,37 +25,37 @@ STALL_SECONDS = 300
 _WAITED = ("nccl-watchdog-timeout", "gloo-timeout", "peer-closed", "connection-broken")
 _STOPPED = (Outcome.CANCELLED, Outcome.TIMEOUT, Outcome.PREEMPTED)
 _FINDINGS = {
-    Trouble.NOT_ENTERED: NOT_ENTERED,
-    Trouble.INCONSISTENT: INCONSISTENT,
-    Trouble.STALLED: "device_stalled",
-    Trouble.DEAD: "dead_process",
-    Trouble.NO_DUMP: NO_DUMP,
-    Trouble.SLOW_COMPUTE: "slow_compute",
-    Trouble.SLOW_COMMUNICATION: "slow_communication",
-    Trouble.SLOW_MIXED: "slow_mixed",
+    RankProblem.NOT_ENTERED: NOT_ENTERED,
+    RankProblem.INCONSISTENT: INCONSISTENT,
+    RankProblem.STALLED: "device_stalled",
+    RankProblem.DEAD: "dead_process",
+    RankProblem.NO_DUMP: NO_DUMP,
+    RankProblem.SLOW_COMPUTE: "slow_compute",
+    RankProblem.SLOW_COMMUNICATION: "slow_communication",
+    RankProblem.SLOW_MIXED: "slow_mixed",
 }
 
 
-def as_events(events: Sequence[Event], stop: Stop, scope: Scope) -> Dumped:
+def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: Scope) -> DumpFindings:
     dumps = [one for one in scope.evidence if one.scan.traces]
     ours = [one for one in dumps if _is_in_time(one, scope)]
     notes = [_of_other_times(len(dumps) - len(ours))] if len(ours) < len(dumps) else []
     if not ours:
-        return Dumped(stop=stop, notes=tuple(notes))
+        return DumpFindings(stop=stop, notes=tuple(notes))
     complainers = {rank for event in events if event.sighting.rule in _WAITED for rank in event.ranks}
-    comparisons = compare(list(_reports(ours, scope)), scope.places, complainers)
+    comparisons = compare_ranks(list(_reports(ours, scope)), scope.places, complainers)
     outcome = outcome_of(events, stop, scope)
     timed = clearest_slowdown(comparisons)
     hung = clearest_hang([one for one in comparisons if _is_a_hang(one, stop, scope, outcome)])
     hang, slowdown = hung.hang if hung else None, timed.slowdown
     slow = [rank for rank in slowdown.ranks if rank >= 0] if slowdown and not slowdown.group_only else []
-    return Dumped(
+    return DumpFindings(
         stop=_narrowed(stop, hang, hung.layout) if hung and hang else stop,
         hang=_hang_event(hang, hung, scope) if hung and hang else None,
         group_only=bool(hang and hang.group_only),
         slowdown=_slowdown_event(timed, scope),
         slow_ranks=tuple(slow),
-        picture=picture_of(comparisons, hung, timed),
+        picture=build_picture(comparisons, hung, timed),
         coverage=(_coverage(comparisons),),
         notes=(*notes, *(_likely_nodes(hang, hung.layout, scope) if hung and hang else ())),
     )
@@ -76,7 +74,7 @@ def _of_other_times(count: int) -> str:
     return f"{files} from outside the job's time, and left out. If that is wrong, check the time zone."
 
 
-def _reports(dumps: Sequence[Evidence], scope: Scope) -> Iterator[Report]:
+def _reports(dumps: Sequence[Evidence], scope: Scope) -> Iterator[FileTrace]:
     """Dumps are often gathered into a folder for each node."""
     folders = {one.host: scope.places.host(one.host) for one in dumps if one.host}
     known = scope.places.nodes
@@ -84,16 +82,16 @@ def _reports(dumps: Sequence[Evidence], scope: Scope) -> Iterator[Report]:
     for one in dumps:
         for trace in one.scan.traces:
             in_folder = trace.node is None and one.host in nodes
-            yield Report(one.file, structs.replace(trace, node=nodes[one.host or ""]) if in_folder else trace)
+            yield FileTrace(one.file, structs.replace(trace, node=nodes[one.host or ""]) if in_folder else trace)
 
 
-def _last_issue(layout: Layout, ranks: Collection[int] | None = None) -> float | None:
+def _last_issue(layout: World, ranks: Collection[int] | None = None) -> float | None:
     standings = layout.standings
     traces = (standings[rank].trace for rank in (standings if ranks is None else ranks) if rank in standings)
     return max((time for trace in traces for last in trace.operations[-1:] if (time := last.issued)), default=None)
 
 
-def _is_a_hang(comparison: Comparison, stop: Stop, scope: Scope, outcome: Outcome) -> bool:
+def _is_a_hang(comparison: RankComparison, stop: JobStop, scope: Scope, outcome: Outcome) -> bool:
     """At any one moment, some ranks of a healthy job are waiting for others too."""
     hang, last = comparison.hang, _last_issue(comparison.layout)
     if hang is None or outcome is Outcome.COMPLETED:
@@ -107,35 +105,31 @@ def _is_a_hang(comparison: Comparison, stop: Stop, scope: Scope, outcome: Outcom
     if outcome in _STOPPED and last and ended:
         return ended - last >= STALL_SECONDS or (bool(hang.mismatches) and hang.firm)
     is_only_slow = comparison.slowdown is not None and hang.ends.keys() <= set(comparison.slowdown.ranks)
-    return hang.firm and not (is_only_slow and hang.trouble is Trouble.NOT_ENTERED)
+    return hang.firm and not (is_only_slow and hang.trouble is RankProblem.NOT_ENTERED)
 
 
-def _narrowed(stop: Stop, hang: Hang, layout: Layout) -> Stop:
-    if (
-        (last := _last_issue(layout)) is None
-        or last + SKEW < stop.alive_at
-        or last > stop.dead_by + BETWEEN_COLLECTIVES
-    ):
+def _narrowed(stop: JobStop, hang: Hang, layout: World) -> JobStop:
+    if (last := _last_issue(layout)) is None or last + SKEW < stop.alive_at or last > stop.dead_by + MAX_COLLECTIVE_GAP:
         return stop
-    alive_at = max(stop.alive_at, min(_last_issue(layout, hang.ends) or last - BETWEEN_COLLECTIVES, stop.dead_by))
+    alive_at = max(stop.alive_at, min(_last_issue(layout, hang.ends) or last - MAX_COLLECTIVE_GAP, stop.dead_by))
     ended = stop.ending.time if stop.ending else None
     stall = stop.stall or (ended - last if ended and ended - last >= STALL_SECONDS else None)
     return structs.replace(stop, alive_at=alive_at, dead_by=max(alive_at, min(stop.dead_by, last)), stall=stall)
 
 
-def _hang_event(hang: Hang, comparison: Comparison, scope: Scope) -> Event:
+def _hang_event(hang: Hang, comparison: RankComparison, scope: Scope) -> Event:
     layout, trouble = comparison.layout, hang.trouble
-    finding = "group_stalled" if hang.group_only and trouble is Trouble.STALLED else _FINDINGS[trouble]
-    is_anyone = hang.group_only and (trouble is Trouble.NO_DUMP or len(hang.ends) >= layout.world)
+    finding = "group_stalled" if hang.group_only and trouble is RankProblem.STALLED else _FINDINGS[trouble]
+    is_anyone = hang.group_only and (trouble is RankProblem.NO_DUMP or len(hang.ends) >= layout.size)
     witness = min((rank for rank in hang.depths if rank in layout.standings), key=hang.depths.__getitem__, default=None)
-    said = sentences.of_hang(hang, layout)
+    said = wording.describe_hang(hang, layout)
     return _event(finding, said, [] if is_anyone else hang.ends, witness, comparison, scope, _last_issue(layout))
 
 
-def _slowdown_event(comparison: Comparison, scope: Scope) -> Event | None:
+def _slowdown_event(comparison: RankComparison, scope: Scope) -> Event | None:
     if not (slowdown := comparison.slowdown):
         return None
-    said = sentences.of_slowdown(slowdown, comparison.lateness, comparison.layout)
+    said = wording.describe_slowdown(slowdown, comparison.lateness, comparison.layout)
     witness = next((rank for rank in slowdown.ranks if rank in comparison.layout.standings), None)
     return _event(_FINDINGS[slowdown.trouble], said, slowdown.ranks, witness, comparison, scope, None)
 
@@ -145,7 +139,7 @@ def _event(
     said: str,
     ranks: Collection[int],
     witness: int | None,
-    comparison: Comparison,
+    comparison: RankComparison,
     scope: Scope,
     time: float | None,
 ) -> Event:
@@ -154,7 +148,7 @@ def _event(
     standing = layout.standings[min(layout.standings) if witness is None else witness]
     finding, _, caveat = said.partition(". ")
     doing = standing.trace.doing if Trait.HANG in symptom.traits else ""
-    place = f" As for {sentences.who([standing.rank], layout)}, {doing}." if doing else ""
+    place = f" As for {wording.describe_ranks([standing.rank], layout)}, {doing}." if doing else ""
     rule = comparison.source.lower().replace(" ", "-")
     sighting = Sighting(rule, symptom.id, standing.trace.line, f"{said}.{place}")
     nodes, known = set(filter(None, map(layout.node_of, ranks))), {rank for rank in ranks if rank >= 0}
@@ -176,21 +170,21 @@ def _event(
     )
 
 
-def _coverage(comparisons: Sequence[Comparison]) -> Coverage:
+def _coverage(comparisons: Sequence[RankComparison]) -> Coverage:
     unheard = min((one.layout.unheard for one in comparisons), key=len)
     if not unheard:
         return Coverage(Source.DUMP.value, PRESENT)
-    ranks = f"rank{'s' * (len(unheard) > 1)} {sentences.clipped(fold_numbers(unheard))}"
+    ranks = f"rank{'s' * (len(unheard) > 1)} {wording.shorten_list(fold_numbers(unheard))}"
     return Coverage(Source.DUMP.value, PARTIAL, f"Nothing from {ranks}. Dumps are written to each node's own disk.")
 
 
-def _likely_nodes(hang: Hang, layout: Layout, scope: Scope) -> Iterator[str]:
+def _likely_nodes(hang: Hang, layout: World, scope: Scope) -> Iterator[str]:
     """A launcher may number the nodes in another order than Slurm's, so this is offered, and not relied on."""
     nodes, ranks = scope.attempt.nodes, sorted(hang.ends)
     if hang.group_only or ranks[0] < 0 or any(map(layout.node_of, ranks)):
         return
     guess = ""
-    if nodes and layout.world % len(nodes) == 0:
-        likely = sentences.clipped(fold_hosts(nodes[rank * len(nodes) // layout.world] for rank in ranks))
+    if nodes and layout.size % len(nodes) == 0:
+        likely = wording.shorten_list(fold_hosts(nodes[rank * len(nodes) // layout.size] for rank in ranks))
         guess = f" If the ranks fill the nodes in Slurm's order, it is {likely}."
-    yield f"Nothing says where {sentences.who(ranks, layout)} ran.{guess} NCCL_DEBUG=INFO prints each rank's node."
+    yield f"Nothing says where {wording.describe_ranks(ranks, layout)} ran.{guess} NCCL_DEBUG=INFO prints each rank's node."

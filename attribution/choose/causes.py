@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from attribution.events import INSTANT, SKEW, Event, Gravity, least_gap, precedes, share_a_log
 from attribution.evidence import Traceback
-from attribution.story.errors import bears_on
-from attribution.story.stop import LONGEST_WAIT, Stop
+from attribution.story.errors import names_same_component
+from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
 from attribution.symptoms import Kind, Symptom, Trait, among
 from attribution.words import Speaker, SubDomain
 
@@ -41,7 +41,9 @@ class _Index:
             yield from self.symptoms[symptom][:TRIED]
 
 
-def explain(events: Sequence[Event], stop: Stop, known: Mapping[Event, Event], set_aside: Collection[Event]) -> Causes:
+def find_causes(
+    events: Sequence[Event], stop: JobStop, known: Mapping[Event, Event], set_aside: Collection[Event]
+) -> Causes:
     """The direct cause of each fault that has one. A demoted event can explain only other demoted events."""
     causes = dict(known)
     faults = [event for event in events if event.is_fault and event not in causes]
@@ -56,13 +58,13 @@ def explain(events: Sequence[Event], stop: Stop, known: Mapping[Event, Event], s
     for effect in reversed([fault for fault in faults if fault not in causes]):
         for cause in index.possible_causes(effect):
             allowed = cause not in set_aside or effect in set_aside
-            if allowed and _explains(cause, effect) and effect not in lineage(cause, causes):
+            if allowed and _explains(cause, effect) and effect not in cause_chain(cause, causes):
                 causes[effect] = cause
                 break
     return causes
 
 
-def lineage(event: Event, causes: Mapping[Event, Event]) -> list[Event]:
+def cause_chain(event: Event, causes: Mapping[Event, Event]) -> list[Event]:
     """The event, its cause, and so on up to one that has none."""
     line = [event]
     while line[-1] in causes:
@@ -74,7 +76,7 @@ def _related(cause: Symptom, effect: Symptom) -> bool:
     return cause.can_explain(effect) or (cause != effect and among(cause.id, effect.explained_by))
 
 
-def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, Event], stop: Stop) -> Event | None:
+def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, Event], stop: JobStop) -> Event | None:
     """A process that had already complained, or been told to stop, goes on to abort or be killed."""
     if not fault.in_job:
         return None
@@ -125,9 +127,9 @@ def _explains(cause: Event, effect: Event) -> bool:
 def _may_provoke(cause: Event, exception: Event) -> bool:
     """An unknown exception follows from a line that was merely printed only if both speak of the same thing."""
     if cause.gravity < Gravity.GRAVE:
-        return exception.has(Trait.VAGUE) and (cause.on_node or bears_on(cause, exception))
+        return exception.has(Trait.VAGUE) and (cause.on_node or names_same_component(cause, exception))
     printed = cause.gravity is Gravity.GRAVE and cause.sighting.traceback is Traceback.NONE
-    return not printed or cause.symptom.sub_domain is SubDomain.HARDWARE or bears_on(cause, exception)
+    return not printed or cause.symptom.sub_domain is SubDomain.HARDWARE or names_same_component(cause, exception)
 
 
 def _fits(cause: Event, effect: Event) -> bool:
@@ -138,7 +140,7 @@ def _fits(cause: Event, effect: Event) -> bool:
 
 def _in_time(cause: Event, effect: Event) -> bool:
     outlived = cause.gravity < Gravity.GRAVE
-    if outlived and least_gap(cause, effect) > LONGEST_WAIT + SKEW and not _repeats(cause):
+    if outlived and least_gap(cause, effect) > MAX_COLLECTIVE_WAIT + SKEW and not _repeats(cause):
         return False
     # A script that prints dmesg does so after the failure.
     if cause.symptom.reported_late or (cause.in_job and cause.sighting.speaker is Speaker.KERNEL):
@@ -153,14 +155,14 @@ def _in_time(cause: Event, effect: Event) -> bool:
 
 def _interleaved(cause: Event, effect: Event) -> bool:
     """Processes that fail together print in no fixed order, so a vague error may stand above the one that says why."""
-    if effect.has(Trait.EXCEPTION) and not bears_on(cause, effect):
+    if effect.has(Trait.EXCEPTION) and not names_same_component(cause, effect):
         return False
     other_rank = None not in (cause.rank, effect.rank) and cause.rank != effect.rank
     vague = effect.has(Trait.VAGUE) or effect.symptom.sub_domain is SubDomain.AMBIGUOUS
     return other_rank or (vague and cause.sighting.speaker is not Speaker.SHELL)
 
 
-def heralds(fault: Event, events: Sequence[Event]) -> bool:
+def has_typical_victim(fault: Event, events: Sequence[Event]) -> bool:
     """Whether a complaint followed that is typical of this fault."""
     victims = (event for event in events if event.symptom.kind is Kind.VICTIM)
     return any(fault.symptom.can_explain(v.symptom) and _fits(fault, v) and _in_time(fault, v) for v in victims)

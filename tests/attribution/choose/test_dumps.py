@@ -9,8 +9,8 @@ import pytest
 from attribution.attempt import Attempt
 from attribution.engine import diagnose
 from attribution.evidence import Evidence, Scan
-from attribution.ranks.picture import Trouble
-from attribution.ranks.traces import Group, Life, StepTime, Trace
+from attribution.ranks.picture import RankProblem
+from attribution.ranks.traces import GroupStatus, Liveness, StepTime, Trace
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.words import Outcome, Role, Source, SubDomain
@@ -125,7 +125,9 @@ def test_ras_shows_that_the_rank_with_no_dump_is_dead(timed_out):
     assert (diagnosis.cause, diagnosis.ranks, diagnosis.nodes) == ("hang_dead_process", (5,), ("gpu-03",))
 
 
-@pytest.mark.parametrize(("fault", "trouble"), [("host", Trouble.NOT_ENTERED), ("operation", Trouble.INCONSISTENT)])
+@pytest.mark.parametrize(
+    ("fault", "trouble"), [("host", RankProblem.NOT_ENTERED), ("operation", RankProblem.INCONSISTENT)]
+)
 def test_ras_counters_that_stand_still_name_the_rank(fault, trouble):
     samples = "".join(ras_json(hung(fault), f"2026-03-02 10:0{minute}:00") for minute in (7, 8))
 
@@ -143,7 +145,7 @@ def test_one_ras_sample_or_two_that_differ_prove_nothing():
 
 def of_heartbeats(**changes):
     def beat(rank):
-        world = Group("0", "default_pg", issued=12, finished=11)
+        world = GroupStatus("0", "default_pg", issued=12, finished=11)
         own = 0.6 if rank == 1 and changes.get("slow") else 0.2
         steps = [StepTime(step, own, 0.7 - own) for step in range(12)]
         fields = {"groups": [world], "steps": steps} | (changes.get("third", {}) if rank == 2 else {})
@@ -154,10 +156,12 @@ def of_heartbeats(**changes):
 
 
 def test_counters_and_step_times_are_enough():
-    behind = of_heartbeats(third={"groups": [Group("0", "default_pg", issued=11, finished=11)], "doing": "it reads"})
+    behind = of_heartbeats(
+        third={"groups": [GroupStatus("0", "default_pg", issued=11, finished=11)], "doing": "it reads"}
+    )
     assert (behind.cause, behind.nodes) == ("hang_not_entered", ("gpu-02",))
     assert behind.evidence[0].text.endswith("it reads.")
-    assert of_heartbeats(third={"life": Life.DEAD}).cause == "hang_dead_process"
+    assert of_heartbeats(third={"life": Liveness.DEAD}).cause == "hang_dead_process"
     slow = of_heartbeats(slow=True)
     assert (slow.slow_ranks, slow.rank_picture.lateness[1].seconds) == ((1,), 0.4)
 
@@ -180,5 +184,5 @@ def test_a_job_without_dumps_loads_neither_their_readers_nor_the_analysis(tmp_pa
     )
 
     loaded = {name for name in done.stderr.split() if ".ranks." in name}
-    types_in_scans_and_diagnoses = {f"attribution.ranks.{name}" for name in ("alarms", "picture", "traces")}
+    types_in_scans_and_diagnoses = {f"attribution.ranks.{name}" for name in ("picture", "traces")}
     assert loaded == types_in_scans_and_diagnoses

@@ -1,0 +1,314 @@
+"""The last stage: one root, or ambiguous, or unattributed."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, isfinite
+from typing import NamedTuple
+
+from attribution.choose.dumps import notes_on_corruption
+from attribution.choose.judgement import Judgement
+from attribution.diagnosis import PRESENT, Alternative, Citation, Coverage, Diagnosis, Milestone, TrainingFinding
+from attribution.durations import in_words
+from attribution.events import Event
+from attribution.evidence import MarkKind
+from attribution.hostlist import fold_hosts, fold_numbers
+from attribution.masking import sanitize
+from attribution.report.blame import Blame, assign_blame
+from attribution.report.coverage import coverage_of, notes_on
+from attribution.report.recovery import framework_advice, recovery_of
+from attribution.report.trail import build_trail, to_datetime
+from attribution.scope.scoping import Scope
+from attribution.story.outcome import completion_is_stated, ended_unexplained
+from attribution.story.training import LoggedCheckpoint, complete_checkpoints
+from attribution.symptoms import Kind, Trait, fill
+from attribution.words import Confidence, Outcome, Role, Source, SubDomain
+
+LONGEST_VALUE = 240
+NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "The job needs nothing."
+_ENDED = {
+    Outcome.TIMEOUT: "it reached its time limit",
+    Outcome.CANCELLED: "it was cancelled",
+    Outcome.PREEMPTED: "it was preempted",
+}
+_SOURCES = {
+    Source.JOB.value: "the job's output",
+    Source.SYSLOG.value: "the nodes' kernel logs",
+    Source.METRICS.value: "GPU metrics",
+}
+
+MOST_MILESTONES = 200
+_LOWER = {Confidence.HIGH: Confidence.MEDIUM, Confidence.MEDIUM: Confidence.LOW, Confidence.LOW: Confidence.LOW}
+
+
+class Wording(NamedTuple):
+    summary: str
+    action: str
+
+
+def values_for(root: Event, blame: Blame, scope: Scope) -> dict[str, str]:
+    """What a symptom's templates may name."""
+    nodes = _some(fold_hosts(blame.struck), len(blame.struck), "nodes")
+    ranks = _some(fold_numbers(blame.ranks), len(blame.ranks), "ranks")
+    ranks = ranks if not ranks or ranks.endswith("ranks") else f"rank{'s' * (len(blame.ranks) > 1)} {ranks}"
+    if blame.everywhere:
+        who, where = "Every rank", "every node"
+    elif ranks:
+        who, where = (
+            " on ".join(filter(None, [ranks[0].upper() + ranks[1:], nodes])),
+            f"{nodes} ({ranks})" if nodes else ranks,
+        )
+    else:
+        who, where = f"A process on {nodes}" if nodes else "The program", nodes
+    details = {name: _clipped(sanitize(value).strip()) for name, value in root.details.items()}
+    if len(blame.struck) > 1:
+        details.pop("device", None)
+    if "peer" in details:
+        details["peer"] = scope.places.host(details["peer"])
+    attempt = scope.attempt
+    never_ran = (
+        "before it started"
+        if attempt.state and not attempt.nodes and not scope.outputs and attempt.start in (None, attempt.end)
+        else ""
+    )
+    by = f"user {attempt.cancelled_by}" if attempt.cancelled_by.isdigit() else attempt.cancelled_by
+    return details | framework_advice(scope) | {"who": who, "where": where, "node": nodes, "by": by, "when": never_ran}
+
+
+def _some(folded: str, count: int, plural: str) -> str:
+    return folded if len(folded) <= 60 else f"{count} {plural}"
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"
+
+
+def headline(root: Event, values: dict[str, str]) -> str:
+    return fill(root.symptom.summary or root.symptom.title + "[[ on {where}]]", values).rstrip(" .")
+
+
+def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: Scope) -> Wording:
+    root = judgement.choice.roots[0]
+    values = values_for(root, blame, scope)
+    summary, action = headline(root, values), fill(root.symptom.action, values)
+    if blame.shared:
+        count = len(blame.struck)
+        part = blame.component or "something that they share, such as a switch, a server or power"
+        summary = f"{root.symptom.title} on {count} nodes at once ({values['node']}), which points at {part}"
+        action = (
+            f"Check {blame.component or 'what these nodes share'} before draining any of them. Then resubmit the job."
+        )
+    sentences = [summary + _aftermath(judgement, trail) + "."]
+    if judgement.outcome is Outcome.FAILED and scope.attempt.outcome is Outcome.COMPLETED:
+        sentences.append("Slurm says COMPLETED because the script went on after the failure.")
+    if may_have_hung(judgement, scope):
+        sentences.append("Its output has no timed steps, so it does not show whether the job was still at work then.")
+    return Wording(" ".join(sentences), action + also_suspect(blame, blame.struck))
+
+
+def may_have_hung(judgement: Judgement, scope: Scope) -> bool:
+    """Whether the time limit is the root only because the output could not have shown a hang."""
+    at_limit = judgement.outcome is Outcome.TIMEOUT and judgement.choice.roots[0].symptom.kind is Kind.ENDING
+    return at_limit and bool(scope.outputs) and not (scope.progress.steps_are_timed or scope.progress.finished)
+
+
+def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
+    root, stop = judgement.choice.roots[0], judgement.stop
+    if root.symptom.kind is Kind.ENDING or root.has(Trait.HANG):
+        return ""
+    if stop.stall and not stop.inexact and judgement.outcome in _ENDED:
+        return f"; the job then hung for {in_words(stop.stall)} until {_ENDED[judgement.outcome]}"
+    errors = sum(item.count for item in trail if item.role is Role.SYMPTOM and item.kind in (Kind.FAULT, Kind.VICTIM))
+    return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""
+
+
+def also_suspect(blame: Blame, told: Sequence[str]) -> str:
+    others = set(blame.suspects) - set(told)
+    return f" Apart from this, {fold_hosts(others)} had a fault that needs an operator." if others else ""
+
+
+def of_no_root(judgement: Judgement, blame: Blame, coverage: Sequence[Coverage], scope: Scope) -> Wording:
+    waited = judgement.stop.timed_out
+    if waited:
+        summary = (
+            "A hang of unknown cause: ranks timed out waiting for each other, and nothing shows what held them up."
+        )
+    elif any(complaint.symptom.kind is Kind.VICTIM for complaint in judgement.stop.complaints):
+        summary = "The job failed, and every error in the evidence only says that something else failed first."
+    else:
+        summary = "The job failed, and nothing in the evidence says why."
+    lacking = [_SOURCES[c.source] for c in coverage if c.source in _SOURCES and c.status != PRESENT]
+    action = "Resubmit the job, and blame no node for it."
+    if lacking:
+        action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."
+    if waited and not judgement.dumped.picture:
+        action += fill("[[ {trace_hangs}]]", framework_advice(scope))
+    return Wording(summary, action + also_suspect(blame, ()))
+
+
+def of_unknown_end(blame: Blame, scope: Scope) -> Wording:
+    if scope.attempt.unrecorded:
+        summary = "The job was requeued, and no record shows where it ran before that or how that ended."
+        action = "Add the job's earlier attempts, which sacct --duplicates lists."
+    elif scope.attempt.hides_a_failed_step:
+        summary = "Slurm says COMPLETED, but one of the job's steps failed, and the record does not list them."
+        action = "Add the job's output, and its steps, which sacct lists without -X."
+    else:
+        summary = "The job was broken off and requeued, and nothing in the evidence says why."
+        action = "Add the job's output and the nodes' kernel logs to the evidence."
+    return Wording(summary, action + also_suspect(blame, ()))
+
+
+def with_slowdown(words: Wording, judgement: Judgement) -> Wording:
+    """A job that did not fail needs no other action."""
+    if not (slow := judgement.dumped.slowdown):
+        return words
+    summary = f"{words.summary} The job was slowed down. {slow.sighting.text}".removeprefix(f"{NOTHING_WRONG} ")
+    advice = fill(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
+    return Wording(summary, words.action.replace(NEEDS_NOTHING, advice))
+
+
+def with_findings(words: Wording, judgement: Judgement) -> Wording:
+    """Add what went wrong with the training itself, where that is not the root."""
+    for event in (event for _, event in judgement.troubles if event not in judgement.choice.roots):
+        summary = f"{words.summary} {headline(event, event.details)}.".removeprefix(f"{NOTHING_WRONG} ")
+        words = Wording(summary, words.action.replace(NEEDS_NOTHING, fill(event.symptom.action, event.details)))
+    return words
+
+
+def of_no_failure(outcome: Outcome, blame: Blame) -> Wording:
+    summary = "The job completed." if outcome is Outcome.COMPLETED else NOTHING_WRONG
+    return Wording(summary, NEEDS_NOTHING + also_suspect(blame, ()))
+
+
+class _Verdict(NamedTuple):
+    sub_domain: SubDomain
+    cause: str
+    confidence: Confidence
+    words: Wording
+    alternatives: Sequence[Alternative] = ()
+
+
+def report(judgement: Judgement, scope: Scope) -> Diagnosis:
+    blame, coverage = assign_blame(judgement, scope), coverage_of(scope)
+    trail, candidates = build_trail(judgement, scope)
+    checkpoints = complete_checkpoints(scope.progress, completed=judgement.outcome is Outcome.COMPLETED)
+    dumped = judgement.dumped
+    verdict = _verdict(judgement, blame, trail, coverage, scope)
+    words = with_findings(with_slowdown(verdict.words, judgement), judgement)
+    roots = judgement.choice.roots
+    return Diagnosis(
+        job=scope.attempt.job,
+        attempt=scope.attempt.number,
+        outcome=judgement.outcome,
+        sub_domain=verdict.sub_domain,
+        cause=verdict.cause,
+        confidence=verdict.confidence,
+        summary=sanitize(words.summary),
+        action=sanitize(words.action),
+        nodes=blame.nodes,
+        ranks=blame.ranks,
+        component=blame.component,
+        suspect_nodes=blame.suspects,
+        slow_ranks=dumped.slow_ranks,
+        alternatives=tuple(verdict.alternatives),
+        evidence=trail,
+        coverage=(*coverage, *dumped.coverage),
+        notes=(*notes_on(scope), *dumped.notes, *map(sanitize, notes_on_corruption(dumped.alarms, roots))),
+        milestones=_milestones(checkpoints, scope),
+        fault_time=to_datetime(_fault_time(judgement), scope) if verdict.sub_domain is not SubDomain.NONE else None,
+        fingerprint=sanitize(roots[0].fingerprint) if roots else "",
+        rank_picture=dumped.picture,
+        candidates=candidates,
+        findings=tuple(_findings(judgement, scope)),
+        recovery=recovery_of(judgement, blame, checkpoints, scope),
+        ruleset=scope.rules.hash,
+    )
+
+
+def _verdict(
+    judgement: Judgement, blame: Blame, trail: Sequence[Citation], coverage: Sequence[Coverage], scope: Scope
+) -> _Verdict:
+    roots = judgement.choice.roots
+    if not roots and ended_unexplained(judgement.outcome, scope.attempt):
+        return _Verdict(SubDomain.UNATTRIBUTED, "unknown", Confidence.LOW, of_unknown_end(blame, scope))
+    if not roots and judgement.outcome in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN):
+        stated = judgement.outcome is Outcome.COMPLETED and completion_is_stated(scope)
+        sure = Confidence.HIGH if stated else Confidence.MEDIUM
+        return _Verdict(SubDomain.NONE, "none", sure, of_no_failure(judgement.outcome, blame))
+    if not roots:
+        cause = "hang" if judgement.stop.timed_out else "unknown"
+        return _Verdict(SubDomain.UNATTRIBUTED, cause, Confidence.LOW, of_no_root(judgement, blame, coverage, scope))
+    if len({root.symptom.sub_domain for root in roots}) > 1:
+        return _several_causes(roots, blame, scope)
+    symptom = roots[0].symptom
+    values = values_for(roots[0], blame, scope)
+    return _Verdict(
+        symptom.sub_domain,
+        symptom.cause_name,
+        _confidence(judgement, blame, scope),
+        of_root(judgement, blame, trail, scope),
+        [
+            Alternative(sub_domain=a.sub_domain, title=a.title, check=fill(a.check, values))
+            for a in symptom.alternatives
+        ],
+    )
+
+
+def _confidence(judgement: Judgement, blame: Blame, scope: Scope) -> Confidence:
+    symptom = judgement.choice.roots[0].symptom
+    if symptom.sub_domain is SubDomain.AMBIGUOUS:
+        return Confidence.LOW
+    unnamed_part = blame.shared and not blame.component
+    unsure = judgement.choice.doubtful or unnamed_part or may_have_hung(judgement, scope)
+    return _LOWER[symptom.confidence] if unsure else symptom.confidence
+
+
+def _several_causes(roots: Sequence[Event], blame: Blame, scope: Scope) -> _Verdict:
+    alternatives = list(_alternatives(roots, scope))
+    summary = "More than one fault could have ended the job, and the evidence does not show which came first: "
+    action = "Check each: the alternatives say how." + also_suspect(blame, blame.struck)
+    words = Wording(summary + "; ".join(one.title for one in alternatives) + ".", action)
+    return _Verdict(SubDomain.AMBIGUOUS, "several_causes", Confidence.LOW, words, alternatives)
+
+
+def _alternatives(roots: Sequence[Event], scope: Scope) -> Iterator[Alternative]:
+    for sub_domain in dict.fromkeys(root.symptom.sub_domain for root in roots):
+        alike = [root for root in roots if root.symptom.sub_domain is sub_domain]
+        nodes = tuple(sorted({node for root in alike for node in root.nodes}))
+        values = values_for(alike[0], Blame(struck=nodes, ranks=tuple(sorted(alike[0].ranks))), scope)
+        test = fill("It is the cause if the ranks on {node|its node} were the first to stop. ", values)
+        yield Alternative(
+            sub_domain=sub_domain,
+            title=headline(alike[0], values),
+            check=test + fill(alike[0].symptom.action, values),
+            nodes=nodes,
+        )
+
+
+def _fault_time(judgement: Judgement) -> float | None:
+    root, stop = next(iter(judgement.choice.roots), None), judgement.stop
+    if root and root.has(Trait.HANG) and stop.stall:
+        return stop.alive_at
+    inferred = root is not None and root.has(Trait.HANG)
+    if root and root.time is not None and not root.symptom.reported_late and not inferred:
+        return root.time
+    return next(filter(isfinite, [min(root.latest if root else inf, stop.likely_at), stop.alive_at]), None)
+
+
+def _findings(judgement: Judgement, scope: Scope) -> Iterator[TrainingFinding]:
+    for onset, event in judgement.troubles:
+        summary = sanitize(headline(event, event.details)) + "."
+        yield TrainingFinding(kind=onset.finding, summary=summary, step=onset.step, time=to_datetime(event.time, scope))
+
+
+def _milestones(checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> tuple[Milestone, ...]:
+    progress = scope.progress
+    kinds = (MarkKind.STARTED, MarkKind.LOADED, MarkKind.SAVING, MarkKind.STAGED, MarkKind.FINISHED)
+    points = [(one.time, one.mark.line, kind, one.mark.step) for kind in kinds for _, one in progress.of_kind(kind)]
+    points = sorted(points, key=lambda point: point[1])[-MOST_MILESTONES:]
+    points += [(save.time, save.line, MarkKind.SAVED, save.step) for save in checkpoints[-MOST_MILESTONES:]]
+    steps = progress.counter.steps if progress.counter else []
+    points += [(one.time, one.mark.line, MarkKind.STEP, one.mark.step) for one in (*steps[:1], *steps[1:][-1:])]
+    timed = all(time is not None for time, *_ in points)
+    points.sort(key=lambda point: ((point[0] or 0) if timed else 0, point[1]))
+    milestones = (Milestone(kind.value, to_datetime(time, scope), step) for time, _, kind, step in reversed(points))
+    return tuple(dict.fromkeys(milestones))[::-1]
