@@ -42,7 +42,7 @@ from ingest.readers.streams import (
     read_lines,
     take_sample,
 )
-from ingest.readers.tables.table import Table, column_keys, find_header, read_text_table
+from ingest.readers.tables.table import InputTable, column_keys, find_header, read_text_table
 
 _PICKLE = rb"\x80[\x02-\x05][\x95}\](c]"
 _FLIGHT_JSON = rb'\s*\{\s*"(?:comm_lib_version|entries|nccl_comm_state|nccl_version|pg_config|pg_status|version)"'
@@ -242,7 +242,7 @@ def _is_known_header(keys: Sequence[str]) -> bool:
     return any(test(keys) for test in tests)
 
 
-def _read_table(name: str, table: Table, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+def _read_table(name: str, table: InputTable, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     if has_metric_columns(table.keys):
         return read_metric_table(name, table, rules, zone, warnings)
     if node_tables.has_outage_columns(table.keys):

@@ -12,7 +12,7 @@ from ingest.readers.jobs.records import FIELD_KEYS, SACCT_KEYS, JobFileBuilder, 
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
 from ingest.readers.streams import PROMPT, TextSample
 from ingest.readers.tables.cells import is_count, parse_count
-from ingest.readers.tables.table import Table, TableRow
+from ingest.readers.tables.table import InputTable, TableRow
 
 # A spreadsheet with decimal commas saves step 10.0 as 10,0.
 STEP_ID = re.compile(r"(\d+(?:_\d+|\+\d+)?)[.,](\d+(?:\+\d+)?|[a-zA-Z]*\+?)")
@@ -38,7 +38,7 @@ def is_headerless_sacct(sample: TextSample) -> bool:
     return bool(lines) and sum(bool(HEADERLESS_ROW.fullmatch(line[:2000])) for line in lines) >= 0.8 * len(lines)
 
 
-def read_job_table(file: str, table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+def read_job_table(file: str, table: InputTable, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     columns = {field: table.find(*keys) for field, keys in FIELD_KEYS.items()}
     for field, title in (("job", "JobID"), ("state", "State")):
         if columns[field] is None:
@@ -88,7 +88,7 @@ def _step(id: str, state: str, exit_code: str) -> Step:
     return Step(id.lower(), values.parse_state(state)[0], values.parse_exit_code(exit_code))
 
 
-def _repaired_rows(table: Table, warnings: ReadWarnings) -> Iterator[TableRow]:
+def _repaired_rows(table: InputTable, warnings: ReadWarnings) -> Iterator[TableRow]:
     """sacct does not quote, so a name or a command line that holds the delimiter makes its row too long."""
     keys = table.keys
     for line, cells in table.rows:

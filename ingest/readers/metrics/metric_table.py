@@ -11,7 +11,7 @@ from ingest.readers.metrics.exposition import parse_selector
 from ingest.readers.metrics.series import MetricsFileBuilder, SeriesKey
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError, quoted
 from ingest.readers.tables.cells import DateParser, parse_number
-from ingest.readers.tables.table import Table, TableRow
+from ingest.readers.tables.table import InputTable, TableRow
 
 TIME_KEYS = ("time", "timestamp", "datetime", "date", "ts")
 NAME_KEYS = ("metric", "metricname", "name", "series")
@@ -45,7 +45,7 @@ def _is_long(keys: Sequence[str]) -> bool:
     return "value" in keys and any(key in keys for key in NAME_KEYS)
 
 
-def read_metric_table(file: str, table: Table, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     time_at = table.find(*TIME_KEYS)
     if time_at is None:
         raise UnreadableError("no time column. Add one: only a change over time is evidence.", table.line)
@@ -90,7 +90,7 @@ def _value(cell: str, decimal_comma: bool) -> float:
     return parse_number(UNIT.sub("", cell), decimal_comma)
 
 
-def _columns(table: Table, name_at: int | None) -> tuple[list[int], dict[int, str]]:
+def _columns(table: InputTable, name_at: int | None) -> tuple[list[int], dict[int, str]]:
     """Where the values are, and which label each other column gives."""
     keys = table.keys
     values = [at for at, key in enumerate(keys) if EXPORTED.search(key)] if name_at is None else [keys.index("value")]
@@ -98,7 +98,7 @@ def _columns(table: Table, name_at: int | None) -> tuple[list[int], dict[int, st
     return values, {at: LABEL_KEYS[key] for at, key in enumerate(keys) if key in LABEL_KEYS}
 
 
-def _with_whole_times(table: Table, time_at: int) -> Iterator[TableRow]:
+def _with_whole_times(table: InputTable, time_at: int) -> Iterator[TableRow]:
     """Joins a date column to a column that has only the time of day."""
     date_at = table.find("date")
     for line, cells in table.rows:

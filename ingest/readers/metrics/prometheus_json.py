@@ -17,12 +17,12 @@ class _QueryResult(Struct):
     value: tuple[float, float] | None = None
 
 
-class _Data(Struct):
+class _QueryData(Struct):
     result: list[msgspec.Raw]
 
 
 class _QueryResponse(Struct):
-    data: _Data | None = None
+    data: _QueryData | None = None
     result: list[msgspec.Raw] = []  # `jq .data` has taken the wrapping off
     error: str = ""
 

@@ -9,7 +9,7 @@ from ingest.readers.nodes.builder import NodeFileBuilder, user_name
 from ingest.readers.nodes.records import NodeRecord, OutageOrigin, OutageRecord, parse_node_state
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
 from ingest.readers.tables.cells import parse_count
-from ingest.readers.tables.table import Table, TableLayout, TableRow
+from ingest.readers.tables.table import InputTable, TableLayout, TableRow
 
 Columns = Mapping[str, tuple[str, ...]]  # the keys under which each field may come, the preferred one first
 
@@ -54,7 +54,7 @@ def has_inventory_columns(keys: Sequence[str]) -> bool:
     return _has_node_column(keys) and _has(keys, details) and not timed and not _has(keys, FIELD_KEYS["job"])
 
 
-def read_outage_table(table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+def read_outage_table(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     for field in ("node", "start", "end"):
         if table.find(*OUTAGE_COLUMNS[field]) is None:
             problem = f"no {field} column. Outages need node, start and end; leave the end of an open one empty."
@@ -75,7 +75,7 @@ def read_outage_table(table: Table, zone: tzinfo, warnings: ReadWarnings) -> Par
     return facts.reading(FileKind.NODE_STATES, "sacctmgr show event" if from_slurm else "outage table")
 
 
-def read_inventory(table: Table, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+def read_inventory(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     facts = NodeFileBuilder(zone, warnings)
     for line, row in _records(table, INVENTORY_COLUMNS, ("from", "to"), facts):
         with facts.row(line):
@@ -98,7 +98,7 @@ def _has_node_column(keys: Sequence[str]) -> bool:
 
 
 def _records(
-    table: Table, columns: Columns, times: Sequence[str], facts: NodeFileBuilder
+    table: InputTable, columns: Columns, times: Sequence[str], facts: NodeFileBuilder
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row by field. A field whose column is missing is empty."""
     places = {field: table.find(*keys) for field, keys in columns.items()}
@@ -109,7 +109,7 @@ def _records(
             yield line, row
 
 
-def _repaired_rows(table: Table, reason_at: int | None, facts: NodeFileBuilder) -> Iterator[TableRow]:
+def _repaired_rows(table: InputTable, reason_at: int | None, facts: NodeFileBuilder) -> Iterator[TableRow]:
     """Rejoins a reason that holds the delimiter, and a time of day that has a column beside its date's."""
     width = len(table.columns)
     split_times = [(table.find(f"{field}date"), table.find(f"{field}time")) for field in ("start", "end")]

@@ -32,7 +32,7 @@ class TableLayout(StrEnum):
     WORKBOOK = "workbook"
 
 
-class Table(Struct, frozen=True, dict=True):
+class InputTable(Struct, frozen=True, dict=True):
     """`rows` can be read once. No row is shorter than the header; one is longer if a cell held the delimiter."""
 
     columns: list[str]
@@ -91,7 +91,7 @@ def find_header(sample: TextSample, is_header: HeaderTest) -> TableHeader | None
     return None
 
 
-def read_text_table(stream: ByteStream, header: TableHeader, warnings: ReadWarnings) -> Table:
+def read_text_table(stream: ByteStream, header: TableHeader, warnings: ReadWarnings) -> InputTable:
     lines = islice(read_lines(stream), header.line, None)
     if header.starts:
         rows = _fixed_rows(lines, header)
@@ -100,7 +100,7 @@ def read_text_table(stream: ByteStream, header: TableHeader, warnings: ReadWarni
     else:
         rows = _unquoted_rows(lines, header, warnings)
     layout = TableLayout.FIXED_WIDTH if header.starts else TableLayout.DELIMITED
-    return Table(header.columns, header.line, data_rows(rows, header.columns), layout, header.delimiter)
+    return InputTable(header.columns, header.line, data_rows(rows, header.columns), layout, header.delimiter)
 
 
 def _header_candidates(number: int, line: str, below: str) -> Iterator[TableHeader]:

@@ -16,7 +16,7 @@ from ingest.readers.streams import ByteStream
 from ingest.readers.tables.table import (
     MAX_HEADER_LINE,
     HeaderTest,
-    Table,
+    InputTable,
     TableLayout,
     TableRow,
     column_keys,
@@ -27,7 +27,7 @@ EXCEL_ROWS = 1 << 20
 DAMAGED = "it is not a sound .xlsx workbook. Save it again, or as CSV."
 
 
-def read_workbook(stream: ByteStream, is_header: HeaderTest, notes: ReadWarnings) -> Table | None:
+def read_workbook(stream: ByteStream, is_header: HeaderTest, notes: ReadWarnings) -> InputTable | None:
     """The first sheet that has a header which `is_header` accepts. A row's line is its number in the sheet."""
     tables = [(sheet.title, table) for sheet in _open(stream) if (table := _table(sheet, is_header))]
     for title, _ in tables[1:]:
@@ -53,14 +53,14 @@ def _open(stream: ByteStream) -> list[Any]:
         raise UnreadableError(DAMAGED) from error
 
 
-def _table(sheet: Any, is_header: HeaderTest) -> Table | None:
+def _table(sheet: Any, is_header: HeaderTest) -> InputTable | None:
     rows = _rows(sheet)
     for line, cells in islice(rows, MAX_HEADER_LINE):
         columns = [cell.strip() for cell in cells]
         if is_header(column_keys(columns)):
             # A note beside the table is in no column.
             within = ((number, row[: len(columns)]) for number, row in rows)
-            return Table(columns, line, data_rows(within, columns), TableLayout.WORKBOOK)
+            return InputTable(columns, line, data_rows(within, columns), TableLayout.WORKBOOK)
     return None
 
 
