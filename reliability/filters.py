@@ -12,8 +12,8 @@ from django.db.models.functions import Coalesce
 from attribution.hostlist import HostListError, expand_hosts, short_host
 from ingest.clusters import node_name
 from ingest.models import Allocation, Attempt, GpuSighting, NodeState
-from reliability.fleet.roster import NodeStanding
 from reliability.models import Incident, Outage, Verdict
+from reliability.nodes.status import NodeSummary
 
 MAX_WORDS = 10
 
@@ -177,7 +177,7 @@ def hosts_in(text: str) -> set[str]:
     return set()
 
 
-def matching_nodes(nodes: Sequence[NodeStanding], text: str) -> list[NodeStanding]:
+def matching_nodes(nodes: Sequence[NodeSummary], text: str) -> list[NodeSummary]:
     """By a host list, a part of a name or of the reason, a rack, a block, or a GPU's UUID or serial number."""
     hosts, words = hosts_in(text), text.lower()
     gpus = GpuSighting.objects.filter(Q(uuid__in=[text, f"GPU-{words.removeprefix('gpu-')}"]) | Q(serial=text))

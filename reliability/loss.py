@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from attribution.words import Outcome, SubDomain
 from ingest.bulk import update_rows
-from reliability.metrics.timeline import MOST_ESTIMATED_SECONDS
+from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
 from reliability.models import LedgerEntry, Verdict
 
-MOST_ESTIMATED = timedelta(seconds=MOST_ESTIMATED_SECONDS)
+MOST_ESTIMATED = timedelta(seconds=MAX_ESTIMATED_SECONDS)
 BLAMELESS = (SubDomain.NONE, SubDomain.SCHEDULER)
 SLOWDOWNS = ("straggler", "step_time_degraded")
 

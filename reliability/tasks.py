@@ -8,8 +8,8 @@ from reliability.alerts import raising
 from reliability.grouping import regroup
 from reliability.outages import deriving
 from reliability.probing import watching
-from reliability.reports import demo as demo_reports
-from reliability.reports import scheduling
+from reliability.reports import schedule
+from reliability.reports import schedule as demo_reports
 from reliability.retention import work as retention
 from reliability.tally import work as rollups
 
@@ -73,7 +73,7 @@ def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
 
 @outbox_task(one_at_a_time="cluster")
 def issue_weekly_reports(cluster_id: int, _ids: list[int]) -> None:
-    scheduling.issue_weekly_reports(cluster_id)
+    schedule.issue_weekly_reports(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster", **LONG)

@@ -9,14 +9,13 @@ from reliability.models import Message
 def send_message(_cluster_id: int, message_ids: list[int]) -> None:
     """If the worker dies between the delivery and its record, the message goes again: better twice than never."""
     # Apprise is slow to import, and most processes that run tasks never send.
-    from webapp.notifying.alert_letters import letter_of_alerts
-    from webapp.notifying.report_letters import letter_of_report
-    from webapp.notifying.services import send
+    from webapp.notifications.content import alerts_notification, report_notification
+    from webapp.notifications.services import send
 
     waiting = Message.objects.filter(pk__in=message_ids, status=Message.Status.WAITING)
     if not (message := waiting.select_related("target", "cluster", "report").first()):
         return
-    if not (letter := letter_of_report(message.report) if message.report else letter_of_alerts(message)):
+    if not (letter := report_notification(message.report) if message.report else alerts_notification(message)):
         waiting.delete()
         return
     error = send(message.target.url, letter) if message.target.on else "The target was switched off."

@@ -13,7 +13,7 @@ from ingest.outbox.claims import atomic
 from reliability.acting.exclusions import unrepaired_faults
 from reliability.alerts.outbox import post_alerts
 from reliability.alerts.silences import is_silenced
-from reliability.figures.sums import UNEXPLAINED
+from reliability.figures.usage import UNEXPLAINED
 from reliability.filters import INCIDENT_STATUSES
 from reliability.models import Alert, AlertTarget, Incident, Message, Silence, Verdict
 

@@ -1,5 +1,6 @@
-"""Reading whole columns as arrays. A year of a large fleet has too many rows to make an object of each."""
+"""Database columns as NumPy arrays. A year of a large fleet has too many rows to make an object of each."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -70,3 +71,7 @@ def flag(condition: models.Q) -> Expression:
 
 def is_among(ids: Numbers, rows: QuerySet[Any]) -> Mask:
     return np.isin(ids, columns_of(rows, "pk")[0])
+
+
+def open_ended(ends: Numbers) -> Numbers:
+    return np.where(np.isnan(ends), inf, ends)

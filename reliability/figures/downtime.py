@@ -1,23 +1,36 @@
-"""Capacity and repairs, for many outages and periods at once. Periods adjoin, and empty ones may follow."""
+"""A cluster's capacity, repairs and fault episodes, computed on arrays for many periods at once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from django.db.models import Case, Q, When
 from numpy.typing import NDArray
 
-from reliability.figures.columns import Numbers
-from reliability.metrics.capacity import KINDS, Capacity, Hours
-from reliability.metrics.intervals import HOUR, Interval, union
-from reliability.metrics.repairs import Repairs, percentile
+from ingest.models import Cluster
+from reliability.figures.columns import Mask, Numbers, columns_of, is_among, open_ended
+from reliability.metrics.intervals import HOUR, Interval, union, utc_datetime
+from reliability.metrics.outages import (
+    OUTAGE_KINDS,
+    RELAPSE_SECONDS,
+    TOGETHER_SECONDS,
+    Capacity,
+    Fault,
+    Repairs,
+    ServiceHours,
+    count_episodes,
+    percentile,
+)
+from reliability.models import Incident, Outage
 
 Indexes = NDArray[np.intp]
 
 
-class Spells(NamedTuple):
+class ServiceColumns(NamedTuple):
     """Nodes' times in the fleet, in the order of the nodes. One node's never overlap."""
 
     node: Numbers
@@ -26,7 +39,7 @@ class Spells(NamedTuple):
     gpus: Numbers  # NaN where no file says
 
 
-class Outages(NamedTuple):
+class OutageColumns(NamedTuple):
     """One node's never overlap."""
 
     node: Numbers
@@ -35,28 +48,28 @@ class Outages(NamedTuple):
     kind: Numbers  # its place in KINDS
 
 
-def capacity_by_period(periods: Sequence[Interval], spells: Spells, outages: Outages) -> list[Capacity]:
+def capacity_by_period(periods: Sequence[Interval], spells: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
     gpus = np.nan_to_num(spells.gpus)
-    starts, ends, alike = _distinct(spells.start, spells.end)
+    starts, ends, alike = _distinct_intervals(spells.start, spells.end)
     sums = [_hours_in(periods, starts, ends, np.bincount(alike, gpus), np.bincount(alike))]
-    outage, spell = _with_spells(outages, spells)
+    outage, spell = _join_service(outages, spells)
     start = np.maximum(outages.start[outage], spells.start[spell])
     end = np.minimum(outages.end[outage], spells.end[spell])
-    for kind in range(len(KINDS)):
+    for kind in range(len(OUTAGE_KINDS)):
         own = (outages.kind[outage] == kind) & (start < end)
         sums.append(_hours_in(periods, start[own], end[own], gpus[spell[own]], np.ones(own.sum())))
     existed = np.array(union(map(Interval, starts.tolist(), ends.tolist()))).reshape(-1, 2)
     (hours,) = _hours_in(periods, existed[:, 0], existed[:, 1], np.ones(len(existed)))
-    gpu_hours, node_hours = (map(Hours, *by_kind) for by_kind in zip(*sums, strict=True))
+    gpu_hours, node_hours = (map(ServiceHours, *by_kind) for by_kind in zip(*sums, strict=True))
     return list(map(Capacity, gpu_hours, node_hours, hours))
 
 
-def repairs_by_period(periods: Sequence[Interval], spells: Spells, outages: Outages) -> list[Repairs]:
+def repairs_by_period(periods: Sequence[Interval], spells: ServiceColumns, outages: OutageColumns) -> list[Repairs]:
     """A repair belongs, in its whole length, to the period of its end. `open` is as of each period's end."""
-    faults = Outages(*(column[outages.kind == KINDS.index("fault")] for column in outages))
+    faults = OutageColumns(*(column[outages.kind == OUTAGE_KINDS.index("fault")] for column in outages))
     later_starts = [period.start for period in periods[1:]]
     first, last = (np.searchsorted(later_starts, times, "right") for times in (faults.start, faults.end))
-    fault, place = _ranges(first, last + 1)
+    fault, place = _expand_ranges(first, last + 1)
     fault, edges = fault[np.argsort(place)], [0, *np.cumsum(np.bincount(place, minlength=len(periods)))]
     start, end, retired = faults.start[fault], faults.end[fault], _retirements(faults, spells)[fault]
     return [
@@ -89,9 +102,9 @@ def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -
     )
 
 
-def _retirements(outages: Outages, spells: Spells) -> Numbers:
+def _retirements(outages: OutageColumns, spells: ServiceColumns) -> Numbers:
     """A node that was retired while it was down will never be repaired."""
-    outage, spell = _with_spells(outages, spells)
+    outage, spell = _join_service(outages, spells)
     last = np.full(len(outages.node), -inf)
     np.maximum.at(last, outage, spells.end[spell])
     return np.where((outages.end == inf) & (last > -inf), last, inf)
@@ -102,25 +115,105 @@ def _hours_in(
 ) -> list[list[float]]:
     """For each weight, each period's sum of it times the hours."""
     starts, ends = np.array(periods, float).T
-    row, place = _ranges(np.searchsorted(ends, start, "right"), np.searchsorted(starts, end))
+    row, place = _expand_ranges(np.searchsorted(ends, start, "right"), np.searchsorted(starts, end))
     seconds = np.minimum(end[row], ends[place]) - np.maximum(start[row], starts[place])
     return [(np.bincount(place, weight[row] * seconds, len(periods)) / HOUR).tolist() for weight in weights]
 
 
-def _distinct(start: Numbers, end: Numbers) -> tuple[Numbers, Numbers, Indexes]:
+def _distinct_intervals(start: Numbers, end: Numbers) -> tuple[Numbers, Numbers, Indexes]:
     """The starts and ends of the intervals that differ, and which of those each one is."""
     (starts, of_start), (ends, of_end) = np.unique(start, return_inverse=True), np.unique(end, return_inverse=True)
     _, example, alike = np.unique(of_start * len(ends) + of_end, return_index=True, return_inverse=True)
     return starts[of_start[example]], ends[of_end[example]], alike
 
 
-def _with_spells(outages: Outages, spells: Spells) -> tuple[Indexes, Indexes]:
+def _join_service(outages: OutageColumns, spells: ServiceColumns) -> tuple[Indexes, Indexes]:
     """Each outage with each spell of its node."""
-    return _ranges(np.searchsorted(spells.node, outages.node), np.searchsorted(spells.node, outages.node, "right"))
+    return _expand_ranges(
+        np.searchsorted(spells.node, outages.node), np.searchsorted(spells.node, outages.node, "right")
+    )
 
 
-def _ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:
+def _expand_ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:
     """Each row with each number in its range."""
     counts = np.maximum(stop - first, 0)
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]
+
+
+class FaultColumns(NamedTuple):
+    node: Numbers
+    start: Numbers
+    end: Numbers
+    incident: Numbers
+    is_outage: Numbers
+
+    def where(self, chosen: Mask) -> "FaultColumns":
+        return FaultColumns(*(column[chosen] for column in self))
+
+    def each(self) -> list[Fault]:
+        rows = zip(*(column.tolist() for column in self), strict=True)
+        return [Fault(int(node), start, end, int(pk), bool(is_outage)) for node, start, end, pk, is_outage in rows]
+
+    def on_relapsing_nodes(self) -> Mask:
+        """Each of the others is an episode of its node by itself."""
+        order = np.lexsort((self.end, self.start, self.node))
+        node, start, end = self.node[order], self.start[order], self.end[order]
+        return np.isin(self.node, node[1:][(node[1:] == node[:-1]) & (start[1:] <= end[:-1] + RELAPSE_SECONDS)])
+
+    def starting_together(self) -> Mask:
+        order, together = np.argsort(self.start), np.zeros(len(self.start), bool)
+        close = np.diff(self.start[order]) <= TOGETHER_SECONDS
+        together[order[1:][close]] = together[order[:-1][close]] = True
+        return together
+
+
+def episodes_among(failures: Numbers, faults: FaultColumns) -> int:
+    """See `count_episodes`."""
+    joined = faults.where(faults.on_relapsing_nodes() | faults.starting_together())
+    among = failures[np.isin(failures, joined.incident)].astype(int).tolist()
+    return len(failures) - len(among) + count_episodes(among, joined.each())
+
+
+def service_columns(cluster: Cluster) -> ServiceColumns:
+    node, start, end, gpus = columns_of(cluster.service_spells.all(), "node", "start", "end", "gpus")
+    order = np.lexsort((end, node))
+    return ServiceColumns(node[order], -open_ended(-start[order]), open_ended(end[order]), gpus[order])
+
+
+class FleetDowntime:
+    """`window` must not reach into the future. With a sub-domain, other faults count neither for nor against."""
+
+    def __init__(self, cluster: Cluster, window: Interval, sub_domain: str = "") -> None:
+        self._cluster, self._window, self._sub_domain = cluster, window, sub_domain
+
+    def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
+        return capacity_by_period(periods, self._spells, self._outages[0])
+
+    def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
+        return repairs_by_period(periods, self._spells, self._outages[0])
+
+    @property
+    def faults(self) -> FaultColumns:
+        (node, start, end, kind), incident = self._outages
+        faults = FaultColumns(node, start, end, incident, np.ones(len(node)))
+        return faults.where((kind == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~np.isnan(incident))
+
+    @cached_property
+    def _outages(self) -> tuple[OutageColumns, Numbers]:
+        """With their incidents."""
+        # An outage that ended just before the window can make a relapse of one inside it.
+        reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
+        rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
+        kind = Case(*(When(kind=name, then=place) for place, name in enumerate(OUTAGE_KINDS)))
+        columns = columns_of(rows, "node", "start", "end", kind, "incident")
+        order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
+        node, start, end, kinds, incident = (column[order] for column in columns)
+        if self._sub_domain:
+            own = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
+            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~own] = OUTAGE_KINDS.index(Outage.Kind.NEITHER)
+        return OutageColumns(node, start, open_ended(end), kinds), incident
+
+    @cached_property
+    def _spells(self) -> ServiceColumns:
+        return service_columns(self._cluster)

@@ -1,4 +1,4 @@
-"""Which nodes to watch: those that fail more than chance would have it, and those just back from repair."""
+"""The nodes that need attention: unresolved faults, repeat offenders, and nodes just back from repair."""
 
 import time
 from collections import Counter
@@ -6,24 +6,24 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
-from django.db.models import Max, Q
+from django.db.models import Exists, Max, OuterRef, Q
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of, is_among
-from reliability.figures.faults import Faults
-from reliability.figures.fleet import spells_of
-from reliability.figures.moments import at, open_ended
-from reliability.metrics.episodes import RELAPSE_SECONDS, Fault, node_episodes
-from reliability.metrics.intervals import DAY, Interval
-from reliability.metrics.offenders import Standing, standings
-from reliability.models import Incident, Outage
+from reliability.figures.columns import Numbers, columns_of, flag, is_among, open_ended
+from reliability.figures.downtime import FaultColumns, service_columns
+from reliability.metrics.intervals import DAY, Interval, utc_datetime
+from reliability.metrics.outages import RELAPSE_SECONDS, Fault, node_episodes
+from reliability.metrics.rates import RateComparison, compare_rates
+from reliability.models import Incident, NodeFault, Outage
+from reliability.models.incidents import needing_an_operator
 
 HISTORY_DAYS = 90
 PROBATION_SECONDS = 7 * DAY
-MOST_LISTED = 100
+MAX_LISTED = 100
 
 
 class Offender(Struct, frozen=True):
@@ -71,25 +71,28 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
     window = window.within(Interval(-inf, time.time()))
     own, outages = _faults(cluster, window, only)
     firsts, episodes = _episodes(own)
-    judged: dict[int, Standing] = {}
+    judged: dict[int, RateComparison] = {}
     tested = 0
     if only is None or len(firsts.node) > 1:
-        judged, tested = _standings(cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts)
+        judged, tested = _compare_nodes(cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts)
     repeated = [(node, one) for node, one in judged.items() if one.observed > 1 and only in (None, node)]
-    repeated = sorted(repeated, key=lambda pair: (pair[1].p, pair[0]))[:MOST_LISTED]
+    repeated = sorted(repeated, key=lambda pair: (pair[1].p, pair[0]))[:MAX_LISTED]
     pairs = (pair for episode in episodes if len(episode) > 1 for pair in _relapses(episode))
     relapses = sorted(
         (pair for pair in pairs if window.holds(pair[0].end)), key=lambda pair: (-pair[1].start, pair[1].node)
     )
-    back = _back_from_repair(outages, window.end)[:MOST_LISTED]
-    listed = {*(node for node, _ in (*repeated, *back)), *(old.node for old, _ in relapses[:MOST_LISTED])}
+    back = _back_from_repair(outages, window.end)[:MAX_LISTED]
+    listed = {*(node for node, _ in (*repeated, *back)), *(old.node for old, _ in relapses[:MAX_LISTED])}
     names = dict(cluster.nodes.filter(pk__in=listed).values_list("pk", "name"))
     return NodeAdvice(
         offenders=[Offender(names[n], n, one.observed, one.expected, one.q, one.stands_out) for n, one in repeated],
-        probation=[Probation(names[n], n, at(t), at(t + PROBATION_SECONDS), window.end - t < DAY) for n, t in back],
+        probation=[
+            Probation(names[n], n, utc_datetime(t), utc_datetime(t + PROBATION_SECONDS), window.end - t < DAY)
+            for n, t in back
+        ],
         relapses=[
-            Relapse(names[old.node], old.node, at(old.end), at(new.start), new.incident)
-            for old, new in relapses[:MOST_LISTED]
+            Relapse(names[old.node], old.node, utc_datetime(old.end), utc_datetime(new.start), new.incident)
+            for old, new in relapses[:MAX_LISTED]
         ],
         nodes_tested=tested,
         repairs=int(np.sum((window.start <= outages.end) & (outages.end < window.end))),
@@ -97,48 +100,48 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
     )
 
 
-def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[Faults, Faults]:
+def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[FaultColumns, FaultColumns]:
     """Nodes' own faults, and all fault outages. Being in a job that failed is neither."""
-    since = at(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
-    bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=at(window.end), incident__isnull=False)
+    since = utc_datetime(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
+    bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=utc_datetime(window.end), incident__isnull=False)
     bearing &= Q(node=only) if only else Q()
     columns = "node", "start", "end", "incident"
     down = columns_of(cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), *columns)
     seen = columns_of(cluster.node_faults.filter(bearing, excused=False), *columns)
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
-    faults = Faults(node, start, open_ended(end), incident, is_outage.astype(float))
+    faults = FaultColumns(node, start, open_ended(end), incident, is_outage.astype(float))
     dismissed = is_among(incident, Incident.objects.filter(dismissed=True))
     shared = is_among(incident, Incident.objects.filter(kind=Incident.Kind.SHARED))
     return faults.where(~dismissed & ~shared), faults.where(~dismissed & is_outage)
 
 
-def _episodes(faults: Faults) -> tuple[Faults, list[list[Fault]]]:
+def _episodes(faults: FaultColumns) -> tuple[FaultColumns, list[list[Fault]]]:
     """The first fault of every episode, and in full the episodes of the nodes that relapsed."""
     relapsing = faults.on_relapsing_nodes()
     episodes = node_episodes(faults.where(relapsing).each())
     firsts = np.array([episode[0][: len(faults)] for episode in episodes]).reshape(-1, len(faults)).T
-    return Faults(*np.concatenate([faults.where(~relapsing), firsts], axis=1)), episodes
+    return FaultColumns(*np.concatenate([faults.where(~relapsing), firsts], axis=1)), episodes
 
 
-def _standings(cluster: Cluster, window: Interval, firsts: Faults) -> tuple[dict[int, Standing], int]:
+def _compare_nodes(cluster: Cluster, window: Interval, firsts: FaultColumns) -> tuple[dict[int, RateComparison], int]:
     """Those of the nodes with an episode, and how many nodes there are.
 
     A node is compared with those that have as many GPUs, and starts afresh once a part has been replaced.
     """
-    renewals = cluster.incidents.filter(fix=Incident.Fix.PART_REPLACED, resolved_at__range=[*map(at, window)])
+    renewals = cluster.incidents.filter(fix=Incident.Fix.PART_REPLACED, resolved_at__range=[*map(utc_datetime, window)])
     renewed = {node: last.timestamp() for node, last in renewals.values_list("nodes").annotate(Max("resolved_at"))}
 
     def afresh(nodes: Numbers) -> Numbers:
         return np.array([renewed.get(node, window.start) for node in nodes.tolist()])
 
     counts = Counter(firsts.node[firsts.start >= afresh(firsts.node)].tolist())
-    node, start, end, gpus = spells_of(cluster)
+    node, start, end, gpus = service_columns(cluster)
     if not len(node):
         (node,) = columns_of(cluster.nodes.all(), "pk")
         start, end, gpus = (np.full(len(node), value) for value in (-inf, inf, 0))
     seconds, cohorts = np.minimum(end, window.end) - np.maximum(start, afresh(node)), np.nan_to_num(gpus, nan=-1)
-    judged: dict[int, Standing] = {}
+    judged: dict[int, RateComparison] = {}
     tested = 0
     for cohort in np.unique(cohorts):
         served = (cohorts == cohort) & (seconds > 0)
@@ -146,7 +149,7 @@ def _standings(cluster: Cluster, window: Interval, firsts: Faults) -> tuple[dict
         exposure, struck = np.bincount(of_node, seconds[served]), np.isin(nodes, list(counts))
         if failed := nodes[struck].astype(int).tolist():
             others = len(nodes) - len(failed), float(exposure[~struck].sum())
-            own = standings([counts[pk] for pk in failed], exposure[struck].tolist(), *others)
+            own = compare_rates([counts[pk] for pk in failed], exposure[struck].tolist(), *others)
             judged |= zip(failed, own, strict=True)
         tested += len(nodes)
     return judged, tested
@@ -162,8 +165,33 @@ def _relapses(episode: Sequence[Fault]) -> Iterator[tuple[Fault, Fault]]:
             yield outage, again
 
 
-def _back_from_repair(outages: Faults, now: float) -> list[tuple[int, float]]:
+def _back_from_repair(outages: FaultColumns, now: float) -> list[tuple[int, float]]:
     lately = outages.where(outages.end > now - PROBATION_SECONDS).each()
     back = {outage.node: outage.end for outage in sorted(lately, key=lambda outage: outage.end)}
     recent = [(node, end) for node, end in back.items() if end <= now]
     return sorted(recent, key=lambda pair: (-pair[1], pair[0]))
+
+
+class FaultyNode(NamedTuple):
+    fault: NodeFault  # the node's latest
+    down: bool
+    repaired: bool  # since the fault
+
+
+class FaultyNodes(NamedTuple):
+    nodes: Sequence[FaultyNode]
+    total: int
+
+
+def nodes_needing_action(cluster: Cluster, most: int, before: datetime | None = None) -> FaultyNodes:
+    """First the nodes that nobody has touched, then those that are down, then those repaired since the fault."""
+    faults = needing_an_operator().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
+    down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
+    repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
+    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
+    order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
+    firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
+    listed = {int(pk[at]): bool(repaired[at]) for at in firsts[:most]}
+    rows = NodeFault.objects.select_related("node").in_bulk(listed)
+    nodes = [FaultyNode(rows[key], rows[key].node_id in down, mended) for key, mended in listed.items() if key in rows]
+    return FaultyNodes(nodes, len(firsts))

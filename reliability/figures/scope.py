@@ -1,27 +1,34 @@
-"""Which jobs the figures are about."""
+"""Which jobs and which window of time the figures cover."""
 
+from datetime import date, datetime, timedelta, tzinfo
+
+from django.core.exceptions import ValidationError
 from django.db.models import Q
 from msgspec import Struct
 
-from reliability.metrics.ledger import Entry, gpus_in
+from reliability.metrics.intervals import DAY, Interval, midnight
+from reliability.metrics.ledger import AttemptUsage, gpus_in
 
-_NAMES = ("partition", "account", "user")
+_NAME_FILTERS = ("partition", "account", "user")
+
+YEARS = range(1970, 2200)
+MAX_WINDOW_YEARS = 100
 
 
-class Owners(Struct, frozen=True):
+class JobOwners(Struct, frozen=True):
     """The jobs of any of these accounts or users."""
 
     accounts: tuple[str, ...]
     users: tuple[str, ...]
 
 
-class Scope(Struct, frozen=True):
+class MetricsScope(Struct, frozen=True):
     partition: str = ""
     account: str = ""
     user: str = ""
     size: int | None = None  # see `size_class`
     sub_domain: str = ""  # only failures and losses of this one count
-    owners: Owners | None = None
+    owners: JobOwners | None = None
 
     @property
     def by_name(self) -> bool:
@@ -32,11 +39,11 @@ class Scope(Struct, frozen=True):
         """Nodes belong to no team, so outages count only then."""
         return not self.by_name and self.size is None
 
-    def of_slices(self) -> Q:
+    def rollup_filter(self) -> Q:
         """For rows that have `size`."""
         return self._named() & (Q() if self.size is None else Q(size=self.size))
 
-    def of_jobs(self) -> Q:
+    def job_filter(self) -> Q:
         """For rows that have `gpus`."""
         if self.size is None:
             return self._named()
@@ -44,19 +51,57 @@ class Scope(Struct, frozen=True):
         sized = Q(gpus__range=(gpus[0], gpus[-1]))
         return self._named() & (sized if self.size else sized | Q(gpus=None))
 
-    def of_sub_domain(self) -> Q:
+    def sub_domain_filter(self) -> Q:
         return Q(sub_domain=self.sub_domain) if self.sub_domain else Q()
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: AttemptUsage) -> bool:
         owned = not self.owners or entry.account in self.owners.accounts or entry.user in self.owners.users
-        named = all(getattr(self, name) in ("", getattr(entry, name)) for name in _NAMES)
+        named = all(getattr(self, name) in ("", getattr(entry, name)) for name in _NAME_FILTERS)
         return owned and named and self.size in (None, entry.size)
 
     def _named(self) -> Q:
-        named = Q(**{name: value for name in _NAMES if (value := getattr(self, name))})
+        named = Q(**{name: value for name in _NAME_FILTERS if (value := getattr(self, name))})
         if not self.owners:
             return named
         return named & (Q(account__in=self.owners.accounts) | Q(user__in=self.owners.users))
 
 
-EVERYTHING = Scope()
+WHOLE_CLUSTER = MetricsScope()
+
+
+def last_days(count: int, zone: tzinfo, until: date | None = None) -> Interval:
+    """Whole days, the last of them today."""
+    after = (until or datetime.now(zone).date()) + timedelta(1)
+    return Interval(midnight(after - timedelta(count), zone), midnight(after, zone))
+
+
+def window_between(start: str, end: str, zone: tzinfo) -> Interval:
+    """With no end it runs to the end of today, and with no start for a week."""
+    last = _parse_time("to", end, zone) if end else datetime.fromtimestamp(last_days(1, zone).end, zone)
+    first = _parse_time("from", start, zone) if start else last - timedelta(7)
+    window = Interval(first.timestamp(), last.timestamp())
+    if not window.seconds:
+        raise ValidationError(
+            f"`from` ({first.isoformat()}) is not before `to` ({last.isoformat()}). "
+            "A window includes its start but not its end, so one day ends on the next."
+        )
+    if window.seconds > MAX_WINDOW_YEARS * 366 * DAY:
+        raise ValidationError(f"The window is longer than {MAX_WINDOW_YEARS} years. Give a later `from`.")
+    return window
+
+
+def _parse_time(name: str, text: str, zone: tzinfo) -> datetime:
+    text = text.strip().upper()
+    # In an address, a plus sign that was not escaped arrives as a space.
+    day, time, offset = text.rpartition(" ")
+    for spelling in (text, f"{day}+{offset}" if time else text):
+        try:
+            moment = datetime.fromisoformat(spelling)
+        except ValueError:
+            continue
+        if moment.year in YEARS:
+            return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    raise ValidationError(
+        f"`{name}` is not a time between {YEARS[0]} and {YEARS[-1]}: {text[:40]!r}. "
+        "Write 2026-03-02 or 2026-03-02T14:00, in the cluster's time zone, or add Z or an offset."
+    )

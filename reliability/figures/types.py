@@ -8,10 +8,10 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from reliability.metrics.repairs import Repairs
+from reliability.metrics.outages import Repairs
 
 
-class Coverage(Struct, frozen=True):
+class FeedCoverage(Struct, frozen=True):
     jobs: float | None  # the share of the window for which job records came; None if none ever did
     nodes: float | None  # likewise, node states
     incomplete: list[str]  # the headlines that rest on too little, and are not to be compared
@@ -78,7 +78,7 @@ class Headlines(Struct, frozen=True, kw_only=True):
     gpu_hours_lost: Lost
     cost: Cost | None
     interruptions: Interruptions
-    coverage: Coverage
+    coverage: FeedCoverage
 
 
 class Cause(Struct, frozen=True):
@@ -88,7 +88,7 @@ class Cause(Struct, frozen=True):
     gpu_hours_lost: float
 
 
-class Group(Struct, frozen=True):
+class JobGroup(Struct, frozen=True):
     """The jobs of one partition, account, user or size."""
 
     name: str
@@ -107,7 +107,7 @@ class SizeClass(Struct, frozen=True):
     projected_hours_to_failure: float | None  # at the rate of all these jobs together
 
 
-class Agreement(Struct, frozen=True):
+class ReviewAgreement(Struct, frozen=True):
     """Reviewed incidents that the engine had put in one sub-domain."""
 
     sub_domain: str
@@ -121,6 +121,6 @@ class Figures(Headlines, frozen=True, kw_only=True):
     episodes: int
     causes: list[Cause]
     by_size: list[SizeClass]
-    agreement: list[Agreement]
+    agreement: list[ReviewAgreement]
     trend: list[Headlines] | None = None  # these two only when they are asked for
-    groups: list[Group] | None = None
+    groups: list[JobGroup] | None = None

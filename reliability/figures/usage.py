@@ -1,7 +1,7 @@
-"""Where jobs' GPU time went in a window: whole days and months from rollups, and the parts of days from the ledger."""
+"""Where jobs' GPU time went in a window: whole days and months from rollups, and parts of days from the ledger."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
@@ -10,19 +10,24 @@ from dateutil.relativedelta import relativedelta
 from django.db.models import Max, Q, Sum
 from msgspec import structs
 
+from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
-from reliability.figures.scope import Scope
-from reliability.metrics.intervals import DAY, Interval
-from reliability.metrics.ledger import MEASURES, Entry
-from reliability.metrics.periods import by_day, day_of, midnight
+from reliability.figures.scope import MetricsScope
+from reliability.figures.types import Goodput, Interruptions, SizeClass
+from reliability.metrics.intervals import DAY, Interval, day_of, midnight, share, split_by_day
+from reliability.metrics.ledger import MEASURES, MILLISECONDS_PER_HOUR, AttemptUsage, Measure
+from reliability.metrics.rates import mean_time_between, mean_time_interval, projected_hours
+from reliability.metrics.timeline import LOSSES, Bucket, goodput
 from reliability.models import LedgerEntry, Rollup
 from reliability.tally.rollups import decode_entry
 
 Amounts = Counter[str]  # by measure or bucket
 JOB_FEEDS = ("slurm", "kubernetes")
 
+UNEXPLAINED = (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
 
-class Usage:
+
+class UsageReader:
     def __init__(self, cluster: Cluster, window: Interval, now: float) -> None:
         self._cluster, self._window, self._now = cluster, window, now
         zone = cluster.zone
@@ -33,9 +38,9 @@ class Usage:
         self._edges = list(window.without([days]))
         self._ledger = LedgerEntry.objects.filter(cluster=cluster)
 
-    def by(self, scope: Scope, *names: str) -> dict[tuple[Any, ...], Amounts]:
+    def by(self, scope: MetricsScope, *names: str) -> dict[tuple[Any, ...], Amounts]:
         """`names` are among day, partition, account, user, size and sub_domain."""
-        rows = Rollup.objects.filter(scope.of_slices(), cluster=self._cluster, detail=_detail_for(scope, names))
+        rows = Rollup.objects.filter(scope.rollup_filter(), cluster=self._cluster, detail=_detail_for(scope, names))
         rows = rows.filter(_days(self._first, self._last) if "day" in names else _months(self._first, self._reach))
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
@@ -66,23 +71,23 @@ class Usage:
         return self._last + relativedelta(day=31) if is_last else self._last
 
     @cached_property
-    def _loose(self) -> list[tuple[date, Entry, Sequence[tuple[str, str, int]]]]:
+    def _loose(self) -> list[tuple[date, AttemptUsage, Sequence[tuple[str, str, int]]]]:
         """What no whole day's rollup holds."""
         parts = [(entry, edge) for edge in self._edges for entry in self._overlapping(edge)]
         parts += [(entry, entry.extent.within(self._window)) for entry in self._still_running()]
         return [
             (day, entry, amounts)
             for entry, interval in parts
-            for day, part in by_day(interval, self._cluster.zone)
+            for day, part in split_by_day(interval, self._cluster.zone)
             if (amounts := [one for one in entry.amounts(part) if one[2]])
         ]
 
-    def _overlapping(self, edge: Interval) -> Iterable[Entry]:
+    def _overlapping(self, edge: Interval) -> Iterable[AttemptUsage]:
         reaching = self._ledger.filter(start__lt=edge.end, end__gte=edge.start)
         for kind in (Q(long=True), Q(long=False, end__lte=edge.end + DAY)):
             yield from map(decode_entry, reaching.filter(kind).values_list("packed", flat=True))
 
-    def _still_running(self) -> Iterator[Entry]:
+    def _still_running(self) -> Iterator[AttemptUsage]:
         """From its last sign of life, a running job holds its GPUs for as long as anyone has seen the cluster."""
         running = self._ledger.filter(running=True, start__lt=self._window.end)
         for entry in map(decode_entry, running.values_list("packed", flat=True)):
@@ -91,7 +96,7 @@ class Usage:
                 yield structs.replace(entry, start=entry.end, end=until, failed_at=None, estimated=False, spans=None)
 
 
-def _detail_for(scope: Scope, names: Sequence[str]) -> Rollup.Detail:
+def _detail_for(scope: MetricsScope, names: Sequence[str]) -> Rollup.Detail:
     if scope.user or (scope.owners and scope.owners.users) or "user" in names:
         return Rollup.Detail.USERS
     return Rollup.Detail.TEAMS if scope.by_name or {"partition", "account"} & set(names) else Rollup.Detail.NONE
@@ -108,3 +113,54 @@ def _months(first: date, last: date) -> Q:
     if start >= end:
         return _days(first, last)
     return _days(first, start - one_day) | Q(monthly=True, day__gte=start, day__lt=end) | _days(end, last)
+
+
+class UsageTotals:
+    def __init__(self) -> None:
+        self._total: Amounts = Counter()
+        self._lost: Amounts = Counter()  # these two by sub-domain
+        self._interruptions: Amounts = Counter()
+
+    def add(self, sub_domain: str, amounts: Amounts) -> None:
+        self._total.update(amounts)
+        self._lost[sub_domain] += sum(amounts[measure] for measure in (*LOSSES, Measure.ESTIMATED))
+        self._interruptions[sub_domain] += amounts[Measure.INTERRUPTIONS]
+
+    def hours(self, measure: str) -> float:
+        return self._total[measure] / MILLISECONDS_PER_HOUR
+
+    @property
+    def lost_hours(self) -> dict[str, float]:
+        return {name.value: self._lost[name] / MILLISECONDS_PER_HOUR for name in SubDomain if self._lost[name]}
+
+    @property
+    def goodput(self) -> Goodput:
+        hours = {bucket: self.hours(bucket) for bucket in Bucket}
+        allocated = self.hours(Measure.ALLOCATED)
+        measured = self.hours(Measure.MEASURED) or hours[Bucket.RECOVERY]
+        return Goodput(
+            ratio=goodput(hours),
+            gpu_hours={bucket.value: amount if measured or amount else None for bucket, amount in hours.items()},
+            measured_share=share(self.hours(Measure.MEASURED), allocated),
+            allocated_gpu_hours=allocated or None,
+        )
+
+    @property
+    def interruptions(self) -> Interruptions:
+        sure, unsure = (sum(self._interruptions[one] for one in group) for group in (INFRASTRUCTURE, UNEXPLAINED))
+        thousands = self.hours(Measure.ALLOCATED) / 1000
+        return Interruptions(sure, unsure, share(sure, thousands), share(sure + unsure, thousands))
+
+
+def size_classes(by_size: Mapping[int, UsageTotals]) -> list[SizeClass]:
+    ran = {size: sums for size, sums in sorted(by_size.items()) if sums.hours(Measure.ALLOCATED)}
+    exposure = sum(sums.hours(Measure.ALLOCATED) for sums in ran.values())
+    overall = mean_time_between(exposure, sum(sums.interruptions.infrastructure for sums in ran.values()))
+    classes = []
+    for size, sums in ran.items():
+        runtime, count = sums.hours(Measure.RUNTIME), sums.interruptions.infrastructure
+        gpus = sums.hours(Measure.ALLOCATED) / runtime
+        observed, interval = mean_time_between(runtime, count), mean_time_interval(runtime, count)
+        projected = projected_hours(gpus, overall) if overall else None
+        classes.append(SizeClass(size, gpus, runtime, count, observed, interval, projected))
+    return classes

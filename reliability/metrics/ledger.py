@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from attribution.words import SubDomain
 from reliability.metrics.intervals import HOUR, Interval
-from reliability.metrics.timeline import LOSSES, MOST_ESTIMATED_SECONDS, Bucket, Span
+from reliability.metrics.timeline import LOSSES, MAX_ESTIMATED_SECONDS, Bucket, BucketSpan
 
-MILLISECONDS_AN_HOUR = 1000 * HOUR
-SMALLEST_SIZE, SIZE_STEP = 8, 4
+MILLISECONDS_PER_HOUR = 1000 * HOUR
+MIN_SIZE_CLASS, SIZE_CLASS_FACTOR = 8, 4
 
 
 class Measure(StrEnum):
@@ -28,17 +28,17 @@ MEASURES: Sequence[str] = [one.value for one in (*Measure, *Bucket)]
 
 def size_class(gpus: int) -> int:
     """The most GPUs that a job of its class has: 8, 32, 128 and so on. 0 for a job with none."""
-    size = SMALLEST_SIZE
+    size = MIN_SIZE_CLASS
     while size < gpus:
-        size *= SIZE_STEP
+        size *= SIZE_CLASS_FACTOR
     return size if gpus else 0
 
 
 def gpus_in(size: int) -> range:
-    return range(size // SIZE_STEP + 1 if size > SMALLEST_SIZE else min(size, 1), size + 1)
+    return range(size // SIZE_CLASS_FACTOR + 1 if size > MIN_SIZE_CLASS else min(size, 1), size + 1)
 
 
-class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     partition: str
     account: str
     user: str
@@ -50,7 +50,9 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     failed_at: float | None  # when a fault stopped it
     estimated: bool = False
     measured: bool = False
-    spans: tuple[Span, ...] | None = None  # of its run, those that are its own or its fault; None if it has no run
+    spans: tuple[BucketSpan, ...] | None = (
+        None  # of its run, those that are its own or its fault; None if it has no run
+    )
     resumptions: tuple[tuple[float, float], ...] = ()
     estimated_since: float | None = None  # where its steps are known, and not which of them were kept
 
@@ -69,7 +71,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
         """In GPU-hours."""
         losses = (*LOSSES, Measure.ESTIMATED)
         extent = self.extent
-        return sum(amount for _, measure, amount in self.amounts(extent) if measure in losses) / MILLISECONDS_AN_HOUR
+        return sum(amount for _, measure, amount in self.amounts(extent) if measure in losses) / MILLISECONDS_PER_HOUR
 
     def amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
         """Each with its sub-domain, if it is a loss, and its measure."""
@@ -85,7 +87,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
                 amount = _milliseconds(span.start, span.end, window) * span.gpus
                 yield self.sub_domain if span.bucket in LOSSES else "", span.bucket, amount
         if self.estimated:
-            since = max(self.start, self.estimated_since or self.end - MOST_ESTIMATED_SECONDS)
+            since = max(self.start, self.estimated_since or self.end - MAX_ESTIMATED_SECONDS)
             yield self.sub_domain, Measure.ESTIMATED, _milliseconds(since, self.end, window) * self.gpus
         if self.failed_at is not None and window.holds(self.failed_at):
             yield self.sub_domain, Measure.INTERRUPTIONS, 1

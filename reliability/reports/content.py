@@ -1,10 +1,33 @@
-"""What a report says. Published ones are stored in this form and must be read for ever: give a new field a default."""
+"""A report's content and its queries. Published content is stored for ever, so give a new field a default."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
+import msgspec
+from django.db.models import Count, Q, QuerySet, Sum
+from django.utils import timezone
+from more_itertools import map_reduce
 from msgspec import Struct
 
+from attribution.masking import sanitize
+from ingest.models import Cluster
+from reliability.figures.incidents import incidents_in
+from reliability.figures.node_advice import (
+    HISTORY_DAYS,
+    FaultyNode,
+    NodeAdvice,
+    advise_on_nodes,
+    history_until,
+    nodes_needing_action,
+)
+from reliability.figures.query import MetricsQuery
 from reliability.figures.types import Figures
+from reliability.filters import INCIDENT_STATUSES
+from reliability.metrics.intervals import HOUR, Interval, day_of, midnight, previous_window, utc_datetime
+from reliability.models import Incident, Outage, Report
+
+TREND_PERIODS = 4
+MAX_LISTED, MAX_UNREVIEWED = 10, 5
 
 
 class ReportedIncident(Struct, frozen=True):
@@ -63,3 +86,111 @@ class ReportContent(Struct, frozen=True):
     follow_ups: list[ReportedIncident]
     unreviewed: list[ReportedIncident]
     totals: ListTotals
+
+
+def content_of(report: Report) -> ReportContent:
+    if report.frozen is None:
+        return compile_content(report.cluster, report.window)
+    return msgspec.convert(report.frozen, ReportContent)
+
+
+def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
+    now = timezone.now()
+    until = min(utc_datetime(window.end), now)
+    incidents = incidents_in(cluster, window)
+    unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
+    waiting = unreviewed.aggregate(
+        all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("gpu_hours_lost", default=0.0)
+    )
+    follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
+    repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
+    faulty = nodes_needing_action(cluster, MAX_LISTED, before=until)
+    advice = advise_on_nodes(cluster, history_until(until.timestamp()))
+    findings = map_reduce([*map(_faulty_node, faulty.nodes), *_advised_nodes(advice, window)], lambda node: node.id)
+    nodes = list(map(_merge_findings, findings.values()))
+    return ReportContent(
+        as_of=now,
+        simulated=cluster.simulated,
+        figures=_figures(cluster, window),
+        incidents=_reported_incidents(incidents.order_by("-gpu_hours_lost", "pk")),
+        nodes=nodes[: 2 * MAX_LISTED],
+        probation=[sanitize(one.node) for one in advice.probation],
+        open_repairs=[_repair(one, until) for one in repairs.select_related("node").order_by("start")[:MAX_LISTED]],
+        follow_ups=_reported_incidents(follow_ups.order_by("start", "pk")),
+        unreviewed=_reported_incidents(unreviewed.order_by("-is_failure", "-gpu_hours_lost", "pk"), MAX_UNREVIEWED),
+        totals=ListTotals(
+            incidents=incidents.count(),
+            nodes=len(nodes) + faulty.total - len(faulty.nodes),
+            open_repairs=repairs.count(),
+            follow_ups=follow_ups.count(),
+            unreviewed=waiting["all"],
+            unreviewed_failures=waiting["failures"],
+            unreviewed_gpu_hours=waiting["hours"],
+        ),
+    )
+
+
+def _figures(cluster: Cluster, window: Interval) -> Figures:
+    zone, periods = cluster.zone, [window]
+    while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
+        periods.insert(0, before)
+    cuts = [period.start for period in periods[1:]]
+    # Whole days can share one reading of the facts.
+    if all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
+        trend = MetricsQuery(cluster, window._replace(start=periods[0].start)).split_at(*cuts)
+    else:
+        trend = [MetricsQuery(cluster, period).headlines() for period in periods]
+    return msgspec.structs.replace(MetricsQuery(cluster, window).figures(), trend=trend)
+
+
+def _reported_incidents(incidents: QuerySet[Incident], most: int = MAX_LISTED) -> list[ReportedIncident]:
+    return [
+        ReportedIncident(
+            id=one.pk,
+            title=sanitize(one.title),
+            sub_domain=one.sub_domain,
+            start=one.start,
+            attempts=one.attempt_count,
+            gpu_hours_lost=one.gpu_hours_lost,
+            status=one.status,
+            fix=one.fix,
+            ticket=sanitize(one.ticket),
+            assignee=str(one.assignee or ""),
+            follow_up="" if one.follow_up_done else sanitize(one.follow_up),
+        )
+        for one in incidents.select_related("assignee")[:most]
+    ]
+
+
+def _repair(outage: Outage, until: datetime) -> OpenRepair:
+    hours = (until - outage.start).total_seconds() / HOUR
+    return OpenRepair(outage.pk, sanitize(outage.node.name), outage.start, hours, sanitize(outage.reason), outage.end)
+
+
+def _merge_findings(of_one_node: list[ReportedNode]) -> ReportedNode:
+    finding = ". ".join(dict.fromkeys(one.finding for one in of_one_node))
+    action = " ".join(dict.fromkeys(one.action for one in of_one_node))
+    return msgspec.structs.replace(of_one_node[0], finding=finding, action=action)
+
+
+def _faulty_node(node: FaultyNode) -> ReportedNode:
+    fault, action = node.fault, node.fault.action
+    if node.down:
+        action = "It is out of service. Finish the repair, and record the fix."
+    elif node.repaired:
+        action = "It is back in service. Record the fix, and resolve the incident."
+    return ReportedNode(fault.node_id, sanitize(fault.node.name), "fault", sanitize(fault.title), sanitize(action))
+
+
+def _advised_nodes(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:
+    for one in advice.offenders:
+        if one.stands_out:
+            finding = f"{one.episodes} episodes in {HISTORY_DAYS} days, where {one.expected:.2f} were expected"
+            action = "It fails more often than chance explains. Look for a part to replace."
+            yield ReportedNode(one.node_id, sanitize(one.node), "repeat_offender", finding, action)
+    for relapse in advice.relapses:
+        if window.holds(relapse.failed_at.timestamp()):
+            hours = (relapse.failed_at - relapse.back_at).total_seconds() / HOUR
+            finding = f"The repair did not hold: it failed again after {hours:.1f} h"
+            action = "Burn it in before it takes a large job."
+            yield ReportedNode(relapse.node_id, sanitize(relapse.node), "relapse", finding, action)

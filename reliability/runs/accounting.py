@@ -7,15 +7,23 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from reliability.metrics.intervals import HOUR, Interval
-from reliability.metrics.ledger import Entry
-from reliability.metrics.timeline import MOST_ESTIMATED_SECONDS, Bucket, Leg, Span, Timeline, goodput, timeline_of
+from reliability.metrics.ledger import AttemptUsage
+from reliability.metrics.timeline import (
+    MAX_ESTIMATED_SECONDS,
+    Bucket,
+    BucketSpan,
+    RunTimeline,
+    TimelineAttempt,
+    goodput,
+    timeline_of,
+)
 from reliability.models import Run
 from reliability.runs.members import Member
 
 
-def timeline_for(members: Sequence[Member]) -> Timeline:
+def timeline_for(members: Sequence[Member]) -> RunTimeline:
     legs = [
-        Leg(
+        TimelineAttempt(
             attempt=relative.attempt,
             submit=relative.submit,
             start=relative.start,
@@ -23,14 +31,14 @@ def timeline_for(members: Sequence[Member]) -> Timeline:
             gpus=relative.gpus,
             interrupted=relative.interrupted,
             has_output=course.has_output,
-            stints=course.stints,
+            segments=course.stints,
         )
         for _, relative, course in members
     ]
     return timeline_of(legs)
 
 
-def entries_of(members: Sequence[Member], timeline: Timeline) -> dict[int, Entry]:
+def entries_of(members: Sequence[Member], timeline: RunTimeline) -> dict[int, AttemptUsage]:
     spans, resumptions = defaultdict(list), defaultdict(list)
     for span in timeline.spans:
         spans[span.attempt].append(span)
@@ -44,7 +52,7 @@ def entries_of(members: Sequence[Member], timeline: Timeline) -> dict[int, Entry
         charged = any(s.bucket is Bucket.RECOVERY and ran.holds(s.start) for s in spans[attempt])
         since = None
         if course.stints and not (charged := attempt in timeline.measured):
-            since = max(course.stints[-1].begin, min(course.stints[-1].end, entry.end) - MOST_ESTIMATED_SECONDS)
+            since = max(course.stints[-1].begin, min(course.stints[-1].end, entry.end) - MAX_ESTIMATED_SECONDS)
         entries[attempt] = structs.replace(
             entry,
             estimated=entry.estimated and not charged,
@@ -56,19 +64,21 @@ def entries_of(members: Sequence[Member], timeline: Timeline) -> dict[int, Entry
     return entries
 
 
-def hours_by_bucket(spans: Sequence[Span], *, times_gpus: bool) -> dict[Bucket, float]:
+def hours_by_bucket(spans: Sequence[BucketSpan], *, times_gpus: bool) -> dict[Bucket, float]:
     hours = dict.fromkeys(Bucket, 0.0)
     for span in spans:
         hours[span.bucket] += (span.end - span.start) * (span.gpus if times_gpus else 1) / HOUR
     return hours
 
 
-def goodput_of(spans: Sequence[Span]) -> float | None:
+def goodput_of(spans: Sequence[BucketSpan]) -> float | None:
     """By wall time where the record gives no GPUs."""
     return goodput(hours_by_bucket(spans, times_gpus=any(span.gpus for span in spans)))
 
 
-def run_row(cluster_id: int, members: Sequence[Member], timeline: Timeline, entries: dict[int, Entry]) -> Run | None:
+def run_row(
+    cluster_id: int, members: Sequence[Member], timeline: RunTimeline, entries: dict[int, AttemptUsage]
+) -> Run | None:
     if len(members) == 1 and not timeline.measured:
         return None
     last = members[-1].course.entry

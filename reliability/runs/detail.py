@@ -7,17 +7,14 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from reliability.figures.moments import at
 from reliability.figures.node_advice import history_until
-from reliability.figures.reckoning import Reckoning
-from reliability.figures.scope import EVERYTHING, Scope
-from reliability.figures.windows import last_days
-from reliability.metrics.chaining import Tie
-from reliability.metrics.checkpoints import CheckpointAdvice, advise_interval
-from reliability.metrics.intervals import DAY, HOUR
-from reliability.metrics.periods import day_of
-from reliability.metrics.stints import Stint
-from reliability.metrics.timeline import Bucket, Timeline
+from reliability.figures.query import MetricsQuery
+from reliability.figures.scope import WHOLE_CLUSTER, MetricsScope, last_days
+from reliability.metrics.intervals import DAY, HOUR, day_of, utc_datetime
+from reliability.metrics.rates import CheckpointAdvice, advise_interval
+from reliability.metrics.run_links import LinkReason
+from reliability.metrics.segments import TrainingSegment
+from reliability.metrics.timeline import Bucket, RunTimeline
 from reliability.models import Run, Training, Verdict
 from reliability.runs.accounting import entries_of, hours_by_bucket, timeline_for
 from reliability.runs.linking import linked_of
@@ -29,7 +26,7 @@ class RunAttempt(Struct, frozen=True):
     start: datetime
     end: datetime  # while it runs, of what is known so far
     gpus: int
-    tie: Tie | None  # why it continues the one before
+    tie: LinkReason | None  # why it continues the one before
     outcome: str
     sub_domain: str
     incident: int | None
@@ -66,7 +63,7 @@ class RunDetail(Struct, frozen=True):
     spans: list[RunSpan]
 
 
-def detail_of(run: Run, scope: Scope = EVERYTHING) -> RunDetail | None:
+def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None:
     """None if it has gone meanwhile. The failure rate behind its advice is that of the jobs in `scope`."""
     linked = [linked_of(row) for row in Training.objects.filter(run_id=run.pk).order_by("start", "pk")]
     if not linked:
@@ -82,8 +79,8 @@ def detail_of(run: Run, scope: Scope = EVERYTHING) -> RunDetail | None:
         RunAttempt(
             one.attempt,
             one.job,
-            at(one.start),
-            at(one.end),
+            utc_datetime(one.start),
+            utc_datetime(one.end),
             one.gpus,
             link.tie,
             outcome=outcome,
@@ -114,11 +111,16 @@ def detail_of(run: Run, scope: Scope = EVERYTHING) -> RunDetail | None:
         checkpoint_advice=None if isinstance(advice, str) else advice,
         no_advice_because=advice if isinstance(advice, str) else None,
         attempts=attempts,
-        spans=[RunSpan(span.bucket, at(span.start), at(span.end), span.gpus, span.attempt) for span in timeline.spans],
+        spans=[
+            RunSpan(span.bucket, utc_datetime(span.start), utc_datetime(span.end), span.gpus, span.attempt)
+            for span in timeline.spans
+        ],
     )
 
 
-def _advice(run: Run, stints: Sequence[Stint], timeline: Timeline, scope: Scope) -> CheckpointAdvice | str:
+def _advice(
+    run: Run, stints: Sequence[TrainingSegment], timeline: RunTimeline, scope: MetricsScope
+) -> CheckpointAdvice | str:
     """Or why there is none."""
     pauses = [save.end - save.begin for stint in stints for save in stint.saves if save.end > save.begin]
     gaps = [later.begin - save.end for stint in stints for save, later in pairwise(stint.saves)]
@@ -137,11 +139,11 @@ def _advice(run: Run, stints: Sequence[Stint], timeline: Timeline, scope: Scope)
     return advise_interval(median(gaps), median(pauses), recovery, mtbf * HOUR / run.gpus, run.gpus)
 
 
-def _gpu_hours_between_interruptions(run: Run, scope: Scope) -> float | None:
+def _gpu_hours_between_interruptions(run: Run, scope: MetricsScope) -> float | None:
     """What jobs feel, else the fleet's MTBF."""
     zone, end = run.cluster.zone, run.end.timestamp()
     days = last_days(round(history_until(end).seconds / DAY), zone, day_of(end, zone))
-    reckoning = Reckoning(run.cluster, days, scope)
-    if rate := reckoning.interruptions().per_1000_gpu_hours_with_unexplained:
+    metrics_query = MetricsQuery(run.cluster, days, scope)
+    if rate := metrics_query.interruptions().per_1000_gpu_hours_with_unexplained:
         return 1000 / rate
-    return reckoning.headlines().mtbf.gpu_hours
+    return metrics_query.headlines().mtbf.gpu_hours

@@ -11,22 +11,22 @@ from more_itertools import flatten, map_reduce
 
 from ingest.bulk import insert_rows
 from ingest.locks import lock_keys
-from reliability.metrics.chaining import LONGEST_PAUSE, Link, Relative, Tail, chain
 from reliability.metrics.intervals import HOUR
+from reliability.metrics.run_links import MAX_PAUSE, RunCandidate, RunEnd, RunLink, link_attempts
 from reliability.models import Run, Training
 from reliability.runs.members import NAMED, Course, Member, Reading
 
 _TRAINING = ("attempt_id", "cluster", "family", "start", "end", "run_id", "relative", "link", "course")
 _RUN = [field.attname for field in Run._meta.concrete_fields]
 _encode = msgspec.msgpack.Encoder().encode
-decode_link = msgspec.msgpack.Decoder(Link).decode
-_decode_relative = msgspec.msgpack.Decoder(Relative).decode
+decode_link = msgspec.msgpack.Decoder(RunLink).decode
+_decode_relative = msgspec.msgpack.Decoder(RunCandidate).decode
 _decode_course = msgspec.msgpack.Decoder(Course).decode
 
 
 class Linked(NamedTuple):
     member: Member
-    link: Link
+    link: RunLink
 
 
 class Relinking(NamedTuple):
@@ -46,7 +46,7 @@ def relink(cluster_id: int, reading: Reading) -> Relinking:
     families = {*held.values_list("family", flat=True), *(member.family for member in reading.members.values())}
     lock_keys(cluster_id, "run family", families)
     since: dict[str, float] = defaultdict(lambda: inf)
-    arrivals: dict[str, list[Relative]] = defaultdict(list)
+    arrivals: dict[str, list[RunCandidate]] = defaultdict(list)
     stored = held.values_list("pk", "family", "start", "run_id")
     outdated, known_runs = set(), set()
     for pk, family, start, run in stored:
@@ -56,7 +56,7 @@ def relink(cluster_id: int, reading: Reading) -> Relinking:
     for family, relative, _ in reading.members.values():
         since[family] = min(since[family], relative.start)
         arrivals[family].append(relative)
-    links: dict[int, Link] = {}
+    links: dict[int, RunLink] = {}
     runs = set(known_runs)
     for family, kin in _stored_families(since, reading.ids).items():
         earlier = [tail for tail in kin if tail.attempt.start < since[family]]
@@ -65,7 +65,7 @@ def relink(cluster_id: int, reading: Reading) -> Relinking:
         tails = [tail for tail in earlier if tail.attempt.attempt not in continued]
         relatives = [*arrivals[family], *(tail.attempt for tail in later.values())]
         known_runs.update(tail.link.run for tail in kin)
-        for attempt, link in chain(relatives, tails, named=family.startswith(NAMED)).items():
+        for attempt, link in link_attempts(relatives, tails, named=family.startswith(NAMED)).items():
             if attempt not in later or later[attempt].link != link:
                 links[attempt] = link
                 runs |= {link.run, later[attempt].link.run if attempt in later else link.run}
@@ -74,20 +74,20 @@ def relink(cluster_id: int, reading: Reading) -> Relinking:
     return Relinking(_whole_runs(runs, known_runs, links, reading), set(links), outdated, known_runs)
 
 
-def _stored_families(since: Mapping[str, float], left_out: set[int]) -> dict[str, list[Tail]]:
+def _stored_families(since: Mapping[str, float], left_out: set[int]) -> dict[str, list[RunEnd]]:
     """Those that changed at about the same time are read together."""
-    families: dict[str, list[Tail]] = {family: [] for family in since}
-    earliest = {family: start - LONGEST_PAUSE - HOUR for family, start in since.items()}
-    for together in map_reduce(since, lambda family: since[family] // LONGEST_PAUSE).values():
+    families: dict[str, list[RunEnd]] = {family: [] for family in since}
+    earliest = {family: start - MAX_PAUSE - HOUR for family, start in since.items()}
+    for together in map_reduce(since, lambda family: since[family] // MAX_PAUSE).values():
         rows = Training.objects.filter(family__among=together, end__gte=min(earliest[family] for family in together))
         for pk, family, end, relative, link in rows.values_list("pk", "family", "end", "relative", "link"):
             if end >= earliest[family] and pk not in left_out:
-                families[family].append(Tail(_decode_relative(relative), decode_link(link)))
+                families[family].append(RunEnd(_decode_relative(relative), decode_link(link)))
     return families
 
 
 def _whole_runs(
-    run_ids: set[int], known: set[int], links: dict[int, Link], reading: Reading
+    run_ids: set[int], known: set[int], links: dict[int, RunLink], reading: Reading
 ) -> dict[int, list[Linked]]:
     runs: dict[int, list[Linked]] = {run: [] for run in run_ids}
     found = [Linked(member, links[attempt]) for attempt, member in reading.members.items()]

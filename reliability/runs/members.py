@@ -16,11 +16,11 @@ from attribution.story.training import lasting_nan
 from attribution.words import Outcome, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.loss import BLAMELESS, was_only_slowed
-from reliability.metrics.chaining import Relative
 from reliability.metrics.intervals import DAY
-from reliability.metrics.ledger import Entry, sub_domain_of_loss
-from reliability.metrics.step_lines import one_sequence, steps_in
-from reliability.metrics.stints import Stint, spoiled, stints_in
+from reliability.metrics.ledger import AttemptUsage, sub_domain_of_loss
+from reliability.metrics.progress import merge_progress, steps_in
+from reliability.metrics.run_links import RunCandidate
+from reliability.metrics.segments import TrainingSegment, segments_in, with_nan_onset
 from reliability.runs.marks import logged_marks, reported_marks, with_output
 
 NAMED = "+"  # begins the family of a run id
@@ -34,15 +34,15 @@ LOGS_AT_ONCE = 200  # jobs whose marks are in memory together
 class Course(Struct, frozen=True, array_like=True):
     """What the timeline of its run needs of an attempt."""
 
-    entry: Entry  # as if it had no run
+    entry: AttemptUsage  # as if it had no run
     name: str
     has_output: bool
-    stints: list[Stint]
+    stints: list[TrainingSegment]
 
 
 class Member(NamedTuple):
     family: str
-    relative: Relative
+    relative: RunCandidate
     course: Course
 
 
@@ -55,7 +55,7 @@ class Reading:
     job_names: set[str] = field(default_factory=set)
     reported: dict[str, list[TimedMark]] = field(default_factory=dict)
     members: dict[int, Member] = field(default_factory=dict)
-    loners: dict[int, Entry] = field(default_factory=dict)  # nothing but a record is known of these
+    loners: dict[int, AttemptUsage] = field(default_factory=dict)  # nothing but a record is known of these
 
 
 class _Row(Struct, gc=False):
@@ -150,11 +150,11 @@ def _members(
         # What a job reports itself is exact, and its log is then not needed.
         files = [told[row.pk]] if steps_in(told[row.pk]) else [*logged.get(row.pk, ()), told[row.pk]]
         stopped = row.end if row.whose in BLAMELESS else row.fault_time
-        stints = stints_in(one_sequence(files), stopped)
+        stints = segments_in(merge_progress(files), stopped)
         if stints and (
             onset := lasting_nan(Progress({str(n): marks for n, marks in enumerate(logged.get(row.pk, ()))}))
         ):
-            stints[-1] = spoiled(stints[-1], onset)
+            stints[-1] = with_nan_onset(stints[-1], onset)
         run_id = run_ids.get((row.user, row.name))
         entry = _entry(row, stints)
         family = NAMED + _digest(cluster.pk, run_id) if run_id else _family(cluster, row)
@@ -183,14 +183,14 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def _entry(row: _Row, stints: Sequence[Stint]) -> Entry:
+def _entry(row: _Row, stints: Sequence[TrainingSegment]) -> AttemptUsage:
     faulty = row.whose not in BLAMELESS
     if (end := row.end) is None:
         known = [row.start, *(stint.end for stint in stints), *([row.fault_time] if faulty else ())]
         end = min(max(known), row.start + LONGEST_ATTEMPT)
     start = max(row.start, end - LONGEST_ATTEMPT)
     running = row.end is None and row.outcome == Outcome.RUNNING
-    return Entry(
+    return AttemptUsage(
         row.partition,
         row.account,
         row.user,
@@ -204,9 +204,9 @@ def _entry(row: _Row, stints: Sequence[Stint]) -> Entry:
     )
 
 
-def _relative(row: _Row, entry: Entry, stints: Sequence[Stint]) -> Relative:
+def _relative(row: _Row, entry: AttemptUsage, stints: Sequence[TrainingSegment]) -> RunCandidate:
     meant = row.whose == SubDomain.NONE or (row.whose == SubDomain.SCHEDULER and row.outcome == Outcome.CANCELLED)
-    return Relative(
+    return RunCandidate(
         attempt=row.pk,
         job=row.job,
         start=entry.start,

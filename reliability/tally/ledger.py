@@ -8,7 +8,7 @@ import msgspec
 from ingest.bulk import Row, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY
-from reliability.metrics.ledger import Entry
+from reliability.metrics.ledger import AttemptUsage
 from reliability.models import LedgerEntry, Resume
 from reliability.tally.rollups import decode_entry, move_rollups, rollup_differences
 
@@ -22,10 +22,10 @@ class Posting(NamedTuple):
     entries: list[Row]
     resumes: list[Row]
     differences: list[Row]
-    in_runs: dict[int, Entry]  # the new entries of those that are in a run, or were
+    in_runs: dict[int, AttemptUsage]  # the new entries of those that are in a run, or were
 
 
-def posting_of(cluster: Cluster, entries: Mapping[int, Entry | None]) -> Posting:
+def posting_of(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> Posting:
     """None takes an attempt out."""
     stored = LedgerEntry.objects.filter(pk__among=entries).values_list("pk", "packed")
     known = {pk: decode_entry(packed) for pk, packed in stored}
@@ -50,13 +50,13 @@ def post(cluster_id: int, posting: Posting) -> None:
     move_rollups(cluster_id, posting.differences)
 
 
-def _row(cluster_id: int, attempt: int, entry: Entry) -> Row:
+def _row(cluster_id: int, attempt: int, entry: AttemptUsage) -> Row:
     start, end = entry.extent
     loss = None if entry.spans is None else entry.loss
     return attempt, cluster_id, start, end, end - start > DAY, entry.running, loss, entry.estimated, _encode(entry)
 
 
-def _resumes(cluster_id: int, entries: Mapping[int, Entry]) -> Iterator[Row]:
+def _resumes(cluster_id: int, entries: Mapping[int, AttemptUsage]) -> Iterator[Row]:
     for pk, one in entries.items():
         for start, end in one.resumptions:
             yield pk, cluster_id, end, end - start, one.partition, one.account, one.user, one.size, one.sub_domain

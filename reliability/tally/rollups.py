@@ -10,12 +10,11 @@ import msgspec
 
 from ingest.bulk import Row, add_to_rows
 from ingest.models import Cluster
-from reliability.metrics.intervals import Interval
-from reliability.metrics.ledger import MEASURES, Entry
-from reliability.metrics.periods import by_day
+from reliability.metrics.intervals import Interval, split_by_day
+from reliability.metrics.ledger import MEASURES, AttemptUsage
 from reliability.models import Rollup
 
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 _UNIQUE = ("cluster", "detail", "monthly", "day", "key")
@@ -25,7 +24,7 @@ _Slice = tuple[str, str, str, int, str]
 _Sums = dict[tuple[date, _Slice], list[int]]  # amounts, in the order of MEASURES
 
 
-def rollup_differences(cluster: Cluster, old: Iterable[Entry], new: Iterable[Entry]) -> list[Row]:
+def rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iterable[AttemptUsage]) -> list[Row]:
     sums: _Sums = defaultdict(lambda: [0] * len(MEASURES))
     _add(sums, old, -1, cluster.zone)
     _add(sums, new, 1, cluster.zone)
@@ -63,12 +62,12 @@ def _merged(sums: _Sums, into: Callable[[date, _Slice], tuple[date, _Slice]]) ->
     return merged
 
 
-def _add(sums: _Sums, entries: Iterable[Entry], sign: int, zone: tzinfo) -> None:
+def _add(sums: _Sums, entries: Iterable[AttemptUsage], sign: int, zone: tzinfo) -> None:
     for entry in entries:
         start, end = entry.extent
         owner = entry.partition, entry.account, entry.user, entry.size
         # A fault at the very end may fall on the next day.
-        for day, part in by_day(Interval(start, end + 1), zone):
+        for day, part in split_by_day(Interval(start, end + 1), zone):
             for sub_domain, measure, amount in entry.amounts(part):
                 if amount:
                     sums[day, (*owner, sub_domain)][_PLACES[measure]] += sign * amount

@@ -6,7 +6,7 @@ from ingest.locks import lock_for_use, lock_jobs, lock_keys
 from ingest.models import Attempt, Cluster, Queue
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from reliability.metrics.ledger import Entry
+from reliability.metrics.ledger import AttemptUsage
 from reliability.models import LedgerEntry, Resume, Rollup, Run, Training
 from reliability.runs.accounting import entries_of, run_row, timeline_for
 from reliability.runs.linking import relink, save_runs
@@ -25,7 +25,7 @@ def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
             cluster.refresh_from_db()
             reading = read_attempts(cluster, attempt_ids)
         relinking = relink(cluster_id, reading)
-        entries: dict[int, Entry | None] = dict.fromkeys(reading.ids) | reading.loners
+        entries: dict[int, AttemptUsage | None] = dict.fromkeys(reading.ids) | reading.loners
         runs = []
         for linked in filter(None, relinking.runs.values()):
             members = [one.member for one in linked]

@@ -1,37 +1,171 @@
-"""The evidence that a vendor asks for, as one zip archive: one fault on its own nodes, and nobody's name."""
+"""The zip archive for a vendor: the evidence of one fault on its own nodes, with people's names removed."""
 
 import csv
 import io
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
 from hashlib import sha256
-from typing import IO
+from typing import IO, NamedTuple
 
+import msgspec
+from django.contrib.auth import get_user_model
 from django.db.models import Max, Q
 
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.hostlist import short_host
 from attribution.masking import sanitize
-from ingest.models import CitedFile, Hearing, MetricSeries, Node, Stream
+from attribution.times import Clock, Stamp
+from ingest.models import Attempt, CitedFile, Hearing, MetricSeries, Node, NodeState, Stream
+from ingest.readers.health.nvidia_smi import HOST_PREFIX
+from ingest.readers.node_logs import parse_log_entry
 from ingest.readers.results import FileKind
-from ingest.store.showing import Line
+from ingest.store.showing import Line, read_lines
 from reliability.grouping.headlines import cause_in_words
 from reliability.models import Incident
-from reliability.tickets.anonymizing import REMOVED, Anonymizer
-from reliability.tickets.details import Details, details_of, read_closely
-from reliability.tickets.excerpts import AROUND, Extent, excerpt
-from reliability.tickets.outline import in_utc
+from reliability.tickets.details import TicketDetails, details_of, verdicts_with_diagnoses
+from reliability.tickets.markup import in_utc
 
-KINDS = (FileKind.SYSLOG, FileKind.HEALTH_CHECK, FileKind.JOB_OUTPUT)
-MOST_FILES = 100
-MOST_NODES = 32
+REMOVED = "[name]"
+# Where a name stands by its place, also one that no job record has told of. Each keeps its first group.
+_NAME_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"""(/(?i:home\w*|users?)/)[^\s/"']+""",
+        r"""(\b(?i:user(?:name)?|logname|ruser|acct|account|owner|[aefs]{0,2}uid|comm)["']?(?:=|: )["']?)[^\s,;"')]+""",
+        r"(\bpid=[^\s,]+, name=)[^\s,]+",  # of the process that met an Xid
+        r"(\b(?:uid_|user-|for user ))[\w.-]+",
+        r"(^|[\s\[<(])[A-Za-z_][\w.-]*(?=@\w)",  # a shell's prompt, or an e-mail address
+    )
+]
+
+TIME_MARGIN = timedelta(hours=1)
+MAX_WHOLE_FILE_BYTES = 4 * 2**20  # bytes; a larger file is read only around the cited lines
+CONTEXT_LINES = 2000
+MAX_CITED_LINES = 20
+# Other programs, such as sshd, sudo and slurmd, tell of people and their jobs.
+_SYSTEM_PROGRAMS = re.compile(
+    r"kernel|nv(idia|-|l|sm).*|.*fabric-?manager|dcgm.*|mcelog|rasdaemon|smartd|bmc|ipmi.*|opensm|mlx.*|nhc", re.I
+)
+# The kernel does too, in its audit records and when it kills a process.
+_PERSONAL_MESSAGES = re.compile(
+    r"\baudit\b|apparmor=|oom[-_]|[Oo]ut of memory|segfault at|cgroup|^\[ *\d+\] +\d+ +\d+ "
+)
+
+BUNDLED_KINDS = (FileKind.SYSLOG, FileKind.HEALTH_CHECK, FileKind.JOB_OUTPUT)
+MAX_FILES = 100
+MAX_NODES = 32
 _FORMULA = re.compile(r"^(?=\s*[-+=@])")
+
+
+class Anonymizer:
+    def __init__(self, cluster_id: int, kept: Collection[str]) -> None:
+        """`kept` are nodes' names, which stay whole even where a part of one is also an account's."""
+        attempts = Attempt.objects.filter(cluster_id=cluster_id)
+        names = {
+            *attempts.values_list("user", flat=True).distinct(),
+            *attempts.values_list("account", flat=True).distinct(),
+            *NodeState.objects.filter(node__cluster_id=cluster_id).values_list("who", flat=True).distinct(),
+            *get_user_model().objects.values_list("username", flat=True),
+        }
+        # A bare number would take an Xid's with it.
+        self._names = {sanitize(name) for name in names if name and not name.isdecimal()}
+        self._kept = kept
+
+    def __call__(self, text: str) -> str:
+        lines = text.split("\n")
+        for place in _NAME_PATTERNS:
+            lines = [place.sub(rf"\1{REMOVED}", line) for line in lines]
+        text = "\n".join(lines)
+        if not (present := {name for name in self._names if name in text}):
+            return text
+        words = "|".join(map(re.escape, sorted({*present, *self._kept, REMOVED}, key=len, reverse=True)))
+        pattern = rf"(?<![^\W_])(?:{words})(?![^\W_])"
+        return re.sub(pattern, lambda found: found[0] if found[0] in self._kept else REMOVED, text)
+
+
+class FaultExtent(NamedTuple):
+    """Where and when a fault was."""
+
+    nodes: Collection[str]  # every name of each machine
+    first: datetime
+    last: datetime
+    zone: tzinfo
+
+
+def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list[Line]:
+    cited = sorted(cited)[:MAX_CITED_LINES]
+    if stream.kind == FileKind.JOB_OUTPUT:
+        return [line for number in cited for line in read_lines(stream, number, number)]
+    others = set(stream.hearings.values_list("node__name", flat=True)) - set(extent.nodes)
+    pick = _health_check_lines if stream.kind == FileKind.HEALTH_CHECK else _node_log_lines
+    return list(pick(_read(stream, cited), cited, extent, is_shared=bool(others)))
+
+
+def _read(stream: Stream, cited: Collection[int]) -> list[Line]:
+    if stream.size <= MAX_WHOLE_FILE_BYTES:
+        return read_lines(stream, 1, stream.lines)
+    lines: list[Line] = []
+    for number in cited:
+        lines += read_lines(
+            stream, max(lines[-1].number + 1 if lines else 1, number - CONTEXT_LINES), number + CONTEXT_LINES
+        )
+    return lines
+
+
+def _health_check_lines(
+    lines: list[Line], cited: Collection[int], extent: FaultExtent, is_shared: bool
+) -> Iterator[Line]:
+    """pdsh and clush put its node before each line of a report on many."""
+    for line in lines:
+        prefix = HOST_PREFIX.match(line.text)
+        if short_host(prefix[1]) in extent.nodes if prefix else not is_shared or line.number in cited:
+            yield line
+
+
+def _node_log_lines(lines: list[Line], cited: Collection[int], extent: FaultExtent, is_shared: bool) -> Iterator[Line]:
+    lines = [_as_syslog(line, extent.zone) for line in lines]
+    parsed = [parse_node_line(line.text) for line in lines]
+    # Beside a cited line, times are compared as written, so neither an uptime nor a wrong clock loses its context.
+    anchors = [one.stamp for line, one in zip(lines, parsed, strict=True) if line.number in cited and one.stamp]
+    clock, reach = Clock(extent.zone, extent.first.timestamp()), TIME_MARGIN.total_seconds()
+
+    def is_near(stamp: Stamp) -> bool:
+        if any(one.basis is stamp.basis and abs(one.seconds - stamp.seconds) <= reach for one in anchors):
+            return True
+        time = clock.resolve(stamp)
+        return time is not None and extent.first.timestamp() - reach <= time <= extent.last.timestamp() + reach
+
+    for line, one in zip(lines, parsed, strict=True):
+        is_own = short_host(one.node) in extent.nodes if one.node else not is_shared
+        in_time = is_near(one.stamp) if one.stamp else any(abs(line.number - at) <= CONTEXT_LINES for at in cited)
+        # A line with no layout names no program, so only the driver's prefix tells whose it is.
+        program = (one.program or "kernel") if one.layout else "kernel" if line.text.startswith("NVRM") else ""
+        fits = (
+            one.layout != "slurm log"
+            and _SYSTEM_PROGRAMS.fullmatch(program)
+            and not _PERSONAL_MESSAGES.search(one.message)
+        )
+        if line.number in cited or (is_own and in_time and fits):
+            yield line
+
+
+def _as_syslog(line: Line, zone: tzinfo) -> Line:
+    """The journal's JSON also holds the user and the command line of whoever logged."""
+    if not line.text.startswith("{"):
+        return line
+    try:
+        entry = msgspec.json.decode(line.text, type=dict[str, object])
+        return line._replace(text=sanitize(parse_log_entry(entry, zone).as_syslog().decode().rstrip()))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return line
 
 
 def write_bundle(incident: Incident, into: IO[bytes]) -> None:
     struck = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
-    stems = list(struck.order_by("stem").values_list("stem", flat=True).distinct()[:MOST_NODES])
+    stems = list(struck.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
     nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
     sums = []
     with zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -41,12 +175,12 @@ def write_bundle(incident: Incident, into: IO[bytes]) -> None:
         archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(sums))
 
 
-def _files(incident: Incident, details: Details, nodes: Sequence[Node]) -> Iterator[tuple[str, bytes]]:
+def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) -> Iterator[tuple[str, bytes]]:
     last = incident.faults.aggregate(last=Max("end"))["last"] or incident.start
-    extent = Extent({node.name for node in nodes}, incident.start, last, incident.cluster.zone)
+    extent = FaultExtent({node.name for node in nodes}, incident.start, last, incident.cluster.zone)
     anonymize = Anonymizer(incident.cluster_id, extent.nodes)
     cited, contents = _cited_lines(incident, details, nodes), []
-    for stream in Stream.objects.filter(pk__in=list(cited)[:MOST_FILES], kind__in=KINDS).order_by("pk"):
+    for stream in Stream.objects.filter(pk__in=list(cited)[:MAX_FILES], kind__in=BUNDLED_KINDS).order_by("pk"):
         if not (lines := excerpt(stream, cited[stream.pk], extent)):
             continue
         # Not its path, which may hold a user's or another node's name.
@@ -64,23 +198,25 @@ def _files(incident: Incident, details: Details, nodes: Sequence[Node]) -> Itera
     yield "README.txt", sanitize("\n".join(_readme(incident, details, contents, anonymize))).encode() + b"\n"
 
 
-def _cited_lines(incident: Incident, details: Details, nodes: Sequence[Node]) -> dict[int, set[int]]:
+def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) -> dict[int, set[int]]:
     """By stream, the most telling first. The last are those that only cover the nodes at the time."""
     cited: dict[int, set[int]] = defaultdict(set)
     for line in details.root_lines:
         if line.log:
             cited[line.log].update(filter(None, [line.line]))
-    for stream, number in incident.faults.exclude(stream=None).values_list("stream", "line")[:MOST_FILES]:
+    for stream, number in incident.faults.exclude(stream=None).values_list("stream", "line")[:MAX_FILES]:
         cited[stream].update(filter(None, [number]))
-    diagnoses = [verdict.attempt.diagnosis_id for verdict in read_closely(incident, incident.verdicts.order_by("pk"))]
+    diagnoses = [
+        verdict.attempt.diagnosis_id for verdict in verdicts_with_diagnoses(incident, incident.verdicts.order_by("pk"))
+    ]
     checks = CitedFile.objects.filter(diagnosis__in=diagnoses, stream__kind=FileKind.HEALTH_CHECK)
-    first, last = (incident.start - AROUND).date(), ((incident.end or incident.start) + AROUND).date()
+    first, last = (incident.start - TIME_MARGIN).date(), ((incident.end or incident.start) + TIME_MARGIN).date()
     heard = Hearing.objects.filter(node__in=nodes, first_day__lte=last, last_day__gte=first)
     # A report that names no node can be taken for this one's only if the job had no other.
     checks = checks.filter(
         Q(stream__hearings__node__in=nodes) | Q(stream__hearings=None, diagnosis__attempt__node_count=1)
     )
-    for stream in (*checks.values_list("stream", flat=True), *heard.values_list("stream", flat=True)[:MOST_FILES]):
+    for stream in (*checks.values_list("stream", flat=True), *heard.values_list("stream", flat=True)[:MAX_FILES]):
         cited.setdefault(stream, set())
     return cited
 
@@ -90,7 +226,7 @@ def _numbered(lines: Sequence[Line], cited: set[int]) -> list[str]:
 
 
 def _metrics(incident: Incident, nodes: Sequence[Node]) -> bytes:
-    first, last = (incident.start - AROUND).timestamp(), (incident.start + AROUND).timestamp()
+    first, last = (incident.start - TIME_MARGIN).timestamp(), (incident.start + TIME_MARGIN).timestamp()
     series = MetricSeries.objects.filter(node__in=nodes, last__gte=first, first__lte=last).select_related("node")
     rows = []
     for one in series.order_by("node__name", "name", "pk").iterator(100):
@@ -103,7 +239,9 @@ def _metrics(incident: Incident, nodes: Sequence[Node]) -> bytes:
     return text.getvalue().encode() if rows else b""
 
 
-def _readme(incident: Incident, details: Details, contents: Sequence[str], anonymize: Anonymizer) -> Iterator[str]:
+def _readme(
+    incident: Incident, details: TicketDetails, contents: Sequence[str], anonymize: Anonymizer
+) -> Iterator[str]:
     # An outage's title quotes its reason, in which people write whatever they like.
     is_quoting = incident.title.startswith("Outage")
     title = (

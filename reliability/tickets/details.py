@@ -14,11 +14,11 @@ from reliability.grouping.summing import downtime
 from reliability.grouping.ties import SOON
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
-MOST_ATTEMPTS = 1000
-MOST_LINES = 20
-MOST_MOMENTS = 60
+MAX_ATTEMPTS = 1000
+MAX_LINES = 20
+MAX_TIMELINE_ENTRIES = 60
 # The attempts whose diagnoses are read for root lines.
-MOST_READ = 20
+MAX_DIAGNOSES = 20
 
 
 class TicketAttempt(Struct):
@@ -70,7 +70,7 @@ class Device(Struct, frozen=True):
     serial: str = ""
 
 
-class RootLine(Struct):
+class TicketRootLine(Struct):
     title: str
     node: str | None
     time: datetime | None
@@ -80,7 +80,7 @@ class RootLine(Struct):
     text: str
 
 
-class Moment(Struct, order=True):
+class TicketTimelineEntry(Struct, order=True):
     time: datetime
     text: str
 
@@ -91,7 +91,7 @@ class TicketNote(Struct):
     text: str
 
 
-class Details(Struct):
+class TicketDetails(Struct):
     """What an incident's own row does not say."""
 
     attempts: list[TicketAttempt]
@@ -99,25 +99,25 @@ class Details(Struct):
     faults: list[TicketFault]
     overrides: list[TicketOverride]
     devices: list[Device]
-    root_lines: list[RootLine]
-    timeline: list[Moment]
+    root_lines: list[TicketRootLine]
+    timeline: list[TicketTimelineEntry]
     notes: list[TicketNote]
 
 
-def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Details:
+def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
     """With `own`, only what those attempts show: outages' reasons, notes and nodes' logs may tell of other jobs."""
     verdicts = incident.verdicts.order_by("fault_time", "pk")
     faults = incident.faults.select_related("node", "stream").order_by("start", "pk")
     if own is not None:
         verdicts, faults = verdicts.filter(attempt__in=own), faults.filter(attempt__in=own)
-    listed = list(verdicts.select_related("attempt").defer("attempt__record_json")[:MOST_ATTEMPTS])
-    read = read_closely(incident, verdicts)
-    found, outages = list(faults[:MOST_ATTEMPTS]), incident.outages.select_related("node").order_by("start", "pk")
+    listed = list(verdicts.select_related("attempt").defer("attempt__record_json")[:MAX_ATTEMPTS])
+    read = verdicts_with_diagnoses(incident, verdicts)
+    found, outages = list(faults[:MAX_ATTEMPTS]), incident.outages.select_related("node").order_by("start", "pk")
     attempts = [_attempt(verdict) for verdict in listed]
     down = [_outage(outage, with_reason=own is None) for outage in outages]
     lines = root_lines(read, found)
     notes = incident.notes.all() if own is None else incident.notes.none()
-    return Details(
+    return TicketDetails(
         attempts=attempts,
         outages=down,
         faults=[TicketFault(f.pk, sanitize(f.node.name), f.start, sanitize(f.title), f.attempt_id) for f in found],
@@ -129,10 +129,10 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Deta
     )
 
 
-def read_closely(incident: Incident, verdicts: QuerySet[Verdict]) -> list[Verdict]:
+def verdicts_with_diagnoses(incident: Incident, verdicts: QuerySet[Verdict]) -> list[Verdict]:
     """The lead and the first few, with their diagnoses."""
     loaded = verdicts.select_related("attempt__diagnosis").prefetch_related("attempt__diagnosis__cited_files")
-    return list(dict.fromkeys([*loaded.filter(pk=incident.lead_id or 0), *loaded[:MOST_READ]]))
+    return list(dict.fromkeys([*loaded.filter(pk=incident.lead_id or 0), *loaded[:MAX_DIAGNOSES]]))
 
 
 def _attempt(verdict: Verdict) -> TicketAttempt:
@@ -164,26 +164,28 @@ def _overrides(verdicts: QuerySet[Verdict], sees_all: bool) -> list[TicketOverri
     reason = said if sees_all else Case(When(override__reason_restricted=False, then=said))
     columns = ("sub_domain", "cause", "attempt__sub_domain", "attempt__cause", "override__author", "reason")
     rows = verdicts.filter(overridden=True).annotate(reason=reason).values_list(*columns).order_by(*columns).distinct()
-    return [TicketOverride(*(sanitize(text or "") for text in row)) for row in rows[:MOST_LINES]]
+    return [TicketOverride(*(sanitize(text or "") for text in row)) for row in rows[:MAX_LINES]]
 
 
-def root_lines(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> list[RootLine]:
+def root_lines(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> list[TicketRootLine]:
     """The same words from the same node are given once."""
-    lines: dict[tuple[str | None, str], RootLine] = {}
+    lines: dict[tuple[str | None, str], TicketRootLine] = {}
     for line in _cited(verdicts, faults):
         lines.setdefault((line.node, line.text), line)
-    return list(lines.values())[:MOST_LINES]
+    return list(lines.values())[:MAX_LINES]
 
 
-def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator[RootLine]:
+def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator[TicketRootLine]:
     for diagnosis in filter(None, (verdict.attempt.diagnosis for verdict in verdicts)):
         logs = diagnosis.streams_by_file()
         for item in (item for item in diagnosis.answer.evidence if item.role is Role.ROOT):
             node = item.node and sanitize(item.node)
-            yield RootLine(item.title, node, item.time, sanitize(item.file), item.line, logs.get(item.file), item.text)
+            yield TicketRootLine(
+                item.title, node, item.time, sanitize(item.file), item.line, logs.get(item.file), item.text
+            )
     for fault in (fault for fault in faults if fault.text):
         file = sanitize(fault.stream.path) if fault.stream else ""
-        yield RootLine(
+        yield TicketRootLine(
             fault.title, sanitize(fault.node.name), fault.start, file, fault.line, fault.stream_id, fault.text
         )
 
@@ -209,23 +211,31 @@ def _is_at(gpu: GpuSighting, device: str) -> bool:
 
 
 def _timeline(
-    incident: Incident, lines: Sequence[RootLine], attempts: Sequence[TicketAttempt], outages: Sequence[TicketOutage]
-) -> list[Moment]:
-    seen = [Moment(one.time, one.title + (f" on {one.node}" if one.node else "")) for one in lines if one.time]
+    incident: Incident,
+    lines: Sequence[TicketRootLine],
+    attempts: Sequence[TicketAttempt],
+    outages: Sequence[TicketOutage],
+) -> list[TicketTimelineEntry]:
+    seen = [
+        TicketTimelineEntry(one.time, one.title + (f" on {one.node}" if one.node else "")) for one in lines if one.time
+    ]
     # The log and the metrics tell of one fault twice.
     moments = list(unique_everseen(sorted(seen), key=lambda moment: moment.text))
-    ends = [Moment(one.end, f"Job {one.job} ended: {one.outcome}") for one in attempts if one.end]
-    down = [Moment(one.start, f"{one.node} went out of service") for one in outages]
-    back = [Moment(one.end, f"{one.node} came back") for one in outages if one.end]
+    ends = [TicketTimelineEntry(one.end, f"Job {one.job} ended: {one.outcome}") for one in attempts if one.end]
+    down = [TicketTimelineEntry(one.start, f"{one.node} went out of service") for one in outages]
+    back = [TicketTimelineEntry(one.end, f"{one.node} came back") for one in outages if one.end]
     for many in (ends, down, back):
-        moments += _first_and_last(sorted(many), MOST_MOMENTS // 4)
+        moments += _first_and_last(sorted(many), MAX_TIMELINE_ENTRIES // 4)
     if incident.resolved_at:
-        moments.append(Moment(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
+        moments.append(TicketTimelineEntry(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
     return sorted(moments)
 
 
-def _first_and_last(moments: list[Moment], most: int) -> list[Moment]:
+def _first_and_last(moments: list[TicketTimelineEntry], most: int) -> list[TicketTimelineEntry]:
     if len(moments) <= most:
         return moments
     last = moments[-1]
-    return [*moments[: most - 1], Moment(last.time, f"{last.text} (after {len(moments) - most:,} more like it)")]
+    return [
+        *moments[: most - 1],
+        TicketTimelineEntry(last.time, f"{last.text} (after {len(moments) - most:,} more like it)"),
+    ]

@@ -1,19 +1,19 @@
-"""A ticket as Markdown, Jira's wiki markup or HTML. Whatever a log, a job's name or a person says stays text."""
+"""A ticket as Markdown, Jira's wiki markup or HTML. Text from logs, jobs and people is always escaped."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from html import escape
+from typing import NamedTuple
 from urllib.parse import quote
 
+from attribution.masking import sanitize
 from attribution.render.markdown import code_block, escape_markdown
 from reliability.models import Incident
-from reliability.tickets.details import Details
-from reliability.tickets.outline import Block, Bullets, Heading, Link, Paragraph, Quoted, Room, Table, outline
+from reliability.tickets.details import TicketAttempt, TicketDetails
 
 # Jira's limit on a text field. It counts as Java does, and a browser sends each line break as two characters.
-LONGEST = 32_767
-# Each is tried in turn until the ticket fits. The last fits even if every character needs an escape.
-ROOMS = [Room(60, 4000), Room(30, 2000), Room(20, 1000), Room(10, 500), Room(5, 250), Room(2, 100)]
+MAX_TICKET_LENGTH = 32_767
 
 _MARKDOWN_BLOCK_START = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)])")
 # Jira takes no notice of a hyphen or an underscore inside a word.
@@ -27,15 +27,169 @@ _JIRA_BLOCK_START = re.compile(r"^(h[1-6]|bq)\.", re.IGNORECASE)
 _NOFORMAT = re.compile(r"\{(?=noformat)", re.IGNORECASE)
 
 
-def as_markdown(incident: Incident, details: Details, address: str) -> str:
+class HeadingBlock(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class ParagraphBlock(NamedTuple):
+    text: str
+
+
+class BulletsBlock(NamedTuple):
+    items: Sequence[str]
+
+
+class TableBlock(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class CodeBlock(NamedTuple):
+    """Shown exactly as it is."""
+
+    text: str
+
+
+class LinkBlock(NamedTuple):
+    label: str
+    address: str
+
+
+TicketBlock = HeadingBlock | ParagraphBlock | BulletsBlock | TableBlock | CodeBlock | LinkBlock
+
+
+class SizeLimit(NamedTuple):
+    rows: int  # of each list
+    characters: int  # of each piece of text
+
+
+def outline(incident: Incident, details: TicketDetails, address: str, room: SizeLimit) -> list[TicketBlock]:
+    return [_clipped(block, room.characters) for block in _blocks(incident, details, address, room.rows)]
+
+
+def _blocks(incident: Incident, details: TicketDetails, address: str, rows: int) -> Iterator[TicketBlock]:
+    yield HeadingBlock(f"Incident {incident.pk}: {incident.title}", level=1)
+    yield ParagraphBlock(incident.summary)
+    yield BulletsBlock(list(_facts(incident)))
+    yield LinkBlock("Open it in Firstfault", address)
+    yield from (HeadingBlock("What to do"), ParagraphBlock(incident.action))
+    yield from _section(
+        "Overridden by a reviewer", BulletsBlock(list(_overrides(details))[:rows]), len(details.overrides)
+    )
+    yield from (HeadingBlock("Impact"), BulletsBlock(list(_impact(incident))))
+    if details.attempts:
+        header = ("Job", "Name", "Owner", "Outcome", "GPUs", "GPU-hours lost")
+        yield from _section(
+            "Jobs", TableBlock(header, list(map(_job, details.attempts[:rows]))), incident.attempt_count
+        )
+    devices = [(one.node, one.device, one.uuid, one.serial) for one in details.devices]
+    yield from _section("Devices", TableBlock(("Node", "Device", "UUID", "Serial"), devices[:rows]), len(devices))
+    outages = [(o.node, in_utc(o.start), in_utc(o.end) if o.end else "still out", o.reason) for o in details.outages]
+    yield from _section("Outages", TableBlock(("Node", "From", "To", "Reason"), outages[:rows]), len(outages))
+    if details.root_lines:
+        yield HeadingBlock("Root lines")
+    for line in details.root_lines[:rows]:
+        where = ", ".join(filter(None, [line.node, line.file, f"line {line.line}" if line.line else ""]))
+        yield from (ParagraphBlock(f"{line.title} ({where}):"), CodeBlock(line.text))
+    moments = [(in_utc(moment.time), moment.text) for moment in details.timeline]
+    yield from _section("Timeline", TableBlock(("Time", "What"), moments[:rows]), len(moments))
+    if details.notes:
+        yield HeadingBlock(
+            "Notes" if len(details.notes) <= rows else f"The last {rows} of {len(details.notes):,} notes"
+        )
+    for note in details.notes[-rows:]:
+        yield from (ParagraphBlock(f"By {note.author}, {in_utc(note.time)}:"), CodeBlock(note.text))
+
+
+def _section(title: str, body: BulletsBlock | TableBlock, total: int) -> Iterator[TicketBlock]:
+    if given := len(body.items if isinstance(body, BulletsBlock) else body.rows):
+        yield from (HeadingBlock(title), body)
+        if total > given:
+            yield ParagraphBlock(f"And {total - given:,} more.")
+
+
+def _facts(incident: Incident) -> Iterator[str]:
+    sure = f", {incident.confidence} confidence" if incident.confidence else ""
+    status = "dismissed" if incident.dismissed else incident.status
+    status = "retracted, since nothing is left in it" if incident.retracted else status
+    facts = {
+        "Cluster": incident.cluster.name,
+        "Verdict": f"{incident.sub_domain}, {incident.cause}{sure}",
+        "Nodes": incident.node_list,
+        "Component": incident.component,
+        "Began": in_utc(incident.start),
+        "Status": status + (", provisional while its jobs run" if incident.provisional else ""),
+        "Assignee": str(incident.assignee or ""),
+        "Fix": incident.get_fix_display(),
+        "Follow-up (done)" if incident.follow_up_done else "Follow-up": incident.follow_up,
+    }
+    return (f"{label}: {value}" for label, value in facts.items() if value)
+
+
+def _overrides(details: TicketDetails) -> Iterator[str]:
+    for one in details.overrides:
+        engine = f"The engine says {one.engine_sub_domain}, {one.engine_cause}."
+        yield f"{engine} {one.author} says {one.sub_domain}, {one.cause}" + (f": {one.reason}" if one.reason else ".")
+
+
+def _impact(incident: Incident) -> Iterator[str]:
+    attempts, outages = incident.attempt_count, incident.outage_count
+    if attempts:
+        about = ", estimated" if incident.loss_estimated else ""
+        yield f"{attempts:,} job attempt{'s' * (attempts > 1)}: {incident.job_loss:,.1f} GPU-hours lost{about}"
+    if outages:
+        so_far = "" if incident.end else " so far"
+        yield f"{outages:,} outage{'s' * (outages > 1)}: {incident.capacity_loss:,.1f} GPU-hours of downtime{so_far}"
+    if not attempts and not outages:
+        yield "No job is known to have failed of it, and no outage is recorded."
+
+
+def _job(one: TicketAttempt) -> tuple[str, ...]:
+    job = one.job + (f", attempt {one.attempt}" if one.attempt > 1 else "")
+    owner, gpus = ", ".join(filter(None, [one.user, one.account])), "" if one.gpus is None else f"{one.gpus:,}"
+    return job, one.name, owner, one.outcome, gpus, f"{one.gpu_hours_lost:,.1f}"
+
+
+def in_utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _clipped(block: TicketBlock, most: int) -> TicketBlock:
+    def clip(text: str) -> str:
+        text = sanitize(text)  # first, since half a secret would no longer be known for one
+        return text if len(text) <= most else text[: most - 1] + "…"
+
+    match block:
+        case HeadingBlock() | ParagraphBlock() | CodeBlock():
+            return block._replace(text=clip(block.text))
+        case BulletsBlock(items):
+            return BulletsBlock(list(map(clip, items)))
+        case TableBlock(header, rows):
+            return TableBlock(header, [list(map(clip, row)) for row in rows])
+    return block
+
+
+# Each is tried in turn until the ticket fits. The last fits even if every character needs an escape.
+SIZE_LIMITS = [
+    SizeLimit(60, 4000),
+    SizeLimit(30, 2000),
+    SizeLimit(20, 1000),
+    SizeLimit(10, 500),
+    SizeLimit(5, 250),
+    SizeLimit(2, 100),
+]
+
+
+def as_markdown(incident: Incident, details: TicketDetails, address: str) -> str:
     return _fitted(incident, details, address, _markdown)
 
 
-def as_jira(incident: Incident, details: Details, address: str) -> str:
+def as_jira(incident: Incident, details: TicketDetails, address: str) -> str:
     return _fitted(incident, details, address, _jira)
 
 
-def as_html(incident: Incident, details: Details, address: str) -> str:
+def as_html(incident: Incident, details: TicketDetails, address: str) -> str:
     """For pasting into an editor that takes no wiki markup, as Jira Cloud's."""
     return _fitted(incident, details, address, _html)
 
@@ -44,16 +198,16 @@ def length_in_jira(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2 + text.count("\n")
 
 
-def _fitted(incident: Incident, details: Details, address: str, write: Callable[[Block], str]) -> str:
+def _fitted(incident: Incident, details: TicketDetails, address: str, write: Callable[[TicketBlock], str]) -> str:
     address = quote(address, safe=":/%[]")
-    for room in ROOMS:
+    for room in SIZE_LIMITS:
         text = "\n\n".join(filter(None, map(write, outline(incident, details, address, room)))) + "\n"
-        if length_in_jira(text) <= LONGEST:
+        if length_in_jira(text) <= MAX_TICKET_LENGTH:
             break
     return text
 
 
-def _markdown(block: Block) -> str:
+def _markdown(block: TicketBlock) -> str:
     def line(text: str) -> str:
         return _MARKDOWN_BLOCK_START.sub(r"\1\\\2", escape_markdown(text))
 
@@ -61,17 +215,17 @@ def _markdown(block: Block) -> str:
         return f"| {' | '.join(map(escape_markdown, cells))} |"
 
     match block:
-        case Heading(text, level):
+        case HeadingBlock(text, level):
             return f"{'#' * (level + 1)} {escape_markdown(text)}"
-        case Paragraph(text):
+        case ParagraphBlock(text):
             return line(text)
-        case Bullets(items):
+        case BulletsBlock(items):
             return "\n".join(f"- {line(item)}" for item in items)
-        case Table(header, rows):
+        case TableBlock(header, rows):
             return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)])
-        case Quoted(text):
+        case CodeBlock(text):
             return code_block(text)
-        case Link(label, address):
+        case LinkBlock(label, address):
             return f"[{label}]({address})"
 
 
@@ -81,41 +235,41 @@ def escape_jira(text: str) -> str:
     return _JIRA_BLOCK_START.sub(r"\1&#46;", escaped)
 
 
-def _jira(block: Block) -> str:
+def _jira(block: TicketBlock) -> str:
     def row(cells: Sequence[str], bar: str = "|") -> str:
         return bar + bar.join(escape_jira(cell) or " " for cell in cells) + bar
 
     match block:
-        case Heading(text, level):
+        case HeadingBlock(text, level):
             return f"h{level + 1}. {escape_jira(text)}"
-        case Paragraph(text):
+        case ParagraphBlock(text):
             return escape_jira(text)
-        case Bullets(items):
+        case BulletsBlock(items):
             return "\n".join(f"* {escape_jira(item)}" for item in items)
-        case Table(header, rows):
+        case TableBlock(header, rows):
             return "\n".join([row(header, "||"), *map(row, rows)])
-        case Quoted(text):
+        case CodeBlock(text):
             # Nothing can be escaped inside this macro, so a space keeps the text from closing it.
             return "{noformat}\n" + _NOFORMAT.sub("{ ", text) + "\n{noformat}"
-        case Link(label, address):
+        case LinkBlock(label, address):
             return f"[{label}|{address}]"
 
 
-def _html(block: Block) -> str:
+def _html(block: TicketBlock) -> str:
     def each(tag: str, texts: Sequence[str]) -> str:
         return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
     match block:
-        case Heading(text, level):
+        case HeadingBlock(text, level):
             return each(f"h{level + 1}", [text])
-        case Paragraph(text):
+        case ParagraphBlock(text):
             return each("p", [text])
-        case Bullets(items):
+        case BulletsBlock(items):
             return f"<ul>{each('li', items)}</ul>"
-        case Table(header, rows):
+        case TableBlock(header, rows):
             body = "".join(f"<tr>{each('td', cells)}</tr>" for cells in rows)
             return f"<table><tr>{each('th', header)}</tr>{body}</table>"
-        case Quoted(text):
+        case CodeBlock(text):
             return f"<pre>{each('code', [text])}</pre>"
-        case Link(label, address):
+        case LinkBlock(label, address):
             return f'<p><a href="{escape(address)}">{escape(label)}</a></p>'

@@ -3,8 +3,7 @@ from django.http import HttpResponse
 from django.template import RequestContext, Template
 from django.urls import include, path
 
-from webapp.charts.figure import Chart, Row, Table, Zoom
-from webapp.charts.marks import bar_marker, hover, label
+from webapp.charts.chart import Chart, ChartRow, ChartTable, Zoom, bar_marker, hover, label
 
 pytestmark = [pytest.mark.browser, pytest.mark.urls(__name__)]
 
@@ -17,7 +16,7 @@ def sample(request):
     chart = Chart(
         "Two bars",
         [{**bars, "hovertext": [hover(HOSTILE), ""]}],
-        Table(["Name"], [Row([HOSTILE], "/rules/")]),
+        ChartTable(["Name"], [ChartRow([HOSTILE], "/rules/")]),
         {"xaxis": {"title": {"text": label(HOSTILE)}}},
         zooms=[Zoom("Both", 0, 3), Zoom("First", 0.5, 1.5)],
     )

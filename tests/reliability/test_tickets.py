@@ -14,7 +14,7 @@ from reliability.review.editing import edit
 from reliability.review.notes import add_note
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of
-from reliability.tickets.markup import LONGEST, as_jira, as_markdown, escape_jira, length_in_jira
+from reliability.tickets.markup import MAX_TICKET_LENGTH, as_jira, as_markdown, escape_jira, length_in_jira
 from tests.ingest.node_files import gpu_report
 from tests.reliability.scenes import DAY, at, incident_of, job, killed, outage
 from tests.webapp.pages.evidence import XID, lost_gpu
@@ -107,7 +107,7 @@ def test_the_largest_ticket_fits_jiras_limit_and_says_what_it_left_out(send, clu
 
     text = written(as_jira, incident_of("9_0"))
 
-    assert LONGEST / 4 < length_in_jira(text) <= LONGEST
+    assert MAX_TICKET_LENGTH / 4 < length_in_jira(text) <= MAX_TICKET_LENGTH
     assert (ADDRESS in text, "70 job attempts" in text, text.count("{noformat}")) == (True, True, 6)
     assert re.search(r"And \d+ more", text)
 
@@ -180,8 +180,8 @@ def test_of_the_journals_json_a_bundle_has_only_the_messages(send, cluster):
 
 
 def test_of_a_large_log_a_bundle_has_the_lines_around_the_root(send, cluster, monkeypatch):
-    monkeypatch.setattr("reliability.tickets.excerpts.WHOLE_UP_TO", 100)
-    monkeypatch.setattr("reliability.tickets.excerpts.LINES_AROUND", 1)
+    monkeypatch.setattr("reliability.tickets.bundle.MAX_WHOLE_FILE_BYTES", 100)
+    monkeypatch.setattr("reliability.tickets.bundle.CONTEXT_LINES", 1)
     chatter = said(99, "kernel: mlx5_core: link is up") * 3
     send(cluster, job(1, 100) | {"messages": chatter + said(99, XID.partition("gpu-02 ")[2]) + chatter})
 

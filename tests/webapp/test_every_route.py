@@ -15,7 +15,7 @@ from reliability.acting.requests import request_action
 from reliability.alerts.silences import silence
 from reliability.metrics.intervals import Interval
 from reliability.models import AlertTarget, Incident, Outage
-from reliability.reports import issuing
+from reliability.reports import drafts
 from reliability.review import editing, notes, overrides
 from reliability.review.answers import Answer
 from tests.reliability.figures.training import log
@@ -63,9 +63,9 @@ def hostile(cluster, send):
     line = notes.EvidenceLine(Stream.objects.get(path="slurm-3.out"), 4)
     for subject in (incident_of(1), attempt(1), Node.objects.get(name="gpu-01"), line):
         notes.add_note(rita, subject, HOSTILE.replace(MARKDOWN, "").replace(JIRA, ""))
-    report, _ = issuing.draft(rita, cluster, Interval(at(0).timestamp(), at(7 * DAY).timestamp()))
-    issuing.comment(rita, report, HOSTILE.replace(MARKDOWN, "").replace(JIRA, ""))
-    issuing.publish(rita, report)
+    report, _ = drafts.draft(rita, cluster, Interval(at(0).timestamp(), at(7 * DAY).timestamp()))
+    drafts.comment(rita, report, HOSTILE.replace(MARKDOWN, "").replace(JIRA, ""))
+    drafts.publish(rita, report)
     silence(rita, cluster, 1, HOSTILE)
     AlertTarget.objects.create(name=HTML[:100], url=f"json://127.0.0.1/{SECRETS[1]}", events=["feed"], on=False)
 

@@ -19,7 +19,7 @@ from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadFleet, IsAdmin, principal_of
 from webapp.api.fields import IdFilter, masked
 from webapp.api.sources import TrialSerializer
-from webapp.notifying.targets import service_at, try_target
+from webapp.notifications.targets import send_trial, service_at
 
 
 class AlertTargetSerializer(serializers.ModelSerializer[AlertTarget]):
@@ -69,7 +69,7 @@ class AlertTargetViewSet(viewsets.ModelViewSet[AlertTarget]):
     @action(detail=True, methods=["post"])
     def test(self, request: Request, pk: str) -> Response:
         """Send it a test message at once."""
-        error = try_target(self.get_object())
+        error = send_trial(self.get_object())
         return Response({"ok": not error, "message": error or "The service took the test message."})
 
 

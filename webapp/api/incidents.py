@@ -90,12 +90,12 @@ class TicketSerializer(IncidentSerializer):
     faults = _list_of(details.TicketFault)
     overrides = _list_of(details.TicketOverride)
     devices = _list_of(details.Device)
-    root_lines = _list_of(details.RootLine)
-    timeline = _list_of(details.Moment)
+    root_lines = _list_of(details.TicketRootLine)
+    timeline = _list_of(details.TicketTimelineEntry)
     notes = _list_of(details.TicketNote)
 
     class Meta(IncidentSerializer.Meta):
-        fields = [*IncidentSerializer.Meta.fields, *details.Details.__struct_fields__]
+        fields = [*IncidentSerializer.Meta.fields, *details.TicketDetails.__struct_fields__]
 
 
 class SimilarSerializer(serializers.Serializer[Similar]):

@@ -15,14 +15,13 @@ from rest_framework.views import APIView
 from ingest.models import Cluster
 from ingest.outbox.entries import backlog
 from ingest.store.free_space import takes_uploads
-from reliability.figures.reckoning import Reckoning
-from reliability.figures.scope import Scope
+from reliability.figures.query import MetricsQuery
+from reliability.figures.scope import MetricsScope, last_days
 from reliability.figures.types import Headlines
-from reliability.figures.windows import last_days
 from reliability.metrics.intervals import HOUR
 from webapp.accounts.permissions import CanRead, principal_of
 from webapp.api.policies import AnyFormat
-from webapp.figures.asking import owners_for
+from webapp.figures.parameters import owners_for
 
 logger = logging.getLogger(__name__)
 
@@ -73,14 +72,14 @@ class MetricsView(APIView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
-        registry, scope = CollectorRegistry(), Scope(owners=owners_for(principal_of(request)))
+        registry, scope = CollectorRegistry(), MetricsScope(owners=owners_for(principal_of(request)))
         gauges = {
             name: Gauge(f"firstfault_{name}", text, ["cluster", "window", *filter(None, [label])], registry=registry)
             for name, (text, label) in GAUGES.items()
         }
         for cluster in Cluster.objects.all():
             for days in WINDOW_DAYS:
-                headlines = Reckoning(cluster, last_days(days, cluster.zone), scope).headlines()
+                headlines = MetricsQuery(cluster, last_days(days, cluster.zone), scope).headlines()
                 for name, label, value in _samples(headlines):
                     if value is not None:
                         gauge = gauges[name].labels(cluster.name, f"{days}d", *filter(None, [label]))

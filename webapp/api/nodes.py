@@ -27,11 +27,10 @@ from ingest.rules import rules_for_showing
 from reliability.acting.exclusions import excluded_nodes
 from reliability.acting.requests import LONGEST_REASON, exchange_orders, request_action, withdraw_action
 from reliability.filters import matching_nodes
-from reliability.fleet.gpus import GpuStay, gpus_of
-from reliability.fleet.history import EARLIEST, LATEST, USUAL_PERIOD, NodeHistory, history_of, usual_end
-from reliability.fleet.layout import FleetMap, Grouping, fleet_map
-from reliability.fleet.roster import NodeStanding, NodeStatus, machines, roster
 from reliability.models import NodeAction
+from reliability.nodes.gpus import GpuPlacement, gpus_of
+from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
+from reliability.nodes.status import FleetMap, Grouping, NodeStatus, NodeSummary, fleet_map, machines, node_summaries
 from webapp.accounts.permissions import CanRead, CanReadFleet, CanReview, CanUpload, principal_of
 from webapp.api.feeds import fed_cluster
 from webapp.api.requests import cluster_named, read_message, validated
@@ -39,7 +38,7 @@ from webapp.api.schema import schema_of
 
 
 class NodeGpus(Struct):
-    results: list[GpuStay]
+    results: list[GpuPlacement]
 
 
 class NodeFilter(filters.FilterSet):  # type: ignore[misc]
@@ -54,7 +53,7 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
         return nodes.filter(name=node_name(name))
 
     def by_standing(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
-        all_of = roster(nodes, with_blocks=field != "status", with_failures=False)
+        all_of = node_summaries(nodes, with_blocks=field != "status", with_failures=False)
         found = matching_nodes(all_of, value) if field == "q" else [n for n in all_of if getattr(n, field) == value]
         return nodes.filter(pk__among=[node.id for node in found])
 
@@ -80,15 +79,15 @@ class NodeViewSet(viewsets.GenericViewSet[Node]):
     filter_backends = [filters.DjangoFilterBackend]
     filterset_class = NodeFilter
 
-    @extend_schema(responses={200: schema_of(NodeStanding)}, filters=True)
+    @extend_schema(responses={200: schema_of(NodeSummary)}, filters=True)
     def list(self, request: Request) -> Response:
         page = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
-        found = roster(Node.objects.filter(pk__in=[node.pk for node in page]))
+        found = node_summaries(Node.objects.filter(pk__in=[node.pk for node in page]))
         return self.get_paginated_response(msgspec.to_builtins(sorted(found, key=lambda node: node.id)))
 
-    @extend_schema(responses={200: schema_of(NodeStanding)})
+    @extend_schema(responses={200: schema_of(NodeSummary)})
     def retrieve(self, request: Request, pk: str) -> Response:
-        return Response(msgspec.to_builtins(roster(Node.objects.filter(pk=_node(pk).pk))[0]))
+        return Response(msgspec.to_builtins(node_summaries(Node.objects.filter(pk=_node(pk).pk))[0]))
 
     @extend_schema(parameters=[PeriodQuery], responses={200: schema_of(NodeHistory)})
     @action(detail=True)
@@ -96,8 +95,8 @@ class NodeViewSet(viewsets.GenericViewSet[Node]):
         """Its incidents, outages, events, health checks and jobs. `part` tells at fault from merely in the job."""
         node, asked = _node(pk), validated(PeriodQuery, request.query_params)
         start = asked.get("from")
-        end = asked.get("to") or (max(start, timezone.now()) if start else usual_end(node))
-        return Response(msgspec.to_builtins(history_of(node, start or end - USUAL_PERIOD, end, rules_for_showing())))
+        end = asked.get("to") or (max(start, timezone.now()) if start else default_end(node))
+        return Response(msgspec.to_builtins(history_of(node, start or end - DEFAULT_PERIOD, end, rules_for_showing())))
 
     @extend_schema(responses={200: schema_of(NodeGpus)})
     @action(detail=True)
@@ -121,7 +120,7 @@ class FleetMapView(APIView):
     def get(self, request: Request, name: str) -> HttpResponse:
         """The nodes by NVLink block or rack, and how many of those a job could have whole."""
         cluster, by = cluster_named(name), validated(MapQuery, request.query_params).get("by")
-        fleet = fleet_map(roster(machines().filter(cluster=cluster)), by and Grouping(by))
+        fleet = fleet_map(node_summaries(machines().filter(cluster=cluster)), by and Grouping(by))
         # DRF's renderer is slow over this many nodes.
         return HttpResponse(msgspec.json.encode(fleet), content_type="application/json")
 

@@ -14,7 +14,7 @@ from attribution.evidence import TRAINING_KINDS, MarkKind
 from attribution.extract.marks import LONGEST_RUN_ID
 from ingest.readers.jobs.records import JOB_ID
 from ingest.readers.ranks.heartbeats import HeartbeatBatch
-from reliability.figures.windows import YEARS
+from reliability.figures.scope import YEARS
 from reliability.models import ProbedJob
 from reliability.probing.memory import ProbeStatus
 from reliability.probing.receiving import receive, status_of

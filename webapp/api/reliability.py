@@ -11,9 +11,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from reliability.figures.node_advice import NodeAdvice, advise_on_nodes, history_until
-from reliability.figures.reckoning import GROUPINGS
+from reliability.figures.query import GROUPINGS
 from reliability.figures.types import Figures
-from reliability.metrics.periods import Grain
+from reliability.metrics.intervals import Grain
 from reliability.models import Run
 from reliability.runs.detail import RunDetail
 from reliability.runs.listing import runs_during
@@ -21,8 +21,8 @@ from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
 from webapp.api.fields import MaskingSerializer
 from webapp.api.requests import cluster_asked_for
 from webapp.api.schema import schema_of
-from webapp.figures.asking import Question, run_asked_for
 from webapp.figures.formats import as_data
+from webapp.figures.parameters import FigureParameters, visible_run
 
 WINDOW = [
     OpenApiParameter("cluster", description="It may be left out while there is only one."),
@@ -50,9 +50,9 @@ class ReliabilityView(APIView):
     )
     def get(self, request: Request) -> Response:
         """What `firstfault report --format json` prints. A limited viewer gets the figures of its own jobs."""
-        question = Question(request.query_params, principal_of(request))
-        reckoning = question.reckoning(cluster_asked_for(question.cluster_name))
-        return Response(as_data(reckoning.figures(question.grain, question.by)))
+        question = FigureParameters(request.query_params, principal_of(request))
+        metrics_query = question.metrics_query(cluster_asked_for(question.cluster_name))
+        return Response(as_data(metrics_query.figures(question.grain, question.by)))
 
 
 class NodeAdviceView(APIView):
@@ -62,7 +62,7 @@ class NodeAdviceView(APIView):
     def get(self, request: Request) -> Response:
         """Repeat offenders, nodes on probation, and repairs that did not hold. By default, of the last 90 days."""
         principal = principal_of(request)
-        question = Question(request.query_params, principal)
+        question = FigureParameters(request.query_params, principal)
         cluster = cluster_asked_for(question.cluster_name)
         window = question.window(cluster, history_until(time.time()))
         return Response(as_data(advise_on_nodes(cluster, window)))
@@ -90,7 +90,7 @@ class RunViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Run]):
     lookup_value_regex = r"[0-9]{1,18}"
 
     def get_queryset(self) -> QuerySet[Run]:
-        question = Question(self.request.query_params, principal_of(self.request))
+        question = FigureParameters(self.request.query_params, principal_of(self.request))
         cluster = cluster_asked_for(question.cluster_name)
         return runs_during(cluster, question.window(cluster), question.scope)
 
@@ -100,6 +100,6 @@ class RunViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Run]):
     )
     def retrieve(self, request: Request, pk: str) -> Response:
         """One run, with its attempts, where its time went, and advice on its checkpoint interval."""
-        if not (found := run_asked_for(int(pk), principal_of(request))):
+        if not (found := visible_run(int(pk), principal_of(request))):
             raise NotFound("This attempt is in no run: it shows no progress, and no other attempt is tied to it.")
         return Response(as_data(found[1]))

@@ -13,19 +13,18 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ingest.models import Cluster
-from reliability.figures.windows import window_between
+from reliability.figures.scope import window_between
 from reliability.models import Report, ReportSchedule
-from reliability.reports import issuing
-from reliability.reports.compiling import content_of
-from reliability.reports.content import ReportContent
-from reliability.reports.scheduling import next_draft_at, schedules_of, set_mode
+from reliability.reports import drafts
+from reliability.reports.content import ReportContent, content_of
+from reliability.reports.schedule import next_draft_at, schedules_of, set_mode
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
 from webapp.api.policies import AnyFormat
 from webapp.api.requests import cluster_named, validated
 from webapp.api.schema import schema_of
 from webapp.figures.formats import as_data
-from webapp.reports.changes import changes_since
 from webapp.reports.formats import FORMATS, download
+from webapp.reports.layout import changes_since
 
 
 class ReportSerializer(serializers.ModelSerializer[Report]):
@@ -103,31 +102,31 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
         """Draft the report of any period. If it has one, the answer is 200 and its newest issue."""
         asked = validated(PeriodSerializer, request.data)
         window = window_between(asked["from"], asked["to"], asked["cluster"].zone)
-        return _whole(*issuing.draft(principal_of(request), asked["cluster"], window))
+        return _whole(*drafts.draft(principal_of(request), asked["cluster"], window))
 
     @extend_schema(request=CommentarySerializer, responses=WholeReportSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         report = self.get_object()
-        issuing.comment(principal_of(request), report, validated(CommentarySerializer, request.data)["commentary"])
+        drafts.comment(principal_of(request), report, validated(CommentarySerializer, request.data)["commentary"])
         return _whole(report)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Discard a draft."""
-        issuing.discard(principal_of(request), self.get_object())
+        drafts.discard(principal_of(request), self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(request=None, responses=WholeReportSerializer)
     @action(detail=True, methods=["post"])
     def publish(self, request: Request, pk: str) -> Response:
         """Freeze it, and send it to the targets that take reports."""
-        issuing.publish(principal_of(request), report := self.get_object())
+        drafts.publish(principal_of(request), report := self.get_object())
         return _whole(report)
 
     @extend_schema(request=None, responses=_MADE_OR_FOUND)
     @action(detail=True, methods=["post"])
     def reissue(self, request: Request, pk: str) -> Response:
         """Draft the period's next issue. If there is a draft already, the answer is 200 and that one."""
-        return _whole(*issuing.reissue(principal_of(request), self.get_object()))
+        return _whole(*drafts.reissue(principal_of(request), self.get_object()))
 
 
 def _whole(report: Report, is_new: bool = False) -> Response:

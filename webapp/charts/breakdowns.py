@@ -3,20 +3,19 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from reliability.figures.types import Agreement, Cause, Cost, Group, SizeClass
+from reliability.figures.types import Cause, Cost, JobGroup, ReviewAgreement, SizeClass
 from reliability.metrics.intervals import share
-from webapp.charts.figure import Chart, Plotly, Row, Table
-from webapp.charts.marks import bar_marker, colour, hover, label
-from webapp.charts.reliability_links import Links
+from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, hover, label
 from webapp.charts.trends import SMALL_LEGEND
-from webapp.figures.numbers import bounds, counted, duration, gpu_hours, money, number, percent, size_name
+from webapp.figures.numbers import bounds, counted, format_hours, gpu_hours, money, number, percent, size_name
+from webapp.figures.parameters import FigureLinks
 from webapp.pages.labels import cause_name, sub_domain_name
 
-MOST_BARS = 10
+MAX_BARS = 10
 BAR_HEIGHT = 24
 
 
-def pareto(causes: Sequence[Cause], links: Links, cost: Cost | None, *, by_loss: bool) -> Chart | None:
+def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by_loss: bool) -> Chart | None:
     def measure(cause: Cause) -> float:
         return cause.gpu_hours_lost if by_loss else cause.incidents
 
@@ -29,8 +28,8 @@ def pareto(causes: Sequence[Cause], links: Links, cost: Cost | None, *, by_loss:
     names = [cause_name(one.cause) or "no cause given" for one in ranked]
     addresses = [links.incidents(sub_domain=one.sub_domain, cause=one.cause) for one in ranked]
     traces = []
-    for sub_domain in dict.fromkeys(one.sub_domain for one in ranked[:MOST_BARS]):
-        own = [(at, one) for at, one in enumerate(ranked[:MOST_BARS]) if one.sub_domain == sub_domain]
+    for sub_domain in dict.fromkeys(one.sub_domain for one in ranked[:MAX_BARS]):
+        own = [(at, one) for at, one in enumerate(ranked[:MAX_BARS]) if one.sub_domain == sub_domain]
         trace = _bars(sub_domain_name(sub_domain), [at for at, _ in own], [measure(one) for _, one in own]) | {
             "marker": bar_marker(sub_domain),
             "text": [f"{(by_loss and prices[at]) or number(measure(one))} · {shares[at]}" for at, one in own],
@@ -46,16 +45,18 @@ def pareto(causes: Sequence[Cause], links: Links, cost: Cost | None, *, by_loss:
         }
         traces.append(trace)
     rows = [
-        Row([name, sub_domain_name(one.sub_domain), one.incidents, number(one.gpu_hours_lost), so_far, price], address)
+        ChartRow(
+            [name, sub_domain_name(one.sub_domain), one.incidents, number(one.gpu_hours_lost), so_far, price], address
+        )
         for one, name, so_far, price, address in zip(ranked, names, shares, prices, addresses, strict=True)
     ]
     columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", "Cumulative", *(["Cost"] if cost else ())]
-    table = Table(columns, [Row(row.cells[: len(columns)], row.link) for row in rows])
+    table = ChartTable(columns, [ChartRow(row.cells[: len(columns)], row.link) for row in rows])
     description = f"Causes by {'GPU-hours lost' if by_loss else 'number of incidents'}"
-    return _ranked(description, traces, table, names[:MOST_BARS], measure(ranked[0]) * 1.45)
+    return _ranked(description, traces, table, names[:MAX_BARS], measure(ranked[0]) * 1.45)
 
 
-def agreement(reviews: Sequence[Agreement], links: Links) -> Chart | None:
+def agreement(reviews: Sequence[ReviewAgreement], links: FigureLinks) -> Chart | None:
     if not reviews:
         return None
     names = [sub_domain_name(one.sub_domain) for one in reviews]
@@ -65,7 +66,7 @@ def agreement(reviews: Sequence[Agreement], links: Links) -> Chart | None:
         hover(f"The engine said: {name}", f"{one.confirmed:,} confirmed, {one.corrected:,} corrected: {rate} agreed")
         for name, one, rate in zip(names, reviews, rates, strict=True)
     ]
-    kinds: list[tuple[str, Callable[[Agreement], int], Plotly]] = [
+    kinds: list[tuple[str, Callable[[ReviewAgreement], int], Plotly]] = [
         ("Confirmed", lambda one: one.confirmed, {"color": colour("good", 0.75)}),
         ("Corrected", lambda one: one.corrected, {"color": colour("text", 0.8)}),
     ]
@@ -76,15 +77,15 @@ def agreement(reviews: Sequence[Agreement], links: Links) -> Chart | None:
     ]
     traces[-1] |= {"text": [f"{rate} agreed" for rate in rates], "textposition": "outside", "cliponaxis": False}
     rows = [
-        Row([name, one.confirmed, one.corrected, rate], address)
+        ChartRow([name, one.confirmed, one.corrected, rate], address)
         for name, one, rate, address in zip(names, reviews, rates, addresses, strict=True)
     ]
-    table = Table(["The engine said", "Confirmed", "Corrected", "Agreed"], rows)
+    table = ChartTable(["The engine said", "Confirmed", "Corrected", "Agreed"], rows)
     most = max(one.confirmed + one.corrected for one in reviews)
     return _ranked("Reviewed incidents, by what the engine said", traces, table, names, most * 1.45)
 
 
-def failure_by_size(sizes: Sequence[SizeClass], links: Links) -> Chart | None:
+def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | None:
     projected = [one for one in sizes if one.projected_hours_to_failure]
     if not projected:
         return None
@@ -99,7 +100,7 @@ def failure_by_size(sizes: Sequence[SizeClass], links: Links) -> Chart | None:
         "y": [rate / one for one in gpus],
         "line": {"color": colour("muted"), "dash": "dash", "width": 1.5},
         "hovertext": [
-            hover(f"{number(one)} GPUs", f"Projected: a failure every {duration(rate / one)}") for one in gpus
+            hover(f"{number(one)} GPUs", f"Projected: a failure every {format_hours(rate / one)}") for one in gpus
         ],
     }
     seen, spared = ([one for one in projected if bool(one.interruptions) is struck] for struck in (True, False))
@@ -112,9 +113,9 @@ def failure_by_size(sizes: Sequence[SizeClass], links: Links) -> Chart | None:
         line,
     ]
     rows = [
-        Row(
-            [size_name(one.most_gpus), one.interruptions, *map(duration, _hours_of(one))],
-            links.going_on(size=one.most_gpus, failures="true"),
+        ChartRow(
+            [size_name(one.most_gpus), one.interruptions, *map(format_hours, _hours_of(one))],
+            links.overlapping(size=one.most_gpus, failures="true"),
         )
         for one in sizes
     ]
@@ -124,7 +125,7 @@ def failure_by_size(sizes: Sequence[SizeClass], links: Links) -> Chart | None:
         "yaxis": {"type": "log", "dtick": 1, "ticksuffix": " h", "tickformat": ",~r"},
         "showlegend": True,
     }
-    table = Table(["Size", "Interruptions", "Run time", "Time to failure", "Projected"], rows)
+    table = ChartTable(["Size", "Interruptions", "Run time", "Time to failure", "Projected"], rows)
     return Chart(
         "A job's time to failure, by its size", [one for one in traces if one["x"]], table, layout, narrow=SMALL_LEGEND
     )
@@ -134,7 +135,7 @@ def _hours_of(size: SizeClass) -> tuple[float | None, ...]:
     return size.runtime_hours, size.hours_to_failure, size.projected_hours_to_failure
 
 
-def _size_points(name: str, sizes: Sequence[SizeClass], links: Links, token: str, symbol: str) -> Plotly:
+def _size_points(name: str, sizes: Sequence[SizeClass], links: FigureLinks, token: str, symbol: str) -> Plotly:
     return {
         "type": "scatter",
         "mode": "markers",
@@ -145,17 +146,17 @@ def _size_points(name: str, sizes: Sequence[SizeClass], links: Links, token: str
         "hovertext": [
             hover(
                 size_name(one.most_gpus),
-                f"{counted(one.interruptions, 'interruption')} in {duration(one.runtime_hours)}",
+                f"{counted(one.interruptions, 'interruption')} in {format_hours(one.runtime_hours)}",
                 f"95%: {bounds(one.hours_to_failure_interval)} h to failure",
-                f"Projected: {duration(one.projected_hours_to_failure)}",
+                f"Projected: {format_hours(one.projected_hours_to_failure)}",
             )
             for one in sizes
         ],
-        "links": [links.going_on(size=one.most_gpus, failures="true") for one in sizes],
+        "links": [links.overlapping(size=one.most_gpus, failures="true") for one in sizes],
     }
 
 
-def group_name(group: Group, by: str) -> str:
+def group_name(group: JobGroup, by: str) -> str:
     return size_name(int(group.name)) if by == "size" else group.name or f"No {by}"
 
 
@@ -163,7 +164,9 @@ def _bars(name: str, places: list[int], values: Sequence[float]) -> Plotly:
     return {"type": "bar", "orientation": "h", "name": name, "y": places, "x": values, "width": 0.66}
 
 
-def _ranked(description: str, traces: Sequence[Plotly], table: Table, names: Sequence[str], widest: float) -> Chart:
+def _ranked(
+    description: str, traces: Sequence[Plotly], table: ChartTable, names: Sequence[str], widest: float
+) -> Chart:
     """Bars are placed by number, since two sub-domains may have a cause of the same name."""
     axis = {"tickvals": list(range(len(names))), "range": [len(names) - 0.5, -0.5], "showgrid": False}
     layout = {

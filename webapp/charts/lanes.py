@@ -12,29 +12,42 @@ from attribution.symptoms import Kind
 from attribution.timeline.lanes import LaneEvent, NodeLane, NodeRole
 from attribution.words import Role
 from ingest.timelines import Course
-from webapp.charts.figure import Chart, Plotly, Row, Table, Zoom
-from webapp.charts.marks import colour, hover, label, wall_time
-from webapp.charts.phases import BAR_LAYOUT, ROW, lane_axis, phase_traces, span_of
-from webapp.charts.times import Span, clock, steady, time_axis, time_line
+from webapp.charts.chart import (
+    Chart,
+    ChartRow,
+    ChartTable,
+    Plotly,
+    TimeRange,
+    Zoom,
+    clock_time,
+    colour,
+    fixed_offset,
+    hover,
+    label,
+    time_axis,
+    time_line,
+    wall_time,
+)
+from webapp.charts.phases import BAR_LAYOUT, ROW_HEIGHT, lane_axis, phase_traces, span_of
 from webapp.pages.trail import TrailItem
 
-MARK, MOST_STACKED = 21, 6
-CROWDED = 0.035  # of the opening view: marks nearer than this are stacked
+MARKER_SIZE, MAX_STACKED = 21, 6
+MIN_MARKER_GAP = 0.035  # of the opening view: marks nearer than this are stacked
 LETTERS_ACROSS = 120
-SHORTEST_VIEW, LAST_MINUTES = timedelta(minutes=2), timedelta(minutes=15)
+MIN_VIEW, LAST_MINUTES = timedelta(minutes=2), timedelta(minutes=15)
 ROLE_NAMES = {Role.ROOT: "Root", Role.SYMPTOM: "Symptom", Role.CONTEXT: "Set aside"}
 
 
-class Band(NamedTuple):
+class LaneBand(NamedTuple):
     lane: NodeLane
     top: int
     bottom: int
 
 
-class Mark(NamedTuple):
+class EventMarker(NamedTuple):
     event: LaneEvent
     item: TrailItem
-    band: Band
+    band: LaneBand
     y: float
 
 
@@ -43,26 +56,26 @@ def lanes_chart(
 ) -> Chart | None:
     """None unless it has more to show than what was set aside outside the attempt, or one lone event."""
     tone, fault = answer.sub_domain, answer.fault_time
-    lanes = [replace(lane, events=tuple(e for e in lane.events if _is_telling(items[e.evidence]))) for lane in lanes]
+    lanes = [replace(lane, events=tuple(e for e in lane.events if _is_drawn(items[e.evidence]))) for lane in lanes]
     lanes = [lane for lane in lanes if lane.count or lane.events]
     events = {event for lane in lanes for event in lane.events}
     views = _views(events, course, items, fault) if len(events) > (0 if course.phases else 1) else {}
     if not views:
         return None
     opening = next(iter(views.values()))
-    axis_zone = steady(zone, opening[1])
+    axis_zone = fixed_offset(zone, opening[1])
     bands, marks = _stack(lanes, items, opening)
     names = {0: f"Attempt {course.attempt}"} if course.phases else {}
     middles = {(band.top + band.bottom) // 2: band.lane for band in bands}
-    top, bottom = -ROW // 2 if course.phases else bands[0].top, bands[-1].bottom
+    top, bottom = -ROW_HEIGHT // 2 if course.phases else bands[0].top, bands[-1].bottom
     return Chart(
         "The events on each involved node, in time",
         [
             *phase_traces({0: course}, opening, axis_zone, {}),
             _intervals(marks, axis_zone),
-            *(_marks(role, marks, tone, axis_zone) for role in reversed(Role)),
+            *(_marker_trace(role, marks, tone, axis_zone) for role in reversed(Role)),
         ],
-        Table(
+        ChartTable(
             ["Event", "Role", "Lane", "Time"], [_row(mark, zone) for mark in sorted(marks, key=lambda m: m.event.time)]
         ),
         layout={
@@ -84,13 +97,13 @@ def lanes_chart(
     )
 
 
-def _is_telling(item: TrailItem) -> bool:
+def _is_drawn(item: TrailItem) -> bool:
     return item.citation.role is not Role.CONTEXT or item.citation.kind != Kind.NOTICE
 
 
 def _views(
     events: set[LaneEvent], course: Course, items: Sequence[TrailItem], fault: datetime | None
-) -> dict[str, Span]:
+) -> dict[str, TimeRange]:
     causal = [event.time for event in events if items[event.evidence].citation.role is not Role.CONTEXT]
     times = [event.time for event in events]
     start, end = span_of(course.phases) if course.phases else _padded(times)
@@ -98,7 +111,7 @@ def _views(
     if not causal and not inside:
         return {}
     # A health check can confirm the fault hours after the end, and must not squeeze the rest into a corner.
-    causal = [time for time in causal if time <= end + SHORTEST_VIEW] or causal
+    causal = [time for time in causal if time <= end + MIN_VIEW] or causal
     views = {"Around the fault": _padded([*causal, fault or causal[0]])} if causal else {}
     views["Whole attempt"] = (start, end)
     if end - start > LAST_MINUTES:
@@ -109,25 +122,29 @@ def _views(
     return views
 
 
-def _padded(times: Sequence[datetime]) -> Span:
+def _padded(times: Sequence[datetime]) -> TimeRange:
     length = max(times) - min(times)
-    margin = max(length / 10, (SHORTEST_VIEW - length) / 2)
+    margin = max(length / 10, (MIN_VIEW - length) / 2)
     return min(times) - margin, max(times) + margin
 
 
-def _stack(lanes: Sequence[NodeLane], items: Sequence[TrailItem], view: Span) -> tuple[list[Band], list[Mark]]:
+def _stack(
+    lanes: Sequence[NodeLane], items: Sequence[TrailItem], view: TimeRange
+) -> tuple[list[LaneBand], list[EventMarker]]:
     """A lane grows to hold marks that would hide each other. The earlier items of the trail get their room first."""
-    bands, marks, top, gap = [], [], ROW // 2, (view[1] - view[0]) * CROWDED
+    bands, marks, top, gap = [], [], ROW_HEIGHT // 2, (view[1] - view[0]) * MIN_MARKER_GAP
     for lane in lanes:
         rows: list[list[LaneEvent]] = [[]]
         for event in lane.events:
             free = next((row for row in rows if all(abs(event.time - each.time) >= gap for each in row)), None)
-            if free is None and len(rows) < (MOST_STACKED if view[0] <= event.time <= view[1] else 2):
+            if free is None and len(rows) < (MAX_STACKED if view[0] <= event.time <= view[1] else 2):
                 rows.append([])
             (rows[-1] if free is None else free).append(event)
-        band = Band(lane, top, top + MARK * len(rows) + 8)
+        band = LaneBand(lane, top, top + MARKER_SIZE * len(rows) + 8)
         marks += [
-            Mark(e, items[e.evidence], band, top + 4 + MARK * (n + 0.5)) for n, row in enumerate(rows) for e in row
+            EventMarker(e, items[e.evidence], band, top + 4 + MARKER_SIZE * (n + 0.5))
+            for n, row in enumerate(rows)
+            for e in row
         ]
         bands.append(band)
         top = band.bottom
@@ -154,11 +171,13 @@ def _tick(lane: NodeLane, longest: int) -> str:
 
 
 def _when(event: LaneEvent, zone: tzinfo) -> str:
-    bounds = [f"{word} {clock(time, zone)}" for word, time in (("after", event.earliest), ("by", event.latest)) if time]
-    return f"Untimed: {', '.join(bounds)}" if bounds else clock(event.time, zone)
+    bounds = [
+        f"{word} {clock_time(time, zone)}" for word, time in (("after", event.earliest), ("by", event.latest)) if time
+    ]
+    return f"Untimed: {', '.join(bounds)}" if bounds else clock_time(event.time, zone)
 
 
-def _marks(role: Role, marks: Sequence[Mark], tone: str, zone: tzinfo) -> Plotly:
+def _marker_trace(role: Role, marks: Sequence[EventMarker], tone: str, zone: tzinfo) -> Plotly:
     own = [mark for mark in reversed(marks) if mark.item.citation.role is role]
     fill, edge, ink, symbol = {
         Role.ROOT: (tone, tone, "surface", "square"),
@@ -174,25 +193,25 @@ def _marks(role: Role, marks: Sequence[Mark], tone: str, zone: tzinfo) -> Plotly
         "textfont": {"size": 10, "weight": 600, "color": colour(ink)},
         "marker": {
             "symbol": symbol,
-            "size": MARK - 4,
+            "size": MARKER_SIZE - 4,
             "color": colour(fill),
             "line": {"width": 1, "color": colour(edge)},
         },
-        "hovertext": [_about(mark, zone) for mark in own],
+        "hovertext": [_hover_text(mark, zone) for mark in own],
         "links": [mark.item.anchor for mark in own],
     }
 
 
-def _about(mark: Mark, zone: tzinfo) -> str:
+def _hover_text(mark: EventMarker, zone: tzinfo) -> str:
     citation = mark.item.citation
     repeats = f"The first of {citation.count:,} lines" if citation.count > 1 else ""
     return hover(citation.title, _when(mark.event, zone), repeats, mark.item.speakers.brief, citation.reason)
 
 
-def _captions(marks: Sequence[Mark], view: Span, zone: tzinfo) -> Iterator[Plotly]:
+def _captions(marks: Sequence[EventMarker], view: TimeRange, zone: tzinfo) -> Iterator[Plotly]:
     """Each event's title, once, on the side of its mark that has more room."""
 
-    def place(mark: Mark) -> float:
+    def place(mark: EventMarker) -> float:
         return (mark.event.time - view[0]) / (view[1] - view[0])
 
     visible = [mark for mark in marks if 0 <= place(mark) <= 1]
@@ -218,26 +237,26 @@ def _captions(marks: Sequence[Mark], view: Span, zone: tzinfo) -> Iterator[Plotl
             }
 
 
-def _intervals(marks: Sequence[Mark], zone: tzinfo) -> Plotly:
+def _intervals(marks: Sequence[EventMarker], zone: tzinfo) -> Plotly:
     spans = [(m.y, m.event.earliest, m.event.latest) for m in marks if m.event.earliest and m.event.latest]
     return {
         "type": "scatter",
         "mode": "lines",
         "x": [x for _, start, end in spans for x in (wall_time(start, zone), wall_time(end, zone), None)],
-        "y": [each for y, _, _ in spans for each in (y + MARK / 2 - 1, y + MARK / 2 - 1, None)],
+        "y": [each for y, _, _ in spans for each in (y + MARKER_SIZE / 2 - 1, y + MARKER_SIZE / 2 - 1, None)],
         "line": {"width": 1, "dash": "dot", "color": colour("muted")},
         "hoverinfo": "skip",
     }
 
 
-def _stripes(bands: Sequence[Band], tone: str) -> Iterator[Plotly]:
+def _stripes(bands: Sequence[LaneBand], tone: str) -> Iterator[Plotly]:
     for band in bands:
         fill = colour(tone, 0.1) if band.lane.standing is NodeRole.BLAMED else colour("muted", 0.06)
         sides = {"xref": "paper", "x0": 0, "x1": 1, "y0": band.top + 1, "y1": band.bottom - 1}
         yield {"type": "rect", **sides, "fillcolor": fill, "line": {"width": 0}, "layer": "below"}
 
 
-def _row(mark: Mark, zone: tzinfo) -> Row:
+def _row(mark: EventMarker, zone: tzinfo) -> ChartRow:
     citation = mark.item.citation
     cells = [f"{mark.item.number}. {citation.title}", ROLE_NAMES[citation.role], lane_name(mark.band.lane)]
-    return Row([*cells, _when(mark.event, zone)], mark.item.anchor)
+    return ChartRow([*cells, _when(mark.event, zone)], mark.item.anchor)

@@ -9,30 +9,41 @@ from django.urls import reverse
 from attribution.timeline.phases import Activity, Checkpoint, Phase
 from attribution.words import SubDomain
 from ingest.timelines import Course
-from webapp.charts.figure import Chart, Plotly, Row, Table
-from webapp.charts.marks import colour, hover, point_marker, wall_time
-from webapp.charts.times import Span, clock, steady, time_axis
+from webapp.charts.chart import (
+    Chart,
+    ChartRow,
+    ChartTable,
+    Plotly,
+    TimeRange,
+    clock_time,
+    colour,
+    fixed_offset,
+    hover,
+    point_marker,
+    time_axis,
+    wall_time,
+)
 from webapp.pages.labels import duration, sub_domain_name
 
-BAR, ROW = 20, 32  # pixels, which are also the units of the y axis
+BAR_HEIGHT, ROW_HEIGHT = 20, 32  # pixels, which are also the units of the y axis
 BAR_LAYOUT = {"barmode": "overlay", "margin": {"t": 2, "b": 38}, "uniformtext": {"minsize": 11, "mode": "hide"}}
 
 
-class Look(NamedTuple):
+class PhaseStyle(NamedTuple):
     name: str
     token: str
     opacity: float
     pattern: str = ""
 
 
-LOOKS = {
-    Activity.QUEUED: Look("Queued", "muted", 0.12, "."),
-    Activity.STARTING: Look("Start-up", "accent", 0.22),
-    Activity.TRAINING: Look("Training", "good", 0.34),
-    Activity.UNSAVED: Look("Training, not saved", "warn", 0.26, "/"),
-    Activity.SILENT: Look("No progress", "bad", 0.16, "x"),
-    Activity.FINISHING: Look("Finishing", "muted", 0.25),
-    Activity.RUNNING: Look("Ran, no steps seen", "accent", 0.22, "-"),
+PHASE_STYLES = {
+    Activity.QUEUED: PhaseStyle("Queued", "muted", 0.12, "."),
+    Activity.STARTING: PhaseStyle("Start-up", "accent", 0.22),
+    Activity.TRAINING: PhaseStyle("Training", "good", 0.34),
+    Activity.UNSAVED: PhaseStyle("Training, not saved", "warn", 0.26, "/"),
+    Activity.SILENT: PhaseStyle("No progress", "bad", 0.16, "x"),
+    Activity.FINISHING: PhaseStyle("Finishing", "muted", 0.25),
+    Activity.RUNNING: PhaseStyle("Ran, no steps seen", "accent", 0.22, "-"),
 }
 
 
@@ -44,10 +55,10 @@ def attempts_chart(
     if not courses:
         return None
     start, end = span_of([phase for course in courses for phase in course.phases])
-    axis_zone, rows = steady(zone, end), {ROW * place: course for place, course in enumerate(courses)}
+    axis_zone, rows = fixed_offset(zone, end), {ROW_HEIGHT * place: course for place, course in enumerate(courses)}
     links = {course.id: reverse("job", args=[course.id]) for course in courses if course.id != current}
     ends = [
-        _ending(course, y, sub_domain, (course.id == current and fault) or course.phases[-1].end, axis_zone)
+        _verdict_marker(course, y, sub_domain, (course.id == current and fault) or course.phases[-1].end, axis_zone)
         for y, course in rows.items()
         if (sub_domain := verdicts.get(course.id)) and sub_domain != SubDomain.NONE
     ]
@@ -55,21 +66,21 @@ def attempts_chart(
     return Chart(
         "The phases and checkpoints of each attempt of this job",
         [*phase_traces(rows, (start, end), axis_zone, links), *ends],
-        Table(["Attempt", "Phase", "From", "Length"], [row for c in courses for row in _rows(c, links, zone)]),
+        ChartTable(["Attempt", "Phase", "From", "Length"], [row for c in courses for row in _rows(c, links, zone)]),
         layout={
             **BAR_LAYOUT,
             "margin": {"t": 30, "b": 38},
             "showlegend": True,
             "legend": {"itemclick": False, "itemdoubleclick": False},
             "xaxis": {**time_axis(), "range": [wall_time(start, axis_zone), wall_time(end, axis_zone)]},
-            "yaxis": lane_axis(dict(zip(rows, names, strict=True)), -ROW / 2, ROW * (len(rows) - 0.5)),
+            "yaxis": lane_axis(dict(zip(rows, names, strict=True)), -ROW_HEIGHT / 2, ROW_HEIGHT * (len(rows) - 0.5)),
         },
         narrow={
             "showlegend": False,
             "margin": {"t": 15, "b": 53},
             "yaxis": {"ticktext": [name.replace("Attempt ", "#") for name in names]},
         },
-        height=ROW * len(rows) + 68,
+        height=ROW_HEIGHT * len(rows) + 68,
     )
 
 
@@ -78,7 +89,7 @@ def lane_axis(names: Mapping[int, str], top: float, bottom: float) -> Plotly:
     return {**ticks, "range": [bottom, top], "showgrid": False}
 
 
-def span_of(phases: Sequence[Phase]) -> Span:
+def span_of(phases: Sequence[Phase]) -> TimeRange:
     """With a margin. A long wait in the queue is let run off the left edge."""
     ran = [phase for phase in phases if phase.activity is not Activity.QUEUED] or phases
     start, end = min(phase.start for phase in ran), max(phase.end for phase in phases)
@@ -86,8 +97,10 @@ def span_of(phases: Sequence[Phase]) -> Span:
     return max(min(phase.start for phase in phases), start - length / 12), end + length / 60
 
 
-def phase_traces(rows: Mapping[int, Course], view: Span, zone: tzinfo, links: Mapping[int, str]) -> Iterator[Plotly]:
-    for activity, look in LOOKS.items():
+def phase_traces(
+    rows: Mapping[int, Course], view: TimeRange, zone: tzinfo, links: Mapping[int, str]
+) -> Iterator[Plotly]:
+    for activity, look in PHASE_STYLES.items():
         bars = [(y, c, phase) for y, c in rows.items() for phase in c.phases if phase.activity is activity]
         if bars:
             pattern = {"shape": look.pattern, "fillmode": "overlay", "fgcolor": colour(look.token), "fgopacity": 0.3}
@@ -95,11 +108,11 @@ def phase_traces(rows: Mapping[int, Course], view: Span, zone: tzinfo, links: Ma
                 "type": "bar",
                 "orientation": "h",
                 "name": look.name,
-                "width": BAR,
+                "width": BAR_HEIGHT,
                 "y": [y for y, _, _ in bars],
                 "base": [wall_time(phase.start, zone) for _, _, phase in bars],
                 "x": [(phase.end - phase.start).total_seconds() * 1000 for _, _, phase in bars],
-                "hovertext": [_about(look, phase, zone) for _, _, phase in bars],
+                "hovertext": [_hover_text(look, phase, zone) for _, _, phase in bars],
                 "links": [links.get(course.id) for _, course, _ in bars],
                 "marker": {
                     "color": colour(look.token, look.opacity),
@@ -114,13 +127,13 @@ def phase_traces(rows: Mapping[int, Course], view: Span, zone: tzinfo, links: Ma
             "mode": "markers",
             "name": "Checkpoint",
             "x": [wall_time(save.time, zone) for _, save in saves],
-            "y": [y - BAR / 2 for y, _ in saves],
+            "y": [y - BAR_HEIGHT / 2 for y, _ in saves],
             "marker": {"symbol": "triangle-down", "size": 8, "color": colour("text")},
-            "hovertext": [hover(_name(save), _when(save, zone)) for _, save in saves],
+            "hovertext": [hover(_checkpoint_name(save), _checkpoint_time(save, zone)) for _, save in saves],
         }
 
 
-def _captions(rows: Mapping[int, Course], view: Span, zone: tzinfo) -> Plotly:
+def _captions(rows: Mapping[int, Course], view: TimeRange, zone: tzinfo) -> Plotly:
     """Clear bars over the part of each phase that is in view, so that its name is not cut by the edge."""
     parts = [(y, p, max(p.start, view[0]), min(p.end, view[1])) for y, course in rows.items() for p in course.phases]
     parts = [(y, phase, start, end) for y, phase, start, end in parts if start < end]
@@ -129,11 +142,13 @@ def _captions(rows: Mapping[int, Course], view: Span, zone: tzinfo) -> Plotly:
         "orientation": "h",
         "showlegend": False,
         "hoverinfo": "skip",
-        "width": BAR,
+        "width": BAR_HEIGHT,
         "y": [y for y, *_ in parts],
         "base": [wall_time(start, zone) for _, _, start, _ in parts],
         "x": [(end - start).total_seconds() * 1000 for _, _, start, end in parts],
-        "text": [f"{LOOKS[phase.activity].name} · {duration(phase.end - phase.start)}" for _, phase, _, _ in parts],
+        "text": [
+            f"{PHASE_STYLES[phase.activity].name} · {duration(phase.end - phase.start)}" for _, phase, _, _ in parts
+        ],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "textangle": 0,
@@ -142,20 +157,22 @@ def _captions(rows: Mapping[int, Course], view: Span, zone: tzinfo) -> Plotly:
     }
 
 
-def _about(look: Look, phase: Phase, zone: tzinfo) -> str:
-    times = f"{clock(phase.start, zone)} to {clock(phase.end, zone)}"
+def _hover_text(look: PhaseStyle, phase: Phase, zone: tzinfo) -> str:
+    times = f"{clock_time(phase.start, zone)} to {clock_time(phase.end, zone)}"
     return hover(f"{look.name}: {duration(phase.end - phase.start)}", times)
 
 
-def _name(save: Checkpoint) -> str:
+def _checkpoint_name(save: Checkpoint) -> str:
     return "Checkpoint" if save.step is None else f"Checkpoint of step {save.step:,}"
 
 
-def _when(save: Checkpoint, zone: tzinfo) -> str:
-    return f"About {clock(save.time, zone)}, judging by its step" if save.estimated else clock(save.time, zone)
+def _checkpoint_time(save: Checkpoint, zone: tzinfo) -> str:
+    return (
+        f"About {clock_time(save.time, zone)}, judging by its step" if save.estimated else clock_time(save.time, zone)
+    )
 
 
-def _ending(course: Course, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
+def _verdict_marker(course: Course, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
     return {
         "type": "scatter",
         "mode": "markers",
@@ -164,14 +181,25 @@ def _ending(course: Course, y: int, sub_domain: str, time: datetime, zone: tzinf
         "x": [wall_time(time, zone)],
         "y": [y],
         "marker": point_marker(sub_domain, 13),
-        "hovertext": [hover(f"{sub_domain_name(sub_domain)}: {course.outcome}", clock(time, zone))],
+        "hovertext": [hover(f"{sub_domain_name(sub_domain)}: {course.outcome}", clock_time(time, zone))],
         "links": reverse("job", args=[course.id]),
     }
 
 
-def _rows(course: Course, links: Mapping[int, str], zone: tzinfo) -> Iterator[Row]:
+def _rows(course: Course, links: Mapping[int, str], zone: tzinfo) -> Iterator[ChartRow]:
     name, link = f"Attempt {course.attempt}", links.get(course.id)
     for phase in course.phases:
-        yield Row([name, LOOKS[phase.activity].name, clock(phase.start, zone), duration(phase.end - phase.start)], link)
+        yield ChartRow(
+            [name, PHASE_STYLES[phase.activity].name, clock_time(phase.start, zone), duration(phase.end - phase.start)],
+            link,
+        )
     for save in course.checkpoints[-1:]:
-        yield Row([name, f"{_name(save)}, the last of {len(course.checkpoints)}", _when(save, zone), ""], link)
+        yield ChartRow(
+            [
+                name,
+                f"{_checkpoint_name(save)}, the last of {len(course.checkpoints)}",
+                _checkpoint_time(save, zone),
+                "",
+            ],
+            link,
+        )

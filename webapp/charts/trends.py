@@ -6,11 +6,10 @@ from datetime import timedelta, tzinfo
 from attribution.words import SubDomain
 from reliability.figures.types import Headlines
 from reliability.metrics.intervals import DAY, Interval
-from webapp.charts.figure import Chart, Plotly, Row, Table
-from webapp.charts.marks import bar_marker, colour, hover, wall_time
-from webapp.charts.reliability_links import Links
+from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, hover, wall_time
 from webapp.figures.headlines import BUCKET_NAMES, headlines_of
-from webapp.figures.numbers import bounds, duration, money, number, percent, period_name
+from webapp.figures.numbers import bounds, format_hours, money, number, percent, period_name
+from webapp.figures.parameters import FigureLinks
 from webapp.pages.labels import sub_domain_name
 
 HEIGHT = 220
@@ -34,14 +33,14 @@ BUCKET_MARKERS: dict[str, Plotly] = {
 Value = Callable[[Headlines], float | None]
 
 
-class Trends:
-    def __init__(self, points: Sequence[Headlines], zone: tzinfo, links: Links) -> None:
+class TrendCharts:
+    def __init__(self, points: Sequence[Headlines], zone: tzinfo, links: FigureLinks) -> None:
         self._points, self._links = points, links
         self._periods = [Interval(point.start.timestamp(), point.end.timestamp()) for point in points]
         self._names = [period_name(point.start, point.end, zone) for point in points]
         self._words = [{one.key: one for one in headlines_of(point)} for point in points]
-        self._going_on = [links.going_on(period) for period in self._periods]
-        self._faults = [links.going_on(period, failures="true") for period in self._periods]
+        self._overlapping = [links.overlapping(period) for period in self._periods]
+        self._faults = [links.overlapping(period, failures="true") for period in self._periods]
         step = timedelta(days=7 if max(period.seconds for period in self._periods) > 1.5 * DAY else 1)
         # A first period that is only a part of one stands where the whole would.
         starts = [point.start for point in points]
@@ -54,21 +53,23 @@ class Trends:
         self._bar_width = 0.8 * step / timedelta(milliseconds=1)
 
     def goodput(self) -> Chart | None:
-        trace = self._line("goodput", "Goodput", lambda point: point.goodput.ratio, self._going_on)
+        trace = self._line("goodput", "Goodput", lambda point: point.goodput.ratio, self._overlapping)
         columns = {
             "Goodput": lambda point: percent(point.goodput.ratio),
             "Measured on": lambda point: percent(point.goodput.measured_share, 0),
         }
-        return self._chart("Goodput", [trace], columns, self._going_on, {"tickformat": ".1~%"})
+        return self._chart("Goodput", [trace], columns, self._overlapping, {"tickformat": ".1~%"})
 
     def rest(self) -> Chart | None:
         buckets = ("checkpoint", "lost_work", "recovery")
         values: dict[str, Value] = {name: _bucket(name) for name in buckets}
         traces = [
-            self._bars(BUCKET_NAMES[name], values[name], BUCKET_MARKERS[name], self._going_on) for name in buckets
+            self._bars(BUCKET_NAMES[name], values[name], BUCKET_MARKERS[name], self._overlapping) for name in buckets
         ]
         columns = {BUCKET_NAMES[name]: _as_number(_bucket(name)) for name in BUCKET_NAMES}
-        return self._chart("GPU-hours that were not productive", traces, columns, self._going_on, {"tickformat": "~s"})
+        return self._chart(
+            "GPU-hours that were not productive", traces, columns, self._overlapping, {"tickformat": "~s"}
+        )
 
     def loss(self) -> Chart | None:
         present = [one.value for one in SubDomain if any(_lost(one)(point) for point in self._points)]
@@ -83,7 +84,7 @@ class Trends:
         ]
         columns = {sub_domain_name(name): _as_number(_lost(name)) for name in present}
         return self._chart(
-            "GPU-hours lost by jobs, by sub-domain", traces, columns, self._going_on, {"tickformat": "~s"}
+            "GPU-hours lost by jobs, by sub-domain", traces, columns, self._overlapping, {"tickformat": "~s"}
         )
 
     def mtbf(self) -> Chart | None:
@@ -113,10 +114,10 @@ class Trends:
         traces[1] |= {"mode": "markers"}
         columns = {
             "Repairs": lambda point: number(point.mttr.finished),
-            "Mean": lambda point: duration(point.mttr.mean_hours),
-            "Median": lambda point: duration(point.mttr.median_hours),
+            "Mean": lambda point: format_hours(point.mttr.mean_hours),
+            "Median": lambda point: format_hours(point.mttr.median_hours),
             "Open": lambda point: number(point.mttr.open),
-            "Oldest open": lambda point: duration(point.mttr.oldest_open_hours),
+            "Oldest open": lambda point: format_hours(point.mttr.oldest_open_hours),
         }
         most = max(point.mttr.open for point in self._points)
         strip = {"domain": [0, 0.18], "fixedrange": True, "tickvals": [most], "showgrid": False}
@@ -125,14 +126,14 @@ class Trends:
         return self._chart("Hours to repair, and repairs still open", traces, columns, self._faults, axis, more)
 
     def time_to_resume(self) -> Chart | None:
-        trace = self._line("time_to_resume", "Median", lambda one: one.time_to_resume.median_hours, self._going_on)
+        trace = self._line("time_to_resume", "Median", lambda one: one.time_to_resume.median_hours, self._overlapping)
         columns = {
             "Resumed": lambda point: number(point.time_to_resume.count),
-            "Median": lambda point: duration(point.time_to_resume.median_hours),
-            "p90": lambda point: duration(point.time_to_resume.p90_hours),
+            "Median": lambda point: format_hours(point.time_to_resume.median_hours),
+            "p90": lambda point: format_hours(point.time_to_resume.p90_hours),
         }
         axis = {"ticksuffix": " h", "rangemode": "tozero"}
-        return self._chart("Hours from a run's last progress to its next", [trace], columns, self._going_on, axis)
+        return self._chart("Hours from a run's last progress to its next", [trace], columns, self._overlapping, axis)
 
     def availability(self) -> Chart | None:
         trace = self._line("availability", "Availability", lambda point: point.availability, self._faults)
@@ -187,12 +188,12 @@ class Trends:
         if not drawn:
             return None
         rows = [
-            Row([name, *(cell(point) for cell in columns.values())], link)
+            ChartRow([name, *(cell(point) for cell in columns.values())], link)
             for name, point, link in zip(self._names, self._points, links, strict=True)
         ]
         legend = len(traces) > 1 or traces[0]["type"] == "bar"
         layout = {"xaxis": self._axis, "yaxis": axis, "barmode": "stack", "showlegend": legend, **(more or {})}
-        return Chart(description, drawn, Table(["Period", *columns], rows), layout, HEIGHT, SMALL_LEGEND)
+        return Chart(description, drawn, ChartTable(["Period", *columns], rows), layout, HEIGHT, SMALL_LEGEND)
 
 
 def _bucket(name: str) -> Value:

@@ -3,7 +3,8 @@
 import csv
 import io
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 from django.template.loader import render_to_string
@@ -12,9 +13,65 @@ from attribution.extract.lines.clean import printable
 from attribution.masking import sanitize
 from attribution.render.markdown import escape_markdown
 from reliability.figures.types import Figures
-from webapp.figures.headlines import gaps_in, headlines_of
-from webapp.figures.tables import Table, tables_of, title_of
+from webapp.figures.headlines import BUCKET_NAMES, gaps_in, headlines_of
+from webapp.figures.numbers import bounds, counted, format_hours, money, number, period_name, size_name
 from webapp.pages.csv_export import cell
+
+MAX_CAUSES = 10
+
+
+class TextTable(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    words: tuple[int, ...] = (0,)  # the columns that hold words; the others hold numbers
+
+
+def title_of(figures: Figures) -> str:
+    period = period_name(figures.start, figures.end, ZoneInfo(figures.timezone))
+    return f"Reliability of {figures.cluster}, {period} ({figures.timezone})"
+
+
+def _in_words(name: str) -> str:
+    return sanitize(name).replace("_", " ")
+
+
+def tables_of(figures: Figures) -> list[TextTable]:
+    return [table for table in _tables(figures) if table.rows]
+
+
+def _tables(figures: Figures) -> Iterator[TextTable]:
+    rows = []
+    for one in headlines_of(figures):
+        details = [*one.details, *([counted(figures.episodes, "episode")] if one.key == "mtbf" and one.value else ())]
+        value = f"{one.shown} {one.unit}".strip() + (" (incomplete)" if one.incomplete else "")
+        rows.append([one.title, value, "; ".join(detail[0].lower() + detail[1:] for detail in details)])
+    yield TextTable("Headlines", ["Figure", "Value", "Detail"], rows, (0, 1, 2))
+    hours = figures.goodput.gpu_hours if figures.goodput.ratio is not None else {}
+    yield TextTable(
+        "Where the GPU-hours went", ["Bucket", "GPU-hours"], [[BUCKET_NAMES[b], number(h)] for b, h in hours.items()]
+    )
+    cost = figures.cost
+    rows = [
+        [_in_words(one.cause), _in_words(one.sub_domain), f"{one.incidents:,}", number(one.gpu_hours_lost)]
+        + ([money(one.gpu_hours_lost * cost.gpu_hour_price, cost.currency)] if cost else [])
+        for one in figures.causes[:MAX_CAUSES]
+    ]
+    columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", *(["Cost"] if cost else ())]
+    yield TextTable("Costliest causes", columns, rows, (0, 1))
+    rows = [
+        [
+            size_name(one.most_gpus),
+            f"{one.interruptions:,}",
+            format_hours(one.hours_to_failure),
+            f"{bounds(one.hours_to_failure_interval)} h",
+            format_hours(one.projected_hours_to_failure),
+        ]
+        for one in figures.by_size
+    ]
+    yield TextTable("Time to failure by job size", ["Size", "Interruptions", "Observed", "95%", "Projected"], rows)
+    rows = [[_in_words(one.sub_domain), f"{one.confirmed:,}", f"{one.corrected:,}"] for one in figures.agreement]
+    yield TextTable("Reviews of the engine", ["The engine said", "Confirmed", "Corrected"], rows)
 
 
 def as_data(struct: msgspec.Struct) -> Any:
@@ -39,7 +96,7 @@ def as_text(figures: Figures) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _aligned(table: Table) -> str:
+def _aligned(table: TextTable) -> str:
     rows = [[" ".join(printable(text).split()) for text in row] for row in (table.columns, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
@@ -56,7 +113,7 @@ def as_markdown(figures: Figures) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def markdown_table(table: Table) -> str:
+def markdown_table(table: TextTable) -> str:
     rule = ["---" if at in table.words else "---:" for at in range(len(table.columns))]
     rows = [table.columns, rule, *(map(escape_markdown, row) for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

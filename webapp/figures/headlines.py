@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reliability.figures.types import Headlines
-from webapp.figures.numbers import bounds, counted, duration, gpu_hours, money, number, percent
+from webapp.figures.numbers import bounds, counted, format_hours, gpu_hours, money, number, percent
 
 BUCKET_NAMES = {
     "productive": "Productive",
@@ -40,7 +40,7 @@ FORMULAS = {
 }
 
 
-class Headline(NamedTuple):
+class HeadlineText(NamedTuple):
     key: str
     title: str
     value: float | None
@@ -55,20 +55,22 @@ class Headline(NamedTuple):
         return FORMULAS[self.key]
 
 
-def headlines_of(figures: Headlines) -> list[Headline]:
-    def one(key: str, title: str, value: float | None, shown: str, details: Iterator[str], unit: str = "") -> Headline:
+def headlines_of(figures: Headlines) -> list[HeadlineText]:
+    def one(
+        key: str, title: str, value: float | None, shown: str, details: Iterator[str], unit: str = ""
+    ) -> HeadlineText:
         better = key in ("goodput", "mtbf", "availability")
         incomplete = value is not None and key in figures.coverage.incomplete
-        return Headline(key, title, value, shown, "" if value is None else unit, list(details), better, incomplete)
+        return HeadlineText(key, title, value, shown, "" if value is None else unit, list(details), better, incomplete)
 
     ratio, mtbf, mttr = figures.goodput.ratio, figures.mtbf.gpu_hours, figures.mttr.mean_hours
     lost, resume, up = figures.gpu_hours_lost.jobs, figures.time_to_resume.median_hours, figures.availability
     return [
         one("goodput", "Goodput", ratio, percent(ratio), _goodput(figures)),
         one("mtbf", "MTBF", mtbf, number(mtbf), _mtbf(figures), "GPU-hours"),
-        one("mttr", "MTTR", mttr, duration(mttr), _mttr(figures)),
+        one("mttr", "MTTR", mttr, format_hours(mttr), _mttr(figures)),
         one("gpu_hours_lost", "Lost by jobs", lost, number(lost), _lost(figures), "GPU-hours"),
-        one("time_to_resume", "Time to resume", resume, duration(resume), _resume(figures)),
+        one("time_to_resume", "Time to resume", resume, format_hours(resume), _resume(figures)),
         one("availability", "Availability", up, percent(up, 2), _availability(figures)),
     ]
 
@@ -84,7 +86,7 @@ def _goodput(figures: Headlines) -> Iterator[str]:
 def _mtbf(figures: Headlines) -> Iterator[str]:
     mtbf = figures.mtbf
     yield counted(figures.failures, "failure") + (
-        f", {duration(mtbf.cluster_hours)} apart" if mtbf.cluster_hours else ""
+        f", {format_hours(mtbf.cluster_hours)} apart" if mtbf.cluster_hours else ""
     )
     if mtbf.gpu_hours_interval:
         yield f"95%: {bounds(mtbf.gpu_hours_interval)}"
@@ -97,14 +99,14 @@ def _mtbf(figures: Headlines) -> Iterator[str]:
 def _mttr(figures: Headlines) -> Iterator[str]:
     mttr = figures.mttr
     if mttr.finished:
-        yield f"{counted(mttr.finished, 'repair')}, median {duration(mttr.median_hours)}"
-        yield f"p90 {duration(mttr.p90_hours)}"
+        yield f"{counted(mttr.finished, 'repair')}, median {format_hours(mttr.median_hours)}"
+        yield f"p90 {format_hours(mttr.p90_hours)}"
     else:
         yield "No repair ended"
     if mttr.open:
-        yield f"{mttr.open:,} open, the oldest {duration(mttr.oldest_open_hours)}"
+        yield f"{mttr.open:,} open, the oldest {format_hours(mttr.oldest_open_hours)}"
     if mttr.open and mttr.median_with_open_hours is not None:
-        yield f"Median with those {duration(mttr.median_with_open_hours)}"
+        yield f"Median with those {format_hours(mttr.median_with_open_hours)}"
 
 
 def _lost(figures: Headlines) -> Iterator[str]:
@@ -122,8 +124,8 @@ def _resume(figures: Headlines) -> Iterator[str]:
     resume = figures.time_to_resume
     if resume.count:
         yield f"Median of {counted(resume.count, 'restart')}"
-        yield f"Mean {duration(resume.mean_hours)}"
-        yield f"p90 {duration(resume.p90_hours)}"
+        yield f"Mean {format_hours(resume.mean_hours)}"
+        yield f"p90 {format_hours(resume.p90_hours)}"
     else:
         yield "No interrupted run was seen to resume"
 

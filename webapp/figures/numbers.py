@@ -19,7 +19,7 @@ def percent(value: float | None, digits: int = 1) -> str:
     return UNKNOWN if value is None else f"{value:.{digits}%}"
 
 
-def duration(hours: float | None) -> str:
+def format_hours(hours: float | None) -> str:
     if hours is None:
         return UNKNOWN
     if hours < 1 / 60:

@@ -18,8 +18,8 @@ from reliability.alerts.silences import LONGEST_HOURS, ROUTED_SUB_DOMAINS, end_s
 from reliability.alerts.targets import remove_target, save_target
 from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import for_admins, for_fleet_viewers, for_reviewers, principal_of
-from webapp.notifying.chat_text import link
-from webapp.notifying.targets import service_at, try_target
+from webapp.notifications.chat_text import link
+from webapp.notifications.targets import send_trial, service_at
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.labels import sub_domain_name
 from webapp.paging import page_of
@@ -130,7 +130,7 @@ def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     title, form = target.name or "A new target", TargetForm(request.POST or None, target)
     context: dict[str, Any] = {"form": form, "target": target, "title": title}
     if "test" in request.POST:
-        context |= {"tried": True, "error": form.is_valid() and try_target(target)}
+        context |= {"tried": True, "error": form.is_valid() and send_trial(target)}
         if request.headers.get("HX-Request"):
             # Only the answer is swapped in, so a URL that has been typed stays in its field.
             return render(request, "alerts/trial.html", context)

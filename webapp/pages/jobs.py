@@ -34,9 +34,8 @@ from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import for_viewers, principal_of
-from webapp.charts.fault_metrics import metric_panel
+from webapp.charts.comparisons import lateness_chart, metric_panel
 from webapp.charts.lanes import lanes_chart
-from webapp.charts.lateness import lateness_chart
 from webapp.charts.phases import attempts_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import MOST_COUNTED, search_field, with_cluster_spelled, zone_of

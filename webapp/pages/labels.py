@@ -3,8 +3,8 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from reliability.fleet.history import NodePart
-from reliability.fleet.roster import NodeStatus
+from reliability.nodes.history import NodeInvolvement
+from reliability.nodes.status import NodeStatus
 
 SUB_DOMAIN_NAMES = {"system_software": "System software", "none": "No fault"}
 SUB_DOMAIN_SCOPES = {
@@ -100,10 +100,10 @@ OUTAGE_KIND_BADGES = {
     "neither": Badge("Neither", "half", "muted", "Power saving, a controller's restart"),
 }
 NODE_PART_BADGES: dict[str, Badge] = {
-    NodePart.AT_FAULT: Badge("At fault", "alert", "bad"),
-    NodePart.SHARED: Badge("Shared fault", "network", "warn"),
-    NodePart.CLEARED: Badge("False alarm", "stop", "muted"),
-    NodePart.IN_JOB: Badge("Only in the job", "dash", "muted"),
+    NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad"),
+    NodeInvolvement.SHARED: Badge("Shared fault", "network", "warn"),
+    NodeInvolvement.CLEARED: Badge("False alarm", "stop", "muted"),
+    NodeInvolvement.IN_JOB: Badge("Only in the job", "dash", "muted"),
 }
 
 

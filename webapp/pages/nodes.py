@@ -22,13 +22,12 @@ from ingest.models import Node
 from ingest.rules import rules_for_showing
 from reliability.acting.requests import request_action, withdraw_action
 from reliability.filters import matching_nodes
-from reliability.fleet.gpus import gpus_of
-from reliability.fleet.history import EARLIEST, LATEST, NodePart, history_of, usual_end
-from reliability.fleet.layout import Grouping, fleet_map
-from reliability.fleet.roster import NodeStanding, NodeStatus, machines, roster
 from reliability.models import Incident, NodeAction, Outage
+from reliability.nodes.gpus import gpus_of
+from reliability.nodes.history import EARLIEST, LATEST, NodeInvolvement, default_end, history_of
+from reliability.nodes.status import Grouping, NodeStatus, NodeSummary, fleet_map, machines, node_summaries
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
-from webapp.charts.node_history import history_chart
+from webapp.charts.histories import history_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import MomentField, fleet_context, search_field
 from webapp.pages.forms import errors_as_messages
@@ -37,7 +36,7 @@ from webapp.pages.outages import AddOutageForm
 
 PAGE_SIZE = 50
 GRAVITY = {status: rank for rank, status in enumerate(NodeStatus)}
-ORDERS: dict[str, Callable[[NodeStanding], Any]] = {
+ORDERS: dict[str, Callable[[NodeSummary], Any]] = {
     "": lambda node: GRAVITY[node.status],
     "name": lambda node: 0,
     "failures": lambda node: -node.failures,
@@ -92,7 +91,9 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
     # Blocks and failures take long to read for a whole fleet, and mostly only the nodes that are shown need them.
     with_blocks = wants_csv(request) or bool(chosen.get("q") or chosen.get("block"))
     with_failures = wants_csv(request) or chosen.get("order") in ("failures", "recent")
-    known = roster(machines().filter(cluster=frame.cluster), with_blocks=with_blocks, with_failures=with_failures)
+    known = node_summaries(
+        machines().filter(cluster=frame.cluster), with_blocks=with_blocks, with_failures=with_failures
+    )
     nodes = matching_nodes(known, chosen["q"]) if chosen.get("q") else known if chosen else []
     for part in ("rack", "block"):
         nodes = [node for node in nodes if getattr(node, part) == chosen[part]] if chosen.get(part) else nodes
@@ -102,7 +103,7 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
     if wants_csv(request) and chosen:
         return csv_response("nodes", COLUMNS, nodes)
     page = Paginator(nodes, PAGE_SIZE).get_page(request.GET.get("page"))
-    whole = {node.id: node for node in roster(Node.objects.filter(pk__in=[node.id for node in page]))}
+    whole = {node.id: node for node in node_summaries(Node.objects.filter(pk__in=[node.id for node in page]))}
     page.object_list = [whole.get(node.id, node) for node in page]
     context = {
         **frame._asdict(),
@@ -118,12 +119,12 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
 @require_safe
 def map_page(request: HttpRequest) -> HttpResponse:
     frame = fleet_context(request)
-    nodes = roster(machines().filter(cluster=frame.cluster), with_failures=False) if frame.cluster else []
+    nodes = node_summaries(machines().filter(cluster=frame.cluster), with_failures=False) if frame.cluster else []
     fleet = fleet_map(nodes, next((by for by in Grouping if by == request.GET.get("by")), None))
     drawn, is_large = fleet.groups, len(nodes) > MAX_DRAWN_NODES
     if is_large:
         broken = [group for group in fleet.groups if not group.whole]
-        broken.sort(key=lambda group: (SEVERITY.index(group.gravest), group.usable - len(group.nodes)))
+        broken.sort(key=lambda group: (SEVERITY.index(group.worst_status), group.usable - len(group.nodes)))
         sizes = accumulate(len(group.nodes) for group in broken)
         drawn = [group for group, size in zip(broken, sizes, strict=True) if size <= MAX_DRAWN_NODES]
     ailing = [node for node in nodes if node.status in UNHEALTHY]
@@ -161,13 +162,13 @@ def _end(request: HttpRequest, node: Node) -> datetime | None:
 @require_safe
 def node_page(request: HttpRequest, pk: int) -> HttpResponse:
     node = get_object_or_404(Node.objects.select_related("cluster"), pk=pk)
-    now, zone, (standing,) = timezone.now(), node.cluster.zone, roster(Node.objects.filter(pk=pk))
+    now, zone, (standing,) = timezone.now(), node.cluster.zone, node_summaries(Node.objects.filter(pk=pk))
     days = asked if (asked := request.GET.get("days", "")) in PERIODS else USUAL
-    length, end = timedelta(days=int(days)), _end(request, node) or usual_end(node)
+    length, end = timedelta(days=int(days)), _end(request, node) or default_end(node)
     history = history_of(node, end - length, end, rules_for_showing())
     notes = list(node.notes.filter(created_at__range=(history.start, history.end)).order_by("-pk")[:MOST_ROWS])
     components = list(node.components.order_by("-pk").values_list("kind", "name"))
-    own = [each for each in history.incidents if each.part is not NodePart.IN_JOB]
+    own = [each for each in history.incidents if each.part is not NodeInvolvement.IN_JOB]
     context = {
         "node": node,
         "zone": zone,
@@ -182,9 +183,9 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
         "earlier": f"{history.start.astimezone(zone):%Y-%m-%dT%H:%M}",
         "later": f"{(end + length).astimezone(zone):%Y-%m-%dT%H:%M}" if end + timedelta(minutes=1) < now else "",
         "own": own[:MOST_ROWS],
-        "bystander": [each for each in history.incidents if each.part is NodePart.IN_JOB][:MOST_ROWS],
-        "at_fault": sum(each.part is NodePart.AT_FAULT for each in own),
-        "jobs_failed": sum(job.part is NodePart.AT_FAULT for job in history.jobs),
+        "bystander": [each for each in history.incidents if each.part is NodeInvolvement.IN_JOB][:MOST_ROWS],
+        "at_fault": sum(each.part is NodeInvolvement.AT_FAULT for each in own),
+        "jobs_failed": sum(job.part is NodeInvolvement.AT_FAULT for job in history.jobs),
         "in_job": len(history.incidents) - len(own),
         "fault_outages": sum(outage.kind == Outage.Kind.FAULT for outage in history.outages),
         "outages": history.outages[:MOST_ROWS],

@@ -10,31 +10,33 @@ from django.views.decorators.http import require_safe
 
 from attribution.words import SubDomain
 from ingest.models import Cluster
-from reliability.figures.attention import nodes_needing_action
-from reliability.figures.moments import at
-from reliability.figures.node_advice import advise_on_nodes, history_until
-from reliability.figures.reckoning import GROUPINGS, Reckoning
-from reliability.figures.scope import Scope
+from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
+from reliability.figures.query import GROUPINGS, MetricsQuery
+from reliability.figures.scope import MetricsScope, last_days
 from reliability.figures.types import Figures
-from reliability.figures.windows import last_days
-from reliability.metrics.intervals import DAY, share
-from reliability.metrics.ledger import SIZE_STEP, SMALLEST_SIZE
-from reliability.metrics.periods import Grain, preceding
-from reliability.metrics.timeline import IN_RATIO
+from reliability.metrics.intervals import DAY, Grain, previous_window, share, utc_datetime
+from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
+from reliability.metrics.timeline import GOODPUT_BUCKETS
 from reliability.models import Incident
 from reliability.redaction import redact_incidents
 from reliability.runs.listing import runs_during
 from webapp.accounts.access import listed_incidents, own_attempts, visible_feeds
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.charts import breakdowns
-from webapp.charts.figure import Chart
-from webapp.charts.reliability_links import Links, moment_in
-from webapp.charts.run_timeline import run_timeline
-from webapp.charts.trends import Trends
-from webapp.figures.asking import MOST_PERIODS, Question, owners_for, run_asked_for
+from webapp.charts.chart import Chart
+from webapp.charts.histories import run_timeline
+from webapp.charts.trends import TrendCharts
 from webapp.figures.formats import FORMATS
 from webapp.figures.headlines import BUCKET_NAMES, FORMULAS, gaps_in
 from webapp.figures.numbers import period_name, size_name
+from webapp.figures.parameters import (
+    MAX_PERIODS,
+    FigureLinks,
+    FigureParameters,
+    owners_for,
+    time_parameter,
+    visible_run,
+)
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
 from webapp.pages.filters import MOST_COUNTED, chosen_cluster
 from webapp.pages.labels import Chip
@@ -77,11 +79,11 @@ def overview(request: HttpRequest) -> HttpResponse:
     principal, clusters = principal_of(request), list(Cluster.objects.all())
     if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
         return render(request, "figures/nothing.html", {"title": "Overview"})
-    zone, scope, last_day = cluster.zone, Scope(owners=owners_for(principal)), last_day_shown(cluster)
+    zone, scope, last_day = cluster.zone, MetricsScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
-    reckoning = Reckoning(cluster, month, scope)
-    _, before, now = reckoning.split_at(preceding(week, zone).start, week.start)
-    daily = Trends(reckoning.trend(Grain.DAY), zone, Links(cluster, month, scope))
+    reckoning = MetricsQuery(cluster, month, scope)
+    _, before, now = reckoning.split_at(previous_window(week, zone).start, week.start)
+    daily = TrendCharts(reckoning.trend(Grain.DAY), zone, FigureLinks(cluster, month, scope))
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"
@@ -96,7 +98,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "is_history": last_day is not None,
         "gaps": gaps_in(now),
         "cluster_is_empty": now.coverage.jobs is None and now.coverage.nodes is None,
-        "tiles": tiles_of(now, before, Links(cluster, week, scope), whole_fleet=scope.is_whole_fleet),
+        "tiles": tiles_of(now, before, FigureLinks(cluster, week, scope), whole_fleet=scope.is_whole_fleet),
         "loss": daily.loss(),
         "incidents": incidents,
         "open_count": f"{MOST_COUNTED:,}+" if count > MOST_COUNTED else f"{count:,}",
@@ -121,11 +123,11 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
         return render(request, "figures/nothing.html", {"title": "Reliability"})
     zone, last_day = cluster.zone, last_day_shown(cluster)
     try:
-        question = Question(request.GET, principal_of(request))
+        question = FigureParameters(request.GET, principal_of(request))
         reckoning = question.reckoning(cluster, last_days(DEFAULT_DAYS, zone, last_day))
         grain = question.grain or (Grain.DAY if reckoning.window.seconds <= MOST_BY_DAY * DAY else Grain.WEEK)
-        if reckoning.window.seconds > MOST_PERIODS * 7 * DAY:
-            raise ValidationError(f"A chart has at most {MOST_PERIODS} weeks. Shorten the window.")
+        if reckoning.window.seconds > MAX_PERIODS * 7 * DAY:
+            raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Shorten the window.")
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
     by, window = question.by or "account", reckoning.window
@@ -137,9 +139,13 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
     presets = {name: last_days(days, zone, last_day) for days, name in PRESETS.items()}
     context = {
         "clusters": clusters,
-        "ends": [moment_in(time, zone) for time in window],
-        "presets": [(name, *(moment_in(time, zone) for time in one), one == window) for name, one in presets.items()],
-        "sizes": [(size, size_name(size)) for size in (SMALLEST_SIZE * SIZE_STEP**power for power in range(8))],
+        "ends": [time_parameter(time, zone) for time in window],
+        "presets": [
+            (name, *(time_parameter(time, zone) for time in one), one == window) for name, one in presets.items()
+        ],
+        "sizes": [
+            (size, size_name(size)) for size in (MIN_SIZE_CLASS * SIZE_CLASS_FACTOR**power for power in range(8))
+        ],
         "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
         "grain": grain,
         "groupings": GROUPINGS,
@@ -157,7 +163,7 @@ def advice_part(request: HttpRequest) -> HttpResponse:
     if principal.is_limited or not cluster:
         raise Http404
     try:
-        window = Question(request.GET, principal).window(cluster)
+        window = FigureParameters(request.GET, principal).window(cluster)
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
     history = window._replace(start=min(window.start, history_until(window.end).start))
@@ -169,11 +175,11 @@ def advice_part(request: HttpRequest) -> HttpResponse:
     return render(request, "figures/advice.html", context)
 
 
-def _shown(reckoning: Reckoning, figures: Figures, by: str) -> dict[str, Any]:
+def _shown(reckoning: MetricsQuery, figures: Figures, by: str) -> dict[str, Any]:
     cluster, window, scope = reckoning.cluster, reckoning.window, reckoning.scope
-    links = Links(cluster, window, scope)
-    earlier = preceding(window, cluster.zone)
-    before = Reckoning(cluster, earlier, scope).headlines() if earlier.seconds and earlier.start > 0 else None
+    links = FigureLinks(cluster, window, scope)
+    earlier = previous_window(window, cluster.zone)
+    before = MetricsQuery(cluster, earlier, scope).headlines() if earlier.seconds and earlier.start > 0 else None
     panels = _panels(figures, links, cluster, whole_fleet=scope.is_whole_fleet)
     return {
         "cluster": cluster,
@@ -185,7 +191,7 @@ def _shown(reckoning: Reckoning, figures: Figures, by: str) -> dict[str, Any]:
         "panels": sorted(panels, key=lambda panel: panel.chart is None),
         "by": by,
         "groups": [
-            (breakdowns.group_name(group, by), group, links.page("reliability", **own), links.going_on(None, **own))
+            (breakdowns.group_name(group, by), group, links.page("reliability", **own), links.overlapping(None, **own))
             for group in figures.groups or ()
             if group.goodput.allocated_gpu_hours or group.gpu_hours_lost
             for own in [{by: group.name}]
@@ -196,8 +202,8 @@ def _shown(reckoning: Reckoning, figures: Figures, by: str) -> dict[str, Any]:
     }
 
 
-def _panels(figures: Figures, links: Links, cluster: Cluster, *, whole_fleet: bool) -> list[ChartPanel]:
-    trends = Trends(figures.trend or [], cluster.zone, links)
+def _panels(figures: Figures, links: FigureLinks, cluster: Cluster, *, whole_fleet: bool) -> list[ChartPanel]:
+    trends = TrendCharts(figures.trend or [], cluster.zone, links)
     no_steps = "No job showed its steps. Import jobs' output with their records."
     no_outages = "No fault outage is known here. Import node states or a table of outages."
     no_incidents = "No incident began in this period."
@@ -243,7 +249,7 @@ def run_list(request: HttpRequest) -> HttpResponseBase:
     if not (cluster := chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))):
         return render(request, "figures/nothing.html", {"title": "Runs"})
     try:
-        question = Question(request.GET, principal_of(request))
+        question = FigureParameters(request.GET, principal_of(request))
         window = question.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Runs", "errors": error.messages}, status=400)
@@ -253,9 +259,9 @@ def run_list(request: HttpRequest) -> HttpResponseBase:
     context = {
         "cluster": cluster,
         "scope": question.scope,
-        "period": period_name(at(window.start), at(window.end), cluster.zone),
+        "period": period_name(utc_datetime(window.start), utc_datetime(window.end), cluster.zone),
         "page": page_of(runs, "gpu_hours_lost", request.GET),
-        "figures_link": Links(cluster, window, question.scope).page("reliability"),
+        "figures_link": FigureLinks(cluster, window, question.scope).page("reliability"),
     }
     return render(request, "figures/runs.html", context)
 
@@ -263,7 +269,7 @@ def run_list(request: HttpRequest) -> HttpResponseBase:
 @for_viewers
 @require_safe
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
-    if not (found := run_asked_for(pk, principal_of(request))):
+    if not (found := visible_run(pk, principal_of(request))):
         raise Http404
     row, run = found
     if run.id != pk:
@@ -275,7 +281,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "run": run,
         "wall_hours": wall,
         "buckets": [
-            (name, run.hours[key], run.gpu_hours[key], share(run.hours[key], wall), key in IN_RATIO)
+            (name, run.hours[key], run.gpu_hours[key], share(run.hours[key], wall), key in GOODPUT_BUCKETS)
             for key, name in BUCKET_NAMES.items()
         ],
         "attempts": [(attempt, RUN_LINK_NAMES.get(attempt.tie or "", "")) for attempt in run.attempts],

@@ -13,20 +13,18 @@ from django.views.decorators.http import require_POST, require_safe
 
 from ingest.models import Cluster
 from ingest.storable import storable
-from reliability.figures.windows import window_between
-from reliability.metrics.intervals import Interval
-from reliability.metrics.periods import day_of, midnight
+from reliability.figures.scope import window_between
+from reliability.metrics.intervals import Interval, day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule
-from reliability.reports import issuing
-from reliability.reports.scheduling import next_draft_at, schedules_of, set_mode
+from reliability.reports import drafts
+from reliability.reports.schedule import next_draft_at, schedules_of, set_mode
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.figures.numbers import period_name
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.forms import errors_as_messages
 from webapp.paging import page_of
-from webapp.reports.changes import changes_since
 from webapp.reports.formats import FORMATS, download
-from webapp.reports.layout import layout_of
+from webapp.reports.layout import changes_since, layout_of
 
 COLUMNS = attributes("id", "issue", "status", "published_by", cluster="cluster.name", from_utc="start", to_utc="end")
 
@@ -73,7 +71,7 @@ def draft_report(request: HttpRequest) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=storable(request.POST.get("cluster", "")))
     with errors_as_messages(request):
         window = _days(cluster, request.POST.get("first", ""), request.POST.get("last", ""))
-        report, is_new = issuing.draft(principal_of(request), cluster, window)
+        report, is_new = drafts.draft(principal_of(request), cluster, window)
         if not is_new:
             messages.info(request, "This period has a report already.")
         return redirect("report", report.pk)
@@ -86,9 +84,9 @@ def change_report(request: HttpRequest, pk: int) -> HttpResponse:
     """Save the commentary, and publish if that is the button that was pressed."""
     report, actor, commentary = _report(pk), principal_of(request), request.POST.get("commentary", "")
     with errors_as_messages(request):
-        issuing.comment(actor, report, commentary)
+        drafts.comment(actor, report, commentary)
         if "publish" in request.POST:
-            issuing.publish(actor, report)
+            drafts.publish(actor, report)
         messages.success(request, "Published." if report.published_at else "Saved the commentary.")
         return redirect("report", pk)
     return _show(request, report, commentary, status=400)
@@ -97,14 +95,14 @@ def change_report(request: HttpRequest, pk: int) -> HttpResponse:
 @for_reviewers
 @require_POST
 def reissue_report(request: HttpRequest, pk: int) -> HttpResponse:
-    return redirect("report", issuing.reissue(principal_of(request), _report(pk))[0].pk)
+    return redirect("report", drafts.reissue(principal_of(request), _report(pk))[0].pk)
 
 
 @for_reviewers
 @require_POST
 def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
     with errors_as_messages(request):
-        issuing.discard(principal_of(request), _report(pk))
+        drafts.discard(principal_of(request), _report(pk))
         messages.success(request, "Discarded the draft.")
     return redirect("reports")
 
@@ -143,7 +141,7 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "in_app": True,
         "commentary": commentary,
         "changes": changes_since(report, layout.content),
-        "later": issuing.issues_of(report.cluster, report.window).filter(issue__gt=report.issue).first(),
+        "later": drafts.issues_of(report.cluster, report.window).filter(issue__gt=report.issue).first(),
         "targets": [one.name for one in AlertTarget.objects.hearing_of(report.cluster) if "report" in one.events],
         "deliveries": report.messages.select_related("target").order_by("pk"),
     }

@@ -6,14 +6,13 @@ from typing import NamedTuple
 from django.db.models import Max
 
 from ingest.models import Cluster
+from reliability.figures.scope import last_days
 from reliability.figures.types import Headlines
-from reliability.figures.windows import last_days
-from reliability.metrics.intervals import Interval
-from reliability.metrics.periods import day_of
+from reliability.metrics.intervals import Interval, day_of
 from reliability.models import LedgerEntry
-from webapp.charts.reliability_links import Links
-from webapp.figures.headlines import Headline, headlines_of
+from webapp.figures.headlines import HeadlineText, headlines_of
 from webapp.figures.numbers import percent
+from webapp.figures.parameters import FigureLinks
 
 SMALLEST_CHANGE = 0.0005
 
@@ -29,22 +28,22 @@ def last_day_shown(cluster: Cluster) -> date | None:
 
 
 class HeadlineTile(NamedTuple):
-    headline: Headline
+    headline: HeadlineText
     link: str
     change: str  # against the period before; empty where the two cannot be compared
     tone: str
 
 
-def tiles_of(now: Headlines, before: Headlines | None, links: Links, *, whole_fleet: bool) -> list[HeadlineTile]:
+def tiles_of(now: Headlines, before: Headlines | None, links: FigureLinks, *, whole_fleet: bool) -> list[HeadlineTile]:
     window = Interval(now.start.timestamp(), now.end.timestamp())
-    faults, losses = links.going_on(window, failures="true"), links.going_on(window)
+    faults, losses = links.overlapping(window, failures="true"), links.overlapping(window)
     addresses = {"goodput": links.page("runs"), "mtbf": links.failures(window), "mttr": faults, "availability": faults}
     earlier = {one.key: one for one in headlines_of(before)} if before else {}
     shown = [one for one in headlines_of(now) if whole_fleet or one.key not in ("mttr", "availability")]
     return [HeadlineTile(one, addresses.get(one.key, losses), *change_of(one, earlier.get(one.key))) for one in shown]
 
 
-def change_of(now: Headline, before: Headline | None) -> tuple[str, str]:
+def change_of(now: HeadlineText, before: HeadlineText | None) -> tuple[str, str]:
     if before is None or now.value is None or before.value is None or now.incomplete or before.incomplete:
         return "", "muted"
     rise = now.value - before.value

@@ -2,7 +2,7 @@ from django.urls import path
 from django.views.generic import RedirectView
 
 from webapp.accounts.permissions import for_viewers
-from webapp.charts.library import plotly_script
+from webapp.charts.chart import plotly_script
 from webapp.pages import alerts, clusters, nodes, people, reports, sources, uploads
 from webapp.pages import fleet_urls as fleet
 from webapp.pages import review_urls as review

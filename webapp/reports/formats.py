@@ -15,11 +15,10 @@ from django.utils.safestring import SafeString
 from attribution.render.markdown import escape_markdown
 from reliability.models import Report
 from reliability.reports.content import ReportContent
-from webapp.figures.formats import as_csv, as_json, markdown_table
-from webapp.figures.tables import Table
+from webapp.figures.formats import TextTable, as_csv, as_json, markdown_table
 from webapp.pages.csv_export import BYTE_ORDER_MARK
-from webapp.reports.layout import Layout, layout_of
-from webapp.reports.sections import Section
+from webapp.reports.layout import ReportLayout, layout_of
+from webapp.reports.sections import ReportSection
 
 
 class ReportFile(msgspec.Struct, frozen=True):
@@ -33,7 +32,7 @@ class ReportFile(msgspec.Struct, frozen=True):
     content: ReportContent
 
 
-def _file(layout: Layout) -> ReportFile:
+def _file(layout: ReportLayout) -> ReportFile:
     report = layout.report
     return ReportFile(
         report.pk, report.issue, report.published_at, report.published_by, report.commentary, layout.content
@@ -45,17 +44,17 @@ def _styles() -> SafeString:
     return SafeString((settings.ASSETS / "static/firstfault/report.css").read_text())
 
 
-def as_html(layout: Layout) -> str:
+def as_html(layout: ReportLayout) -> str:
     return render_to_string("reports/file.html", {"layout": layout, "styles": _styles()})
 
 
-def as_markdown(layout: Layout) -> str:
+def as_markdown(layout: ReportLayout) -> str:
     return "\n\n".join(filter(None, _markdown(layout))) + "\n"
 
 
-def _markdown(layout: Layout) -> Iterator[str]:
+def _markdown(layout: ReportLayout) -> Iterator[str]:
     yield f"# {escape_markdown(layout.title)}, {layout.period}"
-    yield from map(escape_markdown, (layout.standing, layout.summary))
+    yield from map(escape_markdown, (layout.status_line, layout.summary))
     if commentary := layout.report.commentary:
         # Its own Markdown stays, but not what would run or be fetched.
         yield from ("## Commentary", commentary.replace("<", "&lt;").replace("![", "!&#8203;["))
@@ -68,7 +67,7 @@ def _markdown(layout: Layout) -> Iterator[str]:
         for tile in layout.tiles
     ]
     columns = ["Figure", "This period", *(f"From {one.label}" for one in layout.tiles[0].points)]
-    yield from ("## Headlines", markdown_table(Table("", columns, rows, (0, 1))))
+    yield from ("## Headlines", markdown_table(TextTable("", columns, rows, (0, 1))))
     for section in layout.sections:
         yield from (f"## {section.title}", escape_markdown(section.intro))
         yield markdown_table(_table(section)) if section.rows else ""
@@ -77,22 +76,22 @@ def _markdown(layout: Layout) -> Iterator[str]:
     yield "\n".join(f"- {escape_markdown(gap)}" for gap in layout.gaps) or "None is known."
 
 
-def _table(section: Section) -> Table:
+def _table(section: ReportSection) -> TextTable:
     rows = [[f"{row.name} ({row.detail})" if row.detail else row.name, *row.cells] for row in section.rows]
-    return Table(section.title, list(section.columns), rows, tuple(range(section.words + 1)))
+    return TextTable(section.title, list(section.columns), rows, tuple(range(section.words + 1)))
 
 
-class Format(NamedTuple):
+class ReportFormat(NamedTuple):
     media_type: str
     suffix: str
-    write: Callable[[Layout], str]
+    write: Callable[[ReportLayout], str]
 
 
 FORMATS = {
-    "html": Format("text/html", "html", as_html),
-    "markdown": Format("text/markdown", "md", as_markdown),
-    "json": Format("application/json", "json", lambda layout: as_json(_file(layout))),
-    "csv": Format("text/csv", "csv", lambda layout: BYTE_ORDER_MARK + as_csv(_file(layout))),
+    "html": ReportFormat("text/html", "html", as_html),
+    "markdown": ReportFormat("text/markdown", "md", as_markdown),
+    "json": ReportFormat("application/json", "json", lambda layout: as_json(_file(layout))),
+    "csv": ReportFormat("text/csv", "csv", lambda layout: BYTE_ORDER_MARK + as_csv(_file(layout))),
 }
 
 
@@ -102,13 +101,13 @@ def file_name(report: Report, format: str) -> str:
     return f"reliability-{report.cluster.name}-{began:%Y-%m-%d}{issue}.{FORMATS[format].suffix}"
 
 
-def base_of(request: HttpRequest) -> str:
+def _base_url(request: HttpRequest) -> str:
     return settings.BASE_URL or request.build_absolute_uri("/").rstrip("/")
 
 
 def download(request: HttpRequest, report: Report, format: str) -> HttpResponse:
     return HttpResponse(
-        FORMATS[format].write(layout_of(report, base_of(request))),
+        FORMATS[format].write(layout_of(report, _base_url(request))),
         content_type=f"{FORMATS[format].media_type}; charset=utf-8",
         headers={"Content-Disposition": content_disposition_header(True, file_name(report, format))},
     )

@@ -1,60 +1,61 @@
-"""A report in words, ready for any format."""
+"""A report's text, ready for any format, and a list of what has changed since it was published."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from reliability.figures.types import Headlines
+from reliability.figures.query import MetricsQuery
+from reliability.figures.types import Figures, Headlines
 from reliability.models import Report
-from reliability.reports.compiling import content_of
-from reliability.reports.content import ReportContent
-from webapp.figures.headlines import Headline, gaps_in, headlines_of
+from reliability.reports.content import ReportContent, content_of
+from webapp.figures.headlines import HeadlineText, gaps_in, headlines_of
 from webapp.figures.numbers import counted, gpu_hours, money, percent, period_name
+from webapp.pages.labels import cause_name, sub_domain_name
 from webapp.pages.tiles import change_of
-from webapp.reports.sections import Section, sections_of
+from webapp.reports.sections import ReportSection, sections_of
 
-TALLEST_BAR = 28  # pixels
+MAX_BAR_HEIGHT = 28  # pixels
 
 
-class Point(NamedTuple):
+class TrendPoint(NamedTuple):
     label: str  # when its period began
-    headline: Headline
+    headline: HeadlineText
     height: int
 
 
 class TrendTile(NamedTuple):
-    headline: Headline
+    headline: HeadlineText
     change: str
     tone: str
-    points: list[Point]
+    points: list[TrendPoint]
 
 
-class Layout(NamedTuple):
+class ReportLayout(NamedTuple):
     report: Report
     content: ReportContent
     base: str  # the server's address, without which there are no links
     title: str
     period: str
-    standing: str
+    status_line: str
     summary: str
     tiles: list[TrendTile]
-    sections: list[Section]
+    sections: list[ReportSection]
     gaps: list[str]
 
 
-def layout_of(report: Report, base: str) -> Layout:
+def layout_of(report: Report, base: str) -> ReportLayout:
     content = content_of(report)
     figures, zone = content.figures, ZoneInfo(content.figures.timezone)
     as_of = f"{content.as_of.astimezone(zone):%Y-%m-%d %H:%M}"
-    standing = f"Published by {report.published_by} on {as_of}" if report.published_at else f"Draft, as of {as_of}"
+    status_line = f"Published by {report.published_by} on {as_of}" if report.published_at else f"Draft, as of {as_of}"
     reissued = f". Issue {report.issue}, which replaces the earlier one" if report.issue > 1 else ""
-    return Layout(
+    return ReportLayout(
         report=report,
         content=content,
         base=base,
         title=f"Reliability of {figures.cluster}" + (" (simulated)" if content.simulated else ""),
         period=period_name(figures.start, figures.end, zone),
-        standing=f"{standing}{reissued}. Times are in {figures.timezone}.",
+        status_line=f"{status_line}{reissued}. Times are in {figures.timezone}.",
         summary=" ".join(_summary(content)),
         tiles=list(_tiles(figures.trend or [figures], zone, is_over=content.as_of >= figures.end)),
         sections=sections_of(content),
@@ -82,7 +83,7 @@ def _tiles(trend: Sequence[Headlines], zone: ZoneInfo, *, is_over: bool) -> Iter
     for series in zip(*map(headlines_of, trend), strict=True):
         most = max(one.value or 0 for one in series)
         points = [
-            Point(label, one, max(1, round(TALLEST_BAR * one.value / most)) if one.value else 0)
+            TrendPoint(label, one, max(1, round(MAX_BAR_HEIGHT * one.value / most)) if one.value else 0)
             for label, one in zip(labels, series, strict=True)
         ]
         now, before = series[-1], series[-2] if len(series) > 1 else None
@@ -101,3 +102,23 @@ def _gaps(content: ReportContent) -> Iterator[str]:
     yield from gaps_in(figures)
     if (figures.coverage.jobs is None) != (figures.coverage.nodes is None):
         yield f"No {'job records' if figures.coverage.jobs is None else 'node states'} have arrived."
+
+
+def changes_since(report: Report, content: ReportContent) -> list[str]:
+    """Only what a reader would see. An incident's cost is left out, since it grows for as long as a repair is open."""
+    if not report.published_at:
+        return []
+    return list(_changes(content.figures, MetricsQuery(report.cluster, report.window).figures()))
+
+
+def _changes(then: Figures, now: Figures) -> Iterator[str]:
+    counts = {"Failures": (then.failures, now.failures), "Unexplained incidents": (then.unexplained, now.unexplained)}
+    yield from (f"{name}: {old:,} then, {new:,} now" for name, (old, new) in counts.items() if old != new)
+    for old, new in zip(headlines_of(then), headlines_of(now), strict=True):
+        if old.shown != new.shown:
+            yield f"{old.title}: {old.shown} then, {new.shown} now"
+    before, after = ({(one.sub_domain, one.cause): one.incidents for one in each.causes} for each in (then, now))
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key):
+            name = f"{sub_domain_name(key[0])}, {cause_name(key[1])}"
+            yield f"Incidents of {name}: {before.get(key, 0):,} then, {after.get(key, 0):,} now"

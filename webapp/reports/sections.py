@@ -12,15 +12,15 @@ from attribution.hostlist import fold_hosts
 from reliability.models import Incident
 from reliability.reports.content import ReportContent, ReportedIncident
 from webapp.figures.headlines import BUCKET_NAMES
-from webapp.figures.numbers import counted, duration, gpu_hours, money, number, percent
+from webapp.figures.numbers import counted, format_hours, gpu_hours, money, number, percent
 from webapp.pages.labels import cause_name, sub_domain_name
 
-MOST_CAUSES = 8
-LONGEST_TEXT = 400
+MAX_CAUSES = 8
+MAX_TEXT_LENGTH = 400
 _LOSSES = ("productive", "checkpoint", "lost_work", "recovery")
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     name: str
     detail: str
     cells: Sequence[str]
@@ -30,11 +30,11 @@ class Row(NamedTuple):
     detail_below: bool = False  # as it always is under a link
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     title: str
     intro: str  # all that it says when there are no rows
     columns: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[ReportRow]
     total: int = 0  # of which the rows are the first
     words: int = 0  # this many cells hold words, and the rest numbers
 
@@ -43,11 +43,11 @@ class Section(NamedTuple):
         return max(0, self.total - len(self.rows))
 
 
-def sections_of(content: ReportContent) -> list[Section]:
+def sections_of(content: ReportContent) -> list[ReportSection]:
     return [write(content) for write in (_incidents, _causes, _time, _nodes, _repairs, _follow_ups, _unreviewed)]
 
 
-def _incidents(content: ReportContent) -> Section:
+def _incidents(content: ReportContent) -> ReportSection:
     most = max((one.gpu_hours_lost for one in content.incidents), default=0)
     rows = [
         _incident(content, one, _outcome(one), number(one.gpu_hours_lost))._replace(bar=_bar(one.gpu_hours_lost, most))
@@ -55,13 +55,15 @@ def _incidents(content: ReportContent) -> Section:
     ]
     intro = "Each with its whole cost: jobs' lost work and recovery, and nodes' downtime, also after the period."
     columns = ("Incident", "Fix", "GPU-hours")
-    return Section("Costliest incidents", intro if rows else "None began.", columns, rows, content.totals.incidents, 1)
+    return ReportSection(
+        "Costliest incidents", intro if rows else "None began.", columns, rows, content.totals.incidents, 1
+    )
 
 
-def _causes(content: ReportContent) -> Section:
+def _causes(content: ReportContent) -> ReportSection:
     causes, cost = content.figures.causes, content.figures.cost
     rows = [
-        Row(
+        ReportRow(
             capfirst(cause_name(_short(one.cause or "unknown"))),
             sub_domain_name(one.sub_domain),
             [f"{one.incidents:,}", number(one.gpu_hours_lost)]
@@ -69,62 +71,64 @@ def _causes(content: ReportContent) -> Section:
             bar=_bar(one.gpu_hours_lost, causes[0].gpu_hours_lost),
             tone=one.sub_domain,
         )
-        for one in causes[:MOST_CAUSES]
+        for one in causes[:MAX_CAUSES]
     ]
     columns = ("Cause", "Incidents", "GPU-hours", *(["Cost"] if cost else ()))
-    return Section("Causes", "" if rows else "There are none to count.", columns, rows, len(causes))
+    return ReportSection("Causes", "" if rows else "There are none to count.", columns, rows, len(causes))
 
 
-def _time(content: ReportContent) -> Section:
+def _time(content: ReportContent) -> ReportSection:
     goodput, title = content.figures.goodput, "Where the training time went"
     hours = {bucket: goodput.gpu_hours.get(bucket) or 0 for bucket in _LOSSES}
     if goodput.ratio is None or not (whole := sum(hours.values())):
-        return Section(title, "No job showed its steps.", (), ())
+        return ReportSection(title, "No job showed its steps.", (), ())
     rows = [
-        Row(BUCKET_NAMES[bucket], "", [percent(spent / whole), number(spent)], "", _bar(spent, whole), bucket)
+        ReportRow(BUCKET_NAMES[bucket], "", [percent(spent / whole), number(spent)], "", _bar(spent, whole), bucket)
         for bucket, spent in hours.items()
     ]
     intro = f"Of the jobs whose steps are known, which had {percent(goodput.measured_share, 0)} of the GPU-hours."
-    return Section(title, intro, ("Time", "Share", "GPU-hours"), rows)
+    return ReportSection(title, intro, ("Time", "Share", "GPU-hours"), rows)
 
 
-def _nodes(content: ReportContent) -> Section:
+def _nodes(content: ReportContent) -> ReportSection:
     rows = [
-        Row(one.name, _short(one.finding), [_short(one.action)], reverse("node", args=[one.id]))
+        ReportRow(one.name, _short(one.finding), [_short(one.action)], reverse("node", args=[one.id]))
         for one in content.nodes
     ]
     total = content.totals.nodes
     if content.probation:
         names, advice = _short(fold_hosts(content.probation)), "Prefer small jobs or a burn-in to a large run."
-        rows.append(Row("On probation, in the first week after a repair", names, [advice], detail_below=True))
+        rows.append(ReportRow("On probation, in the first week after a repair", names, [advice], detail_below=True))
         total += 1
-    return Section("Nodes to act on", "" if rows else "No node needs action.", ("Node", "What to do"), rows, total, 1)
+    return ReportSection(
+        "Nodes to act on", "" if rows else "No node needs action.", ("Node", "What to do"), rows, total, 1
+    )
 
 
-def _repairs(content: ReportContent) -> Section:
+def _repairs(content: ReportContent) -> ReportSection:
     rows = [
-        Row(
+        ReportRow(
             one.node,
             _short(one.reason),
             [
                 _when(content, one.start) + (f", back {_when(content, one.ended)}" if one.ended else ""),
-                duration(one.hours),
+                format_hours(one.hours),
             ],
             reverse("outage", args=[one.id]),
         )
         for one in content.open_repairs
     ]
     intro = "Out of service for a fault at the period's end, the oldest first." if rows else "None at the period's end."
-    return Section("Open repairs", intro, ("Node", "Since", "By then"), rows, content.totals.open_repairs, 1)
+    return ReportSection("Open repairs", intro, ("Node", "Since", "By then"), rows, content.totals.open_repairs, 1)
 
 
-def _follow_ups(content: ReportContent) -> Section:
+def _follow_ups(content: ReportContent) -> ReportSection:
     rows = [_incident(content, one, _short(one.follow_up), one.assignee or "Nobody") for one in content.follow_ups]
     columns = ("Incident", "Still to do", "Assignee")
-    return Section("Follow-ups", "" if rows else "None is open.", columns, rows, content.totals.follow_ups, 2)
+    return ReportSection("Follow-ups", "" if rows else "None is open.", columns, rows, content.totals.follow_ups, 2)
 
 
-def _unreviewed(content: ReportContent) -> Section:
+def _unreviewed(content: ReportContent) -> ReportSection:
     totals = content.totals
     rows = [_incident(content, one, number(one.gpu_hours_lost)) for one in content.unreviewed]
     intro = (
@@ -133,15 +137,15 @@ def _unreviewed(content: ReportContent) -> Section:
         "A review may still change the figures."
     )
     intro = intro if rows else "No incident waits for a reviewer."
-    return Section("Still unreviewed", intro, ("Incident", "GPU-hours"), rows, totals.unreviewed)
+    return ReportSection("Still unreviewed", intro, ("Incident", "GPU-hours"), rows, totals.unreviewed)
 
 
-def _incident(content: ReportContent, one: ReportedIncident, *cells: str) -> Row:
+def _incident(content: ReportContent, one: ReportedIncident, *cells: str) -> ReportRow:
     jobs = counted(one.attempts, "job") if one.attempts else ""
     detail = " · ".join(
         filter(None, [f"No. {one.id}", sub_domain_name(one.sub_domain), _when(content, one.start), jobs])
     )
-    return Row(_short(one.title), detail, cells, reverse("incident", args=[one.id]), tone=one.sub_domain)
+    return ReportRow(_short(one.title), detail, cells, reverse("incident", args=[one.id]), tone=one.sub_domain)
 
 
 def _outcome(one: ReportedIncident) -> str:
@@ -161,4 +165,4 @@ def _bar(value: float, most: float) -> float:
 
 
 def _short(text: str) -> str:
-    return Truncator(text).chars(LONGEST_TEXT)
+    return Truncator(text).chars(MAX_TEXT_LENGTH)

@@ -3,7 +3,7 @@ from pytest import approx  # noqa: PT013
 from reliability.figures.node_advice import advise_on_nodes
 from reliability.metrics.intervals import Interval
 from reliability.models import Incident
-from tests.reliability.figures.test_figures import fleet
+from tests.reliability.figures.test_query import fleet
 from tests.reliability.scenes import DAY, HOUR, at
 
 

@@ -12,7 +12,7 @@ from reliability.models import Incident, LedgerEntry, Resume, Rollup, Run, Train
 from reliability.review.answers import Answer
 from reliability.review.overrides import override
 from reliability.tally.work import rebuild_runs
-from tests.reliability.figures.training import buckets, figures, log, reckoning, record
+from tests.reliability.figures.training import buckets, figures, log, metrics_query, record
 from tests.reliability.scenes import DAY
 
 
@@ -76,7 +76,7 @@ def test_months_and_teams_add_up_to_the_same_as_days_and_users(send, cluster):
         send(cluster, record(job, day * DAY - 60, day * DAY + 60, user="bob" if job % 2 else "ann"))
 
     for first, last in ((-2, 61), (-1, 60), (0, 60), (-1, 30), (10, 29)):
-        own = [reckoning(cluster, (first * DAY, last * DAY), **scope) for scope in ({}, {"user": "ann"})]
+        own = [metrics_query(cluster, (first * DAY, last * DAY), **scope) for scope in ({}, {"user": "ann"})]
         everybody, ann = (one.headlines().goodput.allocated_gpu_hours for one in own)
         for by in ("size", "account", "user"):
             groups = {group.name: group.goodput.allocated_gpu_hours for group in own[0].groups(by)}

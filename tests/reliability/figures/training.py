@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from reliability.figures.reckoning import Reckoning
-from reliability.figures.scope import Scope
+from reliability.figures.query import MetricsQuery
+from reliability.figures.scope import MetricsScope
 from reliability.metrics.intervals import Interval
 from tests.reliability.scenes import DAY, at
 from tests.webapp.pages.evidence import HEADER
@@ -63,14 +63,14 @@ def worked_example(**fields):
     return together(first_attempt(**fields), second_attempt(**fields))
 
 
-def reckoning(cluster, window=WEEK, **scope):
-    return Reckoning(cluster, Interval(*(at(minute).timestamp() for minute in window)), Scope(**scope))
+def metrics_query(cluster, window=WEEK, **scope):
+    return MetricsQuery(cluster, Interval(*(at(minute).timestamp() for minute in window)), MetricsScope(**scope))
 
 
 def figures(cluster, window=WEEK, **scope):
-    return reckoning(cluster, window, **scope).figures()
+    return metrics_query(cluster, window, **scope).figures()
 
 
 def buckets(cluster, window=WEEK, **scope):
-    hours = reckoning(cluster, window, **scope).headlines().goodput.gpu_hours
+    hours = metrics_query(cluster, window, **scope).headlines().goodput.gpu_hours
     return {bucket: round(amount, 3) for bucket, amount in hours.items() if amount}

@@ -3,9 +3,16 @@
 import pytest
 from pytest import approx  # noqa: PT013
 
-from reliability.metrics.checkpoints import advise_interval, daly_interval, expected_goodput, young_interval
-from reliability.metrics.offenders import standings
-from reliability.metrics.rates import mean_time_between, mean_time_interval, projected_hours
+from reliability.metrics.rates import (
+    advise_interval,
+    compare_rates,
+    daly_interval,
+    expected_goodput,
+    mean_time_between,
+    mean_time_interval,
+    projected_hours,
+    young_interval,
+)
 
 EXPOSURE = 1024 * 336
 
@@ -64,13 +71,13 @@ def test_advice_prices_the_gain_in_gpu_hours():
 
 
 def test_a_node_stands_out_against_its_exposure():
-    first, *others = standings([6, 1, 0, 2, 1], [100, 100, 50, 400, 350])
+    first, *others = compare_rates([6, 1, 0, 2, 1], [100, 100, 50, 400, 350])
 
     assert first == approx((6, 1.0, 0.000146903, 0.000734513), rel=1e-5)
     assert first.stands_out
-    assert standings([6, 1, 2, 1], [100, 100, 400, 350], others=1, others_exposure=50)[0] == first
+    assert compare_rates([6, 1, 2, 1], [100, 100, 400, 350], others=1, others_exposure=50)[0] == first
     assert [other.q for other in others] == [1, 1, 1, 1]
 
 
 def test_three_faults_among_400_nodes_prove_nothing():
-    assert not standings([3] + [1] * 150 + [0] * 249, [1] * 400)[0].stands_out
+    assert not compare_rates([3] + [1] * 150 + [0] * 249, [1] * 400)[0].stands_out

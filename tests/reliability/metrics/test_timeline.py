@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from attribution.evidence import Mark, MarkKind
 from attribution.scope.progress import TimedMark
-from reliability.metrics.chaining import Relative, Tail, Tie, chain
-from reliability.metrics.step_lines import one_sequence
-from reliability.metrics.stints import stints_in
-from reliability.metrics.timeline import LOSSES, Bucket, Leg, timeline_of
+from reliability.metrics.progress import merge_progress
+from reliability.metrics.run_links import LinkReason, RunCandidate, RunEnd, link_attempts
+from reliability.metrics.segments import segments_in
+from reliability.metrics.timeline import LOSSES, Bucket, TimelineAttempt, timeline_of
 
 times, numbers = st.integers(0, 1000), st.none() | st.integers(0, 30)
 any_marks = st.lists(
@@ -29,10 +29,12 @@ def runs(draw):
     for attempt in range(draw(st.integers(1, 4))):
         start = now + draw(st.integers(0, 100))
         now = start + draw(st.integers(0, 300))
-        stints = stints_in(one_sequence(draw(st.lists(any_marks, max_size=2))), draw(st.none() | times))
+        segments = segments_in(merge_progress(draw(st.lists(any_marks, max_size=2))), draw(st.none() | times))
         flags = {"interrupted": draw(st.booleans()), "has_output": draw(st.booleans())}
         submit = draw(st.none() | times)
-        legs.append(Leg(attempt=attempt, submit=submit, start=start, end=now, gpus=8, stints=stints, **flags))
+        legs.append(
+            TimelineAttempt(attempt=attempt, submit=submit, start=start, end=now, gpus=8, segments=segments, **flags)
+        )
     return legs
 
 
@@ -43,22 +45,24 @@ def test_the_buckets_add_up_to_the_wall_time(legs):
 
     assert edges[::2] == edges[1::2]
     assert all(span.end > span.start for span in spans)
-    if not any(leg.stints for leg in legs):
+    if not any(leg.segments for leg in legs):
         assert not {span.bucket for span in spans} & {Bucket.PRODUCTIVE, *LOSSES}
 
 
 def relative(id, start, end, resumed=0, reached=100, **fields):
-    return Relative(id, fields.pop("job", str(id)), start, end, resumed=(resumed, resumed), reached=reached, **fields)
+    return RunCandidate(
+        id, fields.pop("job", str(id)), start, end, resumed=(resumed, resumed), reached=reached, **fields
+    )
 
 
 def ties(*attempts, **options):
-    return {id: (link.previous, link.tie) for id, link in chain(attempts, **options).items() if link.previous}
+    return {id: (link.previous, link.tie) for id, link in link_attempts(attempts, **options).items() if link.previous}
 
 
 def test_a_chain_of_dependent_jobs_is_tied_by_its_checkpoints():
     jobs = [relative(n, 1000 * n, 1000 * n + 900, 100 * n - 100, 100 * n, submit=0, saved=True) for n in (1, 2, 3)]
 
-    assert ties(*jobs) == {2: (1, Tie.CHECKPOINT), 3: (2, Tie.CHECKPOINT)}
+    assert ties(*jobs) == {2: (1, LinkReason.CHECKPOINT), 3: (2, LinkReason.CHECKPOINT)}
 
 
 def test_fine_tunes_of_one_base_checkpoint_are_not_tied():
@@ -68,14 +72,14 @@ def test_fine_tunes_of_one_base_checkpoint_are_not_tied():
 def test_a_fresh_start_continues_only_a_run_that_had_no_checkpoint():
     again = relative(2, 2000, 3000, submit=1500)
 
-    assert ties(relative(1, 0, 1000, interrupted=True), again) == {2: (1, Tie.RESUBMISSION)}
+    assert ties(relative(1, 0, 1000, interrupted=True), again) == {2: (1, LinkReason.RESUBMISSION)}
     assert not ties(relative(1, 0, 1000, interrupted=True, saved=True), again)
 
 
 def test_of_a_sweep_the_job_that_failed_is_the_one_continued():
     sweep = [relative(1, 0, 900, interrupted=True, saved=True), relative(2, 0, 1000, saved=True)]
 
-    assert ties(*sweep, relative(3, 2000, 3000, resumed=80)) == {3: (1, Tie.CHECKPOINT)}
+    assert ties(*sweep, relative(3, 2000, 3000, resumed=80)) == {3: (1, LinkReason.CHECKPOINT)}
 
 
 def test_jobs_that_run_side_by_side_are_never_one_run():
@@ -92,10 +96,10 @@ def test_chaining_from_any_time_on_gives_the_same_runs(rows, cut):
         relative(id, start, start + ran, 10 * resumed, 10 * resumed + 15, interrupted=broken)
         for id, (start, ran, resumed, broken) in enumerate(rows, 1)
     ]
-    whole = chain(jobs)
-    earlier = [Tail(job, whole[job.attempt]) for job in jobs if job.start < cut]
+    whole = link_attempts(jobs)
+    earlier = [RunEnd(job, whole[job.attempt]) for job in jobs if job.start < cut]
     tails = [tail for tail in earlier if tail.attempt.attempt not in {other.link.previous for other in earlier}]
 
-    assert chain([job for job in jobs if job.start >= cut], tails).items() <= whole.items()
+    assert link_attempts([job for job in jobs if job.start >= cut], tails).items() <= whole.items()
     previous = sorted(link.previous for link in whole.values() if link.previous)
     assert all(a != b for a, b in pairwise(previous))

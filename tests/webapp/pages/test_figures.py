@@ -7,7 +7,7 @@ import pytest
 from ingest.models import Attempt, Feed
 from reliability.models import Incident
 from reliability.review.overrides import confirm
-from tests.reliability.figures.test_figures import fleet
+from tests.reliability.figures.test_query import fleet
 from tests.reliability.figures.training import first_attempt, record, together, worked_example
 from tests.reliability.scenes import DAY, HOUR, at, xid
 from tests.webapp.charts.checks import check

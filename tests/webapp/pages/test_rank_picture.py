@@ -7,7 +7,7 @@ from tests.attribution.ranks.recorders import as_json, flight_files
 from tests.attribution.ranks.simulator import Training
 from tests.webapp.charts.checks import check
 from tests.webapp.pages.evidence import job_address, lost_gpu
-from webapp.charts.lateness import lateness_chart
+from webapp.charts.comparisons import lateness_chart
 from webapp.pages.rank_grid import rank_grid
 
 

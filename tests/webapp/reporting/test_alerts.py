@@ -13,7 +13,7 @@ from reliability.review.merging import merge
 from tests.ingest.feeds.test_running_jobs import START, Job
 from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, incident_of, job, killed, outage, xid
-from webapp.notifying.chat_text import defused
+from webapp.notifications.chat_text import chat_safe
 
 
 def titles(webhook):
@@ -245,4 +245,4 @@ def test_text_from_a_log_mentions_nobody_and_links_to_nothing(clock, target, web
 def test_a_command_in_an_alert_can_still_be_copied():
     command = 'scontrol update NodeName=gpu-[01-02] State=DRAIN Reason="Xid 79" at 10.0.0.1. Then go on.'
 
-    assert defused(command) == command
+    assert chat_safe(command) == command

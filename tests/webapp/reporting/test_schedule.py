@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
 from reliability.models import Report
-from reliability.reports.issuing import discard
-from reliability.reports.scheduling import set_mode
+from reliability.reports.drafts import discard
+from reliability.reports.schedule import set_mode
 from tests.reliability.scenes import DAY, at, killed
 
 WEEK = 7 * DAY

@@ -3,7 +3,7 @@ import pytest
 from reliability.models import AlertTarget, AuditEntry, Silence
 from tests.reliability.scenes import job
 from tests.webapp.people import signed_in, with_token
-from webapp.notifying.services import service_of
+from webapp.notifications.services import service_of
 
 JSON = "application/json"
 API = "/api/v1/alert-targets/"

@@ -18,8 +18,8 @@ def command(name: str, start: str, end: str, form: str) -> None:
     open_database()
     from django.core.exceptions import ValidationError
 
-    from reliability.figures.reckoning import Reckoning
-    from reliability.figures.windows import window_between
+    from reliability.figures.query import MetricsQuery
+    from reliability.figures.scope import window_between
     from webapp.figures.formats import FORMATS
 
     cluster = cluster_named(name)
@@ -27,4 +27,4 @@ def command(name: str, start: str, end: str, form: str) -> None:
         window = window_between(start, end, cluster.zone)
     except ValidationError as error:
         raise click.UsageError(" ".join(error.messages)) from error
-    click.echo(FORMATS[form](Reckoning(cluster, window).figures()), nl=False)
+    click.echo(FORMATS[form](MetricsQuery(cluster, window).figures()), nl=False)

@@ -18,7 +18,7 @@ from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.symptoms import fill
 from reliability.models import Override, Verdict
-from webapp.charts.figure import Table
+from webapp.charts.chart import ChartTable
 from webapp.pages import labels
 from webapp.pages.markdown import markdown
 
@@ -89,7 +89,7 @@ def base_name(path: str) -> str:
 
 
 @register.simple_tag
-def table_rows(table: Table) -> SafeString:
+def table_rows(table: ChartTable) -> SafeString:
     """A page of charts has thousands of cells, and a template's loop is slow."""
     rows = []
     for row in table.rows:

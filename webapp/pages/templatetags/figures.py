@@ -8,22 +8,22 @@ from django import template
 
 from ingest.models import Attempt, Node
 from reliability.figures.node_advice import HISTORY_DAYS, advise_on_nodes, history_until
-from reliability.figures.scope import Scope
+from reliability.figures.scope import MetricsScope
 from reliability.runs.listing import run_holding
 from webapp.accounts.permissions import principal_of
 from webapp.figures import numbers
-from webapp.figures.asking import owners_for
+from webapp.figures.parameters import owners_for
 
 register = template.Library()
 register.filter("figure", numbers.number)
-register.filter("hours", numbers.duration)
+register.filter("hours", numbers.format_hours)
 register.filter(numbers.percent)
 register.filter(numbers.size_name)
 
 
 @register.filter
 def seconds(value: float) -> str:
-    return numbers.duration(value / 3600)
+    return numbers.format_hours(value / 3600)
 
 
 @register.filter
@@ -45,4 +45,4 @@ def node_advice(node: Node) -> dict[str, Any]:
 
 @register.inclusion_tag("figures/run_of.html", takes_context=True)
 def run_of(context: template.RequestContext, attempt: Attempt) -> dict[str, Any]:
-    return {"run": run_holding(attempt.pk, Scope(owners=owners_for(principal_of(context.request))))}
+    return {"run": run_holding(attempt.pk, MetricsScope(owners=owners_for(principal_of(context.request))))}

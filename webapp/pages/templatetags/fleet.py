@@ -9,9 +9,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from ingest.models import Cluster
-from reliability.fleet.layout import FleetMap, NodeGroup
-from reliability.fleet.roster import NodeStatus
 from reliability.models import Incident
+from reliability.nodes.status import FleetMap, NodeGroup, NodeStatus
 from webapp.pages.labels import NODE_PART_BADGES, NODE_STATUS_BADGES, OUTAGE_KIND_BADGES
 from webapp.pages.templatetags.console import icon, shown
 
@@ -83,5 +82,5 @@ def group_cells(fleet: FleetMap, cluster: Cluster) -> SafeString:
     for group in fleet.groups:
         address = escape(f"{base}&{fleet.by if group.placed else 'q'}={quote(group.name, safe='')}")
         said = escape(f"{shown(group.name)}: {group.usable} of {len(group.nodes)} usable")
-        squares.append(f'<a class="cell {group.gravest}" href="{address}" title="{said}" tabindex="-1"></a>')
+        squares.append(f'<a class="cell {group.worst_status}" href="{address}" title="{said}" tabindex="-1"></a>')
     return SafeString("".join(squares))

@@ -1,0 +1,251 @@
+"""The query for a cluster's figures in one window and scope, which pages, the API and reports all use."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import pairwise
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+from django.db.models import Max, Min
+from msgspec import structs
+
+from ingest.models import Cluster
+from reliability.figures.columns import Numbers, columns_of
+from reliability.figures.downtime import FleetDowntime, episodes_among
+from reliability.figures.incidents import CauseIncidents, agreement_in, counts_by_period, incidents_by_cause, top_causes
+from reliability.figures.scope import WHOLE_CLUSTER, MetricsScope
+from reliability.figures.types import (
+    Cost,
+    FeedCoverage,
+    Figures,
+    Headlines,
+    Interruptions,
+    JobGroup,
+    Lost,
+    Mtbf,
+    TimeToResume,
+)
+from reliability.figures.usage import JOB_FEEDS, Amounts, UsageReader, UsageTotals, size_classes
+from reliability.metrics.intervals import (
+    HOUR,
+    Grain,
+    Interval,
+    interval_between,
+    midnight,
+    period_index,
+    share,
+    split_window,
+    union,
+    utc_datetime,
+)
+from reliability.metrics.ledger import Measure
+from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
+from reliability.metrics.rates import mean_time_between, mean_time_interval
+from reliability.models import Resume
+from reliability.updating import is_updating
+
+MIN_COVERAGE = 0.9
+MAX_QUIET_FEEDS = 20
+
+GROUPINGS = ("partition", "account", "user", "size")
+MAX_GROUPS = 200
+NO_CAPACITY, NO_REPAIRS = Capacity(ServiceHours(), ServiceHours(), 0.0), Repairs(None, None, None, 0, 0, None, None)
+
+
+class FeedHistory:
+    """When a cluster's jobs and its nodes' states were heard of."""
+
+    def __init__(self, cluster: Cluster, days_with_jobs: Iterable[date], jobs_until: float | None, now: float) -> None:
+        self._cluster = cluster
+        # A collector keeps its place, so once it is in touch again it has missed nothing.
+        fed = [
+            Interval(feed.first_contact.timestamp(), feed.last_contact.timestamp() if feed.state == "quiet" else now)
+            for feed in cluster.feeds.filter(kind__in=JOB_FEEDS)
+        ]
+        zone = cluster.zone
+        days = [Interval(midnight(day, zone), midnight(day + timedelta(1), zone)) for day in days_with_jobs]
+        self._jobs = union([*fed, *(day.within(Interval(day.start, jobs_until or 0)) for day in days)])
+        self._has_jobs = jobs_until is not None
+        # Outages are too rare to prove each day: they cover the time from the first that is known to the last.
+        outages = cluster.outages.aggregate(Min("start"), Max("start"), Max("end"))
+        snapshots = cluster.snapshots.aggregate(Min("taken_at"), Max("taken_at"))
+        times = [time for time in (*outages.values(), *snapshots.values()) if time]
+        self._nodes = union([interval_between(min(times), max(times)), *fed]) if times else None
+        quiet = cluster.feeds.filter(quiet_at__lt=utc_datetime(now)).order_by("quiet_at", "name")[:MAX_QUIET_FEEDS]
+        self._quiet = [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
+        self._updating = is_updating(cluster)
+
+    def coverage(self, period: Interval, *, whole_fleet: bool) -> FeedCoverage:
+        jobs = _covered_share(self._jobs, period) if self._has_jobs else None
+        nodes = _covered_share(self._nodes, period) if self._nodes is not None and whole_fleet else None
+        known = [one for one in (jobs, nodes) if one is not None]
+        needs = {
+            "goodput": jobs,
+            "time_to_resume": jobs,
+            "mttr": nodes,
+            "availability": nodes,
+            **dict.fromkeys(("failures", "mtbf", "gpu_hours_lost"), min(known, default=None)),
+        }
+        return FeedCoverage(
+            jobs=jobs,
+            nodes=nodes,
+            incomplete=sorted(name for name, covered in needs.items() if (covered or 0) < MIN_COVERAGE),
+            quiet_feeds=[name for name, since in self._quiet if since < period.end] if whole_fleet else [],
+            updating=self._updating,
+        )
+
+
+def _covered_share(heard: Iterable[Interval], period: Interval) -> float:
+    return min(1.0, share(sum(one.within(period).seconds for one in heard), period.seconds) or 0.0)
+
+
+class MetricsQuery:
+    """It reads each kind of fact once, however many figures are asked of it."""
+
+    def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope = WHOLE_CLUSTER) -> None:
+        self.cluster, self.window, self.scope = cluster, window, scope
+        self._now = time.time()
+        self._usage = UsageReader(cluster, window, self._now)
+        self._fleet = FleetDowntime(cluster, self._past(window), scope.sub_domain)
+
+    def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
+        failures = np.concatenate([[], *(one.ids[one.are_failures] for one in self._begun)])
+        return Figures(
+            **structs.asdict(self.headlines()),
+            cluster=self.cluster.name,
+            timezone=self.cluster.timezone,
+            episodes=episodes_among(failures, self._fleet.faults) if self.scope.is_whole_fleet else len(failures),
+            causes=top_causes(self._begun),
+            by_size=size_classes(self._sums_by("size")),
+            agreement=agreement_in(self.cluster, self.window, self.scope),
+            trend=self.trend(grain) if grain else None,
+            groups=self.groups(by) if by else None,
+        )
+
+    def headlines(self) -> Headlines:
+        return self._headlines([self.window])[0]
+
+    def split_at(self, *midnights: float) -> list[Headlines]:
+        edges = (self.window.start, *midnights, self.window.end)
+        return self._headlines([Interval(*ends) for ends in pairwise(edges)])
+
+    def interruptions(self) -> Interruptions:
+        """For those who need nothing else: it reads no outages."""
+        sums = UsageTotals()
+        for (sub_domain,), amounts in self._usage.by(self.scope, "sub_domain").items():
+            sums.add(sub_domain, amounts)
+        return sums.interruptions
+
+    def trend(self, grain: Grain) -> list[Headlines]:
+        return self._headlines(split_window(self.window, grain, self.cluster.zone))
+
+    def groups(self, by: str) -> list[JobGroup]:
+        """The largest first."""
+        sums = sorted(self._sums_by(by).items(), key=lambda pair: (-pair[1].hours(Measure.ALLOCATED), pair[0]))
+        return [
+            JobGroup(str(name), own.goodput, sum(own.lost_hours.values()), own.interruptions)
+            for name, own in sums[:MAX_GROUPS]
+        ]
+
+    def _headlines(self, periods: Sequence[Interval]) -> list[Headlines]:
+        """`periods` fill the window, and are cut only at midnights."""
+        sums = [UsageTotals() for _ in periods]
+        for (day, sub_domain), amounts in self._daily.items():
+            sums[period_index(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
+        failures, others = counts_by_period(periods, self._begun)
+        moments, seconds = self._resumes
+        resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
+        past, whole = list(map(self._past, periods)), self.scope.is_whole_fleet
+        capacities = self._fleet.capacity(past) if whole else [NO_CAPACITY] * len(past)
+        repairs = self._fleet.repairs(past) if whole else [NO_REPAIRS] * len(past)
+        headlines = []
+        for index, period in enumerate(periods):
+            lost = _lost(sums[index], capacities[index])
+            one = Headlines(
+                start=utc_datetime(period.start),
+                end=utc_datetime(period.end),
+                failures=failures[index],
+                unexplained=others[index],
+                availability=capacities[index].availability,
+                mtbf=_mtbf(failures[index], capacities[index], sums[index], past[index]),
+                mttr=repairs[index],
+                time_to_resume=_time_to_resume(resumes[index].tolist()),
+                goodput=sums[index].goodput,
+                gpu_hours_lost=lost,
+                cost=_cost(self.cluster, lost),
+                interruptions=sums[index].interruptions,
+                coverage=self._hearsay.coverage(past[index], whole_fleet=whole),
+            )
+            headlines.append(one)
+        return headlines
+
+    def _past(self, period: Interval) -> Interval:
+        """Nodes have not yet been up for the hours that are still to come."""
+        return period.within(Interval(period.start, self._now))
+
+    def _sums_by(self, name: str) -> dict[Any, UsageTotals]:
+        sums: dict[Any, UsageTotals] = defaultdict(UsageTotals)
+        for (value, sub_domain), amounts in self._usage.by(self.scope, name, "sub_domain").items():
+            sums[value].add(sub_domain, amounts)
+        return sums
+
+    @cached_property
+    def _daily(self) -> dict[tuple[Any, ...], Amounts]:
+        return self._usage.by(self.scope, "day", "sub_domain")
+
+    @cached_property
+    def _begun(self) -> list[CauseIncidents]:
+        return incidents_by_cause(self.cluster, self.window, self.scope)
+
+    @cached_property
+    def _resumes(self) -> tuple[Numbers, Numbers]:
+        """When each was, in order, and how long it took."""
+        rows = Resume.objects.filter(self.scope.rollup_filter(), self.scope.sub_domain_filter(), cluster=self.cluster)
+        moments, seconds = columns_of(rows.filter(at__gte=self.window.start, at__lt=self.window.end), "at", "seconds")
+        return np.sort(moments), seconds[np.argsort(moments)]
+
+    @cached_property
+    def _hearsay(self) -> FeedHistory:
+        daily = self._daily if self.scope.is_whole_fleet else self._usage.by(WHOLE_CLUSTER, "day")
+        return FeedHistory(self.cluster, {key[0] for key in daily}, self._usage.heard_until, self._now)
+
+
+def _mtbf(failures: int, capacity: Capacity, sums: UsageTotals, period: Interval) -> Mtbf:
+    basis: Literal["in_service", "allocated"]
+    if gpus := capacity.mean_gpus:
+        basis, exposure = "in_service", capacity.gpu_hours.up
+    elif exposure := sums.hours(Measure.ALLOCATED):
+        basis, gpus = "allocated", exposure / (period.seconds / HOUR) if period.seconds else None
+    else:
+        return Mtbf(None, None, None, None, None)
+    gpu_hours = mean_time_between(exposure, failures)
+    cluster_hours = gpu_hours / gpus if gpu_hours and gpus else None
+    return Mtbf(gpu_hours, cluster_hours, mean_time_interval(exposure, failures), basis, exposure)
+
+
+def _time_to_resume(hours: list[float]) -> TimeToResume:
+    hours.sort()
+    return TimeToResume(fmean(hours) if hours else None, percentile(hours, 0.5), percentile(hours, 0.9), len(hours))
+
+
+def _lost(sums: UsageTotals, capacity: Capacity) -> Lost:
+    by_sub_domain, nodes = sums.lost_hours, capacity.gpu_hours
+    ran = bool(by_sub_domain or sums.hours(Measure.ALLOCATED))
+    return Lost(
+        jobs=sum(by_sub_domain.values(), 0.0) if ran else None,
+        estimated=sums.hours(Measure.ESTIMATED) if ran else None,
+        jobs_by_sub_domain=by_sub_domain,
+        capacity=nodes.fault if nodes.in_service else None,
+        planned=nodes.planned if nodes.in_service else None,
+    )
+
+
+def _cost(cluster: Cluster, lost: Lost) -> Cost | None:
+    if (price := cluster.gpu_hour_price) is None:
+        return None
+    jobs, capacity = (None if hours is None else hours * price for hours in (lost.jobs, lost.capacity))
+    return Cost(cluster.currency, price, jobs, capacity)

@@ -1,0 +1,159 @@
+"""From all that an attempt's files say of progress to one sequence of marks, each with a time where one can be had."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from math import inf
+from statistics import median
+
+from attribution.evidence import SAVE_KINDS, TRAINING_KINDS, MarkKind
+from attribution.scope.progress import TimedMark
+
+STEP = MarkKind.STEP  # an enum's member is slow to look up, and a log has thousands of marks
+START_KINDS = (MarkKind.STARTED, MarkKind.LOADED)
+
+
+def steps_in(marks: Iterable[TimedMark]) -> list[TimedMark]:
+    return [one for one in marks if one.mark.kind is STEP]
+
+
+def merge_progress(files: Iterable[Sequence[TimedMark]]) -> list[TimedMark]:
+    """Every rank may print the steps, or one rank the steps and another the saves, or each restart a file."""
+    ranked = list(filter(None, map(_with_best_counter, files)))
+    if len(ranked) == 1:
+        return ranked[0]
+    ranked.sort(key=lambda marks: _counter_quality(steps_in(marks)), reverse=True)
+    taken: list[tuple[float, float, list[TimedMark]]] = []
+    others = []
+    for marks in ranked:
+        times = [step.time for step in steps_in(marks) if step.time is not None]
+        first, last = min(times, default=-inf), max(times, default=inf)
+        if all(last < start or end < first for start, end, _ in taken):
+            taken.append((first, last, marks))
+        else:
+            others.append(marks)
+    sequence = [mark for *_, marks in sorted(taken, key=lambda one: one[0]) for mark in marks]
+    for marks in others:
+        known = {STEP, *(one.mark.kind for one in sequence)}
+        if lacking := [one for one in marks if one.mark.kind not in known]:
+            sequence = _interleaved(sequence, lacking)
+    return sequence
+
+
+def _with_best_counter(marks: Sequence[TimedMark]) -> list[TimedMark]:
+    """A file may count in several ways at once: log lines, a bar for training, and other bars for evaluation."""
+    counters = defaultdict(list)
+    for step in steps_in(marks):
+        if step.mark.elapsed is None or step.mark.step:  # a bar shows 0 before the first step
+            counters[step.mark.elapsed is None, step.mark.total, step.mark.step is None, step.mark.counter].append(step)
+    found = list(counters.values())
+    best = found[0] if len(found) == 1 else max(found, key=_counter_quality, default=[])
+    kept = [*best, *(one for one in marks if one.mark.kind is not STEP and one.mark.kind in TRAINING_KINDS)]
+    return sorted(kept, key=lambda one: (one.mark.line, one.mark.ordinal, one.mark.kind is not STEP))
+
+
+def _counter_quality(steps: Sequence[TimedMark]) -> tuple[bool, float, int]:
+    """The best counter is the one that accounts for the most time."""
+    times = [step.time for step in steps if step.time is not None]
+    timed = max(times) - min(times) if times else 0
+    on_bar = max((step.mark.elapsed or 0 for step in steps), default=0)
+    numbers = [step.mark.step for step in steps if step.mark.step is not None]
+    summed = (max(numbers) - min(numbers)) * (steps[-1].mark.seconds or 0) if numbers and not times else 0
+    # A bar's clock also runs before its first line, which must not make it beat exact times.
+    return bool(times or on_bar or numbers), max(timed, 0.8 * on_bar, summed), len(steps)
+
+
+def _interleaved(sequence: Sequence[TimedMark], extra: Sequence[TimedMark]) -> list[TimedMark]:
+    timed = [(one.time, index) for index, one in enumerate(sequence) if one.time is not None]
+    steps = [(one.mark, index) for index, one in enumerate(sequence) if one.mark.kind is STEP]
+    numbered = sorted((mark.step, index) for mark, index in steps if mark.step is not None)
+    steps_are_timed = any(sequence[index].time is not None for _, index in steps)
+
+    def after(one: TimedMark) -> int:
+        if one.time is not None and steps_are_timed:
+            position = bisect_right(timed, (one.time, inf))
+            return timed[position - 1][1] if position else -1
+        if one.mark.kind in SAVE_KINDS and one.mark.step is not None:
+            position = bisect_right(numbered, (one.mark.step, inf))
+            return numbered[position - 1][1] if position else -1
+        return -1 if one.mark.kind in START_KINDS else len(sequence)
+
+    placed = [*((index, 0, one) for index, one in enumerate(sequence)), *((after(one), 1, one) for one in extra)]
+    return [one for *_, one in sorted(placed, key=lambda entry: entry[:2])]
+
+
+def usual_step_seconds(marks: Sequence[TimedMark]) -> float | None:
+    """The seconds that a step usually takes."""
+    found = (
+        _step_durations((a, b) for a, b in pairwise(marks) if a.mark.kind is b.mark.kind is STEP)
+        or [step.mark.seconds for step in steps_in(marks) if step.mark.seconds]
+        or _step_durations(pairwise(steps_in(marks)))
+        or _step_durations(pairwise(one for one in marks if one.mark.kind in SAVE_KINDS))
+    )
+    return median(found) if found else None
+
+
+def _step_durations(pairs: Iterable[tuple[TimedMark, TimedMark]]) -> list[float]:
+    return [
+        (b.time - a.time) / count
+        for a, b in pairs
+        if a.time is not None and b.time is not None and b.time > a.time and (count := steps_between(a, b))
+    ]
+
+
+def steps_between(a: TimedMark, b: TimedMark) -> int:
+    first, second = a.mark.step, b.mark.step
+    return 0 if first is None or second is None or second < first else second - first
+
+
+def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | None) -> list[TimedMark]:
+    """Steps with no time get one from a bar's clock or their durations, counted from the nearest line that has one.
+
+    `marks` are those of one segment. If none has a time, its last step is taken to be at `stopped`.
+    """
+    if any(step.time is not None for step in steps_in(marks)):
+        return [one for one in marks if one.time is not None or one.mark.kind is not STEP]
+    on_bar = any(one.mark.elapsed is not None for one in marks)
+    clock = _bar_clock(marks) if on_bar else _summed_clock(marks, resumed)
+    # A bar's clock runs on through a save, and summed durations leave saves out.
+    anchoring = (MarkKind.STARTED, MarkKind.SAVING) if on_bar else (MarkKind.STARTED, *SAVE_KINDS)
+    offsets = {
+        index: one.time - reading
+        for index, (one, reading) in enumerate(zip(marks, clock, strict=False))
+        if one.time is not None and one.mark.kind in anchoring
+    }
+    first = min(offsets, default=None)
+    if not clock or (first is None and stopped is None):
+        return [one for one in marks if one.mark.kind is not STEP]
+    offset = (stopped or 0) - clock[-1] if first is None else offsets[first] - (marks[first].mark.seconds or 0)
+    timed = []
+    for index, one in enumerate(marks):
+        if not on_bar or index == first:
+            offset = offsets.get(index, offset)
+        timed.append(TimedMark(one.mark, offset + clock[index]) if one.mark.kind is STEP else one)
+    return timed
+
+
+def _bar_clock(marks: Sequence[TimedMark]) -> list[float]:
+    """Some bars start again with each epoch."""
+    earlier, shown, clock = 0.0, 0.0, []
+    for one in marks:
+        if one.mark.elapsed is not None:
+            earlier += shown if one.mark.elapsed < shown else 0
+            shown = one.mark.elapsed
+        clock.append(earlier + shown)
+    return clock
+
+
+def _summed_clock(marks: Sequence[TimedMark], resumed: int) -> list[float]:
+    if (cadence := usual_step_seconds(marks)) is None:
+        return []
+    reached, total, clock = resumed, 0.0, []
+    for one in marks:
+        if one.mark.step is not None and one.mark.kind not in START_KINDS:
+            own = one.mark.seconds if one.mark.kind is STEP else None
+            total += max(0, one.mark.step - reached) * (own or cadence)
+            reached = max(reached, one.mark.step) if one.mark.kind is not STEP else one.mark.step
+        clock.append(total)
+    return clock

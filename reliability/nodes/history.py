@@ -1,0 +1,249 @@
+"""One node's incidents, outages, events and jobs in a period, and whether the node was at fault in each."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from django.db.models import Exists, F, Max, OuterRef, Q
+from django.utils import timezone
+from msgspec import Struct, field
+
+from attribution.extract.lines.node_line import parse_node_line
+from attribution.masking import sanitize
+from attribution.ruleset import RuleSet
+from attribution.symptoms import Trait
+from attribution.words import Outcome, SubDomain
+from ingest.days import Days, overlapping
+from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
+from ingest.readers.health.check import PASSED
+from ingest.readers.results import FileKind
+from reliability.grouping.logged_faults import event_times
+from reliability.models import Incident, NodeFault, Outage, Verdict
+
+MAX_EVENTS = 2000
+REPEAT_WINDOW = timedelta(hours=1)
+ZONE_MARGIN = timedelta(days=1)  # days are kept as written, in any zone
+MAX_TEXT_LENGTH = 500
+
+DEFAULT_PERIOD = timedelta(weeks=5)
+MAX_LISTED = 1000
+EARLIEST, LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)  # of a period
+HOUR = timedelta(hours=1)
+
+
+class EventOnNode(Struct):
+    """Alike lines within an hour of one another are one of these."""
+
+    time: datetime
+    last_time: datetime
+    count: int
+    symptom: str
+    title: str
+    sub_domain: str  # `none` for a check that passed, and for what is no sign of a fault
+    text: str
+    health_check: bool
+    log: int
+    line: int | None
+    passed: bool = False  # it is a health check that found nothing
+    idle: bool = False  # no job is known to have held the node
+
+
+def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[EventOnNode], bool]:
+    """Newest first, and whether older ones were left out."""
+    days = Days((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
+    when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
+    names = Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem)
+    rows = NodeEvent.objects.filter(when, node__in=names).select_related("stream")
+    rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
+    events = list(rows.order_by(F("day").desc(nulls_first=True), "-pk")[: MAX_EVENTS + 1])
+    undated = {event.stream_id for event in events if not event.day or Days(event.day, event.day).is_yearless}
+    citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
+    cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
+    seen = []
+    for event in events[:MAX_EVENTS]:
+        is_check = event.stream.kind == FileKind.HEALTH_CHECK
+        # A check with no time of its own is shown beside the job that it came with.
+        near = cited.get(event.stream_id)
+        times = event_times(event, event.stream, node.cluster, near) or (near and (near, near))
+        if times and times[1] >= start and times[0] < end:
+            seen.append(_event_on_node(event, times, rules, is_check=is_check))
+    return _merge_repeats(seen), len(events) > MAX_EVENTS
+
+
+def _event_on_node(
+    event: NodeEvent, times: tuple[datetime, datetime], rules: RuleSet, *, is_check: bool
+) -> EventOnNode:
+    symptom = rules.symptom(event.symptom)
+    harmless = symptom and not symptom.suspects_node and symptom.kind == "notice"
+    return EventOnNode(
+        *times,
+        count=event.sighting.count,
+        symptom=event.symptom,
+        title=symptom.title if symptom else event.symptom,
+        sub_domain=SubDomain.NONE if harmless else symptom.sub_domain if symptom else SubDomain.UNATTRIBUTED,
+        text=sanitize(parse_node_line(event.sighting.text).message).strip()[:MAX_TEXT_LENGTH],
+        health_check=is_check,
+        log=event.stream_id,
+        line=event.line,
+        passed=bool(symptom and symptom.finding == PASSED),
+    )
+
+
+def _merge_repeats(seen: Sequence[EventOnNode]) -> list[EventOnNode]:
+    runs: list[EventOnNode] = []
+    latest: dict[str, EventOnNode] = {}
+    lines = set()
+    for one in sorted(seen, key=lambda one: (one.time, one.log, one.line or 0)):
+        if (one.time, one.text) in lines:
+            continue  # the same line in a second file
+        lines.add((one.time, one.text))
+        if (run := latest.get(one.symptom)) and one.time <= run.last_time + REPEAT_WINDOW:
+            run.last_time, run.count = max(run.last_time, one.last_time), run.count + one.count
+        else:
+            runs.append(one)
+            latest[one.symptom] = one
+    return runs[::-1]
+
+
+class NodeInvolvement(StrEnum):
+    AT_FAULT = "at_fault"
+    SHARED = "shared"  # it was struck, with others, by a fault of a block, a switch or a server
+    CLEARED = "cleared"  # a reviewer dismissed its fault as a false alarm
+    IN_JOB = "in_job"
+
+
+class IncidentOnNode(Struct):
+    id: int
+    part: NodeInvolvement
+    start: datetime
+    title: str
+    sub_domain: str
+    status: str
+    dismissed: bool
+    fix: str
+    gpu_hours_lost: float
+
+
+class JobOnNode(Struct):
+    id: int  # the attempt's
+    part: NodeInvolvement
+    job: str
+    name: str
+    start: datetime
+    end: datetime | None
+    outcome: str
+    sub_domain: str
+    overridden: bool
+    incident: int | None
+
+
+class OutageOnNode(Struct):
+    id: int
+    start: datetime
+    end: datetime | None
+    kind: str
+    reason: str
+    incident: int | None
+
+
+class NodeHistory(Struct):
+    """Each list is newest first."""
+
+    start: datetime = field(name="from")
+    end: datetime = field(name="to")
+    incidents: list[IncidentOnNode]
+    outages: list[OutageOnNode]
+    events: list[EventOnNode]
+    jobs: list[JobOnNode]
+    hours_down: float  # in fault outages
+    complete: bool  # False: the oldest of some list were left out. Ask for a shorter period.
+
+
+def default_end(node: Node) -> datetime:
+    """Now, unless all that is known of the node is older: then just after the last of it."""
+    now = timezone.now()
+    outages = node.outages.filter(start__lte=now).aggregate(start=Max("start"), end=Max("end"))
+    fault, job = node.faults.aggregate(at=Max("end"))["at"], node.attempts.aggregate(at=Max("when"))["at"]
+    last: datetime | None = max(filter(None, [*outages.values(), fault, job]), default=None)
+    return last + timedelta(days=1) if last and last < now - DEFAULT_PERIOD / 2 else now
+
+
+def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> NodeHistory:
+    names = list(Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem).values_list("pk", flat=True))
+    jobs = _jobs(names, start, end)
+    in_period = Outage.objects.filter(Q(end=None) | Q(end__gte=start), node__in=names, start__lt=end)
+    rows = in_period.order_by("-start").values_list("pk", "start", "end", "kind", "reason", "incident")
+    outages = [OutageOnNode(*row) for row in rows[:MAX_LISTED]]
+    events, cut = events_of(node, start, end, rules)
+    for event in events:
+        event.idle = not any(job.start <= event.time <= (job.end or end) for job in jobs)
+    until = min(end, timezone.now())
+    down = (min(one.end or until, until) - max(one.start, start) for one in outages if one.kind == Outage.Kind.FAULT)
+    return NodeHistory(
+        start=start,
+        end=end,
+        incidents=_incidents(names, start, end, jobs, outages),
+        outages=outages,
+        events=events,
+        jobs=jobs,
+        hours_down=sum(max(span / HOUR, 0) for span in down),
+        complete=not cut and max(len(jobs), len(outages)) < MAX_LISTED,
+    )
+
+
+def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNode]:
+    ran = Allocation.objects.filter(node__in=names).values("attempt")
+    blamed = Verdict.at_fault.through.objects.filter(node__in=names)
+    attempts = Attempt.objects.filter(pk__in=ran.union(blamed.values("verdict")))
+    attempts = attempts.filter(Q(when__gte=start) | Q(outcome=Outcome.RUNNING), Q(start__lt=end) | Q(when__lt=end))
+    rows = attempts.annotate(blamed=Exists(blamed.filter(verdict=OuterRef("pk")))).order_by("-when", "-pk")
+    return [
+        JobOnNode(
+            id=row.pk,
+            part=NodeInvolvement.AT_FAULT if row.blamed else NodeInvolvement.IN_JOB,
+            job=sanitize(row.job),
+            name=sanitize(row.name),
+            start=row.start or row.when,
+            end=None if row.outcome == Outcome.RUNNING else row.when,
+            outcome=row.outcome,
+            sub_domain=row.verdict__sub_domain or "none",
+            overridden=bool(row.verdict__overridden),
+            incident=row.verdict__incident,
+        )
+        for row in rows.values_list(
+            *("pk", "blamed", "job", "name", "start", "when", "outcome"),
+            *("verdict__sub_domain", "verdict__overridden", "verdict__incident"),
+            named=True,
+        )[:MAX_LISTED]
+    ]
+
+
+def _incidents(
+    names: Sequence[int], start: datetime, end: datetime, jobs: Sequence[JobOnNode], outages: Sequence[OutageOnNode]
+) -> list[IncidentOnNode]:
+    faults = NodeFault.objects.filter(node__in=names, end__gte=start, start__lt=end)
+    struck = {*faults.values_list("incident", flat=True)[:MAX_LISTED], *(outage.incident for outage in outages)}
+    ids = list(filter(None, {*struck, *(job.incident for job in jobs)}))
+    blamed = set(
+        Incident.nodes.through.objects.filter(incident__in=ids, node__in=names).values_list("incident", flat=True)
+    )
+
+    def part(incident: Incident) -> NodeInvolvement:
+        if incident.pk in blamed:
+            return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.AT_FAULT
+        return NodeInvolvement.SHARED if incident.pk in struck else NodeInvolvement.IN_JOB
+
+    return [
+        IncidentOnNode(
+            id=each.pk,
+            part=part(each),
+            start=each.start,
+            title=each.title,
+            sub_domain=each.sub_domain,
+            status=each.status,
+            dismissed=each.dismissed,
+            fix=each.fix,
+            gpu_hours_lost=each.gpu_hours_lost,
+        )
+        for each in Incident.objects.live().filter(pk__in=ids).order_by("-start", "-pk")
+    ]

@@ -1,0 +1,197 @@
+"""Each node's current status, and the map of a fleet by NVLink block or by rack."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from enum import StrEnum
+from functools import lru_cache
+from math import inf
+from operator import itemgetter
+
+import numpy as np
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+from more_itertools import chunked
+from msgspec import Struct
+
+from attribution.hostlist import fold_hosts
+from attribution.topology import ComponentKind, is_named_by_fabric
+from ingest.models import Cluster, Component, Node
+from reliability.acting.exclusions import unrepaired_faults
+from reliability.figures.columns import columns_of
+from reliability.metrics.intervals import utc_datetime
+from reliability.models import Incident, Outage
+
+MAX_ID_LOOKUPS = 1000  # up to this many nodes are looked up by id, and for more all rows are read
+_NUMBER = re.compile(r"\d{1,12}")
+
+UNPLACED_GROUP_SIZE = 32
+
+
+class NodeStatus(StrEnum):
+    """The gravest first."""
+
+    FAULT = "fault"  # in a fault outage
+    SUSPECT = "suspect"  # taking work, with a fault that nobody has resolved and no repair since
+    PLANNED = "planned"
+    RESTING = "resting"  # in an outage that is neither, such as power saving
+    UP = "up"
+    RETIRED = "retired"
+
+
+USABLE = (NodeStatus.UP, NodeStatus.RESTING)
+STATUS_BY_OUTAGE_KIND = {"fault": NodeStatus.FAULT, "planned": NodeStatus.PLANNED, "neither": NodeStatus.RESTING}
+
+
+class NodeSummary(Struct, gc=False):
+    id: int
+    cluster: str
+    name: str
+    gpus: int | None
+    rack: str
+    block: str = ""
+    status: NodeStatus = NodeStatus.UP
+    since: datetime | None = None
+    reason: str = ""
+    outage: int | None = None
+    incident: int | None = None
+    failures: int = 0  # incidents that count for MTBF and in which it was at fault
+    last_failure: datetime | None = None
+
+
+def machines() -> QuerySet[Node]:
+    """Without the addresses and interface names by which evidence also calls them."""
+    return Node.objects.filter(Q(listed=True) | Q(name=F("stem")))
+
+
+def node_summaries(nodes: QuerySet[Node], *, with_blocks: bool = True, with_failures: bool = True) -> list[NodeSummary]:
+    """In the order of their names, with gpu-2 before gpu-10. Counting failures reads the whole past."""
+    now, names = timezone.now(), dict(Cluster.objects.values_list("pk", "name"))
+    rows = list(nodes.values_list("pk", "cluster_id", "name", "gpus", "rack", "retired_at"))
+    found = {pk: NodeSummary(pk, names[cluster], name, gpus, rack) for pk, cluster, name, gpus, rack, _ in rows}
+    if not found:
+        return []
+    ours = Q(node__in=list(found)) if len(found) <= MAX_ID_LOOKUPS else Q()
+    if with_blocks:
+        _add_blocks(found, ours)
+    if with_failures:
+        _add_failures(found, ours)
+    _add_suspicions(found, ours)
+    _add_outages(found, {row[1] for row in rows}, now)
+    for pk, _, _, _, _, retired_at in rows:
+        if retired_at and retired_at <= now:
+            found[pk].status, found[pk].since, found[pk].reason = NodeStatus.RETIRED, retired_at, ""
+    return sorted(found.values(), key=lambda node: natural_sort_key(node.name))
+
+
+@lru_cache(maxsize=2**16)
+def natural_sort_key(name: str) -> str:
+    return _NUMBER.sub(_padded, name)
+
+
+def _padded(number: re.Match[str]) -> str:
+    return number[0].zfill(12)
+
+
+def _add_blocks(found: dict[int, NodeSummary], ours: Q) -> None:
+    """A node may be in a block of the topology and in the same one as its GPUs name it. The topology's name wins."""
+    links = Component.nodes.through.objects.filter(ours)
+    nodes, components = (column.tolist() for column in columns_of(links, "node", "component"))
+    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, pk__among=set(map(int, components)))
+    ranked = {pk: (not is_named_by_fabric(name), pk, name) for pk, name in blocks.values_list("pk", "name")}
+    members = [(ranked[block], pk) for pk, block in zip(nodes, components, strict=True) if block in ranked]
+    for (_, _, name), pk in sorted(members, key=itemgetter(0)):
+        if node := found.get(pk):
+            node.block = name
+
+
+def _add_failures(found: dict[int, NodeSummary], ours: Q) -> None:
+    blamed = Incident.nodes.through.objects.filter(ours)
+    failures = Incident.objects.failures().filter(Q(pk__in=blamed.values("incident")) if ours else Q(), dismissed=False)
+    (ids, starts), (nodes, incidents) = columns_of(failures, "pk", "start"), columns_of(blamed, "node", "incident")
+    order, counted = np.argsort(ids), np.isin(incidents, ids)
+    nodes, of_node, counts = np.unique(nodes[counted], return_inverse=True, return_counts=True)
+    latest = np.full(len(nodes), -inf)
+    np.maximum.at(latest, of_node, starts[order[np.searchsorted(ids[order], incidents[counted])]])
+    for pk, count, last in zip(nodes.tolist(), counts.tolist(), latest.tolist(), strict=True):
+        if node := found.get(pk):
+            node.failures, node.last_failure = count, utc_datetime(last)
+
+
+def _add_suspicions(found: dict[int, NodeSummary], ours: Q) -> None:
+    unrepaired = unrepaired_faults().filter(ours).order_by("start")
+    for pk, start, title, incident in unrepaired.values_list("node_id", "start", "title", "incident_id"):
+        if node := found.get(pk):
+            node.status, node.since, node.reason, node.incident = NodeStatus.SUSPECT, start, title, incident
+
+
+def _add_outages(found: dict[int, NodeSummary], clusters: Collection[int], now: datetime) -> None:
+    current = Outage.objects.filter(cluster__in=clusters).at(now)
+    columns = ("node_id", "pk", "kind", "start", "reason", "incident_id")
+    for pk, outage, kind, start, reason, incident in current.values_list(*columns):
+        # Asleep is no cure.
+        if (node := found.get(pk)) and not (node.status is NodeStatus.SUSPECT and kind == Outage.Kind.NEITHER):
+            node.status, node.since, node.reason = STATUS_BY_OUTAGE_KIND[kind], start, reason
+            node.outage, node.incident = outage, incident
+
+
+class Grouping(StrEnum):
+    BLOCK = "block"
+    RACK = "rack"
+
+
+class NodeGroup(Struct):
+    name: str
+    placed: bool  # False: some of the nodes that are in no block or rack, and `name` is their host list
+    usable: int
+    whole: bool  # a job could have all of it
+    nodes: list[NodeSummary]
+
+    @property
+    def worst_status(self) -> NodeStatus:
+        present = {node.status for node in self.nodes}
+        return next(status for status in NodeStatus if status in present)
+
+
+class FleetMap(Struct):
+    by: Grouping
+    total: int  # blocks or racks
+    whole: int
+    gpus: int | None
+    usable_gpus: int | None
+    gpus_in_whole: int | None
+    statuses: dict[NodeStatus, int]
+    groups: list[NodeGroup]
+
+
+def fleet_map(nodes: Sequence[NodeSummary], by: Grouping | None = None) -> FleetMap:
+    """Without `by`, blocks if any are known. Retired nodes are counted, and are in no group."""
+    by = by or (Grouping.BLOCK if any(node.block for node in nodes) else Grouping.RACK)
+    retired, by_block = NodeStatus.RETIRED, by is Grouping.BLOCK  # an enum's members are slow to look up
+    serving = [node for node in nodes if node.status is not retired]
+    members: dict[str, list[NodeSummary]] = defaultdict(list)
+    for node in serving:
+        members[node.block if by_block else node.rack].append(node)
+    loose = chunked(members.pop("", []), UNPLACED_GROUP_SIZE)
+    placed = [_group(name, members[name], placed=True) for name in sorted(members, key=natural_sort_key)]
+    counts, counted = Counter(node.status for node in nodes), any(node.gpus is not None for node in serving)
+
+    def gpus(some: Sequence[NodeSummary]) -> int | None:
+        return sum(node.gpus or 0 for node in some) if counted else None
+
+    return FleetMap(
+        by=by,
+        total=len(placed),
+        whole=sum(group.whole for group in placed),
+        gpus=gpus(serving),
+        usable_gpus=gpus([node for node in serving if node.status in USABLE]),
+        gpus_in_whole=gpus([node for group in placed if group.whole for node in group.nodes]) if placed else None,
+        statuses={status: counts[status] for status in NodeStatus},
+        groups=[*placed, *(_group(fold_hosts(node.name for node in some), some, placed=False) for some in loose)],
+    )
+
+
+def _group(name: str, nodes: list[NodeSummary], *, placed: bool) -> NodeGroup:
+    usable = sum(node.status in USABLE for node in nodes)
+    return NodeGroup(name, placed, usable, usable == len(nodes), nodes)

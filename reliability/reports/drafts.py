@@ -1,0 +1,111 @@
+"""Drafting, publishing and reissuing. Each raises ValidationError for what cannot be done, and changes nothing then."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from ingest.locks import lock_keys
+from ingest.models import Cluster
+from ingest.outbox.claims import atomic
+from reliability import audit
+from reliability.alerts.outbox import post_report
+from reliability.audit import Actor
+from reliability.metrics.intervals import Interval, utc_datetime
+from reliability.models import Report
+from reliability.reports.content import ReportContent, compile_content
+from reliability.review.refusals import ConflictError, checked_text
+
+
+def issues_of(cluster: Cluster, window: Interval) -> QuerySet[Report]:
+    """The newest first."""
+    return Report.objects.filter(
+        cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end)
+    ).order_by("-issue")
+
+
+def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Report, bool]:
+    """A period has one report. If it is there already, this gives its newest issue, and False."""
+    if utc_datetime(window.start) > timezone.now():
+        raise ValidationError("The period has not begun, so there is nothing to report. Give an earlier `from`.")
+    with _period_locked(cluster.pk, utc_datetime(window.start)):
+        if report := issues_of(cluster, window).first():
+            return report, False
+        report = Report.objects.create(cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end))
+        _audit(actor, report, "drafted")
+    return report, True
+
+
+def comment(actor: Actor | None, report: Report, commentary: str) -> None:
+    commentary = checked_text(commentary, "commentary")
+    with _period_locked(report.cluster_id, report.start):
+        _require_draft(report)
+        if commentary != report.commentary:
+            changes = {"commentary": [report.commentary, commentary]}
+            report.commentary = commentary
+            report.save(update_fields=["commentary"])
+            audit.record(
+                actor, "report.commented", f"Commented on {report}.", changes=changes, cluster_id=report.cluster_id
+            )
+
+
+def publish(actor: Actor | None, report: Report, content: ReportContent | None = None) -> None:
+    """Freeze it, and queue it for the targets that take reports."""
+    content = content or compile_content(report.cluster, report.window)
+    with _period_locked(report.cluster_id, report.start):
+        _require_draft(report)
+        report.frozen, report.publish_at = msgspec.to_builtins(content), None
+        report.published_at, report.published_by = timezone.now(), str(actor or audit.ITSELF)
+        report.save()
+        _audit(actor, report, "published")
+        post_report(report)
+
+
+def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
+    """A new draft of the period, with the last commentary. If a draft is there already, that one, and False."""
+    with _period_locked(report.cluster_id, report.start):
+        newest = issues_of(report.cluster, report.window).first() or report
+        if not newest.published_at:
+            return newest, False
+        made = Report.objects.create(
+            cluster=report.cluster,
+            start=report.start,
+            end=report.end,
+            issue=newest.issue + 1,
+            commentary=newest.commentary,
+        )
+        _audit(actor, made, "drafted")
+    return made, True
+
+
+def discard(actor: Actor, report: Report) -> None:
+    with _period_locked(report.cluster_id, report.start):
+        _require_draft(report)
+        _audit(actor, report, "discarded")
+        report.delete()
+
+
+@contextmanager
+def _period_locked(cluster_id: int, start: datetime) -> Iterator[None]:
+    with atomic():
+        lock_keys(cluster_id, "report", [str(start.timestamp())])
+        yield
+
+
+def _require_draft(report: Report) -> None:
+    try:
+        report.refresh_from_db()
+    except Report.DoesNotExist:
+        raise ConflictError("Somebody has discarded this draft. Draft the period again.") from None
+    if report.published_at:
+        raise ConflictError(f"{report.published_by} has published this report, so it is frozen. Reissue it instead.")
+
+
+def _audit(actor: Actor | None, report: Report, did: str) -> None:
+    began = report.start.astimezone(report.cluster.zone)
+    summary = f"{did.capitalize()} {report}, issue {report.issue}, on the period from {began:%Y-%m-%d}."
+    audit.record(actor, f"report.{did}", summary, cluster_id=report.cluster_id)

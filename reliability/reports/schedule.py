@@ -1,0 +1,125 @@
+"""The reports that are made automatically: each cluster's weekly report, and the demo cluster's."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from ingest.locks import lock_keys
+from ingest.models import Cluster
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from reliability import audit
+from reliability.audit import Actor
+from reliability.demo import LOOK_AGAIN, REVIEWER
+from reliability.metrics.intervals import week_of
+from reliability.models import Report, ReportSchedule
+from reliability.reports.content import ReportContent, compile_content
+from reliability.reports.drafts import comment, draft, publish
+from reliability.review.refusals import ConflictError
+from reliability.updating import is_updating
+
+DRAFTED_AT = time(6)  # by then Sunday night's records have come
+# After downtime, collectors need a while to send what they have spooled.
+PUBLISHED_AFTER = timedelta(hours=1)
+MAX_WAIT_FOR_ROLLUPS = timedelta(hours=6)
+WEEK = timedelta(7)
+Mode = ReportSchedule.Mode
+
+WEEKS_PUBLISHED = 3
+
+
+def schedules_of(clusters: Iterable[Cluster]) -> list[ReportSchedule]:
+    """A schedule starts with the week in which its cluster was added, so imported history is not reported on."""
+    stored = ReportSchedule.objects.select_related("cluster").in_bulk()
+    return [
+        stored.get(one.pk) or ReportSchedule(cluster=one, next_week=_monday_of(one.created_at, one)) for one in clusters
+    ]
+
+
+def next_draft_at(schedule: ReportSchedule) -> datetime:
+    return datetime.combine(schedule.next_week + WEEK, DRAFTED_AT, schedule.cluster.zone)
+
+
+def set_mode(actor: Actor, cluster: Cluster, mode: str) -> ReportSchedule:
+    if cluster.simulated:
+        raise ValidationError("The simulated cluster gets no new evidence, so it has no weekly schedule.")
+    if mode not in Mode.values:
+        raise ValidationError(f"`mode` is one of {', '.join(Mode.values)}.")
+    with atomic():
+        lock_keys(cluster.pk, "report schedule")
+        [schedule] = schedules_of([cluster])
+        if mode != schedule.mode:
+            summary, changes = f"Set the weekly report of {cluster} to {mode}.", {"mode": [schedule.mode, mode]}
+            audit.record(actor, "report.scheduled", summary, changes=changes, cluster_id=cluster.pk)
+        schedule.mode = mode
+        schedule.save()
+        if mode != Mode.PUBLISH:
+            Report.objects.filter(cluster=cluster).update(publish_at=None)
+    return schedule
+
+
+def issue_weekly_reports(cluster_id: int) -> None:
+    cluster, now = Cluster.objects.get(pk=cluster_id), timezone.now()
+    if not cluster.simulated and next_draft_at(*schedules_of([cluster])) <= now:
+        with atomic():
+            lock_keys(cluster_id, "report schedule")
+            _draft_due_weeks(cluster, now)
+    due = Report.objects.filter(cluster=cluster, publish_at__lte=now)
+    for report in due:
+        content = compile_content(cluster, report.window)
+        if content.figures.coverage.updating and now < report.created_at + MAX_WAIT_FOR_ROLLUPS:
+            continue
+        with suppress(ConflictError), atomic():  # a person may publish or discard it at the same moment
+            if due.filter(pk=report.pk).exists():
+                publish(None, report, content)
+
+
+def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
+    """Every week that was missed is drafted, but only the newest publishes itself."""
+    [schedule] = schedules_of([cluster])
+    while next_draft_at(schedule) <= now:
+        week = week_of(schedule.next_week, cluster.zone)
+        schedule.next_week += WEEK
+        if schedule.mode == Mode.OFF:
+            continue
+        report, _ = draft(None, cluster, week)
+        # A reissue is somebody's work in hand.
+        untouched = not report.published_at and report.issue == 1
+        if schedule.mode == Mode.PUBLISH and untouched and next_draft_at(schedule) > now:
+            report.publish_at = now + PUBLISHED_AFTER
+            report.save(update_fields=["publish_at"])
+    schedule.save()
+
+
+def _monday_of(moment: datetime, cluster: Cluster) -> date:
+    day = moment.astimezone(cluster.zone).date()
+    return day - timedelta(day.weekday())
+
+
+def simulate_reports(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
+    if is_updating(cluster):
+        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + LOOK_AGAIN)
+        return
+    for ago in range(WEEKS_PUBLISHED, -1, -1):
+        week = week_of(cluster.created_at.date() - timedelta(weeks=ago), cluster.zone)
+        content = compile_content(cluster, week) if ago else None
+        with atomic():
+            report, is_new = draft(REVIEWER, cluster, week)
+            if is_new and content:
+                comment(REVIEWER, report, _commentary(content))
+                publish(REVIEWER, report, content)
+
+
+def _commentary(content: ReportContent) -> str:
+    if not content.incidents:
+        return "A quiet week."
+    worst = content.incidents[0]
+    return (
+        f"The incident to learn from is **number {worst.id}**, which cost {worst.gpu_hours_lost:,.0f} GPU-hours.\n\n"
+        "- Nodes that are back from repair get a burn-in before they take a large run.\n"
+        "- Owners of large runs: please compare your checkpoint interval with the advice on your run's page."
+    )

@@ -1,0 +1,144 @@
+from datetime import UTC, datetime, timedelta
+
+from django.utils import timezone
+from pytest import approx  # noqa: PT013
+
+from ingest.models import Attempt, Cluster, Feed
+from ingest.outbox.inline import run_due_tasks
+from reliability.figures.query import MetricsQuery
+from reliability.figures.scope import JobOwners, last_days, window_between
+from reliability.figures.types import ReviewAgreement
+from reliability.metrics.intervals import Grain
+from reliability.models import Outage
+from reliability.outages.review import Correction, correct
+from reliability.review.answers import Answer
+from reliability.review.overrides import confirm, override
+from tests.reliability.figures.training import buckets, figures, metrics_query, record, worked_example
+from tests.reliability.scenes import DAY, HOUR, at, xid
+
+
+def fleet(nodes, *outages):
+    inventory = "".join(f"n{node},8,2026-01-01T00:00:00Z\n" for node in range(nodes))
+    rows = "".join(
+        f"n{node},{at(start).isoformat()},{at(end).isoformat() if end else ''},GPU lost\n"
+        for node, start, end in outages
+    )
+    return {"nodes.csv": f"node,gpus,in_service_from\n{inventory}", "outages.csv": f"node,start,end,reason\n{rows}"}
+
+
+def test_13_failures_of_1024_gpus_in_two_weeks(cluster, send):
+    send(cluster, fleet(128, *((day, day * DAY + 1, day * DAY + 1) for day in range(13))))
+
+    found = figures(cluster, (0, 14 * DAY))
+
+    assert (found.failures, found.episodes, found.mtbf.basis) == (13, 13, "in_service")
+    assert (found.mtbf.gpu_hours, found.mtbf.cluster_hours) == approx((26466.46, 25.846), abs=0.01)
+    assert found.mtbf.gpu_hours_interval == approx((15477.2, 49706.2), abs=0.1)
+    assert (found.goodput.ratio, found.gpu_hours_lost.jobs) == (None, None)
+
+
+def test_an_outage_across_a_weeks_edge_and_a_week_with_no_failure(cluster, send):
+    send(cluster, fleet(10, (0, 7 * DAY - 2 * HOUR, 7 * DAY + 6 * HOUR), (1, 20 * DAY, None)))
+
+    first, second, third = metrics_query(cluster, (0, 21 * DAY)).trend(Grain.WEEK)
+
+    assert (first.failures, first.gpu_hours_lost.capacity, first.mttr.mean_hours, first.mttr.open) == (1, 16, None, 1)
+    assert (second.failures, second.gpu_hours_lost.capacity, second.mttr.mean_hours, second.mttr.open) == (0, 48, 8, 0)
+    assert (second.mtbf.gpu_hours, second.mtbf.gpu_hours_interval[1]) == (None, None)
+    assert "mtbf" not in second.coverage.incomplete
+    assert (third.mttr.open, third.mttr.oldest_open_hours) == (1, 24)
+
+
+def test_the_week_in_which_the_clocks_go_forward(db, send):
+    berlin = Cluster.objects.create(name="berlin", timezone="Europe/Berlin")
+    send(berlin, fleet(1, (0, 0, 1)) | record(1, 26 * DAY + 23 * HOUR, 28 * DAY + HOUR))
+
+    week = MetricsQuery(berlin, window_between("2026-03-23", "2026-03-30", berlin.zone))
+
+    assert week.headlines().mtbf.exposure_gpu_hours == 167 * 8
+    assert [day.goodput.allocated_gpu_hours for day in week.trend(Grain.DAY)][-2:] == [60, 23 * 60]
+
+
+def test_a_corrected_outage_changes_the_figures(cluster, send, rita):
+    send(cluster, fleet(10, (0, HOUR, 9 * HOUR)))
+
+    correct(rita, [Outage.objects.get().pk], Correction(end=at(3 * HOUR)), "The ticket was closed late.")
+    run_due_tasks()
+
+    assert (figures(cluster).mttr.mean_hours, figures(cluster).availability) == approx((2, 1 - 2 / 1680))
+
+
+def test_an_override_moves_the_failure_and_its_loss(cluster, send, rita):
+    send(cluster, worked_example() | xid("gpu-05", 195.2))
+    failed = Attempt.objects.get(number=1)
+    confirm(rita, failed)
+    before = figures(cluster)
+
+    override(rita, failed, Answer("application", "bad_kernel"), "Our own kernel wedged it.")
+    run_due_tasks()
+    after = figures(cluster)
+
+    assert (before.gpu_hours_lost.jobs_by_sub_domain, before.interruptions.infrastructure) == ({"hardware": 95}, 1)
+    assert (after.gpu_hours_lost.jobs_by_sub_domain, after.interruptions.infrastructure) == ({"application": 95}, 0)
+    assert (before.agreement, after.agreement) == (
+        [ReviewAgreement("hardware", 1, 0)],
+        [ReviewAgreement("hardware", 0, 1)],
+    )
+
+
+def test_without_an_inventory_allocated_hours_stand_in(cluster, send):
+    send(cluster, worked_example() | xid("gpu-05", 195.2))
+
+    found = figures(cluster)
+
+    assert (found.mtbf.basis, found.mtbf.gpu_hours, found.availability) == ("allocated", 395, None)
+    [size] = found.by_size
+    assert (size.most_gpus, size.hours_to_failure, size.projected_hours_to_failure) == approx((128, 395 / 60, 395 / 60))
+
+
+def test_figures_for_some_jobs_only(cluster, send):
+    bobs = record(2, 600, 660, "NODE_FAIL", user="bob", gpus=8, on="gpu-20") | xid("gpu-20", 659)
+    send(cluster, worked_example() | xid("gpu-05", 195.2) | bobs | fleet(4, (0, 5, 65)))
+
+    for scope in ({"user": "bob"}, {"size": 8}, {"owners": JobOwners(("bob-lab",), ())}):
+        for window in ((0, DAY), (1, DAY - 1)):
+            found = figures(cluster, window, **scope)
+            assert (found.failures, found.mtbf.gpu_hours, found.gpu_hours_lost.jobs) == (1, 8, 4)
+            assert (found.availability, found.mttr.finished, found.causes[0].gpu_hours_lost) == (None, 0, 4)
+    assert "lost_work" not in buckets(cluster, sub_domain="network")
+    assert [(group.name, group.gpu_hours_lost) for group in metrics_query(cluster).groups("user")] == [
+        ("ann", 95),
+        ("bob", 4),
+    ]
+
+
+def test_a_price_turns_losses_into_money(cluster, send):
+    send(cluster, worked_example())
+    cluster.gpu_hour_price = 2.0
+
+    assert (figures(cluster).cost.jobs, figures(cluster).cost.capacity) == (190, None)
+
+
+def test_a_dead_feed_does_not_look_like_a_good_week(cluster):
+    now = timezone.now()
+    feed = Feed.objects.create(cluster=cluster, name="login-1", kind="slurm", first_contact=now - timedelta(30))
+    alive = MetricsQuery(cluster, last_days(7, UTC)).headlines().coverage
+
+    feed.last_contact = feed.quiet_at = now - timedelta(4)
+    feed.save()
+    dead = MetricsQuery(cluster, last_days(7, UTC)).headlines().coverage
+
+    assert (alive.jobs, alive.quiet_feeds) == (approx(1), [])
+    assert "mtbf" not in alive.incomplete
+    assert dead.jobs < 0.5
+    assert {"mtbf", "goodput", "failures"} <= set(dead.incomplete)
+    assert dead.quiet_feeds == ["login-1"]
+
+
+def test_hours_still_to_come_are_not_time_up(cluster, send):
+    send(cluster, fleet(1, (0, 0, 1)))
+    start = datetime.now(UTC) - timedelta(hours=10)
+
+    found = MetricsQuery(cluster, window_between(start.isoformat(), (start + timedelta(7)).isoformat(), UTC))
+
+    assert found.headlines().mtbf.exposure_gpu_hours == approx(80, abs=0.1)

@@ -1,0 +1,201 @@
+"""A chart, as a view hands it to a template.
+
+    chart = Chart(
+        "GPU-hours lost per day, by sub-domain",
+        traces=[{"type": "bar", "name": sub_domain_name(each), "x": days, "y": hours, "marker": bar_marker(each),
+                 "hovertext": [hover(name, "12 GPU-hours"), ...], "links": [address, ...]}],
+        layout={"barmode": "stack", "showlegend": True},
+        table=Table(["Day", "GPU-hours"], [Row([day, "12"], link=address), ...]),
+    )
+
+    {% include "components/chart.html" with chart=chart %}
+
+That is all: the component loads Plotly, so other pages never do.
+
+Traces and layout are Plotly's own JSON (https://plotly.com/javascript/reference/) as plain dictionaries, and
+static/firstfault/charts.js lays the product's look under them. plotly.graph_objects takes 170 ms to load and draw its
+first figure, so only tests use it: `tests.webapp.charts.checks.check(chart)` validates every key.
+
+- Text: Plotly reads markup in its labels. Pass all that is not your own literal through `label` or `hover` (marks.py).
+- Colours: name a token of app.css with `colour("accent")` or `colour("hardware", 0.2)`; it follows the theme.
+  `bar_marker` and `point_marker` give a sub-domain its colour and also its pattern or shape.
+- Times: Plotly knows no zones. Give it `wall_time(time, zone)`.
+- Hovers: a trace with `hovertext` shows just that, unless it has a `hovertemplate` or `hoverinfo`.
+- Clicks: a trace's `links` is one address, or one for each point (rows of them for a heat map); None opens nothing.
+- The table is what keyboards and screen readers use in place of the picture, so it carries the links too.
+"""
+
+import gzip
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timezone, tzinfo
+from functools import cache
+from importlib import metadata, resources
+from typing import Any, NamedTuple
+
+import msgspec
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.safestring import SafeString
+from django.views.decorators.http import require_safe
+
+from attribution.masking import sanitize
+
+Plotly = dict[str, Any]
+"""A part of a figure in Plotly's JSON."""
+
+HOVER_WIDTH, HOVER_LINES = 48, 4
+# Plotly knows no &quot;, and "%{" opens one of its templates.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "{": "&#123;"})
+# The pattern of a sub-domain's bars and the shape of its points, for those who cannot tell the colours apart.
+_PATTERNS_AND_SYMBOLS = {
+    "hardware": ("", "square"),
+    "network": ("/", "diamond"),
+    "storage": ("-", "hexagon"),
+    "system_software": ("\\", "star"),
+    "application": (".", "circle"),
+    "scheduler": ("|", "hourglass"),
+    "ambiguous": ("x", "bowtie"),
+    "unattributed": ("+", "x"),
+    "none": ("", "triangle-up"),
+}
+
+TimeRange = tuple[datetime, datetime]
+
+
+def plotly_source() -> bytes:
+    return (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+
+
+@cache
+def plotly_address() -> str:
+    return f"{reverse('plotly')}?v={metadata.version('plotly')}"
+
+
+@cache
+def _compressed() -> bytes:
+    return gzip.compress(plotly_source(), compresslevel=3)
+
+
+@require_safe
+def plotly_script(request: HttpRequest) -> HttpResponse:
+    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    kind = "text/javascript; charset=utf-8"
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(_compressed(), kind, headers={**headers, "Content-Encoding": "gzip"})
+    return HttpResponse(plotly_source(), kind, headers=headers)
+
+
+class ChartRow(NamedTuple):
+    cells: Sequence[object]
+    """Plain text, not labels: the template masks and escapes it."""
+    link: str | None = None
+    """Opened by the first cell."""
+
+
+class ChartTable(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[ChartRow]
+
+
+class Zoom(NamedTuple):
+    """A button that shows a part of the x axis. The first one is where the chart opens."""
+
+    name: str
+    start: str | float
+    end: str | float
+
+
+@dataclass(frozen=True)
+class Chart:
+    description: str
+    """What it shows, in a sentence, for screen readers."""
+    traces: Sequence[Plotly]
+    table: ChartTable | None = None
+    """None only where the page says the same in text."""
+    layout: Plotly = field(default_factory=dict)
+    height: int = 260
+    narrow: Plotly = field(default_factory=dict)
+    """Laid over `layout` when the chart is under 560 pixels wide."""
+    opening: Plotly = field(default_factory=dict)
+    """Laid over `layout` until the first zoom is left, on a wide screen only: for labels that need their room."""
+    zooms: Sequence[Zoom] = ()
+    """With these the x axis can also be dragged over. Without them it is fixed, so that a finger scrolls the page."""
+
+    def json(self) -> SafeString:
+        """Fit to stand inside a script element. NaN becomes null, which Plotly draws as a gap."""
+        figure = {"traces": self.traces, "layout": self.layout, "narrow": self.narrow, "opening": self.opening}
+        text = msgspec.json.encode({**figure, "zooms": self.zooms, "library": plotly_address()}).decode()
+        return SafeString(text.replace("<", "\\u003c"))
+
+
+def _plain(text: object) -> str:
+    return " ".join(sanitize(str(text)).split())
+
+
+def label(text: object, limit: int = 80) -> str:
+    """One line that stays text, with secrets masked."""
+    plain = _plain(text)
+    return (plain if len(plain) <= limit else f"{plain[: limit - 1]}…").translate(_ENTITIES)
+
+
+def hover(title: object, *details: object) -> str:
+    """A bold title over details, wrapped to fit a phone. Empty details are left out."""
+    heading, *rest = (
+        "<br>".join(line.translate(_ENTITIES) for line in _wrapped(_plain(part)))
+        for part in (title, *filter(None, details))
+    )
+    return "<br>".join([f"<b>{heading}</b>", *rest])
+
+
+def _wrapped(text: str) -> list[str]:
+    if len(text) <= HOVER_WIDTH:
+        return [text]
+    return textwrap.wrap(text[: 2 * HOVER_WIDTH * HOVER_LINES], HOVER_WIDTH, max_lines=HOVER_LINES, placeholder=" …")
+
+
+def colour(token: str, opacity: float = 1) -> str:
+    """A token of app.css, such as "muted" or a sub-domain. The browser looks it up in the theme of the moment."""
+    return f"var(--{token})" if opacity == 1 else f"var(--{token})/{opacity}"
+
+
+def bar_marker(sub_domain: str) -> Plotly:
+    pattern = {
+        "shape": _PATTERNS_AND_SYMBOLS[sub_domain][0],
+        "fillmode": "overlay",
+        "fgcolor": colour("surface"),
+        "fgopacity": 0.55,
+    }
+    return {"color": colour(sub_domain), "pattern": {**pattern, "size": 6, "solidity": 0.22}}
+
+
+def point_marker(sub_domain: str, size: int = 10) -> Plotly:
+    outline = {"color": colour("surface"), "width": 1}
+    return {"color": colour(sub_domain), "symbol": _PATTERNS_AND_SYMBOLS[sub_domain][1], "size": size, "line": outline}
+
+
+def wall_time(time: datetime, zone: tzinfo) -> str:
+    return time.astimezone(zone).replace(tzinfo=None).isoformat(" ", "milliseconds").removesuffix(".000")
+
+
+def fixed_offset(zone: tzinfo, near: datetime) -> tzinfo:
+    """The zone with its clock held still, so that the hour that autumn repeats does not fold an axis."""
+    return timezone(near.astimezone(zone).replace(tzinfo=None) - near.astimezone(UTC).replace(tzinfo=None))
+
+
+def clock_time(time: datetime, zone: tzinfo) -> str:
+    local = time.astimezone(zone)
+    return f"{local.day} {local:%b %H:%M:%S}"
+
+
+def time_axis() -> Plotly:
+    stops = [([None, 59_999], "%H:%M:%S"), ([60_000, 86_399_999], "%H:%M\n%-d %b"), ([86_400_000, None], "%-d %b")]
+    formats = [{"dtickrange": ticks, "value": value} for ticks, value in stops]
+    return {"type": "date", "showgrid": True, "tickformatstops": formats, "tickangle": 0}
+
+
+def time_line(time: str, token: str) -> Plotly:
+    """An upright line across the chart, for `shapes`."""
+    ends = {"x0": time, "x1": time, "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": "line", **ends, "layer": "between", "line": {"width": 1, "dash": "dash", "color": colour(token)}}

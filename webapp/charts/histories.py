@@ -1,0 +1,193 @@
+"""Charts of one node's history and of one run's history, each as lanes on a time axis."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta, tzinfo
+from typing import NamedTuple
+
+from django.urls import reverse
+from django.utils import timezone
+
+from ingest.models import Cluster
+from reliability.metrics.timeline import LOSSES, Bucket
+from reliability.models import Note
+from reliability.nodes.history import NodeHistory, NodeInvolvement
+from reliability.runs.detail import RunDetail, RunSpan
+from webapp.charts.chart import (
+    Chart,
+    Plotly,
+    Zoom,
+    clock_time,
+    colour,
+    fixed_offset,
+    hover,
+    point_marker,
+    time_axis,
+    wall_time,
+)
+from webapp.charts.trends import BUCKET_MARKERS
+from webapp.figures.headlines import BUCKET_NAMES
+from webapp.figures.numbers import format_hours
+from webapp.pages.labels import duration, sub_domain_name
+
+LANES = ("At fault", "Not at fault", "Outages", "Events", "Checks", "Jobs", "Notes")
+OUTAGE_STYLES = {
+    "fault": ("bad", ""),
+    "planned": ("accent", "/"),
+    "neither": ("line-strong", "."),
+}  # colour and pattern
+MIN_BAR_SHARE = 0.002  # of the period, so that a short bar can still be seen
+
+MAX_SPANS_PER_LANE = 1500
+LANE_HEIGHT = 28
+
+
+class HistoryItem(NamedTuple):
+    lane: str
+    style: str
+    start: datetime
+    end: datetime | None  # None for a point
+    hover: str
+    link: str
+
+
+def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Chart | None:
+    """None if there is nothing to draw. The page lists the same in tables."""
+    styled: dict[tuple[str, str], list[HistoryItem]] = {}
+    for mark in (*_bars(history, zone), *_points(history, notes, zone)):
+        styled.setdefault((mark.lane, mark.style), []).append(mark)
+    if not styled:
+        return None
+    lanes = [lane for lane in LANES if lane != "Notes" or notes]
+    margin = (history.end - history.start) / 100
+    whole = wall_time(history.start - margin, zone), wall_time(history.end + margin, zone)
+    return Chart(
+        f"The incidents, outages, events, health checks and jobs of {name}, on one time axis",
+        [_trace(marks, history, zone) for _, marks in sorted(styled.items(), key=lambda item: item[0][1] != "none")],
+        layout={
+            "barmode": "overlay",
+            "xaxis": {**time_axis(), "range": whole},
+            "yaxis": {"type": "category", "categoryarray": lanes, "range": [len(lanes) - 0.5, -0.5], "dtick": 1},
+        },
+        height=34 * len(lanes) + 50,
+        zooms=[Zoom("Whole period", *whole)],
+    )
+
+
+def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:
+    now = timezone.now()
+
+    def lasted(start: datetime, end: datetime | None) -> str:
+        return f"{clock_time(start, zone)}, {f'for {duration(end - start)}' if end else 'not over'}"
+
+    for job in history.jobs:
+        blamed = job.part is NodeInvolvement.AT_FAULT
+        verdict = "This node was at fault" if blamed else "This node was only in the job" if job.incident else ""
+        text = hover(f"Job {job.job}: {job.outcome}", job.name, lasted(job.start, job.end), verdict)
+        style = job.sub_domain if blamed else ""
+        yield HistoryItem("Jobs", style, job.start, job.end or now, text, reverse("job", args=[job.id]))
+    for outage in history.outages:
+        text = hover(f"Outage: {outage.kind}", outage.reason, lasted(outage.start, outage.end))
+        yield HistoryItem(
+            "Outages", outage.kind, outage.start, outage.end or now, text, reverse("outage", args=[outage.id])
+        )
+
+
+def _points(history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Iterator[HistoryItem]:
+    for each in history.incidents:
+        lane = "At fault" if each.part is NodeInvolvement.AT_FAULT else "Not at fault"
+        text = hover(each.title, sub_domain_name(each.sub_domain), clock_time(each.start, zone))
+        yield HistoryItem(
+            lane, each.sub_domain, max(each.start, history.start), None, text, reverse("incident", args=[each.id])
+        )
+    for event in history.events:
+        times = f"{event.count:,} times" if event.count > 1 else ""
+        text = hover(event.title, clock_time(event.time, zone), times, "While no job ran" if event.idle else "")
+        link = f"{reverse('log', args=[event.log])}?line={event.line or 1}"
+        yield HistoryItem("Checks" if event.health_check else "Events", event.sub_domain, event.time, None, text, link)
+    for note in notes:
+        yield HistoryItem("Notes", "", note.created_at, None, hover(note.author, note.text), f"#note-{note.pk}")
+
+
+def _trace(marks: Sequence[HistoryItem], history: NodeHistory, zone: tzinfo) -> Plotly:
+    lane, style = marks[0][:2]
+    trace = {"y": [lane] * len(marks), "hovertext": [m.hover for m in marks], "links": [m.link for m in marks]}
+    if marks[0].end is None:
+        times = [wall_time(mark.start, zone) for mark in marks]
+        return {**trace, "type": "scatter", "mode": "markers", "x": times, "marker": _point_style(lane, style)}
+    least = (history.end - history.start) * MIN_BAR_SHARE
+    spans = [(max(mark.start, history.start), min(mark.end or history.end, history.end)) for mark in marks]
+    return {
+        **trace,
+        "type": "bar",
+        "orientation": "h",
+        "width": 0.5,
+        "base": [wall_time(start, zone) for start, _ in spans],
+        "x": [max(end - start, least).total_seconds() * 1000 for start, end in spans],
+        "marker": _bar_style(lane, style),
+    }
+
+
+def _point_style(lane: str, style: str) -> Plotly:
+    if lane == "Notes":
+        return {"color": colour("accent"), "symbol": "arrow-down", "size": 11}
+    if lane == "Not at fault":
+        marker = point_marker(style, 8)
+        return {**marker, "symbol": f"{marker['symbol']}-open", "line": {"width": 1.2}}
+    if style == "none" and lane == "Events":
+        return {"color": colour("muted"), "symbol": "circle", "size": 6}
+    return point_marker(style, 13 if lane == "At fault" else 10)
+
+
+def _bar_style(lane: str, style: str) -> Plotly:
+    if lane == "Jobs":
+        return {"color": colour(style or "line-strong"), "line": {"color": colour("surface"), "width": 0.5}}
+    token, shape = OUTAGE_STYLES[style]
+    pattern = {"shape": shape, "fillmode": "overlay", "fgcolor": colour("surface"), "size": 6, "solidity": 0.2}
+    return {"color": colour(token), "pattern": pattern, "line": {"color": colour(token), "width": 0.5}}
+
+
+def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
+    if not run.spans:
+        return None
+    zone = fixed_offset(cluster.zone, run.spans[0].start)
+    attempts = {attempt.id: attempt for attempt in run.attempts}
+    lanes: dict[Bucket, list[RunSpan]] = defaultdict(list)
+    for span in run.spans:
+        lanes[span.bucket].append(span)
+
+    def link(span: RunSpan) -> str:
+        incident = attempts[span.attempt].incident if span.bucket in LOSSES else None
+        return reverse("incident", args=[incident]) if incident else reverse("job", args=[span.attempt])
+
+    traces: list[Plotly] = []
+    for bucket in filter(lanes.__contains__, Bucket):
+        name, marker, spans = BUCKET_NAMES[bucket], BUCKET_MARKERS[bucket], lanes[bucket][-MAX_SPANS_PER_LANE:]
+        lengths = [(span.end - span.start).total_seconds() for span in spans]
+        trace = {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": [name] * len(spans),
+            "width": 0.62,
+            "base": [wall_time(span.start, zone) for span in spans],
+            "x": [1000 * seconds for seconds in lengths],
+            # The outline keeps a minute visible in a run of weeks.
+            "marker": marker | {"line": {"color": marker["color"], "width": 1}},
+            "hovertext": [
+                hover(
+                    f"{name}: {format_hours(seconds / 3600)}",
+                    clock_time(span.start, zone),
+                    f"Job {attempts[span.attempt].job}",
+                )
+                for span, seconds in zip(spans, lengths, strict=True)
+            ],
+            "links": list(map(link, spans)),
+        }
+        traces.append(trace)
+    start, end = run.spans[0].start, run.spans[-1].end
+    zooms = [Zoom("Whole run", wall_time(start, zone), wall_time(end, zone))]
+    if end - start > timedelta(2):
+        zooms.append(Zoom("Last day", wall_time(end - timedelta(1), zone), wall_time(end, zone)))
+    layout = {"xaxis": time_axis(), "yaxis": {"autorange": "reversed", "showgrid": False}, "barmode": "overlay"}
+    return Chart("Where the run's time went", traces, None, layout, 56 + LANE_HEIGHT * len(traces), zooms=zooms)

@@ -1,0 +1,152 @@
+"""The text of each notification: alerts, reports and the test message."""
+
+from collections import Counter
+
+from apprise import NotifyType
+from django.conf import settings
+from django.db.models import F, Sum
+from django.urls import reverse
+from django.utils.text import Truncator
+
+from ingest.models import Feed
+from reliability.alerts.outbox import ENDING, messages_ended_by
+from reliability.models import Alert, AlertTarget, Incident, Message, Report
+from webapp.figures.numbers import counted, gpu_hours
+from webapp.notifications.chat_text import chat_safe, link, paragraphs
+from webapp.notifications.services import Notification
+from webapp.pages.labels import sub_domain_name
+from webapp.reports.formats import FORMATS, file_name
+from webapp.reports.layout import layout_of
+
+MAX_LISTED_ALERTS = 8
+Kind = Alert.Kind
+_KIND_NOUNS = {
+    Kind.INCIDENT.value: ("new incident", "new incidents"),
+    Kind.NODE.value: ("node fault", "node faults"),
+    Kind.FEED.value: ("feed gone quiet", "feeds gone quiet"),
+    Kind.RETRACTION.value: ("retraction", "retractions"),
+    Kind.FEED_BACK.value: ("feed back", "feeds back"),
+}
+
+MAX_INCIDENTS = 3
+MAX_COMMENTARY_LENGTH = 400
+
+
+def trial_notification(target: AlertTarget) -> Notification:
+    events = ", ".join(AlertTarget.Event(event).label.lower() for event in target.events)
+    return Notification(
+        "Firstfault: a test", paragraphs(f"This target, {chat_safe(target.name)}, gets: {events}.", link("/"))
+    )
+
+
+def alerts_notification(message: Message) -> Notification | None:
+    """None if all that it was about has been deleted."""
+    costliest = F("incident__gpu_hours_lost").desc(nulls_last=True)
+    alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-standing", costliest, "pk")
+    if not (letters := [_single_alert(alert) for alert in alerts[:MAX_LISTED_ALERTS]]):
+        return None
+    letter = letters[0]
+    if len(letters) > 1:
+        kinds = Counter(alerts.values_list("kind", flat=True))
+        title = ", ".join(
+            f"{kinds[kind]:,} {said[kinds[kind] > 1]}" for kind, said in _KIND_NOUNS.items() if kinds[kind]
+        )
+        more = f"And {kinds.total() - MAX_LISTED_ALERTS:,} more." if kinds.total() > MAX_LISTED_ALERTS else ""
+        page = reverse("feeds" if kinds.keys() <= {Kind.FEED, Kind.FEED_BACK} else "incidents")
+        text = paragraphs(*(one.title for one in letters), more, link(f"{page}?cluster={message.cluster.name}"))
+        letter = Notification(title, text, letter.tone)
+    opens = _pager_key(message) if alerts.exclude(kind__in=ENDING).exists() else ""
+    closes = [_pager_key(one) for one in messages_ended_by(message)]
+    return letter._replace(title=f"[{message.cluster.name}] {letter.title}", opens=opens, closes=closes)
+
+
+def _pager_key(message: Message) -> str:
+    """The time keeps apart two instances that page the same service."""
+    return f"firstfault-{message.pk}-{message.created_at.timestamp():.0f}"
+
+
+def _single_alert(alert: Alert) -> Notification:
+    if alert.feed:
+        return _feed_alert(alert.feed, is_back=alert.kind == Kind.FEED_BACK)
+    assert alert.incident
+    return _retraction(alert.incident) if alert.kind == Kind.RETRACTION else _incident_alert(alert.incident, alert.kind)
+
+
+def _incident_alert(incident: Incident, kind: str) -> Notification:
+    label = "Provisional incident" if incident.provisional else "Incident"
+    title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
+    if kind == Kind.NODE:
+        title = f"Act on {chat_safe(incident.node_list, 60)}. {title}"
+    sure = f", {incident.confidence} confidence" if incident.confidence else ""
+    facts = [f"{sub_domain_name(incident.sub_domain)}{sure}."]
+    facts.append(f"Began {incident.start.astimezone(incident.cluster.zone):%Y-%m-%d %H:%M %Z}.")
+    if incident.attempt_count:
+        gpus = incident.verdicts.aggregate(all=Sum("attempt__gpus"))["all"]
+        facts.append(f"It struck {counted(incident.attempt_count, 'job')}{f' on {gpus:,} GPUs' if gpus else ''}.")
+    if incident.gpu_hours_lost >= 1:
+        facts.append(f"{gpu_hours(incident.gpu_hours_lost)} lost so far.")
+    text = paragraphs(
+        chat_safe(incident.summary),
+        f"What to do: {chat_safe(incident.action)}" if incident.action else "",
+        " ".join(facts),
+        "The job still holds its GPUs. If it goes on, this will be retracted." if incident.provisional else "",
+        link(reverse("incident", args=[incident.pk])),
+    )
+    return Notification(title, text, NotifyType.WARNING if incident.provisional else NotifyType.FAILURE)
+
+
+def _retraction(incident: Incident) -> Notification:
+    why = "It has turned out to be the job's own error, and no fault of the infrastructure."
+    if incident.dismissed:
+        why = "A reviewer has dismissed it as a false alarm."
+    elif incident.retracted:
+        why = "The job has gone on." if incident.provisional else "Later evidence or a review has left nothing in it."
+    text = paragraphs(why, link(reverse("incident", args=[incident.pk])))
+    return Notification(
+        f"Retracted, incident {incident.pk}: {chat_safe(incident.title, 120)}", text, NotifyType.SUCCESS
+    )
+
+
+def _feed_alert(feed: Feed, *, is_back: bool) -> Notification:
+    name, page = chat_safe(feed.name), link(reverse("feeds"))
+    if is_back:
+        return Notification(f"The feed {name} is back", paragraphs("It is in touch again.", page), NotifyType.SUCCESS)
+    last = f"{feed.last_contact.astimezone(feed.cluster.zone):%Y-%m-%d %H:%M %Z}"
+    where = f" on {chat_safe(feed.host, 100)}" if feed.host else ""
+    text = paragraphs(
+        f"It was last heard at {last}. Until it is back, faults may go unseen and the figures are incomplete.",
+        f"What to do: check that it runs{where}, and reaches the server.",
+        f"Its last error: {chat_safe(feed.last_error)}" if feed.failing else "",
+        page,
+    )
+    return Notification(f"The feed {name} has gone quiet", text, NotifyType.WARNING)
+
+
+def report_notification(report: Report) -> Notification:
+    layout = layout_of(report, settings.BASE_URL)
+    files = {name: (FORMATS[name].media_type, FORMATS[name].write(layout)) for name in ("html", "csv", "json")}
+    headlines = [
+        f"{tile.headline.title}: {tile.headline.shown} {tile.headline.unit}".strip()
+        + (" (incomplete data)" if tile.headline.incomplete else f" ({tile.change.lower()})" if tile.change else "")
+        for tile in layout.tiles
+        if tile.headline.value is not None
+    ]
+    costliest = [
+        f"Incident {one.id}: {chat_safe(one.title, 120)} ({one.gpu_hours_lost:,.0f} GPU-hours)"
+        for one in layout.content.incidents[:MAX_INCIDENTS]
+    ]
+    text = paragraphs(
+        layout.summary,
+        " · ".join(headlines),
+        *costliest,
+        *map(chat_safe, Truncator(report.commentary.replace("**", "")).chars(MAX_COMMENTARY_LENGTH).splitlines()),
+        chat_safe(" ".join(layout.gaps)),
+        link(reverse("report", args=[report.pk])),
+    )
+    return Notification(
+        f"{layout.title}, {layout.period}" + (f" (issue {report.issue})" if report.issue > 1 else ""),
+        text,
+        html=files["html"][1],
+        mail_files={file_name(report, name): files[name] for name in ("html", "csv")},
+        webhook_files={file_name(report, "json"): files["json"]},
+    )

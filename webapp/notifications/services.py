@@ -1,0 +1,134 @@
+"""Delivery through Apprise: the services that a target may name, sending, and closing a pager's alerts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import httpx
+from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
+from apprise.attachment.memory import AttachMemory
+from apprise.plugins import url_to_dict
+from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP, NotifyOpsgenie, OpsgenieAlertAction
+from apprise.plugins.pagerduty import NotifyPagerDuty, PagerDutyAction
+from django.core.exceptions import ValidationError
+
+from attribution.masking import sanitize
+from ingest.encryption import WRONG_KEY, Undecryptable
+
+PAGERS = (NotifyPagerDuty, NotifyOpsgenie)
+
+MAIL = {"mailto", "mailtos", "ses", "mailgun", "sendgrid", "o365"}
+WEBHOOKS = {"json", "jsons", "form", "forms", "xml", "xmls"}
+CHAT = {"slack", "workflow", "workflows", "discord", "gchat", "mmost", "mmosts", "rocket", "rockets", "tgram", "zulip"}
+# Named one by one, since each release of Apprise adds more, and some act on this machine: its desktop, its syslog.
+SCHEMES = MAIL | WEBHOOKS | CHAT | {"pagerduty", "opsgenie", "ntfy", "ntfys", "apprise", "apprises"}
+_READS_A_FILE = re.compile(r"template|pgp.*|wkd|.*keyfile")
+MAX_URL_LENGTH = 4000
+TIMEOUT_SECONDS = 30
+
+
+def prepare_opening(service: NotifyBase, key: str) -> None:
+    """Its next notification opens an alert under this key."""
+    if isinstance(service, NotifyPagerDuty):
+        service.action, service.dedup = PagerDutyAction.TRIGGER, key
+    elif isinstance(service, NotifyOpsgenie):
+        service.action, service.alias = OpsgenieAlertAction.NEW, key
+
+
+def close_alert(service: NotifyBase, key: str, note: str) -> str:
+    """Why it was not closed, or nothing if it was."""
+    if isinstance(service, NotifyPagerDuty):
+        service.action, service.dedup = PagerDutyAction.RESOLVE, key
+        return "" if service.send(note) else "PagerDuty did not resolve the alert."
+    assert isinstance(service, NotifyOpsgenie)
+    # Apprise closes only what the same process opened, so this call is made directly.
+    try:
+        answer = httpx.post(
+            f"{OPSGENIE_API_LOOKUP[str(service.region_name)]}/{key}/close",
+            params={"identifierType": "alias"},
+            headers={"Authorization": f"GenieKey {service.apikey}"},
+            json={"source": service.app_desc, "note": note},
+            verify=service.verify_certificate,
+        )
+    except httpx.HTTPError as error:
+        return f"Opsgenie could not be reached to close the alert: {type(error).__name__}."
+    return "" if answer.is_success else f"Opsgenie did not close the alert: status {answer.status_code}."
+
+
+class Notification(NamedTuple):
+    title: str
+    text: str
+    tone: NotifyType = NotifyType.INFO
+    html: str = ""  # what mail gets in place of the text
+    mail_files: Mapping[str, tuple[str, str]] = {}  # by name, the media type and the content
+    webhook_files: Mapping[str, tuple[str, str]] = {}
+    opens: str = ""  # for a pager, the key of the alert that it opens
+    closes: Sequence[str] | None = None  # and the keys of those that are over; None if it is not about alerts
+
+
+def service_of(url: str) -> str:
+    """The service's name. Raises ValidationError, whose message holds nothing of the URL."""
+    return str(_open(url)[1].service_name)
+
+
+def send(url: str, letter: Notification) -> str:
+    """Why it was not delivered, or nothing if it was."""
+    try:
+        scheme, service = _open(url)
+    except ValidationError as error:
+        return " ".join(error.messages)
+    if isinstance(service, PAGERS) and letter.closes is not None:
+        errors = [close_alert(service, key, letter.text) for key in letter.closes]
+        if any(errors) or not letter.opens:
+            return next(filter(None, errors), "")
+        prepare_opening(service, letter.opens)
+    as_html = scheme in MAIL and bool(letter.html)
+    files = letter.mail_files if scheme in MAIL else letter.webhook_files if scheme in WEBHOOKS else {}
+    sender = Apprise(asset=service.asset)
+    sender.add(service)
+    result = sender.notify(
+        letter.html if as_html else letter.text,
+        letter.title,
+        letter.tone,
+        NotifyFormat.HTML if as_html else NotifyFormat.TEXT,
+        attach=[AttachMemory(content, name, kind) for name, (kind, content) in files.items()] or None,
+        timeout=TIMEOUT_SECONDS,
+    )
+    with result:
+        said = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
+        return "" if result else _without_secrets(said, url) or "The service did not take the message."
+
+
+def _open(url: str) -> tuple[str, NotifyBase]:
+    if isinstance(url, Undecryptable):
+        raise ValidationError(f"The target's URL cannot be used. {WRONG_KEY}")
+    unreadable = ValidationError(
+        "Apprise cannot use this URL. Paste a Slack or Teams webhook's address, or write one such as "
+        "mailtos://USER:PASSWORD@SERVER?to=ADDRESS or jsons://HOST/PATH."
+    )
+    if len(url) > MAX_URL_LENGTH or not url.isprintable():
+        raise unreadable
+    try:
+        parts: dict[str, Any] | None = url_to_dict(url)
+    except Exception:  # each service parses in its own way, and its error may quote the URL
+        parts = None
+    if not parts:
+        raise unreadable
+    if (scheme := parts["schema"].lower()) not in SCHEMES:
+        raise ValidationError(f"This service is not allowed. Use one of: {', '.join(sorted(SCHEMES))}.")
+    if any(_READS_A_FILE.fullmatch(name.lower()) for name in parts.get("qsd", ())):
+        raise ValidationError("The URL has a template or a key, which would be read from this server. Take it out.")
+    asset = AppriseAsset(app_id="Firstfault", app_desc="Firstfault", image_url_mask="", image_url_logo="")
+    if (service := Apprise.instantiate(parts, asset)) is None:
+        raise unreadable
+    return scheme, service
+
+
+def _without_secrets(said: str, url: str) -> str:
+    """Any part of a URL may be its secret, even the host."""
+    rest = url.partition("://")[2]
+    pieces = {piece for part in re.split(r"[/:@?&=#,]", rest) for piece in (part, unquote(part)) if len(piece) > 2}
+    for piece in sorted(pieces, key=len, reverse=True):
+        said = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "…", said, flags=re.IGNORECASE)
+    return sanitize(" ".join(said.split()))[:500]
