@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.ruleset import RuleSet
-from ingest.diagnosing.attempts import pair_up, rows_by_dossier
+from ingest.diagnosing.attempts import pair_up, rows_by_job
 from ingest.diagnosing.dossiers import derive_cases
 from ingest.diagnosing.gathering import Gatherer
 from ingest.diagnosing.library import Library
 from ingest.models import Attempt, Cluster, Diagnosis
-from ingest.rediagnose import dossier_batches
+from ingest.rediagnose import job_batches
 
 # Other wording or another line of context is not another diagnosis.
 DECISIVE = ("outcome", "sub_domain", "cause", "confidence", "nodes", "ranks", "component", "suspect_nodes")
@@ -29,9 +29,9 @@ def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[Change]
 
 
 def _changes(cluster: Cluster, library: Library) -> Iterator[Change]:
-    for dossiers in dossier_batches(cluster):
-        cases = derive_cases(cluster, dossiers, library)
-        rows = rows_by_dossier(list(cases))
+    for jobs in job_batches(cluster):
+        cases = derive_cases(cluster, jobs, library)
+        rows = rows_by_job(list(cases))
         pairs = [
             (case, row)
             for pk in sorted(rows)

@@ -135,7 +135,7 @@ def delete_cluster(cluster: Cluster) -> None:
     cluster_id = cluster.pk
     while cluster.outbox.all().delete()[0]:
         pass  # a task that was ending may have added another
-    for rows in (cluster.dossiers, cluster.streams):
+    for rows in (cluster.jobs, cluster.streams):
         while batch := list(rows.values_list("pk", flat=True)[:DELETE_BATCH]):
             with atomic():
                 rows.filter(pk__in=batch).delete()

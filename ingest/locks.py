@@ -13,7 +13,7 @@ from django.db import OperationalError, connection, transaction
 from django.db.models import QuerySet
 from psycopg.errors import DeadlockDetected
 
-from ingest.models import Dossier, Node
+from ingest.models import Job, Node
 
 DEADLOCK_RETRIES = 5
 
@@ -28,7 +28,7 @@ def lock_rows(rows: "QuerySet[Any]") -> list[int]:
 
 def lock_jobs(job_ids: Iterable[int]) -> list[int]:
     """A job's lock covers its attempts, and their diagnoses, overrides and verdicts."""
-    return lock_rows(Dossier.objects.filter(pk__among=job_ids))
+    return lock_rows(Job.objects.filter(pk__among=job_ids))
 
 
 def lock_nodes(node_ids: Iterable[int]) -> list[int]:

@@ -37,7 +37,7 @@ def timeline_of(attempt: Attempt, answer: Answer, visible: QuerySet[Attempt]) ->
 
 def _courses(attempt: Attempt, answer: Answer, visible: QuerySet[Attempt]) -> Iterator[Course]:
     near = (attempt.number - NEIGHBOURS, attempt.number + NEIGHBOURS)
-    rows = visible.filter(dossier=attempt.dossier_id, number__range=near).order_by("number")
+    rows = visible.filter(parent_job=attempt.parent_job_id, number__range=near).order_by("number")
     for pk, number, outcome, submit, start, end, stored in rows.values_list(
         "pk", "number", "outcome", "submit", "start", "end", F("diagnosis__body__milestones")
     ):

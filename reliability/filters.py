@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce
 
 from attribution.hostlist import HostListError, expand_hosts, short_host
 from ingest.clusters import node_name
-from ingest.models import Allocation, Attempt, GpuSighting, NodeState
+from ingest.models import Allocation, Attempt, GpuLocation, NodeState
 from reliability.models import Incident, Outage, Verdict
 from reliability.nodes.status import NodeSummary
 
@@ -180,7 +180,7 @@ def hosts_in(text: str) -> set[str]:
 def matching_nodes(nodes: Sequence[NodeSummary], text: str) -> list[NodeSummary]:
     """By a host list, a part of a name or of the reason, a rack, a block, or a GPU's UUID or serial number."""
     hosts, words = hosts_in(text), text.lower()
-    gpus = GpuSighting.objects.filter(Q(uuid__in=[text, f"GPU-{words.removeprefix('gpu-')}"]) | Q(serial=text))
+    gpus = GpuLocation.objects.filter(Q(uuid__in=[text, f"GPU-{words.removeprefix('gpu-')}"]) | Q(serial=text))
     holders = set(gpus.values_list("node_id", flat=True))
     return [
         node
@@ -209,7 +209,7 @@ def reviewed(outages: QuerySet[Outage], wanted: bool = True) -> QuerySet[Outage]
 
 def node_states_during(outage: Outage) -> list[NodeState]:
     """What files said of the node while it was out."""
-    records = NodeState.objects.filter(node_id=outage.node_id).annotate(begun=Coalesce("start", "first_said"))
+    records = NodeState.objects.filter(node_id=outage.node_id).annotate(begun=Coalesce("start", "first_reported_at"))
     corrected = list(outage.edits.filter(withdrawn_at=None).exclude(corrects=None).values_list("corrects", flat=True))
     during = (Q(end=None) | Q(end__gt=outage.start)) & (Q(begun__lt=outage.end) if outage.end else Q())
     found = list(

@@ -2,18 +2,18 @@
 
 from django.db import transaction
 
-from ingest.models import Source
+from ingest.models import DataSource
 from ingest.sources.configuring import remove_source, save_source
 from reliability import audit
 
 
-def save_as(actor: audit.Actor, source: Source) -> None:
+def save_as(actor: audit.Actor, source: DataSource) -> None:
     with transaction.atomic():
         save_source(source)
         audit.record(actor, "source.saved", f"Set {source} to {source.url}.", cluster_id=source.cluster_id)
 
 
-def remove_as(actor: audit.Actor, source: Source) -> None:
+def remove_as(actor: audit.Actor, source: DataSource) -> None:
     with transaction.atomic():
         remove_source(source)
         audit.record(actor, "source.removed", f"Disconnected {source}.", cluster_id=source.cluster_id)

@@ -71,7 +71,7 @@ def find_unexplained(attempt_id: int) -> None:
     for line in _unknown_errors(attempt, attempt.diagnosis):
         found.setdefault(line.shape, line)
     with atomic():
-        lock_jobs([attempt.dossier_id])
+        lock_jobs([attempt.parent_job_id])
         if Attempt.objects.filter(pk=attempt.pk, diagnosis=attempt.diagnosis).exists():
             UnexplainedLine.objects.filter(attempt=attempt).delete()
             UnexplainedLine.objects.bulk_create(list(found.values())[:MOST_SHAPES_AN_ATTEMPT])

@@ -61,7 +61,7 @@ def blamed_nodes(attempt: Attempt) -> list[str]:
 
 
 def lock_jobs_of(attempt_ids: Collection[int]) -> None:
-    lock_jobs(set(Attempt.objects.filter(pk__among=attempt_ids).values_list("dossier", flat=True)))
+    lock_jobs(set(Attempt.objects.filter(pk__among=attempt_ids).values_list("parent_job", flat=True)))
 
 
 def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:

@@ -97,10 +97,10 @@ def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: 
     if not gathered.records:
         raise WorkloadError(" ".join(gathered.skipped))
     diagnosis = diagnose_all(gathered, rules, zone, job=gathered.records[0].job)[0]
-    if attributor.filed != len(observations):
+    if attributor.imported != len(observations):
         incoming = [IncomingFile(file.path, BytesIO(file.content)) for file in files]
         accept_upload(attributor.cluster, incoming, sender=sender, sender_key=attributor.owner_key)
-        Attributor.objects.filter(pk=attributor.pk).update(filed=len(observations))
+        Attributor.objects.filter(pk=attributor.pk).update(imported=len(observations))
     ids = [observation.id for observation in observations]
     return attribution_of(diagnosis, workload, files, ids, graph=graph, interesting=interesting)
 

@@ -1,4 +1,4 @@
-"""Bringing the rows of attempts into line with their dossiers. A row keeps its id whatever arrives later."""
+"""Bringing the rows of attempts into line with their jobs. A row keeps its id whatever arrives later."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -44,7 +44,7 @@ class Saved(NamedTuple):
 
 
 def pair_up(cases: Sequence[Case], rows: Sequence[Attempt]) -> tuple[dict[Case, Attempt], list[tuple[Attempt, Case]]]:
-    """The row of each of one dossier's cases that has one, and each spare row with the case that it is merged into."""
+    """The row of each of one job's cases that has one, and each spare row with the case that it is merged into."""
     found: dict[int, Attempt] = {}
     spare = sorted(rows, key=lambda row: row.pk)
     for identity in IDENTITIES:
@@ -76,10 +76,10 @@ def _is_same(row: Attempt, case: Case) -> bool:
     return any((key := identity(row.record)) and key == identity(case.record) for identity in IDENTITIES)
 
 
-def rows_by_dossier(dossier_ids: Sequence[int]) -> dict[int, list[Attempt]]:
+def rows_by_job(job_ids: Sequence[int]) -> dict[int, list[Attempt]]:
     rows = defaultdict(list)
-    for row in Attempt.objects.filter(dossier__among=dossier_ids):
-        rows[row.dossier_id].append(row)
+    for row in Attempt.objects.filter(parent_job__among=job_ids):
+        rows[row.parent_job_id].append(row)
     return rows
 
 
@@ -104,20 +104,20 @@ def hosts_of(cases: Iterable[Case]) -> set[str]:
 
 def save_attempts(
     cluster_id: int,
-    by_dossier: Mapping[int, list[Case]],
+    by_job: Mapping[int, list[Case]],
     findings: Mapping[Case, Finding],
     nodes: Mapping[str, int],
     *,
     pruned_too: bool,
 ) -> Saved:
-    """Call it with the dossiers locked, and known to be as the cases found them. `nodes` has the id of each host."""
+    """Call it with the jobs locked, and known to be as the cases found them. `nodes` has the id of each host."""
     rows: dict[Case, Attempt] = {}
     merges: list[tuple[Attempt, Case]] = []
-    for dossier, held in rows_by_dossier(list(by_dossier)).items():
-        paired, spare = pair_up(by_dossier[dossier], held)
+    for job, held in rows_by_job(list(by_job)).items():
+        paired, spare = pair_up(by_job[job], held)
         rows |= paired
         merges += spare
-    new = [case for case in flatten(by_dossier.values()) if case not in rows]
+    new = [case for case in flatten(by_job.values()) if case not in rows]
     ids = {case: row.pk for case, row in rows.items()} | dict(zip(new, new_ids(Attempt, len(new)), strict=True))
     changed = {row.pk for case, row in rows.items() if _update(case, row)}
 
@@ -141,12 +141,12 @@ def _insert(cluster_id: int, cases: Mapping[int, Case], listed: Mapping[int, Row
     now = timezone.now()
     rows = (
         (
-            *(pk, cluster_id, case.dossier.pk, _when(case.record) or now, *_columns_of(case)),
+            *(pk, cluster_id, case.job.pk, _when(case.record) or now, *_columns_of(case)),
             *(listed.get(pk) or (None, case.record.outcome, "", "", "", "")),
         )
         for pk, case in cases.items()
     )
-    insert_rows(Attempt, ["id", "cluster", "dossier", "when", *COLUMNS, *LISTED], rows)
+    insert_rows(Attempt, ["id", "cluster", "parent_job", "when", *COLUMNS, *LISTED], rows)
 
 
 def _update(case: Case, row: Attempt) -> bool:

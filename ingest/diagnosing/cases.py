@@ -1,4 +1,4 @@
-"""The attempts that a dossier holds, each with its own output."""
+"""The attempts that a job holds, each with its own output."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from ingest.days import Days, days_between
 from ingest.diagnosing.library import Library
 from ingest.diagnosing.writers import Writers
 from ingest.filing.records import FiledRecord, filed_records
-from ingest.models import Dossier, Stream
+from ingest.models import Job, Stream
 from ingest.readers.jobs.attempts import MAX_HOLD_TIME, fill_missing_names, merge_attempts
 
 # A day as written can be a day off the day in UTC, and the engine looks a little past the end.
@@ -36,12 +36,12 @@ class Output(NamedTuple):
 
 @dataclass(eq=False)
 class Case:
-    dossier: Dossier
+    job: Job
     record: AttemptRecord
     record_stream: int | None  # None for a provisional attempt
     outputs: list[Output] = field(default_factory=list)
     dumps: list[tuple[Stream, Scan]] = field(default_factory=list)
-    others_uploads: set[int] = field(default_factory=set)  # those that came with other attempts of the dossier only
+    others_uploads: set[int] = field(default_factory=set)  # those that came with other attempts of the job only
 
     @cached_property
     def output_hosts(self) -> set[str]:
@@ -67,8 +67,8 @@ class Case:
         return Days(min(known) - timedelta(seconds=LOOK_BACK) - MARGIN, min(max(known), _LATEST) + MARGIN)
 
 
-def cases_of(dossier: Dossier, streams: Sequence[Stream], library: Library, zone: tzinfo) -> list[Case]:
-    filed = filed_records(dossier)
+def cases_of(job: Job, streams: Sequence[Stream], library: Library, zone: tzinfo) -> list[Case]:
+    filed = filed_records(job)
     if len(filed) > 1:
         agreed = agree_on_repeated_hour([one.record for one in filed], zone)
         filed = [structs.replace(one, record=record) for one, record in zip(filed, agreed, strict=True)]
@@ -84,13 +84,13 @@ def cases_of(dossier: Dossier, streams: Sequence[Stream], library: Library, zone
     strays = {stream: scans.pop(stream) for stream in list(scans) if _is_stray(stream, scans[stream], records, filed)}
     settled = settle_repeated_hour(records, [scan for scan in scans.values() if scan.source is Source.JOB], zone)
     read_from = {(one.record.file, one.record.line): one.stream_id for one in filed}
-    cases = [Case(dossier, record, read_from.get((record.file, record.line), filed[0].stream_id)) for record in settled]
+    cases = [Case(job, record, read_from.get((record.file, record.line), filed[0].stream_id)) for record in settled]
     if len(cases) > 1:
         _share_out(scans, cases, Writers(records, filed, list(scans), zone))
     else:
-        cases = [_with_all(scans, cases[0] if cases else Case(dossier, AttemptRecord(job=dossier.job), None))]
+        cases = [_with_all(scans, cases[0] if cases else Case(job, AttemptRecord(job=job.scheduler_id), None))]
     if strays:
-        cases.insert(0, _with_all(strays, Case(dossier, AttemptRecord(job=dossier.job), None)))
+        cases.insert(0, _with_all(strays, Case(job, AttemptRecord(job=job.scheduler_id), None)))
         for number, case in enumerate(cases, 1):
             case.record = structs.replace(case.record, number=number)
     return cases
@@ -106,7 +106,7 @@ def _is_stray(stream: Stream, scan: Scan, records: Sequence[AttemptRecord], file
         is_before = began and runs[0].last < began.date() - MAX_HOLD_TIME
         if not (is_before or (record.end and record.end.date() + MAX_HOLD_TIME < runs[0].first)):
             return False
-    return not stream.arrivals.filter(upload__among={upload for one in filed for upload in one.uploads}).exists()
+    return not stream.upload_files.filter(upload__among={upload for one in filed for upload in one.uploads}).exists()
 
 
 def _with_all(scans: Mapping[Stream, Scan], case: Case) -> Case:

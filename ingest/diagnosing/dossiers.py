@@ -1,4 +1,4 @@
-"""Diagnosing dossiers: derive their attempts, ask the engine about each, and keep what is new."""
+"""Diagnosing jobs: derive their attempts, ask the engine about each, and keep what is new."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from ingest.diagnosing.attempts import hosts_of, save_attempts
 from ingest.diagnosing.cases import Case, cases_of
 from ingest.diagnosing.gathering import Finding, Gatherer
 from ingest.diagnosing.library import Library
-from ingest.models import Cluster, Dossier, Node, Stream
+from ingest.models import Cluster, Job, Node, Stream
 from ingest.outbox.claims import ClaimLostError, atomic
 from ingest.outbox.entries import enqueue
 from ingest.sources.inquiries import inquire
@@ -20,15 +20,15 @@ from ingest.sources.inquiries import inquire
 
 class Diagnosed(NamedTuple):
     new_diagnoses: int
-    overtaken: list[int]  # these dossiers changed meanwhile, and are still stale
+    overtaken: list[int]  # these jobs changed meanwhile, and are still stale
 
 
-def derive_cases(cluster: Cluster, dossiers: Sequence[Dossier], library: Library) -> dict[int, list[Case]]:
+def derive_cases(cluster: Cluster, jobs: Sequence[Job], library: Library) -> dict[int, list[Case]]:
     streams = defaultdict(list)
-    for stream in Stream.objects.filter(dossier__among=[dossier.pk for dossier in dossiers]):
-        streams[stream.dossier_id].append(stream)
+    for stream in Stream.objects.filter(job__among=[job.pk for job in jobs]):
+        streams[stream.job_id].append(stream)
     zone = cluster.zone
-    return {dossier.pk: cases_of(dossier, streams[dossier.pk], library, zone) for dossier in dossiers}
+    return {job.pk: cases_of(job, streams[job.pk], library, zone) for job in jobs}
 
 
 class EvidenceWatch:
@@ -53,7 +53,7 @@ class Findings:
     def __init__(self, cluster: Cluster, library: Library) -> None:
         self._cluster, self._library = cluster, library
         self.by_case: dict[Case, Finding] = {}
-        self.errors: dict[int, Exception] = {}  # by dossier
+        self.errors: dict[int, Exception] = {}  # by job
         self.logs_to_date: set[int] = set()
 
     def add(self, cases: Sequence[Case]) -> None:
@@ -66,40 +66,38 @@ class Findings:
             except (ClaimLostError, DatabaseError):
                 raise
             except Exception as error:
-                self.errors[case.dossier.pk] = error
+                self.errors[case.job.pk] = error
         self.logs_to_date |= gatherer.of_other_years
 
 
-def diagnose_dossiers(
-    cluster: Cluster, dossiers: Sequence[Dossier], library: Library, *, pruned_too: bool = False
-) -> Diagnosed:
+def diagnose_jobs(cluster: Cluster, jobs: Sequence[Job], library: Library, *, pruned_too: bool = False) -> Diagnosed:
     """If the engine fails on an attempt, the attempt is still saved so that it can be seen, and its job stays stale."""
-    cluster.refresh_from_db(fields=["timezone"])  # a change after this makes the dossiers stale again
-    cases = derive_cases(cluster, dossiers, library)
+    cluster.refresh_from_db(fields=["timezone"])  # a change after this makes the jobs stale again
+    cases = derive_cases(cluster, jobs, library)
     every_case = list(flatten(cases.values()))
     watch, findings = EvidenceWatch(cluster.pk, every_case), Findings(cluster, library)
     findings.add(every_case)
     findings.add(watch.outdated())
-    diagnosed = _save(cluster, dossiers, cases, findings, pruned_too)
+    diagnosed = _save(cluster, jobs, cases, findings, pruned_too)
     # Node evidence finds its jobs through their attempts, so what came before that commit may have missed new ones.
     if outdated := watch.outdated():
         findings.add(outdated)
-        _save(cluster, list({case.dossier for case in outdated}), cases, findings, pruned_too)
+        _save(cluster, list({case.job for case in outdated}), cases, findings, pruned_too)
     if findings.errors:
         raise next(iter(findings.errors.values()))
     return diagnosed
 
 
 def _save(
-    cluster: Cluster, dossiers: Sequence[Dossier], cases: Mapping[int, list[Case]], findings: Findings, pruned_too: bool
+    cluster: Cluster, jobs: Sequence[Job], cases: Mapping[int, list[Case]], findings: Findings, pruned_too: bool
 ) -> Diagnosed:
-    versions = {dossier.pk: dossier.version for dossier in dossiers}
+    versions = {job.pk: job.version for job in jobs}
     nodes = ensure_nodes(cluster.pk, hosts_of(case for pk in versions for case in cases[pk]))
     with atomic():
-        locked = Dossier.objects.filter(pk__among=versions.keys()).select_for_update(no_key=True).order_by("pk")
+        locked = Job.objects.filter(pk__among=versions.keys()).select_for_update(no_key=True).order_by("pk")
         current = {pk: cases[pk] for pk, version in locked.values_list("pk", "version") if version == versions[pk]}
         saved = save_attempts(cluster.pk, current, findings.by_case, nodes, pruned_too=pruned_too)
-        Dossier.objects.filter(pk__among=current.keys() - findings.errors.keys()).update(stale=False)
+        Job.objects.filter(pk__among=current.keys() - findings.errors.keys()).update(stale=False)
         inquire(cluster.sources.all(), saved.answers)
         enqueue("ingest.tasks.date_node_logs", cluster.pk, findings.logs_to_date)
     return Diagnosed(saved.new_diagnoses, [pk for pk in versions if pk not in current])

@@ -18,17 +18,17 @@ from ingest.storable import indexable
 GAPS_NAMED = 3
 
 
-def set_gap(dossier_id: int, start: datetime | None, source: Source, subject: str, reason: str) -> None:
-    """An empty reason closes the gap. Call it in a transaction, and then request the dossier's diagnosis."""
+def set_gap(job_id: int, start: datetime | None, source: Source, subject: str, reason: str) -> None:
+    """An empty reason closes the gap. Call it in a transaction, and then request the job's diagnosis."""
     subject, reason = (indexable(mask_secrets(printable(text))) for text in (subject, reason))
-    lock_jobs([dossier_id])
-    gaps = CoverageGap.objects.filter(dossier_id=dossier_id, start=start, source=source, subject=subject)
+    lock_jobs([job_id])
+    gaps = CoverageGap.objects.filter(job_id=job_id, start=start, source=source, subject=subject)
     if list(gaps.values_list("reason", flat=True)) == ([reason] if reason else []):
         return
     gaps.delete()
     if reason:
-        CoverageGap.objects.create(dossier_id=dossier_id, start=start, source=source, subject=subject, reason=reason)
-    mark_stale([dossier_id])
+        CoverageGap.objects.create(job_id=job_id, start=start, source=source, subject=subject, reason=reason)
+    mark_stale([job_id])
 
 
 def with_gaps(answer: Answer, gaps: Sequence[CoverageGap], start: datetime | None) -> Answer:

@@ -26,7 +26,7 @@ from ingest.diagnosing.gaps import with_gaps
 from ingest.diagnosing.library import Library, Selection
 from ingest.filing.scans import NODE_KINDS, stored_outline
 from ingest.filing.years import HALF_A_YEAR, middle_of
-from ingest.models import Cluster, CoverageGap, Hearing, Stream, Upload, UploadFile, Watch
+from ingest.models import Cluster, CoverageGap, JobProgress, NodeLogCoverage, Stream, Upload, UploadFile
 
 
 class Finding(NamedTuple):
@@ -42,19 +42,19 @@ class Gatherer:
     def __init__(self, cluster: Cluster, library: Library, cases: Sequence[Case]) -> None:
         self._cluster = cluster
         self._library = library
-        dossier_ids = {case.dossier.pk for case in cases}
+        job_ids = {case.job.pk for case in cases}
         self._uploads: dict[int, list[int]] = defaultdict(list)
-        links = Upload.dossiers.through.objects.filter(dossier__among=dossier_ids)
-        for dossier, upload in links.values_list("dossier_id", "upload_id"):
-            self._uploads[dossier].append(upload)
+        links = Upload.jobs.through.objects.filter(job__among=job_ids)
+        for job, upload in links.values_list("job_id", "upload_id"):
+            self._uploads[job].append(upload)
         self._gaps: dict[int, list[CoverageGap]] = defaultdict(list)
-        for gap in CoverageGap.objects.filter(dossier__among=dossier_ids):
-            self._gaps[gap.dossier_id].append(gap)
-        running = {case.dossier.pk for case in cases if case.record.outcome is Outcome.RUNNING}
-        self._watches = Watch.objects.in_bulk(running)
+        for gap in CoverageGap.objects.filter(job__among=job_ids):
+            self._gaps[gap.job_id].append(gap)
+        running = {case.job.pk for case in cases if case.record.outcome is Outcome.RUNNING}
+        self._watches = JobProgress.objects.in_bulk(running)
         days = [case.days for case in cases if case.days]
         span = _with_yearless(Days(min(d.first for d in days), max(d.last for d in days))) if days else []
-        hearings = Hearing.objects.filter(overlapping(span), node__cluster=cluster)
+        hearings = NodeLogCoverage.objects.filter(overlapping(span), node__cluster=cluster)
         self._anything_heard = bool(span) and hearings.exists()
         self._reaches: dict[int, timedelta] = {}
         self.of_other_years: set[int] = set()  # logs with no year that would bear on a case, if they were of its year
@@ -71,18 +71,18 @@ class Gatherer:
             topology=self._components,
             observation=self._observation(case),
         )
-        answer = with_gaps(answer, self._gaps[case.dossier.pk], case.record.start)
+        answer = with_gaps(answer, self._gaps[case.job.pk], case.record.start)
         streams = {case.record.file: case.record_stream} | {name: stream.pk for name, (stream, _) in named.items()}
         cited = {item.file: stream for item in answer.evidence if (stream := streams.get(item.file))}
         body = msgspec.Raw(msgspec.json.encode(answer))
         return Finding(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
 
     def _observation(self, case: Case) -> Observation | None:
-        watch = self._watches.get(case.dossier.pk) if case.record.outcome is Outcome.RUNNING else None
+        watch = self._watches.get(case.job.pk) if case.record.outcome is Outcome.RUNNING else None
         return watch.observation(case.record.start) if watch else None
 
     def _node_scans(self, case: Case) -> list[tuple[Stream, Scan]]:
-        uploads = [upload for upload in self._uploads[case.dossier.pk] if upload not in case.others_uploads]
+        uploads = [upload for upload in self._uploads[case.job.pk] if upload not in case.others_uploads]
         if not uploads and not self._anything_heard:
             return []
         nodes = nodes_related_to(self._cluster.pk, (*case.record.nodes, *case.output_hosts))
@@ -108,11 +108,11 @@ class Gatherer:
         streams = Stream.objects.filter(pk__in=arrived)
         if nodes is None:
             return list(streams)
-        hearings = Hearing.objects.filter(stream=OuterRef("pk"))
+        hearings = NodeLogCoverage.objects.filter(stream=OuterRef("pk"))
         return list(streams.filter(Q(Exists(hearings.filter(node__among=nodes))) | ~Exists(hearings)))
 
     def _streams_heard(self, nodes: set[int], days: Days) -> set[Stream]:
-        on_nodes = Hearing.objects.filter(node__in=nodes)
+        on_nodes = NodeLogCoverage.objects.filter(node__in=nodes)
         dated = Stream.objects.filter(pk__in=on_nodes.filter(overlapping([days])).values("stream"))
         yearless = Stream.objects.filter(pk__in=on_nodes.filter(overlapping(days.without_year())).values("stream"))
         heard = set(dated)

@@ -6,7 +6,7 @@ from django.db.models import F
 from more_itertools import chunked
 
 from ingest.locks import lock_jobs
-from ingest.models import Dossier, Queue
+from ingest.models import Job, Queue
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import MOST_IDS, enqueue
 
@@ -16,7 +16,7 @@ BACKFILL = 20
 
 def mark_stale(job_ids: Iterable[int]) -> None:
     """Call it in the transaction that changes the jobs' evidence."""
-    Dossier.objects.filter(pk__among=lock_jobs(job_ids)).update(version=F("version") + 1, stale=True)
+    Job.objects.filter(pk__among=lock_jobs(job_ids)).update(version=F("version") + 1, stale=True)
 
 
 def request_diagnoses(cluster_id: int, job_ids: Collection[int]) -> None:

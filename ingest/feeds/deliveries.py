@@ -52,8 +52,8 @@ def _file(cluster_id: int, delivery: Delivery, contents: Contents, rules: RuleSe
     with atomic():
         if contents.watching:
             urgent |= check_watched(cluster_id, contents.watching)
-        for dossiers in (*chunked(urgent, BACKFILL), others - urgent):
-            request_diagnoses(cluster_id, dossiers)
+        for jobs in (*chunked(urgent, BACKFILL), others - urgent):
+            request_diagnoses(cluster_id, jobs)
         delivery.delete()
 
 
@@ -75,6 +75,6 @@ def _file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> 
 
 
 def _file_gap(cluster_id: int, gap: Gap) -> int:
-    dossier = ensure_job(cluster_id, indexable(gap.job))
-    set_gap(dossier.pk, gap.start, Source.JOB, gap.path, gap.reason)
-    return dossier.pk
+    job = ensure_job(cluster_id, indexable(gap.job))
+    set_gap(job.pk, gap.start, Source.JOB, gap.path, gap.reason)
+    return job.pk

@@ -18,7 +18,7 @@ from ingest.filing.nodes.facts import file_node_facts
 from ingest.filing.records import ensure_job
 from ingest.filing.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
 from ingest.locks import lock_jobs, lock_keys
-from ingest.models import Attempt, Stream, Tail, Watch
+from ingest.models import Attempt, JobProgress, LogCursor, Stream
 from ingest.models.streams import FOLLOWED
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
@@ -31,18 +31,18 @@ from ingest.uploads import relative_path
 
 
 def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> set[int]:
-    """Returns the dossiers that may need a new diagnosis."""
-    tail = Tail.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
-    if tail is None:
+    """Returns the jobs that may need a new diagnosis."""
+    cursor = LogCursor.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
+    if cursor is None:
         return set()  # its stream has been deleted meanwhile
-    stream = tail.stream or _new_stream(cluster_id, piece.log)
+    stream = cursor.stream or _new_stream(cluster_id, piece.log)
     data = piece.data[stream.size - piece.offset :]
     if piece.offset > stream.size or not stream.size + len(data):
         return set()
-    if not (data or (piece.last and tail.pause is not None)):
+    if not (data or (piece.last and cursor.scanner_state is not None)):
         # A try that was cut short has filed it, but has not asked for the diagnoses.
-        return {stream.dossier_id} if stream.dossier_id else set()
-    scan, pause = _scan(stream, tail, data, rules)
+        return {stream.job_id} if stream.job_id else set()
+    scan, pause = _scan(stream, cursor, data, rules)
     scan = with_heading(scan, stream, data)
     extension, packed = store_more(stream, data, last=piece.last), pack_scan(scan, rules)
     before = stored_outline(stream) if stream.pk else None
@@ -53,17 +53,17 @@ def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> s
         extend(stream, extension)
         save_scan(stream, packed)
         concerned = set()
-        if stream.dossier_id:
-            lock_jobs([stream.dossier_id])
-            resumed = _watch(tail, stream.dossier_id, scan, piece)
-            concerned = {stream.dossier_id} if piece.last or resumed or _is_news(tail, stream, scan) else set()
+        if stream.job_id:
+            lock_jobs([stream.job_id])
+            resumed = _watch(cursor, stream.job_id, scan, piece)
+            concerned = {stream.job_id} if piece.last or resumed or _is_news(cursor, stream, scan) else set()
         else:
             _file_node_log(stream, scan, before)
         if concerned:
-            tail.diagnosed_lines = stream.lines
+            cursor.diagnosed_lines = stream.lines
             mark_stale(concerned)
-        tail.stream, tail.pause = stream, None if piece.last else zstandard.compress(pause, 1)
-        tail.save(update_fields=["stream", "pause", "diagnosed_lines", "progress"])
+        cursor.stream, cursor.scanner_state = stream, None if piece.last else zstandard.compress(pause, 1)
+        cursor.save(update_fields=["stream", "scanner_state", "diagnosed_lines", "progress"])
     if not piece.log.job and scan.sightings and (gpus := gpus_in_scan(scan, stream.host or None)):
         reading = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
         file_node_facts(stream, reading, piece.read_at)
@@ -78,40 +78,40 @@ def _new_stream(cluster_id: int, log: Log) -> Stream:
 def _place(stream: Stream, log: Log) -> None:
     """The collector knows whose output it is, so nothing in its name or text can hand it to another job."""
     if log.job:
-        stream.dossier = ensure_job(stream.cluster_id, indexable(log.job))
+        stream.job = ensure_job(stream.cluster_id, indexable(log.job))
     lock_keys(stream.cluster_id, "path", [stream.path])
     same_path = Stream.objects.filter(cluster_id=stream.cluster_id, path=stream.path)
     stream.generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
     stream.begun_at = log.start
 
 
-def _scan(stream: Stream, tail: Tail, data: bytes, rules: RuleSet) -> tuple[Scan, bytes]:
+def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet) -> tuple[Scan, bytes]:
     source = source_of(stream)
-    if tail.pause is not None:
+    if cursor.scanner_state is not None:
         try:
-            return scan_on(zstandard.decompress(tail.pause), [data], source, rules)
+            return scan_on(zstandard.decompress(cursor.scanner_state), [data], source, rules)
         except StalePauseError:
             pass
     return scan_on(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
 
 
-def _watch(tail: Tail, dossier_id: int, scan: Scan, piece: Piece) -> bool:
+def _watch(cursor: LogCursor, job_id: int, scan: Scan, piece: Piece) -> bool:
     """True if a job that was thought to have stalled has gone on."""
-    before, tail.progress = tail.progress, progress_in(scan)
+    before, cursor.progress = cursor.progress, progress_in(scan)
     if (
         piece.last
-        and not Tail.objects.filter(stream__dossier=dossier_id, pause__isnull=False).exclude(pk=tail.pk).exists()
+        and not LogCursor.objects.filter(stream__job=job_id, scanner_state__isnull=False).exclude(pk=cursor.pk).exists()
     ):
-        Watch.objects.filter(dossier_id=dossier_id).delete()
+        JobProgress.objects.filter(job_id=job_id).delete()
         return False
-    return tail.progress > before and note_progress(dossier_id, piece.read_at)
+    return cursor.progress > before and note_progress(job_id, piece.read_at)
 
 
-def _is_news(tail: Tail, stream: Stream, scan: Scan) -> bool:
+def _is_news(cursor: LogCursor, stream: Stream, scan: Scan) -> bool:
     """Steps alone change the answer only for a job that is thought to be in trouble, or to have ended."""
-    if stream.lines >= 2 * tail.diagnosed_lines or _has_sightings_from(tail.diagnosed_lines, scan):
+    if stream.lines >= 2 * cursor.diagnosed_lines or _has_sightings_from(cursor.diagnosed_lines, scan):
         return True
-    latest = Attempt.objects.filter(dossier=stream.dossier_id).order_by("-number")[:1]
+    latest = Attempt.objects.filter(parent_job=stream.job_id).order_by("-number")[:1]
     return not Attempt.objects.filter(outcome="running", sub_domain=SubDomain.NONE, pk__in=latest).exists()
 
 

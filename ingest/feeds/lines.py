@@ -16,7 +16,7 @@ from ingest.collectors.messages import Log, Piece, Status
 from ingest.feeds.contact import note_contact
 from ingest.feeds.receiving import Contents, queue_delivery
 from ingest.locks import lock_rows
-from ingest.models import Cluster, Feed, Tail
+from ingest.models import Cluster, Feed, LogCursor
 from ingest.outbox.claims import atomic
 from ingest.readers.node_logs import daily_path, parse_log_entry
 from ingest.readers.results import UnreadableError
@@ -78,10 +78,10 @@ def _objects(body: bytes) -> Iterator[bytes]:
 
 def _piece(feed: Feed, log: Log, data: bytes) -> Piece | None:
     key, digest = hashlib.sha256(log.path.encode()).hexdigest()[:32], hashlib.sha256(data).hexdigest()[:16]
-    tail, _ = Tail.objects.defer("pause").get_or_create(feed=feed, key=key)
-    if digest in tail.batches:
+    cursor, _ = LogCursor.objects.defer("scanner_state").get_or_create(feed=feed, key=key)
+    if digest in cursor.batches:
         return None
-    piece = Piece(key, log, tail.received, data, timezone.now())
-    tail.received, tail.batches = tail.received + len(data), [*tail.batches, digest][-BATCHES_REMEMBERED:]
-    tail.save(update_fields=["received", "batches"])
+    piece = Piece(key, log, cursor.received, data, timezone.now())
+    cursor.received, cursor.batches = cursor.received + len(data), [*cursor.batches, digest][-BATCHES_REMEMBERED:]
+    cursor.save(update_fields=["received", "batches"])
     return piece

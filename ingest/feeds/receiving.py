@@ -14,7 +14,7 @@ from ingest.clusters import has_history, set_timezone
 from ingest.collectors.messages import Gap, Parcel, Piece, Receipt, Watching
 from ingest.feeds.contact import note_contact
 from ingest.locks import lock_rows
-from ingest.models import Cluster, Delivery, Feed, OutboxEntry, Tail
+from ingest.models import Cluster, Delivery, Feed, LogCursor, OutboxEntry
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.storable import storable
@@ -68,19 +68,19 @@ def _is_busy(feed: Feed) -> bool:
 
 def _new_bytes(feed: Feed, pieces: Sequence[Piece]) -> tuple[list[Piece], dict[str, int]]:
     """The pieces without what has come before, and the offsets of the logs in which one would leave a hole."""
-    tails: dict[str, Tail] = {}
+    cursors: dict[str, LogCursor] = {}
     for keys in chunked({storable(piece.key) for piece in pieces}, 1000):
-        tails |= {tail.key: tail for tail in feed.tails.filter(key__in=keys).defer("pause")}
+        cursors |= {cursor.key: cursor for cursor in feed.cursors.filter(key__in=keys).defer("scanner_state")}
     taken, holes = [], {}
     for piece in pieces:
         key = storable(piece.key)
-        tail = tails.setdefault(key, Tail(feed=feed, key=key))
-        if piece.offset > tail.received:
-            holes[piece.key] = tail.received
+        cursor = cursors.setdefault(key, LogCursor(feed=feed, key=key))
+        if piece.offset > cursor.received:
+            holes[piece.key] = cursor.received
             continue
-        data = piece.data[tail.received - piece.offset :]
-        if data or (piece.last and tail.received):
-            taken.append(structs.replace(piece, key=key, offset=tail.received, data=data))
-            tail.received += len(data)
-            tail.save(update_fields=["received"] if tail.pk else None)
+        data = piece.data[cursor.received - piece.offset :]
+        if data or (piece.last and cursor.received):
+            taken.append(structs.replace(piece, key=key, offset=cursor.received, data=data))
+            cursor.received += len(data)
+            cursor.save(update_fields=["received"] if cursor.pk else None)
     return taken, holes

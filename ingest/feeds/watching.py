@@ -14,7 +14,7 @@ from attribution.words import Outcome, SubDomain
 from ingest.collectors.messages import Watching
 from ingest.diagnosing.requests import mark_stale
 from ingest.locks import lock_jobs
-from ingest.models import Attempt, Watch
+from ingest.models import Attempt, JobProgress
 from ingest.storable import indexable
 
 BATCH = 1000
@@ -29,9 +29,9 @@ def progress_in(scan: Scan) -> int:
     return max((mark.line + mark.ordinal for mark in scan.marks), default=0)
 
 
-def note_progress(dossier_id: int, at: datetime) -> bool:
+def note_progress(job_id: int, at: datetime) -> bool:
     """True if the job was thought to have stalled."""
-    watch = Watch.objects.filter(dossier_id=dossier_id).first() or Watch(dossier_id=dossier_id, silent_since=at)
+    watch = JobProgress.objects.filter(job_id=job_id).first() or JobProgress(job_id=job_id, silent_since=at)
     was_stalled = watch.as_of is not None
     if watch.seen_at and not was_stalled:
         watch.longest_pause = max(watch.longest_pause, (watch.seen_at - watch.silent_since).total_seconds())
@@ -43,22 +43,22 @@ def note_progress(dossier_id: int, at: datetime) -> bool:
 
 
 def check_watched(cluster_id: int, watching: Watching) -> set[int]:
-    """Call it in a transaction. Returns the dossiers of the jobs that may have stalled."""
-    at, watches = watching.at, Watch.objects.filter(dossier__cluster_id=cluster_id)
-    watched = watches.filter(dossier__job__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
+    """Call it in a transaction. Returns the ids of the jobs that may have stalled."""
+    at, watches = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
+    watched = watches.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
     lock_jobs(list(watched.values_list("pk", flat=True)))
     for jobs in chunked(map(indexable, watching.suspended), BATCH):
         check_at = at + timedelta(seconds=settings.STALL_SECONDS)
-        watches.filter(dossier__job__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
+        watches.filter(job__scheduler_id__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
     silent = set()
     for jobs in chunked(map(indexable, watching.jobs), BATCH):
-        seen = watches.filter(dossier__job__in=jobs)
+        seen = watches.filter(job__scheduler_id__in=jobs)
         seen.update(seen_at=at)
         for watch in seen.filter(check_at__lte=at):
             watch.as_of, watch.check_at = at, at + (at - watch.silent_since) * RECHECK_SHARE
             watch.save(update_fields=["as_of", "check_at"])
-            silent.add(watch.dossier_id)
-    thought_well = Attempt.objects.filter(dossier__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
-    concerned = set(thought_well.values_list("dossier_id", flat=True))
+            silent.add(watch.job_id)
+    thought_well = Attempt.objects.filter(parent_job__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
+    concerned = set(thought_well.values_list("parent_job_id", flat=True))
     mark_stale(concerned)
     return concerned

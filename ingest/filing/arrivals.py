@@ -45,7 +45,7 @@ def arrivals_of(unpacking: Unpacking, parts: Iterable[UploadPart]) -> Iterator[A
         unpacking.fatal.update(files.filter(reason=DIED).values_list("path", flat=True))
     if task_is_repeat():
         with atomic():
-            files.filter(fate=UploadFile.Fate.SKIPPED).delete()
+            files.filter(result=UploadFile.Result.SKIPPED).delete()
     for part in parts:
         with default_storage.open(part.stored_as) as content:
             stored = ByteStream(blaming_the_store()(content.read)).as_binary()

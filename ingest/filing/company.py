@@ -8,7 +8,7 @@ from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
 from attribution.times import Basis
 from ingest.clusters import node_name, stem_of
-from ingest.models import Hearing, Upload
+from ingest.models import NodeLogCoverage, Upload
 
 LATEST = 2**33
 
@@ -36,7 +36,11 @@ class Company:
 
     def save(self, upload: Upload) -> None:
         stems = {stem_of(node_name(host)) for host in self.hosts}
-        heard = Hearing.objects.filter(stream__arrivals__upload=upload).values_list("node", "node__stem").distinct()
+        heard = (
+            NodeLogCoverage.objects.filter(stream__upload_files__upload=upload)
+            .values_list("node", "node__stem")
+            .distinct()
+        )
         upload.other_nodes = sorted(node for node, stem in heard if stem not in stems)
         upload.jobs_from, upload.jobs_until = self.first, self.last
         upload.save(update_fields=["other_nodes", "jobs_from", "jobs_until"])

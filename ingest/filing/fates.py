@@ -25,17 +25,17 @@ class Filed(NamedTuple):
 def report_filed(files: Iterable[Filed]) -> None:
     """An earlier try's word stands, since this one finds its files unchanged."""
     rows: dict[tuple[int, int, str], tuple[object, ...]] = {}
-    for upload, arrival, (stream, fate), attached_to in files:
-        if fate == UploadFile.Fate.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
+    for upload, arrival, (stream, result), attached_to in files:
+        if result == UploadFile.Result.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
             warnings = [storable(mask_secrets(warning)) for warning in arrival.warnings]
-            told = fate, stream.kind, stream.format, storable(attached_to), warnings, arrival.content.lines
+            told = result, stream.kind, stream.format, storable(attached_to), warnings, arrival.content.lines
             rows.setdefault((upload.pk, stream.pk, arrival.path), told)
-    columns = ("upload", "stream", "path", "fate", "kind", "format", "attached_to", "warnings", "lines")
+    columns = ("upload", "stream", "path", "result", "kind", "format", "attached_to", "warnings", "lines")
     insert_rows(UploadFile, columns, ((*file, *told) for file, told in rows.items()))
 
 
 def report_skipped(upload: Upload, path: str, reason: str) -> None:
-    upload.files.create(path=path, fate=UploadFile.Fate.SKIPPED, reason=storable(mask_secrets(reason)))
+    upload.files.create(path=path, result=UploadFile.Result.SKIPPED, reason=storable(mask_secrets(reason)))
 
 
 def jobs_in_words(jobs: Collection[str]) -> str:

@@ -17,7 +17,7 @@ from ingest.diagnosing.requests import diagnose_again
 from ingest.filing.scans import stored_outline
 from ingest.filing.years import settle_year
 from ingest.locks import lock_keys
-from ingest.models import Attempt, Component, Dossier, Hearing, MetricSeries, Node, NodeEvent, Stream
+from ingest.models import Attempt, Component, Job, MetricSeries, Node, NodeEvent, NodeLogCoverage, Stream
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.signals import News, announce
@@ -60,13 +60,17 @@ def file_events(stream: Stream, scan: Scan) -> None:
         for event in events
         if event.node_id and event.day and not any(run.holds(event.day) for run in runs)
     }
-    raise_evidence_versions({*nodes.values(), *stream.hearings.values_list("node", flat=True)})
+    raise_evidence_versions({*nodes.values(), *stream.log_coverage.values_list("node", flat=True)})
     with_news = {*stream.events.values_list("node_id", flat=True).distinct(), *(event.node_id for event in events)}
     stream.events.all().delete()
-    stream.hearings.all().delete()
+    stream.log_coverage.all().delete()
     NodeEvent.objects.bulk_create(events, BATCH)
-    Hearing.objects.bulk_create(
-        (Hearing(stream=stream, node_id=node, first_day=first, last_day=last) for node, first, last in hearings), BATCH
+    NodeLogCoverage.objects.bulk_create(
+        (
+            NodeLogCoverage(stream=stream, node_id=node, first_day=first, last_day=last)
+            for node, first, last in hearings
+        ),
+        BATCH,
     )
     settle_year(stream, scan)
     announce(News(stream.cluster_id, node_ids=sorted(node for node in with_news if node)))
@@ -123,7 +127,7 @@ def date_again(cluster_id: int, stream_id: int) -> None:
             return
         events = list(stream.events.order_by("position"))
         if settle_year(stream, structs.replace(stored_outline(stream), sightings=[one.sighting for one in events])):
-            raise_evidence_versions(set(stream.hearings.values_list("node", flat=True)))
+            raise_evidence_versions(set(stream.log_coverage.values_list("node", flat=True)))
             announce(News(cluster_id, node_ids=sorted({one.node_id for one in events if one.node_id})))
             enqueue("ingest.tasks.apply_node_logs", cluster_id, [stream_id])
 
@@ -131,31 +135,31 @@ def date_again(cluster_id: int, stream_id: int) -> None:
 def diagnose_jobs_served(cluster_id: int, stream_ids: Collection[int]) -> None:
     """A job whose attempts are not committed yet is not found here. It notices its nodes' new evidence versions."""
     streams = Stream.objects.filter(pk__among=stream_ids)
-    diagnose_again(cluster_id, {job for stream in streams for job in dossiers_served(stream)})
+    diagnose_again(cluster_id, {job for stream in streams for job in jobs_served(stream)})
 
 
 def diagnose_jobs_on(cluster_id: int, node_ids: Collection[int]) -> None:
-    diagnose_again(cluster_id, dossiers_on(node_ids))
+    diagnose_again(cluster_id, jobs_on(node_ids))
 
 
-def dossiers_on(nodes: Collection[int], days: Q | None = None) -> set[int]:
+def jobs_on(nodes: Collection[int], days: Q | None = None) -> set[int]:
     attempts = Attempt.objects.filter(days or Q())
     return {
-        dossier
+        job
         for relation in ("nodes", "other_hosts")
-        for dossier in attempts.filter(**{f"{relation}__among": nodes}).values_list("dossier_id", flat=True).distinct()
+        for job in attempts.filter(**{f"{relation}__among": nodes}).values_list("parent_job_id", flat=True).distinct()
     }
 
 
-def dossiers_served(stream: Stream) -> set[int]:
+def jobs_served(stream: Stream) -> set[int]:
     """Those with an attempt on the stream's nodes and days, and those that were uploaded with it."""
-    served = set(Dossier.objects.filter(uploads__files__stream=stream).values_list("pk", flat=True))
-    dated = stream.hearings.exclude(first_day=None)
+    served = set(Job.objects.filter(uploads__files__stream=stream).values_list("pk", flat=True))
+    dated = stream.log_coverage.exclude(first_day=None)
     runs = {Days(first, last) for first, last in dated.values_list("first_day", "last_day") if first and last}
     if not runs:
         return served
     nodes = related_nodes(stream.cluster_id, Node.objects.filter(pk__in=dated.values("node")))
-    return served | dossiers_on(nodes, overlapping(_in_every_year(stream.cluster_id, runs)))
+    return served | jobs_on(nodes, overlapping(_in_every_year(stream.cluster_id, runs)))
 
 
 def _in_every_year(cluster_id: int, runs: Collection[Days]) -> list[Days]:

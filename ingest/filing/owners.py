@@ -10,7 +10,7 @@ from attribution.attempt import Attempt as AttemptRecord
 from attribution.evidence import Scan
 from ingest.bulk import values_present
 from ingest.filing.records import file_alias, filed_records
-from ingest.models import Dossier, DossierAlias, Stream
+from ingest.models import Job, JobAlias, Stream
 from ingest.readers import ownership
 from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
 from ingest.storable import indexable
@@ -41,7 +41,7 @@ def id_hints(path: str, scan: Scan) -> list[str]:
 
 def is_named_by_a_record(cluster_id: int, path: str) -> bool:
     """Some job's StdOut or StdErr has this file's name."""
-    return DossierAlias.objects.filter(dossier__cluster=cluster_id, alias=file_alias(path)).exists()
+    return JobAlias.objects.filter(job__cluster=cluster_id, alias=file_alias(path)).exists()
 
 
 class Candidates:
@@ -49,20 +49,20 @@ class Candidates:
 
     def __init__(self, cluster_id: int, outputs: Sequence[tuple[str, Scan]], came_with: Iterable[str] = ()) -> None:
         self._cluster_id = cluster_id
-        self._files = values_present(DossierAlias.objects.all(), "alias", (file_alias(path) for path, _ in outputs))
+        self._files = values_present(JobAlias.objects.all(), "alias", (file_alias(path) for path, _ in outputs))
         names = {*filter(None, came_with), *(hint for output in outputs for hint in id_hints(*output))}
         aliases = defaultdict(list)
-        for dossier_id, alias in DossierAlias.objects.filter(alias__among=names).values_list("dossier", "alias"):
-            aliases[dossier_id].append(alias)
-        named = Q(cluster_id=cluster_id, unnamed=False, job__among=names) | Q(pk__among=aliases.keys())
-        self._named: dict[str, list[Dossier]] = defaultdict(list)
-        for dossier in Dossier.objects.filter(named):
-            for name in (dossier.job, *aliases[dossier.pk]) if dossier.cluster_id == cluster_id else ():
-                self._named[name].append(dossier)
+        for job_id, alias in JobAlias.objects.filter(alias__among=names).values_list("job", "alias"):
+            aliases[job_id].append(alias)
+        named = Q(cluster_id=cluster_id, unnamed=False, scheduler_id__among=names) | Q(pk__among=aliases.keys())
+        self._named: dict[str, list[Job]] = defaultdict(list)
+        for job in Job.objects.filter(named):
+            for name in (job.scheduler_id, *aliases[job.pk]) if job.cluster_id == cluster_id else ():
+                self._named[name].append(job)
 
     def named(self, names: Iterable[str]) -> list[AttemptRecord]:
-        dossiers = {dossier.pk: dossier for name in names for dossier in self._named[name]}
-        return [filed.record for pk in sorted(dossiers) for filed in filed_records(dossiers[pk])]
+        jobs = {job.pk: job for name in names for job in self._named[name]}
+        return [filed.record for pk in sorted(jobs) for filed in filed_records(jobs[pk])]
 
     def of(self, path: str, scan: Scan, among: Collection[str] = ()) -> list[AttemptRecord]:
         return [*self.named(id_hints(path, scan)), *self._writers(path, among)]
@@ -70,9 +70,9 @@ class Candidates:
     def _writers(self, path: str, among: Collection[str]) -> list[AttemptRecord]:
         if file_alias(path) not in self._files:
             return []
-        writers = Dossier.objects.filter(cluster_id=self._cluster_id, aliases__alias=file_alias(path))
+        writers = Job.objects.filter(cluster_id=self._cluster_id, aliases__alias=file_alias(path))
         if 0 < len(among) <= MOST_WRITERS:
-            writers = writers.filter(job__in=among)
+            writers = writers.filter(scheduler_id__in=among)
         found = list(writers[: MOST_WRITERS + 1])
         return [] if len(found) > MOST_WRITERS else [filed.record for d in found for filed in filed_records(d)]
 

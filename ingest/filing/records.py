@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from attribution.attempt import Attempt as AttemptRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.locks import lock_keys
-from ingest.models import Dossier, DossierAlias, Stream
+from ingest.models import Job, JobAlias, Stream
 from ingest.readers.hosts import without_extensions
 from ingest.readers.jobs.attempts import is_same_job
 from ingest.storable import indexable
@@ -30,15 +30,15 @@ class FiledRecord(Struct, frozen=True, array_like=True):
 _decoder = msgspec.json.Decoder(list[FiledRecord])
 
 
-def filed_records(dossier: Dossier) -> list[FiledRecord]:
-    return _decoder.decode(dossier.records) if dossier.records else []
+def filed_records(job: Job) -> list[FiledRecord]:
+    return _decoder.decode(job.records) if job.records else []
 
 
 def are_of_different_jobs(output: Stream, upload_id: int) -> bool:
     """Whether this output came with the records of one job, and the upload has only those of another with its id."""
-    if not (upload_id and output.dossier and len(filed := filed_records(output.dossier)) > 1):
+    if not (upload_id and output.job and len(filed := filed_records(output.job)) > 1):
         return False
-    earlier = set(output.arrivals.values_list("upload", flat=True))
+    earlier = set(output.upload_files.values_list("upload", flat=True))
     ours = [one.record for one in filed if upload_id in one.uploads]
     theirs = [one.record for one in filed if not earlier.isdisjoint(one.uploads)]
     return bool(ours and theirs) and not any(is_same_job(a, b) and is_same_job(b, a) for a in ours for b in theirs)
@@ -61,48 +61,52 @@ def lock_job_names(cluster_id: int, names: Iterable[str]) -> None:
     lock_keys(cluster_id, "job name", names)
 
 
-def ensure_job(cluster_id: int, job: str) -> Dossier:
+def ensure_job(cluster_id: int, job: str) -> Job:
     """Call it in a transaction."""
     lock_job_names(cluster_id, [job])
-    return Dossier.objects.get_or_create(cluster_id=cluster_id, job=job, unnamed=False)[0]
+    return Job.objects.get_or_create(cluster_id=cluster_id, scheduler_id=job, unnamed=False)[0]
 
 
 def file_records(
     cluster_id: int, records: Iterable[FiledRecord], *, read_again: Collection[str] = ()
 ) -> dict[str, int]:
-    """Add these to their dossiers, in the caller's transaction. Returns the id of each job's dossier.
+    """Add these to their jobs, in the caller's transaction. Returns the id of each job's row.
 
     For the jobs in `read_again`, they take the place of those that were read from the same file before.
     """
     by_job: dict[str, list[FiledRecord]] = defaultdict(list)
     for one in records:
         by_job[indexable(one.record.job)].append(one)
-    aliases_by_job = {job: {alias for one in its for alias in aliases_of(one.record)} for job, its in by_job.items()}
+    aliases_by_job = {
+        scheduler_id: {alias for one in its for alias in aliases_of(one.record)} for scheduler_id, its in by_job.items()
+    }
     lock_job_names(cluster_id, chain(by_job, *aliases_by_job.values()))
-    filed = Dossier.objects.filter(cluster_id=cluster_id, unnamed=False, job__among=by_job.keys())
+    filed = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=by_job.keys())
     filed = filed.select_for_update(no_key=True).order_by("pk")
-    known = {dossier.job: dossier for dossier in filed}
-    new = [job for job in by_job if job not in known]
-    ids = dict(zip(new, new_ids(Dossier, len(new)), strict=True))
-    rows = ((ids[job], cluster_id, job, pack_records(by_job[job])) for job in new)
-    insert_rows(Dossier, ["id", "cluster", "job", "records"], rows)
+    known = {job.scheduler_id: job for job in filed}
+    new = [scheduler_id for scheduler_id in by_job if scheduler_id not in known]
+    ids = dict(zip(new, new_ids(Job, len(new)), strict=True))
+    rows = ((ids[scheduler_id], cluster_id, scheduler_id, pack_records(by_job[scheduler_id])) for scheduler_id in new)
+    insert_rows(Job, ["id", "cluster", "scheduler_id", "records"], rows)
     changed = []
-    for job, dossier in known.items():
-        held = kept = filed_records(dossier)
-        if job in read_again:
-            same, stream_id = set(map(_content, by_job[job])), by_job[job][0].stream_id
+    for scheduler_id, job in known.items():
+        held = kept = filed_records(job)
+        if scheduler_id in read_again:
+            same, stream_id = set(map(_content, by_job[scheduler_id])), by_job[scheduler_id][0].stream_id
             kept = [one for one in held if one.stream_id != stream_id or _content(one) in same]
-        if (packed := pack_records([*by_job[job], *kept] if job in read_again else [*kept, *by_job[job]])) != bytes(
-            dossier.records
-        ):
+        if (
+            packed := pack_records(
+                [*by_job[scheduler_id], *kept] if scheduler_id in read_again else [*kept, *by_job[scheduler_id]]
+            )
+        ) != bytes(job.records):
             is_news = [one.record for one in _decoder.decode(packed)] != [one.record for one in held]
-            changed.append((dossier.pk, packed, dossier.version + is_news, dossier.stale or is_news))
-            ids[job] = dossier.pk
-    update_rows(Dossier, ["records", "version", "stale"], changed)
-    aliases = {(pk, alias) for job, pk in ids.items() for alias in aliases_by_job[job]}
-    had = DossierAlias.objects.filter(dossier__among=[pk for pk, *_ in changed]).values_list("dossier", "alias")
-    insert_rows(DossierAlias, ["dossier", "alias"], aliases - set(had) if changed else aliases)
-    return ids | {job: dossier.pk for job, dossier in known.items()}
+            changed.append((job.pk, packed, job.version + is_news, job.stale or is_news))
+            ids[scheduler_id] = job.pk
+    update_rows(Job, ["records", "version", "stale"], changed)
+    aliases = {(pk, alias) for scheduler_id, pk in ids.items() for alias in aliases_by_job[scheduler_id]}
+    had = JobAlias.objects.filter(job__among=[pk for pk, *_ in changed]).values_list("job", "alias")
+    insert_rows(JobAlias, ["job", "alias"], aliases - set(had) if changed else aliases)
+    return ids | {scheduler_id: job.pk for scheduler_id, job in known.items()}
 
 
 def pack_records(records: Sequence[FiledRecord]) -> bytes:

@@ -24,8 +24,8 @@ from ingest.filing.nodes.facts import file_node_facts
 from ingest.filing.owners import is_named_by_a_record, jobs_came_with, sibling_key
 from ingest.filing.records import FiledRecord, file_alias, file_records, lock_job_names
 from ingest.filing.scans import add_scans, outline_of, pack_scan, save_scan, stored_outline
-from ingest.filing.streams import Arrival, Fate, Placed, Sent, place
-from ingest.models import Attempt, Dossier, StoredScan, Stream
+from ingest.filing.streams import Arrival, Placed, Result, Sent, place
+from ingest.models import Attempt, Job, StoredScan, Stream
 from ingest.outbox.claims import atomic
 from ingest.readers.ownership import job_hints
 from ingest.readers.results import FileKind
@@ -58,14 +58,14 @@ class Filing(Unpacking):
     in_pieces: bool = False  # it is filed in several transactions
     company: Company = field(default_factory=Company)
     recorded_jobs: Counter[str] = field(default_factory=Counter)  # how many records each has
-    own: set[int] = field(default_factory=set)  # the dossiers of its records and output that are yet to be queued
+    own: set[int] = field(default_factory=set)  # the jobs of its records and output that are yet to be queued
     served: set[int] = field(default_factory=set)  # the others that it bears on
     node_logs: list[int] = field(default_factory=list)  # the ids of its streams of node evidence
     yearless: list[Stream] = field(default_factory=list)  # node logs whose year its jobs may settle
     # Output waits for the upload's other files, which may say whose it is.
     outputs: list[Output] = field(default_factory=list)
     siblings: dict[str, Stream] = field(default_factory=dict)  # the last output filed, by `sibling_key`
-    written: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each dossier
+    written: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each job
 
 
 class _Record(NamedTuple):
@@ -121,7 +121,7 @@ def file_outputs(cluster_id: int, filings: Iterable[Filing]) -> None:
             sent = [Sent(output.arrival, job, upload_id=filing.upload.pk) for filing, output, job in batch]
             places = place(cluster_id, sent)
             placed = [(filing, output, one) for (filing, output, _), one in zip(batch, places, strict=True)]
-            new = [(stream, output) for _, output, (stream, fate) in placed if fate == Fate.NEW]
+            new = [(stream, output) for _, output, (stream, result) in placed if result == Result.NEW]
             add_scans((stream, output.packed) for stream, output in new)
             outputs.file_new_outputs(cluster_id, [(stream, output.outline) for stream, output in new])
             report_filed([_file_output(*one) for one in placed])
@@ -132,9 +132,9 @@ def _keep_for_a_later_record(filing: Filing, output: Output) -> None:
     with atomic():
         lock_job_names(filing.upload.cluster_id, [file_alias(output.arrival.path)])
         [placed] = place(filing.upload.cluster_id, [Sent(output.arrival)])
-        if placed.fate == Fate.NEW:
+        if placed.result == Result.NEW:
             outputs.await_record(placed.stream)
-        if placed.fate != Fate.UNCHANGED:
+        if placed.result != Result.UNCHANGED:
             save_scan(placed.stream, output.packed)
         if is_named_by_a_record(filing.upload.cluster_id, output.arrival.path):  # by one that has just arrived
             filing.served |= outputs.file_output(placed.stream, output.outline)
@@ -147,29 +147,29 @@ def _says_nothing(path: str, scan: Scan) -> bool:
 
 
 def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
-    stream, fate = placed
+    stream, result = placed
     key = sibling_key(output.arrival.path, output.outline)
     is_dump = output.arrival.reading.kind is FileKind.DUMP
     if is_dump and len(filing.written) == 1:
         filing.siblings[key] = next(iter(filing.written.values()))
-    if fate != Fate.NEW:
-        stream.refresh_from_db(fields=["dossier"])  # a copy in this batch may have been filed since it was placed
-    if fate == Fate.EXTENDED:
+    if result != Result.NEW:
+        stream.refresh_from_db(fields=["job"])  # a copy in this batch may have been filed since it was placed
+    if result == Result.EXTENDED:
         save_scan(stream, output.packed)
     # What the same bytes came with this time may show which of several attempts wrote them.
-    if fate == Fate.EXTENDED or (
-        fate == Fate.UNCHANGED and Attempt.objects.filter(dossier=stream.dossier_id or 0)[1:].exists()
+    if result == Result.EXTENDED or (
+        result == Result.UNCHANGED and Attempt.objects.filter(parent_job=stream.job_id or 0)[1:].exists()
     ):
-        mark_stale([stream.dossier_id or 0])
-    if fate != Fate.NEW or not stream.dossier_id:
-        outline = stored_outline(stream) if fate == Fate.UNCHANGED else output.outline
+        mark_stale([stream.job_id or 0])
+    if result != Result.NEW or not stream.job_id:
+        outline = stored_outline(stream) if result == Result.UNCHANGED else output.outline
         filing.served |= outputs.file_output(stream, outline, filing.siblings.get(key))
-    dossier = cast(Dossier, stream.dossier)
-    filing.own.add(dossier.pk)
+    job = cast(Job, stream.job)
+    filing.own.add(job.pk)
     filing.siblings[key] = stream
     if not is_dump:
-        filing.written[dossier.pk] = stream
-    return Filed(filing.upload, output.arrival, placed, jobs_in_words({dossier.job}))
+        filing.written[job.pk] = stream
+    return Filed(filing.upload, output.arrival, placed, jobs_in_words({job.scheduler_id}))
 
 
 def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
@@ -229,15 +229,15 @@ def _record_of(filing: Filing, arrival: Arrival, stream_id: int, record: Attempt
 
 
 def _file_batch(cluster_id: int, batch: Sequence[_Record]) -> set[int]:
-    """Returns the dossiers concerned by the earlier output that these records adopt."""
+    """Returns the jobs concerned by the earlier output that these records adopt."""
     with atomic():
-        dossiers = file_records(cluster_id, (one.filed for one in batch))
+        jobs = file_records(cluster_id, (one.filed for one in batch))
         adopting = outputs.refile_outputs(cluster_id, (one.filed.record for one in batch))
         whole: set[int] = set()
         for filing, filed, of_only_file in batch:
             # The upload has no more for such a job, so other workers diagnose it while this one goes on.
             is_whole = of_only_file and filing.recorded_jobs[filed.record.job] == 1
-            (whole if is_whole else filing.own).add(dossiers[indexable(filed.record.job)])
+            (whole if is_whole else filing.own).add(jobs[indexable(filed.record.job)])
         request_diagnoses(cluster_id, whole)
     return adopting
 
@@ -250,8 +250,8 @@ def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:
     attached += "" if grows else ", for the jobs of this upload only"
     with atomic():
         [placed] = place(filing.upload.cluster_id, [Sent(arrival, grows=grows)])
-        stream, fate = placed
-        if fate != Fate.UNCHANGED:
+        stream, result = placed
+        if result != Result.UNCHANGED:
             save_scan(stream, packed)
             node_evidence.file_events(stream, scan)
             node_evidence.file_series(stream, arrival.reading.series)

@@ -20,7 +20,7 @@ from ingest.store.discarding import discard_later, lock_segments
 from ingest.store.reading import read_frames
 from ingest.store.writing import HEAD_BYTES, Content, segment_name
 
-Fate = UploadFile.Fate
+Result = UploadFile.Result
 # A path such as sacct.txt may come thousands of times, always with the same first bytes.
 GENERATIONS_SEARCHED, GENERATIONS_COMPARED = 100, 8
 CONTENT = ("kind", "format", "host", "size", "lines", "head", "digest", "utc_offset")
@@ -47,7 +47,7 @@ class Sent(NamedTuple):
 
 class Placed(NamedTuple):
     stream: Stream
-    fate: UploadFile.Fate
+    result: UploadFile.Result
 
 
 def place(cluster_id: int, files: Sequence[Sent]) -> list[Placed]:
@@ -58,7 +58,7 @@ def place(cluster_id: int, files: Sequence[Sent]) -> list[Placed]:
     first = {one.arrival.path: at for at, one in reversed(list(enumerate(files))) if one.arrival.path not in taken}
     places = sorted(first.values())
     new = dict(zip(places, _add(cluster_id, [files[at] for at in places], generation=1), strict=True))
-    return [Placed(new[at], Fate.NEW) if at in new else _place_again(cluster_id, one) for at, one in enumerate(files)]
+    return [Placed(new[at], Result.NEW) if at in new else _place_again(cluster_id, one) for at, one in enumerate(files)]
 
 
 def _place_again(cluster_id: int, sent: Sent) -> Placed:
@@ -69,18 +69,18 @@ def _place_again(cluster_id: int, sent: Sent) -> Placed:
     # Two jobs that had one id may begin their output alike.
     match = next((one for one in alike if not are_of_different_jobs(one, sent.upload_id)), None)
     if match is None:
-        return Placed(_add(cluster_id, [sent], newest + 1)[0], Fate.NEW)
+        return Placed(_add(cluster_id, [sent], newest + 1)[0], Result.NEW)
     if sent.came_with and not match.came_with:
         match.came_with = sent.came_with
         match.save(update_fields=["came_with"])
     if content.size > match.size:
         _extend(match, sent.arrival)
-        return Placed(match, Fate.EXTENDED)
+        return Placed(match, Result.EXTENDED)
     if match.pruned_at:
         discard_later(cluster_id, content.segments)
     elif content.size < match.size:
         discard_later(cluster_id, content.segments[-1:])
-    return Placed(match, Fate.UNCHANGED)
+    return Placed(match, Result.UNCHANGED)
 
 
 def _candidates(same_path: QuerySet[Stream], newest: int, sent: Sent) -> list[Stream]:

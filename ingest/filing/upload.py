@@ -35,7 +35,7 @@ def read_uploads(cluster_id: int, upload_ids: Collection[int]) -> None:
         filing = Filing(upload, rules, only_path=parts[upload.pk][0].path if len(parts[upload.pk]) == 1 else "")
         if task_is_repeat() and upload.files.exclude(stream=None).exists():
             # What the interrupted try changed looks unchanged to this one.
-            filing.served.update(upload.cluster.dossiers.filter(stale=True).values_list("pk", flat=True))
+            filing.served.update(upload.cluster.jobs.filter(stale=True).values_list("pk", flat=True))
         arrivals = arrivals_of(filing, parts[upload.pk])
         first, is_all = _read_ahead(arrivals) if upload.size <= SMALL_BYTES else ([], False)
         if is_all and not filing.crashes:
@@ -90,7 +90,7 @@ def _link_node_logs(filing: Filing) -> None:
     """Node evidence that has no time or no host serves only the jobs that it came with."""
     for batch in chunked(sorted(filing.own), MOST_IDS):
         with atomic():
-            filing.upload.dossiers.add(*lock_jobs(batch))
+            filing.upload.jobs.add(*lock_jobs(batch))
     with atomic():
         filing.company.save(filing.upload)
     for stream in filing.yearless if filing.company.last else ():

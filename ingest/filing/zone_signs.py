@@ -15,7 +15,7 @@ from attribution.times import Basis
 from attribution.words import Outcome
 from ingest.clusters import node_name
 from ingest.filing.records import filed_records
-from ingest.models import Cluster, Dossier, NodeEvent, Stream, Upload, UploadFile
+from ingest.models import Cluster, Job, NodeEvent, Stream, Upload, UploadFile
 from ingest.readers.results import FileKind
 
 JOBS_LOOKED_AT, EVENTS_LOOKED_AT = 50, 500
@@ -29,10 +29,10 @@ def written_offset(head: bytes, scan: Scan | None) -> int | None:
     return next(filter(None, map(written_offset_in, lines)), None)
 
 
-def warn_of_another_zone(upload: Upload, dossier_ids: Sequence[int]) -> None:
+def warn_of_another_zone(upload: Upload, job_ids: Sequence[int]) -> None:
     """On the receipt of the upload's records, or else of its first file. Call it in a transaction."""
     cluster = upload.cluster
-    if not (sign := _written_offsets(upload) or _misfits(upload, dossier_ids[:JOBS_LOOKED_AT])):
+    if not (sign := _written_offsets(upload) or _misfits(upload, job_ids[:JOBS_LOOKED_AT])):
         return
     files = upload.files.exclude(stream=None)
     warning = (
@@ -70,18 +70,18 @@ def _written_offsets(upload: Upload) -> str:
     return f"{next(path for offset, path in written if offset == usual)} is written in {_in_words(usual)}"
 
 
-def _misfits(upload: Upload, dossier_ids: Sequence[int]) -> str:
+def _misfits(upload: Upload, job_ids: Sequence[int]) -> str:
     """Times in UTC that meet a job's record only when that is moved by whole hours."""
     ended: list[AttemptRecord] = []
-    for dossier in Dossier.objects.filter(pk__among=dossier_ids):
-        filed = [one for one in filed_records(dossier)[:JOBS_LOOKED_AT] if one.record.start and one.record.end]
+    for job in Job.objects.filter(pk__among=job_ids):
+        filed = [one for one in filed_records(job)[:JOBS_LOOKED_AT] if one.record.start and one.record.end]
         for local, exact in permutations(filed, 2):
             if local.timezone and exact.timezone == "" and (shift := _shift_between(local.record, exact.record)):
                 return _told(upload.cluster, local.record, shift, exact.record.file)
         ended += (one.record for one in filed if one.timezone)
     if not ended:
         return ""
-    sign = next(chain(_outputs_beside(ended, dossier_ids), _faults_beside(upload, ended)), None)
+    sign = next(chain(_outputs_beside(ended, job_ids), _faults_beside(upload, ended)), None)
     return _told(upload.cluster, *sign) if sign else ""
 
 
@@ -119,11 +119,9 @@ def _shift_to_end(time: float, record: AttemptRecord, records: Sequence[AttemptR
 _Sign = tuple[AttemptRecord, int, str]
 
 
-def _outputs_beside(records: Sequence[AttemptRecord], dossier_ids: Sequence[int]) -> Iterator[_Sign]:
-    outputs = Stream.objects.filter(dossier__among=dossier_ids, kind=FileKind.JOB_OUTPUT).order_by("pk")[
-        :JOBS_LOOKED_AT
-    ]
-    for job, path, outline in outputs.values_list("dossier__job", "path", "scan__outline"):
+def _outputs_beside(records: Sequence[AttemptRecord], job_ids: Sequence[int]) -> Iterator[_Sign]:
+    outputs = Stream.objects.filter(job__among=job_ids, kind=FileKind.JOB_OUTPUT).order_by("pk")[:JOBS_LOOKED_AT]
+    for job, path, outline in outputs.values_list("job__scheduler_id", "path", "scan__outline"):
         last = msgspec.msgpack.decode(outline, type=Scan).last_stamp if outline else None
         for record in (one for one in records if one.job == job):
             if last and last.basis is Basis.UTC and (shift := _shift_to_end(last.seconds, record, records)):
@@ -134,7 +132,9 @@ def _faults_beside(upload: Upload, records: Sequence[AttemptRecord]) -> Iterator
     """Only if no failure of the upload has an event beside it as it is: among many, some meet by chance."""
     failed = [one for one in records if one.outcome is Outcome.FAILED]
     events = (
-        NodeEvent.objects.filter(stream__arrivals__upload=upload).exclude(node=None).select_related("node", "stream")
+        NodeEvent.objects.filter(stream__upload_files__upload=upload)
+        .exclude(node=None)
+        .select_related("node", "stream")
     )
     signs, nodes = [], [set(map(node_name, record.nodes)) for record in failed]
     for event in events.order_by("pk")[:EVENTS_LOOKED_AT] if failed else ():

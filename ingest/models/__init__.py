@@ -1,56 +1,56 @@
-from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Dossier, DossierAlias, OutputRange
-from ingest.models.attributors import Attributor, Observation
+from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Job, JobAlias, OutputRange
+from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
-from ingest.models.feeds import CoverageGap, Delivery, Feed, Tail, Watch
+from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogCursor
 from ingest.models.lookups import Among
-from ingest.models.node_evidence import Hearing, MetricSeries, NodeEvent
-from ingest.models.node_facts import GpuSighting, InventoryEntry, NodeState, ServiceSpell, Snapshot
+from ingest.models.node_evidence import MetricSeries, NodeEvent, NodeLogCoverage
+from ingest.models.node_facts import GpuLocation, InventoryEntry, NodeState, ServicePeriod, Snapshot
 from ingest.models.outbox import KeyLock, OutboxEntry, Queue
 from ingest.models.site_rules import SiteRules
-from ingest.models.sources import Answered, Inquiry, Source
+from ingest.models.sources import BackfilledPeriod, BackfillRequest, DataSource
 from ingest.models.streams import KeptLine, Segment, StoredScan, Stream, StreamHint
 from ingest.models.uploads import Upload, UploadFile, UploadPart
 
 __all__ = [
     "Allocation",
     "Among",
-    "Answered",
     "Attempt",
     "Attributor",
+    "AttributorObservation",
+    "BackfillRequest",
+    "BackfilledPeriod",
     "CitedFile",
     "Cluster",
     "Component",
     "CoverageGap",
+    "DataSource",
     "Delivery",
     "Diagnosis",
-    "Dossier",
-    "DossierAlias",
     "Feed",
-    "GpuSighting",
-    "Hearing",
-    "Inquiry",
+    "GpuLocation",
     "InventoryEntry",
+    "Job",
+    "JobAlias",
+    "JobProgress",
     "KeptLine",
     "KeyLock",
+    "LogCursor",
     "MetricSeries",
     "Node",
     "NodeEvent",
+    "NodeLogCoverage",
     "NodeState",
-    "Observation",
     "OutboxEntry",
     "OutputRange",
     "Queue",
     "Segment",
-    "ServiceSpell",
+    "ServicePeriod",
     "SiteRules",
     "Snapshot",
-    "Source",
     "StoredScan",
     "Stream",
     "StreamHint",
-    "Tail",
     "Upload",
     "UploadFile",
     "UploadPart",
-    "Watch",
 ]

@@ -11,11 +11,11 @@ from ingest.models.clusters import Cluster, Node
 from ingest.models.streams import Stream
 
 
-class Dossier(models.Model):
+class Job(models.Model):
     """All that has arrived under one job id. Attempts are derived from it, so they do not depend on order."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="dossiers", db_index=False)
-    job = models.TextField()
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="jobs", db_index=False)
+    scheduler_id = models.TextField()  # such as "4242" or "15_0"
     # Output that names no job is filed under a made-up id, which other such output may share.
     unnamed = models.BooleanField(default=False)
     records = models.BinaryField(default=b"")  # see ingest.filing.records
@@ -23,35 +23,37 @@ class Dossier(models.Model):
     stale = models.BooleanField(default=True)  # the diagnoses are older than `version`
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "job"], condition=models.Q(unnamed=True), name="unnamed_dossiers")]
+        indexes = [
+            models.Index(fields=["cluster", "scheduler_id"], condition=models.Q(unnamed=True), name="unnamed_jobs")
+        ]
         constraints = [
             models.UniqueConstraint(
-                fields=["cluster", "job"], condition=models.Q(unnamed=False), name="one_dossier_a_job"
+                fields=["cluster", "scheduler_id"], condition=models.Q(unnamed=False), name="one_job_a_scheduler_id"
             )
         ]
 
     def __str__(self) -> str:
-        return self.job
+        return self.scheduler_id
 
 
-class DossierAlias(models.Model):
+class JobAlias(models.Model):
     """Another name by which output can point at a job: an array task's raw id, or the name of its output file."""
 
-    dossier = models.ForeignKey(Dossier, models.CASCADE, related_name="aliases")
+    job = models.ForeignKey(Job, models.CASCADE, related_name="aliases")
     alias = models.TextField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["alias", "dossier"], name="one_alias_a_dossier")]
+        constraints = [models.UniqueConstraint(fields=["alias", "job"], name="one_alias_a_job")]
 
     def __str__(self) -> str:
         return self.alias
 
 
 class Attempt(models.Model):
-    # Its dossier's, whose key is checked.
+    # A copy of the parent job's cluster, whose key is checked there.
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="attempts", db_index=False, db_constraint=False)
-    dossier = models.ForeignKey(Dossier, models.CASCADE, related_name="attempts")
-    job = models.TextField()
+    parent_job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
+    job = models.TextField()  # a copy of the parent job's `scheduler_id`
     number = models.IntegerField(default=1)
     provisional = models.BooleanField(default=False)  # known from its output alone
 
@@ -122,7 +124,7 @@ class OutputRange(models.Model):
     """The lines of a job's output that one attempt owns, both ends included."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="outputs")
-    stream = models.ForeignKey(Stream, models.CASCADE, related_name="owners")
+    stream = models.ForeignKey(Stream, models.CASCADE, related_name="output_ranges")
     first_line = models.BigIntegerField()
     last_line = models.BigIntegerField()
 

@@ -11,7 +11,7 @@ class Attributor(models.Model):
     public_id = models.BigIntegerField()
     workload = models.BinaryField()  # as JSON
     size = models.BigIntegerField(default=0)  # of its observations, unpacked
-    filed = models.IntegerField(null=True)  # how many of them have been sent on to the dashboard
+    imported = models.IntegerField(null=True)  # how many of them have been sent on to the dashboard
     used_at = models.DateTimeField()
 
     class Meta:
@@ -21,7 +21,7 @@ class Attributor(models.Model):
         return str(self.public_id)
 
 
-class Observation(models.Model):
+class AttributorObservation(models.Model):
     attributor = models.ForeignKey(Attributor, models.CASCADE, related_name="observations", db_index=False)
     public_id = models.BigIntegerField()
     source = models.CharField(max_length=20)

@@ -56,7 +56,7 @@ class Node(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes", db_index=False)
     name = models.TextField()  # as `short_host` gives it
     stem = models.TextField()  # shared by the names of one machine, such as gpu-01 and gpu-01-ib0
-    # From the inventory, as it is now. ServiceSpell has the past.
+    # From the inventory, as it is now. ServicePeriod has the past.
     listed = models.BooleanField(default=False)  # an inventory or a snapshot of node states names it
     gpus = models.BigIntegerField(null=True)
     rack = models.TextField(blank=True)

@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from attribution.running import Observation
-from ingest.models.attempts import Dossier
+from ingest.models.attempts import Job
 from ingest.models.clusters import Cluster
 from ingest.models.streams import Stream
 
@@ -60,29 +60,29 @@ class Delivery(models.Model):
         return f"delivery {self.pk}"
 
 
-class Tail(models.Model):
+class LogCursor(models.Model):
     """The place that a feed has reached in one log."""
 
-    feed = models.ForeignKey(Feed, models.CASCADE, related_name="tails", db_index=False)
+    feed = models.ForeignKey(Feed, models.CASCADE, related_name="cursors", db_index=False)
     key = models.CharField(max_length=200)
     received = models.BigIntegerField(default=0)  # bytes, filed or not
     batches = models.JSONField(default=list)  # digests of the latest from a shipper, which knows no offsets
-    stream = models.OneToOneField(Stream, models.CASCADE, null=True, related_name="tail")
-    pause = models.BinaryField(null=True)  # the scanner's, while the log is open
+    stream = models.OneToOneField(Stream, models.CASCADE, null=True, related_name="cursor")
+    scanner_state = models.BinaryField(null=True)  # the scanner's, while the log is open
     diagnosed_lines = models.BigIntegerField(default=0)
     progress = models.BigIntegerField(default=0)  # see ingest.feeds.watching
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["feed", "key"], name="one_tail_a_key")]
+        constraints = [models.UniqueConstraint(fields=["feed", "key"], name="one_cursor_a_key")]
 
     def __str__(self) -> str:
         return self.key
 
 
-class Watch(models.Model):
+class JobProgress(models.Model):
     """What a collector has seen of a running job's progress. The times are the collector's."""
 
-    dossier = models.OneToOneField(Dossier, models.CASCADE, primary_key=True, related_name="watch")
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="progress")
     seen_at = models.DateTimeField(null=True)  # when its output was last read to the end
     alive_at = models.DateTimeField(null=True)  # it logged progress after this
     silent_since = models.DateTimeField()  # and none after this
@@ -91,7 +91,7 @@ class Watch(models.Model):
     as_of = models.DateTimeField(null=True)  # when that last was; null again once it goes on
 
     class Meta:
-        verbose_name_plural = "watches"
+        verbose_name_plural = "job progress"
 
     def __str__(self) -> str:
         return f"silent since {self.silent_since}"
@@ -107,7 +107,7 @@ class Watch(models.Model):
 class CoverageGap(models.Model):
     """Evidence of a job that was looked for and could not be had. Its diagnosis says so."""
 
-    dossier = models.ForeignKey(Dossier, models.CASCADE, related_name="gaps")
+    job = models.ForeignKey(Job, models.CASCADE, related_name="gaps")
     start = models.DateTimeField(null=True)  # of the attempt; null for all of them
     source = models.CharField(max_length=20)  # as in a diagnosis's coverage
     subject = models.TextField()  # a path, or a service

@@ -10,11 +10,11 @@ from ingest.models.clusters import Node
 from ingest.models.streams import Stream
 
 
-class Hearing(models.Model):
+class NodeLogCoverage(models.Model):
     """A stream covers a node on these days, whether or not it shows a fault there."""
 
-    stream = models.ForeignKey(Stream, models.CASCADE, related_name="hearings")
-    node = models.ForeignKey(Node, models.CASCADE, related_name="hearings", db_index=False)
+    stream = models.ForeignKey(Stream, models.CASCADE, related_name="log_coverage")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="log_coverage", db_index=False)
     first_day = models.DateField(null=True)  # null when the stream has no wall-clock time
     last_day = models.DateField(null=True)
 

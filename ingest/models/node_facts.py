@@ -7,7 +7,7 @@ from ingest.models.streams import Stream
 
 
 class InventoryEntry(models.Model):
-    """One row of an inventory, or a GPU count from a snapshot. Read ServiceSpell instead."""
+    """One row of an inventory, or a GPU count from a snapshot. Read ServicePeriod instead."""
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="inventory_entries")
     path = models.TextField(blank=True)  # blank for a snapshot
@@ -24,11 +24,11 @@ class InventoryEntry(models.Model):
         return self.path
 
 
-class ServiceSpell(models.Model):
+class ServicePeriod(models.Model):
     """A node belonged to the cluster from `start` until `end`. Derived from its entries; a node's never overlap."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="service_spells")
-    node = models.ForeignKey(Node, models.CASCADE, related_name="spells")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="service_periods")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="service_periods")
     start = models.DateTimeField(null=True)  # null: as far back as anything is known
     end = models.DateTimeField(null=True)  # null: still in service
     gpus = models.BigIntegerField(null=True)  # null: no file says
@@ -64,9 +64,9 @@ class NodeState(models.Model):
     who = models.TextField(blank=True)
     planned = models.BooleanField(null=True)
     # When the source first and last said so: the time of a snapshot that gives one, else that of the upload.
-    first_said = models.DateTimeField()
-    last_said = models.DateTimeField()
-    dated = models.BooleanField(default=False)  # `last_said` is a snapshot's own time
+    first_reported_at = models.DateTimeField()
+    last_reported_at = models.DateTimeField()
+    dated = models.BooleanField(default=False)  # `last_reported_at` is a snapshot's own time
     path = models.TextField()
     stream = models.ForeignKey(Stream, models.SET_NULL, null=True, related_name="node_states")
     line = models.BigIntegerField(null=True)
@@ -78,10 +78,10 @@ class NodeState(models.Model):
         return f"{self.state} {self.reason}".strip()
 
 
-class GpuSighting(models.Model):
+class GpuLocation(models.Model):
     """A GPU in a node. Sources give different parts of its identity, so one GPU may have several rows."""
 
-    node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_sightings")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_locations")
     uuid = models.TextField(blank=True, db_index=True)
     serial = models.TextField(blank=True, db_index=True)
     pci = models.TextField(blank=True)

@@ -43,7 +43,7 @@ def validate_certificate(text: str) -> None:
         raise ValidationError("This is not a certificate in PEM form.") from None
 
 
-class Source(models.Model):
+class DataSource(models.Model):
     class Kind(models.TextChoices):
         PROMETHEUS = "prometheus"
         LOKI = "loki"
@@ -73,10 +73,10 @@ class Source(models.Model):
         return self.Kind(self.kind).label
 
 
-class Inquiry(models.Model):
+class BackfillRequest(models.Model):
     """An attempt that ended badly, and so wants its nodes' evidence from a source."""
 
-    source = models.ForeignKey(Source, models.CASCADE, related_name="inquiries", db_index=False)
+    source = models.ForeignKey(DataSource, models.CASCADE, related_name="backfill_requests", db_index=False)
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+")
     ended_at = models.DateTimeField()
     node_count = models.IntegerField()
@@ -86,18 +86,17 @@ class Inquiry(models.Model):
     failures = models.IntegerField(default=0)
 
     class Meta:
-        verbose_name_plural = "inquiries"
         indexes = [models.Index(fields=["source", "due_at"])]
-        constraints = [models.UniqueConstraint(fields=["source", "attempt"], name="one_inquiry_an_attempt")]
+        constraints = [models.UniqueConstraint(fields=["source", "attempt"], name="one_backfill_an_attempt")]
 
     def __str__(self) -> str:
-        return f"inquiry {self.pk}"
+        return f"backfill request {self.pk}"
 
 
-class Answered(models.Model):
+class BackfilledPeriod(models.Model):
     """A source has answered for one node and period, so other attempts there need not ask again."""
 
-    source = models.ForeignKey(Source, models.CASCADE, related_name="answers", db_index=False)
+    source = models.ForeignKey(DataSource, models.CASCADE, related_name="backfilled_periods", db_index=False)
     node = models.ForeignKey(Node, models.CASCADE, related_name="+", db_index=False)
     start = models.BigIntegerField()  # epoch seconds
     end = models.BigIntegerField()
@@ -105,7 +104,6 @@ class Answered(models.Model):
     asked_at = models.DateTimeField()
 
     class Meta:
-        verbose_name_plural = "answered"
         indexes = [models.Index(fields=["node", "end"]), models.Index(fields=["source", "asked_at"])]
 
     def __str__(self) -> str:

@@ -29,7 +29,7 @@ class Stream(models.Model):
     dated_near = models.DateTimeField(null=True)  # a node log's lines with no year are read in the year nearest to this
 
     # For job output: where it is filed, and the job that it came with if it names none itself.
-    dossier = models.ForeignKey("Dossier", models.SET_NULL, null=True, related_name="streams")
+    job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="streams")
     came_with = models.TextField(blank=True)
     # For followed output: the start of the attempt that began it, and when it was last written to.
     begun_at = models.DateTimeField(null=True)

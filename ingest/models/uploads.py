@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from ingest.models.attempts import Dossier
+from ingest.models.attempts import Job
 from ingest.models.clusters import Cluster
 from ingest.models.streams import Stream
 
@@ -24,7 +24,7 @@ class Upload(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
     # The jobs that came with node evidence, some of which serves only them.
-    dossiers = models.ManyToManyField(Dossier, related_name="uploads")
+    jobs = models.ManyToManyField(Job, related_name="uploads")
     jobs_from = models.DateTimeField(null=True)  # the span of those jobs, which gives a node's log its year
     jobs_until = models.DateTimeField(null=True)
     other_nodes = models.JSONField(default=list)  # the ids of the nodes in that evidence on which none of them ran
@@ -57,9 +57,9 @@ class UploadPart(models.Model):
 
 
 class UploadFile(models.Model):
-    """The fate of one file, or of one member of an archive."""
+    """The result of one file, or of one member of an archive."""
 
-    class Fate(models.TextChoices):
+    class Result(models.TextChoices):
         NEW = "new"
         EXTENDED = "extended"
         UNCHANGED = "unchanged"
@@ -67,14 +67,14 @@ class UploadFile(models.Model):
 
     upload = models.ForeignKey(Upload, models.CASCADE, related_name="files")
     path = models.TextField()
-    fate = models.CharField(max_length=10, choices=Fate)
+    result = models.CharField(max_length=10, choices=Result)
     kind = models.CharField(max_length=40, blank=True)  # a reader's Kind
     format = models.TextField(blank=True)
     attached_to = models.TextField(blank=True)  # in words: "job 4242", "nodes gpu-[01-04]"
     reason = models.TextField(blank=True)  # why it was skipped
     warnings = models.JSONField(default=list)
     lines = models.BigIntegerField(null=True)  # how many it had then, since its stream may grow
-    stream = models.ForeignKey(Stream, models.CASCADE, null=True, related_name="arrivals")
+    stream = models.ForeignKey(Stream, models.CASCADE, null=True, related_name="upload_files")
 
     class Meta:
         ordering = ["path", "id"]

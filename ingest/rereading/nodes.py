@@ -42,7 +42,7 @@ def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
                 file_events(stream, new.scan)
                 file_series(stream, new.series)
         elif stream.kind == FileKind.INVENTORY:
-            sent_at = stream.arrivals.aggregate(last=Max("upload__created_at"))["last"]
+            sent_at = stream.upload_files.aggregate(last=Max("upload__created_at"))["last"]
             file_node_facts(stream, new, sent_at or stream.updated_at)
         elif old := read_again(stream, ZoneInfo(stream.timezone)):
             exact[stream.pk] = _moves_between(old, new)
@@ -77,7 +77,7 @@ def _move_states(cluster: Cluster, read_in: Mapping[int, str], exact: Mapping[in
     moved: dict[int, Moves] = defaultdict(dict)
     rows = []
     for row in NodeState.objects.filter(node__cluster=cluster).iterator():
-        before = row.start, row.end, row.first_said, row.last_said
+        before = row.start, row.end, row.first_reported_at, row.last_reported_at
         # A snapshot's row ends when the next snapshot was taken, which is no time written in its own file.
         written = before[:1] if row.origin == OutageOrigin.SNAPSHOT else before[:2]
         after = [time and taken.get(time, time) if row.origin == OutageOrigin.SNAPSHOT else time for time in before]
@@ -87,5 +87,5 @@ def _move_states(cluster: Cluster, read_in: Mapping[int, str], exact: Mapping[in
         if tuple(after) != before:
             rows.append((row.pk, *after))
             moved[row.node_id] |= {old: new for old, new in zip(before, after, strict=True) if old and new}
-    update_rows(NodeState, ["start", "end", "first_said", "last_said"], rows)
+    update_rows(NodeState, ["start", "end", "first_reported_at", "last_reported_at"], rows)
     states_moved.send(Cluster, moved=moved)

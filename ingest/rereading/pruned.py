@@ -8,13 +8,13 @@ from msgspec import structs
 from attribution.evidence import Series
 from attribution.times import Stamp
 from ingest.diagnosing.batches import LOGGED_JOBS_AT_ONCE
-from ingest.diagnosing.dossiers import diagnose_dossiers
+from ingest.diagnosing.dossiers import diagnose_jobs
 from ingest.diagnosing.library import Library
 from ingest.filing.node_evidence import file_events, file_series
 from ingest.filing.nodes.inventory import file_inventory
 from ingest.filing.scans import pack_scan, save_scan, stored_outline
 from ingest.locks import lock_nodes
-from ingest.models import Cluster, Dossier, InventoryEntry, StoredScan, Stream
+from ingest.models import Cluster, InventoryEntry, Job, StoredScan, Stream
 from ingest.readers.nodes.records import NodeRecord
 from ingest.rereading.files import in_zone
 from ingest.rules import rules_for_work
@@ -56,7 +56,7 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
 
 def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
     """Call it in a transaction. Its entries are those of its path that no later file has corrected."""
-    for sent_at in set(stream.arrivals.values_list("upload__created_at", flat=True)):
+    for sent_at in set(stream.upload_files.values_list("upload__created_at", flat=True)):
         records: dict[int, list[NodeRecord]] = {}
         for one in InventoryEntry.objects.filter(node__cluster=cluster, path=stream.path, sent_at=sent_at):
             start, end = (time and in_zone(time, stream.timezone, cluster.zone) for time in (one.start, one.end))
@@ -68,9 +68,11 @@ def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
 
 def diagnose_pruned_attempts(cluster: Cluster) -> None:
     """From what the rules had found in their files. The times in their diagnoses were read in the old zone."""
-    pruned = cluster.attempts.exclude(pruned_at=None).order_by("dossier").values_list("dossier", flat=True).distinct()
+    pruned = (
+        cluster.attempts.exclude(pruned_at=None).order_by("parent_job").values_list("parent_job", flat=True).distinct()
+    )
     for ids in chunked(list(pruned), LOGGED_JOBS_AT_ONCE):
         left: list[int] = ids
-        while dossiers := list(Dossier.objects.filter(pk__among=left).order_by("pk")):
+        while jobs := list(Job.objects.filter(pk__among=left).order_by("pk")):
             library = Library(rules_for_work())
-            left = diagnose_dossiers(cluster, dossiers, library, pruned_too=True).overtaken
+            left = diagnose_jobs(cluster, jobs, library, pruned_too=True).overtaken

@@ -8,11 +8,11 @@ from msgspec import structs
 
 from attribution.attempt import Attempt as AttemptRecord
 from ingest.bulk import update_rows
-from ingest.diagnosing.attempts import rows_by_dossier
+from ingest.diagnosing.attempts import rows_by_job
 from ingest.filing.outputs import refile_outputs
 from ingest.filing.records import FiledRecord, file_records, filed_records, pack_records
 from ingest.locks import lock_jobs
-from ingest.models import Attempt, Cluster, Dossier, Stream
+from ingest.models import Attempt, Cluster, Job, Stream
 from ingest.outbox.claims import atomic
 from ingest.readers.tables.cells import TrackedTimezone
 from ingest.rereading.files import in_zone, read_again
@@ -21,15 +21,15 @@ from ingest.storable import indexable
 RECORDS_AT_A_TIME = 1000
 
 
-def move_records(cluster: Cluster, dossier_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
+def move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
     """Call it in a transaction. `read_in` has the zone of each stream that was read in another.
 
     A job's records and the copies in its attempts move together, so that each attempt is still found by its times.
     """
-    lock_jobs(dossier_ids)
-    rows, dossiers, attempts = rows_by_dossier(dossier_ids), [], []
-    for dossier in Dossier.objects.filter(pk__among=dossier_ids):
-        filed, zones = filed_records(dossier), dict[datetime, str]()
+    lock_jobs(job_ids)
+    rows, jobs, attempts = rows_by_job(job_ids), [], []
+    for job in Job.objects.filter(pk__among=job_ids):
+        filed, zones = filed_records(job), dict[datetime, str]()
         for at, one in enumerate(filed):
             old = read_in.get(one.stream_id) if one.timezone is None else one.timezone
             if old and old != cluster.timezone:
@@ -37,11 +37,11 @@ def move_records(cluster: Cluster, dossier_ids: Sequence[int], read_in: Mapping[
                 moved = _moved(one.record, old, cluster.zone)
                 filed[at] = structs.replace(one, record=moved, timezone=cluster.timezone)
         if zones:
-            dossiers.append((dossier.pk, pack_records(filed), dossier.version + 1, True))
-        for row in rows[dossier.pk]:
+            jobs.append((job.pk, pack_records(filed), job.version + 1, True))
+        for row in rows[job.pk]:
             if old := next((zones[time] for time in _times(row.record).values() if time in zones), None):
                 attempts.append((row.pk, _moved(row.record, old, cluster.zone)))
-    update_rows(Dossier, ["records", "version", "stale"], dossiers)
+    update_rows(Job, ["records", "version", "stale"], jobs)
     update_rows(Attempt, ["record_json"], attempts)
 
 
@@ -59,7 +59,7 @@ def read_records_again(cluster: Cluster, stream: Stream) -> None:
     zone = TrackedTimezone(cluster.zone)
     reading = read_again(stream, zone)
     timezone = cluster.timezone if zone.was_needed or (stream.timezone and not reading) else ""
-    arrivals = list(stream.arrivals.order_by("upload").values_list("upload", "lines"))
+    arrivals = list(stream.upload_files.order_by("upload").values_list("upload", "lines"))
 
     def filed(record: AttemptRecord) -> FiledRecord:
         uploads = tuple(upload for upload, lines in arrivals if (record.line or 0) <= (lines or stream.lines))

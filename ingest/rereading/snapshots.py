@@ -46,6 +46,6 @@ def _narrowed_snapshots(cluster: Cluster) -> dict[int, datetime]:
     times: dict[bool, set[datetime]] = {True: set(), False: set()}
     for stream in list(cluster.streams.filter(format=SINFO)):
         if opening := opening_of(stream, cluster.zone):
-            sent = stream.arrivals.values_list("upload__created_at", flat=True)
+            sent = stream.upload_files.values_list("upload__created_at", flat=True)
             times[opening.asks_for_all_nodes].update([opening.taken_at] if opening.taken_at else sent)
     return {pk: time for pk, time in whole.items() if time in times[False] and time not in times[True]}

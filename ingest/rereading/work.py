@@ -31,7 +31,7 @@ def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
     moving = [stream for stream in list(others) if _needed_its_zone(stream)]
     move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
     records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
-    for batch in _dossiers(cluster):
+    for batch in _jobs(cluster):
         with atomic():
             move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
     if "rebuild" in reasons:
@@ -43,14 +43,14 @@ def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
         date_again(cluster_id, stream.pk)
     if "timezone" in reasons:
         diagnose_pruned_attempts(cluster)
-    diagnose_again(cluster_id, flatten(_dossiers(cluster)))
+    diagnose_again(cluster_id, flatten(_jobs(cluster)))
     with atomic():
         nodes = list(cluster.nodes.order_by("pk").values_list("pk", flat=True))
         announce(News(cluster.pk, node_ids=nodes, state_node_ids=nodes))
 
 
-def _dossiers(cluster: Cluster) -> list[list[int]]:
-    return list(chunked(cluster.dossiers.order_by("pk").values_list("pk", flat=True), MOST_IDS))
+def _jobs(cluster: Cluster) -> list[list[int]]:
+    return list(chunked(cluster.jobs.order_by("pk").values_list("pk", flat=True), MOST_IDS))
 
 
 def _needed_its_zone(stream: Stream) -> bool:

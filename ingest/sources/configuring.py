@@ -17,7 +17,7 @@ from attribution.masking import sanitize
 from attribution.words import Outcome
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.locks import lock_rows
-from ingest.models import Attempt, CoverageGap, Dossier, Feed, Source
+from ingest.models import Attempt, CoverageGap, DataSource, Feed, Job
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.sources.inquiries import inquire, wake_at
@@ -42,7 +42,7 @@ class _Values(Struct):
     data: list[str] | None = None
 
 
-def stored_secret_for(source: Source, url: str) -> str:
+def stored_secret_for(source: DataSource, url: str) -> str:
     """A secret is never sent to another server than the one it was given for. Raises ValidationError."""
     old, new = httpx.URL(source.url), httpx.URL(url)
     if source.secret and (old.scheme, old.netloc) != (new.scheme, new.netloc):
@@ -50,7 +50,7 @@ def stored_secret_for(source: Source, url: str) -> str:
     return source.secret
 
 
-def save_source(source: Source) -> None:
+def save_source(source: DataSource) -> None:
     """What the old settings could not get is asked for again at once."""
     with atomic():
         now = timezone.now()
@@ -59,7 +59,7 @@ def save_source(source: Source) -> None:
         enqueue("ingest.tasks.apply_source_settings", source.cluster_id, [source.kind])
 
 
-def remove_source(source: Source) -> None:
+def remove_source(source: DataSource) -> None:
     """The evidence that it gave stays."""
     with atomic():
         source.delete()
@@ -69,14 +69,14 @@ def remove_source(source: Source) -> None:
 
 def apply_settings(cluster_id: int, kind: str) -> None:
     """After the source of this kind has been saved or removed."""
-    sources, now = Source.objects.filter(cluster_id=cluster_id, kind=kind), timezone.now()
+    sources, now = DataSource.objects.filter(cluster_id=cluster_id, kind=kind), timezone.now()
     gaps = CoverageGap.objects.filter(
-        dossier__cluster=cluster_id, source=KINDS[kind].gives, subject=Source.Kind(kind).label
+        job__cluster=cluster_id, source=KINDS[kind].gives, subject=DataSource.Kind(kind).label
     )
-    concerned = set(gaps.values_list("dossier_id", flat=True))
+    concerned = set(gaps.values_list("job_id", flat=True))
     with atomic():
         if source := sources.first():
-            lacking = source.inquiries.filter(attempt__dossier__in=gaps.values("dossier"))
+            lacking = source.backfill_requests.filter(attempt__parent_job__in=gaps.values("job"))
             lacking.update(due_at=now, empty_answers=0, failures=0)
             wake_at(source, now)
         else:
@@ -88,12 +88,12 @@ def apply_settings(cluster_id: int, kind: str) -> None:
         recent.exclude(outcome=Outcome.COMPLETED).values_list("pk", flat=True) if source else (), BATCH
     ):
         with atomic():
-            lock_rows(Dossier.objects.filter(pk__in=Attempt.objects.filter(pk__in=batch).values("dossier")))
+            lock_rows(Job.objects.filter(pk__in=Attempt.objects.filter(pk__in=batch).values("parent_job")))
             attempts = Attempt.objects.filter(pk__in=batch).select_related("diagnosis")
             inquire(sources.all(), {one.pk: one.diagnosis.answer for one in attempts if one.diagnosis})
 
 
-def try_source(source: Source) -> Trial:
+def try_source(source: DataSource) -> Trial:
     """Ask about the last minutes of the nodes that ran jobs last. It needs no saving, and keeps nothing."""
     latest = source.cluster.attempts.filter(node_count__gt=0).order_by("-when").values_list("pk", flat=True)
     nodes = source.cluster.nodes.filter(attempts__in=list(latest[:NODES_TRIED])).distinct()

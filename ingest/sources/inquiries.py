@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from attribution.diagnosis import Diagnosis as Answer
 from attribution.words import Outcome, SubDomain
-from ingest.models import Attempt, Inquiry, Queue, Source
+from ingest.models import Attempt, BackfillRequest, DataSource, Queue
 from ingest.outbox.entries import enqueue
 
 # Periods are widened to this grid, so that attempts which end close together share their queries.
@@ -23,7 +23,7 @@ LOOKS_AFTER_END = (5, 65)
 Period = tuple[int, int]
 
 
-def inquire(sources: Iterable[Source], answers: Mapping[int, Answer]) -> None:
+def inquire(sources: Iterable[DataSource], answers: Mapping[int, Answer]) -> None:
     """Takes them by attempt, in a transaction. One is inquired into again only if its nodes or times have changed."""
     unhappy = [pk for pk, answer in answers.items() if answer.outcome is not Outcome.COMPLETED]
     if not (unhappy and (sources := list(sources))):
@@ -32,10 +32,10 @@ def inquire(sources: Iterable[Source], answers: Mapping[int, Answer]) -> None:
     bad = [(attempt, answers[attempt.pk]) for attempt in attempts if _ended_badly(attempt, answers[attempt.pk])]
     now = timezone.now()
     for source in sources:
-        known = source.inquiries.filter(attempt__in=[attempt.pk for attempt, _ in bad])
+        known = source.backfill_requests.filter(attempt__in=[attempt.pk for attempt, _ in bad])
         wanted = {pk: (count, periods) for pk, count, periods in known.values_list("attempt", "node_count", "periods")}
         inquiries = [
-            Inquiry(
+            BackfillRequest(
                 source=source,
                 attempt_id=attempt.pk,
                 ended_at=attempt.when,
@@ -47,7 +47,7 @@ def inquire(sources: Iterable[Source], answers: Mapping[int, Answer]) -> None:
         ]
         if new := [one for one in inquiries if wanted.get(one.attempt_id) != (one.node_count, one.periods)]:
             known.filter(attempt__in=[one.attempt_id for one in new]).delete()
-            Inquiry.objects.bulk_create(new)
+            BackfillRequest.objects.bulk_create(new)
             wake_at(source, min(one.due_at or now for one in new))
 
 
@@ -57,7 +57,7 @@ def looks(end: datetime) -> list[datetime]:
     return [datetime.fromtimestamp(time + -time % STEP_SECONDS, UTC) for time in times]
 
 
-def wake_at(source: Source, moment: datetime) -> None:
+def wake_at(source: DataSource, moment: datetime) -> None:
     # Waiting for a source that is down must not hold up the diagnosis of new jobs.
     queue, due_at = Queue.LARGE if source.failures else Queue.DEFAULT, max(moment, source.resting_until)
     enqueue("ingest.tasks.query_source", source.cluster_id, [source.pk], queue=queue, not_before=due_at)

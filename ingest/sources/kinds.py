@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from attribution.words import Source as Evidence
-from ingest.models import Source
+from ingest.models import DataSource
 from ingest.sources import loki, prometheus
 from ingest.sources.service import Findings, Question, Service
 
@@ -18,8 +18,8 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[str, Kind] = {
-    Source.Kind.PROMETHEUS: Kind(
+    DataSource.Kind.PROMETHEUS: Kind(
         Evidence.METRICS, prometheus.ask, prometheus.QUERY, prometheus.HOST_LABELS, prometheus.LABEL_VALUES
     ),
-    Source.Kind.LOKI: Kind(Evidence.SYSLOG, loki.ask, loki.QUERY, loki.HOST_LABELS, loki.LABEL_VALUES),
+    DataSource.Kind.LOKI: Kind(Evidence.SYSLOG, loki.ask, loki.QUERY, loki.HOST_LABELS, loki.LABEL_VALUES),
 }

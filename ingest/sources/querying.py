@@ -15,7 +15,7 @@ from ingest.diagnosing.gaps import set_gap
 from ingest.diagnosing.requests import request_diagnoses
 from ingest.feeds.contact import note_contact
 from ingest.locks import lock_jobs, lock_rows
-from ingest.models import Answered, Inquiry, Source
+from ingest.models import BackfilledPeriod, BackfillRequest, DataSource
 from ingest.outbox.claims import atomic
 from ingest.sources.inquiries import GRID, LAG, looks, wake_at
 from ingest.sources.kinds import KINDS
@@ -36,7 +36,7 @@ class _SettingsChangedError(Exception):
 
 
 def query_source(source_id: int) -> None:
-    if (source := Source.objects.select_related("cluster").filter(pk=source_id).first()) is None:
+    if (source := DataSource.objects.select_related("cluster").filter(pk=source_id).first()) is None:
         return
     if source.resting_until <= timezone.now():
         try:
@@ -44,12 +44,12 @@ def query_source(source_id: int) -> None:
         except _SettingsChangedError:
             return  # whoever changed them has set the alarm
     with atomic():
-        if due := source.inquiries.aggregate(first=Min("due_at"))["first"]:
+        if due := source.backfill_requests.aggregate(first=Min("due_at"))["first"]:
             wake_at(source, due)
 
 
-def _take_turn(source: Source) -> set[int]:
-    """Returns the dossiers whose coverage may have changed."""
+def _take_turn(source: DataSource) -> set[int]:
+    """Returns the jobs whose coverage may have changed."""
     plan, deadline = Plan(source, timezone.now()), time.monotonic() + SECONDS_AT_A_TIME
     questions, warnings, failure = plan.questions(), list[str](), None
     with closing(Service(source)) as service:
@@ -64,8 +64,8 @@ def _take_turn(source: Source) -> set[int]:
             plan.add(_keep(source, plan, findings))
     with atomic():
         _check_unchanged(source)
-        lock_jobs({inquiry.attempt.dossier_id for inquiry in plan.inquiries})
-        now, settled = timezone.now(), list[Inquiry]()
+        lock_jobs({inquiry.attempt.parent_job_id for inquiry in plan.inquiries})
+        now, settled = timezone.now(), list[BackfillRequest]()
         for inquiry in plan.inquiries:
             if plan.is_answered(inquiry):
                 _answered(source, inquiry, plan.silent_hosts(inquiry), now)
@@ -74,13 +74,13 @@ def _take_turn(source: Source) -> set[int]:
             else:
                 continue
             settled.append(inquiry)
-        Inquiry.objects.bulk_update(settled, ["due_at", "empty_answers", "failures"])
+        BackfillRequest.objects.bulk_update(settled, ["due_at", "empty_answers", "failures"])
         if service.requests:
             _rest(source, service.requests, failure[1] if failure else None, now)
             errors = [str(failure[1])] if failure else list(dict.fromkeys(warnings))
             note_contact(source.cluster_id, source.kind, Status(source.kind, errors=errors))
-        source.answers.filter(asked_at__lt=now - REMEMBERED).delete()
-    return {inquiry.attempt.dossier_id for inquiry in settled}
+        source.backfilled_periods.filter(asked_at__lt=now - REMEMBERED).delete()
+    return {inquiry.attempt.parent_job_id for inquiry in settled}
 
 
 def _ask(service: Service, question: Question, later: list[Question]) -> Findings:
@@ -100,7 +100,7 @@ def _ask(service: Service, question: Question, later: list[Question]) -> Finding
             later.insert(0, rest)
 
 
-def _keep(source: Source, plan: Plan, findings: Findings) -> Sequence[Answered]:
+def _keep(source: DataSource, plan: Plan, findings: Findings) -> Sequence[BackfilledPeriod]:
     (hosts, start, end), now = findings.question, timezone.now()
     nodes = {plan.node_ids[host]: host not in findings.heard for host in hosts}
     # If the worker dies after this, the same files come again, which changes nothing.
@@ -108,15 +108,15 @@ def _keep(source: Source, plan: Plan, findings: Findings) -> Sequence[Answered]:
         accept_upload(source.cluster, files, sender=str(source))
     with atomic():
         _check_unchanged(source)
-        source.answers.filter(node__in=nodes, empty=True, start__gte=start, end__lte=end).delete()
-        return Answered.objects.bulk_create(
-            Answered(source=source, node_id=node, start=start, end=end, empty=empty, asked_at=now)
+        source.backfilled_periods.filter(node__in=nodes, empty=True, start__gte=start, end__lte=end).delete()
+        return BackfilledPeriod.objects.bulk_create(
+            BackfilledPeriod(source=source, node_id=node, start=start, end=end, empty=empty, asked_at=now)
             for node, empty in nodes.items()
         )
 
 
-def _check_unchanged(source: Source) -> None:
-    if not lock_rows(Source.objects.filter(pk=source.pk, revision=source.revision)):
+def _check_unchanged(source: DataSource) -> None:
+    if not lock_rows(DataSource.objects.filter(pk=source.pk, revision=source.revision)):
         raise _SettingsChangedError
 
 
@@ -124,7 +124,7 @@ def _is_down(error: SourceError) -> bool:
     return not isinstance(error, BadQueryError | TooMuchError)
 
 
-def _answered(source: Source, inquiry: Inquiry, silent: Sequence[str], now: datetime) -> None:
+def _answered(source: DataSource, inquiry: BackfillRequest, silent: Sequence[str], now: datetime) -> None:
     ends = [*looks(inquiry.ended_at), datetime.fromtimestamp(max(end for _, end in inquiry.periods), UTC)]
     # What a source does not hold a day later will hardly come, so history is asked for only once more.
     delays = AFTER_EMPTY if now - inquiry.ended_at < timedelta(days=1) else AFTER_EMPTY[-1:]
@@ -137,21 +137,21 @@ def _answered(source: Source, inquiry: Inquiry, silent: Sequence[str], now: date
     _tell(source, inquiry, nothing if silent else "")
 
 
-def _failed(source: Source, inquiry: Inquiry, error: SourceError, now: datetime) -> None:
+def _failed(source: DataSource, inquiry: BackfillRequest, error: SourceError, now: datetime) -> None:
     delay = min(FIRST_REST * 2**inquiry.failures, LONGEST_DELAY)
     inquiry.failures += 1
     inquiry.due_at = now + delay if inquiry.failures < MOST_FAILURES else None
     _tell(source, inquiry, str(error))
 
 
-def _tell(source: Source, inquiry: Inquiry, problem: str) -> None:
+def _tell(source: DataSource, inquiry: BackfillRequest, problem: str) -> None:
     attempt = inquiry.attempt
-    if Inquiry.objects.filter(pk=inquiry.pk).exists():  # its attempt may have joined another meanwhile
+    if BackfillRequest.objects.filter(pk=inquiry.pk).exists():  # its attempt may have joined another meanwhile
         reason = problem + (" It will be asked again." if problem and inquiry.due_at else "")
-        set_gap(attempt.dossier_id, attempt.start, KINDS[source.kind].gives, str(source), reason)
+        set_gap(attempt.parent_job_id, attempt.start, KINDS[source.kind].gives, str(source), reason)
 
 
-def _rest(source: Source, requests: int, error: SourceError | None, now: datetime) -> None:
+def _rest(source: DataSource, requests: int, error: SourceError | None, now: datetime) -> None:
     rest = timedelta(minutes=requests / source.requests_per_minute)
     if error and _is_down(error):
         backing_off = min(FIRST_REST * 2 ** min(source.failures, 10), LONGEST_REST)

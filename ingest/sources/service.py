@@ -15,7 +15,7 @@ from attribution.extract.lines.clean import printable
 from attribution.hostlist import short_host
 from attribution.masking import MASK, mask_secrets
 from ingest.encryption import WRONG_KEY, Undecryptable
-from ingest.models import Source
+from ingest.models import DataSource
 
 MOST_ANSWER_BYTES = 64 * 2**20
 CONNECT_SECONDS = 5
@@ -70,7 +70,7 @@ class _Failure(msgspec.Struct):
 class Service:
     """It follows no redirect and uses no proxy, so credentials reach only the address that an admin gave."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: DataSource) -> None:
         self.source = source
         self.requests = 0
         headers = {"X-Scope-OrgID": source.tenant} if source.tenant else {}

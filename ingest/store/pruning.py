@@ -5,7 +5,7 @@ from datetime import datetime
 
 from more_itertools import consecutive_groups
 
-from ingest.models import KeptLine, Stream, Tail
+from ingest.models import KeptLine, LogCursor, Stream
 from ingest.storable import storable
 from ingest.store.discarding import discard_later
 from ingest.store.showing import read_lines
@@ -26,7 +26,7 @@ def drop_bytes(stream: Stream, kept: Iterable[KeptLine], now: datetime) -> None:
     discard_later(stream.cluster_id, stream.segments.filter(inline=None))
     stream.segments.all().delete()
     # What its feed sends under that key from now on is a new file.
-    Tail.objects.filter(stream=stream).delete()
+    LogCursor.objects.filter(stream=stream).delete()
     if not stream.citations.exists():
         stream.series.all().delete()
     Stream.objects.filter(pk=stream.pk).update(pruned_at=now)

@@ -176,7 +176,7 @@ def episodes_among(failures: Numbers, faults: FaultColumns) -> int:
 
 
 def service_columns(cluster: Cluster) -> ServiceColumns:
-    node, start, end, gpus = columns_of(cluster.service_spells.all(), "node", "start", "end", "gpus")
+    node, start, end, gpus = columns_of(cluster.service_periods.all(), "node", "start", "end", "gpus")
     order = np.lexsort((end, node))
     return ServiceColumns(node[order], -open_ended(-start[order]), open_ended(end[order]), gpus[order])
 

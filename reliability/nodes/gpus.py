@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from msgspec import Struct
 
-from ingest.models import GpuSighting, Node
+from ingest.models import GpuLocation, Node
 from ingest.readers.nodes.records import PCI_ADDRESS
 from reliability.models import NodeFault
 
@@ -45,10 +45,10 @@ class GpuPlacement(Struct):
 
 def gpus_of(node: Node) -> list[GpuPlacement]:
     """By slot, the present one first."""
-    here = GpuSighting.objects.filter(node__cluster_id=node.cluster_id, node__stem=node.stem)
+    here = GpuLocation.objects.filter(node__cluster_id=node.cluster_id, node__stem=node.stem)
     same = Q(uuid__in=here.exclude(uuid="").values("uuid")) | Q(serial__in=here.exclude(serial="").values("serial"))
-    holders = GpuSighting.objects.filter(same).values("node")
-    stays = _placements(list(GpuSighting.objects.filter(node__in=holders).select_related("node")), node)
+    holders = GpuLocation.objects.filter(same).values("node")
+    stays = _placements(list(GpuLocation.objects.filter(node__in=holders).select_related("node")), node)
     _add_incidents(stays)
     ours = [stay for stay in stays if stay.node_id == node.pk]
     for stay in stays:
@@ -61,7 +61,7 @@ def gpus_of(node: Node) -> list[GpuPlacement]:
     return sorted(ours, key=lambda stay: (stay.pci, stay.index or 0, -stay.last_seen.timestamp()))
 
 
-def _placements(sightings: Sequence[GpuSighting], own: Node) -> list[GpuPlacement]:
+def _placements(sightings: Sequence[GpuLocation], own: Node) -> list[GpuPlacement]:
     """The fullest sightings come first, so that those with only a part of an identity find theirs."""
     stays: list[GpuPlacement] = []
     for row in sorted(sightings, key=lambda row: (not row.uuid, not row.serial, not row.pci, row.first_seen)):

@@ -76,7 +76,7 @@ class Classifier:
             kind, basis = Kind.PLANNED if drain.planned else Kind.FAULT, "Whoever drained it said so."
         if kind == Kind.FAULT and not basis and drain and not self._is_for_a_fault(drain):
             kind, basis = Kind.PLANNED, "It was drained here with no known fault, and its reason names none."
-        if kind == Kind.FAULT and record.start and record.start > record.last_said + SURELY_AHEAD:
+        if kind == Kind.FAULT and record.start and record.start > record.last_reported_at + SURELY_AHEAD:
             kind, basis = Kind.PLANNED, ANNOUNCED
         return Class(kind, basis, *self.blame(record.reason))
 

@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from ingest.filing.nodes.snapshots import LaterSnapshots
 from ingest.locks import lock_nodes
-from ingest.models import Node, NodeState, ServiceSpell
+from ingest.models import Node, NodeState, ServicePeriod
 from ingest.outbox.claims import atomic
 from reliability.models import NodeAction, NodeFault, Outage, OutageEdit, ReasonPattern
 from reliability.models.outages import CORDONED
@@ -24,7 +24,7 @@ from reliability.outages.spans import NEVER, Span, merged
 
 NODES_AT_A_TIME = 500
 
-Row = TypeVar("Row", NodeState, ServiceSpell, Outage, OutageEdit, NodeAction, NodeFault)
+Row = TypeVar("Row", NodeState, ServicePeriod, Outage, OutageEdit, NodeAction, NodeFault)
 
 
 def derive_outages(cluster_id: int, node_ids: Collection[int]) -> None:
@@ -44,7 +44,7 @@ def renew_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     classifier, saving = classifier_of(cluster_id), Saving(cluster_id)
     records = _by_node(NodeState.objects.filter(node__among=node_ids))
     edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))
-    spells = _by_node(ServiceSpell.objects.filter(node__among=node_ids))
+    spells = _by_node(ServicePeriod.objects.filter(node__among=node_ids))
     outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
     actions = _by_node(NodeAction.objects.filter(node__among=node_ids).order_by("pk"))
     cordoned = [node for node, own in records.items() if any(record.reason == CORDONED for record in own)]
@@ -53,7 +53,7 @@ def renew_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     names = dict(Node.objects.filter(pk__among=node_ids).values_list("pk", "name"))
 
     def next_snapshot(record: NodeState) -> datetime | None:
-        return snapshots_after(record.last_said).first_to_cover(names[record.node_id], record.state)
+        return snapshots_after(record.last_reported_at).first_to_cover(names[record.node_id], record.state)
 
     for node in names:
         spans, returns = spans_of(records[node], actions[node], classifier, next_snapshot), returns_among(actions[node])
@@ -64,7 +64,7 @@ def renew_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     saving.save()
 
 
-def _until_retired(span: Span, spells: Sequence[ServiceSpell]) -> Span:
+def _until_retired(span: Span, spells: Sequence[ServicePeriod]) -> Span:
     """A node that was taken away while it was down stops costing capacity."""
     ends = [spell.end for spell in spells if not spell.end or spell.end > span.start]
     if span.end == NEVER and spells and all(ends):

@@ -20,7 +20,7 @@ def drain_behind(record: NodeState, actions: Sequence[NodeAction]) -> NodeAction
     if not actions or len(said := _letters(record.reason)) < FEWEST_LETTERS:
         return None
     # A day allows for a cluster whose time zone is set wrongly.
-    latest = (record.start or record.first_said) + timedelta(days=1)
+    latest = (record.start or record.first_reported_at) + timedelta(days=1)
     for action in reversed(actions):
         sent = _letters(action.marked_reason)
         fits = sent.startswith(said) or said.startswith(sent)

@@ -37,7 +37,7 @@ def spans_of(
     for record, span in pairs:
         if record.origin == OutageOrigin.SNAPSHOT:
             # Slurm's records know to the second when it came back. A snapshot with no time may be an old one.
-            following = bisect_right(returns, max(span.start, record.last_said) if record.dated else span.start)
+            following = bisect_right(returns, max(span.start, record.last_reported_at) if record.dated else span.start)
             span = _ended(span, returns[following : following + 1])
             span = _uncut(span, record, pairs) if record.reason in cut else span
         elif record.origin in SLURMS_OWN and not record.end:
@@ -59,7 +59,7 @@ def _start(span: Span) -> datetime:
 
 
 def _span(record: NodeState, judged: Class) -> Span:
-    start, reasons = record.start or record.first_said, (record.reason,) if record.reason else ()
+    start, reasons = record.start or record.first_reported_at, (record.reason,) if record.reason else ()
     end = max(start, record.end or NEVER)
     return Span(start, end, judged, reasons, frozenset({record.origin}))
 

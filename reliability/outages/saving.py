@@ -6,7 +6,7 @@ from operator import attrgetter
 from attribution.masking import sanitize
 from attribution.words import SubDomain
 from ingest.bulk import insert_rows, new_ids, update_rows
-from ingest.models import ServiceSpell
+from ingest.models import ServicePeriod
 from ingest.outbox.entries import enqueue
 from reliability.models import AuditEntry, Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
@@ -26,7 +26,7 @@ class Saving:
         self._changed: dict[int, Outage] = {}
         self._gone: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
 
-    def match(self, node: int, spans: Sequence[Span], rows: Sequence[Outage], spells: Sequence[ServiceSpell]) -> None:
+    def match(self, node: int, spans: Sequence[Span], rows: Sequence[Outage], spells: Sequence[ServicePeriod]) -> None:
         """A span takes the row that starts with it, else the oldest that it overlaps, by choice of its own kind."""
         wanted = [self._outage(node, span, spells) for span in spans]
         by_start = {(row.start, row.recorded_kind): row for row in reversed(rows)}
@@ -69,7 +69,7 @@ class Saving:
                 row.override_id, row.kind = ruled
                 self._changed[row.pk] = row
 
-    def _outage(self, node: int, span: Span, spells: Sequence[ServiceSpell]) -> Outage:
+    def _outage(self, node: int, span: Span, spells: Sequence[ServicePeriod]) -> Outage:
         begun = [spell for spell in spells if not spell.start or spell.start <= span.start]
         spell = max(begun or spells, key=lambda spell: spell.end or NEVER, default=None)
         blamed = span.judged.kind == Outage.Kind.FAULT and span.judged.sub_domain

@@ -44,7 +44,7 @@ def watch_silence(
 
 def _has_stopped(job: ProbedJob, launch: Launch) -> bool:
     """Whether the scheduler has ended or suspended the attempt that was last heard."""
-    named = Q(job=job.job) | Q(dossier__aliases__alias=job.job)
+    named = Q(job=job.job) | Q(parent_job__aliases__alias=job.job)
     begun = Attempt.objects.filter(named, cluster=job.cluster_id, start__lte=_moment(launch.heard_at))
     if (attempt := begun.order_by("start").last()) is None:
         return False

@@ -9,10 +9,10 @@ from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from ingest.locks import lock_keys, lock_rows
-from ingest.models import Cluster, Dossier, Stream
+from ingest.models import Cluster, Job, Stream
 from ingest.outbox.claims import atomic
 from ingest.store.pruning import drop_bytes, lines_to_keep
-from reliability.retention.needs import attempts_of, dossiers_of, is_needed, lines_spoken_of
+from reliability.retention.needs import attempts_of, is_needed, jobs_of, lines_spoken_of
 
 # However full the store, late evidence and whoever is on call get this long.
 AT_LEAST = timedelta(days=1)
@@ -53,10 +53,10 @@ def prune(cluster: Cluster, policy: Policy, *, dry_run: bool = False) -> Iterato
 
 
 def _prune_one(stream: Stream, since: datetime, dry_run: bool) -> Pruned | None:
-    dossiers = dossiers_of(stream)
-    if is_needed(stream, dossiers, since):
+    jobs = jobs_of(stream)
+    if is_needed(stream, jobs, since):
         return None
-    attempts = attempts_of(stream, dossiers).filter(pruned_at=None)
+    attempts = attempts_of(stream, jobs).filter(pruned_at=None)
     pruned = Pruned(stream, list(attempts.values_list("pk", flat=True)))
     if dry_run:
         return pruned
@@ -65,12 +65,12 @@ def _prune_one(stream: Stream, since: datetime, dry_run: bool) -> Pruned | None:
     with atomic():
         lock_keys(stream.cluster_id, "path", [stream.path])
         as_read = lock_rows(Stream.objects.filter(pk=stream.pk, pruned_at=None, digest=stream.digest))
-        dossiers = Dossier.objects.filter(pk__among=lock_rows(dossiers_of(stream)))
-        if not as_read or is_needed(stream, dossiers, since) or lines_spoken_of(stream) != numbers:
+        jobs = Job.objects.filter(pk__among=lock_rows(jobs_of(stream)))
+        if not as_read or is_needed(stream, jobs, since) or lines_spoken_of(stream) != numbers:
             return None
         drop_bytes(stream, kept, now)
-        attempts_of(stream, dossiers).filter(pruned_at=None).update(pruned_at=now)
-        dossiers.update(version=F("version") + 1)  # so that a `rediagnose` under way keeps nothing of them
+        attempts_of(stream, jobs).filter(pruned_at=None).update(pruned_at=now)
+        jobs.update(version=F("version") + 1)  # so that a `rediagnose` under way keeps nothing of them
     return pruned
 
 

@@ -27,7 +27,7 @@ def tidy(cluster: Cluster) -> bool:
 def _spent_receipts(cluster: Cluster) -> QuerySet[Model]:
     """An upload also tells which jobs its node evidence came with, for as long as that is held."""
     old = cluster.uploads.filter(status=Upload.Status.DONE, finished_at__lt=timezone.now() - RECEIPTS_KEPT)
-    linking = Exists(Upload.dossiers.through.objects.filter(upload=OuterRef("pk")))
+    linking = Exists(Upload.jobs.through.objects.filter(upload=OuterRef("pk")))
     holding = Exists(UploadFile.objects.filter(upload=OuterRef("pk"), stream__size__gt=0, stream__pruned_at=None))
     return old.exclude(feed=None).filter(~Q(linking) | ~Q(holding))
 

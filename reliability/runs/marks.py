@@ -10,7 +10,7 @@ from attribution.evidence import Mark, MarkKind
 from attribution.scope.clocks import OutputClock, clock_for
 from attribution.scope.progress import TimedMark
 from ingest.filing.scans import kept_scans
-from ingest.models import Attempt, Cluster, DossierAlias, OutputRange
+from ingest.models import Attempt, Cluster, JobAlias, OutputRange
 from reliability.models import ReportedMark
 
 # The order of marks that share an instant.
@@ -41,8 +41,8 @@ def reported_marks(cluster: Cluster, jobs: Collection[str]) -> dict[str, list[Ti
     """An array task or a heterogeneous job's component may have reported under its raw id."""
     jobs_by_name = {job: [job] for job in jobs}
     if parts := [job for job in jobs if "_" in job or "+" in job]:
-        aliases = DossierAlias.objects.filter(dossier__cluster=cluster, dossier__job__among=parts)
-        for alias, job in aliases.exclude(alias__startswith="/").values_list("alias", "dossier__job"):
+        aliases = JobAlias.objects.filter(job__cluster=cluster, job__scheduler_id__among=parts)
+        for alias, job in aliases.exclude(alias__startswith="/").values_list("alias", "job__scheduler_id"):
             jobs_by_name.setdefault(alias, []).append(job)
     rows = ReportedMark.objects.filter(cluster=cluster, job__among=jobs_by_name.keys())
     found: dict[str, list[TimedMark]] = defaultdict(list)

@@ -100,7 +100,7 @@ def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> Reading:
 
 def is_current(cluster: Cluster, reading: Reading) -> bool:
     """Whether reading the same attempts again would give the same."""
-    versions = Attempt.objects.filter(dossier__among=reading.job_ids).values_list("pk", "verdict__version")
+    versions = Attempt.objects.filter(parent_job__among=reading.job_ids).values_list("pk", "verdict__version")
     return (
         set(versions) == reading.versions
         and reported_marks(cluster, reading.job_names) == reading.reported
@@ -110,15 +110,15 @@ def is_current(cluster: Cluster, reading: Reading) -> bool:
 
 def _rows_by_job(reading: Reading) -> list[list[_Row]]:
     """The rows of the attempts that count. It notes in `reading` all the attempts of the same jobs."""
-    reading.job_ids = set(Attempt.objects.filter(pk__among=reading.ids).values_list("dossier", flat=True))
-    found = Attempt.objects.filter(dossier__among=reading.job_ids).values_list(
+    reading.job_ids = set(Attempt.objects.filter(pk__among=reading.ids).values_list("parent_job", flat=True))
+    found = Attempt.objects.filter(parent_job__among=reading.job_ids).values_list(
         *("verdict__version", "verdict__needs_grouping"),
-        *("pk", "dossier", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause"),
+        *("pk", "parent_job", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause"),
         *("verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"),
     )
     jobs = defaultdict(list)
     for version, needs_grouping, *columns in found:
-        pk, dossier, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times = columns
+        pk, parent_job, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times = columns
         if needs_grouping and pk in reading.ids:
             reading.needing_grouping.append(pk)
         reading.ids.add(pk)
@@ -130,7 +130,7 @@ def _rows_by_job(reading: Reading) -> list[list[_Row]]:
             )
             if was_only_slowed(outcome, cause):
                 row.whose = SubDomain.NONE.value
-            jobs[dossier].append(row)
+            jobs[parent_job].append(row)
     return list(jobs.values())
 
 

@@ -42,7 +42,7 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[Report], run: s
                 of_job.filter(pk__in=spare).delete()
     # After the commit: an attempt that is being added now is either found here, or finds the reports itself.
     named = Attempt.objects.filter(cluster_id=cluster_id, job=job).values_list("pk", flat=True)
-    by_raw_id = Attempt.objects.filter(dossier__cluster_id=cluster_id, dossier__aliases__alias=job)
+    by_raw_id = Attempt.objects.filter(parent_job__cluster_id=cluster_id, parent_job__aliases__alias=job)
     enqueue("reliability.tasks.update_runs", cluster_id, {*named, *by_raw_id.values_list("pk", flat=True)})
 
 

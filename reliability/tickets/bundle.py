@@ -18,7 +18,7 @@ from attribution.extract.lines.node_line import parse_node_line
 from attribution.hostlist import short_host
 from attribution.masking import sanitize
 from attribution.times import Clock, Stamp
-from ingest.models import Attempt, CitedFile, Hearing, MetricSeries, Node, NodeState, Stream
+from ingest.models import Attempt, CitedFile, MetricSeries, Node, NodeLogCoverage, NodeState, Stream
 from ingest.readers.health.nvidia_smi import HOST_PREFIX
 from ingest.readers.node_logs import parse_log_entry
 from ingest.readers.results import FileKind
@@ -99,7 +99,7 @@ def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list
     cited = sorted(cited)[:MAX_CITED_LINES]
     if stream.kind == FileKind.JOB_OUTPUT:
         return [line for number in cited for line in read_lines(stream, number, number)]
-    others = set(stream.hearings.values_list("node__name", flat=True)) - set(extent.nodes)
+    others = set(stream.log_coverage.values_list("node__name", flat=True)) - set(extent.nodes)
     pick = _health_check_lines if stream.kind == FileKind.HEALTH_CHECK else _node_log_lines
     return list(pick(_read(stream, cited), cited, extent, is_shared=bool(others)))
 
@@ -211,10 +211,10 @@ def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Nod
     ]
     checks = CitedFile.objects.filter(diagnosis__in=diagnoses, stream__kind=FileKind.HEALTH_CHECK)
     first, last = (incident.start - TIME_MARGIN).date(), ((incident.end or incident.start) + TIME_MARGIN).date()
-    heard = Hearing.objects.filter(node__in=nodes, first_day__lte=last, last_day__gte=first)
+    heard = NodeLogCoverage.objects.filter(node__in=nodes, first_day__lte=last, last_day__gte=first)
     # A report that names no node can be taken for this one's only if the job had no other.
     checks = checks.filter(
-        Q(stream__hearings__node__in=nodes) | Q(stream__hearings=None, diagnosis__attempt__node_count=1)
+        Q(stream__log_coverage__node__in=nodes) | Q(stream__log_coverage=None, diagnosis__attempt__node_count=1)
     )
     for stream in (*checks.values_list("stream", flat=True), *heard.values_list("stream", flat=True)[:MAX_FILES]):
         cited.setdefault(stream, set())

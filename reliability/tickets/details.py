@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from attribution.masking import sanitize
 from attribution.words import Role
-from ingest.models import Attempt, GpuSighting
+from ingest.models import Attempt, GpuLocation
 from reliability.grouping.summing import downtime
 from reliability.grouping.ties import SOON
 from reliability.models import Incident, NodeFault, Outage, Verdict
@@ -193,7 +193,7 @@ def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator
 def _devices(faults: Sequence[NodeFault]) -> list[Device]:
     """A slot may have held several GPUs. The one that counts was the last to be seen there before the fault."""
     struck = {(fault.node_id, fault.device): fault for fault in reversed(faults) if fault.device}
-    sightings = list(GpuSighting.objects.filter(node__in={node for node, _ in struck}).order_by("first_seen"))
+    sightings = list(GpuLocation.objects.filter(node__in={node for node, _ in struck}).order_by("first_seen"))
     devices = []
     for (node, device), fault in struck.items():
         there = [one for one in sightings if one.node_id == node and _is_at(one, device)]
@@ -206,7 +206,7 @@ def _devices(faults: Sequence[NodeFault]) -> list[Device]:
     return sorted(devices, key=lambda one: (one.node, one.device))
 
 
-def _is_at(gpu: GpuSighting, device: str) -> bool:
+def _is_at(gpu: GpuLocation, device: str) -> bool:
     return device in (gpu.uuid, str(gpu.index)) or bool(gpu.pci and gpu.pci in device.lower())
 
 

@@ -5,7 +5,7 @@ import pytest
 from django.db import IntegrityError
 
 from ingest.bulk import add_to_rows, insert_rows, new_ids, update_rows
-from ingest.models import Attempt, Cluster, Dossier, Node
+from ingest.models import Attempt, Cluster, Job, Node
 
 pytestmark = pytest.mark.django_db
 
@@ -14,13 +14,13 @@ MOMENT = datetime(2026, 7, 1, 12, 0, 0, 250, ZoneInfo("Europe/Berlin"))
 
 
 @pytest.fixture
-def dossier():
-    return Dossier.objects.create(cluster=Cluster.objects.create(name="bulk"), job=AWKWARD)
+def job():
+    return Job.objects.create(cluster=Cluster.objects.create(name="bulk"), scheduler_id=AWKWARD)
 
 
-def test_inserted_rows_read_back_as_given_with_the_other_fields_at_their_defaults(dossier):
-    columns = ["cluster", "dossier_id", "job", "when", "first_day", "record_json", "gpus"]
-    row = (dossier.cluster_id, dossier.pk, AWKWARD, MOMENT, date(2026, 7, 1), {"name": AWKWARD}, None)
+def test_inserted_rows_read_back_as_given_with_the_other_fields_at_their_defaults(job):
+    columns = ["cluster", "parent_job_id", "job", "when", "first_day", "record_json", "gpus"]
+    row = (job.cluster_id, job.pk, AWKWARD, MOMENT, date(2026, 7, 1), {"name": AWKWARD}, None)
 
     insert_rows(Attempt, columns, [row])
 
@@ -28,23 +28,23 @@ def test_inserted_rows_read_back_as_given_with_the_other_fields_at_their_default
     assert Attempt.objects.values_list("number", "outcome", "user").get(when=MOMENT) == (1, "unknown", "")
 
 
-def test_an_update_changes_only_the_rows_and_columns_named(dossier):
-    one, other = (Attempt.objects.create(cluster=dossier.cluster, dossier=dossier, when=MOMENT, gpus=8) for _ in "ab")
+def test_an_update_changes_only_the_rows_and_columns_named(job):
+    one, other = (Attempt.objects.create(cluster=job.cluster, parent_job=job, when=MOMENT, gpus=8) for _ in "ab")
     columns = ["name", "end", "last_day", "record_json", "gpus", "provisional", "outcome"]
     values = (AWKWARD, MOMENT, date(2026, 7, 1), {"name": [AWKWARD]}, None, True, "failed")
 
     update_rows(Attempt, columns, [(one.pk, *values)])
-    update_rows(Dossier, ["records"], [(dossier.pk, b"\x00\xff\\" * 40)])
+    update_rows(Job, ["records"], [(job.pk, b"\x00\xff\\" * 40)])
 
     assert Attempt.objects.values_list(*columns).get(end=MOMENT) == values
     assert Attempt.objects.get(pk=other.pk).gpus == 8
-    assert bytes(Dossier.objects.get().records) == b"\x00\xff\\" * 40
+    assert bytes(Job.objects.get().records) == b"\x00\xff\\" * 40
 
 
-def test_amounts_are_added_to_the_row_that_is_there(dossier):
-    node = Node.objects.create(cluster=dossier.cluster, name=AWKWARD, stem="old", gpus=8)
+def test_amounts_are_added_to_the_row_that_is_there(job):
+    node = Node.objects.create(cluster=job.cluster, name=AWKWARD, stem="old", gpus=8)
     others = ["stem", "listed", "rack", "state", "evidence_version"]
-    rows = [(dossier.cluster_id, name, "new", True, "", "", 0, -3) for name in (AWKWARD, "other")]
+    rows = [(job.cluster_id, name, "new", True, "", "", 0, -3) for name in (AWKWARD, "other")]
 
     add_to_rows(Node, ["cluster", "name"], others, ["gpus"], rows)
 
@@ -54,29 +54,29 @@ def test_amounts_are_added_to_the_row_that_is_there(dossier):
     ]
 
 
-def test_times_come_back_in_utc_to_the_microsecond(dossier):
+def test_times_come_back_in_utc_to_the_microsecond(job):
     times = [MOMENT, datetime(9000, 1, 1, tzinfo=UTC), datetime(1, 1, 2, 0, 0, 0, 100_000, UTC)]
-    insert_rows(Attempt, ["cluster", "dossier", "when"], [(dossier.cluster_id, dossier.pk, time) for time in times])
+    insert_rows(Attempt, ["cluster", "parent_job", "when"], [(job.cluster_id, job.pk, time) for time in times])
 
     read = list(Attempt.objects.order_by("pk").values_list("when", flat=True))
 
     assert (read, {time.tzinfo for time in read}) == (times, {UTC})
 
 
-def test_reserved_ids_are_given_to_no_other_row(dossier):
-    first, second = new_ids(Dossier, 2), new_ids(Dossier, 3)
-    later = Dossier.objects.create(cluster=dossier.cluster, job="2")
+def test_reserved_ids_are_given_to_no_other_row(job):
+    first, second = new_ids(Job, 2), new_ids(Job, 3)
+    later = Job.objects.create(cluster=job.cluster, scheduler_id="2")
 
-    assert len({dossier.pk, *first, *second, later.pk}) == 7
+    assert len({job.pk, *first, *second, later.pk}) == 7
 
 
-def test_a_refused_row_raises_djangos_own_error(dossier):
+def test_a_refused_row_raises_djangos_own_error(job):
     with pytest.raises(IntegrityError):
-        insert_rows(Dossier, ["cluster", "job"], [(dossier.cluster_id, AWKWARD)])
+        insert_rows(Job, ["cluster", "scheduler_id"], [(job.cluster_id, AWKWARD)])
 
 
-def test_among_takes_more_values_than_a_statement_takes_parameters(dossier):
-    assert Dossier.objects.get(pk__among=range(dossier.pk, dossier.pk + 300_000)) == dossier
-    assert Dossier.objects.get(cluster__among={dossier.cluster_id}, job__among=["1", AWKWARD]) == dossier
-    assert not Dossier.objects.filter(job__among=[]).exists()
-    assert Dossier.objects.exclude(job__among=[]).exists()
+def test_among_takes_more_values_than_a_statement_takes_parameters(job):
+    assert Job.objects.get(pk__among=range(job.pk, job.pk + 300_000)) == job
+    assert Job.objects.get(cluster__among={job.cluster_id}, scheduler_id__among=["1", AWKWARD]) == job
+    assert not Job.objects.filter(scheduler_id__among=[]).exists()
+    assert Job.objects.exclude(scheduler_id__among=[]).exists()

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ingest.clusters import ensure_nodes
-from ingest.models import Attempt, Cluster, Diagnosis, Dossier
+from ingest.models import Attempt, Cluster, Diagnosis, Job
 from ingest.outbox.inline import run_due_tasks
 from reliability.grouping.partition import partition
 from reliability.grouping.regroup import regroup_attempts
@@ -33,10 +33,10 @@ steps = st.one_of(
 
 def diagnose(cluster, number, minute, answer):
     sub_domain, how, where = answer
-    dossier, _ = Dossier.objects.get_or_create(cluster=cluster, job=str(number))
+    job, _ = Job.objects.get_or_create(cluster=cluster, scheduler_id=str(number))
     record = {"job": str(number)}
     columns = {"when": at(minute), "user": f"u{number % 2}", "node_list": "gpu-[01-03]", "record_json": record}
-    attempt, _ = Attempt.objects.update_or_create(columns, cluster=cluster, dossier=dossier, job=str(number))
+    attempt, _ = Attempt.objects.update_or_create(columns, cluster=cluster, parent_job=job, job=str(number))
     root = dict.fromkeys(["symptom", "title", "rule", "reason", "file", "text"], "x") | {"role": "root", "line": 1}
     body = dict.fromkeys(["job", "cause", "summary", "action", "ruleset"], "x") | {
         "attempt": 1,

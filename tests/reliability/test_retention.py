@@ -70,7 +70,7 @@ def test_old_files_leave_the_store_after_the_delay_that_backups_rely_on(cluster,
     clock(1)
     run_due_tasks()
 
-    assert {file.fate for file in again.files.all()} == {"unchanged"}
+    assert {file.result for file in again.files.all()} == {"unchanged"}
     assert (files_in_store(), OutboxEntry.objects.exclude(error="").count()) == ([], 0)
 
 

@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 from markdown_it import MarkdownIt
 
-from ingest.models import GpuSighting, Node
+from ingest.models import GpuLocation, Node
 from reliability.review.editing import edit
 from reliability.review.notes import add_note
 from reliability.tickets.bundle import write_bundle
@@ -48,7 +48,7 @@ def test_a_ticket_has_what_a_repair_needs(send, cluster, markup):
     outage(cluster, "gpu-01", 110, 170, reason="lost GPU")
     for serial, since in (("1650001", -DAY), ("1650002", DAY)):
         seen = {"first_seen": at(since), "last_seen": at(since)}
-        GpuSighting.objects.create(
+        GpuLocation.objects.create(
             node=Node.objects.get(), uuid=f"GPU-{serial}", serial=serial, pci="0000:4c:00", **seen
         )
 

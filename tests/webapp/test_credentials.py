@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from ingest.models import Source
+from ingest.models import DataSource
 from reliability.credentials import credential_warnings
 from reliability.models import AlertTarget
 from tests.ingest.sources.stand_ins import StandIn
@@ -37,18 +37,18 @@ def prometheus(admin):
 
 def stored():
     with connection.cursor() as cursor:
-        cursor.execute("SELECT url FROM reliability_alerttarget UNION ALL SELECT secret FROM ingest_source")
+        cursor.execute("SELECT url FROM reliability_alerttarget UNION ALL SELECT secret FROM ingest_datasource")
         return [text for (text,) in cursor.fetchall()]
 
 
 def test_the_database_holds_neither_in_the_clear(webhook, prometheus):
     assert [("s3cr" in text, "127.0.0.1" in text) for text in stored()] == [(False, False)] * 2
-    assert (AlertTarget.objects.get().url, Source.objects.get().secret) == (webhook.url, SECRET)
+    assert (AlertTarget.objects.get().url, DataSource.objects.get().secret) == (webhook.url, SECRET)
 
 
 def test_the_longest_secret_fits(admin, prometheus):
     assert admin.put(SOURCE, {"secret": "x" * 8000}, JSON).status_code == 200
-    assert Source.objects.get().secret == "x" * 8000
+    assert DataSource.objects.get().secret == "x" * 8000
 
 
 def test_under_a_wrong_key_a_source_is_not_asked_and_the_error_names_the_setting(admin, webhook, prometheus, settings):
@@ -77,7 +77,7 @@ def test_edits_under_a_wrong_key_lose_nothing(admin, cluster, webhook, prometheu
 
     assert ([answer.status_code for answer in answers], stored()) == ([200, 200, 302, 302], before)
     settings.ENCRYPTION_KEYS = right
-    assert (AlertTarget.objects.get().url, Source.objects.get().secret) == (webhook.url, SECRET)
+    assert (AlertTarget.objects.get().url, DataSource.objects.get().secret) == (webhook.url, SECRET)
 
 
 def test_what_was_entered_while_the_key_was_missing_is_still_read_once_it_is_back(admin, webhook, settings, tmp_path):
@@ -87,7 +87,7 @@ def test_what_was_entered_while_the_key_was_missing_is_still_read_once_it_is_bac
 
     settings.ENCRYPTION_KEYS = encryption_keys(tmp_path, right)
 
-    assert (AlertTarget.objects.get().url, Source.objects.get().secret) == (webhook.url, SECRET)
+    assert (AlertTarget.objects.get().url, DataSource.objects.get().secret) == (webhook.url, SECRET)
 
 
 def test_a_stored_text_that_is_pasted_as_a_secret_is_not_decrypted(admin, webhook):
@@ -95,4 +95,4 @@ def test_a_stored_text_that_is_pasted_as_a_secret_is_not_decrypted(admin, webhoo
 
     admin.put(SOURCE, {"url": "http://127.0.0.1:1", "secret": text}, JSON)
 
-    assert Source.objects.get().secret == text
+    assert DataSource.objects.get().secret == text

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from ingest.models import Cluster, Source
+from ingest.models import Cluster, DataSource
 from reliability.models import AuditEntry
 from tests.ingest.sources.conftest import service  # noqa: F401
 from tests.ingest.sources.scene import connect, ecc, record
@@ -34,11 +34,11 @@ def test_the_api_connects_changes_tests_and_removes_and_never_shows_the_secret(c
     answers = [put(admin, url=url, secret=SECRET), put(admin, tenant="a"), admin.get(API), admin.get(f"{API}loki/")]
 
     assert [answer.status_code for answer in answers] == [201, 200, 200, 200]
-    assert (answers[-1].json()["has_secret"], Source.objects.get().secret) == (True, SECRET)
+    assert (answers[-1].json()["has_secret"], DataSource.objects.get().secret) == (True, SECRET)
     assert SECRET not in f"{[answer.content for answer in answers]}{list(AuditEntry.objects.values())}"
     assert admin.post(f"{API}loki/test/").json()["ok"] is True
     assert admin.delete(f"{API}loki/").status_code == 204
-    assert (Source.objects.count(), AuditEntry.objects.count()) == (0, 3)
+    assert (DataSource.objects.count(), AuditEntry.objects.count()) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_test_button_tries_what_is_typed_and_saves_nothing(cluster, request,
     tried = signed_in().post(page_of(cluster), {"url": url, "test": "1", **NUMBERS}, headers={"HX-Request": "true"})
 
     assert "answers for 1 of the 2 nodes tried. It has nothing from gpu-2" in tried.text
-    assert not Source.objects.exists()
+    assert not DataSource.objects.exists()
 
 
 def test_the_page_keeps_the_secret_unseen_until_it_is_removed(cluster, url):
@@ -102,11 +102,11 @@ def test_the_page_keeps_the_secret_unseen_until_it_is_removed(cluster, url):
     refused = admin.post(page_of(cluster), form | {"secret": SECRET, "query": "up"})
     admin.post(page_of(cluster), form | {"secret": SECRET})
     admin.post(page_of(cluster), form)
-    assert Source.objects.get().secret == SECRET
+    assert DataSource.objects.get().secret == SECRET
     assert SECRET not in refused.text + admin.get(page_of(cluster)).text + admin.get("/settings/sources/").text
 
     admin.post(page_of(cluster), form | {"remove_secret": "on"})
-    assert Source.objects.get().secret == ""
+    assert DataSource.objects.get().secret == ""
 
 
 def test_the_list_makes_a_fixed_number_of_queries(cluster, url, django_assert_num_queries):

@@ -11,23 +11,23 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ingest.models import Cluster, Source
+from ingest.models import Cluster, DataSource
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
 from reliability.sources import remove_as, save_as
 from webapp.accounts.permissions import IsAdmin, principal_of
 from webapp.api.requests import cluster_named
 
 
-class SourceSerializer(serializers.ModelSerializer[Source]):
+class SourceSerializer(serializers.ModelSerializer[DataSource]):
     kind = serializers.CharField(read_only=True)
     has_secret = serializers.SerializerMethodField()
 
     class Meta:
-        model = Source
+        model = DataSource
         fields = ["kind", *SETTINGS, "has_secret"]
         extra_kwargs = {"secret": {"write_only": True, "help_text": "Left out, the stored one stays."}}
 
-    def get_has_secret(self, source: Source) -> bool:
+    def get_has_secret(self, source: DataSource) -> bool:
         return bool(source.secret)
 
 
@@ -39,15 +39,15 @@ class TrialSerializer(serializers.Serializer[Any]):
 _OF_KIND = [OpenApiParameter("kind", str, "path", description="`prometheus` or `loki`")]
 
 
-class SourceViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Source]):
+class SourceViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[DataSource]):
     """They are queried when an attempt ends badly. The secret is never in an answer."""
 
-    queryset = Source.objects.select_related("cluster")
+    queryset = DataSource.objects.select_related("cluster")
     serializer_class = SourceSerializer
     permission_classes = [IsAdmin]
     lookup_field = "kind"
 
-    def get_queryset(self) -> QuerySet[Source]:
+    def get_queryset(self) -> QuerySet[DataSource]:
         return super().get_queryset().filter(cluster=self._cluster())
 
     @extend_schema(parameters=_OF_KIND)
@@ -57,9 +57,9 @@ class SourceViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Source]):
     @extend_schema(parameters=_OF_KIND, responses={200: SourceSerializer, 201: SourceSerializer})
     def update(self, request: Request, name: str, kind: str) -> Response:
         """Connect the source, or change it. A field that is left out keeps its value."""
-        if kind not in Source.Kind.values:
+        if kind not in DataSource.Kind.values:
             raise NotFound("A source is prometheus or loki.")
-        source = self.get_queryset().filter(kind=kind).first() or Source(cluster=self._cluster(), kind=kind)
+        source = self.get_queryset().filter(kind=kind).first() or DataSource(cluster=self._cluster(), kind=kind)
         code = status.HTTP_200_OK if source.pk else status.HTTP_201_CREATED
         sent = SourceSerializer(source, data=request.data, partial=bool(source.pk))
         sent.is_valid(raise_exception=True)

@@ -18,6 +18,7 @@ from webapp.api.fields import MaskingSerializer
 
 class UploadFileSerializer(MaskingSerializer[UploadFile]):
     masked = ("path", "attached_to", "reason", "warnings")
+    fate = serializers.ChoiceField(UploadFile.Result.choices, source="result")
     warnings = serializers.ListField(child=serializers.CharField())
     log = serializers.IntegerField(source="stream_id", allow_null=True, help_text="Its id under /logs/.")
 

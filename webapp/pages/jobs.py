@@ -215,7 +215,7 @@ def job_page(request: HttpRequest, pk: int) -> HttpResponse:
     attempt = get_object_or_404(attempts.select_related("cluster", "diagnosis", "verdict__incident"), pk=pk)
     diagnosis = chosen_diagnosis(attempt, request.GET.get("diagnosis", ""))
     outputs = attempt.outputs.filter(stream__in=visible_streams(principal)).select_related("stream")
-    others = attempts.filter(dossier=attempt.dossier_id).annotate(standing=F("verdict__sub_domain"))
+    others = attempts.filter(parent_job=attempt.parent_job_id).annotate(standing=F("verdict__sub_domain"))
     siblings = list(others.only("number", "when").order_by("-number")[:MOST_LISTED])
     context: dict[str, Any] = {
         "attempt": attempt,

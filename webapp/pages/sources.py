@@ -11,7 +11,7 @@ from django.urls import path
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from ingest.models import Cluster, Feed, Inquiry, Source
+from ingest.models import BackfillRequest, Cluster, DataSource, Feed
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
 from ingest.sources.kinds import KINDS
 from reliability.sources import remove_as, save_as
@@ -22,17 +22,17 @@ EXAMPLE_ADDRESSES = {"prometheus": "http://prometheus.example.com:9090", "loki":
 
 class SourceRow(NamedTuple):
     cluster: Cluster
-    kind: Source.Kind
-    source: Source | None
+    kind: DataSource.Kind
+    source: DataSource | None
     feed: Feed | None
     waiting: int
 
 
-class SourceForm(forms.ModelForm[Source]):
+class SourceForm(forms.ModelForm[DataSource]):
     remove_secret = forms.BooleanField(required=False, label="Remove the stored password or token")
 
     class Meta:
-        model = Source
+        model = DataSource
         fields = SETTINGS
         widgets = {
             "secret": forms.PasswordInput({"autocomplete": "new-password"}),
@@ -51,7 +51,7 @@ class SourceForm(forms.ModelForm[Source]):
             "requests_per_minute": "Recent failures go first.",
         }
 
-    def __init__(self, data: Any, source: Source) -> None:
+    def __init__(self, data: Any, source: DataSource) -> None:
         super().__init__(data, instance=source)
         kind, fields = KINDS[source.kind], self.fields
         stored = "Unchanged" if source.secret else ""
@@ -68,7 +68,7 @@ class SourceForm(forms.ModelForm[Source]):
         values = self.cleaned_data
         if not values.get("secret") and not values.get("remove_secret") and "url" in values:
             try:
-                Source(url=values["url"]).clean_fields(exclude=["cluster", "kind"])
+                DataSource(url=values["url"]).clean_fields(exclude=["cluster", "kind"])
             except forms.ValidationError:
                 return values  # the address's own error is enough
             values["secret"] = stored_secret_for(self.instance, values["url"])
@@ -78,12 +78,12 @@ class SourceForm(forms.ModelForm[Source]):
 @for_admins
 @require_safe
 def sources_page(request: HttpRequest) -> HttpResponse:
-    sources = {(source.cluster_id, source.kind): source for source in Source.objects.all()}
+    sources = {(source.cluster_id, source.kind): source for source in DataSource.objects.all()}
     feeds = {(feed.cluster_id, feed.name): feed for feed in Feed.objects.filter(name__in=KINDS, kind__in=KINDS)}
-    waiting = dict(Inquiry.objects.exclude(due_at=None).values_list("source").annotate(Count("pk")))
+    waiting = dict(BackfillRequest.objects.exclude(due_at=None).values_list("source").annotate(Count("pk")))
     rows = []
     for cluster in Cluster.objects.filter(simulated=False):
-        for kind in Source.Kind:
+        for kind in DataSource.Kind:
             source = sources.get((cluster.pk, kind))
             rows.append(
                 SourceRow(cluster, kind, source, feeds.get((cluster.pk, kind)), waiting.get(source and source.pk, 0))
@@ -98,7 +98,7 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk, simulated=False)
     if kind not in KINDS:
         raise Http404
-    source = cluster.sources.filter(kind=kind).first() or Source(cluster=cluster, kind=kind)
+    source = cluster.sources.filter(kind=kind).first() or DataSource(cluster=cluster, kind=kind)
     form = SourceForm(request.POST or None, source)
     if "test" in request.POST and request.headers.get("HX-Request"):
         # Only the answer is swapped in, so a secret that has been typed stays in its field.
@@ -115,7 +115,7 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
 @for_admins
 @require_POST
 def disconnect(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
-    source = get_object_or_404(Source, cluster=get_object_or_404(Cluster, pk=pk), kind=kind)
+    source = get_object_or_404(DataSource, cluster=get_object_or_404(Cluster, pk=pk), kind=kind)
     remove_as(principal_of(request), source)
     messages.success(request, f"Disconnected {source}. The evidence that it gave stays.")
     return redirect("settings-sources")

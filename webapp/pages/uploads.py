@@ -23,14 +23,14 @@ from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.paging import page_of
 
 UNFINISHED = (Upload.Status.QUEUED, Upload.Status.RUNNING)
-SKIPPED = Q(fate=UploadFile.Fate.SKIPPED)
+SKIPPED = Q(result=UploadFile.Result.SKIPPED)
 WARNED = ~Q(warnings=[])
 FILES_A_PAGE = 200
 JOBS_SHOWN = 5
 UPLOAD_COLUMNS = attributes(
     "id", "status", "sender", "error", cluster="cluster.name", bytes="size", sent_utc="created_at"
 )
-FILE_COLUMNS = attributes("path", "fate", "kind", "format", "attached_to", "reason", "warnings")
+FILE_COLUMNS = attributes("path", fate="result") | attributes("kind", "format", "attached_to", "reason", "warnings")
 
 
 class ImportForm(forms.Form):
@@ -105,8 +105,8 @@ def upload_page(request: HttpRequest, pk: int) -> HttpResponseBase:
     files = upload.files.alias(fine=~(SKIPPED | WARNED)).order_by("fine", "path", "pk")
     if wants_csv(request):
         return csv_response(f"import-{upload.pk}", FILE_COLUMNS, files)
-    jobs = upload.files.order_by().values("stream__dossier").union(upload.dossiers.values("pk"))
-    attempts = visible_attempts(principal).filter(dossier__in=jobs).select_related("cluster", "verdict__override")
+    jobs = upload.files.order_by().values("stream__job").union(upload.jobs.values("pk"))
+    attempts = visible_attempts(principal).filter(parent_job__in=jobs).select_related("cluster", "verdict__override")
     context = {
         "upload": upload,
         "unfinished": upload.status in UNFINISHED,
@@ -114,7 +114,7 @@ def upload_page(request: HttpRequest, pk: int) -> HttpResponseBase:
         "tally": upload.files.aggregate(
             skipped=Count("pk", filter=SKIPPED),
             warned=Count("pk", filter=WARNED),
-            changed=Count("pk", filter=Q(fate__in=[UploadFile.Fate.NEW, UploadFile.Fate.EXTENDED])),
+            changed=Count("pk", filter=Q(result__in=[UploadFile.Result.NEW, UploadFile.Result.EXTENDED])),
         ),
         "attempts": list(attempts.order_by("-when", "-pk")[:JOBS_SHOWN]),
     }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from attribution.times import Clock
-from ingest.models import GpuSighting
+from ingest.models import GpuLocation
 from ingest.readers.nodes.records import GpuRecord, identifies_gpu
 from ingest.readers.results import ParsedFile
 from ingest.storable import indexable
@@ -34,13 +34,13 @@ def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> Times:
 
 def file_gpus(records: Mapping[int, Sequence[GpuRecord]], times: Times, sent_at: datetime) -> None:
     """By node id. Evidence with no time counts as seen when it was sent."""
-    rows = {(row.node_id, row.uuid, row.serial, row.pci): row for row in GpuSighting.objects.filter(node__in=records)}
+    rows = {(row.node_id, row.uuid, row.serial, row.pci): row for row in GpuLocation.objects.filter(node__in=records)}
     for node, gpus in records.items():
         for gpu in gpus:
             seconds = [time for time in times.get((gpu.node, gpu.uuid or gpu.serial), ()) if 0 < time < YEAR_2200]
             seen = [datetime.fromtimestamp(time, UTC) for time in seconds] or [sent_at]
             uuid, serial = indexable(gpu.uuid), indexable(gpu.serial)
-            new = GpuSighting(
+            new = GpuLocation(
                 node_id=node, uuid=uuid, serial=serial, pci=gpu.pci, first_seen=seen[0], last_seen=seen[0]
             )
             row = rows.setdefault((node, uuid, serial, gpu.pci), new)
@@ -48,5 +48,5 @@ def file_gpus(records: Mapping[int, Sequence[GpuRecord]], times: Times, sent_at:
             row.index = row.index if gpu.index is None else gpu.index
     changing = ["first_seen", "last_seen", "index"]
     held, added = [row for row in rows.values() if row.pk], [row for row in rows.values() if not row.pk]
-    GpuSighting.objects.bulk_create(held, BATCH, update_conflicts=True, update_fields=changing, unique_fields=["id"])
-    GpuSighting.objects.bulk_create(added, BATCH)
+    GpuLocation.objects.bulk_create(held, BATCH, update_conflicts=True, update_fields=changing, unique_fields=["id"])
+    GpuLocation.objects.bulk_create(added, BATCH)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from ingest.models import InventoryEntry, Node, ServiceSpell
+from ingest.models import InventoryEntry, Node, ServicePeriod
 from ingest.readers.nodes.records import NodeRecord
 from ingest.storable import indexable
 
@@ -77,13 +77,13 @@ def _spell(ranked: Sequence[InventoryEntry], start: datetime | None, following: 
 
 
 def _save(cluster_id: int, changed: Mapping[int, tuple[list[Spell], str]]) -> None:
-    ServiceSpell.objects.filter(node__in=list(changed)).delete()
+    ServicePeriod.objects.filter(node__in=list(changed)).delete()
     rows = (
-        ServiceSpell(cluster_id=cluster_id, node_id=node, **spell._asdict())
+        ServicePeriod(cluster_id=cluster_id, node_id=node, **spell._asdict())
         for node, (spells, _) in changed.items()
         for spell in spells
     )
-    ServiceSpell.objects.bulk_create(rows, BATCH)
+    ServicePeriod.objects.bulk_create(rows, BATCH)
     alike: dict[tuple[int | None, str, datetime | None], list[int]] = defaultdict(list)
     for node, (spells, rack) in changed.items():
         alike[spells[-1].gpus, rack, spells[-1].end].append(node)

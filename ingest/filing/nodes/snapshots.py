@@ -36,13 +36,15 @@ def file_snapshot(reading: ParsedFile, nodes: Mapping[str, int], stream: Stream,
     for record in reading.outages:
         shown[nodes[record.node]].append(state_row(nodes[record.node], record, stream, at))
     of_cluster = NodeState.objects.filter(node__cluster_id=cluster_id)
-    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=OutageOrigin.SNAPSHOT, first_said__lte=at)
+    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=OutageOrigin.SNAPSHOT, first_reported_at__lte=at)
     seen, ended = [], []
     for row in running.select_related("node"):
         if same := [other for other in shown[row.node_id] if _is_same(row, other)]:
             seen.append(row)
             shown[row.node_id].remove(same[0])
-        elif row.last_said != at and (row.node_id in names or (reading.lists_all_down and needs_reason(row.state))):
+        elif row.last_reported_at != at and (
+            row.node_id in names or (reading.lists_all_down and needs_reason(row.state))
+        ):
             names[row.node_id] = row.node.name
             ended.append(row)
     new = [row for rows in shown.values() for row in rows]
@@ -55,13 +57,13 @@ def file_snapshot(reading: ParsedFile, nodes: Mapping[str, int], stream: Stream,
     NodeState.objects.bulk_create(new, BATCH)
     for batch in chunked(ended, BATCH):
         of_cluster.filter(pk__in=[row.pk for row in batch]).update(end=at)
-        of_cluster.filter(pk__in=[row.pk for row in batch], last_said__gt=at).update(last_said=at)
+        of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__gt=at).update(last_reported_at=at)
     for batch in chunked(seen, BATCH):
-        seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_said__lt=at)
-        seen_before.update(last_said=at, dated=bool(reading.taken_at))
+        seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__lt=at)
+        seen_before.update(last_reported_at=at, dated=bool(reading.taken_at))
     # Slurm's own records that were still open give way to the first snapshot after them.
     unclosed = of_cluster.filter(
-        origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_said__lt=at
+        origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_reported_at__lt=at
     )
     return {*(row.node_id for row in (*new, *ended)), *unclosed.values_list("node_id", flat=True)}
 
@@ -74,10 +76,10 @@ def _is_same(row: NodeState, other: NodeState) -> bool:
 
 def _after_gap(row: NodeState, following: datetime | None, at: datetime) -> NodeState | None:
     """What is left of a row after a snapshot that came late and falls in the middle of it."""
-    if not following or row.last_said < at:
+    if not following or row.last_reported_at < at:
         return None
     rest = copy(row)
-    rest.pk, rest.first_said = None, following
+    rest.pk, rest.first_reported_at = None, following
     return rest
 
 

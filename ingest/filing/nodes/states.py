@@ -22,8 +22,8 @@ def state_row(node: int, record: OutageRecord, stream: Stream, at: datetime) -> 
         reason=storable(record.reason[:LONGEST_REASON]),
         who=storable(record.who[:LONGEST_REASON]),
         planned=record.planned,
-        first_said=at,
-        last_said=at,
+        first_reported_at=at,
+        last_reported_at=at,
         path=stream.path,
         stream=stream,
         line=record.line,
@@ -46,8 +46,10 @@ def file_states(records: Mapping[int, Sequence[OutageRecord]], stream: Stream, a
     NodeState.objects.filter(pk__in=[row.pk for row in corrected]).delete()
     NodeState.objects.bulk_create(new, BATCH)
     # An outage that is still open in a later file has lasted at least until then.
-    still_open = [row for content, row in held.items() if content in arrived and not row.end and row.last_said < at]
-    NodeState.objects.filter(pk__in=[row.pk for row in still_open]).update(last_said=at)
+    still_open = [
+        row for content, row in held.items() if content in arrived and not row.end and row.last_reported_at < at
+    ]
+    NodeState.objects.filter(pk__in=[row.pk for row in still_open]).update(last_reported_at=at)
     return {row.node_id for row in (*new, *corrected, *still_open)}
 
 
@@ -70,4 +72,4 @@ def _corrected(held: Sequence[NodeState], arrived: Iterable[NodeState], at: date
         is_same_row = old.origin == OutageOrigin.TABLE and (new.path, new.start) == (old.path, old.start)
         return is_same_row and bool(new.end or not old.end)
 
-    return [old for old in held if old.last_said < at and any(corrects(new, old) for new in rows[old.node_id])]
+    return [old for old in held if old.last_reported_at < at and any(corrects(new, old) for new in rows[old.node_id])]

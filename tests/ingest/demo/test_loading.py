@@ -34,7 +34,7 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
     found = {(each.job, each.start): each.diagnosis.answer for each in Attempt.objects.select_related("diagnosis")}
 
     assert loaded.stdout == f"The simulated cluster has {len(executions)} attempts.\n"
-    assert {(file.fate, *file.warnings) for file in UploadFile.objects.all()} == {("new",)}
+    assert {(file.result, *file.warnings) for file in UploadFile.objects.all()} == {("new",)}
     assert [each.job for each in executions if not agrees(found[each.job, each.start], each)] == []
     (late,) = (each for each in executions if each.strike.logged_late)
     first, *_, last = Attempt.objects.get(job=late.job).diagnoses.order_by("pk")

@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
 from ingest.diagnosing import batches, dossiers, gathering
-from ingest.models import Attempt, Dossier, OutboxEntry
+from ingest.models import Attempt, Job, OutboxEntry
 from ingest.outbox.inline import run_due_tasks, run_next
 from ingest.rediagnose import rediagnose
 from ingest.rules import current_rules
@@ -174,7 +174,7 @@ def test_an_upload_does_not_fail_with_another_that_was_diagnosed_beside_it(clust
 
 
 def test_a_batch_leaves_a_job_whose_upload_is_still_being_filed(send, cluster):
-    half_filed = Dossier.objects.create(cluster=cluster, job="1")
+    half_filed = Job.objects.create(cluster=cluster, scheduler_id="1")
 
     send(cluster, {"slurm-2.out": KEY_ERROR})
 

@@ -6,7 +6,7 @@ from ingest.collectors import rounds
 from ingest.collectors.memory import Memory, StateError
 from ingest.collectors.messages import Gap, Log
 from ingest.feeds import deliveries, growing
-from ingest.models import Attempt, Feed, NodeEvent, Stream, Tail
+from ingest.models import Attempt, Feed, LogCursor, NodeEvent, Stream
 from ingest.store import appending, writing
 from ingest.store.reading import read_all, read_raw_lines
 from tests.ingest.collectors.wiring import reading
@@ -56,7 +56,7 @@ def test_every_line_opens_while_it_grows_and_it_ends_stored_as_an_upload_is(wire
     send(cluster, {"copy.out": whole})
 
     assert len({(stream.digest, stream.size, stream.lines, stream.head) for stream in Stream.objects.all()}) == 1
-    assert Tail.objects.get().pause is None
+    assert LogCursor.objects.get().scanner_state is None
 
 
 @pytest.mark.parametrize("second", [b"first\n", b"first\nother\n", b"first\nother\nand longer\n"])
@@ -133,7 +133,7 @@ def test_a_file_named_for_another_job_stays_with_its_own(wire):
     wire.run(following(CRASH, Log("slurm-7.out", job="8")))
     wire.run(lambda round: round.report("sacct.txt", RECORD))
 
-    assert Stream.objects.get(format="followed").dossier.job == "8"
+    assert Stream.objects.get(format="followed").job.scheduler_id == "8"
 
 
 def test_a_file_that_could_not_be_read_is_missing_coverage_until_it_can(wire):

@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from ingest.models import GpuSighting, Node, NodeState, ServiceSpell
+from ingest.models import GpuLocation, Node, NodeState, ServicePeriod
 from tests.ingest.node_files import gpu_report, sinfo
 
 
@@ -12,7 +12,7 @@ def day(number, hour=0):
 
 
 def spells():
-    return list(ServiceSpell.objects.order_by("node__name", "start").values_list("node__name", "start", "end", "gpus"))
+    return list(ServicePeriod.objects.order_by("node__name", "start").values_list("node__name", "start", "end", "gpus"))
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -56,7 +56,7 @@ def test_snapshots_that_show_the_same_outage_share_a_row(cluster, send):
         send(cluster, {"sinfo.txt": sinfo(day(1, hour), "down")})
     send(cluster, {"sinfo.txt": sinfo(day(1, 4), "idle")})
 
-    assert list(NodeState.objects.values_list("first_said", "end")) == [(day(1, 1), day(1, 4))]
+    assert list(NodeState.objects.values_list("first_reported_at", "end")) == [(day(1, 1), day(1, 4))]
     assert Node.objects.get().state == "IDLE"
 
 
@@ -66,7 +66,7 @@ def test_snapshots_cover_the_same_hours_in_any_order(cluster, send, order):
     for hour in order:
         send(cluster, {"sinfo.txt": sinfo(day(1, hour), states[hour])})
 
-    spans = list(NodeState.objects.order_by("first_said").values_list("first_said", "end"))
+    spans = list(NodeState.objects.order_by("first_reported_at").values_list("first_reported_at", "end"))
     assert spans == [(day(1, 0), day(1, 1)), (day(1, 2), day(1, 3))]
 
 
@@ -81,7 +81,7 @@ def test_a_gpu_is_seen_from_its_first_report_to_its_last(cluster, send):
     for number in (5, 1, 3):
         send(cluster, {f"{number}/gpu-01/nvidia-smi.txt": gpu_report(day(number), "GPU-aa11")})
 
-    seen = GpuSighting.objects.values_list("node__name", "uuid", "pci", "first_seen", "last_seen")
+    seen = GpuLocation.objects.values_list("node__name", "uuid", "pci", "first_seen", "last_seen")
     assert list(seen) == [("gpu-01", "GPU-aa11", "0000:18:00", day(1), day(5))]
 
 

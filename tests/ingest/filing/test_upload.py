@@ -38,7 +38,7 @@ def try_again(upload):
 def test_each_file_is_reported_with_its_kind_and_what_it_was_attached_to(send, cluster):
     upload = send(cluster, lost_gpu())
 
-    assert list(upload.files.values_list("path", "fate", "kind", "attached_to")) == [
+    assert list(upload.files.values_list("path", "result", "kind", "attached_to")) == [
         ("sacct.txt", "new", "job records", "job 4242"),
         ("slurm-4242.out", "new", "job output", "job 4242"),
         ("syslog/messages", "new", "syslog", "nodes gpu-[01-02]"),
@@ -95,7 +95,7 @@ def test_bad_files_are_skipped_with_their_cause_and_the_others_are_read(send, cl
 
     upload = send(cluster, lost_gpu() | bad)
 
-    reasons = dict(upload.files.filter(fate="skipped").values_list("path", "reason"))
+    reasons = dict(upload.files.filter(result="skipped").values_list("path", "reason"))
     assert (upload.status, reasons.keys(), Attempt.objects.get().sub_domain) == ("done", bad.keys(), "hardware")
     assert "empty" in reasons["empty.log"]
 
@@ -121,7 +121,7 @@ def test_the_same_files_again_change_nothing(send, cluster):
 
     again = send(cluster, lost_gpu())
 
-    assert {file.fate for file in again.files.all()} == {"unchanged"}
+    assert {file.result for file in again.files.all()} == {"unchanged"}
     assert state() == before
 
 
@@ -143,7 +143,7 @@ def test_a_file_that_crashes_its_reader_fails_the_upload_alone_and_is_kept_for_a
     try_again(upload)
 
     assert (upload.status, Attempt.objects.count()) == ("done", 2)
-    assert [file.fate for file in upload.files.all()] == ["new"] * 4
+    assert [file.result for file in upload.files.all()] == ["new"] * 4
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_store_that_fails_for_a_while_loses_no_file(cluster, monkeypatch, owne
 
     try_again(upload)
 
-    assert (upload.status, upload.files.get().fate) == ("done", "new")
+    assert (upload.status, upload.files.get().result) == ("done", "new")
 
 
 def test_an_upload_that_failed_while_the_disk_was_full_goes_on_without_a_person(cluster, monkeypatch):
@@ -208,7 +208,7 @@ def test_uploads_that_wait_together_each_hear_of_their_own_files(cluster):
 
     run_due_tasks()
 
-    assert [[file.fate for file in upload.files.all()] for upload in uploads] == [
+    assert [[file.result for file in upload.files.all()] for upload in uploads] == [
         ["new"],
         ["unchanged"],
         ["extended"],

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models import Min
 
-from ingest.models import Attempt, OutboxEntry, Source
+from ingest.models import Attempt, DataSource, OutboxEntry
 from ingest.outbox.inline import run_due_tasks
 from ingest.sources.configuring import save_source
 from tests.ingest.sending import send
@@ -29,7 +29,7 @@ class Clock:
 
 
 def connect(cluster, kind, url, **settings):
-    source = Source(cluster=cluster, kind=kind, url=url, **settings)
+    source = DataSource(cluster=cluster, kind=kind, url=url, **settings)
     save_source(source)
     return source
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from ingest.models import Feed, Inquiry, MetricSeries, Source, Upload
+from ingest.models import BackfillRequest, DataSource, Feed, MetricSeries, Upload
 from ingest.sources.configuring import remove_source, save_source
 from tests.ingest.sending import send
 from tests.ingest.sources.scene import END, FAULT, answer, connect, coverage, ecc, job, record
@@ -103,7 +103,7 @@ def test_new_settings_are_tried_at_once_and_removal_clears_the_coverage(cluster,
     clock.run(hours=1)
     service.refusal = lambda given: (400, {"status": "error", "error": "parse error"})
 
-    save_source(Source.objects.get())
+    save_source(DataSource.objects.get())
     clock.run(seconds=1)
     assert "parse error" in coverage("metrics").detail
 
@@ -118,7 +118,7 @@ def test_a_new_source_is_asked_about_recent_failures(cluster, service, clock):
     connect(cluster, "prometheus", service.url)
     clock.run(seconds=5)
 
-    assert list(Inquiry.objects.values_list("attempt__job", flat=True)) == ["1"]
+    assert list(BackfillRequest.objects.values_list("attempt__job", flat=True)) == ["1"]
     assert len(service.requests) == 1
 
 
@@ -128,11 +128,11 @@ def test_500_array_tasks_share_a_few_requests(cluster, source, service, clock):
     clock.run(seconds=30)
 
     assert len(service.requests) == 2
-    assert set(Inquiry.objects.values_list("empty_answers", flat=True)) == {1}
+    assert set(BackfillRequest.objects.values_list("empty_answers", flat=True)) == {1}
 
 
 def test_a_months_history_keeps_to_the_rate_and_a_fresh_failure_goes_first(cluster, source, service, clock):
-    Source.objects.update(requests_per_minute=5)
+    DataSource.objects.update(requests_per_minute=5)
     record(cluster, *(job(day, ["old-1"], end=END - timedelta(days=day)) for day in range(2, 32)))
     clock.run(seconds=100)
     assert len(service.requests) == 10
@@ -154,7 +154,7 @@ def test_retry_after_is_obeyed(cluster, source, service, clock):
 
 
 def test_a_slow_source_times_out(cluster, source, service, clock):
-    Source.objects.update(timeout_seconds=1)
+    DataSource.objects.update(timeout_seconds=1)
     service.refusal = lambda given: time.sleep(1.2)
     record(cluster)
     clock.run(seconds=1)
@@ -171,7 +171,7 @@ def test_a_slow_source_times_out(cluster, source, service, clock):
     ],
 )
 def test_other_answers_are_explained(cluster, source, service, clock, refusal, told):
-    Source.objects.update(secret="s3cr3t-value")
+    DataSource.objects.update(secret="s3cr3t-value")
     service.refusal = lambda given: refusal
     record(cluster)
     clock.run(seconds=1)
@@ -182,7 +182,7 @@ def test_other_answers_are_explained(cluster, source, service, clock, refusal, t
 
 @pytest.mark.parametrize(("username", "header"), [("", "Bearer pw"), ("me", "Basic bWU6cHc=")])
 def test_credentials_and_the_tenant_are_sent(cluster, source, service, clock, username, header):
-    Source.objects.update(username=username, secret="pw", tenant="team-a")
+    DataSource.objects.update(username=username, secret="pw", tenant="team-a")
     record(cluster)
     clock.run(seconds=1)
 

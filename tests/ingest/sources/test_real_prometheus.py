@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import httpx
 import pytest
 
-from ingest.models import MetricSeries, Source
+from ingest.models import DataSource, MetricSeries
 from ingest.sources import prometheus
 from ingest.sources.configuring import try_source
 from ingest.sources.service import Question, Service
@@ -110,9 +110,9 @@ def test_a_hosts_name_stays_text(source, host):
 )
 def test_trying_the_settings(cluster, source, changes, ok, told):
     record(cluster, job(state="COMPLETED"))
-    Source.objects.update(**changes)
+    DataSource.objects.update(**changes)
 
-    trial = try_source(Source.objects.get())
+    trial = try_source(DataSource.objects.get())
 
     assert trial.ok == ok
     assert told in trial.message

@@ -44,7 +44,10 @@ def test_a_log_that_a_requeue_appended_to_is_parted_where_it_had_ended(send, clu
     send(cluster, first)
     send(cluster, second | {LOG: first[LOG] + "Loading\n" + second[LOG]})
 
-    assert list(Stream.objects.get(path=LOG).owners.order_by("first_line").values_list("first_line")) == [(1,), (8,)]
+    assert list(Stream.objects.get(path=LOG).output_ranges.order_by("first_line").values_list("first_line")) == [
+        (1,),
+        (8,),
+    ]
     assert verdicts(cluster) == ["hardware", "none"]
 
 
@@ -112,10 +115,8 @@ def test_a_kernel_log_without_times_serves_only_the_attempt_that_it_came_with(se
 def test_rebuild_places_the_logs_of_a_release_that_did_not_keep_what_they_came_with(send, cluster, case, order):
     for number in order([1, 2]):
         send(cluster, folder(case, number))
-    dossier = cluster.dossiers.get()
-    cluster.dossiers.update(
-        records=msgspec.json.encode([(one.record, one.stream_id) for one in filed_records(dossier)])
-    )
+    job = cluster.jobs.get()
+    cluster.jobs.update(records=msgspec.json.encode([(one.record, one.stream_id) for one in filed_records(job)]))
     UploadFile.objects.update(lines=None)
 
     assert run("rebuild").exit_code == 0
@@ -137,7 +138,7 @@ def test_a_requeue_is_one_run_though_only_one_record_names_the_account(send, clu
 def test_a_file_that_says_hello_is_no_job(send, cluster):
     upload = send(cluster, {"notes.txt": "hello\n"})
 
-    assert (upload.files.get().fate, cluster.attempts.count()) == ("skipped", 0)
+    assert (upload.files.get().result, cluster.attempts.count()) == ("skipped", 0)
 
 
 def test_a_log_that_shows_nothing_is_no_job_until_a_record_names_it(send, cluster):

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from ingest.clusters import ensure_cluster, set_timezone
 from ingest.filing import upload as reading_uploads
-from ingest.models import MetricSeries, NodeEvent, ServiceSpell, Snapshot
+from ingest.models import MetricSeries, NodeEvent, ServicePeriod, Snapshot
 from ingest.outbox.inline import run_due_tasks, run_next
 from reliability.retention.pruning import Policy, prune
 from tests.reliability.imports.given import CASES, HEADER, XID, failures_and_goodput, figures, folder, one_by_one, row
@@ -150,7 +150,7 @@ def test_pruned_snapshots_inventories_and_metrics_move_too(send, cluster):
         return [
             sorted(one.snapshots.values_list("taken_at")),
             one.outages.values_list("start", "end").get(),
-            ServiceSpell.objects.get(cluster=one).start,
+            ServicePeriod.objects.get(cluster=one).start,
             MetricSeries.objects.get(stream__cluster=one).samples,
             NodeEvent.objects.get(stream__cluster=one).sighting,
             sorted(one.incidents.filter(retracted=False, merged_into=None).values_list("start", "end", "sub_domain")),

@@ -19,7 +19,7 @@ def test_an_import_shows_each_files_fate_with_the_skipped_first(admin):
 
     page = admin.get(address)
 
-    assert [(file.path, file.fate, file.kind, file.attached_to) for file in page.context["files"]] == [
+    assert [(file.path, file.result, file.kind, file.attached_to) for file in page.context["files"]] == [
         ("weights.bin", "skipped", "", ""),
         ("sacct.txt", "new", "job records", "job 4242"),
         ("slurm-4242.out", "new", "job output", "job 4242"),

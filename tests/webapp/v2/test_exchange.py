@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from ingest.models import Attempt, Attributor, Observation, Stream, Upload
+from ingest.models import Attempt, Attributor, AttributorObservation, Stream, Upload
 from ingest.outbox.inline import run_due_tasks
 from tests.ingest.sending import run_periodic_tasks
 from tests.webapp.v2.exchange import XID, Session, entry
@@ -63,7 +63,7 @@ def test_a_fetched_attempt_is_in_the_dashboard_and_stays_after_the_delete(sessio
 
     (attempt,) = session.client.get("/api/v1/attempts/?cluster=lab&job=7001").json()["results"]
     assert (attempt["diagnosis"]["sub_domain"], attempt["diagnosis"]["nodes"]) == ("hardware", ["gpu-b"])
-    assert not Observation.objects.exists()
+    assert not AttributorObservation.objects.exists()
 
 
 def test_posts_and_fetches_interleave_and_make_one_attempt(session):
@@ -210,7 +210,7 @@ def test_an_abandoned_session_is_cleaned_up_and_one_in_use_is_not(admin, session
     run_periodic_tasks(3600)
 
     assert [str(left) for left in Attributor.objects.all()] == [other.id]
-    assert not Observation.objects.exists()
+    assert not AttributorObservation.objects.exists()
 
 
 def test_latest_is_an_alias_and_health_needs_no_token(admin, client):

@@ -18,7 +18,7 @@ def command(file: Path) -> None:
 
     from django.conf import settings
 
-    from ingest.models import Source
+    from ingest.models import DataSource
     from ingest.rules import rules_for_showing
     from reliability.models import AlertTarget
     from webapp.backup import back_up
@@ -31,7 +31,7 @@ def command(file: Path) -> None:
         raise click.ClickException(f"No backup was written: {error}.") from error
     in_bucket = "bucket_name" in settings.STORAGES["default"]["OPTIONS"]
     click.echo(f"Wrote {file}." + (" The evidence is in the bucket: copy that now." if in_bucket else ""))
-    if AlertTarget.objects.exists() or Source.objects.exclude(secret="").exists():
+    if AlertTarget.objects.exists() or DataSource.objects.exclude(secret="").exists():
         click.echo(f"Its credentials are encrypted, and it lacks the key. Keep {settings.ENCRYPTION_KEY_PLACE} too.")
     for name in lost:
         click.echo(f"A waiting upload's file is missing from the store, and so from the backup: {name}", err=True)

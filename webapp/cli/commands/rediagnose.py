@@ -25,7 +25,7 @@ def command(name: str | None) -> None:
     clusters = clusters_chosen(name)
     rules = load_site_rules(settings.RULES_DIR) if settings.RULES_DIR else rules_for_history()
     for one in clusters:
-        jobs, renewed, changes = one.dossiers.count(), 0, VerdictChanges(one)
+        jobs, renewed, changes = one.jobs.count(), 0, VerdictChanges(one)
         with click.progressbar(length=jobs, label=one.name, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
             for progress in rediagnose(one, rules):
                 renewed += progress.new_diagnoses

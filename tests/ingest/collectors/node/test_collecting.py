@@ -12,7 +12,7 @@ from ingest.collectors.commands import CommandError
 from ingest.collectors.node import checks, kmsg
 from ingest.collectors.node.collector import NodeCollector
 from ingest.collectors.node.journal import read_journal
-from ingest.models import Attempt, Component, Feed, GpuSighting, Stream, Tail
+from ingest.models import Attempt, Component, Feed, GpuLocation, LogCursor, Stream
 from ingest.store.reading import read_all
 from reliability.models import Incident
 from tests.ingest.readers.examples import CLUSTER_UUID, NVIDIA_SMI, XID, dcgmi_diag
@@ -53,7 +53,7 @@ def kernel(tmp_path, monkeypatch):
 
 
 def test_the_journal_is_sent_once_under_the_schedulers_name_for_the_node(wire, journalctl):
-    journalctl(f'case "$*" in *--cursor=*i=5*) tail -n 1 {JOURNAL};; *) cat {JOURNAL};; esac')
+    journalctl(f'case "$*" in *--cursor=*i=5*) cursor -n 1 {JOURNAL};; *) cat {JOURNAL};; esac')
 
     for _ in range(2):
         wire.run(NodeCollector("v100-7", no_gpus, read_journal))
@@ -64,7 +64,7 @@ def test_the_journal_is_sent_once_under_the_schedulers_name_for_the_node(wire, j
         "v100-7 kernel: NVRM: Xid (PC",
         "v100-7 firstfault: -- MARK -",
     ]
-    assert Incident.objects.get().node_list == GpuSighting.objects.get().node.name == "v100-7"
+    assert Incident.objects.get().node_list == GpuLocation.objects.get().node.name == "v100-7"
 
 
 def test_a_journal_that_may_not_be_read_is_an_error_and_not_a_quiet_node(wire, journalctl):
@@ -86,7 +86,7 @@ def test_the_ring_buffer_is_followed_across_a_boot_and_midnight(wire, kernel):
 
     assert [line.partition(": ")[2] for line in lines()] == ["first", "-- MARK --", XID, "after the boot"]
     assert Incident.objects.get().start == NOW
-    assert [tail.pause is None for tail in Tail.objects.order_by("pk")] == [True, False]
+    assert [cursor.scanner_state is None for cursor in LogCursor.objects.order_by("pk")] == [True, False]
 
 
 def test_a_rotated_file_is_followed_anew(wire, tmp_path):
@@ -105,7 +105,7 @@ def test_gpus_and_their_nvlink_domain_are_sent_and_again_only_when_the_findings_
 
     block = Component.objects.get()
     assert (block.name, block.nodes.get().name) == (f"{CLUSTER_UUID}.7", "v100-7")
-    assert {gpu.serial for gpu in GpuSighting.objects.all()} == {"1650000000017"}
+    assert {gpu.serial for gpu in GpuLocation.objects.all()} == {"1650000000017"}
     assert (Stream.objects.count(), Incident.objects.get().node_list) == (2, "v100-7")
 
 

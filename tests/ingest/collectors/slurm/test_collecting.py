@@ -22,7 +22,9 @@ def coverage(job):
 
 
 def output(job):
-    return [b"".join(read_all(stream)).decode() for stream in Stream.objects.filter(dossier__job=job).order_by("pk")]
+    return [
+        b"".join(read_all(stream)).decode() for stream in Stream.objects.filter(job__scheduler_id=job).order_by("pk")
+    ]
 
 
 def test_a_node_that_goes_down_and_a_crash_after_the_requeue_are_two_incidents(slurm):
@@ -45,7 +47,10 @@ def test_the_log_that_a_requeue_overwrites_is_kept_with_its_attempt(slurm):
         slurm.show(scene).collect()
 
     assert output("1") == [SCENES[scene]["files"]["slurm-1.out"][1] for scene in ("node down", "ended")]
-    owners = [stream.owners.get().attempt.number for stream in Stream.objects.filter(dossier__job="1").order_by("pk")]
+    owners = [
+        stream.output_ranges.get().attempt.number
+        for stream in Stream.objects.filter(job__scheduler_id="1").order_by("pk")
+    ]
     assert owners == [1, 2]
 
 
@@ -63,7 +68,7 @@ def test_nodes_outages_and_maintenance_arrive(slurm):
 def test_output_is_found_where_slurm_put_it_under_any_pattern(slurm):
     slurm.show("ended").collect()
 
-    followed = {path.rpartition("/")[2] for path in Stream.objects.exclude(dossier=None).values_list("path", flat=True)}
+    followed = {path.rpartition("/")[2] for path in Stream.objects.exclude(job=None).values_list("path", flat=True)}
     assert followed == {name for name, (_, text) in SCENES["ended"]["files"].items() if text}
     assert (output("3_0"), output("3_1")) == (["task 0\n"], ["task 1\n"])
 
@@ -201,7 +206,7 @@ def test_flight_recorder_dumps_reach_their_job_once(slurm):
     for _ in range(2):
         slurm.collect(dump_globs=["dumps/%j/*"])
 
-    assert Stream.objects.filter(dossier__job="1", kind=FileKind.DUMP).count() == 3
+    assert Stream.objects.filter(job__scheduler_id="1", kind=FileKind.DUMP).count() == 3
     assert Upload.objects.filter(files__kind=FileKind.DUMP).distinct().count() == 1
 
 
@@ -220,7 +225,7 @@ def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
     slurm.wire.run(finds_the_disk_full)
     slurm.wire.run(collector)
 
-    assert Stream.objects.filter(dossier__job="1", kind=FileKind.DUMP).count() == 2
+    assert Stream.objects.filter(job__scheduler_id="1", kind=FileKind.DUMP).count() == 2
 
 
 def test_history_waits_while_the_server_is_behind(slurm):
