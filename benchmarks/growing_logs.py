@@ -21,19 +21,31 @@ def steps(first, count):
 
 def measure(name, jobs, lines):
     from ingest.clusters import ensure_cluster
-    from ingest.collectors.messages import Load, Log, Parcel, Piece, Report, Status, Watching
+    from ingest.collectors.messages import (
+        FeedBatch,
+        FeedMessage,
+        FeedStatus,
+        FollowedLog,
+        LogChunk,
+        ReportedFile,
+        WatchedJobs,
+    )
     from ingest.feeds.receiving import receive
     from ingest.outbox.inline import run_due_tasks
 
     cluster, ids, offset = ensure_cluster(name), [str(job) for job in range(1, jobs + 1)], 0
     records = "JobID|State|Start|NodeList\n" + "".join(f"{job}|RUNNING|{START.isoformat()}|gpu-{job}\n" for job in ids)
-    receive(cluster, "slurm", Parcel(Status("slurm"), Load([Report("sacct.txt", records.encode())])))
+    receive(
+        cluster, "slurm", FeedMessage(FeedStatus("slurm"), FeedBatch([ReportedFile("sacct.txt", records.encode())]))
+    )
 
     def add(first, count):
         nonlocal offset
         data, now = steps(first, count), START + timedelta(seconds=first + count)
-        pieces = [Piece(job, Log(f"slurm-{job}.out", job), offset, data, now) for job in ids]
-        receive(cluster, "slurm", Parcel(Status("slurm", watching=Watching(now, ids)), Load(pieces=pieces)))
+        pieces = [LogChunk(job, FollowedLog(f"slurm-{job}.out", job), offset, data, now) for job in ids]
+        receive(
+            cluster, "slurm", FeedMessage(FeedStatus("slurm", watching=WatchedJobs(now, ids)), FeedBatch(pieces=pieces))
+        )
         run_due_tasks()
         offset += len(data)
 

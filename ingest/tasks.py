@@ -1,7 +1,7 @@
 """The Celery tasks that turn evidence into diagnoses. `enqueue` calls them by name; webapp/celery.py routes them."""
 
 from ingest.attributors import sessions
-from ingest.demo import loading
+from ingest.demo import loader
 from ingest.diagnosing import batches
 from ingest.feeds import deliveries
 from ingest.filing import node_evidence, upload
@@ -95,4 +95,4 @@ def retry_unattended(cluster_id: int, _ids: list[int]) -> None:
 @outbox_task()
 def load_demo(cluster_id: int, batch_numbers: list[int]) -> None:
     for number in batch_numbers:
-        loading.send_batch(cluster_id, number)
+        loader.send_batch(cluster_id, number)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from attribution.words import INFRASTRUCTURE, SubDomain
-from ingest.demo import plan, upkeep
+from ingest.demo import plan, simulator
 from ingest.models import Cluster, Upload
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
@@ -58,7 +58,9 @@ def simulate_reviews(cluster_id: int) -> None:
 
 
 def _correct_the_record(cluster: Cluster) -> None:
-    if loans := list(Outage.objects.filter(cluster=cluster, reason=upkeep.BORROWED_FOR).values_list("pk", flat=True)):
+    if loans := list(
+        Outage.objects.filter(cluster=cluster, reason=simulator.BORROWED_FOR).values_list("pk", flat=True)
+    ):
         reclassify(REVIEWER, loans, Outage.Kind.NEITHER, "Nothing was wrong with it. It was borrowed for a test.")
     deaths = Incident.objects.live().filter(cluster=cluster, cause="node_failure", attempt_count=1)
     if death := deaths.order_by("start").first():

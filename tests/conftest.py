@@ -7,7 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 import webapp.celery  # noqa: F401  (tasks are routed by this app)
 from ingest.store.backends import storage_options
-from webapp.processes.garbage import collect_seldom
+from webapp.processes.limits import reduce_garbage_collection
 
 hypothesis_settings.register_profile(
     "firstfault", deadline=None, database=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow]
@@ -16,7 +16,7 @@ hypothesis_settings.load_profile("firstfault")
 
 
 def pytest_configure():
-    collect_seldom()
+    reduce_garbage_collection()
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses by these marks
@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    collect_seldom()  # again, for the modules that the tests have loaded
+    reduce_garbage_collection()  # again, for the modules that the tests have loaded
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,11 @@
-"""An installation as one tar file, taken while it runs."""
+"""Backups: a whole installation as one tar file, which can be written while the server runs."""
 
 import io
 import json
 import os
 import shutil
 import sqlite3
+import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -14,17 +15,51 @@ from pathlib import Path, PurePosixPath
 from django.conf import settings
 from django.core.files.base import File
 from django.core.files.storage import FileSystemStorage, default_storage
-from django.db import connection
+from django.db import connection, transaction
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import Conninfo
 
 from ingest.store.backends import make_folders
 from ingest.store.backup_lock import backing_up
-from webapp import pg_dump
 from webapp.data_folder import DATABASE, SECRET_KEY, STORE
 
 FORMAT = 1
 MANIFEST = "firstfault-backup.json"  # comes last, so a file that was cut off lacks it
 DUMP = "firstfault.pgdump"
 WAITING_FILES = "SELECT stored_as FROM ingest_uploadpart"
+
+
+class DumpError(Exception):
+    pass
+
+
+def _dump_postgresql(target: Path, query: str) -> list[str]:
+    """Returns the one column of the query, as of the same instant as the dump."""
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        cursor.execute("SELECT pg_export_snapshot()")
+        _run_postgresql_client("pg_dump", f"--snapshot={cursor.fetchone()[0]}", "--format=custom", f"--file={target}")
+        cursor.execute(query)
+        return [value for (value,) in cursor.fetchall()]
+
+
+def _load_postgresql(source: Path) -> None:
+    _run_postgresql_client("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source))
+
+
+def _run_postgresql_client(program: str, *arguments: str) -> None:
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
+    options = {name: value for name, value in connection.get_connection_params().items() if name in known}
+    # Every user of the machine can read a command's arguments.
+    password = {"PGPASSWORD": secret} if (secret := options.pop("password", "")) else {}
+    command = [program, "--no-password", f"--dbname={make_conninfo(**options)}", *arguments]
+    try:
+        done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise DumpError(f"{program} is not in PATH. Install PostgreSQL's client, as new as the server") from None
+    if done.returncode:
+        raise DumpError(" ".join(done.stderr.split()).rstrip(".") or f"{program} ended with status {done.returncode}")
 
 
 class BackupError(Exception):
@@ -40,9 +75,9 @@ def back_up(target: Path) -> list[str]:
         tempfile.NamedTemporaryFile(dir=scratch) as draft,
     ):
         if connection.vendor == "postgresql":
-            waiting = pg_dump.dump(database := Path(scratch, DUMP), WAITING_FILES)
+            waiting = _dump_postgresql(database := Path(scratch, DUMP), WAITING_FILES)
         else:
-            waiting = _copy_embedded(database := Path(scratch, DATABASE))
+            waiting = _copy_sqlite(database := Path(scratch, DATABASE))
         with tarfile.open(fileobj=draft, mode="w", dereference=True) as archive:
             database.chmod(0o600)
             archive.add(database, database.name)
@@ -60,7 +95,7 @@ def back_up(target: Path) -> list[str]:
     return lost
 
 
-def _copy_embedded(target: Path) -> list[str]:
+def _copy_sqlite(target: Path) -> list[str]:
     with (
         closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=60, isolation_level=None)) as source,
         closing(sqlite3.connect(target)) as copy,
@@ -112,7 +147,7 @@ def restore(source: Path, folder: Path) -> None:
     with _unpacked(source, folder) as unpacked:
         if (unpacked / DUMP).exists():
             raise BackupError(f"{source} is from PostgreSQL. Set FIRSTFAULT_DATABASE_URL to an empty database.")
-        _check(unpacked / DATABASE, source)
+        _check_sqlite(unpacked / DATABASE, source)
         os.sync()
         for name in (STORE, SECRET_KEY, DATABASE):
             if (unpacked / name).exists():
@@ -131,7 +166,7 @@ def restore_to_postgresql(source: Path, folder: Path) -> None:
                 with path.open("rb") as file:
                     default_storage.save(name, File(file))
             path.unlink()
-        pg_dump.load(unpacked / DUMP)
+        _load_postgresql(unpacked / DUMP)
         if (unpacked / SECRET_KEY).exists():
             (unpacked / SECRET_KEY).replace(folder / SECRET_KEY)
 
@@ -166,7 +201,7 @@ def _unpack(source: Path, folder: Path) -> None:
                 shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file)
 
 
-def _check(database: Path, source: Path) -> None:
+def _check_sqlite(database: Path, source: Path) -> None:
     with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as copy:
         sound = copy.execute("PRAGMA quick_check").fetchone() == ("ok",)
         if sound and copy.execute("SELECT count(*) FROM django_migrations").fetchone()[0]:

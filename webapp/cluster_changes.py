@@ -3,7 +3,7 @@
 from django.core.exceptions import ValidationError
 
 from ingest.clusters import delete_cluster, ensure_cluster, rename_cluster, set_timezone
-from ingest.demo.loading import remove_demo
+from ingest.demo.loader import remove_demo
 from ingest.models import Cluster
 from ingest.outbox.claims import atomic
 from reliability import audit

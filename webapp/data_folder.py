@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +11,31 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from webapp.disk_reserve import keep_reserve
+RESERVE = "reserve"
+MAX_RESERVE_BYTES = 16 * 2**20
+# SQLite cannot even be read without room for the index of its log.
+MIN_FREE_BYTES = 2**17
 
 DATABASE, STORE, SECRET_KEY, ENCRYPTION_KEY = "firstfault.sqlite3", "store", "secret-key", "encryption-key"
+
+
+def keep_reserve(folder: Path, *, from_a_full_disk: bool = False) -> None:
+    """Ordinarily it takes no room that is scarce, since `prune` may have just released that."""
+    with suppress(OSError), os.fdopen(os.open(folder / RESERVE, os.O_WRONLY | os.O_CREAT, 0o600), "ab") as file:
+        wanted, held = _reserve_size(folder), os.fstat(file.fileno()).st_size
+        spare = shutil.disk_usage(folder).free - (MIN_FREE_BYTES if from_a_full_disk else 2 * wanted)
+        if (missing := min(wanted - held, spare)) > 0:
+            file.write(os.urandom(missing))  # zeros would take no room on a file system that compresses
+
+
+def release_reserve(folder: Path) -> None:
+    """Only if room is scarce."""
+    if shutil.disk_usage(folder).free < _reserve_size(folder):
+        (folder / RESERVE).unlink(missing_ok=True)
+
+
+def _reserve_size(folder: Path) -> int:
+    return min(MAX_RESERVE_BYTES, shutil.disk_usage(folder).total // 10)
 
 
 def data_folder() -> Path:
@@ -44,7 +67,7 @@ def make_database_private(database: Path) -> None:
 
 
 @contextmanager
-def alone(folder: Path, purpose: str) -> Iterator[None]:
+def file_lock(folder: Path, purpose: str) -> Iterator[None]:
     """Keep other processes out while this one sets something up."""
     path = folder / f"{purpose}.lock"
     with path.open("w") as lock:
@@ -56,7 +79,7 @@ def alone(folder: Path, purpose: str) -> Iterator[None]:
 def stored_key(folder: Path, name: str) -> str:
     """The key in that file, which is made on first use."""
     path = folder / name
-    with alone(folder, "secret-key"):
+    with file_lock(folder, "secret-key"):
         if not (path.exists() and path.read_text().strip()):
             write_private(path, secrets.token_urlsafe(50).encode())
         make_private(path)

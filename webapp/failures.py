@@ -12,18 +12,18 @@ from ingest.store.free_space import LowDiskError
 POSTGRESQL_DISK_FULL = "53100"
 
 
-class Failure(NamedTuple):
+class ServiceFailure(NamedTuple):
     status: HTTPStatus
     words: str
 
 
-def failure_behind(error: BaseException | None) -> Failure | None:
+def service_failure(error: BaseException | None) -> ServiceFailure | None:
     if isinstance(error, LowDiskError):
-        return Failure(HTTPStatus.INSUFFICIENT_STORAGE, f"{error.strerror}.")
+        return ServiceFailure(HTTPStatus.INSUFFICIENT_STORAGE, f"{error.strerror}.")
     if _is_a_full_disk(error):
-        return Failure(HTTPStatus.INSUFFICIENT_STORAGE, "The server's disk is full. Try again when it has room.")
+        return ServiceFailure(HTTPStatus.INSUFFICIENT_STORAGE, "The server's disk is full. Try again when it has room.")
     if isinstance(error, OperationalError):
-        return Failure(HTTPStatus.SERVICE_UNAVAILABLE, "The database is not available. Try again.")
+        return ServiceFailure(HTTPStatus.SERVICE_UNAVAILABLE, "The database is not available. Try again.")
     return None
 
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from webapp.data_folder import alone, make_private, write_private
+from webapp.data_folder import file_lock, make_private, write_private
 
 CERTIFICATE, KEY = "tls-certificate.pem", "tls-key.pem"
 LIFETIME = timedelta(days=3650)
@@ -32,7 +32,7 @@ def certificate_in(folder: Path, hosts: Sequence[str]) -> Certificate:
     """One that is there is never replaced, since clients have been told to trust it."""
     file, key_file = folder / CERTIFICATE, folder / KEY
     try:
-        with alone(folder, "tls"):
+        with file_lock(folder, "tls"):
             if not file.exists() and not key_file.exists():
                 _make(file, key_file, hosts)
         make_private(key_file)

@@ -17,7 +17,7 @@ STRAGGLER_PARAMETERS = {
 }
 
 Instant = Annotated[datetime, Meta(tz=True)]
-Whole = Annotated[int, Meta(ge=0, lt=2**31)]
+RankNumber = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class WorkloadError(Exception):
@@ -35,7 +35,7 @@ class Workload(Struct, frozen=True):
     framework: str
     type: str
     status: str
-    nodes: dict[str, list[Whole]]
+    nodes: dict[str, list[RankNumber]]
     job_start_time: Instant
     timezone: str
     scheduler: Literal["", "slurm", "kueue", "kai", "runapi"] | None = None
@@ -56,7 +56,7 @@ class Workload(Struct, frozen=True):
             raise ValueError(f"{self.timezone[:80]!r} is not a time zone such as UTC or Europe/Berlin") from None
 
 
-class Metadata(Struct, frozen=True):
+class AttributorMetadata(Struct, frozen=True):
     cluster: str
     agent: str
     tenant: str
@@ -67,14 +67,14 @@ class RuleParameters(Struct, frozen=True):
     params: dict[str, object] = {}
 
 
-class Parameters(Struct, frozen=True, forbid_unknown_fields=True):
+class AttributorParameters(Struct, frozen=True, forbid_unknown_fields=True):
     rule_params: dict[str, RuleParameters] | None = None
 
 
 class NewAttributor(Struct, frozen=True):
     workload: Workload
-    metadata: Metadata
-    parameters: Parameters | None = None
+    metadata: AttributorMetadata
+    parameters: AttributorParameters | None = None
 
 
 class EntrySource(StrEnum):
@@ -93,7 +93,7 @@ class EntrySource(StrEnum):
     CSP_EVENT = "csp_event"
 
 
-class Interval(Struct, frozen=True, forbid_unknown_fields=True):
+class ObservationInterval(Struct, frozen=True, forbid_unknown_fields=True):
     start: datetime | None
     end: datetime | None
 
@@ -104,14 +104,14 @@ class Interval(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("start is later than end")
 
 
-class Context(Struct, frozen=True, forbid_unknown_fields=True):
+class ObservationContext(Struct, frozen=True, forbid_unknown_fields=True):
     source: EntrySource
-    time_interval: Interval
+    time_interval: ObservationInterval
     is_prefiltered: bool = False
 
 
 class NewObservation(Struct, frozen=True, forbid_unknown_fields=True):
-    context: Context
+    context: ObservationContext
     body: str  # a JSON array of entries
 
 
@@ -123,7 +123,7 @@ class ReplicaResource(Struct, frozen=True, forbid_unknown_fields=True, tag_field
     name: str
 
 
-class Entry(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+class ObservationEntry(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     body: str
     ts: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     resources: Literal["AllJobResources"] | list[NodeResource | ReplicaResource] | None = None
@@ -150,7 +150,7 @@ def check_workload(workload: Workload) -> None:
         raise WorkloadError("The workload's id is empty.")
 
 
-def check_parameters(parameters: Parameters | None) -> None:
+def check_parameters(parameters: AttributorParameters | None) -> None:
     for rule, given in ((parameters and parameters.rule_params) or {}).items():
         if rule not in STRAGGLER_PARAMETERS:
             raise RuleParameterError(f"{rule[:80]!r} takes no parameters. These do: {', '.join(STRAGGLER_PARAMETERS)}.")

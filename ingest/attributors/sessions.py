@@ -9,10 +9,15 @@ import zstandard
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from ingest.attributors.answers import Attribution, attribution_of
-from ingest.attributors.entries import Kept, Sifted, sift
-from ingest.attributors.files import Observed, files_of
+from ingest.attributors.observations import (
+    AcceptedEntry,
+    FilteredEntries,
+    StoredObservation,
+    filter_entries,
+    session_files,
+)
 from ingest.attributors.requests import EntrySource, NewAttributor, NewObservation, Workload, WorkloadError, id_of
+from ingest.attributors.responses import AttributionResponse, attribution_of
 from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attributor, Cluster
 from ingest.offline import diagnose_all, gather
@@ -22,7 +27,7 @@ from ingest.rules import current_rules
 from ingest.uploads import IncomingFile, accept_upload
 
 LIFETIME = timedelta(hours=24)
-MOST_BYTES = 128 * 2**20
+MAX_SESSION_BYTES = 128 * 2**20
 
 
 class UnknownAttributorError(Exception):
@@ -66,8 +71,8 @@ def close_attributor(attributor: Attributor) -> None:
         attributor.delete()
 
 
-def observe(attributor: Attributor, observation: NewObservation) -> Sifted:
-    sifted = sift(observation, _workload(attributor))
+def observe(attributor: Attributor, observation: NewObservation) -> FilteredEntries:
+    sifted = filter_entries(observation, _workload(attributor))
     public_id, kept = id_of(observation), msgspec.msgpack.encode(sifted.kept)
     packed = zstandard.compress(kept, 1)
     row = Attributor.objects.filter(pk=attributor.pk)
@@ -76,23 +81,27 @@ def observe(attributor: Attributor, observation: NewObservation) -> Sifted:
             raise UnknownAttributorError
         if attributor.observations.filter(public_id=public_id).exists():
             raise ObservationExistsError
-        if not row.filter(size__lte=MOST_BYTES - len(kept)).update(size=F("size") + len(kept)):
+        if not row.filter(size__lte=MAX_SESSION_BYTES - len(kept)).update(size=F("size") + len(kept)):
             raise AttributorFullError
         attributor.observations.create(public_id=public_id, source=observation.context.source, packed=packed)
     return sifted
 
 
-def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: bool) -> Attribution:
+def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: bool) -> AttributionResponse:
     """Diagnose what the session holds, and send whatever is new in it on to the dashboard."""
     workload, rules = _workload(attributor), current_rules()
     zone = ZoneInfo(workload.timezone)
     observations = [
-        Observed(public_id, EntrySource(source), msgspec.msgpack.decode(zstandard.decompress(packed), type=list[Kept]))
+        StoredObservation(
+            public_id,
+            EntrySource(source),
+            msgspec.msgpack.decode(zstandard.decompress(packed), type=list[AcceptedEntry]),
+        )
         for public_id, source, packed in attributor.observations.order_by("pk").values_list(
             "public_id", "source", "packed"
         )
     ]
-    files = list(files_of(attributor.public_id, workload, observations, rules))
+    files = list(session_files(attributor.public_id, workload, observations, rules))
     gathered = gather((InputFile(path, len(content), BytesIO(content), []) for path, content, _ in files), rules, zone)
     if not gathered.records:
         raise WorkloadError(" ".join(gathered.skipped))

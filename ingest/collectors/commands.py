@@ -12,7 +12,7 @@ TIMEOUT_SECONDS = 60
 _OUTPUT_SETTINGS = ("SACCT_", "SINFO_", "SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 
 # Takes the arguments and further environment variables, and gives the standard output. Raises CommandError.
-Run = Callable[[Sequence[str], Mapping[str, str]], str]
+RunCommand = Callable[[Sequence[str], Mapping[str, str]], str]
 
 
 class CommandError(Exception):

@@ -1,37 +1,133 @@
-"""Running a collector, once or as a daemon: collect, spool, deliver."""
+"""The loop that runs a collector: it polls, spools the results, sends them to the server, and drains nodes."""
 
+import gzip
 import logging
 import socket
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+from urllib.parse import quote
 
-from ingest.collectors.acting import CarryOut, act
-from ingest.collectors.memory import Memory
-from ingest.collectors.messages import Load, Parcel, Receipt, Status
-from ingest.collectors.rounds import Round, go_back
-from ingest.collectors.server import RefusedError, Server, ServerAwayError
+import httpx
+import msgspec
+
+from ingest.collectors.messages import (
+    ActionOrder,
+    ActionOrders,
+    ActionResult,
+    ActionResults,
+    FeedBatch,
+    FeedMessage,
+    FeedReceipt,
+    FeedStatus,
+)
+from ingest.collectors.poll_cycle import PollCycle, rewind_log
+from ingest.collectors.state import CollectorState
+
+Reply = TypeVar("Answer")
+TIMEOUT = httpx.Timeout(120, connect=5)
+# For answers that are not Firstfault's own.
+_ADVICE_BY_STATUS = {
+    400: "If --server is right, add its host name to FIRSTFAULT_ALLOWED_HOSTS on the server.",
+    413: "Let the proxy in front of it pass bodies of 96 MiB.",
+    **dict.fromkeys((502, 503, 504), "The proxy cannot reach Firstfault."),
+}
+_CERTIFICATE_ADVICE = " Set SSL_CERT_FILE to a copy of the server's certificate, and use a host name that it lists."
 
 logger = logging.getLogger(__name__)
 
-MOST_ERRORS = 20
+# Says what it did, or None while it is still at it. It may be given the same order again. Raises ActionError.
+ActionHandler = Callable[[ActionOrder], str | None]
+
+MAX_ERRORS = 20
+
+
+class ServerUnavailableError(Exception):
+    """Nothing was taken, and the same may be sent again later."""
+
+
+class ServerRefusedError(ServerUnavailableError):
+    """Sending it again will not help until a person has changed a setting."""
+
+
+class _ErrorBody(msgspec.Struct):
+    detail: str
+
+
+class ServerClient:
+    """Addresses are relative to the cluster's. `transport` stands in for the network in tests."""
+
+    def __init__(self, url: str, cluster: str, token: str, transport: httpx.BaseTransport | None = None) -> None:
+        self.url, self.cluster = url.rstrip("/"), cluster
+        self._api = httpx.Client(
+            base_url=f"{self.url}/api/v1/clusters/{quote(cluster, safe='')}/",
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            timeout=TIMEOUT,
+            transport=transport,
+        )
+
+    def post(self, address: str, body: object, answer: type[Reply]) -> Reply:
+        content, headers = msgspec.json.encode(body), {}
+        if len(content) > 4096:
+            content, headers = gzip.compress(content, 1), {"Content-Encoding": "gzip"}
+        try:
+            response = self._api.post(address, content=content, headers=headers)
+        except httpx.HTTPError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            advice = _CERTIFICATE_ADVICE if "CERTIFICATE_VERIFY_FAILED" in cause else ""
+            raise ServerUnavailableError(f"Cannot reach {self.url}: {cause}.{advice}") from error
+        try:
+            if response.is_success:
+                return msgspec.json.decode(response.content, type=answer)
+            cause = msgspec.json.decode(response.content, type=_ErrorBody).detail
+        except msgspec.DecodeError:
+            cause = _ADVICE_BY_STATUS.get(response.status_code, "Check that --server is the address of Firstfault.")
+        passing = response.is_server_error or response.status_code in (408, 429)
+        kind = ServerUnavailableError if passing else ServerRefusedError
+        raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}. {cause}")
+
+
+class ActionError(Exception):
+    pass
+
+
+def _perform_actions(server: ServerClient, feed: str, handle_action: ActionHandler) -> None:
+    address = f"feeds/{feed}/actions/"
+    orders = server.post(address, ActionResults([]), ActionOrders).orders
+    if results := [result for order in orders if (result := _perform_action(order, handle_action))]:
+        server.post(address, ActionResults(results), ActionOrders)
+
+
+def _perform_action(order: ActionOrder, handle_action: ActionHandler) -> ActionResult | None:
+    try:
+        if order.kind not in ("drain", "return"):
+            raise ActionError(f"This collector does not know how to {order.kind}. Upgrade it.")
+        detail = handle_action(order)
+    except ActionError as error:
+        logger.error("The %s of %r failed: %s", order.kind, order.node, error)
+        return ActionResult(order.id, False, str(error))
+    if detail is None:
+        return None
+    logger.info("The %s of %r: %s", order.kind, order.node, detail)
+    return ActionResult(order.id, True, detail)
 
 
 @dataclass
 class Collector:
     kind: str
-    collect: Callable[[Round], None]  # if it raises, its places stay where they were
+    collect: Callable[[PollCycle], None]  # if it raises, its places stay where they were
     timezone: str = ""
     heartbeat_seconds: float = 60  # with nothing to send, it makes contact this often
-    carry_out: CarryOut | None = None  # with --allow-actions
+    handle_action: ActionHandler | None = None  # with --allow-actions
 
 
 @dataclass
-class Loop:
+class CollectorLoop:
     collector: Collector
-    server: Server
-    memory: Memory
+    server: ServerClient
+    state: CollectorState
     name: str
     interval: float | None  # None to run once
     spool_bytes: int = 2**30
@@ -46,13 +142,15 @@ class Loop:
     def run(self) -> None:
         """Raises ServerAwayError if it runs once, or if the server refuses its very first contact."""
         while not self.stopping.is_set():
-            full = self.memory.backlog() >= self.spool_bytes
-            round = self._collect(full)
-            more = round.unfinished or round.room <= 0
+            full = self.state.backlog() >= self.spool_bytes
+            cycle = self._collect(full)
+            more = cycle.unfinished or cycle.bytes_left <= 0
             try:
-                more = self._deliver(round) or more or full
-            except ServerAwayError as error:
-                if self.interval is None or (isinstance(error, RefusedError) and not self._contact and not self._away):
+                more = self._deliver(cycle) or more or full
+            except ServerUnavailableError as error:
+                if self.interval is None or (
+                    isinstance(error, ServerRefusedError) and not self._contact and not self._away
+                ):
                     raise
                 if str(error) != self._away:
                     logger.warning("%s What is collected is kept until it is back.", error)
@@ -62,60 +160,60 @@ class Loop:
                     return
                 self.stopping.wait(self.interval)
 
-    def _collect(self, full: bool) -> Round:
-        round = Round(self.memory, self.clock())
-        round.server_is_busy = self._busy and self.interval is not None
+    def _collect(self, full: bool) -> PollCycle:
+        cycle = PollCycle(self.state, self.clock())
+        cycle.server_is_busy = self._busy and self.interval is not None
         if full:
-            round.errors.append("The spool is full, so collecting waits for the server. Raise --spool-size.")
+            cycle.errors.append("The spool is full, so collecting waits for the server. Raise --spool-size.")
         else:
             try:
-                self.collector.collect(round)
-                for load in round.loads():
-                    self.memory.spool(load)
-                self.memory.commit()
+                self.collector.collect(cycle)
+                for load in cycle.loads():
+                    self.state.spool(load)
+                self.state.commit()
             except Exception as error:
-                self.memory.rollback()
-                round = Round(self.memory, round.now)
-                round.errors.append(f"The round failed: {type(error).__name__}: {error}")
+                self.state.rollback()
+                cycle = PollCycle(self.state, cycle.now)
+                cycle.errors.append(f"The round failed: {type(error).__name__}: {error}")
                 logger.debug("The round failed.", exc_info=True)
-        for problem in round.errors:
+        for problem in cycle.errors:
             if problem not in self.errors:
                 logger.error("%s", problem)
-        self.errors = round.errors[:MOST_ERRORS]
-        return round
+        self.errors = cycle.errors[:MAX_ERRORS]
+        return cycle
 
-    def _deliver(self, round: Round) -> bool:
+    def _deliver(self, cycle: PollCycle) -> bool:
         """True if the server asked for bytes again."""
-        backlog, went_back = self.memory.backlog(), False
-        news = bool(backlog or self._busy or round.watched()) or self.errors != self._errors_told
+        backlog, went_back = self.state.backlog(), False
+        news = bool(backlog or self._busy or cycle.watched()) or self.errors != self._errors_told
         heartbeat = timedelta(seconds=self.collector.heartbeat_seconds)
-        if not backlog and (news or not self._contact or round.now - self._contact >= heartbeat):
-            self._send(Load(), 0, round)
-        while not self.stopping.is_set() and (spooled := self.memory.oldest()):
+        if not backlog and (news or not self._contact or cycle.now - self._contact >= heartbeat):
+            self._send(FeedBatch(), 0, cycle)
+        while not self.stopping.is_set() and (spooled := self.state.oldest()):
             backlog -= spooled.size
-            receipt = self._send(spooled.load, backlog, None if backlog or went_back else round)
+            receipt = self._send(spooled.load, backlog, None if backlog or went_back else cycle)
             for piece in spooled.load.pieces:
                 if piece.key in receipt.offsets:
-                    go_back(self.memory, piece, receipt.offsets[piece.key])
+                    rewind_log(self.state, piece, receipt.offsets[piece.key])
                     went_back = True
-            self.memory.delivered(spooled)
-            self.memory.commit()
-        if self.collector.carry_out and not self.stopping.is_set():
-            act(self.server, self.name, self.collector.carry_out)
+            self.state.delivered(spooled)
+            self.state.commit()
+        if self.collector.handle_action and not self.stopping.is_set():
+            _perform_actions(self.server, self.name, self.collector.handle_action)
         return went_back
 
-    def _send(self, load: Load, backlog: int, caught_up: Round | None) -> Receipt:
-        status = Status(
+    def _send(self, load: FeedBatch, backlog: int, caught_up: PollCycle | None) -> FeedReceipt:
+        status = FeedStatus(
             kind=self.collector.kind,
             host=socket.gethostname(),
             timezone=self.collector.timezone,
             next_contact_seconds=self.interval and max(self.interval, self.collector.heartbeat_seconds),
             backlog_bytes=backlog,
             errors=self.errors,
-            acts=self.collector.carry_out is not None,
+            acts=self.collector.handle_action is not None,
             watching=caught_up.watched() if caught_up else None,
         )
-        receipt = self.server.post(f"feeds/{self.name}/", Parcel(status, load), Receipt)
+        receipt = self.server.post(f"feeds/{self.name}/", FeedMessage(status, load), FeedReceipt)
         if self._away:
             logger.info("%s is back.", self.server.url)
         self._away, self._contact, self._errors_told = "", self.clock(), self.errors

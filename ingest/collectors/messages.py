@@ -10,7 +10,7 @@ Name = Annotated[str, Meta(max_length=200)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class Report(Struct, frozen=True, omit_defaults=True):
+class ReportedFile(Struct, frozen=True, omit_defaults=True):
     """A whole file, read as an upload is: job records, node states, a health check, a dump."""
 
     path: str
@@ -18,7 +18,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     job: Name = ""  # if a job's owner could have written it, it is taken only as evidence of that job
 
 
-class Log(Struct, frozen=True, omit_defaults=True):
+class FollowedLog(Struct, frozen=True, omit_defaults=True):
     """A growing file: the output of `job`, or else the system log of `node`."""
 
     path: str
@@ -27,11 +27,11 @@ class Log(Struct, frozen=True, omit_defaults=True):
     start: Time | None = None  # of the attempt that began it
 
 
-class Piece(Struct, frozen=True, omit_defaults=True):
+class LogChunk(Struct, frozen=True, omit_defaults=True):
     """The bytes of a log from `offset` on. Sending them twice does no harm."""
 
     key: Name  # the same for all pieces of a log, and another once the file has been emptied or replaced
-    log: Log
+    log: FollowedLog
     offset: Count
     data: bytes
     read_at: Time
@@ -39,7 +39,7 @@ class Piece(Struct, frozen=True, omit_defaults=True):
     last: bool = False  # no more is expected
 
 
-class Gap(Struct, frozen=True, omit_defaults=True):
+class EvidenceGap(Struct, frozen=True, omit_defaults=True):
     """Evidence of a job that could not be collected. An empty `reason` says that it now could."""
 
     job: Name
@@ -48,15 +48,15 @@ class Gap(Struct, frozen=True, omit_defaults=True):
     start: Time | None = None  # of the attempt
 
 
-class Load(Struct, omit_defaults=True):
+class FeedBatch(Struct, omit_defaults=True):
     """What one round of a collector found."""
 
-    reports: list[Report] = []
-    pieces: list[Piece] = []
-    gaps: list[Gap] = []
+    reports: list[ReportedFile] = []
+    pieces: list[LogChunk] = []
+    gaps: list[EvidenceGap] = []
 
 
-class Watching(Struct, frozen=True):
+class WatchedJobs(Struct, frozen=True):
     """These jobs were running at this time, and all that they had written by then has been sent."""
 
     at: Time
@@ -64,7 +64,7 @@ class Watching(Struct, frozen=True):
     suspended: list[Name] = []  # the scheduler holds these still, so their silence does not count
 
 
-class Status(Struct, frozen=True, omit_defaults=True):
+class FeedStatus(Struct, frozen=True, omit_defaults=True):
     kind: Annotated[str, Meta(max_length=40)]  # "slurm", "node", "kubernetes"
     host: Name = ""
     timezone: Name = ""  # becomes the cluster's, if that has none and no evidence yet
@@ -72,36 +72,36 @@ class Status(Struct, frozen=True, omit_defaults=True):
     backlog_bytes: Count = 0
     errors: list[str] = []
     acts: bool = False  # it carries out drains and returns
-    watching: Watching | None = None
+    watching: WatchedJobs | None = None
 
 
-class Parcel(Struct, frozen=True):
-    status: Status
-    load: Load
+class FeedMessage(Struct, frozen=True):
+    status: FeedStatus
+    load: FeedBatch
 
 
-class Receipt(Struct, frozen=True):
+class FeedReceipt(Struct, frozen=True):
     # For each log of which a piece was refused, since it would leave a hole: the offset at which to go on.
     offsets: dict[str, int] = {}
     busy: bool = False  # earlier loads are still being filed, so history should wait
 
 
-class Order(Struct, frozen=True):
+class ActionOrder(Struct, frozen=True):
     id: int
     kind: str  # "drain" or "return"
     node: str  # in lower case, with no domain
     reason: str
 
 
-class Orders(Struct, frozen=True):
-    orders: list[Order]
+class ActionOrders(Struct, frozen=True):
+    orders: list[ActionOrder]
 
 
-class Result(Struct, frozen=True):
+class ActionResult(Struct, frozen=True):
     id: Count
     done: bool
     detail: str
 
 
-class Results(Struct, frozen=True):
-    results: Annotated[list[Result], Meta(max_length=1000)]
+class ActionResults(Struct, frozen=True):
+    results: Annotated[list[ActionResult], Meta(max_length=1000)]

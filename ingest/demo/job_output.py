@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from random import Random
 
-from ingest.demo.fleet import GPU_ADDRESSES, GPUS_A_NODE, address_of
-from ingest.demo.history import SAVE_TIME, SECONDS_A_STEP, WATCHDOG_WAIT, Execution, Strike, pid_of
-from ingest.demo.troubles import Echo, Reach
+from ingest.demo.history import SAVE_TIME, SECONDS_PER_STEP, WATCHDOG_WAIT, Occurrence, SimulatedAttempt, pid_of
+from ingest.demo.plan import GPU_ADDRESSES, GPUS_PER_NODE, address_of
+from ingest.demo.scenarios import PeerReaction, ScenarioScope
 
 BATCH = 1024
 REMOTE_ERROR = (
@@ -22,42 +22,44 @@ KILLED_FOR = {
 }
 
 
-def job_output(execution: Execution) -> str:
+def job_output(execution: SimulatedAttempt) -> str:
     random = Random(f"{execution.job} {execution.first_step}")
     lines = [*_start_up(execution), *_training(execution, random), *_ending(execution, random)]
     return "\n".join([*lines, ""])
 
 
-def _say(execution: Execution, node: str, text: str) -> str:
+def _labelled(execution: SimulatedAttempt, node: str, text: str) -> str:
     return f"{execution.nodes.index(node):>{len(str(len(execution.nodes) - 1))}}: {text}"
 
 
-def _ranks(execution: Execution) -> list[tuple[str, int]]:
-    return [(node, gpu) for node in execution.nodes for gpu in range(GPUS_A_NODE)]
+def _ranks(execution: SimulatedAttempt) -> list[tuple[str, int]]:
+    return [(node, gpu) for node in execution.nodes for gpu in range(GPUS_PER_NODE)]
 
 
 def _nccl(node: str, gpu: int) -> str:
     return f"{node}:{pid_of(node, gpu)}:{pid_of(node, gpu) + 90} [{gpu}]"
 
 
-def _checkpoints(execution: Execution) -> str:
+def _checkpoints(execution: SimulatedAttempt) -> str:
     return f"/scratch/{execution.workload.account}/checkpoints/{execution.name}"
 
 
-def _start_up(execution: Execution) -> Iterator[str]:
+def _start_up(execution: SimulatedAttempt) -> Iterator[str]:
     head = execution.nodes[0]
     yield f"Job {execution.raw_id} starting on {len(execution.nodes)} nodes at {execution.start:%Y-%m-%dT%H:%M:%S}"
     if execution.trouble.at_start:
         return
-    yield _say(execution, head, f"using world size: {execution.world}, tensor-model-parallel size: {GPUS_A_NODE}")
-    yield _say(execution, head, "  distributed_timeout_minutes ..................... 10")
-    yield _say(execution, head, f"  save ............................................ {_checkpoints(execution)}")
+    yield _labelled(
+        execution, head, f"using world size: {execution.world}, tensor-model-parallel size: {GPUS_PER_NODE}"
+    )
+    yield _labelled(execution, head, "  distributed_timeout_minutes ..................... 10")
+    yield _labelled(execution, head, f"  save ............................................ {_checkpoints(execution)}")
     for rank, (node, gpu) in enumerate(_ranks(execution)):
         info = f"{_nccl(node, gpu)} NCCL INFO"
         if gpu == 0:
-            yield _say(execution, node, f"{info} Bootstrap: Using eth0:{address_of(node)}<0>")
+            yield _labelled(execution, node, f"{info} Bootstrap: Using eth0:{address_of(node)}<0>")
         bus = f"{int(GPU_ADDRESSES[gpu].replace(':', '') + '0', 16):x}"
-        yield _say(
+        yield _labelled(
             execution,
             node,
             f"{info} ncclCommInitRankConfig comm 0x{0xAAAB1C000000 + rank * 4096:x} rank {rank} "
@@ -66,19 +68,19 @@ def _start_up(execution: Execution) -> Iterator[str]:
         )
     if execution.first_step:
         source = f"{_checkpoints(execution)} [ t 1/4, p 1/1 ]"
-        yield _say(
+        yield _labelled(
             execution, head, f"  successfully loaded checkpoint from {source} at iteration {execution.first_step}"
         )
 
 
-def _training(execution: Execution, random: Random) -> Iterator[str]:
+def _training(execution: SimulatedAttempt, random: Random) -> Iterator[str]:
     step, time, saves = 0, execution.start, False
     for step, time, saves in execution.steps():
-        yield _say(
+        yield _labelled(
             execution,
             execution.nodes[-1],
             f" [{time:%Y-%m-%d %H:%M:%S}] iteration {step:8}/  400000 | consumed samples: {step * BATCH:12} | "
-            f"elapsed time per iteration (ms): {random.gauss(SECONDS_A_STEP * 1000, 35):.1f} | "
+            f"elapsed time per iteration (ms): {random.gauss(SECONDS_PER_STEP * 1000, 35):.1f} | "
             f"global batch size: {BATCH:5} | lm loss: {1.7 + 9 / (step + 1) ** 0.3 + random.gauss(0, 0.008):.6E} | "
             f"grad norm: {random.uniform(0.2, 0.5):.3f} | number of nan iterations:   0 |",
         )
@@ -88,17 +90,19 @@ def _training(execution: Execution, random: Random) -> Iterator[str]:
         if not saves:
             yield from _save(execution, step, time)
         done = execution.strike.time
-        yield _say(execution, execution.nodes[0], f"[after training is done] datetime: {done:%Y-%m-%d %H:%M:%S}")
+        yield _labelled(execution, execution.nodes[0], f"[after training is done] datetime: {done:%Y-%m-%d %H:%M:%S}")
 
 
-def _save(execution: Execution, step: int, time: datetime) -> Iterator[str]:
+def _save(execution: SimulatedAttempt, step: int, time: datetime) -> Iterator[str]:
     head, place = execution.nodes[0], f"iteration {step:7} to {_checkpoints(execution)}"
     saved = min(time + SAVE_TIME, execution.strike.time)
-    yield _say(execution, head, f"  [{time:%Y-%m-%d %H:%M:%S.%f}] saving checkpoint at {place} in torch_dist format")
-    yield _say(execution, head, f"  [{saved:%Y-%m-%d %H:%M:%S.%f}] successfully saved checkpoint from {place}")
+    yield _labelled(
+        execution, head, f"  [{time:%Y-%m-%d %H:%M:%S.%f}] saving checkpoint at {place} in torch_dist format"
+    )
+    yield _labelled(execution, head, f"  [{saved:%Y-%m-%d %H:%M:%S.%f}] successfully saved checkpoint from {place}")
 
 
-def _ending(execution: Execution, random: Random) -> Iterator[str]:
+def _ending(execution: SimulatedAttempt, random: Random) -> Iterator[str]:
     trouble, first = execution.trouble, execution.strike
     killed = f"ON {execution.nodes[0]} CANCELLED AT {execution.end - timedelta(seconds=8):%Y-%m-%dT%H:%M:%S}"
     if trouble.state in ("COMPLETED", "RUNNING"):
@@ -115,13 +119,13 @@ def _ending(execution: Execution, random: Random) -> Iterator[str]:
         if strike.trouble.error:
             error = [strike.fill(line) for line in strike.trouble.error]
             yield from _traceback(execution, strike.node, strike.gpu, error)
-    silent = set() if trouble.reach is Reach.JOB else {(strike.node, strike.gpu) for strike in struck}
+    silent = set() if trouble.reach is ScenarioScope.JOB else {(strike.node, strike.gpu) for strike in struck}
     others = [place for place in _ranks(execution) if place not in silent]
     random.shuffle(others)
-    yield from _echoes(execution, others, random)
+    yield from _peer_errors(execution, others, random)
 
     first_out = first.node if trouble.error or trouble.signal else others[0][0]
-    if trouble.echo is Echo.SIGTERM or trouble.signal:
+    if trouble.echo is PeerReaction.SIGTERM or trouble.signal:
         yield from _launcher_report(execution, first)
     if trouble.state == "OUT_OF_MEMORY":
         yield (
@@ -134,7 +138,7 @@ def _ending(execution: Execution, random: Random) -> Iterator[str]:
     yield f"slurmstepd: error: *** STEP {execution.raw_id}.0 {killed} ***"
 
 
-def _traceback(execution: Execution, node: str, gpu: int, error: list[str] | tuple[str, ...]) -> Iterator[str]:
+def _traceback(execution: SimulatedAttempt, node: str, gpu: int, error: list[str] | tuple[str, ...]) -> Iterator[str]:
     early = execution.trouble.at_start
     frames = [
         "Traceback (most recent call last):",
@@ -145,29 +149,29 @@ def _traceback(execution: Execution, node: str, gpu: int, error: list[str] | tup
     ]
     prefix = "" if early else f"[rank{execution.rank_of(node, gpu)}]: "  # torch adds it once the group exists
     for line in (*frames, *error):
-        yield _say(execution, node, prefix + line)
+        yield _labelled(execution, node, prefix + line)
 
 
-def _echoes(execution: Execution, others: list[tuple[str, int]], random: Random) -> Iterator[str]:
+def _peer_errors(execution: SimulatedAttempt, others: list[tuple[str, int]], random: Random) -> Iterator[str]:
     strike, echo = execution.strike, execution.trouble.echo
-    if echo is Echo.RETRIES:
+    if echo is PeerReaction.RETRIES:
         when = strike.time + timedelta(seconds=9)
         for node, gpu in [place for place in others if place[0] != strike.node][:4]:
-            yield _say(
+            yield _labelled(
                 execution,
                 node,
                 f"[{when:%Y-%m-%d %H:%M:%S}] {_nccl(node, gpu)} transport/net_ib.cc:2453 NCCL WARN NET/IB: Got "
                 f"completion from peer {address_of(strike.node)}<{random.randrange(33000, 60000)}> with status=12 "
                 "opcode=129 len=0 vendor err 129 (Recv) hca mlx5_1",
             )
-    if echo in (Echo.RETRIES, Echo.REMOTE_ERROR):
+    if echo in (PeerReaction.RETRIES, PeerReaction.REMOTE_ERROR):
         for node, gpu in others[: len(others) // 3]:  # the rest are killed before they notice
             yield from _traceback(execution, node, gpu, REMOTE_ERROR)
-    if echo is Echo.WATCHDOG:
+    if echo is PeerReaction.WATCHDOG:
         when, sequence = strike.time + WATCHDOG_WAIT, random.randrange(10**4, 10**6)
         for node, gpu in others:
             rank = execution.rank_of(node, gpu)
-            yield _say(
+            yield _labelled(
                 execution,
                 node,
                 f"[rank{rank}]:[E{when.month}{when:%d %H:%M:%S}.{random.randrange(10**9):09} ProcessGroupNCCL.cpp:685] "
@@ -177,12 +181,12 @@ def _echoes(execution: Execution, others: list[tuple[str, int]], random: Random)
             )
 
 
-def _launcher_report(execution: Execution, strike: Strike) -> Iterator[str]:
+def _launcher_report(execution: SimulatedAttempt, strike: Occurrence) -> Iterator[str]:
     when = strike.time + timedelta(seconds=4)
     source = f"{when:%m%d %H:%M:%S}.204000 {strike.pid - 70} torch/distributed/elastic/multiprocessing/api.py"
-    for gpu in range(GPUS_A_NODE):
+    for gpu in range(GPUS_PER_NODE):
         if gpu != strike.gpu:
             closing = f"Sending process {pid_of(strike.node, gpu)} closing signal SIGTERM"
-            yield _say(execution, strike.node, f"W{source}:900] {closing}")
+            yield _labelled(execution, strike.node, f"W{source}:900] {closing}")
     failure = f"failed (exitcode: {-strike.trouble.signal or 1}) local_rank: {strike.gpu} (pid: {strike.pid})"
-    yield _say(execution, strike.node, f"E{source}:874] {failure} of binary: /usr/bin/python")
+    yield _labelled(execution, strike.node, f"E{source}:874] {failure} of binary: /usr/bin/python")

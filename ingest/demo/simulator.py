@@ -1,77 +1,255 @@
-"""Five weeks of a simulated cluster, as the files that a real one would leave. Times are in UTC."""
+"""The simulator, which turns the plan into attempts, outages and maintenance."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from itertools import chain
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from random import Random
 
-from ingest.demo import accounting, fleet, health_checks, node_signals
-from ingest.demo.history import Execution, History
-from ingest.demo.job_output import job_output
-from ingest.demo.plan import SEED, SPAN, WEEKS
-from ingest.demo.troubles import SUCCESS
+from ingest.demo import scenarios
+from ingest.demo.history import (
+    START_UP,
+    WATCHDOG_WAIT,
+    GpuReplacement,
+    Occurrence,
+    SimulatedAttempt,
+    SimulatedHistory,
+    SimulatedMaintenance,
+    SimulatedOutage,
+)
+from ingest.demo.plan import (
+    GPUS_PER_NODE,
+    NODES,
+    SEED,
+    SPAN,
+    SWEEP,
+    PlannedFault,
+    TeamWorkload,
+    nodes_between,
+    plan_faults,
+    rack_mates,
+)
+from ingest.demo.scenarios import PeerReaction, Scenario
 
-WEEK = timedelta(weeks=1)
-BATCHES = WEEKS + 2
+POWERED_DOWN = nodes_between(253, 256)
+BORROWED = "gpu-252"
+BORROWED_FOR = "with the network team"  # no pattern knows it, so it counts as a fault until someone says otherwise
+HEALTH_CHECK_LAG = timedelta(minutes=4)
 
-Files = Iterator[tuple[str, str]]  # path and text
-
-
-def batch_files(history: History, batch: int) -> Files:
-    """In the order in which to import them: what the nodes said, so that each job is diagnosed only once; the weeks'
-    jobs, newest first; and last what was logged late."""
-    if batch == 0:
-        return chain(_fleet_files(history), *(_node_files(history, week) for week in range(WEEKS)))
-    return _job_files(history, batch - 1) if batch <= WEEKS else _late_files(history)
-
-
-def _bounds(history: History, week: int) -> tuple[datetime, datetime]:
-    """Weeks are counted back from now."""
-    end = history.now - week * WEEK
-    return end - WEEK, end
-
-
-def _fleet_files(history: History) -> Files:
-    yield "nodes.csv", fleet.inventory_csv(history.now - SPAN)
-    yield "topology.conf", fleet.topology_conf()
-    yield "accounting/reservations.txt", accounting.reservations(history.maintenances)
-    yield "accounting/sinfo.txt", accounting.sinfo(history)
-    yield "health/nvidia-smi-all.txt", health_checks.census(history)
-
-
-def _node_files(history: History, week: int) -> Files:
-    start, end = _bounds(history, week)
-    lines = list(node_signals.routine_lines(start, end, Random(SEED + week)))
-    for execution in history.executions:
-        if start < execution.strike.time <= end and not execution.strike.logged_late:
-            for strike in execution.strikes():
-                lines += node_signals.kernel_lines(history, strike, execution.raw_id)
-            if metrics := node_signals.metrics_json(history, execution):
-                yield f"metrics/dcgm-{execution.strike.time:%Y%m%dT%H%M%S}.json", metrics
-    for strike in history.idle_strikes:
-        if start < strike.time <= end:
-            lines += node_signals.kernel_lines(history, strike)
-    yield f"syslog/messages-{end:%Y%m%d}", node_signals.syslog(lines)
-    if checks := health_checks.repair_checks(history, start, end):
-        yield f"health/nvidia-smi-{end:%Y%m%d}.txt", checks
+FIRST_JOB_ID = 481200
+REQUEUED_STATES = ("NODE_FAIL", "PREEMPTED")
+WARM_UP = START_UP + timedelta(minutes=20)  # a fault waits this long, so that its attempt shows some training
+CRASH_AT_START = timedelta(seconds=40)
+WEAK_GPU = 3  # a node that fails again does so in the same place
+WIND_DOWN, MIN_SLOT = timedelta(minutes=15), timedelta(hours=2)
 
 
-def _job_files(history: History, week: int) -> Files:
-    """The outages that began in this week, and the jobs whose last attempt ended in it."""
-    start, end = _bounds(history, week)
-    outages = [outage for outage in history.outages if start < outage.start <= end]
-    yield f"accounting/events-{end:%Y%m%d}.txt", accounting.node_events(outages, history.now)
-    jobs: defaultdict[str, list[Execution]] = defaultdict(list)
-    for execution in history.executions:
-        jobs[execution.job].append(execution)
-    ours = {job: attempts for job, attempts in jobs.items() if start < attempts[-1].end <= end}
-    yield f"accounting/sacct-{end:%Y%m%d}.txt", accounting.sacct(chain.from_iterable(ours.values()))
-    for job, attempts in ours.items():
-        if attempts[0].task is None or attempts[0].trouble is not SUCCESS:  # nobody keeps a good sweep's output
-            yield f"logs/{attempts[0].workload.account}/slurm-{job}.out", "".join(map(job_output, attempts))
+def maintenances(now: datetime) -> list[SimulatedMaintenance]:
+    past, coming = now - timedelta(days=22), now + timedelta(days=3)
+    return [
+        SimulatedMaintenance("firmware-upgrade", NODES, past, past + timedelta(hours=3)),
+        SimulatedMaintenance("coolant-service-rack05", rack_mates("gpu-065"), coming, coming + timedelta(hours=6)),
+    ]
 
 
-def _late_files(history: History) -> Files:
-    for strike in (execution.strike for execution in history.executions if execution.strike.logged_late):
-        yield f"syslog/{strike.node}.log", node_signals.syslog(node_signals.kernel_lines(history, strike))
+def add_node_history(history: SimulatedHistory) -> None:
+    def ago(days: float = 0, hours: float = 0) -> datetime:
+        return history.now - timedelta(days=days, hours=hours)
+
+    upgrade, still_out = history.maintenances[0], history.now + SPAN
+    history.outages.extend(_reboots(upgrade))
+    naps = [(ago(days), ago(days - 2)) for days in (31, 17, 10)] + [(ago(hours=14), still_out)]
+    history.outages.extend(
+        SimulatedOutage(node, *nap, "Powered down", "IDLE~") for nap in naps for node in POWERED_DOWN
+    )
+    history.outages.append(SimulatedOutage(BORROWED, ago(13), ago(12, 5), BORROWED_FOR))
+    history.outages.append(SimulatedOutage("gpu-241", ago(hours=5), still_out, "Planned: BIOS update"))
+    history.idle_strikes.append(Occurrence(scenarios.UNCONTAINED_ERROR, ago(hours=2), "gpu-245", 1))  # not yet drained
+    for strike, back in (
+        (Occurrence(scenarios.GPU_LOST, ago(hours=31), "gpu-250", 2), still_out),
+        (Occurrence(scenarios.LINK_DOWN, ago(8.2), "gpu-243", 0), ago(7.9)),
+        (Occurrence(scenarios.MEMORY_ERROR, ago(26.5), "gpu-246", 1), ago(26.4)),
+    ):
+        history.idle_strikes.append(strike)
+        drained = strike.time + HEALTH_CHECK_LAG
+        history.outages.append(SimulatedOutage(strike.node, drained, back, strike.trouble.drain_reason, cause=strike))
+
+
+def _reboots(maintenance: SimulatedMaintenance) -> Iterator[SimulatedOutage]:
+    """Slurm sees the first rack's nodes go down, and only the reservation tells that from a fault."""
+    start = maintenance.start + timedelta(minutes=40)
+    for node in rack_mates(maintenance.nodes[0]):
+        yield SimulatedOutage(node, start, start + timedelta(minutes=25), "Not responding", "DOWN*")
+
+
+def simulate(now: datetime, seed: int = SEED) -> SimulatedHistory:
+    """The same seed gives the same story, whenever it ends."""
+    now = now.astimezone(UTC).replace(microsecond=0)
+    random = Random(seed)
+    history = SimulatedHistory(now, [], [], [], maintenances(now), [])
+    add_node_history(history)
+    for workload, blows in plan_faults(now, random).items():
+        history.executions.extend(_run_workload(workload, blows, history, random))
+    history.executions.extend(_array(now - timedelta(days=5, hours=7), scenarios.IMPORT_ERROR, 64))
+    history.executions.extend(_array(now - timedelta(days=5, hours=5), scenarios.SUCCESS, 64))
+
+    _number_jobs(history.executions)
+    return history
+
+
+def _run_workload(
+    workload: TeamWorkload, blows: list[PlannedFault], history: SimulatedHistory, random: Random
+) -> Iterator[SimulatedAttempt]:
+    submit = history.now - SPAN + timedelta(minutes=random.randrange(90))
+    previous: SimulatedAttempt | None = None
+    dead: Occurrence | None = None  # a lost GPU that nobody has drained yet
+    victims_left = 0
+    for number in count(1):
+        start = submit + timedelta(seconds=random.randrange(30, 420))
+        while len(_in_service(workload, start, history.outages)) < workload.size:
+            start += timedelta(minutes=10)
+        start, limit = _slot(start, timedelta(hours=24 if workload.long_run else 16), history.maintenances[0])
+        free = _in_service(workload, start, history.outages)
+        if start + START_UP >= history.now:
+            return
+        nodes = previous.nodes if dead and previous else free[: workload.size]
+        blow = None
+        if dead:
+            strike = Occurrence(scenarios.GPU_STILL_LOST, start + CRASH_AT_START, dead.node, dead.gpu)
+        else:
+            strike = _natural_ending(workload, nodes, start, limit, random)
+            if blow := _take_due_fault(blows, nodes, start, strike.time):
+                strike = _place_fault(blow, nodes, start, random)
+        end = strike.time + _time_to_die(strike.trouble)
+        if end >= history.now:
+            strike, end, blow = Occurrence(scenarios.STILL_RUNNING, history.now, nodes[0], 0), history.now, None
+
+        requeue_of = previous if previous and previous.trouble.state in REQUEUED_STATES else None
+        name = workload.name if workload.long_run else f"{workload.name}-{number:03}"
+        resumes = previous if workload.long_run else requeue_of
+        previous = SimulatedAttempt(
+            workload=workload,
+            name=requeue_of.name if requeue_of else name,
+            submit=submit,
+            start=start,
+            end=end,
+            limit=limit,
+            nodes=nodes,
+            strike=strike,
+            first_step=resumes.resume_step() if resumes else 0,
+            requeue_of=requeue_of,
+        )
+        yield previous
+
+        if blow and blow.undrained:
+            dead, victims_left = strike, 2
+        elif dead:
+            victims_left -= 1
+            if not victims_left:
+                back = end + timedelta(hours=20)
+                history.outages.append(SimulatedOutage(dead.node, end, back, dead.trouble.drain_reason, cause=dead))
+                dead = None
+        elif blow:
+            _repair(previous, blow, history, random)
+        prompt = workload.long_run or dead or strike.trouble.state in REQUEUED_STATES
+        submit = end + timedelta(seconds=random.randrange(20, 240) if prompt else random.randrange(600, 9000))
+
+
+def _in_service(workload: TeamWorkload, at: datetime, outages: list[SimulatedOutage]) -> tuple[str, ...]:
+    down = {outage.node for outage in outages if outage.start <= at < outage.end}
+    return tuple(node for node in workload.pool if node not in down)
+
+
+def _natural_ending(
+    workload: TeamWorkload, nodes: tuple[str, ...], start: datetime, limit: timedelta, random: Random
+) -> Occurrence:
+    """How the attempt ends if the cluster leaves it alone."""
+    endings = [scenarios.SUCCESS, scenarios.TIME_LIMIT, scenarios.CANCELLATION, scenarios.PREEMPTION]
+    weights = [84, 8, 3, 0, 5] if workload.long_run else [62, 5, 7, 5, 21]
+    (trouble,) = random.choices([*endings, random.choice(scenarios.USER_ERRORS)], weights)
+    if trouble.at_start:
+        lasts = CRASH_AT_START
+    elif trouble is scenarios.TIME_LIMIT:
+        lasts = limit
+    elif trouble is scenarios.SUCCESS:
+        lasts = limit * (random.uniform(0.96, 0.98) if workload.long_run else random.uniform(0.5, 0.95))
+    else:
+        lasts = WARM_UP + limit * random.uniform(0, 0.6)
+    time = (start + lasts).replace(microsecond=0)
+    return Occurrence(trouble, time, random.choice(nodes), random.randrange(GPUS_PER_NODE))
+
+
+def _take_due_fault(
+    blows: list[PlannedFault], nodes: tuple[str, ...], start: datetime, own_end: datetime
+) -> PlannedFault | None:
+    for blow in blows:
+        if blow.punctual and blow.due < start + WARM_UP:
+            continue  # nothing was training at the time
+        is_due = blow.due < start if blow.trouble.at_start else max(blow.due, start + WARM_UP) < own_end
+        if is_due and blow.node in (None, *nodes):
+            blows.remove(blow)
+            return blow
+    return None
+
+
+def _place_fault(blow: PlannedFault, nodes: tuple[str, ...], start: datetime, random: Random) -> Occurrence:
+    time = start + CRASH_AT_START if blow.trouble.at_start else max(blow.due, start + WARM_UP)
+    node = blow.node or random.choice(nodes)
+    gpu = random.randrange(GPUS_PER_NODE)
+    return Occurrence(blow.trouble, time, node, WEAK_GPU if blow.node else gpu, blow.logged_late)
+
+
+def _time_to_die(trouble: Scenario) -> timedelta:
+    if trouble.state == "NODE_FAIL":
+        return timedelta(minutes=5, seconds=8)  # SlurmdTimeout
+    return timedelta(seconds=25) + (WATCHDOG_WAIT if trouble.echo is PeerReaction.WATCHDOG else timedelta())
+
+
+def _repair(execution: SimulatedAttempt, blow: PlannedFault, history: SimulatedHistory, random: Random) -> None:
+    """Most repairs are a reboot or a reseat; a few wait days for a part."""
+    minutes = blow.repair_hours * 60 if blow.repair_hours else min(random.lognormvariate(6, 1.2), 6 * 24 * 60)
+    back = execution.end + timedelta(minutes=round(minutes) + 15)
+    for strike in execution.strikes():
+        if reason := strike.trouble.drain_reason:
+            state = "DOWN*" if strike.trouble.state == "NODE_FAIL" else "DRAIN"
+            history.outages.append(SimulatedOutage(strike.node, execution.end, back, reason, state, strike))
+    if blow.gpu_replaced:
+        history.swaps.append(GpuReplacement(execution.strike.node, execution.strike.gpu, back - timedelta(hours=1)))
+
+
+def _slot(start: datetime, limit: timedelta, maintenance: SimulatedMaintenance) -> tuple[datetime, timedelta]:
+    """A job asks for less time to fit before a maintenance, or else waits until it is over."""
+    left = maintenance.start - start - WIND_DOWN
+    if start >= maintenance.end or left >= limit:
+        return start, limit
+    return (start, left - left % timedelta(minutes=1)) if left > MIN_SLOT else (maintenance.end + WIND_DOWN, limit)
+
+
+def _array(submit: datetime, trouble: Scenario, tasks: int) -> Iterator[SimulatedAttempt]:
+    lasts = CRASH_AT_START if trouble.at_start else timedelta(minutes=50)
+    for task in range(tasks):
+        wave, slot = divmod(task, len(SWEEP.pool))
+        start = submit + timedelta(seconds=2) + wave * (lasts + timedelta(minutes=1))
+        strike = Occurrence(trouble, start + lasts, SWEEP.pool[slot], 0)
+        yield SimulatedAttempt(
+            workload=SWEEP,
+            name=SWEEP.name,
+            submit=submit,
+            start=start,
+            end=strike.time + _time_to_die(trouble),
+            limit=timedelta(hours=2),
+            nodes=(strike.node,),
+            strike=strike,
+            task=task,
+        )
+
+
+def _number_jobs(executions: list[SimulatedAttempt]) -> None:
+    executions.sort(key=lambda execution: (execution.submit, execution.task or 0))
+    array = ""
+    for number, execution in enumerate(executions, FIRST_JOB_ID):
+        if execution.requeue_of:
+            execution.job = execution.raw_id = execution.requeue_of.job
+            continue
+        execution.raw_id = str(number)
+        array = execution.raw_id if execution.task == 0 else array
+        execution.job = execution.raw_id if execution.task is None else f"{array}_{execution.task}"

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from attribution.masking import mask_secrets
-from ingest.collectors.messages import Status
+from ingest.collectors.messages import FeedStatus
 from ingest.models import Feed
 from ingest.storable import storable
 
@@ -15,7 +15,7 @@ MISSED_CONTACTS = 3
 MOST_ERRORS, LONGEST_ERROR = 20, 1000
 
 
-def note_contact(cluster_id: int, name: str, status: Status) -> Feed:
+def note_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
     """The feed, made if it is new. The server's own queries of a service count as contact too."""
     now, promised = timezone.now(), status.next_contact_seconds
     errors = _shown(status.errors)

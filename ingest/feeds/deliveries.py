@@ -8,7 +8,7 @@ from more_itertools import chunked
 
 from attribution.ruleset import RuleSet
 from attribution.words import Source
-from ingest.collectors.messages import Gap, Piece
+from ingest.collectors.messages import EvidenceGap, LogChunk
 from ingest.diagnosing.gaps import set_gap
 from ingest.diagnosing.requests import BACKFILL, request_diagnoses
 from ingest.feeds.growing import file_piece
@@ -57,7 +57,7 @@ def _file(cluster_id: int, delivery: Delivery, contents: Contents, rules: RuleSe
         delivery.delete()
 
 
-def _file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> set[int]:
+def _file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
     """One log that cannot be read must not hold up all that comes after it."""
     try:
         return file_piece(cluster_id, feed_id, piece, rules)
@@ -71,10 +71,10 @@ def _file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> 
     if not piece.log.job:
         return set()
     with atomic():
-        return {_file_gap(cluster_id, Gap(piece.log.job, piece.log.path, reason))}
+        return {_file_gap(cluster_id, EvidenceGap(piece.log.job, piece.log.path, reason))}
 
 
-def _file_gap(cluster_id: int, gap: Gap) -> int:
+def _file_gap(cluster_id: int, gap: EvidenceGap) -> int:
     job = ensure_job(cluster_id, indexable(gap.job))
     set_gap(job.pk, gap.start, Source.JOB, gap.path, gap.reason)
     return job.pk

@@ -9,7 +9,7 @@ from attribution.evidence import Scan
 from attribution.extract.resuming import StalePauseError, scan_on
 from attribution.ruleset import RuleSet
 from attribution.words import SubDomain
-from ingest.collectors.messages import Log, Piece
+from ingest.collectors.messages import FollowedLog, LogChunk
 from ingest.days import days_between
 from ingest.diagnosing.requests import mark_stale
 from ingest.feeds.watching import note_progress, progress_in
@@ -30,7 +30,7 @@ from ingest.store.reading import read_all
 from ingest.uploads import relative_path
 
 
-def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> set[int]:
+def file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
     """Returns the jobs that may need a new diagnosis."""
     cursor = LogCursor.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
     if cursor is None:
@@ -70,12 +70,12 @@ def file_piece(cluster_id: int, feed_id: int, piece: Piece, rules: RuleSet) -> s
     return concerned
 
 
-def _new_stream(cluster_id: int, log: Log) -> Stream:
+def _new_stream(cluster_id: int, log: FollowedLog) -> Stream:
     kind, path = FileKind.JOB_OUTPUT if log.job else FileKind.SYSLOG, relative_path(log.path)
     return Stream(cluster_id=cluster_id, path=path, kind=kind, format=FOLLOWED, host=indexable(log.node))
 
 
-def _place(stream: Stream, log: Log) -> None:
+def _place(stream: Stream, log: FollowedLog) -> None:
     """The collector knows whose output it is, so nothing in its name or text can hand it to another job."""
     if log.job:
         stream.job = ensure_job(stream.cluster_id, indexable(log.job))
@@ -95,7 +95,7 @@ def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet) -> tup
     return scan_on(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
 
 
-def _watch(cursor: LogCursor, job_id: int, scan: Scan, piece: Piece) -> bool:
+def _watch(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk) -> bool:
     """True if a job that was thought to have stalled has gone on."""
     before, cursor.progress = cursor.progress, progress_in(scan)
     if (

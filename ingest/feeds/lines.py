@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from ingest.clusters import node_name
-from ingest.collectors.messages import Log, Piece, Status
+from ingest.collectors.messages import FeedStatus, FollowedLog, LogChunk
 from ingest.feeds.contact import note_contact
 from ingest.feeds.receiving import Contents, queue_delivery
 from ingest.locks import lock_rows
@@ -38,7 +38,7 @@ def receive_lines(cluster: Cluster, name: str, body: bytes) -> Taken:
     """A bad line does not stop the others, since the shipper would drop them all. Raises ValidationError."""
     logs, refusals = _sorted_into_logs(body, cluster.zone)
     errors = refusals[:REFUSALS_TOLD]
-    feed = note_contact(cluster.pk, name, Status(KIND, errors=errors))
+    feed = note_contact(cluster.pk, name, FeedStatus(KIND, errors=errors))
     if refusals and not logs:
         raise ValidationError(f"No line could be used. {errors[0]}")
     with atomic():
@@ -48,8 +48,8 @@ def receive_lines(cluster: Cluster, name: str, body: bytes) -> Taken:
     return Taken(sum(map(len, logs.values())), len(refusals), errors)
 
 
-def _sorted_into_logs(body: bytes, zone: tzinfo) -> tuple[dict[Log, list[bytes]], list[str]]:
-    logs: dict[Log, list[bytes]] = defaultdict(list)
+def _sorted_into_logs(body: bytes, zone: tzinfo) -> tuple[dict[FollowedLog, list[bytes]], list[str]]:
+    logs: dict[FollowedLog, list[bytes]] = defaultdict(list)
     refusals = []
     for number, text in enumerate(_objects(body), 1):
         if number > MOST_LINES or len(logs) > MOST_LOGS:
@@ -62,7 +62,7 @@ def _sorted_into_logs(body: bytes, zone: tzinfo) -> tuple[dict[Log, list[bytes]]
             refusals.append(f"Line {number} was left out: {error}")
         else:
             node = node_name(line.host)
-            logs[Log(daily_path(node, line.time), node=node)].append(line.as_syslog())
+            logs[FollowedLog(daily_path(node, line.time), node=node)].append(line.as_syslog())
     return logs, refusals
 
 
@@ -76,12 +76,12 @@ def _objects(body: bytes) -> Iterator[bytes]:
         raise ValidationError(f"The body is neither JSON lines nor an array of objects: {error}") from error
 
 
-def _piece(feed: Feed, log: Log, data: bytes) -> Piece | None:
+def _piece(feed: Feed, log: FollowedLog, data: bytes) -> LogChunk | None:
     key, digest = hashlib.sha256(log.path.encode()).hexdigest()[:32], hashlib.sha256(data).hexdigest()[:16]
     cursor, _ = LogCursor.objects.defer("scanner_state").get_or_create(feed=feed, key=key)
     if digest in cursor.batches:
         return None
-    piece = Piece(key, log, cursor.received, data, timezone.now())
+    piece = LogChunk(key, log, cursor.received, data, timezone.now())
     cursor.received, cursor.batches = cursor.received + len(data), [*cursor.batches, digest][-BATCHES_REMEMBERED:]
     cursor.save(update_fields=["received", "batches"])
     return piece

@@ -11,7 +11,7 @@ from more_itertools import chunked
 from msgspec import Struct, structs
 
 from ingest.clusters import has_history, set_timezone
-from ingest.collectors.messages import Gap, Parcel, Piece, Receipt, Watching
+from ingest.collectors.messages import EvidenceGap, FeedMessage, FeedReceipt, LogChunk, WatchedJobs
 from ingest.feeds.contact import note_contact
 from ingest.locks import lock_rows
 from ingest.models import Cluster, Delivery, Feed, LogCursor, OutboxEntry
@@ -25,12 +25,12 @@ BUSY_AT = 2
 
 
 class Contents(Struct, frozen=True):
-    pieces: Sequence[Piece]
-    gaps: Sequence[Gap] = ()
-    watching: Watching | None = None
+    pieces: Sequence[LogChunk]
+    gaps: Sequence[EvidenceGap] = ()
+    watching: WatchedJobs | None = None
 
 
-def receive(cluster: Cluster, name: str, parcel: Parcel, sender_key: str = "") -> Receipt:
+def receive(cluster: Cluster, name: str, parcel: FeedMessage, sender_key: str = "") -> FeedReceipt:
     """Raises OSError if the store fails. The same parcel may then come again."""
     status, load = parcel.status, parcel.load
     is_first = status.timezone and cluster.timezone == "UTC" and not cluster.feeds.filter(kind=status.kind).exists()
@@ -43,12 +43,12 @@ def receive(cluster: Cluster, name: str, parcel: Parcel, sender_key: str = "") -
         files = [IncomingFile(report.path, io.BytesIO(report.data), report.job) for report in load.reports]
         accept_upload(cluster, files, sender=f"feed:{name}", sender_key=sender_key, feed=feed)
     if not (load.pieces or load.gaps or status.watching):
-        return Receipt(busy=busy)
+        return FeedReceipt(busy=busy)
     with atomic():
         lock_rows(cluster.feeds.filter(pk=feed.pk))
         pieces, holes = _new_bytes(feed, load.pieces)
         queue_delivery(feed, Contents(pieces, load.gaps, None if holes else status.watching))
-    return Receipt(holes, busy)
+    return FeedReceipt(holes, busy)
 
 
 def queue_delivery(feed: Feed, contents: Contents) -> None:
@@ -66,7 +66,7 @@ def _is_busy(feed: Feed) -> bool:
     return feed.deliveries.all()[BUSY_AT - 1 :].exists() or unread[4 * BUSY_AT :].exists()
 
 
-def _new_bytes(feed: Feed, pieces: Sequence[Piece]) -> tuple[list[Piece], dict[str, int]]:
+def _new_bytes(feed: Feed, pieces: Sequence[LogChunk]) -> tuple[list[LogChunk], dict[str, int]]:
     """The pieces without what has come before, and the offsets of the logs in which one would leave a hole."""
     cursors: dict[str, LogCursor] = {}
     for keys in chunked({storable(piece.key) for piece in pieces}, 1000):

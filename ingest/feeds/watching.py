@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from attribution.evidence import Scan
 from attribution.words import Outcome, SubDomain
-from ingest.collectors.messages import Watching
+from ingest.collectors.messages import WatchedJobs
 from ingest.diagnosing.requests import mark_stale
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, JobProgress
@@ -42,7 +42,7 @@ def note_progress(job_id: int, at: datetime) -> bool:
     return was_stalled
 
 
-def check_watched(cluster_id: int, watching: Watching) -> set[int]:
+def check_watched(cluster_id: int, watching: WatchedJobs) -> set[int]:
     """Call it in a transaction. Returns the ids of the jobs that may have stalled."""
     at, watches = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
     watched = watches.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])

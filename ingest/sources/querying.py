@@ -10,7 +10,7 @@ from django.db.models import Min
 from django.utils import timezone
 
 from attribution.hostlist import fold_hosts
-from ingest.collectors.messages import Status
+from ingest.collectors.messages import FeedStatus
 from ingest.diagnosing.gaps import set_gap
 from ingest.diagnosing.requests import request_diagnoses
 from ingest.feeds.contact import note_contact
@@ -78,7 +78,7 @@ def _take_turn(source: DataSource) -> set[int]:
         if service.requests:
             _rest(source, service.requests, failure[1] if failure else None, now)
             errors = [str(failure[1])] if failure else list(dict.fromkeys(warnings))
-            note_contact(source.cluster_id, source.kind, Status(source.kind, errors=errors))
+            note_contact(source.cluster_id, source.kind, FeedStatus(source.kind, errors=errors))
         source.backfilled_periods.filter(asked_at__lt=now - REMEMBERED).delete()
     return {inquiry.attempt.parent_job_id for inquiry in settled}
 

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from attribution.extract.lines.clean import printable
-from ingest.collectors.messages import Order, Result
+from ingest.collectors.messages import ActionOrder, ActionResult
 from ingest.locks import lock_nodes
 from ingest.models import Feed, Node
 from ingest.outbox.claims import atomic
@@ -83,7 +83,7 @@ def withdraw_action(action: NodeAction, actor: audit.Actor) -> None:
         _finish(action, Status.WITHDRAWN, "", actor, f"Withdrew the {action}.")
 
 
-def exchange_orders(feed: Feed, results: Sequence[Result], actor: audit.Actor) -> list[Order]:
+def exchange_orders(feed: Feed, results: Sequence[ActionResult], actor: audit.Actor) -> list[ActionOrder]:
     """Take a collector's results, and give it what is to be done. An order is repeated until it has a result."""
     of_cluster = NodeAction.objects.filter(cluster_id=feed.cluster_id).select_related("node", "incident")
     due = of_cluster.pending().filter(Q(status=Status.REQUESTED) | Q(feed=feed)).order_by("status", "pk")
@@ -99,7 +99,7 @@ def exchange_orders(feed: Feed, results: Sequence[Result], actor: audit.Actor) -
                 _finish(action, status, result.detail, actor, f"{verb} the {action}.")
         actions = list(due[:ORDERS_AT_ONCE])
         of_cluster.filter(pk__in=[action.pk for action in actions]).update(status=Status.TAKEN, feed=feed)
-    return [Order(action.pk, action.kind, action.node.name, action.signed_reason) for action in actions]
+    return [ActionOrder(action.pk, action.kind, action.node.name, action.signed_reason) for action in actions]
 
 
 def expire_actions(action_ids: Collection[int]) -> None:

@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from ingest.collectors.commands import CommandError
 from ingest.collectors.loop import Collector
-from ingest.collectors.slurm.acting import Scontrol
+from ingest.collectors.slurm.nodes import Scontrol
 from reliability.models import AuditEntry, Incident, NodeAction
 from tests.ingest.sending import run_periodic_tasks
 from tests.services.site import wait_for
@@ -25,7 +25,7 @@ class Slurm:
         return "".join(f"{node} {state}\n" for node, state in self.states.items())
 
     def collect(self, scontrol=None):
-        self.wire.run(Collector("slurm", lambda _: None, carry_out=scontrol or Scontrol(self.run)))
+        self.wire.run(Collector("slurm", lambda _: None, handle_action=scontrol or Scontrol(self.run)))
 
 
 @pytest.fixture

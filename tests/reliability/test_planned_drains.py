@@ -42,7 +42,9 @@ def collect(wire):
 
     def collect():
         reasons = []
-        wire.run(Collector("slurm", lambda _: None, carry_out=lambda order: reasons.append(order.reason) or "Done."))
+        wire.run(
+            Collector("slurm", lambda _: None, handle_action=lambda order: reasons.append(order.reason) or "Done.")
+        )
         return reasons
 
     return collect

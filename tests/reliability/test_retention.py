@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from attribution.ruleset import load_rules
 from ingest.backtest import backtest
-from ingest.collectors.messages import Log
+from ingest.collectors.messages import FollowedLog
 from ingest.models import Attempt, Diagnosis, Feed, OutboxEntry, Segment, Stream, Upload
 from ingest.outbox.inline import run_due_tasks
 from ingest.store.reading import read_all
@@ -161,7 +161,7 @@ def test_by_size_the_oldest_go_first_and_never_those_of_the_last_day(cluster, se
 
 
 def test_the_log_of_a_running_job_stays_and_a_followed_node_log_starts_again(wire, cluster, send, clock):
-    node, line = Log("syslog/gpu-09", node="gpu-09"), f"{XID.replace('gpu-02', 'gpu-09')}\n".encode()
+    node, line = FollowedLog("syslog/gpu-09", node="gpu-09"), f"{XID.replace('gpu-02', 'gpu-09')}\n".encode()
     send(cluster, job(7, 60, state="RUNNING"))
     wire.run(following(b"step 1\n"))
     wire.run(following(line, node))

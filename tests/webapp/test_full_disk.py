@@ -10,7 +10,7 @@ from django.test import Client
 
 from tests.webapp.cli.running import run
 from tests.webapp.people import person, signed_in, with_token
-from webapp import spooling
+from webapp import uploads
 
 LARGE = b"a line of text\n" * 300_000  # too much to be kept in memory
 
@@ -55,7 +55,7 @@ def test_a_command_says_so_without_a_traceback(full):
 
 
 def test_the_import_page_says_so_when_the_files_find_no_room(cluster, monkeypatch):
-    monkeypatch.setattr(spooling, "TemporaryFile", lambda dir: Path("/dev/full").open("wb"))  # noqa: SIM115
+    monkeypatch.setattr(uploads, "TemporaryFile", lambda dir: Path("/dev/full").open("wb"))  # noqa: SIM115
     browser = Client(enforce_csrf_checks=True, raise_request_exception=False)
     browser.force_login(person("admin"))
     token = browser.get("/import/").cookies["csrftoken"].value
@@ -66,13 +66,13 @@ def test_the_import_page_says_so_when_the_files_find_no_room(cluster, monkeypatc
 
 
 def test_an_upload_on_its_way_in_has_no_name_that_a_killed_server_could_leave_behind(cluster, settings, monkeypatch):
-    complete, left = spooling.NamelessFiles.file_complete, []
+    complete, left = uploads.UnnamedFileUploadHandler.file_complete, []
 
     def look(handler, size):
         left.append(list(Path(settings.FILE_UPLOAD_TEMP_DIR).iterdir()))
         return complete(handler, size)
 
-    monkeypatch.setattr(spooling.NamelessFiles, "file_complete", look)
+    monkeypatch.setattr(uploads.UnnamedFileUploadHandler, "file_complete", look)
 
     answer = with_token("admin").post("/api/v1/clusters/alpha/uploads/", {"file": BytesIO(LARGE)})
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ingest.collectors.server import RefusedError, ServerAwayError
+from ingest.collectors.loop import ServerRefusedError, ServerUnavailableError
 from ingest.models import Delivery, Stream, Upload
 from tests.webapp.cli.running import folder_of, run
 from tests.webapp.people import signed_in, with_token
@@ -51,12 +51,12 @@ def test_the_import_page_and_the_command_say_so(disk, tmp_path):
 
 
 def test_a_collector_keeps_what_was_refused_and_sends_it_when_there_is_room(disk, wire):
-    with pytest.raises(ServerAwayError, match=r"507.*nearly full") as refusal:
-        wire.run(lambda round: round.report("slurm-7.out", b"KeyError: 'labels'\n"))
-    assert not isinstance(refusal.value, RefusedError)
+    with pytest.raises(ServerUnavailableError, match=r"507.*nearly full") as refusal:
+        wire.run(lambda cycle: cycle.report("slurm-7.out", b"KeyError: 'labels'\n"))
+    assert not isinstance(refusal.value, ServerRefusedError)
 
     disk.free = 2 * GIB
-    wire.run(lambda round: None)
+    wire.run(lambda cycle: None)
 
     assert [stream.path for stream in Stream.objects.all()] == ["slurm-7.out"]
 

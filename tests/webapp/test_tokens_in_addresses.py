@@ -8,7 +8,7 @@ from django.test import Client
 from tests.webapp.v2.exchange import XID, Session, entry
 from webapp.accounts.tokens import create_token
 from webapp.log_format import MaskingFormatter
-from webapp.v2.token_prefix import mask_record
+from webapp.v2.middleware import mask_record
 
 SECRET = "Zq3-" + "aB9_" * 9 + "xyz"
 

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.reverse import reverse
 from rest_framework.views import APIView
 
-from ingest.demo.loading import DemoError, load_demo
+from ingest.demo.loader import DemoError, load_demo
 from ingest.models import Cluster
 from ingest.models.clusters import validate_cluster_name
 from ingest.uploads import accept_upload, with_paths
@@ -22,7 +22,7 @@ from webapp.api.errors import error_response
 from webapp.api.requests import check_writes_to, validated
 from webapp.api.uploads import UploadSerializer
 from webapp.cluster_changes import change_cluster, cluster_for_import, remove_cluster
-from webapp.request_body import too_large
+from webapp.uploads import too_large_message
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
@@ -83,7 +83,7 @@ class ClusterViewSet(
         _check_target(request, name)
         length = request.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) > settings.MAX_UPLOAD_BYTES:
-            return error_response(too_large(), status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
+            return error_response(too_large_message(), status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
         try:
             sent = validated(FilesSerializer, request.data)
             files = with_paths(sent["file"], sent["path"])

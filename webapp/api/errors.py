@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from reliability.review.refusals import ConflictError
-from webapp.failures import failure_behind
+from webapp.failures import service_failure
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
@@ -25,7 +25,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
             return error_response(f"One upload takes at most {most:,} files. Pack them into a tar or zip archive.")
         case SuspiciousOperation():
             return error_response(str(error))
-    if failure := failure_behind(error):
+    if failure := service_failure(error):
         return error_response(failure.words, failure.status)
     return exception_handler(error, context)
 

@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ingest.collectors.messages import Parcel, Receipt
+from ingest.collectors.messages import FeedMessage, FeedReceipt
 from ingest.feeds.health import Health, health_of
 from ingest.feeds.lines import Taken, receive_lines
 from ingest.feeds.receiving import receive
@@ -73,11 +73,11 @@ class FeedViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Any]):
 class ParcelView(APIView):
     permission_classes = [CanUpload]
 
-    @extend_schema(request={"application/json": schema_of(Parcel)}, responses={202: schema_of(Receipt)})
+    @extend_schema(request={"application/json": schema_of(FeedMessage)}, responses={202: schema_of(FeedReceipt)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """What `firstfault collect` sends. The body may be packed with gzip."""
         cluster = fed_cluster(request, name, feed)
-        parcel = read_message(request, Parcel)
+        parcel = read_message(request, FeedMessage)
         if parcel.load.pieces or parcel.load.reports:
             require_room(sum(len(piece.data) for piece in parcel.load.pieces))
         try:

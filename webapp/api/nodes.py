@@ -21,7 +21,7 @@ from rest_framework.views import APIView
 
 from attribution.hostlist import fold_hosts
 from ingest.clusters import node_name
-from ingest.collectors.messages import Orders, Results
+from ingest.collectors.messages import ActionOrders, ActionResults
 from ingest.models import Node
 from ingest.rules import rules_for_showing
 from reliability.acting.exclusions import excluded_nodes
@@ -208,9 +208,9 @@ class ExclusionsView(APIView):
 class OrdersView(APIView):
     permission_classes = [CanUpload]
 
-    @extend_schema(request={"application/json": schema_of(Results)}, responses={200: schema_of(Orders)})
+    @extend_schema(request={"application/json": schema_of(ActionResults)}, responses={200: schema_of(ActionOrders)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """For a collector: report what it has done, and take what is to be done."""
         collector = get_object_or_404(fed_cluster(request, name, feed).feeds, name=feed)
-        orders = exchange_orders(collector, read_message(request, Results).results, principal_of(request))
-        return Response(msgspec.to_builtins(Orders(orders)), status.HTTP_200_OK)
+        orders = exchange_orders(collector, read_message(request, ActionResults).results, principal_of(request))
+        return Response(msgspec.to_builtins(ActionOrders(orders)), status.HTTP_200_OK)

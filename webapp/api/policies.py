@@ -16,7 +16,7 @@ from rest_framework.throttling import BaseThrottle
 from rest_framework.utils.urls import replace_query_param
 
 from webapp.accounts.models import Principal
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 _EDGE = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?_[0-9]{1,18}")
 

@@ -16,7 +16,6 @@ REFERENCE = "#/components/schemas/{name}"
 _STRUCTS: dict[str, type[msgspec.Struct]] = {}
 # All components share one set of names. For each struct, the parts of it that are called something else there.
 _RENAMED = {
-    "Parcel": {"Log": "FollowedLog", "Report": "ReportedFile", "Status": "FeedStatus"},
     "Heartbeats": {"Phase": "ProbePhase"},
     "Diagnosis": {"Coverage": "EvidenceCoverage"},
 }

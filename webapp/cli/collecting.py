@@ -15,9 +15,8 @@ import click
 import httpx
 from platformdirs import user_state_path
 
-from ingest.collectors.loop import Collector, Loop
-from ingest.collectors.memory import Memory, StateError
-from ingest.collectors.server import Server, ServerAwayError
+from ingest.collectors.loop import Collector, CollectorLoop, ServerClient, ServerUnavailableError
+from ingest.collectors.state import CollectorState, StateError
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
@@ -126,17 +125,17 @@ def run_collector(connection: Connection, collector: Collector, default_name: st
     logging.getLogger("httpx").setLevel(logging.WARNING)
     name = connection.name or default_name
     state = (connection.state_dir or user_state_path("firstfault")) / f"{connection.cluster}+{name}.sqlite3"
-    server = Server(connection.server, connection.cluster, token)
+    server = ServerClient(connection.server, connection.cluster, token)
     interval = None if connection.once else connection.interval
     try:
-        with closing(Memory(state)) as memory:
-            loop = Loop(collector, server, memory, name, interval, connection.spool_size * 2**20)
+        with closing(CollectorState(state)) as state:
+            loop = CollectorLoop(collector, server, state, name, interval, connection.spool_size * 2**20)
             signal.signal(signal.SIGTERM, lambda *_: loop.stopping.set())
             logging.info("Sending to %s as the feed %s of %s.", server.url, name, connection.cluster)
             loop.run()
     except StateError as error:
         raise click.ClickException(str(error)) from error
-    except ServerAwayError as error:
+    except ServerUnavailableError as error:
         raise click.ClickException(f"{error} What was collected is kept for the next start.") from error
     if connection.once and loop.errors:
         raise SystemExit(1)

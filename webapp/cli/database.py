@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from attribution.extract.lines.clean import printable
-from webapp.data_folder import DATABASE, alone, data_folder
+from webapp.data_folder import DATABASE, data_folder, file_lock
 
 if TYPE_CHECKING:
     from attribution.ruleset import RuleSet
@@ -26,7 +26,7 @@ def open_database() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
     try:
         django.setup()
-        with alone(settings.DATA_DIR, "migrate"):
+        with file_lock(settings.DATA_DIR, "migrate"):
             _migrate()
     except OSError as error:
         raise click.ClickException(f"Cannot use the data folder: {error}. Set FIRSTFAULT_DATA_DIR.") from error

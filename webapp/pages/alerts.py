@@ -22,7 +22,7 @@ from webapp.notifications.chat_text import link
 from webapp.notifications.targets import send_trial, service_at
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.labels import sub_domain_name
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 MESSAGE_COLUMNS = attributes(
     "id", "title", "status", "tries", "error", target="target.name", cluster="cluster.name", created_utc="created_at"

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from ingest.demo.loading import DemoError, load_demo, remove_demo
+from ingest.demo.loader import DemoError, load_demo, remove_demo
 from ingest.models import Cluster
 from reliability.updating import is_updating
 from webapp.accounts.permissions import for_admins, principal_of

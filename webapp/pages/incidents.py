@@ -39,7 +39,7 @@ from webapp.pages.filters import MOST_COUNTED, MomentField, search_field, with_c
 from webapp.pages.forms import ChangeForm
 from webapp.pages.labels import Chip
 from webapp.pages.notes import LineKey, notes_by_line
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 ORDERS = {"": "gpu_hours_lost", "newest": "start"}
 MORE = (

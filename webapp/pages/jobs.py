@@ -43,7 +43,7 @@ from webapp.pages.labels import Chip, source_name, sub_domain_name
 from webapp.pages.notes import notes_by_line
 from webapp.pages.rank_grid import rank_grid
 from webapp.pages.trail import Trail, arrange_trail
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 READING = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
 MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")

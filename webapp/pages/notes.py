@@ -24,7 +24,7 @@ from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import search_field
 from webapp.pages.forms import ChangeForm, errors_as_messages, return_address, submit, text_field
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 MOST_NOTES = 300
 LineKey = tuple[int, int]  # a stream's id, and a line

@@ -28,7 +28,7 @@ from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import MOST_COUNTED, MomentField, fleet_context, search_field
 from webapp.pages.forms import ChangeForm, return_address, submit, text_field
 from webapp.pages.labels import OUTAGE_KIND_BADGES, FilterChoice, sub_domain_name
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 KIND_CHOICES = [
     ("fault", "Fault: counts for MTBF and MTTR"),

@@ -41,7 +41,7 @@ from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_
 from webapp.pages.filters import MOST_COUNTED, chosen_cluster
 from webapp.pages.labels import Chip
 from webapp.pages.tiles import last_day_shown, tiles_of
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
 MOST_LISTED = 6

@@ -22,7 +22,7 @@ from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, princi
 from webapp.figures.numbers import period_name
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.forms import errors_as_messages
-from webapp.paging import page_of
+from webapp.pagination import page_of
 from webapp.reports.formats import FORMATS, download
 from webapp.reports.layout import changes_since, layout_of
 

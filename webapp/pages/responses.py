@@ -6,7 +6,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.loader import render_to_string
 
-from webapp.failures import failure_behind
+from webapp.failures import service_failure
 
 # Charts set styles inline.
 POLICY = (
@@ -27,5 +27,5 @@ def content_security_policy(get_response: Handler) -> Handler:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    failure = failure_behind(sys.exception())
+    failure = service_failure(sys.exception())
     return HttpResponse(render_to_string("500.html", {"failure": failure}), status=failure.status if failure else 500)

@@ -20,7 +20,7 @@ from webapp.accounts.access import visible_attempts, visible_uploads
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
 from webapp.pages.clusters import ZONE_HELP, zone_field
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.paging import page_of
+from webapp.pagination import page_of
 
 UNFINISHED = (Upload.Status.QUEUED, Upload.Status.RUNNING)
 SKIPPED = Q(result=UploadFile.Result.SKIPPED)

@@ -8,10 +8,9 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
-from webapp.processes.garbage import collect_seldom
-from webapp.processes.open_files import allow_many_open_files
+from webapp.processes.limits import allow_many_open_files, reduce_garbage_collection
 from webapp.tls import Certificate
-from webapp.v2.token_prefix import mask_record
+from webapp.v2.middleware import mask_record
 from webapp.wsgi import application
 
 OPTIONS = {
@@ -52,5 +51,5 @@ def answer_at_own_address(environ: WSGIEnvironment, start_response: StartRespons
 def run_web_server(listener: socket.socket, certificate: Certificate | None) -> None:
     allow_many_open_files()
     logging.getLogger("gunicorn.error").addFilter(mask_record)
-    collect_seldom()
+    reduce_garbage_collection()
     WebServer(listener, certificate).run()

@@ -23,7 +23,7 @@ from ingest.outbox.beat import OutboxScheduler, no_broker
 from ingest.outbox.inline import load_tasks, run_next
 from ingest.outbox.task import hand_back_claims
 from webapp.celery import app
-from webapp.processes.garbage import collect_seldom
+from webapp.processes.limits import reduce_garbage_collection
 from webapp.processes.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ SWITCH_SECONDS = 0.001
 
 def start_worker(supervisor: Supervisor, concurrency: int = 2) -> None:
     load_tasks()
-    collect_seldom()
+    reduce_garbage_collection()
     sizes = {Queue.DEFAULT.value: concurrency, Queue.LARGE.value: max(1, concurrency // 2)}
     for queue, size in sizes.items() if settings.REDIS_URL else ():
         supervisor.start(f"worker for the {queue} queue", partial(_run_celery_worker, queue, size))

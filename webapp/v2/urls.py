@@ -8,5 +8,5 @@ urlpatterns = [
     path("attributor/<att_id>", views.delete),
     path("attributor/<att_id>/observation", views.submit),
     path("attributor/<att_id>/attribution", views.fetch),
-    re_path("", views.no_such_call),
+    re_path("", views.not_found),
 ]

@@ -22,7 +22,7 @@ class KubernetesError(Exception):
         self.status = status  # 0 if no answer came
 
 
-class Api(Protocol):
+class KubernetesApi(Protocol):
     """Each call raises KubernetesError."""
 
     def get(self, path: str, query: Query) -> bytes: ...
@@ -32,11 +32,11 @@ class Api(Protocol):
     def patch(self, path: str, change: object) -> None: ...
 
 
-class _Status(msgspec.Struct):
+class _StatusBody(msgspec.Struct):
     message: str
 
 
-class Client:
+class KubernetesClient:
     """With no kubeconfig, it is the pod's service account. It has no default server, and follows no redirect."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None = None) -> None:
@@ -94,7 +94,7 @@ class Client:
             )
             try:
                 if not 200 <= response.status < 300:
-                    raise _refusal(response)
+                    raise _error_from(response)
                 yield response
             except BaseException:
                 response.close()
@@ -105,8 +105,8 @@ class Client:
             raise KubernetesError(f"Cannot reach {self.url}: {error}") from error
 
 
-def _refusal(response: urllib3.BaseHTTPResponse) -> KubernetesError:
+def _error_from(response: urllib3.BaseHTTPResponse) -> KubernetesError:
     cause = response.reason or ""
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        cause = msgspec.json.decode(response.read(2**16), type=_Status).message
+        cause = msgspec.json.decode(response.read(2**16), type=_StatusBody).message
     return KubernetesError(f"Kubernetes answered {response.status}: {cause[:500].rstrip('.')}.", response.status)

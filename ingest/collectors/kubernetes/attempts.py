@@ -9,29 +9,29 @@ from itertools import accumulate
 from more_itertools import map_reduce
 from msgspec import Struct
 
-from ingest.collectors.kubernetes import endings
-from ingest.collectors.kubernetes.cluster import View
-from ingest.collectors.kubernetes.endings import Ending
-from ingest.collectors.kubernetes.objects import Owner
-from ingest.collectors.kubernetes.runs import Run, runs_of, update
+from ingest.collectors.kubernetes import terminations
+from ingest.collectors.kubernetes.cluster import ClusterSnapshot
+from ingest.collectors.kubernetes.containers import ContainerRun, runs_of, update_run
+from ingest.collectors.kubernetes.objects import PodOwner
+from ingest.collectors.kubernetes.terminations import Termination
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-LONGEST_ID = 128
+MAX_ID_LENGTH = 128
 SECOND = timedelta(seconds=1)
 # Long enough for a node to be marked as lost. The pods on one never report their end.
 WAIT_FOR_PODS = timedelta(seconds=90)
 # A run that outlives a restart by more than NCCL's time-out was not taken down by it.
-SURVIVAL = timedelta(minutes=12)
+RESTART_WINDOW = timedelta(minutes=12)
 
 
-class Attempt(Struct):
+class KubernetesAttempt(Struct):
     start: datetime
     submit: datetime | None = None  # only the first has one, as attempts are told apart by it
-    stop: Ending | None = None  # of the whole job
+    stop: Termination | None = None  # of the whole job
     end: datetime | None = None
 
 
-class Record(Struct, omit_defaults=True, kw_only=True):
+class KubernetesJobRecord(Struct, omit_defaults=True, kw_only=True):
     """The documented JSON job record."""
 
     job: str
@@ -48,27 +48,29 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     failed_node: str = ""
 
 
-class Job(Struct):
+class KubernetesJob(Struct):
     id: str
     namespace: str
     name: str
     queue: str
-    attempt: Attempt | None = None  # the latest
-    runs: dict[str, Run] = {}
+    attempt: KubernetesAttempt | None = None  # the latest
+    runs: dict[str, ContainerRun] = {}
     finished: bool = False
 
     @classmethod
-    def of(cls, owner: Owner) -> "Job":
+    def of(cls, owner: PodOwner) -> "KubernetesJob":
         metadata = owner.metadata
-        if len(whole := f"{metadata.namespace}/{metadata.name}") > LONGEST_ID:
-            whole = f"{whole[: LONGEST_ID - 9]}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+        if len(whole := f"{metadata.namespace}/{metadata.name}") > MAX_ID_LENGTH:
+            whole = f"{whole[: MAX_ID_LENGTH - 9]}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
         return cls(whole, metadata.namespace, metadata.name, metadata.labels.get(QUEUE_LABEL, ""))
 
-    def own_runs(self) -> list[Run]:
+    def own_runs(self) -> list[ContainerRun]:
         return [run for run in self.runs.values() if self.attempt and run.attempt == self.attempt.start]
 
 
-def advance(job: Job, uid: str, view: View, now: datetime) -> Iterator[tuple[Record, Ending | None]]:
+def update_job(
+    job: KubernetesJob, uid: str, view: ClusterSnapshot, now: datetime
+) -> Iterator[tuple[KubernetesJobRecord, Termination | None]]:
     """Bring the job up to date. Yields the attempts that have ended, each with its stop, then any that runs."""
     owner = view.owners.get(uid)
     new = _observe(job, uid, view, now)
@@ -77,32 +79,32 @@ def advance(job: Job, uid: str, view: View, now: datetime) -> Iterator[tuple[Rec
     by_slot = defaultdict(list, map_reduce(job.runs.values(), lambda run: run.slot))
     for run in sorted(new, key=lambda run: (run.start, run.key)):
         if job.attempt is None:
-            job.attempt = Attempt(run.start, owner.metadata.creation_timestamp if owner else None)
-        elif _begins_another(job.attempt, run, by_slot[run.slot]):
+            job.attempt = KubernetesAttempt(run.start, owner.metadata.creation_timestamp if owner else None)
+        elif _begins_new_attempt(job.attempt, run, by_slot[run.slot]):
             if not job.attempt.end:
                 yield _close(job, job.attempt, run.start)
-            job.attempt = Attempt(max(run.start, (job.attempt.end or run.start) + SECOND))
+            job.attempt = KubernetesAttempt(max(run.start, (job.attempt.end or run.start) + SECOND))
         run.attempt = run.begun_in = job.attempt.start
         job.runs[run.key] = run
         by_slot[run.slot].append(run)
-    stop = endings.ending_of_owner(owner, view.workloads.get(uid), now) if owner else None
+    stop = terminations.termination_of_owner(owner, view.workloads.get(uid), now) if owner else None
     gone = owner is None or uid in view.deleted
     if gone and not stop:
-        stop = Ending(now, endings.CANCELLED, "Deleted") if owner else Ending(now, endings.UNKNOWN)
-    job.finished = gone or (owner is not None and endings.is_finished(owner))
-    if job.attempt is None and owner and stop and endings.is_finished(owner):
+        stop = Termination(now, terminations.CANCELLED, "Deleted") if owner else Termination(now, terminations.UNKNOWN)
+    job.finished = gone or (owner is not None and terminations.is_finished(owner))
+    if job.attempt is None and owner and stop and terminations.is_finished(owner):
         created = owner.metadata.creation_timestamp
-        job.attempt = Attempt(min(owner.status.start_time or created or stop.at, stop.at), created)
+        job.attempt = KubernetesAttempt(min(owner.status.start_time or created or stop.at, stop.at), created)
     if (attempt := job.attempt) and not attempt.end:
         # An eviction from before the attempt may still show for a moment after the job is admitted again.
         attempt.stop = attempt.stop or (stop if stop and (job.finished or stop.at >= attempt.start) else None)
         for run in job.runs.values():
-            if now - attempt.start > SURVIVAL and not (run.end or run.broke_off):
+            if now - attempt.start > RESTART_WINDOW and not (run.end or run.broke_off):
                 run.attempt, run.attempt_end = attempt.start, None
         yield _close(job, attempt, now) if _is_over(job, attempt, now) else (_record(job, attempt, "RUNNING"), None)
 
 
-def _observe(job: Job, uid: str, view: View, now: datetime) -> list[Run]:
+def _observe(job: KubernetesJob, uid: str, view: ClusterSnapshot, now: datetime) -> list[ContainerRun]:
     """Returns the runs that are new."""
     # A JobSet that restarts deletes its Jobs first, and their pods then have no owner.
     uids = {*(pod.metadata.uid for pod in view.pods.get(uid, ())), *(run.pod_uid for run in job.runs.values())}
@@ -110,7 +112,7 @@ def _observe(job: Job, uid: str, view: View, now: datetime) -> list[Run]:
     new = [run for key, run in shown.items() if key not in job.runs]
     for run in (*job.runs.values(), *new):
         if seen := shown.get(run.key):
-            update(run, seen, view.nodes.get(run.node), now)
+            update_run(run, seen, view.nodes.get(run.node), now)
         run.is_gone = seen is None or run.pod_uid in view.deleted
         if run.end is None and run.is_gone:
             run.end = max(run.start, run.broke_off or run.read_at or now)
@@ -119,17 +121,19 @@ def _observe(job: Job, uid: str, view: View, now: datetime) -> list[Run]:
     return new
 
 
-def _missed_suspension(job: Job, attempt: Attempt, owner: Owner, queued: bool) -> Ending | None:
+def _missed_suspension(
+    job: KubernetesJob, attempt: KubernetesAttempt, owner: PodOwner, queued: bool
+) -> Termination | None:
     """The job may have been stopped and admitted again between two looks."""
-    resumed, stops = endings.resumed_at(owner), [at for run in job.own_runs() if (at := run.broke_off)]
+    resumed, stops = terminations.resumed_at(owner), [at for run in job.own_runs() if (at := run.broke_off)]
     if resumed and resumed > attempt.start + SECOND and stops:
-        return Ending(
-            min(resumed, *stops), endings.PREEMPTED if queued else endings.CANCELLED, "Suspended, and resumed"
+        return Termination(
+            min(resumed, *stops), terminations.PREEMPTED if queued else terminations.CANCELLED, "Suspended, and resumed"
         )
     return None
 
 
-def _begins_another(attempt: Attempt, run: Run, in_its_slot: Sequence[Run]) -> bool:
+def _begins_new_attempt(attempt: KubernetesAttempt, run: ContainerRun, in_its_slot: Sequence[ContainerRun]) -> bool:
     if attempt.end:
         return run.start >= attempt.end or run.number > 0
     if attempt.stop and run.start > attempt.stop.at:
@@ -137,7 +141,7 @@ def _begins_another(attempt: Attempt, run: Run, in_its_slot: Sequence[Run]) -> b
     return any(old.attempt == attempt.start and (at := old.broke_off) and at <= run.start for old in in_its_slot)
 
 
-def _is_over(job: Job, attempt: Attempt, now: datetime) -> bool:
+def _is_over(job: KubernetesJob, attempt: KubernetesAttempt, now: datetime) -> bool:
     runs = job.own_runs()
     ended = all(run.end for run in runs)
     if attempt.stop:
@@ -145,7 +149,9 @@ def _is_over(job: Job, attempt: Attempt, now: datetime) -> bool:
     return ended and not all(run.succeeded for run in runs)
 
 
-def _close(job: Job, attempt: Attempt, latest: datetime) -> tuple[Record, Ending | None]:
+def _close(
+    job: KubernetesJob, attempt: KubernetesAttempt, latest: datetime
+) -> tuple[KubernetesJobRecord, Termination | None]:
     runs, stop = job.own_runs(), attempt.stop
     times = [*(run.end or run.broke_off for run in runs), stop.at if stop and not all(r.end for r in runs) else None]
     last = max(filter(None, times), default=stop.at if stop else latest)
@@ -155,36 +161,36 @@ def _close(job: Job, attempt: Attempt, latest: datetime) -> tuple[Record, Ending
         run.attempt_end = attempt.end
     record = _record(job, attempt, state)
     record.end, record.exit_code = attempt.end, cause.exit_code if cause else None
-    record.failed_node = cause.node if cause and state == endings.NODE_FAIL else ""
+    record.failed_node = cause.node if cause and state == terminations.NODE_FAIL else ""
     return record, stop
 
 
-def _state(runs: Sequence[Run], stop: Ending | None) -> tuple[str, Run | None]:
+def _state(runs: Sequence[ContainerRun], stop: Termination | None) -> tuple[str, ContainerRun | None]:
     """What broke first decides, but a plain failure may be only a peer's complaint of a lost node or a killed rank."""
-    if stop and stop.state == endings.COMPLETED:
+    if stop and stop.state == terminations.COMPLETED:
         return stop.state, None
     causes = [(one, run) for run in runs for one in (run.node_loss, run.exit, run.disruption) if one]
     # Kubernetes declares a failure after its cause; any other stop is itself the cause of what follows.
-    if stop and stop.state not in (endings.FAILED, endings.NODE_FAIL, endings.UNKNOWN):
+    if stop and stop.state not in (terminations.FAILED, terminations.NODE_FAIL, terminations.UNKNOWN):
         causes = [(one, run) for one, run in causes if one.at < stop.at]
     if causes:
-        telling = (endings.NODE_FAIL, endings.OUT_OF_MEMORY)
-        first, run = min(causes, key=lambda c: (c[0].state not in telling, c[0].at, c[0].state == endings.FAILED))
-        if first.state in telling or not (stop and stop.state == endings.NODE_FAIL):
+        telling = (terminations.NODE_FAIL, terminations.OUT_OF_MEMORY)
+        first, run = min(causes, key=lambda c: (c[0].state not in telling, c[0].at, c[0].state == terminations.FAILED))
+        if first.state in telling or not (stop and stop.state == terminations.NODE_FAIL):
             return first.state, run
     if stop:
         return stop.state, None
-    return endings.CANCELLED if any(run.stopping for run in runs) else endings.UNKNOWN, None
+    return terminations.CANCELLED if any(run.stopping for run in runs) else terminations.UNKNOWN, None
 
 
-def _record(job: Job, attempt: Attempt, state: str) -> Record:
-    def takes_part(run: Run) -> bool:
+def _record(job: KubernetesJob, attempt: KubernetesAttempt, state: str) -> KubernetesJobRecord:
+    def takes_part(run: ContainerRun) -> bool:
         return run.attempt == attempt.start or (not run.broke_off and (run.end is None or run.end > attempt.start))
 
     runs = sorted(filter(takes_part, job.runs.values()), key=lambda run: (run.slot, run.start, run.pod))
     # Pods that follow one another do not hold their GPUs at the same time.
     changes = sorted([*((run.start, run.gpus) for run in runs), *((r.end + SECOND, -r.gpus) for r in runs if r.end)])
-    return Record(
+    return KubernetesJobRecord(
         job=job.id,
         state=state,
         name=job.name,

@@ -6,40 +6,40 @@ from datetime import datetime
 import msgspec
 
 from attribution.hostlist import short_host
-from ingest.collectors.acting import ActionError
-from ingest.collectors.kubernetes.api import Api, KubernetesError
-from ingest.collectors.kubernetes.attempts import Job, Record, advance
-from ingest.collectors.kubernetes.cluster import Cluster, View
-from ingest.collectors.kubernetes.endings import COMPLETED, Ending
-from ingest.collectors.kubernetes.logs import LogReader, log_of, written_at
+from ingest.collectors.kubernetes.api import KubernetesApi, KubernetesError
+from ingest.collectors.kubernetes.attempts import KubernetesJob, KubernetesJobRecord, update_job
+from ingest.collectors.kubernetes.cluster import ClusterSnapshot, ClusterWatcher
+from ingest.collectors.kubernetes.logs import PodLogReader, log_of, written_at
 from ingest.collectors.kubernetes.nodes import report_nodes, set_cordon
-from ingest.collectors.messages import Gap, Log, Order
-from ingest.collectors.rounds import Round
+from ingest.collectors.kubernetes.terminations import COMPLETED, Termination
+from ingest.collectors.loop import ActionError
+from ingest.collectors.messages import ActionOrder, EvidenceGap, FollowedLog
+from ingest.collectors.poll_cycle import PollCycle
 
 _JOB, _DONE, _SENT = "kubernetes-job:", "kubernetes-done:", "kubernetes-sent:"
-LONGEST_NOTE = 1000
+MAX_STATUS_LENGTH = 1000
 
 
 class KubernetesCollector:
-    def __init__(self, api: Api, namespaces: Sequence[str] = (), *, watch: bool = False) -> None:
-        self._api, self._logs = api, LogReader(api)
+    def __init__(self, api: KubernetesApi, namespaces: Sequence[str] = (), *, watch: bool = False) -> None:
+        self._api, self._logs = api, PodLogReader(api)
         self._nodes: list[str] | None = None
-        self._cluster = Cluster(api, namespaces, watch=watch, on_pod=self._logs.rescue)
+        self._cluster = ClusterWatcher(api, namespaces, watch=watch, on_pod=self._logs.rescue)
 
-    def __call__(self, round: Round) -> None:
+    def __call__(self, cycle: PollCycle) -> None:
         with self._cluster.view() as view:
             self._nodes = list(view.nodes)
-            report_nodes(round, view.nodes)
-            jobs = _open_jobs(round, view)
-            records = [record for uid, job in jobs.items() for record in _advance(round, job, uid, view)]
+            report_nodes(cycle, view.nodes)
+            jobs = _open_jobs(cycle, view)
+            records = [record for uid, job in jobs.items() for record in _changed_records(cycle, job, uid, view)]
             if records:
-                path = f"kubernetes/jobs-{round.now:%Y%m%dT%H%M%SZ}.json"
-                round.report(path, b"".join(msgspec.json.encode(record) + b"\n" for record in records))
-            self._logs.read(round, list(jobs.values()))
+                path = f"kubernetes/jobs-{cycle.now:%Y%m%dT%H%M%SZ}.json"
+                cycle.report(path, b"".join(msgspec.json.encode(record) + b"\n" for record in records))
+            self._logs.read(cycle, list(jobs.values()))
             for uid, job in jobs.items():
-                _put_away(round, job, uid)
+                _save_job(cycle, job, uid)
 
-    def carry_out(self, order: Order) -> str | None:
+    def handle_action(self, order: ActionOrder) -> str | None:
         """A drain is a cordon: as with Slurm's, what runs there goes on."""
         if self._nodes is None:
             return None  # no round has reached the cluster yet
@@ -54,50 +54,60 @@ class KubernetesCollector:
         return f"{'Cordoned' if order.kind == 'drain' else 'Uncordoned'} {names[0]}."
 
 
-def _open_jobs(round: Round, view: View) -> dict[str, Job]:
-    jobs = {name.removeprefix(_JOB): job for name, job in round.memory.recall_all(_JOB, Job)}
-    done = {name.removeprefix(_DONE) for name, _ in round.memory.recall_all(_DONE, bool)}
+def _open_jobs(cycle: PollCycle, view: ClusterSnapshot) -> dict[str, KubernetesJob]:
+    jobs = {name.removeprefix(_JOB): job for name, job in cycle.state.items(_JOB, KubernetesJob)}
+    done = {name.removeprefix(_DONE) for name, _ in cycle.state.items(_DONE, bool)}
     for uid in done - view.owners.keys():
-        round.memory.forget(_DONE + uid)
-    return jobs | {uid: Job.of(owner) for uid, owner in view.owners.items() if uid not in jobs and uid not in done}
+        cycle.state.delete(_DONE + uid)
+    return jobs | {
+        uid: KubernetesJob.of(owner) for uid, owner in view.owners.items() if uid not in jobs and uid not in done
+    }
 
 
-def _advance(round: Round, job: Job, uid: str, view: View) -> list[Record]:
+def _changed_records(
+    cycle: PollCycle, job: KubernetesJob, uid: str, view: ClusterSnapshot
+) -> list[KubernetesJobRecord]:
     """Returns the records that are news."""
     news = []
-    for record, stop in advance(job, uid, view, round.now.replace(microsecond=0)):
-        if round.memory.recall(_SENT + uid, Record) != record:
-            round.memory.remember(_SENT + uid, record)
+    for record, stop in update_job(job, uid, view, cycle.now.replace(microsecond=0)):
+        if cycle.state.get(_SENT + uid, KubernetesJobRecord) != record:
+            cycle.state.put(_SENT + uid, record)
             news.append(record)
         if record.end and not job.runs:
-            round.gap(Gap(job.id, f"{job.namespace}/{job.name}", "Its pods were deleted before they were seen."))
+            cycle.gap(
+                EvidenceGap(job.id, f"{job.namespace}/{job.name}", "Its pods were deleted before they were seen.")
+            )
         elif record.end and stop and stop.said and stop.state != COMPLETED:
-            log = Log(f"{job.namespace}/{job.name}/status.log", job.id, start=record.start)
-            _note(round, log, min(stop.at, record.end), stop.said, record.end)
+            log = FollowedLog(f"{job.namespace}/{job.name}/status.log", job.id, start=record.start)
+            _send_status_line(cycle, log, min(stop.at, record.end), stop.said, record.end)
     for run in job.runs.values():
-        waiting = Ending(run.start, "", f"Container {run.container} waits. {run.waits_for}") if run.waits_for else None
+        waiting = (
+            Termination(run.start, "", f"Container {run.container} waits. {run.waits_for}") if run.waits_for else None
+        )
         for ending in filter(None, (waiting, run.node_loss if run.attempt_end else None, run.disruption, run.exit)):
             if ending.said and (gist := ending.said[:60]) not in run.told:
                 run.told += (gist,)
-                _note(round, log_of(job, run, f".status{len(run.told)}"), ending.at, ending.said, written_at(run))
+                _send_status_line(
+                    cycle, log_of(job, run, f".status{len(run.told)}"), ending.at, ending.said, written_at(run)
+                )
     return news
 
 
-def _note(round: Round, log: Log, at: datetime, said: str, until: datetime | None) -> None:
+def _send_status_line(cycle: PollCycle, log: FollowedLog, at: datetime, said: str, until: datetime | None) -> None:
     """What Kubernetes said is evidence too, and the rules read it as they do a launcher's lines."""
-    line = f"{at:%Y-%m-%dT%H:%M:%SZ} kubernetes: {' '.join(said.split())[:LONGEST_NOTE]}\n"
-    round.append(log, line.encode(), last=True, written_at=until or at)
-    round.forget_log(log)
+    line = f"{at:%Y-%m-%dT%H:%M:%SZ} kubernetes: {' '.join(said.split())[:MAX_STATUS_LENGTH]}\n"
+    cycle.append(log, line.encode(), last=True, written_at=until or at)
+    cycle.forget_log(log)
 
 
-def _put_away(round: Round, job: Job, uid: str) -> None:
+def _save_job(cycle: PollCycle, job: KubernetesJob, uid: str) -> None:
     running, unread = job.attempt and not job.attempt.end, [run for run in job.runs.values() if not run.read_whole]
-    if running and all(run.read_at == round.now for run in unread):
-        round.watching.append(job.id)
+    if running and all(run.read_at == cycle.now for run in unread):
+        cycle.watching.append(job.id)
     if running or unread or not job.finished:
-        round.memory.remember(_JOB + uid, job)
+        cycle.state.put(_JOB + uid, job)
         return
-    round.memory.remember(_DONE + uid, True)
-    round.memory.forget(_JOB + uid)
-    round.memory.forget(_SENT + uid)
-    round.forget_job(job.id)
+    cycle.state.put(_DONE + uid, True)
+    cycle.state.delete(_JOB + uid)
+    cycle.state.delete(_SENT + uid)
+    cycle.forget_job(job.id)

@@ -12,36 +12,36 @@ from typing import NamedTuple
 
 from more_itertools import chunked
 
-from ingest.collectors.kubernetes.api import Api, KubernetesError
-from ingest.collectors.kubernetes.attempts import Job
+from ingest.collectors.kubernetes.api import KubernetesApi, KubernetesError
+from ingest.collectors.kubernetes.attempts import KubernetesJob
+from ingest.collectors.kubernetes.containers import ContainerRun, runs_of
 from ingest.collectors.kubernetes.objects import Pod
-from ingest.collectors.kubernetes.runs import Run, runs_of
-from ingest.collectors.messages import Gap, Log
-from ingest.collectors.rounds import Round
+from ingest.collectors.messages import EvidenceGap, FollowedLog
+from ingest.collectors.poll_cycle import PollCycle
 from ingest.readers.relayed_output import RelayHeader, relay_header_line
 
 PAGE_BYTES = 2 * 2**20
-AT_ONCE = 8
-SECONDS_A_ROUND = 20
-RESCUED_LINES, RESCUED_BYTES = 2000, 128 * 2**20
-GIVE_UP = timedelta(hours=1)
+CONCURRENCY = 8
+MAX_CYCLE_SECONDS = 20
+TAIL_LINES, MAX_TAIL_BYTES = 2000, 128 * 2**20
+RETRY_PERIOD = timedelta(hours=1)
 TOO_FAST = "It printed too much in one second, and some lines are missing."
 ROTATED = "Lines after {:%Y-%m-%d %H:%M:%S} UTC may be missing: Kubernetes rotated the log before they were read."
 # A log that begins later than this after its container did has probably lost its first lines.
 QUIET_START = timedelta(minutes=5)
 NO_TIME = datetime.min.replace(tzinfo=UTC)
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
+_TIMESTAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
 
 
-class Page(NamedTuple):
+class PodLogPage(NamedTuple):
     data: bytes = b""
     error: KubernetesError | None = None
 
 
-class LogReader:
-    def __init__(self, api: Api) -> None:
+class PodLogReader:
+    def __init__(self, api: KubernetesApi) -> None:
         self._api = api
-        self._rescuers = ThreadPoolExecutor(AT_ONCE)
+        self._rescuers = ThreadPoolExecutor(CONCURRENCY)
         self._rescued: OrderedDict[str, bytes] = OrderedDict()
         self._asked: dict[str, bool] = {}  # by run: whether it had ended then
         self._lock = threading.Lock()
@@ -56,138 +56,142 @@ class LogReader:
                 self._asked[run.key] = bool(run.end)
                 self._rescuers.submit(self._keep_end, pod.metadata.namespace, run)
 
-    def read(self, round: Round, jobs: Sequence[Job]) -> None:
+    def read(self, cycle: PollCycle, jobs: Sequence[KubernetesJob]) -> None:
         """Those that have ended go first, and then those that have waited longest."""
         unread = [(job, run) for job in jobs for run in job.runs.values() if not run.read_whole]
         unread.sort(key=lambda pair: (pair[1].end is None, pair[1].tried_at or NO_TIME))
-        self.followed, deadline = {run.pod_uid for _, run in unread}, time.monotonic() + SECONDS_A_ROUND
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            for batch in chunked(unread, AT_ONCE):
-                if round.room <= 0 or time.monotonic() > deadline:
-                    round.unfinished |= round.room <= 0 or any(run.tried_at is None for _, run in unread)
+        self.followed, deadline = {run.pod_uid for _, run in unread}, time.monotonic() + MAX_CYCLE_SECONDS
+        with ThreadPoolExecutor(CONCURRENCY) as pool:
+            for batch in chunked(unread, CONCURRENCY):
+                if cycle.bytes_left <= 0 or time.monotonic() > deadline:
+                    cycle.unfinished |= cycle.bytes_left <= 0 or any(run.tried_at is None for _, run in unread)
                     return
                 pages = pool.map(lambda pair: self._fetch(pair[0].namespace, pair[1]), batch)
                 for (job, run), page in zip(batch, pages, strict=True):
-                    self._take(round, job, run, page)
+                    self._take(cycle, job, run, page)
 
-    def _keep_end(self, namespace: str, run: Run) -> None:
+    def _keep_end(self, namespace: str, run: ContainerRun) -> None:
         with suppress(KubernetesError):
-            data = self._get(namespace, run, tailLines=RESCUED_LINES)
+            data = self._get(namespace, run, tailLines=TAIL_LINES)
             with self._lock:
-                self._rescued[run.key] = max(data, self._rescued.get(run.key, b""), key=_last_stamp)
-                while sum(map(len, self._rescued.values())) > RESCUED_BYTES:
+                self._rescued[run.key] = max(data, self._rescued.get(run.key, b""), key=_last_timestamp)
+                while sum(map(len, self._rescued.values())) > MAX_TAIL_BYTES:
                     self._rescued.popitem(last=False)
 
-    def _fetch(self, namespace: str, run: Run) -> Page:
+    def _fetch(self, namespace: str, run: ContainerRun) -> PodLogPage:
         if not run.has_log:
-            return Page()
+            return PodLogPage()
         if run.is_gone:
-            return Page(error=KubernetesError("It is gone.", 404))
+            return PodLogPage(error=KubernetesError("It is gone.", 404))
         if run.node_loss and run.exit_code is None:
-            return Page(error=KubernetesError("Its node does not answer."))  # asking would only wait for the time-out
+            return PodLogPage(
+                error=KubernetesError("Its node does not answer.")
+            )  # asking would only wait for the time-out
         try:
-            after = _place(run)
-            return Page(self._get(namespace, run, **({"sinceTime": f"{after[:19]}Z"} if after else {})))
+            after = _position(run)
+            return PodLogPage(self._get(namespace, run, **({"sinceTime": f"{after[:19]}Z"} if after else {})))
         except KubernetesError as error:
-            return Page(error=error)
+            return PodLogPage(error=error)
 
-    def _get(self, namespace: str, run: Run, **bounds: str | int) -> bytes:
+    def _get(self, namespace: str, run: ContainerRun, **bounds: str | int) -> bytes:
         query = {"container": run.container, "previous": str(run.is_previous).lower(), "timestamps": "true"}
         address = f"/api/v1/namespaces/{namespace}/pods/{run.pod}/log"
         data = self._api.get(address, {**query, "limitBytes": PAGE_BYTES, **bounds})
         # The kubelet has already answered 200 when it finds that the container is gone.
-        if data and not _STAMP.match(data):
+        if data and not _TIMESTAMP.match(data):
             raise KubernetesError(f"The kubelet says: {data[:200].decode(errors='replace').strip()}", 404)
         return data
 
-    def _take(self, round: Round, job: Job, run: Run, page: Page) -> None:
+    def _take(self, cycle: PollCycle, job: KubernetesJob, run: ContainerRun, page: PodLogPage) -> None:
         log, is_first = log_of(job, run), not run.read_to
         with self._lock:
             rescued = self._rescued.get(run.key, b"")
         if run.has_log and (rescued or not page.error):
             _note_rotation(run, page.data, rescued)
-        lines, more = _read_on(run, page.data, rescued)
+        lines, more = _advance_position(run, page.data, rescued)
         is_gone = page.error is not None and page.error.status in (400, 404)
-        may_pass = page.error and not is_gone and round.now - (run.end or round.now) < GIVE_UP
+        may_pass = page.error and not is_gone and cycle.now - (run.end or cycle.now) < RETRY_PERIOD
         run.read_whole = run.end is not None and not more and not may_pass
-        run.tried_at, run.read_at = round.now, run.read_at if more or page.error else round.now
+        run.tried_at, run.read_at = cycle.now, run.read_at if more or page.error else cycle.now
         heading = (
             relay_header_line(RelayHeader(job.id, run.begun_in, run.node, run.aliases)) if lines and is_first else b""
         )
-        round.append(log, heading + b"".join(lines), last=run.read_whole, written_at=written_at(run))
+        cycle.append(log, heading + b"".join(lines), last=run.read_whole, written_at=written_at(run))
         problem = str(page.error or (TOO_FAST if run.lost_lines else ""))
         if is_gone:
             problem = "Kubernetes deleted it before it was read to its end." if run.end and not rescued else ""
         if run.missing_after and not problem:
-            problem = ROTATED.format(_moment(run.missing_after))
-        round.gap(Gap(job.id, log.path, problem, run.begun_in))
-        round.unfinished |= more
+            problem = ROTATED.format(_as_datetime(run.missing_after))
+        cycle.gap(EvidenceGap(job.id, log.path, problem, run.begun_in))
+        cycle.unfinished |= more
         if run.read_whole:
-            round.forget_log(log)
+            cycle.forget_log(log)
             self._asked.pop(run.key, None)
             with self._lock:
                 self._rescued.pop(run.key, None)
 
 
-def _note_rotation(run: Run, *answers: bytes) -> None:
+def _note_rotation(run: ContainerRun, *answers: bytes) -> None:
     """A kubelet serves only a log's newest file. An answer from the same file begins with lines that have been read."""
-    first = min(filter(None, map(_stamp, answers)), default="")
+    first = min(filter(None, map(_timestamp, answers)), default="")
     if first and first <= run.missing_after:
         run.missing_after = ""  # the answer before was from the container's next life
     if run.missing_after or run.lost_lines:
         return
-    if after := _place(run):
+    if after := _position(run):
         run.missing_after = "" if _reaches_back(answers, after) else after
-    elif first and run.log_from and _moment(first) > run.log_from + QUIET_START:
+    elif first and run.log_from and _as_datetime(first) > run.log_from + QUIET_START:
         run.missing_after = f"{run.log_from.astimezone(UTC):%Y-%m-%dT%H:%M:%S}.000000000"
 
 
 def _reaches_back(answers: Sequence[bytes], stamp: str) -> bool:
-    return any("" < _stamp(line) <= stamp for data in answers for line in data.split(b"\n"))
+    return any("" < _timestamp(line) <= stamp for data in answers for line in data.split(b"\n"))
 
 
-def _read_on(run: Run, data: bytes, rescued: bytes) -> tuple[list[bytes], bool]:
+def _advance_position(run: ContainerRun, data: bytes, rescued: bytes) -> tuple[list[bytes], bool]:
     """Moves the run's place. Returns the new lines, and whether more are waiting."""
-    after = _place(run)
-    more = len(data) >= PAGE_BYTES and not _is_past_end(_last_stamp(data), run)
+    after = _position(run)
+    more = len(data) >= PAGE_BYTES and not _is_past_end(_last_timestamp(data), run)
     complete = run.end is not None and not more
     lines = _new_lines(data, after, run, whole=complete)
     if complete:
-        lines += _new_lines(rescued, _stamp(lines[-1]) if lines else after, run, whole=True)
+        lines += _new_lines(rescued, _timestamp(lines[-1]) if lines else after, run, whole=True)
     if lines:
-        run.read_to = (*run.read_to[-1:], _stamp(lines[-1]))
+        run.read_to = (*run.read_to[-1:], _timestamp(lines[-1]))
     elif more:
-        following = _moment(max(after, _stamp(data))) + timedelta(seconds=1)
+        following = _as_datetime(max(after, _timestamp(data))) + timedelta(seconds=1)
         run.read_to, run.lost_lines = (f"{following:%Y-%m-%dT%H:%M:%S}.000000000",), True
     return lines, more
 
 
-def log_of(job: Job, run: Run, name: str = "") -> Log:
+def log_of(job: KubernetesJob, run: ContainerRun, name: str = "") -> FollowedLog:
     path = f"{job.namespace}/{run.pod}/{run.container}.{run.number}{name}.log"
-    return Log(path, job.id, run.node, run.begun_in)
+    return FollowedLog(path, job.id, run.node, run.begun_in)
 
 
-def written_at(run: Run) -> datetime | None:
+def written_at(run: ContainerRun) -> datetime | None:
     """A peer that is taken down only after the next attempt has begun still tells of its own attempt."""
     if run.attempt_end and run.broke_off:
         return run.attempt_end
-    return _moment(run.read_to[-1]) if run.read_to else None
+    return _as_datetime(run.read_to[-1]) if run.read_to else None
 
 
-def _place(run: Run) -> str:
+def _position(run: ContainerRun) -> str:
     """A container may be restarted before its status says so, and then the last reading was of its next life."""
     return next((stamp for stamp in reversed(run.read_to) if not _is_past_end(stamp, run)), "")
 
 
-def _is_past_end(stamp: str, run: Run) -> bool:
+def _is_past_end(stamp: str, run: ContainerRun) -> bool:
     # The runtime may write the last lines a moment after the end, which is cut to whole seconds.
-    return bool(stamp and run.end and run.exit_code is not None and _moment(stamp) > run.end + timedelta(seconds=2))
+    return bool(
+        stamp and run.end and run.exit_code is not None and _as_datetime(stamp) > run.end + timedelta(seconds=2)
+    )
 
 
-def _new_lines(data: bytes, after: str, run: Run, *, whole: bool) -> list[bytes]:
+def _new_lines(data: bytes, after: str, run: ContainerRun, *, whole: bool) -> list[bytes]:
     """`sinceTime` takes whole seconds, so an answer begins with lines that have been read."""
     *complete, rest = data.split(b"\n")
-    lines = [(_stamp(line), line + b"\n") for line in (*complete, *([rest] if whole and rest else []))]
+    lines = [(_timestamp(line), line + b"\n") for line in (*complete, *([rest] if whole and rest else []))]
     # Standard output and error are stamped apart, so times can step back a little.
     known = max((index for index, (stamp, _) in enumerate(lines) if stamp == after), default=None) if after else None
     new = [pair for pair in lines if pair[0] > after] if known is None else lines[known + 1 :]
@@ -196,9 +200,9 @@ def _new_lines(data: bytes, after: str, run: Run, *, whole: bool) -> list[bytes]
     return [line for stamp, line in new if stamp]
 
 
-def _stamp(line: bytes) -> str:
+def _timestamp(line: bytes) -> str:
     """In UTC and of one length, so that it sorts."""
-    if not (found := _STAMP.match(line)):
+    if not (found := _TIMESTAMP.match(line)):
         return ""
     second = found[1].decode()
     if found[3] != b"Z":
@@ -206,9 +210,9 @@ def _stamp(line: bytes) -> str:
     return f"{second}.{(found[2] or b'').decode():0<9}"
 
 
-def _last_stamp(data: bytes) -> str:
-    return _stamp(data.rstrip(b"\n").rpartition(b"\n")[2])
+def _last_timestamp(data: bytes) -> str:
+    return _timestamp(data.rstrip(b"\n").rpartition(b"\n")[2])
 
 
-def _moment(stamp: str) -> datetime:
+def _as_datetime(stamp: str) -> datetime:
     return datetime.fromisoformat(f"{stamp}Z")

@@ -12,7 +12,7 @@ class _Camel(Struct, rename="camel", kw_only=True, frozen=True):
     pass
 
 
-class Reference(_Camel, frozen=True):
+class OwnerReference(_Camel, frozen=True):
     kind: str
     uid: str
 
@@ -21,7 +21,7 @@ class Annotations(_Camel, frozen=True):
     cordon_reason: str = field(default="", name="firstfault/reason")
 
 
-class Metadata(_Camel, frozen=True):
+class ObjectMeta(_Camel, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -31,14 +31,14 @@ class Metadata(_Camel, frozen=True):
     deletion_grace_period_seconds: int = 0
     labels: dict[str, str] = {}
     annotations: Annotations = Annotations()
-    owner_references: list[Reference] = []
+    owner_references: list[OwnerReference] = []
 
 
-class Object(_Camel, frozen=True, kw_only=True):
-    metadata: Metadata
+class KubernetesObject(_Camel, frozen=True, kw_only=True):
+    metadata: ObjectMeta
 
 
-class Condition(_Camel, frozen=True):
+class StatusCondition(_Camel, frozen=True):
     type: str
     status: str
     reason: str = ""
@@ -46,14 +46,14 @@ class Condition(_Camel, frozen=True):
     last_transition_time: datetime | None = None
 
 
-class Resources(_Camel, frozen=True):
+class ResourceRequirements(_Camel, frozen=True):
     limits: dict[str, str] = {}
     claims: list[dict[str, str]] = []
 
 
 class Container(_Camel, frozen=True):
     name: str
-    resources: Resources = Resources()
+    resources: ResourceRequirements = ResourceRequirements()
 
 
 class PodSpec(_Camel, frozen=True):
@@ -62,7 +62,7 @@ class PodSpec(_Camel, frozen=True):
     containers: list[Container] = []
 
 
-class Phase(_Camel, frozen=True):
+class ContainerStateDetail(_Camel, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
@@ -71,9 +71,9 @@ class Phase(_Camel, frozen=True):
 
 
 class ContainerState(_Camel, frozen=True):
-    waiting: Phase | None = None
-    running: Phase | None = None
-    terminated: Phase | None = None
+    waiting: ContainerStateDetail | None = None
+    running: ContainerStateDetail | None = None
+    terminated: ContainerStateDetail | None = None
 
 
 class ContainerStatus(_Camel, frozen=True):
@@ -89,12 +89,12 @@ class PodStatus(_Camel, frozen=True):
     message: str = ""
     start_time: datetime | None = None
     pod_ip: str = field(default="", name="podIP")
-    conditions: list[Condition] = []
+    conditions: list[StatusCondition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
 
 
-class Pod(Object, frozen=True):
+class Pod(KubernetesObject, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -109,11 +109,11 @@ class OwnerSpec(_Camel, frozen=True):
 
 
 class OwnerStatus(_Camel, frozen=True):
-    conditions: list[Condition] | None = None
+    conditions: list[StatusCondition] | None = None
     start_time: datetime | None = None
 
 
-class Owner(Object, frozen=True):
+class PodOwner(KubernetesObject, frozen=True):
     """A Job, JobSet or PyTorchJob, or a Workload of Kueue."""
 
     spec: OwnerSpec = OwnerSpec()
@@ -130,17 +130,19 @@ class NodeSpec(_Camel, frozen=True):
     taints: list[Taint] = []
 
 
-class NodeStatus(_Camel, frozen=True):
+class KubernetesNodeStatus(_Camel, frozen=True):
     capacity: dict[str, str] = {}
-    conditions: list[Condition] = []
+    conditions: list[StatusCondition] = []
 
 
-class Node(Object, frozen=True):
+class KubernetesNode(KubernetesObject, frozen=True):
     spec: NodeSpec = NodeSpec()
-    status: NodeStatus = NodeStatus()
+    status: KubernetesNodeStatus = KubernetesNodeStatus()
 
 
-def condition(conditions: Iterable[Condition] | None, *types: str, status: str = "True") -> Condition | None:
+def condition(
+    conditions: Iterable[StatusCondition] | None, *types: str, status: str = "True"
+) -> StatusCondition | None:
     return next((one for one in conditions or () if one.type in types and one.status == status), None)
 
 

@@ -13,22 +13,22 @@ from functools import cached_property
 from more_itertools import chunked
 from msgspec import Struct
 
-from ingest.collectors.commands import CommandError, Run
+from ingest.collectors.commands import CommandError, RunCommand
 
-TRUSTED = ("JobID", "JobIDRaw", "UID", "GID", "Submit", "Start", "End", "State")
-DESCRIBING = (
+TRUSTED_FIELDS = ("JobID", "JobIDRaw", "UID", "GID", "Submit", "Start", "End", "State")
+RECORD_FIELDS = (
     *("ExitCode", "DerivedExitCode", "Timelimit", "NodeList", "AllocTRES", "FailedNode"),
     *("User", "Account", "Partition", "JobName"),
 )
-LOCATING = ("Restarts", "SLUID", "WorkDir", "StdOut", "StdErr", "SubmitLine")
+OUTPUT_FIELDS = ("Restarts", "SLUID", "WorkDir", "StdOut", "StdErr", "SubmitLine")
 # With a time window, RUNNING selects all that ran in it. The others can end without having started.
 STATES = "RUNNING,CANCELLED,DEADLINE,BOOT_FAIL,FAILED"
 SEPARATOR = "\x1f"
-JOBS_A_QUERY = 500
-_UNFIT_FOR_A_CELL = re.compile('[|"\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]')
+JOBS_PER_QUERY = 500
+_UNSAFE_IN_CELL = re.compile('[|"\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]')
 
 
-class Row(Struct, frozen=True):
+class SacctRow(Struct, frozen=True):
     """An attempt or a step. Times are epoch seconds."""
 
     job: str
@@ -50,7 +50,7 @@ class Row(Struct, frozen=True):
         return self.start is not None and not self.cells.get("NodeList", "").startswith("None")
 
 
-class Launch(Struct, frozen=True):
+class SqueueDetails(Struct, frozen=True):
     """What only the controller knows before Slurm 24.05, and only until it forgets the job."""
 
     is_batch: bool
@@ -59,45 +59,47 @@ class Launch(Struct, frozen=True):
     stderr: str
 
 
-class Accounting:
-    def __init__(self, run: Run) -> None:
+class SlurmAccounting:
+    def __init__(self, run: RunCommand) -> None:
         self._run = run
 
     @cached_property
     def _fields(self) -> list[str]:
         known = self._run(["sacct", "--helpformat"], {}).lower().split()
-        return [field for field in (*DESCRIBING, *LOCATING) if field.lower() in known]
+        return [field for field in (*RECORD_FIELDS, *OUTPUT_FIELDS) if field.lower() in known]
 
-    def between(self, start: int, end: int | None, *, steps: bool) -> list[Row]:
+    def between(self, start: int, end: int | None, *, steps: bool) -> list[SacctRow]:
         window = [f"--starttime={slurm_time(start)}", f"--endtime={'now' if end is None else slurm_time(end)}"]
         return self._sacct([*window, f"--state={STATES}", *([] if steps else ["--allocations"])])
 
-    def of_jobs(self, raw_ids: Collection[str]) -> list[Row]:
+    def of_jobs(self, raw_ids: Collection[str]) -> list[SacctRow]:
         """All their attempts, each followed by its steps."""
-        batches = chunked(sorted(raw_ids), JOBS_A_QUERY)
+        batches = chunked(sorted(raw_ids), JOBS_PER_QUERY)
         return [row for batch in batches for row in self._sacct([f"--jobs={','.join(batch)}"])]
 
-    def launches(self) -> dict[tuple[str, int | None], Launch]:
+    def launches(self) -> dict[tuple[str, int | None], SqueueDetails]:
         """By raw id and owner. One listing costs the controller no more than asking for two jobs does."""
         fields = ("JobID", "UserID", "BatchFlag", "SubmitTime", "BatchHost", "STDOUT", "STDERR")
         layout = ",".join(f"{field}:{SEPARATOR}" for field in fields)
         rows = self._marked(["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}"], before_mark=3)
         whole = (cells for cells in rows if len(cells) == len(fields) + 1)
-        return {(cells[0], _number(cells[1])): Launch(cells[2] != "0", *cells[4:7]) for cells in whole}
+        return {(cells[0], _number(cells[1])): SqueueDetails(cells[2] != "0", *cells[4:7]) for cells in whole}
 
-    def _sacct(self, selection: Sequence[str]) -> list[Row]:
+    def _sacct(self, selection: Sequence[str]) -> list[SacctRow]:
         layout = ["--parsable2", "--noheader", f"--delimiter={SEPARATOR}", f"--format={','.join(self._columns)}"]
-        rows = self._marked(["sacct", "--allusers", "--duplicates", *layout, *selection], TRUSTED.index("Submit"))
+        rows = self._marked(
+            ["sacct", "--allusers", "--duplicates", *layout, *selection], TRUSTED_FIELDS.index("Submit")
+        )
         return [self._row(cells) for cells in rows if len(cells) >= len(self._columns)]
 
     @property
     def _columns(self) -> list[str]:
-        return [*TRUSTED, *self._fields]
+        return [*TRUSTED_FIELDS, *self._fields]
 
-    def _row(self, cells: Sequence[str]) -> Row:
+    def _row(self, cells: Sequence[str]) -> SacctRow:
         job, raw_id, uid, gid, submit, start, end, state, *others = cells
         times = _number(submit), _number(start), _number(end)
-        return Row(
+        return SacctRow(
             job, raw_id, _number(uid), _number(gid), *times, state, dict(zip(self._fields, others, strict=False))
         )
 
@@ -113,13 +115,13 @@ class Accounting:
             yield row.removesuffix("\n").replace(mark, "").split(SEPARATOR)
 
 
-def as_table(rows: Sequence[Row]) -> bytes:
+def as_table(rows: Sequence[SacctRow]) -> bytes:
     """As `sacct -P` prints it. The command line stays here, since people put secrets on it."""
-    lines = [["JobID", "JobIDRaw", "State", "Submit", "Start", "End", *DESCRIBING]]
+    lines = [["JobID", "JobIDRaw", "State", "Submit", "Start", "End", *RECORD_FIELDS]]
     for row in rows:
         times = ("" if time is None else f"{slurm_time(time)}Z" for time in (row.submit, row.start, row.end))
-        lines.append([row.job, row.raw_id, row.state, *times, *(row.cells.get(field, "") for field in DESCRIBING)])
-    return "".join("|".join(_UNFIT_FOR_A_CELL.sub(" ", cell) for cell in line) + "\n" for line in lines).encode()
+        lines.append([row.job, row.raw_id, row.state, *times, *(row.cells.get(field, "") for field in RECORD_FIELDS)])
+    return "".join("|".join(_UNSAFE_IN_CELL.sub(" ", cell) for cell in line) + "\n" for line in lines).encode()
 
 
 def slurm_time(seconds: int) -> str:

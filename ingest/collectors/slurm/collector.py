@@ -1,56 +1,210 @@
-"""One round of `firstfault collect slurm`."""
+"""The Slurm collector: what it asks in each poll cycle, and how it keeps up with job records and fills in history."""
 
+import hashlib
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from ingest.collectors.commands import CommandError, Run
-from ingest.collectors.rounds import Round
-from ingest.collectors.slurm import cluster
-from ingest.collectors.slurm.accounting import Accounting
-from ingest.collectors.slurm.jobs import Jobs
-from ingest.collectors.slurm.outputs import Outputs
+from msgspec import Struct
+
+from ingest.collectors.commands import CommandError, RunCommand
+from ingest.collectors.poll_cycle import PollCycle
+from ingest.collectors.slurm import nodes
+from ingest.collectors.slurm.accounting import SacctRow, SlurmAccounting, SqueueDetails, as_table
+from ingest.collectors.slurm.outputs import JOB_PREFIX, FollowedJob, OutputFollower
+
+# The controller queues records while slurmdbd is away, so they can turn up late.
+OVERLAP_SECONDS = 600
+MAX_SLICE_SECONDS, MIN_SLICE_SECONDS = 6 * 3600, 300
+MAX_ROWS_PER_SLICE = 20_000
+ROWS_PER_FILE = 20_000
+MAX_PAUSE_SECONDS = 5
+# A step can end after its job, and one on a dead node may never be closed.
+STEP_WAIT_SECONDS = 120
+_POSITION, _SENT = "accounting", "sent:"
 
 # Rounds follow each other at once while there is a backlog, but Slurm is not asked about the present each time.
-SHORTEST_POLL_SECONDS = 5
+MIN_POLL_SECONDS = 5
 EVENT_SECONDS, LAYOUT_SECONDS = 60, 600
+
+
+class AccountingPosition(Struct):
+    """Epoch seconds. All that ended between `since` and `until` has been sent, but for `unread`."""
+
+    since: int
+    until: int
+    unread: list[tuple[int, int]]
+    slice: int = MAX_SLICE_SECONDS
+
+
+class JobPoller:
+    def __init__(self, accounting: SlurmAccounting, outputs: OutputFollower, since: int | None) -> None:
+        self._accounting, self._outputs, self._since = accounting, outputs, since
+
+    def poll(self, cycle: PollCycle) -> None:
+        """Steps are asked for only once a job has ended. Raises CommandError."""
+        now, place = int(cycle.now.timestamp()), self._place(cycle)
+        if now - place.until > 3600:
+            place.unread.append((place.until - OVERLAP_SECONDS, now - OVERLAP_SECONDS))
+            place.until = now
+        rows = [
+            row
+            for row in self._accounting.between(place.until - OVERLAP_SECONDS, None, steps=False)
+            if _has_started(row)
+        ]
+        sent = dict(cycle.state.items(_SENT, str))
+        changed = [row for row in rows if sent.get(_sent_key(row)) != _digest(row)]
+        # One whose end was recorded too late for the window is still thought to run.
+        listed = {(row.job, row.start) for row in rows}
+        followed = (job for _, job in cycle.state.items(JOB_PREFIX, FollowedJob))
+        lost = {
+            (job.job, job.start): job.raw_id for job in followed if not job.end and (job.job, job.start) not in listed
+        }
+        ended = {(row.job, row.start): row.raw_id for row in changed if row.end} | lost
+        detailed = [
+            one
+            for one in _group_by_attempt(self._accounting.of_jobs({*ended.values()}))
+            if _attempt_key(one[0]) in ended
+        ]
+        attempts = [*([row] for row in changed if not row.end), *detailed]
+        self._send(cycle, attempts, self._launches(cycle, attempts))
+        settled = {_attempt_key(rows[0]) for rows in detailed if _is_settled(rows, now)}
+        for row in changed:
+            if not row.end or _attempt_key(row) in settled:
+                cycle.state.put(_sent_key(row), _digest(row))
+        for name in sent.keys() - set(map(_sent_key, rows)):
+            cycle.state.delete(name)
+        for job, _ in lost.keys() - {_attempt_key(rows[0]) for rows in detailed}:
+            cycle.state.delete(JOB_PREFIX + job)
+            cycle.forget_job(job)
+        place.until = now
+        cycle.state.put(_POSITION, place)
+
+    def backfill(self, cycle: PollCycle) -> None:
+        """One slice, the newest first. Raises CommandError."""
+        place = self._place(cycle)
+        if not place.unread:
+            return
+        first, last = place.unread[-1]
+        start, began = max(first, last - place.slice), time.monotonic()
+        try:
+            rows = self._accounting.between(start, last, steps=True)
+        except CommandError:
+            place.slice = max(MIN_SLICE_SECONDS, place.slice // 2)
+            cycle.state.put(_POSITION, place)
+            raise
+        took = time.monotonic() - began
+        self._send(cycle, [one for one in _group_by_attempt(rows) if start <= (one[0].end or 0) <= last], {})
+        place.unread[-1:] = [(first, start)] if start > first else []
+        wanted = place.slice // 2 if len(rows) > MAX_ROWS_PER_SLICE else place.slice * 2
+        place.slice = min(MAX_SLICE_SECONDS, max(MIN_SLICE_SECONDS, wanted))
+        cycle.state.put(_POSITION, place)
+        cycle.unfinished = True
+        # slurmdbd is left alone for as long as it has just worked.
+        time.sleep(min(took, MAX_PAUSE_SECONDS))
+
+    def _place(self, cycle: PollCycle) -> AccountingPosition:
+        now = int(cycle.now.timestamp())
+        place = cycle.state.get(_POSITION, AccountingPosition) or AccountingPosition(now - OVERLAP_SECONDS, now, [])
+        if self._since is not None and self._since < place.since:
+            place.unread.insert(0, (self._since, place.since))
+            place.since = self._since
+        return place
+
+    def _launches(
+        self, cycle: PollCycle, attempts: Sequence[Sequence[SacctRow]]
+    ) -> dict[tuple[str, int | None], SqueueDetails]:
+        def is_new(row: SacctRow) -> bool:
+            known = cycle.state.get(JOB_PREFIX + row.job, FollowedJob)
+            return row.ran and not row.cells.get("StdOut") and (known is None or known.start < (row.start or 0))
+
+        return self._accounting.launches() if any(is_new(rows[0]) for rows in attempts) else {}
+
+    def _send(
+        self,
+        cycle: PollCycle,
+        attempts: Sequence[Sequence[SacctRow]],
+        launches: dict[tuple[str, int | None], SqueueDetails],
+    ) -> None:
+        batch: list[SacctRow] = []
+        for index, rows in enumerate(attempts, 1):
+            batch += rows
+            if len(batch) >= ROWS_PER_FILE or index == len(attempts):
+                table = as_table(batch)
+                cycle.report(f"slurm/sacct-{hashlib.sha256(table).hexdigest()[:12]}.txt", table)
+                batch = []
+        for row in sorted((rows[0] for rows in attempts), key=lambda row: row.start or 0):
+            self._outputs.note(cycle, row, launches.get((row.raw_id, row.uid)))
+
+
+def _group_by_attempt(rows: Sequence[SacctRow]) -> Iterator[list[SacctRow]]:
+    """Each with the steps below it."""
+    starts = [index for index, row in enumerate(rows) if not row.is_step]
+    spans = zip(starts, [*starts[1:], len(rows)], strict=False)
+    return (list(rows[start:end]) for start, end in spans if _has_started(rows[start]))
+
+
+def _has_started(row: SacctRow) -> bool:
+    """A job that waits has nothing to diagnose yet."""
+    return row.state != "PENDING"
+
+
+def _is_settled(rows: Sequence[SacctRow], now: int) -> bool:
+    return all(row.end for row in rows) or now - (rows[0].end or now) > STEP_WAIT_SECONDS
+
+
+def _attempt_key(row: SacctRow) -> tuple[str, int | None]:
+    return row.job, row.start
+
+
+def _sent_key(row: SacctRow) -> str:
+    return f"{_SENT}{row.job}\n{row.submit}"
+
+
+def _digest(row: SacctRow) -> str:
+    return hashlib.sha256(as_table([row])).hexdigest()[:16]
 
 
 class SlurmCollector:
     def __init__(
-        self, run: Run, since: datetime | None = None, log_globs: Sequence[str] = (), dump_globs: Sequence[str] = ()
+        self,
+        run: RunCommand,
+        since: datetime | None = None,
+        log_globs: Sequence[str] = (),
+        dump_globs: Sequence[str] = (),
     ) -> None:
         self._run, self._since = run, int(since.timestamp()) if since else None
-        self._outputs = Outputs(log_globs, dump_globs)
-        self._jobs = Jobs(Accounting(run), self._outputs, self._since)
+        self._outputs = OutputFollower(log_globs, dump_globs)
+        self._jobs = JobPoller(SlurmAccounting(run), self._outputs, self._since)
         self._asked: dict[str, datetime] = {}
         self._failures: dict[str, str] = {}  # each stands until that question is asked again
         self._catching_up = False
 
-    def __call__(self, round: Round) -> None:
+    def __call__(self, cycle: PollCycle) -> None:
         changed = False
-        if self._is_due(round, "present", SHORTEST_POLL_SECONDS if self._catching_up else 0):
+        if self._is_due(cycle, "present", MIN_POLL_SECONDS if self._catching_up else 0):
             with self._asking("jobs"):
-                self._jobs.poll(round)
+                self._jobs.poll(cycle)
             with self._asking("states"):
-                changed = cluster.send_states(round, self._run)
-        if self._is_due(round, "events", 0 if changed else EVENT_SECONDS):
+                changed = nodes.send_states(cycle, self._run)
+        if self._is_due(cycle, "events", 0 if changed else EVENT_SECONDS):
             with self._asking("events"):
-                cluster.send_events(round, self._run, self._since)
-        if self._is_due(round, "layout", LAYOUT_SECONDS):
+                nodes.send_events(cycle, self._run, self._since)
+        if self._is_due(cycle, "layout", LAYOUT_SECONDS):
             with self._asking("layout"):
-                cluster.send_layout(round, self._run)
+                nodes.send_layout(cycle, self._run)
         answers = "jobs" not in self._failures
-        if self._outputs.follow(round, states_are_fresh=answers) and answers:
+        if self._outputs.follow(cycle, states_are_fresh=answers) and answers:
             with self._asking("history"):
-                self._jobs.backfill(round)
-        self._catching_up = round.unfinished or round.room <= 0
-        round.errors += dict.fromkeys(self._failures.values())
+                self._jobs.backfill(cycle)
+        self._catching_up = cycle.unfinished or cycle.bytes_left <= 0
+        cycle.errors += dict.fromkeys(self._failures.values())
 
-    def _is_due(self, round: Round, question: str, seconds: float) -> bool:
+    def _is_due(self, cycle: PollCycle, question: str, seconds: float) -> bool:
         asked = self._asked.get(question)
-        if due := asked is None or question in self._failures or abs((round.now - asked).total_seconds()) >= seconds:
-            self._asked[question] = round.now
+        if due := asked is None or question in self._failures or abs((cycle.now - asked).total_seconds()) >= seconds:
+            self._asked[question] = cycle.now
         return due
 
     @contextmanager

@@ -1,23 +1,30 @@
-"""Following the files of the jobs that run, or have just ended."""
+"""The output files of Slurm jobs: where they are, and how they are followed while a job runs and just after it ends."""
 
+import glob
 import os
+import posixpath
 import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
-from ingest.collectors.messages import Gap, Log
-from ingest.collectors.rounds import LARGEST_REPORT, ReplacedError, Round
-from ingest.collectors.slurm.accounting import Launch, Row
-from ingest.collectors.slurm.opening import FileState, Owner
-from ingest.collectors.slurm.owners import NoAnswerError, OwnerFiles, Owners
-from ingest.collectors.slurm.paths import globs_of, names_the_job, outputs_of
+from attribution.hostlist import HostListError, expand_hosts, short_host
+from ingest.collectors.messages import EvidenceGap, FollowedLog
+from ingest.collectors.poll_cycle import MAX_FILE_BYTES, FileReplacedError, PollCycle
+from ingest.collectors.slurm.accounting import SacctRow, SqueueDetails
+from ingest.collectors.slurm.owner_files import FileState, FilesUnavailableError, JobOwner, OwnerFiles, OwnerProcesses
 from ingest.storable import storable
 
-JOBS = "job:"
+NO_TASK = "4294967294"
+MAX_FIELD_WIDTH = 10
+_FIELD = re.compile(r"%(\d*)(.)", re.S)
+_OPTION = r"(?:^| )(?:-{0} ?|--{1}[= ])(\S+)"
+_NO_FILE = ("", "/dev/null", "N/A", "(null)", "none")
+
+JOB_PREFIX = "job:"
 # After its recorded end a job is still being killed, and a file server may show its last lines late.
 LINGER_SECONDS = 90
 # A file's time comes from another clock than Slurm's.
@@ -25,18 +32,110 @@ SKEW_SECONDS = 60
 # A dump is read once it has been left alone this long.
 SETTLE_SECONDS = 2
 # Past this, the jobs that are left wait for the next round.
-ROUND_SECONDS = 30
+MAX_CYCLE_SECONDS = 30
 # An old job takes up at least this much of a round, so that the server soon gets to the next.
 HISTORY_JOB_BYTES = 128 * 2**10
-NOT_AT_THE_DEFAULT = "It is not there, and Slurm has kept no other name for the output. Set --log-glob."
+DEFAULT_OUTPUT_MISSING = "It is not there, and Slurm has kept no other name for the output. Set --log-glob."
 
 
-class Followed(Struct, frozen=True):
+class OutputPath(Struct, frozen=True):
+    path: str
+    guessed: bool = False  # Slurm no longer says where the output went, and this is the default
+
+
+def output_paths(row: SacctRow, launch: SqueueDetails | None) -> list[OutputPath]:
+    command = row.cells.get("SubmitLine", "")
+    is_batch = launch.is_batch if launch else posixpath.basename(command.partition(" ")[0]) not in ("srun", "salloc")
+    if not is_batch or re.search(r"\+[1-9]", row.job):
+        return []  # it writes to a terminal, or to the first component's file
+    folder = row.cells.get("WorkDir", "")
+    default = "slurm-%A_%a.out" if "_" in row.job else "slurm-%j.out"
+    if launch:
+        # squeue joins the folder on, and gives an array's task the default name of a plain job.
+        given = [path.removeprefix(f"{folder}/") for path in (launch.stdout, launch.stderr)]
+        given = [default if path == f"slurm-{row.raw_id}.out" else path for path in given]
+    elif "StdOut" in row.cells:
+        given = [row.cells["StdOut"], row.cells.get("StdErr", "")]
+    else:
+        given = [_last_option(command, "o", "output"), _last_option(command, "e", "error")]
+    values = _pattern_values(row, launch.batch_host if launch else "")
+    patterns = [(given[0] or default, not given[0]), (given[1], False)]
+    found = {posixpath.join(folder, _expand(p, values)): guess for p, guess in patterns if p not in _NO_FILE}
+    return [OutputPath(path, guessed) for path, guessed in found.items()]
+
+
+def job_globs(row: SacctRow, patterns: Sequence[str]) -> list[str]:
+    """What differs between a job's processes matches anything. Its name and folder match only themselves."""
+    values = {**_pattern_values(row, ""), **dict.fromkeys("Nnst", "*")}
+    folder = glob.escape(row.cells.get("WorkDir", ""))
+
+    def escaped(letter: str, text: str) -> str:
+        return "*" if letter in "Nnst" else glob.escape(text)
+
+    return [posixpath.join(folder, _fill(pattern, values, escaped)) for pattern in patterns]
+
+
+def contains_job_id(path: str, row_job: str, raw_id: str) -> bool:
+    """Otherwise other jobs may write to it too."""
+    numbers = {number.lstrip("0") or "0" for number in re.findall(r"\d+", path)}
+    return raw_id in numbers or ("_" in row_job and numbers.issuperset(row_job.split("_")))
+
+
+def _last_option(command: str, short: str, long: str) -> str:
+    found = re.findall(_OPTION.format(short, long), command.partition(" --wrap")[0])
+    return str(found[-1]) if found else ""
+
+
+def _pattern_values(row: SacctRow, batch_host: str) -> dict[str, str]:
+    array, _, task = row.job.partition("_")
+    return {
+        "%": "%",
+        "A": array if task else row.raw_id,
+        "a": task or NO_TASK,
+        **({"b": task[-1]} if task else {}),
+        "j": row.raw_id,
+        "J": row.raw_id,
+        "N": short_host(batch_host or _first_node(row.cells.get("NodeList", ""))),
+        "n": "0",
+        "r": row.cells.get("Restarts") or "0",
+        **({"S": sluid} if (sluid := row.cells.get("SLUID")) else {}),
+        "s": "batch",
+        "t": "0",
+        "u": row.cells.get("User", ""),
+        "x": row.cells.get("JobName", ""),
+    }
+
+
+def _first_node(nodes: str) -> str:
+    try:
+        return next(iter(expand_hosts(nodes)), "")
+    except HostListError:
+        return ""
+
+
+def _expand(pattern: str, values: Mapping[str, str]) -> str:
+    if "\\" in pattern:
+        return re.sub(r"\\(.?)", r"\1", pattern)  # one backslash turns all replacing off
+    return _fill(pattern, values, lambda _, text: text)
+
+
+def _fill(pattern: str, values: Mapping[str, str], finish: Callable[[str, str], str]) -> str:
+    def value(field: re.Match[str]) -> str:
+        width, letter = field.groups()
+        if letter not in values:
+            return field[0]
+        padded = letter in "AabJjnrt" and width
+        return finish(letter, values[letter].zfill(min(int(width[:3]), MAX_FIELD_WIDTH)) if padded else values[letter])
+
+    return _FIELD.sub(value, pattern)
+
+
+class FollowedJob(Struct, frozen=True):
     """A job's latest attempt. Paths are bytes, since they need not be text."""
 
     job: str
     raw_id: str
-    owner: Owner
+    owner: JobOwner
     submit: int
     start: int
     end: int | None
@@ -51,106 +150,106 @@ class Followed(Struct, frozen=True):
 
     def is_named_in(self, path: str) -> bool:
         """Its working folder had a name before it had an id, so a number there is chance."""
-        return names_the_job(path.removeprefix(os.fsdecode(self.folder).rstrip("/") + "/"), self.job, self.raw_id)
+        return contains_job_id(path.removeprefix(os.fsdecode(self.folder).rstrip("/") + "/"), self.job, self.raw_id)
 
 
-class Outputs:
+class OutputFollower:
     def __init__(self, log_globs: Sequence[str], dump_globs: Sequence[str]) -> None:
         self._log_globs, self._dump_globs = log_globs, dump_globs
-        self._owners = Owners()
+        self._owners = OwnerProcesses()
         self._read: dict[str, dict[str, FileState]] = defaultdict(dict)  # by job and path: as it was when read whole
-        self._served: dict[Owner, float] = {}
+        self._served: dict[JobOwner, float] = {}
 
-    def note(self, round: Round, row: Row, launch: Launch | None) -> None:
+    def note(self, cycle: PollCycle, row: SacctRow, launch: SqueueDetails | None) -> None:
         """Take the attempt on, or learn how it has changed."""
         if row.start is None or row.uid is None or row.gid is None or not row.ran:
             return
-        known = round.memory.recall(JOBS + row.job, Followed)
+        known = cycle.state.get(JOB_PREFIX + row.job, FollowedJob)
         if known and known.start > row.start:
             if known.owner.uid == row.uid and _is_named_by_attempt(row):
-                paths = {os.fsencode(output.path) for output in outputs_of(row, None)} - known.outputs.keys()
+                paths = {os.fsencode(output.path) for output in output_paths(row, None)} - known.outputs.keys()
                 earlier = dict.fromkeys(paths, row.start) | known.earlier
-                round.memory.remember(JOBS + row.job, structs.replace(known, earlier=earlier))
+                cycle.state.put(JOB_PREFIX + row.job, structs.replace(known, earlier=earlier))
             return
         if not (known and known.start == row.start):
-            outputs = {os.fsencode(output.path): output.guessed for output in outputs_of(row, launch)}
+            outputs = {os.fsencode(output.path): output.guessed for output in output_paths(row, launch)}
             earlier_files: dict[bytes, int | None] = {}
             if known and known.owner.uid == row.uid and _is_named_by_attempt(row):
                 start = known.start if known.requeued else None
                 earlier_files = known.earlier | dict.fromkeys(known.outputs.keys() - outputs.keys(), start)
             elif known and known.owner.uid == row.uid and not launch:
                 outputs = known.outputs
-            known = Followed(
+            known = FollowedJob(
                 job=row.job,
                 raw_id=row.raw_id,
-                owner=Owner(row.uid, row.gid),
+                owner=JobOwner(row.uid, row.gid),
                 submit=row.submit or row.start,
                 start=row.start,
                 end=None,
                 suspended=False,
                 requeued=known is not None,
                 outputs=outputs,
-                log_globs=[os.fsencode(pattern) for pattern in globs_of(row, self._log_globs)],
-                dump_globs=[os.fsencode(pattern) for pattern in globs_of(row, self._dump_globs)],
+                log_globs=[os.fsencode(pattern) for pattern in job_globs(row, self._log_globs)],
+                dump_globs=[os.fsencode(pattern) for pattern in job_globs(row, self._dump_globs)],
                 folder=os.fsencode(row.cells.get("WorkDir", "")),
                 earlier=earlier_files,
             )
-        round.memory.remember(JOBS + row.job, structs.replace(known, end=row.end, suspended=row.state != "RUNNING"))
+        cycle.state.put(JOB_PREFIX + row.job, structs.replace(known, end=row.end, suspended=row.state != "RUNNING"))
 
-    def follow(self, round: Round, *, states_are_fresh: bool) -> bool:
+    def follow(self, cycle: PollCycle, *, states_are_fresh: bool) -> bool:
         """False if some file was left for the next round. What runs comes before history."""
-        now, began = round.now.timestamp(), time.monotonic()
-        groups: dict[tuple[bool, Owner], list[Followed]] = defaultdict(list)
-        for _, job in round.memory.recall_all(JOBS, Followed):
+        now, began = cycle.now.timestamp(), time.monotonic()
+        groups: dict[tuple[bool, JobOwner], list[FollowedJob]] = defaultdict(list)
+        for _, job in cycle.state.items(JOB_PREFIX, FollowedJob):
             is_history = job.end is not None and job.end < now - 10 * LINGER_SECONDS
             # A busy server catches up on fewer and larger pieces. Only a job that has just ended cannot wait.
-            if not round.server_is_busy or (job.end is not None and not is_history):
+            if not cycle.server_is_busy or (job.end is not None and not is_history):
                 groups[is_history, job.owner].append(job)
-        whole = not round.server_is_busy
+        whole = not cycle.server_is_busy
         for is_history, owner in sorted(groups, key=lambda group: (group[0], self._served.get(group[1], 0))):
             jobs = groups[is_history, owner]
-            if round.room <= 0 or time.monotonic() - began > ROUND_SECONDS:
-                round.unfinished = True
+            if cycle.bytes_left <= 0 or time.monotonic() - began > MAX_CYCLE_SECONDS:
+                cycle.unfinished = True
                 return False
             self._served[owner] = time.monotonic()
             try:
                 with self._owners.files_of(owner) as files:
                     for job in sorted(jobs, key=lambda job: -job.start):
-                        whole &= self._follow_job(round, job, files, states_are_fresh)
-                        round.room -= HISTORY_JOB_BYTES if is_history else 0
-            except NoAnswerError as error:
-                round.errors.append(f"The output of user {owner.uid}'s jobs cannot be read. {error}")
+                        whole &= self._follow_job(cycle, job, files, states_are_fresh)
+                        cycle.bytes_left -= HISTORY_JOB_BYTES if is_history else 0
+            except FilesUnavailableError as error:
+                cycle.errors.append(f"The output of user {owner.uid}'s jobs cannot be read. {error}")
                 for job in jobs:
                     start = datetime.fromtimestamp(job.start, UTC)
                     for path in job.outputs:
-                        round.gap(Gap(job.job, storable(os.fsdecode(path)), str(error), start))
-        return whole and round.room > 0
+                        cycle.gap(EvidenceGap(job.job, storable(os.fsdecode(path)), str(error), start))
+        return whole and cycle.bytes_left > 0
 
-    def _follow_job(self, round: Round, job: Followed, files: OwnerFiles, states_are_fresh: bool) -> bool:
-        visit = _Visit(round, job, files, self._read[job.job])
+    def _follow_job(self, cycle: PollCycle, job: FollowedJob, files: OwnerFiles, states_are_fresh: bool) -> bool:
+        visit = _JobFileReader(cycle, job, files, self._read[job.job])
         if not visit.all_files():
             return False
         if visit.last:
-            round.memory.forget(JOBS + job.job)
-            round.forget_job(job.job)
+            cycle.state.delete(JOB_PREFIX + job.job)
+            cycle.forget_job(job.job)
             del self._read[job.job]
         elif job.end is None and job.suspended:
-            round.suspended.append(job.job)
+            cycle.suspended.append(job.job)
         elif job.end is None and states_are_fresh and visit.heard and not visit.failed:
-            round.watching.append(job.job)
+            cycle.watching.append(job.job)
         return True
 
 
-def _is_named_by_attempt(row: Row) -> bool:
+def _is_named_by_attempt(row: SacctRow) -> bool:
     return any(re.search(r"%\d*[rS]", row.cells.get(field, "")) for field in ("StdOut", "StdErr"))
 
 
-class _Visit:
+class _JobFileReader:
     """One round's look at one job's files."""
 
-    def __init__(self, round: Round, job: Followed, files: OwnerFiles, read: dict[str, FileState]) -> None:
-        self._round, self._job, self._files, self._read = round, job, files, read
-        self._now = round.now.timestamp()
+    def __init__(self, cycle: PollCycle, job: FollowedJob, files: OwnerFiles, read: dict[str, FileState]) -> None:
+        self._round, self._job, self._files, self._read = cycle, job, files, read
+        self._now = cycle.now.timestamp()
         self._start = datetime.fromtimestamp(job.start, UTC)
         self._stdout = os.fsdecode(next(iter(job.outputs), b""))
         self.last = job.end is not None and self._now > job.end + LINGER_SECONDS
@@ -180,7 +279,7 @@ class _Visit:
 
     def _visit(self, path: str, *, guessed: bool = False, is_dump: bool = False) -> bool:
         job = self._job
-        if self._round.room <= 0:
+        if self._round.bytes_left <= 0:
             return False
         try:
             state = self._files.open(path)
@@ -191,10 +290,10 @@ class _Visit:
         except FileNotFoundError:
             awaited = job.end is None and self._now < job.start + SKEW_SECONDS
             if not (awaited or path in self._read):
-                self._gap(path, ("" if self.heard else NOT_AT_THE_DEFAULT) if guessed else "It does not exist.")
+                self._gap(path, ("" if self.heard else DEFAULT_OUTPUT_MISSING) if guessed else "It does not exist.")
         except OSError as error:
             self._gap(path, f"{str(error.strerror).rstrip('.')}.")
-        except ReplacedError:
+        except FileReplacedError:
             self._gap(path, "" if job.end else "It was overwritten, perhaps by another job. Put %j in its name.")
         else:
             self._gap(path, "It is empty." if self.last and not state.size and path == self._stdout else "")
@@ -213,7 +312,7 @@ class _Visit:
         job = self._job
         self.heard |= os.fsencode(path) not in job.earlier
         start = job.earlier.get(os.fsencode(path), job.start if job.requeued else None)
-        log = Log(storable(path), job.job, start=None if start is None else datetime.fromtimestamp(start, UTC))
+        log = FollowedLog(storable(path), job.job, start=None if start is None else datetime.fromtimestamp(start, UTC))
         if self._read.get(path) == state and not self.last and self._round.place_in(log) == state.size:
             return True
         whole = self._round.follow(
@@ -230,15 +329,15 @@ class _Visit:
 
     def _dump(self, path: str, state: FileState) -> bool:
         settled = self.last or abs(self._now - state.written_at) >= SETTLE_SECONDS
-        if state.size > LARGEST_REPORT:
-            raise OSError(0, f"It is larger than {LARGEST_REPORT // 2**20} MiB.")
-        round, job, name = self._round, self._job.job, storable(path)
+        if state.size > MAX_FILE_BYTES:
+            raise OSError(0, f"It is larger than {MAX_FILE_BYTES // 2**20} MiB.")
+        cycle, job, name = self._round, self._job.job, storable(path)
         if settled and state.size:
-            if not round.has_reported(job, name, state):
-                round.report_of_job(job, name, self._files.read(state.size, 0), state)
+            if not cycle.has_reported(job, name, state):
+                cycle.report_of_job(job, name, self._files.read(state.size, 0), state)
             self._read[path] = state
         return True
 
     def _gap(self, path: str, reason: str) -> None:
         self.failed |= bool(reason)
-        self._round.gap(Gap(self._job.job, storable(path), reason, self._start))
+        self._round.gap(EvidenceGap(self._job.job, storable(path), reason, self._start))

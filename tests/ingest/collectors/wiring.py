@@ -3,9 +3,8 @@
 import httpx
 from django.test import Client
 
-from ingest.collectors.loop import Collector, Loop
-from ingest.collectors.memory import Memory
-from ingest.collectors.server import Server, ServerAwayError
+from ingest.collectors.loop import Collector, CollectorLoop, ServerClient, ServerUnavailableError
+from ingest.collectors.state import CollectorState
 from ingest.outbox.inline import run_due_tasks
 from webapp.accounts.tokens import create_token
 
@@ -21,18 +20,18 @@ class Wire:
     def run(self, collector, name="slurm", **options):
         """One start of a collector, or of a function that takes a round, with --once. Then the server's work."""
         collector = collector if isinstance(collector, Collector) else Collector("test", collector)
-        server = Server("http://testserver", self.cluster.name, self.token, httpx.MockTransport(self._answer))
-        memory = Memory(self.folder / f"{name}.sqlite3")
-        loop = Loop(collector, server, memory, name, None, **options)
+        server = ServerClient("http://testserver", self.cluster.name, self.token, httpx.MockTransport(self._answer))
+        state = CollectorState(self.folder / f"{name}.sqlite3")
+        loop = CollectorLoop(collector, server, state, name, None, **options)
         if self.now:
             loop.clock = lambda: self.now
         try:
             loop.run()
-        except ServerAwayError:
+        except ServerUnavailableError:
             if self.up and not self.loses_answers:
                 raise
         finally:
-            memory.close()
+            state.close()
         run_due_tasks()
         return loop
 

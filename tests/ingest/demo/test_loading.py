@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from ingest.demo.loading import DemoError, load_demo, remove_demo
-from ingest.demo.scheduler import play
-from ingest.demo.troubles import GPU_STILL_LOST, Reach
+from ingest.demo.loader import DemoError, load_demo, remove_demo
+from ingest.demo.scenarios import GPU_STILL_LOST, ScenarioScope
+from ingest.demo.simulator import simulate
 from ingest.models import Attempt, Cluster, Stream, UploadFile
 from reliability.models import Incident, Outage, Override, Report
 from webapp.cli.main import main
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.django_db
 @cache
 def shortened(now):
     """The last job of each way to end, the one whose syslog is late, and the one that left its GPU dead."""
-    history = play(now)
+    history = simulate(now)
     kept = {each.trouble.name: each for each in history.executions}
     dead = kept[GPU_STILL_LOST.name].strike.node
     special = (each for each in history.executions if each.strike.logged_late or each.strike.node == dead)
@@ -28,7 +28,7 @@ def shortened(now):
 
 
 def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed(monkeypatch):
-    monkeypatch.setattr("ingest.demo.loading.play", shortened)
+    monkeypatch.setattr("ingest.demo.loader.play", shortened)
     loaded = CliRunner().invoke(main, ["demo", "load"])
     executions = shortened(Cluster.objects.get(simulated=True).created_at).executions
     found = {(each.job, each.start): each.diagnosis.answer for each in Attempt.objects.select_related("diagnosis")}
@@ -54,7 +54,7 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
 
 def agrees(answer, execution):
     trouble = execution.trouble
-    on_one_node = trouble.reach is Reach.NODE and not trouble.second
+    on_one_node = trouble.reach is ScenarioScope.NODE and not trouble.second
     return answer.sub_domain == trouble.sub_domain and (not on_one_node or answer.nodes == (execution.strike.node,))
 
 

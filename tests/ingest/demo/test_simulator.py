@@ -3,10 +3,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from attribution.words import SubDomain
-from ingest.demo.accounting import node_events
+from ingest.demo.files import batch_files, node_events
 from ingest.demo.plan import GIVEN_A_NEW_GPU, RELAPSING, REPEAT_OFFENDER
-from ingest.demo.scheduler import play
-from ingest.demo.simulator import batch_files
+from ingest.demo.simulator import simulate
 
 NOW = datetime(2026, 3, 2, 12, tzinfo=UTC)
 
@@ -16,20 +15,20 @@ def story(history):
 
 
 def test_the_same_seed_writes_the_same_bytes():
-    assert list(batch_files(play(NOW), 2)) == list(batch_files(play(NOW), 2))
+    assert list(batch_files(simulate(NOW), 2)) == list(batch_files(simulate(NOW), 2))
 
 
 def test_the_story_depends_on_the_seed_and_not_on_the_day():
-    assert story(play(NOW)) == story(play(NOW + timedelta(days=300, hours=5)))
-    assert story(play(NOW)) != story(play(NOW, seed=1))
+    assert story(simulate(NOW)) == story(simulate(NOW + timedelta(days=300, hours=5)))
+    assert story(simulate(NOW)) != story(simulate(NOW, seed=1))
 
 
 def test_every_sub_domain_can_be_seen():
-    assert {execution.trouble.sub_domain for execution in play(NOW).executions} == set(SubDomain)
+    assert {execution.trouble.sub_domain for execution in simulate(NOW).executions} == set(SubDomain)
 
 
 def test_no_node_runs_two_jobs_at_once_or_one_while_it_is_out():
-    history, busy = play(NOW), defaultdict(list)
+    history, busy = simulate(NOW), defaultdict(list)
     for execution in history.executions:
         for node in execution.nodes:
             busy[node].append((execution.start, execution.end))
@@ -40,7 +39,7 @@ def test_no_node_runs_two_jobs_at_once_or_one_while_it_is_out():
 
 
 def test_an_outage_that_is_not_over_has_no_end_in_the_records():
-    history = play(NOW)
+    history = simulate(NOW)
 
     events = node_events(history.outages, NOW)
 
@@ -48,7 +47,7 @@ def test_an_outage_that_is_not_over_has_no_end_in_the_records():
 
 
 def test_the_story_has_a_repeat_offender_a_repair_that_did_not_hold_and_a_new_gpu():
-    history = play(NOW)
+    history = simulate(NOW)
     repairs = defaultdict(list)
     for outage in sorted((outage for outage in history.outages if outage.cause), key=lambda outage: outage.start):
         repairs[outage.node].append(outage)

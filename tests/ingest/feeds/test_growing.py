@@ -2,22 +2,22 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ingest.collectors import rounds
-from ingest.collectors.memory import Memory, StateError
-from ingest.collectors.messages import Gap, Log
+from ingest.collectors import poll_cycle
+from ingest.collectors.messages import EvidenceGap, FollowedLog
+from ingest.collectors.state import CollectorState, StateError
 from ingest.feeds import deliveries, growing
 from ingest.models import Attempt, Feed, LogCursor, NodeEvent, Stream
 from ingest.store import appending, writing
 from ingest.store.reading import read_all, read_raw_lines
 from tests.ingest.collectors.wiring import reading
 
-LOG = Log("home/alice/train.out", job="7")
+LOG = FollowedLog("home/alice/train.out", job="7")
 CRASH = b'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\nKeyError: 1\n'
 RECORD = b"JobID|State|Start|End|NodeList\n7|FAILED|2026-03-02T10:00:00|2026-03-02T11:00:00|gpu-01\n"
 
 
 def following(data, log=LOG, **options):
-    return lambda round: round.follow(log, reading(data), **options)
+    return lambda cycle: cycle.follow(log, reading(data), **options)
 
 
 def stored():
@@ -74,7 +74,7 @@ def test_what_is_collected_while_the_server_is_away_arrives_once_it_is_back(wire
     wire.up, wire.loses_answers = True, True
     wire.run(following(b"second\nattempt\n"))
     wire.loses_answers = False
-    wire.run(lambda round: None)
+    wire.run(lambda cycle: None)
 
     assert stored() == [b"first attempt\n", b"second\nattempt\n"]
 
@@ -92,7 +92,7 @@ def test_a_full_spool_holds_collecting_back_and_loses_nothing(wire):
 
 
 def test_a_large_file_takes_several_rounds(wire, monkeypatch):
-    monkeypatch.setattr(rounds, "ROUND_BYTES", 1000)
+    monkeypatch.setattr(poll_cycle, "CYCLE_BYTES", 1000)
 
     wire.run(following(numbered(400), last=True))
 
@@ -118,8 +118,8 @@ def test_a_collector_that_has_lost_its_state_stores_nothing_twice(wire):
 
 
 def test_a_round_that_fails_keeps_its_place_and_shows_on_the_feed(wire):
-    def failing(round):
-        round.follow(LOG, reading(b"one\n"))
+    def failing(cycle):
+        cycle.follow(LOG, reading(b"one\n"))
         raise OSError("Stale file handle")
 
     wire.run(failing)
@@ -130,8 +130,8 @@ def test_a_round_that_fails_keeps_its_place_and_shows_on_the_feed(wire):
 
 
 def test_a_file_named_for_another_job_stays_with_its_own(wire):
-    wire.run(following(CRASH, Log("slurm-7.out", job="8")))
-    wire.run(lambda round: round.report("sacct.txt", RECORD))
+    wire.run(following(CRASH, FollowedLog("slurm-7.out", job="8")))
+    wire.run(lambda cycle: cycle.report("sacct.txt", RECORD))
 
     assert Stream.objects.get(format="followed").job.scheduler_id == "8"
 
@@ -141,30 +141,30 @@ def test_a_file_that_could_not_be_read_is_missing_coverage_until_it_can(wire):
         return {one.source: one for one in Attempt.objects.get().diagnosis.answer.coverage}["job"]
 
     start = datetime(2026, 3, 2, 10, tzinfo=UTC)
-    wire.run(lambda round: round.report("sacct.txt", RECORD))
-    wire.run(lambda round: round.gap(Gap("7", "/home/alice/train.out", "Permission denied.", start)))
+    wire.run(lambda cycle: cycle.report("sacct.txt", RECORD))
+    wire.run(lambda cycle: cycle.gap(EvidenceGap("7", "/home/alice/train.out", "Permission denied.", start)))
     assert (coverage().status, coverage().detail) == ("missing", "/home/alice/train.out: Permission denied.")
 
-    wire.run(lambda round: (round.gap(Gap("7", "/home/alice/train.out", "", start)), following(CRASH)(round)))
+    wire.run(lambda cycle: (cycle.gap(EvidenceGap("7", "/home/alice/train.out", "", start)), following(CRASH)(cycle)))
     assert coverage().status == "present"
 
 
 def test_a_line_added_to_a_nodes_log_rediagnoses_the_job_that_ran_there(wire):
-    kernel = Log("gpu-01/kernel.log", node="gpu-01")
+    kernel = FollowedLog("gpu-01/kernel.log", node="gpu-01")
     line = b"2026-03-02T10:59:50+00:00 gpu-01 kernel: NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus.\n"
-    wire.run(lambda round: round.report("sacct.txt", RECORD))
-    wire.run(lambda round: round.append(kernel, b"2026-03-02T10:00:00+00:00 gpu-01 kernel: eth0: renamed\n"))
+    wire.run(lambda cycle: cycle.report("sacct.txt", RECORD))
+    wire.run(lambda cycle: cycle.append(kernel, b"2026-03-02T10:00:00+00:00 gpu-01 kernel: eth0: renamed\n"))
 
-    wire.run(lambda round: round.append(kernel, line))
+    wire.run(lambda cycle: cycle.append(kernel, line))
 
     assert (Attempt.objects.get().sub_domain, NodeEvent.objects.first().line) == ("hardware", 2)
 
 
 def test_two_collectors_cannot_share_their_state(tmp_path):
-    first = Memory(tmp_path / "state")
+    first = CollectorState(tmp_path / "state")
 
     with pytest.raises(StateError, match="Another collector"):
-        Memory(tmp_path / "state")
+        CollectorState(tmp_path / "state")
     first.close()
     assert (tmp_path / "state").stat().st_mode & 0o077 == 0
 
@@ -174,7 +174,7 @@ def test_a_log_that_crashes_the_scanner_does_not_hold_up_the_others(wire, monkey
     monkeypatch.setattr("celery.app.autoretry.get_exponential_backoff_interval", lambda **_: 0)
     monkeypatch.setattr(growing, "_scan", lambda *given: 1 / 0 if given[2] == b"odd\n" else scan(*given))
 
-    wire.run(lambda round: (following(b"odd\n")(round), following(CRASH, Log("other.out", "8"))(round)))
+    wire.run(lambda cycle: (following(b"odd\n")(cycle), following(CRASH, FollowedLog("other.out", "8"))(cycle)))
 
     assert (stored(), Attempt.objects.get(job="8").sub_domain) == ([CRASH], "application")
     assert "Firstfault failed on it after 0 bytes" in str(Attempt.objects.get(job="7").diagnosis.body["coverage"])
@@ -198,8 +198,8 @@ def test_a_worker_that_stops_between_filing_and_asking_for_the_diagnosis_loses_n
 
 
 def test_many_reports_are_sent_in_several_loads(wire, monkeypatch):
-    monkeypatch.setattr(rounds, "LARGEST_REPORT", len(RECORD) + 1)
+    monkeypatch.setattr(poll_cycle, "MAX_FILE_BYTES", len(RECORD) + 1)
 
-    wire.run(lambda round: [round.report(f"{job}.txt", RECORD.replace(b"7", job.encode())) for job in "123"])
+    wire.run(lambda cycle: [cycle.report(f"{job}.txt", RECORD.replace(b"7", job.encode())) for job in "123"])
 
     assert (Feed.objects.get().uploads.count(), Attempt.objects.count()) == (3, 3)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ingest.collectors.messages import Log
+from ingest.collectors.messages import FollowedLog
 from ingest.models import Attempt, Diagnosis
 from reliability.models import Incident
 from tests.ingest.collectors.wiring import reading
@@ -18,7 +18,7 @@ class Job:
     def record(self, state, start=START, end=None):
         row = f"7|{state}|alice|{start.isoformat()}|{start.isoformat()}|{end.isoformat() if end else ''}|gpu-[01-02]"
         table = f"JobID|State|User|Submit|Start|End|NodeList\n{row}\n"
-        self.wire.run(lambda round: round.report(f"sacct-{state}.txt", table.encode()))
+        self.wire.run(lambda cycle: cycle.report(f"sacct-{state}.txt", table.encode()))
 
     def trains(self, steps, seconds_each=5):
         for _ in range(steps):
@@ -32,9 +32,9 @@ class Job:
         self.is_seen()
 
     def is_seen(self, after=0, listed_in="watching"):
-        def collect(round):
-            round.follow(Log("slurm-7.out", "7"), reading(self.output.encode()))
-            getattr(round, listed_in).append("7")
+        def collect(cycle):
+            cycle.follow(FollowedLog("slurm-7.out", "7"), reading(self.output.encode()))
+            getattr(cycle, listed_in).append("7")
 
         self.wire.now += timedelta(seconds=after)
         self.wire.run(collect)
@@ -91,7 +91,7 @@ def test_the_incident_stays_the_same_when_the_job_ends(job):
 
 def test_a_collector_that_is_away_or_cannot_read_the_log_does_not_make_a_job_look_stalled(job):
     job.wire.now += timedelta(hours=1)
-    job.wire.run(lambda round: None)
+    job.wire.run(lambda cycle: None)
     job.wire.up = False
     job.is_seen(after=10)
     job.wire.up = True

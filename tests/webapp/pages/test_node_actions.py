@@ -17,7 +17,7 @@ def test_a_reviewer_drains_a_node_sees_the_result_and_is_offered_its_return(addr
     assert "--allow-actions" in reviewer.get(address).text
 
     asked = reviewer.post(f"{address}drain/", {"reason": "<b>Fan</b>"}, follow=True).text
-    wire.run(Collector("slurm", lambda _: None, carry_out=lambda order: f"Drained {order.node}."))
+    wire.run(Collector("slurm", lambda _: None, handle_action=lambda order: f"Drained {order.node}."))
     done = reviewer.get(address).text
 
     assert "Waiting for a collector" in asked

@@ -113,7 +113,7 @@ def test_every_call_on_an_unknown_attributor(admin, att_id):
 
 
 def test_a_full_attributor_refuses_more_and_keeps_what_it_has(session, monkeypatch):
-    monkeypatch.setattr(sessions, "MOST_BYTES", 1000)
+    monkeypatch.setattr(sessions, "MAX_SESSION_BYTES", 1000)
     session.observe("syslog", entry(XID, "gpu-b"))
     session.observe("applog", entry("x" * 600))
 

@@ -8,7 +8,7 @@ from ingest.models import Attributor, Cluster
 from tests.webapp.people import signed_in, with_token
 from tests.webapp.v2.exchange import XID, Session, entry, post, workload
 from webapp.accounts.tokens import create_token, revoke_token
-from webapp.v2.token_prefix import mask_record
+from webapp.v2.middleware import mask_record
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ingest.collectors.kubernetes.api import Client, KubernetesError
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
 from ingest.collectors.loop import Collector
 from webapp.cli.collecting import Connection, allow_actions_option, run_collector, with_connection
@@ -49,9 +49,9 @@ def command(
     if bool(kubeconfig) == in_cluster or (context and in_cluster):
         raise click.UsageError("Say which cluster to read: either --kubeconfig FILE, or --in-cluster.")
     try:
-        api = Client(kubeconfig, context)
+        api = KubernetesClient(kubeconfig, context)
     except KubernetesError as error:
         raise click.ClickException(str(error)) from error
     collect = KubernetesCollector(api, namespaces, watch=not connection.once)
-    collector = Collector("kubernetes", collect, carry_out=collect.carry_out if allow_actions else None)
+    collector = Collector("kubernetes", collect, handle_action=collect.handle_action if allow_actions else None)
     run_collector(connection, collector, "kubernetes")

@@ -8,9 +8,7 @@ import click
 from attribution.hostlist import short_host
 from ingest.collectors.commands import run_command
 from ingest.collectors.loop import Collector
-from ingest.collectors.node.collector import NodeCollector
-from ingest.collectors.node.journal import read_journal
-from ingest.collectors.node.kmsg import read_kmsg
+from ingest.collectors.node import NodeCollector, read_journal, read_kmsg
 from webapp.cli.collecting import NAME, Connection, run_collector, with_connection
 
 KERNEL_LOGS = {"journal": read_journal, "kmsg": read_kmsg, "none": None}

@@ -9,9 +9,9 @@ import tzlocal
 
 from ingest.collectors.commands import run_command
 from ingest.collectors.loop import Collector
-from ingest.collectors.rounds import Round
-from ingest.collectors.slurm.acting import Scontrol
+from ingest.collectors.poll_cycle import PollCycle
 from ingest.collectors.slurm.collector import SlurmCollector
+from ingest.collectors.slurm.nodes import Scontrol
 from webapp.cli.collecting import Connection, allow_actions_option, run_collector, with_connection
 
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -92,11 +92,11 @@ def command(
     jobs = SlurmCollector(run_command, since, log_globs, dump_globs)
     scontrol = Scontrol(run_command, partial(_check, check_before_return) if check_before_return else None)
 
-    def collect(round: Round) -> None:
-        scontrol.send_reports(round)
-        jobs(round)
+    def collect(cycle: PollCycle) -> None:
+        scontrol.send_reports(cycle)
+        jobs(cycle)
 
-    collector = Collector("slurm", collect, _local_zone(), carry_out=scontrol if allow_actions else None)
+    collector = Collector("slurm", collect, _local_zone(), handle_action=scontrol if allow_actions else None)
     run_collector(connection, collector, "slurm")
 
 

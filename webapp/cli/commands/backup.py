@@ -21,8 +21,7 @@ def command(file: Path) -> None:
     from ingest.models import DataSource
     from ingest.rules import rules_for_showing
     from reliability.models import AlertTarget
-    from webapp.backup import back_up
-    from webapp.pg_dump import DumpError
+    from webapp.backup import DumpError, back_up
 
     rules_for_showing()  # loads a rule folder that has changed, so that the backup holds it
     try:

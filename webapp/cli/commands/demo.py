@@ -14,7 +14,7 @@ def load() -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from ingest.demo.loading import DemoError, load_demo
+    from ingest.demo.loader import DemoError, load_demo
     from ingest.models import Attempt, OutboxEntry
     from ingest.outbox.entries import active_entries
     from ingest.outbox.inline import run_until
@@ -36,6 +36,6 @@ def remove() -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from ingest.demo.loading import remove_demo
+    from ingest.demo.loader import remove_demo
 
     click.echo("Removed the simulated cluster." if remove_demo() else "There is no simulated cluster.")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from webapp.cli.options import one_cluster_option
-from webapp.data_folder import data_folder
-from webapp.disk_reserve import keep_reserve, release_reserve
+from webapp.data_folder import data_folder, keep_reserve, release_reserve
 
 if TYPE_CHECKING:
     from ingest.models import Cluster

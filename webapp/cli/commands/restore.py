@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from webapp.cli.database import open_database
-from webapp.data_folder import STORE, alone, data_folder
+from webapp.data_folder import STORE, data_folder, file_lock
 
 
 @click.command()
@@ -18,8 +18,7 @@ def command(file: Path) -> None:
     from django.db import Error as DatabaseError
 
     from attribution.extract.lines.clean import printable
-    from webapp.backup import BackupError, restore, restore_to_postgresql
-    from webapp.pg_dump import DumpError
+    from webapp.backup import BackupError, DumpError, restore, restore_to_postgresql
 
     url = os.environ.get("FIRSTFAULT_DATABASE_URL", "")
     if url and not url.startswith("postgres"):
@@ -29,7 +28,7 @@ def command(file: Path) -> None:
         folder = data_folder()
         if url:  # without one, the settings would make an embedded database where the backup's is to go
             django.setup()
-        with alone(folder, "migrate"):
+        with file_lock(folder, "migrate"):
             (restore_to_postgresql if url else restore)(file, folder)
     except (BackupError, DumpError, OSError, DatabaseError, ImproperlyConfigured) as error:
         raise click.ClickException(f"Nothing was restored: {error}") from error

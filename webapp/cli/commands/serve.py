@@ -96,7 +96,7 @@ def _set_up_tls() -> "Certificate":
 
 
 def _load_demo() -> None:
-    from ingest.demo.loading import load_demo
+    from ingest.demo.loader import load_demo
 
     if load_demo():
         click.echo("A simulated cluster is being imported. `firstfault demo remove` deletes it.")

@@ -15,7 +15,7 @@ from webapp.cli.importing.receipt import Receipt
 from webapp.cli.importing.sources import Source
 from webapp.cli.updating import update_figures
 from webapp.cluster_changes import cluster_for_import
-from webapp.processes.garbage import collect_seldom
+from webapp.processes.limits import reduce_garbage_collection
 
 
 def import_here(sources: Iterable[Source], cluster_name: str, timezone: str | None) -> Receipt:
@@ -33,7 +33,7 @@ def import_here(sources: Iterable[Source], cluster_name: str, timezone: str | No
     # Not its status: an upload that has failed may have other files whose jobs are still to be diagnosed.
     awaited = upload.outbox.exclude(due_at=None)
     load_tasks()
-    collect_seldom()
+    reduce_garbage_collection()
     run_until(lambda: not awaited.exists(), Q(uploads=upload))
     upload.refresh_from_db()
     return msgspec.convert(UploadWithFilesSerializer(upload).data, Receipt)

@@ -16,7 +16,7 @@ import msgspec
 from ingest.storable import storable
 from webapp.cli.importing.receipt import Receipt
 from webapp.cli.importing.sources import Source
-from webapp.processes.open_files import allow_many_open_files
+from webapp.processes.limits import allow_many_open_files
 
 # The answer to an upload comes only once the server has stored every byte of it.
 TIMEOUT = httpx.Timeout(600, connect=10)

@@ -8,5 +8,5 @@ from tests.ingest.collectors.kubernetes.pretend import Pretend
 @pytest.fixture
 def k8s(tmp_path):
     pretend = Pretend(tmp_path)
-    with closing(pretend.memory):
+    with closing(pretend.state):
         yield pretend

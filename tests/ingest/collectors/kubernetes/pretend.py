@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from ingest.collectors.kubernetes.api import KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
-from ingest.collectors.memory import Memory
-from ingest.collectors.rounds import Round
+from ingest.collectors.poll_cycle import PollCycle
+from ingest.collectors.state import CollectorState
 from tests.ingest.collectors.kubernetes.kubelet import log_answer
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -34,7 +34,7 @@ class Pretend:
         self.objects = {"jobs": {"train": self.job}, "pods": {}, "nodes": {}, "workloads": {}}
         self.logs = {}  # by pod, and whether it is the previous container's
         self.refusal, self.patches = None, []
-        self.memory = Memory(folder / "state.sqlite3")
+        self.state = CollectorState(folder / "state.sqlite3")
         self.records, self.sent, self.gaps = {}, {}, {}
 
     def pod(self, name, state, *, index=0, node="gpu-1", taken=0, last=None, restarts=0, stopping=None, **status):
@@ -72,14 +72,14 @@ class Pretend:
     def look(self, seconds):
         """Returns each attempt so far as its state, start, end and nodes."""
         while True:
-            round = self.round = Round(self.memory, at(seconds))
-            KubernetesCollector(self)(round)
-            for report in (report for report in round.load.reports if "jobs" in report.path):
+            cycle = self.cycle = PollCycle(self.state, at(seconds))
+            KubernetesCollector(self)(cycle)
+            for report in (report for report in cycle.load.reports if "jobs" in report.path):
                 self.records |= {record["start"]: record for record in map(json.loads, report.data.splitlines())}
-            for piece in round.load.pieces:
+            for piece in cycle.load.pieces:
                 self.sent[piece.log.path] = self.sent.get(piece.log.path, b"") + piece.data
-            self.gaps |= {gap.path: gap.reason for gap in round.load.gaps}
-            if not round.unfinished:
+            self.gaps |= {gap.path: gap.reason for gap in cycle.load.gaps}
+            if not cycle.unfinished:
                 break
         return [
             (record["state"], _seconds(record["start"]), _seconds(record.get("end")), *record.get("nodes", ()))

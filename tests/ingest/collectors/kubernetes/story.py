@@ -3,7 +3,7 @@
 import time
 from datetime import timedelta
 
-from ingest.collectors.kubernetes.api import Client
+from ingest.collectors.kubernetes.api import KubernetesClient
 from ingest.collectors.kubernetes.nodes import set_cordon
 from ingest.models import Attempt, Component, Node
 from reliability.models import Outage
@@ -93,7 +93,7 @@ def tell(lab):
     )
     lab.exits("torch-master-0", 1)
     lab.call("PATCH", f"{pytorchjobs}/torch", {"status": {"conditions": [condition("Failed", "PyTorchJobFailed")]}})
-    set_cordon(Client(lab.kubeconfig(ADMIN)), "gpu-3", True, "Planned firmware update")
+    set_cordon(KubernetesClient(lab.kubeconfig(ADMIN)), "gpu-3", True, "Planned firmware update")
     yield NOW
 
     time.sleep(1)
@@ -111,7 +111,7 @@ def tell(lab):
     for job, pod in (("queued", queued), ("oom", oom)):
         lab.exits(pod, 0, "Completed")
         has(lab, job, "Complete")
-    set_cordon(Client(lab.kubeconfig(ADMIN)), "gpu-3", False)
+    set_cordon(KubernetesClient(lab.kubeconfig(ADMIN)), "gpu-3", False)
     yield timedelta(minutes=2)
 
 

@@ -50,7 +50,7 @@ def test_history_is_read_from_the_pods_that_are_left(k8s):
 
     assert k8s.look(5000) == [("FAILED", 0, 50, "gpu-1"), ("COMPLETED", 60, 90, "gpu-2")]
     k8s.look(5010)
-    assert k8s.round.load.reports == []
+    assert k8s.cycle.load.reports == []
 
 
 def test_tasks_that_follow_each_other_are_one_attempt_on_the_gpus_of_one(k8s):
@@ -121,7 +121,7 @@ def test_a_job_that_vanished_unseen_has_no_known_outcome(k8s):
     k8s.objects |= {"pods": {}, "jobs": {}}
 
     assert k8s.look(900)[0][:3] == ("UNKNOWN", 0, 10)
-    assert list(k8s.memory.recall_all("kubernetes-job", object)) == []
+    assert list(k8s.state.items("kubernetes-job", object)) == []
 
 
 def test_a_node_that_answers_again_is_not_blamed(k8s):

@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from ingest.collectors.kubernetes.api import Client, KubernetesError
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from tests.ingest.collectors.kubernetes.lab import kubeconfig
 from tests.ingest.sources.stand_ins import StandIn
 from webapp.cli.collect.kubernetes import command
@@ -33,21 +33,21 @@ def test_neither_a_redirect_nor_the_environments_proxy_is_followed(servers, tmp_
         monkeypatch.delenv(name, raising=False)
 
     with pytest.raises(KubernetesError, match="answered 307"):
-        Client(write(tmp_path, {"server": given.url})).get("/api/v1/nodes", {})
+        KubernetesClient(write(tmp_path, {"server": given.url})).get("/api/v1/nodes", {})
 
     assert ([headers["Authorization"] for headers, _ in given.requests], other.requests) == (["Bearer its-token"], [])
 
 
 def test_a_kubeconfig_with_no_server_does_not_fall_back_on_a_default(tmp_path):
     with pytest.raises(KubernetesError, match="names no server"):
-        Client(write(tmp_path, {}))
+        KubernetesClient(write(tmp_path, {}))
 
 
 def test_a_broken_kubeconfig_is_not_quoted(tmp_path):
     (path := tmp_path / "kubeconfig").write_text("token: [its-token")
 
     with pytest.raises(KubernetesError, match=r"It is not a valid kubeconfig\.$"):
-        Client(path)
+        KubernetesClient(path)
 
 
 def test_the_command_must_be_told_which_cluster(servers, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ def test_a_long_log_comes_in_pages_with_no_line_lost_or_repeated(k8s, monkeypatc
         k8s.look(30)
 
     assert k8s.lines(FIRST) == [text for _, text in lines]
-    assert (k8s.round.watching, any(k8s.gaps.values())) == (["ml/train"], False)
+    assert (k8s.cycle.watching, any(k8s.gaps.values())) == (["ml/train"], False)
 
 
 def test_a_log_goes_on_after_the_kubelet_has_rotated_it_and_the_gap_stays_on_record(k8s):
@@ -77,5 +77,5 @@ def test_a_new_pod_of_the_same_name_does_not_lend_its_log_to_the_old_one(k8s):
     k8s.logs["a", False] = [(at(16), "new")]
     k8s.look(20)
 
-    assert [piece.log.start for piece in k8s.round.load.pieces] == [at(15)]
-    assert [gap.start for gap in k8s.round.load.gaps] == [at(0)]
+    assert [piece.log.start for piece in k8s.cycle.load.pieces] == [at(15)]
+    assert [gap.start for gap in k8s.cycle.load.gaps] == [at(0)]

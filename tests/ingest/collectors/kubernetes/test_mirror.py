@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from ingest.collectors.kubernetes.api import KubernetesError
-from ingest.collectors.kubernetes.mirror import Mirror
+from ingest.collectors.kubernetes.cluster import ResourceCache
 from ingest.collectors.kubernetes.objects import Pod
 
 
@@ -38,7 +38,7 @@ def uids(pods):
 
 def test_a_watch_keeps_what_was_deleted_until_it_is_dealt_with_and_a_broken_one_is_not_trusted():
     api = Watched(("BOOKMARK", pod("", containers=None)), ("ADDED", pod("brief")), ("DELETED", pod("brief")))
-    mirror = Mirror(api, "/api/v1/pods", Pod, watch=True)
+    mirror = ResourceCache(api, "/api/v1/pods", Pod, watch=True)
     mirror.look()
     assert api.sent.wait(10)
 

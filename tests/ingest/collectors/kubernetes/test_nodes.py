@@ -1,11 +1,11 @@
 import pytest
 
-from ingest.collectors.acting import ActionError
 from ingest.collectors.kubernetes.api import KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
 from ingest.collectors.kubernetes.nodes import set_cordon
-from ingest.collectors.messages import Order
-from ingest.collectors.rounds import Round
+from ingest.collectors.loop import ActionError
+from ingest.collectors.messages import ActionOrder
+from ingest.collectors.poll_cycle import PollCycle
 from ingest.models import Node
 from reliability.models import Outage
 from tests.ingest.collectors.kubernetes.pretend import at, said
@@ -57,13 +57,13 @@ def test_only_a_nodes_name_can_be_cordoned(name):
 def test_an_order_reaches_the_node_under_its_full_name_and_a_refusal_says_what_to_do(k8s):
     k8s.objects["nodes"]["n"] = {"metadata": {"name": "ip-10-0-0-1.ec2.internal", "uid": "n"}}
     collector = KubernetesCollector(k8s)
-    collector(Round(k8s.memory, at(0)))
+    collector(PollCycle(k8s.state, at(0)))
 
     for kind in ("drain", "return"):
-        collector.carry_out(Order(1, kind, "ip-10-0-0-1", "Xid 79"))
+        collector.handle_action(ActionOrder(1, kind, "ip-10-0-0-1", "Xid 79"))
     assert k8s.patches == [("/api/v1/nodes/ip-10-0-0-1.ec2.internal", cordoned) for cordoned in (True, False)]
 
     k8s.refusal = KubernetesError("Forbidden.", 403)
     for node, told in (("ip-10-0-0-1", "allow-actions.yaml"), ("other", "no node named other")):
         with pytest.raises(ActionError, match=told):
-            collector.carry_out(Order(2, "drain", node, ""))
+            collector.handle_action(ActionOrder(2, "drain", node, ""))

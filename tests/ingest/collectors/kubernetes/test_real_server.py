@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ingest.collectors.kubernetes import mirror
-from ingest.collectors.kubernetes.api import Client, KubernetesError
+from ingest.collectors.kubernetes import cluster as mirror
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
 from ingest.collectors.kubernetes.nodes import set_cordon
 from ingest.models import Attempt
@@ -29,7 +29,7 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def api(lab):
-    return Client(lab.collectors_kubeconfig())
+    return KubernetesClient(lab.collectors_kubeconfig())
 
 
 def test_the_story(lab, api, cluster, tmp_path):
@@ -46,7 +46,7 @@ def test_the_story(lab, api, cluster, tmp_path):
 
 
 def test_a_watch_saves_the_last_lines_of_a_pod_that_is_gone_by_the_next_round(lab, api, cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "PAGE", 2)
+    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
     lab.add_node("gpu-9", 8)
     _, (pod,) = story.add_job(lab, "brief", ["gpu-9"])
     wire, collector = Wire(cluster, tmp_path), KubernetesCollector(api, ["ml"], watch=True)

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from ingest.collectors import node
 from ingest.collectors.commands import CommandError
-from ingest.collectors.node import checks, kmsg
-from ingest.collectors.node.collector import NodeCollector
-from ingest.collectors.node.journal import read_journal
+from ingest.collectors.node import NodeCollector, read_journal
 from ingest.models import Attempt, Component, Feed, GpuLocation, LogCursor, Stream
 from ingest.store.reading import read_all
 from reliability.models import Incident
@@ -42,12 +41,12 @@ def journalctl(tmp_path, monkeypatch):
 
 @pytest.fixture
 def kernel(tmp_path, monkeypatch):
-    monkeypatch.setattr(kmsg, "DEVICE", tmp_path / "kmsg")
-    monkeypatch.setattr(kmsg, "BOOT_ID", tmp_path / "boot_id")
+    monkeypatch.setattr(node, "KMSG_DEVICE", tmp_path / "kmsg")
+    monkeypatch.setattr(node, "BOOT_ID", tmp_path / "boot_id")
 
     def logs(boot, *records):
-        kmsg.BOOT_ID.write_text(boot)
-        kmsg.DEVICE.write_text("".join(f"{record}\n" for record in records))
+        node.BOOT_ID.write_text(boot)
+        node.KMSG_DEVICE.write_text("".join(f"{record}\n" for record in records))
 
     return logs
 
@@ -76,7 +75,7 @@ def test_a_journal_that_may_not_be_read_is_an_error_and_not_a_quiet_node(wire, j
 
 
 def test_the_ring_buffer_is_followed_across_a_boot_and_midnight(wire, kernel):
-    collector, first = NodeCollector("gpu-01", no_gpus, kmsg.read_kmsg), "6,1,5,-;first"
+    collector, first = NodeCollector("gpu-01", no_gpus, node.read_kmsg), "6,1,5,-;first"
     kernel("a", first, " SUBSYSTEM=pci", "12,2,6,-;from user space")
     wire.at(NOW).run(collector)
     kernel("a", first, f"4,3,7,-;{XID}")
@@ -110,9 +109,9 @@ def test_gpus_and_their_nvlink_domain_are_sent_and_again_only_when_the_findings_
 
 
 def test_the_kernels_log_is_sent_while_nvidia_smi_hangs(wire, kernel, monkeypatch):
-    monkeypatch.setattr(checks, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(node, "WAIT_SECONDS", 0)
     released = threading.Event()
-    collector = NodeCollector("gpu-01", lambda *_: released.wait(), kmsg.read_kmsg)
+    collector = NodeCollector("gpu-01", lambda *_: released.wait(), node.read_kmsg)
     kernel("a", f"4,3,7,-;{XID}")
 
     wire.at(NOW).run(collector)

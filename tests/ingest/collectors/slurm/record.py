@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from ingest.collectors.commands import run_command
-from ingest.collectors.slurm import cluster
-from ingest.collectors.slurm.accounting import Accounting, slurm_time
+from ingest.collectors.slurm import nodes
+from ingest.collectors.slurm.accounting import SlurmAccounting, slurm_time
 
 HOME = Path("/home/alice")
 RECORDED = Path(__file__).with_name("recorded.json")
@@ -37,15 +37,15 @@ def scene(began):
         answers[question(arguments)] = output.replace(mark, MARK) if mark else output
         return output
 
-    accounting = Accounting(run)
+    accounting = SlurmAccounting(run)
     accounting.between(began, None, steps=False)
     accounting.between(began, None, steps=True)
     accounting.launches()
-    run(["sinfo", "--all", "--format=%N|%T|%H|%u|%G|%E"], cluster.ZONED)
+    run(["sinfo", "--all", "--format=%N|%T|%H|%u|%G|%E"], nodes.UTC_TIMES)
     window = f"start={slurm_time(began)}"
     run(["sacctmgr", "--parsable2", "show", "event", window, "format=NodeName,Start,End,State,User,Reason"], {})
     run(["scontrol", "show", "topology"], {})
-    run(["scontrol", "--oneliner", "show", "reservation"], cluster.ZONED)
+    run(["scontrol", "--oneliner", "show", "reservation"], nodes.UTC_TIMES)
     outputs = (path for path in sorted(HOME.glob("*.*")) if not path.name.startswith("."))
     files = {path.name: [path.stat().st_mtime, path.read_text()] for path in outputs}
     return {"now": time.time(), "answers": answers, "files": files}

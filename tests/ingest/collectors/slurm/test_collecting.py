@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from ingest.collectors.slurm.accounting import Accounting
+from ingest.collectors.slurm.accounting import SlurmAccounting
 from ingest.collectors.slurm.collector import SlurmCollector
-from ingest.collectors.slurm.paths import outputs_of
+from ingest.collectors.slurm.outputs import output_paths
 from ingest.models import Attempt, Feed, Node, Stream, Upload, UploadFile
 from ingest.readers.results import FileKind
 from ingest.store.reading import read_all
@@ -82,7 +82,7 @@ def test_a_job_that_the_controller_has_forgotten_is_found_by_its_command_line(sl
 
 
 def test_a_jobs_name_cannot_forge_a_row_that_root_owns(slurm):
-    rows = Accounting(slurm.show("ended").run).between(0, 1, steps=False)
+    rows = SlurmAccounting(slurm.show("ended").run).between(0, 1, steps=False)
 
     assert "\n1\x1f1\x1f0\x1f0\x1f1~" in slurm.answers["--allocations"]
     assert [(row.uid, row.state) for row in rows if row.job == "1"] == [
@@ -92,17 +92,17 @@ def test_a_jobs_name_cannot_forge_a_row_that_root_owns(slurm):
 
 
 def test_newer_fields_are_asked_for_only_where_they_exist(slurm):
-    Accounting(slurm.show("training").run).between(0, None, steps=False)
+    SlurmAccounting(slurm.show("training").run).between(0, None, steps=False)
     assert not any("FailedNode" in word or "StdOut" in word for word in slurm.asked[-1])
 
     slurm.answers["--helpformat"] += "FailedNode StdErr StdOut\n"
     cells = slurm.answers["--allocations"].split("\x1f")
     cells[-1:-1], cells[13:13] = ["logs/%x-%j.out", ""], ["gpu-002"]
     slurm.answers["--allocations"] = "\x1f".join(cells)
-    [row] = Accounting(slurm.run).between(0, None, steps=False)
+    [row] = SlurmAccounting(slurm.run).between(0, None, steps=False)
 
     assert (row.cells["FailedNode"], row.cells["User"]) == ("gpu-002", "alice")
-    assert [one.path for one in outputs_of(row, None)] == [f"{slurm.folder}/logs/pretrain-1.out"]
+    assert [one.path for one in output_paths(row, None)] == [f"{slurm.folder}/logs/pretrain-1.out"]
 
 
 def test_nothing_is_sent_twice_and_the_controller_is_left_alone(slurm):
@@ -218,8 +218,8 @@ def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
         slurm.write(name, dump)
     collector = SlurmCollector(slurm.run, dump_globs=["dumps/%j/*"])
 
-    def finds_the_disk_full(round):
-        collector(round)
+    def finds_the_disk_full(cycle):
+        collector(cycle)
         raise OSError("No space left on device")
 
     slurm.wire.run(finds_the_disk_full)
@@ -231,9 +231,9 @@ def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
 def test_history_waits_while_the_server_is_behind(slurm):
     collector = SlurmCollector(slurm.show("ended").wait(86400).run, slurm.wire.now - timedelta(days=2))
 
-    def collect(round):
-        round.server_is_busy = True
-        collector(round)
+    def collect(cycle):
+        cycle.server_is_busy = True
+        collector(cycle)
 
     slurm.wire.run(collect)
 
@@ -243,9 +243,9 @@ def test_history_waits_while_the_server_is_behind(slurm):
 def test_a_running_jobs_log_waits_for_a_busy_server_but_not_once_a_requeue_threatens_it(slurm):
     collector = SlurmCollector(slurm.run)
 
-    def collect(round):
-        round.server_is_busy = True
-        collector(round)
+    def collect(cycle):
+        cycle.server_is_busy = True
+        collector(cycle)
 
     slurm.show("training").wire.run(collect)
     assert output("1") == []

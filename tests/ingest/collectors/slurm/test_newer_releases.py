@@ -4,11 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ingest.collectors.messages import Order
-from ingest.collectors.slurm.accounting import Row
-from ingest.collectors.slurm.acting import Scontrol
-from ingest.collectors.slurm.cluster import send_states
-from ingest.collectors.slurm.outputs import Outputs
+from ingest.collectors.messages import ActionOrder
+from ingest.collectors.slurm.accounting import SacctRow
+from ingest.collectors.slurm.nodes import Scontrol, send_states
+from ingest.collectors.slurm.outputs import OutputFollower
 from ingest.models import Stream
 from tests.ingest.readers.given import read
 
@@ -26,13 +25,13 @@ def test_each_attempts_output_is_collected_where_it_has_a_name_of_its_own(slurm,
         start = NOW - 7200 + 3600 * number
         owner = slurm.write(name, f"attempt {number}\n", start + 500).stat()
         cells = {"WorkDir": str(slurm.folder), "StdOut": pattern, "Restarts": str(number), "SLUID": f"sAAA{number}"}
-        rows.append(Row("7", "7", owner.st_uid, owner.st_gid, start, start, start + 600, "FAILED", cells))
+        rows.append(SacctRow("7", "7", owner.st_uid, owner.st_gid, start, start, start + 600, "FAILED", cells))
 
-    def collect(round):
-        outputs = Outputs([], [])
+    def collect(cycle):
+        outputs = OutputFollower([], [])
         for row in rows[::order]:
-            outputs.note(round, row, None)
-        outputs.follow(round, states_are_fresh=True)
+            outputs.note(cycle, row, None)
+        outputs.follow(cycle, states_are_fresh=True)
 
     slurm.wire.run(collect)
 
@@ -48,7 +47,7 @@ def test_a_drained_node_that_is_to_be_rebooted_is_still_drained(kind, updates):
             done.append(arguments[2:])
         return "gpu-01    idle+drain+reboot_requested    \n" if "StateComplete" in arguments[-1] else "gpu-01 reboot\n"
 
-    Scontrol(run)(Order(id=1, kind=kind, node="gpu-01", reason="Xid 79"))
+    Scontrol(run)(ActionOrder(id=1, kind=kind, node="gpu-01", reason="Xid 79"))
 
     assert done == updates
 
@@ -63,6 +62,6 @@ def test_a_node_that_is_blocked_for_a_job_has_not_left_service(wire):
     changes = []
     for state in ("idle", "blocked"):
         answer = f"NODELIST|STATE|TIMESTAMP|USER|GRES|REASON\ngpu-01|{state}|Unknown|Unknown|gpu:8|none\n"
-        wire.run(lambda round, answer=answer: changes.append(send_states(round, lambda *_: answer)))
+        wire.run(lambda cycle, answer=answer: changes.append(send_states(cycle, lambda *_: answer)))
 
     assert changes[-1] is False

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from ingest.collectors.slurm import opening, owners
-from ingest.collectors.slurm.opening import Owner
-from ingest.collectors.slurm.owners import NoAnswerError, Owners
+from ingest.collectors.slurm import owner_files
+from ingest.collectors.slurm.owner_files import FilesUnavailableError, JobOwner, OwnerProcesses
 
-ALICE, BOB, COLLECTOR = Owner(64001, 64001), Owner(64002, 64002), 64003
-ME = Owner(os.getuid(), os.getgid())
+ALICE, BOB, COLLECTOR = JobOwner(64001, 64001), JobOwner(64002, 64002), 64003
+ME = JobOwner(os.getuid(), os.getgid())
 
 
 @pytest.fixture
@@ -46,7 +45,7 @@ def linked(path, target, *, hard=False):
 
 
 def read(owner, path):
-    with Owners().files_of(owner) as files:
+    with OwnerProcesses().files_of(owner) as files:
         files.open(str(path))
         return files.read(1000, 0)
 
@@ -59,9 +58,9 @@ def collector(request, monkeypatch):
         def as_collector(owner):
             os.setgroups([ALICE.gid, BOB.gid])
             os.setresuid(*[COLLECTOR] * 3)
-            return opening.Opener(owner)
+            return owner_files.FileOpener(owner)
 
-        monkeypatch.setattr(owners, "Opener", as_collector)
+        monkeypatch.setattr(owner_files, "Opener", as_collector)
 
 
 FORBIDDEN = {
@@ -102,7 +101,7 @@ def test_a_path_that_is_swapped_after_opening_still_gives_the_file_that_was_chec
     (tmp_path / "out").write_text("loss 2.5")
     (tmp_path / "key").write_text("a secret")
 
-    with Owners().files_of(ME) as files:
+    with OwnerProcesses().files_of(ME) as files:
         files.open(str(tmp_path / "out"))
         (tmp_path / "key").replace(tmp_path / "out")
 
@@ -116,8 +115,8 @@ def test_the_collectors_own_files_and_memory_are_out_of_reach(tmp_path):
 
 
 def test_a_file_system_that_hangs_is_given_up_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(owners, "PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr(opening.Opener, "open", lambda *_: time.sleep(60))
+    monkeypatch.setattr(owner_files, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(owner_files.FileOpener, "open", lambda *_: time.sleep(60))
 
-    with pytest.raises(NoAnswerError, match="no answer"):
+    with pytest.raises(FilesUnavailableError, match="no answer"):
         read(ME, tmp_path)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from ingest.collectors.kubernetes.objects import Condition, Node, Owner, Pod, condition
+from ingest.collectors.kubernetes.objects import KubernetesNode, Pod, PodOwner, StatusCondition, condition
 
 COMPLETED, FAILED, CANCELLED, PREEMPTED, TIMEOUT = "COMPLETED", "FAILED", "CANCELLED", "PREEMPTED", "TIMEOUT"
 NODE_FAIL, OUT_OF_MEMORY, UNKNOWN = "NODE_FAIL", "OUT_OF_MEMORY", "UNKNOWN"
@@ -12,8 +12,8 @@ NODE_FAIL, OUT_OF_MEMORY, UNKNOWN = "NODE_FAIL", "OUT_OF_MEMORY", "UNKNOWN"
 TAINT_EVICTION = "DeletionByTaintManager"
 RECOVERY = timedelta(minutes=10)  # a node that turns ready this soon after an eviction was not ready at it
 
-_OF_KUEUE = {"NodeFailures": NODE_FAIL, "PodsReadyTimeout": FAILED, "Deactivated": CANCELLED}
-_OF_DISRUPTION = {
+_STATE_BY_KUEUE_REASON = {"NodeFailures": NODE_FAIL, "PodsReadyTimeout": FAILED, "Deactivated": CANCELLED}
+_STATE_BY_DISRUPTION = {
     "PreemptionByScheduler": PREEMPTED,
     "EvictionByEvictionAPI": PREEMPTED,
     TAINT_EVICTION: PREEMPTED,  # unless its node was not ready
@@ -21,53 +21,55 @@ _OF_DISRUPTION = {
 }
 
 
-class Ending(Struct, frozen=True):
+class Termination(Struct, frozen=True):
     at: datetime
     state: str
     said: str = ""  # in Kubernetes's words
 
 
-def ending_of_owner(owner: Owner, workload: Owner | None, now: datetime) -> Ending | None:
+def termination_of_owner(owner: PodOwner, workload: PodOwner | None, now: datetime) -> Termination | None:
     """Whatever stops all its pods, for good or until it is admitted again."""
     conditions = owner.status.conditions
     if done := _success(owner):
-        return _ending(done, COMPLETED, now)
+        return _from_condition(done, COMPLETED, now)
     if failed := condition(conditions, "FailureTarget") or condition(conditions, "Failed"):
         late = failed.reason == "DeadlineExceeded" or "longer than specified deadline" in failed.message
-        return _ending(failed, TIMEOUT if late else FAILED, now)
+        return _from_condition(failed, TIMEOUT if late else FAILED, now)
     if workload and (evicted := condition(workload.status.conditions, "Evicted")):
-        state = _OF_KUEUE.get(evicted.reason, FAILED if evicted.reason.startswith("Deactivated") else PREEMPTED)
-        return _ending(evicted, TIMEOUT if "MaximumExecutionTime" in evicted.reason else state, now, "Kueue: ")
+        state = _STATE_BY_KUEUE_REASON.get(
+            evicted.reason, FAILED if evicted.reason.startswith("Deactivated") else PREEMPTED
+        )
+        return _from_condition(evicted, TIMEOUT if "MaximumExecutionTime" in evicted.reason else state, now, "Kueue: ")
     if owner.spec.suspend or owner.spec.run_policy.suspend:
-        suspended = condition(conditions, "Suspended") or Condition(type="Suspended", status="True")
-        return _ending(suspended, PREEMPTED if workload else CANCELLED, now)
+        suspended = condition(conditions, "Suspended") or StatusCondition(type="Suspended", status="True")
+        return _from_condition(suspended, PREEMPTED if workload else CANCELLED, now)
     if deleted := owner.metadata.deletion_timestamp:
-        return Ending(deleted, CANCELLED, "Deleted")
+        return Termination(deleted, CANCELLED, "Deleted")
     return None
 
 
-def is_finished(owner: Owner) -> bool:
+def is_finished(owner: PodOwner) -> bool:
     return bool(_success(owner) or condition(owner.status.conditions, "Failed"))
 
 
-def resumed_at(owner: Owner) -> datetime | None:
+def resumed_at(owner: PodOwner) -> datetime | None:
     resumed = condition(owner.status.conditions, "Suspended", status="False")
     return resumed.last_transition_time if resumed else None
 
 
-def disruption_of(pod: Pod, now: datetime) -> Ending | None:
+def disruption_of(pod: Pod, now: datetime) -> Termination | None:
     """What was done to the pod from outside, or kept it from starting."""
     status = pod.status
     disrupted = condition(status.conditions, "DisruptionTarget")
     if status.phase == "Failed" and status.reason:
         at = (disrupted and disrupted.last_transition_time) or last_change(pod, now)
-        return Ending(at, FAILED, f"{status.reason}: {status.message}")
+        return Termination(at, FAILED, f"{status.reason}: {status.message}")
     if disrupted:
-        return _ending(disrupted, _OF_DISRUPTION.get(disrupted.reason, FAILED), now)
+        return _from_condition(disrupted, _STATE_BY_DISRUPTION.get(disrupted.reason, FAILED), now)
     return None
 
 
-def with_fault_of_node(disruption: Ending, node: Node) -> Ending:
+def with_node_fault(disruption: Termination, node: KubernetesNode) -> Termination:
     """A node that is not ready gets a taint, which evicts its pods in the same words as a person's taint does."""
     ready = next((one for one in node.status.conditions if one.type == "Ready"), None)
     if not ready or disruption.state != PREEMPTED or TAINT_EVICTION not in disruption.said:
@@ -75,15 +77,15 @@ def with_fault_of_node(disruption: Ending, node: Node) -> Ending:
     since, name = ready.last_transition_time or disruption.at, node.metadata.name
     if ready.status == "False" and since <= disruption.at:
         said = f"Node {name} was not ready, so its pods were evicted: {ready.message or ready.reason}"
-        return Ending(disruption.at, NODE_FAIL, said)
+        return Termination(disruption.at, NODE_FAIL, said)
     was_silent = ready.status == "Unknown" and since <= disruption.at
     has_recovered = ready.status == "True" and disruption.at < since <= disruption.at + RECOVERY
-    return Ending(disruption.at, NODE_FAIL, disruption.said) if was_silent or has_recovered else disruption
+    return Termination(disruption.at, NODE_FAIL, disruption.said) if was_silent or has_recovered else disruption
 
 
-def loss_of(node: Node | None, now: datetime) -> Ending | None:
+def node_loss_of(node: KubernetesNode | None, now: datetime) -> Termination | None:
     if node and (silent := condition(node.status.conditions, "Ready", status="Unknown")):
-        return _ending(silent, NODE_FAIL, now, f"Node {node.metadata.name}: ")
+        return _from_condition(silent, NODE_FAIL, now, f"Node {node.metadata.name}: ")
     return None
 
 
@@ -92,10 +94,10 @@ def last_change(pod: Pod, now: datetime) -> datetime:
     return max(filter(None, times), default=now)
 
 
-def _success(owner: Owner) -> Condition | None:
+def _success(owner: PodOwner) -> StatusCondition | None:
     return condition(owner.status.conditions, "Complete", "Completed", "Succeeded", "SuccessCriteriaMet")
 
 
-def _ending(cause: Condition, state: str, now: datetime, prefix: str = "") -> Ending:
+def _from_condition(cause: StatusCondition, state: str, now: datetime, prefix: str = "") -> Termination:
     said = ": ".join(filter(None, [cause.type, cause.reason, cause.message]))
-    return Ending(cause.last_transition_time or now, state, prefix + said)
+    return Termination(cause.last_transition_time or now, state, prefix + said)

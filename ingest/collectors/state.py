@@ -12,11 +12,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import zstandard
 
-from ingest.collectors.messages import Load
+from ingest.collectors.messages import FeedBatch
 
 Value = TypeVar("Value")
 
-_LAST_LETTER = "\U0010ffff"
+_MAX_CHARACTER = "\U0010ffff"
 _TABLES = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA locking_mode = EXCLUSIVE;
@@ -31,13 +31,13 @@ class StateError(Exception):
     pass
 
 
-class Spooled(NamedTuple):
+class SpooledBatch(NamedTuple):
     id: int
     size: int
-    load: Load
+    load: FeedBatch
 
 
-class Memory:
+class CollectorState:
     """Changes last once `commit` is called."""
 
     def __init__(self, path: Path) -> None:
@@ -52,16 +52,16 @@ class Memory:
                 raise StateError(f"Another collector is using {path}. Stop it, or choose another --name.") from error
             raise StateError(f"Cannot keep state in {path}: {error}. Choose another --state-dir.") from error
 
-    def recall(self, name: str, kind: type[Value]) -> Value | None:
+    def get(self, name: str, kind: type[Value]) -> Value | None:
         row = self._db.execute("SELECT value FROM places WHERE name = ?", [name]).fetchone()
         return None if row is None else msgspec.json.decode(row[0], type=kind)
 
-    def recall_all(self, prefix: str, kind: type[Value]) -> Iterator[tuple[str, Value]]:
+    def items(self, prefix: str, kind: type[Value]) -> Iterator[tuple[str, Value]]:
         query = "SELECT name, value FROM places WHERE name BETWEEN ? AND ? ORDER BY name"
-        rows = self._db.execute(query, [prefix, prefix + _LAST_LETTER]).fetchall()
+        rows = self._db.execute(query, [prefix, prefix + _MAX_CHARACTER]).fetchall()
         return ((name, msgspec.json.decode(value, type=kind)) for name, value in rows)
 
-    def remember(self, name: str, value: object) -> None:
+    def put(self, name: str, value: object) -> None:
         encoded = msgspec.json.encode(value)
         # Most rounds change nothing, and then nothing is written to disk.
         if not self._db.execute("SELECT 1 FROM places WHERE name = ? AND value = ?", [name, encoded]).fetchone():
@@ -70,18 +70,20 @@ class Memory:
     def forget(self, name: str) -> None:
         self._db.execute("DELETE FROM places WHERE name = ?", [name])
 
-    def forget_all(self, prefix: str) -> None:
-        self._db.execute("DELETE FROM places WHERE name BETWEEN ? AND ?", [prefix, prefix + _LAST_LETTER])
+    def delete_all(self, prefix: str) -> None:
+        self._db.execute("DELETE FROM places WHERE name BETWEEN ? AND ?", [prefix, prefix + _MAX_CHARACTER])
 
-    def spool(self, load: Load) -> None:
+    def spool(self, load: FeedBatch) -> None:
         packed = zstandard.compress(msgspec.msgpack.encode(load), 1)
         self._db.execute("INSERT INTO spool (size, load) VALUES (?, ?)", [len(packed), packed])
 
-    def oldest(self) -> Spooled | None:
+    def oldest(self) -> SpooledBatch | None:
         row = self._db.execute("SELECT id, size, load FROM spool ORDER BY id LIMIT 1").fetchone()
-        return row and Spooled(row[0], row[1], msgspec.msgpack.decode(zstandard.decompress(row[2]), type=Load))
+        return row and SpooledBatch(
+            row[0], row[1], msgspec.msgpack.decode(zstandard.decompress(row[2]), type=FeedBatch)
+        )
 
-    def delivered(self, spooled: Spooled) -> None:
+    def delivered(self, spooled: SpooledBatch) -> None:
         self._db.execute("DELETE FROM spool WHERE id = ?", [spooled.id])
 
     def backlog(self) -> int:

@@ -7,9 +7,9 @@ from django.core.files.storage import default_storage
 from django.db import transaction
 
 from ingest.clusters import delete_cluster
-from ingest.demo.fleet import NAME
-from ingest.demo.scheduler import play
-from ingest.demo.simulator import BATCHES, batch_files
+from ingest.demo.files import BATCHES, batch_files
+from ingest.demo.plan import CLUSTER_NAME
+from ingest.demo.simulator import simulate
 from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
 from ingest.uploads import IncomingFile, accept_upload
@@ -29,11 +29,11 @@ def load_demo(*, again: bool = False) -> bool:
     with transaction.atomic():
         if Cluster.objects.filter(simulated=True).exists():  # perhaps under another name
             return False
-        cluster, made = Cluster.objects.get_or_create(name=NAME, defaults={"simulated": True})
+        cluster, made = Cluster.objects.get_or_create(name=CLUSTER_NAME, defaults={"simulated": True})
         if made:
             enqueue("ingest.tasks.load_demo", cluster.pk, [0])
     if again and not cluster.simulated:
-        raise DemoError(f"A real cluster is named {NAME}, and the simulated one needs that name.")
+        raise DemoError(f"A real cluster is named {CLUSTER_NAME}, and the simulated one needs that name.")
     return made
 
 
@@ -51,7 +51,7 @@ def remove_demo() -> bool:
 def send_batch(cluster_id: int, batch: int) -> None:
     """One batch at a time, so that the newest week is diagnosed before the older ones are read."""
     cluster = Cluster.objects.get(pk=cluster_id)
-    files = batch_files(play(cluster.created_at), batch)
+    files = batch_files(simulate(cluster.created_at), batch)
     accept_upload(cluster, (IncomingFile(path, BytesIO(text.encode())) for path, text in files), sender="simulator")
     if batch + 1 < BATCHES:
         enqueue("ingest.tasks.load_demo", cluster.pk, [batch + 1])

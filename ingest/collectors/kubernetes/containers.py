@@ -5,9 +5,16 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from ingest.collectors.kubernetes import endings
-from ingest.collectors.kubernetes.endings import Ending
-from ingest.collectors.kubernetes.objects import Container, ContainerStatus, Node, Phase, Pod, gpus_in
+from ingest.collectors.kubernetes import terminations
+from ingest.collectors.kubernetes.objects import (
+    Container,
+    ContainerStateDetail,
+    ContainerStatus,
+    KubernetesNode,
+    Pod,
+    gpus_in,
+)
+from ingest.collectors.kubernetes.terminations import Termination
 
 # A pod that replaces another has the same of these. In this order they also sort pods by rank.
 SLOT_LABELS = (
@@ -22,7 +29,7 @@ LOST_EXIT = 255  # of a container that the runtime no longer finds, as after a r
 NEVER_STARTED = 1971  # a runtime may give the epoch
 
 
-class Run(Struct, kw_only=True, omit_defaults=True):
+class ContainerRun(Struct, kw_only=True, omit_defaults=True):
     pod: str
     pod_uid: str
     container: str
@@ -41,9 +48,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     stopping: datetime | None = None  # when it was told to stop
     end: datetime | None = None
     exit_code: int | None = None
-    exit: Ending | None = None
-    disruption: Ending | None = None
-    node_loss: Ending | None = None  # taken back if the node answers again
+    exit: Termination | None = None
+    disruption: Termination | None = None
+    node_loss: Termination | None = None  # taken back if the node answers again
 
     attempt: datetime | None = None  # the start of the attempt that it counts in
     begun_in: datetime | None = None  # and of the one in which it began
@@ -70,37 +77,39 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return None if self.succeeded else min(filter(None, times), default=None)
 
 
-def trainers(pod: Pod) -> list[Container]:
+def training_containers(pod: Pod) -> list[Container]:
     """Sidecars outlive the training, and their logs are not its output."""
     containers = pod.spec.containers
     return [one for one in containers if gpus_in(one.resources.limits) or one.resources.claims] or containers[:1]
 
 
-def runs_of(pod: Pod, now: datetime) -> Iterator[Run]:
+def runs_of(pod: Pod, now: datetime) -> Iterator[ContainerRun]:
     """Those that the pod's status still shows. It has none until a kubelet has taken it."""
     status = pod.status
     if not (pod.spec.node_name and status.start_time):
         return
     statuses = {one.name: one for one in status.container_statuses}
-    for container in trainers(pod):
+    for container in training_containers(pod):
         own = statuses.get(container.name) or ContainerStatus(name=container.name)
-        yield from _lives(pod, own, gpus_in(container.resources.limits), status.start_time, now)
+        yield from _container_runs(pod, own, gpus_in(container.resources.limits), status.start_time, now)
     for init in status.init_container_statuses if status.phase == "Failed" else ():
         if init.state.terminated and init.state.terminated.exit_code and not _ever_started(pod):
-            yield from _lives(pod, init, 0, status.start_time, now)
+            yield from _container_runs(pod, init, 0, status.start_time, now)
 
 
 def _ever_started(pod: Pod) -> bool:
     return any(one.state.running or one.state.terminated for one in pod.status.container_statuses)
 
 
-def _lives(pod: Pod, status: ContainerStatus, gpus: int, taken_at: datetime, now: datetime) -> Iterator[Run]:
+def _container_runs(
+    pod: Pod, status: ContainerStatus, gpus: int, taken_at: datetime, now: datetime
+) -> Iterator[ContainerRun]:
     metadata, state, last = pod.metadata, status.state, status.last_state.terminated
     current = state.running or state.terminated
 
-    def life(number: int, phase: Phase | None) -> Run:
-        started = _real(phase.started_at) if phase else None
-        return Run(
+    def life(number: int, phase: ContainerStateDetail | None) -> ContainerRun:
+        started = _real_time(phase.started_at) if phase else None
+        return ContainerRun(
             pod=metadata.name,
             pod_uid=metadata.uid,
             container=status.name,
@@ -115,57 +124,59 @@ def _lives(pod: Pod, status: ContainerStatus, gpus: int, taken_at: datetime, now
         )
 
     # While a container waits to be restarted, its count is still that of the life which has ended.
-    if last and _real(last.started_at) and (not current or status.restart_count):
+    if last and _real_time(last.started_at) and (not current or status.restart_count):
         previous = life(status.restart_count - bool(current), last)
         previous.is_previous = True
-        _exit(previous, last, now)
+        _record_exit(previous, last, now)
         yield previous
         if not current:
             return
     run = life(status.restart_count, current)
     if metadata.deletion_timestamp:
         run.stopping = metadata.deletion_timestamp - timedelta(seconds=metadata.deletion_grace_period_seconds)
-    run.disruption = endings.disruption_of(pod, now)
+    run.disruption = terminations.disruption_of(pod, now)
     if state.waiting and state.waiting.reason not in STARTING:
         run.waits_for = f"{state.waiting.reason}: {state.waiting.message}"
     if state.terminated:
-        _exit(run, state.terminated, now)
+        _record_exit(run, state.terminated, now)
     elif pod.status.phase in ("Failed", "Succeeded"):
-        run.end, run.exit_code = endings.last_change(pod, now), 0 if pod.status.phase == "Succeeded" else None
-        run.exit = None if run.exit_code == 0 or run.stopping else Ending(run.end, endings.FAILED)
+        run.end, run.exit_code = terminations.last_change(pod, now), 0 if pod.status.phase == "Succeeded" else None
+        run.exit = None if run.exit_code == 0 or run.stopping else Termination(run.end, terminations.FAILED)
     yield run
 
 
-def _exit(run: Run, phase: Phase, now: datetime) -> None:
-    run.end = max(run.start, _real(phase.finished_at) or (run.disruption.at if run.disruption else now))
+def _record_exit(run: ContainerRun, phase: ContainerStateDetail, now: datetime) -> None:
+    run.end = max(run.start, _real_time(phase.finished_at) or (run.disruption.at if run.disruption else now))
     run.exit_code = phase.exit_code
     if run.stopping and run.stopping > run.end:
         run.stopping = None  # a pod that has ended is only being cleared away
-    if run.disruption and run.disruption.at > run.end and run.disruption.state != endings.FAILED:
+    if run.disruption and run.disruption.at > run.end and run.disruption.state != terminations.FAILED:
         run.disruption = None
     said = f"Container {run.container} ended. Reason: {phase.reason or 'none'}, exit code {phase.exit_code}."
     if phase.reason == "OOMKilled" and phase.exit_code:
-        run.exit = Ending(run.end, endings.OUT_OF_MEMORY, said)
+        run.exit = Termination(run.end, terminations.OUT_OF_MEMORY, said)
     elif phase.exit_code and not (run.stopping or run.disruption):
-        run.exit = Ending(run.end, endings.FAILED, f"{said} {phase.message}".strip() if not run.has_log else said)
+        run.exit = Termination(
+            run.end, terminations.FAILED, f"{said} {phase.message}".strip() if not run.has_log else said
+        )
 
 
-def _real(moment: datetime | None) -> datetime | None:
+def _real_time(moment: datetime | None) -> datetime | None:
     return moment if moment and moment.year >= NEVER_STARTED else None
 
 
-def update(run: Run, seen: Run, node: Node | None, now: datetime) -> None:
+def update_run(run: ContainerRun, seen: ContainerRun, node: KubernetesNode | None, now: datetime) -> None:
     run.has_log, run.is_previous, run.waits_for = run.has_log or seen.has_log, seen.is_previous, seen.waits_for
     run.aliases = seen.aliases or run.aliases
     run.log_from = run.log_from or seen.log_from
     if run.end is None:
         run.stopping, run.end, run.exit_code = seen.stopping, seen.end, seen.exit_code
-        if not (seen.disruption and run.disruption and run.disruption.state == endings.NODE_FAIL):
+        if not (seen.disruption and run.disruption and run.disruption.state == terminations.NODE_FAIL):
             run.disruption = seen.disruption
         run.exit = seen.exit
         if seen.exit_code is None:
-            run.node_loss = endings.loss_of(node, now) if node else run.node_loss
+            run.node_loss = terminations.node_loss_of(node, now) if node else run.node_loss
         elif seen.exit_code != LOST_EXIT and not (seen.disruption or seen.stopping):
             run.node_loss = None  # the container lived through it, and ended by itself
     if run.disruption and node:
-        run.disruption = endings.with_fault_of_node(run.disruption, node)
+        run.disruption = terminations.with_node_fault(run.disruption, node)

@@ -1,4 +1,4 @@
-"""A diagnosis in the words of the Attribution v2 protocol."""
+"""The responses of the Attribution v2 protocol, built from a diagnosis."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,62 @@ from msgspec import UNSET, Struct, UnsetType
 
 from attribution.diagnosis import Citation, Diagnosis
 from attribution.masking import sanitize
-from attribution.words import INFRASTRUCTURE, Role
-from ingest.attributors.files import METRIC_SOURCES, Origin, SessionFile
+from attribution.words import INFRASTRUCTURE, Outcome, Role, SubDomain
+from ingest.attributors.observations import METRIC_SOURCES, EntryOrigin, SessionFile
 from ingest.attributors.requests import EntrySource, Workload
-from ingest.attributors.verdicts import Classification, classify, detail_of
 
 RECORD_ID = 0  # stands for the workload itself, which is no observation
-MOST_LINE = 4000
+MAX_LINE_LENGTH = 4000
 
 
-class Source(Struct):
+class ProtocolOutcome(Struct, frozen=True):
+    attribution_outcome: str
+    terminal_states: tuple[str, ...] = ("Fail",)
+    failure_domains: tuple[str, ...] = ()
+    cancellation_actors: tuple[str, ...] = ()
+    uncertainty_type: str | None = None
+
+
+_ANY_DOMAIN = ("InfraHW", "InfraSW", "User")
+_HARDWARE = ProtocolOutcome("Fail InfraHW", failure_domains=("InfraHW",))
+_FAILURES = {
+    SubDomain.HARDWARE: _HARDWARE,
+    SubDomain.NETWORK: _HARDWARE,
+    SubDomain.STORAGE: _HARDWARE,
+    SubDomain.SYSTEM_SOFTWARE: ProtocolOutcome("Fail InfraSW", failure_domains=("InfraSW",)),
+    SubDomain.APPLICATION: ProtocolOutcome("Fail User", failure_domains=("User",)),
+    SubDomain.AMBIGUOUS: ProtocolOutcome("Fail MultiCategory", ("Fail",), _ANY_DOMAIN, (), "Aleatoric"),
+    SubDomain.UNATTRIBUTED: ProtocolOutcome("Fail Undetermined", ("Fail",), _ANY_DOMAIN, (), "Epistemic"),
+}
+_PASS = ProtocolOutcome("Pass", ("Pass",))
+_BY_USER = ProtocolOutcome("Cancelled by User", ("Cancelled",), cancellation_actors=("User",))
+_BY_OPERATOR = ProtocolOutcome("Cancelled by cluster operators", ("Cancelled",), cancellation_actors=("Operator",))
+_EXPECTED = ProtocolOutcome("Artificial", ("ExpectedFail",))
+_UNKNOWN = ProtocolOutcome("Incomplete Info", ("Cancelled", "ExpectedFail", "Fail", "Pass"), (), (), "Aleatoric")
+_OPERATORS = ("0", "root", "slurm")
+
+
+def classify(diagnosis: Diagnosis, workload: Workload) -> ProtocolOutcome:
+    if failure := _FAILURES.get(diagnosis.sub_domain):
+        return failure
+    if diagnosis.outcome is Outcome.CANCELLED:
+        by = workload.cancelled_by or workload.status.partition(" by ")[2]
+        return _BY_OPERATOR if by.strip() in _OPERATORS else _BY_USER
+    by_outcome = {Outcome.COMPLETED: _PASS, Outcome.PREEMPTED: _BY_OPERATOR, Outcome.TIMEOUT: _EXPECTED}
+    return by_outcome.get(diagnosis.outcome, _UNKNOWN)
+
+
+def detail_of(diagnosis: Diagnosis) -> str:
+    if diagnosis.sub_domain is SubDomain.STORAGE:
+        return "Known HW Cause - Storage"
+    if diagnosis.sub_domain not in (SubDomain.HARDWARE, SubDomain.NETWORK):
+        return "Not Applicable"
+    shared = diagnosis.component or (len(diagnosis.nodes) > 1 and not diagnosis.suspect_nodes)
+    on_one_node = diagnosis.sub_domain is SubDomain.HARDWARE and not shared
+    return "Known HW Cause - Node" if on_one_node else "Known HW Cause - Fabric"
+
+
+class ObservationSource(Struct):
     observation_id: int
     source: EntrySource
     pos: int | None
@@ -29,13 +75,13 @@ class Source(Struct):
 
 class RootSymptom(Struct):
     symptom: str
-    source: Source
+    source: ObservationSource
     catalog_id: str | None
 
 
 class ResourcelessSource(Struct, tag=True):
     status: Literal["bad", "interesting"]
-    source: Source
+    source: ObservationSource
 
 
 class NodeSource(ResourcelessSource, tag=True):
@@ -62,19 +108,19 @@ class GraphEdge(Struct):
     edge_type: str
 
 
-class Graph(Struct):
+class DecisionGraph(Struct):
     nodes: list[GraphNode]
     edges: list[GraphEdge]
 
 
-class Verdict(Classification, frozen=True, kw_only=True):
+class AttributionVerdict(ProtocolOutcome, frozen=True, kw_only=True):
     detail: str
     root_symptom: RootSymptom | None
-    decision_graph: Graph | UnsetType = UNSET
+    decision_graph: DecisionGraph | UnsetType = UNSET
 
 
-class Attribution(Struct, tag_field="model_type", tag="AttributionResponseV2"):
-    verdict: Verdict
+class AttributionResponse(Struct, tag_field="model_type", tag="AttributionResponseV2"):
+    verdict: AttributionVerdict
     symptoms: dict[str, list[ResourcelessSource]]
     observation_context: list[int]
     collectors: dict[str, object] = {}
@@ -88,7 +134,7 @@ def attribution_of(
     *,
     graph: bool,
     interesting: bool,
-) -> Attribution:
+) -> AttributionResponse:
     origins = {file.path: file.origins for file in files}
     cited = [(item, _source(item, origins.get(item.file, ()))) for item in diagnosis.evidence]
     symptoms = defaultdict(list)
@@ -98,24 +144,24 @@ def attribution_of(
                 symptoms[item.symptom].append(site)
     classification = classify(diagnosis, workload)
     roots = (RootSymptom(i.symptom, source, _catalog_id(i)) for i, source in cited if i.role is Role.ROOT)
-    verdict = Verdict(
+    verdict = AttributionVerdict(
         **{name: getattr(classification, name) for name in classification.__struct_fields__},
         detail=detail_of(diagnosis),
         root_symptom=next(roots, None),
         decision_graph=_graph(cited, diagnosis, classification) if graph else UNSET,
     )
-    return Attribution(verdict, dict(sorted(symptoms.items())), sorted(observation_ids))
+    return AttributionResponse(verdict, dict(sorted(symptoms.items())), sorted(observation_ids))
 
 
-def _source(item: Citation, origins: Sequence[Origin | None]) -> Source:
+def _source(item: Citation, origins: Sequence[EntryOrigin | None]) -> ObservationSource:
     origin = _origin(item, origins)
     if origin is None:
-        return Source(RECORD_ID, EntrySource.SLURM_INFO, None, item.text, item.rule, item.time)
-    line = item.text if len(origin.entry.text) > MOST_LINE else sanitize(origin.entry.text)
-    return Source(origin.observation_id, origin.source, origin.entry.position, line, item.rule, item.time)
+        return ObservationSource(RECORD_ID, EntrySource.SLURM_INFO, None, item.text, item.rule, item.time)
+    line = item.text if len(origin.entry.text) > MAX_LINE_LENGTH else sanitize(origin.entry.text)
+    return ObservationSource(origin.observation_id, origin.source, origin.entry.position, line, item.rule, item.time)
 
 
-def _origin(item: Citation, origins: Sequence[Origin | None]) -> Origin | None:
+def _origin(item: Citation, origins: Sequence[EntryOrigin | None]) -> EntryOrigin | None:
     known = [origin for origin in origins[:2] if origin]
     if known and known[0].source in METRIC_SOURCES:
         name, time = item.text.partition("{")[0], item.time.timestamp() if item.time else 0
@@ -124,7 +170,7 @@ def _origin(item: Citation, origins: Sequence[Origin | None]) -> Origin | None:
     return origins[item.line - 1] if item.line and item.line <= len(origins) else next(iter(known), None)
 
 
-def _sites(item: Citation, source: Source, diagnosis: Diagnosis) -> Iterator[ResourcelessSource]:
+def _sites(item: Citation, source: ObservationSource, diagnosis: Diagnosis) -> Iterator[ResourcelessSource]:
     """Clients drain the nodes of bad sites, so a node that only complained, or ran a user's bug, is never one."""
     is_root = item.role is Role.ROOT
     if is_root and diagnosis.sub_domain in INFRASTRUCTURE and not item.node and diagnosis.suspect_nodes:
@@ -146,7 +192,9 @@ def _catalog_id(item: Citation) -> str | None:
     return f"xid-{code}" if family == "xid" and code.isdecimal() else None
 
 
-def _graph(cited: Sequence[tuple[Citation, Source]], diagnosis: Diagnosis, classification: Classification) -> Graph:
+def _graph(
+    cited: Sequence[tuple[Citation, ObservationSource]], diagnosis: Diagnosis, classification: ProtocolOutcome
+) -> DecisionGraph:
     stages = {
         Role.ROOT: ("EXTRACTION", "CREATED"),
         Role.SYMPTOM: ("CASCADE_PRUNE", "PRUNED"),
@@ -159,7 +207,7 @@ def _graph(cited: Sequence[tuple[Citation, Source]], diagnosis: Diagnosis, class
         action="MATCHED",
         reason=diagnosis.summary,
     )
-    graph = Graph([outcome], [])
+    graph = DecisionGraph([outcome], [])
     for index, (item, source) in enumerate(cited):
         graph.nodes.append(
             GraphNode(

@@ -7,7 +7,7 @@ from msgspec import Struct
 from attribution.words import SubDomain
 
 
-class Echo(Enum):
+class PeerReaction(Enum):
     """How the ranks that did nothing wrong find out."""
 
     SILENCE = auto()
@@ -17,34 +17,34 @@ class Echo(Enum):
     SIGTERM = auto()  # the launcher stops them
 
 
-class Reach(Enum):
+class ScenarioScope(Enum):
     NODE = auto()
     RACK = auto()
     JOB = auto()
 
 
-class Metric(Struct, frozen=True):
+class MetricChange(Struct, frozen=True):
     name: str
     before: float
     after: float
 
 
-class Trouble(Struct, frozen=True, kw_only=True):
+class Scenario(Struct, frozen=True, kw_only=True):
     """Lines may use {pci}, {pid}, {gpu}, {job} and {step}."""
 
     name: str
     sub_domain: SubDomain
     state: str = "FAILED"
-    reach: Reach = Reach.NODE
-    echo: Echo = Echo.SILENCE
+    reach: ScenarioScope = ScenarioScope.NODE
+    echo: PeerReaction = PeerReaction.SILENCE
     error: tuple[str, ...] = ()  # the exception that the struck rank prints
     kernel: tuple[str, ...] = ()  # what the struck node's kernel logs
-    metric: Metric | None = None
+    metric: MetricChange | None = None
     drain_reason: str = ""  # empty when the node stays in service
     recovery: str = ""  # the GPU Recovery Action that nvidia-smi shows afterwards
     at_start: bool = False
     signal: int = 0  # that killed the struck rank
-    second: "Trouble | None" = None  # strikes another node in the same second
+    second: "Scenario | None" = None  # strikes another node in the same second
 
 
 XID = "NVRM: Xid (PCI:{pci}): "
@@ -54,74 +54,74 @@ NVLINK_ERROR = "RuntimeError: CUDA error: uncorrectable NVLink error detected du
 ECC_ERROR = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 LINK_EVENT = XID + "149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 08 (%s" + " 0x00000000" * 5 + ")"
 
-GPU_LOST = Trouble(
+GPU_LOST = Scenario(
     name="gpu lost",
     sub_domain=SubDomain.HARDWARE,
-    echo=Echo.WATCHDOG,
+    echo=PeerReaction.WATCHDOG,
     kernel=(XID + "79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.", REBOOT_NEEDED),
-    metric=Metric("DCGM_FI_DEV_XID_ERRORS", 0, 79),
+    metric=MetricChange("DCGM_FI_DEV_XID_ERRORS", 0, 79),
     drain_reason="NHC: GPU missing from the PCIe bus",
 )
-GPU_STILL_LOST = Trouble(
+GPU_STILL_LOST = Scenario(
     name="gpu still lost",
     sub_domain=SubDomain.HARDWARE,
-    echo=Echo.SIGTERM,
+    echo=PeerReaction.SIGTERM,
     error=("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",),
     at_start=True,
 )
-SIGNAL_INTEGRITY = Trouble(
+SIGNAL_INTEGRITY = Scenario(
     name="nvlink signal integrity",
     sub_domain=SubDomain.HARDWARE,
-    echo=Echo.REMOTE_ERROR,
+    echo=PeerReaction.REMOTE_ERROR,
     error=(NVLINK_ERROR,),
     kernel=(LINK_EVENT % "0x004505c6",),
     drain_reason="NHC: NVLink down",
     recovery="Reset",
 )
-MEMORY_ERROR = Trouble(
+MEMORY_ERROR = Scenario(
     name="hbm double-bit error",
     sub_domain=SubDomain.HARDWARE,
-    echo=Echo.WATCHDOG,
+    echo=PeerReaction.WATCHDOG,
     error=(ECC_ERROR,),
     kernel=(
         XID + "48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer "
         "at physAddr 0x5e2c1a0 partition 3, subpartition 1.",
         XID + "63, Row Remapper: New row (0x00000005e2c1a000) marked for remapping, reset gpu to activate.",
     ),
-    metric=Metric("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", 0, 2),
+    metric=MetricChange("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", 0, 2),
     drain_reason="NHC: uncorrectable ECC errors",
     recovery="Reset",
 )
-UNCONTAINED_ERROR = Trouble(
+UNCONTAINED_ERROR = Scenario(
     name="sram error",
     sub_domain=SubDomain.HARDWARE,
-    echo=Echo.REMOTE_ERROR,
+    echo=PeerReaction.REMOTE_ERROR,
     error=(ECC_ERROR,),
     kernel=(XID + "95, pid={pid}, name=python, Uncontained: FBHUB. RST: Yes, D-RST: No",),
     drain_reason="NHC: uncontained ECC error",
 )
-NODE_DIED = Trouble(name="node died", sub_domain=SubDomain.HARDWARE, state="NODE_FAIL", drain_reason="Not responding")
-RACK_FAULT = Trouble(
+NODE_DIED = Scenario(name="node died", sub_domain=SubDomain.HARDWARE, state="NODE_FAIL", drain_reason="Not responding")
+RACK_FAULT = Scenario(
     name="nvlink switch fault",
     sub_domain=SubDomain.HARDWARE,
-    reach=Reach.RACK,
-    echo=Echo.REMOTE_ERROR,
+    reach=ScenarioScope.RACK,
+    echo=PeerReaction.REMOTE_ERROR,
     error=(NVLINK_ERROR,),
     kernel=(LINK_EVENT % "0x004505c6",),
     drain_reason="NVLink switch tray failed",
 )
-FIRMWARE_CRASH = Trouble(
+FIRMWARE_CRASH = Scenario(
     name="gsp crash",
     sub_domain=SubDomain.SYSTEM_SOFTWARE,
-    echo=Echo.WATCHDOG,
+    echo=PeerReaction.WATCHDOG,
     error=(LAUNCH_FAILURE,),
     kernel=(XID + "120, pid={pid}, name=python, GSP task exception: load access fault (cause:0x5) @ pc:0x4f10e28",),
     drain_reason="NHC: nvidia-smi timed out",
 )
-DRIVER_MISMATCH = Trouble(
+DRIVER_MISMATCH = Scenario(
     name="driver mismatch",
     sub_domain=SubDomain.SYSTEM_SOFTWARE,
-    echo=Echo.SIGTERM,
+    echo=PeerReaction.SIGTERM,
     error=(
         "RuntimeError: Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before calling "
         "NumCudaDevices() that might have already set an error? "
@@ -131,10 +131,10 @@ DRIVER_MISMATCH = Trouble(
     drain_reason="NHC: driver and library versions differ",
     at_start=True,
 )
-LINK_DOWN = Trouble(
+LINK_DOWN = Scenario(
     name="infiniband link down",
     sub_domain=SubDomain.NETWORK,
-    echo=Echo.RETRIES,
+    echo=PeerReaction.RETRIES,
     kernel=("mlx5_core 0002:03:00.0 mlx5_1: Port: 1 Link DOWN",),
     drain_reason="NHC: mlx5_1 port 1 is down",
 )
@@ -143,35 +143,42 @@ EVICTED = (
     "in progress operations using this service will fail."
 )
 SHARD_LOST = "OSError: [Errno 108] Cannot send after transport endpoint shutdown: '/scratch/corpus/shard-{step}.bin'"
-FILE_SERVER_STALL = Trouble(
+FILE_SERVER_STALL = Scenario(
     name="file server stall",
     sub_domain=SubDomain.STORAGE,
-    reach=Reach.JOB,
-    echo=Echo.WATCHDOG,
+    reach=ScenarioScope.JOB,
+    echo=PeerReaction.WATCHDOG,
     kernel=("nfs: server datasets-2 not responding, still trying", "nfs: server datasets-2 not responding, timed out"),
 )
-QUOTA = Trouble(
+QUOTA = Scenario(
     name="quota",
     sub_domain=SubDomain.STORAGE,
-    echo=Echo.SIGTERM,
+    echo=PeerReaction.SIGTERM,
     error=("OSError: [Errno 122] Disk quota exceeded: '/scratch/samples/step-{step}.jsonl'",),
 )
-TWO_AT_ONCE = Trouble(
+TWO_AT_ONCE = Scenario(
     name="two faults at once",
     sub_domain=SubDomain.AMBIGUOUS,
-    echo=Echo.REMOTE_ERROR,
+    echo=PeerReaction.REMOTE_ERROR,
     error=FIRMWARE_CRASH.error,
     kernel=FIRMWARE_CRASH.kernel,
     drain_reason=FIRMWARE_CRASH.drain_reason,
-    second=Trouble(name="eviction", sub_domain=SubDomain.STORAGE, error=(SHARD_LOST,), kernel=(EVICTED,)),
+    second=Scenario(name="eviction", sub_domain=SubDomain.STORAGE, error=(SHARD_LOST,), kernel=(EVICTED,)),
 )
-SILENT_HANG = Trouble(name="silent hang", sub_domain=SubDomain.UNATTRIBUTED, reach=Reach.JOB, echo=Echo.WATCHDOG)
+SILENT_HANG = Scenario(
+    name="silent hang", sub_domain=SubDomain.UNATTRIBUTED, reach=ScenarioScope.JOB, echo=PeerReaction.WATCHDOG
+)
 
 
-def _bug(name: str, error: str, *, at_start: bool = False) -> Trouble:
-    reach = Reach.JOB if at_start else Reach.NODE
-    return Trouble(
-        name=name, sub_domain=SubDomain.APPLICATION, echo=Echo.SIGTERM, error=(error,), at_start=at_start, reach=reach
+def _bug(name: str, error: str, *, at_start: bool = False) -> Scenario:
+    reach = ScenarioScope.JOB if at_start else ScenarioScope.NODE
+    return Scenario(
+        name=name,
+        sub_domain=SubDomain.APPLICATION,
+        echo=PeerReaction.SIGTERM,
+        error=(error,),
+        at_start=at_start,
+        reach=reach,
     )
 
 
@@ -186,11 +193,11 @@ USER_ERRORS = (
     ),
     _bug("nan", "AssertionError: Rank {gpu}: found NaN in local grad norm in backward pass"),
     _bug("missing file", "FileNotFoundError: [Errno 2] No such file or directory: 'conf/mix.yaml'", at_start=True),
-    Trouble(
+    Scenario(
         name="host out of memory",
         sub_domain=SubDomain.APPLICATION,
         state="OUT_OF_MEMORY",
-        echo=Echo.REMOTE_ERROR,
+        echo=PeerReaction.REMOTE_ERROR,
         signal=9,
         kernel=(
             "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=step_0,mems_allowed=0-1,"
@@ -201,8 +208,8 @@ USER_ERRORS = (
     ),
 )
 
-TIME_LIMIT = Trouble(name="time limit", sub_domain=SubDomain.SCHEDULER, state="TIMEOUT", reach=Reach.JOB)
-PREEMPTION = Trouble(name="preemption", sub_domain=SubDomain.SCHEDULER, state="PREEMPTED", reach=Reach.JOB)
-CANCELLATION = Trouble(name="cancellation", sub_domain=SubDomain.SCHEDULER, state="CANCELLED", reach=Reach.JOB)
-SUCCESS = Trouble(name="success", sub_domain=SubDomain.NONE, state="COMPLETED", reach=Reach.JOB)
-STILL_RUNNING = Trouble(name="still running", sub_domain=SubDomain.NONE, state="RUNNING", reach=Reach.JOB)
+TIME_LIMIT = Scenario(name="time limit", sub_domain=SubDomain.SCHEDULER, state="TIMEOUT", reach=ScenarioScope.JOB)
+PREEMPTION = Scenario(name="preemption", sub_domain=SubDomain.SCHEDULER, state="PREEMPTED", reach=ScenarioScope.JOB)
+CANCELLATION = Scenario(name="cancellation", sub_domain=SubDomain.SCHEDULER, state="CANCELLED", reach=ScenarioScope.JOB)
+SUCCESS = Scenario(name="success", sub_domain=SubDomain.NONE, state="COMPLETED", reach=ScenarioScope.JOB)
+STILL_RUNNING = Scenario(name="still running", sub_domain=SubDomain.NONE, state="RUNNING", reach=ScenarioScope.JOB)
