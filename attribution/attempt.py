@@ -4,18 +4,18 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from attribution.words import Outcome
+from attribution.enums import Outcome
 
 REQUEUED = "REQUEUED"  # the state of an attempt that was broken off and run again; it does not say why
 
 
-class Step(Struct, frozen=True, omit_defaults=True):
+class JobStep(Struct, frozen=True, omit_defaults=True):
     id: str  # "0", "batch", "extern"
     state: str  # Slurm's word in upper case, without "by UID"
     exit_code: str = ""  # "status:signal"
 
 
-class Attempt(Struct, frozen=True, omit_defaults=True):
+class AttemptRecord(Struct, frozen=True, omit_defaults=True):
     """Only `job` is needed: an attempt known from its output alone has nothing else. Times carry a zone."""
 
     job: str  # "4242", the array task "15_0", the heterogeneous component "20+1"
@@ -37,7 +37,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     gpus: int | None = None
     failed_node: str = ""
     output_paths: tuple[str, ...] = ()  # StdOut and StdErr
-    steps: tuple[Step, ...] = ()
+    steps: tuple[JobStep, ...] = ()
     file: str = ""  # where the record was read, for citing it
     line: int | None = None
     restarts: int | None = None  # how many attempts of the job came before, at least

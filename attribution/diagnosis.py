@@ -4,8 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from attribution.enums import Confidence, EvidenceRole, Outcome, SubDomain
 from attribution.ranks.picture import RankPicture
-from attribution.words import Confidence, Outcome, Role, SubDomain
 
 PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
 
@@ -13,7 +13,7 @@ PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
 class Citation(Struct, frozen=True, kw_only=True):
     """One event in the trail, with all its repeats folded in. Secrets in `text` are masked."""
 
-    role: Role
+    role: EvidenceRole
     symptom: str
     title: str
     kind: str = "fault"  # the symptom's: fault, victim, teardown, ending or notice
@@ -42,7 +42,7 @@ class Alternative(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...] = ()
 
 
-class Coverage(Struct, frozen=True):
+class EvidenceCoverage(Struct, frozen=True):
     source: str  # "record", "job", "syslog", "metrics", "health", "dumps" or "topology"
     status: str  # PRESENT, PARTIAL or MISSING
     detail: str = ""
@@ -90,7 +90,7 @@ class Recovery(Struct, frozen=True, kw_only=True):
     resume_from: ResumePoint | None = None  # the last whole checkpoint from before the trouble
 
 
-class Diagnosis(Struct, frozen=True, kw_only=True):
+class DiagnosisResult(Struct, frozen=True, kw_only=True):
     job: str
     attempt: int
     outcome: Outcome
@@ -106,7 +106,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     slow_ranks: tuple[int, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     evidence: tuple[Citation, ...] = ()
-    coverage: tuple[Coverage, ...] = ()
+    coverage: tuple[EvidenceCoverage, ...] = ()
     notes: tuple[str, ...] = ()
     milestones: tuple[Milestone, ...] = ()
     fault_time: datetime | None = None  # when the root happened, as nearly as the evidence shows

@@ -6,21 +6,21 @@ from math import inf
 
 from msgspec import Struct
 
-from attribution.evidence import Sighting
-from attribution.symptoms import Kind, Symptom, Trait
-from attribution.words import Source
+from attribution.enums import EvidenceSource
+from attribution.evidence import RuleMatch
+from attribution.rule_schema import Symptom, SymptomKind, Trait
 
 # How far the clocks of two machines may disagree.
-SKEW = 120.0
+MAX_CLOCK_SKEW = 120.0
 # Events this close together are not put in order by their clocks.
-INSTANT = 10.0
+SAME_TIME_SECONDS = 10.0
 # How long Slurm can take to notice that a node has gone.
 REPORTING_DELAY = 600.0
 
 _VARIABLE = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
 
 
-class Gravity(IntEnum):
+class Severity(IntEnum):
     """What an error did to whoever printed it, as far as the error itself shows."""
 
     IGNORED = 0  # the interpreter printed it and carried on, or it struck a thread that only keeps records
@@ -34,10 +34,10 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
     """Times are epoch seconds. `sighting` is the first of `members`, which are many when a storm was folded."""
 
     symptom: Symptom
-    sighting: Sighting
-    members: tuple[Sighting, ...]
+    sighting: RuleMatch
+    members: tuple[RuleMatch, ...]
     file: str
-    source: Source
+    source: EvidenceSource
     details: dict[str, str]
     node: str | None = None
     rank: int | None = None
@@ -46,7 +46,7 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
     time: float | None = None  # as written on the line
     earliest: float = -inf
     latest: float = inf
-    gravity: Gravity = Gravity.FATAL
+    gravity: Severity = Severity.FATAL
     topics: tuple[str, ...] = ()  # for an error that no rule knows: globs of the symptoms whose component it names
 
     def has(self, trait: Trait) -> bool:
@@ -62,15 +62,15 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def in_job(self) -> bool:
-        return self.source is Source.JOB
+        return self.source is EvidenceSource.JOB
 
     @property
     def on_node(self) -> bool:
-        return self.source not in (Source.JOB, Source.RECORD, Source.DUMP)
+        return self.source not in (EvidenceSource.JOB, EvidenceSource.RECORD, EvidenceSource.DUMP)
 
     @property
     def is_fault(self) -> bool:
-        return self.symptom.kind is Kind.FAULT
+        return self.symptom.kind is SymptomKind.FAULT
 
     @property
     def onset(self) -> float:
@@ -98,7 +98,7 @@ def share_a_log(a: Event, b: Event) -> bool:
     return a.file == b.file and bool(a.line and b.line) and (a.in_job or a.node == b.node)
 
 
-def least_gap(a: Event, b: Event) -> float:
+def min_gap(a: Event, b: Event) -> float:
     """The fewest seconds by which `b` can have followed `a`; negative if it may have come first."""
     if (exact := _written_gap(a, b)) is not None:
         return exact
@@ -116,7 +116,7 @@ def _written_gap(a: Event, b: Event) -> float | None:
 def precedes(a: Event, b: Event) -> bool:
     """Whether `a` certainly happened before `b`."""
     if b.symptom.reported_late and not b.in_job:
-        return least_gap(a, b) > REPORTING_DELAY
-    if least_gap(a, b) > INSTANT:
+        return min_gap(a, b) > REPORTING_DELAY
+    if min_gap(a, b) > SAME_TIME_SECONDS:
         return True
-    return share_a_log(a, b) and a.line < b.line and least_gap(b, a) <= INSTANT
+    return share_a_log(a, b) and a.line < b.line and min_gap(b, a) <= SAME_TIME_SECONDS

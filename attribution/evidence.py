@@ -4,12 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
+from attribution.enums import EvidenceSource, Speaker
 from attribution.ranks.traces import Alarm, Trace
-from attribution.times import Stamp
-from attribution.words import Source, Speaker
+from attribution.times import Timestamp
 
 
-class Traceback(StrEnum):
+class TracebackKind(StrEnum):
     """How an exception line relates to the traceback above it."""
 
     NONE = ""
@@ -18,25 +18,25 @@ class Traceback(StrEnum):
     IGNORED = "ignored"  # only in the scans that release 0.1.0 stored, which have no speakers
 
 
-class Sighting(Struct, omit_defaults=True, gc=False):
+class RuleMatch(Struct, omit_defaults=True, gc=False):
     """A line that a rule matched, with its immediate repeats by the same process."""
 
     rule: str
     symptom: str
     line: int | None
     text: str
-    stamp: Stamp | None = None
+    stamp: Timestamp | None = None
     node: str | None = None  # as written; aliases are resolved for each attempt
     rank: int | None = None  # global
     task: int | None = None  # srun's label
     local_rank: int | None = None
     pid: int | None = None
     details: dict[str, str] = field(default_factory=dict)  # the rule's other captures, such as `device` or `peer`
-    traceback: Traceback = Traceback.NONE
-    since: Stamp | None = None  # for a sampled metric: the change fell between `since` and `stamp`
+    traceback: TracebackKind = TracebackKind.NONE
+    since: Timestamp | None = None  # for a sampled metric: the change fell between `since` and `stamp`
     count: int = 1
     last_line: int | None = None
-    last_stamp: Stamp | None = None
+    last_stamp: Timestamp | None = None
     speaker: Speaker = Speaker.PROGRAM
     caught: bool = False  # its traceback stops short of the top of the program, so the program printed it itself
     frame: str = ""  # the innermost frame of its traceback
@@ -44,7 +44,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     others: list[tuple[int, int, int | None]] = field(default_factory=list)
 
 
-class MarkKind(StrEnum):
+class ProgressKind(StrEnum):
     STARTED = "started"
     STEP = "step"
     SAVING = "saving"
@@ -57,16 +57,16 @@ class MarkKind(StrEnum):
     ENDED = "ended"  # something other than training says that it ended well
 
 
-SAVE_KINDS = (MarkKind.SAVING, MarkKind.STAGED, MarkKind.SAVED)
-TRAINING_KINDS = (MarkKind.STARTED, MarkKind.STEP, *SAVE_KINDS, MarkKind.LOADED, MarkKind.FINISHED)
+SAVE_KINDS = (ProgressKind.SAVING, ProgressKind.STAGED, ProgressKind.SAVED)
+TRAINING_KINDS = (ProgressKind.STARTED, ProgressKind.STEP, *SAVE_KINDS, ProgressKind.LOADED, ProgressKind.FINISHED)
 
 
-class Mark(Struct, frozen=True, array_like=True, gc=False):
+class ProgressPoint(Struct, frozen=True, array_like=True, gc=False):
     """A sign of progress. Long runs of steps are thinned; `ordinal` counts the lines of its kind so far."""
 
-    kind: MarkKind
+    kind: ProgressKind
     line: int
-    stamp: Stamp | None = None
+    stamp: Timestamp | None = None
     step: int | None = None
     ordinal: int = 0
     seconds: float | None = None  # how long one step took, or how long the save held up training
@@ -98,18 +98,18 @@ class Placement(Struct, array_like=True, gc=False):
 
 
 class Scan(Struct, frozen=True, omit_defaults=True):
-    source: Source
-    sightings: list[Sighting] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
+    source: EvidenceSource
+    sightings: list[RuleMatch] = field(default_factory=list)
+    marks: list[ProgressPoint] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
-    carried: list[Sighting] = field(default_factory=list)  # earlier attempts' lines on an iteration that is run again
+    carried: list[RuleMatch] = field(default_factory=list)  # earlier attempts' lines on an iteration that is run again
     traces: list[Trace] = field(default_factory=list)  # of a dump
     alarms: list[Alarm] = field(default_factory=list)  # of a snapshot of heartbeats
     lines: int = 0
     job_ids: list[str] = field(default_factory=list)  # the scheduler's ids that the text mentions, commonest first
     hosts: list[str] = field(default_factory=list)  # for node evidence: who is heard in it, faulty or not
-    first_stamp: Stamp | None = None
-    last_stamp: Stamp | None = None
+    first_stamp: Timestamp | None = None
+    last_stamp: Timestamp | None = None
 
     def within(self, lines: range) -> "Scan":
         """The part of a job's output that one attempt owns."""
@@ -131,7 +131,7 @@ class Evidence(Struct, frozen=True):
     host: str | None = None  # told from the path; stands in where lines name no host
 
 
-class Series(Struct, frozen=True):
+class TimeSeries(Struct, frozen=True):
     """The samples of one metric on one node, oldest first."""
 
     name: str

@@ -98,7 +98,7 @@ def short_host(name: str) -> str:
 
 
 @lru_cache(maxsize=1 << 15)
-def spellings(written: str) -> tuple[str, str]:
+def host_spellings(written: str) -> tuple[str, str]:
     """A host's short name, and another that its machine may go by: that of an interface, or a cloud's address."""
     name = short_host(written)
     if dashed := _DASHED_ADDRESS.fullmatch(name):
@@ -109,5 +109,5 @@ def spellings(written: str) -> tuple[str, str]:
 @lru_cache(maxsize=1 << 15)
 def machine_key(written: str) -> str:
     """Equal for all the spellings of one machine."""
-    name, other = spellings(written)
+    name, other = host_spellings(written)
     return name if is_address(name) else other

@@ -7,11 +7,29 @@ vendor's shape. Randomness alone is no sign, so hashes, commit ids and GPU UUIDs
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
 
+import msgspec
 import re2
 
-from attribution.extract.lines.clean import printable, without_controls
-from attribution.vendor_tokens import token_shapes
+from attribution import cache as stored
+
+# Colour and cursor sequences, then titles and links. None spans a line, so line numbers hold.
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])"
+_ESCAPE_BYTES = re.compile(_ESCAPES.encode())
+# The last two ranges reorder text on screen.
+_UNPRINTABLE = re.compile(_ESCAPES + r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+# These find no token, or find it by a name, which `masking` does for every vendor at once.
+_OTHER_DETECTORS = re.compile("IPPublic|PrivateKey|BasicAuth|Cloudant|Ibm|Softlayer|Npm")
+# The library lacks these, and training jobs use them most: Hugging Face, NVIDIA, Weights & Biases, model APIs, Google,
+# GitHub's fine-grained tokens, and Firstfault's own.
+_OF_TRAINING_JOBS = (
+    r"hf_[A-Za-z0-9]{20,}|nvapi-[\w-]{20,}|wandb_v1_\w{20,}|sk-[\w-]{20,}|AIza[\w-]{30,}"
+    r"|github_pat_\w{20,}|ff_[\w-]{43}"
+)
 
 MASK = "[masked]"
 SHORTEST_RANDOM = 8
@@ -109,11 +127,52 @@ _COMMANDS = "://|login|curl|wget|http|mysql|mariadb|mongo|7z|redis-cli|sshpass|s
 _COMMANDS += "|smbclient|lftp"
 
 
+def strip_escapes(data: bytes) -> bytes:
+    return _ESCAPE_BYTES.sub(b"", data) if b"\x1b" in data else data
+
+
+def strip_controls(text: str) -> str:
+    """Like `printable`, but carriage returns stay."""
+    return text if text.isprintable() else "\r".join(_UNPRINTABLE.sub("", part) for part in text.split("\r"))
+
+
+def printable(text: str) -> str:
+    """Text that is safe to put on a terminal or a page. Tabs and newlines stay; a carriage return becomes a space."""
+    return text if text.isprintable() else _UNPRINTABLE.sub("", text.rstrip("\r").replace("\r", " "))
+
+
+@cache
+def token_shapes() -> str:
+    """One pattern that both `re` and RE2 take."""
+    spec = find_spec("detect_secrets")
+    installed = [(path, Path(path).stat().st_mtime_ns) for path in (__file__, spec and spec.origin) if path]
+    # Importing the library takes as long as a whole diagnosis.
+    key = f"tokens-{sha256(msgspec.msgpack.encode(installed)).hexdigest()[:24]}"
+    if not (shapes := stored.recall(key)):
+        stored.remember(key, shapes := "|".join([_OF_TRAINING_JOBS, *_from_library()]).encode())
+    return shapes.decode()
+
+
+def _from_library() -> Iterator[str]:
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+    from detect_secrets.plugins.base import RegexBasedDetector
+
+    detectors: dict[str, type] = get_mapping_from_secret_type_to_class()
+    for detector in detectors.values():
+        if issubclass(detector, RegexBasedDetector) and not _OTHER_DETECTORS.match(detector.__name__):
+            for shape in detector().denylist:
+                # `masking` finds a token's ends by itself, and RE2 has neither lookahead nor counts above 1,000.
+                pattern = re.sub(r'\(\?!\\w\)|\(\?:\\s\|(?:=\|:\|)?"\|[$^]\)', "", shape.pattern)
+                pattern = re.sub(r",\d{4,}\}", ",}", pattern)
+                if not shape.flags & re.VERBOSE and not pattern.startswith(("aws", "AccountKey")):
+                    yield f"(?i:{pattern})" if shape.flags & re.IGNORECASE else f"(?:{pattern})"
+
+
 def mask_secrets(text: str) -> str:
     """Colour codes can stand inside a secret or beside its name, so text that holds a secret loses them."""
-    if not secret_clue().search(text.encode(errors="replace")):
+    if not secret_prefilter().search(text.encode(errors="replace")):
         return text
-    plain = without_controls(text)
+    plain = strip_controls(text)
     parts, done = [], 0
     for start, end in sorted([*_assigned(plain), *_passed(plain), *_by_shape(plain)]):
         if start >= done:
@@ -123,7 +182,7 @@ def mask_secrets(text: str) -> str:
 
 
 @cache
-def secret_clue() -> "re2._Regexp":
+def secret_prefilter() -> "re2._Regexp":
     """It can sift a whole file fast: `mask_secrets` changes no line that lacks it."""
     names, controls = rf"(?:{_SECRET_WORDS})(?:\b|[_\d])", r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
     return re2.compile(f"(?i:{names}|{_COMMANDS})|{token_shapes()}|[A-Za-z0-9+/]{{64}}|{controls}".encode())

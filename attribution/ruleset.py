@@ -11,10 +11,22 @@ import msgspec
 from msgspec import Struct, structs
 
 from attribution import cache
-from attribution.evidence import MarkKind
-from attribution.extract.tracebacks import Cue
-from attribution.lexicon import Component, Framework, Lexicon, WordList
-from attribution.symptoms import PLACEMENT, PROGRESS, Kind, MetricRule, Rule, Symptom, Trait, Variant
+from attribution.evidence import ProgressKind
+from attribution.rule_schema import (
+    PLACEMENT,
+    PROGRESS,
+    Framework,
+    Lexicon,
+    LexiconComponent,
+    MetricRule,
+    Rule,
+    Symptom,
+    SymptomKind,
+    TracebackCue,
+    Trait,
+    Variant,
+    WordList,
+)
 
 BUILT_IN = Path(__file__).parent / "rules"
 # Part of every rule set's hash. Raise it when the same rules would scan or diagnose differently.
@@ -25,7 +37,7 @@ _TABLES: dict[str, type[Struct]] = {
     "rule": Rule,
     "metric": MetricRule,
     "variant": Variant,
-    "component": Component,
+    "component": LexiconComponent,
     "words": WordList,
     "framework": Framework,
 }
@@ -35,7 +47,7 @@ class RuleError(Exception):
     """A rule file is wrong. The message names the file, the line and the cause."""
 
 
-class Origin(Struct, frozen=True, array_like=True):
+class RuleLocation(Struct, frozen=True, array_like=True):
     file: str
     line: int
     built_in: bool
@@ -51,7 +63,7 @@ class RuleSet(Struct, frozen=True, dict=True):
     metrics: tuple[MetricRule, ...]
     variants: dict[str, Variant]
     lexicon: Lexicon
-    origins: dict[str, Origin]  # by the id of any entry
+    origins: dict[str, RuleLocation]  # by the id of any entry
 
     @cached_property
     def by_id(self) -> dict[str, Rule]:
@@ -73,8 +85,8 @@ class RuleSet(Struct, frozen=True, dict=True):
         }
 
     @cached_property
-    def ids_by_kind(self) -> dict[Kind, set[str]]:
-        return {kind: {name for name, symptom in self.symptoms.items() if symptom.kind is kind} for kind in Kind}
+    def ids_by_kind(self) -> dict[SymptomKind, set[str]]:
+        return {kind: {name for name, symptom in self.symptoms.items() if symptom.kind is kind} for kind in SymptomKind}
 
     def symptom(self, symptom_id: str) -> Symptom | None:
         """An id such as `xid.200` that is not defined falls back on `xid.other`."""
@@ -99,14 +111,14 @@ class RuleFile(Struct, frozen=True):
 
 
 def load_rules(site_folder: Path | None = None) -> RuleSet:
-    return rules_with(read_site_files(site_folder) if site_folder else ())
+    return build_ruleset(read_site_files(site_folder) if site_folder else ())
 
 
 def read_site_files(folder: Path) -> list[RuleFile]:
     return list(_read(folder, built_in=False))
 
 
-def rules_with(site_files: Sequence[RuleFile]) -> RuleSet:
+def build_ruleset(site_files: Sequence[RuleFile]) -> RuleSet:
     files = [*_read(BUILT_IN, built_in=True), *site_files]
     content = msgspec.msgpack.encode([ENGINE_VERSION, [file.content for file in files]])
     digest = hashlib.sha256(content).hexdigest()
@@ -134,11 +146,13 @@ def _read(folder: Path, *, built_in: bool) -> Iterator[RuleFile]:
 
 def _assemble(files: Sequence[RuleFile], digest: str) -> RuleSet:
     entries: dict[str, dict[str, Any]] = {table: {} for table in _TABLES}
-    origins: dict[str, Origin] = {}
-    disabled: dict[str, Origin] = {}
+    origins: dict[str, RuleLocation] = {}
+    disabled: dict[str, RuleLocation] = {}
     for file in files:
         text, document = _parse(file)
-        disabled |= dict.fromkeys(document.get("disable", []), Origin(file.name, _line_of("disable", text), False))
+        disabled |= dict.fromkeys(
+            document.get("disable", []), RuleLocation(file.name, _line_of("disable", text), False)
+        )
         for table, known in entries.items():
             _add(known, table, document, text, file, origins)
     for name, origin in disabled.items():
@@ -180,12 +194,12 @@ def _add(
     document: dict[str, Any],
     text: str,
     file: RuleFile,
-    origins: dict[str, Origin],
+    origins: dict[str, RuleLocation],
 ) -> None:
     """A site's entry with the id of a built-in one changes only the fields that it gives."""
     headers = [number for number, line in enumerate(text.split("\n"), 1) if line.strip().startswith(f"[[{table}]]")]
     for index, written in enumerate(document.get(table, [])):
-        origin = Origin(file.name, headers[index] if index < len(headers) else 1, file.built_in)
+        origin = RuleLocation(file.name, headers[index] if index < len(headers) else 1, file.built_in)
         for fields in _one_per_code(written):
             name = str(fields.get("id"))
             if name in origins and (origins[name].built_in == file.built_in or name not in known):
@@ -210,8 +224,8 @@ def _one_per_code(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _check_references(rules: RuleSet) -> None:
-    facts = {PLACEMENT, *(PROGRESS + kind for kind in MarkKind), *Cue}
-    entries: list[Rule | MetricRule | Component] = [*rules.rules, *rules.metrics]
+    facts = {PLACEMENT, *(PROGRESS + kind for kind in ProgressKind), *TracebackCue}
+    entries: list[Rule | MetricRule | LexiconComponent] = [*rules.rules, *rules.metrics]
     entries += (component for component in rules.lexicon.components if component.emits)
     for rule in entries:
         emitted = rule.emits.replace("{code}", "other")

@@ -16,10 +16,10 @@ class ComponentKind(StrEnum):
     SWITCH = "switch"
 
 
-Part = tuple[ComponentKind, str]  # a component's kind and name
+ComponentKey = tuple[ComponentKind, str]  # a component's kind and name
 
 
-class Component(Struct, frozen=True):
+class TopologyComponent(Struct, frozen=True):
     """A block or switch with every node below it. Components of one kind and name add up."""
 
     kind: ComponentKind
@@ -30,20 +30,20 @@ class Component(Struct, frozen=True):
 class Topology:
     """A cluster's components. Make it once for many jobs: a fleet has too many nodes to go through for each."""
 
-    def __init__(self, components: Iterable[Component] = ()) -> None:
-        self._members: dict[Part, set[str]] = defaultdict(set)
+    def __init__(self, components: Iterable[TopologyComponent] = ()) -> None:
+        self._members: dict[ComponentKey, set[str]] = defaultdict(set)
         for one in components:
             self._members[one.kind, one.name] |= one.nodes
 
     def __bool__(self) -> bool:
         return bool(self._members)
 
-    def around(self, hosts: Iterable[str]) -> dict[Part, set[str]]:
+    def around(self, hosts: Iterable[str]) -> dict[ComponentKey, set[str]]:
         """Those that may hold one of the hosts, with their nodes as the topology spells them."""
         return {part: self._members[part] for host in hosts for part in self._parts.get(machine_key(host), ())}
 
     @cached_property
-    def _parts(self) -> dict[str, list[Part]]:
+    def _parts(self) -> dict[str, list[ComponentKey]]:
         parts = defaultdict(list)
         for part, nodes in self._members.items():
             for machine in set(map(machine_key, nodes)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
 from attribution.ruleset import RuleSet
 from ingest.diagnosing.attempts import pair_up, rows_by_job
 from ingest.diagnosing.dossiers import derive_cases

@@ -9,7 +9,7 @@ from django.core.files.storage import default_storage
 from django.db import IntegrityError
 from django.db.models import F, QuerySet
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from attribution.hostlist import short_host
 from attribution.scope.places import Places
 from attribution.topology import ComponentKind

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from attribution.times import EPOCH, PLACEHOLDER_YEAR, Basis, Stamp
+from attribution.times import EPOCH, PLACEHOLDER_YEAR, TimeBasis, Timestamp
 
 _MOST_SECONDS = 7000 * 365 * 86400
 
@@ -33,14 +33,14 @@ class Days(NamedTuple):
         return _wrapped(*self.in_year(PLACEHOLDER_YEAR))
 
 
-def day_of(stamp: Stamp | None) -> date | None:
+def day_of(stamp: Timestamp | None) -> date | None:
     """The day as written, or None without a wall-clock time."""
-    if stamp is None or stamp.basis is Basis.UPTIME or not 0 <= stamp.seconds < _MOST_SECONDS:
+    if stamp is None or stamp.basis is TimeBasis.UPTIME or not 0 <= stamp.seconds < _MOST_SECONDS:
         return None
     return (EPOCH + timedelta(seconds=stamp.seconds)).date()
 
 
-def days_between(first: Stamp | None, last: Stamp | None) -> list[Days]:
+def days_between(first: Timestamp | None, last: Timestamp | None) -> list[Days]:
     """The days of a log with these first and last stamps. Without a year, December to January is two runs."""
     ends = [day for day in (day_of(first), day_of(last)) if day]
     if not ends:

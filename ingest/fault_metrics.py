@@ -10,8 +10,8 @@ from math import inf
 from django.db.models import Exists, OuterRef, QuerySet
 from msgspec import Struct
 
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.evidence import Series
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.evidence import TimeSeries
 from attribution.ruleset import RuleError
 from attribution.timeline.metrics import MetricComparison, MetricWindow, compare_metric
 from ingest.clusters import node_name
@@ -102,18 +102,18 @@ def _names_in_rules() -> tuple[list[str], set[str]]:
 
 def _read(
     stored: QuerySet[MetricSeries], names: Sequence[str], nodes: dict[int, str], window: MetricWindow
-) -> Iterator[tuple[str, list[Series]]]:
+) -> Iterator[tuple[str, list[TimeSeries]]]:
     place = {pk: place for place, pk in enumerate(nodes)}
     keys: defaultdict[str, list[int]] = defaultdict(list)
     for pk, name, _ in sorted(
         stored.filter(name__in=names).values_list("pk", "name", "node"), key=lambda row: place[row[2]]
     ):
         keys[name].append(pk)
-    series: dict[str, list[Series]] = {name: [] for name in names}
+    series: dict[str, list[TimeSeries]] = {name: [] for name in names}
     chosen = [pk for pks in keys.values() for pk in pks[:MOST_SERIES_A_METRIC]]
     for row in MetricSeries.objects.filter(pk__in=chosen).iterator(200):
         samples = row.samples[bisect_left(row.samples, (window.start,)) : bisect_right(row.samples, (window.end, inf))]
-        series[row.name].append(Series(row.name, nodes[row.node_id or 0], row.labels, samples))
+        series[row.name].append(TimeSeries(row.name, nodes[row.node_id or 0], row.labels, samples))
     return iter(series.items())
 
 

@@ -9,10 +9,10 @@ from math import inf
 
 from msgspec import structs
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
 from attribution.evidence import Evidence
-from attribution.hostlist import HostListError, expand_hosts, short_host, spellings
-from attribution.scope.scoping import LOOK_AHEAD, LOOK_BACK
+from attribution.hostlist import HostListError, expand_hosts, host_spellings, short_host
+from attribution.scope.attempt_scope import LOOK_AHEAD, LOOK_BACK
 from attribution.times import Clock
 
 # A node may keep another zone.
@@ -36,7 +36,7 @@ class NodeIndex:
                 for key in _keys(written):
                     self._heard[key].append((file, written))
 
-    def evidence_for(self, attempt: Attempt, outputs: Sequence[Evidence]) -> Sequence[Evidence]:
+    def evidence_for(self, attempt: AttemptRecord, outputs: Sequence[Evidence]) -> Sequence[Evidence]:
         if not (attempt.nodes and attempt.start):
             return self._evidence
         nodes = {NO_NODE, *map(short_host, attempt.nodes), *_names_in(outputs)}
@@ -75,7 +75,7 @@ class NodeIndex:
 def _keys(written: str) -> set[str]:
     with suppress(HostListError):
         names = expand_hosts(written) if "[" in written or "," in written else [written]
-        return {spelling for name in names for spelling in (spellings(name) if name else [NO_NODE])}
+        return {spelling for name in names for spelling in (host_spellings(name) if name else [NO_NODE])}
     return {written}
 
 

@@ -7,16 +7,16 @@ from datetime import tzinfo
 
 from msgspec import structs
 
-from attribution.attempt import Attempt
-from attribution.diagnosis import Diagnosis
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import DiagnosisResult
 from attribution.engine import diagnose
+from attribution.enums import EvidenceSource, Outcome
 from attribution.evidence import Evidence
 from attribution.ruleset import RuleSet
-from attribution.scope.repeated_hour import agree_on_repeated_hour, settle_repeated_hour
-from attribution.scope.splitting import owner_of_dump, split_output
-from attribution.scope.years import in_one_year
-from attribution.topology import Component, Topology
-from attribution.words import Outcome, Source
+from attribution.scope.clocks import align_repeated_hour, resolve_repeated_hour
+from attribution.scope.requeues import attempt_index_of_dump, split_output
+from attribution.scope.years import assign_years
+from attribution.topology import Topology, TopologyComponent
 from ingest.node_index import NodeIndex
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, SkippedFile
@@ -29,10 +29,10 @@ from ingest.readers.results import UnreadableError
 class Gathered:
     """What a set of files holds. `skipped` and `warnings` each name a file and a cause."""
 
-    records: list[Attempt] = field(default_factory=list)
+    records: list[AttemptRecord] = field(default_factory=list)
     outputs: list[Evidence] = field(default_factory=list)  # with the dumps
     node_evidence: list[Evidence] = field(default_factory=list)
-    components: list[Component] = field(default_factory=list)
+    components: list[TopologyComponent] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -52,24 +52,28 @@ def gather(files: Iterable[InputFile | SkippedFile], rules: RuleSet, zone: tzinf
         gathered.records += reading.attempts
         gathered.components += reading.components
         if reading.scan:
-            kept = gathered.outputs if reading.scan.source in (Source.JOB, Source.DUMP) else gathered.node_evidence
+            kept = (
+                gathered.outputs
+                if reading.scan.source in (EvidenceSource.JOB, EvidenceSource.DUMP)
+                else gathered.node_evidence
+            )
             kept.append(Evidence(file.name, reading.scan, reading.host))
     return gathered
 
 
 def diagnose_all(
     gathered: Gathered, rules: RuleSet, zone: tzinfo, *, outcome: Outcome | None = None, job: str | None = None
-) -> list[Diagnosis]:
+) -> list[DiagnosisResult]:
     """By job and then start. `outcome` stands in wherever no record gives one, and `job` selects or names a job."""
-    outputs = sorted(gathered.outputs, key=lambda output: (output.scan.source is Source.DUMP, output.file))
+    outputs = sorted(gathered.outputs, key=lambda output: (output.scan.source is EvidenceSource.DUMP, output.file))
     if gathered.records:
-        records = merge_attempts(agree_on_repeated_hour(gathered.records, zone))
+        records = merge_attempts(align_repeated_hour(gathered.records, zone))
         cases = [case for case in _with_records(records, outputs, zone) if _is(case[0], job)]
     elif outputs or gathered.node_evidence:
-        cases = [(Attempt(job=job or _name_for(outputs)), outputs)]
+        cases = [(AttemptRecord(job=job or _name_for(outputs)), outputs)]
     else:
         cases = []
-    scans = in_one_year([one.scan for one in gathered.node_evidence], gathered.records, zone)
+    scans = assign_years([one.scan for one in gathered.node_evidence], gathered.records, zone)
     dated = [structs.replace(one, scan=scan) for one, scan in zip(gathered.node_evidence, scans, strict=True)]
     topology, index = Topology(gathered.components), NodeIndex(dated, zone)
     return [
@@ -84,7 +88,7 @@ def diagnose_all(
     ]
 
 
-def _is(attempt: Attempt, job: str | None) -> bool:
+def _is(attempt: AttemptRecord, job: str | None) -> bool:
     """An array's id selects all its tasks."""
     return job in (None, attempt.job, attempt.raw_id, attempt.job.partition("_")[0], attempt.job.partition("+")[0])
 
@@ -95,9 +99,9 @@ def _name_for(outputs: Sequence[Evidence]) -> str:
 
 
 def _with_records(
-    records: Sequence[Attempt], outputs: Sequence[Evidence], zone: tzinfo
-) -> Iterator[tuple[Attempt, list[Evidence]]]:
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
+    records: Sequence[AttemptRecord], outputs: Sequence[Evidence], zone: tzinfo
+) -> Iterator[tuple[AttemptRecord, list[Evidence]]]:
+    attempts: dict[str, list[AttemptRecord]] = defaultdict(list)
     for record in records:
         attempts[record.job].append(record)
     only_job = next(iter(attempts)) if len(attempts) == 1 else None
@@ -110,17 +114,21 @@ def _with_records(
             output
         )
     for job in sorted({*attempts, *files}, key=job_order):
-        logs = [output.scan for output in files[job] if output.scan.source is Source.JOB]
-        tries = settle_repeated_hour(attempts.get(job) or [Attempt(job=job)], logs, zone)
+        logs = [output.scan for output in files[job] if output.scan.source is EvidenceSource.JOB]
+        tries = resolve_repeated_hour(attempts.get(job) or [AttemptRecord(job=job)], logs, zone)
         if len(tries) == 1:
             yield tries[0], files[job]
             continue
         shares = [
             (output, split_output(output.scan, tries, zone))
             for output in files[job]
-            if output.scan.source is Source.JOB
+            if output.scan.source is EvidenceSource.JOB
         ]
-        dumps = [(one, owner_of_dump(one.scan, tries, zone)) for one in files[job] if one.scan.source is Source.DUMP]
+        dumps = [
+            (one, attempt_index_of_dump(one.scan, tries, zone))
+            for one in files[job]
+            if one.scan.source is EvidenceSource.DUMP
+        ]
         for index, attempt in enumerate(tries):
             own = [(output, lines[index]) for output, lines in shares if lines[index]]
             parts = [structs.replace(output, scan=output.scan.within(lines)) for output, lines in own]

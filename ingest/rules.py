@@ -9,9 +9,9 @@ import msgspec
 from django.conf import settings
 from django.db.models import Max
 
+from attribution.enums import EvidenceSource
 from attribution.extract.scanner import matcher_for
-from attribution.ruleset import RuleError, RuleFile, RuleSet, read_site_files, rules_with
-from attribution.words import Source
+from attribution.ruleset import RuleError, RuleFile, RuleSet, build_ruleset, read_site_files
 from ingest.models import Attempt, Diagnosis, SiteRules
 from ingest.outbox.task import PermanentError
 from ingest.storable import storable
@@ -81,8 +81,8 @@ def _has_changed(folder: _Folder) -> bool:
 
 def _store(folder: _Folder) -> None:
     """Rules that do not compile would stop every process, so they are never stored."""
-    rules = rules_with(folder.files)
-    for source in (Source.JOB, Source.SYSLOG):
+    rules = build_ruleset(folder.files)
+    for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG):
         matcher_for(rules, source)
     SiteRules.objects.create(
         folder=folder.name, changed_ns=folder.changed_ns, digest=folder.digest, packed=folder.packed
@@ -108,4 +108,4 @@ def _read_once(path: Path, changed_ns: int, version: object) -> _Folder:
 @lru_cache(maxsize=1)
 def _assembled(digest: str | None) -> RuleSet:
     packed = digest and SiteRules.objects.filter(digest=digest).values_list("packed", flat=True).first()
-    return rules_with(msgspec.msgpack.decode(packed, type=list[RuleFile]) if packed else [])
+    return build_ruleset(msgspec.msgpack.decode(packed, type=list[RuleFile]) if packed else [])

@@ -6,11 +6,11 @@ import msgspec
 from django.db.models import F, QuerySet
 from msgspec import Struct
 
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
 from attribution.diagnosis import Milestone
+from attribution.enums import Outcome
 from attribution.timeline.lanes import NodeLane, lanes_of
 from attribution.timeline.phases import Checkpoint, Phase, checkpoints_of, phases_of
-from attribution.words import Outcome
 from ingest.models import Attempt
 
 NEIGHBOURS = 5

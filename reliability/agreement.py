@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
 from reliability.models import Override
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, TypedDict, Unpack
 
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
+from attribution.masking import mask_secrets, printable
 from ingest.models import Attempt, Node
 from ingest.storable import storable, storable_json
 from reliability.models import AuditEntry, Incident, Outage

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from attribution.words import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.demo import plan, simulator
 from ingest.models import Cluster, Upload
 from ingest.outbox.claims import atomic

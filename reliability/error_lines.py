@@ -2,8 +2,7 @@
 
 import re
 
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
+from attribution.masking import mask_secrets, printable
 
 LONGEST_SHAPE = 200
 # Task labels, ranks, clocks and other brackets before the message.

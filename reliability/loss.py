@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from attribution.words import Outcome, SubDomain
+from attribution.enums import Outcome, SubDomain
 from ingest.bulk import update_rows
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
 from reliability.models import LedgerEntry, Verdict

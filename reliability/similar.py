@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from reliability.models import Incident, Verdict
 
 MOST = 10

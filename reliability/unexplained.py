@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import Count, Max, QuerySet
 
-from attribution.symptoms import Trait
-from attribution.words import Role, SubDomain
+from attribution.enums import EvidenceRole, SubDomain
+from attribution.rule_schema import Trait
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Diagnosis, OutputRange
 from ingest.outbox.claims import atomic
@@ -82,7 +82,12 @@ def _unknown_errors(attempt: Attempt, diagnosis: Diagnosis) -> Iterator[Unexplai
     streams, catch_alls = diagnosis.streams_by_file(), rules_for_work().ids_by_trait[Trait.CATCH_ALL]
     is_open = attempt.sub_domain in OPEN_QUESTIONS
     for item in diagnosis.answer.evidence:
-        if item.symptom in catch_alls and item.line and item.file in streams and (is_open or item.role is Role.ROOT):
+        if (
+            item.symptom in catch_alls
+            and item.line
+            and item.file in streams
+            and (is_open or item.role is EvidenceRole.ROOT)
+        ):
             yield _line(attempt, streams[item.file], item.line, item.text, caught=not is_open)
 
 

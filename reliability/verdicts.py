@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from more_itertools import chunked
 
-from attribution.words import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.bulk import insert_rows, update_rows
 from ingest.clusters import ensure_nodes
 from ingest.locks import lock_jobs

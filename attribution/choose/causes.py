@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from attribution.events import INSTANT, SKEW, Event, Gravity, least_gap, precedes, share_a_log
-from attribution.evidence import Traceback
+from attribution.enums import Speaker, SubDomain
+from attribution.events import MAX_CLOCK_SKEW, SAME_TIME_SECONDS, Event, Severity, min_gap, precedes, share_a_log
+from attribution.evidence import TracebackKind
+from attribution.rule_schema import Symptom, SymptomKind, Trait, matches_any_glob
 from attribution.story.errors import names_same_component
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
-from attribution.symptoms import Kind, Symptom, Trait, among
-from attribution.words import Speaker, SubDomain
 
 ANYTHING = "*"
 # Of the many alike in a storm, the first few stand for all.
@@ -47,13 +47,15 @@ def find_causes(
     """The direct cause of each fault that has one. A demoted event can explain only other demoted events."""
     causes = dict(known)
     faults = [event for event in events if event.is_fault and event not in causes]
-    aftermath = _Index([e for e in events if e.symptom.kind in (Kind.VICTIM, Kind.TEARDOWN) and e not in set_aside])
+    aftermath = _Index(
+        [e for e in events if e.symptom.kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN) and e not in set_aside]
+    )
     stopped = {m.pid: e for e in events if e.has(Trait.STOPS_WORKER) for m in e.members}
     for fault in (fault for fault in faults if fault not in set_aside):
         if cause := _in_the_aftermath(fault, aftermath, stopped, stop):
             causes[fault] = cause
     # A fault that is itself aftermath explains nothing.
-    index = _Index([fault for fault in faults if fault not in causes and fault.gravity is not Gravity.IGNORED])
+    index = _Index([fault for fault in faults if fault not in causes and fault.gravity is not Severity.IGNORED])
     # Latest first: of two that could explain each other, the earlier is left as the cause.
     for effect in reversed([fault for fault in faults if fault not in causes]):
         for cause in index.possible_causes(effect):
@@ -73,7 +75,7 @@ def cause_chain(event: Event, causes: Mapping[Event, Event]) -> list[Event]:
 
 
 def _related(cause: Symptom, effect: Symptom) -> bool:
-    return cause.can_explain(effect) or (cause != effect and among(cause.id, effect.explained_by))
+    return cause.can_explain(effect) or (cause != effect and matches_any_glob(cause.id, effect.explained_by))
 
 
 def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, Event], stop: JobStop) -> Event | None:
@@ -86,7 +88,7 @@ def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, 
     ending = stop.ending
     if ending and precedes(ending, fault) and (exited or not fault.symptom.reported_late):
         return ending
-    if ending and ending.symptom.can_explain(fault.symptom) and least_gap(fault, ending) <= INSTANT:
+    if ending and ending.symptom.can_explain(fault.symptom) and min_gap(fault, ending) <= SAME_TIME_SECONDS:
         # The notice is written before the kill, so an exit above it, at no known time, was not part of the kill.
         return None if share_a_log(fault, ending) and fault.line < ending.line and fault.time is None else ending
     for complaint in index.possible_causes(fault):
@@ -106,16 +108,16 @@ def _explains(cause: Event, effect: Event) -> bool:
     if effect.has(Trait.EXCEPTION) and not _may_provoke(cause, effect):
         return False
     # A warning does not make a process die.
-    if cause.gravity is Gravity.FAINT and effect.has(Trait.EXIT):
+    if cause.gravity is Severity.FAINT and effect.has(Trait.EXIT):
         return False
     named = tuple(glob for glob in effect.symptom.explained_by if glob != ANYTHING)
     if cause.symptom.can_explain(effect.symptom) and _fits(cause, effect):
         return _in_time(cause, effect)
-    if among(cause.symptom.id, named):
+    if matches_any_glob(cause.symptom.id, named):
         elsewhere = cause.node and effect.node and cause.node != effect.node
         if (effect.symptom.reaches_peers or not elsewhere) and _in_time(cause, effect):
             return True
-    if ANYTHING not in effect.symptom.explained_by or cause.gravity < Gravity.GRAVE:
+    if ANYTHING not in effect.symptom.explained_by or cause.gravity < Severity.GRAVE:
         return False
     if cause.has(Trait.VAGUE) and effect.symptom.can_explain(cause.symptom):
         return False  # as in MPI's error stack, which names the call first and the reason last
@@ -126,9 +128,9 @@ def _explains(cause: Event, effect: Event) -> bool:
 
 def _may_provoke(cause: Event, exception: Event) -> bool:
     """An unknown exception follows from a line that was merely printed only if both speak of the same thing."""
-    if cause.gravity < Gravity.GRAVE:
+    if cause.gravity < Severity.GRAVE:
         return exception.has(Trait.VAGUE) and (cause.on_node or names_same_component(cause, exception))
-    printed = cause.gravity is Gravity.GRAVE and cause.sighting.traceback is Traceback.NONE
+    printed = cause.gravity is Severity.GRAVE and cause.sighting.traceback is TracebackKind.NONE
     return not printed or cause.symptom.sub_domain is SubDomain.HARDWARE or names_same_component(cause, exception)
 
 
@@ -139,18 +141,20 @@ def _fits(cause: Event, effect: Event) -> bool:
 
 
 def _in_time(cause: Event, effect: Event) -> bool:
-    outlived = cause.gravity < Gravity.GRAVE
-    if outlived and least_gap(cause, effect) > MAX_COLLECTIVE_WAIT + SKEW and not _repeats(cause):
+    outlived = cause.gravity < Severity.GRAVE
+    if outlived and min_gap(cause, effect) > MAX_COLLECTIVE_WAIT + MAX_CLOCK_SKEW and not _repeats(cause):
         return False
     # A script that prints dmesg does so after the failure.
     if cause.symptom.reported_late or (cause.in_job and cause.sighting.speaker is Speaker.KERNEL):
         return True
     if not share_a_log(cause, effect):
-        return least_gap(effect, cause) <= SKEW
+        return min_gap(effect, cause) <= MAX_CLOCK_SKEW
     if cause.in_job:
-        return (cause.line <= effect.line or _interleaved(cause, effect)) and least_gap(effect, cause) <= INSTANT
+        return (cause.line <= effect.line or _interleaved(cause, effect)) and min_gap(
+            effect, cause
+        ) <= SAME_TIME_SECONDS
     # Kernel messages of one moment come out in no fixed order, and without times all may be of one moment.
-    return least_gap(effect, cause) <= INSTANT
+    return min_gap(effect, cause) <= SAME_TIME_SECONDS
 
 
 def _interleaved(cause: Event, effect: Event) -> bool:
@@ -164,7 +168,7 @@ def _interleaved(cause: Event, effect: Event) -> bool:
 
 def has_typical_victim(fault: Event, events: Sequence[Event]) -> bool:
     """Whether a complaint followed that is typical of this fault."""
-    victims = (event for event in events if event.symptom.kind is Kind.VICTIM)
+    victims = (event for event in events if event.symptom.kind is SymptomKind.VICTIM)
     return any(fault.symptom.can_explain(v.symptom) and _fits(fault, v) and _in_time(fault, v) for v in victims)
 
 

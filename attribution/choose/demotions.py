@@ -6,14 +6,13 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from attribution.durations import in_words
-from attribution.events import INSTANT, SKEW, Event, Gravity, least_gap, precedes
-from attribution.scope.scoping import Scope
+from attribution.enums import EvidenceSource, Speaker
+from attribution.events import MAX_CLOCK_SKEW, SAME_TIME_SECONDS, Event, Severity, min_gap, precedes
+from attribution.rule_schema import SymptomKind, Trait, matches_any_glob
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.errors import GRACE_SECONDS, outlived_errors
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
-from attribution.symptoms import Kind, Trait, among
-from attribution.times import Basis
-from attribution.words import Source, Speaker
+from attribution.times import TimeBasis, format_duration
 
 BOOT_SECONDS = 180
 # A fault that no job survives gets more than the clocks' skew before progress or silence rules it out.
@@ -54,8 +53,8 @@ Demotions = dict[Event, Demotion]
 _Found = Iterator[tuple[Event, str]]
 
 
-def demote_unrelated(events: Sequence[Event], scope: Scope) -> Demotions:
-    filters: dict[DemotionFilter, Callable[[Sequence[Event], Scope], _Found]] = {
+def demote_unrelated(events: Sequence[Event], scope: AttemptScope) -> Demotions:
+    filters: dict[DemotionFilter, Callable[[Sequence[Event], AttemptScope], _Found]] = {
         DemotionFilter.OTHER_NODE: _on_other_nodes,
         DemotionFilter.OTHER_JOB: _of_other_jobs,
         DemotionFilter.BEFORE_START: _before_start,
@@ -72,13 +71,13 @@ def demote_unrelated(events: Sequence[Event], scope: Scope) -> Demotions:
     return demotions
 
 
-def _on_other_nodes(events: Sequence[Event], scope: Scope) -> _Found:
+def _on_other_nodes(events: Sequence[Event], scope: AttemptScope) -> _Found:
     for event in events if scope.places.allocation else ():
         if event.on_node and event.node and event.node not in scope.places.nodes:
             yield event, "The job did not run on this node."
 
 
-def _of_other_jobs(events: Sequence[Event], scope: Scope) -> _Found:
+def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Found:
     """The kernel names the job on one line of an out-of-memory report, and only the process on the next."""
     yield from _of_earlier_runs(events, scope)
     ours = {scope.attempt.job, scope.attempt.raw_id, *(job for one in scope.outputs for job in one.scan.job_ids)}
@@ -96,7 +95,7 @@ def _of_other_jobs(events: Sequence[Event], scope: Scope) -> _Found:
             yield event, f"It concerns job {job}."
 
 
-def _of_earlier_runs(events: Sequence[Event], scope: Scope) -> _Found:
+def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Found:
     """Job after job may append to one file. Where no record gives the start, the file is about the last of them."""
     notices = [e for e in events if e.in_job and e.sighting.speaker is Speaker.SCHEDULER and e.time is not None]
     notices.sort(key=lambda notice: notice.line)
@@ -109,25 +108,25 @@ def _of_earlier_runs(events: Sequence[Event], scope: Scope) -> _Found:
             yield event, "It belongs to an earlier run that wrote to the same file."
 
 
-def _before_start(events: Sequence[Event], scope: Scope) -> _Found:
+def _before_start(events: Sequence[Event], scope: AttemptScope) -> _Found:
     for event in events:
         # What ended the node's last job can lie within the clocks' skew of this one's start.
         if event.on_node and event.latest < scope.start:
-            yield event, f"It came {in_words(scope.start - event.latest)} before the job started."
+            yield event, f"It came {format_duration(scope.start - event.latest)} before the job started."
 
 
-def _after_end(events: Sequence[Event], scope: Scope) -> _Found:
+def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Found:
     node_died = scope.attempt.state == "NODE_FAIL"
     for event in events:
         # A health check reports what is still wrong, and a node that died is heard again when it has restarted.
-        late = event.symptom.reported_late and (event.source is Source.HEALTH or node_died)
-        if event.on_node and event.earliest > scope.end + SKEW and not late:
-            yield event, f"It came {in_words(event.earliest - scope.end)} after the job ended."
+        late = event.symptom.reported_late and (event.source is EvidenceSource.HEALTH or node_died)
+        if event.on_node and event.earliest > scope.end + MAX_CLOCK_SKEW and not late:
+            yield event, f"It came {format_duration(event.earliest - scope.end)} after the job ended."
 
 
-def _part_of_booting(events: Sequence[Event], scope: Scope) -> _Found:
+def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Found:
     boots: dict[tuple[str, str | None], Event] = {}
-    for event in (event for event in events if event.source is Source.SYSLOG):
+    for event in (event for event in events if event.source is EvidenceSource.SYSLOG):
         stamp = event.sighting.stamp
         if event.has(Trait.BOOT):
             boots[event.file, event.node] = event
@@ -135,21 +134,21 @@ def _part_of_booting(events: Sequence[Event], scope: Scope) -> _Found:
                 yield event, "Every kernel log begins with a boot, and nothing shows that this one cut the job short."
         elif event.symptom.survivable and not event.has(Trait.OUTLASTS_BOOT):
             boot = boots.get((event.file, event.node))
-            just_up = stamp and stamp.basis is Basis.UPTIME and stamp.seconds < BOOT_SECONDS
-            if just_up or (boot and 0 <= least_gap(boot, event) < BOOT_SECONDS):
+            just_up = stamp and stamp.basis is TimeBasis.UPTIME and stamp.seconds < BOOT_SECONDS
+            if just_up or (boot and 0 <= min_gap(boot, event) < BOOT_SECONDS):
                 yield event, "It came while the node was starting up."
 
 
-def _notices(events: Sequence[Event], scope: Scope) -> _Found:
-    return ((event, "This does not end a job.") for event in events if event.symptom.kind is Kind.NOTICE)
+def _notices(events: Sequence[Event], scope: AttemptScope) -> _Found:
+    return ((event, "This does not end a job.") for event in events if event.symptom.kind is SymptomKind.NOTICE)
 
 
-def _survived(events: Sequence[Event], scope: Scope) -> _Found:
+def _survived(events: Sequence[Event], scope: AttemptScope) -> _Found:
     progress = scope.progress
     last = progress.last_step
     reason = f"Training went on to step {last.mark.step}." if last and last.mark.step else "Training went on."
     for event in events:
-        summary = event.source is Source.RECORD or event.sighting.speaker is Speaker.ACCOUNTING
+        summary = event.source is EvidenceSource.RECORD or event.sighting.speaker is Speaker.ACCOUNTING
         # In one file the order of the lines is surer than two clocks, which may keep different zones.
         if not (summary or progress.is_below_last_time(event.file, event.line)) and (
             progress.last_time or -inf
@@ -158,7 +157,7 @@ def _survived(events: Sequence[Event], scope: Scope) -> _Found:
     yield from outlived_errors(events, scope)
 
 
-def _worked_around(events: Sequence[Event], scope: Scope) -> _Found:
+def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Found:
     for fault, later in find_recoveries([event for event in events if event.in_job]).items():
         if fault.last_line < later.last_line:
             yield fault, f"The program went on without it: {later.symptom.title}."
@@ -172,16 +171,22 @@ def _last_seen(event: Event) -> float:
 
 
 def _margin(event: Event) -> float:
-    return SKEW if event.symptom.survivable or not event.is_fault else FATAL_MARGIN
+    return MAX_CLOCK_SKEW if event.symptom.survivable or not event.is_fault else FATAL_MARGIN
 
 
-def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: Scope) -> Demotions:
+def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Demotions:
     """What a node logged too long before or after the job stopped, and what a healthy job printed on the way."""
     demotions: Demotions = {}
     counter = scope.progress.counter
     for event in events if stop.healthy and counter else ():
         # Steps in another file cannot be put in order with it, but the job kept taking them.
-        if counter and event.in_job and event.is_fault and event.gravity < Gravity.FATAL and event.file != counter.file:
+        if (
+            counter
+            and event.in_job
+            and event.is_fault
+            and event.gravity < Severity.FATAL
+            and event.file != counter.file
+        ):
             demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
     for event in (event for event in events if event.on_node):
         long_ago = event.symptom.survivable and stop.alive_at == -inf and stop.dead_by < inf
@@ -189,15 +194,15 @@ def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: Scope) -> Demo
             demotions[event] = Demotion(
                 DemotionFilter.SURVIVED, "The job's collectives were still completing afterwards."
             )
-        elif stop.healthy and (scope.progress.last_time or -inf) > event.latest + INSTANT:
+        elif stop.healthy and (scope.progress.last_time or -inf) > event.latest + SAME_TIME_SECONDS:
             demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
-        elif long_ago and _last_seen(event) + MAX_COLLECTIVE_WAIT + SKEW < stop.likely_at:
-            wait = in_words(stop.likely_at - event.latest)
+        elif long_ago and _last_seen(event) + MAX_COLLECTIVE_WAIT + MAX_CLOCK_SKEW < stop.likely_at:
+            wait = format_duration(stop.likely_at - event.latest)
             demotions[event] = Demotion(
                 DemotionFilter.SURVIVED, f"Jobs can outlive this, and this one ran for {wait} more."
             )
         elif event.onset > stop.dead_by + _margin(event) and not event.symptom.reported_late:
-            delay = in_words(event.earliest - stop.dead_by)
+            delay = format_duration(event.earliest - stop.dead_by)
             demotions[event] = Demotion(
                 DemotionFilter.AFTER_STOP, f"It came {delay} after the job had stopped working."
             )
@@ -214,7 +219,7 @@ def find_recoveries(events: Sequence[Event]) -> dict[Event, Event]:
         for later in clearing[fault.node]:
             parts = [(fault.details.get(name), later.details.get(name)) for name in ("device", "server")]
             same_part = all(ours == theirs or not (ours and theirs) for ours, theirs in parts)
-            if same_part and among(fault.symptom.id, later.symptom.clears) and precedes(fault, later):
+            if same_part and matches_any_glob(fault.symptom.id, later.symptom.clears) and precedes(fault, later):
                 cleared[fault] = later
                 break
     return cleared

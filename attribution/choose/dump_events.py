@@ -6,19 +6,19 @@ from math import inf
 from msgspec import structs
 
 from attribution.choose.dumps import INCONSISTENT, NO_DUMP, NOT_ENTERED, DumpFindings
-from attribution.diagnosis import PARTIAL, PRESENT, Coverage
-from attribution.events import SKEW, Event
-from attribution.evidence import Evidence, Sighting
+from attribution.diagnosis import PARTIAL, PRESENT, EvidenceCoverage
+from attribution.enums import EvidenceSource, Outcome
+from attribution.events import MAX_CLOCK_SKEW, Event
+from attribution.evidence import Evidence, RuleMatch
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.ranks import wording
 from attribution.ranks.comparison import RankComparison, build_picture, clearest_hang, clearest_slowdown, compare_ranks
 from attribution.ranks.hangs import Hang
 from attribution.ranks.picture import RankProblem
 from attribution.ranks.world import FileTrace, World
-from attribution.scope.scoping import Scope
+from attribution.rule_schema import Trait
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.outcome import MAX_COLLECTIVE_GAP, JobStop, outcome_of
-from attribution.symptoms import Trait
-from attribution.words import Outcome, Source
 
 # With nothing issued for this long, a job that was then stopped had hung.
 STALL_SECONDS = 300
@@ -36,7 +36,7 @@ _FINDINGS = {
 }
 
 
-def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: Scope) -> DumpFindings:
+def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> DumpFindings:
     dumps = [one for one in scope.evidence if one.scan.traces]
     ours = [one for one in dumps if _is_in_time(one, scope)]
     notes = [_of_other_times(len(dumps) - len(ours))] if len(ours) < len(dumps) else []
@@ -61,12 +61,12 @@ def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: Scope) -> DumpF
     )
 
 
-def _is_in_time(dump: Evidence, scope: Scope) -> bool:
+def _is_in_time(dump: Evidence, scope: AttemptScope) -> bool:
     """PyTorch writes to the same names every time, so a folder can hold what an earlier job left."""
     first, last = (scope.clock.resolve(stamp) for stamp in (dump.scan.first_stamp, dump.scan.last_stamp))
     if first is None or last is None or not scope.attempt.start:
         return True
-    return last >= scope.start - SKEW and first <= scope.end + SKEW
+    return last >= scope.start - MAX_CLOCK_SKEW and first <= scope.end + MAX_CLOCK_SKEW
 
 
 def _of_other_times(count: int) -> str:
@@ -74,7 +74,7 @@ def _of_other_times(count: int) -> str:
     return f"{files} from outside the job's time, and left out. If that is wrong, check the time zone."
 
 
-def _reports(dumps: Sequence[Evidence], scope: Scope) -> Iterator[FileTrace]:
+def _reports(dumps: Sequence[Evidence], scope: AttemptScope) -> Iterator[FileTrace]:
     """Dumps are often gathered into a folder for each node."""
     folders = {one.host: scope.places.host(one.host) for one in dumps if one.host}
     known = scope.places.nodes
@@ -91,13 +91,13 @@ def _last_issue(layout: World, ranks: Collection[int] | None = None) -> float | 
     return max((time for trace in traces for last in trace.operations[-1:] if (time := last.issued)), default=None)
 
 
-def _is_a_hang(comparison: RankComparison, stop: JobStop, scope: Scope, outcome: Outcome) -> bool:
+def _is_a_hang(comparison: RankComparison, stop: JobStop, scope: AttemptScope, outcome: Outcome) -> bool:
     """At any one moment, some ranks of a healthy job are waiting for others too."""
     hang, last = comparison.hang, _last_issue(comparison.layout)
     if hang is None or outcome is Outcome.COMPLETED:
         return False
     times = (scope.clock.resolve(one.trace.time) for one in comparison.layout.standings.values())
-    if (scope.progress.last_time or -inf) > max((time for time in times if time), default=inf) + SKEW:
+    if (scope.progress.last_time or -inf) > max((time for time in times if time), default=inf) + MAX_CLOCK_SKEW:
         return False
     if outcome is Outcome.FAILED or stop.stall or stop.timed_out:
         return True
@@ -109,7 +109,11 @@ def _is_a_hang(comparison: RankComparison, stop: JobStop, scope: Scope, outcome:
 
 
 def _narrowed(stop: JobStop, hang: Hang, layout: World) -> JobStop:
-    if (last := _last_issue(layout)) is None or last + SKEW < stop.alive_at or last > stop.dead_by + MAX_COLLECTIVE_GAP:
+    if (
+        (last := _last_issue(layout)) is None
+        or last + MAX_CLOCK_SKEW < stop.alive_at
+        or last > stop.dead_by + MAX_COLLECTIVE_GAP
+    ):
         return stop
     alive_at = max(stop.alive_at, min(_last_issue(layout, hang.ends) or last - MAX_COLLECTIVE_GAP, stop.dead_by))
     ended = stop.ending.time if stop.ending else None
@@ -117,7 +121,7 @@ def _narrowed(stop: JobStop, hang: Hang, layout: World) -> JobStop:
     return structs.replace(stop, alive_at=alive_at, dead_by=max(alive_at, min(stop.dead_by, last)), stall=stall)
 
 
-def _hang_event(hang: Hang, comparison: RankComparison, scope: Scope) -> Event:
+def _hang_event(hang: Hang, comparison: RankComparison, scope: AttemptScope) -> Event:
     layout, trouble = comparison.layout, hang.trouble
     finding = "group_stalled" if hang.group_only and trouble is RankProblem.STALLED else _FINDINGS[trouble]
     is_anyone = hang.group_only and (trouble is RankProblem.NO_DUMP or len(hang.ends) >= layout.size)
@@ -126,7 +130,7 @@ def _hang_event(hang: Hang, comparison: RankComparison, scope: Scope) -> Event:
     return _event(finding, said, [] if is_anyone else hang.ends, witness, comparison, scope, _last_issue(layout))
 
 
-def _slowdown_event(comparison: RankComparison, scope: Scope) -> Event | None:
+def _slowdown_event(comparison: RankComparison, scope: AttemptScope) -> Event | None:
     if not (slowdown := comparison.slowdown):
         return None
     said = wording.describe_slowdown(slowdown, comparison.lateness, comparison.layout)
@@ -140,7 +144,7 @@ def _event(
     ranks: Collection[int],
     witness: int | None,
     comparison: RankComparison,
-    scope: Scope,
+    scope: AttemptScope,
     time: float | None,
 ) -> Event:
     """It cites the dump of `witness`."""
@@ -150,7 +154,7 @@ def _event(
     doing = standing.trace.doing if Trait.HANG in symptom.traits else ""
     place = f" As for {wording.describe_ranks([standing.rank], layout)}, {doing}." if doing else ""
     rule = comparison.source.lower().replace(" ", "-")
-    sighting = Sighting(rule, symptom.id, standing.trace.line, f"{said}.{place}")
+    sighting = RuleMatch(rule, symptom.id, standing.trace.line, f"{said}.{place}")
     nodes, known = set(filter(None, map(layout.node_of, ranks))), {rank for rank in ranks if rank >= 0}
     seen_at = scope.clock.resolve(standing.trace.time)
     return Event(
@@ -158,7 +162,7 @@ def _event(
         sighting=sighting,
         members=(sighting,),
         file=standing.file,
-        source=Source.DUMP,
+        source=EvidenceSource.DUMP,
         details={"finding": finding, "caveat": caveat},
         node=(known and layout.node_of(min(known))) or min(nodes, default=None),
         rank=min(known, default=None),
@@ -170,15 +174,17 @@ def _event(
     )
 
 
-def _coverage(comparisons: Sequence[RankComparison]) -> Coverage:
+def _coverage(comparisons: Sequence[RankComparison]) -> EvidenceCoverage:
     unheard = min((one.layout.unheard for one in comparisons), key=len)
     if not unheard:
-        return Coverage(Source.DUMP.value, PRESENT)
+        return EvidenceCoverage(EvidenceSource.DUMP.value, PRESENT)
     ranks = f"rank{'s' * (len(unheard) > 1)} {wording.shorten_list(fold_numbers(unheard))}"
-    return Coverage(Source.DUMP.value, PARTIAL, f"Nothing from {ranks}. Dumps are written to each node's own disk.")
+    return EvidenceCoverage(
+        EvidenceSource.DUMP.value, PARTIAL, f"Nothing from {ranks}. Dumps are written to each node's own disk."
+    )
 
 
-def _likely_nodes(hang: Hang, layout: World, scope: Scope) -> Iterator[str]:
+def _likely_nodes(hang: Hang, layout: World, scope: AttemptScope) -> Iterator[str]:
     """A launcher may number the nodes in another order than Slurm's, so this is offered, and not relied on."""
     nodes, ranks = scope.attempt.nodes, sorted(hang.ends)
     if hang.group_only or ranks[0] < 0 or any(map(layout.node_of, ranks)):

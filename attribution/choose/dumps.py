@@ -5,15 +5,15 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from attribution.diagnosis import Coverage
-from attribution.events import SKEW, Event
-from attribution.evidence import Evidence, Sighting
+from attribution.diagnosis import EvidenceCoverage
+from attribution.enums import EvidenceSource, SubDomain
+from attribution.events import MAX_CLOCK_SKEW, Event
+from attribution.evidence import Evidence, RuleMatch
 from attribution.ranks.picture import RankPicture
 from attribution.ranks.traces import PROBE, STALL_KINDS, Alarm, AlarmKind
-from attribution.scope.scoping import Scope
+from attribution.rule_schema import SymptomKind, Trait
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.outcome import KILL_SECONDS, JobStop
-from attribution.symptoms import Kind, Trait
-from attribution.words import Source, SubDomain
 
 NOT_ENTERED, INCONSISTENT, NO_DUMP = "not_entered", "inconsistent", "no_dump"
 
@@ -22,15 +22,19 @@ def is_snapshot(one: Evidence) -> bool:
     return bool(one.scan.traces) and one.scan.traces[0].source == PROBE
 
 
-def with_newest_snapshot(scope: Scope, stop: JobStop) -> tuple[Scope, list[Event]]:
+def with_newest_snapshot(scope: AttemptScope, stop: JobStop) -> tuple[AttemptScope, list[Event]]:
     """With its alarms, the gravest first."""
     others = [one for one in scope.evidence if not is_snapshot(one)]
-    in_time = (one for one in scope.evidence if is_snapshot(one) and scope.start <= _taken_at(one) <= scope.end + SKEW)
+    in_time = (
+        one
+        for one in scope.evidence
+        if is_snapshot(one) and scope.start <= _taken_at(one) <= scope.end + MAX_CLOCK_SKEW
+    )
     if not (snapshots := [one for one in in_time if not _shows_only_the_kill(one, stop)]):
         return structs.replace(scope, evidence=others), []
     newest = max(snapshots, key=lambda one: (_taken_at(one), one.file))
     # The probe may have lost touch with the server before it could take an alarm back.
-    went_on = (scope.progress.last_time or -inf) > _taken_at(newest) + SKEW
+    went_on = (scope.progress.last_time or -inf) > _taken_at(newest) + MAX_CLOCK_SKEW
     alarms = [a for a in newest.scan.alarms if a.since >= scope.start and not (went_on and a.concern in STALL_KINDS)]
     alarms.sort(key=lambda alarm: (list(AlarmKind).index(alarm.concern), alarm.since))
     return structs.replace(scope, evidence=[*others, newest]), [_event(alarm, newest, scope) for alarm in alarms]
@@ -64,18 +68,18 @@ def _taken_at(snapshot: Evidence) -> float:
     return snapshot.scan.last_stamp.seconds if snapshot.scan.last_stamp else -inf
 
 
-def _event(alarm: Alarm, snapshot: Evidence, scope: Scope) -> Event:
+def _event(alarm: Alarm, snapshot: Evidence, scope: AttemptScope) -> Event:
     line = next((trace.line for trace in snapshot.scan.traces if trace.rank in alarm.ranks[:1]), 1)
     details = {"finding": alarm.finding, "device": alarm.device, "good": alarm.resume_from or "none"}
     symptom = scope.rules.findings[f"probe_{alarm.concern.name.lower()}"]
-    sighting = Sighting(PROBE.lower(), symptom.id, line, f"{alarm.finding}.")
+    sighting = RuleMatch(PROBE.lower(), symptom.id, line, f"{alarm.finding}.")
     nodes = frozenset(map(scope.places.host, alarm.nodes))
     return Event(
         symptom=symptom,
         sighting=sighting,
         members=(sighting,),
         file=snapshot.file,
-        source=Source.DUMP,
+        source=EvidenceSource.DUMP,
         details={name: value for name, value in details.items() if value},
         node=min(nodes, default=None),
         rank=min(alarm.ranks, default=None),
@@ -94,7 +98,7 @@ class DumpFindings(Struct, frozen=True, kw_only=True):
     slowdown: Event | None = None
     slow_ranks: tuple[int, ...] = ()
     picture: RankPicture | None = None
-    coverage: tuple[Coverage, ...] = ()
+    coverage: tuple[EvidenceCoverage, ...] = ()
     notes: tuple[str, ...] = ()
     alarms: tuple[Event, ...] = ()  # a probe's, the gravest first; a stall is the `hang`
 
@@ -122,9 +126,9 @@ class DumpFindings(Struct, frozen=True, kw_only=True):
             return {}
         if self.hang in roots:
             return dict.fromkeys(filter(self.explains, faults), self.hang)
-        fitting = (root for root in roots if root.symptom.kind is Kind.FAULT and self.fits(root))
+        fitting = (root for root in roots if root.symptom.kind is SymptomKind.FAULT and self.fits(root))
         return {self.hang: root} if (root := next(fitting, None)) else {}
 
 
-def has_dumps(scope: Scope) -> bool:
+def has_dumps(scope: AttemptScope) -> bool:
     return any(one.scan.traces for one in scope.evidence)

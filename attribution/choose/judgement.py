@@ -18,20 +18,20 @@ from attribution.choose.demotions import (
 from attribution.choose.dumps import DumpFindings, has_dumps, stalled, with_newest_snapshot
 from attribution.choose.outliers import failed_link_end, find_outlier, stall_event
 from attribution.choose.scoring import RootChoice, ScoringInput, choose_root
-from attribution.durations import in_words
-from attribution.events import SKEW, Event, Gravity, chronological, least_gap, precedes
-from attribution.evidence import MarkKind, Traceback
-from attribution.scope.scoping import Scope
+from attribution.enums import Outcome, SubDomain
+from attribution.events import MAX_CLOCK_SKEW, Event, Severity, chronological, min_gap, precedes
+from attribution.evidence import ProgressKind, TracebackKind
+from attribution.rule_schema import SymptomKind, Trait, matches_any_glob
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.errors import join_chains
 from attribution.story.outcome import JobStop, ended_unexplained, find_stop, lone_cancellation, outcome_of
 from attribution.story.training import NOT_FINITE, TrainingProblem, find_training_problems, problem_event
-from attribution.symptoms import Kind, Trait, among
-from attribution.words import Outcome, SubDomain
+from attribution.times import format_duration
 
 MOST_SIGNS = 3
 
 
-def examine_dumps(events: Sequence[Event], stop: JobStop, scope: Scope) -> DumpFindings:
+def examine_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> DumpFindings:
     if not has_dumps(scope):
         return DumpFindings(stop=stop)
     from attribution.choose.dump_events import find_in_dumps
@@ -62,7 +62,7 @@ class Judgement(Struct, frozen=True, kw_only=True):
     troubles: Sequence[tuple[TrainingProblem, Event]] = ()  # of the training itself, the gravest first
 
 
-def judge(events: Sequence[Event], scope: Scope) -> Judgement:
+def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
     troubles = [(onset, problem_event(onset, scope)) for onset in find_training_problems(scope.progress)]
     if not (events or troubles or scope.observation or has_dumps(scope)):
         stop = find_stop((), scope)  # most attempts give the stages nothing to work on
@@ -124,7 +124,9 @@ def judge(events: Sequence[Event], scope: Scope) -> Judgement:
     return judgement
 
 
-def _find_the_stop(events: Sequence[Event], demotions: Demotions, spoiled: Event | None, scope: Scope) -> DumpFindings:
+def _find_the_stop(
+    events: Sequence[Event], demotions: Demotions, spoiled: Event | None, scope: AttemptScope
+) -> DumpFindings:
     """When the job stopped, as its output and dumps show. `demotions` is brought up to date with that."""
     for event in _unrepaired(events, demotions, scope):
         del demotions[event]
@@ -141,14 +143,15 @@ def _spoilers(demotions: Demotions, spoiled: Event) -> list[Event]:
     return [
         event
         for event, demotion in demotions.items()
-        if demotion.filter is DemotionFilter.SURVIVED and among(event.symptom.id, spoiled.symptom.explained_by)
+        if demotion.filter is DemotionFilter.SURVIVED
+        and matches_any_glob(event.symptom.id, spoiled.symptom.explained_by)
         if spoiled.time is not None
-        and spoiled.earliest - SKEW <= event.latest
-        and event.earliest <= spoiled.time + SKEW
+        and spoiled.earliest - MAX_CLOCK_SKEW <= event.latest
+        and event.earliest <= spoiled.time + MAX_CLOCK_SKEW
     ]
 
 
-def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: Scope) -> list[Event]:
+def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: AttemptScope) -> list[Event]:
     """Faults from before the job that it then ran into: the node was handed over broken."""
     if scope.progress.trained:
         return []
@@ -159,7 +162,7 @@ def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: Scope) -> 
         event
         for event, demotion in demotions.items()
         if demotion.filter is DemotionFilter.BEFORE_START and event.symptom.suspects_node and event not in cleared
-        if not any(boot.node == event.node and least_gap(event, boot) >= 0 for boot in boots)
+        if not any(boot.node == event.node and min_gap(event, boot) >= 0 for boot in boots)
         if any(_runs_into(failure, event) for failure in failures)
     ]
 
@@ -174,40 +177,40 @@ def _outlived_crash(events: Sequence[Event], demotions: Demotions, stop: JobStop
     raised = [
         event
         for event in events
-        if event.in_job and event.gravity is Gravity.FATAL and event.sighting.traceback is not Traceback.NONE
+        if event.in_job and event.gravity is Severity.FATAL and event.sighting.traceback is not TracebackKind.NONE
         if event.is_fault
     ]
     last = max(raised, key=lambda event: (event.file, event.last_line), default=None)
     if last is None or last not in demotions or stop.timed_out:
         return None
-    return last if last.time is None and last.latest >= stop.alive_at - SKEW else None
+    return last if last.time is None and last.latest >= stop.alive_at - MAX_CLOCK_SKEW else None
 
 
 def _only_looks_like_an_error(event: Event) -> bool:
-    return event.symptom.kind is Kind.NOTICE and event.has(Trait.CATCH_ALL) and not event.symptom.alternatives
+    return event.symptom.kind is SymptomKind.NOTICE and event.has(Trait.CATCH_ALL) and not event.symptom.alternatives
 
 
-def _look_alikes(events: Sequence[Event], scope: Scope) -> list[Event]:
+def _look_alikes(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
     """The lines that no rule knows but that read like errors, and that no training followed."""
     return [
         event
         for event in events
-        if event.in_job and event.symptom.kind is Kind.NOTICE and event.has(Trait.CATCH_ALL)
-        if event.gravity > Gravity.FAINT and not scope.progress.below(event.file, event.line, MarkKind.STEP)
+        if event.in_job and event.symptom.kind is SymptomKind.NOTICE and event.has(Trait.CATCH_ALL)
+        if event.gravity > Severity.FAINT and not scope.progress.below(event.file, event.line, ProgressKind.STEP)
     ]
 
 
-def _library_lead(events: Sequence[Event], stop: JobStop, scope: Scope) -> Event | None:
+def _library_lead(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Event | None:
     """A library's unknown error is a lead, unless the ranks say that they were waiting for something else."""
     if any(complaint.has(Trait.COLLECTIVE) for complaint in stop.complaints):
         return None
     return next((event for event in _look_alikes(events, scope) if event.symptom.alternatives), None)
 
 
-def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: Scope) -> list[Event]:
+def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: AttemptScope) -> list[Event]:
     """The first complaint, the last lines that read like errors, or else the first report of the failure."""
-    victims = [event for event in stop.complaints if event.symptom.kind is Kind.VICTIM]
-    unblamed = [e for e in events if e.in_job and e.is_fault and e.gravity > Gravity.IGNORED and e not in demotions]
+    victims = [event for event in stop.complaints if event.symptom.kind is SymptomKind.VICTIM]
+    unblamed = [e for e in events if e.in_job and e.is_fault and e.gravity > Severity.IGNORED and e not in demotions]
     errors = sorted([*unblamed, *_look_alikes(events, scope)], key=lambda event: (event.latest == inf, event.line))
     first = min(victims or stop.complaints, key=lambda event: (event.earliest, event.file, event.line), default=None)
     signs = [first, *errors[::-1]] if victims else [*errors[::-1][: MOST_SIGNS - 1], first]
@@ -221,10 +224,10 @@ def _last_words(choice: RootChoice, live: Sequence[Event], stop: JobStop) -> lis
         return []
     if root.has(Trait.HANG):
         return [one for one in stop.complaints if one.has(Trait.TIMEOUT) and one.line != root.line][:1]
-    if root.gravity is Gravity.FATAL and not root.has(Trait.CORRUPTS):
+    if root.gravity is Severity.FATAL and not root.has(Trait.CORRUPTS):
         return []
     roots = set(choice.roots)
-    deaths = (e for e in live if e.in_job and e.is_fault and e.gravity is Gravity.FATAL and e not in roots)
+    deaths = (e for e in live if e.in_job and e.is_fault and e.gravity is Severity.FATAL and e not in roots)
     return [event for event in deaths if event.symptom.sub_domain is root.symptom.sub_domain][:1]
 
 
@@ -269,8 +272,10 @@ def _left_over(event: Event, origin: Event, judgement: Judgement, recovered: dic
     if origin is not event:
         return Demotion(DemotionFilter.OUTRANKED, "It follows from a fault that did not end the job.")
     if event in recovered:
-        gap = least_gap(event, recovered[event])
-        return Demotion(DemotionFilter.RECOVERED, "It cleared" + (f" after {in_words(gap)}." if gap >= 0 else "."))
+        gap = min_gap(event, recovered[event])
+        return Demotion(
+            DemotionFilter.RECOVERED, "It cleared" + (f" after {format_duration(gap)}." if gap >= 0 else ".")
+        )
     if not roots:
         return Demotion(DemotionFilter.OUTRANKED, "Jobs often outlive this, and nothing ties it to this one's end.")
     if precedes(roots[0], event):

@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from attribution.choose.dumps import NO_DUMP, DumpFindings
-from attribution.durations import in_words
 from attribution.events import Event
-from attribution.evidence import Sighting
-from attribution.scope.inferring import inferred, still_running
-from attribution.scope.scoping import Scope
+from attribution.evidence import RuleMatch
+from attribution.rule_schema import SymptomKind, Trait
+from attribution.scope.attempt_scope import AttemptScope, inferred_event, still_running_event
 from attribution.story.outcome import JobStop
-from attribution.symptoms import Kind, Trait
+from attribution.times import format_duration
 
 # Failed transfers spread, so a few links may not touch the node at which they began.
 MAJORITY = 0.75
@@ -24,10 +23,10 @@ LARGEST_LAG = 8
 
 MISMATCH, LAGGARD = "collective_mismatch", "lagging_rank"
 
-_Line = tuple[Event, Sighting, int]
+_Line = tuple[Event, RuleMatch, int]
 
 
-def failed_link_end(events: Sequence[Event], scope: Scope) -> Event | None:
+def failed_link_end(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """The node that the RDMA transfers which failed have in common."""
     failed = [event for event in events if event.has(Trait.LINK_ERROR)]
     links = {frozenset(link) for link in _links(failed, scope)}
@@ -36,14 +35,14 @@ def failed_link_end(events: Sequence[Event], scope: Scope) -> Event | None:
         return None
     node = votes[0][0]
     first = next(event for event in failed if any(node in link for link in _links([event], scope)))
-    return inferred("common_link_end", first, scope, nodes=[node])
+    return inferred_event("common_link_end", first, scope, nodes=[node])
 
 
-def lost_peer(events: Sequence[Event], scope: Scope) -> Event | None:
+def lost_peer(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """The node that others lost their connections to. One that complains itself is only another victim."""
     lost = [event for event in events if event.has(Trait.PEER_LOST)]
     links = set(_links(lost, scope))
-    complainers = {node for event in events if event.symptom.kind is Kind.VICTIM for node in event.nodes}
+    complainers = {node for event in events if event.symptom.kind is SymptomKind.VICTIM for node in event.nodes}
     silent = {peer for _, peer in links if peer in scope.places.nodes} - complainers
     if len(silent) != 1:
         return None
@@ -56,10 +55,10 @@ def lost_peer(events: Sequence[Event], scope: Scope) -> Event | None:
         for line in event.members
         if scope.places.host(line.details.get("peer", "")) == node
     )
-    return inferred("common_lost_peer", event, scope, nodes=[node], line=line)
+    return inferred_event("common_lost_peer", event, scope, nodes=[node], line=line)
 
 
-def _links(events: Sequence[Event], scope: Scope) -> Iterator[tuple[str, str]]:
+def _links(events: Sequence[Event], scope: AttemptScope) -> Iterator[tuple[str, str]]:
     places = scope.places
     for member in (member for event in events for member in event.members if "peer" in member.details):
         peer = places.host(member.details["peer"])
@@ -67,7 +66,7 @@ def _links(events: Sequence[Event], scope: Scope) -> Iterator[tuple[str, str]]:
         yield from ((node, peer) for node in speakers if node and node != peer)
 
 
-def find_outlier(events: Sequence[Event], scope: Scope, dumped: DumpFindings) -> Event | None:
+def find_outlier(events: Sequence[Event], scope: AttemptScope, dumped: DumpFindings) -> Event | None:
     """Dumps show more than log lines do, except of a rank that left none, and when they lead only to a group."""
     if dumped.named and dumped.named.symptom.finding != NO_DUMP:
         return dumped.named
@@ -78,24 +77,24 @@ def find_outlier(events: Sequence[Event], scope: Scope, dumped: DumpFindings) ->
     return logged or dumped.hang
 
 
-def stall_event(stop: JobStop, scope: Scope) -> Event | None:
+def stall_event(stop: JobStop, scope: AttemptScope) -> Event | None:
     """That the job stood still for far longer than it ever paused."""
     if not stop.stall:
         return None
     last = scope.progress.last_step
     step = str(last.mark.step) if last and last.mark.step is not None else ""
     ended = "time_unaccounted" if stop.inexact else "stalled"
-    finding, basis = (ended, stop.ending) if stop.ending else ("standstill", still_running(scope))
-    return inferred(finding, basis, scope, stall=in_words(stop.stall), step=step)
+    finding, basis = (ended, stop.ending) if stop.ending else ("standstill", still_running_event(scope))
+    return inferred_event(finding, basis, scope, stall=format_duration(stop.stall), step=step)
 
 
-def _odd_rank_out(events: Sequence[Event], scope: Scope) -> Event | None:
+def _odd_rank_out(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     counting = [event for event in events if event.has(Trait.TIMEOUT) or event.has(Trait.WORK_STATUS)]
     differ = len({tuple(member.details.values()) for event in counting for member in event.members}) > 1
     return (differ and (_mismatch(events, scope) or _laggard(events, scope))) or _silent(events, scope)
 
 
-def _lines(events: Sequence[Event], trait: Trait, scope: Scope) -> Iterator[_Line]:
+def _lines(events: Sequence[Event], trait: Trait, scope: AttemptScope) -> Iterator[_Line]:
     for event in (event for event in events if event.has(trait)):
         for member in event.members:
             if (rank := scope.places.of(member)[1]) is not None:
@@ -103,10 +102,10 @@ def _lines(events: Sequence[Event], trait: Trait, scope: Scope) -> Iterator[_Lin
                 yield from ((event, member, other) for _, other, _ in member.others)
 
 
-def _mismatch(events: Sequence[Event], scope: Scope) -> Event | None:
+def _mismatch(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """A minority that is in another operation, or has another size, at the same place in the sequence."""
     calls: dict[str, dict[int, tuple[str, str]]] = defaultdict(dict)
-    cited: dict[tuple[str, int], tuple[Event, Sighting]] = {}
+    cited: dict[tuple[str, int], tuple[Event, RuleMatch]] = {}
     for event, line, rank in _lines(events, Trait.TIMEOUT, scope):
         if (sequence := line.details.get("sequence")) and (operation := line.details.get("operation")):
             calls[sequence].setdefault(rank, (operation, line.details.get("size", "")))
@@ -122,16 +121,16 @@ def _mismatch(events: Sequence[Event], scope: Scope) -> Event | None:
     ranks = sorted(rank for rank, call in by_rank.items() if call != usual)
     event, line = cited[sequence, ranks[0]]
     difference = f"{_call(*by_rank[ranks[0]])} where the others ran {_call(*usual)}"
-    return inferred(MISMATCH, event, scope, ranks=ranks, line=line, difference=difference)
+    return inferred_event(MISMATCH, event, scope, ranks=ranks, line=line, difference=difference)
 
 
 def _call(operation: str, size: str) -> str:
     return f"{operation} of {size} elements" if size else operation
 
 
-def _laggard(events: Sequence[Event], scope: Scope) -> Event | None:
+def _laggard(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """Ranks that have finished all that they began, while the rest wait in the next collective."""
-    groups: dict[str, dict[int, tuple[int, int, Event, Sighting]]] = defaultdict(dict)
+    groups: dict[str, dict[int, tuple[int, int, Event, RuleMatch]]] = defaultdict(dict)
     for event, line, rank in _lines(events, Trait.WORK_STATUS, scope):
         group = named[1] if (named := _GROUP.search(line.text)) else "0"
         groups[group][rank] = int(line.details["enqueued"]), int(line.details["completed"]), event, line
@@ -145,11 +144,11 @@ def _laggard(events: Sequence[Event], scope: Scope) -> Event | None:
         )
         if idle and len(idle) <= len(statuses) - len(idle) + 1:
             *_, event, line = statuses[idle[0]]
-            return inferred(LAGGARD, event, scope, ranks=idle, line=line, sequence=str(stuck_in))
+            return inferred_event(LAGGARD, event, scope, ranks=idle, line=line, sequence=str(stuck_in))
     return _behind_in_sequence(events, scope)
 
 
-def _behind_in_sequence(events: Sequence[Event], scope: Scope) -> Event | None:
+def _behind_in_sequence(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """A few ranks timed out in the collective just before the one in which all the others wait."""
     lines = {
         rank: (int(s), e, line)
@@ -164,13 +163,13 @@ def _behind_in_sequence(events: Sequence[Event], scope: Scope) -> Event | None:
         return None
     ranks = sorted(rank for rank, (sequence, _, _) in lines.items() if sequence == behind)
     _, event, line = lines[ranks[0]]
-    return inferred(LAGGARD, event, scope, ranks=ranks, line=line, sequence=str(ahead))
+    return inferred_event(LAGGARD, event, scope, ranks=ranks, line=line, sequence=str(ahead))
 
 
-def _silent(events: Sequence[Event], scope: Scope) -> Event | None:
+def _silent(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """Launchers kill their workers at the first failure, so silence counts only for one rank or one node."""
     places = scope.places
-    victims = [event for event in events if event.in_job and event.symptom.kind is Kind.VICTIM]
+    victims = [event for event in events if event.in_job and event.symptom.kind is SymptomKind.VICTIM]
     waited = [event for event in victims if event.has(Trait.TIMEOUT)]
     heard = frozenset[int]().union(*(event.ranks for event in victims if not event.has(Trait.WORK_STATUS)))
     world = places.world or scope.attempt.gpus or 0
@@ -179,4 +178,4 @@ def _silent(events: Sequence[Event], scope: Scope) -> Event | None:
     silent = sorted(set(range(world)) - heard)
     node = places.node_of(silent[0]) if silent else None
     one_node = node and len(silent) > 1 and silent == places.ranks_on(node) and len(heard) >= 2 * len(silent)
-    return inferred("silent_rank", waited[0], scope, ranks=silent) if len(silent) == 1 or one_node else None
+    return inferred_event("silent_rank", waited[0], scope, ranks=silent) if len(silent) == 1 or one_node else None

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from attribution.choose.causes import cause_chain, has_typical_victim
 from attribution.choose.dumps import DumpFindings
-from attribution.events import INSTANT, SKEW, Event, Gravity, chronological, least_gap, precedes
+from attribution.enums import Confidence, EvidenceSource, Outcome, Speaker, SubDomain
+from attribution.events import MAX_CLOCK_SKEW, SAME_TIME_SECONDS, Event, Severity, chronological, min_gap, precedes
+from attribution.rule_schema import SymptomKind, Trait
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
-from attribution.symptoms import Kind, Trait
-from attribution.words import Confidence, Outcome, Source, Speaker, SubDomain
 
 
 class Feature(StrEnum):
@@ -162,8 +162,8 @@ def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
     causes, dumped, stop = contest.causes, contest.dumped, contest.stop
     faults = [event for event in contest.live if event.is_fault and event not in causes and not dumped.explains(event)]
     # Those that the job's own errors bear out.
-    effects = [event for event in causes if event.in_job and event.gravity > Gravity.IGNORED]
-    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.gravity >= Gravity.GRAVE}
+    effects = [event for event in causes if event.in_job and event.gravity > Severity.IGNORED]
+    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.gravity >= Severity.GRAVE}
     felt |= {cause_chain(e, causes)[-1] for e in effects if not e.has(Trait.CATCH_ALL) and causes[e].on_node}
     found = {fault: {kind} for fault in faults if (kind := _kind_of(fault, fault in felt, contest))}
     pointed_at = {node for event in (dumped.named, contest.odd_one_out) if event for node in event.nodes}
@@ -186,9 +186,9 @@ def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
 
 
 def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
-    if fault.gravity is Gravity.FATAL or felt:
+    if fault.gravity is Severity.FATAL or felt:
         return Feature.FATAL
-    if fault.gravity is Gravity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
+    if fault.gravity is Severity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
         return Feature.GRAVE
     if not contest.dumped.fits(fault):
         return None
@@ -197,7 +197,7 @@ def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
             _at_the_stop(fault, contest.stop) or has_typical_victim(fault, contest.live)
         )
         return None if cleared else Feature.NODE_FAULT
-    if fault.gravity is Gravity.MINOR or has_typical_victim(fault, contest.stop.complaints):
+    if fault.gravity is Severity.MINOR or has_typical_victim(fault, contest.stop.complaints):
         return Feature.ERROR
     return Feature.LEAD if fault.sighting.speaker is Speaker.THREAD else None
 
@@ -207,7 +207,7 @@ def _is_unconnected(error: Event, waited: bool, contest: ScoringInput) -> bool:
     stop = contest.stop
     if error.has(Trait.VAGUE) and not error.has(Trait.EXCEPTION):
         # Ranks that lose a peer say so in many words, which are no cause for being unknown.
-        victims = [one for one in stop.complaints if one.symptom.kind is Kind.VICTIM]
+        victims = [one for one in stop.complaints if one.symptom.kind is SymptomKind.VICTIM]
         if any(precedes(one, error) or error.sighting.text.rstrip().endswith(":") for one in victims):
             return True
     if error.time is not None:
@@ -222,14 +222,14 @@ def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], sto
     # What nodes logged in the moment when the job stopped, and the first fault that is surely fatal, weigh the same.
     if strong and not any(fault.in_job or fault in felt for fault in strong):
         for fault, features in found.items():
-            earlier = Feature.AT_THE_STOP in features and least_gap(fault, strong[0]) > SKEW
+            earlier = Feature.AT_THE_STOP in features and min_gap(fault, strong[0]) > MAX_CLOCK_SKEW
             if Feature.NODE_FAULT in features and (
                 earlier or (fault.node != strong[0].node and _together(fault, strong[0]))
             ):
                 found[fault] = features - {Feature.NODE_FAULT, Feature.AT_THE_STOP} | {Feature.FATAL}
                 dated.append(fault)
     # A timeout says when its wait began, and so the error that it waited for was no later.
-    deadline = stop.dead_by + SKEW if any(fault.in_job and fault.time is None for fault in dated) else inf
+    deadline = stop.dead_by + MAX_CLOCK_SKEW if any(fault.in_job and fault.time is None for fault in dated) else inf
     for fault in dated:
         if fault.on_node and fault.earliest > deadline and not fault.symptom.reported_late:
             found[fault].add(Feature.PRECEDED)
@@ -265,8 +265,10 @@ def _with_their_like(leaders: Sequence[Event], faults: Sequence[Event]) -> list[
         leader = by_wording.get(fault.fingerprint) or by_node.get((fault.node, fault.symptom.sub_domain))
         if not leader or (leader.fingerprint != fault.fingerprint and not fault.on_node):
             continue
-        window = (SKEW if fault.in_job or fault.node == leader.node else TOGETHER_SECONDS) + fault.symptom.lag_seconds
-        if max(least_gap(leader, fault), least_gap(fault, leader)) <= window:
+        window = (
+            MAX_CLOCK_SKEW if fault.in_job or fault.node == leader.node else TOGETHER_SECONDS
+        ) + fault.symptom.lag_seconds
+        if max(min_gap(leader, fault), min_gap(fault, leader)) <= window:
             roots[fault] = None
     return sorted(roots, key=_tellingness)
 
@@ -274,17 +276,22 @@ def _with_their_like(leaders: Sequence[Event], faults: Sequence[Event]) -> list[
 def _tellingness(fault: Event) -> tuple[bool, bool, bool]:
     """A line outranks a counter or the record, and of a node's lines the surest comes first."""
     return (
-        fault.source is Source.RECORD,
+        fault.source is EvidenceSource.RECORD,
         not fault.line,
         fault.on_node and fault.symptom.confidence is not Confidence.HIGH,
     )
 
 
 def _together(a: Event, b: Event) -> bool:
-    return not (a.undated or b.undated) and max(least_gap(a, b), least_gap(b, a)) <= INSTANT
+    return not (a.undated or b.undated) and max(min_gap(a, b), min_gap(b, a)) <= SAME_TIME_SECONDS
 
 
 def _at_the_stop(fault: Event, stop: JobStop) -> bool:
     known = stop.dead_by - stop.alive_at <= MAX_COLLECTIVE_WAIT or (stop.complaints and stop.dead_by < inf)
-    since = stop.alive_at if stop.alive_at > -inf else stop.dead_by - SKEW
-    return bool(known) and not fault.undated and since - SKEW <= fault.latest and fault.onset <= stop.dead_by + SKEW
+    since = stop.alive_at if stop.alive_at > -inf else stop.dead_by - MAX_CLOCK_SKEW
+    return (
+        bool(known)
+        and not fault.undated
+        and since - MAX_CLOCK_SKEW <= fault.latest
+        and fault.onset <= stop.dead_by + MAX_CLOCK_SKEW
+    )

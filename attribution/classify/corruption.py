@@ -5,16 +5,15 @@ from collections.abc import Collection, Sequence
 from msgspec import structs
 
 from attribution.events import Event, chronological
-from attribution.evidence import Sighting
-from attribution.scope.inferring import inferred
-from attribution.scope.scoping import Scope
+from attribution.evidence import RuleMatch
+from attribution.scope.attempt_scope import AttemptScope, inferred_event
 
 # The findings of Megatron's reruns of a suspect iteration, and of its comparison of replicas.
 UNDECIDED, PERSISTENT, RULED_OUT = "rerun_undecided", "rerun_persistent", "rerun_ruled_out"
 HASH_DIFFERS, HASH_CHECK_FAILED = "hash_differs", "hash_check_failed"
 
 
-def place_corruption(events: Sequence[Event], scope: Scope) -> Sequence[Event]:
+def place_corruption(events: Sequence[Event], scope: AttemptScope) -> Sequence[Event]:
     if not any(event.symptom.finding in (PERSISTENT, RULED_OUT, HASH_DIFFERS, HASH_CHECK_FAILED) for event in events):
         return events
     # A second rerun's verdict is two lines, and only the later one says whose it is.
@@ -24,7 +23,7 @@ def place_corruption(events: Sequence[Event], scope: Scope) -> Sequence[Event]:
     return sorted([*placed, *filter(None, [_odd_replica(events, scope)])], key=chronological)
 
 
-def _placed(event: Event, verdict: Event, scope: Scope) -> Event:
+def _placed(event: Event, verdict: Event, scope: AttemptScope) -> Event:
     """The node that prints it is never at fault. If any is, it is the one on which that rank ran the step before."""
     verdict = event if "iteration" in event.details else verdict
     first = _first_rerun(verdict, scope) if event.symptom.finding == PERSISTENT else None
@@ -39,7 +38,7 @@ def _placed(event: Event, verdict: Event, scope: Scope) -> Event:
     )
 
 
-def _first_rerun(verdict: Event, scope: Scope) -> Sighting | None:
+def _first_rerun(verdict: Event, scope: AttemptScope) -> RuleMatch | None:
     lines = (line for one in scope.outputs for line in (*one.scan.carried, *one.scan.sightings))
     same = (verdict.rank, verdict.details.get("iteration"))
     undecided = scope.rules.findings[UNDECIDED].id
@@ -49,7 +48,7 @@ def _first_rerun(verdict: Event, scope: Scope) -> Sighting | None:
     return reruns[-1] if reruns and verdict.rank is not None else None
 
 
-def _odd_replica(events: Sequence[Event], scope: Scope) -> Event | None:
+def _odd_replica(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     differing = [event for event in events if event.symptom.finding == HASH_DIFFERS]
     failed = [event for event in events if event.symptom.finding == HASH_CHECK_FAILED]
     if not (differing or failed):
@@ -57,10 +56,10 @@ def _odd_replica(events: Sequence[Event], scope: Scope) -> Event | None:
     complainers = sorted({rank for event in differing for rank in event.ranks})
     checked = {rank for event in failed for rank in event.ranks}
     ranks, why = _odd_ranks(complainers, checked, scope)
-    return inferred("replicas_differ", (differing or failed)[0], scope, ranks=ranks, why=why)
+    return inferred_event("replicas_differ", (differing or failed)[0], scope, ranks=ranks, why=why)
 
 
-def _odd_ranks(complainers: Sequence[int], checked: Collection[int], scope: Scope) -> tuple[Sequence[int], str]:
+def _odd_ranks(complainers: Sequence[int], checked: Collection[int], scope: AttemptScope) -> tuple[Sequence[int], str]:
     """Each replica compares itself with the first."""
     if not complainers:
         return (), "nothing says which. Megatron names the ranks at the INFO level"

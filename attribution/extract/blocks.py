@@ -1,15 +1,19 @@
 """Cutting a stream into blocks of whole lines, and finding one's place in a block."""
 
 import os
-from collections.abc import Callable, Iterator
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import pairwise
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
+import msgspec
 import stringzilla
 from msgspec import Struct
 
-from attribution.extract.lines.clean import without_escapes
+from attribution.masking import strip_escapes
 
 # Larger blocks fall out of the CPU's cache.
 BLOCK_SIZE = 1 << 19
@@ -21,6 +25,11 @@ REACH = 2000
 # A large file is shared among processes in parts of about this size.
 SEGMENT_SIZE = 4 << 20
 
+T = TypeVar("T")
+
+MOST_CHILDREN = 4  # more would wait for the parent, which joins their results
+_LENGTH_BYTES = 8
+
 
 class Block(Struct, frozen=True):
     data: bytes
@@ -28,7 +37,7 @@ class Block(Struct, frozen=True):
     stop: int  # and those from here on to later ones
 
 
-class WholeFile(Struct, frozen=True):
+class SeekableFile(Struct, frozen=True):
     """A regular file, which can be read at any offset."""
 
     descriptor: int
@@ -36,7 +45,7 @@ class WholeFile(Struct, frozen=True):
     on_progress: Callable[[int], None] = lambda _: None  # is told how many bytes have been read
 
 
-class Cutter(Struct):
+class BlockCutter(Struct):
     overlap: bytes = b""
     held: bytes = b""  # a line that has no end yet
 
@@ -58,7 +67,7 @@ class Cutter(Struct):
 def blocks(stream: BinaryIO, size: int = BLOCK_SIZE) -> Iterator[Block]:
     """Terminal escapes are removed, since they split the words that rules look for. The last line gets a newline."""
     _keep_freed_memory()
-    cutter = Cutter()
+    cutter = BlockCutter()
     while data := stream.read(size):
         if block := cutter.cut(data):
             yield block
@@ -92,7 +101,7 @@ def blocks_in(descriptor: int, segment: range) -> Iterator[Block]:
         yield Block(data, before, cut)
         position += cut - before
     before = min(position, 4 * OVERLAP)
-    cutter = Cutter(without_escapes(os.pread(descriptor, before, position - before))[-OVERLAP:])
+    cutter = BlockCutter(strip_escapes(os.pread(descriptor, before, position - before))[-OVERLAP:])
     for offset in range(position, segment.stop, BLOCK_SIZE):
         if block := cutter.cut(os.pread(descriptor, min(BLOCK_SIZE, segment.stop - offset), offset)):
             yield block
@@ -113,7 +122,7 @@ def _keep_freed_memory() -> None:
 def _block(overlap: bytes, held: bytes, rest: bytes | memoryview) -> Block:
     data = b"".join((overlap, held, rest))
     if data.find(b"\x1b", len(overlap)) >= 0:
-        data = overlap + without_escapes(data[len(overlap) :])
+        data = overlap + strip_escapes(data[len(overlap) :])
     return Block(data, len(overlap), len(data))
 
 
@@ -134,3 +143,56 @@ def line_around(data: bytes, offset: int) -> tuple[int, int]:
         returned = data.find(b"\r", offset, stop)
         stop = stop if returned < 0 else returned
     return start, stop
+
+
+def map_in_children(function: Callable[[range], T], segments: Sequence[range], result: type[T]) -> Iterator[T]:
+    """Like `map`. The function must give the same answer in any process, since this one stands in for a dead child."""
+    decode, count = msgspec.msgpack.Decoder(result).decode, min(usable_cores(), MOST_CHILDREN, len(segments))
+    with ExitStack() as stack:
+        pipes: dict[int, BinaryIO] = {}
+        with suppress(OSError):  # a login node may limit processes
+            for share in range(count if count > 1 else 0):
+                pipes[share] = _start_child(function, segments[share::count], stack)
+        for index, segment in enumerate(segments):
+            answer = _receive(pipes[index % count]) if index % count in pipes else None
+            yield function(segment) if answer is None else decode(answer)
+
+
+def usable_cores() -> int:
+    # A fork inherits the locks that other threads hold, and nobody to release them.
+    if not hasattr(os, "fork") or threading.active_count() > 1:
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start_child(function: Callable[[range], T], segments: Sequence[range], stack: ExitStack) -> BinaryIO:
+    ours, theirs = os.pipe()
+    pipe = stack.enter_context(os.fdopen(ours, "rb"))
+    with os.fdopen(theirs, "wb") as answers:
+        _widen(theirs)
+        if (pid := os.fork()) == 0:
+            try:
+                pipe.close()
+                for segment in segments:
+                    answer = msgspec.msgpack.encode(function(segment))
+                    answers.write(len(answer).to_bytes(_LENGTH_BYTES) + answer)
+                    answers.flush()
+            finally:
+                os._exit(0)
+    stack.callback(os.waitpid, pid, 0)
+    stack.callback(os.kill, pid, signal.SIGKILL)
+    return pipe
+
+
+def _widen(pipe: int) -> None:
+    """A child that is ahead of the others can then go on working."""
+    import fcntl
+
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+def _receive(pipe: BinaryIO) -> bytes | None:
+    length = int.from_bytes(pipe.read(_LENGTH_BYTES))
+    answer = pipe.read(length)
+    return answer if 0 < length == len(answer) else None

@@ -12,10 +12,9 @@ from typing import cast
 import hyperscan
 
 from attribution import cache
-from attribution.extract.tracebacks import Cue
+from attribution.enums import EvidenceSource
+from attribution.rule_schema import Rule, TracebackCue
 from attribution.ruleset import RuleError, RuleSet
-from attribution.symptoms import Rule
-from attribution.words import Source
 
 Hit = tuple[int, int]  # the offset at which a match ends, and the index of its group of rules
 Search = Callable[[str], re.Match[str] | None]
@@ -83,15 +82,17 @@ class CompiledRule:
 class Matcher:
     """The rules for one source."""
 
-    def __init__(self, rules: RuleSet, source: Source) -> None:
+    def __init__(self, rules: RuleSet, source: EvidenceSource) -> None:
         self.rules = [CompiledRule(rule, rules) for rule in rules.rules if rule.reads(source)]
         by_expression: dict[bytes, list[int]] = {}
         for index, compiled in enumerate(self.rules):
             if not rules.origins[compiled.rule.id].built_in:
                 compiled.search("")  # a bad pattern fails now, not on the first line that needs it
-            if compiled.rule.emits != Cue.CAUGHT:
+            if compiled.rule.emits != TracebackCue.CAUGHT:
                 by_expression.setdefault(compiled.expression(), []).append(index)
-        self.rules_for_first_frames = [index for index, one in enumerate(self.rules) if one.rule.emits == Cue.CAUGHT]
+        self.rules_for_first_frames = [
+            index for index, one in enumerate(self.rules) if one.rule.emits == TracebackCue.CAUGHT
+        ]
         # Rules with the same trigger are reported once, under the index of their group.
         self.groups = [tuple(indices) for indices in by_expression.values()]
         self._per_thread = threading.local()

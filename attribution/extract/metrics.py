@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from attribution.evidence import Scan, Series, Sighting
+from attribution.enums import EvidenceSource
+from attribution.evidence import RuleMatch, Scan, TimeSeries
+from attribution.rule_schema import MetricRule
 from attribution.ruleset import RuleSet
-from attribution.symptoms import MetricRule
-from attribution.times import Basis, Stamp
-from attribution.words import Source
+from attribution.times import TimeBasis, Timestamp
 
 Sample = tuple[float, float]
 
@@ -21,7 +21,7 @@ MAX_CHANGES_PER_SERIES = 500
 SCRAPE_JITTER = 1.0  # seconds by which the samples of one scrape can differ
 
 
-def scan_metrics(series: Iterable[Series], rules: RuleSet) -> Scan:
+def scan_metrics(series: Iterable[TimeSeries], rules: RuleSet) -> Scan:
     everything = [one for one in series if one.samples]
     scraped: dict[tuple[str | None, str], set[float]] = defaultdict(set)
     for one in everything if any(rule.absent_is_zero for rule in rules.metrics) else ():
@@ -30,31 +30,33 @@ def scan_metrics(series: Iterable[Series], rules: RuleSet) -> Scan:
     sightings = [
         _sighting(rule, one, before, after)
         for rule in rules.metrics
-        for one in joined(each for each in everything if each.name in rule.names)
-        for before, after in list(changes(rule, _from_zero(rule, one, scraped)))[-MAX_CHANGES_PER_SERIES:]
+        for one in merge_series(each for each in everything if each.name in rule.names)
+        for before, after in list(find_changes(rule, _from_zero(rule, one, scraped)))[-MAX_CHANGES_PER_SERIES:]
     ]
     return Scan(
-        source=Source.METRICS,
+        source=EvidenceSource.METRICS,
         sightings=sightings,
         hosts=sorted({one.node for one in everything if one.node}),
-        first_stamp=Stamp(min(one.samples[0][0] for one in everything), Basis.UTC) if everything else None,
-        last_stamp=Stamp(max(one.samples[-1][0] for one in everything), Basis.UTC) if everything else None,
+        first_stamp=Timestamp(min(one.samples[0][0] for one in everything), TimeBasis.UTC) if everything else None,
+        last_stamp=Timestamp(max(one.samples[-1][0] for one in everything), TimeBasis.UTC) if everything else None,
     )
 
 
-def _exporter(series: Series) -> tuple[str | None, str]:
+def _exporter(series: TimeSeries) -> tuple[str | None, str]:
     """An exporter's metrics share the first word of their names."""
     return series.node, series.name.partition("_")[0]
 
 
-def _from_zero(rule: MetricRule, series: Series, scraped: Mapping[tuple[str | None, str], set[float]]) -> list[Sample]:
+def _from_zero(
+    rule: MetricRule, series: TimeSeries, scraped: Mapping[tuple[str | None, str], set[float]]
+) -> list[Sample]:
     """A series that appears while its exporter's others already run had been zero until then."""
     first = series.samples[0][0]
     earlier = [time for time in scraped.get(_exporter(series), ()) if time < first - SCRAPE_JITTER]
     return [(max(earlier), 0.0), *series.samples] if rule.absent_is_zero and earlier else series.samples
 
 
-def joined(series: Iterable[Series]) -> Iterator[Series]:
+def merge_series(series: Iterable[TimeSeries]) -> Iterator[TimeSeries]:
     """Series that differ only in labels which follow the value, or the job, are one."""
     groups: dict[tuple[str, str, tuple[tuple[str, str], ...]], list[Sample]] = defaultdict(list)
     for one in series:
@@ -66,7 +68,7 @@ def joined(series: Iterable[Series]) -> Iterator[Series]:
         for time, value in sorted(samples):
             first_seen.setdefault(value, time)
         by_time = dict(sorted(samples, key=lambda sample: (sample[0], first_seen[sample[1]])))
-        yield Series(name, node or None, dict(labels), list(by_time.items()))
+        yield TimeSeries(name, node or None, dict(labels), list(by_time.items()))
 
 
 def _follows_the_job(label: str) -> bool:
@@ -74,16 +76,16 @@ def _follows_the_job(label: str) -> bool:
     return label.removeprefix("exported_") in _VALUE_LABELS or label.startswith(("pod_", "container_", "label_"))
 
 
-def is_real(value: float) -> bool:
+def is_valid_sample(value: float) -> bool:
     return abs(value) < _BLANK_FLOAT and not _BLANK_INT32 <= value <= _BLANK_INT32 + 15
 
 
-def device_of(series: Series) -> str:
+def device_of(series: TimeSeries) -> str:
     return next((series.labels[name] for name in _DEVICE_LABELS if name in series.labels), "")
 
 
-def changes(rule: MetricRule, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Sample]]:
-    real = [sample for sample in samples if is_real(sample[1])]
+def find_changes(rule: MetricRule, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Sample]]:
+    real = [sample for sample in samples if is_valid_sample(sample[1])]
     return ((before, after) for before, after in pairwise(real) if _is_change(rule, before[1], after[1]))
 
 
@@ -102,16 +104,16 @@ def _is_change(rule: MetricRule, old: float, new: float) -> bool:
             return bool(int(new) & rule.value) and not int(old) & rule.value
 
 
-def _sighting(rule: MetricRule, series: Series, before: Sample, after: Sample) -> Sighting:
+def _sighting(rule: MetricRule, series: TimeSeries, before: Sample, after: Sample) -> RuleMatch:
     device = device_of(series)
     shown = ",".join(f'{name}="{series.labels[name]}"' for name in (*_DEVICE_LABELS, "port") if name in series.labels)
-    return Sighting(
+    return RuleMatch(
         rule=rule.id,
         symptom=rule.emits.replace("{code}", str(int(after[1]))),
         line=None,
         text=f"{series.name}{{{shown}}} went from {before[1]:.12g} to {after[1]:.12g}",
-        stamp=Stamp(after[0], Basis.UTC),
-        since=Stamp(before[0], Basis.UTC),
+        stamp=Timestamp(after[0], TimeBasis.UTC),
+        since=Timestamp(before[0], TimeBasis.UTC),
         node=series.node,
         details={"device": device} if device else {},
     )

@@ -1,54 +1,62 @@
 """Stage 2, extract: one Hyperscan pass finds the lines that matter, and only those are parsed."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+import msgspec
 from msgspec import Struct, structs
 
-from attribution.evidence import Scan, Sighting, Traceback
-from attribution.extract.blocks import BLOCK_SIZE, Block, WholeFile, blocks, blocks_in, segments
-from attribution.extract.extraction import Extract, Extractor
-from attribution.extract.findings import Findings
-from attribution.extract.lines.node_line import parse_node_line
-from attribution.extract.marks import mark_of
+from attribution.enums import EvidenceSource
+from attribution.evidence import RuleMatch, Scan, TracebackKind
+from attribution.extract.blocks import (
+    BLOCK_SIZE,
+    Block,
+    BlockCutter,
+    SeekableFile,
+    blocks,
+    blocks_in,
+    map_in_children,
+    segments,
+)
+from attribution.extract.extractor import Extract, Extractor
+from attribution.extract.log_lines import parse_node_line
 from attribution.extract.matcher import Matcher
-from attribution.extract.parallel import map_in_children
-from attribution.extract.steps import StepReader, StepState
+from attribution.extract.progress_lines import StepReader, StepState, parse_progress
+from attribution.extract.scan_builder import ScanBuilder
 from attribution.extract.tracebacks import UNFINISHED_TRACEBACK, OpenTracebacks
+from attribution.rule_schema import PROGRESS, TRACEBACK, SymptomKind, Trait
 from attribution.ruleset import RuleSet
-from attribution.symptoms import PROGRESS, TRACEBACK, Kind, Trait
-from attribution.words import Source
 
 HOST_SAMPLE_LINES = 2000
 DAY_SAMPLE_BYTES = 32 << 10
 
-_matchers: dict[tuple[str, Source], Matcher] = {}
+_matchers: dict[tuple[str, EvidenceSource], Matcher] = {}
 _compiling = threading.Lock()
 
 
-def matcher_for(rules: RuleSet, source: Source) -> Matcher:
+def matcher_for(rules: RuleSet, source: EvidenceSource) -> Matcher:
     with _compiling:
         if (rules.hash, source) not in _matchers:
             _matchers[rules.hash, source] = Matcher(rules, source)
         return _matchers[rules.hash, source]
 
 
-def scan_text(stream: BinaryIO, source: Source, rules: RuleSet, *, block_size: int = BLOCK_SIZE) -> Scan:
+def scan_text(stream: BinaryIO, source: EvidenceSource, rules: RuleSet, *, block_size: int = BLOCK_SIZE) -> Scan:
     scanner = Scanner(source, rules)
     scanner.scan(blocks(stream, block_size))
     return scanner.finish()
 
 
-def scan_output_file(file: WholeFile, rules: RuleSet) -> Scan:
+def scan_output_file(file: SeekableFile, rules: RuleSet) -> Scan:
     """As `scan_text`, for a job's output that lies unpacked in a file, which several cores can share."""
-    scanner = Scanner(Source.JOB, rules)
+    scanner = Scanner(EvidenceSource.JOB, rules)
     scanner.scan_file(file)
     return scanner.finish()
 
 
 class ScannerState(Struct):
-    findings: Findings
+    findings: ScanBuilder
     steps: StepState
     tracebacks: OpenTracebacks
     lines: int = 0
@@ -58,16 +66,16 @@ class ScannerState(Struct):
 class Scanner:
     """Joins the extracts of a file's blocks, in order."""
 
-    def __init__(self, source: Source, rules: RuleSet, state: ScannerState | None = None) -> None:
-        state = state or ScannerState(Findings(source), StepState(), OpenTracebacks())
+    def __init__(self, source: EvidenceSource, rules: RuleSet, state: ScannerState | None = None) -> None:
+        state = state or ScannerState(ScanBuilder(source), StepState(), OpenTracebacks())
         matcher = matcher_for(rules, source)
         self._rules = rules
-        self._is_job = source is Source.JOB
+        self._is_job = source is EvidenceSource.JOB
         self._extractor = Extractor(matcher, rules, source)
         self._findings, self._tracebacks = state.findings, state.tracebacks
         self._steps = StepReader(matcher.rules, self._findings, state.steps)
-        self._closing = rules.ids_by_kind[Kind.TEARDOWN] | rules.ids_by_kind[Kind.ENDING]
-        self._complaints = rules.ids_by_kind[Kind.VICTIM] if self._is_job else set()
+        self._closing = rules.ids_by_kind[SymptomKind.TEARDOWN] | rules.ids_by_kind[SymptomKind.ENDING]
+        self._complaints = rules.ids_by_kind[SymptomKind.VICTIM] if self._is_job else set()
         self._look_alikes = rules.ids_by_trait[Trait.CATCH_ALL] - rules.ids_by_trait[Trait.EXCEPTION]
         self._lines, self._unsampled = state.lines, state.unsampled
 
@@ -78,7 +86,7 @@ class Scanner:
         for block in parts if self._is_job else self._sampling(parts):
             self._add(self._extractor.extract(block))
 
-    def scan_file(self, file: WholeFile) -> None:
+    def scan_file(self, file: SeekableFile) -> None:
         def extract(segment: range) -> list[Extract]:
             return [self._extractor.extract(block) for block in blocks_in(file.descriptor, segment)]
 
@@ -91,7 +99,7 @@ class Scanner:
     def _add(self, extract: Extract) -> None:
         findings, above = self._findings, self._lines
         for index, seen in enumerate(extract.seen):
-            if not isinstance(seen, Sighting):
+            if not isinstance(seen, RuleMatch):
                 text, line, rules = seen
                 self._steps.add(text, above + line, rules)
                 continue
@@ -100,7 +108,7 @@ class Scanner:
                 seen.others = [(above + line, rank, task) for line, rank, task in seen.others]
             if index in extract.exceptions:
                 self._tracebacks.end(seen, self._steps.state.steps)
-            elif seen.traceback is Traceback.RAISED:
+            elif seen.traceback is TracebackKind.RAISED:
                 self._tracebacks.note_ended(seen)
             self._record(seen)
         for placement, continues in extract.placements:
@@ -112,7 +120,7 @@ class Scanner:
             findings.job_ids[job] = findings.job_ids.get(job, 0) + 1
         self._lines += extract.lines
 
-    def _record(self, seen: Sighting) -> None:
+    def _record(self, seen: RuleMatch) -> None:
         findings, emits = self._findings, seen.symptom
         if not self._is_job:
             if seen.node:
@@ -125,7 +133,7 @@ class Scanner:
         if emits.startswith(PROGRESS):
             self._steps.parse_nearby()
             rule, ordinal = self._rules.by_id[seen.rule], self._steps.state.lines
-            findings.add_mark(mark_of(rule, seen.text, seen.line or 0, seen.stamp, seen.details, ordinal))
+            findings.add_mark(parse_progress(rule, seen.text, seen.line or 0, seen.stamp, seen.details, ordinal))
             findings.phase += 1
             return
         if "{" in emits:
@@ -173,5 +181,42 @@ class Scanner:
         self._steps.parse_nearby()
         symptom = self._rules.findings[UNFINISHED_TRACEBACK].id
         headers = self._tracebacks.cut_short()
-        cut_short = (structs.replace(header, symptom=symptom, traceback=Traceback.RAISED) for header in headers)
+        cut_short = (structs.replace(header, symptom=symptom, traceback=TracebackKind.RAISED) for header in headers)
         return self._findings.scan(self._lines, cut_short)
+
+
+class _Pause(Struct):
+    ruleset: str
+    cutter: BlockCutter
+    scanner: ScannerState
+
+
+class StaleScanStateError(Exception):
+    """Other rules or another release made the pause. Scan the log from its start."""
+
+
+def resume_scan(
+    pause: bytes | None, more: Iterable[bytes], source: EvidenceSource, rules: RuleSet
+) -> tuple[Scan, bytes]:
+    """The scan of all the bytes so far, and the pause from which to go on."""
+    paused = None if pause is None else _decode(pause, rules)
+    cutter, scanner = (
+        paused.cutter if paused else BlockCutter(),
+        Scanner(source, rules, paused.scanner if paused else None),
+    )
+    slices = (data[at : at + BLOCK_SIZE] for data in more for at in range(0, len(data), BLOCK_SIZE))
+    scanner.scan(filter(None, map(cutter.cut, slices)))
+    pause = msgspec.msgpack.encode(_Pause(rules.hash, cutter, scanner.state()))
+    # A line that has no end yet counts for this scan, and is read again once it has one.
+    scanner.scan(filter(None, [cutter.last()]))
+    return scanner.finish(), pause
+
+
+def _decode(pause: bytes, rules: RuleSet) -> _Pause:
+    try:
+        paused = msgspec.msgpack.decode(pause, type=_Pause)
+    except msgspec.DecodeError as error:
+        raise StaleScanStateError from error
+    if paused.ruleset != rules.hash:
+        raise StaleScanStateError
+    return paused

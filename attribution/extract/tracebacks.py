@@ -2,33 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from enum import StrEnum
 
 from msgspec import Struct
 
-from attribution.evidence import Sighting, Traceback
+from attribution.enums import Speaker
+from attribution.evidence import RuleMatch, TracebackKind
 from attribution.extract.blocks import OVERLAP, REACH
-from attribution.words import Speaker
-
-
-class Cue(StrEnum):
-    """What a rule can emit about a traceback."""
-
-    HEADER = "traceback.header"
-    # These come before the header.
-    THREAD = "traceback.thread"
-    IGNORED = "traceback.ignored"
-    CHAINED = "traceback.chained"
-    FATAL = "traceback.fatal"
-    # These are frames below it.
-    CAUGHT = "traceback.caught"
-    THREAD_FRAME = "traceback.thread_frame"
-    EXIT_FRAME = "traceback.exit_frame"
-    RECORD_KEEPER = "traceback.record_keeper"
-
+from attribution.rule_schema import TracebackCue
 
 HEADER = b"Traceback (most recent call last)"
-INTRODUCTIONS = (Cue.THREAD, Cue.IGNORED, Cue.CHAINED, Cue.FATAL)
+INTRODUCTIONS = (TracebackCue.THREAD, TracebackCue.IGNORED, TracebackCue.CHAINED, TracebackCue.FATAL)
 UNFINISHED_TRACEBACK = "unfinished_traceback"  # a finding
 # What no rule can find is sought only as far below a header as a block repeats of the one before.
 _SPAN = OVERLAP - REACH
@@ -95,7 +78,7 @@ def frame_above(data: bytes, line_start: int) -> str:
 class _Begun(Struct, gc=False):
     """A traceback whose exception has not come yet, or the words that introduce one."""
 
-    line: Sighting
+    line: RuleMatch
     cues: list[str]
     steps: int  # how many step lines came before it
 
@@ -107,48 +90,56 @@ class OpenTracebacks(Struct):
     _headers: dict[Process, list[_Begun]] = {}
     _last_ended: int = 0
 
-    def note(self, line: Sighting, steps: int) -> None:
+    def note(self, line: RuleMatch, steps: int) -> None:
         """`line` is one that emits a cue."""
         process = (line.task, line.rank, line.local_rank)
         if line.symptom in INTRODUCTIONS:
             _put(self._introductions, process, _Begun(line, [line.symptom], steps))
-        elif line.symptom == Cue.HEADER:
+        elif line.symptom == TracebackCue.HEADER:
             introduction = _take(self._introductions, process, steps)
             _put(self._headers, process, _Begun(line, introduction.cues if introduction else [], steps))
         elif (waiting := self._headers.get(process)) and line.symptom not in (cues := waiting[-1].cues):
-            if line.symptom == Cue.EXIT_FRAME and Cue.FATAL in cues:  # that introduced another process's traceback
-                _put(self._introductions, process, _Begun(line, [cues.pop(cues.index(Cue.FATAL))], steps))
+            if (
+                line.symptom == TracebackCue.EXIT_FRAME and TracebackCue.FATAL in cues
+            ):  # that introduced another process's traceback
+                _put(self._introductions, process, _Begun(line, [cues.pop(cues.index(TracebackCue.FATAL))], steps))
             cues.append(line.symptom)
 
-    def end(self, exception: Sighting, steps: int) -> None:
+    def end(self, exception: RuleMatch, steps: int) -> None:
         """Settle how an exception's line relates to the traceback above it, if there is one."""
         process = (exception.task, exception.rank, exception.local_rank)
         if not (header := _take(self._headers, process, steps)):
             # The interpreter prints no traceback for an error in its own last flush.
-            if (introduction := _take(self._introductions, process, steps)) and Cue.IGNORED in introduction.cues:
-                exception.traceback, exception.speaker = Traceback.RAISED, Speaker.EXIT_HOOK
-            exception.frame = exception.frame if exception.traceback is Traceback.RAISED else ""
+            if (
+                introduction := _take(self._introductions, process, steps)
+            ) and TracebackCue.IGNORED in introduction.cues:
+                exception.traceback, exception.speaker = TracebackKind.RAISED, Speaker.EXIT_HOOK
+            exception.frame = exception.frame if exception.traceback is TracebackKind.RAISED else ""
             return
         cues = header.cues
-        in_thread = Cue.THREAD in cues or Cue.THREAD_FRAME in cues
-        exception.traceback = Traceback.CHAINED if Cue.CHAINED in cues else Traceback.RAISED
-        exception.caught = Cue.CAUGHT in cues and Cue.FATAL not in cues
-        if Cue.IGNORED in cues or Cue.EXIT_FRAME in cues or (in_thread and Cue.RECORD_KEEPER in cues):
+        in_thread = TracebackCue.THREAD in cues or TracebackCue.THREAD_FRAME in cues
+        exception.traceback = TracebackKind.CHAINED if TracebackCue.CHAINED in cues else TracebackKind.RAISED
+        exception.caught = TracebackCue.CAUGHT in cues and TracebackCue.FATAL not in cues
+        if (
+            TracebackCue.IGNORED in cues
+            or TracebackCue.EXIT_FRAME in cues
+            or (in_thread and TracebackCue.RECORD_KEEPER in cues)
+        ):
             exception.speaker = Speaker.EXIT_HOOK
         elif in_thread:
             exception.speaker = Speaker.THREAD
         else:
             self.note_ended(exception)
 
-    def note_ended(self, exception: Sighting) -> None:
+    def note_ended(self, exception: RuleMatch) -> None:
         last = exception.others[-1][0] if exception.others else exception.line or 0
         self._last_ended = max(self._last_ended, last)
 
-    def cut_short(self) -> Iterator[Sighting]:
+    def cut_short(self) -> Iterator[RuleMatch]:
         """The header of the log's last traceback, if its exception never came and it may have been fatal."""
         headers = (header for waiting in self._headers.values() for header in waiting)
         last = max(headers, key=lambda header: header.line.line or 0, default=None)
-        if last and (Cue.FATAL in last.cues or not last.cues) and (last.line.line or 0) > self._last_ended:
+        if last and (TracebackCue.FATAL in last.cues or not last.cues) and (last.line.line or 0) > self._last_ended:
             yield last.line
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from attribution.times import Stamp
+from attribution.times import Timestamp
 
 SEND, RECEIVE = "send", "recv"
 MAX_RANKS = 1 << 18
@@ -97,7 +97,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     only_finished: bool = False  # its source writes an operation when it is over, and so cannot show a hang
     outliers_only: bool = False  # its source leaves out the ranks that are as they should be
     timeout: float | None = None
-    time: Stamp | None = None  # of the snapshot, or else of the last operation
+    time: Timestamp | None = None  # of the snapshot, or else of the last operation
 
 
 def to_rank_ranges(ranks: Sequence[int]) -> tuple[RankRange, ...]:

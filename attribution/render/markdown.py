@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from attribution.diagnosis import PRESENT, Citation, Diagnosis
-from attribution.extract.lines.clean import printable
+from attribution.diagnosis import PRESENT, Citation, DiagnosisResult
+from attribution.masking import printable
 from attribution.render.phrases import (
     HEADINGS,
     describe_sources,
@@ -30,11 +30,11 @@ def code_block(text: str, indent: str = "") -> str:
     return "\n".join(indent + line for line in (fence, *printable(text).splitlines(), fence))
 
 
-def as_markdown(diagnosis: Diagnosis) -> str:
+def as_markdown(diagnosis: DiagnosisResult) -> str:
     return "\n\n".join(_paragraphs(diagnosis)) + "\n"
 
 
-def _paragraphs(diagnosis: Diagnosis) -> Iterator[str]:
+def _paragraphs(diagnosis: DiagnosisResult) -> Iterator[str]:
     yield f"## {escape_markdown(title(diagnosis))}"
     yield f"**{escape_markdown(diagnosis.summary)}**"
     yield "\n".join(f"- {label}: {escape_markdown(value)}" for label, value in facts(diagnosis))

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from attribution.diagnosis import Citation, Diagnosis, Recovery
+from attribution.diagnosis import Citation, DiagnosisResult, Recovery
+from attribution.enums import EvidenceRole, Outcome, SubDomain
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.ranks.picture import Lane, LaneRole, RankPicture
-from attribution.words import Outcome, Role, SubDomain
 
-HEADINGS = {Role.ROOT: "Root", Role.SYMPTOM: "What followed", Role.CONTEXT: "Set aside"}
+HEADINGS = {EvidenceRole.ROOT: "Root", EvidenceRole.SYMPTOM: "What followed", EvidenceRole.CONTEXT: "Set aside"}
 _LONGEST_LIST = 80
 
 MOST_LANES_SHOWN, MOST_LATE_SHOWN = 12, 5
 
 
-def title(diagnosis: Diagnosis) -> str:
+def title(diagnosis: DiagnosisResult) -> str:
     attempt = f", attempt {diagnosis.attempt}" if diagnosis.attempt > 1 else ""
     verdict = "" if diagnosis.sub_domain is SubDomain.NONE else f": {diagnosis.sub_domain.replace('_', ' ')}"
     return f"Job {diagnosis.job}{attempt} ({diagnosis.outcome}){verdict}"
 
 
-def facts(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
+def facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
     if diagnosis.sub_domain is not SubDomain.NONE:
         yield "Cause", f"{diagnosis.cause}, {diagnosis.confidence} confidence"
     place = [diagnosis.component, fold_hosts(diagnosis.nodes), _ranks(fold_numbers(diagnosis.ranks))]
@@ -34,7 +34,7 @@ def facts(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     yield from recovery_facts(diagnosis)
 
 
-def recovery_facts(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
+def recovery_facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
     recovery = diagnosis.recovery
     if recovery == Recovery() and not diagnosis.candidates:
         return
@@ -46,12 +46,12 @@ def recovery_facts(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
         yield "Resume", f"From the checkpoint{of_step}" + (f" at {point.path}" if point.path else "")
 
 
-def runners_up(diagnosis: Diagnosis) -> list[str]:
+def runners_up(diagnosis: DiagnosisResult) -> list[str]:
     cited = ((one, diagnosis.evidence[one.evidence]) for one in diagnosis.candidates)
-    return [f"{one.title} ({origin(item)}). {one.reason}" for one, item in cited if item.role is not Role.ROOT]
+    return [f"{one.title} ({origin(item)}). {one.reason}" for one, item in cited if item.role is not EvidenceRole.ROOT]
 
 
-def _whether_to_retry(diagnosis: Diagnosis) -> str:
+def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
     if diagnosis.recovery.retry is None:
         return "The evidence cannot say whether running it again would help."
     if diagnosis.recovery.retry:

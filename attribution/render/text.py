@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from attribution.diagnosis import PARTIAL, PRESENT, Citation, Diagnosis
-from attribution.extract.lines.clean import printable
+from attribution.diagnosis import PARTIAL, PRESENT, Citation, DiagnosisResult
+from attribution.enums import EvidenceRole, SubDomain
+from attribution.masking import printable
 from attribution.render.phrases import (
     HEADINGS,
     describe_sources,
@@ -15,15 +16,14 @@ from attribution.render.phrases import (
     runners_up,
     title,
 )
-from attribution.symptoms import Kind
-from attribution.words import Role, SubDomain
+from attribution.rule_schema import SymptomKind
 
 Style = Callable[[str], str]
 
-MOST_ITEMS = {Role.ROOT: 6, Role.SYMPTOM: 10, Role.CONTEXT: 6}
+MOST_ITEMS = {EvidenceRole.ROOT: 6, EvidenceRole.SYMPTOM: 10, EvidenceRole.CONTEXT: 6}
 
 
-def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: Style = str) -> str:
+def as_text(diagnosis: DiagnosisResult, width: int = 100, strong: Style = str, faint: Style = str) -> str:
     """`strong` and `faint` colour a line. Only the first items of each role are shown."""
 
     def wrap(text: str, first: str = "", rest: str | None = None) -> str:
@@ -37,11 +37,11 @@ def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: 
         said = describe_sources(item)
         yield wrap(item.title + (f" ({said})" if said else ""), f"{margin}- ")
         quoted = printable(f"{origin(item)}  {item.text}").strip()
-        if item.role is Role.ROOT:
+        if item.role is EvidenceRole.ROOT:
             yield wrap(quoted, f"{margin}  ")
         else:
             yield faint(f"{margin}  " + textwrap.shorten(quoted, max(40, width - len(margin) - 2), placeholder=" …"))
-        if item.role is Role.CONTEXT:
+        if item.role is EvidenceRole.CONTEXT:
             yield wrap(item.reason, f"{margin}  ")
 
     lines = [strong(wrap(title(diagnosis))), wrap(diagnosis.summary)]
@@ -76,11 +76,11 @@ def as_text(diagnosis: Diagnosis, width: int = 100, strong: Style = str, faint: 
 
 def _worth_showing(items: list[tuple[Citation, int]]) -> list[tuple[Citation, int]]:
     """Every job prints the same teardown, so it is shown only when there is nothing else."""
-    return [(item, depth) for item, depth in items if item.kind != Kind.TEARDOWN] or items
+    return [(item, depth) for item, depth in items if item.kind != SymptomKind.TEARDOWN] or items
 
 
 def _nested(
-    trail: Sequence[Citation], role: Role, under: int | None = None, depth: int = 1
+    trail: Sequence[Citation], role: EvidenceRole, under: int | None = None, depth: int = 1
 ) -> Iterator[tuple[Citation, int]]:
     """The items of one role, each below the one that it follows from."""
     for index, item in enumerate(trail):

@@ -7,11 +7,11 @@ from msgspec import Struct
 from attribution.choose.causes import cause_chain
 from attribution.choose.demotions import OUT_OF_SCOPE, DemotionFilter
 from attribution.choose.judgement import Judgement
+from attribution.enums import INFRASTRUCTURE, EvidenceSource, SubDomain
 from attribution.events import Event
-from attribution.scope.scoping import Scope
-from attribution.symptoms import Kind
+from attribution.rule_schema import SymptomKind
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.topology import ComponentKind, is_named_by_fabric
-from attribution.words import INFRASTRUCTURE, Source, SubDomain
 
 # This many nodes do not break in the same way at the same moment by themselves.
 MIN_SHARED_FAULT_NODES = 3
@@ -27,8 +27,8 @@ class Blame(Struct, frozen=True, kw_only=True):
     suspects: tuple[str, ...] = ()
 
 
-def assign_blame(judgement: Judgement, scope: Scope) -> Blame:
-    roots = [root for root in judgement.choice.roots if root.symptom.kind is not Kind.ENDING]
+def assign_blame(judgement: Judgement, scope: AttemptScope) -> Blame:
+    roots = [root for root in judgement.choice.roots if root.symptom.kind is not SymptomKind.ENDING]
     nodes = {node for root in roots for node in root.nodes}
     ranks = {rank for root in roots for rank in root.ranks} or _ranks_struck(roots, judgement)
     places = scope.places
@@ -67,7 +67,7 @@ def _ranks_struck(roots: Sequence[Event], judgement: Judgement) -> set[int]:
     }
 
 
-def _component(roots: Sequence[Event], nodes: set[str], judgement: Judgement, scope: Scope) -> str | None:
+def _component(roots: Sequence[Event], nodes: set[str], judgement: Judgement, scope: AttemptScope) -> str | None:
     """The server that several clients lost, or the smallest block or switch most of whose nodes failed together."""
     if len(nodes) < 2:
         return None
@@ -105,9 +105,9 @@ def _suspects(judgement: Judgement, excused: Collection[Event]) -> set[str]:
             continue
         if origin is not event and not (origin.symptom.suspects_node and origin.node == event.node):
             continue
-        lasting = not event.symptom.survivable or event.source is Source.HEALTH
+        lasting = not event.symptom.survivable or event.source is EvidenceSource.HEALTH
         # An undated line may be months old, and a program may print an error that it then works around.
-        unproven = (event.undated and event.source is not Source.HEALTH) or (
+        unproven = (event.undated and event.source is not EvidenceSource.HEALTH) or (
             event.in_job
             and demotion is not None
             and demotion.filter in (DemotionFilter.SURVIVED, DemotionFilter.NO_FAILURE)

@@ -3,69 +3,82 @@
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from attribution.diagnosis import MISSING, PARTIAL, PRESENT, Coverage
-from attribution.durations import in_words
-from attribution.events import SKEW
+from attribution.diagnosis import MISSING, PARTIAL, PRESENT, EvidenceCoverage
+from attribution.enums import EvidenceSource
+from attribution.events import MAX_CLOCK_SKEW
 from attribution.evidence import Evidence
 from attribution.hostlist import fold_hosts
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.scope.places import Places
-from attribution.scope.scoping import Scope
+from attribution.times import format_duration
 from attribution.topology import ComponentKind, Topology
-from attribution.words import Source
 
 _HOW_TO_GET = {
-    Source.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
-    Source.JOB: "Add the job's standard output and error.",
-    Source.SYSLOG: "Add each node's kernel log: journalctl _TRANSPORT=kernel -o short-iso, or dmesg -T",
-    Source.METRICS: "Add dcgm-exporter and node_exporter series for the job's nodes and time.",
-    Source.HEALTH: "Run dcgmi diag -r 2 -j and nvidia-smi -q on the job's nodes.",
+    EvidenceSource.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
+    EvidenceSource.JOB: "Add the job's standard output and error.",
+    EvidenceSource.SYSLOG: "Add each node's kernel log: journalctl _TRANSPORT=kernel -o short-iso, or dmesg -T",
+    EvidenceSource.METRICS: "Add dcgm-exporter and node_exporter series for the job's nodes and time.",
+    EvidenceSource.HEALTH: "Run dcgmi diag -r 2 -j and nvidia-smi -q on the job's nodes.",
 }
 _MOST_SHOWN = 300
 
 
-def coverage_of(scope: Scope) -> tuple[Coverage, ...]:
-    own = [(Source.RECORD, bool(scope.attempt.state)), (Source.JOB, bool(scope.outputs))]
+def coverage_of(scope: AttemptScope) -> tuple[EvidenceCoverage, ...]:
+    own = [(EvidenceSource.RECORD, bool(scope.attempt.state)), (EvidenceSource.JOB, bool(scope.outputs))]
     topology = "Add topology.conf or topology.yaml, so that a fault of a whole block or switch is seen as one."
     return (
-        *(Coverage(s.value, PRESENT) if given else Coverage(s.value, MISSING, _HOW_TO_GET[s]) for s, given in own),
-        *(_of_nodes(source, scope) for source in (Source.SYSLOG, Source.METRICS, Source.HEALTH)),
-        Coverage("topology", PRESENT) if scope.topology else Coverage("topology", MISSING, topology),
+        *(
+            EvidenceCoverage(s.value, PRESENT) if given else EvidenceCoverage(s.value, MISSING, _HOW_TO_GET[s])
+            for s, given in own
+        ),
+        *(
+            _of_nodes(source, scope)
+            for source in (EvidenceSource.SYSLOG, EvidenceSource.METRICS, EvidenceSource.HEALTH)
+        ),
+        EvidenceCoverage("topology", PRESENT) if scope.topology else EvidenceCoverage("topology", MISSING, topology),
     )
 
 
-def _of_nodes(source: Source, scope: Scope) -> Coverage:
+def _of_nodes(source: EvidenceSource, scope: AttemptScope) -> EvidenceCoverage:
     files = [one for one in scope.evidence if one.scan.source is source]
     if not files:
-        return Coverage(source.value, MISSING, _HOW_TO_GET[source])
+        return EvidenceCoverage(source.value, MISSING, _HOW_TO_GET[source])
     allocation, gaps = scope.places.allocation, []
     heard = _hosts(files, scope)
     if heard and (unheard := allocation - heard):
         gaps.append(f"Nothing from {fold_hosts(unheard)[:_MOST_SHOWN]}.")
     if allocation and not heard & scope.places.nodes and heard:
         gaps.append(f"No host in it is one of the job's: {fold_hosts(heard)[:_MOST_SHOWN]}.")
-        return Coverage(source.value, MISSING, " ".join(gaps))
-    if source is not Source.HEALTH and all(_misses_the_job(one, scope) for one in files):
+        return EvidenceCoverage(source.value, MISSING, " ".join(gaps))
+    if source is not EvidenceSource.HEALTH and all(_misses_the_job(one, scope) for one in files):
         gaps.append("Its times lie outside the job's. Check the time zone and the period collected.")
-    return Coverage(source.value, PARTIAL if gaps else PRESENT, " ".join(gaps))
+    return EvidenceCoverage(source.value, PARTIAL if gaps else PRESENT, " ".join(gaps))
 
 
-def _hosts(files: Sequence[Evidence], scope: Scope) -> set[str]:
+def _hosts(files: Sequence[Evidence], scope: AttemptScope) -> set[str]:
     written = {host for one in files for host in one.scan.hosts or [one.host or ""] if host}
     return {host for name in written for host in scope.places.hosts(name)}
 
 
-def _misses_the_job(evidence: Evidence, scope: Scope) -> bool:
+def _misses_the_job(evidence: Evidence, scope: AttemptScope) -> bool:
     first, last = (scope.clock.resolve(stamp) for stamp in (evidence.scan.first_stamp, evidence.scan.last_stamp))
-    return first is not None and last is not None and (last < scope.start - SKEW or first > scope.end + SKEW)
+    return (
+        first is not None
+        and last is not None
+        and (last < scope.start - MAX_CLOCK_SKEW or first > scope.end + MAX_CLOCK_SKEW)
+    )
 
 
-def notes_on(scope: Scope) -> Iterator[str]:
+def notes_on(scope: AttemptScope) -> Iterator[str]:
     for file, shift in [(file, shift) for file, shift in scope.shifts.items() if shift][:3]:
         way = "behind" if shift > 0 else "ahead of"
-        yield f"The clock in {file} is {in_words(abs(shift))} {way} Slurm's, and was read as another time zone."
+        yield f"The clock in {file} is {format_duration(abs(shift))} {way} Slurm's, and was read as another time zone."
     if scope.places.allocation:
         others = (
-            _hosts([one for one in scope.evidence if one.scan.source not in (Source.JOB, Source.DUMP)], scope)
+            _hosts(
+                [one for one in scope.evidence if one.scan.source not in (EvidenceSource.JOB, EvidenceSource.DUMP)],
+                scope,
+            )
             - scope.places.nodes
         )
         if others:

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 from attribution.choose.judgement import Judgement
 from attribution.diagnosis import Recovery, ResumePoint
+from attribution.enums import INFRASTRUCTURE, Outcome, SubDomain
 from attribution.events import Event
-from attribution.evidence import MarkKind
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
+from attribution.evidence import ProgressKind
+from attribution.masking import mask_secrets, printable
 from attribution.report.blame import Blame
-from attribution.scope.scoping import Scope
+from attribution.rule_schema import Retry, Symptom, Trait
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.training import JUMPED, NOT_FINITE, LoggedCheckpoint, TrainingProblem
-from attribution.symptoms import Retry, Symptom, Trait
-from attribution.words import INFRASTRUCTURE, Outcome, SubDomain
 
 # A storm repeats itself, so its first lines show the framework as well as all would.
 _MOST_READ = 300
 
 
-def recovery_of(judgement: Judgement, blame: Blame, checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> Recovery:
+def recovery_of(
+    judgement: Judgement, blame: Blame, checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope
+) -> Recovery:
     resume_from = _resume_point(judgement, checkpoints, scope)
     return Recovery(retry=_retry(judgement, resume_from, scope), exclude=blame.suspects, resume_from=resume_from)
 
@@ -31,7 +32,7 @@ def retry_after(symptom: Symptom) -> Retry:
     return Retry.NO if symptom.sub_domain is SubDomain.APPLICATION else Retry.UNKNOWN
 
 
-def _retry(judgement: Judgement, resume_from: ResumePoint | None, scope: Scope) -> bool | None:
+def _retry(judgement: Judgement, resume_from: ResumePoint | None, scope: AttemptScope) -> bool | None:
     roots, outcome = judgement.choice.roots, judgement.outcome
     if any(onset.finding == NOT_FINITE for onset, _ in judgement.troubles):
         return False  # the newest checkpoints are spoiled, and an unchanged job would load them
@@ -45,7 +46,9 @@ def _retry(judgement: Judgement, resume_from: ResumePoint | None, scope: Scope) 
     return Retry.YES in answers
 
 
-def _resume_point(judgement: Judgement, checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> ResumePoint | None:
+def _resume_point(
+    judgement: Judgement, checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope
+) -> ResumePoint | None:
     roots = judgement.choice.roots
     # A jump may be meant, as when the data changes, so it holds back only a job that has no other reason to restart.
     onsets = [o for o, _ in judgement.troubles if o.finding == NOT_FINITE or (o.finding == JUMPED and not roots)]
@@ -56,7 +59,7 @@ def _resume_point(judgement: Judgement, checkpoints: Sequence[LoggedCheckpoint],
         for save in checkpoints
         if all(_is_before(save, onset) for onset in onsets) and all(_is_untouched(save, root) for root in roots[:1])
     ]
-    loaded = [one.mark for _, one in scope.progress.of_kind(MarkKind.LOADED) if one.mark.step is not None]
+    loaded = [one.mark for _, one in scope.progress.of_kind(ProgressKind.LOADED) if one.mark.step is not None]
     last = sound[-1] if sound else loaded[-1] if loaded else None
     if last is None or (last.step is None and last.path is None):
         return None
@@ -79,7 +82,7 @@ def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
     return save.time is not None and root.time is not None and save.time < root.earliest and not root.in_job
 
 
-def framework_advice(scope: Scope) -> dict[str, str]:
+def framework_advice(scope: AttemptScope) -> dict[str, str]:
     """Advice that fits the job's framework, by its placeholder in symptoms' actions. The first that shows wins."""
     lines = [line for one in scope.outputs for line in one.scan.sightings[:_MOST_READ]]
     text = " ".join(

@@ -9,12 +9,12 @@ from math import isfinite
 from attribution.choose.judgement import Judgement
 from attribution.choose.scoring import Feature, RootChoice, ScoredEvent, points_for
 from attribution.diagnosis import Candidate, Citation
+from attribution.enums import EvidenceRole
 from attribution.events import Event
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
-from attribution.scope.scoping import Scope
-from attribution.symptoms import Kind
-from attribution.words import Role
+from attribution.rule_schema import SymptomKind
+from attribution.scope.attempt_scope import AttemptScope
 
 MOST_CANDIDATES = 6
 
@@ -52,11 +52,11 @@ MOST_NODES_APART = 8
 MOST_WORDINGS = 12
 
 _WITHOUT_CAUSE = {
-    Kind.VICTIM: "It says only that something else failed.",
-    Kind.TEARDOWN: "It was printed while the job was being taken down.",
-    Kind.ENDING: "It ended a job that had already stopped working.",
+    SymptomKind.VICTIM: "It says only that something else failed.",
+    SymptomKind.TEARDOWN: "It was printed while the job was being taken down.",
+    SymptomKind.ENDING: "It ended a job that had already stopped working.",
 }
-_Key = tuple[Role, str | None, str, str, str | None]
+_Key = tuple[EvidenceRole, str | None, str, str, str | None]
 # In a storm the same thousands of ranks say one thing after another.
 _folded_hosts, _folded_numbers = lru_cache(maxsize=4)(fold_hosts), lru_cache(maxsize=4)(fold_numbers)
 
@@ -96,12 +96,12 @@ def _first_reason(reasons: Mapping[Feature, str], scored: ScoredEvent) -> str:
     return next((text for feature, text in reasons.items() if feature in scored.features), "More speaks for the root.")
 
 
-def to_datetime(seconds: float | None, scope: Scope) -> datetime | None:
+def to_datetime(seconds: float | None, scope: AttemptScope) -> datetime | None:
     known = seconds is not None and isfinite(seconds) and scope.clock.knows_year and 0 <= seconds < 2**35
     return datetime.fromtimestamp(round(seconds or 0, 3), UTC) if known else None
 
 
-def build_trail(judgement: Judgement, scope: Scope) -> tuple[tuple[Citation, ...], tuple[Candidate, ...]]:
+def build_trail(judgement: Judgement, scope: AttemptScope) -> tuple[tuple[Citation, ...], tuple[Candidate, ...]]:
     """The trail, and the candidates for its root."""
     if not judgement.events:
         return (), ()
@@ -111,19 +111,19 @@ def build_trail(judgement: Judgement, scope: Scope) -> tuple[tuple[Citation, ...
     return trail, candidates_of(judgement, index)
 
 
-def _fold(judgement: Judgement) -> list[tuple[Role, list[Event]]]:
+def _fold(judgement: Judgement) -> list[tuple[EvidenceRole, list[Event]]]:
     roots = dict.fromkeys([*judgement.choice.roots[:1], *judgement.parts, *judgement.choice.roots, *judgement.signs])
     others = [event for event in judgement.events if event not in roots]
-    ordered = [(Role.ROOT, event) for event in roots]
-    ordered += [(Role.SYMPTOM, event) for event in others if event not in judgement.demotions]
+    ordered = [(EvidenceRole.ROOT, event) for event in roots]
+    ordered += [(EvidenceRole.SYMPTOM, event) for event in others if event not in judgement.demotions]
     context = [event for event in others if event in judgement.demotions]
-    ordered += [(Role.CONTEXT, event) for event in sorted(context, key=lambda event: not event.is_fault)]
+    ordered += [(EvidenceRole.CONTEXT, event) for event in sorted(context, key=lambda event: not event.is_fault)]
     alike: dict[_Key, list[Event]] = defaultdict(list)
-    wordings: Counter[tuple[Role, str]] = Counter()
+    wordings: Counter[tuple[EvidenceRole, str]] = Counter()
     for role, event in ordered:
-        demotion = judgement.demotions.get(event) if role is Role.CONTEXT else None
+        demotion = judgement.demotions.get(event) if role is EvidenceRole.CONTEXT else None
         key: _Key = (role, demotion and demotion.filter, event.symptom.title, event.source, event.fingerprint)
-        if role is Role.ROOT or event.symptom.kind is Kind.VICTIM:
+        if role is EvidenceRole.ROOT or event.symptom.kind is SymptomKind.VICTIM:
             key = (*key[:3], event.sighting.rule, key[4])
         if key not in alike:
             wordings[role, event.symptom.id] += 1
@@ -139,11 +139,11 @@ def _fold(judgement: Judgement) -> list[tuple[Role, list[Event]]]:
 
 
 def _citation(
-    role: Role, group: Sequence[Event], index: dict[Event, int], judgement: Judgement, scope: Scope
+    role: EvidenceRole, group: Sequence[Event], index: dict[Event, int], judgement: Judgement, scope: AttemptScope
 ) -> Citation:
     first = group[0]
-    cause = judgement.causes.get(first) if role is not Role.ROOT else None
-    demotion = judgement.demotions.get(first) if role is Role.CONTEXT else None
+    cause = judgement.causes.get(first) if role is not EvidenceRole.ROOT else None
+    demotion = judgement.demotions.get(first) if role is EvidenceRole.CONTEXT else None
     return Citation(
         role=role,
         symptom=first.symptom.id,
@@ -175,14 +175,14 @@ def _earlier_item(cause: Event | None, own: int, index: dict[Event, int], judgem
     return None if cause is None else index[cause]
 
 
-def _reason(role: Role, event: Event, judgement: Judgement) -> str:
+def _reason(role: EvidenceRole, event: Event, judgement: Judgement) -> str:
     cause = judgement.causes.get(event)
     if event in judgement.signs:
         return "No line shows a cause, and this one looks most like an error."
-    if role is Role.ROOT:
+    if role is EvidenceRole.ROOT:
         return "It is part of the same error." if event in judgement.parts else why_it_won(judgement.choice)
-    if cause is None or event.symptom.kind in (Kind.TEARDOWN, Kind.ENDING):
-        told = cause is not None and cause.symptom.kind is Kind.ENDING
+    if cause is None or event.symptom.kind in (SymptomKind.TEARDOWN, SymptomKind.ENDING):
+        told = cause is not None and cause.symptom.kind is SymptomKind.ENDING
         return "It follows from the order to stop." if told else _WITHOUT_CAUSE[event.symptom.kind]
-    where = f" on {cause.node}" if cause.node and cause.symptom.kind is not Kind.ENDING else ""
+    where = f" on {cause.node}" if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
     return f"It follows from “{cause.symptom.title}”{where}."

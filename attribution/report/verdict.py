@@ -6,21 +6,29 @@ from typing import NamedTuple
 
 from attribution.choose.dumps import notes_on_corruption
 from attribution.choose.judgement import Judgement
-from attribution.diagnosis import PRESENT, Alternative, Citation, Coverage, Diagnosis, Milestone, TrainingFinding
-from attribution.durations import in_words
+from attribution.diagnosis import (
+    PRESENT,
+    Alternative,
+    Citation,
+    DiagnosisResult,
+    EvidenceCoverage,
+    Milestone,
+    TrainingFinding,
+)
+from attribution.enums import Confidence, EvidenceRole, EvidenceSource, Outcome, SubDomain
 from attribution.events import Event
-from attribution.evidence import MarkKind
+from attribution.evidence import ProgressKind
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.report.blame import Blame, assign_blame
 from attribution.report.coverage import coverage_of, notes_on
 from attribution.report.recovery import framework_advice, recovery_of
 from attribution.report.trail import build_trail, to_datetime
-from attribution.scope.scoping import Scope
+from attribution.rule_schema import SymptomKind, Trait, fill_template
+from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.outcome import completion_is_stated, ended_unexplained
 from attribution.story.training import LoggedCheckpoint, complete_checkpoints
-from attribution.symptoms import Kind, Trait, fill
-from attribution.words import Confidence, Outcome, Role, Source, SubDomain
+from attribution.times import format_duration
 
 LONGEST_VALUE = 240
 NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "The job needs nothing."
@@ -30,9 +38,9 @@ _ENDED = {
     Outcome.PREEMPTED: "it was preempted",
 }
 _SOURCES = {
-    Source.JOB.value: "the job's output",
-    Source.SYSLOG.value: "the nodes' kernel logs",
-    Source.METRICS.value: "GPU metrics",
+    EvidenceSource.JOB.value: "the job's output",
+    EvidenceSource.SYSLOG.value: "the nodes' kernel logs",
+    EvidenceSource.METRICS.value: "GPU metrics",
 }
 
 MOST_MILESTONES = 200
@@ -44,7 +52,7 @@ class Wording(NamedTuple):
     action: str
 
 
-def values_for(root: Event, blame: Blame, scope: Scope) -> dict[str, str]:
+def values_for(root: Event, blame: Blame, scope: AttemptScope) -> dict[str, str]:
     """What a symptom's templates may name."""
     nodes = _some(fold_hosts(blame.struck), len(blame.struck), "nodes")
     ranks = _some(fold_numbers(blame.ranks), len(blame.ranks), "ranks")
@@ -82,13 +90,13 @@ def _clipped(text: str) -> str:
 
 
 def headline(root: Event, values: dict[str, str]) -> str:
-    return fill(root.symptom.summary or root.symptom.title + "[[ on {where}]]", values).rstrip(" .")
+    return fill_template(root.symptom.summary or root.symptom.title + "[[ on {where}]]", values).rstrip(" .")
 
 
-def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: Scope) -> Wording:
+def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: AttemptScope) -> Wording:
     root = judgement.choice.roots[0]
     values = values_for(root, blame, scope)
-    summary, action = headline(root, values), fill(root.symptom.action, values)
+    summary, action = headline(root, values), fill_template(root.symptom.action, values)
     if blame.shared:
         count = len(blame.struck)
         part = blame.component or "something that they share, such as a switch, a server or power"
@@ -104,19 +112,23 @@ def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope
     return Wording(" ".join(sentences), action + also_suspect(blame, blame.struck))
 
 
-def may_have_hung(judgement: Judgement, scope: Scope) -> bool:
+def may_have_hung(judgement: Judgement, scope: AttemptScope) -> bool:
     """Whether the time limit is the root only because the output could not have shown a hang."""
-    at_limit = judgement.outcome is Outcome.TIMEOUT and judgement.choice.roots[0].symptom.kind is Kind.ENDING
+    at_limit = judgement.outcome is Outcome.TIMEOUT and judgement.choice.roots[0].symptom.kind is SymptomKind.ENDING
     return at_limit and bool(scope.outputs) and not (scope.progress.steps_are_timed or scope.progress.finished)
 
 
 def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
     root, stop = judgement.choice.roots[0], judgement.stop
-    if root.symptom.kind is Kind.ENDING or root.has(Trait.HANG):
+    if root.symptom.kind is SymptomKind.ENDING or root.has(Trait.HANG):
         return ""
     if stop.stall and not stop.inexact and judgement.outcome in _ENDED:
-        return f"; the job then hung for {in_words(stop.stall)} until {_ENDED[judgement.outcome]}"
-    errors = sum(item.count for item in trail if item.role is Role.SYMPTOM and item.kind in (Kind.FAULT, Kind.VICTIM))
+        return f"; the job then hung for {format_duration(stop.stall)} until {_ENDED[judgement.outcome]}"
+    errors = sum(
+        item.count
+        for item in trail
+        if item.role is EvidenceRole.SYMPTOM and item.kind in (SymptomKind.FAULT, SymptomKind.VICTIM)
+    )
     return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""
 
 
@@ -125,13 +137,15 @@ def also_suspect(blame: Blame, told: Sequence[str]) -> str:
     return f" Apart from this, {fold_hosts(others)} had a fault that needs an operator." if others else ""
 
 
-def of_no_root(judgement: Judgement, blame: Blame, coverage: Sequence[Coverage], scope: Scope) -> Wording:
+def of_no_root(
+    judgement: Judgement, blame: Blame, coverage: Sequence[EvidenceCoverage], scope: AttemptScope
+) -> Wording:
     waited = judgement.stop.timed_out
     if waited:
         summary = (
             "A hang of unknown cause: ranks timed out waiting for each other, and nothing shows what held them up."
         )
-    elif any(complaint.symptom.kind is Kind.VICTIM for complaint in judgement.stop.complaints):
+    elif any(complaint.symptom.kind is SymptomKind.VICTIM for complaint in judgement.stop.complaints):
         summary = "The job failed, and every error in the evidence only says that something else failed first."
     else:
         summary = "The job failed, and nothing in the evidence says why."
@@ -140,11 +154,11 @@ def of_no_root(judgement: Judgement, blame: Blame, coverage: Sequence[Coverage],
     if lacking:
         action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."
     if waited and not judgement.dumped.picture:
-        action += fill("[[ {trace_hangs}]]", framework_advice(scope))
+        action += fill_template("[[ {trace_hangs}]]", framework_advice(scope))
     return Wording(summary, action + also_suspect(blame, ()))
 
 
-def of_unknown_end(blame: Blame, scope: Scope) -> Wording:
+def of_unknown_end(blame: Blame, scope: AttemptScope) -> Wording:
     if scope.attempt.unrecorded:
         summary = "The job was requeued, and no record shows where it ran before that or how that ended."
         action = "Add the job's earlier attempts, which sacct --duplicates lists."
@@ -162,7 +176,7 @@ def with_slowdown(words: Wording, judgement: Judgement) -> Wording:
     if not (slow := judgement.dumped.slowdown):
         return words
     summary = f"{words.summary} The job was slowed down. {slow.sighting.text}".removeprefix(f"{NOTHING_WRONG} ")
-    advice = fill(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
+    advice = fill_template(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
     return Wording(summary, words.action.replace(NEEDS_NOTHING, advice))
 
 
@@ -170,7 +184,9 @@ def with_findings(words: Wording, judgement: Judgement) -> Wording:
     """Add what went wrong with the training itself, where that is not the root."""
     for event in (event for _, event in judgement.troubles if event not in judgement.choice.roots):
         summary = f"{words.summary} {headline(event, event.details)}.".removeprefix(f"{NOTHING_WRONG} ")
-        words = Wording(summary, words.action.replace(NEEDS_NOTHING, fill(event.symptom.action, event.details)))
+        words = Wording(
+            summary, words.action.replace(NEEDS_NOTHING, fill_template(event.symptom.action, event.details))
+        )
     return words
 
 
@@ -187,7 +203,7 @@ class _Verdict(NamedTuple):
     alternatives: Sequence[Alternative] = ()
 
 
-def report(judgement: Judgement, scope: Scope) -> Diagnosis:
+def report(judgement: Judgement, scope: AttemptScope) -> DiagnosisResult:
     blame, coverage = assign_blame(judgement, scope), coverage_of(scope)
     trail, candidates = build_trail(judgement, scope)
     checkpoints = complete_checkpoints(scope.progress, completed=judgement.outcome is Outcome.COMPLETED)
@@ -195,7 +211,7 @@ def report(judgement: Judgement, scope: Scope) -> Diagnosis:
     verdict = _verdict(judgement, blame, trail, coverage, scope)
     words = with_findings(with_slowdown(verdict.words, judgement), judgement)
     roots = judgement.choice.roots
-    return Diagnosis(
+    return DiagnosisResult(
         job=scope.attempt.job,
         attempt=scope.attempt.number,
         outcome=judgement.outcome,
@@ -225,7 +241,11 @@ def report(judgement: Judgement, scope: Scope) -> Diagnosis:
 
 
 def _verdict(
-    judgement: Judgement, blame: Blame, trail: Sequence[Citation], coverage: Sequence[Coverage], scope: Scope
+    judgement: Judgement,
+    blame: Blame,
+    trail: Sequence[Citation],
+    coverage: Sequence[EvidenceCoverage],
+    scope: AttemptScope,
 ) -> _Verdict:
     roots = judgement.choice.roots
     if not roots and ended_unexplained(judgement.outcome, scope.attempt):
@@ -247,13 +267,13 @@ def _verdict(
         _confidence(judgement, blame, scope),
         of_root(judgement, blame, trail, scope),
         [
-            Alternative(sub_domain=a.sub_domain, title=a.title, check=fill(a.check, values))
+            Alternative(sub_domain=a.sub_domain, title=a.title, check=fill_template(a.check, values))
             for a in symptom.alternatives
         ],
     )
 
 
-def _confidence(judgement: Judgement, blame: Blame, scope: Scope) -> Confidence:
+def _confidence(judgement: Judgement, blame: Blame, scope: AttemptScope) -> Confidence:
     symptom = judgement.choice.roots[0].symptom
     if symptom.sub_domain is SubDomain.AMBIGUOUS:
         return Confidence.LOW
@@ -262,7 +282,7 @@ def _confidence(judgement: Judgement, blame: Blame, scope: Scope) -> Confidence:
     return _LOWER[symptom.confidence] if unsure else symptom.confidence
 
 
-def _several_causes(roots: Sequence[Event], blame: Blame, scope: Scope) -> _Verdict:
+def _several_causes(roots: Sequence[Event], blame: Blame, scope: AttemptScope) -> _Verdict:
     alternatives = list(_alternatives(roots, scope))
     summary = "More than one fault could have ended the job, and the evidence does not show which came first: "
     action = "Check each: the alternatives say how." + also_suspect(blame, blame.struck)
@@ -270,16 +290,16 @@ def _several_causes(roots: Sequence[Event], blame: Blame, scope: Scope) -> _Verd
     return _Verdict(SubDomain.AMBIGUOUS, "several_causes", Confidence.LOW, words, alternatives)
 
 
-def _alternatives(roots: Sequence[Event], scope: Scope) -> Iterator[Alternative]:
+def _alternatives(roots: Sequence[Event], scope: AttemptScope) -> Iterator[Alternative]:
     for sub_domain in dict.fromkeys(root.symptom.sub_domain for root in roots):
         alike = [root for root in roots if root.symptom.sub_domain is sub_domain]
         nodes = tuple(sorted({node for root in alike for node in root.nodes}))
         values = values_for(alike[0], Blame(struck=nodes, ranks=tuple(sorted(alike[0].ranks))), scope)
-        test = fill("It is the cause if the ranks on {node|its node} were the first to stop. ", values)
+        test = fill_template("It is the cause if the ranks on {node|its node} were the first to stop. ", values)
         yield Alternative(
             sub_domain=sub_domain,
             title=headline(alike[0], values),
-            check=test + fill(alike[0].symptom.action, values),
+            check=test + fill_template(alike[0].symptom.action, values),
             nodes=nodes,
         )
 
@@ -294,20 +314,20 @@ def _fault_time(judgement: Judgement) -> float | None:
     return next(filter(isfinite, [min(root.latest if root else inf, stop.likely_at), stop.alive_at]), None)
 
 
-def _findings(judgement: Judgement, scope: Scope) -> Iterator[TrainingFinding]:
+def _findings(judgement: Judgement, scope: AttemptScope) -> Iterator[TrainingFinding]:
     for onset, event in judgement.troubles:
         summary = sanitize(headline(event, event.details)) + "."
         yield TrainingFinding(kind=onset.finding, summary=summary, step=onset.step, time=to_datetime(event.time, scope))
 
 
-def _milestones(checkpoints: Sequence[LoggedCheckpoint], scope: Scope) -> tuple[Milestone, ...]:
+def _milestones(checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope) -> tuple[Milestone, ...]:
     progress = scope.progress
-    kinds = (MarkKind.STARTED, MarkKind.LOADED, MarkKind.SAVING, MarkKind.STAGED, MarkKind.FINISHED)
+    kinds = (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.SAVING, ProgressKind.STAGED, ProgressKind.FINISHED)
     points = [(one.time, one.mark.line, kind, one.mark.step) for kind in kinds for _, one in progress.of_kind(kind)]
     points = sorted(points, key=lambda point: point[1])[-MOST_MILESTONES:]
-    points += [(save.time, save.line, MarkKind.SAVED, save.step) for save in checkpoints[-MOST_MILESTONES:]]
+    points += [(save.time, save.line, ProgressKind.SAVED, save.step) for save in checkpoints[-MOST_MILESTONES:]]
     steps = progress.counter.steps if progress.counter else []
-    points += [(one.time, one.mark.line, MarkKind.STEP, one.mark.step) for one in (*steps[:1], *steps[1:][-1:])]
+    points += [(one.time, one.mark.line, ProgressKind.STEP, one.mark.step) for one in (*steps[:1], *steps[1:][-1:])]
     timed = all(time is not None for time, *_ in points)
     points.sort(key=lambda point: ((point[0] or 0) if timed else 0, point[1]))
     milestones = (Milestone(kind.value, to_datetime(time, scope), step) for time, _, kind, step in reversed(points))

@@ -1,17 +1,24 @@
 """Setting each file's clock: the year that it leaves out, and the zone that it does not name."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
-from datetime import tzinfo
-from math import inf
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
+from itertools import groupby, pairwise
+from math import inf, sqrt
 
-from attribution.attempt import Attempt
-from attribution.events import SKEW
-from attribution.evidence import Evidence, MarkKind, Scan, Sighting
-from attribution.scope.progress import TimedMark
-from attribution.scope.repeated_hour import read_in_order
-from attribution.times import Basis, Clock, Stamp
-from attribution.words import Source, Speaker
+from msgspec import structs
+
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource, Speaker
+from attribution.events import MAX_CLOCK_SKEW
+from attribution.evidence import Evidence, ProgressKind, ProgressPoint, RuleMatch, Scan
+from attribution.scope.progress import TimedPoint
+from attribution.times import Clock, TimeBasis, Timestamp
+
+_TIMES = ("submit", "start", "end")
+_BACKWARDS = 1000.0  # the cost of a clock that goes back, which outweighs that of any pause
+
+Line = ProgressPoint | RuleMatch
 
 HALF_HOUR, HOUR = 1800, 3600
 _ZONE_SHIFTS = [steps * HALF_HOUR for steps in range(-28, 29) if steps]
@@ -20,14 +27,130 @@ _SLACK = 300
 _LAUNCH_DELAY = 900
 
 
-def clock_for(attempt: Attempt, evidence: Sequence[Evidence], zone: tzinfo) -> Clock:
+def read_in_order(clock: Clock, lines: Sequence[Line], since: float | None = None) -> list[float | None]:
+    """The time of each line of one log. The clocks went back where that best keeps the lines in order and in pace."""
+    readings = [clock.both_readings(line.stamp) for line in lines]
+    times = [both[0] if both else None for both in readings]
+    if all(both[0] == both[1] for both in readings if both):
+        return times
+    timed = [(at, both) for at, both in enumerate(readings) if both]
+    for repeats, run in groupby(range(len(timed)), lambda place: timed[place][1][0] != timed[place][1][1]):
+        places = list(run)
+        if not repeats:
+            continue
+        costs = {}
+        for turn in (*places, places[-1] + 1):
+            if turn == len(timed):
+                costs[turn] = 0.0
+            elif turn == 0:
+                early, late = timed[0][1]
+                costs[turn] = 0.0 if since is None else _cost(late - since) - _cost(early - since)
+            else:
+                (above, before), (below, after) = timed[turn - 1], timed[turn]
+                gap, work = after[1] - before[0], _work_between(lines[above], lines[below])
+                hour = timed[places[0]][1][1] - timed[places[0]][1][0]
+                costs[turn] = _cost(gap, work) - _cost(gap - hour, work)
+        turn = min(reversed(costs), key=costs.__getitem__)
+        for at, both in timed[turn : places[-1] + 1]:
+            times[at] = both[1]
+    return times
+
+
+def _cost(gap: float, work: float = 0.0) -> float:
+    """One long pause is likelier than two of half its length."""
+    return _BACKWARDS if gap < -MAX_CLOCK_SKEW else sqrt(abs(gap - work))
+
+
+def _work_between(above: Line, below: Line) -> float:
+    if (
+        isinstance(above, ProgressPoint)
+        and isinstance(below, ProgressPoint)
+        and below.kind is ProgressKind.STEP
+        and below.seconds
+    ):
+        return max(0, (below.step or 0) - (above.step or below.step or 0)) * below.seconds
+    return 0.0
+
+
+def timed_lines(clock: Clock, scan: Scan, since: float | None = None) -> list[tuple[Line, float]]:
+    lines: list[Line] = sorted((*scan.marks, *scan.sightings), key=lambda line: line.line or 0)
+    return [(line, time) for line, time in zip(lines, read_in_order(clock, lines, since), strict=True) if time]
+
+
+def _later_reading(moment: datetime | None, zone: tzinfo) -> datetime | None:
+    """None unless this is the earlier of two."""
+    if not moment or not 1970 < moment.year < 9000:
+        return None
+    later = moment.astimezone(zone).replace(fold=1).astimezone(UTC)
+    return later if later > moment.astimezone(UTC) else None
+
+
+def align_repeated_hour(records: Sequence[AttemptRecord], zone: tzinfo) -> Sequence[AttemptRecord]:
+    """Before a job's records are merged: one that gave an offset settles the same time in one that gave none."""
+    if len(records) < 2:
+        return records
+    agreed = list(records)
+    for name in _TIMES:
+        given = {(record.job, getattr(record, name)) for record in records}
+        for at, record in enumerate(agreed):
+            if (later := _later_reading(getattr(record, name), zone)) and (record.job, later) in given:
+                agreed[at] = structs.replace(record, **{name: later})
+    return agreed
+
+
+def resolve_repeated_hour(
+    attempts: Sequence[AttemptRecord], outputs: Sequence[Scan], zone: tzinfo
+) -> Sequence[AttemptRecord]:
+    """Readers take the earlier reading. One job's attempts get the later where their order or their output says so."""
+    if len(attempts) < 2 and not outputs:
+        return attempts
+    doubts = [
+        (at, name, later)
+        for at, attempt in enumerate(attempts)
+        for name in _TIMES
+        if (later := _later_reading(getattr(attempt, name), zone))
+    ]
+    if not doubts:
+        return attempts
+    clock = Clock(zone, doubts[0][2].timestamp())
+    logs = [timed_lines(clock, scan) for scan in outputs]
+
+    def choices() -> Iterator[list[AttemptRecord]]:
+        yield (chosen := list(attempts))
+        for at, name, later in reversed(doubts):
+            chosen = [*chosen[:at], structs.replace(chosen[at], **{name: later}), *chosen[at + 1 :]]
+            yield chosen
+
+    return min(choices(), key=lambda chosen: _misfit(chosen, logs))
+
+
+def _misfit(attempts: Sequence[AttemptRecord], logs: Sequence[Sequence[tuple[Line, float]]]) -> float:
+    spans = [(a.start.timestamp(), a.end.timestamp() if a.end else inf) for a in attempts if a.start]
+    starts, ends = [start for start, _ in spans], [a.end.timestamp() for a in attempts if a.end]
+    misfit = _BACKWARDS * sum(end > start + MAX_CLOCK_SKEW for (_, end), (start, _) in pairwise(spans))
+    # A requeue is submitted as the attempt before it ends.
+    misfit += sum(bool(a.end and b.submit and a.end != b.submit) for a, b in pairwise(attempts)) / 10
+    for log in logs if spans else ():
+        for place, (line, time) in enumerate(log):
+            start, end = spans[max(0, bisect_right(starts, time + MAX_CLOCK_SKEW) - 1)]
+            misfit += not start - MAX_CLOCK_SKEW <= time <= end + MAX_CLOCK_SKEW
+            if isinstance(line, RuleMatch) and line.speaker is Speaker.SCHEDULER:
+                misfit += all(abs(time - one) > MAX_CLOCK_SKEW for one in ends)
+            elif place == 0 or (
+                isinstance(line, ProgressPoint) and line.kind in (ProgressKind.STARTED, ProgressKind.LOADED)
+            ):
+                misfit += (time - start > 3600) / 2
+    return misfit
+
+
+def clock_for(attempt: AttemptRecord, evidence: Sequence[Evidence], zone: tzinfo) -> Clock:
     """Yearless times are read in the year of the record, or else of the first time that has one."""
     if moment := attempt.end or attempt.start or attempt.submit:
         return Clock(zone, moment.timestamp())
-    scans = sorted((one.scan for one in evidence), key=lambda scan: scan.source is not Source.JOB)
+    scans = sorted((one.scan for one in evidence), key=lambda scan: scan.source is not EvidenceSource.JOB)
     for scan in scans:
         for stamp in (scan.last_stamp, *(mark.stamp for mark in scan.marks[::-1]), *(s.stamp for s in scan.sightings)):
-            if stamp and stamp.basis in (Basis.UTC, Basis.LOCAL):
+            if stamp and stamp.basis in (TimeBasis.UTC, TimeBasis.LOCAL):
                 return Clock(zone, stamp.seconds)
     return Clock(zone, None)
 
@@ -35,23 +158,23 @@ def clock_for(attempt: Attempt, evidence: Sequence[Evidence], zone: tzinfo) -> C
 class OutputClock:
     """A container often keeps UTC while Slurm writes local time, into the same file and both without a zone."""
 
-    def __init__(self, clock: Clock, scan: Scan, attempt: Attempt) -> None:
+    def __init__(self, clock: Clock, scan: Scan, attempt: AttemptRecord) -> None:
         self._clock = clock
         self.shift = _shift(clock, scan, attempt)
-        self.marks: list[TimedMark] = []
+        self.marks: list[TimedPoint] = []
         self._timed_marks: list[tuple[int, float]] = []
         since = attempt.start.timestamp() - self.shift if attempt.start else None
         for mark, written in zip(scan.marks, read_in_order(clock, scan.marks, since), strict=True):
-            self.marks.append(TimedMark(mark, time := self._shifted(mark.stamp, written)))
-            if time is not None and mark.kind is not MarkKind.ENDED:
+            self.marks.append(TimedPoint(mark, time := self._shifted(mark.stamp, written)))
+            if time is not None and mark.kind is not ProgressKind.ENDED:
                 self._timed_marks.append((mark.line, time))
 
-    def of_sighting(self, sighting: Sighting) -> float | None:
+    def of_sighting(self, sighting: RuleMatch) -> float | None:
         if sighting.speaker is Speaker.SCHEDULER:
             return self._clock.resolve(sighting.stamp)
         above, _ = self.progress_around(sighting.line or 0)
         time = self._clock.resolve(sighting.stamp, above[1] if above else None)
-        if above and time and time < above[1] - SKEW and (both := self._clock.both_readings(sighting.stamp)):
+        if above and time and time < above[1] - MAX_CLOCK_SKEW and (both := self._clock.both_readings(sighting.stamp)):
             time = max(time, both[1]) if both[0] < both[1] else time  # the clocks went back in between
         return self._shifted(sighting.stamp, time)
 
@@ -61,16 +184,16 @@ class OutputClock:
         index = bisect_left(marks, (line, -inf))
         return marks[index - 1] if index else None, marks[index] if index < len(marks) else None
 
-    def _shifted(self, stamp: Stamp | None, time: float | None) -> float | None:
-        return time + self.shift if time is not None and stamp and stamp.basis is not Basis.UTC else time
+    def _shifted(self, stamp: Timestamp | None, time: float | None) -> float | None:
+        return time + self.shift if time is not None and stamp and stamp.basis is not TimeBasis.UTC else time
 
 
-def _shift(clock: Clock, scan: Scan, attempt: Attempt) -> int:
+def _shift(clock: Clock, scan: Scan, attempt: AttemptRecord) -> int:
     # The ends of the file are enough, and a storm has tens of thousands of lines between them.
     sightings = scan.sightings if len(scan.sightings) < 400 else [*scan.sightings[:200], *scan.sightings[-200:]]
     stamps = [(mark.line, mark.stamp) for mark in (*scan.marks[:20], *scan.marks[-20:])]
     stamps += [(s.line or 0, s.stamp) for s in sightings if s.speaker is not Speaker.SCHEDULER]
-    zoneless = [(line, clock.resolve(stamp)) for line, stamp in stamps if stamp and stamp.basis is not Basis.UTC]
+    zoneless = [(line, clock.resolve(stamp)) for line, stamp in stamps if stamp and stamp.basis is not TimeBasis.UTC]
     own = sorted((line, time) for line, time in zoneless if time is not None)
     if not own:
         return 0
@@ -84,7 +207,7 @@ def _shift(clock: Clock, scan: Scan, attempt: Attempt) -> int:
     # A silence before Slurm's line may be a hang, so only whole hours are taken for a zone.
     difference, unit = (time - own[-1][1], HOUR) if after is None else (time - after, HALF_HOUR)
     shift = round(difference / unit) * unit
-    return shift if shift in _ZONE_SHIFTS and abs(difference - shift) <= SKEW else 0
+    return shift if shift in _ZONE_SHIFTS and abs(difference - shift) <= MAX_CLOCK_SKEW else 0
 
 
 def _to_fit(first: float, last: float, start: float, end: float, clock: Clock) -> int:
@@ -98,12 +221,12 @@ def _to_fit(first: float, last: float, start: float, end: float, clock: Clock) -
     return min(fitting, key=lambda shift: min(abs(first + shift - start), abs(last + shift - end)))
 
 
-def node_shift(launched: float, attempt: Attempt) -> int:
+def node_shift(launched: float, attempt: AttemptRecord) -> int:
     """The seconds to add to a node's times, when its line for the attempt's launch lies outside the attempt."""
     if not attempt.start:
         return 0
     start, end = attempt.start.timestamp(), attempt.end.timestamp() if attempt.end else inf
-    fitting = [shift for shift in _ZONE_SHIFTS if -SKEW <= launched + shift - start <= _LAUNCH_DELAY]
-    on_the_hour = [shift for shift in fitting if shift % HOUR == 0 and abs(launched + shift - start) <= SKEW]
+    fitting = [shift for shift in _ZONE_SHIFTS if -MAX_CLOCK_SKEW <= launched + shift - start <= _LAUNCH_DELAY]
+    on_the_hour = [shift for shift in fitting if shift % HOUR == 0 and abs(launched + shift - start) <= MAX_CLOCK_SKEW]
     # Inside the attempt it may only be late, unless it is late by whole hours to the minute.
-    return next(iter(on_the_hour if start - SKEW <= launched <= end else fitting), 0)
+    return next(iter(on_the_hour if start - MAX_CLOCK_SKEW <= launched <= end else fitting), 0)

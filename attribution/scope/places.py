@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from attribution.attempt import Attempt
-from attribution.evidence import Evidence, Placement, Sighting
-from attribution.hostlist import HostListError, expand_hosts, short_host, spellings
-from attribution.words import Source
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
+from attribution.evidence import Evidence, Placement, RuleMatch
+from attribution.hostlist import HostListError, expand_hosts, host_spellings, short_host
 
 Place = tuple[str | None, int | None]
 _Key = TypeVar("_Key")
@@ -30,9 +30,9 @@ def bus_key(device: str) -> tuple[int, int] | None:
 
 
 class Places:
-    def __init__(self, attempt: Attempt, evidence: Sequence[Evidence]) -> None:
+    def __init__(self, attempt: AttemptRecord, evidence: Sequence[Evidence]) -> None:
         self._attempt = attempt
-        self._outputs = [one for one in evidence if one.scan.source is Source.JOB]
+        self._outputs = [one for one in evidence if one.scan.source is EvidenceSource.JOB]
         self._spellings: dict[str, str] = {}
         self._placements = [placement for one in self._outputs for placement in one.scan.placements]
         self.world = max((placement.world or 0 for placement in self._placements), default=0)
@@ -50,10 +50,10 @@ class Places:
         return self._spellings[written]
 
     def _resolve(self, written: str) -> str:
-        for spelling in spellings(written):
+        for spelling in host_spellings(written):
             if known := self._allocated.get(spelling) or self._addresses.get(spelling):
                 return known
-        return spellings(written)[0]
+        return host_spellings(written)[0]
 
     @cached_property
     def _allocated(self) -> dict[str, str]:
@@ -79,7 +79,7 @@ class Places:
             return frozenset(self._attempt.nodes)
         return frozenset(self._rank_nodes.values() if 0 < self.world <= len(self._rank_nodes) else ())
 
-    def of(self, sighting: Sighting, path_host: str | None = None) -> Place:
+    def of(self, sighting: RuleMatch, path_host: str | None = None) -> Place:
         """Where a line of job output was printed."""
         rank = sighting.rank
         if rank is not None and sighting.node is None and rank in self._rank_nodes:
@@ -96,7 +96,7 @@ class Places:
             node = self._attempt.nodes[0]
         return node, rank
 
-    def nodes_of(self, storm: Sequence[Sighting], path_host: str | None) -> set[str]:
+    def nodes_of(self, storm: Sequence[RuleMatch], path_host: str | None) -> set[str]:
         """Where the ranks run whose complaints are folded into these lines."""
         nodes = {self._rank_nodes.get(rank) for first in storm for _, rank, _ in first.others}
         if None in nodes:
@@ -104,7 +104,7 @@ class Places:
             nodes = {self.of(line, path_host)[0] for line in lines}
         return {node for node in nodes if node}
 
-    def _rank_of(self, sighting: Sighting, node: str | None) -> int | None:
+    def _rank_of(self, sighting: RuleMatch, node: str | None) -> int | None:
         processes = self._processes.get(sighting.pid, []) if sighting.pid else []
         ranks = {
             p.rank
@@ -175,9 +175,9 @@ class Places:
         )
 
     @cached_property
-    def _labelled(self) -> list[Placement | Sighting]:
+    def _labelled(self) -> list[Placement | RuleMatch]:
         sightings = [s for one in self._outputs for s in one.scan.sightings]
-        lines: list[Placement | Sighting] = [
+        lines: list[Placement | RuleMatch] = [
             *self._ranked,
             *(p for p in self._placements if p.rank is None),
             *sightings,

@@ -10,64 +10,64 @@ from statistics import fmean, median
 
 from msgspec import Struct, structs
 
-from attribution.evidence import Mark, MarkKind
-from attribution.words import Speaker
+from attribution.enums import Speaker
+from attribution.evidence import ProgressKind, ProgressPoint
 
 # One or two steps can follow a fatal error: they were in flight, or in a buffer.
-STEPS_THAT_PROVE_LIFE = 3
+MIN_STEPS_TO_PROVE_PROGRESS = 3
 # No job needs this long from the start of training to its first step.
 LONGEST_FIRST_STEP = 30 * 60
 # A log without times does not show how long its start-up took, so it is allowed this much.
-LONGEST_START_UP = 60 * 60
+MAX_STARTUP_SECONDS = 60 * 60
 
 
-class TimedMark(Struct, frozen=True, gc=False):
-    mark: Mark
+class TimedPoint(Struct, frozen=True, gc=False):
+    mark: ProgressPoint
     time: float | None
 
 
-class Counter(Struct, frozen=True):
+class StepCounter(Struct, frozen=True):
     """One of the ways in which a file counts steps: a kind of log line, or a progress bar of one length."""
 
     file: str
-    steps: Sequence[TimedMark]
+    steps: Sequence[TimedPoint]
 
 
-class Progress:
-    def __init__(self, marks: Mapping[str, Sequence[TimedMark]]) -> None:
+class TrainingProgress:
+    def __init__(self, marks: Mapping[str, Sequence[TimedPoint]]) -> None:
         """`marks` holds each output file's, in the order of their lines."""
         self.marks = marks
-        self._by_kind: dict[tuple[str, MarkKind], list[TimedMark]] = defaultdict(list)
+        self._by_kind: dict[tuple[str, ProgressKind], list[TimedPoint]] = defaultdict(list)
         for file, found in marks.items():
             for one in found:
                 self._by_kind[file, one.mark.kind].append(one)
-        self.trained = bool(self.of_kind(MarkKind.STEP))
+        self.trained = bool(self.of_kind(ProgressKind.STEP))
         # A site's epilog may still print its closing words long after the job has died.
-        alive = (one.time for found in marks.values() for one in found if one.mark.kind is not MarkKind.ENDED)
+        alive = (one.time for found in marks.values() for one in found if one.mark.kind is not ProgressKind.ENDED)
         self.last_time = max((time for time in alive if time is not None), default=None)
 
-    def of_kind(self, kind: MarkKind) -> list[tuple[str, TimedMark]]:
+    def of_kind(self, kind: ProgressKind) -> list[tuple[str, TimedPoint]]:
         return [(file, one) for file in self.marks for one in self._by_kind.get((file, kind), ())]
 
-    def below(self, file: str, line: int, kind: MarkKind) -> Sequence[TimedMark]:
+    def below(self, file: str, line: int, kind: ProgressKind) -> Sequence[TimedPoint]:
         found = self._by_kind.get((file, kind), [])
         return found[bisect_right(found, line, key=lambda one: one.mark.line) :]
 
     @cached_property
-    def counters(self) -> list[Counter]:
+    def counters(self) -> list[StepCounter]:
         steps = defaultdict(list)
-        for file, one in self.of_kind(MarkKind.STEP):
+        for file, one in self.of_kind(ProgressKind.STEP):
             if one.mark.elapsed is None or one.mark.step:  # a bar shows 0 before the first step
                 steps[file, one.mark.counter, None if one.mark.elapsed is None else one.mark.total].append(one)
-        return [Counter(file, _unless_per_epoch(found)) for (file, *_), found in steps.items()]
+        return [StepCounter(file, _unless_per_epoch(found)) for (file, *_), found in steps.items()]
 
     @cached_property
-    def counter(self) -> Counter | None:
+    def counter(self) -> StepCounter | None:
         """The training's own."""
         best = max(self.counters, key=self._claim, default=None)
         return next((bar for bar in self.counters if best and _runs_ahead(bar, best)), best)
 
-    def _claim(self, counter: Counter) -> tuple[int, bool, float]:
+    def _claim(self, counter: StepCounter) -> tuple[int, bool, float]:
         """Numbered log lines come first, then bars, then lines with no number."""
         last = counter.steps[-1].mark
         if not last.step:
@@ -75,12 +75,12 @@ class Progress:
         if last.elapsed is None:
             return 2, False, max(one.mark.step or 0 for one in counter.steps)
         # Bars that were done before training began prepared its data, and of the others an evaluation's is the shorter.
-        signs = [*self.below(counter.file, 0, MarkKind.STARTED), *self.below(counter.file, 0, MarkKind.STEP)]
+        signs = [*self.below(counter.file, 0, ProgressKind.STARTED), *self.below(counter.file, 0, ProgressKind.STEP)]
         began = min((one.mark.line for one in signs if one.mark.elapsed is None or one.mark.loss), default=0)
         return 1, last.line >= began, max(one.mark.elapsed or 0 for one in counter.steps) + (last.total or 0) / 1e9
 
     @property
-    def last_step(self) -> TimedMark | None:
+    def last_step(self) -> TimedPoint | None:
         return self.counter.steps[-1] if self.counter else None
 
     def step_at(self, file: str, line: int) -> int | None:
@@ -92,19 +92,19 @@ class Progress:
 
     def went_on_below(self, file: str, line: int) -> bool:
         """Whether training made headway further down the same file."""
-        later = self.below(file, line, MarkKind.STEP)
+        later = self.below(file, line, ProgressKind.STEP)
         # Every rank may print the same step.
         numbers = {step.mark.step for step in (*later[:50], *later[-50:])}
-        return len(later) >= STEPS_THAT_PROVE_LIFE and (len(numbers) > 1 or numbers == {None})
+        return len(later) >= MIN_STEPS_TO_PROVE_PROGRESS and (len(numbers) > 1 or numbers == {None})
 
     def finished_below(self, file: str, line: int) -> bool:
         """Whether the program itself says so. A script's `echo` says only that the shell lived."""
-        return any(one.mark.speaker is not Speaker.SHELL for one in self.below(file, line, MarkKind.FINISHED))
+        return any(one.mark.speaker is not Speaker.SHELL for one in self.below(file, line, ProgressKind.FINISHED))
 
     @cached_property
     def finished(self) -> bool:
         """Whether a line says that training finished, and no other training followed it."""
-        return any(not self.trained_below(file, one.mark.line) for file, one in self.of_kind(MarkKind.FINISHED))
+        return any(not self.trained_below(file, one.mark.line) for file, one in self.of_kind(ProgressKind.FINISHED))
 
     def went_back_below(self, file: str, line: int) -> bool:
         """Whether the training's counter starts again from a lower step."""
@@ -117,7 +117,7 @@ class Progress:
         if not self.counter or self.counter.file != file:
             return False
         later = [one.mark.step for one in self.counter.steps[-50:] if one.mark.line > line]
-        return len(later) >= STEPS_THAT_PROVE_LIFE and (len(set(later)) > 1 or later[0] is None)
+        return len(later) >= MIN_STEPS_TO_PROVE_PROGRESS and (len(set(later)) > 1 or later[0] is None)
 
     @property
     def share_done(self) -> float | None:
@@ -144,7 +144,7 @@ class Progress:
 
     def stall_before(self, time: float) -> float | None:
         """The seconds for which training had stood still, if that is longer than it ever should."""
-        never_stepped = not self.trained and bool(self.of_kind(MarkKind.STARTED))
+        never_stepped = not self.trained and bool(self.of_kind(ProgressKind.STARTED))
         patience = LONGEST_FIRST_STEP if never_stepped else self.patience
         if self.finished or self.last_time is None or patience is None or self._worked_unclocked():
             return None
@@ -153,7 +153,7 @@ class Progress:
 
     @cached_property
     def steps_are_timed(self) -> bool:
-        return any(one.time is not None for _, one in self.of_kind(MarkKind.STEP))
+        return any(one.time is not None for _, one in self.of_kind(ProgressKind.STEP))
 
     def time_unaccounted(self, start: float, end: float) -> float | None:
         """The seconds for which steps without times do not account by their durations, if that is most of the run."""
@@ -161,12 +161,12 @@ class Progress:
             return None
         file, last = self.counter.file, self.counter.steps[-1].mark
         durations = [_duration_of(counter) for counter in self.counters]
-        went_on = self.below(file, last.line, MarkKind.STEP) or self.below(file, last.line, MarkKind.BUSY)
+        went_on = self.below(file, last.line, ProgressKind.STEP) or self.below(file, last.line, ProgressKind.BUSY)
         if went_on or last.step == last.total or _duration_of(self.counter) is None:
             return None
         worked = sum(filter(None, durations))
         rest = end - max(start, self.last_time or start) - worked
-        return rest if rest > LONGEST_START_UP + worked else None
+        return rest if rest > MAX_STARTUP_SECONDS + worked else None
 
     @cached_property
     def _last_timed_lines(self) -> dict[str, int]:
@@ -180,10 +180,10 @@ class Progress:
     def _worked_unclocked(self) -> bool:
         """Whether work that gives no time, such as an evaluation's bar, followed the last line that gives one."""
         lines = self._last_timed_lines.items()
-        return any(self.went_on_below(file, line) or self.below(file, line, MarkKind.BUSY) for file, line in lines)
+        return any(self.went_on_below(file, line) or self.below(file, line, ProgressKind.BUSY) for file, line in lines)
 
 
-def _duration_of(counter: Counter) -> float | None:
+def _duration_of(counter: StepCounter) -> float | None:
     """By its bar's clock or its steps' stated lengths. None if it gives neither, or counts more than one pass."""
     marks = [one.mark for one in counter.steps]
     numbers = [mark.step for mark in marks if mark.step is not None]
@@ -195,19 +195,34 @@ def _duration_of(counter: Counter) -> float | None:
     return fmean(lengths) * (numbers[-1] - numbers[0] + 1) if len(lengths) > 1 else None
 
 
-def _unless_per_epoch(steps: list[TimedMark]) -> list[TimedMark]:
+def _unless_per_epoch(steps: list[TimedPoint]) -> list[TimedPoint]:
     """A count that starts again with each epoch shows that training goes on, but its numbers are no steps."""
     if not any(a.mark.epoch != b.mark.epoch and (b.mark.step or 0) < (a.mark.step or 0) for a, b in pairwise(steps)):
         # A bar is read where it ends, which is at its total in every epoch.
         epochs = {one.mark.epoch for one in steps if one.mark.total and one.mark.step == one.mark.total}
         if len(epochs) < 2:
             return steps
-    return [TimedMark(structs.replace(one.mark, step=None), one.time) for one in steps]
+    return [TimedPoint(structs.replace(one.mark, step=None), one.time) for one in steps]
 
 
-def _runs_ahead(bar: Counter, lines: Counter) -> bool:
+def _runs_ahead(bar: StepCounter, lines: StepCounter) -> bool:
     """Whether a bar counts the same steps as lines that log only every so many, and has got a little further."""
     numbers = sorted({one.mark.step or 0 for one in lines.steps[-50:]})
     shown, stride = bar.steps[-1].mark, numbers[-1] - (numbers[-2] if len(numbers) > 1 else 0)
     is_bar = shown.elapsed is not None and lines.steps[-1].mark.elapsed is None
     return is_bar and numbers[-1] < (shown.step or 0) <= numbers[-1] + stride
+
+
+class ObservedProgress(Struct, frozen=True):
+    """Epoch seconds."""
+
+    alive_at: float | None  # it logged progress after this
+    silent_since: float  # and none after this
+    as_of: float | None = None  # the silence had lasted until then; None while it is too short to matter
+
+    def stall(self, progress: TrainingProgress) -> float | None:
+        """The seconds for which training has stood still, if its own rhythm does not account for them."""
+        if self.as_of is None or progress.finished or not progress.trained:
+            return None
+        silence = self.as_of - self.silent_since
+        return silence if silence > (progress.patience or 0) else None

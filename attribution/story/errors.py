@@ -8,13 +8,13 @@ from math import inf
 
 from msgspec import structs
 
-from attribution.events import Event, Gravity
-from attribution.evidence import MarkKind, Sighting, Traceback
+from attribution.enums import Confidence, Speaker, SubDomain
+from attribution.events import Event, Severity
+from attribution.evidence import ProgressKind, RuleMatch, TracebackKind
 from attribution.extract.tracebacks import UNFINISHED_TRACEBACK
-from attribution.scope.progress import STEPS_THAT_PROVE_LIFE, Progress
-from attribution.scope.scoping import Scope
-from attribution.symptoms import Kind, Trait, among
-from attribution.words import Confidence, Speaker, SubDomain
+from attribution.rule_schema import SymptomKind, Trait, matches_any_glob
+from attribution.scope.attempt_scope import AttemptScope
+from attribution.scope.progress import MIN_STEPS_TO_PROVE_PROGRESS, TrainingProgress
 
 BACKGROUND_SPEAKERS = (Speaker.THREAD, Speaker.EXIT_HOOK)
 
@@ -30,7 +30,7 @@ _ONLOOKERS = (Speaker.LAUNCHER, Speaker.SCHEDULER, Speaker.ACCOUNTING)
 
 def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     """The parts of each error that has several, in the order of their lines."""
-    errors = [event for event in events if event.in_job and event.symptom.kind is not Kind.NOTICE]
+    errors = [event for event in events if event.in_job and event.symptom.kind is not SymptomKind.NOTICE]
     faulty = {event.sighting.rank for event in errors if event.is_fault}
     lines = sorted(
         (
@@ -46,10 +46,10 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     latest_in_main: dict[tuple[object, ...], tuple[list[Event], int]] = {}
     for file, line, index, sighting in (entry for entry in lines if entry[3].speaker is not Speaker.SHELL):
         process, event = (file, sighting.rank, sighting.task, sighting.local_rank), errors[index]
-        bare = sighting.traceback is Traceback.NONE
+        bare = sighting.traceback is TracebackKind.NONE
         in_main = sighting.speaker not in BACKGROUND_SPEAKERS and not sighting.caught
         chain, above = (latest_in_main if in_main else latest).get(process, ([], 0))
-        linked = line == above or sighting.traceback is Traceback.CHAINED
+        linked = line == above or sighting.traceback is TracebackKind.CHAINED
         if chain and (linked or (bare and _goes_on(chain[-1], event))):
             chain.append(event)
         elif not bare or event.has(Trait.EXCEPTION):
@@ -64,7 +64,7 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     return [chain for chain in chains if len(chain) > 1]
 
 
-def _lines(event: Event, ranks: Collection[int | None]) -> Iterator[Sighting]:
+def _lines(event: Event, ranks: Collection[int | None]) -> Iterator[RuleMatch]:
     """Of a storm's lines, only those of the ranks that had a fault can share a chain with something that matters."""
     for member in event.members:
         if member.rank in ranks:
@@ -86,7 +86,7 @@ def _goes_on(exception: Event, line: Event) -> bool:
             and line.symptom.sub_domain is exception.symptom.sub_domain
         )
     unfinished = exception.sighting.text.rstrip().endswith(":")
-    return not line.has(Trait.EXIT) and (unfinished or among(line.symptom.id, exception.topics))
+    return not line.has(Trait.EXIT) and (unfinished or matches_any_glob(line.symptom.id, exception.topics))
 
 
 def join_chains(events: Sequence[Event]) -> dict[Event, Event]:
@@ -112,56 +112,56 @@ def _most_telling(chain: Sequence[Event]) -> Event:
     first = chain[0]
     consequence = next((event for event in chain if not event.is_fault), None)
     if consequence and (
-        consequence is first or (first.has(Trait.VAGUE) and among(consequence.symptom.id, first.topics))
+        consequence is first or (first.has(Trait.VAGUE) and matches_any_glob(consequence.symptom.id, first.topics))
     ):
         return consequence
-    if consequence and consequence.sighting.traceback is Traceback.NONE:
+    if consequence and consequence.sighting.traceback is TracebackKind.NONE:
         return consequence
     unknown = [event for event in chain if event.is_fault]
     # A worker's exception is raised again under the heading "Caught KeyError in DataLoader worker".
     return next((e for e in unknown if not e.details.get("message", "").startswith("Caught ")), first)
 
 
-def with_gravity(events: Sequence[Event], scope: Scope) -> list[Event]:
+def with_gravity(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
     gravities = {event: _gravity(event, scope) for event in events}
     for chain in find_chains(events):
         # A chain of exceptions is one error. It was in the background, or ended its process, if any link shows so.
-        links = [event for event in chain if event.sighting.traceback is not Traceback.NONE]
+        links = [event for event in chain if event.sighting.traceback is not TracebackKind.NONE]
         in_background = [gravities[link] for link in links if link.sighting.speaker in BACKGROUND_SPEAKERS]
         if links:
             gravities |= dict.fromkeys(links, min(in_background or [max(map(gravities.__getitem__, links))]))
     return [structs.replace(event, gravity=gravities[event]) for event in events]
 
 
-def _gravity(event: Event, scope: Scope) -> Gravity:
+def _gravity(event: Event, scope: AttemptScope) -> Severity:
     symptom, line = event.symptom, event.sighting
     if not event.in_job or line.speaker is Speaker.KERNEL:
-        return Gravity.MINOR if symptom.survivable else Gravity.FATAL
-    if line.speaker is Speaker.EXIT_HOOK or line.traceback is Traceback.IGNORED:
-        return Gravity.IGNORED
+        return Severity.MINOR if symptom.survivable else Severity.FATAL
+    if line.speaker is Speaker.EXIT_HOOK or line.traceback is TracebackKind.IGNORED:
+        return Severity.IGNORED
     if symptom.finding == UNFINISHED_TRACEBACK:
-        return Gravity.MINOR  # any error that has a name says more
+        return Severity.MINOR  # any error that has a name says more
     if line.speaker is Speaker.THREAD:
-        return Gravity.FAINT
-    if line.traceback is not Traceback.NONE and not line.caught:
-        return Gravity.FATAL
+        return Severity.FAINT
+    if line.traceback is not TracebackKind.NONE and not line.caught:
+        return Severity.FATAL
     rule = scope.rules.by_id.get(line.rule)
     if (rule and rule.fatal) or (not symptom.survivable and (symptom.reported_late or line.speaker in _ONLOOKERS)):
-        return Gravity.FATAL
+        return Severity.FATAL
     if _WARNING.search(line.text):
-        return Gravity.FAINT
-    if line.traceback is not Traceback.NONE:
-        return Gravity.GRAVE
+        return Severity.FAINT
+    if line.traceback is not TracebackKind.NONE:
+        return Severity.GRAVE
     is_minor = symptom.survivable or event.has(Trait.OFTEN_CAUGHT) or symptom.confidence is Confidence.LOW
-    return Gravity.MINOR if is_minor or line.speaker is Speaker.SHELL else Gravity.GRAVE
+    return Severity.MINOR if is_minor or line.speaker is Speaker.SHELL else Severity.GRAVE
 
 
 def names_same_component(cause: Event, error: Event) -> bool:
     """Whether an error that no rule knows names the component that a known fault concerns."""
-    return among(cause.symptom.id, error.topics)
+    return matches_any_glob(cause.symptom.id, error.topics)
 
 
-def outlived_errors(events: Sequence[Event], scope: Scope) -> Iterator[tuple[Event, str]]:
+def outlived_errors(events: Sequence[Event], scope: AttemptScope) -> Iterator[tuple[Event, str]]:
     """The errors in the job's output that the job went on after, each with what shows that it did."""
 
     @cache
@@ -173,13 +173,13 @@ def outlived_errors(events: Sequence[Event], scope: Scope) -> Iterator[tuple[Eve
     routine: set[tuple[str, str, str]] = set()
     for event in sorted((event for event in events if event.in_job), key=lambda event: (event.file, event.line)):
         origin = event.symptom.id, event.details.get("name", ""), event.sighting.frame or event.fingerprint[:40]
-        if event.gravity is Gravity.IGNORED:
+        if event.gravity is Severity.IGNORED:
             yield event, "The interpreter printed it and carried on."
         elif reason := _sign_of_life(event, scope):
             routine.add(origin)
             yield event, reason
         elif (
-            event.gravity < Gravity.FATAL
+            event.gravity < Severity.FATAL
             and origin in routine
             and (event.sighting.caught or event.has(Trait.CATCH_ALL))
         ):
@@ -191,13 +191,13 @@ def outlived_errors(events: Sequence[Event], scope: Scope) -> Iterator[tuple[Eve
     yield from _followed_by_another_death(events)
 
 
-def _shows_a_program(line: Sighting, scope: Scope) -> bool:
+def _shows_a_program(line: RuleMatch, scope: AttemptScope) -> bool:
     """Anyone can print a line that only looks like an error, and an exit hook runs whatever happened before."""
-    known = line.traceback is not Traceback.NONE or line.symptom not in scope.rules.ids_by_trait[Trait.CATCH_ALL]
+    known = line.traceback is not TracebackKind.NONE or line.symptom not in scope.rules.ids_by_trait[Trait.CATCH_ALL]
     return known and line.speaker is Speaker.PROGRAM
 
 
-def _sign_of_life(event: Event, scope: Scope) -> str | None:
+def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
     """The graver the error, the more it takes to show that the job outlived it."""
     progress, file, line, speaker = scope.progress, event.file, event.last_line, event.sighting.speaker
     if speaker is Speaker.ACCOUNTING:
@@ -205,31 +205,37 @@ def _sign_of_life(event: Event, scope: Scope) -> str | None:
     if _trained_after(event, progress):
         last = progress.last_step.mark.step if progress.last_step else None
         return f"Training went on to step {last}." if last else "Training went on."
-    if event.gravity is Gravity.FATAL and speaker is not Speaker.SHELL:
+    if event.gravity is Severity.FATAL and speaker is not Speaker.SHELL:
         return None
     # A script can echo a program's closing words too.
-    believed = (Speaker.LAUNCHER,) if event.gravity is Gravity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
-    ended_well = any(one.mark.speaker in believed for one in progress.below(file, line, MarkKind.ENDED))
+    believed = (Speaker.LAUNCHER,) if event.gravity is Severity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
+    ended_well = any(one.mark.speaker in believed for one in progress.below(file, line, ProgressKind.ENDED))
     if ended_well or progress.finished_below(file, line):
         return "The program went on to its end."
     # The other ranks go on for a moment after one has failed, and may even finish the step in hand.
-    grave = event.gravity is Gravity.GRAVE or not event.is_fault
-    kinds = (MarkKind.BUSY, MarkKind.STARTED, MarkKind.LOADED, MarkKind.SAVED, *[MarkKind.STEP] * (not grave))
-    work = [one.mark.line for kind in kinds for one in progress.below(file, line, kind)[:STEPS_THAT_PROVE_LIFE]]
+    grave = event.gravity is Severity.GRAVE or not event.is_fault
+    kinds = (
+        ProgressKind.BUSY,
+        ProgressKind.STARTED,
+        ProgressKind.LOADED,
+        ProgressKind.SAVED,
+        *[ProgressKind.STEP] * (not grave),
+    )
+    work = [one.mark.line for kind in kinds for one in progress.below(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]]
     return (
         f"The job was still at work on line {max(work)}."
-        if len(work) >= (STEPS_THAT_PROVE_LIFE if grave else 1)
+        if len(work) >= (MIN_STEPS_TO_PROVE_PROGRESS if grave else 1)
         else None
     )
 
 
-def _trained_after(event: Event, progress: Progress) -> bool:
+def _trained_after(event: Event, progress: TrainingProgress) -> bool:
     file, line = event.file, event.last_line
-    steps = progress.below(file, line, MarkKind.STEP)
+    steps = progress.below(file, line, ProgressKind.STEP)
     if not steps or _flushed_after(event, steps[-1].time):
         return False
     if event.symptom.outcome and event.sighting.speaker is Speaker.SCHEDULER:
-        began_again = any(progress.below(file, line, kind) for kind in (MarkKind.STARTED, MarkKind.LOADED))
+        began_again = any(progress.below(file, line, kind) for kind in (ProgressKind.STARTED, ProgressKind.LOADED))
         went_back = progress.went_back_below(file, line)
         if not (began_again or went_back or (steps[-1].time or -inf) > event.latest + GRACE_SECONDS):
             return False
@@ -244,16 +250,18 @@ def _flushed_after(event: Event, last_step: float | None) -> bool:
 
 def _followed_by_another_death(events: Sequence[Event]) -> Iterator[tuple[Event, str]]:
     """Errors that a process printed before it died of something else, with no sign between that they did harm."""
-    errors = (e for e in events if e.in_job and e.symptom.kind is not Kind.NOTICE and e.gravity > Gravity.IGNORED)
+    errors = (
+        e for e in events if e.in_job and e.symptom.kind is not SymptomKind.NOTICE and e.gravity > Severity.IGNORED
+    )
     waiting: list[Event] = []
     for event in sorted(errors, key=lambda event: (event.file, event.line)):
         if waiting and waiting[0].file != event.file:
             waiting = []
-        if event.is_fault and event.gravity < Gravity.FATAL:
+        if event.is_fault and event.gravity < Severity.FATAL:
             # A broken GPU is never noise.
-            waiting += [event] * (event.symptom.sub_domain is not SubDomain.HARDWARE or event.gravity < Gravity.GRAVE)
+            waiting += [event] * (event.symptom.sub_domain is not SubDomain.HARDWARE or event.gravity < Severity.GRAVE)
             continue
-        if event.is_fault and event.sighting.traceback is not Traceback.NONE:
+        if event.is_fault and event.sighting.traceback is not TracebackKind.NONE:
             reason = f"The program ran on, and died of something else on line {event.line}."
             yield from ((error, reason) for error in waiting if _is_unrelated(error, event))
         waiting = []
@@ -267,9 +275,9 @@ def _is_unrelated(error: Event, death: Event) -> bool:
         return False
     if not death.has(Trait.EXCEPTION):
         return not (
-            error.symptom.can_explain(death.symptom) or among(error.symptom.id, death.symptom.explained_by)
+            error.symptom.can_explain(death.symptom) or matches_any_glob(error.symptom.id, death.symptom.explained_by)
         ) or (death.has(Trait.MISTAKE))
     if names_same_component(error, death):
         return False
     # A worker prints its traceback, and its parent then raises an error that says only that the worker is gone.
-    return death.has(Trait.MISTAKE) or error.sighting.traceback is Traceback.NONE
+    return death.has(Trait.MISTAKE) or error.sighting.traceback is TracebackKind.NONE

@@ -5,16 +5,15 @@ from math import inf
 
 from msgspec import Struct
 
-from attribution.attempt import REQUEUED, Attempt
-from attribution.events import Event, Gravity, least_gap, precedes
-from attribution.evidence import MarkKind, Traceback
+from attribution.attempt import REQUEUED, AttemptRecord
+from attribution.enums import Outcome, Speaker
+from attribution.events import Event, Severity, min_gap, precedes
+from attribution.evidence import ProgressKind, TracebackKind
 from attribution.extract.tracebacks import UNFINISHED_TRACEBACK
-from attribution.scope.inferring import inferred
-from attribution.scope.progress import LONGEST_START_UP
-from attribution.scope.scoping import LOOK_AHEAD, Scope
+from attribution.rule_schema import SymptomKind, Trait
+from attribution.scope.attempt_scope import LOOK_AHEAD, AttemptScope, inferred_event
+from attribution.scope.progress import MAX_STARTUP_SECONDS
 from attribution.story.errors import BACKGROUND_SPEAKERS
-from attribution.symptoms import Kind, Trait
-from attribution.words import Outcome, Speaker
 
 # A kill takes this long to reach every node, so complaints may come before Slurm's own line.
 KILL_SECONDS = 60
@@ -57,9 +56,9 @@ class JobStop(Struct, frozen=True, kw_only=True):
         return self.ending is not None and not self.complaints and self.stall is None
 
 
-def find_stop(events: Sequence[Event], scope: Scope) -> JobStop:
+def find_stop(events: Sequence[Event], scope: AttemptScope) -> JobStop:
     ending = _ending(events, scope.attempt.outcome)
-    signs = [e for e in events if e.in_job and e.symptom.kind in (Kind.VICTIM, Kind.TEARDOWN)]
+    signs = [e for e in events if e.in_job and e.symptom.kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN)]
     complaints = _last_storm([sign for sign in signs if ending is None or _came_before(sign, ending)])
     if complaints and ending and not ending.symptom.outcome:
         ending = None  # launchers and srun send the same signal to clear up after a failure
@@ -81,7 +80,7 @@ def find_stop(events: Sequence[Event], scope: Scope) -> JobStop:
         stall = progress.time_unaccounted(scope.attempt.start.timestamp(), told_at)
         if stall:
             inexact, alive_at = True, told_at - stall
-            dead_by = min(dead_by, alive_at + LONGEST_START_UP)
+            dead_by = min(dead_by, alive_at + MAX_STARTUP_SECONDS)
     repeats = sum(member.count for event in events if event.has(Trait.STUCK) for member in event.members)
     return JobStop(
         alive_at=alive_at,
@@ -91,11 +90,11 @@ def find_stop(events: Sequence[Event], scope: Scope) -> JobStop:
         stall=stall,
         inexact=inexact,
         last_heard=inf if scope.attempt.end else scope.end - LOOK_AHEAD,
-        stuck=repeats >= STUCK_AFTER and not (progress.trained or progress.of_kind(MarkKind.BUSY)),
+        stuck=repeats >= STUCK_AFTER and not (progress.trained or progress.of_kind(ProgressKind.BUSY)),
     )
 
 
-def lone_cancellation(events: Sequence[Event], scope: Scope) -> Event | None:
+def lone_cancellation(events: Sequence[Event], scope: AttemptScope) -> Event | None:
     """Steps are taken down and programs interrupted after a failure too. With none before, a person did it."""
     orders = [
         e for e in events if e.symptom.finding == "interrupted" or (e.symptom.finding == "step_cancelled" and e.time)
@@ -106,14 +105,14 @@ def lone_cancellation(events: Sequence[Event], scope: Scope) -> Event | None:
     troubles = (
         e
         for e in events
-        if e.has(Trait.EXIT) or e.symptom.kind is Kind.VICTIM or (e.is_fault and e.gravity >= Gravity.GRAVE)
+        if e.has(Trait.EXIT) or e.symptom.kind is SymptomKind.VICTIM or (e.is_fault and e.gravity >= Severity.GRAVE)
     )
-    return inferred("cancelled", first, scope) if all(precedes(first, trouble) for trouble in troubles) else None
+    return inferred_event("cancelled", first, scope) if all(precedes(first, trouble) for trouble in troubles) else None
 
 
 def _ending(events: Sequence[Event], outcome: Outcome) -> Event | None:
     """The scheduler's own word outranks the signal that carried it, and a line outranks the record."""
-    endings = [event for event in events if event.symptom.kind is Kind.ENDING]
+    endings = [event for event in events if event.symptom.kind is SymptomKind.ENDING]
     return min(
         endings,
         key=lambda e: (e.symptom.outcome is not outcome, e.symptom.outcome is None, not e.in_job),
@@ -122,7 +121,7 @@ def _ending(events: Sequence[Event], outcome: Outcome) -> Event | None:
 
 
 def _came_before(sign: Event, ending: Event) -> bool:
-    if least_gap(sign, ending) > KILL_SECONDS:
+    if min_gap(sign, ending) > KILL_SECONDS:
         return True
     if ending.symptom.outcome is None:
         return precedes(sign, ending)
@@ -133,7 +132,7 @@ def _came_before(sign: Event, ending: Event) -> bool:
 def _last_storm(signs: Sequence[Event]) -> list[Event]:
     storm: list[Event] = []
     for sign in reversed(signs):
-        if storm and least_gap(sign, storm[-1]) > MAX_COLLECTIVE_WAIT:
+        if storm and min_gap(sign, storm[-1]) > MAX_COLLECTIVE_WAIT:
             break
         storm.append(sign)
     return storm[::-1]
@@ -145,7 +144,7 @@ def _onset(complaints: Sequence[Event]) -> float:
     return min((time - int(waited) / 1000 for time, waited in waits if waited.isdigit()), default=inf)
 
 
-def outcome_of(live: Sequence[Event], stop: JobStop, scope: Scope) -> Outcome:
+def outcome_of(live: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Outcome:
     """`live` are the events that the job is not known to have outlived."""
     recorded = scope.attempt.outcome
     if recorded not in (Outcome.UNKNOWN, Outcome.COMPLETED):
@@ -165,7 +164,7 @@ def outcome_of(live: Sequence[Event], stop: JobStop, scope: Scope) -> Outcome:
         return Outcome.FAILED
     if scope.progress.finished:
         return Outcome.COMPLETED
-    waiting = any(one.symptom.kind is Kind.VICTIM and one.gravity > Gravity.FAINT for one in stop.complaints)
+    waiting = any(one.symptom.kind is SymptomKind.VICTIM and one.gravity > Severity.FAINT for one in stop.complaints)
     if waiting and not _has_closing_words(scope, Speaker.PROGRAM):
         return Outcome.FAILED
     if any(_may_be_last_words(event, scope) for event in errors):
@@ -175,86 +174,92 @@ def outcome_of(live: Sequence[Event], stop: JobStop, scope: Scope) -> Outcome:
     return Outcome.COMPLETED if _ran_to_its_total(scope) or _has_closing_words(scope, *speakers) else Outcome.UNKNOWN
 
 
-def ended_unexplained(outcome: Outcome, attempt: Attempt) -> bool:
+def ended_unexplained(outcome: Outcome, attempt: AttemptRecord) -> bool:
     """Whether its record shows that something went wrong, though nothing tells how it ended."""
     return outcome is Outcome.UNKNOWN and (attempt.state == REQUEUED or attempt.hides_a_failed_step)
 
 
-def completion_is_stated(scope: Scope) -> bool:
+def completion_is_stated(scope: AttemptScope) -> bool:
     """Whether more than a few closing words say that a job completed."""
     recorded = scope.attempt.outcome is Outcome.COMPLETED
     return recorded or scope.progress.finished or _ended_by_word_of(scope, Speaker.LAUNCHER, Speaker.ACCOUNTING)
 
 
-def _is_crash(event: Event, scope: Scope) -> bool:
+def _is_crash(event: Event, scope: AttemptScope) -> bool:
     if event.symptom.finding == UNFINISHED_TRACEBACK:
         return not scope.progress.finished
     if event.has(Trait.EXIT) or event.is_fault:
-        return event.gravity is Gravity.FATAL and event.sighting.speaker is not Speaker.KERNEL
+        return event.gravity is Severity.FATAL and event.sighting.speaker is not Speaker.KERNEL
     # Ranks leave one by one after they have finished, and those that are left complain.
-    uncaught = (Traceback.RAISED, Traceback.CHAINED)
+    uncaught = (TracebackKind.RAISED, TracebackKind.CHAINED)
     raised = any(
         one.traceback in uncaught and one.speaker not in BACKGROUND_SPEAKERS and not one.caught for one in event.members
     )
     return raised and not scope.progress.finished
 
 
-def _is_unanswered(event: Event, scope: Scope) -> bool:
+def _is_unanswered(event: Event, scope: AttemptScope) -> bool:
     """Whether it is a grave error, and the program itself does not say that it finished all the same."""
-    if not event.is_fault or event.gravity < Gravity.GRAVE:
+    if not event.is_fault or event.gravity < Severity.GRAVE:
         return False
-    finishes = [(file, one.mark) for file, one in scope.progress.of_kind(MarkKind.FINISHED)]
+    finishes = [(file, one.mark) for file, one in scope.progress.of_kind(ProgressKind.FINISHED)]
     own = [(file, mark.line) for file, mark in finishes if mark.speaker is not Speaker.SHELL]
-    if event.sighting.traceback is Traceback.NONE:
+    if event.sighting.traceback is TracebackKind.NONE:
         return not (own or _ran_to_its_total(scope))
     return not any(file != event.file or line > event.line for file, line in own)
 
 
-def _may_be_last_words(event: Event, scope: Scope) -> bool:
+def _may_be_last_words(event: Event, scope: AttemptScope) -> bool:
     """A job that shows no end, and no work that may have come later, most likely ended of this error."""
-    if not (event.is_fault and event.gravity is Gravity.MINOR and event.has(Trait.OFTEN_CAUGHT)):
+    if not (event.is_fault and event.gravity is Severity.MINOR and event.has(Trait.OFTEN_CAUGHT)):
         return False
     progress = scope.progress
     closing = [
-        (file, one.mark) for file, one in progress.of_kind(MarkKind.ENDED) if one.mark.speaker is not Speaker.SCHEDULER
+        (file, one.mark)
+        for file, one in progress.of_kind(ProgressKind.ENDED)
+        if one.mark.speaker is not Speaker.SCHEDULER
     ]
     elsewhere = any(
-        file != event.file for file, _ in (*closing, *progress.of_kind(MarkKind.STEP), *progress.of_kind(MarkKind.BUSY))
+        file != event.file
+        for file, _ in (*closing, *progress.of_kind(ProgressKind.STEP), *progress.of_kind(ProgressKind.BUSY))
     )
     return not (elsewhere or any(file == event.file and mark.line > event.last_line for file, mark in closing))
 
 
-def _ended_by_word_of(scope: Scope, *speakers: Speaker) -> bool:
+def _ended_by_word_of(scope: AttemptScope, *speakers: Speaker) -> bool:
     """Closing words count only when no training follows them: a script may run several programs in turn."""
     progress = scope.progress
     return any(
         one.mark.speaker in speakers
         and (one.mark.speaker is Speaker.ACCOUNTING or not progress.went_on_below(file, one.mark.line))
-        for file, one in progress.of_kind(MarkKind.ENDED)
+        for file, one in progress.of_kind(ProgressKind.ENDED)
     )
 
 
-def _ran_to_its_total(scope: Scope) -> bool:
+def _ran_to_its_total(scope: AttemptScope) -> bool:
     """A bar that fills with each epoch says nothing of the whole."""
     counter = scope.progress.counter
     numbers = [one.mark.step or 0 for one in counter.steps] if counter else []
     if not counter or (scope.progress.share_done or 0) < 1 or numbers != sorted(numbers):
         return False
-    return not scope.progress.below(counter.file, counter.steps[-1].mark.line, MarkKind.BUSY)
+    return not scope.progress.below(counter.file, counter.steps[-1].mark.line, ProgressKind.BUSY)
 
 
-def _has_closing_words(scope: Scope, *speakers: Speaker) -> bool:
+def _has_closing_words(scope: AttemptScope, *speakers: Speaker) -> bool:
     """Words such as "Done", with no work below them, are the weakest sign of all."""
     progress = scope.progress
     stopped_short = (progress.share_done or 1) < NEARLY_DONE
     return not stopped_short and any(
-        not any(progress.below(file, one.mark.line, kind) for kind in (MarkKind.STEP, MarkKind.BUSY, MarkKind.STARTED))
-        for file, one in progress.of_kind(MarkKind.ENDED)
+        not any(
+            progress.below(file, one.mark.line, kind)
+            for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.STARTED)
+        )
+        for file, one in progress.of_kind(ProgressKind.ENDED)
         if one.mark.speaker in speakers
     )
 
 
-def _last_step_failed(scope: Scope) -> bool:
+def _last_step_failed(scope: AttemptScope) -> bool:
     steps = [step for step in scope.attempt.steps if step.id.isdigit()]
     last = max(steps, key=lambda step: int(step.id), default=None)
     return last is not None and last.state in ("FAILED", "OUT_OF_MEMORY") and not scope.progress.finished

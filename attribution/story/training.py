@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from attribution.enums import EvidenceSource
 from attribution.events import Event
-from attribution.evidence import SAVE_KINDS, MarkKind, Sighting
-from attribution.scope.progress import Counter, Progress, TimedMark
-from attribution.scope.scoping import Scope
-from attribution.words import Source
+from attribution.evidence import SAVE_KINDS, ProgressKind, RuleMatch
+from attribution.scope.attempt_scope import AttemptScope
+from attribution.scope.progress import StepCounter, TimedPoint, TrainingProgress
 
 NOT_FINITE, JUMPED, SLOWED = "loss_not_finite", "loss_jumped", "slowed_down"
 
@@ -32,7 +32,7 @@ class TrainingProblem(NamedTuple):
 
     finding: str
     file: str
-    first: TimedMark  # the first line that shows it
+    first: TimedPoint  # the first line that shows it
     step: int | None
     good_step: int | None  # the last step that is known to be sound
     good_time: float | None
@@ -40,13 +40,13 @@ class TrainingProblem(NamedTuple):
     after: float = 0.0
 
 
-def find_training_problems(progress: Progress) -> list[TrainingProblem]:
+def find_training_problems(progress: TrainingProgress) -> list[TrainingProblem]:
     """The gravest first."""
     found = (lasting_nan(progress), _jump(progress), _slowdown(progress))
     return [onset for onset in found if onset]
 
 
-def lasting_nan(progress: Progress) -> TrainingProblem | None:
+def lasting_nan(progress: TrainingProgress) -> TrainingProblem | None:
     if not (losses := _losses(progress)):
         return None
     steps = losses.steps
@@ -56,22 +56,24 @@ def lasting_nan(progress: Progress) -> TrainingProblem | None:
     return _onset(NOT_FINITE, losses.file, steps, first, progress)
 
 
-def _losses(progress: Progress) -> Counter | None:
+def _losses(progress: TrainingProgress) -> StepCounter | None:
     """One line for each step, of the counter that gives the loss most often. Of several ranks the worst counts."""
     found = []
     for counter in progress.counters:
-        steps: list[TimedMark] = []
+        steps: list[TimedPoint] = []
         for one in (one for one in counter.steps if one.mark.loss is not None):
             if not steps or one.mark.step is None or one.mark.step != steps[-1].mark.step:
                 steps.append(one)
             elif (one.mark.loss or 0) > (steps[-1].mark.loss or 0):
                 steps[-1] = one
-        found.append(Counter(counter.file, steps))
+        found.append(StepCounter(counter.file, steps))
     return max((counter for counter in found if counter.steps), key=lambda one: len(one.steps), default=None)
 
 
-def _onset(finding: str, file: str, steps: Sequence[TimedMark], index: int, progress: Progress) -> TrainingProblem:
-    def step_of(one: TimedMark) -> int | None:
+def _onset(
+    finding: str, file: str, steps: Sequence[TimedPoint], index: int, progress: TrainingProgress
+) -> TrainingProblem:
+    def step_of(one: TimedPoint) -> int | None:
         return progress.step_at(file, one.mark.line) if one.mark.step is None else one.mark.step
 
     first, good = steps[index], steps[index - 1] if index else None
@@ -83,7 +85,7 @@ def _onset(finding: str, file: str, steps: Sequence[TimedMark], index: int, prog
     return TrainingProblem(finding, file, first, step_of(first), good_step, good.time if good else first.time)
 
 
-def _jump(progress: Progress) -> TrainingProblem | None:
+def _jump(progress: TrainingProgress) -> TrainingProblem | None:
     losses = _losses(progress)
     steps = [one for one in _last_run(losses.steps) if one.mark.loss != inf] if losses else []
     if not losses or not (rise := _lasting_rise([one.mark.loss or 0.0 for one in steps])):
@@ -91,7 +93,7 @@ def _jump(progress: Progress) -> TrainingProblem | None:
     return _onset(JUMPED, losses.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
-def _slowdown(progress: Progress) -> TrainingProblem | None:
+def _slowdown(progress: TrainingProgress) -> TrainingProblem | None:
     if not progress.counter:
         return None
     paces = list(_paces(_last_run(progress.counter.steps)))
@@ -103,13 +105,13 @@ def _slowdown(progress: Progress) -> TrainingProblem | None:
     return _onset(SLOWED, progress.counter.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
-def _last_run(steps: Sequence[TimedMark]) -> Sequence[TimedMark]:
+def _last_run(steps: Sequence[TimedPoint]) -> Sequence[TimedPoint]:
     """A counter that goes far back begins another training, or another epoch."""
     restarts = (i for i, (a, b) in enumerate(pairwise(steps), 1) if 2 * (b.mark.step or 0) < (a.mark.step or 0))
     return steps[max(restarts, default=0) :]
 
 
-def _paces(steps: Sequence[TimedMark]) -> Iterator[tuple[TimedMark, float]]:
+def _paces(steps: Sequence[TimedPoint]) -> Iterator[tuple[TimedPoint, float]]:
     """Each line with the seconds that a step took there."""
     for a, b in pairwise(steps):
         count = (b.mark.step or 0) - (a.mark.step or 0)
@@ -131,18 +133,18 @@ def _lasting_rise(values: Sequence[float]) -> tuple[int, float, float] | None:
     return None
 
 
-def problem_event(onset: TrainingProblem, scope: Scope) -> Event:
+def problem_event(onset: TrainingProblem, scope: AttemptScope) -> Event:
     symptom, mark, time = scope.rules.findings[onset.finding], onset.first.mark, onset.first.time
     details = {"before": f"{onset.before:.3g}", "after": f"{onset.after:.3g}"} if onset.before else {}
     details |= {} if onset.step is None else {"step": str(onset.step)}
     text = mark.text or f"From {details.get('before')} to {details.get('after')}, beginning at this line."
-    sighting = Sighting(mark.counter, symptom.id, mark.line, text, mark.stamp)
+    sighting = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
     return Event(
         symptom=symptom,
         sighting=sighting,
         members=(sighting,),
         file=onset.file,
-        source=Source.JOB,
+        source=EvidenceSource.JOB,
         details=details,
         time=time,
         earliest=scope.start if onset.good_time is None else onset.good_time,
@@ -157,42 +159,46 @@ class LoggedCheckpoint(Struct):
     path: str | None
     time: float | None
     numbered: bool  # its own lines give its step; else that is the last step logged above them
-    kinds: set[MarkKind]
+    kinds: set[ProgressKind]
 
 
-def complete_checkpoints(progress: Progress, *, completed: bool) -> list[LoggedCheckpoint]:
+def complete_checkpoints(progress: TrainingProgress, *, completed: bool) -> list[LoggedCheckpoint]:
     """Oldest first. Many programs announce only the start of a save, and show its end by going on."""
     saves = [save for file in progress.marks for save in _saves_in(file, progress)]
     if any(save.numbered for save in saves):
         saves = [save for save in saves if save.numbered]  # the others are exports of the weights alone
-    confirms = any(MarkKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
+    confirms = any(ProgressKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
 
     def is_whole(save: LoggedCheckpoint) -> bool:
-        if MarkKind.SAVED in save.kinds or completed:
+        if ProgressKind.SAVED in save.kinds or completed:
             return True
         # A program that never confirms waits for one asynchronous save before it stages the next.
-        return not confirms and (save is not saves[-1] if MarkKind.STAGED in save.kinds else _went_on(save, progress))
+        return not confirms and (
+            save is not saves[-1] if ProgressKind.STAGED in save.kinds else _went_on(save, progress)
+        )
 
     whole = list(filter(is_whole, saves))
     return sorted(whole, key=lambda save: save.step or 0) if len({save.file for save in whole}) > 1 else whole
 
 
-def _went_on(save: LoggedCheckpoint, progress: Progress) -> bool:
+def _went_on(save: LoggedCheckpoint, progress: TrainingProgress) -> bool:
     last = progress.last_step.mark.step if progress.last_step else None
     if save.step is not None and last is not None and last > save.step:
         return True
-    later = progress.below(save.file, save.line, MarkKind.STEP)
+    later = progress.below(save.file, save.line, ProgressKind.STEP)
     stepped = any(one.mark.step is None or one.mark.step != save.step for one in later)
     return stepped or progress.finished_below(save.file, save.line)
 
 
-def _saves_in(file: str, progress: Progress) -> Iterator[LoggedCheckpoint]:
+def _saves_in(file: str, progress: TrainingProgress) -> Iterator[LoggedCheckpoint]:
     saves: list[LoggedCheckpoint] = []
     for one in (one for one in progress.marks[file] if one.mark.kind in SAVE_KINDS):
         mark, recent = one.mark, saves[-_MOST_AT_ONCE:][::-1]
         step = progress.step_at(file, mark.line) if mark.step is None else mark.step
-        if mark.step is None and mark.kind is MarkKind.SAVED:
-            save = next((save for save in recent[:1] if MarkKind.SAVED not in save.kinds or save.step == step), None)
+        if mark.step is None and mark.kind is ProgressKind.SAVED:
+            save = next(
+                (save for save in recent[:1] if ProgressKind.SAVED not in save.kinds or save.step == step), None
+            )
         else:
             save = next((save for save in recent if save.step == step and step is not None), None)
         if save is None:
@@ -200,6 +206,6 @@ def _saves_in(file: str, progress: Progress) -> Iterator[LoggedCheckpoint]:
         save.kinds.add(mark.kind)
         save.numbered |= mark.step is not None
         save.path = save.path or mark.path
-        if mark.kind is MarkKind.SAVED:
+        if mark.kind is ProgressKind.SAVED:
             save.time = one.time
     yield from saves

@@ -6,11 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from attribution.attempt import Attempt
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import Citation, DiagnosisResult
+from attribution.enums import EvidenceRole
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts, short_host
-from attribution.symptoms import Kind
-from attribution.words import Role
+from attribution.rule_schema import SymptomKind
 
 MOST_NAMED = 6
 FEW_SPEAKERS = 2  # a line from more nodes than this singles out none of them
@@ -38,11 +38,13 @@ class NodeLane(Struct, frozen=True):
     events: tuple[LaneEvent, ...]
 
 
-def lanes_of(diagnosis: Diagnosis, attempt: Attempt) -> list[NodeLane]:
+def lanes_of(diagnosis: DiagnosisResult, attempt: AttemptRecord) -> list[NodeLane]:
     """Empty if no event has a time."""
     speakers = [hosts_of(citation) for citation in diagnosis.evidence]
     allocation = {short_host(node) for node in attempt.nodes}
-    causal = (nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is not Role.CONTEXT)
+    causal = (
+        nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is not EvidenceRole.CONTEXT
+    )
     # What was set aside may be from a neighbour that the job never ran on.
     involved = allocation.union(*(causal if allocation else speakers))
     events = list(_placed(diagnosis))
@@ -65,9 +67,9 @@ def hosts_of(citation: Citation) -> set[str]:
 
 
 def _groups(
-    diagnosis: Diagnosis, speakers: Sequence[set[str]], involved: set[str], attempt: Attempt
+    diagnosis: DiagnosisResult, speakers: Sequence[set[str]], involved: set[str], attempt: AttemptRecord
 ) -> Iterator[tuple[NodeRole, set[str]]]:
-    roots = [nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is Role.ROOT]
+    roots = [nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is EvidenceRole.ROOT]
     blamed = set(diagnosis.nodes).union(*(roots if diagnosis.component else []))
     suspects = set(diagnosis.suspect_nodes) - blamed
     others = involved - blamed - suspects
@@ -90,19 +92,23 @@ def _groups(
             yield NodeRole.EVERY_NODE if rest == others and not blamed | suspects else standing, rest
 
 
-def _singles_out(citation: Citation, attempt: Attempt) -> bool:
+def _singles_out(citation: Citation, attempt: AttemptRecord) -> bool:
     """Some node is always the first to be taken down, and a lane of its own would cast doubt on it."""
-    if citation.role is not Role.CONTEXT:
-        return citation.kind in (Kind.FAULT, Kind.VICTIM)
+    if citation.role is not EvidenceRole.CONTEXT:
+        return citation.kind in (SymptomKind.FAULT, SymptomKind.VICTIM)
     time = citation.time or citation.latest
-    return citation.kind == Kind.FAULT and time is not None and (attempt.start or time) <= time <= (attempt.end or time)
+    return (
+        citation.kind == SymptomKind.FAULT
+        and time is not None
+        and (attempt.start or time) <= time <= (attempt.end or time)
+    )
 
 
-def _placed(diagnosis: Diagnosis) -> Iterator[LaneEvent]:
+def _placed(diagnosis: DiagnosisResult) -> Iterator[LaneEvent]:
     times: dict[int | None, datetime] = {}
     for index, citation in enumerate(diagnosis.evidence):
         # A hang is noticed when the job is killed, and a dead node when Slurm misses it. They began sooner.
-        began = diagnosis.fault_time if index == 0 and citation.role is Role.ROOT else None
+        began = diagnosis.fault_time if index == 0 and citation.role is EvidenceRole.ROOT else None
         if event := _place(index, citation, began, times.get(citation.explained_by)):
             times[index] = event.time
             yield event

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from attribution.evidence import Series
-from attribution.extract.metrics import device_of, is_real, joined
+from attribution.evidence import TimeSeries
+from attribution.extract.metrics import device_of, is_valid_sample, merge_series
 
 POINTS = 90
 MOST_CURVES = 8
@@ -50,11 +50,11 @@ class MetricComparison(Struct, frozen=True, kw_only=True):
 
 
 def compare_metric(
-    series: Sequence[Series], suspects: Collection[str], window: MetricWindow, is_counter: bool
+    series: Sequence[TimeSeries], suspects: Collection[str], window: MetricWindow, is_counter: bool
 ) -> MetricComparison | None:
     """`series` are those of one metric. None if there is no sample in the window."""
     times = window.times
-    sampled = [(one, _values(one, times, is_counter)) for one in joined(series)]
+    sampled = [(one, _values(one, times, is_counter)) for one in merge_series(series)]
     sampled = [(one, values) for one, values in sampled if any(value is not None for value in values)]
     if not sampled:
         return None
@@ -84,8 +84,8 @@ def _known(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def _values(series: Series, times: Sequence[float], is_counter: bool) -> MetricValues:
-    real = [sample for sample in series.samples if is_real(sample[1])]
+def _values(series: TimeSeries, times: Sequence[float], is_counter: bool) -> MetricValues:
+    real = [sample for sample in series.samples if is_valid_sample(sample[1])]
     if not real:
         return [None] * len(times)
     stamps, readings = [time for time, _ in real], [value for _, value in real]

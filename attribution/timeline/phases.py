@@ -7,8 +7,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from attribution.diagnosis import Milestone
-from attribution.evidence import MarkKind
-from attribution.words import Outcome
+from attribution.enums import Outcome
+from attribution.evidence import ProgressKind
 
 
 class Activity(StrEnum):
@@ -35,7 +35,7 @@ class Checkpoint(Struct, frozen=True):
 
 def checkpoints_of(milestones: Sequence[Milestone]) -> list[Checkpoint]:
     steps = _timed_steps(milestones)
-    saves = [mark for mark in milestones if mark.kind == MarkKind.SAVED]
+    saves = [mark for mark in milestones if mark.kind == ProgressKind.SAVED]
     placed = [(mark, mark.time or _time_of_step(mark.step, steps)) for mark in saves]
     return sorted(
         (Checkpoint(mark.step, time, mark.time is None) for mark, time in placed if time), key=lambda save: save.time
@@ -68,7 +68,7 @@ def _stretches(
     if not steps:
         yield from [(Activity.QUEUED, start or end), (Activity.RUNNING, end)]
         return
-    finished = any(mark.kind == MarkKind.FINISHED for mark in milestones)
+    finished = any(mark.kind == ProgressKind.FINISHED for mark in milestones)
     cut_short = not finished and outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
     yield from [(Activity.QUEUED, start), (Activity.STARTING, steps[0].time)]
     # A job that never mentions a checkpoint may still write them.
@@ -80,7 +80,7 @@ def _stretches(
 
 
 def _timed_steps(milestones: Sequence[Milestone]) -> list[Milestone]:
-    return [mark for mark in milestones if mark.kind == MarkKind.STEP and mark.time]
+    return [mark for mark in milestones if mark.kind == ProgressKind.STEP and mark.time]
 
 
 def _time_of_step(step: int | None, steps: Sequence[Milestone]) -> datetime | None:

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Struct
 
-from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.log_lines import parse_node_line
 from attribution.hostlist import short_host
 from attribution.ruleset import RuleSet
 from ingest.attributors.requests import (

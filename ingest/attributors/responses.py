@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.diagnosis import Citation, DiagnosisResult
+from attribution.enums import INFRASTRUCTURE, EvidenceRole, Outcome, SubDomain
 from attribution.masking import sanitize
-from attribution.words import INFRASTRUCTURE, Outcome, Role, SubDomain
 from ingest.attributors.observations import METRIC_SOURCES, EntryOrigin, SessionFile
 from ingest.attributors.requests import EntrySource, Workload
 
@@ -44,7 +44,7 @@ _UNKNOWN = ProtocolOutcome("Incomplete Info", ("Cancelled", "ExpectedFail", "Fai
 _OPERATORS = ("0", "root", "slurm")
 
 
-def classify(diagnosis: Diagnosis, workload: Workload) -> ProtocolOutcome:
+def classify(diagnosis: DiagnosisResult, workload: Workload) -> ProtocolOutcome:
     if failure := _FAILURES.get(diagnosis.sub_domain):
         return failure
     if diagnosis.outcome is Outcome.CANCELLED:
@@ -54,7 +54,7 @@ def classify(diagnosis: Diagnosis, workload: Workload) -> ProtocolOutcome:
     return by_outcome.get(diagnosis.outcome, _UNKNOWN)
 
 
-def detail_of(diagnosis: Diagnosis) -> str:
+def detail_of(diagnosis: DiagnosisResult) -> str:
     if diagnosis.sub_domain is SubDomain.STORAGE:
         return "Known HW Cause - Storage"
     if diagnosis.sub_domain not in (SubDomain.HARDWARE, SubDomain.NETWORK):
@@ -127,7 +127,7 @@ class AttributionResponse(Struct, tag_field="model_type", tag="AttributionRespon
 
 
 def attribution_of(
-    diagnosis: Diagnosis,
+    diagnosis: DiagnosisResult,
     workload: Workload,
     files: Sequence[SessionFile],
     observation_ids: Sequence[int],
@@ -143,7 +143,7 @@ def attribution_of(
             if interesting or site.status == "bad":
                 symptoms[item.symptom].append(site)
     classification = classify(diagnosis, workload)
-    roots = (RootSymptom(i.symptom, source, _catalog_id(i)) for i, source in cited if i.role is Role.ROOT)
+    roots = (RootSymptom(i.symptom, source, _catalog_id(i)) for i, source in cited if i.role is EvidenceRole.ROOT)
     verdict = AttributionVerdict(
         **{name: getattr(classification, name) for name in classification.__struct_fields__},
         detail=detail_of(diagnosis),
@@ -170,19 +170,19 @@ def _origin(item: Citation, origins: Sequence[EntryOrigin | None]) -> EntryOrigi
     return origins[item.line - 1] if item.line and item.line <= len(origins) else next(iter(known), None)
 
 
-def _sites(item: Citation, source: ObservationSource, diagnosis: Diagnosis) -> Iterator[ResourcelessSource]:
+def _sites(item: Citation, source: ObservationSource, diagnosis: DiagnosisResult) -> Iterator[ResourcelessSource]:
     """Clients drain the nodes of bad sites, so a node that only complained, or ran a user's bug, is never one."""
-    is_root = item.role is Role.ROOT
+    is_root = item.role is EvidenceRole.ROOT
     if is_root and diagnosis.sub_domain in INFRASTRUCTURE and not item.node and diagnosis.suspect_nodes:
         yield from (NodeSource("bad", source, node) for node in diagnosis.nodes if node in diagnosis.suspect_nodes)
     if item.node and item.node in diagnosis.suspect_nodes and (is_root or item.kind == "fault"):
-        yield NodeSource("bad" if item.role is not Role.CONTEXT else "interesting", source, item.node)
+        yield NodeSource("bad" if item.role is not EvidenceRole.CONTEXT else "interesting", source, item.node)
         return
-    if item.role is not Role.CONTEXT:
+    if item.role is not EvidenceRole.CONTEXT:
         yield ResourcelessSource("bad", source)
     if item.node:
         yield NodeSource("interesting", source, item.node)
-    elif item.role is Role.CONTEXT:
+    elif item.role is EvidenceRole.CONTEXT:
         yield ResourcelessSource("interesting", source)
 
 
@@ -193,12 +193,12 @@ def _catalog_id(item: Citation) -> str | None:
 
 
 def _graph(
-    cited: Sequence[tuple[Citation, ObservationSource]], diagnosis: Diagnosis, classification: ProtocolOutcome
+    cited: Sequence[tuple[Citation, ObservationSource]], diagnosis: DiagnosisResult, classification: ProtocolOutcome
 ) -> DecisionGraph:
     stages = {
-        Role.ROOT: ("EXTRACTION", "CREATED"),
-        Role.SYMPTOM: ("CASCADE_PRUNE", "PRUNED"),
-        Role.CONTEXT: ("FILTER", "REMOVED"),
+        EvidenceRole.ROOT: ("EXTRACTION", "CREATED"),
+        EvidenceRole.SYMPTOM: ("CASCADE_PRUNE", "PRUNED"),
+        EvidenceRole.CONTEXT: ("FILTER", "REMOVED"),
     }
     outcome = GraphNode(
         node_id="outcome",
@@ -224,7 +224,7 @@ def _graph(
                 line_num=source.pos,
             )
         )
-        if item.role is Role.ROOT:
+        if item.role is EvidenceRole.ROOT:
             graph.edges.append(GraphEdge(str(index), outcome.node_id, "decides"))
         elif item.explained_by is not None:
             graph.edges.append(GraphEdge(str(item.explained_by), str(index), "explains"))

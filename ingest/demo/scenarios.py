@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 
 
 class PeerReaction(Enum):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from django.utils import timezone
 from more_itertools import flatten
 
-from attribution.attempt import Attempt as AttemptRecord
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import DiagnosisResult as Answer
 from attribution.hostlist import fold_hosts
 from ingest.bulk import Row, insert_rows, new_ids, update_rows
 from ingest.diagnosing.cases import Case

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.hostlist import is_address
-from attribution.scope.repeated_hour import agree_on_repeated_hour, settle_repeated_hour
-from attribution.scope.scoping import LOOK_BACK
-from attribution.words import Source
+from attribution.scope.attempt_scope import LOOK_BACK
+from attribution.scope.clocks import align_repeated_hour, resolve_repeated_hour
 from ingest.days import Days, days_between
 from ingest.diagnosing.library import Library
 from ingest.diagnosing.writers import Writers
@@ -70,7 +70,7 @@ class Case:
 def cases_of(job: Job, streams: Sequence[Stream], library: Library, zone: tzinfo) -> list[Case]:
     filed = filed_records(job)
     if len(filed) > 1:
-        agreed = agree_on_repeated_hour([one.record for one in filed], zone)
+        agreed = align_repeated_hour([one.record for one in filed], zone)
         filed = [structs.replace(one, record=record) for one, record in zip(filed, agreed, strict=True)]
     records = merge_attempts(one.record for one in filed)
     if len(records) > 1:
@@ -82,7 +82,9 @@ def cases_of(job: Job, streams: Sequence[Stream], library: Library, zone: tzinfo
         if not (stream.pruned_at and records and all(one.start and one.start > stream.pruned_at for one in records))
     }
     strays = {stream: scans.pop(stream) for stream in list(scans) if _is_stray(stream, scans[stream], records, filed)}
-    settled = settle_repeated_hour(records, [scan for scan in scans.values() if scan.source is Source.JOB], zone)
+    settled = resolve_repeated_hour(
+        records, [scan for scan in scans.values() if scan.source is EvidenceSource.JOB], zone
+    )
     read_from = {(one.record.file, one.record.line): one.stream_id for one in filed}
     cases = [Case(job, record, read_from.get((record.file, record.line), filed[0].stream_id)) for record in settled]
     if len(cases) > 1:
@@ -111,7 +113,7 @@ def _is_stray(stream: Stream, scan: Scan, records: Sequence[AttemptRecord], file
 
 def _with_all(scans: Mapping[Stream, Scan], case: Case) -> Case:
     for stream, scan in scans.items():
-        if scan.source is Source.DUMP:
+        if scan.source is EvidenceSource.DUMP:
             case.dumps.append((stream, scan))
         elif scan.lines:
             case.outputs.append(Output(stream, range(1, scan.lines + 1), scan))
@@ -125,7 +127,7 @@ def _share_out(scans: Mapping[Stream, Scan], cases: Sequence[Case], writers: Wri
         for stream in without_copies([stream for stream in scans if shares[stream][at]]):
             scan, lines = scans[stream], shares[stream][at]
             writers.uploads[at] |= writers.uploads_without_records(stream)
-            if scan.source is Source.DUMP:
+            if scan.source is EvidenceSource.DUMP:
                 case.dumps.append((stream, scan))
             else:
                 case.outputs.append(Output(stream, lines, scan.within(lines)))

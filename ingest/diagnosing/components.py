@@ -19,6 +19,6 @@ def _read(cluster_id: int, version: object) -> topology.Topology:
     for kind, name, node in Component.objects.filter(cluster=cluster_id).values_list("kind", "name", "nodes__name"):
         members[kind, name].update([node] if node else [])
     return topology.Topology(
-        topology.Component(topology.ComponentKind(kind), name, frozenset(nodes))
+        topology.TopologyComponent(topology.ComponentKind(kind), name, frozenset(nodes))
         for (kind, name), nodes in sorted(members.items())
     )

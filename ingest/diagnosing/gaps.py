@@ -5,11 +5,10 @@ from datetime import datetime
 
 from msgspec import structs
 
-from attribution.diagnosis import MISSING, PARTIAL, Coverage
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
-from attribution.words import Source
+from attribution.diagnosis import MISSING, PARTIAL, EvidenceCoverage
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import EvidenceSource
+from attribution.masking import mask_secrets, printable
 from ingest.diagnosing.requests import mark_stale
 from ingest.locks import lock_jobs
 from ingest.models import CoverageGap
@@ -18,7 +17,7 @@ from ingest.storable import indexable
 GAPS_NAMED = 3
 
 
-def set_gap(job_id: int, start: datetime | None, source: Source, subject: str, reason: str) -> None:
+def set_gap(job_id: int, start: datetime | None, source: EvidenceSource, subject: str, reason: str) -> None:
     """An empty reason closes the gap. Call it in a transaction, and then request the job's diagnosis."""
     subject, reason = (indexable(mask_secrets(printable(text))) for text in (subject, reason))
     lock_jobs([job_id])
@@ -39,11 +38,11 @@ def with_gaps(answer: Answer, gaps: Sequence[CoverageGap], start: datetime | Non
     return structs.replace(answer, coverage=tuple(coverage))
 
 
-def _told(coverage: Coverage, gaps: Sequence[CoverageGap]) -> Coverage:
+def _told(coverage: EvidenceCoverage, gaps: Sequence[CoverageGap]) -> EvidenceCoverage:
     if not gaps:
         return coverage
     details = [coverage.detail] if coverage.status == PARTIAL else []
     details += map(str, gaps[:GAPS_NAMED])
     if len(gaps) > GAPS_NAMED:
         details.append(f"And {len(gaps) - GAPS_NAMED:,} more.")
-    return Coverage(coverage.source, MISSING if coverage.status == MISSING else PARTIAL, " ".join(details))
+    return EvidenceCoverage(coverage.source, MISSING if coverage.status == MISSING else PARTIAL, " ".join(details))

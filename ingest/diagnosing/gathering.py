@@ -11,13 +11,13 @@ import msgspec
 from django.db.models import Exists, OuterRef, Q
 
 from attribution import topology
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
 from attribution.engine import diagnose
+from attribution.enums import Outcome
 from attribution.evidence import Evidence, Scan
-from attribution.running import Observation
-from attribution.scope.years import reach_of, with_years
+from attribution.scope.progress import ObservedProgress
+from attribution.scope.years import long_log_half_span, with_years
 from attribution.times import PLACEHOLDER_YEAR
-from attribution.words import Outcome
 from ingest.clusters import nodes_related_to
 from ingest.days import Days, overlapping
 from ingest.diagnosing.cases import Case, without_copies
@@ -77,7 +77,7 @@ class Gatherer:
         body = msgspec.Raw(msgspec.json.encode(answer))
         return Finding(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
 
-    def _observation(self, case: Case) -> Observation | None:
+    def _observation(self, case: Case) -> ObservedProgress | None:
         watch = self._watches.get(case.job.pk) if case.record.outcome is Outcome.RUNNING else None
         return watch.observation(case.record.start) if watch else None
 
@@ -118,7 +118,7 @@ class Gatherer:
         heard = set(dated)
         for stream in yearless:
             if stream.pk not in self._reaches:
-                self._reaches[stream.pk] = max(HALF_A_YEAR, reach_of(stored_outline(stream)))
+                self._reaches[stream.pk] = max(HALF_A_YEAR, long_log_half_span(stored_outline(stream)))
             middle, reach = middle_of(stream).date(), self._reaches[stream.pk]
             if days.first.year <= PLACEHOLDER_YEAR or days.first - reach <= middle <= days.last + reach:
                 heard.add(stream)

@@ -7,7 +7,7 @@ import msgspec
 from django.db.models import Q
 from msgspec import structs
 
-from attribution.evidence import Scan, Sighting
+from attribution.evidence import RuleMatch, Scan
 from attribution.ruleset import RuleSet
 from ingest.clusters import node_name
 from ingest.days import Days, day_of, overlapping
@@ -68,21 +68,21 @@ class Library:
         return structs.replace(scan, sightings=[one for one in scan.sightings if one.symptom in self.rules.symptoms])
 
 
-def _stored_sightings(stream: Stream, selection: Selection | None) -> list[Sighting]:
+def _stored_sightings(stream: Stream, selection: Selection | None) -> list[RuleMatch]:
     events = stream.events.order_by("position")
     if selection:
         on_nodes, on_days = Q(node__among=selection.node_ids), overlapping(selection.days, "day", "day")
         if selection.own:
             on_nodes, on_days = on_nodes | Q(node=None), on_days | Q(day=None)
         events = events.filter(on_nodes, on_days)
-    return [msgspec.msgpack.decode(packed, type=Sighting) for packed in events.values_list("packed", flat=True)]
+    return [msgspec.msgpack.decode(packed, type=RuleMatch) for packed in events.values_list("packed", flat=True)]
 
 
-def _select(sightings: Sequence[Sighting], stream: Stream, selection: Selection) -> list[Sighting]:
+def _select(sightings: Sequence[RuleMatch], stream: Stream, selection: Selection) -> list[RuleMatch]:
     """What `_stored_sightings` would give, had these been stored."""
     names = set(Node.objects.filter(pk__among=selection.node_ids).values_list("name", flat=True))
 
-    def is_selected(sighting: Sighting) -> bool:
+    def is_selected(sighting: RuleMatch) -> bool:
         host, day = sighting.node or stream.host, day_of(sighting.stamp)
         on_nodes = node_name(host) in names if host else selection.own
         return on_nodes and (any(run.holds(day) for run in selection.days) if day else selection.own)

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, tzinfo
 from math import inf
 from typing import NamedTuple
 
-from attribution.attempt import Attempt as AttemptRecord
-from attribution.evidence import MarkKind, Scan
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource, Outcome
+from attribution.evidence import ProgressKind, Scan
 from attribution.hostlist import short_host
-from attribution.scope.splitting import ends_in_death, owner_of_dump, split_output, stamps_of
-from attribution.times import Basis
-from attribution.words import Outcome, Source
+from attribution.scope.requeues import attempt_index_of_dump, ends_in_failure, split_output, wall_clock_stamps
+from attribution.times import TimeBasis
 from ingest.filing.records import FiledRecord
 from ingest.models import Stream, UploadFile
 from ingest.readers.jobs.attempts import NEVER, split_into_jobs
@@ -58,8 +58,8 @@ class Writers:
         """The lines that each attempt wrote. `attempts` are the records, with their times as finally read."""
         places = self._places(stream, scan)
         writers = [attempts[at] for at in places]
-        if scan.source is Source.DUMP:
-            shares = {places[owner_of_dump(scan, writers, self._zone)]: range(1, 2)}
+        if scan.source is EvidenceSource.DUMP:
+            shares = {places[attempt_index_of_dump(scan, writers, self._zone)]: range(1, 2)}
         else:
             shares = dict(zip(places, split_output(scan, writers, self._zone, self._cuts(stream)), strict=True))
         self._taken[stream.path].update(at for at, lines in shares.items() if lines)
@@ -72,10 +72,12 @@ class Writers:
             begun = stream.begun_at or _BEFORE_ALL
             written = max(begun, stream.written_at or stream.pruned_at or NEVER)
             return [at for at, one in enumerate(records) if one.start and begun <= one.start <= written] or everyone
-        bases = {stamp.basis for stamp in (*stamps_of(scan), *filter(None, [scan.last_stamp]))} - {Basis.UPTIME}
+        bases = {stamp.basis for stamp in (*wall_clock_stamps(scan), *filter(None, [scan.last_stamp]))} - {
+            TimeBasis.UPTIME
+        }
         possible = [at for at, one in enumerate(records) if one.start and one.start <= stream.updated_at]
         company = self._company(stream)
-        if bases - {Basis.YEARLESS}:
+        if bases - {TimeBasis.YEARLESS}:
             return (possible if stream.pruned_at else everyone) or everyone
         if bases:
             return sorted({at for one in company for at in self._job_of[one]}) or possible or everyone
@@ -94,8 +96,8 @@ class Writers:
         named = (*(one.node for one in scan.placements), *(one.node for one in scan.sightings))
         hosts = set(map(short_host, filter(None, named)))
         ran_there = not hosts.isdisjoint(map(short_host, record.nodes))
-        finished = any(mark.kind is MarkKind.FINISHED for mark in scan.marks)
-        ends_otherwise = ends_in_death(scan) if record.outcome is Outcome.COMPLETED else finished
+        finished = any(mark.kind is ProgressKind.FINISHED for mark in scan.marks)
+        ends_otherwise = ends_in_failure(scan) if record.outcome is Outcome.COMPLETED else finished
         # Beside all of a job's records, its one file is its last attempt's, however that ended.
         if company and len(self._generations[stream.path]) == 1:
             is_last = at == max(one for one in company if one in self._job_of[at])

@@ -6,8 +6,8 @@ from datetime import timedelta
 from django.db import Error as DatabaseError
 from more_itertools import chunked
 
+from attribution.enums import EvidenceSource
 from attribution.ruleset import RuleSet
-from attribution.words import Source
 from ingest.collectors.messages import EvidenceGap, LogChunk
 from ingest.diagnosing.gaps import set_gap
 from ingest.diagnosing.requests import BACKFILL, request_diagnoses
@@ -76,5 +76,5 @@ def _file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) 
 
 def _file_gap(cluster_id: int, gap: EvidenceGap) -> int:
     job = ensure_job(cluster_id, indexable(gap.job))
-    set_gap(job.pk, gap.start, Source.JOB, gap.path, gap.reason)
+    set_gap(job.pk, gap.start, EvidenceSource.JOB, gap.path, gap.reason)
     return job.pk

@@ -5,10 +5,10 @@ from itertools import chain
 import zstandard
 from django.db.models import Max
 
+from attribution.enums import SubDomain
 from attribution.evidence import Scan
-from attribution.extract.resuming import StalePauseError, scan_on
+from attribution.extract.scanner import StaleScanStateError, resume_scan
 from attribution.ruleset import RuleSet
-from attribution.words import SubDomain
 from ingest.collectors.messages import FollowedLog, LogChunk
 from ingest.days import days_between
 from ingest.diagnosing.requests import mark_stale
@@ -89,10 +89,10 @@ def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet) -> tup
     source = source_of(stream)
     if cursor.scanner_state is not None:
         try:
-            return scan_on(zstandard.decompress(cursor.scanner_state), [data], source, rules)
-        except StalePauseError:
+            return resume_scan(zstandard.decompress(cursor.scanner_state), [data], source, rules)
+        except StaleScanStateError:
             pass
-    return scan_on(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
+    return resume_scan(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
 
 
 def _watch(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk) -> bool:

@@ -9,8 +9,8 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from more_itertools import chunked
 
+from attribution.enums import Outcome, SubDomain
 from attribution.evidence import Scan
-from attribution.words import Outcome, SubDomain
 from ingest.collectors.messages import WatchedJobs
 from ingest.diagnosing.requests import mark_stale
 from ingest.locks import lock_jobs

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from attribution.evidence import Scan
-from attribution.times import Basis
+from attribution.times import TimeBasis
 from ingest.clusters import node_name, stem_of
 from ingest.models import NodeLogCoverage, Upload
 
@@ -24,7 +24,9 @@ class Company:
         self._add_times((record.start or record.end, record.end or record.start))
 
     def add_output(self, scan: Scan) -> None:
-        stamps = (one for one in (scan.first_stamp, scan.last_stamp) if one and one.basis in (Basis.UTC, Basis.LOCAL))
+        stamps = (
+            one for one in (scan.first_stamp, scan.last_stamp) if one and one.basis in (TimeBasis.UTC, TimeBasis.LOCAL)
+        )
         self._add_times(datetime.fromtimestamp(one.seconds, UTC) for one in stamps if 0 < one.seconds < LATEST)
 
     def _add_times(self, times: Iterable[datetime | None]) -> None:

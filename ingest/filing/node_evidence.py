@@ -9,7 +9,7 @@ from django.db.models import F, Max, Min, Q
 from msgspec import structs
 
 from attribution import topology
-from attribution.evidence import Scan, Series
+from attribution.evidence import Scan, TimeSeries
 from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes, raise_evidence_versions, related_nodes
 from ingest.days import Days, day_of, days_between, overlapping
@@ -76,7 +76,7 @@ def file_events(stream: Stream, scan: Scan) -> None:
     announce(News(stream.cluster_id, node_ids=sorted(node for node in with_news if node)))
 
 
-def file_series(stream: Stream, series: Sequence[Series]) -> None:
+def file_series(stream: Stream, series: Sequence[TimeSeries]) -> None:
     nodes = ensure_nodes(stream.cluster_id, filter(None, (one.node or stream.host for one in series)))
     stream.series.all().delete()
     rows = (
@@ -95,7 +95,7 @@ def file_series(stream: Stream, series: Sequence[Series]) -> None:
     MetricSeries.objects.bulk_create(rows, BATCH)
 
 
-def file_components(cluster_id: int, components: Sequence[topology.Component]) -> None:
+def file_components(cluster_id: int, components: Sequence[topology.TopologyComponent]) -> None:
     """Add them to the components that are known. Call it in a transaction."""
     lock_keys(cluster_id, "component", (component.name for component in components))
     nodes = ensure_nodes(cluster_id, (host for component in components for host in component.nodes))

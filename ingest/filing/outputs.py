@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from attribution.evidence import Scan
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT
 from ingest.bulk import insert_rows, new_ids, update_rows

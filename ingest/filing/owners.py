@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django.db.models import Q
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from attribution.evidence import Scan
 from ingest.bulk import values_present
 from ingest.filing.records import file_alias, filed_records

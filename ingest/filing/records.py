@@ -7,7 +7,7 @@ from itertools import chain
 import msgspec
 from msgspec import Struct, structs
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.locks import lock_keys
 from ingest.models import Job, JobAlias, Stream

@@ -7,10 +7,10 @@ import zstandard
 from more_itertools import chunked
 from msgspec import structs
 
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.extract.scanner import scan_text
 from attribution.ruleset import RuleSet
-from attribution.words import Source
 from ingest.bulk import insert_rows
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED
@@ -28,7 +28,7 @@ def outline_of(scan: Scan) -> Scan:
 
 
 def pack_scan(scan: Scan, rules: RuleSet) -> StoredScan:
-    whole = scan if scan.source is Source.JOB else structs.replace(scan, sightings=[])
+    whole = scan if scan.source is EvidenceSource.JOB else structs.replace(scan, sightings=[])
     return StoredScan(
         ruleset=rules.hash,
         outline=msgspec.msgpack.encode(outline_of(scan)),
@@ -57,8 +57,8 @@ def stored_scan(stream: Stream, rules: RuleSet) -> Scan | None:
     return None if whole is None else _unpacked(whole)
 
 
-def source_of(followed: Stream) -> Source:
-    return Source.JOB if followed.kind == FileKind.JOB_OUTPUT else Source.SYSLOG
+def source_of(followed: Stream) -> EvidenceSource:
+    return EvidenceSource.JOB if followed.kind == FileKind.JOB_OUTPUT else EvidenceSource.SYSLOG
 
 
 def kept_scan(stream_id: int) -> Scan | None:

@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 from more_itertools import chunked
 from msgspec import structs
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
-from attribution.times import Basis
-from attribution.words import Source
+from attribution.times import TimeBasis
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.filing import node_evidence, outputs
 from ingest.filing.arrivals import Unpacking, skip
@@ -143,7 +143,7 @@ def _keep_for_a_later_record(filing: Filing, output: Output) -> None:
 
 def _says_nothing(path: str, scan: Scan) -> bool:
     found = scan.sightings or scan.marks or scan.placements or scan.first_stamp or job_hints(path, scan)
-    return scan.source is Source.JOB and not found and scan.lines <= MOST_IDLE_LINES
+    return scan.source is EvidenceSource.JOB and not found and scan.lines <= MOST_IDLE_LINES
 
 
 def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
@@ -175,7 +175,7 @@ def _file_output(filing: Filing, output: Output, placed: Placed) -> Filed:
 def _file_of_job(filing: Filing, arrival: Arrival, job: str) -> None:
     """The job's owner could have written anything in it, such as records, or a node's log."""
     scan = arrival.reading.scan
-    if not (scan and scan.source in (Source.JOB, Source.DUMP)):
+    if not (scan and scan.source in (EvidenceSource.JOB, EvidenceSource.DUMP)):
         skip(filing, arrival.path, f"it reads as {arrival.reading.kind}, which a job's own file cannot supply.")
         discard_later(filing.upload.cluster_id, arrival.content.segments)
         return
@@ -258,5 +258,5 @@ def _file_node_evidence(filing: Filing, arrival: Arrival, scan: Scan) -> None:
         report_filed([Filed(filing.upload, arrival, placed, attached)])
     _file_node_facts(filing, arrival, stream)
     filing.node_logs.append(stream.pk)
-    if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is Basis.YEARLESS):
+    if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is TimeBasis.YEARLESS):
         filing.yearless.append(stream)

@@ -8,11 +8,17 @@ from typing import NamedTuple
 
 from django.db.models import Max, Min
 
-from attribution.evidence import Scan, Sighting
-from attribution.scope.years import AFTER_THE_END, BEFORE_THE_END, in_its_year, is_yearless, middle_if_begun_near
-from attribution.symptoms import Kind
-from attribution.times import EPOCH, Clock, Stamp
-from attribution.words import Outcome
+from attribution.enums import Outcome
+from attribution.evidence import RuleMatch, Scan
+from attribution.rule_schema import SymptomKind
+from attribution.scope.years import (
+    FAULT_AFTER_END_SECONDS,
+    FAULT_BEFORE_END_SECONDS,
+    is_yearless,
+    long_log_middle,
+    with_long_log_year,
+)
+from attribution.times import EPOCH, Clock, Timestamp
 from ingest.clusters import node_name, stem_of
 from ingest.days import Days, overlapping
 from ingest.models import Allocation, Attempt, Stream, Upload
@@ -51,11 +57,11 @@ def settle_year(stream: Stream, scan: Scan) -> bool:
     return before is None or abs(stream.dated_near - before) > HALF_A_YEAR
 
 
-def _spans(stamps: Sequence[Stamp], stream: Stream) -> list[Span]:
+def _spans(stamps: Sequence[Timestamp], stream: Stream) -> list[Span]:
     """The log in each year that it may be of, the latest first."""
     first, years = stamps[0], range(stream.updated_at.year + 5, stream.updated_at.year - OLDEST, -1)
     if reach := timedelta(days=-first.from_middle):
-        middles = dict.fromkeys(middle_if_begun_near(first, datetime(year, 7, 2)) for year in years)
+        middles = dict.fromkeys(long_log_middle(first, datetime(year, 7, 2)) for year in years)
         return [Span(middle - reach, middle + reach) for middle in middles]
     length = (stamps[-1].seconds - first.seconds) % LEAP_YEAR
     in_between = any(length / 4 < (one.seconds - first.seconds) % LEAP_YEAR < length * 3 / 4 for one in stamps)
@@ -68,7 +74,7 @@ def _spans(stamps: Sequence[Stamp], stream: Stream) -> list[Span]:
     return list(dict.fromkeys(spans))
 
 
-def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[Sighting]) -> Span:
+def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[RuleMatch]) -> Span:
     """The jobs that it came with decide. Failing that, the cluster's do, and failing that its arrival."""
     past = [span for span in spans if span.last <= stream.updated_at + 2 * DAY]
     uploads = Upload.objects.filter(files__stream=stream).exclude(jobs_until=None).order_by("jobs_until")
@@ -90,13 +96,13 @@ def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[Sighting]
     return choices[0] if beside else next(covered, choices[0])
 
 
-def _failures_explained(stream: Stream, span: Span, sightings: Sequence[Sighting]) -> int:
+def _failures_explained(stream: Stream, span: Span, sightings: Sequence[RuleMatch]) -> int:
     """How many attempts ended badly on a node just as it logged a fault, if the log is of this year."""
     rules, clock = rules_for_work(), Clock(stream.cluster.zone, span.middle.timestamp())
     faults: dict[str, list[float]] = defaultdict(list)
     for one in sightings:
-        symptom, stamp = rules.symptom(one.symptom), in_its_year(one.stamp, span.middle)
-        if symptom and symptom.kind is Kind.FAULT and is_yearless(one.stamp) and (time := clock.resolve(stamp)):
+        symptom, stamp = rules.symptom(one.symptom), with_long_log_year(one.stamp, span.middle)
+        if symptom and symptom.kind is SymptomKind.FAULT and is_yearless(one.stamp) and (time := clock.resolve(stamp)):
             faults[stem_of(node_name(one.node or stream.host))].append(time)
     for times in faults.values():
         times.sort()
@@ -108,6 +114,6 @@ def _failures_explained(stream: Stream, span: Span, sightings: Sequence[Sighting
     explained = set()
     for attempt, stem, end in failed.values_list("attempt", "node__stem", "attempt__when"):
         times, ended = faults[stem], end.timestamp()
-        if bisect_left(times, ended - BEFORE_THE_END) < bisect_left(times, ended + AFTER_THE_END):
+        if bisect_left(times, ended - FAULT_BEFORE_END_SECONDS) < bisect_left(times, ended + FAULT_AFTER_END_SECONDS):
             explained.add(attempt)
     return len(explained)

@@ -7,12 +7,11 @@ from itertools import chain, permutations
 
 import msgspec
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
+from attribution.enums import Outcome
 from attribution.evidence import Scan
-from attribution.extract.lines.stamps import written_offset_in
 from attribution.scope.clocks import HALF_HOUR, HOUR
-from attribution.times import Basis
-from attribution.words import Outcome
+from attribution.times import TimeBasis, find_utc_offset
 from ingest.clusters import node_name
 from ingest.filing.records import filed_records
 from ingest.models import Cluster, Job, NodeEvent, Stream, Upload, UploadFile
@@ -26,7 +25,7 @@ BEFORE_THE_END, AFTER_THE_END = 900, 120
 def written_offset(head: bytes, scan: Scan | None) -> int | None:
     """Machines keep UTC anywhere, so only another offset tells where a file was written."""
     lines = [*head.decode(errors="replace").splitlines(), *(one.text for one in (scan.sightings[:5] if scan else ()))]
-    return next(filter(None, map(written_offset_in, lines)), None)
+    return next(filter(None, map(find_utc_offset, lines)), None)
 
 
 def warn_of_another_zone(upload: Upload, job_ids: Sequence[int]) -> None:
@@ -124,7 +123,7 @@ def _outputs_beside(records: Sequence[AttemptRecord], job_ids: Sequence[int]) ->
     for job, path, outline in outputs.values_list("job__scheduler_id", "path", "scan__outline"):
         last = msgspec.msgpack.decode(outline, type=Scan).last_stamp if outline else None
         for record in (one for one in records if one.job == job):
-            if last and last.basis is Basis.UTC and (shift := _shift_to_end(last.seconds, record, records)):
+            if last and last.basis is TimeBasis.UTC and (shift := _shift_to_end(last.seconds, record, records)):
                 yield record, shift, path
 
 
@@ -140,7 +139,7 @@ def _faults_beside(upload: Upload, records: Sequence[AttemptRecord]) -> Iterator
     for event in events.order_by("pk")[:EVENTS_LOOKED_AT] if failed else ():
         stamp = event.sighting.stamp
         for record, own in zip(failed, nodes, strict=True):
-            if stamp and stamp.basis is Basis.UTC and event.node and event.node.name in own and record.end:
+            if stamp and stamp.basis is TimeBasis.UTC and event.node and event.node.name in own and record.end:
                 if -AFTER_THE_END <= record.end.timestamp() - stamp.seconds <= HOUR / 2:
                     return
                 if shift := _shift_to_end(stamp.seconds, record, records):

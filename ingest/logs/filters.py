@@ -8,7 +8,7 @@ from typing import NamedTuple
 import re2
 
 from attribution.evidence import Placement
-from attribution.extract.lines.job_line import parse_job_line
+from attribution.extract.log_lines import parse_job_line
 from attribution.hostlist import short_host
 
 

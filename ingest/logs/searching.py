@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import re2
 
-from attribution.extract.lines.clean import without_escapes
-from attribution.masking import sanitize
+from attribution.masking import sanitize, strip_escapes
 from ingest.logs.filters import Filter, by_node, by_rank
 from ingest.logs.scans import placements_in
 from ingest.models import Stream
@@ -57,7 +56,7 @@ def _candidates(stream: Stream, first: int, clue: "re2._Regexp") -> Iterator[tup
         yield from ((line.number, line.text.encode()) for line in kept_lines(stream, first))
         return
     number = first
-    for block in map(without_escapes, _blocks(stream, first)):
+    for block in map(strip_escapes, _blocks(stream, first)):
         counted = 0
         for start, end in lines_with(clue, block):
             number, counted = number + block.count(b"\n", counted, start), start

@@ -5,8 +5,8 @@ from functools import cached_property
 import msgspec
 from django.db import models
 
-from attribution.attempt import Attempt as AttemptRecord
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import DiagnosisResult as Answer
 from ingest.models.clusters import Cluster, Node
 from ingest.models.streams import Stream
 

@@ -6,7 +6,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
-from attribution.running import Observation
+from attribution.scope.progress import ObservedProgress
 from ingest.models.attempts import Job
 from ingest.models.clusters import Cluster
 from ingest.models.streams import Stream
@@ -96,12 +96,12 @@ class JobProgress(models.Model):
     def __str__(self) -> str:
         return f"silent since {self.silent_since}"
 
-    def observation(self, start: datetime | None) -> Observation | None:
+    def observation(self, start: datetime | None) -> ObservedProgress | None:
         """None if all that was seen is an earlier attempt's."""
         if start and self.silent_since < start:
             return None
         alive_at, as_of = (time.timestamp() if time else None for time in (self.alive_at, self.as_of))
-        return Observation(alive_at, self.silent_since.timestamp(), as_of)
+        return ObservedProgress(alive_at, self.silent_since.timestamp(), as_of)
 
 
 class CoverageGap(models.Model):

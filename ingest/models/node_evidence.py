@@ -5,7 +5,7 @@ from functools import cached_property
 import msgspec
 from django.db import models
 
-from attribution.evidence import Sighting
+from attribution.evidence import RuleMatch
 from ingest.models.clusters import Node
 from ingest.models.streams import Stream
 
@@ -43,8 +43,8 @@ class NodeEvent(models.Model):
         return self.symptom
 
     @cached_property
-    def sighting(self) -> Sighting:
-        return msgspec.msgpack.decode(self.packed, type=Sighting)
+    def sighting(self) -> RuleMatch:
+        return msgspec.msgpack.decode(self.packed, type=RuleMatch)
 
 
 class MetricSeries(models.Model):

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.extract.blocks import SEGMENT_SIZE
 from attribution.extract.scanner import scan_output_file, scan_text
 from attribution.ruleset import RuleSet
-from attribution.words import Source
 from ingest.readers import containers, json_documents, node_logs, scontrol, topology
 from ingest.readers.files import ZIP_MAGIC
 from ingest.readers.health import dcgmi, nccl_tests, nvidia_smi
@@ -223,7 +223,7 @@ def _read_log(name: str, content: ByteStream, sample: TextSample, rules: RuleSet
 
 def _scan_output(content: ByteStream, rules: RuleSet) -> Scan:
     if content.whole_file is None or content.whole_file.size < 2 * SEGMENT_SIZE:
-        return scan_text(content.as_binary(), Source.JOB, rules)
+        return scan_text(content.as_binary(), EvidenceSource.JOB, rules)
     try:
         return scan_output_file(content.whole_file, rules)
     except OSError as error:
@@ -232,7 +232,7 @@ def _scan_output(content: ByteStream, rules: RuleSet) -> Scan:
 
 def _read_node_log(name: str, content: ByteStream, format: str, rules: RuleSet, zone: tzinfo) -> ParsedFile:
     controller, host = ControllerLog(zone, in_syslog=format != "slurm log"), host_from_path(name)
-    scan = scan_text(controller.watch(content).as_binary(), Source.SYSLOG, rules)
+    scan = scan_text(controller.watch(content).as_binary(), EvidenceSource.SYSLOG, rules)
     reading = ParsedFile(kind=FileKind.SYSLOG, format=format, scan=scan, host=host, gpus=gpus_in_scan(scan, host))
     return controller.added_to(reading)
 

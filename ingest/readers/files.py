@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 
 from msgspec import Struct
 
-from attribution.extract.blocks import WholeFile
+from attribution.extract.blocks import SeekableFile
 from ingest.readers.compression import UnpackBudget, decompressed
 from ingest.readers.limits import MAX_NESTING, MIB
 from ingest.readers.results import UnreadableError
@@ -82,7 +82,7 @@ def _walk_file(path: Path, name: str) -> Iterator[InputFile | SkippedFile]:
             size = os.fstat(file.fileno()).st_size or None  # pipes and /proc files claim to be empty
             allowance = UnpackBudget(partial(_count_members, lambda: path.open("rb")) if size else None)
             stream = _metered_stream(file, allowance)
-            stream.whole_file = WholeFile(file.fileno(), size) if size else None
+            stream.whole_file = SeekableFile(file.fileno(), size) if size else None
             if size and stream.head(4) in ZIP_MAGIC:
                 allowance.packed = size
                 yield from _unwrap_zip(name, file, allowance, depth=0)

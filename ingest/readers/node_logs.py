@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from attribution.extract.lines.clean import printable
-from attribution.extract.lines.node_line import node_layout, parse_node_line
+from attribution.extract.log_lines import node_layout, parse_node_line
+from attribution.masking import printable
 from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, read_lines
 from ingest.readers.tables.cells import DateParser
 

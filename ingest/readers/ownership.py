@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
-from attribution.words import Source
 from ingest.readers.hosts import without_extensions
 
 JOB_ID = r"([1-9]\d{0,9}(?:_\d{1,7}|\+\d{1,3})?)"
@@ -31,7 +31,7 @@ MIN_UNLABELLED_DIGITS = 4
 def job_hints(name: str, scan: Scan) -> list[str]:
     """The job ids that this output may belong to, likeliest first."""
     *folders, base = name.split("/")
-    if scan.source is Source.DUMP:
+    if scan.source is EvidenceSource.DUMP:
         # The numbers in a dump's own name are a rank or a pid, unless they are labelled.
         base = " ".join(f".job-{job}." for job in LABELLED.findall(NOT_JOBS.sub("", base)))
     if named := SLURM_NAME.search(base) or SUBMITIT_NAME.match(base):
@@ -48,7 +48,7 @@ def job_hints(name: str, scan: Scan) -> list[str]:
 def provisional_job(name: str, scan: Scan) -> str:
     """The id to file output under while it has no record. `train.out` and `train.err` get the same one."""
     hints = job_hints(name, scan)
-    if scan.source is Source.DUMP and not hints:
+    if scan.source is EvidenceSource.DUMP and not hints:
         return "unknown"
     return hints[0] if hints else without_extensions(name) or name
 
@@ -56,7 +56,7 @@ def provisional_job(name: str, scan: Scan) -> str:
 class JobIndex:
     """Job records, by the ids and the output files that they are known by."""
 
-    def __init__(self, attempts: Iterable[Attempt]) -> None:
+    def __init__(self, attempts: Iterable[AttemptRecord]) -> None:
         self.by_id: dict[str, set[str]] = defaultdict(set)
         self.by_file_name: dict[str, list[tuple[str, str]]] = defaultdict(list)  # each path, and its job
         for attempt in attempts:

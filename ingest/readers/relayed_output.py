@@ -13,13 +13,13 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct, structs
 
+from attribution.enums import EvidenceSource
 from attribution.evidence import Placement, Scan
-from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.log_lines import parse_node_line
 from attribution.extract.scanner import scan_text
 from attribution.hostlist import short_host
 from attribution.ruleset import RuleSet
-from attribution.times import Basis, Stamp
-from attribution.words import Source
+from attribution.times import TimeBasis, Timestamp
 from ingest.readers.limits import MIB
 from ingest.readers.results import FileKind, ParsedFile, UnreadableError
 from ingest.readers.streams import ByteStream
@@ -78,7 +78,7 @@ def scan_timed(content: ByteStream, rules: RuleSet) -> Scan:
     """Scan job output each of whose lines may begin with the time at which it was printed."""
     times = array("d")
     blocks = _without_times(content, times)
-    return _with_times(scan_text(ByteStream(lambda _: next(blocks, b"")).as_binary(), Source.JOB, rules), times)
+    return _with_times(scan_text(ByteStream(lambda _: next(blocks, b"")).as_binary(), EvidenceSource.JOB, rules), times)
 
 
 def apply_relay_header(scan: Scan, head: bytes) -> Scan:
@@ -119,8 +119,8 @@ def _seconds(written: bytes) -> float:
 
 
 def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
-    def stamp(line: int | None, own: Stamp | None) -> Stamp | None:
-        return Stamp(times[line - 1], Basis.UTC) if line and line <= len(times) and times[line - 1] > 0 else own
+    def stamp(line: int | None, own: Timestamp | None) -> Timestamp | None:
+        return Timestamp(times[line - 1], TimeBasis.UTC) if line and line <= len(times) and times[line - 1] > 0 else own
 
     for sighting in scan.sightings:
         sighting.stamp = stamp(sighting.line, sighting.stamp)
@@ -129,8 +129,8 @@ def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
     return structs.replace(
         scan,
         marks=[structs.replace(mark, stamp=stamp(mark.line, mark.stamp)) for mark in scan.marks],
-        first_stamp=Stamp(first, Basis.UTC) if first else scan.first_stamp,
-        last_stamp=Stamp(last, Basis.UTC) if last else scan.last_stamp,
+        first_stamp=Timestamp(first, TimeBasis.UTC) if first else scan.first_stamp,
+        last_stamp=Timestamp(last, TimeBasis.UTC) if last else scan.last_stamp,
     )
 
 
@@ -142,7 +142,7 @@ def _with_header(scan: Scan, heading: RelayHeader) -> Scan:
             sighting.node = node if short_host(sighting.node or "") in own else sighting.node
         placements = [structs.replace(p, node=node) if short_host(p.node or "") in own else p for p in placements]
         placements += [Placement(1, node, address=short_host(alias)) for alias in heading.aliases]
-    started = Stamp.of(heading.start) if heading.start else None
+    started = Timestamp.of(heading.start) if heading.start else None
     return structs.replace(
         scan,
         placements=[*_declared_placements(scan, heading), *placements],

@@ -6,9 +6,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from attribution.attempt import Attempt
-from attribution.evidence import Scan, Series
-from attribution.topology import Component
+from attribution.attempt import AttemptRecord
+from attribution.evidence import Scan, TimeSeries
+from attribution.topology import TopologyComponent
 from ingest.readers.limits import MAX_WARNINGS
 from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord
 
@@ -39,11 +39,11 @@ class FileKind(StrEnum):
 class ParsedFile(Struct, frozen=True, kw_only=True):
     kind: FileKind
     format: str  # for people: "sacct", "dmesg", "dcgmi diag"
-    attempts: Sequence[Attempt] = ()  # a large file's are packed: go through them, and keep only some at a time
+    attempts: Sequence[AttemptRecord] = ()  # a large file's are packed: go through them, and keep only some at a time
     scan: Scan | None = None
     host: str | None = None  # told from the path, for node evidence
-    series: tuple[Series, ...] = ()
-    components: tuple[Component, ...] = ()
+    series: tuple[TimeSeries, ...] = ()
+    components: tuple[TopologyComponent, ...] = ()
     outages: tuple[OutageRecord, ...] = ()  # of NODE_STATES, and of a SYSLOG that slurmctld wrote to
     nodes: tuple[NodeRecord, ...] = ()  # of an INVENTORY, and of a snapshot of NODE_STATES
     is_snapshot: bool = False  # of NODE_STATES: a node that it lists with no outage is up

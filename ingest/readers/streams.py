@@ -8,8 +8,8 @@ from typing import BinaryIO, cast
 
 from msgspec import Struct
 
-from attribution.extract.blocks import WholeFile
-from attribution.extract.lines.clean import without_escapes
+from attribution.extract.blocks import SeekableFile
+from attribution.masking import strip_escapes
 from ingest.readers.limits import MAX_RECORD_CHARACTERS, MIB
 from ingest.readers.results import UnreadableError
 
@@ -51,7 +51,7 @@ class ByteStream(io.BufferedIOBase):
         self._held = b""
         self._position = 0
         self._ended = False
-        self.whole_file: WholeFile | None = None  # set when these are a regular file's own bytes
+        self.whole_file: SeekableFile | None = None  # set when these are a regular file's own bytes
 
     def readable(self) -> bool:
         return True
@@ -165,7 +165,7 @@ def preamble_length(lines: Sequence[str]) -> int:
 def _clean_text(text: str) -> str:
     """Without colour codes and NULs, and with ordinary spaces for the no-break ones of web pages and mail."""
     if "\x1b" in text:
-        text = without_escapes(text.encode()).decode()
+        text = strip_escapes(text.encode()).decode()
     return text.replace("\0", "").replace("\xa0", " ")
 
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from attribution.hostlist import HostListError
-from attribution.topology import Component, ComponentKind
+from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers.hosts import HostLists
 from ingest.readers.limits import MAX_YAML_BYTES, MIB
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
@@ -76,7 +76,7 @@ def read_topology_conf(stream: ByteStream) -> ParsedFile:
 
 def read_topology_yaml(stream: ByteStream) -> ParsedFile:
     warnings, host_lists = ReadWarnings(), HostLists()
-    components: list[Component] = []
+    components: list[TopologyComponent] = []
     held: dict[tuple[ComponentKind, str], frozenset[str]] = {}
     for topology in _load_yaml(stream):
         for component in _components(list(_yaml_parts(topology)), host_lists, warnings):
@@ -87,7 +87,7 @@ def read_topology_yaml(stream: ByteStream) -> ParsedFile:
     return _parsed_file("topology.yaml", components, warnings)
 
 
-def _parsed_file(format: str, components: list[Component], warnings: ReadWarnings) -> ParsedFile:
+def _parsed_file(format: str, components: list[TopologyComponent], warnings: ReadWarnings) -> ParsedFile:
     if not components:
         raise warnings.refusal("the topology has no switch or block with nodes.")
     distinct = tuple(dict.fromkeys(components))
@@ -144,7 +144,7 @@ def _joined(names: str | list[str]) -> str:
     return ",".join(names) if isinstance(names, list) else names
 
 
-def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadWarnings) -> list[Component]:
+def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadWarnings) -> list[TopologyComponent]:
     """An upper switch holds every node below it."""
     nodes: dict[tuple[ComponentKind, str], set[str]] = {(part.kind, part.name): set() for part in parts}
     below: dict[tuple[ComponentKind, str], list[tuple[ComponentKind, str]]] = {key: [] for key in nodes}
@@ -166,4 +166,4 @@ def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadW
             host_lists.spend(len(nodes[key]) // 2)
     except CycleError as error:
         raise UnreadableError(f"switch {quoted(error.args[1][0][1])} is below itself.") from error
-    return [Component(kind, name, frozenset(names)) for (kind, name), names in nodes.items() if names]
+    return [TopologyComponent(kind, name, frozenset(names)) for (kind, name), names in nodes.items() if names]

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from more_itertools import chunked
 from msgspec import structs
 
-from attribution.evidence import Series
-from attribution.times import Stamp
+from attribution.evidence import TimeSeries
+from attribution.times import Timestamp
 from ingest.diagnosing.batches import LOGGED_JOBS_AT_ONCE
 from ingest.diagnosing.dossiers import diagnose_jobs
 from ingest.diagnosing.library import Library
@@ -27,7 +27,7 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
     def moved(seconds: float) -> float:
         return in_zone(datetime.fromtimestamp(seconds, UTC), stream.timezone, cluster.zone).timestamp()
 
-    def stamp(one: Stamp | None) -> Stamp | None:
+    def stamp(one: Timestamp | None) -> Timestamp | None:
         return structs.replace(one, seconds=moved(one.seconds)) if one else None
 
     sightings = [
@@ -39,7 +39,7 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
         old, sightings=sightings, first_stamp=stamp(old.first_stamp), last_stamp=stamp(old.last_stamp)
     )
     series = [
-        Series(
+        TimeSeries(
             one.name,
             one.node.name if one.node else None,
             one.labels,

@@ -6,7 +6,7 @@ from datetime import datetime, tzinfo
 from more_itertools import chunked
 from msgspec import structs
 
-from attribution.attempt import Attempt as AttemptRecord
+from attribution.attempt import AttemptRecord
 from ingest.bulk import update_rows
 from ingest.diagnosing.attempts import rows_by_job
 from ingest.filing.outputs import refile_outputs

@@ -12,9 +12,9 @@ from django.utils import timezone
 from more_itertools import chunked
 from msgspec import Struct
 
+from attribution.enums import Outcome
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
-from attribution.words import Outcome
 from ingest.diagnosing.requests import mark_stale, request_diagnoses
 from ingest.locks import lock_rows
 from ingest.models import Attempt, CoverageGap, DataSource, Feed, Job

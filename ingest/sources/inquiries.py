@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.words import Outcome, SubDomain
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import Outcome, SubDomain
 from ingest.models import Attempt, BackfillRequest, DataSource, Queue
 from ingest.outbox.entries import enqueue
 

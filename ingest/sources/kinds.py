@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from attribution.words import Source as Evidence
+from attribution.enums import EvidenceSource as Evidence
 from ingest.models import DataSource
 from ingest.sources import loki, prometheus
 from ingest.sources.service import Findings, Question, Service

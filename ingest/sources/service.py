@@ -11,9 +11,8 @@ from typing import NamedTuple, TypeVar
 import httpx
 import msgspec
 
-from attribution.extract.lines.clean import printable
 from attribution.hostlist import short_host
-from attribution.masking import MASK, mask_secrets
+from attribution.masking import MASK, mask_secrets, printable
 from ingest.encryption import WRONG_KEY, Undecryptable
 from ingest.models import DataSource
 

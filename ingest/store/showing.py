@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import re2
 
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets, secret_clue
+from attribution.masking import mask_secrets, printable, secret_prefilter
 from ingest.models import Stream
 from ingest.store.reading import read_all, read_raw_lines
 
@@ -56,7 +55,7 @@ def lines_with(clue: "re2._Regexp", block: bytes) -> Iterator[tuple[int, int]]:
 
 def _masked(piece: bytes) -> bytes:
     parts, done = [], 0
-    for start, end in lines_with(secret_clue(), piece):
+    for start, end in lines_with(secret_prefilter(), piece):
         masked = mask_secrets(piece[start:end].decode(errors="surrogateescape"))
         parts += [piece[done:start], masked.encode(errors="surrogateescape")]
         done = end

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from attribution.words import Confidence
+from attribution.enums import Confidence
 from ingest.models import Cluster
 from ingest.outbox.claims import atomic
 from reliability import audit

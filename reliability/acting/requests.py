@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from attribution.extract.lines.clean import printable
+from attribution.masking import printable
 from ingest.collectors.messages import ActionOrder, ActionResult
 from ingest.locks import lock_nodes
 from ingest.models import Feed, Node

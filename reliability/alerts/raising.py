@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Sum
 from django.utils import timezone
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from ingest.clusters import node_name
 from ingest.models import Cluster
 from ingest.outbox.claims import atomic

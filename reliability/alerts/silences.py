@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
+from attribution.enums import SubDomain
 from attribution.hostlist import expand_hosts, fold_hosts
-from attribution.words import SubDomain
 from ingest.clusters import node_name
 from ingest.models import Cluster
 from reliability import audit

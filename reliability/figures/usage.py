@@ -10,7 +10,7 @@ from dateutil.relativedelta import relativedelta
 from django.db.models import Max, Q, Sum
 from msgspec import structs
 
-from attribution.words import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
 from reliability.figures.scope import MetricsScope
 from reliability.figures.types import Goodput, Interruptions, SizeClass

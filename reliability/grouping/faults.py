@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from attribution.masking import sanitize
-from attribution.symptoms import Symptom, fill
-from attribution.words import INFRASTRUCTURE, SubDomain
+from attribution.rule_schema import Symptom, fill_template
 from ingest.storable import storable
 from reliability.models import NodeFault
 from reliability.outages.requests import reconsider_cordons
@@ -22,7 +22,7 @@ def fault_of(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFau
         cause=symptom.cause or symptom.id.replace(".", "_"),
         confidence=symptom.confidence,
         title=symptom.title,
-        action=storable(sanitize(fill(symptom.action, {**details, "node": node, "where": node}))),
+        action=storable(sanitize(fill_template(symptom.action, {**details, "node": node, "where": node}))),
         device=storable(sanitize(details.get("device", ""))),
     )
 

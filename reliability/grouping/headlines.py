@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, SubDomain
 from attribution.masking import sanitize
-from attribution.words import INFRASTRUCTURE, Confidence, Role, SubDomain
 from reliability.models import NodeFault, Outage
 
 LONGEST_PLACE = 60
@@ -60,7 +60,7 @@ def _of_lead(lead: Lead, on: str) -> Headline:
     if lead.overridden and lead.author is not None:
         return _of_person(lead.sub_domain, lead.cause, lead.author, lead.reason or "", on)
     answer = msgspec.convert(lead.body, Answer)
-    roots = [item.title for item in answer.evidence if item.role is Role.ROOT]
+    roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
     title = roots[0] if roots and answer.cause != "several_causes" else cause_in_words(lead.sub_domain, lead.cause)
     return Headline(lead.sub_domain, lead.cause, answer.confidence, title + on, answer.summary, answer.action)
 

@@ -6,15 +6,15 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models import Max, Q, QuerySet
 
-from attribution.classify.xid import decode_xids
+from attribution.classify.decoders import decode_xids
+from attribution.enums import EvidenceSource, SubDomain
 from attribution.events import Event
 from attribution.masking import sanitize
+from attribution.rule_schema import Symptom, Trait
 from attribution.ruleset import RuleSet
 from attribution.scope.clocks import HALF_HOUR
-from attribution.scope.years import in_its_year
-from attribution.symptoms import Symptom, Trait
-from attribution.times import Clock, Stamp
-from attribution.words import Source, SubDomain
+from attribution.scope.years import with_long_log_year
+from attribution.times import Clock, Timestamp
 from ingest.filing.scans import NODE_KINDS
 from ingest.filing.years import middle_of
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, Stream
@@ -24,7 +24,10 @@ from reliability.grouping.faults import LONGEST_TEXT, fault_of
 from reliability.grouping.ties import DAY, MOMENT, SOON
 from reliability.models import NodeFault, Verdict
 
-SOURCES: Mapping[str, Source] = {FileKind.HEALTH_CHECK: Source.HEALTH, FileKind.METRICS: Source.METRICS}
+SOURCES: Mapping[str, EvidenceSource] = {
+    FileKind.HEALTH_CHECK: EvidenceSource.HEALTH,
+    FileKind.METRICS: EvidenceSource.METRICS,
+}
 
 
 def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
@@ -41,7 +44,7 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
     found, by_jobs = [], defaultdict(list)
     for row in rows:
         stream, node = streams[row.stream_id], machine[row.node_id or 0]
-        event = _decoded(row, symptoms[row.symptom], SOURCES.get(stream.kind, Source.SYSLOG), rules)
+        event = _decoded(row, symptoms[row.symptom], SOURCES.get(stream.kind, EvidenceSource.SYSLOG), rules)
         times = event_times(row, stream, cluster, cited.get(stream.pk))
         for near, error in errors.get((row.stream_id, row.node_id), ()) if times else ():
             if times and abs(times[0] - near) <= DAY:
@@ -79,26 +82,28 @@ def _clock_errors(
     return errors
 
 
-def _lasts(symptom: Symptom, source: Source) -> bool:
+def _lasts(symptom: Symptom, source: EvidenceSource) -> bool:
     """Nodes are restarted on purpose too, so a boot counts only where it cut a job short."""
     return (
         symptom.suspects_node
         and Trait.BOOT not in symptom.traits
-        and (not symptom.survivable or source is Source.HEALTH)
+        and (not symptom.survivable or source is EvidenceSource.HEALTH)
     )
 
 
 def _candidates(events: QuerySet[NodeEvent], rules: RuleSet) -> tuple[list[NodeEvent], dict[str, Symptom]]:
     """The events that may be such faults, and those of jobs that may explain them."""
     seen = list(filter(None, map(rules.symptom, events.values_list("symptom", flat=True).distinct())))
-    lasting = [one for one in seen if _lasts(one, Source.SYSLOG)]
+    lasting = [one for one in seen if _lasts(one, EvidenceSource.SYSLOG)]
     by_jobs = [one for one in seen if one.sub_domain is SubDomain.APPLICATION and any(map(one.can_explain, lasting))]
-    checked = Q(symptom__in=[one.id for one in seen if _lasts(one, Source.HEALTH)], stream__kind=FileKind.HEALTH_CHECK)
+    checked = Q(
+        symptom__in=[one.id for one in seen if _lasts(one, EvidenceSource.HEALTH)], stream__kind=FileKind.HEALTH_CHECK
+    )
     rows = events.filter(checked | Q(symptom__in=[one.id for one in (*lasting, *by_jobs)]))
     return list(rows), {one.id: one for one in seen}
 
 
-def _decoded(row: NodeEvent, symptom: Symptom, source: Source, rules: RuleSet) -> Event:
+def _decoded(row: NodeEvent, symptom: Symptom, source: EvidenceSource, rules: RuleSet) -> Event:
     """The rest of an Xid's line can show that it is harmless."""
     seen = row.sighting
     event = Event(symptom=symptom, sighting=seen, members=(seen,), file="", source=source, details=seen.details)
@@ -112,8 +117,8 @@ def event_times(
     """`cited` is the time of the last attempt that cites the file."""
     clock = Clock(cluster.zone, (stream.dated_near or cited or middle_of(stream)).timestamp())
 
-    def resolve(stamp: Stamp | None) -> datetime | None:
-        seconds = clock.resolve(in_its_year(stamp, middle_of(stream))) if event.day else None
+    def resolve(stamp: Timestamp | None) -> datetime | None:
+        seconds = clock.resolve(with_long_log_year(stamp, middle_of(stream))) if event.day else None
         return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
 
     if start := resolve(event.sighting.stamp):
@@ -145,5 +150,5 @@ def misdated_nodes(verdicts: Sequence[Verdict]) -> set[int]:
     return {
         node
         for node, stream, line, start, source in logged
-        if source == Source.HEALTH or abs(start - placed.get((stream, line), start)) > MOMENT
+        if source == EvidenceSource.HEALTH or abs(start - placed.get((stream, line), start)) > MOMENT
     }

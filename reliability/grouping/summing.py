@@ -12,8 +12,8 @@ from django.db.models.functions import RowNumber
 from django.utils import timezone
 from more_itertools import chunked
 
+from attribution.enums import INFRASTRUCTURE, Confidence, Outcome
 from attribution.hostlist import fold_hosts
-from attribution.words import INFRASTRUCTURE, Confidence, Outcome
 from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability.grouping.headlines import Lead, headline_of

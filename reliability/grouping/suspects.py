@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from attribution.enums import Confidence, EvidenceRole
 from attribution.ruleset import RuleSet
-from attribution.words import Confidence, Role
 from ingest.clusters import ensure_nodes
 from reliability.grouping.faults import LONGEST_TEXT, fault_of
 from reliability.grouping.headlines import cause_in_words
@@ -41,7 +41,7 @@ def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault
             continue
         if node in blamed and not verdict.overridden:
             fault.cause, fault.confidence, fault.action = verdict.cause, answer.confidence, answer.action
-        at_root = node in blamed or item is None or item.role is Role.ROOT
+        at_root = node in blamed or item is None or item.role is EvidenceRole.ROOT
         fault.start = fault.end = verdict.fault_time if at_root or not item else item.time or verdict.fault_time
         fault.attempt_id = verdict.pk
         yield node, fault

@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 
-from attribution.diagnosis import Diagnosis as Answer
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import INFRASTRUCTURE, EvidenceSource, SubDomain
+from attribution.enums import EvidenceRole as Part
 from attribution.hostlist import HostListError, expand_hosts
 from attribution.report.blame import MIN_SHARED_FAULT_NODES
-from attribution.symptoms import Trait
-from attribution.words import INFRASTRUCTURE, Source, SubDomain
-from attribution.words import Role as Part
+from attribution.rule_schema import Trait
 from ingest.clusters import node_name, stem_of
 from ingest.models import Attempt, Component
 from ingest.rules import rules_for_work
@@ -49,7 +49,7 @@ def fault_member(fault: NodeFault) -> Member:
     place = place_of(fault.node.name)
     ties = list(_own_fault(place, fault.sub_domain, fault.start, fault.end))
     # A health check of the whole fleet finds unrelated faults at one moment.
-    if fault.source == Source.SYSLOG:
+    if fault.source == EvidenceSource.SYSLOG:
         ties.append(_tie(fault.start, BURST, Role.BURST, key_of("burst", fault.symptom), place))
     return _member(MemberKind.FAULT, fault, ties)
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.timeline import LOSSES, MAX_ESTIMATED_SECONDS, Bucket, BucketSpan
 

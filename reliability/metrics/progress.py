@@ -7,24 +7,24 @@ from itertools import pairwise
 from math import inf
 from statistics import median
 
-from attribution.evidence import SAVE_KINDS, TRAINING_KINDS, MarkKind
-from attribution.scope.progress import TimedMark
+from attribution.evidence import SAVE_KINDS, TRAINING_KINDS, ProgressKind
+from attribution.scope.progress import TimedPoint
 
-STEP = MarkKind.STEP  # an enum's member is slow to look up, and a log has thousands of marks
-START_KINDS = (MarkKind.STARTED, MarkKind.LOADED)
+STEP = ProgressKind.STEP  # an enum's member is slow to look up, and a log has thousands of marks
+START_KINDS = (ProgressKind.STARTED, ProgressKind.LOADED)
 
 
-def steps_in(marks: Iterable[TimedMark]) -> list[TimedMark]:
+def steps_in(marks: Iterable[TimedPoint]) -> list[TimedPoint]:
     return [one for one in marks if one.mark.kind is STEP]
 
 
-def merge_progress(files: Iterable[Sequence[TimedMark]]) -> list[TimedMark]:
+def merge_progress(files: Iterable[Sequence[TimedPoint]]) -> list[TimedPoint]:
     """Every rank may print the steps, or one rank the steps and another the saves, or each restart a file."""
     ranked = list(filter(None, map(_with_best_counter, files)))
     if len(ranked) == 1:
         return ranked[0]
     ranked.sort(key=lambda marks: _counter_quality(steps_in(marks)), reverse=True)
-    taken: list[tuple[float, float, list[TimedMark]]] = []
+    taken: list[tuple[float, float, list[TimedPoint]]] = []
     others = []
     for marks in ranked:
         times = [step.time for step in steps_in(marks) if step.time is not None]
@@ -41,7 +41,7 @@ def merge_progress(files: Iterable[Sequence[TimedMark]]) -> list[TimedMark]:
     return sequence
 
 
-def _with_best_counter(marks: Sequence[TimedMark]) -> list[TimedMark]:
+def _with_best_counter(marks: Sequence[TimedPoint]) -> list[TimedPoint]:
     """A file may count in several ways at once: log lines, a bar for training, and other bars for evaluation."""
     counters = defaultdict(list)
     for step in steps_in(marks):
@@ -53,7 +53,7 @@ def _with_best_counter(marks: Sequence[TimedMark]) -> list[TimedMark]:
     return sorted(kept, key=lambda one: (one.mark.line, one.mark.ordinal, one.mark.kind is not STEP))
 
 
-def _counter_quality(steps: Sequence[TimedMark]) -> tuple[bool, float, int]:
+def _counter_quality(steps: Sequence[TimedPoint]) -> tuple[bool, float, int]:
     """The best counter is the one that accounts for the most time."""
     times = [step.time for step in steps if step.time is not None]
     timed = max(times) - min(times) if times else 0
@@ -64,13 +64,13 @@ def _counter_quality(steps: Sequence[TimedMark]) -> tuple[bool, float, int]:
     return bool(times or on_bar or numbers), max(timed, 0.8 * on_bar, summed), len(steps)
 
 
-def _interleaved(sequence: Sequence[TimedMark], extra: Sequence[TimedMark]) -> list[TimedMark]:
+def _interleaved(sequence: Sequence[TimedPoint], extra: Sequence[TimedPoint]) -> list[TimedPoint]:
     timed = [(one.time, index) for index, one in enumerate(sequence) if one.time is not None]
     steps = [(one.mark, index) for index, one in enumerate(sequence) if one.mark.kind is STEP]
     numbered = sorted((mark.step, index) for mark, index in steps if mark.step is not None)
     steps_are_timed = any(sequence[index].time is not None for _, index in steps)
 
-    def after(one: TimedMark) -> int:
+    def after(one: TimedPoint) -> int:
         if one.time is not None and steps_are_timed:
             position = bisect_right(timed, (one.time, inf))
             return timed[position - 1][1] if position else -1
@@ -83,7 +83,7 @@ def _interleaved(sequence: Sequence[TimedMark], extra: Sequence[TimedMark]) -> l
     return [one for *_, one in sorted(placed, key=lambda entry: entry[:2])]
 
 
-def usual_step_seconds(marks: Sequence[TimedMark]) -> float | None:
+def usual_step_seconds(marks: Sequence[TimedPoint]) -> float | None:
     """The seconds that a step usually takes."""
     found = (
         _step_durations((a, b) for a, b in pairwise(marks) if a.mark.kind is b.mark.kind is STEP)
@@ -94,7 +94,7 @@ def usual_step_seconds(marks: Sequence[TimedMark]) -> float | None:
     return median(found) if found else None
 
 
-def _step_durations(pairs: Iterable[tuple[TimedMark, TimedMark]]) -> list[float]:
+def _step_durations(pairs: Iterable[tuple[TimedPoint, TimedPoint]]) -> list[float]:
     return [
         (b.time - a.time) / count
         for a, b in pairs
@@ -102,12 +102,12 @@ def _step_durations(pairs: Iterable[tuple[TimedMark, TimedMark]]) -> list[float]
     ]
 
 
-def steps_between(a: TimedMark, b: TimedMark) -> int:
+def steps_between(a: TimedPoint, b: TimedPoint) -> int:
     first, second = a.mark.step, b.mark.step
     return 0 if first is None or second is None or second < first else second - first
 
 
-def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | None) -> list[TimedMark]:
+def with_step_times(marks: Sequence[TimedPoint], resumed: int, stopped: float | None) -> list[TimedPoint]:
     """Steps with no time get one from a bar's clock or their durations, counted from the nearest line that has one.
 
     `marks` are those of one segment. If none has a time, its last step is taken to be at `stopped`.
@@ -117,7 +117,7 @@ def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | N
     on_bar = any(one.mark.elapsed is not None for one in marks)
     clock = _bar_clock(marks) if on_bar else _summed_clock(marks, resumed)
     # A bar's clock runs on through a save, and summed durations leave saves out.
-    anchoring = (MarkKind.STARTED, MarkKind.SAVING) if on_bar else (MarkKind.STARTED, *SAVE_KINDS)
+    anchoring = (ProgressKind.STARTED, ProgressKind.SAVING) if on_bar else (ProgressKind.STARTED, *SAVE_KINDS)
     offsets = {
         index: one.time - reading
         for index, (one, reading) in enumerate(zip(marks, clock, strict=False))
@@ -131,11 +131,11 @@ def with_step_times(marks: Sequence[TimedMark], resumed: int, stopped: float | N
     for index, one in enumerate(marks):
         if not on_bar or index == first:
             offset = offsets.get(index, offset)
-        timed.append(TimedMark(one.mark, offset + clock[index]) if one.mark.kind is STEP else one)
+        timed.append(TimedPoint(one.mark, offset + clock[index]) if one.mark.kind is STEP else one)
     return timed
 
 
-def _bar_clock(marks: Sequence[TimedMark]) -> list[float]:
+def _bar_clock(marks: Sequence[TimedPoint]) -> list[float]:
     """Some bars start again with each epoch."""
     earlier, shown, clock = 0.0, 0.0, []
     for one in marks:
@@ -146,7 +146,7 @@ def _bar_clock(marks: Sequence[TimedMark]) -> list[float]:
     return clock
 
 
-def _summed_clock(marks: Sequence[TimedMark], resumed: int) -> list[float]:
+def _summed_clock(marks: Sequence[TimedPoint], resumed: int) -> list[float]:
     if (cadence := usual_step_seconds(marks)) is None:
         return []
     reached, total, clock = resumed, 0.0, []

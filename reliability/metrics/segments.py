@@ -8,8 +8,8 @@ from statistics import median_low
 
 from msgspec import Struct, structs
 
-from attribution.evidence import SAVE_KINDS, MarkKind
-from attribution.scope.progress import TimedMark
+from attribution.evidence import SAVE_KINDS, ProgressKind
+from attribution.scope.progress import TimedPoint
 from attribution.story.training import TrainingProblem
 from reliability.metrics.progress import (
     START_KINDS,
@@ -35,19 +35,19 @@ class _SaveLines:
     """What a log says of one save."""
 
     step: int | None
-    before: TimedMark | None  # the last step above it
-    after: TimedMark | None = None  # the first step below it
-    blocking: dict[MarkKind, TimedMark] = field(default_factory=dict)  # its lines between those two
+    before: TimedPoint | None  # the last step above it
+    after: TimedPoint | None = None  # the first step below it
+    blocking: dict[ProgressKind, TimedPoint] = field(default_factory=dict)  # its lines between those two
     confirmed: bool = False
 
 
-def saves_in(marks: Sequence[TimedMark], cadence: float, *, finished: bool) -> list[Save]:
+def saves_in(marks: Sequence[TimedPoint], cadence: float, *, finished: bool) -> list[Save]:
     """`marks` are those of one segment, in which every step has a time."""
     found = _group_save_lines(marks)
-    confirms = any(lines.confirmed and lines.blocking.keys() - {MarkKind.SAVED} for lines in found)
+    confirms = any(lines.confirmed and lines.blocking.keys() - {ProgressKind.SAVED} for lines in found)
     saves = []
     for lines in found:
-        if MarkKind.STAGED in lines.blocking:
+        if ProgressKind.STAGED in lines.blocking:
             # Where a framework never confirms, it waits for one save before it stages the next.
             implied = not confirms and lines is not found[-1]
         else:
@@ -58,7 +58,7 @@ def saves_in(marks: Sequence[TimedMark], cadence: float, *, finished: bool) -> l
     return saves
 
 
-def _group_save_lines(marks: Sequence[TimedMark]) -> list[_SaveLines]:
+def _group_save_lines(marks: Sequence[TimedPoint]) -> list[_SaveLines]:
     found: list[_SaveLines] = []
     latest_step = None
     for one in marks:
@@ -71,24 +71,24 @@ def _group_save_lines(marks: Sequence[TimedMark]) -> list[_SaveLines]:
             if not (own := _continued_save(found[-3:], one)):
                 reached = latest_step.mark.step if latest_step else None
                 found.append(own := _SaveLines(reached if step is None else step, latest_step))
-            own.confirmed |= kind is MarkKind.SAVED
+            own.confirmed |= kind is ProgressKind.SAVED
             if own.after is None:
                 own.blocking.setdefault(kind, one)
     return found
 
 
-def _continued_save(recent: Sequence[_SaveLines], one: TimedMark) -> _SaveLines | None:
+def _continued_save(recent: Sequence[_SaveLines], one: TimedPoint) -> _SaveLines | None:
     """The save that a line continues, if it does not begin one."""
     kind, step = one.mark.kind, one.mark.step
     if step is not None:
         return next((lines for lines in reversed(recent) if lines.step == step), None)
-    if kind is MarkKind.SAVED and one.mark.seconds is None:
+    if kind is ProgressKind.SAVED and one.mark.seconds is None:
         return next((lines for lines in reversed(recent) if not lines.confirmed), recent[-1] if recent else None)
     return recent[-1] if recent and recent[-1].after is None else None
 
 
 def _save_begin(lines: _SaveLines, cadence: float) -> float | None:
-    saving = lines.blocking.get(MarkKind.SAVING)
+    saving = lines.blocking.get(ProgressKind.SAVING)
     if saving and saving.time is not None:
         return saving.time
     timed = [(one.time, one.mark.seconds) for one in lines.blocking.values() if one.time is not None]
@@ -112,7 +112,7 @@ def _unlogged_steps(lines: _SaveLines) -> int:
 
 
 def _save_end(lines: _SaveLines, begin: float, cadence: float) -> float:
-    for kind in (MarkKind.STAGED, MarkKind.SAVED):
+    for kind in (ProgressKind.STAGED, ProgressKind.SAVED):
         if one := lines.blocking.get(kind):
             if one.time is not None:
                 return one.time
@@ -161,7 +161,7 @@ class TrainingSegment(Struct, frozen=True, kw_only=True):
         return time - (time - time_before) * (step - least) / max(1, step - step_before)
 
 
-def segments_in(marks: Sequence[TimedMark], stopped: float | None = None) -> list[TrainingSegment]:
+def segments_in(marks: Sequence[TimedPoint], stopped: float | None = None) -> list[TrainingSegment]:
     """`marks` are one attempt's, in order. `stopped` is when it stopped training, as nearly as is known otherwise."""
     parts = list(_split_at_restarts(marks))
     segments = (_segment(part, stopped if part is parts[-1] else None) for part in parts)
@@ -184,9 +184,9 @@ def with_nan_onset(segment: TrainingSegment, onset: TrainingProblem) -> Training
     return structs.replace(segment, saves=saves, finished=False, spoiled_at=max(time, segment.begin))
 
 
-def _split_at_restarts(marks: Sequence[TimedMark]) -> Iterator[list[TimedMark]]:
-    part: list[TimedMark] = []
-    latest: TimedMark | None = None
+def _split_at_restarts(marks: Sequence[TimedPoint]) -> Iterator[list[TimedPoint]]:
+    part: list[TimedPoint] = []
+    latest: TimedPoint | None = None
     saved: set[int] = set()
     steps, stride = 0, _stride(steps_in(marks))
     for one in marks:
@@ -203,14 +203,14 @@ def _split_at_restarts(marks: Sequence[TimedMark]) -> Iterator[list[TimedMark]]:
         yield part
 
 
-def _announces_restart(one: TimedMark, latest: TimedMark, steps: int) -> bool:
+def _announces_restart(one: TimedPoint, latest: TimedPoint, steps: int) -> bool:
     """A slow rank may announce the start after a fast one has logged the first step."""
     if one.mark.kind not in START_KINDS:
         return False
     return steps > 1 if one.time is None or latest.time is None else one.time > latest.time
 
 
-def _goes_back_to_a_save(one: TimedMark, latest: TimedMark, saved: set[int], stride: int) -> bool:
+def _goes_back_to_a_save(one: TimedPoint, latest: TimedPoint, saved: set[int], stride: int) -> bool:
     """A counter that goes back anywhere else is one that starts again with each epoch."""
     step, before = one.mark.step, latest.mark.step
     if one.mark.kind is not STEP or step is None or before is None or step >= before:
@@ -219,20 +219,20 @@ def _goes_back_to_a_save(one: TimedMark, latest: TimedMark, saved: set[int], str
     return later and any(step - stride <= save < step for save in saved)
 
 
-def _stride(steps: Sequence[TimedMark]) -> int:
+def _stride(steps: Sequence[TimedPoint]) -> int:
     """How many steps a line stands for."""
     adjoining = [steps_between(a, b) for a, b in pairwise(steps) if b.mark.ordinal - a.mark.ordinal == 1]
     return median_low([count for count in adjoining if count] or [1])
 
 
-def _segment(marks: Sequence[TimedMark], stopped: float | None) -> TrainingSegment | None:
+def _segment(marks: Sequence[TimedPoint], stopped: float | None) -> TrainingSegment | None:
     steps, others = steps_in(marks), [one for one in marks if one.mark.kind is not STEP]
     numbers = [step.mark.step for step in steps if step.mark.step is not None]
     stride = _stride(steps)
     # Ranks that print side by side may be a line out of order.
     rising = bool(numbers) and all(b >= a - stride and b >= min(a, 2) for a, b in pairwise(numbers))
     resumed = _resumed_from(others, steps[0], numbers[0] if rising else None, stride)
-    finishes = [one for one in others if one.mark.kind is MarkKind.FINISHED]
+    finishes = [one for one in others if one.mark.kind is ProgressKind.FINISHED]
     finished = bool(finishes) and marks.index(finishes[-1]) > marks.index(steps[-1])
     marks = with_step_times(marks, resumed[0] if resumed else 0, stopped)
     times = [(step.mark.step, step.time) for step in steps_in(marks) if step.time is not None]
@@ -257,30 +257,30 @@ def _segment(marks: Sequence[TimedMark], stopped: float | None) -> TrainingSegme
 
 
 def _resumed_from(
-    others: Sequence[TimedMark], first: TimedMark, first_step: int | None, stride: int
+    others: Sequence[TimedPoint], first: TimedPoint, first_step: int | None, stride: int
 ) -> tuple[int, int] | None:
     openings = {one.mark.kind: one.mark.step for one in others if one.mark.kind in START_KINDS}
-    if (loaded := openings.get(MarkKind.LOADED)) is not None:
+    if (loaded := openings.get(ProgressKind.LOADED)) is not None:
         return loaded, loaded
-    if started := openings.get(MarkKind.STARTED):
+    if started := openings.get(ProgressKind.STARTED):
         return started - 1, started - 1
     if first_step is None:
         return None
     if first_step <= stride:
-        return None if MarkKind.LOADED in openings else (0, 0)
+        return None if ProgressKind.LOADED in openings else (0, 0)
     if first.mark.elapsed is not None:  # a bar is read only here and there
         return None
     return first_step - stride, first_step - 1
 
 
-def _segment_begin(marks: Sequence[TimedMark], resumed: tuple[int, int] | None, stride: int, cadence: float) -> float:
+def _segment_begin(marks: Sequence[TimedPoint], resumed: tuple[int, int] | None, stride: int, cadence: float) -> float:
     first = next(one for one in marks if one.mark.kind is STEP)
     assert first.time is not None
     said = {one.mark.kind: one.time for one in marks[: marks.index(first)] if one.time is not None}
-    if MarkKind.STARTED in said:
-        return min(said[MarkKind.STARTED], first.time)
+    if ProgressKind.STARTED in said:
+        return min(said[ProgressKind.STARTED], first.time)
     if first.mark.elapsed is not None:
         return first.time - first.mark.elapsed
     count = max(1, first.mark.step - resumed[0]) if resumed and first.mark.step is not None else stride
     begin = first.time - count * (first.mark.seconds or cadence)
-    return min(max(begin, said.get(MarkKind.LOADED, begin)), first.time)
+    return min(max(begin, said.get(ProgressKind.LOADED, begin)), first.time)

@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from ingest.models import Cluster, Node
 from reliability.models.incidents import Member
 

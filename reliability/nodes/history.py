@@ -8,11 +8,11 @@ from django.db.models import Exists, F, Max, OuterRef, Q
 from django.utils import timezone
 from msgspec import Struct, field
 
-from attribution.extract.lines.node_line import parse_node_line
+from attribution.enums import Outcome, SubDomain
+from attribution.extract.log_lines import parse_node_line
 from attribution.masking import sanitize
+from attribution.rule_schema import Trait
 from attribution.ruleset import RuleSet
-from attribution.symptoms import Trait
-from attribution.words import Outcome, SubDomain
 from ingest.days import Days, overlapping
 from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
 from ingest.readers.health.check import PASSED

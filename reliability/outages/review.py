@@ -10,8 +10,8 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from more_itertools import chunked
 
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts
-from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.clusters import node_name
 from ingest.locks import lock_nodes, retry_on_deadlock
 from ingest.models import Cluster, Node

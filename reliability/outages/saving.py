@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from attribution.enums import SubDomain
 from attribution.masking import sanitize
-from attribution.words import SubDomain
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.models import ServicePeriod
 from ingest.outbox.entries import enqueue

@@ -2,7 +2,7 @@
 
 from django.core.exceptions import ValidationError
 
-from attribution.words import INFRASTRUCTURE
+from attribution.enums import INFRASTRUCTURE
 from ingest.locks import lock_keys
 from ingest.models import NodeState
 from ingest.outbox.claims import atomic

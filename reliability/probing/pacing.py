@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
 from attribution.ranks.slowdowns import find_slowdown
 from attribution.ranks.traces import Alarm, AlarmKind
 from attribution.ranks.wording import describe_ranks
@@ -39,7 +39,7 @@ def _gist(alarm: Alarm | None) -> tuple[AlarmKind, tuple[str, ...]] | None:
 
 
 def _straggler(live: Sequence[ReceivedHeartbeat], now: float) -> Alarm | None:
-    places = Places(Attempt(job=""), [])
+    places = Places(AttemptRecord(job=""), [])
     world = World([FileTrace("", step_time_trace(pulse.beat)) for pulse in live], places)
     slowdown, _ = find_slowdown(world)
     if slowdown is None or slowdown.group_only:

@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 from msgspec import structs
 
-from attribution.evidence import MarkKind
+from attribution.evidence import ProgressKind
 from attribution.ranks.traces import AlarmKind
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
@@ -37,7 +37,9 @@ def receive(cluster_id: int, job_id: str, beats: Sequence[RankHeartbeat]) -> Pro
     now, every = timezone.now().timestamp(), beats[0].every
     job, _ = ProbedJob.objects.get_or_create(cluster_id=cluster_id, job=job_id)
     for beat in (beat for beat in beats if beat.marks):
-        marks = [Report(MarkKind(m.kind), datetime.fromtimestamp(m.time, UTC), m.step, m.seconds) for m in beat.marks]
+        marks = [
+            Report(ProgressKind(m.kind), datetime.fromtimestamp(m.time, UTC), m.step, m.seconds) for m in beat.marks
+        ]
         report_progress(cluster_id, job_id, marks, storable(beat.run))
     pulses = (
         ReceivedHeartbeat(now - beat.delay, structs.replace(beat, marks=[]))

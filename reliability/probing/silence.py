@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from django.db.models import Max, Q
 
-from attribution.durations import in_words
+from attribution.enums import Outcome
 from attribution.ranks.traces import Alarm, AlarmKind
-from attribution.words import Outcome
+from attribution.times import format_duration
 from ingest.models import Attempt, Feed
 from ingest.readers.ranks.heartbeats import ENDED, ReceivedHeartbeat
 from reliability.models import ProbedJob
@@ -38,7 +38,9 @@ def watch_silence(
     if _all_senders_fell_silent(job, launch.heard_at, allowed):
         return None
     step = max(pulse.beat.step or 0 for pulse in pulses)
-    finding = f"All ranks fell silent at step {step}, and none has been heard for at least {in_words(silent_for)}"
+    finding = (
+        f"All ranks fell silent at step {step}, and none has been heard for at least {format_duration(silent_for)}"
+    )
     return Alarm(AlarmKind.SILENCE, launch.heard_at, finding)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from attribution.durations import in_words
 from attribution.ranks.traces import Alarm, AlarmKind
+from attribution.times import format_duration
 from ingest.readers.ranks.heartbeats import ENDED, RankPhase, ReceivedHeartbeat
 
 LONG_PHASES = (RankPhase.STARTUP, RankPhase.SAVING, RankPhase.EVALUATING)
@@ -60,7 +60,7 @@ def find_stall(pulses: Sequence[ReceivedHeartbeat], heard_since: float, now: flo
         return None  # they have not had their turn since the server came back
     stood = Counter(pulse.beat.step for pulse in live).most_common(1)[0][0]
     where = "in starting up" if phases == {RankPhase.STARTUP} else f"at step {stood or 0}"
-    alarm = Alarm(AlarmKind.STALL, since, f"Training has stood still {where} for at least {in_words(idle)}")
+    alarm = Alarm(AlarmKind.STALL, since, f"Training has stood still {where} for at least {format_duration(idle)}")
     judged = (_as_silent(pulse, since, allowed) if pulse.beat.rank in silent else pulse for pulse in pulses)
     return Stall(alarm, [pulse for pulse in judged if pulse])
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q, QuerySet
 
-from attribution.words import Outcome
+from attribution.enums import Outcome
 from ingest.filing.node_evidence import jobs_served
 from ingest.filing.scans import NODE_KINDS
 from ingest.models import Attempt, Job, LogCursor, Stream, Upload

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.core.exceptions import ValidationError
 from more_itertools import chunked
 
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts
+from attribution.rule_schema import SymptomKind
 from attribution.ruleset import RuleError
-from attribution.symptoms import Kind
-from attribution.words import INFRASTRUCTURE, SubDomain
 from ingest.clusters import node_name
 from ingest.models import Node
 from ingest.rules import current_rules
@@ -56,7 +56,7 @@ def known_causes() -> list[str]:
         symptoms = current_rules().symptoms.values()
     except RuleError:
         return []
-    return sorted({one.cause or one.id.replace(".", "_") for one in symptoms if one.kind is Kind.FAULT})
+    return sorted({one.cause or one.id.replace(".", "_") for one in symptoms if one.kind is SymptomKind.FAULT})
 
 
 def in_words(ruling: Ruling) -> str:

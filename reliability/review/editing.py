@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
 from django.utils import timezone
 
-from attribution.words import INFRASTRUCTURE
+from attribution.enums import INFRASTRUCTURE
 from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor

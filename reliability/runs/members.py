@@ -10,10 +10,10 @@ from typing import NamedTuple
 from more_itertools import chunked
 from msgspec import Struct
 
-from attribution.evidence import MarkKind
-from attribution.scope.progress import Progress, TimedMark
+from attribution.enums import Outcome, SubDomain
+from attribution.evidence import ProgressKind
+from attribution.scope.progress import TimedPoint, TrainingProgress
 from attribution.story.training import lasting_nan
-from attribution.words import Outcome, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.loss import BLAMELESS, was_only_slowed
 from reliability.metrics.intervals import DAY
@@ -53,7 +53,7 @@ class Reading:
     versions: set[tuple[int, int | None]] = field(default_factory=set)  # of each attempt's verdict
     needing_grouping: list[int] = field(default_factory=list)
     job_names: set[str] = field(default_factory=set)
-    reported: dict[str, list[TimedMark]] = field(default_factory=dict)
+    reported: dict[str, list[TimedPoint]] = field(default_factory=dict)
     members: dict[int, Member] = field(default_factory=dict)
     loners: dict[int, AttemptUsage] = field(default_factory=dict)  # nothing but a record is known of these
 
@@ -135,7 +135,7 @@ def _rows_by_job(reading: Reading) -> list[list[_Row]]:
 
 
 def _members(
-    cluster: Cluster, rows: Sequence[_Row], logged: dict[int, list[list[TimedMark]]], reported: Sequence[TimedMark]
+    cluster: Cluster, rows: Sequence[_Row], logged: dict[int, list[list[TimedPoint]]], reported: Sequence[TimedPoint]
 ) -> dict[int, Member]:
     told = _shared_out(reported, rows)
     run_ids = {
@@ -143,7 +143,7 @@ def _members(
         for row in rows
         for marks in (*logged.get(row.pk, ()), told[row.pk])
         for one in marks
-        if one.mark.kind is MarkKind.RUN
+        if one.mark.kind is ProgressKind.RUN
     }
     members = {}
     for row in rows:
@@ -152,7 +152,7 @@ def _members(
         stopped = row.end if row.whose in BLAMELESS else row.fault_time
         stints = segments_in(merge_progress(files), stopped)
         if stints and (
-            onset := lasting_nan(Progress({str(n): marks for n, marks in enumerate(logged.get(row.pk, ()))}))
+            onset := lasting_nan(TrainingProgress({str(n): marks for n, marks in enumerate(logged.get(row.pk, ()))}))
         ):
             stints[-1] = with_nan_onset(stints[-1], onset)
         run_id = run_ids.get((row.user, row.name))
@@ -163,14 +163,14 @@ def _members(
     return members
 
 
-def _shared_out(reported: Sequence[TimedMark], rows: Sequence[_Row]) -> dict[int, list[TimedMark]]:
+def _shared_out(reported: Sequence[TimedPoint], rows: Sequence[_Row]) -> dict[int, list[TimedPoint]]:
     """A mark is the attempt's that had last started, unless that had long ended: job ids are used again."""
-    told: dict[int, list[TimedMark]] = defaultdict(list)
+    told: dict[int, list[TimedPoint]] = defaultdict(list)
     spans = [(row.start, row.end or inf, row.pk) for row in rows]
     for one in reported:
         time = one.time or 0
         _, end, pk = next((span for span in reversed(spans) if span[0] <= time), spans[0])
-        if one.mark.kind is MarkKind.RUN or spans[0][0] - 60 <= time <= end + 60:
+        if one.mark.kind is ProgressKind.RUN or spans[0][0] - 60 <= time <= end + 60:
             told[pk].append(one)
     return told
 

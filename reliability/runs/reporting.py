@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 from more_itertools import chunked
 
-from attribution.evidence import MarkKind
+from attribution.evidence import ProgressKind
 from ingest.locks import lock_keys
 from ingest.models import Attempt
 from ingest.outbox.claims import atomic
@@ -20,7 +20,7 @@ STEP_SPACING = timedelta(minutes=5)
 
 
 class Report(NamedTuple):
-    kind: MarkKind
+    kind: ProgressKind
     time: datetime
     step: int | None = None
     seconds: float | None = None  # as in Mark
@@ -32,9 +32,9 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[Report], run: s
     rows = [ReportedMark(cluster_id=cluster_id, job=job, **report._asdict()) for report in reports]
     with atomic():
         lock_keys(cluster_id, "reported progress", [job])
-        if run and not of_job.filter(kind=MarkKind.RUN, run=run).exists():
+        if run and not of_job.filter(kind=ProgressKind.RUN, run=run).exists():
             time = min((report.time for report in reports), default=timezone.now())
-            rows.append(ReportedMark(cluster_id=cluster_id, job=job, kind=MarkKind.RUN, time=time, run=run))
+            rows.append(ReportedMark(cluster_id=cluster_id, job=job, kind=ProgressKind.RUN, time=time, run=run))
         ReportedMark.objects.bulk_create(rows, 1000, ignore_conflicts=True)
         if times := [report.time for report in reports]:
             near = Q(time__range=(min(times) - 2 * STEP_SPACING, max(times) + 2 * STEP_SPACING))
@@ -50,7 +50,7 @@ def _spare_steps(marks: Sequence[ReportedMark]) -> list[int]:
     """In a steady rise, one step every few minutes says all. Those around anything else are kept."""
     spare, kept = [], marks[0]
     for mark, following in pairwise(marks[1:]):
-        steps = [one.step for one in (kept, mark, following) if one.kind == MarkKind.STEP and one.step is not None]
+        steps = [one.step for one in (kept, mark, following) if one.kind == ProgressKind.STEP and one.step is not None]
         if len(steps) == 3 and steps == sorted(steps) and following.time - kept.time <= STEP_SPACING:
             spare.append(mark.pk)
         else:

@@ -14,10 +14,10 @@ import msgspec
 from django.contrib.auth import get_user_model
 from django.db.models import Max, Q
 
-from attribution.extract.lines.node_line import parse_node_line
+from attribution.extract.log_lines import parse_node_line
 from attribution.hostlist import short_host
 from attribution.masking import sanitize
-from attribution.times import Clock, Stamp
+from attribution.times import Clock, Timestamp
 from ingest.models import Attempt, CitedFile, MetricSeries, Node, NodeLogCoverage, NodeState, Stream
 from ingest.readers.health.nvidia_smi import HOST_PREFIX
 from ingest.readers.node_logs import parse_log_entry
@@ -132,7 +132,7 @@ def _node_log_lines(lines: list[Line], cited: Collection[int], extent: FaultExte
     anchors = [one.stamp for line, one in zip(lines, parsed, strict=True) if line.number in cited and one.stamp]
     clock, reach = Clock(extent.zone, extent.first.timestamp()), TIME_MARGIN.total_seconds()
 
-    def is_near(stamp: Stamp) -> bool:
+    def is_near(stamp: Timestamp) -> bool:
         if any(one.basis is stamp.basis and abs(one.seconds - stamp.seconds) <= reach for one in anchors):
             return True
         time = clock.resolve(stamp)

@@ -7,8 +7,8 @@ from django.db.models import Case, F, QuerySet, When
 from more_itertools import unique_everseen
 from msgspec import Struct
 
+from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
-from attribution.words import Role
 from ingest.models import Attempt, GpuLocation
 from reliability.grouping.summing import downtime
 from reliability.grouping.ties import SOON
@@ -178,7 +178,7 @@ def root_lines(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> list
 def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator[TicketRootLine]:
     for diagnosis in filter(None, (verdict.attempt.diagnosis for verdict in verdicts)):
         logs = diagnosis.streams_by_file()
-        for item in (item for item in diagnosis.answer.evidence if item.role is Role.ROOT):
+        for item in (item for item in diagnosis.answer.evidence if item.role is EvidenceRole.ROOT):
             node = item.node and sanitize(item.node)
             yield TicketRootLine(
                 item.title, node, item.time, sanitize(item.file), item.line, logs.get(item.file), item.text

@@ -3,23 +3,23 @@ from datetime import UTC
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attribution.attempt import Attempt, Step
+from attribution.attempt import AttemptRecord, JobStep
 from attribution.engine import diagnose
+from attribution.enums import Outcome
 from attribution.hostlist import expand_hosts
-from attribution.running import Observation
-from attribution.topology import Component, ComponentKind, Topology
-from attribution.words import Outcome
+from attribution.scope.progress import ObservedProgress
+from attribution.topology import ComponentKind, Topology, TopologyComponent
 from tests.attribution.job import built_in_rules
 
-BLOCKS = [Component(ComponentKind.BLOCK, f"b{n}", frozenset(expand_hosts(f"n{n}[0-3]"))) for n in (1, 2)]
+BLOCKS = [TopologyComponent(ComponentKind.BLOCK, f"b{n}", frozenset(expand_hosts(f"n{n}[0-3]"))) for n in (1, 2)]
 STATES = {"COMPLETED": Outcome.COMPLETED, "FAILED": Outcome.FAILED, "REQUEUED": Outcome.UNKNOWN}
-SAYS_NOTHING = Observation(alive_at=None, silent_since=0)
+SAYS_NOTHING = ObservedProgress(alive_at=None, silent_since=0)
 
-steps = st.builds(Step, st.sampled_from(["0", "batch"]), st.sampled_from(["COMPLETED", "FAILED", "OUT_OF_MEMORY"]))
+steps = st.builds(JobStep, st.sampled_from(["0", "batch"]), st.sampled_from(["COMPLETED", "FAILED", "OUT_OF_MEMORY"]))
 times = st.none() | st.datetimes(timezones=st.just(UTC))
 records = st.sampled_from(list(STATES)).flatmap(
     lambda state: st.builds(
-        Attempt,
+        AttemptRecord,
         job=st.sampled_from(["7", "15_0"]),
         outcome=st.just(STATES[state]),
         state=st.just(state),
@@ -40,7 +40,7 @@ def test_the_short_ways_with_a_record_alone_give_what_all_the_stages_give(record
 
 
 def test_a_completed_job_is_told_that_it_was_spread_over_blocks():
-    record = Attempt("7", Outcome.COMPLETED, "COMPLETED", nodes=("n13", "n20"))
+    record = AttemptRecord("7", Outcome.COMPLETED, "COMPLETED", nodes=("n13", "n20"))
 
     (note,) = diagnose(record, [], built_in_rules(), zone=UTC, topology=Topology(BLOCKS)).notes
 

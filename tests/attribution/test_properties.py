@@ -5,8 +5,8 @@ from io import BytesIO
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from attribution.enums import EvidenceSource
 from attribution.extract.scanner import scan_text
-from attribution.words import Source
 from tests.attribution.job import OUTPUT, Job, built_in_rules, diagnose_files, steps, traceback
 
 ERRORS = [
@@ -110,7 +110,7 @@ def test_the_order_of_the_files_changes_nothing(files, random):
 @given(evidence(), st.integers(20, 3000))
 def test_where_the_blocks_are_cut_changes_nothing(files, size):
     for name, text in files.items():
-        source, data = Source.JOB if name == OUTPUT else Source.SYSLOG, text.encode()
+        source, data = EvidenceSource.JOB if name == OUTPUT else EvidenceSource.SYSLOG, text.encode()
         whole = scan_text(BytesIO(data), source, built_in_rules())
 
         assert scan_text(BytesIO(data), source, built_in_rules(), block_size=size) == whole

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 
-from attribution.attempt import Attempt
-from attribution.diagnosis import Diagnosis
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import DiagnosisResult
 from attribution.evidence import Scan
-from attribution.symptoms import MetricRule, Rule, Symptom
+from attribution.rule_schema import MetricRule, Rule, Symptom
 
 RELEASED = Path(__file__).with_name("released_formats.txt")
 REQUIRED = "is required"
@@ -44,7 +44,7 @@ def facts(path, kind):
 
 
 def current():
-    formats = (Scan, Diagnosis, Attempt, Symptom, Rule, MetricRule)
+    formats = (Scan, DiagnosisResult, AttemptRecord, Symptom, Rule, MetricRule)
     return [fact for one in formats for fact in facts(one.__name__, inspect.type_info(one))]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from attribution.checking import problems_in
+from attribution.rule_examples import check_rules
 from attribution.ruleset import RuleError, load_rules
 from tests.attribution.job import built_in_rules
 from tests.ingest.site_rules import RULES
@@ -58,11 +58,11 @@ def test_a_file_saved_on_windows_is_read(site, encoding):
 )
 def test_a_mistake_is_explained_by_file_and_line(site, text, message):
     with pytest.raises(RuleError, match=message):
-        list(problems_in(site(text)))
+        list(check_rules(site(text)))
 
 
 def test_an_example_that_fails_is_reported(site):
-    (problem,) = problems_in(
+    (problem,) = check_rules(
         site(RULES.replace('ignores = ["the vault is open"]', 'ignores = ["so the vault is sealed"]'))
     )
 

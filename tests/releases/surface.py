@@ -8,9 +8,9 @@ import click
 import msgspec
 from drf_spectacular.generators import SchemaGenerator
 
-from attribution.diagnosis import Diagnosis
+from attribution.diagnosis import DiagnosisResult
+from attribution.rule_schema import MetricRule, Rule, Symptom
 from attribution.ruleset import load_rules
-from attribution.symptoms import MetricRule, Rule, Symptom
 from ingest.readers.files import SkippedFile
 from webapp.cli.main import main
 
@@ -21,7 +21,7 @@ PACKAGES = ("attribution", "ingest", "reliability", "webapp", "probe/firstfault_
 class Diagnoses(msgspec.Struct):
     """What `diagnose --format json` prints."""
 
-    attempts: list[Diagnosis]
+    attempts: list[DiagnosisResult]
     skipped: list[SkippedFile]
     warnings: list[str]
 

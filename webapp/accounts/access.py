@@ -6,8 +6,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from msgspec.structs import replace
 
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.words import Role
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import EvidenceRole
 from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
@@ -123,11 +123,13 @@ def visible_feeds(principal: Principal) -> QuerySet[Feed]:
 def visible_answer(principal: Principal, diagnosis: Diagnosis) -> Answer:
     """What was set aside in a node's log may be another team's, so a limited viewer is not shown it."""
     answer = diagnosis.answer
-    if not principal.is_limited or all(item.role is not Role.CONTEXT for item in answer.evidence):
+    if not principal.is_limited or all(item.role is not EvidenceRole.CONTEXT for item in answer.evidence):
         return answer
     own = set(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", flat=True))
     # Context comes last in a trail, so the indexes in `explained_by` hold.
-    kept = [index for index, item in enumerate(answer.evidence) if item.role is not Role.CONTEXT or item.file in own]
+    kept = [
+        index for index, item in enumerate(answer.evidence) if item.role is not EvidenceRole.CONTEXT or item.file in own
+    ]
     candidates = (replace(one, evidence=kept.index(one.evidence)) for one in answer.candidates if one.evidence in kept)
     return replace(answer, evidence=tuple(answer.evidence[index] for index in kept), candidates=tuple(candidates))
 

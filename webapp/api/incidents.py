@@ -19,7 +19,7 @@ from rest_framework.fields import empty
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from reliability.filters import INCIDENT_STATUSES, MAX_INCIDENT_TEXTS, UNASSIGNED, IncidentSearch
 from reliability.models import Incident, Override
 from reliability.redaction import redact_incidents

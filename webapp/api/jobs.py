@@ -16,8 +16,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.words import Confidence, Outcome, SubDomain
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import Confidence, Outcome, SubDomain
 from ingest.clusters import node_name
 from ingest.fault_metrics import FaultMetrics, metrics_around
 from ingest.models import Attempt, Diagnosis

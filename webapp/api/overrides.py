@@ -9,7 +9,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from reliability.models import Override
 from reliability.review.answers import Answer
 from reliability.review.overrides import withdraw

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from attribution.evidence import TRAINING_KINDS, MarkKind
-from attribution.extract.marks import LONGEST_RUN_ID
+from attribution.evidence import TRAINING_KINDS, ProgressKind
+from attribution.extract.progress_lines import MAX_RUN_ID_LENGTH
 from ingest.readers.jobs.records import JOB_ID
 from ingest.readers.ranks.heartbeats import HeartbeatBatch
 from reliability.figures.scope import YEARS
@@ -93,7 +93,7 @@ class ProgressMarkSerializer(serializers.Serializer[Report]):
     )
 
     def validate(self, attrs: dict[str, object]) -> Report:
-        report = Report(**{**attrs, "kind": MarkKind(str(attrs["kind"]))})  # type: ignore[arg-type]
+        report = Report(**{**attrs, "kind": ProgressKind(str(attrs["kind"]))})  # type: ignore[arg-type]
         if report.time.year not in YEARS or report.seconds != report.seconds:
             raise serializers.ValidationError(f"Give a time from {YEARS[0]} to {YEARS[-1]}, and seconds as a number.")
         return report
@@ -101,7 +101,9 @@ class ProgressMarkSerializer(serializers.Serializer[Report]):
 
 class ProgressSerializer(serializers.Serializer[None]):
     job = serializers.RegexField(rf"^(?:{JOB_ID.pattern})$", help_text="The scheduler's id, such as 4242 or 15_0.")
-    run = serializers.CharField(default="", max_length=LONGEST_RUN_ID, help_text="Jobs that give the same are one run.")
+    run = serializers.CharField(
+        default="", max_length=MAX_RUN_ID_LENGTH, help_text="Jobs that give the same are one run."
+    )
     marks = serializers.ListField(child=ProgressMarkSerializer(), default=list, max_length=MOST_MARKS)
 
 

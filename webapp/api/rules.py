@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from attribution.rule_schema import Symptom
 from attribution.ruleset import RuleError
-from attribution.symptoms import Symptom
 from ingest.rules import current_rules
 from reliability.unexplained import UnexplainedError, commonest_errors
 from webapp.accounts.access import visible_unexplained_lines

@@ -10,7 +10,7 @@ from drf_spectacular import generators
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from attribution.diagnosis import Diagnosis
+from attribution.diagnosis import DiagnosisResult
 
 REFERENCE = "#/components/schemas/{name}"
 _STRUCTS: dict[str, type[msgspec.Struct]] = {}
@@ -29,7 +29,7 @@ def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
     return {"$ref": REFERENCE.format(name=struct.__name__)}
 
 
-@extend_schema_field(schema_of(Diagnosis))
+@extend_schema_field(schema_of(DiagnosisResult))
 class DiagnosisField(serializers.JSONField):
     pass
 

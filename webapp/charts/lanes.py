@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from attribution.diagnosis import Diagnosis
+from attribution.diagnosis import DiagnosisResult
+from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
-from attribution.symptoms import Kind
+from attribution.rule_schema import SymptomKind
 from attribution.timeline.lanes import LaneEvent, NodeLane, NodeRole
-from attribution.words import Role
 from ingest.timelines import Course
 from webapp.charts.chart import (
     Chart,
@@ -35,7 +35,7 @@ MARKER_SIZE, MAX_STACKED = 21, 6
 MIN_MARKER_GAP = 0.035  # of the opening view: marks nearer than this are stacked
 LETTERS_ACROSS = 120
 MIN_VIEW, LAST_MINUTES = timedelta(minutes=2), timedelta(minutes=15)
-ROLE_NAMES = {Role.ROOT: "Root", Role.SYMPTOM: "Symptom", Role.CONTEXT: "Set aside"}
+ROLE_NAMES = {EvidenceRole.ROOT: "Root", EvidenceRole.SYMPTOM: "Symptom", EvidenceRole.CONTEXT: "Set aside"}
 
 
 class LaneBand(NamedTuple):
@@ -52,7 +52,7 @@ class EventMarker(NamedTuple):
 
 
 def lanes_chart(
-    lanes: Sequence[NodeLane], course: Course, items: Sequence[TrailItem], answer: Diagnosis, zone: tzinfo
+    lanes: Sequence[NodeLane], course: Course, items: Sequence[TrailItem], answer: DiagnosisResult, zone: tzinfo
 ) -> Chart | None:
     """None unless it has more to show than what was set aside outside the attempt, or one lone event."""
     tone, fault = answer.sub_domain, answer.fault_time
@@ -73,7 +73,7 @@ def lanes_chart(
         [
             *phase_traces({0: course}, opening, axis_zone, {}),
             _intervals(marks, axis_zone),
-            *(_marker_trace(role, marks, tone, axis_zone) for role in reversed(Role)),
+            *(_marker_trace(role, marks, tone, axis_zone) for role in reversed(EvidenceRole)),
         ],
         ChartTable(
             ["Event", "Role", "Lane", "Time"], [_row(mark, zone) for mark in sorted(marks, key=lambda m: m.event.time)]
@@ -98,13 +98,13 @@ def lanes_chart(
 
 
 def _is_drawn(item: TrailItem) -> bool:
-    return item.citation.role is not Role.CONTEXT or item.citation.kind != Kind.NOTICE
+    return item.citation.role is not EvidenceRole.CONTEXT or item.citation.kind != SymptomKind.NOTICE
 
 
 def _views(
     events: set[LaneEvent], course: Course, items: Sequence[TrailItem], fault: datetime | None
 ) -> dict[str, TimeRange]:
-    causal = [event.time for event in events if items[event.evidence].citation.role is not Role.CONTEXT]
+    causal = [event.time for event in events if items[event.evidence].citation.role is not EvidenceRole.CONTEXT]
     times = [event.time for event in events]
     start, end = span_of(course.phases) if course.phases else _padded(times)
     inside = [time for time in times if start <= time <= end]
@@ -177,12 +177,12 @@ def _when(event: LaneEvent, zone: tzinfo) -> str:
     return f"Untimed: {', '.join(bounds)}" if bounds else clock_time(event.time, zone)
 
 
-def _marker_trace(role: Role, marks: Sequence[EventMarker], tone: str, zone: tzinfo) -> Plotly:
+def _marker_trace(role: EvidenceRole, marks: Sequence[EventMarker], tone: str, zone: tzinfo) -> Plotly:
     own = [mark for mark in reversed(marks) if mark.item.citation.role is role]
     fill, edge, ink, symbol = {
-        Role.ROOT: (tone, tone, "surface", "square"),
-        Role.SYMPTOM: ("surface", "text", "text", "circle"),
-        Role.CONTEXT: ("page", "line-strong", "muted", "octagon"),
+        EvidenceRole.ROOT: (tone, tone, "surface", "square"),
+        EvidenceRole.SYMPTOM: ("surface", "text", "text", "circle"),
+        EvidenceRole.CONTEXT: ("page", "line-strong", "muted", "octagon"),
     }[role]
     return {
         "type": "scatter",
@@ -225,7 +225,7 @@ def _captions(marks: Sequence[EventMarker], view: TimeRange, zone: tzinfo) -> It
         letters = min(len(title), int((right if side > 0 else left) * LETTERS_ACROSS) - 6)
         if letters >= min(len(title), 20):
             taken[mark.y].append(at + side * (letters + 2) / LETTERS_ACROSS)
-            ink = colour("muted" if mark.item.citation.role is Role.CONTEXT else "text")
+            ink = colour("muted" if mark.item.citation.role is EvidenceRole.CONTEXT else "text")
             yield {
                 "x": wall_time(mark.event.time, zone),
                 "y": mark.y,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from django.urls import reverse
 
+from attribution.enums import SubDomain
 from attribution.timeline.phases import Activity, Checkpoint, Phase
-from attribution.words import SubDomain
 from ingest.timelines import Course
 from webapp.charts.chart import (
     Chart,

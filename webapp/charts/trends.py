@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta, tzinfo
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from reliability.figures.types import Headlines
 from reliability.metrics.intervals import DAY, Interval
 from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, hover, wall_time

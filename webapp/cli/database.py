@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from attribution.extract.lines.clean import printable
+from attribution.masking import printable
 from webapp.data_folder import DATABASE, data_folder, file_lock
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from attribution.extract.lines.clean import printable
+from attribution.masking import printable
 from ingest.readers.files import InputFile, SkippedFile
 from ingest.readers.streams import ByteStream
 

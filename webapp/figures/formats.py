@@ -9,8 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from django.template.loader import render_to_string
 
-from attribution.extract.lines.clean import printable
-from attribution.masking import sanitize
+from attribution.masking import printable, sanitize
 from attribution.render.markdown import escape_markdown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import BUCKET_NAMES, gaps_in, headlines_of

@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.urls import reverse
 
+from attribution.enums import SubDomain
 from attribution.masking import sanitize
-from attribution.words import SubDomain
 from ingest.models import Cluster
 from reliability.figures.query import GROUPINGS, MetricsQuery
 from reliability.figures.scope import JobOwners, MetricsScope, window_between

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_safe
 from more_itertools import chunked
 
 from attribution.diagnosis import Citation
-from attribution.words import Role, SubDomain
+from attribution.enums import EvidenceRole, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentSearch
 from reliability.models import Incident, NodeFault
@@ -252,7 +252,11 @@ def _grounds(
 ) -> dict[str, Any]:
     answer = visible_answer(principal, lead.diagnosis) if lead and lead.diagnosis else None
     evidence = answer.evidence if answer else ()
-    roots = _cited(lead, [item for item in evidence if item.role is Role.ROOT][:MOST_ROOTS], principal) if lead else []
+    roots = (
+        _cited(lead, [item for item in evidence if item.role is EvidenceRole.ROOT][:MOST_ROOTS], principal)
+        if lead
+        else []
+    )
     if not roots or (lead and lead.verdict.sub_domain != incident.sub_domain):
         roots = [*map(_seen_on_a_node, faults), *roots][:MOST_ROOTS]
     places = [root.place for root in roots if root.place]
@@ -261,7 +265,9 @@ def _grounds(
         "lead": lead,
         "answer": answer,
         "roots": [(root, root.place and notes.get(root.place)) for root in roots],
-        "symptoms": list({item.title: item for item in evidence if item.role is Role.SYMPTOM}.values())[:MOST_SYMPTOMS],
+        "symptoms": list({item.title: item for item in evidence if item.role is EvidenceRole.SYMPTOM}.values())[
+            :MOST_SYMPTOMS
+        ],
         "device": next((root.found.device for root in roots if root.found.device), ""),
         "gaps": [coverage for coverage in (answer.coverage if answer else ()) if coverage.status != "present"],
     }

@@ -15,13 +15,13 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
 from attribution.diagnosis import MISSING, Milestone
-from attribution.diagnosis import Diagnosis as Answer
-from attribution.evidence import MarkKind
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import EvidenceRole, EvidenceSource, Outcome, SubDomain
+from attribution.evidence import ProgressKind
 from attribution.hostlist import fold_hosts
 from attribution.render.markdown import as_markdown
 from attribution.render.phrases import recovery_facts
 from attribution.ruleset import RuleError
-from attribution.words import Outcome, Role, Source, SubDomain
 from ingest.clusters import node_name
 from ingest.fault_metrics import metrics_around
 from ingest.models import Attempt, Cluster, Diagnosis
@@ -245,7 +245,7 @@ def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict
     answer, superseded = visible_answer(principal, diagnosis), diagnosis.pk != attempt.diagnosis_id
     streams = dict(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
     log_query = urlencode({"attempt": attempt.pk, **({"diagnosis": diagnosis.pk} if superseded else {})})
-    devices = {item.device for item in answer.evidence if item.role is Role.ROOT and item.device}
+    devices = {item.device for item in answer.evidence if item.role is EvidenceRole.ROOT and item.device}
     # A metric gives the index of the GPU that a log names by its address.
     devices = {device for device in devices if not device.isdecimal()} or devices
     return {
@@ -255,8 +255,8 @@ def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict
         "trail": arrange_trail(answer, streams, _catalogued(), log_query),
         "device": ", ".join(sorted(devices)) if len(answer.nodes) == 1 else "",
         "recovery": list(recovery_facts(answer)),
-        "last_step": _last(answer, MarkKind.STEP),
-        "last_save": _last(answer, MarkKind.SAVED),
+        "last_step": _last(answer, ProgressKind.STEP),
+        "last_save": _last(answer, ProgressKind.SAVED),
         "markdown": as_markdown(answer),
     }
 
@@ -291,7 +291,7 @@ def _pictures(
         "grid": ranks and rank_grid(ranks),
         "lateness": ranks
         and lateness_chart(ranks.lateness, "warn" if answer.sub_domain == "none" else answer.sub_domain),
-        "has_metrics": Source.METRICS in sources and verdicts.get(attempt.pk) not in ("none", "scheduler"),
+        "has_metrics": EvidenceSource.METRICS in sources and verdicts.get(attempt.pk) not in ("none", "scheduler"),
     }
 
 
@@ -303,7 +303,7 @@ def _catalogued() -> Container[str]:
         return ()
 
 
-def _last(answer: Answer, kind: MarkKind) -> Milestone | None:
+def _last(answer: Answer, kind: ProgressKind) -> Milestone | None:
     return next((mark for mark in reversed(answer.milestones) if mark.kind == kind and mark.step is not None), None)
 
 

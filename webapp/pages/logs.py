@@ -10,7 +10,7 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
 from attribution.diagnosis import Citation
-from attribution.words import Role
+from attribution.enums import EvidenceRole
 from ingest.logs.events import events_near
 from ingest.logs.searching import search_lines
 from ingest.models import Diagnosis, Stream
@@ -124,7 +124,7 @@ def _cited_lines(diagnosis: Diagnosis, stream: Stream) -> dict[int, Citation]:
     streams = diagnosis.streams_by_file()
     ours = [item for item in diagnosis.answer.evidence if streams.get(item.file) == stream.pk]
     # Where one line is cited twice, its weightier role is written last and stays.
-    ours.sort(key=lambda item: -list(Role).index(item.role))
+    ours.sort(key=lambda item: -list(EvidenceRole).index(item.role))
     return {item.line: item for item in ours if item.line}
 
 

@@ -15,7 +15,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from attribution.words import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
 from reliability import filters
 from reliability.audit import Actor

@@ -10,9 +10,9 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from attribution.enums import SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
-from attribution.words import SubDomain
 from reliability.audit import Actor
 from reliability.models import Incident, Verdict
 from reliability.review import overrides

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from ingest.models import Cluster
 from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
 from reliability.figures.query import GROUPINGS, MetricsQuery

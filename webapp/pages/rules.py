@@ -8,9 +8,9 @@ from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from attribution.enums import SubDomain
+from attribution.rule_schema import MetricRule, Rule, Symptom, SymptomKind
 from attribution.ruleset import RuleError, RuleSet
-from attribution.symptoms import Kind, MetricRule, Rule, Symptom
-from attribution.words import SubDomain
 from ingest.models import Cluster
 from ingest.rules import current_rules
 from ingest.storable import storable
@@ -23,11 +23,11 @@ from webapp.pages.labels import Chip
 MOST_OPEN = 3
 MOST_EXAMPLES = 4
 KIND_NAMES = {
-    Kind.FAULT: "Can be the root",
-    Kind.VICTIM: "Follows another fault",
-    Kind.TEARDOWN: "Left by teardown",
-    Kind.ENDING: "The job was told to stop",
-    Kind.NOTICE: "Never ends a job",
+    SymptomKind.FAULT: "Can be the root",
+    SymptomKind.VICTIM: "Follows another fault",
+    SymptomKind.TEARDOWN: "Left by teardown",
+    SymptomKind.ENDING: "The job was told to stop",
+    SymptomKind.NOTICE: "Never ends a job",
 }
 
 UNEXPLAINED_COLUMNS = {

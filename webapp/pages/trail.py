@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 
 from django.urls import reverse
 
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.diagnosis import Citation, DiagnosisResult
+from attribution.enums import EvidenceRole, SubDomain
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.timeline.lanes import hosts_of
-from attribution.words import Role, SubDomain
 from webapp.pages.labels import duration
 
 LONGEST_NAMED = 28
@@ -106,7 +106,9 @@ class Trail:
         return any(link.effects for link in self.chain)
 
 
-def arrange_trail(answer: Diagnosis, streams: Mapping[str, int], symptoms: Container[str], log_query: str) -> Trail:
+def arrange_trail(
+    answer: DiagnosisResult, streams: Mapping[str, int], symptoms: Container[str], log_query: str
+) -> Trail:
     """`streams` has the files that this reader may open."""
     items = [
         TrailItem(
@@ -119,15 +121,15 @@ def arrange_trail(answer: Diagnosis, streams: Mapping[str, int], symptoms: Conta
         )
         for index, citation in enumerate(answer.evidence)
     ]
-    causal = [item for item in items if item.citation.role is not Role.CONTEXT]
+    causal = [item for item in items if item.citation.role is not EvidenceRole.CONTEXT]
     effects: defaultdict[int | None, list[TrailItem]] = defaultdict(list)
     for item in causal:
-        if item.citation.role is Role.SYMPTOM:
+        if item.citation.role is EvidenceRole.SYMPTOM:
             effects[item.citation.explained_by].append(item)
-    roots = [item for item in causal if item.citation.role is Role.ROOT]
+    roots = [item for item in causal if item.citation.role is EvidenceRole.ROOT]
     chain = _links(roots, effects, answer.fault_time)
     grounds = [link.item for link in chain[: MOST_RIVALS if answer.sub_domain is SubDomain.AMBIGUOUS else 1]]
-    return Trail(items, causal, [item for item in items if item.citation.role is Role.CONTEXT], chain, grounds)
+    return Trail(items, causal, [item for item in items if item.citation.role is EvidenceRole.CONTEXT], chain, grounds)
 
 
 def _links(
@@ -141,7 +143,7 @@ def _links(
             items=group,
             speakers=speakers_of([item.citation for item in group]) if group[1:] else group[0].speakers,
             count=sum(item.citation.count for item in group),
-            delay="" if group[0].citation.role is Role.ROOT else _delay(began, group[0].citation.time),
+            delay="" if group[0].citation.role is EvidenceRole.ROOT else _delay(began, group[0].citation.time),
             effects=_links([effect for item in group for effect in effects.get(item.index, [])], effects, began),
         )
         for group in groups.values()

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from msgspec import structs
 
-from attribution.evidence import Placement, Scan, Sighting
-from attribution.extract.lines.clean import printable
+from attribution.enums import EvidenceSource
+from attribution.evidence import Placement, RuleMatch, Scan
+from attribution.masking import printable
 from attribution.ruleset import RuleSet
-from attribution.times import Stamp
-from attribution.topology import Component
-from attribution.words import Source
+from attribution.times import Timestamp
+from attribution.topology import TopologyComponent
 from ingest.readers.hosts import host_from_path
 from ingest.readers.nodes.records import gpus_in_scan
 from ingest.readers.results import FileKind, ParsedFile
@@ -28,23 +28,23 @@ def finding(
     text: str,
     *,
     node: str | None = None,
-    at: Stamp | None = None,
+    at: Timestamp | None = None,
     **details: str,
-) -> Sighting:
+) -> RuleMatch:
     """No rule matched it, so it names the tool as its rule. `parsed_health_check` turns its name into a symptom."""
     known = {key: printable(value[:100]) for key, value in details.items() if value}
-    return Sighting(tool, name, line, printable(text[:MAX_TEXT]), stamp=at, node=node, details=known)
+    return RuleMatch(tool, name, line, printable(text[:MAX_TEXT]), stamp=at, node=node, details=known)
 
 
 def parsed_health_check(
     file: str,
     rules: RuleSet,
     format: str,
-    sightings: Sequence[Sighting],
+    sightings: Sequence[RuleMatch],
     lines: int,
     *,
     placements: Sequence[Placement] = (),
-    components: Sequence[Component] = (),
+    components: Sequence[TopologyComponent] = (),
     warnings: Sequence[str] = (),
 ) -> ParsedFile:
     sightings = [structs.replace(one, symptom=rules.findings[one.symptom].id) for one in sightings]
@@ -53,7 +53,7 @@ def parsed_health_check(
     stamps = sorted((sighting.stamp for sighting in sightings if sighting.stamp), key=lambda stamp: stamp.seconds)
     nodes = [*(sighting.node for sighting in sightings), *(placement.node for placement in placements)]
     scan = Scan(
-        source=Source.HEALTH,
+        source=EvidenceSource.HEALTH,
         sightings=sorted(sightings, key=lambda sighting: sighting.line or 0),
         placements=list(placements),
         lines=lines,
@@ -78,9 +78,9 @@ def dated_path(node: str, check: str, time: datetime) -> str:
     return f"hosts/{node}/{check}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}.txt"
 
 
-def _time_in(file: str) -> Stamp | None:
+def _time_in(file: str) -> Timestamp | None:
     found = _DATED.search(file.rpartition("/")[2])
     try:
-        return Stamp.of(datetime.fromisoformat(found[0])) if found else None
+        return Timestamp.of(datetime.fromisoformat(found[0])) if found else None
     except ValueError:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from attribution.evidence import Sighting
+from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet
 from ingest.readers.health.check import IDENTIFIED, PASSED, finding, parsed_health_check
 from ingest.readers.json_documents import decode_as
@@ -128,7 +128,7 @@ def _json_results(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from ((str(test.get("name", "")), result) for result in results)
 
 
-def _json_findings(root: dict[str, Any], lines: _KeyLines) -> Iterator[Sighting]:
+def _json_findings(root: dict[str, Any], lines: _KeyLines) -> Iterator[RuleMatch]:
     if error := root.get("runtime_error"):
         yield finding(TOOL, "check_not_run", lines.of(root, "runtime_error"), str(error))
     for test, result in _json_results(root):
@@ -182,7 +182,7 @@ def _gpu(result: dict[str, Any]) -> str:
     return next((str(result[key]) for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), "")
 
 
-def _identities(report: dict[str, Any], lines: _KeyLines) -> Iterator[Sighting]:
+def _identities(report: dict[str, Any], lines: _KeyLines) -> Iterator[RuleMatch]:
     serials = [
         (str(entity.get("entity_id", "")), str(entity.get("serial_num", "")), lines.of(entity, "serial_num"))
         for group in _objects(report, "entity_groups")
@@ -228,7 +228,7 @@ def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFil
     return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
 
 
-def _table_finding(result: _TableResult) -> Sighting:
+def _table_finding(result: _TableResult) -> RuleMatch:
     name = finding_for(result.test, result.status, DcgmProblem(result.remarks, result.line))
     text = f"{result.test}: {result.row}. {result.remarks}".strip()
     return finding(TOOL, name, result.line, text, device=result.gpu, test=result.test)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from attribution.evidence import Placement, Sighting
+from attribution.evidence import Placement, RuleMatch
 from attribution.ruleset import RuleSet
 from ingest.readers.health.check import PASSED, finding, parsed_health_check
 from ingest.readers.results import ParsedFile
@@ -56,7 +56,7 @@ def read_nccl_tests(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     everyone: list[str | None] = [*hosts] or [None]
     rows = list(_rows(lines))
     bounds = [(number, line, found[2]) for number, line in lines if (found := BOUNDS.match(line))]
-    sightings: list[Sighting] = [
+    sightings: list[RuleMatch] = [
         finding(TOOL, "check_collective_test_failed", number, line, node=_host(failure[1]))
         for number, line in lines
         if (failure := FAILURE.match(line))

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from attribution.evidence import Sighting
-from attribution.extract.lines.stamps import find_stamp
+from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet
-from attribution.times import Stamp
-from attribution.topology import Component, ComponentKind
+from attribution.times import Timestamp, find_stamp
+from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers.health.check import IDENTIFIED, PASSED, finding, parsed_health_check
 from ingest.readers.hosts import host_from_path
 from ingest.readers.nodes.records import real_identifier
@@ -56,7 +55,7 @@ class _GpuSection(Struct):
     node: str | None
     device: str
     line: int
-    stamp: Stamp | None
+    stamp: Timestamp | None
     fields: dict[str, _GpuField]  # by the path of headings above each, such as Fabric/Health/Summary
 
     def value(self, path: str) -> str:
@@ -119,7 +118,7 @@ def _gpus(whole: TextSample) -> list[_GpuSection]:
     """Drivers pad their keys differently, so only indentation tells what a field belongs to."""
     gpus: list[_GpuSection] = []
     current: dict[str | None, _GpuSection] = {}
-    stamps: dict[str | None, Stamp | None] = {}
+    stamps: dict[str | None, Timestamp | None] = {}
     headings: dict[str | None, list[tuple[int, str]]] = defaultdict(list)
     for number, line, node in _unprefixed(whole):
         key, _, value = (part.strip() for part in f"{line} ".partition(" : "))
@@ -138,7 +137,7 @@ def _gpus(whole: TextSample) -> list[_GpuSection]:
     return gpus
 
 
-def _findings(gpu: _GpuSection) -> Iterator[Sighting]:
+def _findings(gpu: _GpuSection) -> Iterator[RuleMatch]:
     """One for each symptom: the first field that shows it."""
     shown: dict[str, str] = {}
     for path, field in gpu.fields.items():
@@ -155,7 +154,7 @@ def _findings(gpu: _GpuSection) -> Iterator[Sighting]:
         yield finding(TOOL, symptom, gpu.fields[path].line, text, node=gpu.node, at=gpu.stamp, device=gpu.device)
 
 
-def _identity(gpu: _GpuSection) -> Sighting | None:
+def _identity(gpu: _GpuSection) -> RuleMatch | None:
     uuid, serial = (real_identifier(gpu.value(path)) for path in ("GPU UUID", "Serial Number"))
     if not gpu.device:
         return None
@@ -165,7 +164,7 @@ def _identity(gpu: _GpuSection) -> Sighting | None:
     )
 
 
-def _domains(gpus: list[_GpuSection], host: str | None) -> list[Component]:
+def _domains(gpus: list[_GpuSection], host: str | None) -> list[TopologyComponent]:
     """An NVLink domain is named as Kubernetes labels it: ClusterUUID.CliqueId."""
     nodes: dict[str, set[str]] = defaultdict(set)
     for gpu in gpus:
@@ -173,4 +172,4 @@ def _domains(gpus: list[_GpuSection], host: str | None) -> list[Component]:
         registered = (gpu.value("Fabric/State"), gpu.value("Fabric/Status")) == ("Completed", "Success")
         if cluster and clique.isdigit() and registered:
             nodes[f"{cluster}.{clique}"].update(filter(None, [gpu.node or host]))
-    return [Component(ComponentKind.BLOCK, name, frozenset(members)) for name, members in nodes.items()]
+    return [TopologyComponent(ComponentKind.BLOCK, name, frozenset(members)) for name, members in nodes.items()]

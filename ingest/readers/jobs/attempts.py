@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
-from attribution.attempt import REQUEUED, Attempt, Step
-from attribution.words import Outcome
+from attribution.attempt import REQUEUED, AttemptRecord, JobStep
+from attribution.enums import Outcome
 
 # A requeue resets the submit time. Records that lie further apart than these are of two jobs with one id.
 LONGEST_REQUEUE = timedelta(days=1)
@@ -16,7 +16,7 @@ MAX_RUN_WITHOUT_LIMIT = timedelta(days=30)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 IDENTITY = ("job", "outcome", "state", "number", "file", "line", "cut_at", "unrecorded")
-DETAILS = tuple(name for name in Attempt.__struct_fields__ if name not in IDENTITY)
+DETAILS = tuple(name for name in AttemptRecord.__struct_fields__ if name not in IDENTITY)
 CUT_BY_SACCT = ("name", "user", "account", "partition")
 MISSING = (None, "", ())
 
@@ -25,9 +25,9 @@ MAX_REQUEUE_GAP, MAX_HOLD_TIME = timedelta(days=1), timedelta(days=30)
 _NAMES = ("user", "account", "name")
 
 
-def with_requeues(records: Sequence[Attempt]) -> Iterator[Attempt]:
+def with_requeues(records: Sequence[AttemptRecord]) -> Iterator[AttemptRecord]:
     """One job's merged records, in order, with a stand-in wherever they show that attempts are left out."""
-    earlier: Attempt | None = None
+    earlier: AttemptRecord | None = None
     for record, following in zip(records, [*records[1:], None], strict=True):
         if following and record.outcome is Outcome.RUNNING and _follows(record, following):
             end = following.submit or following.start
@@ -40,7 +40,7 @@ def with_requeues(records: Sequence[Attempt]) -> Iterator[Attempt]:
         yield (earlier := record)
 
 
-def _follows(earlier: Attempt, later: Attempt) -> bool:
+def _follows(earlier: AttemptRecord, later: AttemptRecord) -> bool:
     if earlier.user and later.user and earlier.user[:7] != later.user[:7]:  # sacct may cut a name there
         return False
     requeued_at = later.submit or later.start
@@ -50,21 +50,21 @@ def _follows(earlier: Attempt, later: Attempt) -> bool:
     return timedelta() < requeued_at - earlier.start <= limit + LONGEST_REQUEUE
 
 
-def _lacks_attempts(previous: Attempt | None, record: Attempt) -> bool:
+def _lacks_attempts(previous: AttemptRecord | None, record: AttemptRecord) -> bool:
     if previous is None:
         return bool(record.restarts) or _inherited_a_failure(record)
     return previous.restarts is not None and (record.restarts or 0) > previous.restarts + 1
 
 
-def _inherited_a_failure(record: Attempt) -> bool:
+def _inherited_a_failure(record: AttemptRecord) -> bool:
     """Some step of the job failed, and it is none of this attempt's, which are all listed."""
     numbers = {int(step.id) for step in record.steps if step.id.isdecimal()}
     all_listed = bool(numbers) and max(numbers) == len(numbers) - 1
     return bool(record.derived_exit_code) and all_listed and all(step.state == "COMPLETED" for step in record.steps)
 
 
-def _placeholder_before(record: Attempt) -> Attempt:
-    return Attempt(
+def _placeholder_before(record: AttemptRecord) -> AttemptRecord:
+    return AttemptRecord(
         job=record.job,
         state=REQUEUED,
         name=record.name,
@@ -78,9 +78,9 @@ def _placeholder_before(record: Attempt) -> Attempt:
     )
 
 
-def merge_attempts(attempts: Iterable[Attempt]) -> list[Attempt]:
+def merge_attempts(attempts: Iterable[AttemptRecord]) -> list[AttemptRecord]:
     """One numbered record an attempt, by job and start. The order in which they are given does not matter."""
-    by_job: dict[str, list[Attempt]] = defaultdict(list)
+    by_job: dict[str, list[AttemptRecord]] = defaultdict(list)
     for attempt in attempts:
         by_job[attempt.job].append(attempt)
     merged = []
@@ -95,7 +95,7 @@ def merge_attempts(attempts: Iterable[Attempt]) -> list[Attempt]:
     return merged
 
 
-def are_parts_of_one_attempt(one: Attempt, other: Attempt) -> bool:
+def are_parts_of_one_attempt(one: AttemptRecord, other: AttemptRecord) -> bool:
     """`sacct --truncate` cuts an attempt's times to the window asked for, so its parts touch or overlap."""
     if not (one.start and other.start) or (one.submit and other.submit and one.submit != other.submit):
         return False
@@ -112,10 +112,10 @@ def job_order(job: str) -> tuple[list[tuple[bool, int, str]], str]:
     return [(False, len(part), part) if part.isdigit() else (True, 0, part) for part in parts], job
 
 
-def _group(records: list[Attempt]) -> list[list[Attempt]]:
+def _group(records: list[AttemptRecord]) -> list[list[AttemptRecord]]:
     """Records with a submit time lead; the others join them by start, by end, or failing all three by state."""
-    groups: list[list[Attempt]] = []
-    known: dict[tuple[str, datetime], list[Attempt]] = {}
+    groups: list[list[AttemptRecord]] = []
+    known: dict[tuple[str, datetime], list[AttemptRecord]] = {}
     timeless = []
     for record in sorted(records, key=lambda record: (not record.submit, not record.start, _time_order(record))):
         times = (("submit", record.submit), ("start", record.start), ("end", record.end))
@@ -136,9 +136,9 @@ def _group(records: list[Attempt]) -> list[list[Attempt]]:
     return groups
 
 
-def _with_parts_joined(groups: list[list[Attempt]]) -> list[list[Attempt]]:
+def _with_parts_joined(groups: list[list[AttemptRecord]]) -> list[list[AttemptRecord]]:
     """Parts that have no submit time to tell that they belong together. The order of the groups is kept."""
-    latest: list[Attempt] = []
+    latest: list[AttemptRecord] = []
     for group in sorted(groups, key=lambda group: min(map(_time_order, group))):
         both_submitted = any(one.submit for one in latest) and any(one.submit for one in group)
         if not both_submitted and any(_is_next_part(one, other) for one in latest for other in group):
@@ -149,14 +149,14 @@ def _with_parts_joined(groups: list[list[Attempt]]) -> list[list[Attempt]]:
     return list(filter(None, groups))
 
 
-def _is_next_part(one: Attempt, other: Attempt) -> bool:
+def _is_next_part(one: AttemptRecord, other: AttemptRecord) -> bool:
     """Two finished rows of one file that only touch are two attempts, unless they touch where exports are cut."""
     listed_together = one.file == other.file and one.line != other.line and one.end == other.start
     is_midnight = other.start is not None and other.start.time() == time.min
     return are_parts_of_one_attempt(one, other) and (is_midnight or not listed_together)
 
 
-def _place_timeless(record: Attempt, groups: list[list[Attempt]]) -> None:
+def _place_timeless(record: AttemptRecord, groups: list[list[AttemptRecord]]) -> None:
     """Two rows of one file are two attempts. sacct shows the latest attempt unless it is asked for all."""
     free = [
         group
@@ -171,12 +171,12 @@ def _place_timeless(record: Attempt, groups: list[list[Attempt]]) -> None:
         groups.append([record])
 
 
-def _time_order(record: Attempt) -> tuple[datetime, datetime, str, int, str]:
+def _time_order(record: AttemptRecord) -> tuple[datetime, datetime, str, int, str]:
     begun = record.start or record.submit or record.end or NEVER
     return begun, record.submit or NEVER, record.file, record.line or 0, record.state
 
 
-def _lifecycle_stage(record: Attempt) -> int:
+def _lifecycle_stage(record: AttemptRecord) -> int:
     if record.outcome is Outcome.RUNNING:
         return 2
     if record.state == "PENDING":
@@ -184,12 +184,12 @@ def _lifecycle_stage(record: Attempt) -> int:
     return 3 if record.state or record.outcome is not Outcome.UNKNOWN else 0
 
 
-def _precedence(record: Attempt) -> tuple[int, bool, int, int, str]:
+def _precedence(record: AttemptRecord) -> tuple[int, bool, int, int, str]:
     filled = sum(getattr(record, name) not in MISSING for name in DETAILS)
     return _lifecycle_stage(record), record.outcome is not Outcome.UNKNOWN, filled, len(record.steps), repr(record)
 
 
-def _join(group: list[Attempt]) -> Attempt:
+def _join(group: list[AttemptRecord]) -> AttemptRecord:
     if len(group) == 1:
         return group[0]
     best, *others = sorted(group, key=_precedence, reverse=True)
@@ -198,7 +198,7 @@ def _join(group: list[Attempt]) -> Attempt:
         best = structs.replace(best, **changes)
     # Each export that was cut to a window has a part of the attempt's time, and only the steps of that part.
     settled = [record for record in (best, *others) if _lifecycle_stage(record) == _lifecycle_stage(best)]
-    steps: dict[str, Step] = {}
+    steps: dict[str, JobStep] = {}
     for record in settled:
         steps |= {step.id: step for step in record.steps if step.id not in steps}
     return structs.replace(
@@ -209,7 +209,7 @@ def _join(group: list[Attempt]) -> Attempt:
     )
 
 
-def _improves(name: str, best: Attempt, other: Attempt) -> bool:
+def _improves(name: str, best: AttemptRecord, other: AttemptRecord) -> bool:
     held, offered = getattr(best, name), getattr(other, name)
     if name in ("exit_code", "steps") and _lifecycle_stage(other) < _lifecycle_stage(best):
         return False  # they were still to change
@@ -220,7 +220,7 @@ def _improves(name: str, best: Attempt, other: Attempt) -> bool:
     return held in MISSING
 
 
-def is_same_job(earlier: Attempt, later: Attempt) -> bool:
+def is_same_job(earlier: AttemptRecord, later: AttemptRecord) -> bool:
     for ours, theirs in ((earlier.user, later.user), (earlier.account, later.account)):
         # sacct cuts a long name, and marks that with a plus.
         is_cut = ours.endswith("+") or theirs.endswith("+")
@@ -233,7 +233,7 @@ def is_same_job(earlier: Attempt, later: Attempt) -> bool:
     return since - until <= (MAX_REQUEUE_GAP if later.submit and earlier.state == "COMPLETED" else MAX_HOLD_TIME)
 
 
-def split_into_jobs(attempts: Sequence[Attempt]) -> list[range]:
+def split_into_jobs(attempts: Sequence[AttemptRecord]) -> list[range]:
     """The places of each job's attempts, among those that had one id, in order of time."""
     jobs: list[range] = []
     for at, attempt in enumerate(attempts):
@@ -244,13 +244,13 @@ def split_into_jobs(attempts: Sequence[Attempt]) -> list[range]:
     return jobs
 
 
-def _has_same_owner(attempts: Sequence[Attempt], job: range, attempt: Attempt) -> bool:
+def _has_same_owner(attempts: Sequence[AttemptRecord], job: range, attempt: AttemptRecord) -> bool:
     """The attempt before may not name its owner."""
     named = next((attempts[at] for at in reversed(job) if attempts[at].user or attempts[at].account), None)
     return named is None or is_same_job(structs.replace(named, end=None, start=None, submit=None), attempt)
 
 
-def fill_missing_names(attempts: Sequence[Attempt]) -> list[Attempt]:
+def fill_missing_names(attempts: Sequence[AttemptRecord]) -> list[AttemptRecord]:
     """A requeue keeps its user, account and name, so one record that gives them speaks for all the job's attempts."""
     shared = []
     for job in split_into_jobs(attempts):

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from attribution.attempt import Step
+from attribution.attempt import JobStep
 from ingest.readers.jobs import values
 from ingest.readers.jobs.records import FIELD_KEYS, JobFileBuilder, RawJobRecord, has_job_columns
 from ingest.readers.results import ParsedFile, ReadWarnings
@@ -60,13 +60,15 @@ def slurm_record(job: dict[str, Any]) -> RawJobRecord:
     )
 
 
-def slurm_steps(job: dict[str, Any]) -> Iterator[Step]:
+def slurm_steps(job: dict[str, Any]) -> Iterator[JobStep]:
     """Raises ValueError at a step whose state is unknown."""
     for step in _items(job.get("steps")):
         # Over the releases the id has been 0 or "batch", then {"step_id": ...}, then "17.0".
         id = (text_at(step, "step.id.step_id") or text_at(step, "step.id")).rpartition(".")[2]
         state = _stored_state(_at(step, "state"))
-        yield Step(SPECIAL_STEPS.get(id, id), values.parse_state(state)[0], _exit_code(_at(step, "exit_code"), state))
+        yield JobStep(
+            SPECIAL_STEPS.get(id, id), values.parse_state(state)[0], _exit_code(_at(step, "exit_code"), state)
+        )
 
 
 def _stored_state(state: Any) -> str:

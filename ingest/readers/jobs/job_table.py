@@ -6,7 +6,7 @@ from datetime import tzinfo
 from functools import lru_cache
 from operator import itemgetter
 
-from attribution.attempt import Step
+from attribution.attempt import JobStep
 from ingest.readers.jobs import values
 from ingest.readers.jobs.records import FIELD_KEYS, SACCT_KEYS, JobFileBuilder, RawJobRecord
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
@@ -82,10 +82,10 @@ def _is_formatted_number(record: RawJobRecord, above: RawJobRecord, from_sacct: 
 
 
 @lru_cache(maxsize=4096)
-def _step(id: str, state: str, exit_code: str) -> Step:
+def _step(id: str, state: str, exit_code: str) -> JobStep:
     if id.endswith("+"):
         id = next((name for name in NAMED_STEPS if len(id) > 1 and name.startswith(id[:-1])), id)
-    return Step(id.lower(), values.parse_state(state)[0], values.parse_exit_code(exit_code))
+    return JobStep(id.lower(), values.parse_state(state)[0], values.parse_exit_code(exit_code))
 
 
 def _repaired_rows(table: InputTable, warnings: ReadWarnings) -> Iterator[TableRow]:

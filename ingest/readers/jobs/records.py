@@ -11,9 +11,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, structs
 
-from attribution.attempt import Attempt, Step
+from attribution.attempt import AttemptRecord, JobStep
+from attribution.enums import Outcome
 from attribution.hostlist import HostListError
-from attribution.words import Outcome
 from ingest.readers.hosts import HostLists
 from ingest.readers.jobs import values
 from ingest.readers.jobs.attempts import are_parts_of_one_attempt
@@ -56,7 +56,7 @@ OTHER_KEYS = frozenset({"message", "msg", "log", "level", "loss", "step", "epoch
 
 BATCH_SIZE = 200
 
-_decoder = msgspec.msgpack.Decoder(list[Attempt])
+_decoder = msgspec.msgpack.Decoder(list[AttemptRecord])
 
 MAX_JOB_ID_LENGTH = 128
 JOB_ID = re.compile(rf"\w[\w.:/@-]{{0,{MAX_JOB_ID_LENGTH - 1}}}(?:\+\d{{1,3}})?")
@@ -83,57 +83,57 @@ class _PackedBatch(NamedTuple):
     nodes: list[tuple[str, ...]]  # jobs share these, and one list can be longer than all the rest
 
 
-class PackedAttempts(Sequence[Attempt]):
+class PackedAttempts(Sequence[AttemptRecord]):
     """Quick to go through in order, as often as needed."""
 
     def __init__(self) -> None:
         self._batches: list[_PackedBatch] = []
-        self._newest: list[Attempt] = []
-        self._unpacked: tuple[int, list[Attempt]] = (-1, [])
-        self._steps: dict[int, list[Step]] = defaultdict(list)
+        self._newest: list[AttemptRecord] = []
+        self._unpacked: tuple[int, list[AttemptRecord]] = (-1, [])
+        self._steps: dict[int, list[JobStep]] = defaultdict(list)
 
-    def append(self, attempt: Attempt) -> None:
+    def append(self, attempt: AttemptRecord) -> None:
         if len(self._newest) == BATCH_SIZE:
             self._batches.append(_pack(self._newest))
             self._newest = []
         self._newest.append(attempt)
 
-    def add_step(self, index: int, step: Step) -> None:
+    def add_step(self, index: int, step: JobStep) -> None:
         self._steps[index].append(step)
 
     def __len__(self) -> int:
         return len(self._batches) * BATCH_SIZE + len(self._newest)
 
-    def __getitem__(self, index: int) -> Attempt:  # type: ignore[override]  # no slices
+    def __getitem__(self, index: int) -> AttemptRecord:  # type: ignore[override]  # no slices
         index = range(len(self))[index]
         return self._with_steps(index, self.without_steps(index))
 
-    def without_steps(self, index: int) -> Attempt:
+    def without_steps(self, index: int) -> AttemptRecord:
         return self._batch(index // BATCH_SIZE)[index % BATCH_SIZE]
 
-    def __iter__(self) -> Iterator[Attempt]:
+    def __iter__(self) -> Iterator[AttemptRecord]:
         for number in range(len(self._batches) + 1):
             batch, first = self._batch(number), number * BATCH_SIZE
             yield from map(self._with_steps, range(first, first + BATCH_SIZE), batch) if self._steps else batch
 
-    def _batch(self, number: int) -> list[Attempt]:
+    def _batch(self, number: int) -> list[AttemptRecord]:
         if number == len(self._batches):
             return self._newest
         if self._unpacked[0] != number:
             self._unpacked = number, _unpack(self._batches[number])
         return self._unpacked[1]
 
-    def _with_steps(self, index: int, attempt: Attempt) -> Attempt:
+    def _with_steps(self, index: int, attempt: AttemptRecord) -> AttemptRecord:
         steps = self._steps.get(index)
         return structs.replace(attempt, steps=tuple(dict.fromkeys(steps))) if steps else attempt
 
 
-def _pack(attempts: list[Attempt]) -> _PackedBatch:
+def _pack(attempts: list[AttemptRecord]) -> _PackedBatch:
     data = msgspec.msgpack.encode([structs.replace(attempt, nodes=()) for attempt in attempts])
     return _PackedBatch(zlib.compress(data, 1), [attempt.nodes for attempt in attempts])
 
 
-def _unpack(batch: _PackedBatch) -> list[Attempt]:
+def _unpack(batch: _PackedBatch) -> list[AttemptRecord]:
     attempts = _decoder.decode(zlib.decompress(batch.data))
     return [structs.replace(attempt, nodes=nodes) for attempt, nodes in zip(attempts, batch.nodes, strict=True)]
 
@@ -176,7 +176,7 @@ class JobFileBuilder:
         self._host_lists = HostLists()
         self._attempts = PackedAttempts()
         self._latest: dict[str, int] = {}
-        self._early_steps: dict[str, list[Step]] = {}
+        self._early_steps: dict[str, list[JobStep]] = {}
         self._masked: list[int] = []
 
     def add(self, record: RawJobRecord, line: int | None, *, from_accounting: bool = False) -> None:
@@ -200,7 +200,7 @@ class JobFileBuilder:
             self._warnings.add(f"{error}. The record was left out.", line)
             self._latest[record.job] = -1  # and its steps with it
 
-    def add_step(self, job: str, step: Step) -> None:
+    def add_step(self, job: str, step: JobStep) -> None:
         """Requeues share step ids, so a step belongs to the record above it."""
         if job not in self._latest:
             self._early_steps.setdefault(job, []).append(step)
@@ -221,7 +221,7 @@ class JobFileBuilder:
         attempts = self._attempts if len(self._attempts) > BATCH_SIZE else tuple(self._attempts)
         return ParsedFile(kind=FileKind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.listed())
 
-    def _keep(self, attempt: Attempt, from_accounting: bool) -> None:
+    def _keep(self, attempt: AttemptRecord, from_accounting: bool) -> None:
         index = len(self._attempts)
         earlier = self._latest.get(attempt.job, -1)
         if earlier >= 0 and _restarts_under_one_submission(
@@ -238,14 +238,14 @@ class JobFileBuilder:
         for step in self._early_steps.pop(attempt.job, ()):
             self._attempts.add_step(index, step)
 
-    def _attempt(self, record: RawJobRecord, line: int | None) -> Attempt:
+    def _attempt(self, record: RawJobRecord, line: int | None) -> AttemptRecord:
         state, cancelled_by = values.parse_state(record.state)
         submit, start, end = self._times(record, state)
         waited_only = state == "PENDING" or (state == "CANCELLED" and start == end and values.is_missing(record.nodes))
         gpus = values.count_gpus(record.resources) if values.is_missing(record.gpus) else parse_count(record.gpus)
         derived = values.parse_exit_code(record.derived_exit_code) if state == "COMPLETED" else ""
         derived = "" if derived == "0:0" else derived
-        return Attempt(
+        return AttemptRecord(
             job=record.job,
             outcome=values.OUTCOMES[state],
             state=state,
@@ -327,7 +327,7 @@ def _restarts(record: RawJobRecord, derived_exit_code: str) -> int | None:
     return 1 if derived_exit_code and record.reason == "BeginTime" else None
 
 
-def _restarts_under_one_submission(earlier: Attempt, later: Attempt, from_accounting: bool) -> bool:
+def _restarts_under_one_submission(earlier: AttemptRecord, later: AttemptRecord, from_accounting: bool) -> bool:
     """Attempts are told apart by submit time. Where a scheduler does not reset it, the start has to serve."""
     if not (earlier.start and later.start and later.submit) or earlier.start == later.start:
         return False

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from attribution.words import Outcome
+from attribution.enums import Outcome
 from ingest.readers.limits import MAX_ARRAY_RANGE
 from ingest.readers.results import quoted
 

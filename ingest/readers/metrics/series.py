@@ -6,11 +6,11 @@ from array import array
 from collections import defaultdict, deque
 from collections.abc import Mapping
 
-from attribution.evidence import Series
+from attribution.evidence import TimeSeries
 from attribution.extract.blocks import count_lines
 from attribution.extract.metrics import scan_metrics
 from attribution.ruleset import RuleSet
-from attribution.topology import Component, ComponentKind
+from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers.hosts import host_from_path
 from ingest.readers.limits import MAX_SAMPLES, MAX_SERIES, MIB
 from ingest.readers.nodes.records import distinct_gpus, gpu_in_labels
@@ -91,7 +91,7 @@ class MetricsFileBuilder:
         if not self._count:
             raise self.warnings.refusal("it holds no samples. Check the query and its time range.")
         series = tuple(
-            Series(name, _node(labels) or self._host, dict(labels), _in_order(samples))
+            TimeSeries(name, _node(labels) or self._host, dict(labels), _in_order(samples))
             for (name, labels), samples in sorted(self._series.items())
             if samples
         )
@@ -121,14 +121,14 @@ def _in_order(samples: "array[float]") -> list[tuple[float, float]]:
     return sorted(dict(zip(samples[::2], samples[1::2], strict=True)).items())
 
 
-def _domains(labelled: list[tuple[dict[str, str], str | None]]) -> tuple[Component, ...]:
+def _domains(labelled: list[tuple[dict[str, str], str | None]]) -> tuple[TopologyComponent, ...]:
     """The NVLink domains that Kubernetes's nvidia.com/gpu.clique label names, where a scrape copies it."""
     nodes: dict[str, set[str]] = defaultdict(set)
     for labels, node in labelled:
         for label, value in labels.items():
             if node and label.endswith(CLIQUE_LABEL) and value.strip("0-."):
                 nodes[value].add(node)
-    return tuple(Component(ComponentKind.BLOCK, name, frozenset(nodes[name])) for name in sorted(nodes))
+    return tuple(TopologyComponent(ComponentKind.BLOCK, name, frozenset(nodes[name])) for name in sorted(nodes))
 
 
 def _in_lower_case(labels: Labels) -> dict[str, str]:

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec import structs
 
-from attribution.extract.lines.clean import printable
-from attribution.extract.lines.node_line import parse_node_line
-from attribution.times import EPOCH, Basis, Stamp
+from attribution.extract.log_lines import parse_node_line
+from attribution.masking import printable
+from attribution.times import EPOCH, TimeBasis, Timestamp
 from ingest.readers.nodes.builder import NodeFileBuilder
 from ingest.readers.nodes.records import OutageOrigin, OutageRecord, is_drained, is_out_of_service, parse_node_state
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError
@@ -107,11 +107,13 @@ class ControllerLog:
                     else:
                         self._reasons[node] = reason
 
-    def _instant(self, stamp: Stamp | None) -> datetime | None:
-        if stamp is None or stamp.basis not in (Basis.UTC, Basis.LOCAL):
+    def _instant(self, stamp: Timestamp | None) -> datetime | None:
+        if stamp is None or stamp.basis not in (TimeBasis.UTC, TimeBasis.LOCAL):
             self._yearless += 1
             return None
-        written = (EPOCH + timedelta(seconds=stamp.seconds)).replace(tzinfo=UTC if stamp.basis is Basis.UTC else None)
+        written = (EPOCH + timedelta(seconds=stamp.seconds)).replace(
+            tzinfo=UTC if stamp.basis is TimeBasis.UTC else None
+        )
         self._time = self._facts.dates.parse(written.isoformat(), after=self._time and self._time - JITTER)
         return self._time
 

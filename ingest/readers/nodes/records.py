@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from attribution.evidence import Scan, Sighting
+from attribution.evidence import RuleMatch, Scan
 
 SUFFIXES = {
     "*": "NOT_RESPONDING",
@@ -137,7 +137,7 @@ def gpus_in_scan(scan: Scan, host: str | None) -> tuple[GpuRecord, ...]:
     )
 
 
-def identifies_gpu(line: Sighting) -> bool:
+def identifies_gpu(line: RuleMatch) -> bool:
     return line.details.get("uuid", "").startswith("GPU-") or {"device", "serial"} <= line.details.keys()
 
 

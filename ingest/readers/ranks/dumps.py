@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
-from attribution.extract.lines.clean import printable
-from attribution.masking import mask_secrets
+from attribution.masking import mask_secrets, printable
 from attribution.ranks.traces import Trace
-from attribution.words import Source
 from ingest.readers.limits import MIB
 from ingest.readers.results import FileKind, ParsedFile, UnreadableError
 from ingest.readers.streams import ByteStream
@@ -20,7 +19,7 @@ def parsed_dump(
 ) -> ParsedFile:
     times = sorted((trace.time for trace in traces if trace.time), key=lambda stamp: stamp.seconds)
     scan = Scan(
-        source=Source.DUMP,
+        source=EvidenceSource.DUMP,
         traces=list(traces),
         first_stamp=times[0] if times else None,
         last_stamp=times[-1] if times else None,

@@ -23,7 +23,7 @@ from attribution.ranks.traces import (
     Trace,
     to_rank_ranges,
 )
-from attribution.times import Basis, Stamp
+from attribution.times import TimeBasis, Timestamp
 from ingest.readers.hosts import host_from_path
 from ingest.readers.json_documents import TOO_DEEP
 from ingest.readers.limits import (
@@ -314,7 +314,7 @@ def _trace(dump: FlightDump, stacks: Sequence[dict[str, Any]], rank: int, *, unn
         # gloo records no sends and receives, but counts them.
         hides_transfers=unnamed or (is_gloo and any(e.op_id > (e.collective_seq_id or 0) for e in latest.values())),
         timeout=last.timeout_ms / 1000 if last and last.timeout_ms else None,
-        time=Stamp(last.time_created_ns / 1e9, Basis.UTC) if last and last.time_created_ns else None,
+        time=Timestamp(last.time_created_ns / 1e9, TimeBasis.UTC) if last and last.time_created_ns else None,
     )
 
 

@@ -18,7 +18,7 @@ from attribution.ranks.traces import (
     StepTime,
     Trace,
 )
-from attribution.times import Basis, Stamp
+from attribution.times import TimeBasis, Timestamp
 from ingest.readers.limits import MAX_JSON_BYTES
 from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
 from ingest.readers.ranks.flight_recorder import DEFAULT_GROUP, FlightDump, trace_of
@@ -189,7 +189,7 @@ def read_snapshot(content: ByteStream) -> ParsedFile:
         is_stalled = any(alarm.concern is AlarmKind.STALL for alarm in heading.alarms)
         for number, line in enumerate(rest, 2):
             trace = _trace(decoder.decode(line), is_stalled=is_stalled)
-            traces.append(structs.replace(trace, line=number, time=Stamp(heading.taken_at, Basis.UTC)))
+            traces.append(structs.replace(trace, line=number, time=Timestamp(heading.taken_at, TimeBasis.UTC)))
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise UnreadableError(f"the probe's snapshot is cut off or damaged: {str(error)[:200]}.", number) from error
     if not traces:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from attribution.ranks.traces import MAX_RANKS, GroupStatus, Operation, OperationSignature, OperationState, Trace
-from attribution.times import Basis, Stamp
+from attribution.times import TimeBasis, Timestamp
 from ingest.readers.limits import MAX_DUMP_GROUPS, MAX_OPERATIONS_PER_RANK
 from ingest.readers.ranks.dumps import parsed_dump, safe_name
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
@@ -103,5 +103,5 @@ def _trace(host: str, pid: int, records: deque[_InspectorRecord]) -> Trace:
         calls=list(calls),
         operations=operations,
         only_finished=True,
-        time=Stamp(last, Basis.UTC) if last else None,
+        time=Timestamp(last, TimeBasis.UTC) if last else None,
     )

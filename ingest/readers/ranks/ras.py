@@ -10,9 +10,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from attribution.extract.lines.stamps import find_stamp
 from attribution.ranks.traces import MAX_RANKS, GroupStatus, Liveness, Trace
-from attribution.times import Stamp
+from attribution.times import Timestamp, find_stamp
 from ingest.readers.json_documents import TOO_DEEP
 from ingest.readers.limits import MAX_JSON_BYTES, MAX_REPORT_BYTES
 from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
@@ -149,7 +148,7 @@ class _TextCommunicator:
 
 @dataclass
 class _TextReport:
-    time: Stamp | None = None
+    time: Timestamp | None = None
     world: int = 0
     sizes: dict[str, int] = field(default_factory=dict)  # by the summary table's group number
     communicators: dict[str, _TextCommunicator] = field(default_factory=dict)

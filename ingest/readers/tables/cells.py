@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
-from attribution.times import EPOCH
-from attribution.zones import offsets_named
+from attribution.times import EPOCH, abbreviation_offsets
 from ingest.readers.results import UnreadableError, quoted
 from ingest.readers.tables.table import TableRow
 
@@ -88,7 +87,7 @@ class DateParser:
             raise _no_time(text) from error
         if written.tzinfo:
             return written.astimezone(UTC)
-        offsets = offsets_named(named[1], written, self._zone)
+        offsets = abbreviation_offsets(named[1], written, self._zone)
         if not offsets or (len(offsets) > 1 and named[1] in AMBIGUOUS_ZONES):
             problem = "names several time zones" if offsets else "is no known time zone"
             raise ValueError(f"{named[1]} in {quoted(text)} {problem}. Write an offset, or set the cluster's zone")

@@ -6,14 +6,14 @@ from datetime import UTC
 
 import pytest
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
 from attribution.engine import diagnose
+from attribution.enums import EvidenceRole, EvidenceSource, Outcome, SubDomain
 from attribution.evidence import Evidence, Scan
 from attribution.ranks.picture import RankProblem
 from attribution.ranks.traces import GroupStatus, Liveness, StepTime, Trace
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
-from attribution.words import Outcome, Role, Source, SubDomain
 from tests.attribution.job import built_in_rules, cited, diagnose_files
 from tests.attribution.ranks.recorders import flight_files, ras_json
 from tests.attribution.ranks.simulator import Training
@@ -59,7 +59,7 @@ def test_an_earlier_xid_on_that_node_explains_it(timed_out, xid, sub_domain):
 
     assert (diagnosis.sub_domain, diagnosis.nodes, diagnosis.ranks) == (sub_domain, ("gpu-03",), (5,))
     stalled = cited(diagnosis, "hang.device_stalled")
-    assert (stalled.role, stalled.explained_by) == (Role.SYMPTOM, 0)
+    assert (stalled.role, stalled.explained_by) == (EvidenceRole.SYMPTOM, 0)
 
 
 def test_a_lesser_fault_on_another_node_does_not(timed_out):
@@ -71,7 +71,10 @@ def test_a_lesser_fault_on_another_node_does_not(timed_out):
 def test_an_exception_on_the_culprit_is_the_root(timed_out):
     diagnosis = with_dumps(timed_out.prints(rank=5, error="KeyError: 'labels'"), flight_files(hung()))
 
-    assert (diagnosis.sub_domain, cited(diagnosis, "hang.not_entered").role) == (SubDomain.APPLICATION, Role.SYMPTOM)
+    assert (diagnosis.sub_domain, cited(diagnosis, "hang.not_entered").role) == (
+        SubDomain.APPLICATION,
+        EvidenceRole.SYMPTOM,
+    )
 
 
 def test_the_rank_that_notices_a_mismatch_is_not_the_one_that_differs(job):
@@ -151,8 +154,8 @@ def of_heartbeats(**changes):
         fields = {"groups": [world], "steps": steps} | (changes.get("third", {}) if rank == 2 else {})
         return Trace("heartbeats", rank=rank, node=f"gpu-0{rank}", world=4, **fields)
 
-    evidence = Evidence("heartbeats", Scan(Source.DUMP, traces=[beat(rank) for rank in range(4)]))
-    return diagnose(Attempt("7", Outcome.RUNNING), [evidence], built_in_rules(), zone=UTC)
+    evidence = Evidence("heartbeats", Scan(EvidenceSource.DUMP, traces=[beat(rank) for rank in range(4)]))
+    return diagnose(AttemptRecord("7", Outcome.RUNNING), [evidence], built_in_rules(), zone=UTC)
 
 
 def test_counters_and_step_times_are_enough():

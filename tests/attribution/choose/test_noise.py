@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from attribution.words import Outcome
+from attribution.enums import Outcome
 from tests.attribution.job import cited, diagnose_files
 
 WRONG_SHAPES = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x4 and 5x6)"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from attribution.words import Outcome
+from attribution.enums import Outcome
 from tests.attribution.job import diagnose_files, steps
 
 

@@ -5,8 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from attribution.extract.lines.stamps import find_stamp
-from attribution.times import Clock
+from attribution.times import Clock, find_stamp
 from tests.attribution.job import Job, cited, diagnose_files, steps
 
 

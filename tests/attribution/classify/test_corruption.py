@@ -1,6 +1,6 @@
 import pytest
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from tests.attribution.job import OUTPUT, diagnose_files
 
 LOGGER = "ERROR:megatron.core.rerun_state_machine:"

@@ -1,6 +1,6 @@
 import pytest
 
-from attribution.classify.nvlink import Verdict, decode_nvlink4, decode_nvlink5
+from attribution.classify.decoders import LinkErrorKind, decode_nvlink4, decode_nvlink5
 
 XID = "NVRM: Xid (PCI:0000:4c:00): "
 
@@ -12,11 +12,11 @@ def link_event(reason, severity="Fatal"):
 @pytest.mark.parametrize(
     ("reason", "verdict"),
     [
-        (4, Verdict.SIGNAL_INTEGRITY),
-        (23, Verdict.FATAL),
-        (37, Verdict.PEER),
-        (22, Verdict.COMMANDED),
-        (63, Verdict.FATAL),
+        (4, LinkErrorKind.SIGNAL_INTEGRITY),
+        (23, LinkErrorKind.FATAL),
+        (37, LinkErrorKind.PEER),
+        (22, LinkErrorKind.COMMANDED),
+        (63, LinkErrorKind.FATAL),
     ],
 )
 def test_an_nvlink5_links_reason_is_read_from_the_first_word(reason, verdict):
@@ -24,7 +24,8 @@ def test_an_nvlink5_links_reason_is_read_from_the_first_word(reason, verdict):
 
 
 @pytest.mark.parametrize(
-    ("word", "verdict"), [(1 << 21, Verdict.SIGNAL_INTEGRITY), (1 << 8, Verdict.FATAL), (1 << 20, Verdict.PEER)]
+    ("word", "verdict"),
+    [(1 << 21, LinkErrorKind.SIGNAL_INTEGRITY), (1 << 8, LinkErrorKind.FATAL), (1 << 20, LinkErrorKind.PEER)],
 )
 def test_xid_74_is_read_from_its_bits(word, verdict):
     assert decode_nvlink4(f"NVLink: fatal error detected on link 3(0x{word:x}, 0x0, 0x0)")[:2] == (verdict, "3")

@@ -5,10 +5,13 @@ import sys
 from io import BytesIO
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from attribution.enums import EvidenceSource
 from attribution.extract import blocks
-from attribution.extract.scanner import scan_output_file, scan_text
-from attribution.words import Source
+from attribution.extract.scanner import StaleScanStateError, resume_scan, scan_output_file, scan_text
+from attribution.ruleset import load_rules
 from tests.attribution.job import OUTPUT, Job, built_in_rules
 
 ERROR = b"RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -36,9 +39,20 @@ else:
     sys.exit("a child was left")
 """
 
+STEPS = [f"0: [2026-03-02 10:{n // 60:02}:{n % 60:02}] iteration {n}/ 900 | lm loss: 2.5 |\n" for n in range(500)]
+CRASH = [
+    "1: gpu-02:71:71 [0] NCCL INFO comm 0x1 rank 1 nranks 2 cudaDev 0 busId 4c000 - Init COMPLETE\n",
+    "1: Traceback (most recent call last):\n",
+    '1:   File "train.py", line 3, in <module>\n',
+    "1: \x1b[31mOddError: no rule knows this\x1b[0m\n",
+    *["0: RuntimeError: CUDA error: unspecified launch failure\n"] * 5,
+    "slurmstepd: error: *** JOB 7 ON gpu-01 CANCELLED AT 2026-03-02T10:09:00 ***",
+]
+LOG = "".join([*STEPS, *CRASH]).encode()
+
 
 def scan(data):
-    return scan_text(BytesIO(data), Source.JOB, built_in_rules())
+    return scan_text(BytesIO(data), EvidenceSource.JOB, built_in_rules())
 
 
 @pytest.mark.parametrize("child", ["lives", "dies"])
@@ -89,7 +103,7 @@ def test_a_file_read_in_segments_gives_what_one_pass_gives(tmp_path, monkeypatch
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 7_000)
 
     with log.open("rb") as file:
-        in_segments = scan_output_file(blocks.WholeFile(file.fileno(), log.stat().st_size), built_in_rules())
+        in_segments = scan_output_file(blocks.SeekableFile(file.fileno(), log.stat().st_size), built_in_rules())
 
     assert in_segments == scan(log.read_bytes())
 
@@ -101,3 +115,22 @@ def test_the_same_complaint_of_many_ranks_is_kept_once_with_each_ranks_line():
 
     assert (storm.count, storm.rank, storm.last_line) == (200, 0, 200)
     assert storm.others == [(rank + 1, rank, None) for rank in range(1, 200)]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(0, len(LOG)) | st.integers(len(LOG) - 700, len(LOG)), max_size=8))
+def test_a_log_scanned_in_any_pieces_gives_what_one_pass_gives(cuts):
+    rules, pause, start = load_rules(), None, 0
+
+    for end in [*sorted(cuts), len(LOG)]:
+        scan, pause = resume_scan(pause, [LOG[start:end]], EvidenceSource.JOB, rules)
+        assert scan == scan_text(BytesIO(LOG[:end]), EvidenceSource.JOB, rules)
+        start = end
+
+    assert max(sighting.count for sighting in scan.sightings) == 5
+    assert len(scan.marks) > 200
+
+
+def test_a_pause_that_cannot_be_read_is_refused():
+    with pytest.raises(StaleScanStateError):
+        resume_scan(b"\x80", [], EvidenceSource.JOB, load_rules())

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from attribution.enums import Outcome, SubDomain
 from attribution.ranks.picture import MAX_BARS, MAX_COLLECTIVES, MAX_LANES, CollectiveState, LaneRole, RankProblem
-from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import as_json, flight_dump, flight_files
 from tests.attribution.ranks.simulator import Training

@@ -1,7 +1,7 @@
 import pytest
 
+from attribution.enums import Outcome, SubDomain
 from attribution.ranks.picture import RankProblem
-from attribution.words import Outcome, SubDomain
 from tests.attribution.job import diagnose_files
 from tests.attribution.ranks.recorders import flight_files, inspector_files
 from tests.attribution.ranks.simulator import Training

@@ -2,7 +2,7 @@
 
 import pytest
 
-from attribution.extract.lines.job_line import JobLine, parse_job_line
+from attribution.extract.log_lines import JobLogLine, parse_job_line
 from tests.attribution.job import cited
 
 RETRY = "WARN NET/IB: Got completion from peer {}<58347> with status=12 opcode=129 len=0 vendor err 129 (Recv)"
@@ -39,13 +39,13 @@ def test_a_rank_that_nothing_places_gets_no_node(job):
 @pytest.mark.parametrize(
     ("line", "speaker"),
     [
-        (" 3: [rank27]: KeyError: 'x'", JobLine(None, 27, 3, None, None)),
-        ("[default3]:[rank27]: KeyError: 'x'", JobLine(None, 27, None, 3, None)),
-        ("[rank3]:KeyError: 'x'", JobLine(None, None, None, 3, None)),
-        ("gpu-2:410:413 [5] NCCL WARN Cuda failure", JobLine("gpu-2", None, None, None, 410)),
-        ("[1,12]<stderr>:KeyError: 'x'", JobLine(None, 12, None, None, None)),
-        ("[PG ID 4 PG GUID 9 Rank 1] [Rank 1] timeout", JobLine(None, None, None, None, None)),
-        ("(RayTrainWorker pid=77, ip=10.0.0.3) KeyError: 'x'", JobLine("10.0.0.3", None, None, None, 77)),
+        (" 3: [rank27]: KeyError: 'x'", JobLogLine(None, 27, 3, None, None)),
+        ("[default3]:[rank27]: KeyError: 'x'", JobLogLine(None, 27, None, 3, None)),
+        ("[rank3]:KeyError: 'x'", JobLogLine(None, None, None, 3, None)),
+        ("gpu-2:410:413 [5] NCCL WARN Cuda failure", JobLogLine("gpu-2", None, None, None, 410)),
+        ("[1,12]<stderr>:KeyError: 'x'", JobLogLine(None, 12, None, None, None)),
+        ("[PG ID 4 PG GUID 9 Rank 1] [Rank 1] timeout", JobLogLine(None, None, None, None, None)),
+        ("(RayTrainWorker pid=77, ip=10.0.0.3) KeyError: 'x'", JobLogLine("10.0.0.3", None, None, None, 77)),
     ],
 )
 def test_global_rank_local_rank_task_and_device_are_told_apart(line, speaker):

@@ -6,7 +6,7 @@ from attribution.diagnosis import Recovery, ResumePoint
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.report.recovery import retry_after
-from attribution.symptoms import Kind, Retry
+from attribution.rule_schema import Retry, SymptomKind
 from tests.attribution.job import built_in_rules, diagnose_output, steps, traceback
 
 SAVED = "Saved checkpoint to /runs/step_300.pt"
@@ -50,7 +50,7 @@ def test_a_time_limit_is_worth_a_retry_only_with_a_checkpoint():
 
 
 def test_no_action_says_to_resubmit_unchanged_where_a_retry_would_fail():
-    faults = [one for one in built_in_rules().symptoms.values() if one.kind is Kind.FAULT]
+    faults = [one for one in built_in_rules().symptoms.values() if one.kind is SymptomKind.FAULT]
     promising = [one for one in faults if "can be resubmitted unchanged" in one.action]
 
     assert promising

@@ -1,10 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
-from attribution.attempt import Attempt
-from attribution.diagnosis import Citation, Diagnosis
+from attribution.attempt import AttemptRecord
+from attribution.diagnosis import Citation, DiagnosisResult
+from attribution.enums import EvidenceRole
 from attribution.hostlist import expand_hosts
 from attribution.timeline.lanes import lanes_of
-from attribution.words import Role
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -12,13 +12,13 @@ MINUTE = timedelta(minutes=1)
 
 def cited(role, nodes, time=NOON, **fields):
     words = dict.fromkeys(["symptom", "title", "rule", "reason", "file", "text"], "")
-    return Citation(role=Role(role), line=1, nodes=nodes, time=time, **words, **fields)
+    return Citation(role=EvidenceRole(role), line=1, nodes=nodes, time=time, **words, **fields)
 
 
 def lanes(allocation, *evidence, **fields):
     words = dict.fromkeys(["job", "outcome", "sub_domain", "cause", "confidence", "summary", "action", "ruleset"], "")
-    record = Attempt("7", nodes=expand_hosts(allocation), start=NOON - 60 * MINUTE, end=NOON)
-    return lanes_of(Diagnosis(attempt=1, evidence=evidence, **words, **fields), record)
+    record = AttemptRecord("7", nodes=expand_hosts(allocation), start=NOON - 60 * MINUTE, end=NOON)
+    return lanes_of(DiagnosisResult(attempt=1, evidence=evidence, **words, **fields), record)
 
 
 def outline(found):

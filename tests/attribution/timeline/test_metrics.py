@@ -1,11 +1,11 @@
-from attribution.evidence import Series
+from attribution.evidence import TimeSeries
 from attribution.timeline.metrics import MetricWindow, compare_metric
 
 WINDOW = MetricWindow(0, 900)
 
 
 def series(node, values, **labels):
-    return Series("metric", node, {"gpu": "0", **labels}, [(30.0 * at, value) for at, value in enumerate(values)])
+    return TimeSeries("metric", node, {"gpu": "0", **labels}, [(30.0 * at, value) for at, value in enumerate(values)])
 
 
 def test_the_device_that_leaves_the_others_range_comes_first():
@@ -30,7 +30,7 @@ def test_a_node_that_goes_silent_and_dcgms_blank_leave_gaps():
 
 
 def test_the_xid_gauges_series_are_one_curve():
-    after = Series("metric", "bad", {"gpu": "0", "err_code": "79"}, [(600.0, 79.0), (630.0, 79.0)])
+    after = TimeSeries("metric", "bad", {"gpu": "0", "err_code": "79"}, [(600.0, 79.0), (630.0, 79.0)])
 
     (curve,) = compare_metric(
         [series("bad", [0] * 20, err_code="0"), after], ["bad"], WINDOW, is_counter=False

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attribution.diagnosis import Milestone
+from attribution.enums import Outcome
 from attribution.timeline.phases import checkpoints_of, phases_of
-from attribution.words import Outcome
 
 
 def at(minute):

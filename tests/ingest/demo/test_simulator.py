@@ -2,7 +2,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from attribution.words import SubDomain
+from attribution.enums import SubDomain
 from ingest.demo.files import batch_files, node_events
 from ingest.demo.plan import GIVEN_A_NEW_GPU, RELAPSING, REPEAT_OFFENDER
 from ingest.demo.simulator import simulate

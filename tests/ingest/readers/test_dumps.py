@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from attribution.enums import Outcome, SubDomain
 from attribution.ranks.picture import RankProblem
 from attribution.ranks.traces import OperationState, expand_rank_ranges, to_rank_ranges
-from attribution.words import Outcome, SubDomain
 from ingest.offline import diagnose_all, gather
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, walk

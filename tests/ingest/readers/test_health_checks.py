@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from attribution.topology import Component, ComponentKind
+from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers import health
 from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import CLUSTER_UUID, FABRIC, NCCL_TESTS, NVIDIA_SMI, dcgmi_diag
@@ -122,8 +122,8 @@ def test_nodes_with_the_same_cluster_uuid_and_clique_are_one_nvlink_domain():
     text = through_pdsh(tray1=NVIDIA_SMI, tray2=NVIDIA_SMI, tray3=NVIDIA_SMI.replace(": 7\n", ": 8\n"))
 
     assert read(text).components == (
-        Component(ComponentKind.BLOCK, f"{CLUSTER_UUID}.7", frozenset({"tray1", "tray2"})),
-        Component(ComponentKind.BLOCK, f"{CLUSTER_UUID}.8", frozenset({"tray3"})),
+        TopologyComponent(ComponentKind.BLOCK, f"{CLUSTER_UUID}.7", frozenset({"tray1", "tray2"})),
+        TopologyComponent(ComponentKind.BLOCK, f"{CLUSTER_UUID}.8", frozenset({"tray3"})),
     )
 
 

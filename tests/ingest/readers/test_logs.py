@@ -6,17 +6,17 @@ import sys
 
 import pytest
 
-from attribution.extract.lines.node_line import parse_node_line
-from attribution.times import Basis, Stamp
+from attribution.extract.log_lines import parse_node_line
+from attribution.times import TimeBasis, Timestamp
 from ingest.readers.hosts import host_from_path
 from ingest.readers.results import FileKind
 from tests.ingest.readers.examples import JOB_OUTPUT, NCCL_TESTS, NVIDIA_SMI, SACCT, SYSLOG, XID
 from tests.ingest.readers.given import read, refusal, utc
 
 SECONDS = utc("2026-02-27T14:45:20").timestamp()
-ZONED, LOCAL = Stamp(SECONDS, Basis.UTC), Stamp(SECONDS, Basis.LOCAL)
-YEARLESS = Stamp(utc("2000-02-27T14:45:20").timestamp(), Basis.YEARLESS)
-UPTIME = Stamp(1843.5, Basis.UPTIME)
+ZONED, LOCAL = Timestamp(SECONDS, TimeBasis.UTC), Timestamp(SECONDS, TimeBasis.LOCAL)
+YEARLESS = Timestamp(utc("2000-02-27T14:45:20").timestamp(), TimeBasis.YEARLESS)
+UPTIME = Timestamp(1843.5, TimeBasis.UPTIME)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from itertools import permutations
 
-from attribution.attempt import Attempt
-from attribution.words import Outcome
+from attribution.attempt import AttemptRecord
+from attribution.enums import Outcome
 from ingest.readers.jobs.attempts import merge_attempts
 from tests.ingest.readers.examples import SACCT, SCONTROL_JOB
 from tests.ingest.readers.given import read, utc
@@ -48,4 +48,4 @@ def test_a_record_with_no_times_joins_the_attempt_that_ended_alike():
 def test_jobs_are_ordered_by_number():
     jobs = ["9", "10", "15_2", "15_10", "nightly"]
 
-    assert [attempt.job for attempt in merge_attempts(map(Attempt, reversed(jobs)))] == jobs
+    assert [attempt.job for attempt in merge_attempts(map(AttemptRecord, reversed(jobs)))] == jobs

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from attribution.topology import Component, ComponentKind
+from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers.metrics import series
 from tests.ingest.readers.examples import CLUSTER_UUID, EXPOSITION, METRIC_CSV, range_query
 from tests.ingest.readers.given import read, refusal, symptoms
@@ -65,7 +65,7 @@ def test_the_clique_label_puts_a_node_in_its_nvlink_domain():
     labels = {"__name__": XIDS, "node": "gpu-02", "label_nvidia_com_gpu_clique": f"{CLUSTER_UUID}.7"}
 
     assert read(range_query(labels, 0, 0)).components == (
-        Component(ComponentKind.BLOCK, f"{CLUSTER_UUID}.7", frozenset({"gpu-02"})),
+        TopologyComponent(ComponentKind.BLOCK, f"{CLUSTER_UUID}.7", frozenset({"gpu-02"})),
     )
 
 

@@ -1,22 +1,22 @@
 import pytest
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
-from attribution.words import Source
 from ingest.readers.ownership import JobIndex, owner_of, provisional_job
 
 RECORDS = [
-    Attempt("3"),
-    Attempt("4242"),
-    Attempt("15_1", raw_id="17"),
-    Attempt("20+0"),
-    Attempt("50", output_paths=("/home/a/tune/train.log",)),
-    Attempt("51", output_paths=("/home/a/eval/train.log",)),
+    AttemptRecord("3"),
+    AttemptRecord("4242"),
+    AttemptRecord("15_1", raw_id="17"),
+    AttemptRecord("20+0"),
+    AttemptRecord("50", output_paths=("/home/a/tune/train.log",)),
+    AttemptRecord("51", output_paths=("/home/a/eval/train.log",)),
 ]
 
 
 def mentioning(*jobs):
-    return Scan(Source.JOB, job_ids=list(jobs))
+    return Scan(EvidenceSource.JOB, job_ids=list(jobs))
 
 
 @pytest.mark.parametrize(

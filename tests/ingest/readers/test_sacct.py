@@ -4,13 +4,13 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec import structs
 
-from attribution.attempt import Attempt, Step
-from attribution.words import Outcome
+from attribution.attempt import AttemptRecord, JobStep
+from attribution.enums import Outcome
 from ingest.readers import hosts
 from tests.ingest.readers.examples import SACCT, SACCT_FIXED, SLURM_JOB
 from tests.ingest.readers.given import read, refusal, utc
 
-JOB_41 = Attempt(
+JOB_41 = AttemptRecord(
     job="41",
     outcome=Outcome.FAILED,
     state="FAILED",
@@ -24,7 +24,7 @@ JOB_41 = Attempt(
     time_limit_seconds=86400,
     nodes=("gpu-01", "gpu-02", "gpu-07"),
     gpus=24,
-    steps=(Step("batch", "FAILED", "1:0"), Step("0", "CANCELLED", "0:15")),
+    steps=(JobStep("batch", "FAILED", "1:0"), JobStep("0", "CANCELLED", "0:15")),
     file="input.txt",
     line=2,
 )
@@ -76,8 +76,8 @@ def test_each_attempt_of_a_requeued_job_keeps_its_own_steps():
         "10|NODE_FAIL|2026-02-27T14:00:00\n10.0|FAILED|\n10|COMPLETED|2026-02-27T15:00:00\n10.0|COMPLETED|\n"
     ).attempts
 
-    assert (first.outcome, first.steps) == (Outcome.FAILED, (Step("0", "FAILED"),))
-    assert (second.outcome, second.steps) == (Outcome.COMPLETED, (Step("0", "COMPLETED"),))
+    assert (first.outcome, first.steps) == (Outcome.FAILED, (JobStep("0", "FAILED"),))
+    assert (second.outcome, second.steps) == (Outcome.COMPLETED, (JobStep("0", "COMPLETED"),))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_json_of_slurm_22_is_not_believed_when_it_says_that_a_failed_job_exited_
     job = only(json.dumps({"meta": {}, "jobs": [SLURM_JOB]}, indent=2))
 
     assert (job.state, job.exit_code, job.gpus, job.end) == ("FAILED", "", 16, JOB_41.end)
-    assert job.steps == (Step("batch", "FAILED"),)
+    assert job.steps == (JobStep("batch", "FAILED"),)
 
 
 def test_json_of_newer_releases_wraps_its_numbers_and_lists_its_states():

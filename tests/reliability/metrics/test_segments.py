@@ -5,16 +5,16 @@ from io import BytesIO
 
 from pytest import approx  # noqa: PT013
 
-from attribution.attempt import Attempt
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
 from attribution.extract.scanner import scan_text
 from attribution.ruleset import load_rules
 from attribution.scope.clocks import OutputClock, clock_for
-from attribution.words import Source
 from reliability.metrics.progress import merge_progress
 from reliability.metrics.segments import segments_in
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
-ATTEMPT = Attempt("1", start=NOON, end=NOON + timedelta(hours=9))
+ATTEMPT = AttemptRecord("1", start=NOON, end=NOON + timedelta(hours=9))
 
 
 def t(seconds, form="%Y-%m-%d %H:%M:%S"):
@@ -22,7 +22,10 @@ def t(seconds, form="%Y-%m-%d %H:%M:%S"):
 
 
 def segments(*files, rules=None, stopped=None):
-    scans = [scan_text(BytesIO("\n".join([*lines, ""]).encode()), Source.JOB, rules or load_rules()) for lines in files]
+    scans = [
+        scan_text(BytesIO("\n".join([*lines, ""]).encode()), EvidenceSource.JOB, rules or load_rules())
+        for lines in files
+    ]
     marks = [OutputClock(clock_for(ATTEMPT, (), UTC), scan, ATTEMPT).marks for scan in scans]
     return segments_in(merge_progress(marks), stopped and NOON.timestamp() + stopped)
 

@@ -3,8 +3,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attribution.evidence import Mark, MarkKind
-from attribution.scope.progress import TimedMark
+from attribution.evidence import ProgressKind, ProgressPoint
+from attribution.scope.progress import TimedPoint
 from reliability.metrics.progress import merge_progress
 from reliability.metrics.run_links import LinkReason, RunCandidate, RunEnd, link_attempts
 from reliability.metrics.segments import segments_in
@@ -12,11 +12,11 @@ from reliability.metrics.timeline import LOSSES, Bucket, TimelineAttempt, timeli
 
 times, numbers = st.integers(0, 1000), st.none() | st.integers(0, 30)
 any_marks = st.lists(
-    st.tuples(st.sampled_from([*MarkKind, *[MarkKind.STEP] * 5]), st.none() | times, numbers, numbers, numbers),
+    st.tuples(st.sampled_from([*ProgressKind, *[ProgressKind.STEP] * 5]), st.none() | times, numbers, numbers, numbers),
     max_size=20,
 ).map(
     lambda rows: [
-        TimedMark(Mark(kind, line, None, step, line, seconds, elapsed), time)
+        TimedPoint(ProgressPoint(kind, line, None, step, line, seconds, elapsed), time)
         for line, (kind, time, step, seconds, elapsed) in enumerate(rows)
     ]
 )

@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from attribution.diagnosis import Diagnosis
-from attribution.extract.lines.clean import printable
+from attribution.diagnosis import DiagnosisResult
+from attribution.enums import Outcome
+from attribution.masking import printable
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.ruleset import RuleError, load_rules
-from attribution.words import Outcome
 from ingest.offline import Gathered, diagnose_all, gather
 from ingest.readers.files import InputFile, SkippedFile, walk, walk_stream
 from webapp.cli.options import rules_option, to_zone
@@ -79,7 +79,7 @@ def _why_nothing(gathered: Gathered, job: str | None) -> str:
     return "Nothing to diagnose. Give a job's output, its sacct record, or its nodes' logs."
 
 
-def _render(diagnoses: Sequence[Diagnosis], gathered: Gathered, format: str) -> str:
+def _render(diagnoses: Sequence[DiagnosisResult], gathered: Gathered, format: str) -> str:
     if format == "json":
         document = {"attempts": diagnoses, "skipped": gathered.skipped, "warnings": gathered.warnings}
         return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from attribution.extract.lines.clean import printable
+from attribution.masking import printable
 from webapp.cli.importing.receipt import FileFate, Receipt, describe
 from webapp.cli.importing.sources import Source, find_sources
 

@@ -17,7 +17,7 @@ def command(file: Path) -> None:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import Error as DatabaseError
 
-    from attribution.extract.lines.clean import printable
+    from attribution.masking import printable
     from webapp.backup import BackupError, DumpError, restore, restore_to_postgresql
 
     url = os.environ.get("FIRSTFAULT_DATABASE_URL", "")

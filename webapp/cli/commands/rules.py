@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from attribution.checking import problems_in
-from attribution.diagnosis import Diagnosis
-from attribution.extract.lines.clean import printable
+from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
+from attribution.masking import printable
+from attribution.rule_examples import check_rules
+from attribution.rule_schema import Symptom, SymptomKind, fill_template
 from attribution.ruleset import RuleError, RuleSet, load_rules
-from attribution.symptoms import Kind, Symptom, fill
 from webapp.cli.options import one_cluster_option, rules_option
 
 WIDTH = 100
@@ -67,15 +67,18 @@ def _mentions(symptom: Symptom, words: tuple[str, ...], rules: RuleSet) -> bool:
 
 def _as_json(symptom: Symptom, rules: RuleSet) -> dict[str, object]:
     shown = {name: getattr(symptom, name) for name in ("id", "title", "kind", "sub_domain", "explanation")}
-    return shown | {"action": fill(symptom.action, {}), "rules": [rule.id for rule in rules.rules_for(symptom.id)]}
+    return shown | {
+        "action": fill_template(symptom.action, {}),
+        "rules": [rule.id for rule in rules.rules_for(symptom.id)],
+    }
 
 
 def _describe(symptom: Symptom, rules: RuleSet) -> Iterator[str]:
-    tags = [symptom.sub_domain.value if symptom.kind is Kind.FAULT else symptom.kind.value]
+    tags = [symptom.sub_domain.value if symptom.kind is SymptomKind.FAULT else symptom.kind.value]
     tags += [] if rules.origins[symptom.id].built_in else [str(rules.origins[symptom.id])]
     yield click.style(printable(f"{symptom.id}: {symptom.title}"), bold=True) + printable(f" ({', '.join(tags)})")
     found_by = ", ".join(rule.id for rule in rules.rules_for(symptom.id))
-    for text in (symptom.explanation, f"Do: {fill(symptom.action, {})}", found_by and f"Rules: {found_by}"):
+    for text in (symptom.explanation, f"Do: {fill_template(symptom.action, {})}", found_by and f"Rules: {found_by}"):
         yield from textwrap.wrap(printable(text), WIDTH, initial_indent="  ", subsequent_indent="  ")
 
 
@@ -85,7 +88,7 @@ def check(rules_folder: Path | None) -> None:
     """Run every rule on the lines that it must match and must ignore."""
     rules = _load(rules_folder)
     try:
-        problems = list(problems_in(rules))
+        problems = list(check_rules(rules))
     except RuleError as error:
         problems = [str(error)]
     for problem in problems:
@@ -146,7 +149,7 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
         click.echo(f"Of those that people have overridden or confirmed, {reviewed}. Their verdicts stay as they are.")
 
 
-def _in_short(diagnosis: Diagnosis) -> str:
+def _in_short(diagnosis: DiagnosisResult) -> str:
     parts = {
         "": f"{diagnosis.outcome}, {diagnosis.sub_domain}, {diagnosis.cause}, {diagnosis.confidence} confidence",
         "on ": diagnosis.component or fold_hosts(diagnosis.nodes),

@@ -26,7 +26,7 @@ def command(bind: str, demo: bool, no_worker: bool, tls: bool) -> None:
     from django.conf import settings
     from django.urls import get_resolver
 
-    from attribution.extract.lines.clean import printable
+    from attribution.masking import printable
     from reliability.credentials import credential_warnings
     from webapp.accounts.links import first_sign_in_link
     from webapp.processes.supervisor import Supervisor

@@ -47,7 +47,7 @@ def list_tokens() -> None:
     from webapp.cli.database import open_database
 
     open_database()
-    from attribution.extract.lines.clean import printable
+    from attribution.masking import printable
     from webapp.accounts.models import Token
     from webapp.accounts.tokens import ISSUED_TO_JOBS
 

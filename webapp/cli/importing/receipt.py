@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from attribution.extract.lines.clean import printable
+from attribution.masking import printable
 from ingest.storable import storable
 
 # Past this many files, those that need no attention are only counted.

@@ -13,10 +13,10 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from attribution.diagnosis import Diagnosis
+from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
-from attribution.symptoms import fill
+from attribution.rule_schema import fill_template
 from reliability.models import Override, Verdict
 from webapp.charts.chart import ChartTable
 from webapp.pages import labels
@@ -50,7 +50,7 @@ def shown(text: object) -> str:
 @register.filter
 def unfilled(wording: str) -> str:
     """A rule's wording, with stand-ins where a diagnosis would name a node or a device."""
-    return fill(wording, {})
+    return fill_template(wording, {})
 
 
 @register.filter
@@ -64,7 +64,7 @@ def cause_name(cause: str) -> str:
 
 
 @register.filter
-def ruling(answer: Override | Verdict | Diagnosis) -> str:
+def ruling(answer: Override | Verdict | DiagnosisResult) -> str:
     """A person's answer in words: "Hardware: GPU fell off bus, on gpu-07"."""
     text = labels.sub_domain_name(answer.sub_domain)
     if answer.cause not in ("", "none", answer.sub_domain):

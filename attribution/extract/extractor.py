@@ -8,19 +8,17 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from attribution.evidence import Placement, Sighting, Traceback
+from attribution.enums import EvidenceSource
+from attribution.evidence import Placement, RuleMatch, TracebackKind
 from attribution.extract import tracebacks
 from attribution.extract.blocks import REACH, Block, count_lines, line_around
-from attribution.extract.layouts import Layout, LayoutFinder
-from attribution.extract.lines.job_line import parse_job_line
-from attribution.extract.lines.node_line import parse_node_line
-from attribution.extract.lines.stamps import find_stamp
+from attribution.extract.line_plans import LinePlan, LinePlanner, MatchLayout
+from attribution.extract.log_lines import parse_job_line, parse_node_line
 from attribution.extract.matcher import Hit, Matcher
-from attribution.extract.storms import Storm
-from attribution.extract.tracebacks import HEADER, Cue
+from attribution.extract.tracebacks import HEADER
+from attribution.rule_schema import PLACEMENT, TracebackCue, matches_any_glob
 from attribution.ruleset import RuleSet
-from attribution.symptoms import PLACEMENT, among
-from attribution.words import Source
+from attribution.times import find_stamp
 
 _GROUP = itemgetter(1)
 
@@ -28,24 +26,63 @@ _GROUP = itemgetter(1)
 StepLine = tuple[bytes, int, tuple[int, ...]]
 
 
+class Storm:
+    def __init__(self) -> None:
+        self.is_open = False
+        self._complaints: dict[object, RuleMatch] = {}
+        self._headers: dict[tuple[int, int | None], tuple[MatchLayout, bytes, int]] = {}  # by rank and task
+        self._ended: set[tuple[int, int | None]] = set()
+
+    def add(self, plan: LinePlan, line: bytes, number: int) -> bool:
+        """False when the line must be read in full."""
+        layout = plan.layouts[0]
+        if not (layout.rank and plan.shared):
+            return False
+        self.is_open = True
+        process = int(line[layout.rank]), layout.task and int(line[layout.task])
+        if layout.rule.emits == TracebackCue.HEADER:
+            return self._headers.setdefault(process, header := (layout, line, number)) is header
+        raised = layout.raised and self._headers.pop(process, None) is not None
+        key = layout.rule.id, layout.raised, raised, plan.shared(line)
+        # With no header in this run of lines, it may end a traceback that began further up.
+        if layout.raised and not raised and process not in self._ended:
+            return False
+        if first := self._complaints.get(key):
+            first.others.append((number, *process))
+            first.count += 1
+        else:
+            first = self._complaints[key] = layout.sighting(line.decode(), number)
+            first.traceback = TracebackKind.RAISED if raised else TracebackKind.NONE
+        if raised:
+            self._ended.add(process)
+        return True
+
+    def close(self) -> list[RuleMatch]:
+        """What was folded since the last call, and the headers whose exceptions have not come yet."""
+        headers = (layout.sighting(line.decode(), number) for layout, line, number in self._headers.values())
+        folded = sorted([*self._complaints.values(), *headers], key=lambda one: one.line or 0)
+        self._complaints, self._headers, self._ended, self.is_open = {}, {}, set(), False
+        return folded
+
+
 class Extract(Struct, array_like=True):
     """Line numbers count from the block's first line."""
 
     lines: int = 0
-    seen: list[Sighting | StepLine] = []
+    seen: list[RuleMatch | StepLine] = []
     exceptions: set[int] = set()  # the indices in `seen` of the lines that may end a traceback
     placements: list[tuple[Placement, bool]] = []  # each with whether it continues the one before
     job_ids: list[str] = []
 
 
 class Extractor:
-    def __init__(self, matcher: Matcher, rules: RuleSet, source: Source) -> None:
+    def __init__(self, matcher: Matcher, rules: RuleSet, source: EvidenceSource) -> None:
         self._matcher = matcher
-        self._is_job = source is Source.JOB
-        self._layouts = LayoutFinder(matcher, rules, job_output=self._is_job)
-        self._header_groups = matcher.groups_emitting([Cue.HEADER])
+        self._is_job = source is EvidenceSource.JOB
+        self._layouts = LinePlanner(matcher, rules, job_output=self._is_job)
+        self._header_groups = matcher.groups_emitting([TracebackCue.HEADER])
         self._traceback_groups = self._header_groups | self._layouts.exception_groups
-        self._other_cues = matcher.groups_emitting(set(Cue) - {Cue.HEADER})
+        self._other_cues = matcher.groups_emitting(set(TracebackCue) - {TracebackCue.HEADER})
 
     def extract(self, block: Block) -> Extract:
         data, extract = block.data, Extract()
@@ -82,7 +119,7 @@ class Extractor:
 
     def _add(
         self,
-        layouts: Sequence[Layout],
+        layouts: Sequence[MatchLayout],
         text: str,
         number: int,
         data: bytes,
@@ -108,7 +145,9 @@ class Extractor:
                 extract.exceptions.add(len(extract.seen))
                 if layout.has_frames:
                     # A syntax error in the main script has a frame and no header, and so has an excerpt.
-                    sighting.traceback = Traceback.RAISED if tracebacks.follows_frame(data, start) else Traceback.NONE
+                    sighting.traceback = (
+                        TracebackKind.RAISED if tracebacks.follows_frame(data, start) else TracebackKind.NONE
+                    )
                     sighting.frame = tracebacks.frame_above(data, start)
             extract.seen.append(sighting)
 
@@ -153,10 +192,10 @@ def _lines(block: Block, hits: Sequence[Hit], extract: Extract) -> Iterator[tupl
     extract.lines = number - 1 + count_lines(data, counted, block.stop)
 
 
-def _complete_from_syslog(sighting: Sighting, text: str, layout: Layout) -> bool:
+def _complete_from_syslog(sighting: RuleMatch, text: str, layout: MatchLayout) -> bool:
     """False when the line is from a program that cannot know what it says: any user can write to syslog."""
     parsed = parse_node_line(text)
-    if parsed.program and layout.rule.programs and not among(parsed.program, layout.rule.programs):
+    if parsed.program and layout.rule.programs and not matches_any_glob(parsed.program, layout.rule.programs):
         return False
     sighting.stamp, sighting.node = sighting.stamp or parsed.stamp, sighting.node or parsed.node
     if layout.job:
@@ -164,7 +203,7 @@ def _complete_from_syslog(sighting: Sighting, text: str, layout: Layout) -> bool
     return True
 
 
-def _complete_from_line_above(sighting: Sighting, data: bytes, start: int) -> None:
+def _complete_from_line_above(sighting: RuleMatch, data: bytes, start: int) -> None:
     """A message that goes on over several lines has its prefix only on the first, which ends in `]` or `:`."""
     above = data[slice(*line_around(data, start - 2 if data[start - 2] == 13 else start - 1))].rstrip()
     if not above.endswith((b"]", b":")):

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from attribution.events import Event
-from attribution.lexicon import Component, Lexicon, find_words
+from attribution.rule_schema import Lexicon, LexiconComponent, Trait, find_words
 from attribution.ruleset import RuleSet
-from attribution.symptoms import Trait
 
 # The points for a component's name and for the way in which it failed, when the words are its own or loose ones.
 OWN, LOOSE = 2, 1
@@ -31,21 +30,21 @@ _ERRNO = re.compile(r"(?i)\b(?:errno|os error)[ :=]+(\d{1,3})\b")
 _DIGITS = re.compile(r"(?<!rrno )(?<!rrno \d)(?<!rrno \d\d)\d+")
 
 
-class Reading(NamedTuple):
-    failed: tuple[Component, ...]  # those that the words blame most, if they are enough
+class ErrorClassification(NamedTuple):
+    failed: tuple[LexiconComponent, ...]  # those that the words blame most, if they are enough
     topics: tuple[str, ...]
     trait: Trait | None
 
 
 def classify_unknown(events: Sequence[Event], rules: RuleSet) -> list[Event]:
-    known: dict[tuple[str, ...], Reading] = {}  # every rank may raise the same error
+    known: dict[tuple[str, ...], ErrorClassification] = {}  # every rank may raise the same error
 
     def classify(event: Event) -> Event:
         error = event.details.get("name", ""), event.details.get("message", event.sighting.text), event.sighting.frame
         if event.has(Trait.EXCEPTION) and "message" not in event.details:
             error = error[0], "", error[2]
         if (key := (error[0], _DIGITS.sub("0", error[1]), error[2])) not in known:
-            known[key] = read_error(*error, rules.lexicon)
+            known[key] = classify_error(*error, rules.lexicon)
         failed, topics, trait = known[key]
         symptom = event.symptom
         if failed:
@@ -57,7 +56,7 @@ def classify_unknown(events: Sequence[Event], rules: RuleSet) -> list[Event]:
     return [classify(event) if event.has(Trait.CATCH_ALL) and event.is_fault else event for event in events]
 
 
-def read_error(name: str, message: str, frame: str, lexicon: Lexicon) -> Reading:
+def classify_error(name: str, message: str, frame: str, lexicon: Lexicon) -> ErrorClassification:
     """`name` is the exception's, if it is one."""
     short_name, name_words = name.rpartition(".")[2], _WORD_BREAK.sub(" ", name.replace("Runtime", ""))
     words = _PATH.sub(r"\1", _QUOTATION.sub("…", message))
@@ -65,7 +64,7 @@ def read_error(name: str, message: str, frame: str, lexicon: Lexicon) -> Reading
     named = [one for one in lexicon.components if find_words((*one.names, *one.loose_names, *one.topics), about)]
     topics = tuple(glob for component in named for glob in component.covers)
     if lexicon.mentions("mistakes", short_name) or lexicon.mentions("tensor-misuse", message):
-        return Reading((), topics, Trait.MISTAKE)
+        return ErrorClassification((), topics, Trait.MISTAKE)
     refuses = lexicon.mentions("refusals", short_name)
     sentences = [one for one in _SENTENCE_END.split(words) if not lexicon.mentions("guesses", one)]
     against = REFUSAL * refuses + OWN_AFFAIRS * lexicon.mentions("own-affairs", " ".join([name_words, *sentences[:1]]))
@@ -75,10 +74,10 @@ def read_error(name: str, message: str, frame: str, lexicon: Lexicon) -> Reading
     }
     most = max(points.values(), default=0)
     failed = tuple(one for one in points if points[one] == most >= ENOUGH)
-    return Reading(failed, topics, None if refuses and message and not topics else Trait.VAGUE)
+    return ErrorClassification(failed, topics, None if refuses and message and not topics else Trait.VAGUE)
 
 
-def _points(component: Component, sentences: Sequence[str], source: str, message: str, lexicon: Lexicon) -> int:
+def _points(component: LexiconComponent, sentences: Sequence[str], source: str, message: str, lexicon: Lexicon) -> int:
     """The name and the failure must stand in one sentence, though an exception's name may stand for the name."""
     fits = bool(find_words((*component.libraries, *component.names), source))
     points = 0

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from datetime import tzinfo
 from itertools import pairwise
 
-from attribution.attempt import Attempt
-from attribution.evidence import MarkKind, Scan, Traceback
-from attribution.scope.repeated_hour import timed_lines
-from attribution.times import Basis, Clock, Stamp
-from attribution.words import Speaker
+from attribution.attempt import AttemptRecord
+from attribution.enums import Speaker
+from attribution.evidence import ProgressKind, Scan, TracebackKind
+from attribution.scope.clocks import timed_lines
+from attribution.times import Clock, TimeBasis, Timestamp
 
 _CLOSING = (Speaker.LAUNCHER, Speaker.SCHEDULER)
 
 
-def split_output(scan: Scan, attempts: Sequence[Attempt], zone: tzinfo, known_cuts: Sequence[int] = ()) -> list[range]:
+def split_output(
+    scan: Scan, attempts: Sequence[AttemptRecord], zone: tzinfo, known_cuts: Sequence[int] = ()
+) -> list[range]:
     """The lines that each attempt wrote. `known_cuts` are lines at which, by other signs, a later attempt begins."""
     starts = {index: attempt.start.timestamp() for index, attempt in enumerate(attempts) if attempt.start}
     owned = _timed_lines(scan, attempts, starts, zone) if starts else []
@@ -42,18 +44,18 @@ def _split_at_restarts(scan: Scan, started: Sequence[int], count: int, known_cut
     return [range(*shares.get(index, (1, 1))) for index in range(count)]
 
 
-def stamps_of(scan: Scan) -> list[Stamp]:
+def wall_clock_stamps(scan: Scan) -> list[Timestamp]:
     """The wall-clock times by which a job's output can be placed."""
     stamps = (*(mark.stamp for mark in scan.marks), *(one.stamp for one in scan.sightings), scan.first_stamp)
-    return [stamp for stamp in stamps if stamp and stamp.basis is not Basis.UPTIME]
+    return [stamp for stamp in stamps if stamp and stamp.basis is not TimeBasis.UPTIME]
 
 
-def ends_in_death(scan: Scan) -> bool:
+def ends_in_failure(scan: Scan) -> bool:
     return max(_deaths(scan), default=0) > max(_work(scan), default=0)
 
 
 def _deaths(scan: Scan) -> list[int]:
-    raised = (Traceback.RAISED, Traceback.CHAINED)
+    raised = (TracebackKind.RAISED, TracebackKind.CHAINED)
     return [
         one.line or 0
         for one in scan.sightings
@@ -62,7 +64,9 @@ def _deaths(scan: Scan) -> list[int]:
 
 
 def _work(scan: Scan) -> list[int]:
-    return [mark.line for mark in scan.marks if mark.kind in (MarkKind.STARTED, MarkKind.LOADED, MarkKind.STEP)]
+    return [
+        mark.line for mark in scan.marks if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.STEP)
+    ]
 
 
 def _restarts(scan: Scan) -> list[int]:
@@ -72,7 +76,7 @@ def _restarts(scan: Scan) -> list[int]:
     return [_cut_between(last, first, scan) for (last, a), (first, b) in pairwise(lines) if b and not a]
 
 
-def owner_of_dump(scan: Scan, attempts: Sequence[Attempt], zone: tzinfo) -> int:
+def attempt_index_of_dump(scan: Scan, attempts: Sequence[AttemptRecord], zone: tzinfo) -> int:
     """The index of the attempt that had last started when it was taken. One with no time is the last one's."""
     starts = {index: attempt.start.timestamp() for index, attempt in enumerate(attempts) if attempt.start}
     time = _clock_of(scan.last_stamp, attempts, zone).resolve(scan.last_stamp)
@@ -80,7 +84,7 @@ def owner_of_dump(scan: Scan, attempts: Sequence[Attempt], zone: tzinfo) -> int:
     return max(started, default=min(starts, default=len(attempts) - 1))
 
 
-def _clock_of(stamp: Stamp | None, attempts: Sequence[Attempt], zone: tzinfo) -> Clock:
+def _clock_of(stamp: Timestamp | None, attempts: Sequence[AttemptRecord], zone: tzinfo) -> Clock:
     """A job id is used again months later, so a time with no year is read beside the attempt that it comes nearest."""
     spans = [(one.start.timestamp(), (one.end or one.start).timestamp()) for one in attempts if one.start]
 
@@ -92,10 +96,10 @@ def _clock_of(stamp: Stamp | None, attempts: Sequence[Attempt], zone: tzinfo) ->
 
 
 def _timed_lines(
-    scan: Scan, attempts: Sequence[Attempt], starts: dict[int, float], zone: tzinfo
+    scan: Scan, attempts: Sequence[AttemptRecord], starts: dict[int, float], zone: tzinfo
 ) -> list[tuple[int, int]]:
     """Each with the index of the attempt that had last started."""
-    clock = _clock_of(next(iter(stamps_of(scan)), None), attempts, zone)
+    clock = _clock_of(next(iter(wall_clock_stamps(scan)), None), attempts, zone)
     times = [(line.line or 0, time) for line, time in timed_lines(clock, scan)]
     if not times and (first := clock.resolve(scan.first_stamp)):
         times = [(1, first)]  # a relay may have said when the file began
@@ -107,7 +111,7 @@ def _timed_lines(
 
 def _cut_between(last: int, first: int, scan: Scan) -> int:
     """The first line of the later attempt: its first sign of starting, else what follows the teardown."""
-    opening = [mark.line for mark in scan.marks if mark.kind in (MarkKind.STARTED, MarkKind.LOADED)]
+    opening = [mark.line for mark in scan.marks if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED)]
     opening += [placement.line for placement in scan.placements if placement.world or placement.address]
     opened = min((line for line in opening if last < line <= first), default=None)
     closing = (s.line or 0 for s in scan.sightings if s.speaker in _CLOSING)

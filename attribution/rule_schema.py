@@ -1,7 +1,7 @@
-"""What rules are made of. docs/rules.md describes every field for those who write them."""
+"""The tables that a rule file can hold. docs/rules.md describes every field."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from attribution.words import Confidence, Outcome, Source, Speaker, SubDomain
+from attribution.enums import Confidence, EvidenceSource, Outcome, Speaker, SubDomain
 
 PLACEMENT = "placement"
 PROGRESS = "progress."
@@ -19,8 +19,10 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?:\|([^{}]*))?\}")
 _OPTIONAL = re.compile(r"\[\[(.*?)\]\]")
 _STAND_INS = {"node": "the node", "device": "the device", "server": "the file server"}
 
+Words = tuple[str, ...]
 
-class Kind(StrEnum):
+
+class SymptomKind(StrEnum):
     FAULT = "fault"  # can be the root
     VICTIM = "victim"  # says only that something else failed
     TEARDOWN = "teardown"  # printed while a job that has already failed is taken down
@@ -62,7 +64,7 @@ class Retry(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Possibility(Struct, frozen=True, forbid_unknown_fields=True):
+class SymptomAlternative(Struct, frozen=True, forbid_unknown_fields=True):
     """One reading of an ambiguous symptom."""
 
     sub_domain: SubDomain
@@ -76,7 +78,7 @@ class Symptom(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     action: str
     explanation: str = ""
     sub_domain: SubDomain = SubDomain.UNATTRIBUTED
-    kind: Kind = Kind.FAULT
+    kind: SymptomKind = SymptomKind.FAULT
     cause: str = ""
     summary: str = ""
     confidence: Confidence = Confidence.HIGH
@@ -89,7 +91,7 @@ class Symptom(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     lag_seconds: int = 0
     clears: tuple[str, ...] = ()
     outcome: Outcome | None = None
-    alternatives: tuple[Possibility, ...] = ()
+    alternatives: tuple[SymptomAlternative, ...] = ()
     codes: tuple[int, ...] = ()
     retry: Retry | None = None  # the default follows from the sub-domain
     traits: tuple[Trait, ...] = ()
@@ -101,14 +103,14 @@ class Symptom(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.cause or self.id.replace(".", "_")
 
     def can_explain(self, other: "Symptom") -> bool:
-        return other.id != self.id and among(other.id, self.explains)
+        return other.id != self.id and matches_any_glob(other.id, self.explains)
 
 
 class Variant(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The fields of a symptom that change when a decoder finds the meaning `id` in its line."""
 
     id: str
-    kind: Kind | None = None
+    kind: SymptomKind | None = None
     sub_domain: SubDomain | None = None
     cause: str | None = None
     confidence: Confidence | None = None
@@ -141,7 +143,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     programs: tuple[str, ...] = ()  # globs of the tags under which syslog may hold it; any, when there are none
     logs_saves: bool = False  # the program that prints this progress line also logs every checkpoint
 
-    def reads(self, source: Source) -> bool:
+    def reads(self, source: EvidenceSource) -> bool:
         return self.source in (source, "any")
 
 
@@ -157,11 +159,11 @@ class MetricRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 @lru_cache(maxsize=65536)
-def among(symptom_id: str, globs: tuple[str, ...]) -> bool:
+def matches_any_glob(symptom_id: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(symptom_id, glob) for glob in globs)
 
 
-def fill(template: str, values: Mapping[str, str]) -> str:
+def fill_template(template: str, values: Mapping[str, str]) -> str:
     """Fill `{name}` and `{name|stand-in}`. A `[[ part ]]` is dropped unless all its names have values."""
 
     def optional(part: re.Match[str]) -> str:
@@ -174,3 +176,76 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     if not values.get("device"):
         template = template.replace("GPU {device}", "the GPU")
     return _PLACEHOLDER.sub(value, _OPTIONAL.sub(optional, template))
+
+
+class LexiconComponent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    id: str
+    emits: str = ""  # the symptom of an error which says that it failed
+    covers: Words = ()  # globs of the known symptoms that concern it
+    names: Words = ()  # words that can mean nothing else
+    loose_names: Words = ()  # words that programs also use for things of their own
+    topics: Words = ()  # words that show only that an error has to do with it
+    failures: Words = ()  # the ways in which it fails, and a program's own things do not
+    libraries: Words = ()  # parts of the path of a frame, or of an exception's name
+    errnos: tuple[int, ...] = ()
+    matches: Words = ()
+    ignores: Words = ()
+
+
+class WordList(Struct, frozen=True, forbid_unknown_fields=True):
+    id: str
+    words: Words
+
+
+class Framework(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    id: str
+    signs: Words  # in the text or the frames of a job's errors
+    advice: dict[str, str]  # values for the placeholders in symptoms' actions
+
+
+class Lexicon(Struct, frozen=True):
+    components: tuple[LexiconComponent, ...]
+    lists: dict[str, WordList]
+    frameworks: tuple[Framework, ...]
+
+    def mentions(self, list_id: str, text: str) -> bool:
+        return bool(find_words(self.lists[list_id].words, text))
+
+
+def find_words(words: Words, text: str) -> Sequence[re.Match[str]]:
+    """Whole words and phrases, in any case. `*` stands for the rest of a word, and `#` for a number."""
+    lowered = text.lower()
+    # Compiling a whole list takes longer than the rest of a small job's diagnosis.
+    present = tuple(word for word, stem in _stems(words) if stem in lowered)
+    return list(_pattern(present).finditer(lowered)) if present else ()
+
+
+@lru_cache(maxsize=256)
+def _stems(words: Words) -> list[tuple[str, str]]:
+    return [(word, max(re.split(r"[*#]", word.lower()), key=len)) for word in sorted(words, key=len, reverse=True)]
+
+
+@lru_cache(maxsize=1024)
+def _pattern(words: Words) -> re.Pattern[str]:
+    return re.compile("|".join(map(_word_pattern, words)))
+
+
+def _word_pattern(word: str) -> str:
+    body = re.escape(word.lower()).replace(r"\*", r"\w{0,40}").replace(r"\#", r"\d{1,9}")
+    return "(?<![a-z0-9])" * word[:1].isalnum() + body + "(?![a-z])" * word[-1:].isalnum()
+
+
+class TracebackCue(StrEnum):
+    """What a rule can emit about a traceback."""
+
+    HEADER = "traceback.header"
+    # These come before the header.
+    THREAD = "traceback.thread"
+    IGNORED = "traceback.ignored"
+    CHAINED = "traceback.chained"
+    FATAL = "traceback.fatal"
+    # These are frames below it.
+    CAUGHT = "traceback.caught"
+    THREAD_FRAME = "traceback.thread_frame"
+    EXIT_FRAME = "traceback.exit_frame"
+    RECORD_KEEPER = "traceback.record_keeper"

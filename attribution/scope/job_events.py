@@ -4,15 +4,31 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource, Outcome
 from attribution.events import Event
-from attribution.evidence import Evidence, Sighting
+from attribution.evidence import Evidence, RuleMatch
+from attribution.rule_schema import Symptom, SymptomKind
 from attribution.ruleset import RuleSet
 from attribution.scope.clocks import OutputClock
 from attribution.scope.places import Places
-from attribution.symptoms import Kind
 
 # Complaints further apart than this are separate storms.
 LULL_SECONDS = 600
+
+RULE = "job-record"
+
+_OF_OUTCOME = {
+    Outcome.TIMEOUT: "time_limit",
+    Outcome.PREEMPTED: "preempted",
+    Outcome.CANCELLED: "cancelled",
+}
+_OF_STATE = {
+    "NODE_FAIL": "some_node_failed",
+    "BOOT_FAIL": "some_node_failed",
+    "OUT_OF_MEMORY": "memory_limit",
+    "LAUNCH_FAILED": "launch_failed",
+}
 
 
 def output_events(output: Evidence, clock: OutputClock, places: Places, rules: RuleSet) -> Iterator[Event]:
@@ -45,11 +61,13 @@ def output_events(output: Evidence, clock: OutputClock, places: Places, rules: R
         )
 
 
-def _storms(sightings: Sequence[Sighting], mark_lines: Sequence[int], rules: RuleSet) -> list[list[Sighting]]:
+def _storms(sightings: Sequence[RuleMatch], mark_lines: Sequence[int], rules: RuleSet) -> list[list[RuleMatch]]:
     """Each fault stands alone. Lines that can only be consequences are folded between two signs of progress."""
-    folded = set().union(*(rules.ids_by_kind[kind] for kind in (Kind.VICTIM, Kind.TEARDOWN, Kind.NOTICE)))
-    storms: list[list[Sighting]] = []
-    current: dict[str, list[Sighting]] = {}
+    folded = set().union(
+        *(rules.ids_by_kind[kind] for kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN, SymptomKind.NOTICE))
+    )
+    storms: list[list[RuleMatch]] = []
+    current: dict[str, list[RuleMatch]] = {}
     next_mark, now = -1.0, -inf
     for sighting in sightings:
         if sighting.symptom not in folded:
@@ -71,7 +89,7 @@ def _storms(sightings: Sequence[Sighting], mark_lines: Sequence[int], rules: Rul
     return storms
 
 
-def _interval(sighting: Sighting, sightings: Sequence[Sighting], clock: OutputClock) -> tuple[float, float]:
+def _interval(sighting: RuleMatch, sightings: Sequence[RuleMatch], clock: OutputClock) -> tuple[float, float]:
     """From the last progress to the next timed line. Other errors do not bound it below, as buffers reorder them."""
     line = sighting.line or 0
     above, below = clock.progress_around(line)
@@ -81,3 +99,37 @@ def _interval(sighting: Sighting, sightings: Sequence[Sighting], clock: OutputCl
     if index < len(sightings) and (time := clock.of_sighting(sightings[index])) is not None:
         following.append((sightings[index].line or 0, time))
     return earliest, max(earliest, min(following)[1]) if following else inf
+
+
+def record_events(attempt: AttemptRecord, places: Places, rules: RuleSet) -> Iterator[Event]:
+    said = f"Job {attempt.job} ended as {attempt.state}" if attempt.state else f"The outcome is {attempt.outcome}"
+    statements = {}
+    if finding := _OF_STATE.get(attempt.state) or _OF_OUTCOME.get(attempt.outcome):
+        statements[finding] = said + (f" by {attempt.cancelled_by}" if attempt.cancelled_by else "")
+    if step := next((step for step in attempt.steps if step.state == "OUT_OF_MEMORY"), None):
+        statements.setdefault("memory_limit", f"Step {attempt.job}.{step.id} ended as {step.state}")
+    for finding, text in statements.items():
+        node = attempt.nodes[0] if len(attempt.nodes) == 1 and finding in _OF_STATE.values() else None
+        if finding == "some_node_failed" and (node := attempt.failed_node or node):
+            finding, text = "node_failed", f"{text} on {node}"
+        end = attempt.end.timestamp() if attempt.end else None
+        yield record_event(attempt, rules.findings[finding], text, end, places.hosts(node) if node else ())
+
+
+def record_event(
+    attempt: AttemptRecord, symptom: Symptom, text: str, time: float | None, nodes: Sequence[str] = ()
+) -> Event:
+    sighting = RuleMatch(RULE, symptom.id, attempt.line, text)
+    return Event(
+        symptom=symptom,
+        sighting=sighting,
+        members=(sighting,),
+        file=attempt.file,
+        source=EvidenceSource.RECORD,
+        details={},
+        node=nodes[0] if nodes else None,
+        nodes=frozenset(nodes),
+        time=time,
+        earliest=-inf if time is None else time,
+        latest=inf if time is None else time,
+    )

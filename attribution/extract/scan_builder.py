@@ -1,15 +1,21 @@
 """Gathering what the scanner finds, in memory that does not grow with the file."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct, structs
 
-from attribution.evidence import Mark, MarkKind, Placement, Scan, Sighting
-from attribution.extract.long_logs import DAY, TimedLine, with_years_apart
-from attribution.times import Basis, Stamp
-from attribution.words import Source
+from attribution.enums import EvidenceSource
+from attribution.evidence import Placement, ProgressKind, ProgressPoint, RuleMatch, Scan
+from attribution.times import TimeBasis, Timestamp
+
+DAY = 86400
+WEEK, MONTH, YEAR = 7 * DAY, 31 * DAY, 366 * DAY
+
+TimedLine = tuple[int, float, str | None]  # its number, its yearless time and its host
 
 # A repeat after a pause, or after a sign of progress, is a new sighting: it may belong to another attempt.
 PAUSE_SECONDS = 60
@@ -24,30 +30,70 @@ MAX_MARKS = 200_000
 MAX_PLACEMENTS = 400_000
 
 _SUBJECT = attrgetter("kind", "step", "path", "speaker")
-_NEVER_REPEATS = (MarkKind.STEP, MarkKind.STARTED, MarkKind.BUSY, MarkKind.ENDED)
+_NEVER_REPEATS = (ProgressKind.STEP, ProgressKind.STARTED, ProgressKind.BUSY, ProgressKind.ENDED)
 _Key = tuple[str | int | bool | None, ...]
 
 
-class Findings(Struct):
+def with_years_apart(scan: Scan, samples: Sequence[TimedLine]) -> Scan:
+    """Sets `from_middle` in the stamps of such a log. The order of its lines shows where a year begins."""
+    if not (scan.first_stamp and scan.first_stamp.basis is TimeBasis.YEARLESS):
+        return scan
+    stamped = ((one, one.stamp) for one in scan.sightings if one.stamp and one.stamp.basis is TimeBasis.YEARLESS)
+    lines = sorted([*samples, *((one.line or 0, at.seconds, one.node) for one, at in stamped)], key=itemgetter(0))
+    elapsed = list(_since_the_first(lines))
+    # Logs that were joined out of order go back by months, and nothing then tells one year from the next.
+    if max(elapsed) < YEAR - 2 * DAY or min(elapsed) < -MONTH:
+        return scan
+    middle = max(elapsed) / 2
+
+    def placed(stamp: Timestamp | None, line: int | None) -> Timestamp | None:
+        if stamp is None or stamp.basis is not TimeBasis.YEARLESS:
+            return stamp
+        at = max(0, bisect_right(lines, line or 0, key=itemgetter(0)) - 1)
+        return structs.replace(stamp, from_middle=round((elapsed[at] - middle) / DAY))
+
+    sightings = [
+        structs.replace(one, stamp=placed(one.stamp, one.line), last_stamp=placed(one.last_stamp, one.line))
+        for one in scan.sightings
+    ]
+    first, last = placed(scan.first_stamp, 0), placed(scan.last_stamp, scan.lines + 1)
+    return structs.replace(scan, sightings=sightings, first_stamp=first, last_stamp=last)
+
+
+def _since_the_first(lines: Sequence[TimedLine]) -> Iterator[float]:
+    """Each step is read the shorter way round the year, but a jump to a new host is the start of another log."""
+    elapsed, longest, hosts = 0.0, 0.0, set[str | None]([None])
+    yield elapsed
+    for (_, before, above), (_, time, host) in pairwise(lines):
+        hosts.add(above)
+        step = (time - before) % YEAR
+        if step <= YEAR / 2 and (host in hosts or step <= max(WEEK, 2 * longest)):
+            elapsed, longest = elapsed + step, max(longest, step)
+        else:
+            elapsed -= YEAR - step
+        yield elapsed
+
+
+class ScanBuilder(Struct):
     """Plain data, so that the scan of a growing log can be put aside and taken up again."""
 
-    source: Source
-    sightings: list[Sighting] = []
-    marks: list[Mark] = []
+    source: EvidenceSource
+    sightings: list[RuleMatch] = []
+    marks: list[ProgressPoint] = []
     placements: list[Placement] = []
     job_ids: dict[str, int] = {}
     hosts: set[str] = set()
-    first_stamp: Stamp | None = None
-    last_stamp: Stamp | None = None
+    first_stamp: Timestamp | None = None
+    last_stamp: Timestamp | None = None
     phase: int = 0  # raised by the scanner whenever the job moves on
     _latest: dict[_Key, tuple[int, int, int]] = {}  # a sighting's index, its phase and its number of episodes
     _largest_group: dict[tuple[str | None, int], int] = {}
     _unfinished: dict[int | None, Placement] = {}
     _look_alikes: int = 0
-    _last_look_alike: Sighting | None = None
+    _last_look_alike: RuleMatch | None = None
     days: list[TimedLine] = []  # of a node's log without years: a line of each day that was sampled
 
-    def add_look_alike(self, new: Sighting) -> bool:
+    def add_look_alike(self, new: RuleMatch) -> bool:
         """As `add_sighting`, for a line that no rule knows but that looks like an error."""
         if self._look_alikes >= MAX_LOOK_ALIKES:
             self._last_look_alike = new
@@ -56,7 +102,7 @@ class Findings(Struct):
         self._look_alikes += added
         return added
 
-    def add_complaint(self, new: Sighting) -> bool:
+    def add_complaint(self, new: RuleMatch) -> bool:
         """As `add_sighting`, for a rank's complaint, which is folded into the same complaint of other ranks."""
         minute = int(new.stamp.seconds // 60) if new.stamp else None
         key: _Key = (new.rule, minute, new.traceback, new.speaker, *new.details.values())
@@ -73,7 +119,7 @@ class Findings(Struct):
         storm.count, storm.last_line = storm.count + new.count, lines[-1][0]
         return False
 
-    def add_sighting(self, new: Sighting) -> bool:
+    def add_sighting(self, new: RuleMatch) -> bool:
         """False when it was counted as a repeat."""
         key: _Key = (
             new.rule,
@@ -94,7 +140,7 @@ class Findings(Struct):
         if latest := self._latest.get(key):
             index, phase, episodes = latest
             old = self.sightings[index]
-            exhausted = self.source is Source.JOB and episodes >= EPISODES_PER_PROCESS
+            exhausted = self.source is EvidenceSource.JOB and episodes >= EPISODES_PER_PROCESS
             if full or exhausted or (phase == self.phase and _same_episode(old, new)):
                 old.count += 1
                 old.last_line, old.last_stamp = new.line, new.stamp
@@ -103,7 +149,7 @@ class Findings(Struct):
         self.sightings.append(new)
         return True
 
-    def add_mark(self, mark: Mark) -> None:
+    def add_mark(self, mark: ProgressPoint) -> None:
         """Every rank may announce the same checkpoint."""
         last = self.marks[-1] if self.marks else None
         if last and mark.kind not in _NEVER_REPEATS and _SUBJECT(last) == _SUBJECT(mark):
@@ -135,15 +181,15 @@ class Findings(Struct):
         self._unfinished[placement.task] = placement
         return placement
 
-    def note_time(self, stamp: Stamp | None) -> None:
+    def note_time(self, stamp: Timestamp | None) -> None:
         if stamp:
             self.first_stamp = self.first_stamp or stamp
             self.last_stamp = stamp
 
-    def is_another_day(self, stamp: Stamp) -> bool:
-        return stamp.basis is Basis.YEARLESS and not (self.days and self.days[-1][1] // DAY == stamp.seconds // DAY)
+    def is_another_day(self, stamp: Timestamp) -> bool:
+        return stamp.basis is TimeBasis.YEARLESS and not (self.days and self.days[-1][1] // DAY == stamp.seconds // DAY)
 
-    def scan(self, lines: int, more: Iterable[Sighting]) -> Scan:
+    def scan(self, lines: int, more: Iterable[RuleMatch]) -> Scan:
         more = [*more, *filter(None, [self._last_look_alike])]
         scan = Scan(
             source=self.source,
@@ -159,7 +205,7 @@ class Findings(Struct):
         return with_years_apart(scan, self.days) if self.days else scan
 
 
-def _same_episode(old: Sighting, new: Sighting) -> bool:
+def _same_episode(old: RuleMatch, new: RuleMatch) -> bool:
     if not (old.stamp and new.stamp):
         return old.stamp is new.stamp
     since_last = new.stamp.seconds - (old.last_stamp or old.stamp).seconds

@@ -1,75 +1,73 @@
 """Stage 1, scope: the evidence as one attempt sees it, with hosts, ranks and times resolved."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from math import inf
 from statistics import mode
 
 from msgspec import Struct, structs
 
-from attribution.attempt import Attempt
-from attribution.events import Event, chronological
-from attribution.evidence import Evidence, Sighting
+from attribution.attempt import AttemptRecord
+from attribution.enums import EvidenceSource
+from attribution.events import Event, Severity, chronological
+from attribution.evidence import Evidence, RuleMatch
 from attribution.ruleset import RuleSet
-from attribution.running import Observation
 from attribution.scope.clocks import OutputClock, clock_for, node_shift
-from attribution.scope.output_events import output_events
+from attribution.scope.job_events import output_events, record_event, record_events
 from attribution.scope.places import Places
-from attribution.scope.progress import Progress
-from attribution.scope.record_events import record_events
-from attribution.times import Basis, Clock
+from attribution.scope.progress import ObservedProgress, TrainingProgress
+from attribution.times import Clock, TimeBasis
 from attribution.topology import Topology
-from attribution.words import Source
 
 # Node evidence further than this from the attempt is left out, even as context.
 LOOK_BACK = 3 * 86400
 LOOK_AHEAD = 3600
 
 
-class Scope(Struct, frozen=True, kw_only=True):
-    attempt: Attempt
+class AttemptScope(Struct, frozen=True, kw_only=True):
+    attempt: AttemptRecord
     evidence: Sequence[Evidence]
     topology: Topology
     rules: RuleSet
     clock: Clock
     places: Places
-    progress: Progress
+    progress: TrainingProgress
     start: float  # infinite where the evidence does not say
     end: float
     shifts: dict[str, int]  # by file: the seconds added to its times
-    observation: Observation | None = None  # of a job that is running
+    observation: ObservedProgress | None = None  # of a job that is running
     # By file and node as written: the seconds by which a clock is taken to be behind, though no line proves it.
     clock_errors: Mapping[tuple[str, str | None], float] = {}
 
     @property
     def outputs(self) -> list[Evidence]:
-        return [one for one in self.evidence if one.scan.source is Source.JOB]
+        return [one for one in self.evidence if one.scan.source is EvidenceSource.JOB]
 
 
 def scope_attempt(
-    attempt: Attempt,
+    attempt: AttemptRecord,
     evidence: Sequence[Evidence],
     rules: RuleSet,
     zone: tzinfo,
     topology: Topology,
-    observation: Observation | None = None,
+    observation: ObservedProgress | None = None,
     clock_errors: Mapping[tuple[str, str | None], float] | None = None,
-) -> tuple[Scope, list[Event]]:
+) -> tuple[AttemptScope, list[Event]]:
     evidence = sorted(evidence, key=lambda one: one.file)
     clock, places = clock_for(attempt, evidence, zone), Places(attempt, evidence)
     events = list(record_events(attempt, places, rules))
     marks, shifts = {}, {}
-    for output in (one for one in evidence if one.scan.source is Source.JOB):
+    for output in (one for one in evidence if one.scan.source is EvidenceSource.JOB):
         own = OutputClock(clock, output.scan, attempt)
         marks[output.file] = own.marks
         shifts[output.file] = own.shift
         events += output_events(output, own, places, rules)
-    progress = Progress(marks)
+    progress = TrainingProgress(marks)
     if observation and progress.trained and progress.last_time is None:
         progress.last_time = observation.alive_at
     start, end = _window(attempt, events, progress)
-    scope = Scope(
+    scope = AttemptScope(
         attempt=attempt,
         evidence=evidence,
         topology=topology,
@@ -84,11 +82,13 @@ def scope_attempt(
         clock_errors=clock_errors or {},
     )
     events = [_within(event, start, end) for event in events]
-    events += (event for one in evidence if one.scan.source is not Source.JOB for event in _node_events(one, scope))
+    events += (
+        event for one in evidence if one.scan.source is not EvidenceSource.JOB for event in _node_events(one, scope)
+    )
     return scope, sorted(events, key=chronological)
 
 
-def _window(attempt: Attempt, events: Sequence[Event], progress: Progress) -> tuple[float, float]:
+def _window(attempt: AttemptRecord, events: Sequence[Event], progress: TrainingProgress) -> tuple[float, float]:
     """Without a record, the output's own times give it, loosely: the first and last lines may be missing."""
     times = [event.time for event in events if event.time is not None]
     times += [mark.time for marks in progress.marks.values() for mark in marks if mark.time is not None]
@@ -107,18 +107,18 @@ def _within(event: Event, start: float, end: float) -> Event:
     return structs.replace(event, earliest=earliest, latest=event.latest if event.latest < inf else max(end, earliest))
 
 
-def _node_shifts(launches: Sequence[Sighting], scope: Scope) -> dict[str | None, int]:
+def _node_shifts(launches: Sequence[RuleMatch], scope: AttemptScope) -> dict[str | None, int]:
     """By node, the seconds by which its clock is off. A requeued job was launched more than once."""
     shifts: dict[str | None, list[int]] = defaultdict(list)
     for line in launches:
         ours = line.details.get("job") in (scope.attempt.job, scope.attempt.raw_id)
-        if ours and line.stamp and line.stamp.basis is not Basis.UTC and (time := scope.clock.resolve(line.stamp)):
+        if ours and line.stamp and line.stamp.basis is not TimeBasis.UTC and (time := scope.clock.resolve(line.stamp)):
             shifts[line.node].append(node_shift(time, scope.attempt))
     alone = scope.attempt.number == 1 and scope.attempt.state not in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
     return {node: min(found, key=abs) for node, found in shifts.items() if alone}
 
 
-def _node_events(evidence: Evidence, scope: Scope) -> Iterator[Event]:
+def _node_events(evidence: Evidence, scope: AttemptScope) -> Iterator[Event]:
     places, attempt = scope.places, scope.attempt
     launch = scope.rules.findings["job_launched"].id
     shifts = _node_shifts([one for one in evidence.scan.sightings if one.symptom == launch], scope)
@@ -127,7 +127,7 @@ def _node_events(evidence: Evidence, scope: Scope) -> Iterator[Event]:
     scope.shifts[evidence.file] = usual
     for sighting in (one for one in evidence.scan.sightings if one.symptom != launch):
         time = scope.clock.resolve(sighting.stamp, scope.progress.last_time)
-        if time is not None and sighting.stamp and sighting.stamp.basis is not Basis.UTC:
+        if time is not None and sighting.stamp and sighting.stamp.basis is not TimeBasis.UTC:
             time += shifts.get(sighting.node, usual)
         error = scope.clock_errors.get((evidence.file, sighting.node), 0)
         time = None if time is None else time + error
@@ -155,3 +155,39 @@ def _node_events(evidence: Evidence, scope: Scope) -> Iterator[Event]:
                 earliest=-inf if since is None else since,
                 latest=inf if time is None else time,
             )
+
+
+def inferred_event(
+    finding: str,
+    basis: Event,
+    scope: AttemptScope,
+    *,
+    nodes: Collection[str] = (),
+    ranks: Collection[int] = (),
+    line: RuleMatch | None = None,
+    **details: str,
+) -> Event:
+    """It cites one of the lines that it rests on: `line`, or else the first of `basis`."""
+    symptom = scope.rules.findings[finding]
+    sighting = structs.replace(line or basis.sighting, rule=symptom.id.replace(".", "-").replace("_", "-"), count=1)
+    hosts = {*nodes, *filter(None, map(scope.places.node_of, ranks))}
+    return structs.replace(
+        basis,
+        symptom=symptom,
+        gravity=Severity.FATAL,
+        sighting=sighting,
+        members=(sighting,),
+        details=details,
+        node=min(hosts, default=None),
+        rank=min(ranks, default=None),
+        nodes=frozenset(hosts),
+        ranks=frozenset(ranks),
+    )
+
+
+def still_running_event(scope: AttemptScope) -> Event:
+    """The scheduler's word that the job had not ended when its output was last read."""
+    attempt, as_of = scope.attempt, scope.observation.as_of if scope.observation else None
+    text = f"Job {attempt.job} is {attempt.state or 'running'}"
+    event = record_event(attempt, scope.rules.findings["standstill"], text, as_of)
+    return event if as_of else structs.replace(event, earliest=scope.start, latest=scope.end)

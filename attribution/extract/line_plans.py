@@ -9,23 +9,30 @@ from operator import itemgetter
 
 from msgspec import Struct, structs
 
-from attribution.evidence import MarkKind, Placement, Sighting
-from attribution.extract.lines.job_line import SUB_GROUP_HINT, Spans, locate_speaker, named_spans, names_own_rank
-from attribution.extract.lines.numbers import is_plain_number, whole_number
-from attribution.extract.lines.stamps import find_clock, find_minute, find_stamp
+from attribution.enums import Speaker
+from attribution.evidence import Placement, ProgressKind, RuleMatch
+from attribution.extract.log_lines import (
+    LABELS,
+    SUB_GROUP_HINT,
+    Spans,
+    is_plain_number,
+    is_quoted,
+    locate_speaker,
+    named_spans,
+    names_own_rank,
+    whole_number,
+)
 from attribution.extract.matcher import CompiledRule, Matcher
-from attribution.extract.quoting import LABELS, is_quoted
-from attribution.extract.tracebacks import Cue
 from attribution.masking import mask_secrets
+from attribution.rule_schema import PLACEMENT, PROGRESS, TRACEBACK, Rule, SymptomKind, TracebackCue, Trait
 from attribution.ruleset import RuleSet
-from attribution.symptoms import PLACEMENT, PROGRESS, TRACEBACK, Kind, Rule, Trait
-from attribution.words import Speaker
+from attribution.times import find_clock, find_minute, find_stamp
 
 MAX_TEXT = 1000
 _SHORT_DETAIL = 12  # numbers and names, of which a storm has many
 MOST_REMEMBERED = 5000
 # Lines of these kinds can be legion, and are left to the step reader.
-ROUTINE = {PROGRESS + kind: kind for kind in (MarkKind.STEP, MarkKind.BUSY, MarkKind.ENDED)}
+ROUTINE = {PROGRESS + kind: kind for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.ENDED)}
 
 _AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _ADDRESS = re.compile(rb"0x[0a-f]+")
@@ -40,7 +47,7 @@ _NUMBERS = ("rank", "task", "local_rank", "pid")
 _Match = tuple[Rule, re.Match[str]]
 
 
-class Layout(Struct, frozen=True, gc=False):
+class MatchLayout(Struct, frozen=True, gc=False):
     """One rule's reading of a line."""
 
     rule: Rule
@@ -58,9 +65,9 @@ class Layout(Struct, frozen=True, gc=False):
     local_rank: slice | None = None
     pid: slice | None = None
 
-    def sighting(self, text: str, line: int) -> Sighting:
+    def sighting(self, text: str, line: int) -> RuleMatch:
         rule, number = self.rule, self.number
-        return Sighting(
+        return RuleMatch(
             rule.id,
             rule.emits,
             line,
@@ -94,12 +101,12 @@ class LinePlan(Struct, frozen=True, gc=False):
     """What to do with every line of one shape."""
 
     routine: tuple[int, ...]  # the rules to hand to the step reader
-    layouts: tuple[Layout, ...]
+    layouts: tuple[MatchLayout, ...]
     # For a line that may be part of a storm: what takes from its bytes the parts that are the same for all ranks.
     shared: Callable[[bytes], object] | None = None
 
 
-class LayoutFinder:
+class LinePlanner:
     def __init__(self, matcher: Matcher, rules: RuleSet, *, job_output: bool) -> None:
         self._matcher = matcher
         self._rules = rules
@@ -134,7 +141,7 @@ class LayoutFinder:
             self._known[key] = plan
         return plan
 
-    def _shared_part(self, text: str, layouts: Sequence[Layout]) -> Callable[[bytes], object] | None:
+    def _shared_part(self, text: str, layouts: Sequence[MatchLayout]) -> Callable[[bytes], object] | None:
         """A storm's lines are complaints and tracebacks' headers, of ranks that give their number and no more."""
         if len(layouts) != 1 or not self._job_output:
             return None
@@ -148,12 +155,14 @@ class LayoutFinder:
             or layout.job
         ):
             return None
-        if emits != Cue.HEADER and emits not in self._rules.ids_by_kind[Kind.VICTIM]:
+        if emits != TracebackCue.HEADER and emits not in self._rules.ids_by_kind[SymptomKind.VICTIM]:
             return None
         minute = find_minute(text, layout.time) if layout.time else slice(0)
         return itemgetter(minute, *layout.details.values())
 
-    def _lay_out(self, line: bytes, text: str, found: Mapping[int, int], matches: list[_Match]) -> tuple[Layout, ...]:
+    def _lay_out(
+        self, line: bytes, text: str, found: Mapping[int, int], matches: list[_Match]
+    ) -> tuple[MatchLayout, ...]:
         if self.traceback in found and self.exception_groups:
             matches = self._with_exception(matches, text, line[: found[self.traceback]])
         if not matches:
@@ -174,7 +183,7 @@ class LayoutFinder:
         for rule, match in matches:
             ends = raised and not _family(rule)
             # The frames of a storm's thousands of complaints would say nothing more.
-            in_storm = "rank" in place and rule.emits in self._rules.ids_by_kind[Kind.VICTIM]
+            in_storm = "rank" in place and rule.emits in self._rules.ids_by_kind[SymptomKind.VICTIM]
             layout = _layout(rule, text, message_at, place | named_spans(match))
             speaker = Speaker.SHELL if rule.speaker is Speaker.PROGRAM and self._is_shells(text) else rule.speaker
             layouts.append(structs.replace(layout, speaker=speaker, raised=ends, has_frames=ends and not in_storm))
@@ -221,11 +230,11 @@ def _family(rule: Rule) -> str:
     return next((family for family in (PLACEMENT, PROGRESS, TRACEBACK) if rule.emits.startswith(family)), "")
 
 
-def _layout(rule: Rule, text: str, message_at: int, spans: Spans) -> Layout:
+def _layout(rule: Rule, text: str, message_at: int, spans: Spans) -> MatchLayout:
     fields = {name: spans.pop(name, None) for name in ("time", "job", "node", *_NUMBERS)}
     plain = all(is_plain_number(text[span]) for span in (*map(fields.get, _NUMBERS), spans.get("world")) if span)
     number = int if plain else whole_number
-    return Layout(rule, message_at, rule.speaker, False, False, spans, number, **fields)
+    return MatchLayout(rule, message_at, rule.speaker, False, False, spans, number, **fields)
 
 
 def _excerpt(text: str, message_at: int) -> str:

@@ -3,37 +3,36 @@
 from collections.abc import Iterator
 from io import BytesIO
 
-from attribution.classify.unknown import read_error
-from attribution.extract.metrics import changes
+from attribution.classify.unknown_errors import classify_error
+from attribution.enums import EvidenceSource
+from attribution.extract.metrics import find_changes
 from attribution.extract.scanner import matcher_for, scan_text
-from attribution.lexicon import Component
+from attribution.rule_schema import PLACEMENT, PROGRESS, TRACEBACK, LexiconComponent, MetricRule, Rule, matches_any_glob
 from attribution.ruleset import RuleSet
-from attribution.symptoms import PLACEMENT, PROGRESS, TRACEBACK, MetricRule, Rule, among
-from attribution.words import Source
 
 
-def problems_in(rules: RuleSet) -> Iterator[str]:
+def check_rules(rules: RuleSet) -> Iterator[str]:
     """Each names a file and a line. A pattern that does not compile raises RuleError."""
     entries: list[Rule | MetricRule] = [*rules.rules, *rules.metrics]
     for rule in entries:
-        yield from (f"{rules.origins[rule.id]}: rule {rule.id!r} {problem}." for problem in problems_of(rule, rules))
+        yield from (f"{rules.origins[rule.id]}: rule {rule.id!r} {problem}." for problem in check_rule(rule, rules))
     for component in rules.lexicon.components:
         problems = _problems_of_words(component, rules)
         yield from (f"{rules.origins[component.id]}: component {component.id!r} {problem}." for problem in problems)
     for symptom in rules.symptoms.values():
         for glob in (*symptom.explains, *symptom.explained_by, *symptom.clears):
-            if not any(among(other, (glob,)) for other in rules.symptoms):
+            if not any(matches_any_glob(other, (glob,)) for other in rules.symptoms):
                 yield f"{rules.origins[symptom.id]}: symptom {symptom.id!r} names {glob!r}, which no symptom matches."
 
 
-def problems_of(rule: Rule | MetricRule, rules: RuleSet) -> Iterator[str]:
+def check_rule(rule: Rule | MetricRule, rules: RuleSet) -> Iterator[str]:
     if not (rule.matches and rule.ignores):
         yield "needs at least one example in `matches` and one in `ignores`"
     if isinstance(rule, MetricRule):
         yield from (f"sees no change in {list(values)}" for values in rule.matches if not _fires(rule, values))
         yield from (f"sees a change in {list(values)}" for values in rule.ignores if _fires(rule, values))
         return
-    for source in (source for source in (Source.JOB, Source.SYSLOG) if rule.reads(source)):
+    for source in (source for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG) if rule.reads(source)):
         for line in rule.matches:
             if miss := _why_missed(rule, line, source, rules):
                 yield f"should match {line!r}, but {miss}"
@@ -44,22 +43,22 @@ def problems_of(rule: Rule | MetricRule, rules: RuleSet) -> Iterator[str]:
         )
 
 
-def _problems_of_words(component: Component, rules: RuleSet) -> Iterator[str]:
+def _problems_of_words(component: LexiconComponent, rules: RuleSet) -> Iterator[str]:
     """A component's examples are exceptions, each written as its name, a colon and its message."""
 
     def is_blamed(example: str) -> bool:
         name, _, message = example.partition(": ")
-        return read_error(name, message, "", rules.lexicon).failed == (component,)
+        return classify_error(name, message, "", rules.lexicon).failed == (component,)
 
     yield from (f"should be blamed by {line!r}, but is not" for line in component.matches if not is_blamed(line))
     yield from (f"should not be blamed by {line!r}, but is" for line in component.ignores if is_blamed(line))
 
 
 def _fires(rule: MetricRule, values: tuple[float, ...]) -> bool:
-    return any(changes(rule, list(enumerate(values))))
+    return any(find_changes(rule, list(enumerate(values))))
 
 
-def _why_missed(rule: Rule, line: str, source: Source, rules: RuleSet) -> str | None:
+def _why_missed(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -> str | None:
     matcher, data = matcher_for(rules, source), line.encode() + b"\n"
     index, compiled = next((index, one) for index, one in enumerate(matcher.rules) if one.rule.id == rule.id)
     if not compiled.search(line):

@@ -38,7 +38,7 @@ class Confidence(StrEnum):
     LOW = "low"
 
 
-class Role(StrEnum):
+class EvidenceRole(StrEnum):
     """The part that an event plays in a diagnosis."""
 
     ROOT = "root"
@@ -46,7 +46,7 @@ class Role(StrEnum):
     CONTEXT = "context"
 
 
-class Source(StrEnum):
+class EvidenceSource(StrEnum):
     """Where evidence comes from. The record, output and dumps belong to an attempt; the rest to a node and a time."""
 
     RECORD = "record"
