@@ -8,7 +8,7 @@ from ingest.models import Attempt, Node
 from ingest.storable import storable, storable_json
 from reliability.models import AuditEntry, Incident, Outage
 
-ITSELF = "Firstfault"
+SYSTEM_ACTOR = "Firstfault"
 
 
 class Actor(Protocol):
@@ -18,12 +18,12 @@ class Actor(Protocol):
     def key(self) -> str: ...
 
 
-def keepable(text: str) -> str:
+def clean_text(text: str) -> str:
     """What a person typed, fit to be stored and shown."""
     return mask_secrets(printable(storable(text).replace("\r\n", "\n"))).strip()
 
 
-class Details(TypedDict, total=False):
+class AuditDetails(TypedDict, total=False):
     reason: str
     changes: Mapping[str, Sequence[object]] | None  # {field: [before, after]}
     # Whose histories show it.
@@ -34,25 +34,25 @@ class Details(TypedDict, total=False):
     cluster_id: int | None
 
 
-def record(actor: Actor | None, action: str, summary: str, **details: Unpack[Details]) -> AuditEntry:
+def record(actor: Actor | None, action: str, summary: str, **details: Unpack[AuditDetails]) -> AuditEntry:
     """Call it in the transaction of the change. No actor means that Firstfault did it by itself."""
     made = entry(actor, action, summary, **details)
     made.save()
     return made
 
 
-def entry(actor: Actor | None, action: str, summary: str, **details: Unpack[Details]) -> AuditEntry:
+def entry(actor: Actor | None, action: str, summary: str, **details: Unpack[AuditDetails]) -> AuditEntry:
     """Unsaved, for writing many at once."""
     incident, attempt = details.get("incident"), details.get("attempt")
     node, outage = details.get("node"), details.get("outage")
     subject = incident or attempt or node or outage
     return AuditEntry(
         cluster_id=subject.cluster_id if subject else details.get("cluster_id"),
-        actor=str(actor) if actor else ITSELF,
+        actor=str(actor) if actor else SYSTEM_ACTOR,
         actor_key=actor.key if actor else "",
         action=action,
-        summary=keepable(summary),
-        reason=keepable(details.get("reason", "")),
+        summary=clean_text(summary),
+        reason=clean_text(details.get("reason", "")),
         changes=storable_json(details.get("changes") or {}),
         revision=incident.revision if incident else None,
         incident=incident,

@@ -11,12 +11,11 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.models import Incident, Outage
 from reliability.outages.review import reclassify
-from reliability.review.answers import Answer
-from reliability.review.editing import edit, resolve
+from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
-from reliability.review.overrides import override_incident
+from reliability.review.overrides import OverrideInput, override_incident
 
-LOOK_AGAIN = timedelta(seconds=2)
+RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
 Fix = Incident.Fix
 FIXES = {
@@ -41,7 +40,7 @@ REVIEWER = SimulatedReviewer()
 def simulate_reviews(cluster_id: int) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
     if cluster.uploads.filter(status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING]).exists():
-        enqueue("reliability.tasks.review_demo", cluster_id, not_before=timezone.now() + LOOK_AGAIN)
+        enqueue("reliability.tasks.review_demo", cluster_id, not_before=timezone.now() + RETRY_DELAY)
         return
     with atomic():
         if not cluster.audit.filter(actor_key=REVIEWER.key).exists():
@@ -53,7 +52,7 @@ def simulate_reviews(cluster_id: int) -> None:
     for pk in untouched.filter(is_failure=True).union(untouched.filter(start__lt=settled)).values_list("pk", flat=True):
         with atomic():
             if incident := untouched.filter(pk=pk).first():
-                _handle(incident, settled)
+                _review_incident(incident, settled)
     enqueue("reliability.tasks.report_on_demo", cluster_id)
 
 
@@ -64,7 +63,7 @@ def _correct_the_record(cluster: Cluster) -> None:
         reclassify(REVIEWER, loans, Outage.Kind.NEITHER, "Nothing was wrong with it. It was borrowed for a test.")
     deaths = Incident.objects.live().filter(cluster=cluster, cause="node_failure", attempt_count=1)
     if death := deaths.order_by("start").first():
-        answer = Answer(SubDomain.SYSTEM_SOFTWARE, "kernel_crash")
+        answer = OverrideInput(SubDomain.SYSTEM_SOFTWARE, "kernel_crash")
         override_incident(REVIEWER, death, answer, "The BMC's console shows a kernel panic that never reached syslog.")
 
 
@@ -78,7 +77,7 @@ def _leave_notes(cluster: Cluster) -> None:
         add_note(REVIEWER, node, notes[node.name])
 
 
-def _handle(incident: Incident, settled: datetime) -> None:
+def _review_incident(incident: Incident, settled: datetime) -> None:
     if incident.is_failure:
         incident = edit(REVIEWER, incident, {"ticket": f"https://tickets.example/browse/OPS-{1000 + incident.pk}"})
     if incident.start >= settled or incident.end is None:

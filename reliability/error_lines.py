@@ -4,7 +4,7 @@ import re
 
 from attribution.masking import mask_secrets, printable
 
-LONGEST_SHAPE = 200
+MAX_SHAPE_LENGTH = 200
 # Task labels, ranks, clocks and other brackets before the message.
 _PREFIX = re.compile(r"(?:\s*(?:\[[^\]]{0,80}\]|[EWIF]?\d[\d:.,TZ/+-]*(?=\s))[:|-]?)*\s*")
 _PATH = re.compile(r"(?<![\w:/])(?:\w+:/)?/[^\s'\",:;()]+")
@@ -16,4 +16,4 @@ def shape_of(text: str) -> str:
     """Equal for the same error from another rank, job or day."""
     message = _PREFIX.sub("", mask_secrets(printable(text)), count=1)
     general = _NUMBER.sub("#", _QUOTED.sub(r"\1…\1", _PATH.sub("/…", message)))
-    return " ".join(general.split())[:LONGEST_SHAPE]
+    return " ".join(general.split())[:MAX_SHAPE_LENGTH]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from django.db.models import QuerySet
 
 from ingest.models import Attempt
-from reliability.grouping.headlines import headline_of
-from reliability.grouping.summing import Attempts, attempts_in, leads_of
+from reliability.incidents.summaries import AttemptTotals, attempt_totals, headline_of, primary_verdicts
 from reliability.models import Incident, Verdict
 
 
@@ -15,10 +14,10 @@ def redact_incidents(incidents: Sequence[Incident], own: QuerySet[Attempt] | Non
     if own is None or not incidents:
         return
     verdicts = Verdict.objects.filter(incident__in=incidents, attempt__in=own)
-    totals, leads = attempts_in(verdicts), leads_of(verdicts)
+    totals, leads = attempt_totals(verdicts), primary_verdicts(verdicts)
     restricted = set(verdicts.filter(override__reason_restricted=True).values_list("pk", flat=True))
     for incident in incidents:
-        its = totals.get(incident.pk, Attempts())
+        its = totals.get(incident.pk, AttemptTotals())
         incident.attempt_count, incident.job_loss, incident.loss_estimated = its.number, its.loss, its.estimated > 0
         incident.gpu_hours_lost = its.loss + incident.capacity_loss
         incident.start, incident.end = its.first_fault or incident.start, None if its.running else its.last_end

@@ -7,13 +7,13 @@ from ingest.sources.configuring import remove_source, save_source
 from reliability import audit
 
 
-def save_as(actor: audit.Actor, source: DataSource) -> None:
+def save_and_audit(actor: audit.Actor, source: DataSource) -> None:
     with transaction.atomic():
         save_source(source)
         audit.record(actor, "source.saved", f"Set {source} to {source.url}.", cluster_id=source.cluster_id)
 
 
-def remove_as(actor: audit.Actor, source: DataSource) -> None:
+def remove_and_audit(actor: audit.Actor, source: DataSource) -> None:
     with transaction.atomic():
         remove_source(source)
         audit.record(actor, "source.removed", f"Disconnected {source}.", cluster_id=source.cluster_id)

@@ -2,16 +2,15 @@
 
 from ingest.outbox.task import outbox_task
 from ingest.tasks import LONG
-from reliability import demo, unexplained
-from reliability.acting import automatic, requests
-from reliability.alerts import raising
-from reliability.grouping import regroup
-from reliability.outages import deriving
-from reliability.probing import watching
+from reliability import demo, retention, unexplained
+from reliability.alerts import triggers
+from reliability.drains import actions
+from reliability.incidents import grouping
+from reliability.outages import derivation
+from reliability.probes import monitor
 from reliability.reports import schedule
 from reliability.reports import schedule as demo_reports
-from reliability.retention import work as retention
-from reliability.tally import work as rollups
+from reliability.runs import updates as rollups
 
 
 @outbox_task(batch_size=64)
@@ -21,22 +20,22 @@ def update_runs(cluster_id: int, attempt_ids: list[int]) -> None:
 
 @outbox_task(batch_size=64)
 def group_attempts(cluster_id: int, attempt_ids: list[int]) -> None:
-    regroup.group_attempts(cluster_id, attempt_ids)
+    grouping.group_attempts(cluster_id, attempt_ids)
 
 
 @outbox_task(batch_size=64)
 def derive_outages(cluster_id: int, node_ids: list[int]) -> None:
-    deriving.derive_outages(cluster_id, node_ids)
+    derivation.derive_outages(cluster_id, node_ids)
 
 
 @outbox_task(batch_size=64)
 def group_nodes(cluster_id: int, node_ids: list[int]) -> None:
-    regroup.group_nodes(cluster_id, node_ids)
+    grouping.group_nodes(cluster_id, node_ids)
 
 
 @outbox_task()
 def age_open_outages(cluster_id: int, _ids: list[int]) -> None:
-    regroup.age_open_outages(cluster_id)
+    grouping.age_open_outages(cluster_id)
 
 
 @outbox_task(batch_size=64)
@@ -48,27 +47,27 @@ def find_unexplained_errors(_cluster_id: int, attempt_ids: list[int]) -> None:
 @outbox_task(one_at_a_time="ids")
 def watch_probes(_cluster_id: int, probed_job_ids: list[int]) -> None:
     for probed_job_id in probed_job_ids:
-        watching.watch_probes(probed_job_id)
+        monitor.watch_probes(probed_job_id)
 
 
 @outbox_task()
 def forget_probes(cluster_id: int, _ids: list[int]) -> None:
-    watching.forget_probes(cluster_id)
+    monitor.forget_probes(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster")
 def drain_faulty_nodes(cluster_id: int, _ids: list[int]) -> None:
-    automatic.drain_faulty_nodes(cluster_id)
+    actions.drain_faulty_nodes(cluster_id)
 
 
 @outbox_task()
 def expire_actions(_cluster_id: int, action_ids: list[int]) -> None:
-    requests.expire_actions(action_ids)
+    actions.expire_actions(action_ids)
 
 
 @outbox_task(one_at_a_time="cluster")
 def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
-    raising.raise_alerts(cluster_id)
+    triggers.raise_alerts(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster")

@@ -17,11 +17,11 @@ from ingest.storable import storable
 from reliability.error_lines import shape_of
 from reliability.models import UnexplainedLine
 
-OPEN_QUESTIONS = (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
-MOST_SHAPES_AN_ATTEMPT = 5
-LONGEST_TEXT = 1000
-MOST_COUNTED = 10_000
-MOST_LISTED = 100
+UNDECIDED_SUB_DOMAINS = (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
+MAX_SHAPES_PER_ATTEMPT = 5
+MAX_LINE_LENGTH = 1000
+MAX_COUNTED_LINES = 10_000
+MAX_LISTED_ERRORS = 100
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
         lines = lines.filter(cluster__name=cluster)
     for word in search.split()[:10]:
         lines = lines.filter(text__icontains=word)
-    newest = UnexplainedLine.objects.filter(pk__in=lines.order_by("-pk").values("pk")[:MOST_COUNTED])
+    newest = UnexplainedLine.objects.filter(pk__in=lines.order_by("-pk").values("pk")[:MAX_COUNTED_LINES])
     tallies = newest.values("shape").annotate(
         attempts=Count("pk"), users=Count("attempt__user", distinct=True), last=Max("attempt__when"), example=Max("pk")
     )
-    top = list(tallies.order_by("-attempts", "-last", "shape")[:MOST_LISTED])
+    top = list(tallies.order_by("-attempts", "-last", "shape")[:MAX_LISTED_ERRORS])
     examples = lines.select_related("attempt", "cluster", "stream").in_bulk([tally["example"] for tally in top])
     return [
         UnexplainedError(tally["shape"], tally["attempts"], tally["users"], tally["last"], examples[tally["example"]])
@@ -52,14 +52,14 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
     ]
 
 
-def look_again(cluster_id: int, attempt_ids: Collection[int]) -> None:
+def reset_unexplained_lines(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Call it in a transaction, for attempts that have a new diagnosis."""
     UnexplainedLine.objects.filter(attempt__among=attempt_ids).delete()
     rules = rules_for_work()
     caught = [rules.symptoms[name].cause_name for name in rules.ids_by_trait[Trait.CATCH_ALL]]
     outputs = OutputRange.objects.filter(attempt__among=attempt_ids)
     rows = outputs.values_list("attempt", "attempt__sub_domain", "attempt__cause")
-    unexplained = {pk for pk, sub_domain, cause in rows if sub_domain in OPEN_QUESTIONS or cause in caught}
+    unexplained = {pk for pk, sub_domain, cause in rows if sub_domain in UNDECIDED_SUB_DOMAINS or cause in caught}
     enqueue("reliability.tasks.find_unexplained_errors", cluster_id, unexplained)
 
 
@@ -74,13 +74,13 @@ def find_unexplained(attempt_id: int) -> None:
         lock_jobs([attempt.parent_job_id])
         if Attempt.objects.filter(pk=attempt.pk, diagnosis=attempt.diagnosis).exists():
             UnexplainedLine.objects.filter(attempt=attempt).delete()
-            UnexplainedLine.objects.bulk_create(list(found.values())[:MOST_SHAPES_AN_ATTEMPT])
+            UnexplainedLine.objects.bulk_create(list(found.values())[:MAX_SHAPES_PER_ATTEMPT])
 
 
 def _unknown_errors(attempt: Attempt, diagnosis: Diagnosis) -> Iterator[UnexplainedLine]:
     """The root, if only a catch-all rule knew it, and for an open question every line that such a rule took."""
     streams, catch_alls = diagnosis.streams_by_file(), rules_for_work().ids_by_trait[Trait.CATCH_ALL]
-    is_open = attempt.sub_domain in OPEN_QUESTIONS
+    is_open = attempt.sub_domain in UNDECIDED_SUB_DOMAINS
     for item in diagnosis.answer.evidence:
         if (
             item.symptom in catch_alls
@@ -92,7 +92,7 @@ def _unknown_errors(attempt: Attempt, diagnosis: Diagnosis) -> Iterator[Unexplai
 
 
 def _line(attempt: Attempt, stream_id: int, number: int, text: str, *, caught: bool) -> UnexplainedLine:
-    text = storable(text[:LONGEST_TEXT])
+    text = storable(text[:MAX_LINE_LENGTH])
     return UnexplainedLine(
         cluster_id=attempt.cluster_id,
         attempt=attempt,

@@ -1,9 +1,12 @@
-"""Counting the verdicts that a piece of work changed."""
+"""How new diagnoses change verdicts, and whether the new diagnoses agree with reviewers."""
+
+from enum import StrEnum
 
 from django.db.models import Max
 
+from attribution.diagnosis import DiagnosisResult as Answer
 from ingest.models import Cluster
-from reliability.models import Verdict
+from reliability.models import Override, Verdict
 from reliability.verdicts import NONE, Ruling
 
 
@@ -23,3 +26,25 @@ class VerdictChanges:
     def _read(self) -> set[tuple[int, int]]:
         rows = self._verdicts.values_list("pk", *Ruling._fields).iterator()
         return {(pk, hash(repr(ruling))) for pk, *ruling in rows}
+
+
+class AgreementChange(StrEnum):
+    NOW_AGREES = "would now agree"
+    NO_LONGER_AGREES = "would no longer agree"
+    STILL_AGREES = "would still agree"
+    STILL_DIFFERS = "would still differ"
+
+
+def effective_override(attempt_id: int) -> Override | None:
+    return Override.objects.filter(attempt=attempt_id, withdrawn_at=None).order_by("pk").last()
+
+
+def agrees(answer: Answer, override: Override) -> bool:
+    """On the sub-domain, and on the nodes where the person has any. People word causes as they like."""
+    return answer.sub_domain == override.sub_domain and (not override.nodes or set(answer.nodes) == set(override.nodes))
+
+
+def agreement_change(old: Answer, new: Answer, override: Override) -> AgreementChange:
+    if agrees(new, override):
+        return AgreementChange.STILL_AGREES if agrees(old, override) else AgreementChange.NOW_AGREES
+    return AgreementChange.NO_LONGER_AGREES if agrees(old, override) else AgreementChange.STILL_DIFFERS

@@ -7,25 +7,32 @@ from typing import Any, NamedTuple
 
 from more_itertools import chunked
 
-from attribution.enums import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, Outcome, SubDomain
 from ingest.bulk import insert_rows, update_rows
 from ingest.clusters import ensure_nodes
 from ingest.locks import lock_jobs
 from ingest.models import Attempt
 from ingest.storable import indexable
-from reliability.loss import BLAMELESS
 from reliability.models import Override, Verdict
 
-BATCH = 1000
+BLAMELESS = (SubDomain.NONE, SubDomain.SCHEDULER)
+SLOWDOWNS = ("straggler", "step_time_degraded")
+
+BATCH_SIZE = 1000
 NONE = SubDomain.NONE.value
-COPIED = ("when", "partition", "account", "user", "gpus")  # from the attempt
-RENEWED = [
-    *COPIED,
+COPIED_FIELDS = ("when", "partition", "account", "user", "gpus")  # from the attempt
+UPDATED_FIELDS = [
+    *COPIED_FIELDS,
     *("fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
     *("engine_changed", "version", "needs_grouping"),
 ]
 
-Body = Mapping[str, Any]  # a diagnosis's
+DiagnosisBody = Mapping[str, Any]  # a diagnosis's
+
+
+def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
+    """Something is wrong, and has an incident, but the attempt went on."""
+    return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
 
 
 class Ruling(NamedTuple):
@@ -37,7 +44,7 @@ class Ruling(NamedTuple):
     component: str
 
 
-def ruling_in(body: Body) -> Ruling:
+def ruling_in(body: DiagnosisBody) -> Ruling:
     return Ruling(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
 
 
@@ -45,7 +52,7 @@ def ruling_of(answer: Override | Verdict) -> Ruling:
     return Ruling(answer.sub_domain, answer.cause, answer.nodes, answer.component)
 
 
-def nodes_at_fault(verdict: Verdict, body: Body) -> list[str]:
+def nodes_at_fault(verdict: Verdict, body: DiagnosisBody) -> list[str]:
     """A full quota shows on some node too, but is not that node's fault."""
     if verdict.sub_domain not in INFRASTRUCTURE:
         return []
@@ -70,41 +77,41 @@ def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[in
         return []
     # Filters on these would tempt the planner away from the primary key.
     signs = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
-    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED, *signs)
+    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED_FIELDS, *signs)
     clean = sorted(row[: -len(signs)] for row in rows if row[-len(signs) :] == (None, NONE, NONE, []))
-    columns = ("attempt", *COPIED, "cluster", "fault_time", "sub_domain", "cause")
+    columns = ("attempt", *COPIED_FIELDS, "cluster", "fault_time", "sub_domain", "cause")
     insert_rows(Verdict, columns, ((*row, cluster_id, row[1], NONE, NONE) for row in clean))
     return [row[0] for row in clean]
 
 
-def renew_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
+def update_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Call it with the jobs locked. An attempt that has no diagnosis yet gets none."""
-    for batch in chunked(sorted(attempt_ids), BATCH):
-        _renew(cluster_id, batch)
+    for batch in chunked(sorted(attempt_ids), BATCH_SIZE):
+        _update_batch(cluster_id, batch)
 
 
-def _renew(cluster_id: int, attempt_ids: Sequence[int]) -> None:
+def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
-    rows = attempts.values_list("pk", "verdict__version", "verdict__needs_grouping", "diagnosis__body", *COPIED)
+    rows = attempts.values_list("pk", "verdict__version", "verdict__needs_grouping", "diagnosis__body", *COPIED_FIELDS)
     overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
     standing = {override.attempt_id: override for override in overrides.order_by("pk")}
     verdicts, blamed, known = [], [], set()
     for pk, version, needed_grouping, body, when, *owner in rows:
-        verdict = _verdict(pk, when, body, standing.get(pk))
+        verdict = _build_verdict(pk, when, body, standing.get(pk))
         verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
         verdict.version = (version or 0) + 1
         verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"])
         verdicts.append(verdict)
         blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]
         known.update([pk] if version else [])
-    cells = attrgetter("attempt_id", *RENEWED)
+    cells = attrgetter("attempt_id", *UPDATED_FIELDS)
     new = ((cluster_id, *cells(verdict)) for verdict in verdicts if verdict.pk not in known)
-    insert_rows(Verdict, ("cluster", "attempt", *RENEWED), new)
-    update_rows(Verdict, RENEWED, (cells(verdict) for verdict in verdicts if verdict.pk in known))
-    _blame(cluster_id, blamed, known)
+    insert_rows(Verdict, ("cluster", "attempt", *UPDATED_FIELDS), new)
+    update_rows(Verdict, UPDATED_FIELDS, (cells(verdict) for verdict in verdicts if verdict.pk in known))
+    _save_nodes_at_fault(cluster_id, blamed, known)
 
 
-def _verdict(attempt_id: int, when: datetime, body: Body, override: Override | None) -> Verdict:
+def _build_verdict(attempt_id: int, when: datetime, body: DiagnosisBody, override: Override | None) -> Verdict:
     engine = ruling_in(body)
     seen = override and override.diagnosis and ruling_in(override.diagnosis.body)
     changed = override is not None and seen != engine
@@ -119,7 +126,7 @@ def _verdict(attempt_id: int, when: datetime, body: Body, override: Override | N
     )
 
 
-def _blame(cluster_id: int, blamed: Sequence[tuple[int, str]], known: Collection[int]) -> None:
+def _save_nodes_at_fault(cluster_id: int, blamed: Sequence[tuple[int, str]], known: Collection[int]) -> None:
     link = Verdict.at_fault.through
     if known:
         link.objects.filter(verdict__among=known).delete()

@@ -1,11 +1,11 @@
 """The Celery task that delivers alerts and reports."""
 
 from ingest.outbox.task import MAX_RETRIES, outbox_task
-from reliability.alerts.outbox import RETRIES, note_try
+from reliability.alerts.deliveries import RETRY_DELAYS, record_delivery
 from reliability.models import Message
 
 
-@outbox_task(max_retries=len(RETRIES) + MAX_RETRIES, soft_time_limit=300, time_limit=360)
+@outbox_task(max_retries=len(RETRY_DELAYS) + MAX_RETRIES, soft_time_limit=300, time_limit=360)
 def send_message(_cluster_id: int, message_ids: list[int]) -> None:
     """If the worker dies between the delivery and its record, the message goes again: better twice than never."""
     # Apprise is slow to import, and most processes that run tasks never send.
@@ -19,5 +19,5 @@ def send_message(_cluster_id: int, message_ids: list[int]) -> None:
         waiting.delete()
         return
     error = send(message.target.url, letter) if message.target.on else "The target was switched off."
-    if delay := note_try(message, letter.title, error, for_good=not message.target.on):
+    if delay := record_delivery(message, letter.title, error, for_good=not message.target.on):
         raise send_message.retry(countdown=delay.total_seconds())

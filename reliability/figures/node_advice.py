@@ -19,7 +19,7 @@ from reliability.metrics.intervals import DAY, Interval, utc_datetime
 from reliability.metrics.outages import RELAPSE_SECONDS, Fault, node_episodes
 from reliability.metrics.rates import RateComparison, compare_rates
 from reliability.models import Incident, NodeFault, Outage
-from reliability.models.incidents import needing_an_operator
+from reliability.models.incidents import unresolved_faults
 
 HISTORY_DAYS = 90
 PROBATION_SECONDS = 7 * DAY
@@ -185,7 +185,7 @@ class FaultyNodes(NamedTuple):
 
 def nodes_needing_action(cluster: Cluster, most: int, before: datetime | None = None) -> FaultyNodes:
     """First the nodes that nobody has touched, then those that are down, then those repaired since the fault."""
-    faults = needing_an_operator().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
+    faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
     down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
     repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
     pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))

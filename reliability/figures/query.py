@@ -14,6 +14,7 @@ from django.db.models import Max, Min
 from msgspec import structs
 
 from ingest.models import Cluster
+from reliability.backlog import is_updating
 from reliability.figures.columns import Numbers, columns_of
 from reliability.figures.downtime import FleetDowntime, episodes_among
 from reliability.figures.incidents import CauseIncidents, agreement_in, counts_by_period, incidents_by_cause, top_causes
@@ -46,7 +47,6 @@ from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
 from reliability.models import Resume
-from reliability.updating import is_updating
 
 MIN_COVERAGE = 0.9
 MAX_QUIET_FEEDS = 20

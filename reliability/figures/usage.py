@@ -19,7 +19,7 @@ from reliability.metrics.ledger import MEASURES, MILLISECONDS_PER_HOUR, AttemptU
 from reliability.metrics.rates import mean_time_between, mean_time_interval, projected_hours
 from reliability.metrics.timeline import LOSSES, Bucket, goodput
 from reliability.models import LedgerEntry, Rollup
-from reliability.tally.rollups import decode_entry
+from reliability.runs.rollups import decode_entry
 
 Amounts = Counter[str]  # by measure or bucket
 JOB_FEEDS = ("slurm", "kubernetes")

@@ -117,7 +117,7 @@ class Incident(models.Model):
         return f"incident {self.pk}"
 
 
-class Member(models.Model):
+class IncidentMember(models.Model):
     """What can be part of an incident. Only grouping writes these fields: save the others with `update_fields`."""
 
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="%(class)ss")
@@ -128,7 +128,7 @@ class Member(models.Model):
         abstract = True
 
 
-class NodeFault(Member):
+class NodeFault(IncidentMember):
     """A node's own fault that needs an operator. Exclusions and drains follow these, never a verdict's nodes.
 
     Without an attempt it stands for a run of alike lines in the node's own evidence, whether or not a job ran.
@@ -158,7 +158,28 @@ class NodeFault(Member):
         return self.title
 
 
-def needing_an_operator() -> models.QuerySet[NodeFault]:
+def unresolved_faults() -> models.QuerySet[NodeFault]:
     """The faults that nobody has yet resolved or dismissed."""
     unresolved = [Incident.Status.OPEN, Incident.Status.ACKNOWLEDGED]
     return NodeFault.objects.filter(excused=False, incident__status__in=unresolved)
+
+
+class StoredTie(models.Model):
+    """A `Tie` as it was last grouped. It outlives its member, which is how a deletion is noticed."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
+    key = models.CharField(max_length=80)
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    member_kind = models.CharField(max_length=10)
+    member_id = models.BigIntegerField()
+    incident_id = models.BigIntegerField(db_index=True)
+    pinned = models.BooleanField(default=False)
+    role = models.CharField(max_length=10)
+    place = models.CharField(max_length=20, blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "end"]), models.Index(fields=["member_id", "member_kind"])]
+
+    def __str__(self) -> str:
+        return self.key

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from attribution.enums import SubDomain
 from ingest.models import Cluster, Node
-from reliability.models.incidents import Member
+from reliability.models.incidents import IncidentMember
 
 CORDONED = "Cordoned"  # the reason that the Kubernetes collector gives a cordon which has none
 BY_SITE_PATTERN = "Its reason matches the site's pattern"  # how such an outage's `basis` begins
@@ -22,8 +22,8 @@ class OutageQuerySet(models.QuerySet["Outage"]):
         return self.filter(Q(end=None) | Q(end__gt=time), start__lte=time)
 
 
-class Outage(Member):
-    """Derived by `reliability.outages.deriving`, with an id that lasts. One node's never overlap.
+class Outage(IncidentMember):
+    """Derived by `reliability.outages.derivation`, with an id that lasts. One node's never overlap.
 
     Each fault outage is in an incident. A planned one may lie in the future.
     """

@@ -11,7 +11,7 @@ class ProbedJob(models.Model):
     heard_at = models.FloatField(default=0)  # to within a heartbeat
     heard_since = models.FloatField(default=0)  # without a break
     look_at = models.FloatField(default=0)  # when the next look is due; long past if none is queued
-    memory = models.BinaryField(default=b"")  # see reliability.probing.memory
+    memory = models.BinaryField(default=b"")  # see reliability.probes.state
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "job"], name="one_probed_job_an_id")]

@@ -4,8 +4,8 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from ingest.models import Attempt, Cluster, Diagnosis, Node
-from reliability.models.incidents import Incident, Member
+from ingest.models import Attempt, Cluster, Diagnosis, Node, Stream
+from reliability.models.incidents import Incident, IncidentMember
 from reliability.models.outages import Outage
 
 
@@ -44,7 +44,7 @@ class Override(models.Model):
         return f"{self.sub_domain or self.kind}, by {self.author}"
 
 
-class Verdict(Member):
+class Verdict(IncidentMember):
     """The standing override, else the newest diagnosis. Every list, chart and export uses this.
 
     An attempt gets its row in the transaction of its first diagnosis, and its `incident` a moment later.
@@ -76,7 +76,7 @@ class Verdict(Member):
 
     version = models.IntegerField(default=1)  # raised each time that it is worked out again
     needs_grouping = models.BooleanField(default=False)  # some version of it has shown a fault
-    gpu_hours_lost = models.FloatField(default=0)  # see reliability.loss
+    gpu_hours_lost = models.FloatField(default=0)  # see reliability.incidents.grouping
     loss_estimated = models.BooleanField(default=False)
 
     class Meta:
@@ -103,3 +103,18 @@ class Verdict(Member):
 
     def __str__(self) -> str:
         return f"{self.sub_domain}: {self.cause}"
+
+
+class UnexplainedLine(models.Model):
+    """One for each attempt and shape. They are made again with each diagnosis."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+")
+    stream = models.ForeignKey(Stream, models.CASCADE, related_name="+")
+    line = models.BigIntegerField()
+    text = models.TextField()  # masked
+    shape = models.TextField()  # the text without what varies from job to job
+    caught = models.BooleanField()  # a catch-all rule took it for the root
+
+    def __str__(self) -> str:
+        return self.shape

@@ -17,7 +17,7 @@ from ingest.days import Days, overlapping
 from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
 from ingest.readers.health.check import PASSED
 from ingest.readers.results import FileKind
-from reliability.grouping.logged_faults import event_times
+from reliability.incidents.faults import event_times
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
 MAX_EVENTS = 2000

@@ -18,7 +18,7 @@ from msgspec import Struct
 from attribution.hostlist import fold_hosts
 from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.models import Cluster, Component, Node
-from reliability.acting.exclusions import unrepaired_faults
+from reliability.drains.exclusions import unrepaired_faults
 from reliability.figures.columns import columns_of
 from reliability.metrics.intervals import utc_datetime
 from reliability.models import Incident, Outage

@@ -1,35 +1,99 @@
-"""From one node's records to spans: which records still count, until when, and as what."""
+"""The spans that follow from one node's state records, its drains and returns, and reviewers' edits."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ingest.models import NodeState
 from ingest.readers.nodes.records import OutageOrigin
-from reliability.models import NodeAction
-from reliability.outages.classing import Class, Classifier, Kind
-from reliability.outages.drains import drain_behind
-from reliability.outages.spans import NEVER, Span, chains, excused, merged
+from reliability.models import NodeAction, NodeFault, OutageEdit
+from reliability.models.outages import CLOCK_ERROR, CORDONED, REPAIR_BEGINS_WITHIN
+from reliability.outages.classifier import ANNOUNCED, WITHOUT_REASON, Kind, OutageClass, OutageClassifier
+from reliability.outages.spans import NEVER, PRECEDENCE, OutageSpan, apply_maintenance, merge_spans, overlapping_spans
 
-SLURMS_OWN = (OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG)
+# sinfo cuts a reason at 20 characters, of which about half may be spaces and signs.
+MIN_MATCHING_LETTERS = 10
+
+SLURM_ORIGINS = (OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG)
+
+REVIEWER = "reviewer"  # beside the origins of records
+
+
+def _matching_drain(record: NodeState, actions: Sequence[NodeAction]) -> NodeAction | None:
+    """The newest drain whose reason the record repeats. `actions` are the node's, oldest first."""
+    if not actions or len(said := _letters(record.reason)) < MIN_MATCHING_LETTERS:
+        return None
+    # A day allows for a cluster whose time zone is set wrongly.
+    latest = (record.start or record.first_reported_at) + timedelta(days=1)
+    for action in reversed(actions):
+        sent = _letters(action.marked_reason)
+        fits = sent.startswith(said) or said.startswith(sent)
+        if fits and action.kind == action.Kind.DRAIN and action.created_at <= latest:
+            return action
+    return None
+
+
+def return_times(actions: Sequence[NodeAction]) -> list[datetime]:
+    done = (one for one in actions if one.kind == one.Kind.RETURN and one.status == one.Status.DONE)
+    return sorted(one.finished_at for one in done if one.finished_at)
+
+
+def ended_by_returns(
+    spans: Sequence[OutageSpan], records: Sequence[NodeState], returns: Sequence[datetime]
+) -> list[OutageSpan]:
+    """No scheduler reports the end of a row that a person wrote in a table, so a return does."""
+    written = {one.start for one in records if one.origin == OutageOrigin.TABLE and not one.state and not one.end}
+    return [
+        replace(span, end=next((time for time in returns if time > span.start), NEVER))
+        if span.end == NEVER and span.start in written and OutageOrigin.TABLE in span.origins
+        else span
+        for span in spans
+    ]
+
+
+def with_repairs(spans: Sequence[OutageSpan], faults: Sequence[NodeFault]) -> list[OutageSpan]:
+    """A cordon with no reason is planned, unless the node is down, or it is the first to follow a fault."""
+    result: list[OutageSpan] = []
+    down = [span for span in spans if span.judged.kind == Kind.FAULT]
+    for span in sorted(spans, key=lambda span: span.start):
+        is_bare = span.judged.basis == WITHOUT_REASON
+        if is_bare and (any(other.holds(span.start) for other in down) or _follows(span, faults, down)):
+            down.append(replace(span, judged=span.judged._replace(kind=Kind.FAULT, basis="It followed a fault.")))
+            result.append(down[-1])
+        else:
+            result.append(span)
+    return result
+
+
+def _follows(span: OutageSpan, faults: Sequence[NodeFault], down: Sequence[OutageSpan]) -> bool:
+    return any(
+        fault.start - CLOCK_ERROR <= span.start <= fault.end + REPAIR_BEGINS_WITHIN
+        and not any(fault.end <= other.end < span.start and other.reasons == (CORDONED,) for other in down)
+        for fault in faults
+    )
+
+
+def _letters(text: str) -> str:
+    """Schedulers and collectors change spaces and signs."""
+    return "".join(filter(str.isalnum, text))
 
 
 def spans_of(
     records: Sequence[NodeState],
     actions: Sequence[NodeAction],
-    classifier: Classifier,
+    classifier: OutageClassifier,
     next_snapshot: Callable[[NodeState], datetime | None],
-) -> list[Span]:
+) -> list[OutageSpan]:
     """`next_snapshot` gives the time of the first snapshot of the node after a record was last sent."""
     pairs = [
-        (record, _span(record, classifier.class_of(record, drain_behind(record, actions))))
+        (record, _span(record, classifier.class_of(record, _matching_drain(record, actions))))
         for record in records
         if (record.start or record.origin == OutageOrigin.SNAPSHOT) and (record.end or not _was_closed(record, records))
     ]
-    closed = sorted((span for record, span in pairs if record.origin in SLURMS_OWN and record.end), key=_start)
-    returns = [max(span.end for span in chain) for chain in chains(closed)]
-    returns += [record.end for record in records if record.origin in SLURMS_OWN and record.end and not record.start]
+    closed = sorted((span for record, span in pairs if record.origin in SLURM_ORIGINS and record.end), key=_start)
+    returns = [max(span.end for span in chain) for chain in overlapping_spans(closed)]
+    returns += [record.end for record in records if record.origin in SLURM_ORIGINS and record.end and not record.start]
     returns.sort()
     reasons = {record.reason for record in records}
     cut = {reason for reason in reasons if reason and any(o != reason and o.startswith(reason) for o in reasons)}
@@ -40,28 +104,28 @@ def spans_of(
             following = bisect_right(returns, max(span.start, record.last_reported_at) if record.dated else span.start)
             span = _ended(span, returns[following : following + 1])
             span = _uncut(span, record, pairs) if record.reason in cut else span
-        elif record.origin in SLURMS_OWN and not record.end:
+        elif record.origin in SLURM_ORIGINS and not record.end:
             later = (other.start for other in records if other.origin == record.origin)
             span = _ended(span, [*returns, *later, next_snapshot(record)])
         spans.append(span)
     spans = [_explained(span, spans) for span in spans]
     planned = [span for (record, _), span in zip(pairs, spans, strict=True) if record.planned]
-    maintenance = merged(planned)
+    maintenance = merge_spans(planned)
     return [
         part
         for span in spans
-        for part in ([span] if OutageOrigin.TABLE in span.origins else excused(span, maintenance))
+        for part in ([span] if OutageOrigin.TABLE in span.origins else apply_maintenance(span, maintenance))
     ]
 
 
-def _start(span: Span) -> datetime:
+def _start(span: OutageSpan) -> datetime:
     return span.start
 
 
-def _span(record: NodeState, judged: Class) -> Span:
+def _span(record: NodeState, judged: OutageClass) -> OutageSpan:
     start, reasons = record.start or record.first_reported_at, (record.reason,) if record.reason else ()
     end = max(start, record.end or NEVER)
-    return Span(start, end, judged, reasons, frozenset({record.origin}))
+    return OutageSpan(start, end, judged, reasons, frozenset({record.origin}))
 
 
 def _was_closed(record: NodeState, records: Sequence[NodeState]) -> bool:
@@ -73,11 +137,11 @@ def _was_closed(record: NodeState, records: Sequence[NodeState]) -> bool:
     )
 
 
-def _ended(span: Span, times: Iterable[datetime | None]) -> Span:
+def _ended(span: OutageSpan, times: Iterable[datetime | None]) -> OutageSpan:
     return replace(span, end=min([span.end, *(time for time in times if time and time > span.start)]))
 
 
-def _uncut(span: Span, record: NodeState, pairs: Sequence[tuple[NodeState, Span]]) -> Span:
+def _uncut(span: OutageSpan, record: NodeState, pairs: Sequence[tuple[NodeState, OutageSpan]]) -> OutageSpan:
     """sinfo cuts a reason, perhaps before the word that decides."""
     for other, whole in pairs:
         meets = whole.start <= span.end and span.start <= whole.end
@@ -86,9 +150,65 @@ def _uncut(span: Span, record: NodeState, pairs: Sequence[tuple[NodeState, Span]
     return span
 
 
-def _explained(span: Span, spans: Sequence[Span]) -> Span:
+def _explained(span: OutageSpan, spans: Sequence[OutageSpan]) -> OutageSpan:
     """A state with no reason is of one kind with the first record that overlaps it and has one."""
     if span.reasons or span.judged.basis or span.judged.kind != Kind.FAULT or OutageOrigin.TABLE in span.origins:
         return span
     beside = (other for other in spans if other.reasons and other.start < span.end and span.start < other.end)
     return replace(span, judged=min(beside, key=lambda other: (other.start, other.judged), default=span).judged)
+
+
+def with_edits(
+    spans: Sequence[OutageSpan], edits: Sequence[OutageEdit], returns: Sequence[datetime], classifier: OutageClassifier
+) -> list[OutageSpan]:
+    """In the order in which they were made. `returns` are the times, in order, of the node's returns to service."""
+    result = list(spans)
+    for edit in edits:
+        if edit.corrects:
+            chain = _corrected_by(edit, result)
+            result = [*(span for span in result if span not in chain), *_corrected(chain, edit, returns, classifier)]
+        elif edit.start:
+            judged = OutageClass(edit.kind, "A reviewer added it.", *classifier.blame(edit.text))
+            end = _until_returned(edit.start, edit.end or NEVER, edit, returns)
+            result.append(OutageSpan(edit.start, end, judged, (edit.text,), frozenset({REVIEWER}), edited=True))
+    return result
+
+
+def _until_returned(start: datetime, end: datetime, edit: OutageEdit, returns: Sequence[datetime]) -> datetime:
+    """The scheduler does not know of an end that a reviewer set, so it will never report the node back."""
+    return min([end, *(time for time in returns if time >= max(start, edit.created_at))])
+
+
+def _corrected_by(edit: OutageEdit, spans: Sequence[OutageSpan]) -> list[OutageSpan]:
+    """The records of that outage. One that was never closed does not take along all that came after it."""
+    assert edit.corrects
+    for kind in PRECEDENCE:
+        alike = sorted((span for span in spans if span.judged.kind == kind), key=lambda span: span.start)
+        if holding := [span for span in alike if span.holds(edit.corrects)]:
+            cut = [replace(span, end=max(span.start, edit.corrects)) if span.end == NEVER else span for span in alike]
+            done = 0
+            for chain in overlapping_spans(cut):
+                whole, done = alike[done : done + len(chain)], done + len(chain)
+                if holding[0] in whole:
+                    return whole
+    return []
+
+
+def _corrected(
+    chain: Sequence[OutageSpan], edit: OutageEdit, returns: Sequence[datetime], classifier: OutageClassifier
+) -> list[OutageSpan]:
+    if not chain:
+        return []
+    start = edit.start or chain[0].start
+    end = max(start, NEVER if edit.reopens else edit.end or max(span.end for span in chain))
+    end = _until_returned(start, end, edit, returns) if edit.reopens or edit.end else end
+    spans = [replace(span, start=start, end=end, edited=True) for span in chain]
+    if edit.start and edit.start > edit.created_at + CLOCK_ERROR and chain[0].judged.kind == Kind.FAULT:
+        spans = [replace(span, judged=OutageClass(Kind.PLANNED, ANNOUNCED)) for span in spans]
+    if edit.text:
+        sub_domain, cause = classifier.blame(edit.text)
+        return [
+            replace(span, reasons=(edit.text,), judged=span.judged._replace(sub_domain=sub_domain, cause=cause))
+            for span in spans
+        ]
+    return spans

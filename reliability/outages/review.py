@@ -17,16 +17,16 @@ from ingest.locks import lock_nodes, retry_on_deadlock
 from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from reliability.audit import Actor, keepable, record
+from reliability.audit import Actor, clean_text, record
 from reliability.models import Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
-from reliability.outages.deriving import NODES_AT_A_TIME, renew_outages
-from reliability.review.refusals import checked_text
+from reliability.outages.derivation import NODE_BATCH_SIZE, update_outages
+from reliability.review.validation import checked_text
 
 SUB_DOMAINS = [each.value for each in SubDomain if each in INFRASTRUCTURE or each is SubDomain.UNATTRIBUTED]
-MOST_AT_ONCE = 2000
+MAX_OUTAGES_PER_CHANGE = 2000
 EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
-FARTHEST_PLAN = timedelta(days=3650)
+MAX_PLAN_AHEAD = timedelta(days=3650)
 
 
 class Correction(NamedTuple):
@@ -43,7 +43,7 @@ def add_outages(
     actor: Actor, cluster: Cluster, hosts: str, start: datetime, end: datetime | None, kind: str, text: str
 ) -> list[Outage]:
     """One for each node of the host list. Returns the outages that they are now part of."""
-    text = _given(text)
+    text = _required_reason(text)
     _check_times(start, end)
     _check_past(kind, start, end)
     with atomic():
@@ -51,11 +51,11 @@ def add_outages(
         lock_nodes(node.pk for node in nodes)
         edits = [OutageEdit(node=node, start=start, end=end, kind=kind, text=text) for node in nodes]
         OutageEdit.objects.bulk_create(edits)
-        _renew(cluster.pk, [node.pk for node in nodes])
+        _update_outages(cluster.pk, [node.pk for node in nodes])
         begun = (
             Outage.objects.filter(node__in=nodes)
             .exclude(end__lt=start)
-            .filter(start__lte=end or timezone.now() + FARTHEST_PLAN)
+            .filter(start__lte=end or timezone.now() + MAX_PLAN_AHEAD)
         )
         ranked = sorted(begun, key=lambda outage: (outage.recorded_kind != kind, outage.start), reverse=True)
         outages = {outage.node_id: outage for outage in ranked}
@@ -64,16 +64,19 @@ def add_outages(
             summary = f"Added an outage ({kind}) of {edit.node.name}."
             changes = {"start": [None, start], "end": [None, end]}
             record(actor, "outage.added", summary, reason=text, changes=changes, outage=edit.outage)
-        OutageEdit.objects.bulk_update(edits, ["outage"], NODES_AT_A_TIME)
+        OutageEdit.objects.bulk_update(edits, ["outage"], NODE_BATCH_SIZE)
     return sorted(outages.values(), key=lambda outage: outage.pk)
 
 
 @retry_on_deadlock
 def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: str) -> None:
-    reason, correction = _given(reason), correction._replace(text=checked_text(correction.text, "outage's reason"))
+    reason, correction = (
+        _required_reason(reason),
+        correction._replace(text=checked_text(correction.text, "outage's reason")),
+    )
     if not any(correction):
         raise ValidationError("Nothing would change. Give a start, an end or another reason.")
-    with _changing(ids) as outages:
+    with _lock_and_update(ids) as outages:
         for outage in outages:
             end = None if correction.reopens else correction.end or outage.end
             wanted = {"start": correction.start or outage.start, "end": end, "reason": correction.text or outage.reason}
@@ -100,14 +103,14 @@ def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: st
 
 @retry_on_deadlock
 def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_domain: str = "", cause: str = "") -> None:
-    reason = _given(reason)
+    reason = _required_reason(reason)
     if kind != Outage.Kind.FAULT and (sub_domain or cause):
         raise ValidationError("Only a fault has a sub-domain and a cause. Leave them out.")
     if sub_domain not in ("", *SUB_DOMAINS):
         raise ValidationError(f"An outage's sub-domain is one of {', '.join(SUB_DOMAINS)}.")
     if cause and not sub_domain:
         raise ValidationError("A cause needs its sub-domain.")
-    with _changing(ids) as outages:
+    with _lock_and_update(ids) as outages:
         for outage in outages:
             _check_past(kind, outage.start, outage.end)
             Override.objects.create(
@@ -115,7 +118,7 @@ def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_dom
                 outage=outage,
                 kind=kind,
                 sub_domain=sub_domain,
-                cause=keepable(cause),
+                cause=clean_text(cause),
                 reason=reason,
                 author=str(actor),
             )
@@ -129,8 +132,8 @@ def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_dom
 @retry_on_deadlock
 def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
     """Take back all that reviewers did to these. One that a reviewer added is then gone."""
-    reason, now = _given(reason), timezone.now()
-    with _changing(ids) as outages:
+    reason, now = _required_reason(reason), timezone.now()
+    with _lock_and_update(ids) as outages:
         for outage in outages:
             overrides, edits = outage.overrides.filter(withdrawn_at=None), outage.edits.filter(withdrawn_at=None)
             first = edits.order_by("pk").first()
@@ -143,10 +146,10 @@ def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
 
 
 @contextmanager
-def _changing(ids: Sequence[int]) -> Iterator[list[Outage]]:
+def _lock_and_update(ids: Sequence[int]) -> Iterator[list[Outage]]:
     """All or none of them, also when they are of several clusters."""
-    if not 0 < len(ids) <= MOST_AT_ONCE:
-        raise ValidationError(f"Choose from 1 to {MOST_AT_ONCE:,} outages.")
+    if not 0 < len(ids) <= MAX_OUTAGES_PER_CHANGE:
+        raise ValidationError(f"Choose from 1 to {MAX_OUTAGES_PER_CHANGE:,} outages.")
     chosen = Outage.objects.filter(pk__in=ids).select_related("node").order_by("pk")
     with atomic():
         lock_nodes(set(chosen.values_list("node", flat=True)))
@@ -158,7 +161,7 @@ def _changing(ids: Sequence[int]) -> Iterator[list[Outage]]:
         for outage in outages:
             nodes[outage.cluster_id].add(outage.node_id)
         for cluster_id, node_ids in nodes.items():
-            _renew(cluster_id, sorted(node_ids))
+            _update_outages(cluster_id, sorted(node_ids))
 
 
 def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
@@ -167,9 +170,9 @@ def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
     Outage.objects.filter(pk=outage.pk).update(start=start, end=end and max(start, end))
 
 
-def _renew(cluster_id: int, node_ids: Sequence[int]) -> None:
-    for batch in chunked(node_ids, NODES_AT_A_TIME):
-        renew_outages(cluster_id, batch)
+def _update_outages(cluster_id: int, node_ids: Sequence[int]) -> None:
+    for batch in chunked(node_ids, NODE_BATCH_SIZE):
+        update_outages(cluster_id, batch)
 
 
 def _nodes(cluster: Cluster, hosts: str) -> list[Node]:
@@ -177,8 +180,8 @@ def _nodes(cluster: Cluster, hosts: str) -> list[Node]:
         names = set(map(node_name, expand_hosts(hosts)))
     except HostListError as error:
         raise ValidationError(f"The nodes cannot be read: {error}.") from None
-    if not 0 < len(names) <= MOST_AT_ONCE:
-        raise ValidationError(f"Name from 1 to {MOST_AT_ONCE:,} nodes. For more, import a table of outages.")
+    if not 0 < len(names) <= MAX_OUTAGES_PER_CHANGE:
+        raise ValidationError(f"Name from 1 to {MAX_OUTAGES_PER_CHANGE:,} nodes. For more, import a table of outages.")
     nodes = list(cluster.nodes.filter(name__in=names).order_by("name"))
     if unknown := names - {node.name for node in nodes}:
         problem = f"{cluster.name} has no node {fold_hosts(unknown)[:200]}."
@@ -186,7 +189,7 @@ def _nodes(cluster: Cluster, hosts: str) -> list[Node]:
     return nodes
 
 
-def _given(reason: str) -> str:
+def _required_reason(reason: str) -> str:
     return checked_text(reason, "reason", needed=True)
 
 
@@ -201,5 +204,5 @@ def _check_past(kind: str, start: datetime, end: datetime | None) -> None:
 def _check_times(start: datetime, end: datetime | None, what: str = "The outage") -> None:
     if end and end < start:
         raise ValidationError(f"{what} would end before it starts. Check both times.")
-    if start < EARLIEST or (end or start) > timezone.now() + FARTHEST_PLAN:
+    if start < EARLIEST or (end or start) > timezone.now() + MAX_PLAN_AHEAD:
         raise ValidationError(f"{what} must lie between {EARLIEST.year} and ten years from now. Check the year.")

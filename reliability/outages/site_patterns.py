@@ -9,9 +9,9 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.audit import Actor, record
 from reliability.models import Outage, ReasonPattern
-from reliability.outages.classing import searcher
+from reliability.outages.classifier import compile_pattern
 
-MOST_PATTERNS = 200
+MAX_PATTERNS = 200
 FIELDS = ["pattern", "kind", "sub_domain", "cause"]
 
 
@@ -22,14 +22,14 @@ def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
         lock_keys(pattern.cluster_id, "reason patterns")
         known = ReasonPattern.objects.filter(cluster_id=pattern.cluster_id)
         before = known.filter(pk=pattern.pk).first()
-        if not before and known.count() >= MOST_PATTERNS:
-            raise ValidationError(f"A cluster has at most {MOST_PATTERNS} patterns. Join some with |, or delete some.")
+        if not before and known.count() >= MAX_PATTERNS:
+            raise ValidationError(f"A cluster has at most {MAX_PATTERNS} patterns. Join some with |, or delete some.")
         pattern.save()
         changes = {name: [before and getattr(before, name), getattr(pattern, name)] for name in FIELDS}
         verb = "changed" if before else "added"
         summary = f"{verb.capitalize()} the reason pattern {pattern.pattern}"
         record(actor, f"pattern.{verb}", summary, changes=changes, cluster_id=pattern.cluster_id)
-        _class_again(pattern.cluster_id)
+        _queue_reclassification(pattern.cluster_id)
 
 
 def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
@@ -38,12 +38,12 @@ def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
         summary = f"Deleted the reason pattern {pattern.pattern}"
         record(actor, "pattern.deleted", summary, changes=changes, cluster_id=pattern.cluster_id)
         pattern.delete()
-        _class_again(pattern.cluster_id)
+        _queue_reclassification(pattern.cluster_id)
 
 
 def _check(pattern: ReasonPattern) -> None:
     try:
-        searcher(pattern.pattern)
+        compile_pattern(pattern.pattern)
     except ValueError as error:
         raise ValidationError(
             f"The pattern is not valid: {error}. Put \\ before a sign that is meant as it is."
@@ -58,7 +58,7 @@ def _check(pattern: ReasonPattern) -> None:
         raise ValidationError("A cause needs its sub-domain.")
 
 
-def _class_again(cluster_id: int) -> None:
+def _queue_reclassification(cluster_id: int) -> None:
     nodes = NodeState.objects.filter(node__cluster_id=cluster_id).values_list("node_id", flat=True).distinct()
     edited = Outage.objects.filter(cluster_id=cluster_id, edited=True).values_list("node_id", flat=True)
     enqueue("reliability.tasks.derive_outages", cluster_id, {*nodes, *edited})

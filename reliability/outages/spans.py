@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from reliability.outages.classing import Class, Kind
+from reliability.outages.classifier import Kind, OutageClass
 
 NEVER = datetime.max.replace(tzinfo=UTC)  # the end of what is still open
 PRECEDENCE = (Kind.FAULT, Kind.PLANNED, Kind.NEITHER)
-OVERRUN = timedelta(hours=1)  # a node may come back this late from maintenance and not be a fault
-REASONS_KEPT = 4
+MAX_MAINTENANCE_OVERRUN = timedelta(hours=1)  # a node may come back this late from maintenance and not be a fault
+MAX_REASONS = 4
 
 
 @dataclass(frozen=True)
-class Span:
+class OutageSpan:
     start: datetime
     end: datetime
-    judged: Class
+    judged: OutageClass
     reasons: tuple[str, ...] = ()
     origins: frozenset[str] = frozenset()
     edited: bool = False
@@ -25,18 +25,18 @@ class Span:
         return self.start <= time < self.end or time == self.start
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
+def merge_spans(spans: Iterable[OutageSpan]) -> list[OutageSpan]:
     """Those of one kind that overlap or touch become one. Where kinds overlap, a fault has the time, then a plan."""
     ordered = sorted(spans, key=lambda span: (span.start, span.end, span.reasons, span.judged))
-    taken: list[Span] = []
+    taken: list[OutageSpan] = []
     for kind in PRECEDENCE:
-        joined = [_joined(chain) for chain in chains(span for span in ordered if span.judged.kind == kind)]
+        joined = [_joined(chain) for chain in overlapping_spans(span for span in ordered if span.judged.kind == kind)]
         taken = sorted([*taken, *_outside(joined, taken)], key=lambda span: (span.start, span.end))
     return taken
 
 
-def chains(ordered: Iterable[Span]) -> Iterator[list[Span]]:
-    chain: list[Span] = []
+def overlapping_spans(ordered: Iterable[OutageSpan]) -> Iterator[list[OutageSpan]]:
+    chain: list[OutageSpan] = []
     reach = NEVER
     for span in ordered:
         if chain and span.start > reach:
@@ -48,33 +48,33 @@ def chains(ordered: Iterable[Span]) -> Iterator[list[Span]]:
         yield chain
 
 
-def excused(span: Span, maintenance: Sequence[Span]) -> Iterator[Span]:
+def apply_maintenance(span: OutageSpan, maintenance: Sequence[OutageSpan]) -> Iterator[OutageSpan]:
     """What begins in a maintenance is part of it. A node that stays out well past its end has a fault from then."""
     window = next((window for window in maintenance if window.holds(span.start)), None)
     if window is None or span.judged.kind != Kind.FAULT:
         yield span
-    elif span.end - window.end <= OVERRUN:
+    elif span.end - window.end <= MAX_MAINTENANCE_OVERRUN:
         yield replace(span, judged=window.judged)
     else:
         yield replace(span, start=window.end, judged=span.judged._replace(basis="It outlasted its maintenance."))
 
 
-def _joined(chain: Sequence[Span]) -> Span:
-    said = list(dict.fromkeys(reason for span in chain for reason in span.reasons))[: 10 * REASONS_KEPT]
+def _joined(chain: Sequence[OutageSpan]) -> OutageSpan:
+    said = list(dict.fromkeys(reason for span in chain for reason in span.reasons))[: 10 * MAX_REASONS]
     whole = [reason for reason in said if not any(other != reason and other.startswith(reason) for other in said)]
     first = chain[0].judged
     blamed = next((span.judged for span in chain if span.judged.sub_domain), first)
-    return Span(
+    return OutageSpan(
         chain[0].start,
         max(span.end for span in chain),
         first._replace(sub_domain=blamed.sub_domain, cause=blamed.cause),
-        tuple(whole[:REASONS_KEPT]),
+        tuple(whole[:MAX_REASONS]),
         frozenset().union(*(span.origins for span in chain)),
         any(span.edited for span in chain),
     )
 
 
-def _outside(spans: Sequence[Span], taken: Sequence[Span]) -> Iterator[Span]:
+def _outside(spans: Sequence[OutageSpan], taken: Sequence[OutageSpan]) -> Iterator[OutageSpan]:
     """Both are in order, and neither overlaps itself."""
     passed = 0
     for span in spans:

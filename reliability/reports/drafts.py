@@ -13,12 +13,12 @@ from ingest.locks import lock_keys
 from ingest.models import Cluster
 from ingest.outbox.claims import atomic
 from reliability import audit
-from reliability.alerts.outbox import post_report
+from reliability.alerts.deliveries import queue_report
 from reliability.audit import Actor
 from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.models import Report
 from reliability.reports.content import ReportContent, compile_content
-from reliability.review.refusals import ConflictError, checked_text
+from reliability.review.validation import ConflictError, checked_text
 
 
 def issues_of(cluster: Cluster, window: Interval) -> QuerySet[Report]:
@@ -59,10 +59,10 @@ def publish(actor: Actor | None, report: Report, content: ReportContent | None =
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
         report.frozen, report.publish_at = msgspec.to_builtins(content), None
-        report.published_at, report.published_by = timezone.now(), str(actor or audit.ITSELF)
+        report.published_at, report.published_by = timezone.now(), str(actor or audit.SYSTEM_ACTOR)
         report.save()
         _audit(actor, report, "published")
-        post_report(report)
+        queue_report(report)
 
 
 def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:

@@ -13,13 +13,13 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability import audit
 from reliability.audit import Actor
-from reliability.demo import LOOK_AGAIN, REVIEWER
+from reliability.backlog import is_updating
+from reliability.demo import RETRY_DELAY, REVIEWER
 from reliability.metrics.intervals import week_of
 from reliability.models import Report, ReportSchedule
 from reliability.reports.content import ReportContent, compile_content
 from reliability.reports.drafts import comment, draft, publish
-from reliability.review.refusals import ConflictError
-from reliability.updating import is_updating
+from reliability.review.validation import ConflictError
 
 DRAFTED_AT = time(6)  # by then Sunday night's records have come
 # After downtime, collectors need a while to send what they have spooled.
@@ -102,7 +102,7 @@ def _monday_of(moment: datetime, cluster: Cluster) -> date:
 def simulate_reports(cluster_id: int) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
     if is_updating(cluster):
-        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + LOOK_AGAIN)
+        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + RETRY_DELAY)
         return
     for ago in range(WEEKS_PUBLISHED, -1, -1):
         week = week_of(cluster.created_at.date() - timedelta(weeks=ago), cluster.zone)

@@ -10,8 +10,8 @@ from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
 from reliability.models import Incident, Note
-from reliability.review.editing import locked
-from reliability.review.refusals import ConflictError, checked_text
+from reliability.review.incident_edits import lock_incident
+from reliability.review.validation import ConflictError, checked_text
 from reliability.verdicts import lock_jobs_of
 
 
@@ -20,16 +20,16 @@ class EvidenceLine(NamedTuple):
     number: int
 
 
-Subject = Incident | Attempt | Node | EvidenceLine
+NoteSubject = Incident | Attempt | Node | EvidenceLine
 
 
-def add_note(actor: Actor, subject: Subject, text: str) -> Note:
+def add_note(actor: Actor, subject: NoteSubject, text: str) -> Note:
     note = Note(text=checked_text(text, "note", needed=True), author=str(actor), author_key=actor.key)
     note.cluster_id = (subject.stream if isinstance(subject, EvidenceLine) else subject).cluster_id
     with atomic():
         match subject:
             case Incident():
-                with locked(subject) as current:
+                with lock_incident(subject) as current:
                     note.incident = current
             case Attempt():
                 lock_jobs_of([subject.pk])

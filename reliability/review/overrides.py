@@ -1,23 +1,100 @@
 """Confirming and overriding verdicts, and withdrawing that. For outages, see `reliability.outages.review`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 from more_itertools import chunked
 
+from attribution.enums import INFRASTRUCTURE, SubDomain
+from attribution.hostlist import HostListError, expand_hosts, fold_hosts
+from attribution.rule_schema import SymptomKind
+from attribution.ruleset import RuleError
+from ingest.clusters import node_name
 from ingest.locks import retry_on_deadlock
-from ingest.models import Attempt
+from ingest.models import Attempt, Node
+from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
+from ingest.rules import current_rules
 from reliability import audit
-from reliability.audit import Actor
-from reliability.grouping.regroup import regroup_attempts
+from reliability.audit import Actor, clean_text
+from reliability.incidents.grouping import regroup_attempts
 from reliability.models import AuditEntry, Incident, Override, Verdict
-from reliability.review.answers import Answer, in_words
-from reliability.review.editing import locked
-from reliability.review.refusals import ConflictError, checked_text
-from reliability.verdicts import BATCH, lock_jobs_of, renew_verdicts, ruling_in, ruling_of
+from reliability.review.incident_edits import lock_incident
+from reliability.review.validation import ConflictError, checked_text
+from reliability.verdicts import BATCH_SIZE, Ruling, lock_jobs_of, ruling_in, ruling_of, update_verdicts
+
+MAX_CAUSE_LENGTH = 200
+MAX_OVERRIDE_NODES = 20_000
+UNNAMED_CAUSE = "other"
+_DEFAULT_CAUSES = {SubDomain.NONE.value: "none", SubDomain.UNATTRIBUTED.value: "unknown"}
+_WITHOUT_NODES = (SubDomain.NONE, SubDomain.SCHEDULER, SubDomain.UNATTRIBUTED)
+
+
+class OverrideInput(NamedTuple):
+    """What is None is taken from the diagnosis, as far as it still fits."""
+
+    sub_domain: str
+    cause: str | None = None
+    nodes: Sequence[str] | None = None  # names or host lists
+
+    def checked(self, cluster_id: int) -> "OverrideInput":
+        if self.sub_domain not in list(SubDomain):
+            raise ValidationError(f"{self.sub_domain[:80]!r} is not a sub-domain. Use {', '.join(SubDomain)}.")
+        if self.cause and len(self.cause) > MAX_CAUSE_LENGTH:
+            raise ValidationError(f"A cause has at most {MAX_CAUSE_LENGTH} characters. Put the rest in the reason.")
+        cause = re.sub(r"\s+", " ", clean_text(self.cause or "")) or None
+        return OverrideInput(
+            self.sub_domain, cause, None if self.nodes is None else _known_nodes(cluster_id, self.nodes)
+        )
+
+    def applied_to(self, engine: Ruling) -> Ruling:
+        same = self.sub_domain == engine.sub_domain
+        cause = self.cause or (engine.cause if same else _DEFAULT_CAUSES.get(self.sub_domain, UNNAMED_CAUSE))
+        # The node on which a user's exception was raised is not blamed unless the person names it.
+        newly_blamed = self.sub_domain in INFRASTRUCTURE and engine.sub_domain == SubDomain.APPLICATION
+        kept = engine.nodes if same or not (newly_blamed or self.sub_domain in _WITHOUT_NODES) else []
+        nodes = kept if self.nodes is None else list(self.nodes)
+        component = engine.component if self.sub_domain in INFRASTRUCTURE and not nodes else ""
+        return Ruling(self.sub_domain, cause, nodes, component)
+
+
+def known_causes() -> list[str]:
+    """Those that the rules can give. None while the site's rules are broken."""
+    try:
+        symptoms = current_rules().symptoms.values()
+    except RuleError:
+        return []
+    return sorted({one.cause or one.id.replace(".", "_") for one in symptoms if one.kind is SymptomKind.FAULT})
+
+
+def describe_ruling(ruling: Ruling) -> str:
+    place = ruling.component or fold_hosts(ruling.nodes)
+    return f"{ruling.sub_domain.replace('_', ' ')}, {ruling.cause}" + (f", on {place}" if place else "")
+
+
+def _known_nodes(cluster_id: int, lists: Sequence[str]) -> list[str]:
+    names: set[str] = set()
+    for hosts in lists:
+        try:
+            names.update(map(node_name, expand_hosts(hosts)))
+        except HostListError as error:
+            raise ValidationError(f"The nodes cannot be read: {error}.") from None
+        if len(names) > MAX_OVERRIDE_NODES:
+            raise ValidationError(
+                f"An override names at most {MAX_OVERRIDE_NODES:,} nodes. Leave them out if all failed."
+            )
+    nodes = Node.objects.filter(cluster_id=cluster_id).values_list("name", flat=True)
+    known = {name for batch in chunked(names, 5000) for name in nodes.filter(name__in=batch)}
+    if unknown := names - known:
+        raise ValidationError(
+            f"The cluster has no node {fold_hosts(unknown)[:200]}. Check the spelling, or import its inventory first."
+        )
+    return sorted(names)
 
 
 def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
@@ -26,7 +103,7 @@ def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
 
 
 @retry_on_deadlock
-def override(actor: Actor, attempt: Attempt, answer: Answer | None, reason: str) -> Override:
+def override(actor: Actor, attempt: Attempt, answer: OverrideInput | None, reason: str) -> Override:
     """No answer confirms. An earlier override is kept, and stands again if this one is withdrawn."""
     lock_jobs_of([attempt.pk])
     if not Verdict.objects.filter(attempt=attempt).exists():
@@ -35,9 +112,9 @@ def override(actor: Actor, attempt: Attempt, answer: Answer | None, reason: str)
 
 
 @retry_on_deadlock
-def override_incident(actor: Actor, incident: Incident, answer: Answer | None, reason: str) -> list[Override]:
+def override_incident(actor: Actor, incident: Incident, answer: OverrideInput | None, reason: str) -> list[Override]:
     """Override, or with no answer confirm, all its attempts. They stay together whatever the answer."""
-    with locked(incident, with_members=True) as incident:
+    with lock_incident(incident, with_members=True) as incident:
         attempt_ids = list(incident.verdicts.order_by("pk").values_list("pk", flat=True))
         if not attempt_ids:
             raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
@@ -47,12 +124,12 @@ def override_incident(actor: Actor, incident: Incident, answer: Answer | None, r
 
 
 def _override(
-    actor: Actor, cluster_id: int, attempt_ids: Sequence[int], answer: Answer | None, reason: str
+    actor: Actor, cluster_id: int, attempt_ids: Sequence[int], answer: OverrideInput | None, reason: str
 ) -> list[Override]:
     reason = checked_text(reason, "reason", needed=answer is not None)
     answer = answer and answer.checked(cluster_id)
     made, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
-    for batch in chunked(attempt_ids, BATCH):
+    for batch in chunked(attempt_ids, BATCH_SIZE):
         for verdict in Verdict.objects.filter(pk__in=batch).select_related("attempt__diagnosis").order_by("pk"):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
@@ -65,15 +142,15 @@ def _override(
             entry = audit.entry(
                 actor,
                 "attempt.overridden" if answer else "attempt.confirmed",
-                f"{'Overrode' if answer else 'Confirmed'} {verdict.attempt}: {in_words(ruling)}.",
+                f"{'Overrode' if answer else 'Confirmed'} {verdict.attempt}: {describe_ruling(ruling)}.",
                 reason=reason,
                 changes=audit.differences(ruling_of(verdict)._asdict(), ruling._asdict()),
                 attempt=verdict.attempt,
             )
             entry.incident_id, entry.reason_restricted = verdict.incident_id, restricted
             entries.append(entry)
-    Override.objects.bulk_create(made, BATCH)
-    AuditEntry.objects.bulk_create(entries, BATCH)
+    Override.objects.bulk_create(made, BATCH_SIZE)
+    AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
     _take_effect(cluster_id, attempt_ids)
     return made
 
@@ -96,7 +173,7 @@ def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
 def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -> int:
     """Withdraw the standing override of each of its attempts. Returns how many there were."""
     reason = checked_text(reason, "reason")
-    with locked(incident, with_members=True) as incident:
+    with lock_incident(incident, with_members=True) as incident:
         standing = Override.objects.filter(pk__in=incident.verdicts.values("override"))
         return _withdraw(actor, incident.cluster_id, standing, reason)
 
@@ -115,7 +192,7 @@ def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reas
         entry.incident_id = row.attempt.verdict.incident_id if row.attempt else None
         entry.reason_restricted = restricted
         entries.append(entry)
-    AuditEntry.objects.bulk_create(entries, BATCH)
+    AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
     _take_effect(cluster_id, attempt_ids)
     return len(rows)
 
@@ -125,6 +202,27 @@ def _have_several_owners(attempt_ids: Sequence[int]) -> bool:
 
 
 def _take_effect(cluster_id: int, attempt_ids: Sequence[int]) -> None:
-    renew_verdicts(cluster_id, attempt_ids)
+    update_verdicts(cluster_id, attempt_ids)
     regroup_attempts(cluster_id, attempt_ids)
     enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids)
+
+
+def verdict_etag(verdict: Verdict) -> str:
+    """It changes with each diagnosis and override, and when the attempt moves to another incident."""
+    return f"{verdict.attempt.diagnosis_id}.{verdict.override_id}.{verdict.incident_id}"
+
+
+@contextmanager
+def lock_if_unchanged(attempt: Attempt, mark: str) -> Iterator[Verdict]:
+    """Its verdict, while nobody else can change it. Raises ConflictError if that is no longer the marked one."""
+    with atomic():
+        lock_jobs_of([attempt.pk])
+        verdict = Verdict.objects.select_related("attempt", "override", "incident").get(attempt=attempt)
+        if verdict_etag(verdict) != mark:
+            source = verdict.override.author if verdict.override else "the engine"
+            held = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
+            raise ConflictError(
+                f"The verdict has changed since you opened the page. By {source}, it is now "
+                f"{describe_ruling(ruling_of(verdict))}{held}. Nothing was saved: save again if yours should still apply."
+            )
+        yield verdict

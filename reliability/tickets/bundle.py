@@ -23,7 +23,7 @@ from ingest.readers.health.nvidia_smi import HOST_PREFIX
 from ingest.readers.node_logs import parse_log_entry
 from ingest.readers.results import FileKind
 from ingest.store.showing import Line, read_lines
-from reliability.grouping.headlines import cause_in_words
+from reliability.incidents.summaries import cause_in_words
 from reliability.models import Incident
 from reliability.tickets.details import TicketDetails, details_of, verdicts_with_diagnoses
 from reliability.tickets.markup import in_utc

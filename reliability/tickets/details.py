@@ -10,8 +10,8 @@ from msgspec import Struct
 from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
 from ingest.models import Attempt, GpuLocation
-from reliability.grouping.summing import downtime
-from reliability.grouping.ties import SOON
+from reliability.incidents.keys import FOLLOW_UP_WINDOW
+from reliability.incidents.summaries import downtime
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
 MAX_ATTEMPTS = 1000
@@ -199,7 +199,7 @@ def _devices(faults: Sequence[NodeFault]) -> list[Device]:
         there = [one for one in sightings if one.node_id == node and _is_at(one, device)]
         known = [one for one in there if one.first_seen <= fault.start][::-1]
         # Seen only afterwards, it may be the replacement, unless it was seen while this fault lasted.
-        known = known or [one for one in there if one.first_seen <= fault.end + SOON]
+        known = known or [one for one in there if one.first_seen <= fault.end + FOLLOW_UP_WINDOW]
         same = [one for one in known if one.uuid == known[0].uuid]
         uuid, serial = (next(filter(None, (getattr(one, name) for one in same)), "") for name in ("uuid", "serial"))
         devices.append(Device(sanitize(fault.node.name), device, sanitize(uuid), sanitize(serial)))

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from ingest.models import Node
 from reliability.models import Incident
-from reliability.review import editing
+from reliability.review import incident_edits
 from tests.browser.test_from_upload_to_root_line import tab_to
 from tests.reliability.scenes import DAY, IMPORT_ERROR, incident_of, job
 from tests.webapp.pages.evidence import XID, lost_gpu
@@ -127,7 +127,7 @@ def test_a_draft_outlasts_the_saving_of_another_form(queue):
     page = queue
     page.locator("a.open").first.click()
     page.get_by_label("Your note", exact=True).fill("Half a thought")
-    editing.edit(person("reviewer", "omar"), incident_of(4242), {"ticket": "https://example.org/OPS-1"})
+    incident_edits.edit(person("reviewer", "omar"), incident_of(4242), {"ticket": "https://example.org/OPS-1"})
 
     page.get_by_role("button", name="Acknowledge").click()
 

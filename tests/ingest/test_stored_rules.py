@@ -5,8 +5,7 @@ import pytest
 from ingest.models import SiteRules
 from ingest.rules import current_rules
 from reliability.models import Verdict
-from reliability.review.answers import Answer
-from reliability.review.overrides import override
+from reliability.review.overrides import OverrideInput, override
 from tests.ingest.site_rules import FILES, RULES, write_rules
 from tests.reliability.scenes import attempt
 from tests.webapp.cli.running import folder_of, run
@@ -49,7 +48,7 @@ def test_verdicts_from_rules_that_were_never_stored_are_not_undone_until_the_sit
 
 def test_an_overridden_verdict_is_not_counted_as_changed(send, cluster, tmp_path):
     send(cluster, FILES)
-    override(person("reviewer"), attempt(1), Answer("network"), "The cable")
+    override(person("reviewer"), attempt(1), OverrideInput("network"), "The cable")
     run("rules", "load", "--rules", write_rules(tmp_path))
 
     assert "1 verdict changed" in run("rediagnose").stdout

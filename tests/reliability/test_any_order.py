@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from ingest.clusters import ensure_nodes
 from ingest.models import Attempt, Cluster, Diagnosis, Job
 from ingest.outbox.inline import run_due_tasks
-from reliability.grouping.partition import partition
-from reliability.grouping.regroup import regroup_attempts
-from reliability.grouping.tying import fault_member, outage_member, verdict_members
+from reliability.incidents.grouping import regroup_attempts
+from reliability.incidents.keys import fault_member, outage_member, verdict_members
+from reliability.incidents.partition import partition
 from reliability.models import Incident, NodeFault, Outage, StoredTie, Verdict
-from reliability.review.merging import merge
-from reliability.verdicts import renew_verdicts
+from reliability.review.incident_edits import merge
+from reliability.verdicts import update_verdicts
 from tests.reliability.scenes import IMPORT_ERROR, at, grouped, job, killed, outage, xid
 
 NODES = ["gpu-01", "gpu-02", "gpu-03"]
@@ -51,7 +51,7 @@ def diagnose(cluster, number, minute, answer):
     }
     attempt.diagnosis = Diagnosis.objects.create(attempt=attempt, body=body)
     attempt.save()
-    renew_verdicts(cluster.pk, [attempt.pk])
+    update_verdicts(cluster.pk, [attempt.pk])
     regroup_attempts(cluster.pk, [attempt.pk])
 
 

@@ -6,11 +6,9 @@ from threading import Barrier
 import pytest
 from django.db import connection
 
-from reliability.review.answers import Answer
-from reliability.review.editing import edit
-from reliability.review.merging import merge
+from reliability.review.incident_edits import edit, merge
 from reliability.review.notes import add_note
-from reliability.review.overrides import override
+from reliability.review.overrides import OverrideInput, override
 from tests.reliability.scenes import attempt, grouped, incident_of, killed
 
 TICKET = "https://tickets.example.org/HPC-1"
@@ -23,7 +21,7 @@ def test_nothing_is_lost(send, cluster, rita, omar):
     changes = [
         lambda: edit(rita, one, {"assignee": rita}, revision=1),
         lambda: edit(omar, one, {"ticket": TICKET}, revision=1),
-        lambda: override(omar, first, Answer("hardware", "bad_riser"), "Seen on the bench."),
+        lambda: override(omar, first, OverrideInput("hardware", "bad_riser"), "Seen on the bench."),
         lambda: add_note(omar, two, "Same shelf?"),
         lambda: merge(rita, one, [two]),
         lambda: send(cluster, killed(3, 700, "gpu-02")),

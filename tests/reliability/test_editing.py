@@ -5,11 +5,10 @@ from django.core.exceptions import ValidationError
 
 from ingest.models import Cluster
 from reliability.models import Incident
-from reliability.models.incidents import needing_an_operator
-from reliability.review.editing import dismiss, edit, resolve
-from reliability.review.merging import merge, split
+from reliability.models.incidents import unresolved_faults
+from reliability.review.incident_edits import dismiss, edit, merge, resolve, split
 from reliability.review.notes import add_note
-from reliability.review.refusals import ConflictError
+from reliability.review.validation import ConflictError
 from tests.reliability.scenes import IMPORT_ERROR, at, attempt, grouped, incident_of, job, killed, outage, xid
 
 TICKET = "https://tickets.example.org/HPC-1"
@@ -59,7 +58,7 @@ def test_resolving_records_the_fix_and_frees_the_node(incident, rita):
     resolved = resolve(rita, incident, "reseated", "Watch it for a week.")
 
     assert (resolved.status, resolved.fix, resolved.is_failure) == ("resolved", "reseated", True)
-    assert not needing_an_operator().exists()
+    assert not unresolved_faults().exists()
     assert resolved.audit.get().action == "incident.resolved"
 
 
@@ -77,7 +76,7 @@ def test_a_dismissed_fault_is_no_failure_until_it_turns_out_to_have_ended_a_job(
     send(cluster, xid("gpu-01", 99))
 
     dismiss(rita, Incident.objects.get(), "We were testing the slot.")
-    assert (Incident.objects.failures().count(), needing_an_operator().count()) == (0, 0)
+    assert (Incident.objects.failures().count(), unresolved_faults().count()) == (0, 0)
 
     send(cluster, job(1, 100))
     assert Incident.objects.failures().get().status == "open"

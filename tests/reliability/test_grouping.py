@@ -9,10 +9,10 @@ from ingest.clusters import delete_cluster
 from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry, Incident, NodeFault, Note, Outage, Override, StoredTie, Verdict
-from reliability.models.incidents import needing_an_operator
+from reliability.models.incidents import unresolved_faults
 from reliability.review.notes import add_note
 from reliability.review.overrides import confirm
-from reliability.verdicts import renew_verdicts
+from reliability.verdicts import update_verdicts
 from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import (
     DAY,
@@ -34,7 +34,7 @@ NFS = "nfs: server fs1 not responding, still trying"
 
 
 def suspects():
-    return sorted({fault.node.name for fault in needing_an_operator()})
+    return sorted({fault.node.name for fault in unresolved_faults()})
 
 
 def rack_fault(minute=100):
@@ -65,7 +65,7 @@ def test_a_clean_attempts_verdict_is_the_same_whichever_way_it_is_written(send, 
     send(cluster, job(1, 100, state="COMPLETED"))
     first = Verdict.objects.values().get()
 
-    renew_verdicts(cluster.pk, [attempt(1).pk])
+    update_verdicts(cluster.pk, [attempt(1).pk])
     run_due_tasks()
 
     assert Verdict.objects.values().get() == first | {"version": 2}

@@ -5,11 +5,17 @@ from django.core.exceptions import ValidationError
 
 from ingest.models import Attempt
 from reliability.models import AuditEntry, Incident, Note, Override
-from reliability.models.incidents import needing_an_operator
-from reliability.review.answers import Answer
+from reliability.models.incidents import unresolved_faults
 from reliability.review.notes import add_note
-from reliability.review.overrides import confirm, override, override_incident, withdraw, withdraw_from_incident
-from reliability.review.refusals import ConflictError
+from reliability.review.overrides import (
+    OverrideInput,
+    confirm,
+    override,
+    override_incident,
+    withdraw,
+    withdraw_from_incident,
+)
+from reliability.review.validation import ConflictError
 from tests.reliability.scenes import IMPORT_ERROR, attempt, grouped, incident_of, job, killed, xid
 from tests.webapp.pages.evidence import traceback
 
@@ -23,12 +29,12 @@ def test_it_flows_at_once_into_the_incident_and_the_nodes_history(send, cluster,
     send(cluster, job(1, 100, on="gpu-[01-02]"))
     before = incident_of(1)
 
-    override(rita, attempt(1), Answer("hardware", "bad_riser", ["GPU-02.example.org"]), "The BMC log shows it.")
+    override(rita, attempt(1), OverrideInput("hardware", "bad_riser", ["GPU-02.example.org"]), "The BMC log shows it.")
 
     incident = Incident.objects.failures().get()
     assert (incident, incident.title, incident.node_list) == (before, "Bad riser on gpu-02", "gpu-02")
     assert [node.name for node in attempt(1).verdict.at_fault.all()] == ["gpu-02"]
-    assert [fault.node.name for fault in needing_an_operator()] == ["gpu-02"]
+    assert [fault.node.name for fault in unresolved_faults()] == ["gpu-02"]
     assert attempt(1).diagnosis.answer.sub_domain == "unattributed"
     entry = AuditEntry.objects.get()
     assert (entry.actor, entry.reason, entry.incident) == ("rita", "The BMC log shows it.", incident)
@@ -37,7 +43,7 @@ def test_it_flows_at_once_into_the_incident_and_the_nodes_history(send, cluster,
 
 def test_it_survives_new_evidence_and_knows_that_the_engine_changed_its_answer(send, cluster, rita):
     send(cluster, job(1, 100))
-    override(rita, attempt(1), Answer("application"), "Her bug.")
+    override(rita, attempt(1), OverrideInput("application"), "Her bug.")
 
     send(cluster, xid("gpu-01", 99))
 
@@ -57,8 +63,8 @@ def test_a_confirmation_is_no_override_until_the_engine_changes_its_answer(send,
 
 def test_two_peoples_overrides_are_both_kept_and_withdrawing_uncovers_the_one_before(send, cluster, rita, omar):
     send(cluster, killed(1, 100))
-    first = override(rita, attempt(1), Answer("network"), "The cable.")
-    second = override(omar, attempt(1), Answer("storage"), "The disk.")
+    first = override(rita, attempt(1), OverrideInput("network"), "The cable.")
+    second = override(omar, attempt(1), OverrideInput("storage"), "The disk.")
 
     withdraw(omar, second, "Wrong job.")
     assert verdict(1) == ("network", ["gpu-01"], True, False)
@@ -73,7 +79,7 @@ def test_a_fault_in_the_nodes_own_log_outlasts_an_override_of_the_job(send, clus
     send(cluster, killed(1, 100))
     before = incident_of(1)
 
-    override(rita, attempt(1), Answer("application"), "It had crashed already.")
+    override(rita, attempt(1), OverrideInput("application"), "It had crashed already.")
 
     assert (incident_of(1), incident_of(1).sub_domain) == (before, "application")
     assert Incident.objects.failures().get().attempt_count == 0
@@ -82,7 +88,7 @@ def test_a_fault_in_the_nodes_own_log_outlasts_an_override_of_the_job(send, clus
 def test_an_incident_that_an_override_emptied_comes_back_when_that_is_withdrawn(send, cluster, rita):
     send(cluster, job(1, 100))
     incident = incident_of(1)
-    made = override(rita, attempt(1), Answer("none"), "It exits with 1 when it is done.")
+    made = override(rita, attempt(1), OverrideInput("none"), "It exits with 1 when it is done.")
     assert (incident_of(1), grouped()) == (None, [])
 
     withdraw(rita, made)
@@ -93,15 +99,15 @@ def test_an_incident_that_an_override_emptied_comes_back_when_that_is_withdrawn(
 def test_the_node_of_a_users_exception_is_blamed_only_if_the_person_names_it(send, cluster, rita):
     send(cluster, job(1, 100, error=IMPORT_ERROR))
 
-    override(rita, attempt(1), Answer("hardware"), "Bit flips somewhere.")
+    override(rita, attempt(1), OverrideInput("hardware"), "Bit flips somewhere.")
 
-    assert (attempt(1).verdict.nodes, attempt(1).verdict.cause, needing_an_operator().count()) == ([], "other", 0)
+    assert (attempt(1).verdict.nodes, attempt(1).verdict.cause, unresolved_faults().count()) == ([], "other", 0)
 
 
 def test_all_attempts_of_an_incident_are_overridden_together_and_stay_together(send, cluster, rita):
     send(cluster, job(1, 100, error=IMPORT_ERROR) | job(2, 200, "gpu-02", error=IMPORT_ERROR))
 
-    override_incident(rita, incident_of(1), Answer("hardware", "bad_image_cache"), "Both nodes' disks.")
+    override_incident(rita, incident_of(1), OverrideInput("hardware", "bad_image_cache"), "Both nodes' disks.")
 
     assert (grouped(), incident_of(2).cause) == ([["1", "2"]], "bad_image_cache")
     assert withdraw_from_incident(rita, incident_of(1)) == 2
@@ -111,11 +117,11 @@ def test_all_attempts_of_an_incident_are_overridden_together_and_stay_together(s
 @pytest.mark.parametrize(
     ("answer", "reason", "message"),
     [
-        (Answer("gremlins"), "Why", "not a sub-domain"),
-        (Answer("hardware"), "  ", "reason is empty"),
-        (Answer("hardware", nodes=["gpu-99"]), "Why", "no node gpu-99"),
-        (Answer("hardware", nodes=["gpu-[1-"]), "Why", "unmatched bracket"),
-        (Answer("hardware", "x" * 201), "Why", "at most 200"),
+        (OverrideInput("gremlins"), "Why", "not a sub-domain"),
+        (OverrideInput("hardware"), "  ", "reason is empty"),
+        (OverrideInput("hardware", nodes=["gpu-99"]), "Why", "no node gpu-99"),
+        (OverrideInput("hardware", nodes=["gpu-[1-"]), "Why", "unmatched bracket"),
+        (OverrideInput("hardware", "x" * 201), "Why", "at most 200"),
     ],
 )
 def test_bad_input_changes_nothing(send, cluster, rita, answer, reason, message):
@@ -131,7 +137,7 @@ def test_an_attempt_that_turns_out_to_be_another_passes_on_what_people_said(send
     send(cluster, {"slurm-16.out": traceback(IMPORT_ERROR)})
     send(cluster, job("15_1", 100))
     provisional = Attempt.objects.get(job="16")
-    override(rita, provisional, Answer("storage"), "The share was unmounted.")
+    override(rita, provisional, OverrideInput("storage"), "The share was unmounted.")
     add_note(rita, provisional, "On the attempt")
     add_note(rita, incident_of(16), "On the incident")
     header, row = job("15_1", 100)["sacct-15_1.txt"].splitlines()

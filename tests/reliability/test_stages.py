@@ -11,11 +11,10 @@ from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
 from ingest.signals import News, announce
 from reliability.models import Incident, LedgerEntry, Override, Rollup, Verdict
-from reliability.review.answers import Answer
-from reliability.review.overrides import override
-from reliability.tally import work
-from reliability.tally.work import rebuild_runs
-from reliability.verdicts import renew_verdicts
+from reliability.review.overrides import OverrideInput, override
+from reliability.runs import updates
+from reliability.runs.updates import rebuild_runs
+from reliability.verdicts import update_verdicts
 from tests.ingest.sending import queue
 from tests.reliability.figures.training import buckets, figures, first_attempt, record, together, worked_example
 from tests.reliability.scenes import job
@@ -38,7 +37,7 @@ def queries_of(action):
 def test_a_rebuild_that_begins_while_runs_are_updated_counts_nothing_twice(send, cluster, monkeypatch):
     send(cluster, first_attempt())
     diagnose(cluster, worked_example())
-    read_attempts = work.read_attempts
+    read_attempts = updates.read_attempts
 
     def interrupted(*arguments):
         monkeypatch.undo()
@@ -46,7 +45,7 @@ def test_a_rebuild_that_begins_while_runs_are_updated_counts_nothing_twice(send,
         rebuild_runs(cluster.pk)
         return reading
 
-    monkeypatch.setattr(work, "read_attempts", interrupted)
+    monkeypatch.setattr(updates, "read_attempts", interrupted)
     run_due_tasks()
 
     assert buckets(cluster) == {"productive": 300, "checkpoint": 5, "lost_work": 60, "recovery": 35, "startup": 10}
@@ -56,7 +55,7 @@ def test_an_incident_keeps_its_title_when_it_turns_out_that_nothing_went_wrong(s
     send(cluster, first_attempt())
     incident, attempt = Incident.objects.get(), Attempt.objects.get()
     Override.objects.create(cluster=cluster, attempt=attempt, sub_domain="none", cause="none")
-    renew_verdicts(cluster.pk, [attempt.pk])
+    update_verdicts(cluster.pk, [attempt.pk])
 
     enqueue("reliability.tasks.update_runs", cluster.pk, [attempt.pk])
     run_due_tasks()
@@ -93,16 +92,16 @@ def test_following_up_many_failures_takes_no_more_queries_than_a_few(cluster, fi
 
 def test_a_verdict_that_changes_while_its_run_is_being_read_is_the_one_that_counts(send, cluster, monkeypatch, rita):
     diagnose(cluster, first_attempt())
-    read_attempts = work.read_attempts
+    read_attempts = updates.read_attempts
 
     def overtaken(*arguments):
         monkeypatch.undo()
         reading = read_attempts(*arguments)
-        override(rita, Attempt.objects.get(), Answer("storage"), "The file server was down.")
+        override(rita, Attempt.objects.get(), OverrideInput("storage"), "The file server was down.")
         run_due_tasks()
         return reading
 
-    monkeypatch.setattr(work, "read_attempts", overtaken)
+    monkeypatch.setattr(updates, "read_attempts", overtaken)
     run_due_tasks()
 
     assert set(Rollup.objects.exclude(sub_domain="").values_list("sub_domain", flat=True)) == {"storage"}

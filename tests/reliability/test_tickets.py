@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ingest.models import GpuLocation, Node
-from reliability.review.editing import edit
+from reliability.review.incident_edits import edit
 from reliability.review.notes import add_note
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of

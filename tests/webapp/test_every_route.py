@@ -11,13 +11,13 @@ from django.test.utils import CaptureQueriesContext
 from markdown_it import MarkdownIt
 
 from ingest.models import Attempt, Node, Stream
-from reliability.acting.requests import request_action
-from reliability.alerts.silences import silence
+from reliability.alerts.targets import silence
+from reliability.drains.actions import request_action
 from reliability.metrics.intervals import Interval
 from reliability.models import AlertTarget, Incident, Outage
 from reliability.reports import drafts
-from reliability.review import editing, notes, overrides
-from reliability.review.answers import Answer
+from reliability.review import incident_edits, notes, overrides
+from reliability.review.overrides import OverrideInput
 from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, at, attempt, incident_of, job, kernel, killed, outage
 from tests.webapp.crawling import ROUTES, SKIPPED, Markup, crawl, readable_routes
@@ -58,8 +58,8 @@ def hostile(cluster, send):
     rita = person("reviewer", "rita")
     request_action(Node.objects.get(name="gpu-01"), "drain", SHORT, rita)
     create_token(HTML, "viewer", slurm_users=[HTML])
-    overrides.override(rita, attempt(2), Answer("hardware", SHORT), HOSTILE)
-    editing.edit(rita, incident_of(1), {"follow_up": HOSTILE.replace(MARKDOWN, "").replace(JIRA, "")})
+    overrides.override(rita, attempt(2), OverrideInput("hardware", SHORT), HOSTILE)
+    incident_edits.edit(rita, incident_of(1), {"follow_up": HOSTILE.replace(MARKDOWN, "").replace(JIRA, "")})
     line = notes.EvidenceLine(Stream.objects.get(path="slurm-3.out"), 4)
     for subject in (incident_of(1), attempt(1), Node.objects.get(name="gpu-01"), line):
         notes.add_note(rita, subject, HOSTILE.replace(MARKDOWN, "").replace(JIRA, ""))
@@ -136,8 +136,10 @@ def test_a_limited_viewer_finds_nothing_of_another_team_anywhere(cluster, send):
     send(cluster, files | kernel("gpu-01", 10, "Out of memory: Killed process 9 (unreleased) total-vm:9kB"))
     outage(cluster, "gpu-01", 121, 200, reason="Broken by unreleased")
     rita = person("reviewer", "rita")
-    editing.edit(rita, incident_of(1), {"follow_up": "Tell unreleased", "ticket": "https://example.org/unreleased"})
-    overrides.override(rita, attempt(1), Answer("hardware"), "unreleased ran hot")
+    incident_edits.edit(
+        rita, incident_of(1), {"follow_up": "Tell unreleased", "ticket": "https://example.org/unreleased"}
+    )
+    overrides.override(rita, attempt(1), OverrideInput("hardware"), "unreleased ran hot")
     for subject in (incident_of(1), attempt(1), Node.objects.get(name="gpu-01")):
         notes.add_note(rita, subject, "unreleased again")
     theirs_by_id = [visit.address for visit in crawl(signed_in("viewer")) if "<" in visit.route]
@@ -159,8 +161,8 @@ def test_no_list_makes_more_queries_as_it_grows(cluster, send):
                 cluster, killed(n, n * DAY, f"gpu-{n}") | job(n + 50, n * DAY, f"cpu-{n}", error=f"{'AB' * n}Error: x")
             )
             outage(cluster, f"gpu-{n}", n * DAY + 1, n * DAY + 60)
-            overrides.override(rita, attempt(n), Answer("network"), "The cable")
-            editing.edit(rita, incident_of(n + 50), {"assignee": person("reviewer")})
+            overrides.override(rita, attempt(n), OverrideInput("network"), "The cable")
+            incident_edits.edit(rita, incident_of(n + 50), {"assignee": person("reviewer")})
             notes.add_note(rita, incident_of(n), "Seen")
             create_token(f"token-{n}", "ingest", cluster)
             report = cluster.reports.create(start=at(0), end=at(n * DAY))

@@ -7,7 +7,7 @@ from django.apps import apps
 
 from reliability.models import AuditEntry, Override
 from reliability.review import overrides
-from reliability.review.answers import Answer
+from reliability.review.overrides import OverrideInput
 from tests.reliability.scenes import attempt, incident_of, job, killed
 from tests.webapp.crawling import crawl
 from tests.webapp.people import person, signed_in
@@ -20,7 +20,7 @@ def rita(cluster, send):
     overrides.override(rita, attempt(2), None, "Only about this job")
     overrides.override_incident(rita, incident_of(1), None, "unreleased did it")
     overrides.withdraw_from_incident(rita, incident_of(1), "unreleased did not")
-    overrides.override_incident(rita, incident_of(1), Answer("network"), "unreleased ran hot")
+    overrides.override_incident(rita, incident_of(1), OverrideInput("network"), "unreleased ran hot")
     return rita
 
 
@@ -44,7 +44,7 @@ def test_a_viewer_of_all_jobs_reads_it(rita):
 
 def test_a_team_reads_the_reason_for_an_incident_that_is_all_its_own(cluster, send):
     send(cluster, killed(1, 120) | job(2, 120))
-    overrides.override_incident(person("reviewer"), incident_of(1), Answer("network"), "The cable was loose")
+    overrides.override_incident(person("reviewer"), incident_of(1), OverrideInput("network"), "The cable was loose")
 
     viewer = signed_in("viewer", slurm_accounts=["speech"])
 

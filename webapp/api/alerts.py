@@ -13,8 +13,7 @@ from rest_framework.response import Response
 
 from attribution.hostlist import fold_hosts
 from ingest.models import Cluster
-from reliability.alerts.silences import ROUTED_SUB_DOMAINS, end_silence, silence
-from reliability.alerts.targets import remove_target, save_target
+from reliability.alerts.targets import ROUTED_SUB_DOMAINS, end_silence, remove_target, save_target, silence
 from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadFleet, IsAdmin, principal_of
 from webapp.api.fields import IdFilter, masked

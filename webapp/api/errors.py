@@ -10,7 +10,7 @@ from rest_framework import status
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from reliability.review.refusals import ConflictError
+from reliability.review.validation import ConflictError
 from webapp.failures import service_failure
 
 

@@ -21,10 +21,10 @@ from rest_framework.response import Response
 
 from attribution.enums import SubDomain
 from reliability.filters import INCIDENT_STATUSES, MAX_INCIDENT_TEXTS, UNASSIGNED, IncidentSearch
+from reliability.incidents.similar import SimilarIncident, similar_incidents
 from reliability.models import Incident, Override
 from reliability.redaction import redact_incidents
-from reliability.review import editing, merging, overrides
-from reliability.similar import Similar, similar_incidents
+from reliability.review import incident_edits, overrides
 from reliability.tickets import details
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of
@@ -98,7 +98,7 @@ class TicketSerializer(IncidentSerializer):
         fields = [*IncidentSerializer.Meta.fields, *details.TicketDetails.__struct_fields__]
 
 
-class SimilarSerializer(serializers.Serializer[Similar]):
+class SimilarSerializer(serializers.Serializer[SimilarIncident]):
     likeness = serializers.CharField()
     incident = IncidentSerializer()
 
@@ -243,7 +243,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         incident = self.get_object()
         changes = validated(EditSerializer, self._without_sent_back(incident, request.data))
         revision, reason = changes.pop("revision", None), changes.pop("reason")
-        edited = editing.edit(principal_of(request), incident, changes, revision=revision, reason=reason)
+        edited = incident_edits.edit(principal_of(request), incident, changes, revision=revision, reason=reason)
         return Response(self._shown([edited])[0])
 
     @extend_schema(request=BulkSerializer, responses=IncidentSerializer(many=True))
@@ -253,7 +253,9 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         changes = validated(BulkSerializer, request.data)
         incidents, reason = self._named(changes.pop("incidents")), changes.pop("reason")
         with transaction.atomic():
-            edited = [editing.edit(principal_of(request), incident, changes, reason=reason) for incident in incidents]
+            edited = [
+                incident_edits.edit(principal_of(request), incident, changes, reason=reason) for incident in incidents
+            ]
         return Response(self._shown(edited))
 
     @extend_schema(request=MergeSerializer)
@@ -261,7 +263,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def merge(self, request: Request, pk: str) -> Response:
         """Their members, notes and history move here, and their addresses redirect."""
         into, given = self.get_object(), validated(MergeSerializer, request.data)
-        merged = merging.merge(principal_of(request), into, self._named(given["incidents"]), given["reason"])
+        merged = incident_edits.merge(principal_of(request), into, self._named(given["incidents"]), given["reason"])
         return Response(self._shown([merged])[0])
 
     @extend_schema(request=SplitSerializer, responses={201: IncidentSerializer})
@@ -270,7 +272,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         """Move these members to a new incident."""
         incident, given = self.get_object(), validated(SplitSerializer, request.data)
         chosen = {f"{name}_ids": given[f"{name}s"] for name in ("attempt", "outage", "fault")}
-        new = merging.split(principal_of(request), incident, reason=given["reason"], **chosen)
+        new = incident_edits.split(principal_of(request), incident, reason=given["reason"], **chosen)
         return Response(self._shown([new])[0], status.HTTP_201_CREATED)
 
     @extend_schema(request=AnswerSerializer, responses={201: OverrideSerializer(many=True)})

@@ -24,8 +24,8 @@ from ingest.clusters import node_name
 from ingest.collectors.messages import ActionOrders, ActionResults
 from ingest.models import Node
 from ingest.rules import rules_for_showing
-from reliability.acting.exclusions import excluded_nodes
-from reliability.acting.requests import LONGEST_REASON, exchange_orders, request_action, withdraw_action
+from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
+from reliability.drains.exclusions import excluded_nodes
 from reliability.filters import matching_nodes
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
@@ -130,7 +130,7 @@ class NodeActionSerializer(serializers.ModelSerializer[NodeAction]):
     node = serializers.CharField(source="node.name")
     kind = serializers.ChoiceField(NodeAction.Kind.choices)
     reason = serializers.CharField(
-        default="", allow_blank=True, max_length=LONGEST_REASON, help_text="A drain needs one."
+        default="", allow_blank=True, max_length=MAX_DRAIN_REASON_LENGTH, help_text="A drain needs one."
     )
     planned = serializers.BooleanField(
         default=None,

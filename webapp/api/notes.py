@@ -12,7 +12,7 @@ from rest_framework.serializers import BaseSerializer
 from ingest.clusters import node_name
 from ingest.models import Attempt, Node, Stream
 from reliability.models import AuditEntry, Incident, Note
-from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
+from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
 from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
 from webapp.api.fields import IdField, IdFilter, window_filters
@@ -32,12 +32,12 @@ class NoteSerializer(serializers.ModelSerializer[Note]):
         read_only_fields = ["author", "created_at"]
 
 
-def _subject(given: dict[str, Any]) -> Subject:
+def _subject(given: dict[str, Any]) -> NoteSubject:
     incident, attempt, log, line = map(given.get, ("incident_id", "attempt_id", "stream_id", "line"))
     node = given.get("node", {}).get("name")
     if sum(map(bool, (incident, attempt, node, log))) != 1 or bool(log) != (line is not None):
         raise ValidationError({"detail": "Give one of: incident; attempt; cluster and node; log and line."})
-    found: Subject | None
+    found: NoteSubject | None
     if node:
         found = Node.objects.filter(cluster__name=given.get("cluster", {}).get("name"), name=node_name(node)).first()
     elif log and line is not None:

@@ -19,9 +19,9 @@ from ingest.models import Cluster, NodeState
 from reliability import filters as search
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
-from reliability.outages.classing import built_in_patterns
+from reliability.outages.classifier import built_in_patterns
 from reliability.outages.site_patterns import delete_pattern, save_pattern
-from reliability.review.refusals import LONGEST_TEXT
+from reliability.review.validation import MAX_TEXT_LENGTH
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
 from webapp.api.fields import IdField, IdFilter, window_filters
 from webapp.api.policies import IdPagination
@@ -63,7 +63,7 @@ class OutageRecordSerializer(serializers.ModelSerializer[NodeState]):
 
 class NewOutagesSerializer(serializers.Serializer[None]):
     cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
-    nodes = serializers.CharField(max_length=LONGEST_TEXT, help_text="A name or a host list.")
+    nodes = serializers.CharField(max_length=MAX_TEXT_LENGTH, help_text="A name or a host list.")
     start = serializers.DateTimeField()
     end = serializers.DateTimeField(default=None, allow_null=True)
     kind = serializers.ChoiceField(Outage.Kind.choices, default=Outage.Kind.FAULT)

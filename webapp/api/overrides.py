@@ -11,8 +11,7 @@ from rest_framework.response import Response
 
 from attribution.enums import SubDomain
 from reliability.models import Override
-from reliability.review.answers import Answer
-from reliability.review.overrides import withdraw
+from reliability.review.overrides import OverrideInput, withdraw
 from webapp.accounts.access import visible_attempts, visible_override
 from webapp.accounts.permissions import CanReviewOrReadOnly, principal_of
 from webapp.api.requests import validated
@@ -31,9 +30,9 @@ class AnswerSerializer(serializers.Serializer[None]):
     reason = serializers.CharField()
 
 
-def answer_in(request: Request) -> tuple[Answer, str]:
+def answer_in(request: Request) -> tuple[OverrideInput, str]:
     given: dict[str, Any] = validated(AnswerSerializer, request.data)
-    return Answer(given["sub_domain"], given.get("cause"), given.get("nodes")), given["reason"]
+    return OverrideInput(given["sub_domain"], given.get("cause"), given.get("nodes")), given["reason"]
 
 
 def reason_in(request: Request) -> str:

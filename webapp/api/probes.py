@@ -16,9 +16,9 @@ from ingest.readers.jobs.records import JOB_ID
 from ingest.readers.ranks.heartbeats import HeartbeatBatch
 from reliability.figures.scope import YEARS
 from reliability.models import ProbedJob
-from reliability.probing.memory import ProbeStatus
-from reliability.probing.receiving import receive, status_of
-from reliability.runs.reporting import Report, report_progress
+from reliability.probes.heartbeats import receive, status_of
+from reliability.probes.state import ProbeStatus
+from reliability.runs.progress import ProgressReport, report_progress
 from webapp.accounts.models import Role, Token
 from webapp.accounts.permissions import CanUpload
 from webapp.accounts.tokens import issue_probe_token
@@ -80,7 +80,7 @@ def _job_of(request: Request) -> tuple[int, str]:
     return token.cluster_id, token.job
 
 
-class ProgressMarkSerializer(serializers.Serializer[Report]):
+class ProgressMarkSerializer(serializers.Serializer[ProgressReport]):
     kind = serializers.ChoiceField([kind.value for kind in TRAINING_KINDS])
     time = serializers.DateTimeField(default_timezone=UTC, help_text="In UTC unless it has an offset.")
     step = serializers.IntegerField(required=False, allow_null=True, min_value=0, max_value=10**15)
@@ -92,8 +92,8 @@ class ProgressMarkSerializer(serializers.Serializer[Report]):
         help_text="How long one step took, or how long the save held up training.",
     )
 
-    def validate(self, attrs: dict[str, object]) -> Report:
-        report = Report(**{**attrs, "kind": ProgressKind(str(attrs["kind"]))})  # type: ignore[arg-type]
+    def validate(self, attrs: dict[str, object]) -> ProgressReport:
+        report = ProgressReport(**{**attrs, "kind": ProgressKind(str(attrs["kind"]))})  # type: ignore[arg-type]
         if report.time.year not in YEARS or report.seconds != report.seconds:
             raise serializers.ValidationError(f"Give a time from {YEARS[0]} to {YEARS[-1]}, and seconds as a number.")
         return report

@@ -15,8 +15,7 @@ from reliability.figures.query import GROUPINGS
 from reliability.figures.types import Figures
 from reliability.metrics.intervals import Grain
 from reliability.models import Run
-from reliability.runs.detail import RunDetail
-from reliability.runs.listing import runs_during
+from reliability.runs.queries import RunDetail, runs_during
 from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
 from webapp.api.fields import MaskingSerializer
 from webapp.api.requests import cluster_asked_for

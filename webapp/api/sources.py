@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from ingest.models import Cluster, DataSource
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
-from reliability.sources import remove_as, save_as
+from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import IsAdmin, principal_of
 from webapp.api.requests import cluster_named
 
@@ -71,12 +71,12 @@ class SourceViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[DataSource]):
                 raise serializers.ValidationError(serializers.as_serializer_error(error)) from None
         for field, value in values.items():
             setattr(source, field, value)
-        save_as(principal_of(request), source)
+        save_and_audit(principal_of(request), source)
         return Response(SourceSerializer(source).data, code)
 
     @extend_schema(parameters=_OF_KIND)
     def destroy(self, request: Request, name: str, kind: str) -> Response:
-        remove_as(principal_of(request), self.get_object())
+        remove_and_audit(principal_of(request), self.get_object())
         return Response(status=status.HTTP_204_NO_CONTENT)
 
     @extend_schema(parameters=_OF_KIND, request=None, responses=TrialSerializer)

@@ -12,7 +12,7 @@ from ingest.models import Cluster
 from reliability.metrics.timeline import LOSSES, Bucket
 from reliability.models import Note
 from reliability.nodes.history import NodeHistory, NodeInvolvement
-from reliability.runs.detail import RunDetail, RunSpan
+from reliability.runs.queries import RunDetail, RunSpan
 from webapp.charts.chart import (
     Chart,
     Plotly,

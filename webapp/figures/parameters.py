@@ -17,8 +17,7 @@ from reliability.figures.scope import JobOwners, MetricsScope, window_between
 from reliability.metrics.intervals import DAY, Grain, Interval, utc_datetime
 from reliability.metrics.ledger import gpus_in, size_class
 from reliability.models import Run
-from reliability.runs.detail import RunDetail, detail_of
-from reliability.runs.listing import run_holding
+from reliability.runs.queries import RunDetail, detail_of, run_of_attempt
 from webapp.accounts.models import Principal
 
 MAX_PERIODS = 800
@@ -83,7 +82,7 @@ class FigureParameters:
 
 def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] | None:
     scope = MetricsScope(owners=owners_for(principal))
-    run = run_holding(attempt_id, scope)
+    run = run_of_attempt(attempt_id, scope)
     detail = run and detail_of(run, scope)
     return (run, detail) if run and detail else None
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.text import Truncator
 
 from ingest.models import Feed
-from reliability.alerts.outbox import ENDING, messages_ended_by
+from reliability.alerts.deliveries import CLOSING_KINDS, messages_ended_by
 from reliability.models import Alert, AlertTarget, Incident, Message, Report
 from webapp.figures.numbers import counted, gpu_hours
 from webapp.notifications.chat_text import chat_safe, link, paragraphs
@@ -55,7 +55,7 @@ def alerts_notification(message: Message) -> Notification | None:
         page = reverse("feeds" if kinds.keys() <= {Kind.FEED, Kind.FEED_BACK} else "incidents")
         text = paragraphs(*(one.title for one in letters), more, link(f"{page}?cluster={message.cluster.name}"))
         letter = Notification(title, text, letter.tone)
-    opens = _pager_key(message) if alerts.exclude(kind__in=ENDING).exists() else ""
+    opens = _pager_key(message) if alerts.exclude(kind__in=CLOSING_KINDS).exists() else ""
     closes = [_pager_key(one) for one in messages_ended_by(message)]
     return letter._replace(title=f"[{message.cluster.name}] {letter.title}", opens=opens, closes=closes)
 

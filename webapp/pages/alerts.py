@@ -14,8 +14,14 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ingest.models import Cluster
-from reliability.alerts.silences import LONGEST_HOURS, ROUTED_SUB_DOMAINS, end_silence, silence
-from reliability.alerts.targets import remove_target, save_target
+from reliability.alerts.targets import (
+    MAX_SILENCE_HOURS,
+    ROUTED_SUB_DOMAINS,
+    end_silence,
+    remove_target,
+    save_target,
+    silence,
+)
 from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import for_admins, for_fleet_viewers, for_reviewers, principal_of
 from webapp.notifications.chat_text import link
@@ -37,7 +43,7 @@ class SilenceForm(forms.Form):
         required=False,
         choices=[("", "Any"), *((n, sub_domain_name(n)) for n in ROUTED_SUB_DOMAINS)],
     )
-    hours = forms.FloatField(initial=4, max_value=LONGEST_HOURS)
+    hours = forms.FloatField(initial=4, max_value=MAX_SILENCE_HOURS)
     reason = forms.CharField(max_length=500)
 
 

@@ -15,13 +15,15 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from attribution.masking import sanitize
 from reliability.audit import Actor
-from reliability.review.refusals import LONGEST_TEXT, ConflictError
+from reliability.review.validation import MAX_TEXT_LENGTH, ConflictError
 from webapp.accounts.permissions import principal_of
 
 
 def text_field(label: str, *, required: bool = False, help_text: str = "", placeholder: str = "") -> forms.CharField:
     widget = forms.Textarea({"rows": 3, "placeholder": placeholder})
-    return forms.CharField(label=label, required=required, max_length=LONGEST_TEXT, help_text=help_text, widget=widget)
+    return forms.CharField(
+        label=label, required=required, max_length=MAX_TEXT_LENGTH, help_text=help_text, widget=widget
+    )
 
 
 class ChangeForm(forms.Form):

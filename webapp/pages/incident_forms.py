@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from reliability.audit import Actor
 from reliability.models import Incident
-from reliability.review import editing, merging
+from reliability.review import incident_edits
 from webapp.accounts.models import reviewers
 from webapp.accounts.permissions import for_reviewers
 from webapp.pages.forms import ChangeForm, render_form, return_address, submit, text_field
@@ -37,13 +37,13 @@ class IncidentsForm(ChangeForm):
         self.incidents, self.address = incidents, reverse("change-incidents", args=[self.verb])
 
     def changes(self, incident: Incident) -> Mapping[str, Any]:
-        return {name: value for name, value in self.cleaned_data.items() if name in editing.EDITABLE}
+        return {name: value for name, value in self.cleaned_data.items() if name in incident_edits.EDITABLE_FIELDS}
 
     def carry_out(self, actor: Actor) -> str:
         revisions, reason = _revisions(self.cleaned_data["incident"]), self.cleaned_data.get("reason", "")
         changed = [incident for incident in self.incidents if self.changes(incident)]
         for incident in changed:
-            editing.edit(actor, incident, self.changes(incident), revision=revisions[incident.pk], reason=reason)
+            incident_edits.edit(actor, incident, self.changes(incident), revision=revisions[incident.pk], reason=reason)
         return f"{self.done} {changed[0] if len(changed) == 1 else f'{len(changed):,} incidents'}."
 
     def caught_up(self) -> Mapping[str, list[str]]:
@@ -117,7 +117,7 @@ class MergeForm(IncidentsForm):
         into = Incident.objects.filter(pk=self.cleaned_data["into"]).first()
         if into is None:
             raise ValidationError(f"There is no incident {self.cleaned_data['into']}. Check its number in the queue.")
-        into = merging.merge(actor, into, self.incidents, self.cleaned_data["reason"])
+        into = incident_edits.merge(actor, into, self.incidents, self.cleaned_data["reason"])
         self.leads_to = reverse("incident", args=[into.pk])
         return f"Merged into {into}."
 
@@ -137,7 +137,7 @@ class SplitForm(IncidentsForm):
 
     def carry_out(self, actor: Actor) -> str:
         chosen = {name: value for name, value in self.cleaned_data.items() if name != "incident"}
-        new = merging.split(actor, self.incidents[0], **chosen)
+        new = incident_edits.split(actor, self.incidents[0], **chosen)
         self.leads_to = reverse("incident", args=[new.pk])
         return f"Split this from {self.incidents[0]}."
 

@@ -19,9 +19,9 @@ from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentSearch
+from reliability.incidents.similar import similar_incidents
 from reliability.models import Incident, NodeFault
 from reliability.redaction import redact_incidents
-from reliability.similar import similar_incidents
 from webapp.accounts.access import (
     listed_incidents,
     own_attempts,

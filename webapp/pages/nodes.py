@@ -20,7 +20,7 @@ from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.clusters import node_name
 from ingest.models import Node
 from ingest.rules import rules_for_showing
-from reliability.acting.requests import request_action, withdraw_action
+from reliability.drains.actions import request_action, withdraw_action
 from reliability.filters import matching_nodes
 from reliability.models import Incident, NodeAction, Outage
 from reliability.nodes.gpus import gpus_of

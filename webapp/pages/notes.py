@@ -17,7 +17,7 @@ from ingest.models import Attempt, Node, Stream
 from reliability.audit import Actor
 from reliability.filters import words_of
 from reliability.models import Incident, Note
-from reliability.review.notes import EvidenceLine, Subject, add_note, remove_note
+from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
 from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
@@ -40,7 +40,7 @@ class NoteForm(ChangeForm):
     title = button = "Add note"
     text = text_field("Note", required=True, placeholder="Add a note. Markdown works.")
 
-    def __init__(self, data: QueryDict | None, subject: Subject) -> None:
+    def __init__(self, data: QueryDict | None, subject: NoteSubject) -> None:
         kind = "line" if isinstance(subject, EvidenceLine) else type(subject).__name__.lower()
         ids = [subject.stream.pk, subject.number] if isinstance(subject, EvidenceLine) else [subject.pk]
         super().__init__(data, "-".join(map(str, ["note", kind, *ids])))
@@ -54,7 +54,7 @@ class NoteForm(ChangeForm):
 @for_reviewers
 @require_POST
 def note_on(request: HttpRequest, model: type[Incident | Attempt | Node], pk: int) -> HttpResponse:
-    subject: Subject = get_object_or_404(model, pk=pk)  # type: ignore[assignment]
+    subject: NoteSubject = get_object_or_404(model, pk=pk)  # type: ignore[assignment]
     return submit(request, NoteForm(request.POST, subject))
 
 

@@ -21,7 +21,7 @@ from reliability import filters
 from reliability.audit import Actor
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
-from reliability.outages.classing import built_in_patterns
+from reliability.outages.classifier import built_in_patterns
 from reliability.outages.site_patterns import FIELDS, delete_pattern, save_pattern
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv

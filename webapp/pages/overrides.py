@@ -16,8 +16,7 @@ from attribution.masking import sanitize
 from reliability.audit import Actor
 from reliability.models import Incident, Verdict
 from reliability.review import overrides
-from reliability.review.answers import LONGEST_CAUSE, Answer
-from reliability.review.standing import as_seen, mark_of
+from reliability.review.overrides import MAX_CAUSE_LENGTH, OverrideInput, lock_if_unchanged, verdict_etag
 from webapp.accounts.permissions import for_reviewers
 from webapp.pages.forms import ChangeForm, submit, text_field
 from webapp.pages.labels import sub_domain_name, sub_domain_scope
@@ -28,7 +27,7 @@ class VerdictForm(ChangeForm):
     seen = forms.CharField(widget=forms.HiddenInput)
 
     def __init__(self, data: QueryDict | None, verdict: Verdict, *, whole_incident: bool = False) -> None:
-        super().__init__(data, self.verb, {"seen": mark_of(verdict), "whole_incident": whole_incident})
+        super().__init__(data, self.verb, {"seen": verdict_etag(verdict), "whole_incident": whole_incident})
         self.verdict, self.address = verdict, reverse("review-verdict", args=[verdict.pk, self.verb])
         if (incident := verdict.incident) and incident.attempt_count > 1:
             self.fields["whole_incident"] = forms.BooleanField(
@@ -38,7 +37,7 @@ class VerdictForm(ChangeForm):
             )
 
     def carry_out(self, actor: Actor) -> str:
-        with as_seen(self.verdict.attempt, self.cleaned_data["seen"]) as verdict:
+        with lock_if_unchanged(self.verdict.attempt, self.cleaned_data["seen"]) as verdict:
             incident = verdict.incident if self.cleaned_data.get("whole_incident") else None
             return self.decide(actor, verdict, incident, self.cleaned_data["reason"])
 
@@ -46,7 +45,7 @@ class VerdictForm(ChangeForm):
         raise NotImplementedError
 
     def caught_up(self) -> Mapping[str, list[str]]:
-        return {"seen": [mark_of(Verdict.objects.get(pk=self.verdict.pk))]}
+        return {"seen": [verdict_etag(Verdict.objects.get(pk=self.verdict.pk))]}
 
 
 class ConfirmForm(VerdictForm):
@@ -54,7 +53,7 @@ class ConfirmForm(VerdictForm):
     advice = "The engine's answer then stands, whatever new evidence or rules say later."
     reason = text_field("Comment (optional)")
 
-    def answer(self) -> Answer | None:
+    def answer(self) -> OverrideInput | None:
         return None
 
     def decide(self, actor: Actor, verdict: Verdict, incident: Incident | None, reason: str) -> str:
@@ -75,7 +74,7 @@ class OverrideForm(ConfirmForm):
     )
     cause = forms.CharField(
         required=False,
-        max_length=LONGEST_CAUSE,
+        max_length=MAX_CAUSE_LENGTH,
         widget=forms.TextInput({"list": "causes", "autocomplete": "off"}),
         help_text="Pick a known cause, so that it is counted with its like, or name a new one.",
     )
@@ -95,12 +94,12 @@ class OverrideForm(ConfirmForm):
         self.fields["no_node"] = forms.BooleanField(label="No node is to blame", required=False)
         self.order_fields(["sub_domain", "cause", "nodes", "no_node", "reason"])
 
-    def answer(self) -> Answer:
+    def answer(self) -> OverrideInput:
         given = self.cleaned_data
         if given["no_node"] and given["nodes"]:
             raise ValidationError("You named nodes, and also said that no node is to blame. Clear one of the two.")
         nodes = [] if given["no_node"] else given["nodes"].replace(", ", " ").split() or None
-        return Answer(given["sub_domain"], given["cause"] or None, nodes)
+        return OverrideInput(given["sub_domain"], given["cause"] or None, nodes)
 
 
 class WithdrawOverrideForm(VerdictForm):

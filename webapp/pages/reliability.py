@@ -19,7 +19,7 @@ from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
 from reliability.metrics.timeline import GOODPUT_BUCKETS
 from reliability.models import Incident
 from reliability.redaction import redact_incidents
-from reliability.runs.listing import runs_during
+from reliability.runs.queries import runs_during
 from webapp.accounts.access import listed_incidents, own_attempts, visible_feeds
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.charts import breakdowns

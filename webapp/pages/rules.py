@@ -14,7 +14,7 @@ from attribution.ruleset import RuleError, RuleSet
 from ingest.models import Cluster
 from ingest.rules import current_rules
 from ingest.storable import storable
-from reliability.unexplained import MOST_COUNTED, commonest_errors
+from reliability.unexplained import MAX_COUNTED_LINES, commonest_errors
 from webapp.accounts.access import visible_unexplained_lines
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages.csv_export import Columns, attributes, csv_response, wants_csv
@@ -130,6 +130,6 @@ def unexplained_page(request: HttpRequest) -> HttpResponseBase:
         "search": search,
         "cluster": cluster,
         "clusters": list(Cluster.objects.all()),
-        "most_counted": MOST_COUNTED,
+        "most_counted": MAX_COUNTED_LINES,
     }
     return render(request, "rules/unexplained.html", context)

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from ingest.models import BackfillRequest, Cluster, DataSource, Feed
 from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
 from ingest.sources.kinds import KINDS
-from reliability.sources import remove_as, save_as
+from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import for_admins, principal_of
 
 EXAMPLE_ADDRESSES = {"prometheus": "http://prometheus.example.com:9090", "loki": "http://loki.example.com:3100"}
@@ -105,7 +105,7 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         trial = try_source(source) if form.is_valid() else None
         return render(request, "settings/source_trial.html", {"form": form, "trial": trial})
     if form.is_valid() and "test" not in request.POST:
-        save_as(principal_of(request), source)
+        save_and_audit(principal_of(request), source)
         messages.success(request, f"Saved. {source} is asked about the failures of the last 30 days, and each new one.")
         return redirect("settings-sources")
     trial = try_source(source) if form.is_valid() else None
@@ -116,7 +116,7 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
 @require_POST
 def disconnect(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     source = get_object_or_404(DataSource, cluster=get_object_or_404(Cluster, pk=pk), kind=kind)
-    remove_as(principal_of(request), source)
+    remove_and_audit(principal_of(request), source)
     messages.success(request, f"Disconnected {source}. The evidence that it gave stays.")
     return redirect("settings-sources")
 

@@ -11,8 +11,7 @@ from reliability.figures.types import ReviewAgreement
 from reliability.metrics.intervals import Grain
 from reliability.models import Outage
 from reliability.outages.review import Correction, correct
-from reliability.review.answers import Answer
-from reliability.review.overrides import confirm, override
+from reliability.review.overrides import OverrideInput, confirm, override
 from tests.reliability.figures.training import buckets, figures, metrics_query, record, worked_example
 from tests.reliability.scenes import DAY, HOUR, at, xid
 
@@ -74,7 +73,7 @@ def test_an_override_moves_the_failure_and_its_loss(cluster, send, rita):
     confirm(rita, failed)
     before = figures(cluster)
 
-    override(rita, failed, Answer("application", "bad_kernel"), "Our own kernel wedged it.")
+    override(rita, failed, OverrideInput("application", "bad_kernel"), "Our own kernel wedged it.")
     run_due_tasks()
     after = figures(cluster)
 

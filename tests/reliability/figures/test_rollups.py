@@ -9,9 +9,8 @@ from ingest.models import Attempt, Cluster
 from ingest.outbox.inline import run_due_tasks
 from reliability.metrics.ledger import MEASURES
 from reliability.models import Incident, LedgerEntry, Resume, Rollup, Run, Training, Verdict
-from reliability.review.answers import Answer
-from reliability.review.overrides import override
-from reliability.tally.work import rebuild_runs
+from reliability.review.overrides import OverrideInput, override
+from reliability.runs.updates import rebuild_runs
 from tests.reliability.figures.training import buckets, figures, log, metrics_query, record
 from tests.reliability.scenes import DAY
 
@@ -55,7 +54,7 @@ def test_incremental_and_rebuilt_rollups_agree(send, rita, history):
             if isinstance(event, dict):
                 send(cluster, event)
             elif attempt := Attempt.objects.order_by("-when").first():
-                override(rita, attempt, Answer(event), "seen on the node")
+                override(rita, attempt, OverrideInput(event), "seen on the node")
                 run_due_tasks()
         incremental = derived()
         rebuild_runs(cluster.pk)

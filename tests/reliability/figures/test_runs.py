@@ -4,7 +4,7 @@ from attribution.evidence import ProgressKind
 from ingest.models import Attempt
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident, ReportedMark
-from reliability.runs.reporting import Report, report_progress
+from reliability.runs.progress import ProgressReport, report_progress
 from tests.reliability.figures.training import (
     buckets,
     figures,
@@ -136,14 +136,20 @@ def test_a_running_job_counts_for_as_long_as_the_cluster_has_been_seen(cluster, 
 
 def test_reported_progress_may_come_first_twice_and_out_of_order(cluster, send):
     def steps(begin, resumed, last):
-        return [Report(ProgressKind.STEP, at(begin + step - resumed), step) for step in range(resumed + 1, last + 1)]
+        return [
+            ProgressReport(ProgressKind.STEP, at(begin + step - resumed), step) for step in range(resumed + 1, last + 1)
+        ]
 
     first = [
-        Report(ProgressKind.STARTED, at(10)),
+        ProgressReport(ProgressKind.STARTED, at(10)),
         *steps(10, 0, 120),
-        Report(ProgressKind.SAVED, at(135), 120, seconds=300),
+        ProgressReport(ProgressKind.SAVED, at(135), 120, seconds=300),
     ]
-    second = [Report(ProgressKind.LOADED, at(225), 120), *steps(230, 120, 300), Report(ProgressKind.FINISHED, at(410))]
+    second = [
+        ProgressReport(ProgressKind.LOADED, at(225), 120),
+        *steps(230, 120, 300),
+        ProgressReport(ProgressKind.FINISHED, at(410)),
+    ]
     for reports in (second, first, second):
         report_progress(cluster.pk, "1", reports)
     send(cluster, record(1, 0, 205, "NODE_FAIL") | record(1, 220, 410, submit=205))

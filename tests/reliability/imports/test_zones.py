@@ -10,7 +10,7 @@ from ingest.clusters import ensure_cluster, set_timezone
 from ingest.filing import upload as reading_uploads
 from ingest.models import MetricSeries, NodeEvent, ServicePeriod, Snapshot
 from ingest.outbox.inline import run_due_tasks, run_next
-from reliability.retention.pruning import Policy, prune
+from reliability.retention import RetentionPolicy, prune
 from tests.reliability.imports.given import CASES, HEADER, XID, failures_and_goodput, figures, folder, one_by_one, row
 from tests.webapp.cli.running import run
 from tests.webapp.people import with_token
@@ -30,7 +30,7 @@ def move(cluster, zone):
 
 def prune_all(cluster):
     cluster.streams.update(updated_at=datetime(2026, 12, 1, tzinfo=UTC))
-    list(prune(cluster, Policy(days=1, size=0)))
+    list(prune(cluster, RetentionPolicy(days=1, size=0)))
     assert not cluster.streams.filter(pruned_at=None).exists()
 
 

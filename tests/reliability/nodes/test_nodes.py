@@ -8,8 +8,7 @@ from reliability.filters import matching_nodes
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import history_of
 from reliability.nodes.status import fleet_map, machines, node_summaries
-from reliability.review.answers import Answer
-from reliability.review.overrides import override
+from reliability.review.overrides import OverrideInput, override
 from tests.ingest.node_files import gpu_report
 from tests.reliability.outages.given import at, events, table
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
@@ -42,7 +41,7 @@ def test_an_override_moves_the_blame_at_once(cluster, send):
     send(cluster, {"sacct.txt": sacct(record()), "slurm-4242.out": traceback("KeyError: 1")})
     assert parts("gpu-01") == (["in_job"], ["in_job"])
 
-    override(person(), Attempt.objects.get(), Answer("hardware", nodes=["gpu-01"]), "It corrupts tensors.")
+    override(person(), Attempt.objects.get(), OverrideInput("hardware", nodes=["gpu-01"]), "It corrupts tensors.")
 
     assert (parts("gpu-01"), parts("gpu-02")) == ((["at_fault"], ["at_fault"]), (["in_job"], ["in_job"]))
     assert [(node.status, node.failures) for node in node_summaries(machines())] == [("suspect", 1), ("up", 0)]

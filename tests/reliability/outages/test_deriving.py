@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reliability.models import Outage
-from reliability.outages.classing import Class, built_in_patterns
-from reliability.outages.spans import PRECEDENCE, Span, merged
+from reliability.outages.classifier import OutageClass, built_in_patterns
+from reliability.outages.spans import PRECEDENCE, OutageSpan, merge_spans
 from tests.ingest.node_files import sinfo
 from tests.reliability.outages.given import at, events, outages, reservation, table, written
 
@@ -119,11 +119,11 @@ def test_an_open_outage_ends_when_its_node_is_retired_and_counts_its_gpus(cluste
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 4), st.sampled_from(PRECEDENCE)), max_size=7))
 def test_merging_gives_each_hour_once_and_to_the_gravest_kind(rows):
-    spans = [Span(at(start), at(start + hours), Class(kind, "")) for start, hours, kind in rows]
+    spans = [OutageSpan(at(start), at(start + hours), OutageClass(kind, "")) for start, hours, kind in rows]
 
-    result = merged(spans)
+    result = merge_spans(spans)
 
-    assert result == merged(reversed(spans))
+    assert result == merge_spans(reversed(spans))
     assert all(one.end <= other.start for one, other in pairwise(result))
     for time in (at(hour + 0.5) for hour in range(16)):
         given_kinds = [kind for kind in PRECEDENCE if any(s.holds(time) and s.judged.kind == kind for s in spans)]

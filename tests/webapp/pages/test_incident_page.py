@@ -2,7 +2,7 @@ import pytest
 
 from ingest.models import Node, Stream
 from reliability.models import Incident, Note, Override
-from reliability.review.standing import mark_of
+from reliability.review.overrides import verdict_etag
 from tests.reliability.scenes import DAY, IMPORT_ERROR, attempt, incident_of, job, killed, outage, xid
 from tests.webapp.pages.test_csv_lists import rows_of
 from tests.webapp.pages.test_incident_queue import choice
@@ -32,7 +32,7 @@ def page(client, incident):
 
 def judge(client, job_id, verb, **fields):
     verdict = attempt(job_id).verdict
-    return client.post(f"/verdicts/{verdict.pk}/{verb}/", {"seen": mark_of(verdict), **fields})
+    return client.post(f"/verdicts/{verdict.pk}/{verb}/", {"seen": verdict_etag(verdict), **fields})
 
 
 def sent_again(client, refused):
@@ -107,7 +107,7 @@ def test_an_unknown_node_is_refused_and_the_reason_is_kept(rita, incident):
 
 
 def test_the_second_of_two_overrides_is_told_of_the_first_and_can_then_be_saved(rita, omar, incident):
-    seen = mark_of(attempt(1).verdict)
+    seen = verdict_etag(attempt(1).verdict)
     judge(rita, 1, "override", sub_domain="network", reason="The cable")
 
     refused = judge(omar, 1, "override", seen=seen, sub_domain="storage", reason="The disk")

@@ -4,8 +4,7 @@ from html import unescape
 import pytest
 
 from ingest.models import Attempt, Stream
-from reliability.review.answers import Answer
-from reliability.review.overrides import override
+from reliability.review.overrides import OverrideInput, override
 from tests.webapp.pages.evidence import ROOT_LINE, job_address, lost_gpu
 from tests.webapp.people import person, signed_in
 
@@ -32,7 +31,7 @@ def test_the_blamed_node_links_to_its_history_for_those_who_may_see_it(viewer, a
 
 
 def test_an_override_leads_and_the_engines_advice_steps_back_but_stays(viewer, attempt):
-    override(person("reviewer"), attempt, Answer("network", "bad_cable", ["gpu-01"]), "The cable was loose.")
+    override(person("reviewer"), attempt, OverrideInput("network", "bad_cable", ["gpu-01"]), "The cable was loose.")
     engine, card, page = attempt.diagnosis.answer, verdict_card(viewer), unescape(viewer.get(job_address()).text)
 
     assert "Network: bad cable, on gpu-01." in card
@@ -44,7 +43,7 @@ def test_the_page_says_when_the_engine_changes_its_answer_after_an_override(view
     files = lost_gpu()
     late = {"syslog/messages": files.pop("syslog/messages")}
     send(cluster, files)
-    override(person("reviewer"), Attempt.objects.get(), Answer("network", "", []), "A guess.")
+    override(person("reviewer"), Attempt.objects.get(), OverrideInput("network", "", []), "A guess.")
     assert "has changed since" not in viewer.get(job_address()).text
 
     send(cluster, late)

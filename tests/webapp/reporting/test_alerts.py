@@ -5,11 +5,10 @@ import pytest
 from ingest.collectors.messages import FeedStatus
 from ingest.feeds.contact import note_contact
 from ingest.models import Cluster
-from reliability.alerts.outbox import RETRIES
-from reliability.alerts.silences import silence
+from reliability.alerts.deliveries import RETRY_DELAYS
+from reliability.alerts.targets import silence
 from reliability.models import Alert, Incident, Message
-from reliability.review.editing import edit
-from reliability.review.merging import merge
+from reliability.review.incident_edits import edit, merge
 from tests.ingest.feeds.test_running_jobs import START, Job
 from tests.ingest.sending import run_periodic_tasks
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, incident_of, job, killed, outage, xid
@@ -126,7 +125,7 @@ def test_a_delivery_is_given_up_in_the_end(happen, clock, target, webhook):
     webhook.status = 404
     happen(121, xid("gpu-01", 120))
 
-    for _ in RETRIES:
+    for _ in RETRY_DELAYS:
         clock.next_try()
 
     assert list(Message.objects.values_list("status", "tries")) == [("failed", 7)]
@@ -153,7 +152,7 @@ def test_a_stalled_job_that_goes_on_retracts_its_alert(clock, wire, target, webh
 def test_a_job_that_stalls_again_while_its_retraction_waits_is_not_told_of_twice(
     clock, wire, target, webhook, monkeypatch
 ):
-    monkeypatch.setattr("reliability.alerts.outbox.MOST_MESSAGES", 1)
+    monkeypatch.setattr("reliability.alerts.deliveries.MAX_MESSAGES", 1)
     clock.now = START
     target(webhook)
     stalling = Job(wire, timed=True)

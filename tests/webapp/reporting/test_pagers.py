@@ -9,7 +9,7 @@ from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
 
 from reliability.models import Incident, Message
-from reliability.review.editing import edit
+from reliability.review.incident_edits import edit
 from tests.reliability.scenes import at, xid
 
 

@@ -7,9 +7,8 @@ import pytest
 
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import Report
-from reliability.review.answers import Answer
-from reliability.review.editing import edit, resolve
-from reliability.review.overrides import override
+from reliability.review.incident_edits import edit, resolve
+from reliability.review.overrides import OverrideInput, override
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, attempt, incident_of, job, killed, outage
 from tests.webapp.crawling import Markup
 from tests.webapp.people import signed_in
@@ -63,7 +62,7 @@ def test_a_published_report_is_frozen_says_what_has_changed_and_can_be_reissued(
     published = reviewer.post(f"{address}publish/").json()
     assert published["changes"] == []
 
-    override(rita, attempt(3), Answer("storage"), "The share was gone.")
+    override(rita, attempt(3), OverrideInput("storage"), "The share was gone.")
     run_due_tasks()
 
     now = reviewer.get(address).json()

@@ -11,7 +11,7 @@ from webapp.data_folder import data_folder, keep_reserve, release_reserve
 
 if TYPE_CHECKING:
     from ingest.models import Cluster
-    from reliability.retention.pruning import Policy
+    from reliability.retention import RetentionPolicy
 
 LONGEST_DAYS = 36_500
 
@@ -33,9 +33,9 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
         click.get_current_context().call_on_close(partial(keep_reserve, folder, from_a_full_disk=True))
     open_database()
     from ingest.store.free_space import store_is_short_of_room
-    from reliability.retention.pruning import Policy, policy_in_force
+    from reliability.retention import RetentionPolicy, configured_policy
 
-    policy = Policy(days or 0, size or 0) if days or size else policy_in_force()
+    policy = RetentionPolicy(days or 0, size or 0) if days or size else configured_policy()
     if not any(policy):
         raise click.UsageError("No limit is set. Give --days or --bytes, or set FIRSTFAULT_RETENTION_DAYS.")
     at_once = not dry_run and store_is_short_of_room()
@@ -43,14 +43,14 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
         _prune(cluster, policy, dry_run, at_once)
 
 
-def _prune(cluster: "Cluster", policy: "Policy", dry_run: bool, at_once: bool) -> None:
+def _prune(cluster: "Cluster", policy: "RetentionPolicy", dry_run: bool, at_once: bool) -> None:
     from attribution.masking import sanitize
     from ingest.store.discarding import discard_now
-    from reliability.retention.pruning import bytes_held, prune
+    from reliability.retention import prune, stored_bytes
 
     # What was pruned earlier goes first, and each file then makes room for the writing that the next one needs.
     freed = at_once and discard_now(cluster.pk)
-    held, files, size, attempts = bytes_held(cluster), 0, 0, set()
+    held, files, size, attempts = stored_bytes(cluster), 0, 0, set()
     for stream, attempt_ids in prune(cluster, policy, dry_run=dry_run):
         freed = freed and discard_now(cluster.pk)
         files, size = files + 1, size + stream.size

@@ -28,7 +28,7 @@ def command(name: str | None) -> None:
 
 def _rebuild(cluster: "Cluster") -> None:
     from ingest.outbox.entries import enqueue
-    from reliability.tally.work import rebuild_runs
+    from reliability.runs.updates import rebuild_runs
     from webapp.cli.updating import update_figures
 
     enqueue("ingest.tasks.reread_history", cluster.pk, ["rebuild"])

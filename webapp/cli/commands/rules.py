@@ -127,8 +127,8 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
     rules = _load(rules_folder)
     open_database()
     from ingest.backtest import backtest
-    from reliability.agreement import Shift, shift, standing_override
-    from reliability.review.answers import in_words
+    from reliability.review.overrides import describe_ruling
+    from reliability.verdict_changes import AgreementChange, agreement_change, effective_override
     from reliability.verdicts import ruling_of
 
     chosen = None if name is None else cluster_named(name)
@@ -138,14 +138,14 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
             totals["changed"] += 1
             click.echo(printable(f"{attempt.cluster.name}, job {attempt.job}, attempt {attempt.number}"))
             click.echo(printable(f"  stored    {_in_short(old)}\n  would be  {_in_short(new)}"))
-            if override := standing_override(attempt.pk):
-                totals[effect := shift(old, new, override)] += 1
-                said = f"{override.author}: {in_words(ruling_of(override))}"
+            if override := effective_override(attempt.pk):
+                totals[effect := agreement_change(old, new, override)] += 1
+                said = f"{override.author}: {describe_ruling(ruling_of(override))}"
                 click.echo(printable(f"  reviewed  {said}. The engine {effect}."))
     except RuleError as error:
         raise click.ClickException(printable(str(error))) from error
     click.echo(f"{totals['changed']:,} diagnoses would change. Load the rules, then run `firstfault rediagnose`.")
-    if reviewed := ", ".join(f"{totals[effect]:,} {effect}" for effect in Shift if totals[effect]):
+    if reviewed := ", ".join(f"{totals[effect]:,} {effect}" for effect in AgreementChange if totals[effect]):
         click.echo(f"Of those that people have overridden or confirmed, {reviewed}. Their verdicts stay as they are.")
 
 

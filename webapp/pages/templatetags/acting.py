@@ -7,8 +7,8 @@ from django import template
 from ingest.feeds.contact import quiet_feeds
 from ingest.models import Feed, Node
 from ingest.readers.nodes.records import is_drained, needs_reason
-from reliability.acting.exclusions import out_by_hand, unrepaired_faults
-from reliability.acting.requests import LONGEST_REASON
+from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH
+from reliability.drains.exclusions import manually_out_of_service, unrepaired_faults
 from reliability.models import NodeAction, Outage
 
 register = template.Library()
@@ -32,7 +32,7 @@ def actions_on(context: template.RequestContext, node: Node) -> dict[str, Any]:
         "pending": latest and latest.status in NodeAction.UNFINISHED,
         "has_collector": collectors.exists(),
         "may_drain": fresh.kind == fresh.Kind.RETURN if fresh else not is_drained(node.state),
-        "may_return": is_held or bool(out_by_hand(Outage.objects.filter(node=node))),
-        "reason": (reason or "")[:LONGEST_REASON],
-        "longest_reason": LONGEST_REASON,
+        "may_return": is_held or bool(manually_out_of_service(Outage.objects.filter(node=node))),
+        "reason": (reason or "")[:MAX_DRAIN_REASON_LENGTH],
+        "longest_reason": MAX_DRAIN_REASON_LENGTH,
     }

@@ -9,7 +9,7 @@ from django import template
 from ingest.models import Attempt, Node
 from reliability.figures.node_advice import HISTORY_DAYS, advise_on_nodes, history_until
 from reliability.figures.scope import MetricsScope
-from reliability.runs.listing import run_holding
+from reliability.runs.queries import run_of_attempt
 from webapp.accounts.permissions import principal_of
 from webapp.figures import numbers
 from webapp.figures.parameters import owners_for
@@ -45,4 +45,4 @@ def node_advice(node: Node) -> dict[str, Any]:
 
 @register.inclusion_tag("figures/run_of.html", takes_context=True)
 def run_of(context: template.RequestContext, attempt: Attempt) -> dict[str, Any]:
-    return {"run": run_holding(attempt.pk, MetricsScope(owners=owners_for(principal_of(context.request))))}
+    return {"run": run_of_attempt(attempt.pk, MetricsScope(owners=owners_for(principal_of(context.request))))}

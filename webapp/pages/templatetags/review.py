@@ -15,10 +15,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from ingest.models import Attempt, Node, Stream
-from reliability.grouping.summing import downtime
+from reliability.incidents.summaries import downtime
 from reliability.models import Incident, Verdict
-from reliability.review.answers import known_causes
 from reliability.review.notes import EvidenceLine
+from reliability.review.overrides import known_causes
 from webapp.accounts.access import visible_audit, visible_notes, visible_override
 from webapp.accounts.permissions import principal_of
 from webapp.pages.incidents import IncidentFilters

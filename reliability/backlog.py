@@ -1,0 +1,21 @@
+"""Whether a cluster's figures have still to follow what has changed."""
+
+from django.db.models import Q
+
+from ingest.models import Cluster, Queue
+
+# The work through which a change to the whole history reaches the figures.
+HISTORY_TASKS = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
+    task__in=[
+        "ingest.tasks.reread_history",
+        "ingest.tasks.date_node_logs",
+        "reliability.tasks.derive_outages",
+        "reliability.tasks.group_attempts",
+        "reliability.tasks.group_nodes",
+        "reliability.tasks.update_runs",
+    ]
+)
+
+
+def is_updating(cluster: Cluster) -> bool:
+    return cluster.outbox.filter(HISTORY_TASKS).exists()

@@ -1,0 +1,276 @@
+"""Node faults that need an operator, as found in a node's own logs or in an attempt's verdict."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from django.db.models import Max, Q, QuerySet
+
+from attribution.classify.decoders import decode_xids
+from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, EvidenceSource, SubDomain
+from attribution.events import Event
+from attribution.masking import sanitize
+from attribution.rule_schema import Symptom, Trait, fill_template
+from attribution.ruleset import RuleSet
+from attribution.scope.clocks import HALF_HOUR
+from attribution.scope.years import with_long_log_year
+from attribution.times import Clock, Timestamp
+from ingest.clusters import ensure_nodes
+from ingest.filing.scans import NODE_KINDS
+from ingest.filing.years import middle_of
+from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
+from ingest.outbox.entries import enqueue
+from ingest.readers.results import FileKind
+from ingest.storable import storable
+from reliability.incidents.keys import FOLLOW_UP_WINDOW, RELAPSE_WINDOW, SAME_MOMENT_WINDOW
+from reliability.incidents.summaries import cause_in_words
+from reliability.models import NodeFault, Verdict
+from reliability.models.outages import CORDONED
+from reliability.verdicts import nodes_at_fault
+
+MAX_LINE_LENGTH = 2000
+DERIVED_FIELDS = [
+    "node_id",
+    "start",
+    "end",
+    "symptom",
+    "sub_domain",
+    "cause",
+    "confidence",
+    "title",
+    "action",
+    "device",
+]
+DERIVED_FIELDS += ["source", "stream_id", "line", "text"]
+
+SOURCES: Mapping[str, EvidenceSource] = {
+    FileKind.HEALTH_CHECK: EvidenceSource.HEALTH,
+    FileKind.METRICS: EvidenceSource.METRICS,
+}
+
+
+def reconsider_cordons(cluster_id: int, node_ids: Collection[int]) -> None:
+    """Call it in a transaction, for nodes whose faults have changed: a cordon that follows one is its repair."""
+    cordons = NodeState.objects.filter(node__among=node_ids, reason=CORDONED)
+    enqueue("reliability.tasks.derive_outages", cluster_id, set(cordons.values_list("node", flat=True)))
+
+
+def fault_of(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFault:
+    return NodeFault(
+        symptom=symptom.id,
+        sub_domain=symptom.sub_domain if symptom.sub_domain in INFRASTRUCTURE else SubDomain.HARDWARE,
+        cause=symptom.cause or symptom.id.replace(".", "_"),
+        confidence=symptom.confidence,
+        title=symptom.title,
+        action=storable(sanitize(fill_template(symptom.action, {**details, "node": node, "where": node}))),
+        device=storable(sanitize(details.get("device", ""))),
+    )
+
+
+def save_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple[list[int], list[int]]:
+    """Make the rows `known` say what is `found`, keeping their ids. Returns those written and those deleted."""
+    spare = defaultdict(list)
+    for row in known:
+        spare[_identity(row)].append(row)
+    new, written = [], []
+    for fault in found:
+        alike = spare[_identity(fault)]
+        same = next((row for row in alike if _is_same(row, fault)), None)
+        if same is None:
+            new.append(fault)
+            continue
+        alike.remove(same)
+        if values := {
+            name: getattr(fault, name) for name in DERIVED_FIELDS if getattr(fault, name) != getattr(same, name)
+        }:
+            NodeFault.objects.filter(pk=same.pk).update(**values)
+            written.append(same.pk)
+    gone = [row.pk for rows in spare.values() for row in rows]
+    if gone:
+        NodeFault.objects.filter(pk__among=gone).delete()
+    if new or written or gone:
+        faults = [*found, *known]
+        reconsider_cordons(faults[0].cluster_id, {fault.node_id for fault in faults})
+    return [*written, *(fault.pk for fault in NodeFault.objects.bulk_create(new, 500))], gone
+
+
+def _identity(fault: NodeFault) -> tuple[int, int | str]:
+    return fault.node_id, fault.attempt_id or fault.symptom
+
+
+def _is_same(row: NodeFault, fault: NodeFault) -> bool:
+    same_line = (row.stream_id, row.line) == (fault.stream_id, fault.line)
+    return bool(fault.attempt_id) or same_line or (row.start <= fault.end and fault.start <= row.end)
+
+
+def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
+    """Unsaved, one for each run of alike lines. `nodes` holds every name of each machine."""
+    named = {node.stem: node for node in nodes if node.name == node.stem}
+    machine = {node.pk: named.get(node.stem, node) for node in nodes}
+    rows, symptoms = _candidates(NodeEvent.objects.filter(node__among=machine), rules)
+    if not rows:
+        return []
+    streams = Stream.objects.in_bulk({row.stream_id for row in rows})
+    citing = CitedFile.objects.filter(stream__in=streams).values_list("stream")
+    cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
+    errors = _clock_errors(cluster, rows, streams, cited)
+    found, by_jobs = [], defaultdict(list)
+    for row in rows:
+        stream, node = streams[row.stream_id], machine[row.node_id or 0]
+        event = _decoded(row, symptoms[row.symptom], SOURCES.get(stream.kind, EvidenceSource.SYSLOG), rules)
+        times = event_times(row, stream, cluster, cited.get(stream.pk))
+        for near, error in errors.get((row.stream_id, row.node_id), ()) if times else ():
+            if times and abs(times[0] - near) <= RELAPSE_WINDOW:
+                times = times[0] + error, times[1] + error
+                break
+        if times and _needs_operator(event.symptom, event.source):
+            fault = fault_of(event.symptom, node.name, event.details)
+            fault.cluster, fault.node, fault.stream, fault.line = cluster, node, stream, row.line
+            fault.source, (fault.start, fault.end) = event.source, times
+            fault.text = storable(sanitize(row.sighting.text).strip()[:MAX_LINE_LENGTH])
+            found.append(fault)
+        elif times and event.symptom.sub_domain is SubDomain.APPLICATION:
+            by_jobs[node.pk].append((event.symptom, *times))
+    alike = defaultdict(list)
+    for fault in found:
+        # A program's bad address can make the driver time out, which is not the node's fault.
+        causes = (
+            cause for cause, start, end in by_jobs[fault.node_id] if start <= fault.start <= end + SAME_MOMENT_WINDOW
+        )
+        if not any(cause.can_explain(symptoms[fault.symptom]) for cause in causes):
+            alike[fault.node_id, fault.symptom].append(fault)
+    return [fault for faults in alike.values() for fault in _merge_repeats(faults)]
+
+
+def _clock_errors(
+    cluster: Cluster, rows: Sequence[NodeEvent], streams: Mapping[int, Stream], cited: Mapping[int, datetime]
+) -> dict[tuple[int, int | None], list[tuple[datetime, timedelta]]]:
+    """By log and node: where a diagnosis has put a line in another zone or hour, its own time and the difference."""
+    blamed = NodeFault.objects.filter(stream__among=streams.keys(), attempt__isnull=False)
+    placed = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
+    errors = defaultdict(list)
+    for row in (row for row in rows if row.day and (row.stream_id, row.line) in placed):
+        times = event_times(row, streams[row.stream_id], cluster, cited.get(row.stream_id))
+        error = placed[row.stream_id, row.line] - times[0] if times else timedelta()
+        if times and SAME_MOMENT_WINDOW < abs(error) < RELAPSE_WINDOW and round(error.total_seconds()) % HALF_HOUR == 0:
+            errors[row.stream_id, row.node_id].append((times[0], error))
+    return errors
+
+
+def _needs_operator(symptom: Symptom, source: EvidenceSource) -> bool:
+    """Nodes are restarted on purpose too, so a boot counts only where it cut a job short."""
+    return (
+        symptom.suspects_node
+        and Trait.BOOT not in symptom.traits
+        and (not symptom.survivable or source is EvidenceSource.HEALTH)
+    )
+
+
+def _candidates(events: QuerySet[NodeEvent], rules: RuleSet) -> tuple[list[NodeEvent], dict[str, Symptom]]:
+    """The events that may be such faults, and those of jobs that may explain them."""
+    seen = list(filter(None, map(rules.symptom, events.values_list("symptom", flat=True).distinct())))
+    lasting = [one for one in seen if _needs_operator(one, EvidenceSource.SYSLOG)]
+    by_jobs = [one for one in seen if one.sub_domain is SubDomain.APPLICATION and any(map(one.can_explain, lasting))]
+    checked = Q(
+        symptom__in=[one.id for one in seen if _needs_operator(one, EvidenceSource.HEALTH)],
+        stream__kind=FileKind.HEALTH_CHECK,
+    )
+    rows = events.filter(checked | Q(symptom__in=[one.id for one in (*lasting, *by_jobs)]))
+    return list(rows), {one.id: one for one in seen}
+
+
+def _decoded(row: NodeEvent, symptom: Symptom, source: EvidenceSource, rules: RuleSet) -> Event:
+    """The rest of an Xid's line can show that it is harmless."""
+    seen = row.sighting
+    event = Event(symptom=symptom, sighting=seen, members=(seen,), file="", source=source, details=seen.details)
+    [decoded] = decode_xids([event], rules)
+    return decoded if decoded.symptom.id == symptom.id else event
+
+
+def event_times(
+    event: NodeEvent, stream: Stream, cluster: Cluster, cited: datetime | None
+) -> tuple[datetime, datetime] | None:
+    """`cited` is the time of the last attempt that cites the file."""
+    clock = Clock(cluster.zone, (stream.dated_near or cited or middle_of(stream)).timestamp())
+
+    def resolve(stamp: Timestamp | None) -> datetime | None:
+        seconds = clock.resolve(with_long_log_year(stamp, middle_of(stream))) if event.day else None
+        return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
+
+    if start := resolve(event.sighting.stamp):
+        return start, max(start, resolve(event.sighting.last_stamp) or start)
+    # An undated line may be months old, but a health check tells what is wrong now.
+    return (stream.updated_at, stream.updated_at) if stream.kind == FileKind.HEALTH_CHECK and not cited else None
+
+
+def _merge_repeats(faults: Sequence[NodeFault]) -> list[NodeFault]:
+    runs: list[NodeFault] = []
+    for fault in sorted(faults, key=lambda fault: (fault.start, str(fault.stream), fault.line or 0)):
+        if runs and fault.start <= runs[-1].end + FOLLOW_UP_WINDOW:
+            runs[-1].end = max(runs[-1].end, fault.end)
+        else:
+            runs.append(fault)
+    return runs
+
+
+def misdated_nodes(verdicts: Sequence[Verdict]) -> set[int]:
+    """Those with a fault that one of these attempts now gives a time to, or another time than its line's."""
+    diagnoses = [verdict.attempt.diagnosis_id for verdict in verdicts if verdict.attempt.diagnosis_id]
+    cited = CitedFile.objects.filter(diagnosis__among=diagnoses, stream__kind__in=NODE_KINDS)
+    if not (streams := set(cited.values_list("stream", flat=True))):
+        return set()
+    faults = NodeFault.objects.filter(stream__among=streams)
+    blamed = faults.filter(attempt__among=[verdict.pk for verdict in verdicts])
+    placed = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
+    logged = faults.filter(attempt=None).values_list("node", "stream", "line", "start", "source")
+    return {
+        node
+        for node, stream, line, start, source in logged
+        if source == EvidenceSource.HEALTH or abs(start - placed.get((stream, line), start)) > SAME_MOMENT_WINDOW
+    }
+
+
+def faults_in_verdicts(cluster_id: int, verdicts: Sequence[Verdict], rules: RuleSet) -> list[NodeFault]:
+    """Unsaved, one for each attempt and suspect node."""
+    found = [(name, fault) for verdict in verdicts for name, fault in _suspects(verdict, rules)]
+    nodes = ensure_nodes(cluster_id, (name for name, _ in found))
+    for name, fault in found:
+        fault.cluster_id, fault.node_id = cluster_id, nodes[name]
+    return [fault for _, fault in found]
+
+
+def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault]]:
+    if (diagnosis := verdict.attempt.diagnosis) is None:
+        return
+    if not (blamed := nodes_at_fault(verdict, diagnosis.body)) and not diagnosis.body["suspect_nodes"]:
+        return
+    answer, streams = diagnosis.answer, diagnosis.streams_by_file()
+    # An override takes back what the engine found at the root, but not what it found beside it.
+    beside = [node for node in answer.suspect_nodes if not (verdict.overridden and node in answer.nodes)]
+    for node in dict.fromkeys([*blamed, *beside]):
+        cited = [(item, rules.symptom(item.symptom)) for item in answer.evidence if item.node == node]
+        item, symptom = next(((i, s) for i, s in cited if s and s.suspects_node), (None, None))
+        if node in blamed and (verdict.overridden or not symptom):
+            fault = _fault_from_verdict(verdict, node, answer.confidence, answer.action)
+        elif item and symptom:
+            fault = fault_of(symptom, node, {"device": item.device or ""})
+            fault.title = item.title
+            fault.stream_id, fault.line, fault.text = streams.get(item.file), item.line, item.text[:MAX_LINE_LENGTH]
+        else:
+            continue
+        if node in blamed and not verdict.overridden:
+            fault.cause, fault.confidence, fault.action = verdict.cause, answer.confidence, answer.action
+        at_root = node in blamed or item is None or item.role is EvidenceRole.ROOT
+        fault.start = fault.end = verdict.fault_time if at_root or not item else item.time or verdict.fault_time
+        fault.attempt_id = verdict.pk
+        yield node, fault
+
+
+def _fault_from_verdict(verdict: Verdict, node: str, confidence: str, action: str) -> NodeFault:
+    return NodeFault(
+        sub_domain=verdict.sub_domain,
+        cause=verdict.cause,
+        confidence=Confidence.HIGH if verdict.overridden else confidence,
+        title=cause_in_words(verdict.sub_domain, verdict.cause),
+        action=f"Drain {node} and have it checked." if verdict.overridden else action,
+    )

@@ -1,0 +1,173 @@
+"""The entry points of grouping: tasks call them for new data, and reviewers' changes call them directly."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from more_itertools import chunked
+
+from attribution.ruleset import RuleError, RuleSet
+from ingest.bulk import update_rows
+from ingest.locks import lock_nodes
+from ingest.models import Cluster, Node
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from ingest.rules import current_rules, rules_for_work
+from reliability.incidents.assignment import assign_incidents
+from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
+from reliability.incidents.keys import (
+    GroupMember,
+    MemberId,
+    MemberKind,
+    fault_member,
+    machine_of,
+    outage_digest,
+    outage_member,
+    verdict_members,
+)
+from reliability.incidents.summaries import update_summaries
+from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
+from reliability.models import LedgerEntry, NodeFault, Outage, StoredTie, Verdict
+from reliability.verdicts import BLAMELESS, lock_jobs_of, was_only_slowed
+
+MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
+
+VERDICT_BATCH_SIZE = 500
+NODE_BATCH_SIZE = 100
+
+
+class Loss(NamedTuple):
+    gpu_hours: float
+    estimated: bool
+
+
+class Execution(NamedTuple):
+    """The columns of an attempt that an estimate needs."""
+
+    outcome: str
+    cause: str
+    start: datetime | None
+    end: datetime | None
+    gpus: int | None
+
+
+def save_losses(verdicts: Sequence[Verdict]) -> None:
+    """An attempt of a run has lost what the ledger says, and any other is estimated. Load the attempts too."""
+    entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
+    in_runs = {
+        pk: Loss(loss or 0.0, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")
+    }
+    changed = []
+    for verdict in verdicts:
+        execution = Execution(*(getattr(verdict.attempt, name) for name in Execution._fields))
+        loss = in_runs.get(verdict.pk) or estimated_loss(execution, verdict.sub_domain, verdict.fault_time)
+        if loss != (verdict.gpu_hours_lost, verdict.loss_estimated):
+            changed.append((verdict.pk, *loss))
+    update_rows(Verdict, ("gpu_hours_lost", "loss_estimated"), changed)
+
+
+def estimated_loss(attempt: Execution, sub_domain: str, fault_time: datetime) -> Loss:
+    """Without progress lines: its run time, at most 30 minutes, times its GPUs."""
+    if sub_domain in BLAMELESS or was_only_slowed(attempt.outcome, attempt.cause):
+        return Loss(0.0, estimated=False)
+    if attempt.start is None or attempt.gpus is None:
+        return Loss(0.0, estimated=True)
+    ran = max((attempt.end or fault_time) - attempt.start, timedelta())
+    return Loss(min(ran, MAX_ESTIMATED_TIME) / timedelta(hours=1) * attempt.gpus, estimated=True)
+
+
+def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
+    """Each batch leaves the incidents whole, so it does not matter where it stops."""
+    rules = rules_for_work()
+    for batch in chunked(attempt_ids, VERDICT_BATCH_SIZE):
+        with atomic():
+            lock_jobs_of(batch)
+            assign_incidents(cluster_id, _attempt_members(cluster_id, batch, rules))
+
+
+def group_nodes(cluster_id: int, node_ids: Collection[int]) -> None:
+    """For nodes whose events or outages have changed."""
+    cluster, rules = Cluster.objects.get(pk=cluster_id), rules_for_work()
+    for batch in chunked(node_ids, NODE_BATCH_SIZE):
+        _group_nodes(cluster, batch, rules)
+
+
+def age_open_outages(cluster_id: int) -> None:
+    """An open outage costs more with every hour, so its incident is summed up again now and then."""
+    outages = Outage.objects.filter(cluster_id=cluster_id, end=None).exclude(incident=None)
+    with atomic():
+        update_summaries(cluster_id, set(outages.values_list("incident", flat=True)))
+
+
+def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> None:
+    stems = set(Node.objects.filter(pk__among=node_ids).values_list("stem", flat=True))
+    with atomic():
+        machines = Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem")
+        nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
+        names = {node.pk: node.name for node in nodes}
+        found = faults_in_evidence(cluster, nodes, rules)
+        written, gone = save_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
+        outages = _outage_members(Outage.objects.filter(node__among=names))
+        members = {member.id: member for member in (*_fault_members(written, gone), *outages)}
+        keys = {outage_digest(machine_of(name)) for name in names.values()}
+        tied = StoredTie.objects.filter(cluster=cluster, key__among=keys, member_kind=MemberKind.OUTAGE)
+        for pk in tied.values_list("member_id", flat=True):
+            members.setdefault(MemberId(MemberKind.OUTAGE, pk), GroupMember(MemberId(MemberKind.OUTAGE, pk), ()))
+        assign_incidents(cluster.pk, list(members.values()))
+
+
+def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
+    """At once. Call it with their jobs locked."""
+    try:
+        rules = current_rules()
+    except RuleError as error:
+        raise ValidationError(f"The site's rules are broken. Mend them, then try again. {error}") from error
+    batches = chunked(attempt_ids, VERDICT_BATCH_SIZE)
+    assign_incidents(cluster_id, [member for ids in batches for member in _attempt_members(cluster_id, ids, rules)])
+
+
+def lock_members(incident_ids: Collection[int]) -> None:
+    """Lock the jobs and nodes of these incidents' members, so that no task regroups one while a person moves it."""
+    faults = NodeFault.objects.filter(incident__among=incident_ids)
+    attempts = Verdict.objects.filter(incident__among=incident_ids).values_list("pk", flat=True)
+    lock_jobs_of({*attempts, *faults.exclude(attempt=None).values_list("attempt", flat=True)})
+    outages = Outage.objects.filter(incident__among=incident_ids).values_list("node", flat=True)
+    lock_nodes({*outages, *faults.filter(attempt=None).values_list("node", flat=True)})
+
+
+def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: Collection[int] = ()) -> None:
+    """After a person has pinned their members. Call it in a transaction."""
+    verdicts = _load_verdicts(Verdict.objects.filter(incident__in=incident_ids))
+    faults = NodeFault.objects.filter(incident__in=incident_ids).select_related("node")
+    outages = _outage_members(Outage.objects.filter(incident__in=incident_ids))
+    assign_incidents(cluster_id, [*verdict_members(cluster_id, verdicts), *map(fault_member, faults), *outages])
+    update_summaries(cluster_id, [*incident_ids, *emptied])
+
+
+def _load_verdicts(verdicts: QuerySet[Verdict]) -> list[Verdict]:
+    return list(verdicts.select_related("attempt__diagnosis"))
+
+
+def _attempt_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[GroupMember]:
+    verdicts = _load_verdicts(Verdict.objects.filter(pk__among=ids))
+    save_losses(verdicts)
+    known = list(NodeFault.objects.filter(attempt__among=ids))
+    written, gone = save_faults(faults_in_verdicts(cluster_id, verdicts, rules), known)
+    # A fault that an attempt was blamed on stays with the attempt, wherever a person has put that.
+    for verdict in (verdict for verdict in verdicts if verdict.pinned and written):
+        own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
+        own.update(incident=verdict.incident_id, pinned=True)
+    enqueue("reliability.tasks.group_nodes", cluster_id, misdated_nodes(verdicts))
+    return [*verdict_members(cluster_id, verdicts), *_fault_members(written, gone)]
+
+
+def _fault_members(written: Iterable[int], gone: Iterable[int]) -> list[GroupMember]:
+    faults = NodeFault.objects.select_related("node").in_bulk(list(written)).values()
+    return [*map(fault_member, faults), *(GroupMember(MemberId(MemberKind.FAULT, pk), ()) for pk in gone)]
+
+
+def _outage_members(outages: QuerySet[Outage]) -> list[GroupMember]:
+    rows = outages.select_related("node").only("kind", "start", "end", "incident", "pinned", "node__name")
+    return [outage_member(outage) for outage in rows]

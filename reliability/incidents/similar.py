@@ -1,0 +1,46 @@
+"""Past incidents that may show what to do about this one."""
+
+from typing import NamedTuple
+
+from django.db.models import Q, QuerySet
+
+from attribution.enums import SubDomain
+from reliability.models import Incident, Verdict
+
+MAX_SIMILAR = 10
+
+
+class SimilarIncident(NamedTuple):
+    incident: Incident
+    likeness: str
+
+
+def similar_incidents(incident: Incident, among: QuerySet[Incident], most: int = MAX_SIMILAR) -> list[SimilarIncident]:
+    """The closest kind of likeness first, and within each the latest. `among` are live."""
+    past = among.filter(start__lte=incident.start).exclude(pk=incident.pk)
+    found: dict[int, SimilarIncident] = {}
+    for likeness, alike in _similarities(incident):
+        latest = past.filter(alike).exclude(pk__in=list(found)).select_related("cluster", "assignee")
+        found.update(
+            (one.pk, SimilarIncident(one, likeness)) for one in latest.order_by("-start", "-pk")[: most - len(found)]
+        )
+    return list(found.values())
+
+
+def _similarities(incident: Incident) -> list[tuple[str, Q]]:
+    cause = Q(cause=incident.cause, sub_domain=incident.sub_domain)
+    places = []
+    if incident.node_list:
+        sharing = Incident.nodes.through.objects.filter(node__in=incident.nodes.all())
+        places.append(("node", Q(pk__in=sharing.values("incident"))))
+    if incident.component:
+        places.append(("component", Q(cluster=incident.cluster_id, component=incident.component)))
+    if not places and incident.lead and incident.lead.user:
+        theirs = Verdict.objects.filter(user=incident.lead.user, incident__isnull=False)
+        places.append(("owner", Q(cluster=incident.cluster_id, lead__in=theirs.values("attempt"))))
+    likenesses = [(f"Same {name} and cause", place & cause) for name, place in places]
+    likenesses += [(f"Same {name}", place) for name, place in places if name != "owner"]
+    # That two failures are both unexplained says nothing of either.
+    if incident.sub_domain != SubDomain.UNATTRIBUTED:
+        likenesses += [("Same cause, with a recorded fix", cause & ~Q(fix="")), ("Same cause", cause)]
+    return likenesses

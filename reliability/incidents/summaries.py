@@ -1,0 +1,307 @@
+"""An incident's derived fields: its totals, its nodes and its headline."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from copy import copy
+from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db.models import Case, Count, Max, Min, Q, QuerySet, Sum, When, Window
+from django.db.models.functions import RowNumber
+from django.utils import timezone
+from more_itertools import chunked
+
+from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, Outcome, SubDomain
+from attribution.hostlist import fold_hosts
+from attribution.masking import sanitize
+from ingest.bulk import insert_rows, update_rows
+from ingest.models import Node
+from reliability import audit
+from reliability.models import Incident, NodeFault, Outage, Verdict
+
+MAX_PLACE_LENGTH = 60
+MAX_REASON_LENGTH = 120
+UNNAMED_CAUSE = "other"
+_ACTIONS = {
+    SubDomain.APPLICATION.value: "Tell the job's owner.",
+    SubDomain.AMBIGUOUS.value: "Check each of the causes that fit.",
+    SubDomain.UNATTRIBUTED.value: "Collect more evidence if it happens again.",
+}
+
+
+BATCH_SIZE = 1000
+DERIVED_FIELDS = [
+    *("kind", "sub_domain", "cause", "title", "summary", "action", "confidence", "lead_id", "component", "node_list"),
+    *("start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated", "capacity_loss"),
+    *("gpu_hours_lost", "provisional", "is_failure", "retracted"),
+]
+_derived = attrgetter(*DERIVED_FIELDS)
+
+
+class PrimaryVerdict(NamedTuple):
+    """Of an incident's verdicts, the one that shows it best."""
+
+    pk: int
+    sub_domain: str
+    cause: str
+    overridden: bool
+    author: str | None  # with `reason`, the standing override's
+    reason: str | None
+    body: Any  # its diagnosis's
+
+
+class IncidentHeadline(NamedTuple):
+    sub_domain: str
+    cause: str
+    confidence: str
+    title: str
+    summary: str
+    action: str
+
+
+def headline_of(
+    lead: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str
+) -> IncidentHeadline:
+    on = f" on {place if len(place) <= MAX_PLACE_LENGTH else place[: MAX_PLACE_LENGTH - 1] + '…'}" if place else ""
+    said = [(lead.overridden, _verdict_headline(lead, on))] if lead else []
+    said += [(False, _fault_headline(fault, on)) for fault in faults[:1]]
+    said += [(bool(outage.override and outage.override.sub_domain), _outage_headline(outage, on)) for outage in outages]
+    return min(said, key=lambda one: (one[1].sub_domain not in INFRASTRUCTURE, not one[0]))[1]
+
+
+def cause_in_words(sub_domain: str, cause: str) -> str:
+    if sub_domain == SubDomain.UNATTRIBUTED:
+        return "Unexplained hang" if cause == "hang" else "Unexplained failure"
+    words = sanitize(f"{sub_domain} fault" if cause in ("", UNNAMED_CAUSE) else cause).replace("_", " ")
+    return words[:1].upper() + words[1:]
+
+
+def _verdict_headline(lead: PrimaryVerdict, on: str) -> IncidentHeadline:
+    if lead.overridden and lead.author is not None:
+        return _override_headline(lead.sub_domain, lead.cause, lead.author, lead.reason or "", on)
+    answer = msgspec.convert(lead.body, Answer)
+    roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
+    title = roots[0] if roots and answer.cause != "several_causes" else cause_in_words(lead.sub_domain, lead.cause)
+    return IncidentHeadline(lead.sub_domain, lead.cause, answer.confidence, title + on, answer.summary, answer.action)
+
+
+def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on: str) -> IncidentHeadline:
+    title = cause_in_words(sub_domain, cause) + on
+    action = _ACTIONS.get(sub_domain, f"Have the fault{on} mended, and record the fix.")
+    summary = f"{title}, says {author}" + (f": {sanitize(reason)}" if reason else ".")
+    return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
+
+
+def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
+    summary = f"{fault.title}{on}. No job is known to have failed of it."
+    action = "Check what these nodes share before draining any of them." if fault.excused else fault.action
+    return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
+
+
+def _outage_headline(outage: Outage, on: str) -> IncidentHeadline:
+    if (override := outage.override) and override.sub_domain:
+        return _override_headline(
+            override.sub_domain, override.cause or UNNAMED_CAUSE, override.author, override.reason, on
+        )
+    reason = sanitize(outage.reason).strip()
+    short = reason if len(reason) <= MAX_REASON_LENGTH else reason[: MAX_REASON_LENGTH - 1] + "…"
+    summary = f"{outage.node.name} {'was' if outage.end else 'is'} out of service" + (f": {reason}" if reason else ".")
+    action = "Record the fix." if outage.end else f"Repair {outage.node.name}, and record the fix."
+    title = f"Outage{on}" + (f": {short}" if short else "")
+    return IncidentHeadline(outage.sub_domain, outage.cause or "unknown", "", title, summary, action)
+
+
+def reopen(incident: Incident, why: str) -> None:
+    before = {"status": incident.status, "dismissed": incident.dismissed}
+    incident.status, incident.dismissed, incident.resolved_at = Incident.Status.OPEN, False, None
+    incident.revision += 1
+    incident.save(update_fields=["status", "dismissed", "resolved_at", "revision"])
+    changes = audit.differences(before, {"status": incident.status, "dismissed": False})
+    audit.record(None, "incident.reopened", "Reopened it.", reason=why, changes=changes, incident=incident)
+
+
+class AttemptTotals(NamedTuple):
+    number: int = 0
+    running: int = 0
+    infrastructure: int = 0
+    estimated: int = 0
+    loss: float = 0.0
+    first_fault: datetime | None = None
+    last_fault: datetime | None = None
+    last_end: datetime | None = None
+    component: str = ""
+    owners: int = 0
+    any_id: int = 0
+
+
+def update_summaries(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
+    """Call it in a transaction. Those of them in `opened` have members but no row yet, which is thus written once."""
+    new, blank = set(opened), Incident(start=timezone.now())
+    for batch in chunked(sorted(incident_ids), BATCH_SIZE):
+        known = [pk for pk in batch if pk not in new]
+        incidents = list(Incident.objects.filter(pk__among=known).select_for_update(no_key=True).order_by("pk"))
+        incidents += [_copy_with_id(blank, pk) for pk in batch if pk in new]
+        _save(cluster_id, _derive(incidents), new)
+
+
+def _copy_with_id(blank: Incident, pk: int) -> Incident:
+    """A copy takes a fraction of the time that working out the defaults does."""
+    incident = copy(blank)
+    incident.pk = pk
+    return incident
+
+
+def downtime(outage: Outage) -> float:
+    """In GPU-hours, so far."""
+    return max((outage.end or timezone.now()) - outage.start, timedelta()) / timedelta(hours=1) * (outage.gpus or 0)
+
+
+def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
+    """Returns those that it changed, each with its nodes at fault."""
+    ids = [incident.pk for incident in incidents]
+    attempts = attempt_totals(Verdict.objects.filter(incident__among=ids))
+    # Most incidents have one attempt, which needs no ranking.
+    leads = _read_primary_verdicts([its.any_id for its in attempts.values() if its.number == 1])
+    if several := [pk for pk, its in attempts.items() if its.number > 1]:
+        leads |= primary_verdicts(Verdict.objects.filter(incident__among=several))
+    faults, outages = defaultdict(list), defaultdict(list)
+    for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
+        faults[fault.incident_id].append(fault)
+    for outage in Outage.objects.filter(incident__among=ids).select_related("node", "override").order_by("start"):
+        outages[outage.incident_id].append(outage)
+    changed = []
+    for incident in incidents:
+        pk, before = incident.pk, _derived(incident)
+        its = attempts.get(pk, AttemptTotals())
+        nodes = _nodes_at_fault(its, faults[pk], outages[pk])
+        _reopen_if_needed(incident, its, faults[pk], outages[pk])
+        _set_totals(incident, its, faults[pk], outages[pk])
+        if pk in leads or faults[pk] or outages[pk]:
+            incident.node_list, incident.component = fold_hosts(node.name for node in nodes), its.component
+            _set_headline(incident, leads.get(pk), faults[pk], outages[pk])
+            incident.kind = _kind(incident, its, faults[pk])
+        if before != _derived(incident):
+            changed.append((incident, nodes))
+    return changed
+
+
+def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: Collection[int]) -> None:
+    rows = [(incident.pk, *_derived(incident)) for incident, _ in changed]
+    known = [row for row in rows if row[0] not in new]
+    insert_rows(Incident, ("id", *DERIVED_FIELDS, "cluster"), ((*row, cluster_id) for row in rows if row[0] in new))
+    update_rows(Incident, DERIVED_FIELDS, known)
+    link = Incident.nodes.through
+    if known:
+        link.objects.filter(incident__among=[row[0] for row in known]).delete()
+    insert_rows(link, ("incident", "node"), ((incident.pk, node.pk) for incident, nodes in changed for node in nodes))
+
+
+def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
+    rows = verdicts.values_list("incident")
+    totals = rows.annotate(
+        number=Count("pk"),
+        running=Count("pk", filter=Q(attempt__outcome=Outcome.RUNNING)),
+        infrastructure=Count("pk", filter=Q(sub_domain__in=INFRASTRUCTURE)),
+        estimated=Count("pk", filter=Q(loss_estimated=True)),
+        loss=Sum("gpu_hours_lost"),
+        first_fault=Min("fault_time"),
+        last_fault=Max("fault_time"),
+        last_end=Max("when"),
+        named=Max("component"),
+        owners=Count("attempt__user", distinct=True),
+        any_id=Min("pk"),
+    )
+    return {pk: AttemptTotals(*rest) for pk, *rest in totals}
+
+
+def primary_verdicts(verdicts: QuerySet[Verdict]) -> dict[int, PrimaryVerdict]:
+    """Infrastructure before the rest, a person's word before the engine's, then the surest and the earliest."""
+    sureness = Case(*(When(attempt__confidence=word, then=rank) for rank, word in enumerate(Confidence)))
+    first = Case(When(sub_domain__in=INFRASTRUCTURE, then=0), default=1)
+    order: list[Case | str] = [
+        first,
+        "-overridden",
+        "-component",
+        sureness,
+        "fault_time",
+        "attempt__job",
+        "attempt__number",
+    ]
+    ranked = verdicts.annotate(rank=Window(RowNumber(), "incident", order))
+    return _read_primary_verdicts(list(ranked.filter(rank=1).values_list("pk", flat=True)))
+
+
+def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVerdict]:
+    if not attempt_ids:
+        return {}
+    own = (
+        "pk",
+        "sub_domain",
+        "cause",
+        "overridden",
+        "override__author",
+        "override__reason",
+        "attempt__diagnosis__body",
+    )
+    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("incident", *own)
+    return {incident: PrimaryVerdict(*rest) for incident, *rest in rows}
+
+
+def _nodes_at_fault(attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
+    nodes = [fault.node for fault in faults if not fault.excused]
+    nodes += [] if attempts.component else [outage.node for outage in outages]
+    # One machine may be known by several names.
+    return list({node.stem: node for node in sorted(nodes, key=lambda n: (n.name == n.stem, n.name))}.values())
+
+
+def _reopen_if_needed(
+    incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]
+) -> None:
+    if incident.resolved_at is None:
+        return
+    latest = max(filter(None, [attempts.last_fault, *(fault.start for fault in faults)]), default=None)
+    if incident.dismissed and (attempts.infrastructure or outages):
+        reopen(incident, "It has since turned out to have ended a job or taken a node out of service.")
+    elif latest and incident.resolved_at < latest <= timezone.now():
+        reopen(incident, "The fault came back after it was resolved.")
+
+
+def _set_totals(
+    incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]
+) -> None:
+    incident.attempt_count, incident.fault_count, incident.outage_count = attempts.number, len(faults), len(outages)
+    incident.job_loss, incident.loss_estimated = round(attempts.loss, 6), attempts.estimated > 0
+    incident.capacity_loss = round(sum(map(downtime, outages)), 6)
+    incident.gpu_hours_lost = incident.job_loss + incident.capacity_loss
+    empty = not (attempts.number or faults or outages)
+    incident.retracted = empty and incident.merged_into_id is None
+    incident.is_failure = bool(attempts.infrastructure or faults or outages) and not incident.dismissed
+    if empty:
+        incident.end = incident.end or max(incident.start, timezone.now())
+        return
+    members: list[NodeFault | Outage] = [*faults, *outages]
+    incident.start = min(filter(None, [attempts.first_fault, *(member.start for member in members)]))
+    ends = filter(None, [attempts.last_fault, attempts.last_end, *(member.end for member in members)])
+    incident.end = None if attempts.running or any(outage.end is None for outage in outages) else max(ends)
+    only_attempts = not outages and all(fault.attempt_id for fault in faults)
+    incident.provisional = only_attempts and attempts.running == attempts.number > 0
+
+
+def _set_headline(
+    incident: Incident, lead: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage]
+) -> None:
+    place = incident.component or incident.node_list or fold_hosts(fault.node.name for fault in faults)
+    for name, value in headline_of(lead, faults, outages, place)._asdict().items():
+        setattr(incident, name, value)
+    incident.lead_id = lead.pk if lead else None
+
+
+def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault]) -> Incident.Kind:
+    if incident.component or any(fault.excused for fault in faults):
+        return Incident.Kind.SHARED
+    if incident.node_list:
+        return Incident.Kind.NODE
+    return Incident.Kind.SHARED if attempts.infrastructure and attempts.owners > 1 else Incident.Kind.JOB

@@ -1,0 +1,197 @@
+"""Derives nodes' outages and saves them over the existing rows, so that ids, overrides and incidents are kept."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cache, partial
+from operator import attrgetter
+from typing import TypeVar
+
+from more_itertools import chunked
+
+from attribution.enums import SubDomain
+from attribution.masking import sanitize
+from ingest.bulk import insert_rows, new_ids, update_rows
+from ingest.filing.nodes.snapshots import LaterSnapshots
+from ingest.locks import lock_nodes
+from ingest.models import Node, NodeState, ServicePeriod
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from reliability.models import AuditEntry, NodeAction, NodeFault, Outage, OutageEdit, Override, ReasonPattern
+from reliability.models.outages import CLOCK_ERROR, CORDONED
+from reliability.outages.classifier import OutageClassifier, OutagePattern
+from reliability.outages.records import ended_by_returns, return_times, spans_of, with_edits, with_repairs
+from reliability.outages.spans import NEVER, OutageSpan, merge_spans
+
+DERIVED_FIELDS = [
+    "start",
+    "end",
+    "reason",
+    "gpus",
+    "recorded_kind",
+    "basis",
+    "origins",
+    "edited",
+    "sub_domain",
+    "cause",
+]
+MAX_GPUS = 2**31 - 1
+
+NODE_BATCH_SIZE = 500
+
+NodeRow = TypeVar("Row", NodeState, ServicePeriod, Outage, OutageEdit, NodeAction, NodeFault)
+
+
+class OutageWriter:
+    """Gathers the changes to a batch of nodes."""
+
+    def __init__(self, cluster_id: int) -> None:
+        self._cluster_id = cluster_id
+        self._new: list[Outage] = []
+        self._kept: list[Outage] = []
+        self._changed: dict[int, Outage] = {}
+        self._gone: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
+
+    def match(
+        self, node: int, spans: Sequence[OutageSpan], rows: Sequence[Outage], spells: Sequence[ServicePeriod]
+    ) -> None:
+        """A span takes the row that starts with it, else the oldest that it overlaps, by choice of its own kind."""
+        wanted = [self._outage(node, span, spells) for span in spans]
+        by_start = {(row.start, row.recorded_kind): row for row in reversed(rows)}
+        exact = [by_start.pop((outage.start, outage.recorded_kind), None) for outage in wanted]
+        taken = {row.pk for row in exact if row}
+        free, standing = [row for row in rows if row.pk not in taken], []
+        for outage, row in zip(wanted, exact, strict=True):
+            if row is None and (meeting := [other for other in free if _overlap(other, outage)]):
+                row = min(meeting, key=lambda other: (other.recorded_kind != outage.recorded_kind, other.pk))
+                free.remove(row)
+            standing.append(self._update(row, outage) if row else self._add(outage))
+        for row in free:
+            self._gone.append((row, next((heir for heir in standing if _overlap(heir, row)), None)))
+
+    def save(self) -> None:
+        for outage, pk in zip(self._new, new_ids(Outage, len(self._new)), strict=True):
+            outage.pk = pk
+        columns = ("id", "cluster_id", "node_id", "kind", *DERIVED_FIELDS)
+        insert_rows(Outage, columns, map(attrgetter(*columns), self._new))
+        for row, heir in self._gone:
+            for model in (Override, OutageEdit, AuditEntry) if heir else ():
+                model.objects.filter(outage=row).update(outage=heir)
+        if gone := [row for row, _ in self._gone]:
+            Outage.objects.filter(pk__among=[row.pk for row in gone]).delete()
+        self._apply_overrides()
+        changed, fields = self._changed.values(), ("kind", "override_id", *DERIVED_FIELDS)
+        update_rows(Outage, fields, map(attrgetter("pk", *fields), changed))
+        enqueue(
+            "reliability.tasks.group_nodes", self._cluster_id, {row.node_id for row in (*self._new, *changed, *gone)}
+        )
+
+    def _apply_overrides(self) -> None:
+        rows = [*self._kept, *self._new]
+        overrides = Override.objects.filter(outage__among=[row.pk for row in rows], withdrawn_at=None)
+        standing = {override.outage_id: override for override in overrides.order_by("pk")}
+        for row in rows:
+            override = standing.get(row.pk)
+            ruled = (override.pk, _kind_by(override, row)) if override else (None, row.recorded_kind)
+            if (row.override_id, row.kind) != ruled:
+                row.override_id, row.kind = ruled
+                self._changed[row.pk] = row
+
+    def _outage(self, node: int, span: OutageSpan, spells: Sequence[ServicePeriod]) -> Outage:
+        begun = [spell for spell in spells if not spell.start or spell.start <= span.start]
+        spell = max(begun or spells, key=lambda spell: spell.end or NEVER, default=None)
+        blamed = span.judged.kind == Outage.Kind.FAULT and span.judged.sub_domain
+        return Outage(
+            cluster_id=self._cluster_id,
+            node_id=node,
+            start=span.start,
+            end=None if span.end == NEVER else span.end,
+            reason=sanitize("; ".join(span.reasons)),
+            gpus=min(spell.gpus, MAX_GPUS) if spell and spell.gpus is not None else None,
+            recorded_kind=span.judged.kind,
+            kind=span.judged.kind,
+            basis=span.judged.basis,
+            origins=sorted(span.origins),
+            edited=span.edited,
+            sub_domain=blamed or SubDomain.UNATTRIBUTED,
+            cause=span.judged.cause if blamed else "",
+        )
+
+    def _add(self, outage: Outage) -> Outage:
+        self._new.append(outage)
+        return outage
+
+    def _update(self, row: Outage, wanted: Outage) -> Outage:
+        self._kept.append(row)
+        if any(getattr(row, field) != getattr(wanted, field) for field in DERIVED_FIELDS):
+            self._changed[row.pk] = row
+            for field in DERIVED_FIELDS:
+                setattr(row, field, getattr(wanted, field))
+        return row
+
+
+def _kind_by(override: Override, row: Outage) -> str:
+    """Nobody knows of a fault before it has begun."""
+    foretold = override.kind == Outage.Kind.FAULT and row.start > override.created_at + CLOCK_ERROR
+    return row.recorded_kind if foretold else override.kind or row.recorded_kind
+
+
+def _overlap(one: Outage, other: Outage) -> bool:
+    return one.start == other.start or (one.start < (other.end or NEVER) and other.start < (one.end or NEVER))
+
+
+def derive_outages(cluster_id: int, node_ids: Collection[int]) -> None:
+    for batch in chunked(node_ids, NODE_BATCH_SIZE):
+        with atomic():
+            update_outages(cluster_id, batch)
+
+
+def classifier_of(cluster_id: int) -> OutageClassifier:
+    own = ReasonPattern.objects.filter(cluster_id=cluster_id).order_by("-pk")
+    return OutageClassifier(
+        [OutagePattern(p.pattern, p.kind, p.sub_domain, p.cause, tables=True, own=True) for p in own]
+    )
+
+
+def update_outages(cluster_id: int, node_ids: Collection[int]) -> None:
+    """Call it in a transaction."""
+    lock_nodes(node_ids)
+    classifier, saving = classifier_of(cluster_id), OutageWriter(cluster_id)
+    records = _by_node(NodeState.objects.filter(node__among=node_ids))
+    edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))
+    spells = _by_node(ServicePeriod.objects.filter(node__among=node_ids))
+    outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
+    actions = _by_node(NodeAction.objects.filter(node__among=node_ids).order_by("pk"))
+    cordoned = [node for node, own in records.items() if any(record.reason == CORDONED for record in own)]
+    faults = _by_node(NodeFault.objects.filter(node__among=cordoned).only("node", "start", "end") if cordoned else ())
+    snapshots_after = cache(partial(LaterSnapshots, cluster_id))
+    names = dict(Node.objects.filter(pk__among=node_ids).values_list("pk", "name"))
+
+    def next_snapshot(record: NodeState) -> datetime | None:
+        return snapshots_after(record.last_reported_at).first_to_cover(names[record.node_id], record.state)
+
+    for node in names:
+        spans, returns = spans_of(records[node], actions[node], classifier, next_snapshot), return_times(actions[node])
+        spans = ended_by_returns(spans, records[node], returns) if returns else spans
+        spans = with_repairs(spans, faults[node]) if node in cordoned else spans
+        spans = [_until_retired(span, spells[node]) for span in spans]
+        saving.match(
+            node, merge_spans(with_edits(spans, edits[node], returns, classifier)), outages[node], spells[node]
+        )
+    saving.save()
+
+
+def _until_retired(span: OutageSpan, spells: Sequence[ServicePeriod]) -> OutageSpan:
+    """A node that was taken away while it was down stops costing capacity."""
+    ends = [spell.end for spell in spells if not spell.end or spell.end > span.start]
+    if span.end == NEVER and spells and all(ends):
+        return replace(span, end=max(filter(None, ends), default=span.start))
+    return span
+
+
+def _by_node(rows: Iterable[NodeRow]) -> dict[int, list[NodeRow]]:
+    by_node: dict[int, list[NodeRow]] = defaultdict(list)
+    for row in rows:
+        by_node[row.node_id].append(row)
+    return by_node

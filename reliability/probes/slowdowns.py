@@ -1,0 +1,84 @@
+"""Whether a job that makes progress makes it too slowly, and because of whom."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from attribution.attempt import AttemptRecord
+from attribution.ranks.slowdowns import find_slowdown
+from attribution.ranks.traces import Alarm, AlarmKind
+from attribution.ranks.wording import describe_ranks
+from attribution.ranks.world import FileTrace, World
+from attribution.scope.places import Places
+from ingest.readers.ranks.heartbeats import ReceivedHeartbeat, step_time_trace
+from reliability.probes.state import ProbedLaunch
+
+MIN_SAMPLES = 12
+# More ranks than these are slow together because they do more work, as a pipeline's last stage does.
+MAX_SLOW_NODES, MAX_SLOW_SHARE = 2, 1 / 16
+# At each look, the usual pace moves this much towards the present one, so that a slow drift is no alarm.
+DRIFT = 0.01
+# Batches of uneven sequences differ by less than this share in their median size.
+SAME_SIZE = 0.05
+
+
+def check_pace(launch: ProbedLaunch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> None:
+    """An alarm is raised, changed or taken back only when two looks in a row agree."""
+    if not live or min(len(pulse.beat.samples) for pulse in live) < MIN_SAMPLES:
+        return
+    found = _straggler(live, now) or _degraded(launch, live, now, slowdown)
+    if _alarm_identity(found) == _alarm_identity(launch.slow):
+        launch.doubting = False
+    elif launch.doubting and _alarm_identity(found) == _alarm_identity(launch.doubt):
+        launch.slow, launch.doubting = found, False
+    else:
+        launch.doubt, launch.doubting = found, True
+
+
+def _alarm_identity(alarm: Alarm | None) -> tuple[AlarmKind, tuple[str, ...]] | None:
+    return (alarm.concern, alarm.nodes) if alarm else None
+
+
+def _straggler(live: Sequence[ReceivedHeartbeat], now: float) -> Alarm | None:
+    places = Places(AttemptRecord(job=""), [])
+    world = World([FileTrace("", step_time_trace(pulse.beat)) for pulse in live], places)
+    slowdown, _ = find_slowdown(world)
+    if slowdown is None or slowdown.group_only:
+        return None
+    nodes = sorted({node for node in map(world.node_of, slowdown.ranks) if node})
+    if len(nodes) > MAX_SLOW_NODES and len(slowdown.ranks) > MAX_SLOW_SHARE * world.size:
+        return None
+    finding = f"Every step waits for {describe_ranks(slowdown.ranks, world)}"
+    return Alarm(AlarmKind.STRAGGLER, now, finding, tuple(slowdown.ranks), tuple(nodes))
+
+
+def _degraded(launch: ProbedLaunch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> Alarm | None:
+    own, wait = (median(median(sample[part] for sample in one.beat.samples) for one in live) for part in (0, 1))
+    size = median(median(one.beat.sizes or [0]) for one in live)
+    _allow_for_size(launch, size)
+    usual_own, usual_wait = launch.usual_pace or (own, wait)
+    pace, usual = own + wait, usual_own + usual_wait
+    # It is taken back only when most of the loss is gone, so that it does not come and go.
+    is_raised = launch.slow is not None and launch.slow.concern is AlarmKind.DEGRADED
+    if pace <= usual * (1 + (slowdown / 2 if is_raised else slowdown)):
+        share = 1 if pace < usual else DRIFT
+        launch.usual_pace = usual_own + (own - usual_own) * share, usual_wait + (wait - usual_wait) * share
+        return None
+    own_grew = own - usual_own > wait - usual_wait
+    if own_grew and not size:
+        # Every rank works longer, and nothing says that its batch is the same: this is the job's new pace.
+        launch.usual_pace = own, wait
+        return None
+    grown = "the ranks' own time" if own_grew else "the time spent waiting for others"
+    return Alarm(
+        AlarmKind.DEGRADED, now, f"A step takes {pace:.3g} s instead of {usual:.3g} s, and what grew is {grown}"
+    )
+
+
+def _allow_for_size(launch: ProbedLaunch, size: float) -> None:
+    """A step may grow with the square of its input, as attention does. If it grows less, the usual pace comes down."""
+    if size and launch.usual_size and abs(size / launch.usual_size - 1) <= SAME_SIZE:
+        return
+    if launch.usual_pace and 0 < launch.usual_size < size:
+        growth = (size / launch.usual_size) ** 2
+        launch.usual_pace = launch.usual_pace[0] * growth, launch.usual_pace[1] * growth
+    launch.usual_size = size

@@ -1,0 +1,209 @@
+"""Chains attempts into runs, and works out each run's timeline, row and ledger entries."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+from more_itertools import flatten, map_reduce
+from msgspec import structs
+
+from ingest.bulk import insert_rows
+from ingest.locks import lock_keys
+from reliability.metrics.intervals import HOUR, Interval
+from reliability.metrics.ledger import AttemptUsage
+from reliability.metrics.run_links import MAX_PAUSE, RunCandidate, RunEnd, RunLink, link_attempts
+from reliability.metrics.timeline import (
+    MAX_ESTIMATED_SECONDS,
+    Bucket,
+    BucketSpan,
+    RunTimeline,
+    TimelineAttempt,
+    goodput,
+    timeline_of,
+)
+from reliability.models import Run, Training
+from reliability.runs.attempts import RUN_ID_PREFIX, AttemptBatch, AttemptProgress, RunMember
+
+_TRAINING_COLUMNS = ("attempt_id", "cluster", "family", "start", "end", "run_id", "relative", "link", "course")
+_RUN_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
+_encode = msgspec.msgpack.Encoder().encode
+decode_link = msgspec.msgpack.Decoder(RunLink).decode
+_decode_relative = msgspec.msgpack.Decoder(RunCandidate).decode
+_decode_progress = msgspec.msgpack.Decoder(AttemptProgress).decode
+
+
+class LinkedMember(NamedTuple):
+    member: RunMember
+    link: RunLink
+
+
+class RunChanges(NamedTuple):
+    runs: dict[int, list[LinkedMember]]  # each run that may have changed, whole; empty if it is no more
+    changed: set[int]  # the attempts whose Training rows are to be written
+    outdated: set[int]  # those whose rows are to go first
+    known_runs: set[int]  # of `runs`, those that had attempts before
+
+
+def decode_member(row: Training) -> LinkedMember:
+    return LinkedMember(
+        RunMember(row.family, _decode_relative(row.relative), _decode_progress(row.course)), decode_link(row.link)
+    )
+
+
+def relink(cluster_id: int, reading: AttemptBatch) -> RunChanges:
+    """Chaining goes forward in time, so each family is chained again only from its earliest change."""
+    held = Training.objects.filter(pk__among=reading.ids)
+    families = {*held.values_list("family", flat=True), *(member.family for member in reading.members.values())}
+    lock_keys(cluster_id, "run family", families)
+    since: dict[str, float] = defaultdict(lambda: inf)
+    arrivals: dict[str, list[RunCandidate]] = defaultdict(list)
+    stored = held.values_list("pk", "family", "start", "run_id")
+    outdated, known_runs = set(), set()
+    for pk, family, start, run in stored:
+        since[family] = min(since[family], start)
+        outdated.add(pk)
+        known_runs.add(run)
+    for family, relative, _ in reading.members.values():
+        since[family] = min(since[family], relative.start)
+        arrivals[family].append(relative)
+    links: dict[int, RunLink] = {}
+    runs = set(known_runs)
+    for family, kin in _stored_families(since, reading.ids).items():
+        earlier = [tail for tail in kin if tail.attempt.start < since[family]]
+        later = {tail.attempt.attempt: tail for tail in kin if tail.attempt.start >= since[family]}
+        continued = {tail.link.previous for tail in earlier}
+        tails = [tail for tail in earlier if tail.attempt.attempt not in continued]
+        relatives = [*arrivals[family], *(tail.attempt for tail in later.values())]
+        known_runs.update(tail.link.run for tail in kin)
+        for attempt, link in link_attempts(relatives, tails, named=family.startswith(RUN_ID_PREFIX)).items():
+            if attempt not in later or later[attempt].link != link:
+                links[attempt] = link
+                runs |= {link.run, later[attempt].link.run if attempt in later else link.run}
+        outdated.update(attempt for attempt in later if attempt in links)
+    known_runs &= runs
+    return RunChanges(_whole_runs(runs, known_runs, links, reading), set(links), outdated, known_runs)
+
+
+def _stored_families(since: Mapping[str, float], left_out: set[int]) -> dict[str, list[RunEnd]]:
+    """Those that changed at about the same time are read together."""
+    families: dict[str, list[RunEnd]] = {family: [] for family in since}
+    earliest = {family: start - MAX_PAUSE - HOUR for family, start in since.items()}
+    for together in map_reduce(since, lambda family: since[family] // MAX_PAUSE).values():
+        rows = Training.objects.filter(family__among=together, end__gte=min(earliest[family] for family in together))
+        for pk, family, end, relative, link in rows.values_list("pk", "family", "end", "relative", "link"):
+            if end >= earliest[family] and pk not in left_out:
+                families[family].append(RunEnd(_decode_relative(relative), decode_link(link)))
+    return families
+
+
+def _whole_runs(
+    run_ids: set[int], known: set[int], links: dict[int, RunLink], reading: AttemptBatch
+) -> dict[int, list[LinkedMember]]:
+    runs: dict[int, list[LinkedMember]] = {run: [] for run in run_ids}
+    found = [LinkedMember(member, links[attempt]) for attempt, member in reading.members.items()]
+    for row in Training.objects.filter(run_id__among=known) if known else ():
+        if row.pk not in reading.ids:
+            member, link = decode_member(row)
+            found.append(LinkedMember(member, links.get(row.pk, link)))
+    for one in sorted(found, key=lambda one: (one.member.relative.start, one.member.relative.job)):
+        runs[one.link.run].append(one)
+    return runs
+
+
+def save_runs(cluster_id: int, relinking: RunChanges, runs: Iterable[Run]) -> None:
+    """Call it in a transaction."""
+    if relinking.outdated:
+        Training.objects.filter(pk__among=relinking.outdated).delete()
+    if relinking.known_runs:
+        Run.objects.filter(pk__among=relinking.known_runs).delete()
+    trainings = (
+        (one.attempt, cluster_id, family, one.start, one.end, link.run, _encode(one), _encode(link), _encode(course))
+        for (family, one, course), link in flatten(relinking.runs.values())
+        if one.attempt in relinking.changed
+    )
+    insert_rows(Training, _TRAINING_COLUMNS, trainings)
+    insert_rows(Run, _RUN_COLUMNS, map(attrgetter(*_RUN_COLUMNS), runs))
+
+
+def timeline_for(members: Sequence[RunMember]) -> RunTimeline:
+    legs = [
+        TimelineAttempt(
+            attempt=relative.attempt,
+            submit=relative.submit,
+            start=relative.start,
+            end=relative.end,
+            gpus=relative.gpus,
+            interrupted=relative.interrupted,
+            has_output=course.has_output,
+            segments=course.stints,
+        )
+        for _, relative, course in members
+    ]
+    return timeline_of(legs)
+
+
+def entries_of(members: Sequence[RunMember], timeline: RunTimeline) -> dict[int, AttemptUsage]:
+    spans, resumptions = defaultdict(list), defaultdict(list)
+    for span in timeline.spans:
+        spans[span.attempt].append(span)
+    for attempt, (start, end) in timeline.resumptions:
+        resumptions[attempt].append((start, end))
+    entries = {}
+    for _, relative, course in members:
+        attempt, entry = relative.attempt, course.entry
+        ran = Interval(entry.start, entry.end)
+        # A run's first start-up is no loss, so an attempt that failed in it has only the estimate to show.
+        charged = any(s.bucket is Bucket.RECOVERY and ran.holds(s.start) for s in spans[attempt])
+        since = None
+        if course.stints and not (charged := attempt in timeline.measured):
+            since = max(course.stints[-1].begin, min(course.stints[-1].end, entry.end) - MAX_ESTIMATED_SECONDS)
+        entries[attempt] = structs.replace(
+            entry,
+            estimated=entry.estimated and not charged,
+            estimated_since=since,
+            measured=attempt in timeline.measured,
+            spans=tuple(spans[attempt]),
+            resumptions=tuple(resumptions[attempt]),
+        )
+    return entries
+
+
+def hours_by_bucket(spans: Sequence[BucketSpan], *, times_gpus: bool) -> dict[Bucket, float]:
+    hours = dict.fromkeys(Bucket, 0.0)
+    for span in spans:
+        hours[span.bucket] += (span.end - span.start) * (span.gpus if times_gpus else 1) / HOUR
+    return hours
+
+
+def goodput_of(spans: Sequence[BucketSpan]) -> float | None:
+    """By wall time where the record gives no GPUs."""
+    return goodput(hours_by_bucket(spans, times_gpus=any(span.gpus for span in spans)))
+
+
+def run_row(
+    cluster_id: int, members: Sequence[RunMember], timeline: RunTimeline, entries: dict[int, AttemptUsage]
+) -> Run | None:
+    if len(members) == 1 and not timeline.measured:
+        return None
+    last = members[-1].course.entry
+    return Run(
+        id=members[0].relative.attempt,
+        cluster_id=cluster_id,
+        name=members[-1].course.name,
+        user=last.user,
+        account=last.account,
+        partition=last.partition,
+        size=last.size,
+        shared=len({(entry.user, entry.account) for entry in entries.values()}) > 1,
+        start=datetime.fromtimestamp(members[0].relative.start, UTC),
+        end=datetime.fromtimestamp(max(entry.end for entry in entries.values()), UTC),
+        running=last.running,
+        attempt_count=len(members),
+        gpus=last.gpus,
+        goodput=goodput_of(timeline.spans),
+        gpu_hours_lost=sum(entry.loss for entry in entries.values()),
+    )

@@ -1,0 +1,126 @@
+"""The ledger of what each attempt cost, and the daily and monthly rollups that sum it."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, tzinfo
+from operator import add
+from typing import NamedTuple
+
+import msgspec
+
+from ingest.bulk import Row, add_to_rows, insert_rows
+from ingest.models import Cluster
+from reliability.metrics.intervals import DAY, Interval, split_by_day
+from reliability.metrics.ledger import MEASURES, AttemptUsage
+from reliability.models import LedgerEntry, Resume, Rollup
+
+decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+_UNIQUE = ("cluster", "detail", "monthly", "day", "key")
+_SLICE = ("partition", "account", "user", "size", "sub_domain")
+_MEASURE_INDEXES = {measure: place for place, measure in enumerate(MEASURES)}
+_Slice = tuple[str, str, str, int, str]
+_Sums = dict[tuple[date, _Slice], list[int]]  # amounts, in the order of MEASURES
+
+_ENTRY_COLUMNS = ("attempt_id", "cluster", "start", "end", "long", "running", "loss", "loss_estimated", "packed")
+_RESUMPTION_COLUMNS = ("attempt_id", "cluster", "at", "seconds", "partition", "account", "user", "size", "sub_domain")
+
+
+def _rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iterable[AttemptUsage]) -> list[Row]:
+    sums: _Sums = defaultdict(lambda: [0] * len(MEASURES))
+    _add(sums, old, -1, cluster.zone)
+    _add(sums, new, 1, cluster.zone)
+    teams = _merged(sums, lambda day, own: (day, (own[0], own[1], "", *own[3:])))
+    whole = _merged(teams, lambda day, own: (day, ("", "", "", *own[3:])))
+    return [
+        (cluster.pk, detail, monthly, day, _key(own), *own, *amounts)
+        for detail, days in zip(Rollup.Detail.values, (whole, teams, sums), strict=True)
+        for monthly, some in ((False, days), (True, _merged(days, lambda day, own: (day.replace(day=1), own))))
+        for (day, own), amounts in some.items()
+        if any(amounts)
+    ]
+
+
+def _add_to_rollups(cluster_id: int, differences: Sequence[Row]) -> None:
+    """Call it in a transaction."""
+    add_to_rows(
+        Rollup, _UNIQUE, _SLICE, MEASURES, sorted(differences, key=tuple)
+    )  # in one order, to rule out deadlocks
+    lowered = defaultdict(list)
+    for row in differences:
+        if max(row[-len(MEASURES) :]) <= 0:
+            _, detail, monthly, day, key, *_ = row
+            lowered[detail, monthly, day].append(key)
+    empty = Rollup.objects.filter(cluster_id=cluster_id, **dict.fromkeys(MEASURES, 0))
+    for (detail, monthly, day), keys in lowered.items():
+        empty.filter(detail=detail, monthly=monthly, day=day, key__among=keys).delete()
+
+
+def _merged(sums: _Sums, into: Callable[[date, _Slice], tuple[date, _Slice]]) -> _Sums:
+    merged: _Sums = {}
+    for old, amounts in sums.items():
+        new = into(*old)
+        merged[new] = list(map(add, merged[new], amounts)) if new in merged else amounts
+    return merged
+
+
+def _add(sums: _Sums, entries: Iterable[AttemptUsage], sign: int, zone: tzinfo) -> None:
+    for entry in entries:
+        start, end = entry.extent
+        owner = entry.partition, entry.account, entry.user, entry.size
+        # A fault at the very end may fall on the next day.
+        for day, part in split_by_day(Interval(start, end + 1), zone):
+            for sub_domain, measure, amount in entry.amounts(part):
+                if amount:
+                    sums[day, (*owner, sub_domain)][_MEASURE_INDEXES[measure]] += sign * amount
+
+
+def _key(own: Row) -> str:
+    return hashlib.blake2b(_encode(own), digest_size=12).hexdigest()
+
+
+class LedgerChanges(NamedTuple):
+    replaced: list[int]  # the attempts whose old entries go
+    entries: list[Row]
+    resumes: list[Row]
+    differences: list[Row]
+    in_runs: dict[int, AttemptUsage]  # the new entries of those that are in a run, or were
+
+
+def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> LedgerChanges:
+    """None takes an attempt out."""
+    stored = LedgerEntry.objects.filter(pk__among=entries).values_list("pk", "packed")
+    known = {pk: decode_entry(packed) for pk, packed in stored}
+    old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
+    new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
+    return LedgerChanges(
+        replaced=list(old),
+        entries=[_entry_row(cluster.pk, pk, entry) for pk, entry in new.items()],
+        resumes=list(_resumption_rows(cluster.pk, new)),
+        differences=_rollup_differences(cluster, old.values(), new.values()),
+        in_runs={pk: entry for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)},
+    )
+
+
+def save_ledger_changes(cluster_id: int, posting: LedgerChanges) -> None:
+    """Call it in a transaction."""
+    if posting.replaced:
+        LedgerEntry.objects.filter(pk__among=posting.replaced).delete()
+        Resume.objects.filter(attempt_id__among=posting.replaced).delete()
+    insert_rows(LedgerEntry, _ENTRY_COLUMNS, posting.entries)
+    insert_rows(Resume, _RESUMPTION_COLUMNS, posting.resumes)
+    _add_to_rollups(cluster_id, posting.differences)
+
+
+def _entry_row(cluster_id: int, attempt: int, entry: AttemptUsage) -> Row:
+    start, end = entry.extent
+    loss = None if entry.spans is None else entry.loss
+    return attempt, cluster_id, start, end, end - start > DAY, entry.running, loss, entry.estimated, _encode(entry)
+
+
+def _resumption_rows(cluster_id: int, entries: Mapping[int, AttemptUsage]) -> Iterator[Row]:
+    for pk, one in entries.items():
+        for start, end in one.resumptions:
+            yield pk, cluster_id, end, end - start, one.partition, one.account, one.user, one.size, one.sub_domain

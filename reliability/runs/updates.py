@@ -1,0 +1,50 @@
+"""The work of tallying: read what has changed, chain it into runs, and post the difference."""
+
+from collections.abc import Collection
+
+from ingest.locks import lock_for_use, lock_jobs, lock_keys
+from ingest.models import Attempt, Cluster, Queue
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from reliability.metrics.ledger import AttemptUsage
+from reliability.models import LedgerEntry, Resume, Rollup, Run, Training
+from reliability.runs.attempts import is_current, read_attempts
+from reliability.runs.chains import entries_of, relink, run_row, save_runs, timeline_for
+from reliability.runs.rollups import ledger_changes, save_ledger_changes
+
+
+def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
+    reading = read_attempts(cluster, attempt_ids)
+    with atomic():
+        lock_for_use(cluster_id, "rollups")
+        lock_jobs(reading.job_ids)
+        lock_keys(cluster_id, "deleted attempt", map(str, reading.ids.difference(pk for pk, _ in reading.versions)))
+        if not is_current(cluster, reading):
+            cluster.refresh_from_db()
+            reading = read_attempts(cluster, attempt_ids)
+        relinking = relink(cluster_id, reading)
+        entries: dict[int, AttemptUsage | None] = dict.fromkeys(reading.ids) | reading.loners
+        runs = []
+        for linked in filter(None, relinking.runs.values()):
+            members = [one.member for one in linked]
+            timeline = timeline_for(members)
+            own = entries_of(members, timeline)
+            entries |= own
+            if run := run_row(cluster_id, members, timeline, own):
+                runs.append(run)
+        posting = ledger_changes(cluster, entries)
+        save_runs(cluster_id, relinking, runs)
+        # What an attempt has lost changes with the later attempts of its run.
+        enqueue("reliability.tasks.group_attempts", cluster_id, {*reading.needing_grouping, *posting.in_runs})
+        save_ledger_changes(cluster_id, posting)  # last, since other workers add to the same rollups
+
+
+def rebuild_runs(cluster_id: int) -> None:
+    """Delete the runs, the ledger and the rollups, and have them worked out again."""
+    with atomic():
+        lock_for_use(cluster_id, "rollups", exclusive=True)
+        for model in (Rollup, LedgerEntry, Resume, Training, Run):
+            model.objects.filter(cluster_id=cluster_id).delete()
+        attempt_ids = list(Attempt.objects.filter(cluster_id=cluster_id).values_list("pk", flat=True).iterator())
+        enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids, queue=Queue.LARGE)
