@@ -49,7 +49,7 @@ def allowing_for_clocks(judge_with: Callable[[ClockErrors], tuple[Judgement, Att
     if not (errors := dict(_likely_errors(judgement, scope))):
         return answer
     other = report(*(judged := judge_with(errors)))
-    moved = [(root, error) for root in judged[0].choice.roots if (error := errors.get((root.file, root.sighting.node)))]
+    moved = [(root, error) for root in judged[0].choice.roots if (error := errors.get((root.file, root.match.node)))]
     if not moved:
         return answer
     root, error = moved[0]
@@ -94,7 +94,7 @@ def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
     """Those on the job's nodes. A node that logged the job's launch has shown what its clock says."""
     launch = scope.rules.findings["job_launched"].id
     ours = (scope.attempt.job, scope.attempt.raw_id)
-    for one in log.scan.sightings:
+    for one in log.scan.matches:
         symptom, host = scope.rules.symptom(one.symptom), one.node or log.host
         if not (symptom and host and symptom.kind is SymptomKind.FAULT and symptom.suspects_node):
             continue
@@ -106,7 +106,7 @@ def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
             continue
         launches = (
             scope.clock.resolve(line.stamp) or 0
-            for line in log.scan.sightings
+            for line in log.scan.matches
             if line.symptom == launch and line.node == one.node and line.details.get("job") in ours
         )
         if not any(abs(time - scope.start) <= MAX_CLOCK_SKEW / 2 for time in launches):

@@ -31,10 +31,10 @@ class Severity(IntEnum):
 
 
 class Event(Struct, frozen=True, eq=False, kw_only=True):
-    """Times are epoch seconds. `sighting` is the first of `members`, which are many when a storm was folded."""
+    """Times are epoch seconds. `match` is the first of `members`, which are many when a storm was folded."""
 
     symptom: Symptom
-    sighting: RuleMatch
+    match: RuleMatch
     members: tuple[RuleMatch, ...]
     file: str
     source: EvidenceSource
@@ -46,7 +46,7 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
     time: float | None = None  # as written on the line
     earliest: float = -inf
     latest: float = inf
-    gravity: Severity = Severity.FATAL
+    severity: Severity = Severity.FATAL
     topics: tuple[str, ...] = ()  # for an error that no rule knows: globs of the symptoms whose component it names
 
     def has(self, trait: Trait) -> bool:
@@ -54,7 +54,7 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def line(self) -> int:
-        return self.sighting.line or 0
+        return self.match.line or 0
 
     @property
     def last_line(self) -> int:
@@ -107,7 +107,7 @@ def min_gap(a: Event, b: Event) -> float:
 
 def _written_gap(a: Event, b: Event) -> float | None:
     """Seconds since boot cannot be placed in time, but can be subtracted."""
-    first, second = a.sighting.stamp, b.sighting.stamp
+    first, second = a.match.stamp, b.match.stamp
     if a.undated and first and second and first.basis is second.basis and share_a_log(a, b):
         return second.seconds - first.seconds
     return None

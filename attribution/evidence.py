@@ -99,8 +99,8 @@ class Placement(Struct, array_like=True, gc=False):
 
 class Scan(Struct, frozen=True, omit_defaults=True):
     source: EvidenceSource
-    sightings: list[RuleMatch] = field(default_factory=list)
-    marks: list[ProgressPoint] = field(default_factory=list)
+    matches: list[RuleMatch] = field(default_factory=list, name="sightings")
+    progress_points: list[ProgressPoint] = field(default_factory=list, name="marks")
     placements: list[Placement] = field(default_factory=list)
     carried: list[RuleMatch] = field(default_factory=list)  # earlier attempts' lines on an iteration that is run again
     traces: list[Trace] = field(default_factory=list)  # of a dump
@@ -115,9 +115,9 @@ class Scan(Struct, frozen=True, omit_defaults=True):
         """The part of a job's output that one attempt owns."""
         return structs.replace(
             self,
-            sightings=[sighting for sighting in self.sightings if (sighting.line or 0) in lines],
-            carried=[s for s in self.sightings if "iteration" in s.details and (s.line or 0) < lines.start],
-            marks=[mark for mark in self.marks if mark.line in lines],
+            matches=[match for match in self.matches if (match.line or 0) in lines],
+            carried=[s for s in self.matches if "iteration" in s.details and (s.line or 0) < lines.start],
+            progress_points=[mark for mark in self.progress_points if mark.line in lines],
             placements=[placement for placement in self.placements if placement.line in lines],
             lines=min(self.lines, lines.stop - 1),
         )

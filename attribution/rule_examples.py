@@ -68,7 +68,7 @@ def _why_missed(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -
         return "its trigger does not"
     if rule.emits.startswith((PLACEMENT, PROGRESS, TRACEBACK)):
         return None
-    seen_by = [sighting.rule for sighting in scan_text(BytesIO(data), source, rules).sightings]
+    seen_by = [match.rule for match in scan_text(BytesIO(data), source, rules).matches]
     if rule.id in seen_by:
         return None
     return (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.ruleset import RuleSet
 from ingest.diagnosing.attempts import pair_up, rows_by_job
 from ingest.diagnosing.dossiers import derive_cases
@@ -18,8 +18,8 @@ DECISIVE = ("outcome", "sub_domain", "cause", "confidence", "nodes", "ranks", "c
 
 class Change(NamedTuple):
     attempt: Attempt
-    old: Answer
-    new: Answer
+    old: DiagnosisResult
+    new: DiagnosisResult
 
 
 def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[Change]:

@@ -10,7 +10,7 @@ from math import inf
 from django.db.models import Exists, OuterRef, QuerySet
 from msgspec import Struct
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.evidence import TimeSeries
 from attribution.ruleset import RuleError
 from attribution.timeline.metrics import MetricComparison, MetricWindow, compare_metric
@@ -44,7 +44,9 @@ class FaultMetrics(Struct, frozen=True):
     metrics: list[MetricComparison]  # those that the diagnosis cites, then those in which a suspect stands out most
 
 
-def metrics_around(attempt: Attempt, answer: Answer, blamed: Sequence[str], *, past_the_end: bool) -> FaultMetrics:
+def metrics_around(
+    attempt: Attempt, answer: DiagnosisResult, blamed: Sequence[str], *, past_the_end: bool
+) -> FaultMetrics:
     """`past_the_end` allows the scrape after the job's end, when its nodes may be another team's."""
     time = answer.fault_time or attempt.end
     suspects = [node_name(name) for name in blamed[:MOST_SUSPECTS]]

@@ -21,7 +21,7 @@ MARGIN = 86400
 MOST_FROM_OTHERS = 20
 EVERY_NODE, NO_NODE = "*", ""
 
-_Entry = tuple[float, int, int]  # a sighting's time, its file, and its position in that file
+_Entry = tuple[float, int, int]  # a match's time, its file, and its position in that file
 
 
 class NodeIndex:
@@ -57,15 +57,15 @@ class NodeIndex:
         return [_part_of(self._evidence[file], sorted(positions[file]), hosts[file]) for file in sorted(positions)]
 
     def _timelines(self, near: datetime) -> dict[str, list[_Entry]]:
-        """Each node's sightings in order of time, the undated first. A time with no year is read near this moment."""
+        """Each node's matches in order of time, the undated first. A time with no year is read near this moment."""
         key = near.year, near.month > 6
         if key not in self._by_half_year:
             clock = Clock(self._zone, datetime(near.year, 10 if key[1] else 4, 1, tzinfo=UTC).timestamp())
             timelines = self._by_half_year[key] = defaultdict(list)
             for file, one in enumerate(self._evidence):
-                for position, sighting in enumerate(one.scan.sightings):
-                    entry = (clock.resolve(sighting.stamp) or -inf, file, position)
-                    for node in (EVERY_NODE, *_keys(sighting.node or one.host or "")):
+                for position, match in enumerate(one.scan.matches):
+                    entry = (clock.resolve(match.stamp) or -inf, file, position)
+                    for node in (EVERY_NODE, *_keys(match.node or one.host or "")):
                         timelines[node].append(entry)
             for entries in timelines.values():
                 entries.sort()
@@ -81,7 +81,7 @@ def _keys(written: str) -> set[str]:
 
 def _names_in(outputs: Sequence[Evidence]) -> Iterator[str]:
     for scan in (one.scan for one in outputs):
-        names = {*(line.node for line in scan.sightings), *(line.node for line in scan.placements)}
+        names = {*(line.node for line in scan.matches), *(line.node for line in scan.placements)}
         yield from (
             key for name in {*names, *(line.address for line in scan.placements)} if name for key in _keys(name)
         )
@@ -96,5 +96,5 @@ def _within(entries: Sequence[_Entry], start: float, end: float) -> list[_Entry]
 def _part_of(evidence: Evidence, positions: Sequence[int], hosts: Collection[str]) -> Evidence:
     scan = evidence.scan
     heard = sorted({*hosts, *scan.hosts[:MOST_FROM_OTHERS]}) if scan.hosts else []
-    sightings = [scan.sightings[position] for position in positions]
-    return structs.replace(evidence, scan=structs.replace(scan, sightings=sightings, hosts=heard))
+    matches = [scan.matches[position] for position in positions]
+    return structs.replace(evidence, scan=structs.replace(scan, matches=matches, hosts=heard))

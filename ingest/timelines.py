@@ -6,8 +6,7 @@ import msgspec
 from django.db.models import F, QuerySet
 from msgspec import Struct
 
-from attribution.diagnosis import DiagnosisResult as Answer
-from attribution.diagnosis import Milestone
+from attribution.diagnosis import DiagnosisResult, Milestone
 from attribution.enums import Outcome
 from attribution.timeline.lanes import NodeLane, lanes_of
 from attribution.timeline.phases import Checkpoint, Phase, checkpoints_of, phases_of
@@ -31,11 +30,11 @@ class AttemptTimeline(Struct, frozen=True):
     lanes: list[NodeLane]
 
 
-def timeline_of(attempt: Attempt, answer: Answer, visible: QuerySet[Attempt]) -> AttemptTimeline:
+def timeline_of(attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attempt]) -> AttemptTimeline:
     return AttemptTimeline(list(_courses(attempt, answer, visible)), lanes_of(answer, attempt.record))
 
 
-def _courses(attempt: Attempt, answer: Answer, visible: QuerySet[Attempt]) -> Iterator[Course]:
+def _courses(attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attempt]) -> Iterator[Course]:
     near = (attempt.number - NEIGHBOURS, attempt.number + NEIGHBOURS)
     rows = visible.filter(parent_job=attempt.parent_job_id, number__range=near).order_by("number")
     for pk, number, outcome, submit, start, end, stored in rows.values_list(

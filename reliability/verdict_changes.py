@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from django.db.models import Max
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from ingest.models import Cluster
 from reliability.models import Override, Verdict
 from reliability.verdicts import NONE, Ruling
@@ -39,12 +39,12 @@ def effective_override(attempt_id: int) -> Override | None:
     return Override.objects.filter(attempt=attempt_id, withdrawn_at=None).order_by("pk").last()
 
 
-def agrees(answer: Answer, override: Override) -> bool:
+def agrees(answer: DiagnosisResult, override: Override) -> bool:
     """On the sub-domain, and on the nodes where the person has any. People word causes as they like."""
     return answer.sub_domain == override.sub_domain and (not override.nodes or set(answer.nodes) == set(override.nodes))
 
 
-def agreement_change(old: Answer, new: Answer, override: Override) -> AgreementChange:
+def agreement_change(old: DiagnosisResult, new: DiagnosisResult, override: Override) -> AgreementChange:
     if agrees(new, override):
         return AgreementChange.STILL_AGREES if agrees(old, override) else AgreementChange.NOW_AGREES
     return AgreementChange.NO_LONGER_AGREES if agrees(old, override) else AgreementChange.STILL_DIFFERS

@@ -55,7 +55,7 @@ def find_causes(
         if cause := _in_the_aftermath(fault, aftermath, stopped, stop):
             causes[fault] = cause
     # A fault that is itself aftermath explains nothing.
-    index = _Index([fault for fault in faults if fault not in causes and fault.gravity is not Severity.IGNORED])
+    index = _Index([fault for fault in faults if fault not in causes and fault.severity is not Severity.IGNORED])
     # Latest first: of two that could explain each other, the earlier is left as the cause.
     for effect in reversed([fault for fault in faults if fault not in causes]):
         for cause in index.possible_causes(effect):
@@ -83,7 +83,7 @@ def _in_the_aftermath(fault: Event, index: _Index, stopped: Mapping[int | None, 
     if not fault.in_job:
         return None
     exited = fault.has(Trait.EXIT)
-    if exited and fault.sighting.pid and (order := stopped.get(fault.sighting.pid)):
+    if exited and fault.match.pid and (order := stopped.get(fault.match.pid)):
         return order
     ending = stop.ending
     if ending and precedes(ending, fault) and (exited or not fault.symptom.reported_late):
@@ -108,7 +108,7 @@ def _explains(cause: Event, effect: Event) -> bool:
     if effect.has(Trait.EXCEPTION) and not _may_provoke(cause, effect):
         return False
     # A warning does not make a process die.
-    if cause.gravity is Severity.FAINT and effect.has(Trait.EXIT):
+    if cause.severity is Severity.FAINT and effect.has(Trait.EXIT):
         return False
     named = tuple(glob for glob in effect.symptom.explained_by if glob != ANYTHING)
     if cause.symptom.can_explain(effect.symptom) and _fits(cause, effect):
@@ -117,7 +117,7 @@ def _explains(cause: Event, effect: Event) -> bool:
         elsewhere = cause.node and effect.node and cause.node != effect.node
         if (effect.symptom.reaches_peers or not elsewhere) and _in_time(cause, effect):
             return True
-    if ANYTHING not in effect.symptom.explained_by or cause.gravity < Severity.GRAVE:
+    if ANYTHING not in effect.symptom.explained_by or cause.severity < Severity.GRAVE:
         return False
     if cause.has(Trait.VAGUE) and effect.symptom.can_explain(cause.symptom):
         return False  # as in MPI's error stack, which names the call first and the reason last
@@ -128,9 +128,9 @@ def _explains(cause: Event, effect: Event) -> bool:
 
 def _may_provoke(cause: Event, exception: Event) -> bool:
     """An unknown exception follows from a line that was merely printed only if both speak of the same thing."""
-    if cause.gravity < Severity.GRAVE:
+    if cause.severity < Severity.GRAVE:
         return exception.has(Trait.VAGUE) and (cause.on_node or names_same_component(cause, exception))
-    printed = cause.gravity is Severity.GRAVE and cause.sighting.traceback is TracebackKind.NONE
+    printed = cause.severity is Severity.GRAVE and cause.match.traceback is TracebackKind.NONE
     return not printed or cause.symptom.sub_domain is SubDomain.HARDWARE or names_same_component(cause, exception)
 
 
@@ -141,11 +141,11 @@ def _fits(cause: Event, effect: Event) -> bool:
 
 
 def _in_time(cause: Event, effect: Event) -> bool:
-    outlived = cause.gravity < Severity.GRAVE
+    outlived = cause.severity < Severity.GRAVE
     if outlived and min_gap(cause, effect) > MAX_COLLECTIVE_WAIT + MAX_CLOCK_SKEW and not _repeats(cause):
         return False
     # A script that prints dmesg does so after the failure.
-    if cause.symptom.reported_late or (cause.in_job and cause.sighting.speaker is Speaker.KERNEL):
+    if cause.symptom.reported_late or (cause.in_job and cause.match.speaker is Speaker.KERNEL):
         return True
     if not share_a_log(cause, effect):
         return min_gap(effect, cause) <= MAX_CLOCK_SKEW
@@ -163,7 +163,7 @@ def _interleaved(cause: Event, effect: Event) -> bool:
         return False
     other_rank = None not in (cause.rank, effect.rank) and cause.rank != effect.rank
     vague = effect.has(Trait.VAGUE) or effect.symptom.sub_domain is SubDomain.AMBIGUOUS
-    return other_rank or (vague and cause.sighting.speaker is not Speaker.SHELL)
+    return other_rank or (vague and cause.match.speaker is not Speaker.SHELL)
 
 
 def has_typical_victim(fault: Event, events: Sequence[Event]) -> bool:
@@ -174,4 +174,4 @@ def has_typical_victim(fault: Event, events: Sequence[Event]) -> bool:
 
 def _repeats(event: Event) -> bool:
     """A stall that a node goes on reporting, or never takes back, can surface much later."""
-    return event.on_node and (event.sighting.count > 1 or event.symptom.sub_domain is SubDomain.STORAGE)
+    return event.on_node and (event.match.count > 1 or event.symptom.sub_domain is SubDomain.STORAGE)

@@ -86,18 +86,18 @@ def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Found:
         return
     named = [event for event in events if event.on_node and event.details.get("job", scope.attempt.job) not in ours]
     owners: dict[object, str] = {
-        (event.node, event.sighting.pid): event.details["job"] for event in named if event.sighting.pid
+        (event.node, event.match.pid): event.details["job"] for event in named if event.match.pid
     }
     for event in named:
         yield event, f"It concerns job {event.details['job']}."
     for event in events if owners else ():
-        if event.on_node and (job := owners.get((event.node, event.sighting.pid))):
+        if event.on_node and (job := owners.get((event.node, event.match.pid))):
             yield event, f"It concerns job {job}."
 
 
 def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Found:
     """Job after job may append to one file. Where no record gives the start, the file is about the last of them."""
-    notices = [e for e in events if e.in_job and e.sighting.speaker is Speaker.SCHEDULER and e.time is not None]
+    notices = [e for e in events if e.in_job and e.match.speaker is Speaker.SCHEDULER and e.time is not None]
     notices.sort(key=lambda notice: notice.line)
     begun = {notice.file: scope.start if scope.attempt.start else notice.latest for notice in notices}
     ends = {
@@ -127,7 +127,7 @@ def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Found:
 def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Found:
     boots: dict[tuple[str, str | None], Event] = {}
     for event in (event for event in events if event.source is EvidenceSource.SYSLOG):
-        stamp = event.sighting.stamp
+        stamp = event.match.stamp
         if event.has(Trait.BOOT):
             boots[event.file, event.node] = event
             if event.time is None or scope.start == -inf:
@@ -146,11 +146,11 @@ def _notices(events: Sequence[Event], scope: AttemptScope) -> _Found:
 def _survived(events: Sequence[Event], scope: AttemptScope) -> _Found:
     progress = scope.progress
     last = progress.last_step
-    reason = f"Training went on to step {last.mark.step}." if last and last.mark.step else "Training went on."
+    reason = f"Training went on to step {last.point.step}." if last and last.point.step else "Training went on."
     for event in events:
-        summary = event.source is EvidenceSource.RECORD or event.sighting.speaker is Speaker.ACCOUNTING
+        summary = event.source is EvidenceSource.RECORD or event.match.speaker is Speaker.ACCOUNTING
         # In one file the order of the lines is surer than two clocks, which may keep different zones.
-        if not (summary or progress.is_below_last_time(event.file, event.line)) and (
+        if not (summary or progress.is_after_last_timed_line(event.file, event.line)) and (
             progress.last_time or -inf
         ) > _last_seen(event) + _margin(event):
             yield event, reason
@@ -164,7 +164,7 @@ def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Found:
 
 
 def _last_seen(event: Event) -> float:
-    first, last = event.sighting.stamp, event.sighting.last_stamp
+    first, last = event.match.stamp, event.match.last_stamp
     if first and last and first.basis is last.basis:
         return event.latest + max(0, last.seconds - first.seconds)
     return inf if event.in_job and event.last_line != event.line and not first else event.latest
@@ -184,7 +184,7 @@ def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) 
             counter
             and event.in_job
             and event.is_fault
-            and event.gravity < Severity.FATAL
+            and event.severity < Severity.FATAL
             and event.file != counter.file
         ):
             demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")

@@ -42,7 +42,7 @@ def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -
     notes = [_of_other_times(len(dumps) - len(ours))] if len(ours) < len(dumps) else []
     if not ours:
         return DumpFindings(stop=stop, notes=tuple(notes))
-    complainers = {rank for event in events if event.sighting.rule in _WAITED for rank in event.ranks}
+    complainers = {rank for event in events if event.match.rule in _WAITED for rank in event.ranks}
     comparisons = compare_ranks(list(_reports(ours, scope)), scope.places, complainers)
     outcome = outcome_of(events, stop, scope)
     timed = clearest_slowdown(comparisons)
@@ -154,13 +154,13 @@ def _event(
     doing = standing.trace.doing if Trait.HANG in symptom.traits else ""
     place = f" As for {wording.describe_ranks([standing.rank], layout)}, {doing}." if doing else ""
     rule = comparison.source.lower().replace(" ", "-")
-    sighting = RuleMatch(rule, symptom.id, standing.trace.line, f"{said}.{place}")
+    match = RuleMatch(rule, symptom.id, standing.trace.line, f"{said}.{place}")
     nodes, known = set(filter(None, map(layout.node_of, ranks))), {rank for rank in ranks if rank >= 0}
     seen_at = scope.clock.resolve(standing.trace.time)
     return Event(
         symptom=symptom,
-        sighting=sighting,
-        members=(sighting,),
+        match=match,
+        members=(match,),
         file=standing.file,
         source=EvidenceSource.DUMP,
         details={"finding": finding, "caveat": caveat},

@@ -50,7 +50,7 @@ def stalled(stop: JobStop, stall: Event) -> JobStop:
 def notes_on_corruption(alarms: Sequence[Event], roots: Sequence[Event]) -> list[str]:
     """A job that completes is no less corrupt for that."""
     return [
-        f"{alarm.symptom.title}. {alarm.sighting.text} The last checkpoint known to be good: {alarm.details['good']}."
+        f"{alarm.symptom.title}. {alarm.match.text} The last checkpoint known to be good: {alarm.details['good']}."
         for alarm in alarms[:1]
         if alarm.has(Trait.CORRUPTS) and alarm not in roots
     ]
@@ -72,12 +72,12 @@ def _event(alarm: Alarm, snapshot: Evidence, scope: AttemptScope) -> Event:
     line = next((trace.line for trace in snapshot.scan.traces if trace.rank in alarm.ranks[:1]), 1)
     details = {"finding": alarm.finding, "device": alarm.device, "good": alarm.resume_from or "none"}
     symptom = scope.rules.findings[f"probe_{alarm.concern.name.lower()}"]
-    sighting = RuleMatch(PROBE.lower(), symptom.id, line, f"{alarm.finding}.")
+    match = RuleMatch(PROBE.lower(), symptom.id, line, f"{alarm.finding}.")
     nodes = frozenset(map(scope.places.host, alarm.nodes))
     return Event(
         symptom=symptom,
-        sighting=sighting,
-        members=(sighting,),
+        match=match,
+        members=(match,),
         file=snapshot.file,
         source=EvidenceSource.DUMP,
         details={name: value for name, value in details.items() if value},

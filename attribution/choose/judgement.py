@@ -177,7 +177,7 @@ def _outlived_crash(events: Sequence[Event], demotions: Demotions, stop: JobStop
     raised = [
         event
         for event in events
-        if event.in_job and event.gravity is Severity.FATAL and event.sighting.traceback is not TracebackKind.NONE
+        if event.in_job and event.severity is Severity.FATAL and event.match.traceback is not TracebackKind.NONE
         if event.is_fault
     ]
     last = max(raised, key=lambda event: (event.file, event.last_line), default=None)
@@ -196,7 +196,8 @@ def _look_alikes(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
         event
         for event in events
         if event.in_job and event.symptom.kind is SymptomKind.NOTICE and event.has(Trait.CATCH_ALL)
-        if event.gravity > Severity.FAINT and not scope.progress.below(event.file, event.line, ProgressKind.STEP)
+        if event.severity > Severity.FAINT
+        and not scope.progress.points_after(event.file, event.line, ProgressKind.STEP)
     ]
 
 
@@ -210,7 +211,7 @@ def _library_lead(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -
 def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: AttemptScope) -> list[Event]:
     """The first complaint, the last lines that read like errors, or else the first report of the failure."""
     victims = [event for event in stop.complaints if event.symptom.kind is SymptomKind.VICTIM]
-    unblamed = [e for e in events if e.in_job and e.is_fault and e.gravity > Severity.IGNORED and e not in demotions]
+    unblamed = [e for e in events if e.in_job and e.is_fault and e.severity > Severity.IGNORED and e not in demotions]
     errors = sorted([*unblamed, *_look_alikes(events, scope)], key=lambda event: (event.latest == inf, event.line))
     first = min(victims or stop.complaints, key=lambda event: (event.earliest, event.file, event.line), default=None)
     signs = [first, *errors[::-1]] if victims else [*errors[::-1][: MOST_SIGNS - 1], first]
@@ -224,10 +225,10 @@ def _last_words(choice: RootChoice, live: Sequence[Event], stop: JobStop) -> lis
         return []
     if root.has(Trait.HANG):
         return [one for one in stop.complaints if one.has(Trait.TIMEOUT) and one.line != root.line][:1]
-    if root.gravity is Severity.FATAL and not root.has(Trait.CORRUPTS):
+    if root.severity is Severity.FATAL and not root.has(Trait.CORRUPTS):
         return []
     roots = set(choice.roots)
-    deaths = (e for e in live if e.in_job and e.is_fault and e.gravity is Severity.FATAL and e not in roots)
+    deaths = (e for e in live if e.in_job and e.is_fault and e.severity is Severity.FATAL and e not in roots)
     return [event for event in deaths if event.symptom.sub_domain is root.symptom.sub_domain][:1]
 
 

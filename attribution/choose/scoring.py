@@ -162,8 +162,8 @@ def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
     causes, dumped, stop = contest.causes, contest.dumped, contest.stop
     faults = [event for event in contest.live if event.is_fault and event not in causes and not dumped.explains(event)]
     # Those that the job's own errors bear out.
-    effects = [event for event in causes if event.in_job and event.gravity > Severity.IGNORED]
-    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.gravity >= Severity.GRAVE}
+    effects = [event for event in causes if event.in_job and event.severity > Severity.IGNORED]
+    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.severity >= Severity.GRAVE}
     felt |= {cause_chain(e, causes)[-1] for e in effects if not e.has(Trait.CATCH_ALL) and causes[e].on_node}
     found = {fault: {kind} for fault in faults if (kind := _kind_of(fault, fault in felt, contest))}
     pointed_at = {node for event in (dumped.named, contest.odd_one_out) if event for node in event.nodes}
@@ -186,9 +186,9 @@ def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
 
 
 def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
-    if fault.gravity is Severity.FATAL or felt:
+    if fault.severity is Severity.FATAL or felt:
         return Feature.FATAL
-    if fault.gravity is Severity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
+    if fault.severity is Severity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
         return Feature.GRAVE
     if not contest.dumped.fits(fault):
         return None
@@ -197,9 +197,9 @@ def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
             _at_the_stop(fault, contest.stop) or has_typical_victim(fault, contest.live)
         )
         return None if cleared else Feature.NODE_FAULT
-    if fault.gravity is Severity.MINOR or has_typical_victim(fault, contest.stop.complaints):
+    if fault.severity is Severity.MINOR or has_typical_victim(fault, contest.stop.complaints):
         return Feature.ERROR
-    return Feature.LEAD if fault.sighting.speaker is Speaker.THREAD else None
+    return Feature.LEAD if fault.match.speaker is Speaker.THREAD else None
 
 
 def _is_unconnected(error: Event, waited: bool, contest: ScoringInput) -> bool:
@@ -208,7 +208,7 @@ def _is_unconnected(error: Event, waited: bool, contest: ScoringInput) -> bool:
     if error.has(Trait.VAGUE) and not error.has(Trait.EXCEPTION):
         # Ranks that lose a peer say so in many words, which are no cause for being unknown.
         victims = [one for one in stop.complaints if one.symptom.kind is SymptomKind.VICTIM]
-        if any(precedes(one, error) or error.sighting.text.rstrip().endswith(":") for one in victims):
+        if any(precedes(one, error) or error.match.text.rstrip().endswith(":") for one in victims):
             return True
     if error.time is not None:
         return not _at_the_stop(error, stop) if waited else MAX_COLLECTIVE_WAIT < stop.likely_at - error.latest < inf

@@ -39,7 +39,7 @@ def _placed(event: Event, verdict: Event, scope: AttemptScope) -> Event:
 
 
 def _first_rerun(verdict: Event, scope: AttemptScope) -> RuleMatch | None:
-    lines = (line for one in scope.outputs for line in (*one.scan.carried, *one.scan.sightings))
+    lines = (line for one in scope.outputs for line in (*one.scan.carried, *one.scan.matches))
     same = (verdict.rank, verdict.details.get("iteration"))
     undecided = scope.rules.findings[UNDECIDED].id
     reruns = [

@@ -123,7 +123,7 @@ def decode_xids(events: Sequence[Event], rules: RuleSet) -> list[Event]:
 
 
 def _decode(event: Event, logged: Mapping[str | None, set[str]], rules: RuleSet) -> Event:
-    symptom, text = event.symptom, event.sighting.text
+    symptom, text = event.symptom, event.match.text
     if symptom.decoder in _LINK_DECODERS and (error := _LINK_DECODERS[symptom.decoder](text)):
         return _as_link_error(event, error, rules)
     if symptom.decoder == "recovery" and (state := _NEW_STATE.search(text)):

@@ -40,7 +40,7 @@ def classify_unknown(events: Sequence[Event], rules: RuleSet) -> list[Event]:
     known: dict[tuple[str, ...], ErrorClassification] = {}  # every rank may raise the same error
 
     def classify(event: Event) -> Event:
-        error = event.details.get("name", ""), event.details.get("message", event.sighting.text), event.sighting.frame
+        error = event.details.get("name", ""), event.details.get("message", event.match.text), event.match.frame
         if event.has(Trait.EXCEPTION) and "message" not in event.details:
             error = error[0], "", error[2]
         if (key := (error[0], _DIGITS.sub("0", error[1]), error[2])) not in known:

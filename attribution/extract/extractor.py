@@ -51,7 +51,7 @@ class Storm:
             first.others.append((number, *process))
             first.count += 1
         else:
-            first = self._complaints[key] = layout.sighting(line.decode(), number)
+            first = self._complaints[key] = layout.match(line.decode(), number)
             first.traceback = TracebackKind.RAISED if raised else TracebackKind.NONE
         if raised:
             self._ended.add(process)
@@ -59,7 +59,7 @@ class Storm:
 
     def close(self) -> list[RuleMatch]:
         """What was folded since the last call, and the headers whose exceptions have not come yet."""
-        headers = (layout.sighting(line.decode(), number) for layout, line, number in self._headers.values())
+        headers = (layout.match(line.decode(), number) for layout, line, number in self._headers.values())
         folded = sorted([*self._complaints.values(), *headers], key=lambda one: one.line or 0)
         self._complaints, self._headers, self._ended, self.is_open = {}, {}, set(), False
         return folded
@@ -135,21 +135,21 @@ class Extractor:
                 placement.node = placement.node if self._is_job else placement.node or parse_node_line(text).node
                 extract.placements.append((placement, layout.rule.continues))
                 continue
-            sighting = layout.sighting(text, number)
+            match = layout.match(text, number)
             if not self._is_job:
-                if not _complete_from_syslog(sighting, text, layout):
+                if not _complete_from_syslog(match, text, layout):
                     continue
             elif layout.rank is None and layout.node is None and layout.task is None and start > 1:
-                _complete_from_line_above(sighting, data, start)
+                _complete_from_line_above(match, data, start)
             if layout.raised:
                 extract.exceptions.add(len(extract.seen))
                 if layout.has_frames:
                     # A syntax error in the main script has a frame and no header, and so has an excerpt.
-                    sighting.traceback = (
+                    match.traceback = (
                         TracebackKind.RAISED if tracebacks.follows_frame(data, start) else TracebackKind.NONE
                     )
-                    sighting.frame = tracebacks.frame_above(data, start)
-            extract.seen.append(sighting)
+                    match.frame = tracebacks.frame_above(data, start)
+            extract.seen.append(match)
 
     def _found_by_place(self, data: bytes, marks: Sequence[Hit]) -> Iterator[Hit]:
         """Hits on each traceback's first frame, and on the name of its exception unless a rule has found that."""
@@ -192,18 +192,18 @@ def _lines(block: Block, hits: Sequence[Hit], extract: Extract) -> Iterator[tupl
     extract.lines = number - 1 + count_lines(data, counted, block.stop)
 
 
-def _complete_from_syslog(sighting: RuleMatch, text: str, layout: MatchLayout) -> bool:
+def _complete_from_syslog(match: RuleMatch, text: str, layout: MatchLayout) -> bool:
     """False when the line is from a program that cannot know what it says: any user can write to syslog."""
     parsed = parse_node_line(text)
     if parsed.program and layout.rule.programs and not matches_any_glob(parsed.program, layout.rule.programs):
         return False
-    sighting.stamp, sighting.node = sighting.stamp or parsed.stamp, sighting.node or parsed.node
+    match.stamp, match.node = match.stamp or parsed.stamp, match.node or parsed.node
     if layout.job:
-        sighting.details["job"] = text[layout.job]
+        match.details["job"] = text[layout.job]
     return True
 
 
-def _complete_from_line_above(sighting: RuleMatch, data: bytes, start: int) -> None:
+def _complete_from_line_above(match: RuleMatch, data: bytes, start: int) -> None:
     """A message that goes on over several lines has its prefix only on the first, which ends in `]` or `:`."""
     above = data[slice(*line_around(data, start - 2 if data[start - 2] == 13 else start - 1))].rstrip()
     if not above.endswith((b"]", b":")):
@@ -211,5 +211,5 @@ def _complete_from_line_above(sighting: RuleMatch, data: bytes, start: int) -> N
     text = above.decode(errors="replace")
     speaker = parse_job_line(text)
     if (speaker.rank is not None or speaker.node) and (stamp := find_stamp(text)):
-        sighting.node, sighting.rank, sighting.task = speaker.node, speaker.rank, speaker.task
-        sighting.stamp, sighting.pid = sighting.stamp or stamp, sighting.pid or speaker.pid
+        match.node, match.rank, match.task = speaker.node, speaker.rank, speaker.task
+        match.stamp, match.pid = match.stamp or stamp, match.pid or speaker.pid

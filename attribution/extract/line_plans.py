@@ -65,7 +65,7 @@ class MatchLayout(Struct, frozen=True, gc=False):
     local_rank: slice | None = None
     pid: slice | None = None
 
-    def sighting(self, text: str, line: int) -> RuleMatch:
+    def match(self, text: str, line: int) -> RuleMatch:
         rule, number = self.rule, self.number
         return RuleMatch(
             rule.id,

@@ -27,15 +27,15 @@ def scan_metrics(series: Iterable[TimeSeries], rules: RuleSet) -> Scan:
     for one in everything if any(rule.absent_is_zero for rule in rules.metrics) else ():
         if len(times := scraped[_exporter(one)]) < len(one.samples):
             times.update(time for time, _ in one.samples)
-    sightings = [
-        _sighting(rule, one, before, after)
+    matches = [
+        _match(rule, one, before, after)
         for rule in rules.metrics
         for one in merge_series(each for each in everything if each.name in rule.names)
         for before, after in list(find_changes(rule, _from_zero(rule, one, scraped)))[-MAX_CHANGES_PER_SERIES:]
     ]
     return Scan(
         source=EvidenceSource.METRICS,
-        sightings=sightings,
+        matches=matches,
         hosts=sorted({one.node for one in everything if one.node}),
         first_stamp=Timestamp(min(one.samples[0][0] for one in everything), TimeBasis.UTC) if everything else None,
         last_stamp=Timestamp(max(one.samples[-1][0] for one in everything), TimeBasis.UTC) if everything else None,
@@ -104,7 +104,7 @@ def _is_change(rule: MetricRule, old: float, new: float) -> bool:
             return bool(int(new) & rule.value) and not int(old) & rule.value
 
 
-def _sighting(rule: MetricRule, series: TimeSeries, before: Sample, after: Sample) -> RuleMatch:
+def _match(rule: MetricRule, series: TimeSeries, before: Sample, after: Sample) -> RuleMatch:
     device = device_of(series)
     shown = ",".join(f'{name}="{series.labels[name]}"' for name in (*_DEVICE_LABELS, "port") if name in series.labels)
     return RuleMatch(

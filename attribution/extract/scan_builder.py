@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter, itemgetter
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from attribution.enums import EvidenceSource
 from attribution.evidence import Placement, ProgressKind, ProgressPoint, RuleMatch, Scan
@@ -17,10 +17,10 @@ WEEK, MONTH, YEAR = 7 * DAY, 31 * DAY, 366 * DAY
 
 TimedLine = tuple[int, float, str | None]  # its number, its yearless time and its host
 
-# A repeat after a pause, or after a sign of progress, is a new sighting: it may belong to another attempt.
+# A repeat after a pause, or after a sign of progress, is a new match: it may belong to another attempt.
 PAUSE_SECONDS = 60
 LONGEST_EPISODE_SECONDS = 600
-# Past these limits, repeats are counted on the latest sighting. A rule's first sighting is always kept.
+# Past these limits, repeats are counted on the latest match. A rule's first match is always kept.
 EPISODES_PER_PROCESS = 200
 MAX_SIGHTINGS = 200_000
 # Lines that only look like errors can all differ. Past this many, only the newest is kept as well.
@@ -38,7 +38,7 @@ def with_years_apart(scan: Scan, samples: Sequence[TimedLine]) -> Scan:
     """Sets `from_middle` in the stamps of such a log. The order of its lines shows where a year begins."""
     if not (scan.first_stamp and scan.first_stamp.basis is TimeBasis.YEARLESS):
         return scan
-    stamped = ((one, one.stamp) for one in scan.sightings if one.stamp and one.stamp.basis is TimeBasis.YEARLESS)
+    stamped = ((one, one.stamp) for one in scan.matches if one.stamp and one.stamp.basis is TimeBasis.YEARLESS)
     lines = sorted([*samples, *((one.line or 0, at.seconds, one.node) for one, at in stamped)], key=itemgetter(0))
     elapsed = list(_since_the_first(lines))
     # Logs that were joined out of order go back by months, and nothing then tells one year from the next.
@@ -52,12 +52,12 @@ def with_years_apart(scan: Scan, samples: Sequence[TimedLine]) -> Scan:
         at = max(0, bisect_right(lines, line or 0, key=itemgetter(0)) - 1)
         return structs.replace(stamp, from_middle=round((elapsed[at] - middle) / DAY))
 
-    sightings = [
+    matches = [
         structs.replace(one, stamp=placed(one.stamp, one.line), last_stamp=placed(one.last_stamp, one.line))
-        for one in scan.sightings
+        for one in scan.matches
     ]
     first, last = placed(scan.first_stamp, 0), placed(scan.last_stamp, scan.lines + 1)
-    return structs.replace(scan, sightings=sightings, first_stamp=first, last_stamp=last)
+    return structs.replace(scan, matches=matches, first_stamp=first, last_stamp=last)
 
 
 def _since_the_first(lines: Sequence[TimedLine]) -> Iterator[float]:
@@ -78,7 +78,7 @@ class ScanBuilder(Struct):
     """Plain data, so that the scan of a growing log can be put aside and taken up again."""
 
     source: EvidenceSource
-    sightings: list[RuleMatch] = []
+    matches: list[RuleMatch] = field(default_factory=list, name="sightings")
     marks: list[ProgressPoint] = []
     placements: list[Placement] = []
     job_ids: dict[str, int] = {}
@@ -86,7 +86,7 @@ class ScanBuilder(Struct):
     first_stamp: Timestamp | None = None
     last_stamp: Timestamp | None = None
     phase: int = 0  # raised by the scanner whenever the job moves on
-    _latest: dict[_Key, tuple[int, int, int]] = {}  # a sighting's index, its phase and its number of episodes
+    _latest: dict[_Key, tuple[int, int, int]] = {}  # a match's index, its phase and its number of episodes
     _largest_group: dict[tuple[str | None, int], int] = {}
     _unfinished: dict[int | None, Placement] = {}
     _look_alikes: int = 0
@@ -94,32 +94,32 @@ class ScanBuilder(Struct):
     days: list[TimedLine] = []  # of a node's log without years: a line of each day that was sampled
 
     def add_look_alike(self, new: RuleMatch) -> bool:
-        """As `add_sighting`, for a line that no rule knows but that looks like an error."""
+        """As `add_match`, for a line that no rule knows but that looks like an error."""
         if self._look_alikes >= MAX_LOOK_ALIKES:
             self._last_look_alike = new
             return False
-        added = self.add_sighting(new)
+        added = self.add_match(new)
         self._look_alikes += added
         return added
 
     def add_complaint(self, new: RuleMatch) -> bool:
-        """As `add_sighting`, for a rank's complaint, which is folded into the same complaint of other ranks."""
+        """As `add_match`, for a rank's complaint, which is folded into the same complaint of other ranks."""
         minute = int(new.stamp.seconds // 60) if new.stamp else None
         key: _Key = (new.rule, minute, new.traceback, new.speaker, *new.details.values())
         index, phase, episodes = self._latest.get(key, (None, None, 0))
         if index is None or (phase != self.phase and episodes < EPISODES_PER_PROCESS):
-            if len(self.sightings) >= MAX_SIGHTINGS:
-                return self.add_sighting(new)
-            self._latest[key] = (len(self.sightings), self.phase, episodes + 1)
-            self.sightings.append(new)
+            if len(self.matches) >= MAX_SIGHTINGS:
+                return self.add_match(new)
+            self._latest[key] = (len(self.matches), self.phase, episodes + 1)
+            self.matches.append(new)
             new.last_line = new.others[-1][0] if new.others else None
             return True
-        storm, lines = self.sightings[index], [(new.line or 0, new.rank or 0, new.task), *new.others]
+        storm, lines = self.matches[index], [(new.line or 0, new.rank or 0, new.task), *new.others]
         storm.others += lines[: MAX_RANKS - len(storm.others)]
         storm.count, storm.last_line = storm.count + new.count, lines[-1][0]
         return False
 
-    def add_sighting(self, new: RuleMatch) -> bool:
+    def add_match(self, new: RuleMatch) -> bool:
         """False when it was counted as a repeat."""
         key: _Key = (
             new.rule,
@@ -133,20 +133,20 @@ class ScanBuilder(Struct):
             new.caught,
             *new.details.values(),
         )
-        full = len(self.sightings) >= MAX_SIGHTINGS
+        full = len(self.matches) >= MAX_SIGHTINGS
         if full and key not in self._latest:
             key = (new.rule, new.symptom)
         episodes = 0
         if latest := self._latest.get(key):
             index, phase, episodes = latest
-            old = self.sightings[index]
+            old = self.matches[index]
             exhausted = self.source is EvidenceSource.JOB and episodes >= EPISODES_PER_PROCESS
             if full or exhausted or (phase == self.phase and _same_episode(old, new)):
                 old.count += 1
                 old.last_line, old.last_stamp = new.line, new.stamp
                 return False
-        self._latest[key] = (len(self.sightings), self.phase, episodes + 1)
-        self.sightings.append(new)
+        self._latest[key] = (len(self.matches), self.phase, episodes + 1)
+        self.matches.append(new)
         return True
 
     def add_mark(self, mark: ProgressPoint) -> None:
@@ -193,8 +193,8 @@ class ScanBuilder(Struct):
         more = [*more, *filter(None, [self._last_look_alike])]
         scan = Scan(
             source=self.source,
-            sightings=sorted([*self.sightings, *more], key=lambda one: one.line or 0) if more else self.sightings,
-            marks=sorted(self.marks, key=lambda mark: mark.line),
+            matches=sorted([*self.matches, *more], key=lambda one: one.line or 0) if more else self.matches,
+            progress_points=sorted(self.marks, key=lambda mark: mark.line),
             placements=self.placements,
             lines=lines,
             job_ids=[job for job, _ in Counter(self.job_ids).most_common(20)],

@@ -144,7 +144,7 @@ class Scanner:
         elif emits in self._complaints and only_a_rank:
             added = findings.add_complaint(seen)
         else:
-            added = findings.add_sighting(seen)
+            added = findings.add_match(seen)
         if added:
             self._steps.parse_nearby()
             if emits in self._closing:

@@ -59,7 +59,7 @@ def _resume_point(
         for save in checkpoints
         if all(_is_before(save, onset) for onset in onsets) and all(_is_untouched(save, root) for root in roots[:1])
     ]
-    loaded = [one.mark for _, one in scope.progress.of_kind(ProgressKind.LOADED) if one.mark.step is not None]
+    loaded = [one.point for _, one in scope.progress.of_kind(ProgressKind.LOADED) if one.point.step is not None]
     last = sound[-1] if sound else loaded[-1] if loaded else None
     if last is None or (last.step is None and last.path is None):
         return None
@@ -69,7 +69,7 @@ def _resume_point(
 def _is_before(save: LoggedCheckpoint, onset: TrainingProblem) -> bool:
     if save.step is not None and onset.good_step is not None:
         return save.step <= onset.good_step
-    return save.file == onset.file and save.line < onset.first.mark.line
+    return save.file == onset.file and save.line < onset.first.point.line
 
 
 def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
@@ -84,7 +84,7 @@ def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
 
 def framework_advice(scope: AttemptScope) -> dict[str, str]:
     """Advice that fits the job's framework, by its placeholder in symptoms' actions. The first that shows wins."""
-    lines = [line for one in scope.outputs for line in one.scan.sightings[:_MOST_READ]]
+    lines = [line for one in scope.outputs for line in one.scan.matches[:_MOST_READ]]
     text = " ".join(
         [
             *(f"{line.text} {line.frame}" for line in lines),

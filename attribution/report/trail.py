@@ -124,7 +124,7 @@ def _fold(judgement: Judgement) -> list[tuple[EvidenceRole, list[Event]]]:
         demotion = judgement.demotions.get(event) if role is EvidenceRole.CONTEXT else None
         key: _Key = (role, demotion and demotion.filter, event.symptom.title, event.source, event.fingerprint)
         if role is EvidenceRole.ROOT or event.symptom.kind is SymptomKind.VICTIM:
-            key = (*key[:3], event.sighting.rule, key[4])
+            key = (*key[:3], event.match.rule, key[4])
         if key not in alike:
             wordings[role, event.symptom.id] += 1
             key = key if wordings[role, event.symptom.id] <= MOST_WORDINGS else (*key[:4], None)
@@ -149,11 +149,11 @@ def _citation(
         symptom=first.symptom.id,
         title=first.symptom.title,
         kind=first.symptom.kind.value,
-        rule=first.sighting.rule,
+        rule=first.match.rule,
         reason=demotion.reason if demotion else _reason(role, first, judgement),
         file=first.file,
-        line=first.sighting.line,
-        text=sanitize(first.sighting.text).strip(),
+        line=first.match.line,
+        text=sanitize(first.match.text).strip(),
         time=to_datetime(first.time, scope),
         earliest=to_datetime(first.earliest, scope),
         latest=to_datetime(first.latest, scope),

@@ -175,7 +175,7 @@ def with_slowdown(words: Wording, judgement: Judgement) -> Wording:
     """A job that did not fail needs no other action."""
     if not (slow := judgement.dumped.slowdown):
         return words
-    summary = f"{words.summary} The job was slowed down. {slow.sighting.text}".removeprefix(f"{NOTHING_WRONG} ")
+    summary = f"{words.summary} The job was slowed down. {slow.match.text}".removeprefix(f"{NOTHING_WRONG} ")
     advice = fill_template(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
     return Wording(summary, words.action.replace(NEEDS_NOTHING, advice))
 
@@ -323,11 +323,11 @@ def _findings(judgement: Judgement, scope: AttemptScope) -> Iterator[TrainingFin
 def _milestones(checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope) -> tuple[Milestone, ...]:
     progress = scope.progress
     kinds = (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.SAVING, ProgressKind.STAGED, ProgressKind.FINISHED)
-    points = [(one.time, one.mark.line, kind, one.mark.step) for kind in kinds for _, one in progress.of_kind(kind)]
+    points = [(one.time, one.point.line, kind, one.point.step) for kind in kinds for _, one in progress.of_kind(kind)]
     points = sorted(points, key=lambda point: point[1])[-MOST_MILESTONES:]
     points += [(save.time, save.line, ProgressKind.SAVED, save.step) for save in checkpoints[-MOST_MILESTONES:]]
     steps = progress.counter.steps if progress.counter else []
-    points += [(one.time, one.mark.line, ProgressKind.STEP, one.mark.step) for one in (*steps[:1], *steps[1:][-1:])]
+    points += [(one.time, one.point.line, ProgressKind.STEP, one.point.step) for one in (*steps[:1], *steps[1:][-1:])]
     timed = all(time is not None for time, *_ in points)
     points.sort(key=lambda point: ((point[0] or 0) if timed else 0, point[1]))
     milestones = (Milestone(kind.value, to_datetime(time, scope), step) for time, _, kind, step in reversed(points))

@@ -60,7 +60,7 @@ def scope_attempt(
     marks, shifts = {}, {}
     for output in (one for one in evidence if one.scan.source is EvidenceSource.JOB):
         own = OutputClock(clock, output.scan, attempt)
-        marks[output.file] = own.marks
+        marks[output.file] = own.points
         shifts[output.file] = own.shift
         events += output_events(output, own, places, rules)
     progress = TrainingProgress(marks)
@@ -91,7 +91,7 @@ def scope_attempt(
 def _window(attempt: AttemptRecord, events: Sequence[Event], progress: TrainingProgress) -> tuple[float, float]:
     """Without a record, the output's own times give it, loosely: the first and last lines may be missing."""
     times = [event.time for event in events if event.time is not None]
-    times += [mark.time for marks in progress.marks.values() for mark in marks if mark.time is not None]
+    times += [mark.time for marks in progress.points.values() for mark in marks if mark.time is not None]
     start = attempt.start.timestamp() if attempt.start else -inf
     if attempt.end:
         return start, attempt.end.timestamp()
@@ -121,32 +121,32 @@ def _node_shifts(launches: Sequence[RuleMatch], scope: AttemptScope) -> dict[str
 def _node_events(evidence: Evidence, scope: AttemptScope) -> Iterator[Event]:
     places, attempt = scope.places, scope.attempt
     launch = scope.rules.findings["job_launched"].id
-    shifts = _node_shifts([one for one in evidence.scan.sightings if one.symptom == launch], scope)
+    shifts = _node_shifts([one for one in evidence.scan.matches if one.symptom == launch], scope)
     # Nodes that share a log keep one zone, unless their own lines show otherwise.
     usual = mode(shifts.values()) if shifts else 0
     scope.shifts[evidence.file] = usual
-    for sighting in (one for one in evidence.scan.sightings if one.symptom != launch):
-        time = scope.clock.resolve(sighting.stamp, scope.progress.last_time)
-        if time is not None and sighting.stamp and sighting.stamp.basis is not TimeBasis.UTC:
-            time += shifts.get(sighting.node, usual)
-        error = scope.clock_errors.get((evidence.file, sighting.node), 0)
+    for match in (one for one in evidence.scan.matches if one.symptom != launch):
+        time = scope.clock.resolve(match.stamp, scope.progress.last_time)
+        if time is not None and match.stamp and match.stamp.basis is not TimeBasis.UTC:
+            time += shifts.get(match.node, usual)
+        error = scope.clock_errors.get((evidence.file, match.node), 0)
         time = None if time is None else time + error
         if time is not None and not scope.start - LOOK_BACK <= time <= scope.end + LOOK_AHEAD:
             continue
-        if not (symptom := scope.rules.symptom(sighting.symptom)):
+        if not (symptom := scope.rules.symptom(match.symptom)):
             continue
-        written = sighting.node or evidence.host or (attempt.nodes[0] if len(attempt.nodes) == 1 else None)
-        since = began + error if (began := scope.clock.resolve(sighting.since)) else time
+        written = match.node or evidence.host or (attempt.nodes[0] if len(attempt.nodes) == 1 else None)
+        since = began + error if (began := scope.clock.resolve(match.since)) else time
         nodes: Sequence[str | None] = places.hosts(written) if written else [None]
         for node in nodes:
-            rank = places.rank_using(node, sighting.pid, sighting.details.get("device")) if node else None
+            rank = places.rank_using(node, match.pid, match.details.get("device")) if node else None
             yield Event(
                 symptom=symptom,
-                sighting=sighting,
-                members=(sighting,),
+                match=match,
+                members=(match,),
                 file=evidence.file,
                 source=evidence.scan.source,
-                details=sighting.details,
+                details=match.details,
                 node=node,
                 rank=rank,
                 nodes=frozenset([node] if node else ()),
@@ -169,14 +169,14 @@ def inferred_event(
 ) -> Event:
     """It cites one of the lines that it rests on: `line`, or else the first of `basis`."""
     symptom = scope.rules.findings[finding]
-    sighting = structs.replace(line or basis.sighting, rule=symptom.id.replace(".", "-").replace("_", "-"), count=1)
+    match = structs.replace(line or basis.match, rule=symptom.id.replace(".", "-").replace("_", "-"), count=1)
     hosts = {*nodes, *filter(None, map(scope.places.node_of, ranks))}
     return structs.replace(
         basis,
         symptom=symptom,
-        gravity=Severity.FATAL,
-        sighting=sighting,
-        members=(sighting,),
+        severity=Severity.FATAL,
+        match=match,
+        members=(match,),
         details=details,
         node=min(hosts, default=None),
         rank=min(ranks, default=None),

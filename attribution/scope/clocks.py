@@ -73,7 +73,7 @@ def _work_between(above: Line, below: Line) -> float:
 
 
 def timed_lines(clock: Clock, scan: Scan, since: float | None = None) -> list[tuple[Line, float]]:
-    lines: list[Line] = sorted((*scan.marks, *scan.sightings), key=lambda line: line.line or 0)
+    lines: list[Line] = sorted((*scan.progress_points, *scan.matches), key=lambda line: line.line or 0)
     return [(line, time) for line, time in zip(lines, read_in_order(clock, lines, since), strict=True) if time]
 
 
@@ -149,7 +149,11 @@ def clock_for(attempt: AttemptRecord, evidence: Sequence[Evidence], zone: tzinfo
         return Clock(zone, moment.timestamp())
     scans = sorted((one.scan for one in evidence), key=lambda scan: scan.source is not EvidenceSource.JOB)
     for scan in scans:
-        for stamp in (scan.last_stamp, *(mark.stamp for mark in scan.marks[::-1]), *(s.stamp for s in scan.sightings)):
+        for stamp in (
+            scan.last_stamp,
+            *(mark.stamp for mark in scan.progress_points[::-1]),
+            *(s.stamp for s in scan.matches),
+        ):
             if stamp and stamp.basis in (TimeBasis.UTC, TimeBasis.LOCAL):
                 return Clock(zone, stamp.seconds)
     return Clock(zone, None)
@@ -161,22 +165,22 @@ class OutputClock:
     def __init__(self, clock: Clock, scan: Scan, attempt: AttemptRecord) -> None:
         self._clock = clock
         self.shift = _shift(clock, scan, attempt)
-        self.marks: list[TimedPoint] = []
+        self.points: list[TimedPoint] = []
         self._timed_marks: list[tuple[int, float]] = []
         since = attempt.start.timestamp() - self.shift if attempt.start else None
-        for mark, written in zip(scan.marks, read_in_order(clock, scan.marks, since), strict=True):
-            self.marks.append(TimedPoint(mark, time := self._shifted(mark.stamp, written)))
+        for mark, written in zip(scan.progress_points, read_in_order(clock, scan.progress_points, since), strict=True):
+            self.points.append(TimedPoint(mark, time := self._shifted(mark.stamp, written)))
             if time is not None and mark.kind is not ProgressKind.ENDED:
                 self._timed_marks.append((mark.line, time))
 
-    def of_sighting(self, sighting: RuleMatch) -> float | None:
-        if sighting.speaker is Speaker.SCHEDULER:
-            return self._clock.resolve(sighting.stamp)
-        above, _ = self.progress_around(sighting.line or 0)
-        time = self._clock.resolve(sighting.stamp, above[1] if above else None)
-        if above and time and time < above[1] - MAX_CLOCK_SKEW and (both := self._clock.both_readings(sighting.stamp)):
+    def of_match(self, match: RuleMatch) -> float | None:
+        if match.speaker is Speaker.SCHEDULER:
+            return self._clock.resolve(match.stamp)
+        above, _ = self.progress_around(match.line or 0)
+        time = self._clock.resolve(match.stamp, above[1] if above else None)
+        if above and time and time < above[1] - MAX_CLOCK_SKEW and (both := self._clock.both_readings(match.stamp)):
             time = max(time, both[1]) if both[0] < both[1] else time  # the clocks went back in between
-        return self._shifted(sighting.stamp, time)
+        return self._shifted(match.stamp, time)
 
     def progress_around(self, line: int) -> tuple[tuple[int, float] | None, tuple[int, float] | None]:
         """The line and time of the nearest timed progress above a line, and below it."""
@@ -190,16 +194,16 @@ class OutputClock:
 
 def _shift(clock: Clock, scan: Scan, attempt: AttemptRecord) -> int:
     # The ends of the file are enough, and a storm has tens of thousands of lines between them.
-    sightings = scan.sightings if len(scan.sightings) < 400 else [*scan.sightings[:200], *scan.sightings[-200:]]
-    stamps = [(mark.line, mark.stamp) for mark in (*scan.marks[:20], *scan.marks[-20:])]
-    stamps += [(s.line or 0, s.stamp) for s in sightings if s.speaker is not Speaker.SCHEDULER]
+    matches = scan.matches if len(scan.matches) < 400 else [*scan.matches[:200], *scan.matches[-200:]]
+    stamps = [(mark.line, mark.stamp) for mark in (*scan.progress_points[:20], *scan.progress_points[-20:])]
+    stamps += [(s.line or 0, s.stamp) for s in matches if s.speaker is not Speaker.SCHEDULER]
     zoneless = [(line, clock.resolve(stamp)) for line, stamp in stamps if stamp and stamp.basis is not TimeBasis.UTC]
     own = sorted((line, time) for line, time in zoneless if time is not None)
     if not own:
         return 0
     if attempt.start and attempt.end:
         return _to_fit(own[0][1], own[-1][1], attempt.start.timestamp(), attempt.end.timestamp(), clock)
-    slurm = next((s for s in sightings if s.stamp and s.speaker is Speaker.SCHEDULER), None)
+    slurm = next((s for s in matches if s.stamp and s.speaker is Speaker.SCHEDULER), None)
     time = clock.resolve(slurm.stamp) if slurm else None
     if not slurm or time is None:
         return 0

@@ -32,13 +32,13 @@ _OF_STATE = {
 
 
 def output_events(output: Evidence, clock: OutputClock, places: Places, rules: RuleSet) -> Iterator[Event]:
-    timed_sightings = [sighting for sighting in output.scan.sightings if sighting.stamp]
-    for members in _storms(output.scan.sightings, [mark.line for mark in output.scan.marks], rules):
+    timed_matches = [match for match in output.scan.matches if match.stamp]
+    for members in _storms(output.scan.matches, [mark.line for mark in output.scan.progress_points], rules):
         first = members[0]
         if not (symptom := rules.symptom(first.symptom)):
             continue
-        time = clock.of_sighting(first)
-        earliest, latest = (time, time) if time is not None else _interval(first, timed_sightings, clock)
+        time = clock.of_match(first)
+        earliest, latest = (time, time) if time is not None else _interval(first, timed_matches, clock)
         found = [places.of(member, output.host) for member in members]
         node, rank = found[0]
         nodes = places.hosts(first.node) if first.node and len(members) == 1 else [node for node, _ in found if node]
@@ -46,7 +46,7 @@ def output_events(output: Evidence, clock: OutputClock, places: Places, rules: R
         nodes += places.nodes_of(members, output.host)
         yield Event(
             symptom=symptom,
-            sighting=first,
+            match=first,
             members=tuple(members),
             file=output.file,
             source=output.scan.source,
@@ -61,7 +61,7 @@ def output_events(output: Evidence, clock: OutputClock, places: Places, rules: R
         )
 
 
-def _storms(sightings: Sequence[RuleMatch], mark_lines: Sequence[int], rules: RuleSet) -> list[list[RuleMatch]]:
+def _storms(matches: Sequence[RuleMatch], mark_lines: Sequence[int], rules: RuleSet) -> list[list[RuleMatch]]:
     """Each fault stands alone. Lines that can only be consequences are folded between two signs of progress."""
     folded = set().union(
         *(rules.ids_by_kind[kind] for kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN, SymptomKind.NOTICE))
@@ -69,35 +69,35 @@ def _storms(sightings: Sequence[RuleMatch], mark_lines: Sequence[int], rules: Ru
     storms: list[list[RuleMatch]] = []
     current: dict[str, list[RuleMatch]] = {}
     next_mark, now = -1.0, -inf
-    for sighting in sightings:
-        if sighting.symptom not in folded:
-            storms.append([sighting])
+    for match in matches:
+        if match.symptom not in folded:
+            storms.append([match])
             continue
-        line = sighting.line or 0
+        line = match.line or 0
         if line > next_mark:
             index = bisect_left(mark_lines, line)
             current, next_mark = {}, mark_lines[index] if index < len(mark_lines) else inf
-        if stamp := sighting.stamp:
+        if stamp := match.stamp:
             # The remainder compares a time that has a year with one that has none.
             if now > -inf and LULL_SECONDS < (stamp.seconds - now) % 86400 < 86400 - LULL_SECONDS:
                 current = {}
             now = stamp.seconds
-        if storm := current.get(sighting.rule):
-            storm.append(sighting)
+        if storm := current.get(match.rule):
+            storm.append(match)
         else:
-            storms.append(current.setdefault(sighting.rule, [sighting]))
+            storms.append(current.setdefault(match.rule, [match]))
     return storms
 
 
-def _interval(sighting: RuleMatch, sightings: Sequence[RuleMatch], clock: OutputClock) -> tuple[float, float]:
+def _interval(match: RuleMatch, matches: Sequence[RuleMatch], clock: OutputClock) -> tuple[float, float]:
     """From the last progress to the next timed line. Other errors do not bound it below, as buffers reorder them."""
-    line = sighting.line or 0
+    line = match.line or 0
     above, below = clock.progress_around(line)
     earliest = above[1] if above else -inf
     following = [below] if below else []
-    index = bisect_left(sightings, line, key=lambda timed: timed.line or 0)
-    if index < len(sightings) and (time := clock.of_sighting(sightings[index])) is not None:
-        following.append((sightings[index].line or 0, time))
+    index = bisect_left(matches, line, key=lambda timed: timed.line or 0)
+    if index < len(matches) and (time := clock.of_match(matches[index])) is not None:
+        following.append((matches[index].line or 0, time))
     return earliest, max(earliest, min(following)[1]) if following else inf
 
 
@@ -119,11 +119,11 @@ def record_events(attempt: AttemptRecord, places: Places, rules: RuleSet) -> Ite
 def record_event(
     attempt: AttemptRecord, symptom: Symptom, text: str, time: float | None, nodes: Sequence[str] = ()
 ) -> Event:
-    sighting = RuleMatch(RULE, symptom.id, attempt.line, text)
+    match = RuleMatch(RULE, symptom.id, attempt.line, text)
     return Event(
         symptom=symptom,
-        sighting=sighting,
-        members=(sighting,),
+        match=match,
+        members=(match,),
         file=attempt.file,
         source=EvidenceSource.RECORD,
         details={},

@@ -69,7 +69,7 @@ class Places:
     @cached_property
     def nodes(self) -> frozenset[str]:
         """All that the job is known to have run on."""
-        speakers = {s.node for one in self._outputs for s in one.scan.sightings} | {p.node for p in self._placements}
+        speakers = {s.node for one in self._outputs for s in one.scan.matches} | {p.node for p in self._placements}
         return frozenset([*self._attempt.nodes, *(host for name in speakers if name for host in self.hosts(name))])
 
     @cached_property
@@ -79,17 +79,17 @@ class Places:
             return frozenset(self._attempt.nodes)
         return frozenset(self._rank_nodes.values() if 0 < self.world <= len(self._rank_nodes) else ())
 
-    def of(self, sighting: RuleMatch, path_host: str | None = None) -> Place:
+    def of(self, match: RuleMatch, path_host: str | None = None) -> Place:
         """Where a line of job output was printed."""
-        rank = sighting.rank
-        if rank is not None and sighting.node is None and rank in self._rank_nodes:
+        rank = match.rank
+        if rank is not None and match.node is None and rank in self._rank_nodes:
             return self._rank_nodes[rank], rank
-        node = self.host(sighting.node) if sighting.node else None
-        if node is None and sighting.task is not None:
-            node = self._task_nodes.get(sighting.task)
+        node = self.host(match.node) if match.node else None
+        if node is None and match.task is not None:
+            node = self._task_nodes.get(match.task)
         node = node or (self.host(path_host) if path_host else None)
         if rank is None:
-            rank = self._rank_of(sighting, node)
+            rank = self._rank_of(match, node)
         if node is None and rank is not None:
             node = self._rank_nodes.get(rank)
         if node is None and len(self._attempt.nodes) == 1:
@@ -104,21 +104,21 @@ class Places:
             nodes = {self.of(line, path_host)[0] for line in lines}
         return {node for node in nodes if node}
 
-    def _rank_of(self, sighting: RuleMatch, node: str | None) -> int | None:
-        processes = self._processes.get(sighting.pid, []) if sighting.pid else []
+    def _rank_of(self, match: RuleMatch, node: str | None) -> int | None:
+        processes = self._processes.get(match.pid, []) if match.pid else []
         ranks = {
             p.rank
             for p in processes
             if (node is None or p.node is None or self.host(p.node) == node)
-            and (None in (p.local_rank, sighting.local_rank) or p.local_rank == sighting.local_rank or sighting.node)
+            and (None in (p.local_rank, match.local_rank) or p.local_rank == match.local_rank or match.node)
         }
         if len(ranks) == 1:
             return ranks.pop()
-        if sighting.task is not None and self._tasks_are_ranks:
-            return sighting.task
+        if match.task is not None and self._tasks_are_ranks:
+            return match.task
         if node and len(ranks_here := self.ranks_on(node)) == 1 and self.allocation:
             return ranks_here[0]
-        return self._local_ranks.get((node, sighting.local_rank)) if node else None
+        return self._local_ranks.get((node, match.local_rank)) if node else None
 
     def rank_using(self, node: str, pid: int | None, device: str | None) -> int | None:
         """The rank that a node's own log names by its pid or its GPU."""
@@ -176,12 +176,12 @@ class Places:
 
     @cached_property
     def _labelled(self) -> list[Placement | RuleMatch]:
-        sightings = [s for one in self._outputs for s in one.scan.sightings]
+        matches = [s for one in self._outputs for s in one.scan.matches]
         lines: list[Placement | RuleMatch] = [
             *self._ranked,
             *(p for p in self._placements if p.rank is None),
-            *sightings,
-            *(Placement(line, rank=rank, task=task) for one in sightings for line, rank, task in one.others),
+            *matches,
+            *(Placement(line, rank=rank, task=task) for one in matches for line, rank, task in one.others),
         ]
         return [line for line in lines if line.task is not None]
 
@@ -198,10 +198,10 @@ class Places:
             node = self.host(line.node) if line.node else self._rank_nodes.get(-1 if line.rank is None else line.rank)
             if node and line.task is not None:
                 known.setdefault(line.task, node)
-        for sighting in (s for one in self._outputs for s in one.scan.sightings if s.node and "tasks" in s.details):
+        for match in (s for one in self._outputs for s in one.scan.matches if s.node and "tasks" in s.details):
             with suppress(HostListError):
-                tasks = expand_hosts(f"[{sighting.details['tasks']}]")
-                known |= dict.fromkeys(map(int, tasks), self.host(sighting.node or ""))
+                tasks = expand_hosts(f"[{match.details['tasks']}]")
+                known |= dict.fromkeys(map(int, tasks), self.host(match.node or ""))
         return self._by_slurms_default(known) | known
 
     def _by_slurms_default(self, known: dict[int, str]) -> dict[int, str]:

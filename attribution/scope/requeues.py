@@ -46,7 +46,7 @@ def _split_at_restarts(scan: Scan, started: Sequence[int], count: int, known_cut
 
 def wall_clock_stamps(scan: Scan) -> list[Timestamp]:
     """The wall-clock times by which a job's output can be placed."""
-    stamps = (*(mark.stamp for mark in scan.marks), *(one.stamp for one in scan.sightings), scan.first_stamp)
+    stamps = (*(mark.stamp for mark in scan.progress_points), *(one.stamp for one in scan.matches), scan.first_stamp)
     return [stamp for stamp in stamps if stamp and stamp.basis is not TimeBasis.UPTIME]
 
 
@@ -58,14 +58,16 @@ def _deaths(scan: Scan) -> list[int]:
     raised = (TracebackKind.RAISED, TracebackKind.CHAINED)
     return [
         one.line or 0
-        for one in scan.sightings
+        for one in scan.matches
         if one.speaker in _CLOSING or (one.traceback in raised and one.speaker is Speaker.PROGRAM and not one.caught)
     ]
 
 
 def _work(scan: Scan) -> list[int]:
     return [
-        mark.line for mark in scan.marks if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.STEP)
+        mark.line
+        for mark in scan.progress_points
+        if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.STEP)
     ]
 
 
@@ -111,10 +113,10 @@ def _timed_lines(
 
 def _cut_between(last: int, first: int, scan: Scan) -> int:
     """The first line of the later attempt: its first sign of starting, else what follows the teardown."""
-    opening = [mark.line for mark in scan.marks if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED)]
+    opening = [mark.line for mark in scan.progress_points if mark.kind in (ProgressKind.STARTED, ProgressKind.LOADED)]
     opening += [placement.line for placement in scan.placements if placement.world or placement.address]
     opened = min((line for line in opening if last < line <= first), default=None)
-    closing = (s.line or 0 for s in scan.sightings if s.speaker in _CLOSING)
+    closing = (s.line or 0 for s in scan.matches if s.speaker in _CLOSING)
     closed = max((line for line in closing if last <= line < (opened or first)), default=None)
     if opened:
         return opened

@@ -41,14 +41,14 @@ def with_years(scan: Scan, near: datetime) -> Scan:
     def dated(stamp: Timestamp | None) -> Timestamp | None:
         return stamp.in_year_near(near) if stamp else None
 
-    sightings = [
+    matches = [
         structs.replace(one, stamp=dated(one.stamp), last_stamp=dated(one.last_stamp))
         if is_yearless(one.stamp)
         else one
-        for one in scan.sightings
+        for one in scan.matches
     ]
     return structs.replace(
-        scan, sightings=sightings, first_stamp=dated(scan.first_stamp), last_stamp=dated(scan.last_stamp)
+        scan, matches=matches, first_stamp=dated(scan.first_stamp), last_stamp=dated(scan.last_stamp)
     )
 
 
@@ -64,7 +64,7 @@ def assign_years(scans: Sequence[Scan], attempts: Sequence[AttemptRecord], zone:
 
     def failures_met(scan: Scan, middle: datetime) -> int:
         clock = Clock(zone, middle.timestamp())
-        logged = (time for one in scan.sightings if (time := clock.resolve(with_long_log_year(one.stamp, middle))))
+        logged = (time for one in scan.matches if (time := clock.resolve(with_long_log_year(one.stamp, middle))))
         return sum(
             bisect_left(failures, t - FAULT_AFTER_END_SECONDS) < bisect_left(failures, t + FAULT_BEFORE_END_SECONDS)
             for t in logged

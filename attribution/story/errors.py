@@ -31,7 +31,7 @@ _ONLOOKERS = (Speaker.LAUNCHER, Speaker.SCHEDULER, Speaker.ACCOUNTING)
 def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     """The parts of each error that has several, in the order of their lines."""
     errors = [event for event in events if event.in_job and event.symptom.kind is not SymptomKind.NOTICE]
-    faulty = {event.sighting.rank for event in errors if event.is_fault}
+    faulty = {event.match.rank for event in errors if event.is_fault}
     lines = sorted(
         (
             (event.file, line.line or 0, index, line)
@@ -44,12 +44,12 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     # For each process, its last error of any thread, and its last one in the main thread.
     latest: dict[tuple[object, ...], tuple[list[Event], int]] = {}
     latest_in_main: dict[tuple[object, ...], tuple[list[Event], int]] = {}
-    for file, line, index, sighting in (entry for entry in lines if entry[3].speaker is not Speaker.SHELL):
-        process, event = (file, sighting.rank, sighting.task, sighting.local_rank), errors[index]
-        bare = sighting.traceback is TracebackKind.NONE
-        in_main = sighting.speaker not in BACKGROUND_SPEAKERS and not sighting.caught
+    for file, line, index, match in (entry for entry in lines if entry[3].speaker is not Speaker.SHELL):
+        process, event = (file, match.rank, match.task, match.local_rank), errors[index]
+        bare = match.traceback is TracebackKind.NONE
+        in_main = match.speaker not in BACKGROUND_SPEAKERS and not match.caught
         chain, above = (latest_in_main if in_main else latest).get(process, ([], 0))
-        linked = line == above or sighting.traceback is TracebackKind.CHAINED
+        linked = line == above or match.traceback is TracebackKind.CHAINED
         if chain and (linked or (bare and _goes_on(chain[-1], event))):
             chain.append(event)
         elif not bare or event.has(Trait.EXCEPTION):
@@ -59,7 +59,7 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
         else:
             chain = []
         latest[process] = chain, line
-        if not chain or chain[0].sighting.speaker not in BACKGROUND_SPEAKERS:
+        if not chain or chain[0].match.speaker not in BACKGROUND_SPEAKERS:
             latest_in_main[process] = chain, line
     return [chain for chain in chains if len(chain) > 1]
 
@@ -77,7 +77,7 @@ def _goes_on(exception: Event, line: Event) -> bool:
     """NCCL and CUDA give the reason below the exception's name, which then ends in a colon or names their component."""
     if exception.has(Trait.MISTAKE) or line.has(Trait.CATCH_ALL):
         return False
-    if line.sighting.speaker is not Speaker.PROGRAM or line.sighting.stamp not in (None, exception.sighting.stamp):
+    if line.match.speaker is not Speaker.PROGRAM or line.match.stamp not in (None, exception.match.stamp):
         return False
     if not exception.has(Trait.EXCEPTION):
         return (
@@ -85,7 +85,7 @@ def _goes_on(exception: Event, line: Event) -> bool:
             and line.symptom.can_explain(exception.symptom)
             and line.symptom.sub_domain is exception.symptom.sub_domain
         )
-    unfinished = exception.sighting.text.rstrip().endswith(":")
+    unfinished = exception.match.text.rstrip().endswith(":")
     return not line.has(Trait.EXIT) and (unfinished or matches_any_glob(line.symptom.id, exception.topics))
 
 
@@ -115,7 +115,7 @@ def _most_telling(chain: Sequence[Event]) -> Event:
         consequence is first or (first.has(Trait.VAGUE) and matches_any_glob(consequence.symptom.id, first.topics))
     ):
         return consequence
-    if consequence and consequence.sighting.traceback is TracebackKind.NONE:
+    if consequence and consequence.match.traceback is TracebackKind.NONE:
         return consequence
     unknown = [event for event in chain if event.is_fault]
     # A worker's exception is raised again under the heading "Caught KeyError in DataLoader worker".
@@ -126,15 +126,15 @@ def with_gravity(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
     gravities = {event: _gravity(event, scope) for event in events}
     for chain in find_chains(events):
         # A chain of exceptions is one error. It was in the background, or ended its process, if any link shows so.
-        links = [event for event in chain if event.sighting.traceback is not TracebackKind.NONE]
-        in_background = [gravities[link] for link in links if link.sighting.speaker in BACKGROUND_SPEAKERS]
+        links = [event for event in chain if event.match.traceback is not TracebackKind.NONE]
+        in_background = [gravities[link] for link in links if link.match.speaker in BACKGROUND_SPEAKERS]
         if links:
             gravities |= dict.fromkeys(links, min(in_background or [max(map(gravities.__getitem__, links))]))
-    return [structs.replace(event, gravity=gravities[event]) for event in events]
+    return [structs.replace(event, severity=gravities[event]) for event in events]
 
 
 def _gravity(event: Event, scope: AttemptScope) -> Severity:
-    symptom, line = event.symptom, event.sighting
+    symptom, line = event.symptom, event.match
     if not event.in_job or line.speaker is Speaker.KERNEL:
         return Severity.MINOR if symptom.survivable else Severity.FATAL
     if line.speaker is Speaker.EXIT_HOOK or line.traceback is TracebackKind.IGNORED:
@@ -167,24 +167,22 @@ def outlived_errors(events: Sequence[Event], scope: AttemptScope) -> Iterator[tu
     @cache
     def program_lines(file: str) -> list[int]:
         scan = next(one.scan for one in scope.outputs if one.file == file)
-        said = (one.last_line or one.line or 0 for one in scan.sightings if _shows_a_program(one, scope))
+        said = (one.last_line or one.line or 0 for one in scan.matches if _shows_a_program(one, scope))
         return sorted([*said, *(one.line for one in scan.placements if one.rank is not None)])
 
     routine: set[tuple[str, str, str]] = set()
     for event in sorted((event for event in events if event.in_job), key=lambda event: (event.file, event.line)):
-        origin = event.symptom.id, event.details.get("name", ""), event.sighting.frame or event.fingerprint[:40]
-        if event.gravity is Severity.IGNORED:
+        origin = event.symptom.id, event.details.get("name", ""), event.match.frame or event.fingerprint[:40]
+        if event.severity is Severity.IGNORED:
             yield event, "The interpreter printed it and carried on."
         elif reason := _sign_of_life(event, scope):
             routine.add(origin)
             yield event, reason
         elif (
-            event.gravity < Severity.FATAL
-            and origin in routine
-            and (event.sighting.caught or event.has(Trait.CATCH_ALL))
+            event.severity < Severity.FATAL and origin in routine and (event.match.caught or event.has(Trait.CATCH_ALL))
         ):
             yield event, "The program had met the same error before, and gone on."
-        elif event.sighting.speaker is Speaker.SHELL and event.is_fault and not event.symptom.reported_late:
+        elif event.match.speaker is Speaker.SHELL and event.is_fault and not event.symptom.reported_late:
             lines = program_lines(event.file)
             if (index := bisect_right(lines, event.last_line)) < len(lines):
                 yield event, f"The script ran past it: a program was at work on line {lines[index]}."
@@ -199,21 +197,21 @@ def _shows_a_program(line: RuleMatch, scope: AttemptScope) -> bool:
 
 def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
     """The graver the error, the more it takes to show that the job outlived it."""
-    progress, file, line, speaker = scope.progress, event.file, event.last_line, event.sighting.speaker
+    progress, file, line, speaker = scope.progress, event.file, event.last_line, event.match.speaker
     if speaker is Speaker.ACCOUNTING:
         return None
     if _trained_after(event, progress):
-        last = progress.last_step.mark.step if progress.last_step else None
+        last = progress.last_step.point.step if progress.last_step else None
         return f"Training went on to step {last}." if last else "Training went on."
-    if event.gravity is Severity.FATAL and speaker is not Speaker.SHELL:
+    if event.severity is Severity.FATAL and speaker is not Speaker.SHELL:
         return None
     # A script can echo a program's closing words too.
-    believed = (Speaker.LAUNCHER,) if event.gravity is Severity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
-    ended_well = any(one.mark.speaker in believed for one in progress.below(file, line, ProgressKind.ENDED))
-    if ended_well or progress.finished_below(file, line):
+    believed = (Speaker.LAUNCHER,) if event.severity is Severity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
+    ended_well = any(one.point.speaker in believed for one in progress.points_after(file, line, ProgressKind.ENDED))
+    if ended_well or progress.finished_after(file, line):
         return "The program went on to its end."
     # The other ranks go on for a moment after one has failed, and may even finish the step in hand.
-    grave = event.gravity is Severity.GRAVE or not event.is_fault
+    grave = event.severity is Severity.GRAVE or not event.is_fault
     kinds = (
         ProgressKind.BUSY,
         ProgressKind.STARTED,
@@ -221,7 +219,11 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
         ProgressKind.SAVED,
         *[ProgressKind.STEP] * (not grave),
     )
-    work = [one.mark.line for kind in kinds for one in progress.below(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]]
+    work = [
+        one.point.line
+        for kind in kinds
+        for one in progress.points_after(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]
+    ]
     return (
         f"The job was still at work on line {max(work)}."
         if len(work) >= (MIN_STEPS_TO_PROVE_PROGRESS if grave else 1)
@@ -231,16 +233,18 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
 
 def _trained_after(event: Event, progress: TrainingProgress) -> bool:
     file, line = event.file, event.last_line
-    steps = progress.below(file, line, ProgressKind.STEP)
+    steps = progress.points_after(file, line, ProgressKind.STEP)
     if not steps or _flushed_after(event, steps[-1].time):
         return False
-    if event.symptom.outcome and event.sighting.speaker is Speaker.SCHEDULER:
-        began_again = any(progress.below(file, line, kind) for kind in (ProgressKind.STARTED, ProgressKind.LOADED))
-        went_back = progress.went_back_below(file, line)
+    if event.symptom.outcome and event.match.speaker is Speaker.SCHEDULER:
+        began_again = any(
+            progress.points_after(file, line, kind) for kind in (ProgressKind.STARTED, ProgressKind.LOADED)
+        )
+        went_back = progress.restarted_after(file, line)
         if not (began_again or went_back or (steps[-1].time or -inf) > event.latest + GRACE_SECONDS):
             return False
     # One rank can finish after another has crashed, so a finish shows a later run only where no rank is named.
-    return progress.went_on_below(file, line) or (event.rank is None and progress.finished_below(file, line))
+    return progress.continued_after(file, line) or (event.rank is None and progress.finished_after(file, line))
 
 
 def _flushed_after(event: Event, last_step: float | None) -> bool:
@@ -251,17 +255,17 @@ def _flushed_after(event: Event, last_step: float | None) -> bool:
 def _followed_by_another_death(events: Sequence[Event]) -> Iterator[tuple[Event, str]]:
     """Errors that a process printed before it died of something else, with no sign between that they did harm."""
     errors = (
-        e for e in events if e.in_job and e.symptom.kind is not SymptomKind.NOTICE and e.gravity > Severity.IGNORED
+        e for e in events if e.in_job and e.symptom.kind is not SymptomKind.NOTICE and e.severity > Severity.IGNORED
     )
     waiting: list[Event] = []
     for event in sorted(errors, key=lambda event: (event.file, event.line)):
         if waiting and waiting[0].file != event.file:
             waiting = []
-        if event.is_fault and event.gravity < Severity.FATAL:
+        if event.is_fault and event.severity < Severity.FATAL:
             # A broken GPU is never noise.
-            waiting += [event] * (event.symptom.sub_domain is not SubDomain.HARDWARE or event.gravity < Severity.GRAVE)
+            waiting += [event] * (event.symptom.sub_domain is not SubDomain.HARDWARE or event.severity < Severity.GRAVE)
             continue
-        if event.is_fault and event.sighting.traceback is not TracebackKind.NONE:
+        if event.is_fault and event.match.traceback is not TracebackKind.NONE:
             reason = f"The program ran on, and died of something else on line {event.line}."
             yield from ((error, reason) for error in waiting if _is_unrelated(error, event))
         waiting = []
@@ -280,4 +284,4 @@ def _is_unrelated(error: Event, death: Event) -> bool:
     if names_same_component(error, death):
         return False
     # A worker prints its traceback, and its parent then raises an error that says only that the worker is gone.
-    return death.has(Trait.MISTAKE) or error.sighting.traceback is TracebackKind.NONE
+    return death.has(Trait.MISTAKE) or error.match.traceback is TracebackKind.NONE

@@ -74,10 +74,10 @@ def find_stop(events: Sequence[Event], scope: AttemptScope) -> JobStop:
         if stall and alive_at == -inf:
             alive_at = scope.start
     if stall and not complaints:
-        dead_by = min(dead_by, alive_at + max(progress.patience or 0, LOST_OUTPUT_SECONDS))
+        dead_by = min(dead_by, alive_at + max(progress.max_silence or 0, LOST_OUTPUT_SECONDS))
     inexact = False
     if not (stall or complaints) and told_at is not None and scope.attempt.start:
-        stall = progress.time_unaccounted(scope.attempt.start.timestamp(), told_at)
+        stall = progress.unexplained_time(scope.attempt.start.timestamp(), told_at)
         if stall:
             inexact, alive_at = True, told_at - stall
             dead_by = min(dead_by, alive_at + MAX_STARTUP_SECONDS)
@@ -105,7 +105,7 @@ def lone_cancellation(events: Sequence[Event], scope: AttemptScope) -> Event | N
     troubles = (
         e
         for e in events
-        if e.has(Trait.EXIT) or e.symptom.kind is SymptomKind.VICTIM or (e.is_fault and e.gravity >= Severity.GRAVE)
+        if e.has(Trait.EXIT) or e.symptom.kind is SymptomKind.VICTIM or (e.is_fault and e.severity >= Severity.GRAVE)
     )
     return inferred_event("cancelled", first, scope) if all(precedes(first, trouble) for trouble in troubles) else None
 
@@ -164,7 +164,7 @@ def outcome_of(live: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Out
         return Outcome.FAILED
     if scope.progress.finished:
         return Outcome.COMPLETED
-    waiting = any(one.symptom.kind is SymptomKind.VICTIM and one.gravity > Severity.FAINT for one in stop.complaints)
+    waiting = any(one.symptom.kind is SymptomKind.VICTIM and one.severity > Severity.FAINT for one in stop.complaints)
     if waiting and not _has_closing_words(scope, Speaker.PROGRAM):
         return Outcome.FAILED
     if any(_may_be_last_words(event, scope) for event in errors):
@@ -189,7 +189,7 @@ def _is_crash(event: Event, scope: AttemptScope) -> bool:
     if event.symptom.finding == UNFINISHED_TRACEBACK:
         return not scope.progress.finished
     if event.has(Trait.EXIT) or event.is_fault:
-        return event.gravity is Severity.FATAL and event.sighting.speaker is not Speaker.KERNEL
+        return event.severity is Severity.FATAL and event.match.speaker is not Speaker.KERNEL
     # Ranks leave one by one after they have finished, and those that are left complain.
     uncaught = (TracebackKind.RAISED, TracebackKind.CHAINED)
     raised = any(
@@ -200,24 +200,24 @@ def _is_crash(event: Event, scope: AttemptScope) -> bool:
 
 def _is_unanswered(event: Event, scope: AttemptScope) -> bool:
     """Whether it is a grave error, and the program itself does not say that it finished all the same."""
-    if not event.is_fault or event.gravity < Severity.GRAVE:
+    if not event.is_fault or event.severity < Severity.GRAVE:
         return False
-    finishes = [(file, one.mark) for file, one in scope.progress.of_kind(ProgressKind.FINISHED)]
+    finishes = [(file, one.point) for file, one in scope.progress.of_kind(ProgressKind.FINISHED)]
     own = [(file, mark.line) for file, mark in finishes if mark.speaker is not Speaker.SHELL]
-    if event.sighting.traceback is TracebackKind.NONE:
+    if event.match.traceback is TracebackKind.NONE:
         return not (own or _ran_to_its_total(scope))
     return not any(file != event.file or line > event.line for file, line in own)
 
 
 def _may_be_last_words(event: Event, scope: AttemptScope) -> bool:
     """A job that shows no end, and no work that may have come later, most likely ended of this error."""
-    if not (event.is_fault and event.gravity is Severity.MINOR and event.has(Trait.OFTEN_CAUGHT)):
+    if not (event.is_fault and event.severity is Severity.MINOR and event.has(Trait.OFTEN_CAUGHT)):
         return False
     progress = scope.progress
     closing = [
-        (file, one.mark)
+        (file, one.point)
         for file, one in progress.of_kind(ProgressKind.ENDED)
-        if one.mark.speaker is not Speaker.SCHEDULER
+        if one.point.speaker is not Speaker.SCHEDULER
     ]
     elsewhere = any(
         file != event.file
@@ -230,8 +230,8 @@ def _ended_by_word_of(scope: AttemptScope, *speakers: Speaker) -> bool:
     """Closing words count only when no training follows them: a script may run several programs in turn."""
     progress = scope.progress
     return any(
-        one.mark.speaker in speakers
-        and (one.mark.speaker is Speaker.ACCOUNTING or not progress.went_on_below(file, one.mark.line))
+        one.point.speaker in speakers
+        and (one.point.speaker is Speaker.ACCOUNTING or not progress.continued_after(file, one.point.line))
         for file, one in progress.of_kind(ProgressKind.ENDED)
     )
 
@@ -239,10 +239,10 @@ def _ended_by_word_of(scope: AttemptScope, *speakers: Speaker) -> bool:
 def _ran_to_its_total(scope: AttemptScope) -> bool:
     """A bar that fills with each epoch says nothing of the whole."""
     counter = scope.progress.counter
-    numbers = [one.mark.step or 0 for one in counter.steps] if counter else []
+    numbers = [one.point.step or 0 for one in counter.steps] if counter else []
     if not counter or (scope.progress.share_done or 0) < 1 or numbers != sorted(numbers):
         return False
-    return not scope.progress.below(counter.file, counter.steps[-1].mark.line, ProgressKind.BUSY)
+    return not scope.progress.points_after(counter.file, counter.steps[-1].point.line, ProgressKind.BUSY)
 
 
 def _has_closing_words(scope: AttemptScope, *speakers: Speaker) -> bool:
@@ -251,11 +251,11 @@ def _has_closing_words(scope: AttemptScope, *speakers: Speaker) -> bool:
     stopped_short = (progress.share_done or 1) < NEARLY_DONE
     return not stopped_short and any(
         not any(
-            progress.below(file, one.mark.line, kind)
+            progress.points_after(file, one.point.line, kind)
             for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.STARTED)
         )
         for file, one in progress.of_kind(ProgressKind.ENDED)
-        if one.mark.speaker in speakers
+        if one.point.speaker in speakers
     )
 
 

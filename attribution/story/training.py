@@ -50,7 +50,7 @@ def lasting_nan(progress: TrainingProgress) -> TrainingProblem | None:
     if not (losses := _losses(progress)):
         return None
     steps = losses.steps
-    first = next((index + 1 for index in reversed(range(len(steps))) if steps[index].mark.loss != inf), 0)
+    first = next((index + 1 for index in reversed(range(len(steps))) if steps[index].point.loss != inf), 0)
     if len(steps) - first < LASTING_NANS:
         return None
     return _onset(NOT_FINITE, losses.file, steps, first, progress)
@@ -61,10 +61,10 @@ def _losses(progress: TrainingProgress) -> StepCounter | None:
     found = []
     for counter in progress.counters:
         steps: list[TimedPoint] = []
-        for one in (one for one in counter.steps if one.mark.loss is not None):
-            if not steps or one.mark.step is None or one.mark.step != steps[-1].mark.step:
+        for one in (one for one in counter.steps if one.point.loss is not None):
+            if not steps or one.point.step is None or one.point.step != steps[-1].point.step:
                 steps.append(one)
-            elif (one.mark.loss or 0) > (steps[-1].mark.loss or 0):
+            elif (one.point.loss or 0) > (steps[-1].point.loss or 0):
                 steps[-1] = one
         found.append(StepCounter(counter.file, steps))
     return max((counter for counter in found if counter.steps), key=lambda one: len(one.steps), default=None)
@@ -74,21 +74,21 @@ def _onset(
     finding: str, file: str, steps: Sequence[TimedPoint], index: int, progress: TrainingProgress
 ) -> TrainingProblem:
     def step_of(one: TimedPoint) -> int | None:
-        return progress.step_at(file, one.mark.line) if one.mark.step is None else one.mark.step
+        return progress.step_at(file, one.point.line) if one.point.step is None else one.point.step
 
     first, good = steps[index], steps[index - 1] if index else None
     good_step = step_of(good) if good else (step_of(first) or 1) - 1
-    last = progress.last_step.mark.step if progress.last_step else None
+    last = progress.last_step.point.step if progress.last_step else None
     if good and good_step is None and last and finding == NOT_FINITE:
         # The counter is in another file, so the share of finite losses places the step, rather too early than late.
-        good_step = last * good.mark.ordinal // (good.mark.ordinal + steps[-1].mark.ordinal + 1)
+        good_step = last * good.point.ordinal // (good.point.ordinal + steps[-1].point.ordinal + 1)
     return TrainingProblem(finding, file, first, step_of(first), good_step, good.time if good else first.time)
 
 
 def _jump(progress: TrainingProgress) -> TrainingProblem | None:
     losses = _losses(progress)
-    steps = [one for one in _last_run(losses.steps) if one.mark.loss != inf] if losses else []
-    if not losses or not (rise := _lasting_rise([one.mark.loss or 0.0 for one in steps])):
+    steps = [one for one in _last_run(losses.steps) if one.point.loss != inf] if losses else []
+    if not losses or not (rise := _lasting_rise([one.point.loss or 0.0 for one in steps])):
         return None
     return _onset(JUMPED, losses.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
@@ -100,24 +100,24 @@ def _slowdown(progress: TrainingProgress) -> TrainingProblem | None:
     if not (rise := _lasting_rise([seconds for _, seconds in paces])):
         return None
     steps = [step for step, _ in paces]
-    if steps[rise[0]].mark.batch != steps[rise[0] - 1].mark.batch:
+    if steps[rise[0]].point.batch != steps[rise[0] - 1].point.batch:
         return None  # a schedule made the batch larger
     return _onset(SLOWED, progress.counter.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
 def _last_run(steps: Sequence[TimedPoint]) -> Sequence[TimedPoint]:
     """A counter that goes far back begins another training, or another epoch."""
-    restarts = (i for i, (a, b) in enumerate(pairwise(steps), 1) if 2 * (b.mark.step or 0) < (a.mark.step or 0))
+    restarts = (i for i, (a, b) in enumerate(pairwise(steps), 1) if 2 * (b.point.step or 0) < (a.point.step or 0))
     return steps[max(restarts, default=0) :]
 
 
 def _paces(steps: Sequence[TimedPoint]) -> Iterator[tuple[TimedPoint, float]]:
     """Each line with the seconds that a step took there."""
     for a, b in pairwise(steps):
-        count = (b.mark.step or 0) - (a.mark.step or 0)
-        clocks = (a.time, b.time) if a.time is not None else (a.mark.elapsed, b.mark.elapsed)
-        if count > 0 and b.mark.seconds:
-            yield b, b.mark.seconds
+        count = (b.point.step or 0) - (a.point.step or 0)
+        clocks = (a.time, b.time) if a.time is not None else (a.point.elapsed, b.point.elapsed)
+        if count > 0 and b.point.seconds:
+            yield b, b.point.seconds
         elif count > 0 and clocks[0] is not None and clocks[1] is not None and clocks[1] > clocks[0]:
             yield b, (clocks[1] - clocks[0]) / count
 
@@ -134,15 +134,15 @@ def _lasting_rise(values: Sequence[float]) -> tuple[int, float, float] | None:
 
 
 def problem_event(onset: TrainingProblem, scope: AttemptScope) -> Event:
-    symptom, mark, time = scope.rules.findings[onset.finding], onset.first.mark, onset.first.time
+    symptom, mark, time = scope.rules.findings[onset.finding], onset.first.point, onset.first.time
     details = {"before": f"{onset.before:.3g}", "after": f"{onset.after:.3g}"} if onset.before else {}
     details |= {} if onset.step is None else {"step": str(onset.step)}
     text = mark.text or f"From {details.get('before')} to {details.get('after')}, beginning at this line."
-    sighting = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
+    match = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
     return Event(
         symptom=symptom,
-        sighting=sighting,
-        members=(sighting,),
+        match=match,
+        members=(match,),
         file=onset.file,
         source=EvidenceSource.JOB,
         details=details,
@@ -164,7 +164,7 @@ class LoggedCheckpoint(Struct):
 
 def complete_checkpoints(progress: TrainingProgress, *, completed: bool) -> list[LoggedCheckpoint]:
     """Oldest first. Many programs announce only the start of a save, and show its end by going on."""
-    saves = [save for file in progress.marks for save in _saves_in(file, progress)]
+    saves = [save for file in progress.points for save in _saves_in(file, progress)]
     if any(save.numbered for save in saves):
         saves = [save for save in saves if save.numbered]  # the others are exports of the weights alone
     confirms = any(ProgressKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
@@ -182,18 +182,18 @@ def complete_checkpoints(progress: TrainingProgress, *, completed: bool) -> list
 
 
 def _went_on(save: LoggedCheckpoint, progress: TrainingProgress) -> bool:
-    last = progress.last_step.mark.step if progress.last_step else None
+    last = progress.last_step.point.step if progress.last_step else None
     if save.step is not None and last is not None and last > save.step:
         return True
-    later = progress.below(save.file, save.line, ProgressKind.STEP)
-    stepped = any(one.mark.step is None or one.mark.step != save.step for one in later)
-    return stepped or progress.finished_below(save.file, save.line)
+    later = progress.points_after(save.file, save.line, ProgressKind.STEP)
+    stepped = any(one.point.step is None or one.point.step != save.step for one in later)
+    return stepped or progress.finished_after(save.file, save.line)
 
 
 def _saves_in(file: str, progress: TrainingProgress) -> Iterator[LoggedCheckpoint]:
     saves: list[LoggedCheckpoint] = []
-    for one in (one for one in progress.marks[file] if one.mark.kind in SAVE_KINDS):
-        mark, recent = one.mark, saves[-_MOST_AT_ONCE:][::-1]
+    for one in (one for one in progress.points[file] if one.point.kind in SAVE_KINDS):
+        mark, recent = one.point, saves[-_MOST_AT_ONCE:][::-1]
         step = progress.step_at(file, mark.line) if mark.step is None else mark.step
         if mark.step is None and mark.kind is ProgressKind.SAVED:
             save = next(

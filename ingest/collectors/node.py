@@ -90,7 +90,7 @@ class GpuQuery:
             )
         except UnreadableError as error:
             return f"nvidia-smi -q: {error}"
-        found = [(one.symptom, one.details) for one in reading.scan.sightings] if reading.scan else []
+        found = [(one.symptom, one.details) for one in reading.scan.matches] if reading.scan else []
         essence = [cycle.now.date(), found, sorted(domain.name for domain in reading.components)]
         cycle.report_if_changed("nvidia-smi", path, data, repr(essence).encode())
         return ""

@@ -9,7 +9,7 @@ from django.utils import timezone
 from more_itertools import flatten
 
 from attribution.attempt import AttemptRecord
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts
 from ingest.bulk import Row, insert_rows, new_ids, update_rows
 from ingest.diagnosing.cases import Case
@@ -39,7 +39,7 @@ IDENTITIES: Sequence[Callable[[AttemptRecord], object]] = (
 
 
 class Saved(NamedTuple):
-    answers: dict[int, Answer]  # by attempt
+    answers: dict[int, DiagnosisResult]  # by attempt
     new_diagnoses: int
 
 

@@ -46,7 +46,7 @@ class Case:
     @cached_property
     def output_hosts(self) -> set[str]:
         scans = [output.scan for output in self.outputs]
-        named = (*(p.node for scan in scans for p in scan.placements), *(s.node for x in scans for s in x.sightings))
+        named = (*(p.node for scan in scans for p in scan.placements), *(s.node for x in scans for s in x.matches))
         dumping = {trace.node or "" for _, scan in self.dumps for trace in scan.traces}
         return set(filter(None, (*named, *(node for node in dumping if not is_address(node)))))
 

@@ -5,8 +5,7 @@ from datetime import datetime
 
 from msgspec import structs
 
-from attribution.diagnosis import MISSING, PARTIAL, EvidenceCoverage
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import MISSING, PARTIAL, DiagnosisResult, EvidenceCoverage
 from attribution.enums import EvidenceSource
 from attribution.masking import mask_secrets, printable
 from ingest.diagnosing.requests import mark_stale
@@ -30,7 +29,7 @@ def set_gap(job_id: int, start: datetime | None, source: EvidenceSource, subject
     mark_stale([job_id])
 
 
-def with_gaps(answer: Answer, gaps: Sequence[CoverageGap], start: datetime | None) -> Answer:
+def with_gaps(answer: DiagnosisResult, gaps: Sequence[CoverageGap], start: datetime | None) -> DiagnosisResult:
     own = sorted((gap for gap in gaps if gap.start in (None, start)), key=str)
     if not own:
         return answer

@@ -11,7 +11,7 @@ import msgspec
 from django.db.models import Exists, OuterRef, Q
 
 from attribution import topology
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.engine import diagnose
 from attribution.enums import Outcome
 from attribution.evidence import Evidence, Scan
@@ -30,7 +30,7 @@ from ingest.models import Cluster, CoverageGap, JobProgress, NodeLogCoverage, St
 
 
 class Finding(NamedTuple):
-    answer: Answer
+    answer: DiagnosisResult
     streams: dict[str, int]  # by the `file` under which the answer cites each
     body: msgspec.Raw
     digest: str

@@ -42,14 +42,14 @@ class Library:
     def node_scan(self, stream: Stream, selection: Selection | None) -> Scan:
         if stream.pruned_at:
             kept = kept_scan(stream.pk) or stored_outline(stream)
-            return self._still_known(structs.replace(kept, sightings=_stored_sightings(stream, selection)))
+            return self._still_known(structs.replace(kept, matches=_stored_matches(stream, selection)))
         scan = stored_scan(stream, self.rules)
         if scan is not None:
-            return structs.replace(scan, sightings=_stored_sightings(stream, selection))
+            return structs.replace(scan, matches=_stored_matches(stream, selection))
         scan = self._unsaved.get(stream.pk) or self.rescan(stream)
         if self._read_only:
             self._unsaved[stream.pk] = scan
-        return structs.replace(scan, sightings=_select(scan.sightings, stream, selection)) if selection else scan
+        return structs.replace(scan, matches=_select(scan.matches, stream, selection)) if selection else scan
 
     def rescan(self, stream: Stream) -> Scan:
         scan = scan_again(stream, self.rules)
@@ -65,10 +65,10 @@ class Library:
 
     def _still_known(self, scan: Scan) -> Scan:
         """A pruned file cannot be scanned again, so a job that arrives late gets what earlier rules found in it."""
-        return structs.replace(scan, sightings=[one for one in scan.sightings if one.symptom in self.rules.symptoms])
+        return structs.replace(scan, matches=[one for one in scan.matches if one.symptom in self.rules.symptoms])
 
 
-def _stored_sightings(stream: Stream, selection: Selection | None) -> list[RuleMatch]:
+def _stored_matches(stream: Stream, selection: Selection | None) -> list[RuleMatch]:
     events = stream.events.order_by("position")
     if selection:
         on_nodes, on_days = Q(node__among=selection.node_ids), overlapping(selection.days, "day", "day")
@@ -78,13 +78,13 @@ def _stored_sightings(stream: Stream, selection: Selection | None) -> list[RuleM
     return [msgspec.msgpack.decode(packed, type=RuleMatch) for packed in events.values_list("packed", flat=True)]
 
 
-def _select(sightings: Sequence[RuleMatch], stream: Stream, selection: Selection) -> list[RuleMatch]:
-    """What `_stored_sightings` would give, had these been stored."""
+def _select(matches: Sequence[RuleMatch], stream: Stream, selection: Selection) -> list[RuleMatch]:
+    """What `_stored_matches` would give, had these been stored."""
     names = set(Node.objects.filter(pk__among=selection.node_ids).values_list("name", flat=True))
 
-    def is_selected(sighting: RuleMatch) -> bool:
-        host, day = sighting.node or stream.host, day_of(sighting.stamp)
+    def is_selected(match: RuleMatch) -> bool:
+        host, day = match.node or stream.host, day_of(match.stamp)
         on_nodes = node_name(host) in names if host else selection.own
         return on_nodes and (any(run.holds(day) for run in selection.days) if day else selection.own)
 
-    return list(filter(is_selected, sightings))
+    return list(filter(is_selected, matches))

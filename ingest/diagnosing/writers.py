@@ -93,10 +93,10 @@ class Writers:
 
     def _fit(self, at: int, stream: Stream, scan: Scan, company: Collection[int]) -> tuple[bool, bool, bool, bool, int]:
         record = self._records[at]
-        named = (*(one.node for one in scan.placements), *(one.node for one in scan.sightings))
+        named = (*(one.node for one in scan.placements), *(one.node for one in scan.matches))
         hosts = set(map(short_host, filter(None, named)))
         ran_there = not hosts.isdisjoint(map(short_host, record.nodes))
-        finished = any(mark.kind is ProgressKind.FINISHED for mark in scan.marks)
+        finished = any(mark.kind is ProgressKind.FINISHED for mark in scan.progress_points)
         ends_otherwise = ends_in_failure(scan) if record.outcome is Outcome.COMPLETED else finished
         # Beside all of a job's records, its one file is its last attempt's, however that ended.
         if company and len(self._generations[stream.path]) == 1:

@@ -64,7 +64,7 @@ def file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -
             mark_stale(concerned)
         cursor.stream, cursor.scanner_state = stream, None if piece.last else zstandard.compress(pause, 1)
         cursor.save(update_fields=["stream", "scanner_state", "diagnosed_lines", "progress"])
-    if not piece.log.job and scan.sightings and (gpus := gpus_in_scan(scan, stream.host or None)):
+    if not piece.log.job and scan.matches and (gpus := gpus_in_scan(scan, stream.host or None)):
         reading = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
         file_node_facts(stream, reading, piece.read_at)
     return concerned
@@ -109,19 +109,19 @@ def _watch(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk) -> bool:
 
 def _is_news(cursor: LogCursor, stream: Stream, scan: Scan) -> bool:
     """Steps alone change the answer only for a job that is thought to be in trouble, or to have ended."""
-    if stream.lines >= 2 * cursor.diagnosed_lines or _has_sightings_from(cursor.diagnosed_lines, scan):
+    if stream.lines >= 2 * cursor.diagnosed_lines or _has_matches_from(cursor.diagnosed_lines, scan):
         return True
     latest = Attempt.objects.filter(parent_job=stream.job_id).order_by("-number")[:1]
     return not Attempt.objects.filter(outcome="running", sub_domain=SubDomain.NONE, pk__in=latest).exists()
 
 
-def _has_sightings_from(last_line: int, scan: Scan) -> bool:
+def _has_matches_from(last_line: int, scan: Scan) -> bool:
     # The last line may have been unfinished then.
-    return any((sighting.last_line or sighting.line or 0) >= last_line for sighting in scan.sightings)
+    return any((match.last_line or match.line or 0) >= last_line for match in scan.matches)
 
 
 def _file_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
-    if not before or _has_sightings_from(before.lines, scan) or _reach(before) != _reach(scan):
+    if not before or _has_matches_from(before.lines, scan) or _reach(before) != _reach(scan):
         node_evidence.file_events(stream, scan)
         enqueue("ingest.tasks.apply_node_logs", stream.cluster_id, [stream.pk])
 

@@ -26,7 +26,7 @@ RECHECK_SHARE = 0.25
 
 def progress_in(scan: Scan) -> int:
     """A number that rises with every sign of progress, also where a progress bar rewrites one line."""
-    return max((mark.line + mark.ordinal for mark in scan.marks), default=0)
+    return max((mark.line + mark.ordinal for mark in scan.progress_points), default=0)
 
 
 def note_progress(job_id: int, at: datetime) -> bool:

@@ -27,7 +27,7 @@ BATCH = 1000
 
 
 def hosts_heard(scan: Scan, host: str | None) -> set[str]:
-    named = {*scan.hosts, *(sighting.node or host for sighting in scan.sightings)}
+    named = {*scan.hosts, *(match.node or host for match in scan.matches)}
     return {name for name in (named if scan.hosts else {*named, host}) if name}
 
 
@@ -43,13 +43,13 @@ def file_events(stream: Stream, scan: Scan) -> None:
         NodeEvent(
             stream=stream,
             position=position,
-            node_id=nodes.get(sighting.node or stream.host),
-            day=day_of(sighting.stamp),
-            symptom=storable(sighting.symptom),
-            line=sighting.line,
-            packed=msgspec.msgpack.encode(sighting),
+            node_id=nodes.get(match.node or stream.host),
+            day=day_of(match.stamp),
+            symptom=storable(match.symptom),
+            line=match.line,
+            packed=msgspec.msgpack.encode(match),
         )
-        for position, sighting in enumerate(scan.sightings)
+        for position, match in enumerate(scan.matches)
     ]
     runs = days_between(scan.first_stamp, scan.last_stamp)
     spans: Sequence[tuple[date | None, date | None]] = [*runs] or [(None, None)]
@@ -126,7 +126,7 @@ def date_again(cluster_id: int, stream_id: int) -> None:
         if not (stream := Stream.objects.select_for_update(no_key=True).filter(pk=stream_id).first()):
             return
         events = list(stream.events.order_by("position"))
-        if settle_year(stream, structs.replace(stored_outline(stream), sightings=[one.sighting for one in events])):
+        if settle_year(stream, structs.replace(stored_outline(stream), matches=[one.match for one in events])):
             raise_evidence_versions(set(stream.log_coverage.values_list("node", flat=True)))
             announce(News(cluster_id, node_ids=sorted({one.node_id for one in events if one.node_id})))
             enqueue("ingest.tasks.apply_node_logs", cluster_id, [stream_id])

@@ -24,11 +24,11 @@ SCANS_AT_ONCE = 50
 
 
 def outline_of(scan: Scan) -> Scan:
-    return structs.replace(scan, sightings=[], marks=[], placements=[], traces=[])
+    return structs.replace(scan, matches=[], progress_points=[], placements=[], traces=[])
 
 
 def pack_scan(scan: Scan, rules: RuleSet) -> StoredScan:
-    whole = scan if scan.source is EvidenceSource.JOB else structs.replace(scan, sightings=[])
+    whole = scan if scan.source is EvidenceSource.JOB else structs.replace(scan, matches=[])
     return StoredScan(
         ruleset=rules.hash,
         outline=msgspec.msgpack.encode(outline_of(scan)),
@@ -52,7 +52,7 @@ def stored_outline(stream: Stream) -> Scan:
 
 
 def stored_scan(stream: Stream, rules: RuleSet) -> Scan | None:
-    """The scan under these rules, if that is the one kept. For node evidence it lacks the sightings."""
+    """The scan under these rules, if that is the one kept. For node evidence it lacks the matches."""
     whole = StoredScan.objects.filter(stream=stream, ruleset=rules.hash).values_list("whole", flat=True).first()
     return None if whole is None else _unpacked(whole)
 

@@ -142,7 +142,7 @@ def _keep_for_a_later_record(filing: Filing, output: Output) -> None:
 
 
 def _says_nothing(path: str, scan: Scan) -> bool:
-    found = scan.sightings or scan.marks or scan.placements or scan.first_stamp or job_hints(path, scan)
+    found = scan.matches or scan.progress_points or scan.placements or scan.first_stamp or job_hints(path, scan)
     return scan.source is EvidenceSource.JOB and not found and scan.lines <= MOST_IDLE_LINES
 
 

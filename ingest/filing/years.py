@@ -47,11 +47,11 @@ def middle_of(stream: Stream) -> datetime:
 
 
 def settle_year(stream: Stream, scan: Scan) -> bool:
-    """`scan` has the stream's sightings. True if the log has moved to another year."""
-    stamps = (scan.first_stamp, *(one.stamp for one in scan.sightings), scan.last_stamp)
+    """`scan` has the stream's matches. True if the log has moved to another year."""
+    stamps = (scan.first_stamp, *(one.stamp for one in scan.matches), scan.last_stamp)
     if not (yearless := [stamp for stamp in stamps if stamp and is_yearless(stamp)]):
         return False
-    before, stream.dated_near = stream.dated_near, _choose(stream, _spans(yearless, stream), scan.sightings).middle
+    before, stream.dated_near = stream.dated_near, _choose(stream, _spans(yearless, stream), scan.matches).middle
     if stream.dated_near != before:
         Stream.objects.filter(pk=stream.pk).update(dated_near=stream.dated_near)
     return before is None or abs(stream.dated_near - before) > HALF_A_YEAR
@@ -74,7 +74,7 @@ def _spans(stamps: Sequence[Timestamp], stream: Stream) -> list[Span]:
     return list(dict.fromkeys(spans))
 
 
-def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[RuleMatch]) -> Span:
+def _choose(stream: Stream, spans: Sequence[Span], matches: Sequence[RuleMatch]) -> Span:
     """The jobs that it came with decide. Failing that, the cluster's do, and failing that its arrival."""
     past = [span for span in spans if span.last <= stream.updated_at + 2 * DAY]
     uploads = Upload.objects.filter(files__stream=stream).exclude(jobs_until=None).order_by("jobs_until")
@@ -87,7 +87,7 @@ def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[RuleMatch
     if len(choices) == 1 or not (known := attempts.aggregate(first=Min("when"), last=Max("when")))["first"]:
         return choices[0]
     with_jobs = [span for span in choices if span.meets(known["first"], known["last"], MONTH)]
-    explained = {span: _failures_explained(stream, span, sightings) for span in with_jobs}
+    explained = {span: _failures_explained(stream, span, matches) for span in with_jobs}
     if any(explained.values()):
         return max(explained, key=explained.__getitem__)
     # A log is no newer than the cluster's history, if it fits into that at all.
@@ -96,11 +96,11 @@ def _choose(stream: Stream, spans: Sequence[Span], sightings: Sequence[RuleMatch
     return choices[0] if beside else next(covered, choices[0])
 
 
-def _failures_explained(stream: Stream, span: Span, sightings: Sequence[RuleMatch]) -> int:
+def _failures_explained(stream: Stream, span: Span, matches: Sequence[RuleMatch]) -> int:
     """How many attempts ended badly on a node just as it logged a fault, if the log is of this year."""
     rules, clock = rules_for_work(), Clock(stream.cluster.zone, span.middle.timestamp())
     faults: dict[str, list[float]] = defaultdict(list)
-    for one in sightings:
+    for one in matches:
         symptom, stamp = rules.symptom(one.symptom), with_long_log_year(one.stamp, span.middle)
         if symptom and symptom.kind is SymptomKind.FAULT and is_yearless(one.stamp) and (time := clock.resolve(stamp)):
             faults[stem_of(node_name(one.node or stream.host))].append(time)

@@ -24,7 +24,7 @@ BEFORE_THE_END, AFTER_THE_END = 900, 120
 
 def written_offset(head: bytes, scan: Scan | None) -> int | None:
     """Machines keep UTC anywhere, so only another offset tells where a file was written."""
-    lines = [*head.decode(errors="replace").splitlines(), *(one.text for one in (scan.sightings[:5] if scan else ()))]
+    lines = [*head.decode(errors="replace").splitlines(), *(one.text for one in (scan.matches[:5] if scan else ()))]
     return next(filter(None, map(find_utc_offset, lines)), None)
 
 
@@ -137,7 +137,7 @@ def _faults_beside(upload: Upload, records: Sequence[AttemptRecord]) -> Iterator
     )
     signs, nodes = [], [set(map(node_name, record.nodes)) for record in failed]
     for event in events.order_by("pk")[:EVENTS_LOOKED_AT] if failed else ():
-        stamp = event.sighting.stamp
+        stamp = event.match.stamp
         for record, own in zip(failed, nodes, strict=True):
             if stamp and stamp.basis is TimeBasis.UTC and event.node and event.node.name in own and record.end:
                 if -AFTER_THE_END <= record.end.timestamp() - stamp.seconds <= HOUR / 2:

@@ -6,7 +6,7 @@ import msgspec
 from django.db import models
 
 from attribution.attempt import AttemptRecord
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from ingest.models.clusters import Cluster, Node
 from ingest.models.streams import Stream
 
@@ -147,8 +147,8 @@ class Diagnosis(models.Model):
         return self.answer.summary
 
     @cached_property
-    def answer(self) -> Answer:
-        return msgspec.convert(self.body, Answer)
+    def answer(self) -> DiagnosisResult:
+        return msgspec.convert(self.body, DiagnosisResult)
 
     def streams_by_file(self) -> dict[str, int]:
         """The id of the stream behind each `file` that the evidence trail names."""

@@ -26,10 +26,10 @@ class NodeLogCoverage(models.Model):
 
 
 class NodeEvent(models.Model):
-    """One sighting. Without a node or a day it serves only the attempts that were uploaded with it."""
+    """One match. Without a node or a day it serves only the attempts that were uploaded with it."""
 
     stream = models.ForeignKey(Stream, models.CASCADE, related_name="events", db_index=False)
-    position = models.IntegerField()  # among the scan's sightings
+    position = models.IntegerField()  # among the scan's matches
     node = models.ForeignKey(Node, models.CASCADE, null=True, related_name="events", db_index=False)
     day = models.DateField(null=True)
     symptom = models.TextField()
@@ -43,7 +43,7 @@ class NodeEvent(models.Model):
         return self.symptom
 
     @cached_property
-    def sighting(self) -> RuleMatch:
+    def match(self) -> RuleMatch:
         return msgspec.msgpack.decode(self.packed, type=RuleMatch)
 
 

@@ -79,11 +79,11 @@ class KeptLine(models.Model):
 
 
 class StoredScan(models.Model):
-    """What one rule set found in a stream. The sightings of node evidence are rows of NodeEvent instead."""
+    """What one rule set found in a stream. The matches of node evidence are rows of NodeEvent instead."""
 
     stream = models.OneToOneField(Stream, models.CASCADE, primary_key=True, related_name="scan")
     ruleset = models.CharField(max_length=64)
-    outline = models.BinaryField()  # the scan without its sightings, marks and placements
+    outline = models.BinaryField()  # the scan without its matches, marks and placements
     whole = models.BinaryField(default=b"")
 
     def __str__(self) -> str:

@@ -122,13 +122,13 @@ def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
     def stamp(line: int | None, own: Timestamp | None) -> Timestamp | None:
         return Timestamp(times[line - 1], TimeBasis.UTC) if line and line <= len(times) and times[line - 1] > 0 else own
 
-    for sighting in scan.sightings:
-        sighting.stamp = stamp(sighting.line, sighting.stamp)
-        sighting.last_stamp = stamp(sighting.last_line, sighting.last_stamp)
+    for match in scan.matches:
+        match.stamp = stamp(match.line, match.stamp)
+        match.last_stamp = stamp(match.last_line, match.last_stamp)
     first, last = (next(filter(None, order), 0) for order in (times, reversed(times)))
     return structs.replace(
         scan,
-        marks=[structs.replace(mark, stamp=stamp(mark.line, mark.stamp)) for mark in scan.marks],
+        progress_points=[structs.replace(mark, stamp=stamp(mark.line, mark.stamp)) for mark in scan.progress_points],
         first_stamp=Timestamp(first, TimeBasis.UTC) if first else scan.first_stamp,
         last_stamp=Timestamp(last, TimeBasis.UTC) if last else scan.last_stamp,
     )
@@ -138,8 +138,8 @@ def _with_header(scan: Scan, heading: RelayHeader) -> Scan:
     placements = scan.placements
     if node := heading.node:
         own = {"", *map(short_host, heading.aliases)}
-        for sighting in scan.sightings:
-            sighting.node = node if short_host(sighting.node or "") in own else sighting.node
+        for match in scan.matches:
+            match.node = node if short_host(match.node or "") in own else match.node
         placements = [structs.replace(p, node=node) if short_host(p.node or "") in own else p for p in placements]
         placements += [Placement(1, node, address=short_host(alias)) for alias in heading.aliases]
     started = Timestamp.of(heading.start) if heading.start else None
@@ -154,10 +154,10 @@ def _with_header(scan: Scan, heading: RelayHeader) -> Scan:
 def _declared_placements(scan: Scan, heading: RelayHeader) -> Iterator[Placement]:
     """A client may list one launcher a node as its "ranks", so they count only where the output's numbers fit."""
     nodes = {rank: node for node, ranks in heading.ranks.items() for rank in ranks}
-    ranks = {line.rank for lines in (scan.sightings, scan.placements) for line in lines if line.rank is not None}
-    tasks = {line.task for lines in (scan.sightings, scan.placements) for line in lines if line.task is not None}
-    ranks.update(rank for line in scan.sightings for _, rank, _ in line.others)
-    tasks.update(task for line in scan.sightings for *_, task in line.others if task is not None)
+    ranks = {line.rank for lines in (scan.matches, scan.placements) for line in lines if line.rank is not None}
+    tasks = {line.task for lines in (scan.matches, scan.placements) for line in lines if line.task is not None}
+    ranks.update(rank for line in scan.matches for _, rank, _ in line.others)
+    tasks.update(task for line in scan.matches for *_, task in line.others if task is not None)
     world = max((placement.world or 0 for placement in scan.placements), default=0)
     if ranks <= nodes.keys() and world <= len(nodes):
         yield from (Placement(1, node, rank=rank) for rank, node in nodes.items())

@@ -30,14 +30,12 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
     def stamp(one: Timestamp | None) -> Timestamp | None:
         return structs.replace(one, seconds=moved(one.seconds)) if one else None
 
-    sightings = [
+    matches = [
         structs.replace(one, stamp=stamp(one.stamp), since=stamp(one.since), last_stamp=stamp(one.last_stamp))
-        for one in (event.sighting for event in stream.events.order_by("position"))
+        for one in (event.match for event in stream.events.order_by("position"))
     ]
     old = stored_outline(stream)
-    scan = structs.replace(
-        old, sightings=sightings, first_stamp=stamp(old.first_stamp), last_stamp=stamp(old.last_stamp)
-    )
+    scan = structs.replace(old, matches=matches, first_stamp=stamp(old.first_stamp), last_stamp=stamp(old.last_stamp))
     series = [
         TimeSeries(
             one.name,

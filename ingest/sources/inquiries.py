@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.enums import Outcome, SubDomain
 from ingest.models import Attempt, BackfillRequest, DataSource, Queue
 from ingest.outbox.entries import enqueue
@@ -23,7 +23,7 @@ LOOKS_AFTER_END = (5, 65)
 Period = tuple[int, int]
 
 
-def inquire(sources: Iterable[DataSource], answers: Mapping[int, Answer]) -> None:
+def inquire(sources: Iterable[DataSource], answers: Mapping[int, DiagnosisResult]) -> None:
     """Takes them by attempt, in a transaction. One is inquired into again only if its nodes or times have changed."""
     unhappy = [pk for pk, answer in answers.items() if answer.outcome is not Outcome.COMPLETED]
     if not (unhappy and (sources := list(sources))):
@@ -63,14 +63,14 @@ def wake_at(source: DataSource, moment: datetime) -> None:
     enqueue("ingest.tasks.query_source", source.cluster_id, [source.pk], queue=queue, not_before=due_at)
 
 
-def _ended_badly(attempt: Attempt, answer: Answer) -> bool:
+def _ended_badly(attempt: Attempt, answer: DiagnosisResult) -> bool:
     """A cancellation or a time limit may have ended a hang, and only the nodes' evidence would show that."""
     preempted = answer.outcome is Outcome.PREEMPTED and answer.sub_domain is SubDomain.SCHEDULER
     ended = attempt.end is not None and 1971 < attempt.end.year < 2200
     return ended and attempt.node_count > 0 and not preempted
 
 
-def periods_of(attempt: Attempt, answer: Answer, window: int) -> list[Period]:
+def periods_of(attempt: Attempt, answer: DiagnosisResult, window: int) -> list[Period]:
     """The attempt's last `window` seconds and, if it hung for longer than that, the minutes in which it stopped."""
     end = int(attempt.when.timestamp())
     start = int(attempt.start.timestamp()) - BEFORE_START if attempt.start else end - window

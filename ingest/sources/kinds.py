@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from attribution.enums import EvidenceSource as Evidence
+from attribution.enums import EvidenceSource
 from ingest.models import DataSource
 from ingest.sources import loki, prometheus
 from ingest.sources.service import Findings, Question, Service
 
 
 class Kind(NamedTuple):
-    gives: Evidence
+    gives: EvidenceSource
     ask: Callable[[Service, Question], Findings]
     query: str
     host_labels: str
@@ -19,7 +19,7 @@ class Kind(NamedTuple):
 
 KINDS: dict[str, Kind] = {
     DataSource.Kind.PROMETHEUS: Kind(
-        Evidence.METRICS, prometheus.ask, prometheus.QUERY, prometheus.HOST_LABELS, prometheus.LABEL_VALUES
+        EvidenceSource.METRICS, prometheus.ask, prometheus.QUERY, prometheus.HOST_LABELS, prometheus.LABEL_VALUES
     ),
-    DataSource.Kind.LOKI: Kind(Evidence.SYSLOG, loki.ask, loki.QUERY, loki.HOST_LABELS, loki.LABEL_VALUES),
+    DataSource.Kind.LOKI: Kind(EvidenceSource.SYSLOG, loki.ask, loki.QUERY, loki.HOST_LABELS, loki.LABEL_VALUES),
 }

@@ -127,7 +127,7 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
             fault = fault_of(event.symptom, node.name, event.details)
             fault.cluster, fault.node, fault.stream, fault.line = cluster, node, stream, row.line
             fault.source, (fault.start, fault.end) = event.source, times
-            fault.text = storable(sanitize(row.sighting.text).strip()[:MAX_LINE_LENGTH])
+            fault.text = storable(sanitize(row.match.text).strip()[:MAX_LINE_LENGTH])
             found.append(fault)
         elif times and event.symptom.sub_domain is SubDomain.APPLICATION:
             by_jobs[node.pk].append((event.symptom, *times))
@@ -181,8 +181,8 @@ def _candidates(events: QuerySet[NodeEvent], rules: RuleSet) -> tuple[list[NodeE
 
 def _decoded(row: NodeEvent, symptom: Symptom, source: EvidenceSource, rules: RuleSet) -> Event:
     """The rest of an Xid's line can show that it is harmless."""
-    seen = row.sighting
-    event = Event(symptom=symptom, sighting=seen, members=(seen,), file="", source=source, details=seen.details)
+    seen = row.match
+    event = Event(symptom=symptom, match=seen, members=(seen,), file="", source=source, details=seen.details)
     [decoded] = decode_xids([event], rules)
     return decoded if decoded.symptom.id == symptom.id else event
 
@@ -197,8 +197,8 @@ def event_times(
         seconds = clock.resolve(with_long_log_year(stamp, middle_of(stream))) if event.day else None
         return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
 
-    if start := resolve(event.sighting.stamp):
-        return start, max(start, resolve(event.sighting.last_stamp) or start)
+    if start := resolve(event.match.stamp):
+        return start, max(start, resolve(event.match.last_stamp) or start)
     # An undated line may be months old, but a health check tells what is wrong now.
     return (stream.updated_at, stream.updated_at) if stream.kind == FileKind.HEALTH_CHECK and not cited else None
 

@@ -7,9 +7,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
-from attribution.diagnosis import DiagnosisResult as Answer
-from attribution.enums import INFRASTRUCTURE, EvidenceSource, SubDomain
-from attribution.enums import EvidenceRole as Part
+from attribution.diagnosis import DiagnosisResult
+from attribution.enums import INFRASTRUCTURE, EvidenceRole, EvidenceSource, SubDomain
 from attribution.hostlist import HostListError, expand_hosts
 from attribution.report.blame import MIN_SHARED_FAULT_NODES
 from attribution.rule_schema import Trait
@@ -156,10 +155,10 @@ def _verdict_keys(verdict: Verdict, below: Mapping[str, list[str]]) -> Iterator[
         yield _owner_key(verdict, answer, KeyRole.ROW)
 
 
-def _infrastructure_keys(verdict: Verdict, answer: Answer, below: Collection[str]) -> Iterator[GroupingKey]:
+def _infrastructure_keys(verdict: Verdict, answer: DiagnosisResult, below: Collection[str]) -> Iterator[GroupingKey]:
     """For a fault that is no node's own."""
     time, attempt = verdict.fault_time, verdict.attempt
-    roots = [item for item in answer.evidence if item.role is Part.ROOT]
+    roots = [item for item in answer.evidence if item.role is EvidenceRole.ROOT]
     struck = {node for item in roots for node in _hosts(item.nodes)}
     hardware, until = verdict.sub_domain == SubDomain.HARDWARE, max(time, verdict.when)
     if verdict.component:
@@ -189,7 +188,7 @@ def _infrastructure_keys(verdict: Verdict, answer: Answer, below: Collection[str
             yield _key_from(time, SAME_MOMENT_WINDOW, KeyRole.EXCUSES, digest_of("node", place), place)
 
 
-def _owner_key(verdict: Verdict, answer: Answer, role: KeyRole) -> GroupingKey:
+def _owner_key(verdict: Verdict, answer: DiagnosisResult, role: KeyRole) -> GroupingKey:
     """It begins at the submit time, so that an array's tasks are one row however long they queue."""
     attempt, time = verdict.attempt, verdict.fault_time
     error = answer.fingerprint or (attempt.name, attempt.record.exit_code)

@@ -13,7 +13,7 @@ from django.db.models.functions import RowNumber
 from django.utils import timezone
 from more_itertools import chunked
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, Outcome, SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
@@ -82,7 +82,7 @@ def cause_in_words(sub_domain: str, cause: str) -> str:
 def _verdict_headline(lead: PrimaryVerdict, on: str) -> IncidentHeadline:
     if lead.overridden and lead.author is not None:
         return _override_headline(lead.sub_domain, lead.cause, lead.author, lead.reason or "", on)
-    answer = msgspec.convert(lead.body, Answer)
+    answer = msgspec.convert(lead.body, DiagnosisResult)
     roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
     title = roots[0] if roots and answer.cause != "several_causes" else cause_in_words(lead.sub_domain, lead.cause)
     return IncidentHeadline(lead.sub_domain, lead.cause, answer.confidence, title + on, answer.summary, answer.action)

@@ -62,14 +62,14 @@ def _group_save_lines(marks: Sequence[TimedPoint]) -> list[_SaveLines]:
     found: list[_SaveLines] = []
     latest_step = None
     for one in marks:
-        kind, step = one.mark.kind, one.mark.step
+        kind, step = one.point.kind, one.point.step
         if kind is STEP:
             latest_step = one
             for lines in found[-3:]:
                 lines.after = lines.after or one
         elif kind in SAVE_KINDS:
             if not (own := _continued_save(found[-3:], one)):
-                reached = latest_step.mark.step if latest_step else None
+                reached = latest_step.point.step if latest_step else None
                 found.append(own := _SaveLines(reached if step is None else step, latest_step))
             own.confirmed |= kind is ProgressKind.SAVED
             if own.after is None:
@@ -79,10 +79,10 @@ def _group_save_lines(marks: Sequence[TimedPoint]) -> list[_SaveLines]:
 
 def _continued_save(recent: Sequence[_SaveLines], one: TimedPoint) -> _SaveLines | None:
     """The save that a line continues, if it does not begin one."""
-    kind, step = one.mark.kind, one.mark.step
+    kind, step = one.point.kind, one.point.step
     if step is not None:
         return next((lines for lines in reversed(recent) if lines.step == step), None)
-    if kind is ProgressKind.SAVED and one.mark.seconds is None:
+    if kind is ProgressKind.SAVED and one.point.seconds is None:
         return next((lines for lines in reversed(recent) if not lines.confirmed), recent[-1] if recent else None)
     return recent[-1] if recent and recent[-1].after is None else None
 
@@ -91,7 +91,7 @@ def _save_begin(lines: _SaveLines, cadence: float) -> float | None:
     saving = lines.blocking.get(ProgressKind.SAVING)
     if saving and saving.time is not None:
         return saving.time
-    timed = [(one.time, one.mark.seconds) for one in lines.blocking.values() if one.time is not None]
+    timed = [(one.time, one.point.seconds) for one in lines.blocking.values() if one.time is not None]
     if stated := [time - seconds for time, seconds in timed if seconds is not None]:
         return min(stated)
     bounds = [time for time, _ in timed]
@@ -105,7 +105,7 @@ def _save_begin(lines: _SaveLines, cadence: float) -> float | None:
 
 def _unlogged_steps(lines: _SaveLines) -> int:
     """The steps between the last that was logged and the one that was saved."""
-    logged = lines.before.mark if lines.before else None
+    logged = lines.before.point if lines.before else None
     if not logged or logged.step is None or lines.step is None or (logged.total and lines.step > logged.total):
         return 0
     return max(0, lines.step - logged.step)
@@ -116,13 +116,13 @@ def _save_end(lines: _SaveLines, begin: float, cadence: float) -> float:
         if one := lines.blocking.get(kind):
             if one.time is not None:
                 return one.time
-            if one.mark.seconds is not None:
-                return begin + one.mark.seconds
+            if one.point.seconds is not None:
+                return begin + one.point.seconds
     before, after = lines.before, lines.after
     if not (before and after and before.time is not None and after.time is not None):
         return begin
     # With no line for its end, a save took as long as the next step was late.
-    count = steps_between(before, after) or (after.mark.step if after.mark.total else 0)
+    count = steps_between(before, after) or (after.point.step if after.point.total else 0)
     return min(after.time, begin + after.time - before.time - count * cadence) if count else begin
 
 
@@ -194,10 +194,10 @@ def _split_at_restarts(marks: Sequence[TimedPoint]) -> Iterator[list[TimedPoint]
             yield part
             part, latest, steps = [], None, 0
         part.append(one)
-        if one.mark.kind is STEP:
-            steps += not latest or one.mark.step is None or one.mark.step != latest.mark.step
+        if one.point.kind is STEP:
+            steps += not latest or one.point.step is None or one.point.step != latest.point.step
             latest = one
-        elif one.mark.kind in SAVE_KINDS and (step := one.mark.step or (latest and latest.mark.step)):
+        elif one.point.kind in SAVE_KINDS and (step := one.point.step or (latest and latest.point.step)):
             saved.add(step)
     if latest:
         yield part
@@ -205,15 +205,15 @@ def _split_at_restarts(marks: Sequence[TimedPoint]) -> Iterator[list[TimedPoint]
 
 def _announces_restart(one: TimedPoint, latest: TimedPoint, steps: int) -> bool:
     """A slow rank may announce the start after a fast one has logged the first step."""
-    if one.mark.kind not in START_KINDS:
+    if one.point.kind not in START_KINDS:
         return False
     return steps > 1 if one.time is None or latest.time is None else one.time > latest.time
 
 
 def _goes_back_to_a_save(one: TimedPoint, latest: TimedPoint, saved: set[int], stride: int) -> bool:
     """A counter that goes back anywhere else is one that starts again with each epoch."""
-    step, before = one.mark.step, latest.mark.step
-    if one.mark.kind is not STEP or step is None or before is None or step >= before:
+    step, before = one.point.step, latest.point.step
+    if one.point.kind is not STEP or step is None or before is None or step >= before:
         return False
     later = one.time is not None and latest.time is not None and one.time > latest.time
     return later and any(step - stride <= save < step for save in saved)
@@ -221,21 +221,21 @@ def _goes_back_to_a_save(one: TimedPoint, latest: TimedPoint, saved: set[int], s
 
 def _stride(steps: Sequence[TimedPoint]) -> int:
     """How many steps a line stands for."""
-    adjoining = [steps_between(a, b) for a, b in pairwise(steps) if b.mark.ordinal - a.mark.ordinal == 1]
+    adjoining = [steps_between(a, b) for a, b in pairwise(steps) if b.point.ordinal - a.point.ordinal == 1]
     return median_low([count for count in adjoining if count] or [1])
 
 
 def _segment(marks: Sequence[TimedPoint], stopped: float | None) -> TrainingSegment | None:
-    steps, others = steps_in(marks), [one for one in marks if one.mark.kind is not STEP]
-    numbers = [step.mark.step for step in steps if step.mark.step is not None]
+    steps, others = steps_in(marks), [one for one in marks if one.point.kind is not STEP]
+    numbers = [step.point.step for step in steps if step.point.step is not None]
     stride = _stride(steps)
     # Ranks that print side by side may be a line out of order.
     rising = bool(numbers) and all(b >= a - stride and b >= min(a, 2) for a, b in pairwise(numbers))
     resumed = _resumed_from(others, steps[0], numbers[0] if rising else None, stride)
-    finishes = [one for one in others if one.mark.kind is ProgressKind.FINISHED]
+    finishes = [one for one in others if one.point.kind is ProgressKind.FINISHED]
     finished = bool(finishes) and marks.index(finishes[-1]) > marks.index(steps[-1])
     marks = with_step_times(marks, resumed[0] if resumed else 0, stopped)
-    times = [(step.mark.step, step.time) for step in steps_in(marks) if step.time is not None]
+    times = [(step.point.step, step.time) for step in steps_in(marks) if step.time is not None]
     if not times:
         return None
     cadence = usual_step_seconds(marks) or 0.0
@@ -247,19 +247,19 @@ def _segment(marks: Sequence[TimedPoint], stopped: float | None) -> TrainingSegm
         begin=_segment_begin(marks, resumed, stride, cadence),
         end=max(ends),
         resumed=resumed,
-        announced=any(one.mark.kind in START_KINDS for one in others),
+        announced=any(one.point.kind in START_KINDS for one in others),
         reached=max([*(numbers if rising else ()), *(save.step or 0 for save in saves)], default=None),
         points=[*points[: -1 : len(points) // MAX_POINTS + 1], *points[-1:]],
         saves=saves,
         finished=finished,
-        shows_saves=bool(saves) or any(one.mark.logs_saves for one in marks),
+        shows_saves=bool(saves) or any(one.point.logs_saves for one in marks),
     )
 
 
 def _resumed_from(
     others: Sequence[TimedPoint], first: TimedPoint, first_step: int | None, stride: int
 ) -> tuple[int, int] | None:
-    openings = {one.mark.kind: one.mark.step for one in others if one.mark.kind in START_KINDS}
+    openings = {one.point.kind: one.point.step for one in others if one.point.kind in START_KINDS}
     if (loaded := openings.get(ProgressKind.LOADED)) is not None:
         return loaded, loaded
     if started := openings.get(ProgressKind.STARTED):
@@ -268,19 +268,19 @@ def _resumed_from(
         return None
     if first_step <= stride:
         return None if ProgressKind.LOADED in openings else (0, 0)
-    if first.mark.elapsed is not None:  # a bar is read only here and there
+    if first.point.elapsed is not None:  # a bar is read only here and there
         return None
     return first_step - stride, first_step - 1
 
 
 def _segment_begin(marks: Sequence[TimedPoint], resumed: tuple[int, int] | None, stride: int, cadence: float) -> float:
-    first = next(one for one in marks if one.mark.kind is STEP)
+    first = next(one for one in marks if one.point.kind is STEP)
     assert first.time is not None
-    said = {one.mark.kind: one.time for one in marks[: marks.index(first)] if one.time is not None}
+    said = {one.point.kind: one.time for one in marks[: marks.index(first)] if one.time is not None}
     if ProgressKind.STARTED in said:
         return min(said[ProgressKind.STARTED], first.time)
-    if first.mark.elapsed is not None:
-        return first.time - first.mark.elapsed
-    count = max(1, first.mark.step - resumed[0]) if resumed and first.mark.step is not None else stride
-    begin = first.time - count * (first.mark.seconds or cadence)
+    if first.point.elapsed is not None:
+        return first.time - first.point.elapsed
+    count = max(1, first.point.step - resumed[0]) if resumed and first.point.step is not None else stride
+    begin = first.time - count * (first.point.seconds or cadence)
     return min(max(begin, said.get(ProgressKind.LOADED, begin)), first.time)

@@ -77,11 +77,11 @@ def _event_on_node(
     harmless = symptom and not symptom.suspects_node and symptom.kind == "notice"
     return EventOnNode(
         *times,
-        count=event.sighting.count,
+        count=event.match.count,
         symptom=event.symptom,
         title=symptom.title if symptom else event.symptom,
         sub_domain=SubDomain.NONE if harmless else symptom.sub_domain if symptom else SubDomain.UNATTRIBUTED,
-        text=sanitize(parse_node_line(event.sighting.text).message).strip()[:MAX_TEXT_LENGTH],
+        text=sanitize(parse_node_line(event.match.text).message).strip()[:MAX_TEXT_LENGTH],
         health_check=is_check,
         log=event.stream_id,
         line=event.line,

@@ -142,11 +142,11 @@ def _members(
 ) -> dict[int, RunMember]:
     told = _progress_by_attempt(reported, rows)
     run_ids = {
-        (row.user, row.name): one.mark.run
+        (row.user, row.name): one.point.run
         for row in rows
         for marks in (*logged.get(row.pk, ()), told[row.pk])
         for one in marks
-        if one.mark.kind is ProgressKind.RUN
+        if one.point.kind is ProgressKind.RUN
     }
     members = {}
     for row in rows:
@@ -173,7 +173,7 @@ def _progress_by_attempt(reported: Sequence[TimedPoint], rows: Sequence[_Attempt
     for one in reported:
         time = one.time or 0
         _, end, pk = next((span for span in reversed(spans) if span[0] <= time), spans[0])
-        if one.mark.kind is ProgressKind.RUN or spans[0][0] - 60 <= time <= end + 60:
+        if one.point.kind is ProgressKind.RUN or spans[0][0] - 60 <= time <= end + 60:
             told[pk].append(one)
     return told
 

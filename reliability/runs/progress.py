@@ -40,9 +40,9 @@ def logged_progress(cluster: Cluster, attempt_ids: Collection[int]) -> dict[int,
     for stream, scan in kept_scans(owners):
         for _, attempt, first_line, last_line in owners[stream]:
             marks = []
-            if scan and scan.marks and (record := records.get(attempt)):
+            if scan and scan.progress_points and (record := records.get(attempt)):
                 own = scan.within(range(first_line, last_line + 1))
-                marks = OutputClock(clock_for(record, (), cluster.zone), own, record).marks
+                marks = OutputClock(clock_for(record, (), cluster.zone), own, record).points
             found[attempt].append(marks)
     return dict(found)
 

@@ -44,8 +44,15 @@ def facts(path, kind):
 
 
 def current():
-    formats = (Scan, DiagnosisResult, AttemptRecord, Symptom, Rule, MetricRule)
-    return [fact for one in formats for fact in facts(one.__name__, inspect.type_info(one))]
+    formats = {
+        "Scan": Scan,
+        "Diagnosis": DiagnosisResult,
+        "Attempt": AttemptRecord,
+        "Symptom": Symptom,
+        "Rule": Rule,
+        "MetricRule": MetricRule,
+    }
+    return [fact for name, struct in formats.items() for fact in facts(name, inspect.type_info(struct))]
 
 
 def test_no_field_or_value_is_removed_renamed_or_moved():

@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from msgspec.structs import replace
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.enums import EvidenceRole
 from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
 from reliability import audit
@@ -120,7 +120,7 @@ def visible_feeds(principal: Principal) -> QuerySet[Feed]:
     return Feed.objects.all() if principal.can_read and not principal.is_limited else Feed.objects.none()
 
 
-def visible_answer(principal: Principal, diagnosis: Diagnosis) -> Answer:
+def visible_answer(principal: Principal, diagnosis: Diagnosis) -> DiagnosisResult:
     """What was set aside in a node's log may be another team's, so a limited viewer is not shown it."""
     answer = diagnosis.answer
     if not principal.is_limited or all(item.role is not EvidenceRole.CONTEXT for item in answer.evidence):

@@ -16,7 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import DiagnosisResult
 from attribution.enums import Confidence, Outcome, SubDomain
 from ingest.clusters import node_name
 from ingest.fault_metrics import FaultMetrics, metrics_around
@@ -156,7 +156,7 @@ class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
         return Response(OverrideSerializer(made, context={"request": request}).data, status.HTTP_201_CREATED)
 
 
-def _diagnosed(request: Request, pk: int) -> tuple[Attempt, Answer]:
+def _diagnosed(request: Request, pk: int) -> tuple[Attempt, DiagnosisResult]:
     principal = principal_of(request)
     attempt = get_object_or_404(visible_attempts(principal).select_related("diagnosis", "verdict"), pk=pk)
     if attempt.diagnosis is None:

@@ -14,8 +14,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, Qu
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
-from attribution.diagnosis import MISSING, Milestone
-from attribution.diagnosis import DiagnosisResult as Answer
+from attribution.diagnosis import MISSING, DiagnosisResult, Milestone
 from attribution.enums import EvidenceRole, EvidenceSource, Outcome, SubDomain
 from attribution.evidence import ProgressKind
 from attribution.hostlist import fold_hosts
@@ -180,11 +179,11 @@ def revisions_of(attempt: Attempt) -> list[DiagnosisChange]:
     ][:MAX_DIAGNOSES]
 
 
-def describe_changes(old: Answer, new: Answer) -> list[str]:
+def describe_changes(old: DiagnosisResult, new: DiagnosisResult) -> list[str]:
     return [*_new_inputs(old, new), *_new_answers(old, new)] or ["The same verdict, with other details."]
 
 
-def _new_inputs(old: Answer, new: Answer) -> Iterator[str]:
+def _new_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     had = {coverage.source: coverage.status for coverage in old.coverage}
     for coverage in new.coverage:
         if had.get(coverage.source, "missing") != coverage.status:
@@ -195,7 +194,7 @@ def _new_inputs(old: Answer, new: Answer) -> Iterator[str]:
         yield "The rules changed."
 
 
-def _new_answers(old: Answer, new: Answer) -> Iterator[str]:
+def _new_answers(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     for label, before, after in (
         ("Verdict", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
         ("Cause", old.cause, new.cause),
@@ -261,7 +260,9 @@ def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict
     }
 
 
-def _review(attempt: Attempt, answer: Answer, trail: Trail, superseded: bool, principal: Principal) -> dict[str, Any]:
+def _review(
+    attempt: Attempt, answer: DiagnosisResult, trail: Trail, superseded: bool, principal: Principal
+) -> dict[str, Any]:
     verdict: Verdict | None = getattr(attempt, "verdict", None)
     # Where two items cite one line, its notes stand at the first.
     cited = {(item.stream, item.citation.line): item for item in reversed(trail.items)}
@@ -280,7 +281,7 @@ def _review(attempt: Attempt, answer: Answer, trail: Trail, superseded: bool, pr
 
 
 def _pictures(
-    attempt: Attempt, answer: Answer, trail: Trail, verdicts: Mapping[int, str], principal: Principal
+    attempt: Attempt, answer: DiagnosisResult, trail: Trail, verdicts: Mapping[int, str], principal: Principal
 ) -> dict[str, Any]:
     timeline, zone = timeline_of(attempt, answer, visible_attempts(principal)), attempt.cluster.zone
     course = next(course for course in timeline.attempts if course.id == attempt.pk)
@@ -303,7 +304,7 @@ def _catalogued() -> Container[str]:
         return ()
 
 
-def _last(answer: Answer, kind: ProgressKind) -> Milestone | None:
+def _last(answer: DiagnosisResult, kind: ProgressKind) -> Milestone | None:
     return next((mark for mark in reversed(answer.milestones) if mark.kind == kind and mark.step is not None), None)
 
 

@@ -20,7 +20,7 @@ Times = Mapping[tuple[str | None, str], list[float]]  # by node, and UUID or ser
 def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> Times:
     clock = Clock(zone, (sent_at - HALF_A_YEAR).timestamp())
     times: dict[tuple[str | None, str], list[float]] = defaultdict(list)
-    for found in reading.scan.sightings if reading.scan else ():
+    for found in reading.scan.matches if reading.scan else ():
         if identifies_gpu(found):
             known = [time for stamp in (found.stamp, found.last_stamp) if (time := clock.resolve(stamp))]
             for name in ("uuid", "serial"):

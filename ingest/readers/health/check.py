@@ -40,21 +40,21 @@ def parsed_health_check(
     file: str,
     rules: RuleSet,
     format: str,
-    sightings: Sequence[RuleMatch],
+    matches: Sequence[RuleMatch],
     lines: int,
     *,
     placements: Sequence[Placement] = (),
     components: Sequence[TopologyComponent] = (),
     warnings: Sequence[str] = (),
 ) -> ParsedFile:
-    sightings = [structs.replace(one, symptom=rules.findings[one.symptom].id) for one in sightings]
+    matches = [structs.replace(one, symptom=rules.findings[one.symptom].id) for one in matches]
     if written := _time_in(file):
-        sightings = [one if one.stamp else structs.replace(one, stamp=written) for one in sightings]
-    stamps = sorted((sighting.stamp for sighting in sightings if sighting.stamp), key=lambda stamp: stamp.seconds)
-    nodes = [*(sighting.node for sighting in sightings), *(placement.node for placement in placements)]
+        matches = [one if one.stamp else structs.replace(one, stamp=written) for one in matches]
+    stamps = sorted((match.stamp for match in matches if match.stamp), key=lambda stamp: stamp.seconds)
+    nodes = [*(match.node for match in matches), *(placement.node for placement in placements)]
     scan = Scan(
         source=EvidenceSource.HEALTH,
-        sightings=sorted(sightings, key=lambda sighting: sighting.line or 0),
+        matches=sorted(matches, key=lambda match: match.line or 0),
         placements=list(placements),
         lines=lines,
         hosts=sorted({node for node in nodes if node}),

@@ -90,9 +90,9 @@ def read_dcgmi_diag(file: str, document: msgspec.Raw, first_line: int, rules: Ru
     lines = _KeyLines(document, report, first_line)
     # With --iterations each run has a root of its own.
     roots = [owner[key] for owner, key in _keys(report) if key in ROOT_KEYS and isinstance(owner[key], dict)]
-    findings = [sighting for root in roots for sighting in _json_findings(root, lines)]
+    findings = [match for root in roots for match in _json_findings(root, lines)]
     passed = [result for root in roots for _, result in _json_results(root) if _status(result) == "pass"]
-    if passed and all(sighting.symptom == "check_warning" for sighting in findings):
+    if passed and all(match.symptom == "check_warning" for match in findings):
         findings.append(finding(TOOL, PASSED, lines.of(passed[0], "status"), "dcgmi diag passed"))
     if not findings:
         raise UnreadableError("dcgmi diag ran no test. Run it again, for example with -r 2.")

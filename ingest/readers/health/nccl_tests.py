@@ -56,7 +56,7 @@ def read_nccl_tests(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     everyone: list[str | None] = [*hosts] or [None]
     rows = list(_rows(lines))
     bounds = [(number, line, found[2]) for number, line in lines if (found := BOUNDS.match(line))]
-    sightings: list[RuleMatch] = [
+    matches: list[RuleMatch] = [
         finding(TOOL, "check_collective_test_failed", number, line, node=_host(failure[1]))
         for number, line in lines
         if (failure := FAILURE.match(line))
@@ -67,18 +67,16 @@ def read_nccl_tests(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     if wrong:
         # A sum over all ranks does not say which of them went wrong.
         symptom = "check_wrong_values" if len(everyone) == 1 else "check_wrong_values_between_nodes"
-        sightings += [finding(TOOL, symptom, *wrong[0], node=node) for node in everyone]
-    elif bounds and not sightings:
-        sightings += [finding(TOOL, PASSED, bounds[-1][0], bounds[-1][1], node=node) for node in everyone]
+        matches += [finding(TOOL, symptom, *wrong[0], node=node) for node in everyone]
+    elif bounds and not matches:
+        matches += [finding(TOOL, PASSED, bounds[-1][0], bounds[-1][1], node=node) for node in everyone]
     if rows:
         # The footer's average counts the smallest sizes too, which says little.
         peak = max(rows, key=lambda row: row.bandwidth)
         busbw = f"{peak.bandwidth:g}"
-        sightings += [
-            finding(TOOL, "check_bandwidth", peak.line, peak.text, node=node, busbw=busbw) for node in everyone
-        ]
+        matches += [finding(TOOL, "check_bandwidth", peak.line, peak.text, node=node, busbw=busbw) for node in everyone]
     warnings = [] if bounds else ["the test did not finish: it has no 'Out of bounds values' line."]
-    return parsed_health_check(file, rules, TOOL, sightings, len(lines), placements=placements, warnings=warnings)
+    return parsed_health_check(file, rules, TOOL, matches, len(lines), placements=placements, warnings=warnings)
 
 
 def _host(name: str) -> str | None:

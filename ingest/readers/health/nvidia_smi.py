@@ -82,28 +82,28 @@ def is_nvidia_smi(whole: TextSample) -> bool:
 
 
 def read_nvidia_smi(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
-    sightings = [
+    matches = [
         finding(TOOL, "check_gpu_lost", number, line, node=node, device=lost[1] or "")
         for number, line, node in _unprefixed(whole)
         if (lost := LOST_GPU.match(line))
     ]
     gpus = _gpus(whole)
-    if not gpus and not sightings:
+    if not gpus and not matches:
         raise UnreadableError("the nvidia-smi report lists no GPU. It may be cut off.")
-    sightings += [sighting for gpu in gpus for sighting in _findings(gpu)]
-    troubled = {(sighting.node, sighting.stamp) for sighting in sightings}
+    matches += [match for gpu in gpus for match in _findings(gpu)]
+    troubled = {(match.node, match.stamp) for match in matches}
     # `nvidia-smi -q -d POWER`, or a report cut short, checks too little to pass.
     checked = (gpu for gpu in reversed(gpus) if any(path.startswith("ECC Errors/") for path in gpu.fields))
     for (node, stamp), gpu in {(gpu.node, gpu.stamp): gpu for gpu in checked}.items():
         if troubled.isdisjoint([(node, stamp), (node, None)]):
-            sightings.append(finding(TOOL, PASSED, gpu.line, "nvidia-smi -q shows no fault", node=node, at=gpu.stamp))
-    sightings += filter(None, map(_identity, gpus))
+            matches.append(finding(TOOL, PASSED, gpu.line, "nvidia-smi -q shows no fault", node=node, at=gpu.stamp))
+    matches += filter(None, map(_identity, gpus))
     domains = _domains(gpus, host_from_path(file))
     nameless = any(not domain.nodes for domain in domains)
     warnings = ["its NVLink domain was left out: name the file, or its folder, after the node."] if nameless else []
     domains = [domain for domain in domains if domain.nodes]
     return parsed_health_check(
-        file, rules, "nvidia-smi -q", sightings, len(whole.lines), components=domains, warnings=warnings
+        file, rules, "nvidia-smi -q", matches, len(whole.lines), components=domains, warnings=warnings
     )
 
 

@@ -132,7 +132,7 @@ def gpus_in_scan(scan: Scan, host: str | None) -> tuple[GpuRecord, ...]:
             places=[found.details.get("device", "")],
             line=found.line,
         )
-        for found in scan.sightings
+        for found in scan.matches
         if identifies_gpu(found)
     )
 

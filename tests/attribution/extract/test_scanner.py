@@ -70,21 +70,21 @@ def test_segments_shared_with_other_processes_come_back_whole_and_in_order(child
     ids=["long", "CR", "bytes"],
 )
 def test_an_error_at_the_end_of_a_hostile_line_is_found_and_lines_count_as_sed_does(before):
-    (sighting,) = scan(b"one\n" + before + ERROR + b"\nthree").sightings
+    (match,) = scan(b"one\n" + before + ERROR + b"\nthree").matches
 
-    assert sighting.line == 2
-    assert sighting.text.endswith(ERROR.decode())
-    assert len(sighting.text) <= 1000
+    assert match.line == 2
+    assert match.text.endswith(ERROR.decode())
+    assert len(match.text) <= 1000
 
 
 def test_a_line_that_one_process_repeats_is_counted_and_kept_once():
-    (sighting,) = scan((b"[rank3]: " + ERROR + b"\n") * 20_000).sightings
+    (match,) = scan((b"[rank3]: " + ERROR + b"\n") * 20_000).matches
 
-    assert (sighting.count, sighting.line, sighting.last_line) == (20_000, 1, 20_000)
+    assert (match.count, match.line, match.last_line) == (20_000, 1, 20_000)
 
 
 def test_a_long_run_of_steps_is_thinned_but_keeps_its_ends():
-    marks = scan(b"".join(b"iteration %d/ 99999 | loss\n" % step for step in range(1, 50_001))).marks
+    marks = scan(b"".join(b"iteration %d/ 99999 | loss\n" % step for step in range(1, 50_001))).progress_points
 
     assert len(marks) < 1500
     assert (marks[0].step, marks[-1].step, marks[-1].line) == (1, 50_000, 50_000)
@@ -111,7 +111,7 @@ def test_a_file_read_in_segments_gives_what_one_pass_gives(tmp_path, monkeypatch
 def test_the_same_complaint_of_many_ranks_is_kept_once_with_each_ranks_line():
     job = Job().on("gpu-[001-100]", announced=False).times_out(at=50)
 
-    (storm,) = scan(job.files()[OUTPUT].encode()).sightings
+    (storm,) = scan(job.files()[OUTPUT].encode()).matches
 
     assert (storm.count, storm.rank, storm.last_line) == (200, 0, 200)
     assert storm.others == [(rank + 1, rank, None) for rank in range(1, 200)]
@@ -127,8 +127,8 @@ def test_a_log_scanned_in_any_pieces_gives_what_one_pass_gives(cuts):
         assert scan == scan_text(BytesIO(LOG[:end]), EvidenceSource.JOB, rules)
         start = end
 
-    assert max(sighting.count for sighting in scan.sightings) == 5
-    assert len(scan.marks) > 200
+    assert max(match.count for match in scan.matches) == 5
+    assert len(scan.progress_points) > 200
 
 
 def test_a_pause_that_cannot_be_read_is_refused():

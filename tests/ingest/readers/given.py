@@ -34,7 +34,7 @@ def utc(text):
 
 
 def symptoms(reading):
-    return [sighting.symptom for sighting in reading.scan.sightings]
+    return [match.symptom for match in reading.scan.matches]
 
 
 def workbook(**sheets):

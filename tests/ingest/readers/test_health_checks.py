@@ -41,7 +41,7 @@ def test_dcgmi_blames_hardware_only_where_its_own_codes_do(status, codes, sympto
     warning = dict(zip(("error_id", "error_category", "error_severity"), codes, strict=True), warning="What it saw")
     text = dcgmi_diag("memory", {"entity_group": "GPU", "entity_id": 3, "status": status, "warnings": [warning]})
 
-    (found,) = read(text).scan.sightings
+    (found,) = read(text).scan.matches
 
     assert (found.symptom, found.details["device"]) == (symptom, "3")
     assert "What it saw" in text.splitlines()[found.line - 1]
@@ -67,7 +67,7 @@ def test_a_diagnostic_that_did_not_run_clears_nothing():
 def test_nccl_tests_gives_its_peak_bandwidth_and_where_its_ranks_ran():
     scan = read(NCCL_TESTS).scan
 
-    assert [(found.symptom, found.node, found.details) for found in scan.sightings] == [
+    assert [(found.symptom, found.node, found.details) for found in scan.matches] == [
         ("health.bandwidth", "gpu-01", {"busbw": "359.11"}),
         ("health.passed", "gpu-01", {}),
     ]
@@ -106,7 +106,7 @@ def test_errors_from_before_the_driver_was_loaded_do_not_fail_a_gpu():
 def test_nvidia_smi_cites_the_field_that_shows_a_fault(field, value, symptom):
     text = re.sub(f"({field} +: ).*", rf"\g<1>{value}", NVIDIA_SMI, count=1)
 
-    (found,) = [found for found in read(text).scan.sightings if found.symptom.startswith("health.")]
+    (found,) = [found for found in read(text).scan.matches if found.symptom.startswith("health.")]
 
     assert (found.symptom, found.details["device"]) == (symptom, "00000000:3B:00.0")
     assert field in text.splitlines()[found.line - 1]
@@ -159,7 +159,7 @@ def dcgmi_table(*rows):
 def test_dcgmis_table_is_read_by_the_remark_below_a_failure():
     remark = ("Warning", "GPU 3 had uncorrectable memory errors and row"), ("", " remapping failed.")
 
-    (found,) = read(dcgmi_table(("PCIe", "Pass - All"), ("GPU Memory", "Fail - GPU: 3"), *remark)).scan.sightings
+    (found,) = read(dcgmi_table(("PCIe", "Pass - All"), ("GPU Memory", "Fail - GPU: 3"), *remark)).scan.matches
 
     assert (found.details["device"], found.line) == ("3", 5)
     assert rules().symptoms[found.symptom].sub_domain == "hardware"

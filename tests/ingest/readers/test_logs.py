@@ -57,14 +57,14 @@ def test_each_layout_of_a_node_log_gives_its_time_and_host(prefix, stamp, node):
 def test_a_users_line_in_the_journals_json_is_not_believed_under_a_daemons_name():
     entry = {"__REALTIME_TIMESTAMP": f"{SECONDS:.0f}000000", "_HOSTNAME": "gpu-02", "MESSAGE": XID, "_UID": "1000"}
 
-    assert not read(json.dumps(entry | {"_TRANSPORT": "syslog", "SYSLOG_IDENTIFIER": "kernel"}) + "\n").scan.sightings
+    assert not read(json.dumps(entry | {"_TRANSPORT": "syslog", "SYSLOG_IDENTIFIER": "kernel"}) + "\n").scan.matches
 
 
 def test_the_journal_as_json_keeps_its_line_numbers():
     entry = {"__REALTIME_TIMESTAMP": f"{SECONDS:.0f}000000", "_HOSTNAME": "gpu-02", "SYSLOG_IDENTIFIER": "kernel"}
     text = "".join(json.dumps(entry | {"MESSAGE": message}) + "\n" for message in ("two\nlines", list(XID.encode())))
 
-    found = read(text).scan.sightings[0]
+    found = read(text).scan.matches[0]
 
     assert (found.line, found.node, found.stamp) == (2, "gpu-02", ZONED)
 

@@ -52,7 +52,7 @@ def test_scrapes_of_node_exporter_are_timed_by_its_clock_and_placed_by_their_pat
 
     reading = read(scrape.format(2, 1772203460) + scrape.format(3, 1772203520), "gpu-07/metrics.prom")
 
-    assert [(found.symptom, found.node) for found in reading.scan.sightings] == [("network.link_down", "gpu-07")]
+    assert [(found.symptom, found.node) for found in reading.scan.matches] == [("network.link_down", "gpu-07")]
 
 
 def test_the_pod_of_the_exporter_is_not_taken_for_the_node():

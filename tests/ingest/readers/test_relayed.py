@@ -24,7 +24,7 @@ def test_each_line_gets_the_relays_time_and_a_pods_name_becomes_its_node():
         "a.log", relay_header_line(RelayHeader("ml/train", node="gpu-7", aliases=("train-0",))) + body.encode()
     ).scan
 
-    assert [(s.line, s.stamp.seconds - NOON, s.node) for s in scan.sightings] == [(3, 1, "gpu-7"), (4, 2, "gpu-7")]
+    assert [(s.line, s.stamp.seconds - NOON, s.node) for s in scan.matches] == [(3, 1, "gpu-7"), (4, 2, "gpu-7")]
     assert scan.job_ids == ["ml/train"]
 
 
@@ -39,5 +39,5 @@ def test_a_nodes_line_has_the_relays_time_and_host_whatever_its_own_layout(prefi
 
     reading = read("syslog.log", line.encode())
 
-    (sighting,) = reading.scan.sightings
-    assert (reading.kind, sighting.node, sighting.stamp.seconds) == (FileKind.SYSLOG, "gpu-7", NOON)
+    (match,) = reading.scan.matches
+    assert (reading.kind, match.node, match.stamp.seconds) == (FileKind.SYSLOG, "gpu-7", NOON)

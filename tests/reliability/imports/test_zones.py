@@ -152,7 +152,7 @@ def test_pruned_snapshots_inventories_and_metrics_move_too(send, cluster):
             one.outages.values_list("start", "end").get(),
             ServicePeriod.objects.get(cluster=one).start,
             MetricSeries.objects.get(stream__cluster=one).samples,
-            NodeEvent.objects.get(stream__cluster=one).sighting,
+            NodeEvent.objects.get(stream__cluster=one).match,
             sorted(one.incidents.filter(retracted=False, merged_into=None).values_list("start", "end", "sub_domain")),
         ]
 

@@ -26,7 +26,7 @@ def segments(*files, rules=None, stopped=None):
         scan_text(BytesIO("\n".join([*lines, ""]).encode()), EvidenceSource.JOB, rules or load_rules())
         for lines in files
     ]
-    marks = [OutputClock(clock_for(ATTEMPT, (), UTC), scan, ATTEMPT).marks for scan in scans]
+    marks = [OutputClock(clock_for(ATTEMPT, (), UTC), scan, ATTEMPT).points for scan in scans]
     return segments_in(merge_progress(marks), stopped and NOON.timestamp() + stopped)
 
 
