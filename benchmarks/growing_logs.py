@@ -30,7 +30,7 @@ def measure(name, jobs, lines):
         ReportedFile,
         WatchedJobs,
     )
-    from ingest.feeds.receiving import receive
+    from ingest.feeds.intake import receive
     from ingest.outbox.inline import run_due_tasks
 
     cluster, ids, offset = ensure_cluster(name), [str(job) for job in range(1, jobs + 1)], 0

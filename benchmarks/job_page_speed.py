@@ -40,7 +40,7 @@ def main(log):
     open_database()
     from ingest.models import Attempt, Cluster, Stream
     from ingest.outbox.inline import run_due_tasks
-    from ingest.store.showing import read_masked
+    from ingest.store.lines import read_masked
     from ingest.uploads import IncomingFile, accept_upload
     from tests.ingest.sending import send
     from tests.webapp.pages.large_job import large_job

@@ -9,4 +9,4 @@ class IngestConfig(AppConfig):
 
     def ready(self) -> None:
         if connection.vendor == "postgresql":
-            import_module("ingest.time_loader")
+            import_module("ingest.postgresql")

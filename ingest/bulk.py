@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from ingest.storable import json_text
 
-Row = Sequence[Any]
-FOUND_AT_ONCE = 200
+RowValues = Sequence[Any]
+VALUES_PER_QUERY = 200
 
 
 def new_ids(model: type[models.Model], count: int) -> list[int]:
@@ -31,7 +31,7 @@ def new_ids(model: type[models.Model], count: int) -> list[int]:
         return list(range(last + 1, last + count + 1))
 
 
-def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Row]) -> None:
+def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[RowValues]) -> None:
     """A foreign key takes an id, and a JSON field whatever msgspec encodes. Fields left out get their defaults."""
     if not (rows := list(rows)):
         return
@@ -50,7 +50,7 @@ def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterabl
                 copy.write_row(row)
 
 
-def update_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Row]) -> None:
+def update_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[RowValues]) -> None:
     """Each row is a primary key, and then the values of these columns, as for `insert_rows`."""
     if not (rows := list(rows)):
         return
@@ -69,7 +69,11 @@ def update_rows(model: type[models.Model], columns: Sequence[str], rows: Iterabl
 
 
 def add_to_rows(
-    model: type[models.Model], unique: Sequence[str], others: Sequence[str], amounts: Sequence[str], rows: Iterable[Row]
+    model: type[models.Model],
+    unique: Sequence[str],
+    others: Sequence[str],
+    amounts: Sequence[str],
+    rows: Iterable[RowValues],
 ) -> None:
     """Insert each row, or add its amounts to those of the one that is there. Django's upsert can only replace them."""
     if not (rows := list(rows)):
@@ -91,7 +95,7 @@ def add_to_rows(
 def values_present(rows: "models.QuerySet[Any]", column: str, values: Iterable[str]) -> set[str]:
     """Those that some row has. Unlike DISTINCT, it does not read all the rows of a common one."""
     absent, present = set(values), set[str]()
-    while found := set(rows.filter(**{f"{column}__among": absent}).values_list(column, flat=True)[:FOUND_AT_ONCE]):
+    while found := set(rows.filter(**{f"{column}__among": absent}).values_list(column, flat=True)[:VALUES_PER_QUERY]):
         present |= found
         absent -= found
     return present
@@ -119,7 +123,7 @@ def _default(field: "models.Field[Any, Any]") -> object:
     return timezone.now() if stamped else field.get_default()
 
 
-def _converted(fields: Sequence["models.Field[Any, Any]"], rows: Iterable[Row]) -> Iterator[Row]:
+def _converted(fields: Sequence["models.Field[Any, Any]"], rows: Iterable[RowValues]) -> Iterator[RowValues]:
     converters = [(place, convert) for place, field in enumerate(fields) if (convert := _converter(field))]
     for row in rows:
         cells = list(row)

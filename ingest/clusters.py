@@ -20,9 +20,9 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.signals import zone_changed
 from ingest.storable import indexable
-from ingest.store.writing import cluster_folder
+from ingest.store.backends import cluster_folder
 
-DELETE_BATCH = 500
+DELETE_BATCH_SIZE = 500
 
 
 def ensure_cluster(name: str, timezone: str | None = None) -> Cluster:
@@ -136,7 +136,7 @@ def delete_cluster(cluster: Cluster) -> None:
     while cluster.outbox.all().delete()[0]:
         pass  # a task that was ending may have added another
     for rows in (cluster.jobs, cluster.streams):
-        while batch := list(rows.values_list("pk", flat=True)[:DELETE_BATCH]):
+        while batch := list(rows.values_list("pk", flat=True)[:DELETE_BATCH_SIZE]):
             with atomic():
                 rows.filter(pk__in=batch).delete()
     with atomic():

@@ -8,10 +8,10 @@ from django.db.models import Q
 
 from attribution.times import EPOCH, PLACEHOLDER_YEAR, TimeBasis, Timestamp
 
-_MOST_SECONDS = 7000 * 365 * 86400
+_MAX_SECONDS = 7000 * 365 * 86400
 
 
-class Days(NamedTuple):
+class DayRange(NamedTuple):
     """Both ends are included."""
 
     first: date
@@ -24,10 +24,10 @@ class Days(NamedTuple):
     def is_yearless(self) -> bool:
         return self.first.year == PLACEHOLDER_YEAR
 
-    def in_year(self, year: int) -> "Days":
-        return Days(_in_year(self.first, year), _in_year(self.last, year))
+    def in_year(self, year: int) -> "DayRange":
+        return DayRange(_in_year(self.first, year), _in_year(self.last, year))
 
-    def without_year(self) -> list["Days"]:
+    def without_year(self) -> list["DayRange"]:
         if (self.last - self.first).days >= 365:
             return _wrapped(date(PLACEHOLDER_YEAR, 1, 1), date(PLACEHOLDER_YEAR, 12, 31))
         return _wrapped(*self.in_year(PLACEHOLDER_YEAR))
@@ -35,24 +35,24 @@ class Days(NamedTuple):
 
 def day_of(stamp: Timestamp | None) -> date | None:
     """The day as written, or None without a wall-clock time."""
-    if stamp is None or stamp.basis is TimeBasis.UPTIME or not 0 <= stamp.seconds < _MOST_SECONDS:
+    if stamp is None or stamp.basis is TimeBasis.UPTIME or not 0 <= stamp.seconds < _MAX_SECONDS:
         return None
     return (EPOCH + timedelta(seconds=stamp.seconds)).date()
 
 
-def days_between(first: Timestamp | None, last: Timestamp | None) -> list[Days]:
+def days_between(first: Timestamp | None, last: Timestamp | None) -> list[DayRange]:
     """The days of a log with these first and last stamps. Without a year, December to January is two runs."""
     ends = [day for day in (day_of(first), day_of(last)) if day]
     if not ends:
         return []
     if first and first.from_middle:
-        return [Days(date(PLACEHOLDER_YEAR, 1, 1), date(PLACEHOLDER_YEAR, 12, 31))]
+        return [DayRange(date(PLACEHOLDER_YEAR, 1, 1), date(PLACEHOLDER_YEAR, 12, 31))]
     if any(day.year == PLACEHOLDER_YEAR for day in ends):
-        return _wrapped(*Days(ends[0], ends[-1]).in_year(PLACEHOLDER_YEAR))
-    return [Days(min(ends), max(ends))]
+        return _wrapped(*DayRange(ends[0], ends[-1]).in_year(PLACEHOLDER_YEAR))
+    return [DayRange(min(ends), max(ends))]
 
 
-def overlapping(runs: Iterable[Days], first: str = "first_day", last: str = "last_day") -> Q:
+def overlapping(runs: Iterable[DayRange], first: str = "first_day", last: str = "last_day") -> Q:
     """Rows whose days, from column `first` to column `last`, meet any of these."""
     matches = Q(pk__in=[])
     for run in runs:
@@ -60,10 +60,10 @@ def overlapping(runs: Iterable[Days], first: str = "first_day", last: str = "las
     return matches
 
 
-def _wrapped(first: date, last: date) -> list[Days]:
+def _wrapped(first: date, last: date) -> list[DayRange]:
     if first <= last:
-        return [Days(first, last)]
-    return [Days(first, date(PLACEHOLDER_YEAR, 12, 31)), Days(date(PLACEHOLDER_YEAR, 1, 1), last)]
+        return [DayRange(first, last)]
+    return [DayRange(first, date(PLACEHOLDER_YEAR, 12, 31)), DayRange(date(PLACEHOLDER_YEAR, 1, 1), last)]
 
 
 def _in_year(day: date, year: int) -> date:

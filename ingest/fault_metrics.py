@@ -20,11 +20,11 @@ from ingest.rules import current_rules
 
 SECONDS_BEFORE, SECONDS_AFTER = 1800, 900
 LATE_SCRAPE = 120
-MOST_SUSPECTS, MOST_OTHERS = 3, 12
-MOST_READ, MOST_SHOWN = 8, 4
-MOST_SERIES_A_METRIC = 160
+MAX_SUSPECTS, MAX_OTHER_NODES = 3, 12
+MAX_METRICS_READ, MAX_METRICS_SHOWN = 8, 4
+MAX_SERIES_PER_METRIC = 160
 # Where a working GPU and a waiting or ailing one differ.
-VITAL_SIGNS = (
+KEY_METRICS = (
     "DCGM_FI_DEV_POWER_USAGE",
     "DCGM_FI_DEV_BOARD_POWER_WATTS",
     "DCGM_FI_DEV_GPU_UTIL",
@@ -49,7 +49,7 @@ def metrics_around(
 ) -> FaultMetrics:
     """`past_the_end` allows the scrape after the job's end, when its nodes may be another team's."""
     time = answer.fault_time or attempt.end
-    suspects = [node_name(name) for name in blamed[:MOST_SUSPECTS]]
+    suspects = [node_name(name) for name in blamed[:MAX_SUSPECTS]]
     if time is None:
         return FaultMetrics(None, suspects, 0, [])
     window = _window(attempt, time.timestamp(), LATE_SCRAPE if past_the_end else 0)
@@ -59,17 +59,17 @@ def metrics_around(
     cited = [item.text.partition("{")[0] for item in answer.evidence if item.line is None]
     watched, counters = _names_in_rules()
     present = set(stored.values_list("name", flat=True).distinct())
-    wanted = [name for name in dict.fromkeys([*cited, *VITAL_SIGNS, *watched, *sorted(present)]) if name in present]
+    wanted = [name for name in dict.fromkeys([*cited, *KEY_METRICS, *watched, *sorted(present)]) if name in present]
     found = [
         compare_metric(series, suspects, window, name in counters or name.lower().endswith("_total"))
-        for name, series in _read(stored, wanted[:MOST_READ], nodes, window)
+        for name, series in _read(stored, wanted[:MAX_METRICS_READ], nodes, window)
         if window.start < window.end
     ]
     ranked = sorted(
         (one for one in found if one and (one.name in cited or not _is_flat(one))),
         key=lambda one: (one.name not in cited, -one.suspects[0].departure if one.suspects else 0),
     )
-    return FaultMetrics(time, suspects, sum(map(bool, found)), ranked[:MOST_SHOWN])
+    return FaultMetrics(time, suspects, sum(map(bool, found)), ranked[:MAX_METRICS_SHOWN])
 
 
 def _window(attempt: Attempt, time: float, grace: float) -> MetricWindow:
@@ -90,7 +90,7 @@ def _nodes(
     heard = known.filter(Exists(stored.filter(node=OuterRef("pk"))), stem__in=own).order_by("name")
     named = [(pk, own[stem]) for pk, stem in heard.values_list("pk", "stem")]
     others = [node for node in named if node[1] not in blamed]
-    sample = [others[place * len(others) // MOST_OTHERS] for place in range(MOST_OTHERS)] if others else []
+    sample = [others[place * len(others) // MAX_OTHER_NODES] for place in range(MAX_OTHER_NODES)] if others else []
     return dict([*(node for node in named if node[1] in suspects), *sample])
 
 
@@ -112,7 +112,7 @@ def _read(
     ):
         keys[name].append(pk)
     series: dict[str, list[TimeSeries]] = {name: [] for name in names}
-    chosen = [pk for pks in keys.values() for pk in pks[:MOST_SERIES_A_METRIC]]
+    chosen = [pk for pks in keys.values() for pk in pks[:MAX_SERIES_PER_METRIC]]
     for row in MetricSeries.objects.filter(pk__in=chosen).iterator(200):
         samples = row.samples[bisect_left(row.samples, (window.start,)) : bisect_right(row.samples, (window.end, inf))]
         series[row.name].append(TimeSeries(row.name, nodes[row.node_id or 0], row.labels, samples))

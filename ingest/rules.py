@@ -17,7 +17,7 @@ from ingest.outbox.task import PermanentError
 from ingest.storable import storable
 
 
-class _Folder(NamedTuple):
+class _RuleFolder(NamedTuple):
     name: str
     changed_ns: int
     files: list[RuleFile]
@@ -44,14 +44,14 @@ def load_folder(path: Path) -> RuleSet:
     return stored_rules()
 
 
-def rules_for_work() -> RuleSet:
+def rules_for_tasks() -> RuleSet:
     try:
         return current_rules()
     except RuleError as error:
         raise PermanentError(f"The site's rules are broken. Mend them, then retry. {error}") from error
 
 
-def rules_for_showing() -> RuleSet:
+def rules_for_pages() -> RuleSet:
     """A page that only needs the symptoms' titles opens even while the rule folder is broken."""
     try:
         return current_rules()
@@ -71,7 +71,7 @@ def unloaded_rule() -> str | None:
     return None
 
 
-def _has_changed(folder: _Folder) -> bool:
+def _has_changed(folder: _RuleFolder) -> bool:
     """Since it was last loaded. Neither an unmounted folder nor another machine's older copy undoes the rules."""
     if not folder.files:
         return False
@@ -79,7 +79,7 @@ def _has_changed(folder: _Folder) -> bool:
     return last is None or (last[0] != folder.digest and last[1] <= folder.changed_ns)
 
 
-def _store(folder: _Folder) -> None:
+def _store(folder: _RuleFolder) -> None:
     """Rules that do not compile would stop every process, so they are never stored."""
     rules = build_ruleset(folder.files)
     for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG):
@@ -89,7 +89,7 @@ def _store(folder: _Folder) -> None:
     )
 
 
-def _read(path: Path) -> _Folder:
+def _read(path: Path) -> _RuleFolder:
     path = path.absolute()
     files = [file for file in path.rglob("*.toml") if file.exists()]
     # A folder's own time tells of a file that was deleted from it.
@@ -99,10 +99,10 @@ def _read(path: Path) -> _Folder:
 
 
 @lru_cache(maxsize=1)
-def _read_once(path: Path, changed_ns: int, version: object) -> _Folder:
+def _read_once(path: Path, changed_ns: int, version: object) -> _RuleFolder:
     files = read_site_files(path)
     packed = msgspec.msgpack.encode(files)
-    return _Folder(storable(str(path)), changed_ns, files, packed, sha256(packed).hexdigest())
+    return _RuleFolder(storable(str(path)), changed_ns, files, packed, sha256(packed).hexdigest())
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from django.dispatch import Signal
 
 
 @dataclass(frozen=True)
-class News:
+class ImportedChanges:
     cluster_id: int
     attempt_ids: Sequence[int] = ()  # these have a new record or a new diagnosis
     node_ids: Sequence[int] = ()  # these have new events or components
@@ -18,13 +18,13 @@ class News:
 
 
 # Sent with `news=News(...)` inside the transaction that made it. A receiver should do little more than `enqueue`.
-news_arrived = Signal()
+changes_imported = Signal()
 # Sent with `cluster_id` inside the transaction that changes a cluster's zone.
 zone_changed = Signal()
 # Sent inside the transaction that brings node states into that zone. `moved` has, by node, each old time with its new.
 states_moved = Signal()
 
 
-def announce(news: News) -> None:
+def send_changes(news: ImportedChanges) -> None:
     if news.attempt_ids or news.node_ids or news.merged or news.state_node_ids or news.inventory_node_ids:
-        news_arrived.send(News, news=news)
+        changes_imported.send(ImportedChanges, news=news)

@@ -1,16 +1,16 @@
 """The Celery tasks that turn evidence into diagnoses. `enqueue` calls them by name; webapp/celery.py routes them."""
 
+from ingest import reimport
 from ingest.attributors import sessions
 from ingest.demo import loader
-from ingest.diagnosing import batches
+from ingest.diagnoses import jobs
 from ingest.feeds import deliveries
-from ingest.filing import node_evidence, upload
+from ingest.imports import node_logs, uploads
 from ingest.models import OutboxEntry
 from ingest.outbox.entries import retry_failed
 from ingest.outbox.task import outbox_task
-from ingest.rereading import work
-from ingest.sources import configuring, querying
-from ingest.store import discarding
+from ingest.sources import configuration, queries
+from ingest.store import deletion
 
 # For a task that may read many gigabytes.
 LONG = {"soft_time_limit": 12 * 3600, "time_limit": 12 * 3600 + 60}
@@ -18,7 +18,7 @@ LONG = {"soft_time_limit": 12 * 3600, "time_limit": 12 * 3600 + 60}
 
 @outbox_task(batch_size=16, **LONG)
 def read_uploads(cluster_id: int, upload_ids: list[int]) -> None:
-    upload.read_uploads(cluster_id, upload_ids)
+    uploads.read_uploads(cluster_id, upload_ids)
 
 
 @outbox_task(one_at_a_time="ids", **LONG)
@@ -29,50 +29,50 @@ def read_deliveries(cluster_id: int, feed_ids: list[int]) -> None:
 
 @outbox_task(batch_size=32, **LONG)
 def diagnose_jobs(cluster_id: int, job_ids: list[int]) -> None:
-    batches.diagnose_stale_jobs(cluster_id, job_ids)
+    jobs.diagnose_stale_jobs(cluster_id, job_ids)
 
 
 @outbox_task(batch_size=32)
 def apply_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
-    node_evidence.diagnose_jobs_served(cluster_id, stream_ids)
+    node_logs.diagnose_jobs_using_logs(cluster_id, stream_ids)
 
 
 @outbox_task()
 def apply_topology(cluster_id: int, node_ids: list[int]) -> None:
-    node_evidence.diagnose_jobs_on(cluster_id, node_ids)
+    node_logs.diagnose_jobs_on_nodes(cluster_id, node_ids)
 
 
 @outbox_task(batch_size=32)
 def date_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
     for stream_id in stream_ids:
-        node_evidence.date_again(cluster_id, stream_id)
+        node_logs.update_log_year(cluster_id, stream_id)
 
 
 @outbox_task(one_at_a_time="cluster", **LONG)
 def reread_history(cluster_id: int, reasons: list[str]) -> None:
-    work.reread_history(cluster_id, reasons)
+    reimport.reread_history(cluster_id, reasons)
 
 
 @outbox_task(one_at_a_time="ids")
 def query_source(_cluster_id: int, source_ids: list[int]) -> None:
     for source_id in source_ids:
-        querying.query_source(source_id)
+        queries.query_source(source_id)
 
 
 @outbox_task(one_at_a_time="ids")
 def apply_source_settings(cluster_id: int, kinds: list[str]) -> None:
     for kind in kinds:
-        configuring.apply_settings(cluster_id, kind)
+        configuration.apply_settings(cluster_id, kind)
 
 
 @outbox_task(batch_size=50)
 def discard_segments(cluster_id: int, digests: list[str]) -> None:
-    discarding.discard_segments(cluster_id, digests)
+    deletion.discard_segments(cluster_id, digests)
 
 
 @outbox_task(batch_size=50)
 def discard_upload_parts(cluster_id: int, names: list[str]) -> None:
-    discarding.discard_upload_parts(cluster_id, names)
+    deletion.discard_upload_parts(cluster_id, names)
 
 
 @outbox_task()

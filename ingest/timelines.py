@@ -15,7 +15,7 @@ from ingest.models import Attempt
 NEIGHBOURS = 5
 
 
-class Course(Struct, frozen=True):
+class AttemptPhases(Struct, frozen=True):
     """How one attempt went."""
 
     id: int
@@ -26,15 +26,17 @@ class Course(Struct, frozen=True):
 
 
 class AttemptTimeline(Struct, frozen=True):
-    attempts: list[Course]  # this one, and up to five on either side
+    attempts: list[AttemptPhases]  # this one, and up to five on either side
     lanes: list[NodeLane]
 
 
 def timeline_of(attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attempt]) -> AttemptTimeline:
-    return AttemptTimeline(list(_courses(attempt, answer, visible)), lanes_of(answer, attempt.record))
+    return AttemptTimeline(list(_phases_of_neighbours(attempt, answer, visible)), lanes_of(answer, attempt.record))
 
 
-def _courses(attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attempt]) -> Iterator[Course]:
+def _phases_of_neighbours(
+    attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attempt]
+) -> Iterator[AttemptPhases]:
     near = (attempt.number - NEIGHBOURS, attempt.number + NEIGHBOURS)
     rows = visible.filter(parent_job=attempt.parent_job_id, number__range=near).order_by("number")
     for pk, number, outcome, submit, start, end, stored in rows.values_list(
@@ -42,4 +44,4 @@ def _courses(attempt: Attempt, answer: DiagnosisResult, visible: QuerySet[Attemp
     ):
         milestones = answer.milestones if pk == attempt.pk else msgspec.convert(stored or (), tuple[Milestone, ...])
         phases = phases_of(submit, start, end, Outcome(outcome), milestones)
-        yield Course(pk, number, Outcome(outcome), phases, checkpoints_of(milestones))
+        yield AttemptPhases(pk, number, Outcome(outcome), phases, checkpoints_of(milestones))

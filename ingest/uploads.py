@@ -14,9 +14,9 @@ from ingest.models import Cluster, Feed, Queue, Upload, UploadPart
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue, retry_failed
 from ingest.storable import indexable, storable
-from ingest.store.discarding import delete_files
+from ingest.store.backends import cluster_folder
+from ingest.store.deletion import delete_files
 from ingest.store.free_space import require_room
-from ingest.store.writing import cluster_folder
 
 LARGE_UPLOAD_BYTES = 16 * 2**20
 

@@ -11,16 +11,16 @@ from django.utils import timezone
 from more_itertools import ilen
 
 from attribution.enums import Outcome
-from ingest.filing.node_evidence import jobs_served
-from ingest.filing.scans import NODE_KINDS
+from ingest.imports.node_logs import jobs_using_log
+from ingest.imports.scans import NODE_KINDS
 from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attempt, CitedFile, Cluster, Job, LogCursor, NodeEvent, Stream, Upload, UploadFile
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
-from ingest.store.discarding import discard_now
+from ingest.store.deletion import discard_now, drop_bytes
 from ingest.store.free_space import store_is_short_of_room
-from ingest.store.pruning import drop_bytes, lines_to_keep
+from ingest.store.lines import lines_to_keep
 from reliability.models import Alert, Message, NodeFault, Note, UnexplainedLine
 
 # A day as written can be a day off the day in UTC.
@@ -45,7 +45,7 @@ MAX_FILES_PER_TASK = 500
 def jobs_of(stream: Stream) -> QuerySet[Job]:
     """Those that would be diagnosed from its bytes. A scheduler's records are held by the jobs themselves."""
     if stream.kind in NODE_KINDS:
-        return Job.objects.filter(pk__in=jobs_served(stream))
+        return Job.objects.filter(pk__in=jobs_using_log(stream))
     return Job.objects.filter(streams=stream)
 
 

@@ -8,7 +8,7 @@ from django.dispatch import receiver
 
 from ingest.bulk import update_rows
 from ingest.outbox.entries import enqueue
-from ingest.signals import News, news_arrived, states_moved, zone_changed
+from ingest.signals import ImportedChanges, changes_imported, states_moved, zone_changed
 from reliability.incidents.keys import MemberKind
 from reliability.incidents.neighbours import lock_incidents
 from reliability.models import AuditEntry, NodeFault, Note, Outage, OutageEdit, Override, StoredTie, Verdict
@@ -17,8 +17,8 @@ from reliability.unexplained import reset_unexplained_lines
 from reliability.verdicts import add_clean_verdicts, update_verdicts
 
 
-@receiver(news_arrived)
-def queue_next_stages(news: News, **_: Any) -> None:
+@receiver(changes_imported)
+def queue_next_stages(news: ImportedChanges, **_: Any) -> None:
     cluster_id, heirs = news.cluster_id, set(news.merged.values())
     _move_to_merge_targets(news.merged)
     clean = add_clean_verdicts(cluster_id, set(news.attempt_ids) - heirs)

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from ingest.models import DataSource
-from ingest.sources.configuring import remove_source, save_source
+from ingest.sources.configuration import remove_source, save_source
 from reliability import audit
 
 

@@ -12,7 +12,7 @@ from ingest.locks import lock_jobs
 from ingest.models import Attempt, Diagnosis, OutputRange
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.rules import rules_for_work
+from ingest.rules import rules_for_tasks
 from ingest.storable import storable
 from reliability.error_lines import shape_of
 from reliability.models import UnexplainedLine
@@ -55,7 +55,7 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
 def reset_unexplained_lines(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Call it in a transaction, for attempts that have a new diagnosis."""
     UnexplainedLine.objects.filter(attempt__among=attempt_ids).delete()
-    rules = rules_for_work()
+    rules = rules_for_tasks()
     caught = [rules.symptoms[name].cause_name for name in rules.ids_by_trait[Trait.CATCH_ALL]]
     outputs = OutputRange.objects.filter(attempt__among=attempt_ids)
     rows = outputs.values_list("attempt", "attempt__sub_domain", "attempt__cause")
@@ -79,7 +79,7 @@ def find_unexplained(attempt_id: int) -> None:
 
 def _unknown_errors(attempt: Attempt, diagnosis: Diagnosis) -> Iterator[UnexplainedLine]:
     """The root, if only a catch-all rule knew it, and for an open question every line that such a rule took."""
-    streams, catch_alls = diagnosis.streams_by_file(), rules_for_work().ids_by_trait[Trait.CATCH_ALL]
+    streams, catch_alls = diagnosis.streams_by_file(), rules_for_tasks().ids_by_trait[Trait.CATCH_ALL]
     is_open = attempt.sub_domain in UNDECIDED_SUB_DOMAINS
     for item in diagnosis.answer.evidence:
         if (

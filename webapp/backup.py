@@ -20,7 +20,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import Conninfo
 
 from ingest.store.backends import make_folders
-from ingest.store.backup_lock import backing_up
+from ingest.store.deletion import backing_up
 from webapp.data_folder import DATABASE, SECRET_KEY, STORE
 
 FORMAT = 1

@@ -20,7 +20,7 @@ from ingest.attributors.requests import EntrySource, NewAttributor, NewObservati
 from ingest.attributors.responses import AttributionResponse, attribution_of
 from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attributor, Cluster
-from ingest.offline import diagnose_all, gather
+from ingest.offline import diagnose_all, read_files
 from ingest.outbox.claims import atomic
 from ingest.readers.files import InputFile
 from ingest.rules import current_rules
@@ -102,7 +102,9 @@ def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: 
         )
     ]
     files = list(session_files(attributor.public_id, workload, observations, rules))
-    gathered = gather((InputFile(path, len(content), BytesIO(content), []) for path, content, _ in files), rules, zone)
+    gathered = read_files(
+        (InputFile(path, len(content), BytesIO(content), []) for path, content, _ in files), rules, zone
+    )
     if not gathered.records:
         raise WorkloadError(" ".join(gathered.skipped))
     diagnosis = diagnose_all(gathered, rules, zone, job=gathered.records[0].job)[0]

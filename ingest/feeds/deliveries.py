@@ -2,65 +2,178 @@
 
 import logging
 from datetime import timedelta
+from itertools import chain
 
+import zstandard
 from django.db import Error as DatabaseError
+from django.db.models import Max
 from more_itertools import chunked
 
-from attribution.enums import EvidenceSource
+from attribution.enums import EvidenceSource, SubDomain
+from attribution.evidence import Scan
+from attribution.extract.scanner import StaleScanStateError, resume_scan
 from attribution.ruleset import RuleSet
-from ingest.collectors.messages import EvidenceGap, LogChunk
-from ingest.diagnosing.gaps import set_gap
-from ingest.diagnosing.requests import BACKFILL, request_diagnoses
-from ingest.feeds.growing import file_piece
-from ingest.feeds.receiving import Contents, unpack
-from ingest.feeds.watching import check_watched
-from ingest.filing.records import ensure_job
-from ingest.models import Delivery
+from ingest.collectors.messages import EvidenceGap, FollowedLog, LogChunk
+from ingest.days import days_between
+from ingest.diagnoses.requests import MAX_URGENT_JOBS, mark_stale, request_diagnoses, set_gap
+from ingest.feeds.intake import DeliveryContents, unpack
+from ingest.feeds.stalls import find_stalled_jobs, progress_in, record_progress
+from ingest.imports import node_logs
+from ingest.imports.node_facts import save_node_facts
+from ingest.imports.records import ensure_job
+from ingest.imports.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
+from ingest.locks import lock_jobs, lock_keys
+from ingest.models import Attempt, Delivery, JobProgress, LogCursor, Stream
+from ingest.models.streams import FOLLOWED
 from ingest.outbox.claims import ClaimLostError, atomic, task_tries
 from ingest.outbox.entries import enqueue
-from ingest.rules import rules_for_work
+from ingest.readers.nodes.records import gpus_in_scan
+from ingest.readers.results import FileKind, ParsedFile
+from ingest.rules import rules_for_tasks
 from ingest.storable import indexable
 from ingest.store.backends import StoreError
+from ingest.store.segments import extend, read_all, store_more
+from ingest.uploads import relative_path
 
 logger = logging.getLogger(__name__)
 
 # After this many, other work gets its turn.
-AT_A_TIME = 10
+DELIVERIES_PER_TASK = 10
 # A log that was written longer ago is history, which waits for the jobs that have just failed.
 RECENT = timedelta(minutes=15)
 
 
+def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
+    """Returns the jobs that may need a new diagnosis."""
+    cursor = LogCursor.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
+    if cursor is None:
+        return set()  # its stream has been deleted meanwhile
+    stream = cursor.stream or _new_stream(cluster_id, piece.log)
+    data = piece.data[stream.size - piece.offset :]
+    if piece.offset > stream.size or not stream.size + len(data):
+        return set()
+    if not (data or (piece.last and cursor.scanner_state is not None)):
+        # A try that was cut short has filed it, but has not asked for the diagnoses.
+        return {stream.job_id} if stream.job_id else set()
+    scan, pause = _scan(stream, cursor, data, rules)
+    scan = with_heading(scan, stream, data)
+    extension, packed = store_more(stream, data, last=piece.last), pack_scan(scan, rules)
+    before = stored_outline(stream) if stream.pk else None
+    with atomic():
+        if not stream.pk:
+            _set_job_and_generation(stream, piece.log)
+        stream.written_at = piece.written_at or stream.written_at
+        extend(stream, extension)
+        save_scan(stream, packed)
+        concerned = set()
+        if stream.job_id:
+            lock_jobs([stream.job_id])
+            resumed = _update_progress(cursor, stream.job_id, scan, piece)
+            concerned = {stream.job_id} if piece.last or resumed or _needs_diagnosis(cursor, stream, scan) else set()
+        else:
+            _save_node_log(stream, scan, before)
+        if concerned:
+            cursor.diagnosed_lines = stream.lines
+            mark_stale(concerned)
+        cursor.stream, cursor.scanner_state = stream, None if piece.last else zstandard.compress(pause, 1)
+        cursor.save(update_fields=["stream", "scanner_state", "diagnosed_lines", "progress"])
+    if not piece.log.job and scan.matches and (gpus := gpus_in_scan(scan, stream.host or None)):
+        reading = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
+        save_node_facts(stream, reading, piece.read_at)
+    return concerned
+
+
+def _new_stream(cluster_id: int, log: FollowedLog) -> Stream:
+    kind, path = FileKind.JOB_OUTPUT if log.job else FileKind.SYSLOG, relative_path(log.path)
+    return Stream(cluster_id=cluster_id, path=path, kind=kind, format=FOLLOWED, host=indexable(log.node))
+
+
+def _set_job_and_generation(stream: Stream, log: FollowedLog) -> None:
+    """The collector knows whose output it is, so nothing in its name or text can hand it to another job."""
+    if log.job:
+        stream.job = ensure_job(stream.cluster_id, indexable(log.job))
+    lock_keys(stream.cluster_id, "path", [stream.path])
+    same_path = Stream.objects.filter(cluster_id=stream.cluster_id, path=stream.path)
+    stream.generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
+    stream.begun_at = log.start
+
+
+def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet) -> tuple[Scan, bytes]:
+    source = source_of(stream)
+    if cursor.scanner_state is not None:
+        try:
+            return resume_scan(zstandard.decompress(cursor.scanner_state), [data], source, rules)
+        except StaleScanStateError:
+            pass
+    return resume_scan(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
+
+
+def _update_progress(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk) -> bool:
+    """True if a job that was thought to have stalled has gone on."""
+    before, cursor.progress = cursor.progress, progress_in(scan)
+    if (
+        piece.last
+        and not LogCursor.objects.filter(stream__job=job_id, scanner_state__isnull=False).exclude(pk=cursor.pk).exists()
+    ):
+        JobProgress.objects.filter(job_id=job_id).delete()
+        return False
+    return cursor.progress > before and record_progress(job_id, piece.read_at)
+
+
+def _needs_diagnosis(cursor: LogCursor, stream: Stream, scan: Scan) -> bool:
+    """Steps alone change the answer only for a job that is thought to be in trouble, or to have ended."""
+    if stream.lines >= 2 * cursor.diagnosed_lines or _has_matches_from(cursor.diagnosed_lines, scan):
+        return True
+    latest = Attempt.objects.filter(parent_job=stream.job_id).order_by("-number")[:1]
+    return not Attempt.objects.filter(outcome="running", sub_domain=SubDomain.NONE, pk__in=latest).exists()
+
+
+def _has_matches_from(last_line: int, scan: Scan) -> bool:
+    # The last line may have been unfinished then.
+    return any((match.last_line or match.line or 0) >= last_line for match in scan.matches)
+
+
+def _save_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
+    if not before or _has_matches_from(before.lines, scan) or _hosts_and_days(before) != _hosts_and_days(scan):
+        node_logs.save_node_events(stream, scan)
+        enqueue("ingest.tasks.apply_node_logs", stream.cluster_id, [stream.pk])
+
+
+def _hosts_and_days(scan: Scan) -> object:
+    return scan.hosts, days_between(scan.first_stamp, scan.last_stamp)
+
+
 def read_deliveries(cluster_id: int, feed_id: int) -> None:
-    rules, waiting = rules_for_work(), Delivery.objects.filter(feed_id=feed_id).order_by("pk")
-    for _ in range(AT_A_TIME):
+    rules, waiting = rules_for_tasks(), Delivery.objects.filter(feed_id=feed_id).order_by("pk")
+    for _ in range(DELIVERIES_PER_TASK):
         if (delivery := waiting.first()) is None:
             return
-        _file(cluster_id, delivery, unpack(delivery), rules)
+        _import_delivery(cluster_id, delivery, unpack(delivery), rules)
     enqueue("ingest.tasks.read_deliveries", cluster_id, [feed_id])
 
 
-def _file(cluster_id: int, delivery: Delivery, contents: Contents, rules: RuleSet) -> None:
+def _import_delivery(cluster_id: int, delivery: Delivery, contents: DeliveryContents, rules: RuleSet) -> None:
     """Diagnoses are asked for at the end, so that none sees only some of a job's logs."""
     urgent: set[int] = set()
     others: set[int] = set()
     for piece in contents.pieces:
         is_recent = piece.log.job and piece.read_at - (piece.written_at or piece.read_at) < RECENT
-        (urgent if is_recent else others).update(_file_piece(cluster_id, delivery.feed_id, piece, rules))
+        (urgent if is_recent else others).update(_import_piece_or_gap(cluster_id, delivery.feed_id, piece, rules))
     for gap in contents.gaps:
         with atomic():
-            others.add(_file_gap(cluster_id, gap))
+            others.add(_save_gap(cluster_id, gap))
     with atomic():
         if contents.watching:
-            urgent |= check_watched(cluster_id, contents.watching)
-        for jobs in (*chunked(urgent, BACKFILL), others - urgent):
+            urgent |= find_stalled_jobs(cluster_id, contents.watching)
+        for jobs in (*chunked(urgent, MAX_URGENT_JOBS), others - urgent):
             request_diagnoses(cluster_id, jobs)
         delivery.delete()
 
 
-def _file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
+def _import_piece_or_gap(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
     """One log that cannot be read must not hold up all that comes after it."""
     try:
-        return file_piece(cluster_id, feed_id, piece, rules)
+        return import_piece(cluster_id, feed_id, piece, rules)
     except (OSError, StoreError, DatabaseError, ClaimLostError):
         raise  # not the log's fault
     except Exception as error:
@@ -71,10 +184,10 @@ def _file_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) 
     if not piece.log.job:
         return set()
     with atomic():
-        return {_file_gap(cluster_id, EvidenceGap(piece.log.job, piece.log.path, reason))}
+        return {_save_gap(cluster_id, EvidenceGap(piece.log.job, piece.log.path, reason))}
 
 
-def _file_gap(cluster_id: int, gap: EvidenceGap) -> int:
+def _save_gap(cluster_id: int, gap: EvidenceGap) -> int:
     job = ensure_job(cluster_id, indexable(gap.job))
     set_gap(job.pk, gap.start, EvidenceSource.JOB, gap.path, gap.reason)
     return job.pk

@@ -2,14 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
-from django.db.models import Sum
+from django.db.models import Q, QuerySet, Sum
+from django.utils import timezone
 
+from attribution.masking import mask_secrets
+from ingest.collectors.messages import FeedStatus
 from ingest.models import Delivery, Feed, OutboxEntry, Upload
+from ingest.storable import storable
+
+MISSED_CONTACTS = 3
+MAX_ERRORS, MAX_ERROR_LENGTH = 20, 1000
+
+
+def record_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
+    """The feed, made if it is new. The server's own queries of a service count as contact too."""
+    now, promised = timezone.now(), status.next_contact_seconds
+    errors = _masked_errors(status.errors)
+    told = {
+        "kind": storable(status.kind),
+        "host": storable(status.host),
+        "last_contact": now,
+        "quiet_at": now + timedelta(seconds=promised * MISSED_CONTACTS) if promised else None,
+        "backlog_bytes": status.backlog_bytes,
+        "acts": status.acts,
+        "errors": errors,
+        "failing": bool(errors),
+        **({"last_error": errors[0], "last_error_at": now} if errors else {}),
+    }
+    return Feed.objects.update_or_create(cluster_id=cluster_id, name=name, defaults=told)[0]
+
+
+def quiet_or_failing() -> Q:
+    return Q(quiet_at__lt=timezone.now()) | Q(failing=True)
+
+
+def quiet_feeds() -> QuerySet[Feed]:
+    """Those that have missed several contacts. A cluster's figures are incomplete since their `last_contact`."""
+    return Feed.objects.filter(quiet_at__lt=timezone.now())
+
+
+def _masked_errors(errors: Sequence[str]) -> list[str]:
+    return [storable(mask_secrets(error[: 4 * MAX_ERROR_LENGTH]))[:MAX_ERROR_LENGTH] for error in errors[:MAX_ERRORS]]
 
 
 @dataclass(frozen=True)
-class Health:
+class FeedHealth:
     feed: Feed
     unfiled_bytes: int  # received, and waiting for a worker
     errors: list[str]
@@ -19,7 +58,7 @@ class Health:
         return "failing" if self.errors and self.feed.state == "ok" else self.feed.state
 
 
-def health_of(feeds: Sequence[Feed]) -> list[Health]:
+def health_of(feeds: Sequence[Feed]) -> list[FeedHealth]:
     """Three queries, however many feeds there are."""
     deliveries = Delivery.objects.filter(feed__in=feeds)
     uploads = Upload.objects.filter(feed__in=feeds, status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING])
@@ -27,6 +66,8 @@ def health_of(feeds: Sequence[Feed]) -> list[Health]:
     failed = OutboxEntry.objects.filter(task="ingest.tasks.read_deliveries").exclude(error="")
     causes = {ids[0]: f"Filing what it sent failed: {error}" for ids, error in failed.values_list("ids", "error")}
     return [
-        Health(feed, sum(size.get(feed.pk, 0) for size in sizes), [*feed.errors, *filter(None, [causes.get(feed.pk)])])
+        FeedHealth(
+            feed, sum(size.get(feed.pk, 0) for size in sizes), [*feed.errors, *filter(None, [causes.get(feed.pk)])]
+        )
         for feed in feeds
     ]

@@ -3,7 +3,7 @@
 import django.core.validators
 from django.db import migrations, models
 
-import ingest.models.names
+import ingest.models.fields
 
 
 class Migration(migrations.Migration):
@@ -50,7 +50,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="cluster",
             name="name",
-            field=ingest.models.names.NameField(
+            field=ingest.models.fields.NameField(
                 max_length=100,
                 unique=True,
                 validators=[

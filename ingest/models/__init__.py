@@ -2,9 +2,17 @@ from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Jo
 from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
 from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogCursor
-from ingest.models.lookups import Among
-from ingest.models.node_evidence import MetricSeries, NodeEvent, NodeLogCoverage
-from ingest.models.node_facts import GpuLocation, InventoryEntry, NodeState, ServicePeriod, Snapshot
+from ingest.models.fields import Among
+from ingest.models.nodes import (
+    GpuLocation,
+    InventoryEntry,
+    MetricSeries,
+    NodeEvent,
+    NodeLogCoverage,
+    NodeState,
+    ServicePeriod,
+    Snapshot,
+)
 from ingest.models.outbox import KeyLock, OutboxEntry, Queue
 from ingest.models.site_rules import SiteRules
 from ingest.models.sources import BackfilledPeriod, BackfillRequest, DataSource

@@ -18,7 +18,7 @@ class Job(models.Model):
     scheduler_id = models.TextField()  # such as "4242" or "15_0"
     # Output that names no job is filed under a made-up id, which other such output may share.
     unnamed = models.BooleanField(default=False)
-    records = models.BinaryField(default=b"")  # see ingest.filing.records
+    records = models.BinaryField(default=b"")  # see ingest.imports.records
     version = models.BigIntegerField(default=1)  # raised by every new input
     stale = models.BooleanField(default=True)  # the diagnoses are older than `version`
 

@@ -70,7 +70,7 @@ class LogCursor(models.Model):
     stream = models.OneToOneField(Stream, models.CASCADE, null=True, related_name="cursor")
     scanner_state = models.BinaryField(null=True)  # the scanner's, while the log is open
     diagnosed_lines = models.BigIntegerField(default=0)
-    progress = models.BigIntegerField(default=0)  # see ingest.feeds.watching
+    progress = models.BigIntegerField(default=0)  # see ingest.feeds.stalls
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["feed", "key"], name="one_cursor_a_key")]

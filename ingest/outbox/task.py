@@ -17,7 +17,7 @@ from ingest.locks import is_deadlock, lock_keys
 from ingest.models import OutboxEntry, Queue
 from ingest.outbox.claims import Claim, ClaimLostError
 from ingest.outbox.entries import TASK_ID_PREFIX, due_entries
-from ingest.planner_statistics import renew_statistics_if_due
+from ingest.postgresql import renew_statistics_if_due
 from ingest.storable import storable
 from ingest.store.backends import StoreError
 

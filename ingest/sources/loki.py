@@ -9,12 +9,12 @@ from msgspec import Struct, field
 
 from ingest.readers.node_logs import USER_TAG, is_user_message
 from ingest.readers.relayed_output import syslog_line
-from ingest.sources.service import (
-    Findings,
-    Question,
-    Service,
+from ingest.sources.client import (
+    QueryResult,
+    RangeQuery,
+    SourceClient,
     SourceError,
-    filled,
+    fill_query,
     host_in,
     host_pattern,
     label_names,
@@ -25,45 +25,47 @@ QUERY = '{$hosts, namespace=""}'  # pods' logs have a namespace
 HOST_LABELS = "host, hostname, instance"
 LABEL_VALUES = "loki/api/v1/label/{}/values"
 PAGE_LINES = 5000  # Loki's default for max_entries_limit_per_query
-PAGES_AT_A_TIME = 10
+PAGES_PER_QUERY = 10
 SECOND = 10**9
 _LOWER_LIMIT = re.compile(r"max entries limit per query exceeded.*\(\d+ > ([1-9]\d*)\)")
 
 
-class _Entry(Struct, array_like=True, gc=False):
+class _LokiEntry(Struct, array_like=True, gc=False):
     nanoseconds: int
     text: str
 
 
-class _Stream(Struct):
+class _LokiStream(Struct):
     stream: dict[str, str]
-    values: list[_Entry]
+    values: list[_LokiEntry]
 
 
-class _Data(Struct):
+class _LokiData(Struct):
     result_type: Literal["streams"] = field(name="resultType")
-    result: list[_Stream]
+    result: list[_LokiStream]
 
 
-class _Answer(Struct):
-    data: _Data
+class _LokiResponse(Struct):
+    data: _LokiData
 
 
-class _Line(NamedTuple):
+class _LokiLine(NamedTuple):
     nanoseconds: int
     labels: dict[str, str]
     text: str
 
 
-def ask(service: Service, question: Question) -> Findings:
+def run_query(service: SourceClient, question: RangeQuery) -> QueryResult:
     """Of a period with very many lines it answers only the end, and the rest is asked for next."""
     source, hosts = service.source, set(question.hosts)
     labels, pattern = label_names(source.host_labels or HOST_LABELS), host_pattern(hosts)
-    start, lines, warnings = question.start, list[_Line](), list[str]()
+    start, lines, warnings = question.start, list[_LokiLine](), list[str]()
     for index, label in enumerate(labels):
         # LogQL has no `or` between selectors. A stream with two of the labels must come only once.
         matchers = ", ".join([f"{label}=~{pattern}", *(f"{earlier}!~{pattern}" for earlier in labels[:index])])
-        start = _read_back(service, filled(source.query or QUERY, hosts=matchers), start, question.end, lines, warnings)
+        start = _read_back(
+            service, fill_query(source.query or QUERY, hosts=matchers), start, question.end, lines, warnings
+        )
     in_order = sorted((line for line in lines if line.nanoseconds >= start * SECOND), key=lambda line: line.nanoseconds)
     logs = defaultdict(list)
     for line in in_order:
@@ -71,17 +73,19 @@ def ask(service: Service, question: Question) -> Findings:
             logs[host].append(syslog_line(line.nanoseconds, host, _message(line.text)) + "\n")
     answered = question._replace(start=start)
     files = {f"loki/{host}/syslog-{period_name(answered)}.log": "".join(log).encode() for host, log in logs.items()}
-    return Findings(answered, files, set(logs), warnings)
+    return QueryResult(answered, files, set(logs), warnings)
 
 
-def _read_back(service: Service, query: str, start: int, end: int, lines: list[_Line], warnings: list[str]) -> int:
+def _read_back(
+    service: SourceClient, query: str, start: int, end: int, lines: list[_LokiLine], warnings: list[str]
+) -> int:
     """Adds to `lines`, and returns the second from which they are complete."""
     before, limit, pages = end * SECOND, PAGE_LINES, 0
     while before > start * SECOND:
         complete_from = -(-before // SECOND)
-        if pages >= PAGES_AT_A_TIME and complete_from < end:
+        if pages >= PAGES_PER_QUERY and complete_from < end:
             return complete_from
-        if pages >= 2 * PAGES_AT_A_TIME:
+        if pages >= 2 * PAGES_PER_QUERY:
             warnings.append("One second holds more lines than are fetched at a time, and some were left out.")
             return end - 1
         page, limit = _page(service, query, start * SECOND, before, limit)
@@ -101,16 +105,16 @@ def _read_back(service: Service, query: str, start: int, end: int, lines: list[_
     return start
 
 
-def _page(service: Service, query: str, start: int, end: int, limit: int) -> tuple[list[_Line], int]:
+def _page(service: SourceClient, query: str, start: int, end: int, limit: int) -> tuple[list[_LokiLine], int]:
     parameters: dict[str, str | int] = {"query": query, "start": start, "end": end, "direction": "backward"}
     try:
-        answer = service.get("loki/api/v1/query_range", {**parameters, "limit": limit}, _Answer)
+        answer = service.get("loki/api/v1/query_range", {**parameters, "limit": limit}, _LokiResponse)
     except SourceError as error:
         if not (allowed := _LOWER_LIMIT.search(str(error))) or int(allowed[1]) >= limit:
             raise
         return _page(service, query, start, end, int(allowed[1]))
     entries = ((one.stream, entry) for one in answer.data.result for entry in reversed(one.values))
-    return [_Line(e.nanoseconds, labels, e.text) for labels, e in entries if start <= e.nanoseconds < end], limit
+    return [_LokiLine(e.nanoseconds, labels, e.text) for labels, e in entries if start <= e.nanoseconds < end], limit
 
 
 def _message(text: str) -> str:

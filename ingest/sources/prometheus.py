@@ -3,36 +3,45 @@
 import msgspec
 from msgspec import Struct
 
-from ingest.rules import rules_for_work
-from ingest.sources.inquiries import STEP_SECONDS
-from ingest.sources.service import Findings, Question, Service, filled, host_in, host_pattern, label_names, period_name
+from ingest.rules import rules_for_tasks
+from ingest.sources.backfills import STEP_SECONDS
+from ingest.sources.client import (
+    QueryResult,
+    RangeQuery,
+    SourceClient,
+    fill_query,
+    host_in,
+    host_pattern,
+    label_names,
+    period_name,
+)
 
 QUERY = '{__name__=~"$metrics", $hosts}'
 HOST_LABELS = "Hostname, hostname, node, instance"
 LABEL_VALUES = "api/v1/label/{}/values"
 
 
-class _Series(Struct, gc=False):
+class _PrometheusSeries(Struct, gc=False):
     metric: dict[str, str]
     values: list[tuple[float, str]]
 
 
-class _Data(Struct):
-    result: list[_Series]
+class _PrometheusData(Struct):
+    result: list[_PrometheusSeries]
 
 
-class _Answer(Struct):
-    data: _Data
+class _PrometheusResponse(Struct):
+    data: _PrometheusData
     warnings: list[str] = []
 
 
-def ask(service: Service, question: Question) -> Findings:
+def run_query(service: SourceClient, question: RangeQuery) -> QueryResult:
     """Periods that meet share their outermost sample, so that a change between them is seen, and only once."""
     source, hosts = service.source, set(question.hosts)
     labels, pattern = label_names(source.host_labels or HOST_LABELS), host_pattern(hosts)
-    metrics = "|".join(sorted({name for rule in rules_for_work().metrics for name in rule.names}))
+    metrics = "|".join(sorted({name for rule in rules_for_tasks().metrics for name in rule.names}))
     # Each exporter has its own label for the host.
-    selections = (filled(source.query or QUERY, metrics=metrics, hosts=f"{label}=~{pattern}") for label in labels)
+    selections = (fill_query(source.query or QUERY, metrics=metrics, hosts=f"{label}=~{pattern}") for label in labels)
     form: dict[str, str | int] = {
         "query": " or ".join(f"({selection})" for selection in selections),
         "start": question.start,
@@ -40,19 +49,19 @@ def ask(service: Service, question: Question) -> Findings:
         "step": STEP_SECONDS,
         "timeout": source.timeout_seconds,
     }
-    answer = service.post("api/v1/query_range", form, _Answer)
+    answer = service.post("api/v1/query_range", form, _PrometheusResponse)
     named = [one for one in answer.data.result if "__name__" in one.metric]
-    kept = [_on(host, one) for one in named if (host := host_in(one.metric, labels, hosts))]
+    kept = [_for_host(host, one) for one in named if (host := host_in(one.metric, labels, hosts))]
     warnings = [f"It warns: {warning}" for warning in answer.warnings[:1]]
     if len(named) < len(answer.data.result):
         warnings.append("Some series have no metric name. Query the metrics themselves, with no function around them.")
     files = {f"prometheus/{period_name(question)}.json": msgspec.json.encode(kept)} if kept else {}
-    return Findings(question, files, {one.metric["Hostname"] for one in kept}, warnings)
+    return QueryResult(question, files, {one.metric["Hostname"] for one in kept}, warnings)
 
 
-def _on(host: str, series: _Series) -> _Series:
+def _for_host(host: str, series: _PrometheusSeries) -> _PrometheusSeries:
     """Named by the label that the reader tries first, and without the samples inside a run of one value."""
     labels = {name: value for name, value in series.metric.items() if name.lower() != "hostname"}
     samples, last = series.values, len(series.values) - 1
     edges = [s for i, s in enumerate(samples) if i in (0, last) or not samples[i - 1][1] == s[1] == samples[i + 1][1]]
-    return _Series({**labels, "Hostname": host}, edges)
+    return _PrometheusSeries({**labels, "Hostname": host}, edges)

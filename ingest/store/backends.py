@@ -19,7 +19,7 @@ class StoreError(Exception):
 
 
 @contextmanager
-def blaming_the_store() -> Iterator[None]:
+def as_store_error() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -80,3 +80,11 @@ def _bucket_options(url: SplitResult) -> dict[str, str]:
             "AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
         )
     return {"bucket_name": url.netloc, "location": unquote(url.path).strip("/")}
+
+
+def cluster_folder(cluster_id: int) -> str:
+    return f"clusters/{cluster_id}"
+
+
+def segment_name(cluster_id: int, sha256: str) -> str:
+    return f"{cluster_folder(cluster_id)}/segments/{sha256[:2]}/{sha256}.zst"

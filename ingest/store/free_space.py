@@ -10,7 +10,7 @@ from django.core.files.storage import FileSystemStorage, default_storage
 from django.db import connection
 from django.template.defaultfilters import filesizeformat
 
-MOST_KEPT_FREE, SHARE_KEPT_FREE = 2**30, 0.2
+MAX_RESERVED_BYTES, RESERVED_SHARE = 2**30, 0.2
 
 
 class LowDiskError(OSError):
@@ -20,7 +20,7 @@ class LowDiskError(OSError):
 def require_room(size: int) -> None:
     """Raises LowDiskError if writing this much would leave a disk with less than is kept free."""
     for folder in _folders():
-        free, kept = _free_and_kept(folder)
+        free, kept = _free_and_reserved(folder)
         if free - size < kept:
             needed = f", and this needs {filesizeformat(size)} more" if free >= kept else ""
             raise LowDiskError(
@@ -43,7 +43,7 @@ def store_is_short_of_room() -> bool:
     """From a little before uploads are refused."""
     if not isinstance(default_storage, FileSystemStorage):
         return False
-    free, kept = _free_and_kept(Path(default_storage.location))
+    free, kept = _free_and_reserved(Path(default_storage.location))
     return free < 2 * kept
 
 
@@ -55,6 +55,6 @@ def _folders() -> Iterator[Path]:
         yield Path(connection.settings_dict["NAME"]).parent
 
 
-def _free_and_kept(folder: Path) -> tuple[int, int]:
+def _free_and_reserved(folder: Path) -> tuple[int, int]:
     usage = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
-    return usage.free, int(min(MOST_KEPT_FREE, usage.total * SHARE_KEPT_FREE))
+    return usage.free, int(min(MAX_RESERVED_BYTES, usage.total * RESERVED_SHARE))

@@ -16,8 +16,8 @@ from attribution.scope.clocks import HALF_HOUR
 from attribution.scope.years import with_long_log_year
 from attribution.times import Clock, Timestamp
 from ingest.clusters import ensure_nodes
-from ingest.filing.scans import NODE_KINDS
-from ingest.filing.years import middle_of
+from ingest.imports.node_logs import middle_of
+from ingest.imports.scans import NODE_KINDS
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind

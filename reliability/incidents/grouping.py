@@ -14,7 +14,7 @@ from ingest.locks import lock_nodes
 from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.rules import current_rules, rules_for_work
+from ingest.rules import current_rules, rules_for_tasks
 from reliability.incidents.assignment import assign_incidents
 from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
 from reliability.incidents.keys import (
@@ -80,7 +80,7 @@ def estimated_loss(attempt: Execution, sub_domain: str, fault_time: datetime) ->
 
 def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     """Each batch leaves the incidents whole, so it does not matter where it stops."""
-    rules = rules_for_work()
+    rules = rules_for_tasks()
     for batch in chunked(attempt_ids, VERDICT_BATCH_SIZE):
         with atomic():
             lock_jobs_of(batch)
@@ -89,7 +89,7 @@ def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
 
 def group_nodes(cluster_id: int, node_ids: Collection[int]) -> None:
     """For nodes whose events or outages have changed."""
-    cluster, rules = Cluster.objects.get(pk=cluster_id), rules_for_work()
+    cluster, rules = Cluster.objects.get(pk=cluster_id), rules_for_tasks()
     for batch in chunked(node_ids, NODE_BATCH_SIZE):
         _group_nodes(cluster, batch, rules)
 

@@ -14,7 +14,7 @@ from attribution.report.blame import MIN_SHARED_FAULT_NODES
 from attribution.rule_schema import Trait
 from ingest.clusters import node_name, stem_of
 from ingest.models import Attempt, Component
-from ingest.rules import rules_for_work
+from ingest.rules import rules_for_tasks
 from reliability.models import NodeFault, Outage, Verdict
 from reliability.verdicts import BLAMELESS, nodes_at_fault
 
@@ -178,7 +178,7 @@ def _infrastructure_keys(verdict: Verdict, answer: DiagnosisResult, below: Colle
         )
         yield from _possible_outage_keys(verdict.nodes or struck, time, _after(until, SAME_MOMENT_WINDOW))
     if verdict.sub_domain in SHARED_SERVICES:
-        owners_own = rules_for_work().ids_by_trait[Trait.OWNERS_OWN]
+        owners_own = rules_for_tasks().ids_by_trait[Trait.OWNERS_OWN]
         if not any(item.symptom in owners_own for item in roots):
             yield _key_from(
                 time, SAME_MOMENT_WINDOW, KeyRole.SAME, digest_of("error", verdict.sub_domain, verdict.cause)

@@ -13,7 +13,7 @@ from attribution.extract.log_lines import parse_node_line
 from attribution.masking import sanitize
 from attribution.rule_schema import Trait
 from attribution.ruleset import RuleSet
-from ingest.days import Days, overlapping
+from ingest.days import DayRange, overlapping
 from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
 from ingest.readers.health.check import PASSED
 from ingest.readers.results import FileKind
@@ -50,13 +50,13 @@ class EventOnNode(Struct):
 
 def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[EventOnNode], bool]:
     """Newest first, and whether older ones were left out."""
-    days = Days((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
+    days = DayRange((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
     when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
     names = Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem)
     rows = NodeEvent.objects.filter(when, node__in=names).select_related("stream")
     rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
     events = list(rows.order_by(F("day").desc(nulls_first=True), "-pk")[: MAX_EVENTS + 1])
-    undated = {event.stream_id for event in events if not event.day or Days(event.day, event.day).is_yearless}
+    undated = {event.stream_id for event in events if not event.day or DayRange(event.day, event.day).is_yearless}
     citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
     seen = []

@@ -13,7 +13,7 @@ from more_itertools import chunked
 from attribution.enums import SubDomain
 from attribution.masking import sanitize
 from ingest.bulk import insert_rows, new_ids, update_rows
-from ingest.filing.nodes.snapshots import LaterSnapshots
+from ingest.imports.node_states import LaterSnapshots
 from ingest.locks import lock_nodes
 from ingest.models import Node, NodeState, ServicePeriod
 from ingest.outbox.claims import atomic

@@ -14,7 +14,7 @@ from more_itertools import chunked, map_reduce
 from attribution.evidence import ProgressKind, ProgressPoint
 from attribution.scope.clocks import OutputClock, clock_for
 from attribution.scope.progress import TimedPoint
-from ingest.filing.scans import kept_scans
+from ingest.imports.scans import last_scans
 from ingest.locks import lock_keys
 from ingest.models import Attempt, Cluster, JobAlias, OutputRange
 from ingest.outbox.claims import atomic
@@ -37,7 +37,7 @@ def logged_progress(cluster: Cluster, attempt_ids: Collection[int]) -> dict[int,
     owners = map_reduce(ranges.values_list("stream", "attempt", "first_line", "last_line"), itemgetter(0))
     records = {one.pk: one.record for one in Attempt.objects.filter(pk__among=attempt_ids).only("record_json")}
     found = defaultdict(list)
-    for stream, scan in kept_scans(owners):
+    for stream, scan in last_scans(owners):
         for _, attempt, first_line, last_line in owners[stream]:
             marks = []
             if scan and scan.progress_points and (record := records.get(attempt)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ingest.bulk import Row, add_to_rows, insert_rows
+from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
 from reliability.metrics.ledger import MEASURES, AttemptUsage
@@ -28,7 +28,7 @@ _ENTRY_COLUMNS = ("attempt_id", "cluster", "start", "end", "long", "running", "l
 _RESUMPTION_COLUMNS = ("attempt_id", "cluster", "at", "seconds", "partition", "account", "user", "size", "sub_domain")
 
 
-def _rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iterable[AttemptUsage]) -> list[Row]:
+def _rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iterable[AttemptUsage]) -> list[RowValues]:
     sums: _Sums = defaultdict(lambda: [0] * len(MEASURES))
     _add(sums, old, -1, cluster.zone)
     _add(sums, new, 1, cluster.zone)
@@ -43,7 +43,7 @@ def _rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iter
     ]
 
 
-def _add_to_rollups(cluster_id: int, differences: Sequence[Row]) -> None:
+def _add_to_rollups(cluster_id: int, differences: Sequence[RowValues]) -> None:
     """Call it in a transaction."""
     add_to_rows(
         Rollup, _UNIQUE, _SLICE, MEASURES, sorted(differences, key=tuple)
@@ -77,15 +77,15 @@ def _add(sums: _Sums, entries: Iterable[AttemptUsage], sign: int, zone: tzinfo) 
                     sums[day, (*owner, sub_domain)][_MEASURE_INDEXES[measure]] += sign * amount
 
 
-def _key(own: Row) -> str:
+def _key(own: RowValues) -> str:
     return hashlib.blake2b(_encode(own), digest_size=12).hexdigest()
 
 
 class LedgerChanges(NamedTuple):
     replaced: list[int]  # the attempts whose old entries go
-    entries: list[Row]
-    resumes: list[Row]
-    differences: list[Row]
+    entries: list[RowValues]
+    resumes: list[RowValues]
+    differences: list[RowValues]
     in_runs: dict[int, AttemptUsage]  # the new entries of those that are in a run, or were
 
 
@@ -114,13 +114,13 @@ def save_ledger_changes(cluster_id: int, posting: LedgerChanges) -> None:
     _add_to_rollups(cluster_id, posting.differences)
 
 
-def _entry_row(cluster_id: int, attempt: int, entry: AttemptUsage) -> Row:
+def _entry_row(cluster_id: int, attempt: int, entry: AttemptUsage) -> RowValues:
     start, end = entry.extent
     loss = None if entry.spans is None else entry.loss
     return attempt, cluster_id, start, end, end - start > DAY, entry.running, loss, entry.estimated, _encode(entry)
 
 
-def _resumption_rows(cluster_id: int, entries: Mapping[int, AttemptUsage]) -> Iterator[Row]:
+def _resumption_rows(cluster_id: int, entries: Mapping[int, AttemptUsage]) -> Iterator[RowValues]:
     for pk, one in entries.items():
         for start, end in one.resumptions:
             yield pk, cluster_id, end, end - start, one.partition, one.account, one.user, one.size, one.sub_domain

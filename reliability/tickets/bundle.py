@@ -22,7 +22,7 @@ from ingest.models import Attempt, CitedFile, MetricSeries, Node, NodeLogCoverag
 from ingest.readers.health.nvidia_smi import HOST_PREFIX
 from ingest.readers.node_logs import parse_log_entry
 from ingest.readers.results import FileKind
-from ingest.store.showing import Line, read_lines
+from ingest.store.lines import MaskedLine, read_lines
 from reliability.incidents.summaries import cause_in_words
 from reliability.models import Incident
 from reliability.tickets.details import TicketDetails, details_of, verdicts_with_diagnoses
@@ -95,7 +95,7 @@ class FaultExtent(NamedTuple):
     zone: tzinfo
 
 
-def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list[Line]:
+def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list[MaskedLine]:
     cited = sorted(cited)[:MAX_CITED_LINES]
     if stream.kind == FileKind.JOB_OUTPUT:
         return [line for number in cited for line in read_lines(stream, number, number)]
@@ -104,10 +104,10 @@ def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list
     return list(pick(_read(stream, cited), cited, extent, is_shared=bool(others)))
 
 
-def _read(stream: Stream, cited: Collection[int]) -> list[Line]:
+def _read(stream: Stream, cited: Collection[int]) -> list[MaskedLine]:
     if stream.size <= MAX_WHOLE_FILE_BYTES:
         return read_lines(stream, 1, stream.lines)
-    lines: list[Line] = []
+    lines: list[MaskedLine] = []
     for number in cited:
         lines += read_lines(
             stream, max(lines[-1].number + 1 if lines else 1, number - CONTEXT_LINES), number + CONTEXT_LINES
@@ -116,8 +116,8 @@ def _read(stream: Stream, cited: Collection[int]) -> list[Line]:
 
 
 def _health_check_lines(
-    lines: list[Line], cited: Collection[int], extent: FaultExtent, is_shared: bool
-) -> Iterator[Line]:
+    lines: list[MaskedLine], cited: Collection[int], extent: FaultExtent, is_shared: bool
+) -> Iterator[MaskedLine]:
     """pdsh and clush put its node before each line of a report on many."""
     for line in lines:
         prefix = HOST_PREFIX.match(line.text)
@@ -125,7 +125,9 @@ def _health_check_lines(
             yield line
 
 
-def _node_log_lines(lines: list[Line], cited: Collection[int], extent: FaultExtent, is_shared: bool) -> Iterator[Line]:
+def _node_log_lines(
+    lines: list[MaskedLine], cited: Collection[int], extent: FaultExtent, is_shared: bool
+) -> Iterator[MaskedLine]:
     lines = [_as_syslog(line, extent.zone) for line in lines]
     parsed = [parse_node_line(line.text) for line in lines]
     # Beside a cited line, times are compared as written, so neither an uptime nor a wrong clock loses its context.
@@ -152,7 +154,7 @@ def _node_log_lines(lines: list[Line], cited: Collection[int], extent: FaultExte
             yield line
 
 
-def _as_syslog(line: Line, zone: tzinfo) -> Line:
+def _as_syslog(line: MaskedLine, zone: tzinfo) -> MaskedLine:
     """The journal's JSON also holds the user and the command line of whoever logged."""
     if not line.text.startswith("{"):
         return line
@@ -221,7 +223,7 @@ def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Nod
     return cited
 
 
-def _numbered(lines: Sequence[Line], cited: set[int]) -> list[str]:
+def _numbered(lines: Sequence[MaskedLine], cited: set[int]) -> list[str]:
     return [f"{line.number}{'>' if line.number in cited else ':'} {line.text}" for line in lines]
 
 

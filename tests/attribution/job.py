@@ -8,7 +8,7 @@ from io import BytesIO
 
 from attribution.hostlist import expand_hosts
 from attribution.ruleset import load_rules
-from ingest.offline import diagnose_all, gather
+from ingest.offline import diagnose_all, read_files
 from ingest.readers.files import InputFile
 
 OUTPUT = "slurm-4242.out"
@@ -30,7 +30,7 @@ def diagnose_files(files, *, rules=None, zone=UTC, **options):
         InputFile(name, None, BytesIO(text.encode() if isinstance(text, str) else text), [])
         for name, text in files.items()
     ]
-    gathered = gather(inputs, rules, zone)
+    gathered = read_files(inputs, rules, zone)
     assert not gathered.skipped
     return diagnose_all(gathered, rules, zone, **options)
 

@@ -1,10 +1,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from ingest.logs import searching
+from ingest import log_search
 from ingest.models import Stream
 from ingest.outbox.inline import run_due_tasks
-from ingest.store import writing
+from ingest.store import segments
 from tests.ingest.sending import queue
 from tests.webapp.pages.evidence import lost_gpu, traceback
 
@@ -24,8 +24,8 @@ def test_an_empty_list_fills_itself_as_evidence_is_read(page, cluster):
 
 
 def test_a_search_that_is_cut_short_goes_on_by_itself_until_it_finds_a_line(page, cluster, send, monkeypatch):
-    monkeypatch.setattr(searching, "SECONDS_A_REQUEST", -1)
-    monkeypatch.setattr(writing, "FRAME_BYTES", 32)
+    monkeypatch.setattr(log_search, "SECONDS_PER_REQUEST", -1)
+    monkeypatch.setattr(segments, "FRAME_BYTES", 32)
     send(cluster, {"slurm-7.out": traceback("KeyError: 'position_ids'")})
     page.goto(f"/logs/{Stream.objects.get().pk}/")
 

@@ -8,13 +8,13 @@ from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from attribution.ruleset import load_rules
-from ingest.backtest import backtest
 from ingest.collectors.messages import FollowedLog
+from ingest.diagnoses.reruns import backtest
 from ingest.models import Attempt, Diagnosis, Feed, OutboxEntry, Segment, Stream, Upload
 from ingest.outbox.inline import run_due_tasks
-from ingest.store.reading import read_all
+from ingest.store.segments import read_all
 from reliability.review import notes
-from tests.ingest.feeds.test_growing import CRASH, following
+from tests.ingest.feeds.test_deliveries import CRASH, following
 from tests.ingest.sending import run_periodic_tasks
 from tests.ingest.site_rules import FILES, write_rules
 from tests.reliability.figures.training import log

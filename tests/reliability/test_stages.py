@@ -9,7 +9,7 @@ from ingest.models import Attempt
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
-from ingest.signals import News, announce
+from ingest.signals import ImportedChanges, send_changes
 from reliability.models import Incident, LedgerEntry, Override, Rollup, Verdict
 from reliability.review.overrides import OverrideInput, override
 from reliability.runs import updates
@@ -69,7 +69,7 @@ def test_a_clean_attempt_is_judged_with_one_read_and_never_grouped(cluster):
     Verdict.objects.all().delete()
 
     with atomic():
-        queries = queries_of(lambda: announce(News(cluster.pk, attempt_ids=[attempt.pk])))
+        queries = queries_of(lambda: send_changes(ImportedChanges(cluster.pk, attempt_ids=[attempt.pk])))
 
     assert len([sql for sql in queries if "reliability_" in sql and sql.startswith(("SELECT", "DELETE"))]) == 1
     run_due_tasks(Q(task="reliability.tasks.update_runs"))

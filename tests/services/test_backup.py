@@ -96,7 +96,7 @@ def test_files_that_were_kept_for_a_backup_are_deleted_after_it(cluster, send, m
         OutboxEntry.objects.filter(task__contains="discard").update(due_at=timezone.now() - timedelta(seconds=1))
         run_due_tasks()
 
-    monkeypatch.setattr("ingest.store.discarding.backup_is_running", lambda: True)
+    monkeypatch.setattr("ingest.store.deletion.backup_is_running", lambda: True)
     send(cluster, {"slurm-7.out": "a line\n"})
     send(cluster, {"slurm-7.out": "a line\nand another\n"})
     a_day_passes()

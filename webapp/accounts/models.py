@@ -10,7 +10,7 @@ from django.db import models
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from ingest.models.names import NameField
+from ingest.models.fields import NameField
 from ingest.readers.jobs.records import JOB_ID
 
 

@@ -13,9 +13,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ingest.collectors.messages import FeedMessage, FeedReceipt
-from ingest.feeds.health import Health, health_of
-from ingest.feeds.lines import Taken, receive_lines
-from ingest.feeds.receiving import receive
+from ingest.feeds.health import FeedHealth, health_of
+from ingest.feeds.intake import LinesReceipt, receive, receive_lines
 from ingest.models import Cluster, Feed
 from ingest.models.feeds import validate_feed_name
 from ingest.store.free_space import require_room
@@ -28,7 +27,7 @@ from webapp.api.schema import schema_of
 LARGEST_BATCH = 16 * 2**20
 
 
-class FeedSerializer(serializers.Serializer[Health]):
+class FeedSerializer(serializers.Serializer[FeedHealth]):
     id = serializers.IntegerField(source="feed.pk")
     cluster = serializers.CharField(source="feed.cluster.name")
     name = serializers.CharField(source="feed.name")
@@ -87,7 +86,7 @@ class ParcelView(APIView):
         return Response(msgspec.to_builtins(receipt), status.HTTP_202_ACCEPTED)
 
 
-class TakenSerializer(serializers.Serializer[Taken]):
+class TakenSerializer(serializers.Serializer[LinesReceipt]):
     accepted = serializers.IntegerField()
     refused = serializers.IntegerField()
     errors = serializers.ListField(child=serializers.CharField(), help_text="Of the first few.")  # type: ignore[assignment]

@@ -9,10 +9,9 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ingest.logs.events import Events, events_near
-from ingest.logs.searching import Found, search_lines
+from ingest.log_search import NearbyEvents, SearchResult, events_near, search_lines
 from ingest.models import Stream
-from ingest.store.showing import Line, read_lines, read_masked
+from ingest.store.lines import MaskedLine, read_lines, read_masked
 from webapp.accounts.access import visible_streams
 from webapp.accounts.permissions import CanRead, principal_of
 from webapp.api.errors import error_response
@@ -40,7 +39,7 @@ class LinesQuery(serializers.Serializer[None]):
     count = serializers.IntegerField(min_value=1, max_value=1000, default=100)
 
 
-class LineSerializer(serializers.Serializer[Line]):
+class LineSerializer(serializers.Serializer[MaskedLine]):
     number = serializers.IntegerField()
     text = serializers.CharField()
     cut = serializers.BooleanField(help_text="The line goes on after `text`.")
@@ -53,12 +52,12 @@ class SearchQuery(serializers.Serializer[None]):
     start = serializers.IntegerField(min_value=1, default=1)
 
 
-class FoundSerializer(serializers.Serializer[Found]):
+class FoundSerializer(serializers.Serializer[SearchResult]):
     lines = LineSerializer(many=True)
     resume_at = serializers.IntegerField(allow_null=True, help_text="The `start` with which to go on; null at the end.")
 
 
-class LogEventsSerializer(serializers.Serializer[Events]):
+class LogEventsSerializer(serializers.Serializer[NearbyEvents]):
     symptoms = serializers.DictField(child=serializers.CharField(), source="in_view", help_text="By line number.")
     previous = serializers.IntegerField(allow_null=True, help_text="The line of the last event before `start`.")
     next = serializers.IntegerField(allow_null=True, help_text="The line of the first event after `start`.")

@@ -23,7 +23,7 @@ from attribution.hostlist import fold_hosts
 from ingest.clusters import node_name
 from ingest.collectors.messages import ActionOrders, ActionResults
 from ingest.models import Node
-from ingest.rules import rules_for_showing
+from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
 from reliability.filters import matching_nodes
@@ -96,7 +96,7 @@ class NodeViewSet(viewsets.GenericViewSet[Node]):
         node, asked = _node(pk), validated(PeriodQuery, request.query_params)
         start = asked.get("from")
         end = asked.get("to") or (max(start, timezone.now()) if start else default_end(node))
-        return Response(msgspec.to_builtins(history_of(node, start or end - DEFAULT_PERIOD, end, rules_for_showing())))
+        return Response(msgspec.to_builtins(history_of(node, start or end - DEFAULT_PERIOD, end, rules_for_pages())))
 
     @extend_schema(responses={200: schema_of(NodeGpus)})
     @action(detail=True)

@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from ingest.models import Cluster, DataSource
-from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
+from ingest.sources.configuration import SETTINGS, stored_secret_for, try_source
 from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import IsAdmin, principal_of
 from webapp.api.requests import cluster_named

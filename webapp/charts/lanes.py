@@ -11,7 +11,7 @@ from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
 from attribution.rule_schema import SymptomKind
 from attribution.timeline.lanes import LaneEvent, NodeLane, NodeRole
-from ingest.timelines import Course
+from ingest.timelines import AttemptPhases
 from webapp.charts.chart import (
     Chart,
     ChartRow,
@@ -52,7 +52,7 @@ class EventMarker(NamedTuple):
 
 
 def lanes_chart(
-    lanes: Sequence[NodeLane], course: Course, items: Sequence[TrailItem], answer: DiagnosisResult, zone: tzinfo
+    lanes: Sequence[NodeLane], course: AttemptPhases, items: Sequence[TrailItem], answer: DiagnosisResult, zone: tzinfo
 ) -> Chart | None:
     """None unless it has more to show than what was set aside outside the attempt, or one lone event."""
     tone, fault = answer.sub_domain, answer.fault_time
@@ -102,7 +102,7 @@ def _is_drawn(item: TrailItem) -> bool:
 
 
 def _views(
-    events: set[LaneEvent], course: Course, items: Sequence[TrailItem], fault: datetime | None
+    events: set[LaneEvent], course: AttemptPhases, items: Sequence[TrailItem], fault: datetime | None
 ) -> dict[str, TimeRange]:
     causal = [event.time for event in events if items[event.evidence].citation.role is not EvidenceRole.CONTEXT]
     times = [event.time for event in events]

@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from attribution.enums import SubDomain
 from attribution.timeline.phases import Activity, Checkpoint, Phase
-from ingest.timelines import Course
+from ingest.timelines import AttemptPhases
 from webapp.charts.chart import (
     Chart,
     ChartRow,
@@ -48,7 +48,7 @@ PHASE_STYLES = {
 
 
 def attempts_chart(
-    courses: Sequence[Course], current: int, verdicts: Mapping[int, str], fault: datetime | None, zone: tzinfo
+    courses: Sequence[AttemptPhases], current: int, verdicts: Mapping[int, str], fault: datetime | None, zone: tzinfo
 ) -> Chart | None:
     """`verdicts` has each attempt's sub-domain by its id, and `fault` is the time of the current one's."""
     courses = [course for course in courses if course.phases]
@@ -98,7 +98,7 @@ def span_of(phases: Sequence[Phase]) -> TimeRange:
 
 
 def phase_traces(
-    rows: Mapping[int, Course], view: TimeRange, zone: tzinfo, links: Mapping[int, str]
+    rows: Mapping[int, AttemptPhases], view: TimeRange, zone: tzinfo, links: Mapping[int, str]
 ) -> Iterator[Plotly]:
     for activity, look in PHASE_STYLES.items():
         bars = [(y, c, phase) for y, c in rows.items() for phase in c.phases if phase.activity is activity]
@@ -133,7 +133,7 @@ def phase_traces(
         }
 
 
-def _captions(rows: Mapping[int, Course], view: TimeRange, zone: tzinfo) -> Plotly:
+def _captions(rows: Mapping[int, AttemptPhases], view: TimeRange, zone: tzinfo) -> Plotly:
     """Clear bars over the part of each phase that is in view, so that its name is not cut by the edge."""
     parts = [(y, p, max(p.start, view[0]), min(p.end, view[1])) for y, course in rows.items() for p in course.phases]
     parts = [(y, phase, start, end) for y, phase, start, end in parts if start < end]
@@ -172,7 +172,7 @@ def _checkpoint_time(save: Checkpoint, zone: tzinfo) -> str:
     )
 
 
-def _verdict_marker(course: Course, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
+def _verdict_marker(course: AttemptPhases, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
     return {
         "type": "scatter",
         "mode": "markers",
@@ -186,7 +186,7 @@ def _verdict_marker(course: Course, y: int, sub_domain: str, time: datetime, zon
     }
 
 
-def _rows(course: Course, links: Mapping[int, str], zone: tzinfo) -> Iterator[ChartRow]:
+def _rows(course: AttemptPhases, links: Mapping[int, str], zone: tzinfo) -> Iterator[ChartRow]:
     name, link = f"Attempt {course.attempt}", links.get(course.id)
     for phase in course.phases:
         yield ChartRow(

@@ -7,8 +7,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from ingest.feeds.contact import troubled
-from ingest.feeds.health import health_of
+from ingest.feeds.health import health_of, quiet_or_failing
 from ingest.models import Feed
 from webapp.accounts.access import visible_feeds
 from webapp.accounts.permissions import for_admins, for_viewers, principal_of
@@ -26,9 +25,9 @@ def feeds_page(request: HttpRequest) -> HttpResponseBase:
     feeds = visible_feeds(principal_of(request))
     if wants_csv(request):
         return csv_response("feeds", COLUMNS, feeds.select_related("cluster").order_by("cluster__name", "name"))
-    counts = feeds.aggregate(all=Count("pk"), troubled=Count("pk", filter=troubled()))
+    counts = feeds.aggregate(all=Count("pk"), troubled=Count("pk", filter=quiet_or_failing()))
     # A cluster has a few feeds that it depends on, and one for each of its nodes.
-    ordered = feeds.alias(troubled=Q(pk__in=feeds.filter(troubled())), of_a_node=Q(kind="node"))
+    ordered = feeds.alias(troubled=Q(pk__in=feeds.filter(quiet_or_failing())), of_a_node=Q(kind="node"))
     ordered = ordered.select_related("cluster").order_by("-troubled", "of_a_node", "cluster__name", "name")
     page = Paginator(ordered, PAGE_SIZE).get_page(request.GET.get("page"))
     context = {

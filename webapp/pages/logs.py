@@ -11,11 +11,10 @@ from django.views.decorators.http import require_safe
 
 from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole
-from ingest.logs.events import events_near
-from ingest.logs.searching import search_lines
+from ingest.log_search import events_near, search_lines
 from ingest.models import Diagnosis, Stream
 from ingest.readers.results import FileKind
-from ingest.store.showing import Line, kept_lines, read_lines, read_masked
+from ingest.store.lines import MaskedLine, kept_lines, read_lines, read_masked
 from webapp.accounts.access import visible_attempts, visible_streams
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages.filters import SEARCH_BOX
@@ -44,7 +43,7 @@ class LogQuery(forms.Form):
 
 @dataclass(frozen=True)
 class LogRow:
-    line: Line
+    line: MaskedLine
     pieces: list[str]  # the text, split so that every second piece is a match
     citation: Citation | None
     is_event: bool
@@ -111,7 +110,7 @@ def log_download(request: HttpRequest, pk: int) -> HttpResponseBase:
     return StreamingHttpResponse(read_masked(stream), content_type="application/octet-stream", headers=headers)
 
 
-def _page(stream: Stream, first: int) -> tuple[list[Line], int]:
+def _page(stream: Stream, first: int) -> tuple[list[MaskedLine], int]:
     """Its lines, and the number of the last that it covers."""
     if stream.pruned_at:
         kept = kept_lines(stream, first, LINES_A_PAGE)

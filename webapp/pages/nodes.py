@@ -19,7 +19,7 @@ from attribution.masking import sanitize
 from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.clusters import node_name
 from ingest.models import Node
-from ingest.rules import rules_for_showing
+from ingest.rules import rules_for_pages
 from reliability.drains.actions import request_action, withdraw_action
 from reliability.filters import matching_nodes
 from reliability.models import Incident, NodeAction, Outage
@@ -165,7 +165,7 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
     now, zone, (standing,) = timezone.now(), node.cluster.zone, node_summaries(Node.objects.filter(pk=pk))
     days = asked if (asked := request.GET.get("days", "")) in PERIODS else USUAL
     length, end = timedelta(days=int(days)), _end(request, node) or default_end(node)
-    history = history_of(node, end - length, end, rules_for_showing())
+    history = history_of(node, end - length, end, rules_for_pages())
     notes = list(node.notes.filter(created_at__range=(history.start, history.end)).order_by("-pk")[:MOST_ROWS])
     components = list(node.components.order_by("-pk").values_list("kind", "name"))
     own = [each for each in history.incidents if each.part is not NodeInvolvement.IN_JOB]

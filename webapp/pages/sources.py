@@ -12,8 +12,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ingest.models import BackfillRequest, Cluster, DataSource, Feed
-from ingest.sources.configuring import SETTINGS, stored_secret_for, try_source
-from ingest.sources.kinds import KINDS
+from ingest.sources.configuration import SETTINGS, stored_secret_for, try_source
+from ingest.sources.queries import SOURCE_TYPES
 from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import for_admins, principal_of
 
@@ -53,7 +53,7 @@ class SourceForm(forms.ModelForm[DataSource]):
 
     def __init__(self, data: Any, source: DataSource) -> None:
         super().__init__(data, instance=source)
-        kind, fields = KINDS[source.kind], self.fields
+        kind, fields = SOURCE_TYPES[source.kind], self.fields
         stored = "Unchanged" if source.secret else ""
         hints = {"url": EXAMPLE_ADDRESSES[source.kind], "query": kind.query, "host_labels": kind.host_labels}
         for name, hint in {**hints, "secret": stored}.items():
@@ -79,7 +79,9 @@ class SourceForm(forms.ModelForm[DataSource]):
 @require_safe
 def sources_page(request: HttpRequest) -> HttpResponse:
     sources = {(source.cluster_id, source.kind): source for source in DataSource.objects.all()}
-    feeds = {(feed.cluster_id, feed.name): feed for feed in Feed.objects.filter(name__in=KINDS, kind__in=KINDS)}
+    feeds = {
+        (feed.cluster_id, feed.name): feed for feed in Feed.objects.filter(name__in=SOURCE_TYPES, kind__in=SOURCE_TYPES)
+    }
     waiting = dict(BackfillRequest.objects.exclude(due_at=None).values_list("source").annotate(Count("pk")))
     rows = []
     for cluster in Cluster.objects.filter(simulated=False):
@@ -96,7 +98,7 @@ def sources_page(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk, simulated=False)
-    if kind not in KINDS:
+    if kind not in SOURCE_TYPES:
         raise Http404
     source = cluster.sources.filter(kind=kind).first() or DataSource(cluster=cluster, kind=kind)
     form = SourceForm(request.POST or None, source)

@@ -11,7 +11,7 @@ import yaml
 
 from ingest.models import Feed, Stream
 from ingest.outbox.inline import run_due_tasks
-from ingest.store.reading import read_all
+from ingest.store.segments import read_all
 from reliability.models import Incident
 from tests.webapp.people import with_token
 from webapp.accounts.tokens import create_token

@@ -10,7 +10,7 @@ import pytest
 from attribution.enums import Outcome, SubDomain
 from attribution.ranks.picture import RankProblem
 from attribution.ranks.traces import OperationState, expand_rank_ranges, to_rank_ranges
-from ingest.offline import diagnose_all, gather
+from ingest.offline import diagnose_all, read_files
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, walk
 from ingest.readers.results import FileKind, UnreadableError
@@ -233,7 +233,7 @@ def test_an_inspector_line_that_is_cut_off_costs_only_itself():
 )
 def test_dumps_that_pytorch_wrote_on_gloo(case, ranks, slow_ranks):
     rules = built_in_rules()
-    gathered = gather(walk(Path(__file__).parent / "gloo_dumps" / f"{case}.tar.xz"), rules, UTC)
+    gathered = read_files(walk(Path(__file__).parent / "gloo_dumps" / f"{case}.tar.xz"), rules, UTC)
 
     (diagnosis,) = diagnose_all(gathered, rules, UTC, outcome=Outcome.FAILED)
 
@@ -261,7 +261,7 @@ def test_damaged_dumps_are_refused_or_read_and_never_crash_the_analysis(seed):
         byte if draw.random() > 0.0005 else draw.randrange(256) for byte in as_torch_pickle(DUMP)
     )
 
-    gathered = gather([InputFile(name, None, BytesIO(data), []) for name, data in files.items()], rules, UTC)
+    gathered = read_files([InputFile(name, None, BytesIO(data), []) for name, data in files.items()], rules, UTC)
 
     assert len(gathered.skipped) + len(gathered.outputs) == len(files)
     assert len(diagnose_all(gathered, rules, UTC, outcome=Outcome.FAILED)) == 1

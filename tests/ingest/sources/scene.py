@@ -5,7 +5,7 @@ from django.db.models import Min
 
 from ingest.models import Attempt, DataSource, OutboxEntry
 from ingest.outbox.inline import run_due_tasks
-from ingest.sources.configuring import save_source
+from ingest.sources.configuration import save_source
 from tests.ingest.sending import send
 
 END = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)

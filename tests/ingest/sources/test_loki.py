@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ingest.models import Feed, Stream
-from ingest.store.reading import open_stream
+from ingest.store.segments import open_stream
 from tests.ingest.sources.scene import FAULT, XID, answer, connect, coverage, record
 
 AT = FAULT * 10**9

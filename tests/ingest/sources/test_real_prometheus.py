@@ -11,8 +11,8 @@ import pytest
 
 from ingest.models import DataSource, MetricSeries
 from ingest.sources import prometheus
-from ingest.sources.configuring import try_source
-from ingest.sources.service import Question, Service
+from ingest.sources.client import RangeQuery, SourceClient
+from ingest.sources.configuration import try_source
 from tests.ingest.sources.scene import END, FAULT, answer, connect, coverage, job, record
 
 pytestmark = pytest.mark.prometheus
@@ -89,8 +89,8 @@ def test_a_question_past_its_sample_limit_is_asked_in_parts(cluster, source, clo
 
 @pytest.mark.parametrize("host", [host for host in ODD_HOSTS if "." not in host] + ["gpu-.", "gpu-1|gpu-2"])
 def test_a_hosts_name_stays_text(source, host):
-    with closing(Service(source)) as service:
-        findings = prometheus.ask(service, Question([host], FAULT - 60, FAULT))
+    with closing(SourceClient(source)) as service:
+        findings = prometheus.run_query(service, RangeQuery([host], FAULT - 60, FAULT))
         selected = service.post(
             "api/v1/query", {"query": f"{{Hostname=~{prometheus.host_pattern([host])}}}", "time": FAULT}, dict
         )

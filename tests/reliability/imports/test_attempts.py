@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from ingest.filing.records import filed_records
+from ingest.imports.records import stored_records
 from ingest.models import Stream, UploadFile
 from tests.reliability.imports.given import HEADER, XID, figures, folder, one_by_one, row, verdicts
 from tests.webapp.cli.running import run
@@ -116,7 +116,7 @@ def test_rebuild_places_the_logs_of_a_release_that_did_not_keep_what_they_came_w
     for number in order([1, 2]):
         send(cluster, folder(case, number))
     job = cluster.jobs.get()
-    cluster.jobs.update(records=msgspec.json.encode([(one.record, one.stream_id) for one in filed_records(job)]))
+    cluster.jobs.update(records=msgspec.json.encode([(one.record, one.stream_id) for one in stored_records(job)]))
     UploadFile.objects.update(lines=None)
 
     assert run("rebuild").exit_code == 0

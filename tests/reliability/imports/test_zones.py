@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Q
 
 from ingest.clusters import ensure_cluster, set_timezone
-from ingest.filing import upload as reading_uploads
+from ingest.imports import uploads as reading_uploads
 from ingest.models import MetricSeries, NodeEvent, ServicePeriod, Snapshot
 from ingest.outbox.inline import run_due_tasks, run_next
 from reliability.retention import RetentionPolicy, prune

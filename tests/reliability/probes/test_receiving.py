@@ -7,8 +7,8 @@ from ingest.models import Cluster, Node, Stream
 from ingest.readers.detection import read_file
 from ingest.readers.ranks.heartbeats import ReceivedHeartbeat
 from ingest.readers.results import UnreadableError
-from ingest.rules import rules_for_work
-from ingest.store.reading import read_all
+from ingest.rules import rules_for_tasks
+from ingest.store.segments import read_all
 from reliability.drains.actions import request_action
 from reliability.models import Heartbeat, NodeAction
 from tests.webapp.crawling import PARAMETER, ROUTES
@@ -114,6 +114,6 @@ def test_a_snapshot_that_is_cut_off_says_so(job, cluster):
     whole = b"".join(read_all(Stream.objects.get()))
 
     with pytest.raises(UnreadableError, match="cut off or damaged") as refusal:
-        read_file("a.jsonl", BytesIO(whole[:-20]), rules_for_work(), cluster.zone)
+        read_file("a.jsonl", BytesIO(whole[:-20]), rules_for_tasks(), cluster.zone)
 
     assert refusal.value.line == 5

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from ingest.collectors.messages import FeedStatus
-from ingest.feeds.contact import note_contact
+from ingest.feeds.health import record_contact
 from ingest.models import Cluster, Feed
 from tests.webapp.people import signed_in, with_token
 
@@ -99,8 +99,8 @@ def test_the_page_puts_trouble_first_in_a_fixed_number_of_queries(cluster, djang
     viewer = signed_in("viewer")
     assert "No cluster is connected" in viewer.get("/feeds/").text
     for number in range(60):
-        note_contact(cluster.pk, f"gpu-{number:02}", FeedStatus("node", errors=["<b>lost</b>"] * (number == 59)))
-    note_contact(cluster.pk, "slurm", FeedStatus("slurm"))
+        record_contact(cluster.pk, f"gpu-{number:02}", FeedStatus("node", errors=["<b>lost</b>"] * (number == 59)))
+    record_contact(cluster.pk, "slurm", FeedStatus("slurm"))
 
     with django_assert_num_queries(8):
         page = viewer.get("/feeds/")

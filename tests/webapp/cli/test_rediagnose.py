@@ -1,4 +1,4 @@
-from ingest.backtest import backtest
+from ingest.diagnoses.reruns import backtest
 from ingest.models import Attempt, Cluster
 from ingest.rules import current_rules
 from tests.ingest.site_rules import FILES, write_rules

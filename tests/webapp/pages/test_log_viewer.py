@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from ingest.logs import searching
+from ingest import log_search
 from ingest.models import Stream
 from tests.webapp.pages.evidence import ROOT_LINE, XID, lost_gpu, syslog, timeouts, traceback
 
@@ -71,7 +71,7 @@ def test_a_search_goes_on_where_it_stopped(log):
 
 
 def test_a_search_that_runs_out_of_time_asks_for_the_next_stretch(log, monkeypatch):
-    monkeypatch.setattr(searching, "SECONDS_A_REQUEST", -1)
+    monkeypatch.setattr(log_search, "SECONDS_PER_REQUEST", -1)
 
     # Every line holds a "k", so each is looked at, and none is of that node.
     assert 'hx-get="?q=rank&amp;node=k&amp;start=2"' in log("slurm-4242.out", "q=rank&node=k").text

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from ingest.collectors.messages import FeedStatus
-from ingest.feeds.contact import note_contact
+from ingest.feeds.health import record_contact
 from ingest.models import Cluster
 from reliability.alerts.deliveries import RETRY_DELAYS
 from reliability.alerts.targets import silence
@@ -187,7 +187,7 @@ def test_a_merge_raises_no_second_alert_and_a_dismissal_retracts_once(happen, cl
 
 def test_a_quiet_feed_is_told_of_once_but_not_after_the_servers_own_downtime(clock, target, webhook, cluster):
     def contact():
-        note_contact(cluster.pk, "login-1", FeedStatus(kind="slurm", host="login-1", next_contact_seconds=60))
+        record_contact(cluster.pk, "login-1", FeedStatus(kind="slurm", host="login-1", next_contact_seconds=60))
 
     target(webhook)
     contact()
@@ -206,7 +206,7 @@ def test_a_quiet_feed_is_told_of_once_but_not_after_the_servers_own_downtime(clo
 
 def test_old_alerts_are_forgotten_and_not_raised_again(happen, clock, target, webhook, cluster):
     def contact():
-        note_contact(cluster.pk, "login-1", FeedStatus(kind="slurm", host="login-1", next_contact_seconds=60))
+        record_contact(cluster.pk, "login-1", FeedStatus(kind="slurm", host="login-1", next_contact_seconds=60))
 
     def tidy_after(days):
         clock.wait(days=days)

@@ -4,7 +4,7 @@ import django.contrib.auth.validators
 import django.db.models.functions.text
 from django.db import migrations, models
 
-import ingest.models.names
+import ingest.models.fields
 
 
 class Migration(migrations.Migration):
@@ -16,7 +16,7 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="user",
             name="username",
-            field=ingest.models.names.NameField(
+            field=ingest.models.fields.NameField(
                 error_messages={"unique": "Someone already has that name."},
                 max_length=150,
                 unique=True,

@@ -19,11 +19,11 @@ def command(file: Path) -> None:
     from django.conf import settings
 
     from ingest.models import DataSource
-    from ingest.rules import rules_for_showing
+    from ingest.rules import rules_for_pages
     from reliability.models import AlertTarget
     from webapp.backup import DumpError, back_up
 
-    rules_for_showing()  # loads a rule folder that has changed, so that the backup holds it
+    rules_for_pages()  # loads a rule folder that has changed, so that the backup holds it
     try:
         lost = back_up(file)
     except (OSError, sqlite3.Error, DumpError) as error:

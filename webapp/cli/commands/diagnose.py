@@ -17,7 +17,7 @@ from attribution.masking import printable
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.ruleset import RuleError, load_rules
-from ingest.offline import Gathered, diagnose_all, gather
+from ingest.offline import FileContents, diagnose_all, read_files
 from ingest.readers.files import InputFile, SkippedFile, walk, walk_stream
 from webapp.cli.options import rules_option, to_zone
 from webapp.cli.paths import STDIN, named
@@ -48,7 +48,7 @@ def command(
     gc.disable()
     try:
         rules = load_rules(rules_folder)
-        gathered = gather(with_progress(_files(paths)), rules, zone)
+        gathered = read_files(with_progress(_files(paths)), rules, zone)
         diagnoses = diagnose_all(gathered, rules, zone, outcome=Outcome(outcome) if outcome else None, job=job)
     except RuleError as error:
         raise click.ClickException(str(error)) from error
@@ -72,14 +72,14 @@ def _files(paths: Sequence[Path]) -> Iterator[InputFile | SkippedFile]:
             yield from walk(path, None if name == path.name else name)
 
 
-def _why_nothing(gathered: Gathered, job: str | None) -> str:
+def _why_nothing(gathered: FileContents, job: str | None) -> str:
     if job and gathered.records:
         known = list(dict.fromkeys(record.job for record in gathered.records))
         return printable(f"No record of job {job}. The files hold {', '.join(known[:10])}{', …' * (len(known) > 10)}.")
     return "Nothing to diagnose. Give a job's output, its sacct record, or its nodes' logs."
 
 
-def _render(diagnoses: Sequence[DiagnosisResult], gathered: Gathered, format: str) -> str:
+def _render(diagnoses: Sequence[DiagnosisResult], gathered: FileContents, format: str) -> str:
     if format == "json":
         document = {"attempts": diagnoses, "skipped": gathered.skipped, "warnings": gathered.warnings}
         return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"

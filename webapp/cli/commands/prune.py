@@ -45,7 +45,7 @@ def command(name: str | None, days: int | None, size: int | None, dry_run: bool)
 
 def _prune(cluster: "Cluster", policy: "RetentionPolicy", dry_run: bool, at_once: bool) -> None:
     from attribution.masking import sanitize
-    from ingest.store.discarding import discard_now
+    from ingest.store.deletion import discard_now
     from reliability.retention import prune, stored_bytes
 
     # What was pruned earlier goes first, and each file then makes room for the writing that the next one needs.

@@ -19,7 +19,7 @@ def command(name: str | None) -> None:
     open_database()
     from django.conf import settings
 
-    from ingest.rediagnose import rediagnose
+    from ingest.diagnoses.reruns import rediagnose
     from reliability.verdict_changes import VerdictChanges
 
     clusters = clusters_chosen(name)

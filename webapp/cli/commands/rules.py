@@ -126,7 +126,7 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
 
     rules = _load(rules_folder)
     open_database()
-    from ingest.backtest import backtest
+    from ingest.diagnoses.reruns import backtest
     from reliability.review.overrides import describe_ruling
     from reliability.verdict_changes import AgreementChange, agreement_change, effective_override
     from reliability.verdicts import ruling_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import template
 
-from ingest.feeds.contact import quiet_feeds
+from ingest.feeds.health import quiet_feeds
 from ingest.models import Feed, Node
 from ingest.readers.nodes.records import is_drained, needs_reason
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH

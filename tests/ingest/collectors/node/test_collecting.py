@@ -12,7 +12,7 @@ from ingest.collectors import node
 from ingest.collectors.commands import CommandError
 from ingest.collectors.node import NodeCollector, read_journal
 from ingest.models import Attempt, Component, Feed, GpuLocation, LogCursor, Stream
-from ingest.store.reading import read_all
+from ingest.store.segments import read_all
 from reliability.models import Incident
 from tests.ingest.readers.examples import CLUSTER_UUID, NVIDIA_SMI, XID, dcgmi_diag
 

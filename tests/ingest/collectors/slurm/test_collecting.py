@@ -9,7 +9,7 @@ from ingest.collectors.slurm.collector import SlurmCollector
 from ingest.collectors.slurm.outputs import output_paths
 from ingest.models import Attempt, Feed, Node, Stream, Upload, UploadFile
 from ingest.readers.results import FileKind
-from ingest.store.reading import read_all
+from ingest.store.segments import read_all
 from reliability.models import Incident, Outage
 from tests.attribution.ranks.recorders import flight_files
 from tests.attribution.ranks.simulator import Training

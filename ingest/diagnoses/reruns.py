@@ -1,0 +1,73 @@
+"""Applying other rules to what is stored."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attribution.diagnosis import DiagnosisResult
+from attribution.ruleset import RuleSet
+from ingest.diagnoses.attempts import match_rows, rows_by_job
+from ingest.diagnoses.evidence import EvidenceLoader
+from ingest.diagnoses.inputs import ScanCache
+from ingest.diagnoses.jobs import diagnose_batch, load_inputs
+from ingest.imports.scans import NODE_KINDS
+from ingest.models import Attempt, Cluster, Diagnosis, Job, Stream
+from ingest.outbox.entries import MOST_IDS
+
+# Jobs with output are held in memory with their scans.
+STREAMS_PER_BATCH = 50
+
+# Other wording or another line of context is not another diagnosis.
+COMPARED_FIELDS = ("outcome", "sub_domain", "cause", "confidence", "nodes", "ranks", "component", "suspect_nodes")
+
+
+class RediagnosisProgress(NamedTuple):
+    jobs: int
+    new_diagnoses: int
+
+
+def rediagnose(cluster: Cluster, rules: RuleSet) -> Iterator[RediagnosisProgress]:
+    """Done in this process, so that the caller knows when it has ended. If it is interrupted, run it again."""
+    library = ScanCache(rules)
+    for stream in list(cluster.streams.filter(kind__in=NODE_KINDS, pruned_at=None).exclude(scan__ruleset=rules.hash)):
+        library.rescan(stream)
+    for jobs in job_batches(cluster):
+        yield RediagnosisProgress(len(jobs), diagnose_batch(cluster, jobs, library).new_diagnoses)
+
+
+def job_batches(cluster: Cluster) -> Iterator[list[Job]]:
+    after = 0
+    while batch := list(cluster.jobs.filter(pk__gt=after).order_by("pk")[:MOST_IDS]):
+        owners = Stream.objects.filter(job__in=batch).order_by("job_id").values_list("job_id", flat=True)
+        after = next(iter(owners[STREAMS_PER_BATCH : STREAMS_PER_BATCH + 1]), None) or batch[-1].pk
+        yield [job for job in batch if job.pk <= after]
+
+
+class DiagnosisChange(NamedTuple):
+    attempt: Attempt
+    old: DiagnosisResult
+    new: DiagnosisResult
+
+
+def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[DiagnosisChange]:
+    """Each attempt whose outcome, cause, confidence or place would differ, in one cluster or in all."""
+    for one in [cluster] if cluster else Cluster.objects.all():
+        yield from _changes(one, ScanCache(rules, read_only=True))
+
+
+def _changes(cluster: Cluster, library: ScanCache) -> Iterator[DiagnosisChange]:
+    for jobs in job_batches(cluster):
+        cases = load_inputs(cluster, jobs, library)
+        rows = rows_by_job(list(cases))
+        pairs = [
+            (case, row)
+            for pk in sorted(rows)
+            for case, row in match_rows(cases[pk], rows[pk])[0].items()
+            if not row.pruned_at
+        ]
+        stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
+        gatherer = EvidenceLoader(cluster, library, [case for case, _ in pairs])
+        for case, row in pairs:
+            if row.diagnosis_id:
+                old, new = stored[row.diagnosis_id].answer, gatherer.diagnose(case).answer
+                if any(getattr(old, name) != getattr(new, name) for name in COMPARED_FIELDS):
+                    yield DiagnosisChange(row, old, new)

@@ -1,0 +1,64 @@
+"""Noticing that a running job has stopped making progress.
+
+Time moves on here only when a collector says that it has read a job's output to the end, so a collector that is dead
+or behind never makes a job look stalled.
+"""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from more_itertools import chunked
+
+from attribution.enums import Outcome, SubDomain
+from attribution.evidence import Scan
+from ingest.collectors.messages import WatchedJobs
+from ingest.diagnoses.requests import mark_stale
+from ingest.locks import lock_jobs
+from ingest.models import Attempt, JobProgress
+from ingest.storable import indexable
+
+BATCH_SIZE = 1000
+# Output that is buffered comes in bursts, and some jobs pause to evaluate.
+PAUSES_TOLERATED = 3
+# The engine may know the job to be slower than that, and is asked again when the silence has grown by this share.
+RECHECK_SHARE = 0.25
+
+
+def progress_in(scan: Scan) -> int:
+    """A number that rises with every sign of progress, also where a progress bar rewrites one line."""
+    return max((mark.line + mark.ordinal for mark in scan.progress_points), default=0)
+
+
+def record_progress(job_id: int, at: datetime) -> bool:
+    """True if the job was thought to have stalled."""
+    watch = JobProgress.objects.filter(job_id=job_id).first() or JobProgress(job_id=job_id, silent_since=at)
+    was_stalled = watch.as_of is not None
+    if watch.seen_at and not was_stalled:
+        watch.longest_pause = max(watch.longest_pause, (watch.seen_at - watch.silent_since).total_seconds())
+    watch.alive_at, watch.silent_since, watch.as_of = watch.seen_at, max(at, watch.silent_since), None
+    patience = max(settings.STALL_SECONDS, PAUSES_TOLERATED * watch.longest_pause)
+    watch.check_at = watch.silent_since + timedelta(seconds=patience)
+    watch.save()
+    return was_stalled
+
+
+def find_stalled_jobs(cluster_id: int, watching: WatchedJobs) -> set[int]:
+    """Call it in a transaction. Returns the ids of the jobs that may have stalled."""
+    at, watches = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
+    watched = watches.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
+    lock_jobs(list(watched.values_list("pk", flat=True)))
+    for jobs in chunked(map(indexable, watching.suspended), BATCH_SIZE):
+        check_at = at + timedelta(seconds=settings.STALL_SECONDS)
+        watches.filter(job__scheduler_id__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
+    silent = set()
+    for jobs in chunked(map(indexable, watching.jobs), BATCH_SIZE):
+        seen = watches.filter(job__scheduler_id__in=jobs)
+        seen.update(seen_at=at)
+        for watch in seen.filter(check_at__lte=at):
+            watch.as_of, watch.check_at = at, at + (at - watch.silent_since) * RECHECK_SHARE
+            watch.save(update_fields=["as_of", "check_at"])
+            silent.add(watch.job_id)
+    thought_well = Attempt.objects.filter(parent_job__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
+    concerned = set(thought_well.values_list("parent_job_id", flat=True))
+    mark_stale(concerned)
+    return concerned

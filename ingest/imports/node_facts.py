@@ -1,0 +1,198 @@
+"""Filing all that one file says about nodes. Filing it again changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+from more_itertools import chunked
+
+from attribution.times import Clock
+from ingest.clusters import ensure_nodes, node_name
+from ingest.imports.node_states import lock_snapshots, save_node_states, save_snapshot
+from ingest.locks import lock_nodes
+from ingest.models import GpuLocation, InventoryEntry, Node, ServicePeriod, Stream
+from ingest.outbox.claims import atomic
+from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord, identifies_gpu
+from ingest.readers.results import ParsedFile
+from ingest.signals import ImportedChanges, send_changes
+from ingest.storable import indexable
+
+BATCH_SIZE = 1000
+HALF_A_YEAR = timedelta(days=180)  # a log with no year is of the year before it arrived
+YEAR_2200 = 7_258_118_400
+
+GpuTimes = Mapping[tuple[str | None, str], list[float]]  # by node, and UUID or serial number
+
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+NODES_PER_TRANSACTION = 1000
+
+AnyNodeRecord = TypeVar("Record", GpuRecord, NodeRecord, OutageRecord)
+
+
+def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> GpuTimes:
+    clock = Clock(zone, (sent_at - HALF_A_YEAR).timestamp())
+    times: dict[tuple[str | None, str], list[float]] = defaultdict(list)
+    for found in reading.scan.matches if reading.scan else ():
+        if identifies_gpu(found):
+            known = [time for stamp in (found.stamp, found.last_stamp) if (time := clock.resolve(stamp))]
+            for name in ("uuid", "serial"):
+                times[found.node or reading.host, found.details.get(name, "")] += known
+    for series in reading.series:
+        for label, value in series.labels.items():
+            if label.lower() == "uuid":
+                times[series.node, value] += [series.samples[0][0], series.samples[-1][0]]
+    return times
+
+
+def save_gpu_locations(records: Mapping[int, Sequence[GpuRecord]], times: GpuTimes, sent_at: datetime) -> None:
+    """By node id. Evidence with no time counts as seen when it was sent."""
+    rows = {(row.node_id, row.uuid, row.serial, row.pci): row for row in GpuLocation.objects.filter(node__in=records)}
+    for node, gpus in records.items():
+        for gpu in gpus:
+            seconds = [time for time in times.get((gpu.node, gpu.uuid or gpu.serial), ()) if 0 < time < YEAR_2200]
+            seen = [datetime.fromtimestamp(time, UTC) for time in seconds] or [sent_at]
+            uuid, serial = indexable(gpu.uuid), indexable(gpu.serial)
+            new = GpuLocation(
+                node_id=node, uuid=uuid, serial=serial, pci=gpu.pci, first_seen=seen[0], last_seen=seen[0]
+            )
+            row = rows.setdefault((node, uuid, serial, gpu.pci), new)
+            row.first_seen, row.last_seen = min(row.first_seen, *seen), max(row.last_seen, *seen)
+            row.index = row.index if gpu.index is None else gpu.index
+    changing = ["first_seen", "last_seen", "index"]
+    held, added = [row for row in rows.values() if row.pk], [row for row in rows.values() if not row.pk]
+    GpuLocation.objects.bulk_create(
+        held, BATCH_SIZE, update_conflicts=True, update_fields=changing, unique_fields=["id"]
+    )
+    GpuLocation.objects.bulk_create(added, BATCH_SIZE)
+
+
+class PeriodValues(NamedTuple):
+    start: datetime | None
+    end: datetime | None
+    gpus: int | None
+
+
+def save_inventory(cluster_id: int, records: Mapping[int, Sequence[NodeRecord]], path: str, at: datetime) -> set[int]:
+    """By node id. A later file of the same path corrects the nodes that it lists. Returns those that changed."""
+    held: dict[int, list[InventoryEntry]] = defaultdict(list)
+    for entry in InventoryEntry.objects.filter(node__in=list(records)):
+        held[entry.node_id].append(entry)
+    now: dict[int, list[InventoryEntry]] = {}
+    for node, listed in records.items():
+        before = [entry for entry in held[node] if entry.path == path]
+        entries = [_entry(node, record, path, at) for record in listed]
+        # A snapshot with no GPU count does not take back an earlier one's.
+        says_nothing = not path and before and all(entry.gpus is None for entry in entries)
+        is_old = any(entry.sent_at > at for entry in before)
+        if not (says_nothing or is_old or (not path and _gpu_counts(before) == _gpu_counts(entries))):
+            now[node] = [*(entry for entry in held[node] if entry.path != path), *entries]
+    InventoryEntry.objects.filter(node__in=list(now), path=path).delete()
+    InventoryEntry.objects.bulk_create(
+        (entry for entries in now.values() for entry in entries if not entry.pk), BATCH_SIZE
+    )
+    derived = {node: _derive_periods(entries) for node, entries in now.items()}
+    changed = {node: found for node, found in derived.items() if found != _derive_periods(held[node])}
+    _save_periods(cluster_id, changed)
+    return set(changed)
+
+
+def _entry(node: int, record: NodeRecord, path: str, at: datetime) -> InventoryEntry:
+    start, end, rack = record.in_service_from, record.in_service_to, indexable(record.rack)
+    return InventoryEntry(node_id=node, path=path, sent_at=at, gpus=record.gpus, rack=rack, start=start, end=end)
+
+
+def _gpu_counts(entries: Iterable[InventoryEntry]) -> set[int | None]:
+    return {entry.gpus for entry in entries}
+
+
+def _derive_periods(entries: Sequence[InventoryEntry]) -> tuple[list[PeriodValues], str]:
+    """What is said beats what is left out, a table beats a snapshot, and a later file an earlier one."""
+    if not entries:
+        return [], ""
+    ranked = sorted(entries, key=lambda e: (bool(e.path), e.sent_at, e.path, e.start or LONG_AGO, e.gpus or 0, e.rack))
+    starts: list[datetime | None] = [*sorted({entry.start for entry in ranked if entry.start})]
+    first = starts[0] if starts else None
+    if not first or any(not entry.start and entry.end and entry.end <= first for entry in ranked):
+        starts.insert(0, None)
+    spells = [_period(ranked, start, following) for start, following in pairwise([*starts, None])]
+    return spells, next((entry.rack for entry in reversed(ranked) if entry.rack), "")
+
+
+def _period(ranked: Sequence[InventoryEntry], start: datetime | None, following: datetime | None) -> PeriodValues:
+    """A row with no start speaks of whichever spell it fits."""
+    end = gpus = None
+    for entry in ranked:
+        fits = not entry.end or ((start or LONG_AGO) < entry.end <= (following or entry.end))
+        if entry.start == start if entry.start else fits:
+            end, gpus = entry.end or end, gpus if entry.gpus is None else entry.gpus
+    if gpus is None:
+        gpus = next((entry.gpus for entry in reversed(ranked) if entry.gpus is not None), None)
+    return PeriodValues(start, min(filter(None, (end, following)), default=None), gpus)
+
+
+def _save_periods(cluster_id: int, changed: Mapping[int, tuple[list[PeriodValues], str]]) -> None:
+    ServicePeriod.objects.filter(node__in=list(changed)).delete()
+    rows = (
+        ServicePeriod(cluster_id=cluster_id, node_id=node, **spell._asdict())
+        for node, (spells, _) in changed.items()
+        for spell in spells
+    )
+    ServicePeriod.objects.bulk_create(rows, BATCH_SIZE)
+    alike: dict[tuple[int | None, str, datetime | None], list[int]] = defaultdict(list)
+    for node, (spells, rack) in changed.items():
+        alike[spells[-1].gpus, rack, spells[-1].end].append(node)
+    for (gpus, rack, retired_at), nodes in alike.items():
+        Node.objects.filter(pk__in=nodes).update(listed=True, gpus=gpus, rack=rack, retired_at=retired_at)
+
+
+def save_node_facts(stream: Stream, reading: ParsedFile, sent_at: datetime) -> None:
+    cluster_id = stream.cluster_id
+    for batch in _batches(_inventory(reading)):
+        with atomic():
+            path, at = ("", reading.taken_at or sent_at) if reading.is_snapshot else (stream.path, sent_at)
+            changed = save_inventory(cluster_id, _by_locked_node(cluster_id, batch), path, at)
+            send_changes(ImportedChanges(cluster_id, inventory_node_ids=sorted(changed)))
+    if reading.is_snapshot:
+        with atomic():
+            lock_snapshots(cluster_id)
+            nodes = ensure_nodes(cluster_id, reading.listed_nodes())
+            lock_nodes(nodes.values())
+            send_changes(
+                ImportedChanges(cluster_id, state_node_ids=sorted(save_snapshot(reading, nodes, stream, sent_at)))
+            )
+    else:
+        for records in _batches(reading.outages):
+            with atomic():
+                changed = save_node_states(_by_locked_node(cluster_id, records), stream, sent_at)
+                send_changes(ImportedChanges(cluster_id, state_node_ids=sorted(changed)))
+    if reading.gpus:
+        times = times_seen(reading, stream.cluster.zone, sent_at)
+        for gpus in _batches(reading.gpus):
+            with atomic():
+                save_gpu_locations(_by_locked_node(cluster_id, gpus), times, sent_at)
+
+
+def _inventory(reading: ParsedFile) -> Iterable[NodeRecord]:
+    """A list of the nodes that are down is no inventory: taken for one, it would be a cluster that is always down."""
+    return () if reading.lists_only_down else reading.nodes
+
+
+def _batches(records: Iterable[AnyNodeRecord]) -> Iterator[list[AnyNodeRecord]]:
+    """Each has all the records of its nodes."""
+    by_name: dict[str, list[AnyNodeRecord]] = defaultdict(list)
+    for record in records:
+        by_name[node_name(record.node)].append(record)
+    for batch in chunked(by_name.values(), NODES_PER_TRANSACTION):
+        yield [record for listed in batch for record in listed]
+
+
+def _by_locked_node(cluster_id: int, records: list[AnyNodeRecord]) -> dict[int, list[AnyNodeRecord]]:
+    nodes = ensure_nodes(cluster_id, (record.node for record in records))
+    lock_nodes(nodes.values())
+    by_node: dict[int, list[AnyNodeRecord]] = defaultdict(list)
+    for record in records:
+        by_node[nodes[record.node]].append(record)
+    return by_node

@@ -1,0 +1,136 @@
+"""Filing the scheduler's records. Every distinct one is kept, and they are merged only when attempts are derived."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+
+import msgspec
+from msgspec import Struct, structs
+
+from attribution.attempt import AttemptRecord
+from ingest.bulk import insert_rows, new_ids, update_rows
+from ingest.locks import lock_keys
+from ingest.models import Job, JobAlias, Stream
+from ingest.readers.hosts import without_extensions
+from ingest.readers.jobs.attempts import is_same_job
+from ingest.storable import indexable
+
+# A record may come every hour for months. The first and the last few times tell all that is needed.
+UPLOADS_KEPT = 10
+
+
+class StoredRecord(Struct, frozen=True, array_like=True):
+    record: AttemptRecord
+    stream_id: int
+    timezone: str | None = None  # as in Stream; null in what release 0.1.0 stored, where the stream's stands for it
+    first_upload: int = 0
+    uploads: tuple[int, ...] = ()  # those in which it came with other files
+
+
+_decoder = msgspec.json.Decoder(list[StoredRecord])
+
+
+def stored_records(job: Job) -> list[StoredRecord]:
+    return _decoder.decode(job.records) if job.records else []
+
+
+def are_of_different_jobs(output: Stream, upload_id: int) -> bool:
+    """Whether this output came with the records of one job, and the upload has only those of another with its id."""
+    if not (upload_id and output.job and len(filed := stored_records(output.job)) > 1):
+        return False
+    earlier = set(output.upload_files.values_list("upload", flat=True))
+    ours = [one.record for one in filed if upload_id in one.uploads]
+    theirs = [one.record for one in filed if not earlier.isdisjoint(one.uploads)]
+    return bool(ours and theirs) and not any(is_same_job(a, b) and is_same_job(b, a) for a in ours for b in theirs)
+
+
+def file_alias(path: str) -> str:
+    """The alias by which a record's StdOut and a file of that name find each other."""
+    return indexable("/" + without_extensions(path.rpartition("/")[2]))
+
+
+def aliases_of(record: AttemptRecord) -> set[str]:
+    ids = {
+        indexable(alias) for alias in (record.raw_id, record.job.removesuffix("+0")) if alias and alias != record.job
+    }
+    return ids | {file_alias(path) for path in record.output_paths}
+
+
+def lock_job_names(cluster_id: int, names: Iterable[str]) -> None:
+    """A record and an output find each other by a job id or an alias, so both lock it and one sees the other."""
+    lock_keys(cluster_id, "job name", names)
+
+
+def ensure_job(cluster_id: int, job: str) -> Job:
+    """Call it in a transaction."""
+    lock_job_names(cluster_id, [job])
+    return Job.objects.get_or_create(cluster_id=cluster_id, scheduler_id=job, unnamed=False)[0]
+
+
+def save_records(
+    cluster_id: int, records: Iterable[StoredRecord], *, read_again: Collection[str] = ()
+) -> dict[str, int]:
+    """Add these to their jobs, in the caller's transaction. Returns the id of each job's row.
+
+    For the jobs in `read_again`, they take the place of those that were read from the same file before.
+    """
+    by_job: dict[str, list[StoredRecord]] = defaultdict(list)
+    for one in records:
+        by_job[indexable(one.record.job)].append(one)
+    aliases_by_job = {
+        scheduler_id: {alias for one in its for alias in aliases_of(one.record)} for scheduler_id, its in by_job.items()
+    }
+    lock_job_names(cluster_id, chain(by_job, *aliases_by_job.values()))
+    filed = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=by_job.keys())
+    filed = filed.select_for_update(no_key=True).order_by("pk")
+    known = {job.scheduler_id: job for job in filed}
+    new = [scheduler_id for scheduler_id in by_job if scheduler_id not in known]
+    ids = dict(zip(new, new_ids(Job, len(new)), strict=True))
+    rows = ((ids[scheduler_id], cluster_id, scheduler_id, pack_records(by_job[scheduler_id])) for scheduler_id in new)
+    insert_rows(Job, ["id", "cluster", "scheduler_id", "records"], rows)
+    changed = []
+    for scheduler_id, job in known.items():
+        held = kept = stored_records(job)
+        if scheduler_id in read_again:
+            same, stream_id = set(map(_content, by_job[scheduler_id])), by_job[scheduler_id][0].stream_id
+            kept = [one for one in held if one.stream_id != stream_id or _content(one) in same]
+        if (
+            packed := pack_records(
+                [*by_job[scheduler_id], *kept] if scheduler_id in read_again else [*kept, *by_job[scheduler_id]]
+            )
+        ) != bytes(job.records):
+            is_news = [one.record for one in _decoder.decode(packed)] != [one.record for one in held]
+            changed.append((job.pk, packed, job.version + is_news, job.stale or is_news))
+            ids[scheduler_id] = job.pk
+    update_rows(Job, ["records", "version", "stale"], changed)
+    aliases = {(pk, alias) for scheduler_id, pk in ids.items() for alias in aliases_by_job[scheduler_id]}
+    had = JobAlias.objects.filter(job__among=[pk for pk, *_ in changed]).values_list("job", "alias")
+    insert_rows(JobAlias, ["job", "alias"], aliases - set(had) if changed else aliases)
+    return ids | {scheduler_id: job.pk for scheduler_id, job in known.items()}
+
+
+def pack_records(records: Sequence[StoredRecord]) -> bytes:
+    """Of records that differ only in where they were read, the first by file and line stands for all."""
+    if len(records) == 1:
+        return msgspec.json.encode(records)
+    alike: dict[bytes, list[StoredRecord]] = defaultdict(list)
+    for filed in sorted(records, key=lambda filed: (filed.record.file, filed.record.line or 0)):
+        alike[_content(filed)].append(filed)
+    return msgspec.json.encode([_merge_copies(alike[key]) for key in sorted(alike)])
+
+
+def _content(filed: StoredRecord) -> bytes:
+    record = filed.record
+    # Rows with no time at all are told apart only by their place.
+    if record.submit or record.start or record.end:
+        record = structs.replace(record, file="", line=None, number=1)
+    return msgspec.json.encode(record)
+
+
+def _merge_copies(copies: Sequence[StoredRecord]) -> StoredRecord:
+    uploads = sorted({upload for one in copies for upload in one.uploads})
+    return structs.replace(
+        copies[0],
+        first_upload=min(filter(None, (one.first_upload for one in copies)), default=0),
+        uploads=(*uploads[:UPLOADS_KEPT], *uploads[UPLOADS_KEPT:][-UPLOADS_KEPT:]),
+    )

@@ -1,0 +1,202 @@
+"""Searching a stored log for text, for the lines of a rank or a node, and for the lines that rules matched."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import re2
+import zstandard
+from django.db.models import Max, Min, Q
+from msgspec import Struct
+
+from attribution.evidence import Placement
+from attribution.extract.log_lines import parse_job_line
+from attribution.hostlist import short_host
+from attribution.masking import sanitize, strip_escapes
+from ingest.models import StoredScan, Stream
+from ingest.readers.results import FileKind
+from ingest.store.lines import MAX_LINE_LENGTH, MaskedLine, kept_lines, lines_with
+from ingest.store.segments import read_from_line
+
+SECONDS_PER_REQUEST = 1.5
+MAX_RESULTS = 200
+READ_BYTES = 2 * MAX_LINE_LENGTH  # past the cut, so that a secret that straddles it is still known for one
+
+STORM_GAP_LINES = 200  # this many without a symptom end its storm
+
+
+class LineFilter(NamedTuple):
+    clue: str  # an RE2 pattern that every such line holds, in some letter case
+    test: Callable[[str], bool]
+
+
+def by_rank(rank: int, placements: Sequence[Placement]) -> LineFilter:
+    """Lines with this rank's prefix, and those of the process or srun task that is known to be this rank."""
+    ranks_of_task: defaultdict[int | None, set[int]] = defaultdict(set)
+    for place in placements:
+        if place.rank is not None:
+            ranks_of_task[place.task].add(place.rank)
+    tasks = {task for task, ranks in ranks_of_task.items() if ranks == {rank}} - {None}
+    processes = {(place.node, place.pid) for place in placements if place.rank == rank and place.pid}
+
+    def is_its(text: str) -> bool:
+        line = parse_job_line(text)
+        if line.rank is not None:
+            return line.rank == rank
+        return line.task in tasks or (line.node, line.pid) in processes
+
+    return LineFilter("|".join([*_prefixes({rank}, tasks), *(rf"[:=]{pid}\b" for _, pid in processes)]), is_its)
+
+
+def by_node(node: str, placements: Sequence[Placement]) -> LineFilter:
+    """Lines that name the node, and those of the ranks and srun tasks that are known to run on it."""
+    name = short_host(node)
+    named = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])", re.IGNORECASE)
+    here = [place for place in placements if place.node and short_host(place.node) == name]
+    ranks, tasks = {place.rank for place in here} - {None}, {place.task for place in here} - {None}
+
+    def is_its(text: str) -> bool:
+        if named.search(text):
+            return True
+        line = parse_job_line(text)
+        return line.node is None and (line.rank in ranks or line.task in tasks)
+
+    return LineFilter("|".join([re2.escape(name), *_prefixes(ranks, tasks)]), is_its)
+
+
+def _prefixes(ranks: Collection[int | None], tasks: Collection[int | None]) -> list[str]:
+    """Every way in which `parse_job_line` can come by these numbers."""
+    forms = ((r"(?:rank[ :=_-]*|,)0*(?:{})\]", ranks), (r"^ *0*(?:{}): ", tasks))
+    return [form.format("|".join(map(str, numbers))) for form, numbers in forms if numbers]
+
+
+class MatchLines(Struct, gc=False):
+    """A sighting without its text and details, which are most of the cost of reading a storm."""
+
+    symptom: str
+    line: int | None
+    others: list[tuple[int, int, int | None]] = []
+
+
+class _ScanMatches(Struct):
+    sightings: list[MatchLines] = []
+
+
+class _ScanPlacements(Struct):
+    placements: list[Placement] = []
+
+
+ScanPart = TypeVar("Part", _ScanMatches, _ScanPlacements)
+
+
+def matches_in(stream: Stream) -> list[MatchLines]:
+    return _part(stream, _ScanMatches).sightings
+
+
+def placements_in(stream: Stream) -> list[Placement]:
+    return _part(stream, _ScanPlacements).placements
+
+
+def _part(stream: Stream, part: type[ScanPart]) -> ScanPart:
+    scans = StoredScan.objects.filter(stream=stream).values_list("whole", flat=True)
+    whole = scans.first() if stream.kind == FileKind.JOB_OUTPUT else None
+    return msgspec.msgpack.decode(zstandard.decompress(whole), type=part) if whole else part()
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    lines: list[MaskedLine]
+    resume_at: int | None  # null once the end of the file is reached
+
+
+def search_lines(stream: Stream, first: int, text: str, rank: int | None = None, node: str = "") -> SearchResult:
+    """Matches are judged on the masked line, so that a search cannot spell out a secret."""
+    filters = _filters(stream, rank, node)
+    # One fast pass over each block picks the few lines that are worth decoding.
+    clue = re2.compile(f"(?im){filters[0].clue if filters else re2.escape(text) or '^'}".encode())
+    deadline, wanted = time.monotonic() + SECONDS_PER_REQUEST, text.lower()
+    lines: list[MaskedLine] = []
+    for done, raw in _candidates(stream, first, clue):
+        plain = raw[:READ_BYTES].decode(errors="replace") if raw is not None else None
+        if plain is not None and wanted in plain.lower() and all(each.test(plain) for each in filters):
+            masked = sanitize(plain)
+            if wanted in masked.lower():
+                cut = len(raw or b"") >= READ_BYTES or len(masked) > MAX_LINE_LENGTH
+                lines.append(MaskedLine(done, masked[:MAX_LINE_LENGTH], cut))
+        if done < stream.lines and (len(lines) == MAX_RESULTS or time.monotonic() > deadline):
+            return SearchResult(lines, done + 1)
+    return SearchResult(lines, None)
+
+
+def _filters(stream: Stream, rank: int | None, node: str) -> list[LineFilter]:
+    filters = [] if rank is None else [by_rank(rank, placements_in(stream))]
+    if node and node.lower() != stream.host.lower():
+        filters.append(by_node(node, placements_in(stream)))
+    return filters
+
+
+def _candidates(stream: Stream, first: int, clue: "re2._Regexp") -> Iterator[tuple[int, bytes | None]]:
+    """The lines that hold the clue, and after each block the number of its last line alone."""
+    if stream.pruned_at:
+        yield from ((line.number, line.text.encode()) for line in kept_lines(stream, first))
+        return
+    number = first
+    for block in map(strip_escapes, _blocks(stream, first)):
+        counted = 0
+        for start, end in lines_with(clue, block):
+            number, counted = number + block.count(b"\n", counted, start), start
+            yield number, block[start:end]
+        number += block.count(b"\n", counted)
+        yield number - 1, None
+
+
+def _blocks(stream: Stream, first: int) -> Iterator[bytes]:
+    """Whole lines, each with its newline. One that spans frames is cut short."""
+    begun = b""
+    for frame in read_from_line(stream, first) if first <= stream.lines else ():
+        start, end = frame.find(b"\n"), frame.rfind(b"\n") + 1
+        if end:
+            yield (begun + frame[:start])[:READ_BYTES] + frame[start:end]
+            begun = b""
+        begun = (begun + frame[end : end + READ_BYTES])[:READ_BYTES]
+    if begun:
+        yield begun + b"\n"
+
+
+@dataclass(frozen=True)
+class NearbyEvents:
+    in_view: dict[int, str]  # the symptom of each line that a rule matched
+    previous: int | None
+    next: int | None
+
+
+def events_near(stream: Stream, at: int, shown: Collection[int], cited: Collection[int] = ()) -> NearbyEvents:
+    """`previous` and `next` are counted from the line `at`, and also stop at the `cited` lines."""
+    if stream.kind == FileKind.JOB_OUTPUT:
+        hits = sorted(
+            (line, hit.symptom) for hit in matches_in(stream) for line, *_ in [(hit.line,), *hit.others] if line
+        )
+        stops, wanted = {*cited, *_storm_starts(hits)}, set(shown)
+        in_view = {line: symptom for line, symptom in hits if line in wanted}
+    else:
+        nearest = stream.events.aggregate(
+            previous=Max("line", filter=Q(line__lt=at)), next=Min("line", filter=Q(line__gt=at))
+        )
+        stops = {*cited, *filter(None, nearest.values())}
+        rows = stream.events.filter(line__in=shown).values_list("line", "symptom")
+        in_view = {line: symptom for line, symptom in rows if line}
+    before, after = [line for line in stops if line < at], [line for line in stops if line > at]
+    return NearbyEvents(in_view, max(before, default=None), min(after, default=None))
+
+
+def _storm_starts(hits: Sequence[tuple[int, str]]) -> Iterator[int]:
+    """A storm is one stop for each of its symptoms, however they interleave, so that "next" gets past it."""
+    last_seen: dict[str, int] = {}
+    for line, symptom in hits:
+        if symptom not in last_seen or line - last_seen[symptom] > STORM_GAP_LINES:
+            yield line
+        last_seen[symptom] = line

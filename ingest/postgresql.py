@@ -1,0 +1,65 @@
+"""Keeping PostgreSQL's statistics abreast of an import.
+
+Autovacuum comes by once a minute at best, and may be off. Until then the planner takes any ten ids to match a twentieth
+of a table, and reads all of it for each batch.
+"""
+
+import logging
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+
+logger = logging.getLogger(__name__)
+
+CHECK_INTERVAL_SECONDS = 10
+# A table is analysed each time that it has doubled, so a few times in its life. A small one is quick to read anyway.
+GROWTH, SMALL_PAGES = 2, 100
+
+_next_check = 0.0
+
+
+def renew_statistics_if_due() -> None:
+    global _next_look
+    if connection.vendor != "postgresql" or connection.in_atomic_block or time.monotonic() < _next_look:
+        return
+    _next_look = time.monotonic() + CHECK_INTERVAL_SECONDS
+    try:
+        analyse_grown_tables()
+    except DatabaseError as error:
+        logger.warning("Could not renew the database's statistics: %s", error)
+
+
+def analyse_grown_tables() -> list[str]:
+    """Returns their names. One that another process is at is left to it."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """SELECT oid::regclass::text FROM pg_class
+               WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace AND pg_has_role(relowner, 'USAGE')
+                 AND pg_relation_size(oid) / current_setting('block_size')::int > %s * relpages::bigint + %s""",
+            [GROWTH, SMALL_PAGES],
+        )
+        tables = [table for (table,) in cursor.fetchall()]
+        for table in tables:
+            cursor.execute(f"ANALYZE (SKIP_LOCKED) {table}")
+    return tables
+
+
+class TimeLoader(Loader):
+    timezone = UTC  # Django puts its own loader back unless this is the connection's zone
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
+@receiver(connection_created)
+def use_time_loader(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.vendor == "postgresql":
+        connection.connection.adapters.register_loader("timestamptz", TimeLoader)

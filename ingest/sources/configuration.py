@@ -1,0 +1,133 @@
+"""Setting up, trying and removing a source."""
+
+from collections.abc import Collection
+from contextlib import closing
+from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
+
+import httpx
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+from more_itertools import chunked
+from msgspec import Struct
+
+from attribution.enums import Outcome
+from attribution.hostlist import fold_hosts
+from attribution.masking import sanitize
+from ingest.diagnoses.requests import mark_stale, request_diagnoses
+from ingest.locks import lock_rows
+from ingest.models import Attempt, CoverageGap, DataSource, Feed, Job
+from ingest.outbox.claims import atomic
+from ingest.outbox.entries import enqueue
+from ingest.sources.backfills import request_backfills, schedule_query
+from ingest.sources.client import RangeQuery, SourceClient, SourceError, label_names
+from ingest.sources.queries import SOURCE_TYPES
+
+SETTINGS = (
+    *("url", "username", "secret", "tenant", "ca_certificate", "query", "host_labels"),
+    *("window_minutes", "timeout_seconds", "requests_per_minute"),
+)
+LOOK_BACK = timedelta(days=30)
+NODES_TRIED, MINUTES_TRIED = 20, 15
+BATCH_SIZE = 500
+
+
+class ConnectionTest(NamedTuple):
+    ok: bool
+    message: str
+
+
+class _LabelValues(Struct):
+    data: list[str] | None = None
+
+
+def stored_secret_for(source: DataSource, url: str) -> str:
+    """A secret is never sent to another server than the one it was given for. Raises ValidationError."""
+    old, new = httpx.URL(source.url), httpx.URL(url)
+    if source.secret and (old.scheme, old.netloc) != (new.scheme, new.netloc):
+        raise ValidationError({"secret": "The address names another server. Give the secret again, or remove it."})
+    return source.secret
+
+
+def save_source(source: DataSource) -> None:
+    """What the old settings could not get is asked for again at once."""
+    with atomic():
+        now = timezone.now()
+        source.revision, source.failures, source.resting_until = source.revision + 1, 0, now
+        source.save()
+        enqueue("ingest.tasks.apply_source_settings", source.cluster_id, [source.kind])
+
+
+def remove_source(source: DataSource) -> None:
+    """The evidence that it gave stays."""
+    with atomic():
+        source.delete()
+        Feed.objects.filter(cluster_id=source.cluster_id, name=source.kind, kind=source.kind).delete()
+        enqueue("ingest.tasks.apply_source_settings", source.cluster_id, [source.kind])
+
+
+def apply_settings(cluster_id: int, kind: str) -> None:
+    """After the source of this kind has been saved or removed."""
+    sources, now = DataSource.objects.filter(cluster_id=cluster_id, kind=kind), timezone.now()
+    gaps = CoverageGap.objects.filter(
+        job__cluster=cluster_id, source=SOURCE_TYPES[kind].gives, subject=DataSource.Kind(kind).label
+    )
+    concerned = set(gaps.values_list("job_id", flat=True))
+    with atomic():
+        if source := sources.first():
+            lacking = source.backfill_requests.filter(attempt__parent_job__in=gaps.values("job"))
+            lacking.update(due_at=now, empty_answers=0, failures=0)
+            schedule_query(source, now)
+        else:
+            mark_stale(concerned)
+            gaps.delete()
+        request_diagnoses(cluster_id, concerned)
+    recent = Attempt.objects.filter(cluster_id=cluster_id, when__gte=now - LOOK_BACK)
+    for batch in chunked(
+        recent.exclude(outcome=Outcome.COMPLETED).values_list("pk", flat=True) if source else (), BATCH_SIZE
+    ):
+        with atomic():
+            lock_rows(Job.objects.filter(pk__in=Attempt.objects.filter(pk__in=batch).values("parent_job")))
+            attempts = Attempt.objects.filter(pk__in=batch).select_related("diagnosis")
+            request_backfills(sources.all(), {one.pk: one.diagnosis.answer for one in attempts if one.diagnosis})
+
+
+def try_source(source: DataSource) -> ConnectionTest:
+    """Ask about the last minutes of the nodes that ran jobs last. It needs no saving, and keeps nothing."""
+    latest = source.cluster.attempts.filter(node_count__gt=0).order_by("-when").values_list("pk", flat=True)
+    nodes = source.cluster.nodes.filter(attempts__in=list(latest[:NODES_TRIED])).distinct()
+    hosts = list((nodes if nodes.exists() else source.cluster.nodes).values_list("name", flat=True)[:NODES_TRIED])
+    end = int(timezone.now().timestamp())
+    with closing(SourceClient(source)) as service:
+        try:
+            findings = SOURCE_TYPES[source.kind].ask(
+                service, RangeQuery(hosts or ["none"], end - MINUTES_TRIED * 60, end)
+            )
+        except SourceError as error:
+            return ConnectionTest(False, f"{source}: {error}")
+        warnings = "".join(f" {sanitize(warning)}" for warning in dict.fromkeys(findings.warnings))
+        if not hosts:
+            untried = f"{source} takes the query. The cluster has no nodes yet to try it on."
+            return ConnectionTest(True, untried + _examples(service))
+        if not findings.heard:
+            advice = f"Check the host labels.{warnings}{_examples(service)}"
+            return ConnectionTest(False, f"{source} takes the query.{_nothing_from(hosts)} {advice}")
+    rest = _nothing_from(set(hosts).difference(findings.heard)) + warnings
+    return ConnectionTest(True, f"{source} answers for {len(findings.heard)} of the {len(hosts)} nodes tried.{rest}")
+
+
+def _nothing_from(hosts: Collection[str]) -> str:
+    return f" It has nothing from {fold_hosts(hosts)} in the last {MINUTES_TRIED} minutes." if hosts else ""
+
+
+def _examples(service: SourceClient) -> str:
+    """How the source spells its hosts."""
+    kind, found = SOURCE_TYPES[service.source.kind], []
+    for label in label_names(service.source.host_labels or kind.host_labels):
+        try:
+            values = service.get(kind.label_values.format(label), {}, _LabelValues).data or []
+        except SourceError:
+            return ""
+        found += [f'{label}="{sanitize(value[:80])}"' for value in islice(values, 2)]
+    return f" It knows hosts such as {', '.join(found)}." if found else " Nothing in it has any of the host labels."
