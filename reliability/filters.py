@@ -12,7 +12,7 @@ from django.db.models.functions import Coalesce
 from attribution.hostlist import HostListError, expand_hosts, short_host
 from ingest.clusters import node_name
 from ingest.models import Allocation, Attempt, GpuLocation, NodeState
-from reliability.models import Incident, Outage, Verdict
+from reliability.models import Incident, IncidentAttempt, Outage
 from reliability.nodes.status import NodeSummary
 
 MAX_WORDS = 10
@@ -108,9 +108,9 @@ class IncidentSearch:
     max_gpus: int | None = None
     thorough: bool = False  # look for `q` in the texts of all, and not only of the newest
 
-    def among(self, incidents: QuerySet[Incident], own: QuerySet[Verdict] | None) -> FoundIncidents:
+    def among(self, incidents: QuerySet[Incident], own: QuerySet[IncidentAttempt] | None) -> FoundIncidents:
         """With `own`, only those are searched, so that a search cannot spell out a job that its reader may not see."""
-        verdicts = (Verdict.objects.all() if own is None else own).filter(incident__isnull=False)
+        members = (IncidentAttempt.objects.all() if own is None else own).filter(incident__isnull=False)
         incidents = incidents.filter(
             INCIDENT_STATUSES[self.status or "all"],
             _given(cluster__name=self.cluster, start__lt=self.end),
@@ -122,15 +122,17 @@ class IncidentSearch:
         )
         owners = _given(partition=self.partition, account=self.account, user=self.user)
         if of_a_job := owners & _given(gpus__gte=self.min_gpus, gpus__lte=self.max_gpus):
-            incidents = incidents.filter(pk__in=verdicts.filter(of_a_job).values("incident"))
+            incidents = incidents.filter(pk__in=members.filter(of_a_job).values("incident"))
         if self.reviewed_as:
-            reviewed = verdicts.filter(override__isnull=False, override__diagnosis__body__sub_domain=self.reviewed_as)
+            reviewed = members.filter(
+                verdict__override__isnull=False, verdict__override__diagnosis__body__sub_domain=self.reviewed_as
+            )
             incidents = incidents.filter(pk__in=reviewed.values("incident"))
         if not (words := words_of(self.q)):
             return FoundIncidents(incidents, None)
         since = None if self.thorough else time_of_the_newest(incidents, "start", MAX_INCIDENT_TEXTS)
         read = incidents.filter(_given(start__gte=since))
-        ids = (_naming(word, verdicts) | _mentioning(word, read, verdicts, sees_all=own is None) for word in words)
+        ids = (_naming(word, members) | _mentioning(word, read, members, sees_all=own is None) for word in words)
         return FoundIncidents(incidents.filter(pk__among=set.intersection(*ids)), since)
 
     def _assigned(self) -> Q:
@@ -147,22 +149,28 @@ def _blaming(node: str) -> QuerySet[Any]:
     return Incident.nodes.through.objects.filter(node__name=node_name(node)).values_list("incident", flat=True)
 
 
-def _naming(word: str, verdicts: QuerySet[Verdict]) -> set[int]:
+def _naming(word: str, members: QuerySet[IncidentAttempt]) -> set[int]:
     """The incidents, of any age, of which it is the number, a node, a job, a user or an account."""
-    number, theirs = word.removeprefix("#"), verdicts.values_list("incident", flat=True)
+    number, theirs = word.removeprefix("#"), members.values_list("incident", flat=True)
     return {
         *([int(number)] if number.isdecimal() and len(number) <= MAX_ID_DIGITS else []),
         *_blaming(word),
-        *theirs.filter(attempt__in=Attempt.objects.filter(of_job(word))),
+        *theirs.filter(pk__in=Attempt.objects.filter(of_job(word))),
         *theirs.filter(Q(user=word) | Q(account=word)),
     }
 
 
-def _mentioning(word: str, incidents: QuerySet[Incident], verdicts: QuerySet[Verdict], *, sees_all: bool) -> set[int]:
-    said = Q(attempt__job__startswith=word) | Q(attempt__name__icontains=word) | Q(attempt__summary__icontains=word)
+def _mentioning(
+    word: str, incidents: QuerySet[Incident], members: QuerySet[IncidentAttempt], *, sees_all: bool
+) -> set[int]:
+    said = (
+        Q(verdict__attempt__job__startswith=word)
+        | Q(verdict__attempt__name__icontains=word)
+        | Q(verdict__attempt__summary__icontains=word)
+    )
     ids = list(incidents.values_list("pk", flat=True))
     found = set(
-        verdicts.filter(said | Q(cause__icontains=word), incident__among=ids).values_list("incident", flat=True)
+        members.filter(said | Q(verdict__cause__icontains=word), incident__among=ids).values_list("incident", flat=True)
     )
     if sees_all:
         titled = Q(title__icontains=word) | Q(cause__icontains=word) | Q(ticket__icontains=word)
@@ -210,7 +218,9 @@ def reviewed(outages: QuerySet[Outage], wanted: bool = True) -> QuerySet[Outage]
 def node_states_during(outage: Outage) -> list[NodeState]:
     """What files said of the node while it was out."""
     records = NodeState.objects.filter(node_id=outage.node_id).annotate(begun=Coalesce("start", "first_reported_at"))
-    corrected = list(outage.edits.filter(withdrawn_at=None).exclude(corrects=None).values_list("corrects", flat=True))
+    corrected = list(
+        outage.edits.filter(withdrawn_at=None).exclude(original_start=None).values_list("original_start", flat=True)
+    )
     during = (Q(end=None) | Q(end__gt=outage.start)) & (Q(begun__lt=outage.end) if outage.end else Q())
     found = list(
         records.filter(during | Q(begun__in=[outage.start, *corrected])).order_by("begun", "-pk")[:MAX_NODE_STATES]

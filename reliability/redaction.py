@@ -13,7 +13,7 @@ def redact_incidents(incidents: Sequence[Incident], own: QuerySet[Attempt] | Non
     """Tell each from these attempts alone, in memory. Do not save them afterwards. None leaves them whole."""
     if own is None or not incidents:
         return
-    verdicts = Verdict.objects.filter(incident__in=incidents, attempt__in=own)
+    verdicts = Verdict.objects.filter(grouping__incident__in=incidents, attempt__in=own)
     totals, leads = attempt_totals(verdicts), primary_verdicts(verdicts)
     restricted = set(verdicts.filter(override__reason_restricted=True).values_list("pk", flat=True))
     for incident in incidents:
@@ -23,9 +23,9 @@ def redact_incidents(incidents: Sequence[Incident], own: QuerySet[Attempt] | Non
         incident.start, incident.end = its.first_fault or incident.start, None if its.running else its.last_end
         # People write these with the whole incident in mind.
         incident.follow_up = incident.ticket = incident.title = incident.summary = incident.action = ""
-        incident.lead_id = None
+        incident.primary_attempt_id = None
         if lead := leads.get(incident.pk):
             lead = lead._replace(reason=None) if lead.pk in restricted else lead
             headline = headline_of(lead, [], [], incident.component or incident.node_list)
-            for name, value in (headline._asdict() | {"lead_id": lead.pk}).items():
+            for name, value in (headline._asdict() | {"primary_attempt_id": lead.pk}).items():
                 setattr(incident, name, value)

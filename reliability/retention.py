@@ -148,7 +148,7 @@ def _oldest_first(streams: QuerySet[Stream]) -> Iterator[Stream]:
 def _expired_alerts(cluster: Cluster) -> QuerySet[Alert]:
     """That of a feed which is still quiet stays, or it would be raised again."""
     old = Alert.objects.filter(cluster=cluster, created_at__lt=timezone.now() - ALERTS_KEPT, due_at=None)
-    return old.exclude(kind=Alert.Kind.FEED, standing=True).exclude(message__status=Message.Status.WAITING)
+    return old.exclude(kind=Alert.Kind.FEED, active=True).exclude(message__status=Message.Status.WAITING)
 
 
 def _expired_messages(cluster: Cluster) -> QuerySet[Message]:

@@ -9,9 +9,20 @@ from django.dispatch import receiver
 from ingest.bulk import update_rows
 from ingest.outbox.entries import enqueue
 from ingest.signals import ImportedChanges, changes_imported, states_moved, zone_changed
+from reliability.incidents.grouping import COPIED_FIELDS
 from reliability.incidents.keys import MemberKind
 from reliability.incidents.neighbours import lock_incidents
-from reliability.models import AuditEntry, NodeFault, Note, Outage, OutageEdit, Override, StoredTie, Verdict
+from reliability.models import (
+    AuditEntry,
+    IncidentAttempt,
+    NodeFault,
+    Note,
+    Outage,
+    OutageEdit,
+    Override,
+    StoredGroupingKey,
+    Verdict,
+)
 from reliability.runs.updates import rebuild_runs
 from reliability.unexplained import reset_unexplained_lines
 from reliability.verdicts import add_clean_verdicts, update_verdicts
@@ -19,27 +30,16 @@ from reliability.verdicts import add_clean_verdicts, update_verdicts
 
 @receiver(changes_imported)
 def queue_next_stages(news: ImportedChanges, **_: Any) -> None:
-    cluster_id, heirs = news.cluster_id, set(news.merged.values())
+    cluster_id, targets = news.cluster_id, set(news.merged.values())
     _move_to_merge_targets(news.merged)
-    clean = add_clean_verdicts(cluster_id, set(news.attempt_ids) - heirs)
-    enqueue("reliability.tasks.update_runs", cluster_id, {*news.attempt_ids, *heirs, *news.merged})
-    if others := heirs.union(news.attempt_ids).difference(clean):
+    clean = add_clean_verdicts(cluster_id, set(news.attempt_ids) - targets)
+    enqueue("reliability.tasks.update_runs", cluster_id, {*news.attempt_ids, *targets, *news.merged})
+    if others := targets.union(news.attempt_ids).difference(clean):
         update_verdicts(cluster_id, others)
         reset_unexplained_lines(cluster_id, others)
+    _pass_on_incidents(news.merged)
     enqueue("reliability.tasks.derive_outages", cluster_id, {*news.state_node_ids, *news.inventory_node_ids})
     enqueue("reliability.tasks.group_nodes", cluster_id, news.node_ids)
-
-
-def _move_to_merge_targets(heirs: Mapping[int, int]) -> None:
-    """What people said of an attempt that turned out to be another passes to that other."""
-    lock_incidents(set(Verdict.objects.filter(pk__among=heirs.keys()).values_list("incident", flat=True)) - {None})
-    for attempt, heir in heirs.items():
-        for model in (Override, Note, AuditEntry, NodeFault):
-            model.objects.filter(attempt=attempt).update(attempt=heir)
-        # The heir then seems to have been in both incidents, and regrouping merges them or retracts one.
-        StoredTie.objects.filter(member_kind=MemberKind.VERDICT, member_id=attempt).update(member_id=heir)
-        if pinned := Verdict.objects.filter(pk=attempt, pinned=True).first():
-            Verdict.objects.filter(pk=heir, pinned=False).update(pinned=True, incident=pinned.incident_id)
 
 
 @receiver(zone_changed)
@@ -56,5 +56,29 @@ def move_outages(moved: Mapping[int, Mapping[datetime, datetime]], **_: Any) -> 
         (pk, new, end and end + (new - start)) for pk, node, start, end in outages if (new := moved[node].get(start))
     ]
     update_rows(Outage, ["start", "end"], rows)
-    edits = OutageEdit.objects.filter(node__among=moved.keys()).values_list("pk", "node", "corrects")
-    update_rows(OutageEdit, ["corrects"], [(pk, moved[node][at]) for pk, node, at in edits if at and at in moved[node]])
+    edits = OutageEdit.objects.filter(node__among=moved.keys()).values_list("pk", "node", "original_start")
+    update_rows(
+        OutageEdit, ["original_start"], [(pk, moved[node][at]) for pk, node, at in edits if at and at in moved[node]]
+    )
+
+
+def _move_to_merge_targets(merged: Mapping[int, int]) -> None:
+    """When two attempts turn out to be one, move the overrides, notes and faults to the attempt that remains."""
+    lock_incidents(IncidentAttempt.objects.filter(pk__among=merged.keys()).values_list("incident", flat=True))
+    for attempt, target in merged.items():
+        for model in (Override, Note, AuditEntry, NodeFault):
+            model.objects.filter(attempt=attempt).update(attempt=target)
+        # The target then seems to have been in both incidents, and regrouping merges them or retracts one.
+        StoredGroupingKey.objects.filter(member_kind=MemberKind.VERDICT, member_id=attempt).update(member_id=target)
+
+
+def _pass_on_incidents(merged: Mapping[int, int]) -> None:
+    """A merge target takes the merged attempt's incident if it has none, or if a reviewer pinned only that attempt."""
+    for old in IncidentAttempt.objects.filter(pk__among=merged.keys(), incident__isnull=False) if merged else ():
+        verdict = Verdict.objects.filter(pk=merged[old.pk])
+        # Even a target without a fault has to be grouped, since it now holds the merged attempt's keys.
+        if verdict.update(needs_grouping=True):
+            copied = dict(verdict.values(*COPIED_FIELDS).get())
+            target, _ = IncidentAttempt.objects.get_or_create(pk=merged[old.pk], defaults=copied)
+            if target.incident_id is None or (old.pinned and not target.pinned):
+                IncidentAttempt.objects.filter(pk=target.pk).update(incident=old.incident_id, pinned=old.pinned)

@@ -15,7 +15,7 @@ CLOSING_KINDS = (Alert.Kind.RETRACTION, Alert.Kind.FEED_BACK)
 
 
 def queue_report(report: Report) -> None:
-    for target in AlertTarget.objects.hearing_of(report.cluster):
+    for target in AlertTarget.objects.for_cluster(report.cluster):
         if AlertTarget.Event.REPORT in target.events:
             _queue_message(target, report.cluster, report)
 
@@ -42,7 +42,7 @@ def messages_ended_by(message: Message) -> QuerySet[Message]:
     same |= Q(feed__in=endings.exclude(feed=None).values("feed"))
     told = message.target.alerts.filter(same).exclude(kind__in=CLOSING_KINDS).values("message")
     sent = Message.objects.filter(pk__in=told, pk__lt=message.pk, status=Message.Status.SENT)
-    return sent.exclude(alerts__standing=True).order_by("pk")
+    return sent.exclude(alerts__active=True).order_by("pk")
 
 
 def record_delivery(message: Message, title: str, error: str, *, for_good: bool = False) -> timedelta | None:

@@ -15,7 +15,7 @@ from reliability.alerts.targets import is_silenced
 from reliability.drains.exclusions import unrepaired_faults
 from reliability.figures.usage import UNEXPLAINED
 from reliability.filters import INCIDENT_STATUSES
-from reliability.models import Alert, AlertTarget, Incident, Message, Silence, Verdict
+from reliability.models import Alert, AlertTarget, Incident, IncidentAttempt, Message, Silence
 
 # A shared fault reaches us job by job, and takes a moment to be seen as one.
 SETTLE_TIME = timedelta(seconds=20)
@@ -29,7 +29,7 @@ Event, Kind = AlertTarget.Event, Alert.Kind
 
 def raise_alerts(cluster_id: int) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
-    for target in AlertTarget.objects.hearing_of(cluster):
+    for target in AlertTarget.objects.for_cluster(cluster):
         with atomic():
             now = timezone.now()
             silences = list(Silence.objects.filter(cluster=cluster, start__lte=now, end__gt=now))
@@ -43,7 +43,7 @@ def raise_alerts(cluster_id: int) -> None:
 
 def _raise_incidents(target: AlertTarget, cluster: Cluster, silences: Sequence[Silence], now: datetime) -> None:
     """An incident's alert names its nodes, so a node's alert goes only to a target that does not get that."""
-    gpus = Verdict.objects.filter(incident=OuterRef("pk")).values("incident").annotate(all=Sum("attempt__gpus"))
+    gpus = IncidentAttempt.objects.filter(incident=OuterRef("pk")).values("incident").annotate(all=Sum("gpus"))
     news = _new_incidents(target, cluster, now).prefetch_related("nodes")
     large = news.annotate(gpus=Subquery(gpus.values("all"))).filter(gpus__gte=target.min_gpus)
     wanted = {
@@ -63,7 +63,7 @@ def _new_incidents(target: AlertTarget, cluster: Cluster, now: datetime) -> Quer
     earliest = max(max(target.since, cluster.created_at) - HEAD_START, now - WATCH_PERIOD)
     # A hang begins long before its job ends.
     recent = Q(start__gte=now - MAX_FAULT_AGE) | Q(provisional=True) | Q(end__gte=now - MAX_FAULT_AGE, outage_count=0)
-    told = Alert.objects.filter(target=target, standing=True)
+    told = Alert.objects.filter(target=target, active=True)
     incidents = Incident.objects.live().filter(
         INCIDENT_STATUSES["unresolved"],
         recent,
@@ -80,7 +80,7 @@ def _new_incidents(target: AlertTarget, cluster: Cluster, now: datetime) -> Quer
 
 def _raise_feeds(target: AlertTarget, cluster: Cluster, silences: Sequence[Silence], now: datetime) -> None:
     """One that is still quiet when its silence ends is told of then."""
-    told = target.alerts.filter(standing=True, feed=OuterRef("pk"))
+    told = target.alerts.filter(active=True, feed=OuterRef("pk"))
     Alert.objects.bulk_create(
         Alert(target=target, cluster=cluster, kind=Kind.FEED, feed=feed, due_at=now + FEED_GRACE)
         for feed in cluster.feeds.filter(~Exists(told), quiet_at__range=(target.since, now))
@@ -92,17 +92,17 @@ def _retract(target: AlertTarget, cluster: Cluster, now: datetime) -> None:
     """Only a target that was told hears that it is over. A message that is on its way is left to arrive first."""
     over = Q(feed__isnull=False) & (Q(feed__quiet_at=None) | Q(feed__quiet_at__gte=now))
     over |= (_false_alarm("incident") | _false_alarm("incident__merged_into")) & Q(created_at__gt=now - WATCH_PERIOD)
-    alerts = target.alerts.filter(over, cluster=cluster, standing=True).exclude(message__status=Message.Status.WAITING)
+    alerts = target.alerts.filter(over, cluster=cluster, active=True).exclude(message__status=Message.Status.WAITING)
     told = set()
     for alert in alerts.select_related("message", "incident"):
         if alert.message and alert.message.status == Message.Status.SENT:
             told.add((alert.incident.merged_into_id or alert.incident.pk if alert.incident else None, alert.feed_id))
-        alert.standing, alert.due_at = False, None
-        alert.save(update_fields=["standing", "due_at"])
+        alert.active, alert.due_at = False, None
+        alert.save(update_fields=["active", "due_at"])
     for incident_id, feed_id in told:
         kind = Kind.FEED_BACK if feed_id else Kind.RETRACTION
         target.alerts.create(
-            cluster=cluster, kind=kind, incident_id=incident_id, feed_id=feed_id, due_at=now, standing=False
+            cluster=cluster, kind=kind, incident_id=incident_id, feed_id=feed_id, due_at=now, active=False
         )
 
 
@@ -112,7 +112,7 @@ def _reinstate(target: AlertTarget, cluster: Cluster) -> None:
     for retraction in waiting.exclude(_false_alarm("incident")):
         same = Q(incident=retraction.incident_id) | Q(incident__merged_into=retraction.incident_id)
         target.alerts.filter(same, message__status=Message.Status.SENT).exclude(kind=Kind.RETRACTION).update(
-            standing=True
+            active=True
         )
         retraction.delete()
 

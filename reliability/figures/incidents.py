@@ -15,7 +15,7 @@ from reliability.figures.scope import MetricsScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
 from reliability.metrics.intervals import Interval, utc_datetime
-from reliability.models import Incident, Verdict
+from reliability.models import Incident, IncidentAttempt, Verdict
 
 MAX_CAUSES = 50
 MAX_ID_LOOKUPS = 5000  # up to this many incidents are looked up by id
@@ -42,7 +42,7 @@ def incidents_by_cause(cluster: Cluster, window: Interval, scope: MetricsScope) 
     if scope.is_whole_fleet:
         return _by_cause(incidents)
     # A join takes the database twice as long as reading both sides.
-    theirs = Verdict.objects.filter(scope.job_filter(), incident__isnull=False)
+    theirs = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
     struck, losses = columns_of(theirs, "incident", "gpu_hours_lost")
     if len(struck) <= MAX_ID_LOOKUPS:
         incidents = incidents.filter(pk__among=struck.astype(int).tolist())
@@ -98,7 +98,9 @@ def agreement_in(cluster: Cluster, window: Interval, scope: MetricsScope) -> lis
         override__diagnosis__isnull=False,
     )
     confirmed: dict[tuple[str, int], bool] = {}
-    rows = standing.values_list("override__diagnosis__body__sub_domain", "incident", "attempt", "override__confirms")
+    rows = standing.values_list(
+        "override__diagnosis__body__sub_domain", "grouping__incident", "attempt", "override__confirms"
+    )
     for engine, incident, attempt, confirms in rows:
         if scope.sub_domain in ("", engine):
             key = engine, incident or -attempt

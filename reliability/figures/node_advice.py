@@ -107,7 +107,7 @@ def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tupl
     bearing &= Q(node=only) if only else Q()
     columns = "node", "start", "end", "incident"
     down = columns_of(cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), *columns)
-    seen = columns_of(cluster.node_faults.filter(bearing, excused=False), *columns)
+    seen = columns_of(cluster.node_faults.filter(bearing, is_shared=False), *columns)
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
     faults = FaultColumns(node, start, open_ended(end), incident, is_outage.astype(float))

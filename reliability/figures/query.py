@@ -46,7 +46,7 @@ from reliability.metrics.intervals import (
 from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
-from reliability.models import Resume
+from reliability.models import RunResumption
 
 MIN_COVERAGE = 0.9
 MAX_QUIET_FEEDS = 20
@@ -204,7 +204,9 @@ class MetricsQuery:
     @cached_property
     def _resumes(self) -> tuple[Numbers, Numbers]:
         """When each was, in order, and how long it took."""
-        rows = Resume.objects.filter(self.scope.rollup_filter(), self.scope.sub_domain_filter(), cluster=self.cluster)
+        rows = RunResumption.objects.filter(
+            self.scope.rollup_filter(), self.scope.sub_domain_filter(), cluster=self.cluster
+        )
         moments, seconds = columns_of(rows.filter(at__gte=self.window.start, at__lt=self.window.end), "at", "seconds")
         return np.sort(moments), seconds[np.argsort(moments)]
 

@@ -20,12 +20,12 @@ from reliability.incidents.neighbours import (
 )
 from reliability.incidents.partition import MemberGroup, partition
 from reliability.incidents.summaries import update_summaries
-from reliability.models import Incident, NodeFault, Outage, StoredTie, Verdict
+from reliability.models import Incident, IncidentAttempt, NodeFault, Outage, StoredGroupingKey
 
 MERGED_FIELDS = ("assignee", "ticket", "fix", "follow_up")
 
-MEMBER_MODELS: Mapping[MemberKind, type[Verdict | NodeFault | Outage]] = {
-    MemberKind.VERDICT: Verdict,
+MEMBER_MODELS: Mapping[MemberKind, type[IncidentAttempt | NodeFault | Outage]] = {
+    MemberKind.VERDICT: IncidentAttempt,
     MemberKind.FAULT: NodeFault,
     MemberKind.OUTAGE: Outage,
 }
@@ -108,8 +108,8 @@ def _regroup(cluster_id: int, changed: Sequence[GroupMember], stored: StoredGrou
     _remove_from_incidents([member.id for member in changed if not member.ties])
     for kind, ids in by_kind(member for member in now if member.kind is MemberKind.FAULT):
         shared = [pk for pk in ids if (kind, pk) in excused]
-        NodeFault.objects.filter(pk__among=ids, excused=True).exclude(pk__among=shared).update(excused=False)
-        NodeFault.objects.filter(pk__among=shared, excused=False).update(excused=True)
+        NodeFault.objects.filter(pk__among=ids, is_shared=True).exclude(pk__among=shared).update(is_shared=False)
+        NodeFault.objects.filter(pk__among=shared, is_shared=False).update(is_shared=True)
     touched.update(now.values(), *stored.incidents.values())
     return opened
 
@@ -160,4 +160,6 @@ def _store_keys(cluster_id: int, members: Iterable[GroupMember], incidents: Mapp
         for member in members
         for tie in member.ties
     )
-    insert_rows(StoredTie, ("cluster", "member_kind", "member_id", "incident_id", "pinned", *GroupingKey._fields), rows)
+    insert_rows(
+        StoredGroupingKey, ("cluster", "member_kind", "member_id", "incident_id", "pinned", *GroupingKey._fields), rows
+    )

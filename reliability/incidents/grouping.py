@@ -1,15 +1,15 @@
 """The entry points of grouping: tasks call them for new data, and reviewers' changes call them directly."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import timedelta
+from operator import attrgetter
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from more_itertools import chunked
 
 from attribution.ruleset import RuleError, RuleSet
-from ingest.bulk import update_rows
+from ingest.bulk import insert_rows, update_rows
 from ingest.locks import lock_nodes
 from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
@@ -25,57 +25,21 @@ from reliability.incidents.keys import (
     machine_of,
     outage_digest,
     outage_member,
+    pin_of,
     verdict_members,
 )
 from reliability.incidents.summaries import update_summaries
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
-from reliability.models import LedgerEntry, NodeFault, Outage, StoredTie, Verdict
+from reliability.models import IncidentAttempt, LedgerEntry, NodeFault, Outage, StoredGroupingKey, Verdict
 from reliability.verdicts import BLAMELESS, lock_jobs_of, was_only_slowed
 
 MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
 
 VERDICT_BATCH_SIZE = 500
 NODE_BATCH_SIZE = 100
-
-
-class Loss(NamedTuple):
-    gpu_hours: float
-    estimated: bool
-
-
-class Execution(NamedTuple):
-    """The columns of an attempt that an estimate needs."""
-
-    outcome: str
-    cause: str
-    start: datetime | None
-    end: datetime | None
-    gpus: int | None
-
-
-def save_losses(verdicts: Sequence[Verdict]) -> None:
-    """An attempt of a run has lost what the ledger says, and any other is estimated. Load the attempts too."""
-    entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
-    in_runs = {
-        pk: Loss(loss or 0.0, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")
-    }
-    changed = []
-    for verdict in verdicts:
-        execution = Execution(*(getattr(verdict.attempt, name) for name in Execution._fields))
-        loss = in_runs.get(verdict.pk) or estimated_loss(execution, verdict.sub_domain, verdict.fault_time)
-        if loss != (verdict.gpu_hours_lost, verdict.loss_estimated):
-            changed.append((verdict.pk, *loss))
-    update_rows(Verdict, ("gpu_hours_lost", "loss_estimated"), changed)
-
-
-def estimated_loss(attempt: Execution, sub_domain: str, fault_time: datetime) -> Loss:
-    """Without progress lines: its run time, at most 30 minutes, times its GPUs."""
-    if sub_domain in BLAMELESS or was_only_slowed(attempt.outcome, attempt.cause):
-        return Loss(0.0, estimated=False)
-    if attempt.start is None or attempt.gpus is None:
-        return Loss(0.0, estimated=True)
-    ran = max((attempt.end or fault_time) - attempt.start, timedelta())
-    return Loss(min(ran, MAX_ESTIMATED_TIME) / timedelta(hours=1) * attempt.gpus, estimated=True)
+COPIED_FIELDS = ("partition", "account", "user", "gpus", "fault_time")  # from a verdict to its IncidentAttempt
+SAVED_FIELDS = (*COPIED_FIELDS, "gpu_hours_lost", "loss_estimated")
+NO_LOSS = (0.0, False)
 
 
 def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
@@ -112,7 +76,7 @@ def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> N
         outages = _outage_members(Outage.objects.filter(node__among=names))
         members = {member.id: member for member in (*_fault_members(written, gone), *outages)}
         keys = {outage_digest(machine_of(name)) for name in names.values()}
-        tied = StoredTie.objects.filter(cluster=cluster, key__among=keys, member_kind=MemberKind.OUTAGE)
+        tied = StoredGroupingKey.objects.filter(cluster=cluster, digest__among=keys, member_kind=MemberKind.OUTAGE)
         for pk in tied.values_list("member_id", flat=True):
             members.setdefault(MemberId(MemberKind.OUTAGE, pk), GroupMember(MemberId(MemberKind.OUTAGE, pk), ()))
         assign_incidents(cluster.pk, list(members.values()))
@@ -131,7 +95,7 @@ def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
 def lock_members(incident_ids: Collection[int]) -> None:
     """Lock the jobs and nodes of these incidents' members, so that no task regroups one while a person moves it."""
     faults = NodeFault.objects.filter(incident__among=incident_ids)
-    attempts = Verdict.objects.filter(incident__among=incident_ids).values_list("pk", flat=True)
+    attempts = IncidentAttempt.objects.filter(incident__among=incident_ids).values_list("pk", flat=True)
     lock_jobs_of({*attempts, *faults.exclude(attempt=None).values_list("attempt", flat=True)})
     outages = Outage.objects.filter(incident__among=incident_ids).values_list("node", flat=True)
     lock_nodes({*outages, *faults.filter(attempt=None).values_list("node", flat=True)})
@@ -139,7 +103,7 @@ def lock_members(incident_ids: Collection[int]) -> None:
 
 def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: Collection[int] = ()) -> None:
     """After a person has pinned their members. Call it in a transaction."""
-    verdicts = _load_verdicts(Verdict.objects.filter(incident__in=incident_ids))
+    verdicts = _load_verdicts(Verdict.objects.filter(grouping__incident__in=incident_ids))
     faults = NodeFault.objects.filter(incident__in=incident_ids).select_related("node")
     outages = _outage_members(Outage.objects.filter(incident__in=incident_ids))
     assign_incidents(cluster_id, [*verdict_members(cluster_id, verdicts), *map(fault_member, faults), *outages])
@@ -147,16 +111,16 @@ def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: C
 
 
 def _load_verdicts(verdicts: QuerySet[Verdict]) -> list[Verdict]:
-    return list(verdicts.select_related("attempt__diagnosis"))
+    return list(verdicts.select_related("attempt__diagnosis", "grouping"))
 
 
 def _attempt_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[GroupMember]:
     verdicts = _load_verdicts(Verdict.objects.filter(pk__among=ids))
-    save_losses(verdicts)
+    _save_incident_attempts(verdicts)
     known = list(NodeFault.objects.filter(attempt__among=ids))
     written, gone = save_faults(faults_in_verdicts(cluster_id, verdicts, rules), known)
     # A fault that an attempt was blamed on stays with the attempt, wherever a person has put that.
-    for verdict in (verdict for verdict in verdicts if verdict.pinned and written):
+    for verdict in (verdict for verdict in verdicts if written and pin_of(verdict)):
         own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
         own.update(incident=verdict.incident_id, pinned=True)
     enqueue("reliability.tasks.group_nodes", cluster_id, misdated_nodes(verdicts))
@@ -171,3 +135,32 @@ def _fault_members(written: Iterable[int], gone: Iterable[int]) -> list[GroupMem
 def _outage_members(outages: QuerySet[Outage]) -> list[GroupMember]:
     rows = outages.select_related("node").only("kind", "start", "end", "incident", "pinned", "node__name")
     return [outage_member(outage) for outage in rows]
+
+
+def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
+    """Save each attempt's loss and owner. The ledger has the loss of an attempt in a run; any other is estimated."""
+    entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
+    in_runs = {pk: (loss, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")}
+    copied, saved = attrgetter(*COPIED_FIELDS), attrgetter("pk", *SAVED_FIELDS)
+    new, changed = [], []
+    for verdict in verdicts:
+        loss = in_runs.get(verdict.pk) or _estimated_loss(verdict)
+        row = (verdict.pk, *copied(verdict), *loss)
+        if hasattr(verdict, "grouping"):
+            if row != saved(verdict.grouping):
+                changed.append(row)
+        elif verdict.sub_domain not in BLAMELESS or loss != NO_LOSS:
+            new.append(row)
+    insert_rows(IncidentAttempt, ("verdict", *SAVED_FIELDS), new)
+    update_rows(IncidentAttempt, SAVED_FIELDS, changed)
+
+
+def _estimated_loss(verdict: Verdict) -> tuple[float, bool]:
+    """The GPU-hours and whether they are an estimate: the attempt's run time, at most 30 minutes, times its GPUs."""
+    attempt = verdict.attempt
+    if verdict.sub_domain in BLAMELESS or was_only_slowed(attempt.outcome, attempt.cause):
+        return NO_LOSS
+    if attempt.start is None or attempt.gpus is None:
+        return 0.0, True
+    ran = max((attempt.end or verdict.fault_time) - attempt.start, timedelta())
+    return min(ran, MAX_ESTIMATED_TIME) / timedelta(hours=1) * attempt.gpus, True

@@ -58,9 +58,9 @@ class KeyRole(StrEnum):
 class GroupingKey(NamedTuple):
     start: datetime
     end: datetime
-    key: str
+    digest: str
     role: KeyRole
-    place: str = ""  # stands for one machine, under all its names
+    machine: str = ""  # stands for one machine, under all its names
 
 
 class GroupMember(NamedTuple):
@@ -84,8 +84,8 @@ def machine_of(node: str) -> str:
     return digest_of(stem_of(node_name(node)))
 
 
-def outage_digest(place: str) -> str:
-    return digest_of("down", place)
+def outage_digest(machine: str) -> str:
+    return digest_of("down", machine)
 
 
 def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupMember]:
@@ -98,11 +98,11 @@ def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupM
 
 
 def fault_member(fault: NodeFault) -> GroupMember:
-    place = machine_of(fault.node.name)
-    ties = list(_node_fault_keys(place, fault.sub_domain, fault.start, fault.end))
+    machine = machine_of(fault.node.name)
+    ties = list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
     # A health check of the whole fleet finds unrelated faults at one moment.
     if fault.source == EvidenceSource.SYSLOG:
-        ties.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), place))
+        ties.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))
     return _member(MemberKind.FAULT, fault, ties)
 
 
@@ -110,33 +110,41 @@ def outage_member(outage: Outage) -> GroupMember:
     if outage.kind != Outage.Kind.FAULT:
         return _member(MemberKind.OUTAGE, outage, [])
     # A node that restarts at once is back before the scheduler has ended its jobs.
-    place, end = machine_of(outage.node.name), max(outage.end or FAR_FUTURE, _after(outage.start, SAME_MOMENT_WINDOW))
+    machine, end = machine_of(outage.node.name), max(outage.end or FAR_FUTURE, _after(outage.start, SAME_MOMENT_WINDOW))
     return _member(
-        MemberKind.OUTAGE, outage, [GroupingKey(outage.start, end, outage_digest(place), KeyRole.OUTAGE, place)]
+        MemberKind.OUTAGE, outage, [GroupingKey(outage.start, end, outage_digest(machine), KeyRole.OUTAGE, machine)]
     )
+
+
+def pin_of(row: Verdict | NodeFault | Outage) -> int | None:
+    """The incident that a reviewer has put this member in, if any."""
+    member = getattr(row, "grouping", None) if isinstance(row, Verdict) else row
+    return member.incident_id if member and member.pinned else None
 
 
 def _member(kind: MemberKind, row: Verdict | NodeFault | Outage, ties: Iterable[GroupingKey]) -> GroupMember:
     ordered = tuple(sorted(set(ties)))
-    return GroupMember(MemberId(kind, row.pk), ordered, row.incident_id if row.pinned and ordered else None)
+    return GroupMember(MemberId(kind, row.pk), ordered, pin_of(row) if ordered else None)
 
 
 def _after(time: datetime, reach: timedelta) -> datetime:
     return max(time, min(time, FAR_FUTURE) + reach)
 
 
-def _key_from(time: datetime, reach: timedelta, role: KeyRole, key: str, place: str = "") -> GroupingKey:
-    return GroupingKey(time, _after(time, reach), key, role, place)
+def _key_from(time: datetime, reach: timedelta, role: KeyRole, key: str, machine: str = "") -> GroupingKey:
+    return GroupingKey(time, _after(time, reach), key, role, machine)
 
 
-def _node_fault_keys(place: str, sub_domain: str, start: datetime, end: datetime) -> Iterator[GroupingKey]:
-    yield GroupingKey(start, _after(end, SAME_MOMENT_WINDOW), digest_of("node", place), KeyRole.EXCUSABLE, place)
-    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), digest_of("node", place, sub_domain), KeyRole.SAME, place)
-    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), outage_digest(place), KeyRole.LEADS, place)
+def _node_fault_keys(machine: str, sub_domain: str, start: datetime, end: datetime) -> Iterator[GroupingKey]:
+    yield GroupingKey(start, _after(end, SAME_MOMENT_WINDOW), digest_of("node", machine), KeyRole.EXCUSABLE, machine)
+    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), digest_of("node", machine, sub_domain), KeyRole.SAME, machine)
+    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), outage_digest(machine), KeyRole.LEADS, machine)
 
 
 def _possible_outage_keys(nodes: Iterable[str], start: datetime, end: datetime) -> Iterator[GroupingKey]:
-    return (GroupingKey(start, end, outage_digest(place), KeyRole.MAY_LEAD, place) for place in map(machine_of, nodes))
+    return (
+        GroupingKey(start, end, outage_digest(machine), KeyRole.MAY_LEAD, machine) for machine in map(machine_of, nodes)
+    )
 
 
 def _verdict_keys(verdict: Verdict, below: Mapping[str, list[str]]) -> Iterator[GroupingKey]:
@@ -184,8 +192,8 @@ def _infrastructure_keys(verdict: Verdict, answer: DiagnosisResult, below: Colle
                 time, SAME_MOMENT_WINDOW, KeyRole.SAME, digest_of("error", verdict.sub_domain, verdict.cause)
             )
     if (verdict.component or len(struck) >= MIN_SHARED_FAULT_NODES) and verdict.sub_domain != SubDomain.STORAGE:
-        for place in map(machine_of, struck - set(answer.suspect_nodes)):
-            yield _key_from(time, SAME_MOMENT_WINDOW, KeyRole.EXCUSES, digest_of("node", place), place)
+        for machine in map(machine_of, struck - set(answer.suspect_nodes)):
+            yield _key_from(time, SAME_MOMENT_WINDOW, KeyRole.EXCUSES, digest_of("node", machine), machine)
 
 
 def _owner_key(verdict: Verdict, answer: DiagnosisResult, role: KeyRole) -> GroupingKey:

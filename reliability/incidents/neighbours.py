@@ -12,7 +12,7 @@ from more_itertools import chunked
 from ingest.locks import lock_keys, lock_rows
 from reliability.incidents.keys import GroupingKey, GroupMember, KeyRole, MemberId, MemberKind, keys_interact
 from reliability.incidents.partition import KeyedMember, overlapping_runs
-from reliability.models import Incident, StoredTie
+from reliability.models import Incident, StoredGroupingKey
 
 BATCH_SIZE = 2000
 
@@ -34,15 +34,15 @@ class StoredGrouping:
         lock_incidents(new)
         return bool(new)
 
-    def read(self, rows: QuerySet[StoredTie]) -> list[GroupMember]:
+    def read(self, rows: QuerySet[StoredGroupingKey]) -> list[GroupMember]:
         """The rows must be all the ties of their members. Returns those that were not known."""
         ties: dict[MemberId, list[GroupingKey]] = defaultdict(list)
         pins = {}
-        columns = ("member_kind", "member_id", "incident_id", "pinned", "start", "end", "key", "role", "place")
-        for kind, pk, incident, pinned, start, end, key, role, place in rows.values_list(*columns):
+        columns = ("member_kind", "member_id", "incident_id", "pinned", "start", "end", "digest", "role", "machine")
+        for kind, pk, incident, pinned, start, end, key, role, machine in rows.values_list(*columns):
             member = MemberId(MemberKind(kind), pk)
             if member not in self.members:
-                ties[member].append(GroupingKey(start, end, key, KeyRole(role), place))
+                ties[member].append(GroupingKey(start, end, key, KeyRole(role), machine))
                 self.incidents[member].add(incident)
                 pins[member] = incident if pinned else None
         found = [GroupMember(member, tuple(sorted(its)), pins[member]) for member, its in ties.items()]
@@ -65,7 +65,7 @@ def lock_and_read(cluster_id: int, members: Sequence[GroupMember]) -> StoredGrou
         changed = [member for member in members if member != stored.members.get(member.id, GroupMember(member.id, ()))]
         ties = [tie for one in changed for tie in (*one.ties, *stored.members.get(one.id, one).ties)]
         if is_first:
-            lock_keys(cluster_id, "grouping key", (tie.key for tie in ties))
+            lock_keys(cluster_id, "grouping key", (tie.digest for tie in ties))
         is_first, pins = False, filter(None, (member.pin for member in members))
         if not stored.lock(
             itertools.chain(*stored.incidents.values(), pins, _incidents_sharing_keys(cluster_id, ties))
@@ -80,8 +80,8 @@ def by_kind(members: Iterable[MemberId]) -> Iterable[tuple[MemberKind, list[int]
     return ids.items()
 
 
-def stored_keys_of(members: Iterable[MemberId]) -> Iterator[QuerySet[StoredTie]]:
-    return (StoredTie.objects.filter(member_kind=kind, member_id__among=ids) for kind, ids in by_kind(members))
+def stored_keys_of(members: Iterable[MemberId]) -> Iterator[QuerySet[StoredGroupingKey]]:
+    return (StoredGroupingKey.objects.filter(member_kind=kind, member_id__among=ids) for kind, ids in by_kind(members))
 
 
 def neighbourhood(cluster_id: int, changed: Sequence[GroupMember], stored: StoredGrouping) -> list[GroupMember]:
@@ -96,7 +96,7 @@ def neighbourhood(cluster_id: int, changed: Sequence[GroupMember], stored: Store
             continue  # their members may have moved while this waited for the locks
         incidents |= tied
         unread = incidents - seen
-        frontier = stored.read(StoredTie.objects.filter(incident_id__among=unread)) if unread else []
+        frontier = stored.read(StoredGroupingKey.objects.filter(incident_id__among=unread)) if unread else []
         seen |= incidents
         members.update((member.id, member) for member in frontier)
         # An incident's row is whole, and would only find itself.
@@ -107,10 +107,10 @@ def neighbourhood(cluster_id: int, changed: Sequence[GroupMember], stored: Store
     return list(members.values())
 
 
-def _near(cluster_id: int, ties: Collection[GroupingKey]) -> QuerySet[StoredTie]:
+def _near(cluster_id: int, ties: Collection[GroupingKey]) -> QuerySet[StoredGroupingKey]:
     start, end = min(tie.start for tie in ties), max(tie.end for tie in ties)
-    return StoredTie.objects.filter(
-        cluster_id=cluster_id, key__among={t.key for t in ties}, end__gte=start, start__lte=end
+    return StoredGroupingKey.objects.filter(
+        cluster_id=cluster_id, digest__among={t.digest for t in ties}, end__gte=start, start__lte=end
     )
 
 
@@ -119,16 +119,16 @@ def _incidents_sharing_keys(cluster_id: int, ties: Iterable[GroupingKey]) -> set
     for batch in chunked(sorted(set(ties)), BATCH_SIZE):
         keyed = defaultdict(list)
         for tie in batch:
-            keyed[tie.key].append(tie)
+            keyed[tie.digest].append(tie)
         for incident, _, span in _incident_spans(cluster_id, batch):
-            if any(keys_interact(tie, span) for tie in keyed[span.key]):
+            if any(keys_interact(tie, span) for tie in keyed[span.digest]):
                 found.add(incident)
     return found
 
 
 def _incident_spans(cluster_id: int, ties: Collection[GroupingKey]) -> Iterator[tuple[int, bool, GroupingKey]]:
     """One tie for all that an incident has under a key, so that a large incident is one row."""
-    rows = _near(cluster_id, ties).values_list("incident_id", "pinned", "key", "role")
+    rows = _near(cluster_id, ties).values_list("incident_id", "pinned", "digest", "role")
     spans: Iterable[tuple[int, bool, str, str, datetime, datetime]] = rows.annotate(Min("start"), Max("end"))
     return ((pk, pinned, GroupingKey(start, end, key, KeyRole(role))) for pk, pinned, key, role, start, end in spans)
 
@@ -145,7 +145,7 @@ def series_continuations(cluster_id: int, new: Sequence[GroupMember]) -> dict[Me
         held.append(KeyedMember(span, stand_in))
     keyed = defaultdict(list)
     for one in sorted(held, key=lambda one: one.tie):
-        keyed[one.tie.key].append(one)
+        keyed[one.tie.digest].append(one)
     joining = {}
     for chain in (chain for alike in keyed.values() for chain in overlapping_runs(alike)):
         met = {incidents[member.id] for _, member in chain if member.id in incidents}

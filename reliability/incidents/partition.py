@@ -46,7 +46,7 @@ class _Groups:
                 MemberGroup([]) if member.pin is None else pinned.setdefault(member.pin, MemberGroup([], member.pin))
             )
             group.members.append(member)
-            group.parts.update(tie.key for tie in member.ties if tie.role is KeyRole.PART)
+            group.parts.update(tie.digest for tie in member.ties if tie.role is KeyRole.PART)
             group.outages += member.id.kind is MemberKind.OUTAGE
             self.of[member.id] = group
 
@@ -81,7 +81,7 @@ def partition(members: Collection[GroupMember]) -> Partition:
     excused = _join_shared_faults(groups, by_role)
     repairs = _repair_times(by_role[KeyRole.OUTAGE])
     same = [*by_role[KeyRole.EXCUSABLE], *by_role[KeyRole.SAME], *by_role[KeyRole.ROW]]
-    own = [one for one in same if not (one.tie.place and one.member.id in excused)]
+    own = [one for one in same if not (one.tie.machine and one.member.id in excused)]
     _join_overlapping(groups, own, repairs)
     _join_outages(groups, by_role, repairs, excused)
     return Partition(list(dict.fromkeys(groups.of[one.member.id] for one in held)), excused)
@@ -108,26 +108,26 @@ def overlapping_runs(held: Iterable[KeyedMember]) -> Iterator[list[KeyedMember]]
 def _by_digest(held: Iterable[KeyedMember]) -> dict[str, list[KeyedMember]]:
     keyed = defaultdict(list)
     for one in held:
-        keyed[one.tie.key].append(one)
+        keyed[one.tie.digest].append(one)
     return keyed
 
 
 def _repair_times(outages: Iterable[KeyedMember]) -> dict[str, list[datetime]]:
     ends = defaultdict(list)
     for tie, _ in outages:
-        ends[tie.place].append(tie.end)
-    return {place: sorted(times) for place, times in ends.items()}
+        ends[tie.machine].append(tie.end)
+    return {machine: sorted(times) for machine, times in ends.items()}
 
 
-def _repairs_before(place: str, time: datetime, repairs: dict[str, list[datetime]]) -> int:
+def _repairs_before(machine: str, time: datetime, repairs: dict[str, list[datetime]]) -> int:
     """A fault after a repair is a new failure."""
-    return bisect_left(repairs.get(place, ()), time)
+    return bisect_left(repairs.get(machine, ()), time)
 
 
 def _join_overlapping(groups: _Groups, held: Iterable[KeyedMember], repairs: dict[str, list[datetime]]) -> None:
     furthest: dict[tuple[str, int], KeyedMember] = {}
     for one in held:
-        key = one.tie.key, _repairs_before(one.tie.place, one.tie.start, repairs)
+        key = one.tie.digest, _repairs_before(one.tie.machine, one.tie.start, repairs)
         earlier = furthest.get(key)
         if earlier and one.tie.start <= earlier.tie.end:
             groups.join(earlier.member, one.member)
@@ -142,7 +142,7 @@ def _join_shared_faults(groups: _Groups, by_role: dict[KeyRole, list[KeyedMember
         for chain in (
             chain
             for chain in overlapping_runs(alike)
-            if len({one.tie.place for one in chain}) >= MIN_SHARED_FAULT_NODES
+            if len({one.tie.machine for one in chain}) >= MIN_SHARED_FAULT_NODES
         ):
             for _, member in chain:
                 groups.join(chain[0].member, member)
@@ -150,7 +150,7 @@ def _join_shared_faults(groups: _Groups, by_role: dict[KeyRole, list[KeyedMember
     excuses = _by_digest(excusing)
     excused = set()
     for tie, member in by_role[KeyRole.EXCUSABLE]:
-        for excuse in excuses.get(tie.key, ()):
+        for excuse in excuses.get(tie.digest, ()):
             if abs(tie.start - excuse.tie.start) <= SAME_MOMENT_WINDOW and groups.join(excuse.member, member):
                 excused.add(member.id)
     return excused
@@ -164,11 +164,11 @@ def _join_outages(
 ) -> None:
     leads = _by_digest([*by_role[KeyRole.LEADS], *by_role[KeyRole.MAY_LEAD]])
     for outage, member in by_role[KeyRole.OUTAGE]:
-        era = _repairs_before(outage.place, outage.end, repairs)
+        era = _repairs_before(outage.machine, outage.end, repairs)
         found = [
             lead
-            for lead in leads.get(outage.key, ())
-            if _repairs_before(outage.place, lead.tie.start, repairs) == era
+            for lead in leads.get(outage.digest, ())
+            if _repairs_before(outage.machine, lead.tie.start, repairs) == era
             and outage.start <= (lead.tie.start + FOLLOW_UP_WINDOW if lead.member.id in excused else lead.tie.end)
             and _points_at(groups.of[lead.member.id], lead, outage)
         ]
@@ -187,4 +187,4 @@ def _points_at(group: MemberGroup, lead: KeyedMember, outage: GroupingKey) -> bo
         return True
     if lead.tie.start > outage.start + FOLLOW_UP_WINDOW:
         return False
-    return bool(group.parts) or all(any(tie.key == outage.key for tie in member.ties) for member in group.members)
+    return bool(group.parts) or all(any(tie.digest == outage.digest for tie in member.ties) for member in group.members)

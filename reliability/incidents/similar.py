@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet
 
 from attribution.enums import SubDomain
-from reliability.models import Incident, Verdict
+from reliability.models import Incident, IncidentAttempt
 
 MAX_SIMILAR = 10
 
@@ -35,9 +35,9 @@ def _similarities(incident: Incident) -> list[tuple[str, Q]]:
         places.append(("node", Q(pk__in=sharing.values("incident"))))
     if incident.component:
         places.append(("component", Q(cluster=incident.cluster_id, component=incident.component)))
-    if not places and incident.lead and incident.lead.user:
-        theirs = Verdict.objects.filter(user=incident.lead.user, incident__isnull=False)
-        places.append(("owner", Q(cluster=incident.cluster_id, lead__in=theirs.values("attempt"))))
+    if not places and incident.primary_attempt and incident.primary_attempt.user:
+        theirs = IncidentAttempt.objects.filter(user=incident.primary_attempt.user, incident__isnull=False)
+        places.append(("owner", Q(cluster=incident.cluster_id, primary_attempt__in=theirs.values("pk"))))
     likenesses = [(f"Same {name} and cause", place & cause) for name, place in places]
     likenesses += [(f"Same {name}", place) for name, place in places if name != "owner"]
     # That two failures are both unexplained says nothing of either.

@@ -34,7 +34,18 @@ _ACTIONS = {
 
 BATCH_SIZE = 1000
 DERIVED_FIELDS = [
-    *("kind", "sub_domain", "cause", "title", "summary", "action", "confidence", "lead_id", "component", "node_list"),
+    *(
+        "kind",
+        "sub_domain",
+        "cause",
+        "title",
+        "summary",
+        "action",
+        "confidence",
+        "primary_attempt_id",
+        "component",
+        "node_list",
+    ),
     *("start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated", "capacity_loss"),
     *("gpu_hours_lost", "provisional", "is_failure", "retracted"),
 ]
@@ -97,7 +108,7 @@ def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on
 
 def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
     summary = f"{fault.title}{on}. No job is known to have failed of it."
-    action = "Check what these nodes share before draining any of them." if fault.excused else fault.action
+    action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
     return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
 
 
@@ -162,11 +173,11 @@ def downtime(outage: Outage) -> float:
 def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
     """Returns those that it changed, each with its nodes at fault."""
     ids = [incident.pk for incident in incidents]
-    attempts = attempt_totals(Verdict.objects.filter(incident__among=ids))
+    attempts = attempt_totals(Verdict.objects.filter(grouping__incident__among=ids))
     # Most incidents have one attempt, which needs no ranking.
     leads = _read_primary_verdicts([its.any_id for its in attempts.values() if its.number == 1])
     if several := [pk for pk, its in attempts.items() if its.number > 1]:
-        leads |= primary_verdicts(Verdict.objects.filter(incident__among=several))
+        leads |= primary_verdicts(Verdict.objects.filter(grouping__incident__among=several))
     faults, outages = defaultdict(list), defaultdict(list)
     for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
         faults[fault.incident_id].append(fault)
@@ -200,13 +211,13 @@ def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: 
 
 
 def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
-    rows = verdicts.values_list("incident")
+    rows = verdicts.values_list("grouping__incident")
     totals = rows.annotate(
         number=Count("pk"),
         running=Count("pk", filter=Q(attempt__outcome=Outcome.RUNNING)),
         infrastructure=Count("pk", filter=Q(sub_domain__in=INFRASTRUCTURE)),
-        estimated=Count("pk", filter=Q(loss_estimated=True)),
-        loss=Sum("gpu_hours_lost"),
+        estimated=Count("pk", filter=Q(grouping__loss_estimated=True)),
+        loss=Sum("grouping__gpu_hours_lost"),
         first_fault=Min("fault_time"),
         last_fault=Max("fault_time"),
         last_end=Max("when"),
@@ -230,7 +241,7 @@ def primary_verdicts(verdicts: QuerySet[Verdict]) -> dict[int, PrimaryVerdict]:
         "attempt__job",
         "attempt__number",
     ]
-    ranked = verdicts.annotate(rank=Window(RowNumber(), "incident", order))
+    ranked = verdicts.annotate(rank=Window(RowNumber(), "grouping__incident", order))
     return _read_primary_verdicts(list(ranked.filter(rank=1).values_list("pk", flat=True)))
 
 
@@ -246,12 +257,12 @@ def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVer
         "override__reason",
         "attempt__diagnosis__body",
     )
-    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("incident", *own)
+    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("grouping__incident", *own)
     return {incident: PrimaryVerdict(*rest) for incident, *rest in rows}
 
 
 def _nodes_at_fault(attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
-    nodes = [fault.node for fault in faults if not fault.excused]
+    nodes = [fault.node for fault in faults if not fault.is_shared]
     nodes += [] if attempts.component else [outage.node for outage in outages]
     # One machine may be known by several names.
     return list({node.stem: node for node in sorted(nodes, key=lambda n: (n.name == n.stem, n.name))}.values())
@@ -296,11 +307,11 @@ def _set_headline(
     place = incident.component or incident.node_list or fold_hosts(fault.node.name for fault in faults)
     for name, value in headline_of(lead, faults, outages, place)._asdict().items():
         setattr(incident, name, value)
-    incident.lead_id = lead.pk if lead else None
+    incident.primary_attempt_id = lead.pk if lead else None
 
 
 def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault]) -> Incident.Kind:
-    if incident.component or any(fault.excused for fault in faults):
+    if incident.component or any(fault.is_shared for fault in faults):
         return Incident.Kind.SHARED
     if incident.node_list:
         return Incident.Kind.NODE

@@ -6,26 +6,27 @@ foreign keys with `db_constraint=False`: each check would cost about as much as 
 
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence
 from reliability.models.drains import NodeAction
-from reliability.models.incidents import Incident, NodeFault, StoredTie
+from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import Outage, OutageEdit, ReasonPattern
-from reliability.models.probes import Heartbeat, Oddity, ProbedJob
+from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
 from reliability.models.reports import Report, ReportSchedule
-from reliability.models.runs import LedgerEntry, ReportedMark, Resume, Rollup, Run, Training
-from reliability.models.verdicts import Override, UnexplainedLine, Verdict
+from reliability.models.runs import LedgerEntry, ReportedProgress, Rollup, Run, RunResumption, TrainingAttempt
+from reliability.models.verdicts import IncidentAttempt, Override, UnexplainedLine, Verdict
 
 __all__ = [
     "Alert",
     "AlertTarget",
     "AuditEntry",
+    "DeviceAnomaly",
     "Heartbeat",
     "Incident",
+    "IncidentAttempt",
     "LedgerEntry",
     "Message",
     "NodeAction",
     "NodeFault",
     "Note",
-    "Oddity",
     "Outage",
     "OutageEdit",
     "Override",
@@ -33,13 +34,13 @@ __all__ = [
     "ReasonPattern",
     "Report",
     "ReportSchedule",
-    "ReportedMark",
-    "Resume",
+    "ReportedProgress",
     "Rollup",
     "Run",
+    "RunResumption",
     "Silence",
-    "StoredTie",
-    "Training",
+    "StoredGroupingKey",
+    "TrainingAttempt",
     "UnexplainedLine",
     "Verdict",
 ]

@@ -13,7 +13,7 @@ from reliability.models.reports import Report
 
 
 class AlertTargetQuerySet(models.QuerySet["AlertTarget"]):
-    def hearing_of(self, cluster: Cluster) -> Self:
+    def for_cluster(self, cluster: Cluster) -> Self:
         """The simulated cluster is heard of only by a target that names it."""
         return self.filter(Q(cluster=cluster) if cluster.simulated else Q(cluster=cluster) | Q(cluster=None), on=True)
 
@@ -99,7 +99,7 @@ class Alert(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     due_at = models.DateTimeField(null=True)  # null once it is in a message, and if it was silenced
     message = models.ForeignKey(Message, models.SET_NULL, null=True, related_name="alerts")
-    standing = models.BooleanField(default=True)  # while it stands, its subject raises no other
+    active = models.BooleanField(default=True)  # while it stands, its subject raises no other
 
     class Meta:
         indexes = [models.Index(fields=["target", "created_at"]), models.Index(fields=["target", "due_at"])]

@@ -55,7 +55,10 @@ class Incident(models.Model):
     summary = models.TextField(blank=True)  # this and `action` are `lead`'s, and so may tell of its job
     action = models.TextField(blank=True)
     confidence = models.CharField(max_length=10, blank=True)
-    lead = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="+")  # the one that shows it best
+    primary_attempt = models.ForeignKey(
+        Attempt, models.SET_NULL, null=True, related_name="+"
+    )  # the one that shows it best
+    verdicts = models.ManyToManyField("Verdict", through="IncidentAttempt", related_name="+")
     component = models.TextField(blank=True)
     nodes = models.ManyToManyField(Node, related_name="incidents")  # at fault, not merely in a job
     node_list = models.TextField(blank=True)  # the same, folded
@@ -152,7 +155,7 @@ class NodeFault(IncidentMember):
     stream = models.ForeignKey(Stream, models.SET_NULL, null=True, related_name="+")
     line = models.BigIntegerField(null=True)
     text = models.TextField(blank=True)  # masked
-    excused = models.BooleanField(default=False)  # it struck many nodes together, so it is not this node's own
+    is_shared = models.BooleanField(default=False)  # it struck many nodes together, so it is not this node's own
 
     def __str__(self) -> str:
         return self.title
@@ -161,14 +164,14 @@ class NodeFault(IncidentMember):
 def unresolved_faults() -> models.QuerySet[NodeFault]:
     """The faults that nobody has yet resolved or dismissed."""
     unresolved = [Incident.Status.OPEN, Incident.Status.ACKNOWLEDGED]
-    return NodeFault.objects.filter(excused=False, incident__status__in=unresolved)
+    return NodeFault.objects.filter(is_shared=False, incident__status__in=unresolved)
 
 
-class StoredTie(models.Model):
+class StoredGroupingKey(models.Model):
     """A `Tie` as it was last grouped. It outlives its member, which is how a deletion is noticed."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
-    key = models.CharField(max_length=80)
+    digest = models.CharField(max_length=80)
     start = models.DateTimeField()
     end = models.DateTimeField()
     member_kind = models.CharField(max_length=10)
@@ -176,10 +179,13 @@ class StoredTie(models.Model):
     incident_id = models.BigIntegerField(db_index=True)
     pinned = models.BooleanField(default=False)
     role = models.CharField(max_length=10)
-    place = models.CharField(max_length=20, blank=True)
+    machine = models.CharField(max_length=20, blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["key", "end"]), models.Index(fields=["member_id", "member_kind"])]
+        indexes = [
+            models.Index(fields=["digest", "end"], name="keys_by_digest"),
+            models.Index(fields=["member_id", "member_kind"], name="keys_by_member"),
+        ]
 
     def __str__(self) -> str:
-        return self.key
+        return self.digest

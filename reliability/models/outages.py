@@ -69,14 +69,14 @@ class Outage(IncidentMember):
         return self.override_id is not None
 
     @property
-    def standing_sub_domain(self) -> str:
+    def effective_sub_domain(self) -> str:
         """Empty unless it is a fault."""
         if self.kind != self.Kind.FAULT:
             return ""
         return (self.override and self.override.sub_domain) or self.sub_domain
 
     @property
-    def standing_cause(self) -> str:
+    def effective_cause(self) -> str:
         if self.kind != self.Kind.FAULT:
             return ""
         return self.override.cause if self.override and self.override.sub_domain else self.cause
@@ -87,7 +87,9 @@ class OutageEdit(models.Model):
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="outage_edits")
     outage = models.ForeignKey(Outage, models.SET_NULL, null=True, related_name="edits")
-    corrects = models.DateTimeField(null=True)  # the start of the outage as the reviewer saw it; null when it adds one
+    original_start = models.DateTimeField(
+        null=True
+    )  # the start of the outage as the reviewer saw it; null when it adds one
     # For a correction, null and blank leave it to the records.
     start = models.DateTimeField(null=True)
     end = models.DateTimeField(null=True)

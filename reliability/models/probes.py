@@ -10,8 +10,8 @@ class ProbedJob(models.Model):
     job = models.TextField()
     heard_at = models.FloatField(default=0)  # to within a heartbeat
     heard_since = models.FloatField(default=0)  # without a break
-    look_at = models.FloatField(default=0)  # when the next look is due; long past if none is queued
-    memory = models.BinaryField(default=b"")  # see reliability.probes.state
+    next_check_at = models.FloatField(default=0)  # when the next look is due; long past if none is queued
+    state = models.BinaryField(default=b"")  # see reliability.probes.state
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "job"], name="one_probed_job_an_id")]
@@ -27,7 +27,7 @@ class Heartbeat(models.Model):
     rank = models.IntegerField()
     process = models.TextField()
     serial = models.BigIntegerField()
-    pulse = models.BinaryField()
+    payload = models.BinaryField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["job", "rank"], name="one_heartbeat_a_rank")]
@@ -36,7 +36,7 @@ class Heartbeat(models.Model):
         return f"rank {self.rank}"
 
 
-class Oddity(models.Model):
+class DeviceAnomaly(models.Model):
     """A check for corruption singled out this device. It outlasts the job, so that a repeat in another is seen."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
@@ -47,9 +47,9 @@ class Oddity(models.Model):
     at = models.FloatField()
 
     class Meta:
-        verbose_name_plural = "oddities"
+        verbose_name_plural = "device anomalies"
         constraints = [
-            models.UniqueConstraint(fields=["cluster", "node", "device", "process", "step"], name="one_oddity_a_step")
+            models.UniqueConstraint(fields=["cluster", "node", "device", "process", "step"], name="one_anomaly_a_step")
         ]
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from django.db import models
 from ingest.models import Cluster
 
 
-class ReportedMark(models.Model):
+class ReportedProgress(models.Model):
     """Progress that a job reported itself. It belongs to whichever attempt of that job was running at its time."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
@@ -20,13 +20,15 @@ class ReportedMark(models.Model):
     run = models.CharField(max_length=200, blank=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["cluster", "job", "time", "kind"], name="one_mark_a_moment")]
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "job", "time", "kind"], name="one_progress_point_a_moment")
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.step}"
 
 
-class Training(models.Model):
+class TrainingAttempt(models.Model):
     """An attempt that has output, reported progress or a requeue, and so may be part of a run."""
 
     attempt_id = models.BigIntegerField(primary_key=True)
@@ -35,12 +37,12 @@ class Training(models.Model):
     start = models.FloatField()
     end = models.FloatField()
     run_id = models.BigIntegerField(db_index=True)
-    relative = models.BinaryField()  # these three are msgpack: see reliability.runs.attempts
-    link = models.BinaryField()
-    course = models.BinaryField()
+    packed_attempt = models.BinaryField()  # these three are msgpack: see reliability.runs.attempts
+    packed_link = models.BinaryField()
+    packed_progress = models.BinaryField()
 
     class Meta:
-        indexes = [models.Index(fields=["family", "end"])]
+        indexes = [models.Index(fields=["family", "end"], name="training_by_family")]
 
     def __str__(self) -> str:
         return f"training of attempt {self.pk}"
@@ -152,7 +154,7 @@ class Rollup(RollupDimensions):
         return str(self.day)
 
 
-class Resume(RollupDimensions):
+class RunResumption(RollupDimensions):
     """A run made progress again after this attempt's interruption."""
 
     attempt_id = models.BigIntegerField(db_index=True)
@@ -160,7 +162,7 @@ class Resume(RollupDimensions):
     seconds = models.FloatField()
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "at"])]
+        indexes = [models.Index(fields=["cluster", "at"], name="resumptions_by_time")]
 
     def __str__(self) -> str:
         return f"resume of attempt {self.attempt_id}"

@@ -44,19 +44,18 @@ class Override(models.Model):
         return f"{self.sub_domain or self.kind}, by {self.author}"
 
 
-class Verdict(IncidentMember):
+class Verdict(models.Model):
     """The standing override, else the newest diagnosis. Every list, chart and export uses this.
 
-    An attempt gets its row in the transaction of its first diagnosis, and its `incident` a moment later.
+    An attempt gets its row in the transaction of its first diagnosis, and its `grouping` a moment later.
     To list attempts by verdict, filter on `verdict__sub_domain` and order by `verdict__when`, `verdict__attempt`.
     """
 
-    incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="verdicts", db_index=False)
     attempt = models.OneToOneField(
         Attempt, models.CASCADE, primary_key=True, related_name="verdict", db_constraint=False
     )
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="verdicts", db_index=False, db_constraint=False)
-    # These five are the attempt's, so that an owner's incidents are found without reading the owner's other jobs.
+    # These five are copied from the attempt, so that verdicts can be filtered without a join.
     when = models.DateTimeField()
     partition = models.TextField(blank=True)
     account = models.TextField(blank=True)
@@ -76,8 +75,6 @@ class Verdict(IncidentMember):
 
     version = models.IntegerField(default=1)  # raised each time that it is worked out again
     needs_grouping = models.BooleanField(default=False)  # some version of it has shown a fault
-    gpu_hours_lost = models.FloatField(default=0)  # see reliability.incidents.grouping
-    loss_estimated = models.BooleanField(default=False)
 
     class Meta:
         indexes = [
@@ -85,6 +82,51 @@ class Verdict(IncidentMember):
                 models.Index(fields=[by, "when", "attempt"], condition=~Q(**{by: "none"}), name=f"verdicts_by_{by}")
                 for by in ("sub_domain", "cause")
             ),
+            models.Index(fields=["when"], condition=Q(engine_changed=True), name="outdated_reviews"),
+            models.Index(fields=["override"], condition=Q(override__isnull=False), name="reviewed_verdicts"),
+            models.Index(fields=["when"], condition=Q(overridden=True), name="overridden_verdicts"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.sub_domain}: {self.cause}"
+
+    @property
+    def incident(self) -> Incident | None:
+        """Select `grouping__incident` with the verdict."""
+        return self.grouping.incident if hasattr(self, "grouping") else None
+
+    @property
+    def incident_id(self) -> int | None:
+        return self.grouping.incident_id if hasattr(self, "grouping") else None
+
+    @property
+    def gpu_hours_lost(self) -> float:
+        return self.grouping.gpu_hours_lost if hasattr(self, "grouping") else 0.0
+
+
+class IncidentAttempt(IncidentMember):
+    """What grouping has worked out for one attempt: its incident, if it has one, and what it cost.
+
+    Its primary key is the attempt's id. An attempt that has never had a fault or a loss has no row.
+    """
+
+    verdict = models.OneToOneField(
+        Verdict, models.CASCADE, primary_key=True, related_name="grouping", db_constraint=False
+    )
+    incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="attempts", db_index=False)
+
+    # These five are copied from the verdict, so that an owner's incidents are found without reading its other jobs.
+    partition = models.TextField(blank=True)
+    account = models.TextField(blank=True)
+    user = models.TextField(blank=True)
+    gpus = models.BigIntegerField(null=True)
+    fault_time = models.DateTimeField()
+
+    gpu_hours_lost = models.FloatField(default=0)
+    loss_estimated = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [
             *(
                 models.Index(
                     fields=[by, "incident", "gpu_hours_lost"],
@@ -93,16 +135,13 @@ class Verdict(IncidentMember):
                 )
                 for by in ("partition", "account", "user", "gpus")
             ),
-            models.Index(fields=["when"], condition=Q(engine_changed=True), name="outdated_reviews"),
             models.Index(
-                fields=["incident", "fault_time"], condition=Q(incident__isnull=False), name="grouped_verdicts"
+                fields=["incident", "fault_time"], condition=Q(incident__isnull=False), name="grouped_by_incident"
             ),
-            models.Index(fields=["override"], condition=Q(override__isnull=False), name="reviewed_verdicts"),
-            models.Index(fields=["when"], condition=Q(overridden=True), name="overridden_verdicts"),
         ]
 
     def __str__(self) -> str:
-        return f"{self.sub_domain}: {self.cause}"
+        return f"attempt {self.pk} in incident {self.incident_id}"
 
 
 class UnexplainedLine(models.Model):

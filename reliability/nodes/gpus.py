@@ -81,7 +81,7 @@ def _add_incidents(stays: Sequence[GpuPlacement]) -> None:
     for stay in sorted(stays, key=lambda stay: stay.first_seen):
         slots[stay.node_id, stay.pci].append(stay)
     faults = NodeFault.objects.filter(
-        node__in={stay.node_id for stay in stays}, excused=False, incident__dismissed=False
+        node__in={stay.node_id for stay in stays}, is_shared=False, incident__dismissed=False
     )
     for node, device, start, incident in faults.order_by("start").values_list("node", "device", "start", "incident"):
         if (address := PCI_ADDRESS.fullmatch(device.lower())) and (tenants := slots.get((node, address[1]))):

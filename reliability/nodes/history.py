@@ -208,11 +208,11 @@ def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNod
             outcome=row.outcome,
             sub_domain=row.verdict__sub_domain or "none",
             overridden=bool(row.verdict__overridden),
-            incident=row.verdict__incident,
+            incident=row.verdict__grouping__incident,
         )
         for row in rows.values_list(
             *("pk", "blamed", "job", "name", "start", "when", "outcome"),
-            *("verdict__sub_domain", "verdict__overridden", "verdict__incident"),
+            *("verdict__sub_domain", "verdict__overridden", "verdict__grouping__incident"),
             named=True,
         )[:MAX_LISTED]
     ]

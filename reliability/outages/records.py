@@ -164,7 +164,7 @@ def with_edits(
     """In the order in which they were made. `returns` are the times, in order, of the node's returns to service."""
     result = list(spans)
     for edit in edits:
-        if edit.corrects:
+        if edit.original_start:
             chain = _corrected_by(edit, result)
             result = [*(span for span in result if span not in chain), *_corrected(chain, edit, returns, classifier)]
         elif edit.start:
@@ -181,11 +181,13 @@ def _until_returned(start: datetime, end: datetime, edit: OutageEdit, returns: S
 
 def _corrected_by(edit: OutageEdit, spans: Sequence[OutageSpan]) -> list[OutageSpan]:
     """The records of that outage. One that was never closed does not take along all that came after it."""
-    assert edit.corrects
+    assert edit.original_start
     for kind in PRECEDENCE:
         alike = sorted((span for span in spans if span.judged.kind == kind), key=lambda span: span.start)
-        if holding := [span for span in alike if span.holds(edit.corrects)]:
-            cut = [replace(span, end=max(span.start, edit.corrects)) if span.end == NEVER else span for span in alike]
+        if holding := [span for span in alike if span.holds(edit.original_start)]:
+            cut = [
+                replace(span, end=max(span.start, edit.original_start)) if span.end == NEVER else span for span in alike
+            ]
             done = 0
             for chain in overlapping_spans(cut):
                 whole, done = alike[done : done + len(chain)], done + len(chain)

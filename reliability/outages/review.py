@@ -90,7 +90,7 @@ def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: st
             OutageEdit.objects.create(
                 node=outage.node,
                 outage=outage,
-                corrects=outage.start,
+                original_start=outage.start,
                 start=correction.start if "start" in changes else None,
                 end=end if "end" in changes else None,
                 reopens="end" in changes and end is None,
@@ -142,7 +142,7 @@ def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
                 record(actor, "outage.withdrawn", summary, reason=reason, outage=outage)
             if first:
                 edits.update(withdrawn_at=now)
-                _move(outage, first.corrects or outage.start, outage.end)
+                _move(outage, first.original_start or outage.start, outage.end)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ingest.clusters import node_name
 from ingest.readers.ranks.dumps import safe_name
 from ingest.readers.ranks.heartbeats import RankHeartbeat
 from ingest.storable import storable
-from reliability.models import Oddity
+from reliability.models import DeviceAnomaly
 from reliability.probes.state import GoodCheckpoint, ProbeState
 
 # Batches differ, and so do their gradients. A flipped exponent differs by far more.
@@ -110,10 +110,12 @@ def _results_of(check: CorruptionCheck, beats: Sequence[RankHeartbeat], after: i
             yield CheckResult(step, check, [beat for odd in verdicts for beat in odd or ()], None in verdicts)
 
 
-def check_corruption(cluster_id: int, memory: ProbeState, beats: Sequence[RankHeartbeat], now: float) -> list[Oddity]:
+def check_corruption(
+    cluster_id: int, memory: ProbeState, beats: Sequence[RankHeartbeat], now: float
+) -> list[DeviceAnomaly]:
     """`beats` are those of all ranks. Returns what is to be saved with the memory."""
     launch = memory.launch
-    oddities: list[Oddity] = []
+    oddities: list[DeviceAnomaly] = []
     for beat in (beat for beat in beats if not launch.tainted):
         launch.checkpoints.update((step, name) for step, name in beat.checkpoints if name or beat.rank == 0)
     for one in _new_results(beats, launch.judged):
@@ -143,7 +145,9 @@ def _advance_good_checkpoint(memory: ProbeState, beats: Sequence[RankHeartbeat])
     launch.checkpoints = dict(waiting[-MAX_CHECKPOINTS:])
 
 
-def _raise_alarms(cluster_id: int, memory: ProbeState, one: CheckResult, oddities: list[Oddity], now: float) -> None:
+def _raise_alarms(
+    cluster_id: int, memory: ProbeState, one: CheckResult, oddities: list[DeviceAnomaly], now: float
+) -> None:
     if one.undecided and one.check.disagreement and not any(map(memory.is_current, memory.corruption)):
         _keep_alarm(memory, Alarm(AlarmKind.MAY_CORRUPT, now, f"At step {one.step}, {one.check.disagreement}"))
     # Parameters that differ go on differing, and give other gradients. That is no repeat.
@@ -152,7 +156,9 @@ def _raise_alarms(cluster_id: int, memory: ProbeState, one: CheckResult, odditie
         memory.launch.diverged.update(beat.rank for beat in odd)
     for beat in odd[:MAX_ALARMS]:
         node, device = node_name(beat.node), safe_name(beat.device)
-        oddity = Oddity(cluster_id=cluster_id, node=node, device=device, process=beat.process, step=one.step, at=now)
+        oddity = DeviceAnomaly(
+            cluster_id=cluster_id, node=node, device=device, process=beat.process, step=one.step, at=now
+        )
         is_repeat = _is_repeat(oddity, oddities, by_gradient=one.check is GRADIENT)
         oddities.append(oddity)
         finding = f"Rank {beat.rank} on {node} stood out at step {one.step}: {one.check.finding}"
@@ -161,9 +167,9 @@ def _raise_alarms(cluster_id: int, memory: ProbeState, one: CheckResult, odditie
         _keep_alarm(memory, Alarm(concern, now, finding, (beat.rank,), (node,), device))
 
 
-def _is_repeat(oddity: Oddity, unsaved: Sequence[Oddity], *, by_gradient: bool) -> bool:
+def _is_repeat(oddity: DeviceAnomaly, unsaved: Sequence[DeviceAnomaly], *, by_gradient: bool) -> bool:
     """The same step in another launch may be the same bad batch, and bad batches fall on every device in turn."""
-    recent = Oddity.objects.filter(cluster_id=oddity.cluster_id, at__gt=oddity.at - REPEATS_WITHIN_SECONDS)
+    recent = DeviceAnomaly.objects.filter(cluster_id=oddity.cluster_id, at__gt=oddity.at - REPEATS_WITHIN_SECONDS)
     earlier = [*recent.order_by("-pk")[:1000], *unsaved]
     here = {one.step for one in earlier if (one.node, one.device) == (oddity.node, oddity.device)} - {oddity.step}
     elsewhere = sum((one.node, one.device) != (oddity.node, oddity.device) for one in earlier)

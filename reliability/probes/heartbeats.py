@@ -26,9 +26,10 @@ LOST_CHECK_SECONDS = 60
 
 # A rank's last word goes straight to the server, and may overtake the heartbeat that a neighbour carries.
 _UPSERT_SQL = f"""
-    INSERT INTO {Heartbeat._meta.db_table} AS kept (job_id, "rank", process, serial, pulse) VALUES (%s, %s, %s, %s, %s)
+    INSERT INTO {Heartbeat._meta.db_table} AS kept (job_id, "rank", process, serial, payload)
+    VALUES (%s, %s, %s, %s, %s)
     ON CONFLICT (job_id, "rank") DO UPDATE
-    SET process = excluded.process, serial = excluded.serial, pulse = excluded.pulse
+    SET process = excluded.process, serial = excluded.serial, payload = excluded.payload
     WHERE kept.process <> excluded.process OR kept.serial < excluded.serial
 """
 
@@ -52,7 +53,7 @@ def receive(cluster_id: int, job_id: str, beats: Sequence[RankHeartbeat]) -> Pro
             since = now if now - job.heard_at > silence_allowed(every) else job.heard_since
             ProbedJob.objects.filter(pk=job.pk).update(heard_at=now, heard_since=since)
         cursor.executemany(_UPSERT_SQL, rows)
-    if job.look_at < now - LOST_CHECK_SECONDS:
+    if job.next_check_at < now - LOST_CHECK_SECONDS:
         with atomic():
             schedule_check(job, now, every)
     return status_of(job)
@@ -62,7 +63,7 @@ def schedule_check(job: ProbedJob, now: float, every: float) -> None:
     """Looks fall on fixed times, so that two requests for the next one make one run."""
     gap = max(1, min(CHECK_INTERVAL_SECONDS, round(every)))
     due = (int(now) // gap + 1) * gap
-    ProbedJob.objects.filter(pk=job.pk).update(look_at=due)
+    ProbedJob.objects.filter(pk=job.pk).update(next_check_at=due)
     enqueue("reliability.tasks.watch_probes", job.cluster_id, [job.pk], not_before=datetime.fromtimestamp(due, UTC))
 
 

@@ -15,7 +15,7 @@ from ingest.clusters import node_name, related_nodes
 from ingest.outbox.claims import atomic
 from ingest.readers.ranks.heartbeats import RankPhase, ReceivedHeartbeat, write_snapshot
 from ingest.uploads import IncomingFile, accept_upload
-from reliability.models import NodeAction, Oddity, ProbedJob
+from reliability.models import DeviceAnomaly, NodeAction, ProbedJob
 from reliability.probes.corruption import check_corruption
 from reliability.probes.heartbeats import schedule_check
 from reliability.probes.slowdowns import check_pace
@@ -31,7 +31,7 @@ _decoder = msgspec.msgpack.Decoder(ReceivedHeartbeat)
 
 def watch_probes(probed_job_id: int) -> None:
     job = ProbedJob.objects.select_related("cluster").filter(pk=probed_job_id).first()
-    stored = job.heartbeats.order_by("rank").values_list("pulse", flat=True) if job else ()
+    stored = job.heartbeats.order_by("rank").values_list("payload", flat=True) if job else ()
     if not job or not (pulses := _of_last_launch([_decoder.decode(pulse) for pulse in stored])):
         return
     now, every, memory = timezone.now().timestamp(), pulses[0].beat.every, state_of(job)
@@ -39,14 +39,14 @@ def watch_probes(probed_job_id: int) -> None:
     oddities = _run_checks(job, memory, pulses, now)
     with atomic():
         # If another look got in between, that one goes on.
-        if not ProbedJob.objects.filter(pk=job.pk, memory=job.memory).update(memory=msgspec.msgpack.encode(memory)):
+        if not ProbedJob.objects.filter(pk=job.pk, state=job.state).update(state=msgspec.msgpack.encode(memory)):
             return
-        Oddity.objects.bulk_create(oddities, ignore_conflicts=True)
+        DeviceAnomaly.objects.bulk_create(oddities, ignore_conflicts=True)
         job.refresh_from_db(fields=["heard_at"])
         if job.heard_at > now - 2 * silence_allowed(every) or memory.launch.silent_for is not None:
             schedule_check(job, timezone.now().timestamp(), every)
         else:
-            ProbedJob.objects.filter(pk=job.pk).update(look_at=0)
+            ProbedJob.objects.filter(pk=job.pk).update(next_check_at=0)
 
 
 def forget_probes(cluster_id: int) -> None:
@@ -70,7 +70,7 @@ def _notice_a_new_launch(memory: ProbeState, pulses: Sequence[ReceivedHeartbeat]
     memory.launch.heard_at = max(pulse.heard_at for pulse in pulses)
 
 
-def _run_checks(job: ProbedJob, memory: ProbeState, pulses: list[ReceivedHeartbeat], now: float) -> list[Oddity]:
+def _run_checks(job: ProbedJob, memory: ProbeState, pulses: list[ReceivedHeartbeat], now: float) -> list[DeviceAnomaly]:
     launch, beat = memory.launch, pulses[0].beat
     live = still_heard(pulses, launch.heard_at)
     launch.drain = _newest_drain(job, pulses, launch.began)

@@ -64,4 +64,4 @@ class ProbeState(Struct):
 
 
 def state_of(job: ProbedJob) -> ProbeState:
-    return msgspec.msgpack.decode(job.memory, type=ProbeState) if job.memory else ProbeState()
+    return msgspec.msgpack.decode(job.state, type=ProbeState) if job.state else ProbeState()

@@ -99,7 +99,8 @@ def _own_changes(incident: Incident, wanted: Mapping[str, Any], revision: int) -
         if _audit_value(value) != entries[0].changes[name][0]:
             raise ConflictError(
                 f"{entries[-1].actor} has meanwhile set the {name.replace('_', ' ')} of incident {incident.pk} to "
-                f"{_audit_value(getattr(incident, name)) or 'nothing'}. Nothing was saved: look at that, then save again."
+                f"{_audit_value(getattr(incident, name)) or 'nothing'}. "
+                "Nothing was saved: look at that, then save again."
             )
         del own[name]
     return own

@@ -115,11 +115,11 @@ def override(actor: Actor, attempt: Attempt, answer: OverrideInput | None, reaso
 def override_incident(actor: Actor, incident: Incident, answer: OverrideInput | None, reason: str) -> list[Override]:
     """Override, or with no answer confirm, all its attempts. They stay together whatever the answer."""
     with lock_incident(incident, with_members=True) as incident:
-        attempt_ids = list(incident.verdicts.order_by("pk").values_list("pk", flat=True))
+        attempt_ids = list(incident.attempts.order_by("pk").values_list("pk", flat=True))
         if not attempt_ids:
             raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
         if answer and len(attempt_ids) > 1:
-            incident.verdicts.update(pinned=True)
+            incident.attempts.update(pinned=True)
         return _override(actor, incident.cluster_id, attempt_ids, answer, reason)
 
 
@@ -130,7 +130,9 @@ def _override(
     answer = answer and answer.checked(cluster_id)
     made, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
     for batch in chunked(attempt_ids, BATCH_SIZE):
-        for verdict in Verdict.objects.filter(pk__in=batch).select_related("attempt__diagnosis").order_by("pk"):
+        for verdict in (
+            Verdict.objects.filter(pk__in=batch).select_related("attempt__diagnosis", "grouping").order_by("pk")
+        ):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
             engine = ruling_in(diagnosis.body)
@@ -179,7 +181,7 @@ def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -
 
 
 def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reason: str) -> int:
-    rows = list(overrides.select_related("attempt__verdict"))
+    rows = list(overrides.select_related("attempt__verdict__grouping"))
     attempt_ids = [row.attempt_id for row in rows if row.attempt_id]
     restricted = bool(reason) and _have_several_owners(attempt_ids)
     overrides.update(
@@ -217,12 +219,13 @@ def lock_if_unchanged(attempt: Attempt, mark: str) -> Iterator[Verdict]:
     """Its verdict, while nobody else can change it. Raises ConflictError if that is no longer the marked one."""
     with atomic():
         lock_jobs_of([attempt.pk])
-        verdict = Verdict.objects.select_related("attempt", "override", "incident").get(attempt=attempt)
+        verdict = Verdict.objects.select_related("attempt", "override", "grouping__incident").get(attempt=attempt)
         if verdict_etag(verdict) != mark:
             source = verdict.override.author if verdict.override else "the engine"
             held = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
             raise ConflictError(
                 f"The verdict has changed since you opened the page. By {source}, it is now "
-                f"{describe_ruling(ruling_of(verdict))}{held}. Nothing was saved: save again if yours should still apply."
+                f"{describe_ruling(ruling_of(verdict))}{held}. "
+                "Nothing was saved: save again if yours should still apply."
             )
         yield verdict

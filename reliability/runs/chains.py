@@ -25,10 +25,20 @@ from reliability.metrics.timeline import (
     goodput,
     timeline_of,
 )
-from reliability.models import Run, Training
+from reliability.models import Run, TrainingAttempt
 from reliability.runs.attempts import RUN_ID_PREFIX, AttemptBatch, AttemptProgress, RunMember
 
-_TRAINING_COLUMNS = ("attempt_id", "cluster", "family", "start", "end", "run_id", "relative", "link", "course")
+_TRAINING_COLUMNS = (
+    "attempt_id",
+    "cluster",
+    "family",
+    "start",
+    "end",
+    "run_id",
+    "packed_attempt",
+    "packed_link",
+    "packed_progress",
+)
 _RUN_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
 _encode = msgspec.msgpack.Encoder().encode
 decode_link = msgspec.msgpack.Decoder(RunLink).decode
@@ -48,15 +58,16 @@ class RunChanges(NamedTuple):
     known_runs: set[int]  # of `runs`, those that had attempts before
 
 
-def decode_member(row: Training) -> LinkedMember:
+def decode_member(row: TrainingAttempt) -> LinkedMember:
     return LinkedMember(
-        RunMember(row.family, _decode_relative(row.relative), _decode_progress(row.course)), decode_link(row.link)
+        RunMember(row.family, _decode_relative(row.packed_attempt), _decode_progress(row.packed_progress)),
+        decode_link(row.packed_link),
     )
 
 
 def relink(cluster_id: int, reading: AttemptBatch) -> RunChanges:
     """Chaining goes forward in time, so each family is chained again only from its earliest change."""
-    held = Training.objects.filter(pk__among=reading.ids)
+    held = TrainingAttempt.objects.filter(pk__among=reading.ids)
     families = {*held.values_list("family", flat=True), *(member.family for member in reading.members.values())}
     lock_keys(cluster_id, "run family", families)
     since: dict[str, float] = defaultdict(lambda: inf)
@@ -93,8 +104,10 @@ def _stored_families(since: Mapping[str, float], left_out: set[int]) -> dict[str
     families: dict[str, list[RunEnd]] = {family: [] for family in since}
     earliest = {family: start - MAX_PAUSE - HOUR for family, start in since.items()}
     for together in map_reduce(since, lambda family: since[family] // MAX_PAUSE).values():
-        rows = Training.objects.filter(family__among=together, end__gte=min(earliest[family] for family in together))
-        for pk, family, end, relative, link in rows.values_list("pk", "family", "end", "relative", "link"):
+        rows = TrainingAttempt.objects.filter(
+            family__among=together, end__gte=min(earliest[family] for family in together)
+        )
+        for pk, family, end, relative, link in rows.values_list("pk", "family", "end", "packed_attempt", "packed_link"):
             if end >= earliest[family] and pk not in left_out:
                 families[family].append(RunEnd(_decode_relative(relative), decode_link(link)))
     return families
@@ -105,7 +118,7 @@ def _whole_runs(
 ) -> dict[int, list[LinkedMember]]:
     runs: dict[int, list[LinkedMember]] = {run: [] for run in run_ids}
     found = [LinkedMember(member, links[attempt]) for attempt, member in reading.members.items()]
-    for row in Training.objects.filter(run_id__among=known) if known else ():
+    for row in TrainingAttempt.objects.filter(run_id__among=known) if known else ():
         if row.pk not in reading.ids:
             member, link = decode_member(row)
             found.append(LinkedMember(member, links.get(row.pk, link)))
@@ -117,7 +130,7 @@ def _whole_runs(
 def save_runs(cluster_id: int, relinking: RunChanges, runs: Iterable[Run]) -> None:
     """Call it in a transaction."""
     if relinking.outdated:
-        Training.objects.filter(pk__among=relinking.outdated).delete()
+        TrainingAttempt.objects.filter(pk__among=relinking.outdated).delete()
     if relinking.known_runs:
         Run.objects.filter(pk__among=relinking.known_runs).delete()
     trainings = (
@@ -125,7 +138,7 @@ def save_runs(cluster_id: int, relinking: RunChanges, runs: Iterable[Run]) -> No
         for (family, one, course), link in flatten(relinking.runs.values())
         if one.attempt in relinking.changed
     )
-    insert_rows(Training, _TRAINING_COLUMNS, trainings)
+    insert_rows(TrainingAttempt, _TRAINING_COLUMNS, trainings)
     insert_rows(Run, _RUN_COLUMNS, map(attrgetter(*_RUN_COLUMNS), runs))
 
 

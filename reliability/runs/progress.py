@@ -19,7 +19,7 @@ from ingest.locks import lock_keys
 from ingest.models import Attempt, Cluster, JobAlias, OutputRange
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from reliability.models import ReportedMark
+from reliability.models import ReportedProgress
 
 # The order of marks that share an instant.
 _ORDER = [ProgressKind(kind) for kind in ("run", "loaded", "started", "step", "saving", "staged", "saved", "finished")]
@@ -54,7 +54,7 @@ def reported_progress(cluster: Cluster, jobs: Collection[str]) -> dict[str, list
         aliases = JobAlias.objects.filter(job__cluster=cluster, job__scheduler_id__among=parts)
         for alias, job in aliases.exclude(alias__startswith="/").values_list("alias", "job__scheduler_id"):
             jobs_by_name.setdefault(alias, []).append(job)
-    rows = ReportedMark.objects.filter(cluster=cluster, job__among=jobs_by_name.keys())
+    rows = ReportedProgress.objects.filter(cluster=cluster, job__among=jobs_by_name.keys())
     found: dict[str, list[TimedPoint]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.time, _ORDER.index(ProgressKind(row.kind)))):
         for job in jobs_by_name[row.job]:
@@ -74,14 +74,14 @@ class ProgressReport(NamedTuple):
 
 def report_progress(cluster_id: int, job: str, reports: Sequence[ProgressReport], run: str = "") -> None:
     """They may come twice, in any order, and before the job's record. `run` names the run that the job belongs to."""
-    of_job = ReportedMark.objects.filter(cluster_id=cluster_id, job=job)
-    rows = [ReportedMark(cluster_id=cluster_id, job=job, **report._asdict()) for report in reports]
+    of_job = ReportedProgress.objects.filter(cluster_id=cluster_id, job=job)
+    rows = [ReportedProgress(cluster_id=cluster_id, job=job, **report._asdict()) for report in reports]
     with atomic():
         lock_keys(cluster_id, "reported progress", [job])
         if run and not of_job.filter(kind=ProgressKind.RUN, run=run).exists():
             time = min((report.time for report in reports), default=timezone.now())
-            rows.append(ReportedMark(cluster_id=cluster_id, job=job, kind=ProgressKind.RUN, time=time, run=run))
-        ReportedMark.objects.bulk_create(rows, 1000, ignore_conflicts=True)
+            rows.append(ReportedProgress(cluster_id=cluster_id, job=job, kind=ProgressKind.RUN, time=time, run=run))
+        ReportedProgress.objects.bulk_create(rows, 1000, ignore_conflicts=True)
         if times := [report.time for report in reports]:
             near = Q(time__range=(min(times) - 2 * STEP_SPACING, max(times) + 2 * STEP_SPACING))
             for spare in chunked(_redundant_steps(list(of_job.filter(near).order_by("time", "pk"))), 1000):
@@ -92,7 +92,7 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[ProgressReport]
     enqueue("reliability.tasks.update_runs", cluster_id, {*named, *by_raw_id.values_list("pk", flat=True)})
 
 
-def _redundant_steps(marks: Sequence[ReportedMark]) -> list[int]:
+def _redundant_steps(marks: Sequence[ReportedProgress]) -> list[int]:
     """In a steady rise, one step every few minutes says all. Those around anything else are kept."""
     spare, kept = [], marks[0]
     for mark, following in pairwise(marks[1:]):

@@ -17,7 +17,7 @@ from reliability.metrics.rates import CheckpointAdvice, advise_interval
 from reliability.metrics.run_links import LinkReason
 from reliability.metrics.segments import TrainingSegment
 from reliability.metrics.timeline import Bucket, RunTimeline
-from reliability.models import Run, Training, Verdict
+from reliability.models import Run, TrainingAttempt, Verdict
 from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, timeline_for
 
 
@@ -66,13 +66,15 @@ class RunDetail(Struct, frozen=True):
 
 def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None:
     """None if it has gone meanwhile. The failure rate behind its advice is that of the jobs in `scope`."""
-    linked = [decode_member(row) for row in Training.objects.filter(run_id=run.pk).order_by("start", "pk")]
+    linked = [decode_member(row) for row in TrainingAttempt.objects.filter(run_id=run.pk).order_by("start", "pk")]
     if not linked:
         return None
     members = [one.member for one in linked]
     timeline = timeline_for(members)
     entries = entries_of(members, timeline)
-    rows = Verdict.objects.filter(pk__in=entries).values_list("pk", "attempt__outcome", "sub_domain", "incident")
+    rows = Verdict.objects.filter(pk__in=entries).values_list(
+        "pk", "attempt__outcome", "sub_domain", "grouping__incident"
+    )
     verdicts = {pk: (outcome, sub_domain, incident) for pk, outcome, sub_domain, incident in rows}
     stints = [stint for member in members for stint in member.course.stints]
     advice = _advice(run, stints, timeline, scope)
@@ -157,7 +159,7 @@ def runs_of(scope: MetricsScope) -> QuerySet[Run]:
 
 
 def run_of_attempt(attempt_id: int, scope: MetricsScope) -> Run | None:
-    return runs_of(scope).filter(pk__in=Training.objects.filter(pk=attempt_id).values("run_id")).first()
+    return runs_of(scope).filter(pk__in=TrainingAttempt.objects.filter(pk=attempt_id).values("run_id")).first()
 
 
 def runs_during(cluster: Cluster, window: Interval, scope: MetricsScope) -> QuerySet[Run]:

@@ -13,7 +13,7 @@ from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
 from reliability.metrics.ledger import MEASURES, AttemptUsage
-from reliability.models import LedgerEntry, Resume, Rollup
+from reliability.models import LedgerEntry, Rollup, RunResumption
 
 decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -108,9 +108,9 @@ def save_ledger_changes(cluster_id: int, posting: LedgerChanges) -> None:
     """Call it in a transaction."""
     if posting.replaced:
         LedgerEntry.objects.filter(pk__among=posting.replaced).delete()
-        Resume.objects.filter(attempt_id__among=posting.replaced).delete()
+        RunResumption.objects.filter(attempt_id__among=posting.replaced).delete()
     insert_rows(LedgerEntry, _ENTRY_COLUMNS, posting.entries)
-    insert_rows(Resume, _RESUMPTION_COLUMNS, posting.resumes)
+    insert_rows(RunResumption, _RESUMPTION_COLUMNS, posting.resumes)
     _add_to_rollups(cluster_id, posting.differences)
 
 

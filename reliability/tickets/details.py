@@ -106,11 +106,11 @@ class TicketDetails(Struct):
 
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
     """With `own`, only what those attempts show: outages' reasons, notes and nodes' logs may tell of other jobs."""
-    verdicts = incident.verdicts.order_by("fault_time", "pk")
+    verdicts = incident.verdicts.order_by("grouping__fault_time", "pk")
     faults = incident.faults.select_related("node", "stream").order_by("start", "pk")
     if own is not None:
         verdicts, faults = verdicts.filter(attempt__in=own), faults.filter(attempt__in=own)
-    listed = list(verdicts.select_related("attempt").defer("attempt__record_json")[:MAX_ATTEMPTS])
+    listed = list(verdicts.select_related("attempt", "grouping").defer("attempt__record_json")[:MAX_ATTEMPTS])
     read = verdicts_with_diagnoses(incident, verdicts)
     found, outages = list(faults[:MAX_ATTEMPTS]), incident.outages.select_related("node").order_by("start", "pk")
     attempts = [_attempt(verdict) for verdict in listed]
@@ -132,7 +132,7 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
 def verdicts_with_diagnoses(incident: Incident, verdicts: QuerySet[Verdict]) -> list[Verdict]:
     """The lead and the first few, with their diagnoses."""
     loaded = verdicts.select_related("attempt__diagnosis").prefetch_related("attempt__diagnosis__cited_files")
-    return list(dict.fromkeys([*loaded.filter(pk=incident.lead_id or 0), *loaded[:MAX_DIAGNOSES]]))
+    return list(dict.fromkeys([*loaded.filter(pk=incident.primary_attempt_id or 0), *loaded[:MAX_DIAGNOSES]]))
 
 
 def _attempt(verdict: Verdict) -> TicketAttempt:

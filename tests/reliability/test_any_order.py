@@ -10,7 +10,7 @@ from ingest.outbox.inline import run_due_tasks
 from reliability.incidents.grouping import regroup_attempts
 from reliability.incidents.keys import fault_member, outage_member, verdict_members
 from reliability.incidents.partition import partition
-from reliability.models import Incident, NodeFault, Outage, StoredTie, Verdict
+from reliability.models import Incident, NodeFault, Outage, StoredGroupingKey, Verdict
 from reliability.review.incident_edits import merge
 from reliability.verdicts import update_verdicts
 from tests.reliability.scenes import IMPORT_ERROR, at, grouped, job, killed, outage, xid
@@ -92,7 +92,7 @@ def test_grouping_one_change_at_a_time_ends_as_grouping_all_at_once(cluster, rit
 
         assert as_stored() == all_at_once(cluster)
         live = set(Incident.objects.live().values_list("pk", flat=True))
-        assert set(StoredTie.objects.values_list("incident_id", flat=True)) == live
+        assert set(StoredGroupingKey.objects.values_list("incident_id", flat=True)) == live
         assert all(one.attempt_count == one.verdicts.count() for one in Incident.objects.all())
         transaction.set_rollback(True)
 

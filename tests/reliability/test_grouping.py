@@ -8,7 +8,17 @@ from django.utils import timezone
 from ingest.clusters import delete_cluster
 from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
-from reliability.models import AuditEntry, Incident, NodeFault, Note, Outage, Override, StoredTie, Verdict
+from reliability.models import (
+    AuditEntry,
+    Incident,
+    IncidentAttempt,
+    NodeFault,
+    Note,
+    Outage,
+    Override,
+    StoredGroupingKey,
+    Verdict,
+)
 from reliability.models.incidents import unresolved_faults
 from reliability.review.notes import add_note
 from reliability.review.overrides import confirm
@@ -50,7 +60,7 @@ def test_a_dead_gpu_that_killed_three_jobs_is_one_incident(send, cluster):
     incident = incident_of(1)
     assert grouped() == [["1", "2", "3"], ["4"]]
     assert (incident.kind, incident.sub_domain, incident.node_list) == ("node", "hardware", "gpu-01")
-    assert (incident.start, incident.end, incident.lead) == (at(99), at(500), attempt(1))
+    assert (incident.start, incident.end, incident.primary_attempt) == (at(99), at(500), attempt(1))
     assert (incident.job_loss, incident.loss_estimated) == (3 * 0.5 * 8, True)
     assert Incident.objects.failures().count() == 2
 
@@ -58,7 +68,7 @@ def test_a_dead_gpu_that_killed_three_jobs_is_one_incident(send, cluster):
 def test_jobs_that_ended_well_or_by_the_scheduler_have_no_incident(send, cluster):
     send(cluster, job(1, 100, state="COMPLETED") | job(2, 100, state="PREEMPTED"))
 
-    assert list(Verdict.objects.values_list("incident", "gpu_hours_lost")) == [(None, 0), (None, 0)]
+    assert [(one.incident, one.gpu_hours_lost) for one in Verdict.objects.all()] == [(None, 0), (None, 0)]
 
 
 def test_a_clean_attempts_verdict_is_the_same_whichever_way_it_is_written(send, cluster):
@@ -69,6 +79,7 @@ def test_a_clean_attempts_verdict_is_the_same_whichever_way_it_is_written(send, 
     run_due_tasks()
 
     assert Verdict.objects.values().get() == first | {"version": 2}
+    assert not IncidentAttempt.objects.exists()
 
 
 def test_one_owners_same_error_in_a_row_is_one_incident(send, cluster):
@@ -268,5 +279,5 @@ def test_removing_a_cluster_removes_all_its_judgements(send, cluster, rita):
 
     delete_cluster(cluster)
 
-    for model in (AuditEntry, Incident, NodeFault, Note, Outage, Override, StoredTie, Verdict):
+    for model in (AuditEntry, Incident, IncidentAttempt, NodeFault, Note, Outage, Override, StoredGroupingKey, Verdict):
         assert not model.objects.exists()

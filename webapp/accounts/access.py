@@ -11,7 +11,7 @@ from attribution.enums import EvidenceRole
 from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
-from reliability.models import AuditEntry, Incident, Note, Override, UnexplainedLine, Verdict
+from reliability.models import AuditEntry, Incident, IncidentAttempt, Note, Override, UnexplainedLine
 from reliability.models.incidents import IncidentQuerySet
 from webapp.accounts.models import Principal, Token
 
@@ -63,22 +63,24 @@ def own_attempts(principal: Principal) -> QuerySet[Attempt] | None:
 
 def visible_incidents(principal: Principal) -> IncidentQuerySet:
     """A limited viewer sees those with one of its jobs, and the addresses that redirect to those."""
-    if (own := own_verdicts(principal)) is None:
+    if (own := own_incident_attempts(principal)) is None:
         return Incident.objects.all()
     return Incident.objects.filter(Exists(own.filter(incident=Coalesce(OuterRef("merged_into"), OuterRef("pk")))))
 
 
 def listed_incidents(principal: Principal) -> IncidentQuerySet:
     """The visible ones that are live."""
-    own, live = own_verdicts(principal), Incident.objects.live()
+    own, live = own_incident_attempts(principal), Incident.objects.live()
     return live if own is None else live.filter(pk__in=own.values("incident"))
 
 
-def own_verdicts(principal: Principal) -> QuerySet[Verdict] | None:
+def own_incident_attempts(principal: Principal) -> QuerySet[IncidentAttempt] | None:
     """Those of `own_attempts` that are in an incident."""
     if not principal.can_read:
-        return Verdict.objects.none()
-    return Verdict.objects.filter(_owned_by(principal), incident__isnull=False) if principal.is_limited else None
+        return IncidentAttempt.objects.none()
+    return (
+        IncidentAttempt.objects.filter(_owned_by(principal), incident__isnull=False) if principal.is_limited else None
+    )
 
 
 def visible_notes(principal: Principal) -> QuerySet[Note]:

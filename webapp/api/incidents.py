@@ -29,7 +29,7 @@ from reliability.tickets import details
 from reliability.tickets.bundle import write_bundle
 from reliability.tickets.details import details_of
 from reliability.tickets.markup import as_html, as_jira, as_markdown
-from webapp.accounts.access import listed_incidents, own_attempts, own_verdicts, visible_incidents
+from webapp.accounts.access import listed_incidents, own_attempts, own_incident_attempts, visible_incidents
 from webapp.accounts.links import site_address
 from webapp.accounts.models import User, reviewers
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, principal_of
@@ -213,7 +213,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
         order = given.pop("ordering").removeprefix("-")
         paginator = IncidentPages("start" if principal.is_limited else order)
-        found = IncidentSearch(**given).among(listed_incidents(principal), own_verdicts(principal))
+        found = IncidentSearch(**given).among(listed_incidents(principal), own_incident_attempts(principal))
         response = paginator.get_paginated_response(self._shown(paginator.paginate_queryset(found.incidents, request)))
         response.data["texts_from"] = found.texts_from
         return response

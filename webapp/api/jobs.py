@@ -90,7 +90,7 @@ class AttemptFilter(window_filters("when", "It ended, or else started, then or l
     cause = filters.CharFilter("verdict__cause")
     overridden = filters.BooleanFilter("verdict__overridden")
     engine_changed = filters.BooleanFilter("verdict__engine_changed")
-    incident = IdFilter("verdict__incident")
+    incident = IdFilter("verdict__grouping__incident")
     confidence = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Confidence])
     node = filters.CharFilter(method="on_node", help_text="It ran on this node.")
 
@@ -105,9 +105,9 @@ class AttemptFilter(window_filters("when", "It ended, or else started, then or l
 class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
     """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed."""
 
-    queryset = Attempt.objects.select_related("cluster", "diagnosis", "verdict__override").prefetch_related(
-        "diagnosis__cited_files"
-    )
+    queryset = Attempt.objects.select_related(
+        "cluster", "diagnosis", "verdict__override", "verdict__grouping"
+    ).prefetch_related("diagnosis__cited_files")
     serializer_class = AttemptSerializer
     permission_classes = [CanRead]
     filter_backends = [filters.DjangoFilterBackend, OrderingFilter]

@@ -36,8 +36,8 @@ class OutageSerializer(serializers.ModelSerializer[Outage]):
     node_id = serializers.IntegerField()
     kind = serializers.CharField(help_text="fault, planned or neither: a reviewer's word, else `recorded_kind`.")
     recorded_kind = serializers.CharField()
-    sub_domain = serializers.CharField(source="standing_sub_domain")
-    cause = serializers.CharField(source="standing_cause")
+    sub_domain = serializers.CharField(source="effective_sub_domain")
+    cause = serializers.CharField(source="effective_cause")
     origins = serializers.ListField(child=serializers.CharField())
     overridden = serializers.BooleanField()
 

@@ -42,7 +42,7 @@ def trial_notification(target: AlertTarget) -> Notification:
 def alerts_notification(message: Message) -> Notification | None:
     """None if all that it was about has been deleted."""
     costliest = F("incident__gpu_hours_lost").desc(nulls_last=True)
-    alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-standing", costliest, "pk")
+    alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-active", costliest, "pk")
     if not (letters := [_single_alert(alert) for alert in alerts[:MAX_LISTED_ALERTS]]):
         return None
     letter = letters[0]

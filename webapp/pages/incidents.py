@@ -25,7 +25,7 @@ from reliability.redaction import redact_incidents
 from webapp.accounts.access import (
     listed_incidents,
     own_attempts,
-    own_verdicts,
+    own_incident_attempts,
     visible_answer,
     visible_attempts,
     visible_incidents,
@@ -149,7 +149,7 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
     search = form.search() if form.is_valid() else IncidentSearch()
     # The sub-domains are counted before one is chosen.
     found, texts_from = replace(search, sub_domain="", thorough=search.thorough or wants_csv(request)).among(
-        visible if form.is_valid() else visible.none(), own_verdicts(principal)
+        visible if form.is_valid() else visible.none(), own_incident_attempts(principal)
     )
     incidents = found.filter(sub_domain=search.sub_domain) if search.sub_domain else found
     # An order by cost would tell a limited viewer what other teams' jobs lost.
@@ -222,9 +222,13 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
 
     similar = similar_incidents(incident, listed_incidents(principal), MOST_SIMILAR)
     redact_incidents([incident, *(one.incident for one in similar)], own_attempts(principal))
-    attempts = visible_attempts(principal).filter(verdict__incident=incident).defer("record_json")
-    listed = list(attempts.select_related("verdict__override").order_by("verdict__fault_time", "pk")[:MOST_LISTED])
-    lead = attempts.select_related("diagnosis", "verdict__override").filter(pk=incident.lead_id or 0).first()
+    attempts = visible_attempts(principal).filter(verdict__grouping__incident=incident).defer("record_json")
+    listed = list(
+        attempts.select_related("verdict__override", "verdict__grouping").order_by(
+            "verdict__grouping__fault_time", "pk"
+        )[:MOST_LISTED]
+    )
+    lead = attempts.select_related("diagnosis", "verdict__override").filter(pk=incident.primary_attempt_id or 0).first()
     # What a node's log says may tell of another team's job.
     outages, faults = incident.outages.select_related("node"), incident.faults.select_related("node", "stream")
     own_faults = [] if principal.is_limited else list(faults.filter(attempt=None).order_by("start", "pk")[:MOST_LISTED])

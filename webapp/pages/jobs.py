@@ -211,7 +211,7 @@ def _new_answers(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
 def job_page(request: HttpRequest, pk: int) -> HttpResponse:
     principal = principal_of(request)
     attempts = visible_attempts(principal)
-    attempt = get_object_or_404(attempts.select_related("cluster", "diagnosis", "verdict__incident"), pk=pk)
+    attempt = get_object_or_404(attempts.select_related("cluster", "diagnosis", "verdict__grouping__incident"), pk=pk)
     diagnosis = chosen_diagnosis(attempt, request.GET.get("diagnosis", ""))
     outputs = attempt.outputs.filter(stream__in=visible_streams(principal)).select_related("stream")
     others = attempts.filter(parent_job=attempt.parent_job_id).annotate(standing=F("verdict__sub_domain"))

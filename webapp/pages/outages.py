@@ -39,7 +39,7 @@ KIND_CHOICES = [
 MOST_ENTRIES = 50
 COLUMNS = {
     **attributes("id", cluster="cluster.name", node="node.name", start_utc="start", end_utc="end"),
-    **attributes("kind", "reason", sub_domain="standing_sub_domain", cause="standing_cause", incident="incident_id"),
+    **attributes("kind", "reason", sub_domain="effective_sub_domain", cause="effective_cause", incident="incident_id"),
     **attributes("gpus", "recorded_kind", "origins", "overridden", "edited"),
 }
 

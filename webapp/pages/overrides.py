@@ -125,5 +125,5 @@ VERDICT_FORMS = {form.verb: form for form in (ConfirmForm, OverrideForm, Withdra
 def review_verdict(request: HttpRequest, pk: int, verb: str) -> HttpResponse:
     if verb not in VERDICT_FORMS:
         raise Http404
-    verdict = get_object_or_404(Verdict.objects.select_related("attempt", "incident", "override"), pk=pk)
+    verdict = get_object_or_404(Verdict.objects.select_related("attempt", "grouping__incident", "override"), pk=pk)
     return submit(request, VERDICT_FORMS[verb](request.POST, verdict))

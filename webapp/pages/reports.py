@@ -142,7 +142,7 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "commentary": commentary,
         "changes": changes_since(report, layout.content),
         "later": drafts.issues_of(report.cluster, report.window).filter(issue__gt=report.issue).first(),
-        "targets": [one.name for one in AlertTarget.objects.hearing_of(report.cluster) if "report" in one.events],
+        "targets": [one.name for one in AlertTarget.objects.for_cluster(report.cluster) if "report" in one.events],
         "deliveries": report.messages.select_related("target").order_by("pk"),
     }
     return render(request, "reports/detail.html", context, status=status)

@@ -8,7 +8,16 @@ from pytest import approx  # noqa: PT013
 from ingest.models import Attempt, Cluster
 from ingest.outbox.inline import run_due_tasks
 from reliability.metrics.ledger import MEASURES
-from reliability.models import Incident, LedgerEntry, Resume, Rollup, Run, Training, Verdict
+from reliability.models import (
+    Incident,
+    IncidentAttempt,
+    LedgerEntry,
+    Rollup,
+    Run,
+    RunResumption,
+    TrainingAttempt,
+    Verdict,
+)
 from reliability.review.overrides import OverrideInput, override
 from reliability.runs.updates import rebuild_runs
 from tests.reliability.figures.training import buckets, figures, log, metrics_query, record
@@ -38,10 +47,15 @@ def derived():
     return [
         sorted(Rollup.objects.values_list("detail", "monthly", "day", "key", *MEASURES)),
         sorted((pk, bytes(packed)) for pk, packed in LedgerEntry.objects.values_list("pk", "packed")),
-        sorted((pk, bytes(link)) for pk, link in Training.objects.values_list("pk", "link")),
-        sorted(Resume.objects.values_list("attempt_id", "at", "seconds", "sub_domain")),
+        sorted((pk, bytes(link)) for pk, link in TrainingAttempt.objects.values_list("pk", "packed_link")),
+        sorted(RunResumption.objects.values_list("attempt_id", "at", "seconds", "sub_domain")),
         list(Run.objects.order_by("pk").values()),
-        sorted(Verdict.objects.values_list("pk", "gpu_hours_lost", "loss_estimated")),
+        sorted(
+            [
+                (one.pk, one.gpu_hours_lost, hasattr(one, "grouping") and one.grouping.loss_estimated)
+                for one in Verdict.objects.all()
+            ]
+        ),
     ]
 
 
@@ -64,7 +78,7 @@ def test_incremental_and_rebuilt_rollups_agree(send, rita, history):
         # These windows are summed from the ledger, and the whole days from the rollups.
         assert buckets(cluster, (1, 2 * DAY - 1)) == buckets(cluster, (0, 2 * DAY))
         lost = figures(cluster).gpu_hours_lost.jobs
-        assert sum(Verdict.objects.values_list("gpu_hours_lost", flat=True)) == approx(lost)
+        assert sum(IncidentAttempt.objects.values_list("gpu_hours_lost", flat=True)) == approx(lost)
         assert sum(Incident.objects.live().values_list("job_loss", flat=True)) <= lost + 1e-6
         transaction.set_rollback(True)
 

@@ -3,7 +3,7 @@ from pytest import approx  # noqa: PT013
 from attribution.evidence import ProgressKind
 from ingest.models import Attempt
 from ingest.outbox.inline import run_due_tasks
-from reliability.models import Incident, ReportedMark
+from reliability.models import Incident, ReportedProgress
 from reliability.runs.progress import ProgressReport, report_progress
 from tests.reliability.figures.training import (
     buckets,
@@ -157,7 +157,7 @@ def test_reported_progress_may_come_first_twice_and_out_of_order(cluster, send):
     run_due_tasks()
 
     assert buckets(cluster) == WORKED
-    assert ReportedMark.objects.count() < 100
+    assert ReportedProgress.objects.count() < 100
 
 
 def test_absurd_times_and_sizes_do_not_stop_the_tally(cluster, send):

@@ -168,7 +168,9 @@ def test_a_pruned_attempts_incident_follows_the_zone(send, cluster, case):
     move(cluster, "Asia/Tokyo")
 
     def faults(one):
-        return sorted(one.attempts.values_list("verdict__fault_time", "verdict__incident__start", "sub_domain"))
+        return sorted(
+            one.attempts.values_list("verdict__fault_time", "verdict__grouping__incident__start", "sub_domain")
+        )
 
     assert (faults(cluster), failures_and_goodput(cluster)) == (faults(fresh), failures_and_goodput(fresh))
 

@@ -69,7 +69,7 @@ def test_a_heartbeat_that_was_overtaken_changes_nothing(job):
     job.post([last])
     job.post([earlier])
 
-    assert msgspec.msgpack.decode(Heartbeat.objects.get().pulse, type=ReceivedHeartbeat).beat.phase == "finished"
+    assert msgspec.msgpack.decode(Heartbeat.objects.get().payload, type=ReceivedHeartbeat).beat.phase == "finished"
 
 
 def test_a_nodes_heartbeats_take_a_fixed_number_of_queries(job, django_assert_max_num_queries):

@@ -45,7 +45,7 @@ def test_it_says_what_broke_why_and_what_to_do(viewer, incident):
 
     assert incident.title in text
     assert "Drain gpu-01" in text
-    assert f"/logs/{Stream.objects.get(kind='syslog').pk}/?attempt={incident.lead_id}&amp;line=1" in text
+    assert f"/logs/{Stream.objects.get(kind='syslog').pk}/?attempt={incident.primary_attempt_id}&amp;line=1" in text
     assert ("Job 1<" in text, "Job 2<" in text, "<dialog" in text) == (True, True, False)
 
 

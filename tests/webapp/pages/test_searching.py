@@ -17,7 +17,7 @@ def one_old_and_one_new(cluster, send, monkeypatch):
 
 
 def incidents(client, query):
-    return [each.lead.job for each in client.get(f"/incidents/?order=newest&{query}").context["page"].items]
+    return [each.primary_attempt.job for each in client.get(f"/incidents/?order=newest&{query}").context["page"].items]
 
 
 @pytest.mark.parametrize("found", [listed, incidents])

@@ -42,7 +42,9 @@ def _page(context: template.RequestContext) -> dict[str, Any]:
 @register.inclusion_tag("review/verdict.html", takes_context=True)
 def verdict_review(context: template.RequestContext, attempt: Attempt, whole_incident: bool = False) -> dict[str, Any]:
     """One query. Use it once on a page."""
-    verdict = Verdict.objects.select_related("override__diagnosis", "incident").filter(attempt=attempt).first()
+    verdict = (
+        Verdict.objects.select_related("override__diagnosis", "grouping__incident").filter(attempt=attempt).first()
+    )
     if verdict is None:
         return {}
     verdict.attempt, principal = attempt, principal_of(context.request)
