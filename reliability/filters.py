@@ -155,7 +155,7 @@ def _naming(word: str, members: QuerySet[IncidentAttempt]) -> set[int]:
     return {
         *([int(number)] if number.isdecimal() and len(number) <= MAX_ID_DIGITS else []),
         *_blaming(word),
-        *theirs.filter(pk__in=Attempt.objects.filter(of_job(word))),
+        *theirs.filter(verdict__attempt__in=Attempt.objects.filter(of_job(word))),
         *theirs.filter(Q(user=word) | Q(account=word)),
     }
 
