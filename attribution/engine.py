@@ -22,7 +22,7 @@ from attribution.scope.attempt_scope import AttemptScope, scope_attempt
 from attribution.scope.clocks import HOUR
 from attribution.scope.places import Places
 from attribution.scope.progress import ObservedProgress
-from attribution.story.errors import with_gravity
+from attribution.story.errors import with_severity
 from attribution.times import TimeBasis, format_duration
 from attribution.topology import Topology
 
@@ -150,7 +150,7 @@ def _through_the_stages(
         scope, events = scope_attempt(attempt, evidence, rules, zone, topology, observation, clock_errors)
         if events:
             decoded = place_corruption(decode_stacks(decode_xids(events, rules), rules), scope)
-            events = with_gravity(classify_unknown(decoded, rules), scope)
+            events = with_severity(classify_unknown(decoded, rules), scope)
         return judge(events, scope), scope
 
     return allowing_for_clocks(judge_with)

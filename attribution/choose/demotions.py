@@ -1,4 +1,4 @@
-"""Setting aside what cannot be the cause. Each filter gives its reason in words."""
+"""Filters that demote the events which cannot be the cause. Each filter gives its reason in words."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -50,11 +50,11 @@ class Demotion(NamedTuple):
 
 
 Demotions = dict[Event, Demotion]
-_Found = Iterator[tuple[Event, str]]
+_Reasons = Iterator[tuple[Event, str]]
 
 
 def demote_unrelated(events: Sequence[Event], scope: AttemptScope) -> Demotions:
-    filters: dict[DemotionFilter, Callable[[Sequence[Event], AttemptScope], _Found]] = {
+    filters: dict[DemotionFilter, Callable[[Sequence[Event], AttemptScope], _Reasons]] = {
         DemotionFilter.OTHER_NODE: _on_other_nodes,
         DemotionFilter.OTHER_JOB: _of_other_jobs,
         DemotionFilter.BEFORE_START: _before_start,
@@ -71,18 +71,18 @@ def demote_unrelated(events: Sequence[Event], scope: AttemptScope) -> Demotions:
     return demotions
 
 
-def _on_other_nodes(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _on_other_nodes(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for event in events if scope.places.allocation else ():
         if event.on_node and event.node and event.node not in scope.places.nodes:
             yield event, "The job did not run on this node."
 
 
-def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     """The kernel names the job on one line of an out-of-memory report, and only the process on the next."""
     yield from _of_earlier_runs(events, scope)
-    ours = {scope.attempt.job, scope.attempt.raw_id, *(job for one in scope.outputs for job in one.scan.job_ids)}
+    ours = {scope.attempt.job, scope.attempt.raw_id, *(job for output in scope.outputs for job in output.scan.job_ids)}
     known = scope.attempt.raw_id or (scope.attempt.state and scope.attempt.job.isdigit())
-    if not (known or any(one.scan.job_ids for one in scope.outputs)):
+    if not (known or any(output.scan.job_ids for output in scope.outputs)):
         return
     named = [event for event in events if event.on_node and event.details.get("job", scope.attempt.job) not in ours]
     owners: dict[object, str] = {
@@ -95,36 +95,42 @@ def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Found:
             yield event, f"It concerns job {job}."
 
 
-def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Found:
-    """Job after job may append to one file. Where no record gives the start, the file is about the last of them."""
-    notices = [e for e in events if e.in_job and e.match.speaker is Speaker.SCHEDULER and e.time is not None]
+def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
+    """Several jobs may append to one file. If no record gives the start, the attempt is the last of them."""
+    notices = [
+        event
+        for event in events
+        if event.in_job and event.match.speaker is Speaker.SCHEDULER and event.time is not None
+    ]
     notices.sort(key=lambda notice: notice.line)
     begun = {notice.file: scope.start if scope.attempt.start else notice.latest for notice in notices}
     ends = {
-        one.file: one.line for one in notices if one.symptom.outcome and one.latest < begun[one.file] - GRACE_SECONDS
+        notice.file: notice.line
+        for notice in notices
+        if notice.symptom.outcome and notice.latest < begun[notice.file] - GRACE_SECONDS
     }
     for event in events if ends else ():
         if event.in_job and event.line <= ends.get(event.file, 0):
             yield event, "It belongs to an earlier run that wrote to the same file."
 
 
-def _before_start(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _before_start(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for event in events:
-        # What ended the node's last job can lie within the clocks' skew of this one's start.
+        # The fault that ended the node's previous job can be within the clock skew of this job's start.
         if event.on_node and event.latest < scope.start:
             yield event, f"It came {format_duration(scope.start - event.latest)} before the job started."
 
 
-def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     node_died = scope.attempt.state == "NODE_FAIL"
     for event in events:
-        # A health check reports what is still wrong, and a node that died is heard again when it has restarted.
+        # A health check reports what is still wrong, and a node that died logs again after it has restarted.
         late = event.symptom.reported_late and (event.source is EvidenceSource.HEALTH or node_died)
         if event.on_node and event.earliest > scope.end + MAX_CLOCK_SKEW and not late:
             yield event, f"It came {format_duration(event.earliest - scope.end)} after the job ended."
 
 
-def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     boots: dict[tuple[str, str | None], Event] = {}
     for event in (event for event in events if event.source is EvidenceSource.SYSLOG):
         stamp = event.match.stamp
@@ -139,11 +145,11 @@ def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Found:
                 yield event, "It came while the node was starting up."
 
 
-def _notices(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _notices(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     return ((event, "This does not end a job.") for event in events if event.symptom.kind is SymptomKind.NOTICE)
 
 
-def _survived(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _survived(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     progress = scope.progress
     last = progress.last_step
     reason = f"Training went on to step {last.point.step}." if last and last.point.step else "Training went on."
@@ -157,7 +163,7 @@ def _survived(events: Sequence[Event], scope: AttemptScope) -> _Found:
     yield from outlived_errors(events, scope)
 
 
-def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Found:
+def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for fault, later in find_recoveries([event for event in events if event.in_job]).items():
         if fault.last_line < later.last_line:
             yield fault, f"The program went on without it: {later.symptom.title}."
@@ -175,11 +181,11 @@ def _margin(event: Event) -> float:
 
 
 def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Demotions:
-    """What a node logged too long before or after the job stopped, and what a healthy job printed on the way."""
+    """Demote what a node logged too long before or after the job stopped, and errors that a healthy job printed."""
     demotions: Demotions = {}
     counter = scope.progress.counter
     for event in events if stop.healthy and counter else ():
-        # Steps in another file cannot be put in order with it, but the job kept taking them.
+        # Steps in another file cannot be put in order with the error, but the job kept training.
         if (
             counter
             and event.in_job
@@ -210,7 +216,7 @@ def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) 
 
 
 def find_recoveries(events: Sequence[Event]) -> dict[Event, Event]:
-    """Each fault that cleared, with the line that says so."""
+    """Map each fault that cleared to the event that says so."""
     clearing = defaultdict(list)
     for event in (event for event in events if event.symptom.clears):
         clearing[event.node].append(event)

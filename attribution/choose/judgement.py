@@ -1,4 +1,4 @@
-"""From an attempt's events to its outcome and root, with each event's part in the story settled."""
+"""From an attempt's events to its outcome and root, with a cause or a demotion for every other event."""
 
 from collections.abc import Sequence
 from math import inf
@@ -28,82 +28,66 @@ from attribution.story.outcome import JobStop, ended_unexplained, find_stop, lon
 from attribution.story.training import NOT_FINITE, TrainingProblem, find_training_problems, problem_event
 from attribution.times import format_duration
 
-MOST_SIGNS = 3
-
-
-def examine_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> DumpFindings:
-    if not has_dumps(scope):
-        return DumpFindings(stop=stop)
-    from attribution.choose.dump_events import find_in_dumps
-
-    scope, alarms = with_newest_snapshot(scope, stop)
-    stall = next((alarm for alarm in alarms if alarm.has(Trait.HANG)), None)
-    dumped = find_in_dumps(events, stalled(stop, stall) if stall else stop, scope)
-    if stall and not dumped.hang:
-        dumped = structs.replace(dumped, hang=stall, group_only=True)
-    others = tuple(alarm for alarm in alarms if alarm is not stall)
-    # A picture in which no rank stands out would seem to deny the alarm.
-    is_blank = others and not (dumped.hang or dumped.slowdown)
-    return structs.replace(dumped, alarms=others, picture=None if is_blank else dumped.picture)
+MAX_SIGNS = 3
 
 
 class Judgement(Struct, frozen=True, kw_only=True):
-    """Every event is a root, or demoted, or else a consequence."""
+    """Every event is a root, a consequence, or demoted."""
 
     outcome: Outcome
     stop: JobStop
-    dumped: DumpFindings
+    dumps: DumpFindings
     events: Sequence[Event] = ()
     choice: RootChoice = RootChoice()
-    parts: Sequence[Event] = ()  # other lines of the roots' own errors
+    error_parts: Sequence[Event] = ()  # other lines of the roots' own errors
     signs: Sequence[Event] = ()  # for a failure with no root: the lines that look most like errors
     causes: Causes = {}
     demotions: Demotions = {}
-    troubles: Sequence[tuple[TrainingProblem, Event]] = ()  # of the training itself, the gravest first
+    training_problems: Sequence[tuple[TrainingProblem, Event]] = ()  # most severe first
 
 
 def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
-    troubles = [(onset, problem_event(onset, scope)) for onset in find_training_problems(scope.progress)]
-    if not (events or troubles or scope.observation or has_dumps(scope)):
+    training_problems = [(problem, problem_event(problem, scope)) for problem in find_training_problems(scope.progress)]
+    if not (events or training_problems or scope.observation or has_dumps(scope)):
         stop = find_stop((), scope)  # most attempts give the stages nothing to work on
-        return Judgement(outcome=outcome_of((), stop, scope), stop=stop, dumped=DumpFindings(stop=stop))
-    spoiled = next((event for onset, event in troubles if onset.finding == NOT_FINITE), None)
+        return Judgement(outcome=outcome_of((), stop, scope), stop=stop, dumps=DumpFindings(stop=stop))
+    nan_loss = next((event for problem, event in training_problems if problem.finding == NOT_FINITE), None)
     demotions = demote_unrelated(events, scope)
-    events = [*events, *filter(None, [lone_cancellation([e for e in events if e not in demotions], scope)])]
-    dumped = _find_the_stop(events, demotions, spoiled, scope)
-    stop, live = dumped.stop, [event for event in events if event not in demotions]
+    events = [*events, *filter(None, [lone_cancellation([event for event in events if event not in demotions], scope)])]
+    dumps = _find_stop_and_demote(events, demotions, nan_loss, scope)
+    stop, live = dumps.stop, [event for event in events if event not in demotions]
     outcome = outcome_of(live, stop, scope)
     chains = join_chains(live)
     known = dict(chains)
     if suspect := failed_link_end(live, scope):
         known |= {event: suspect for event in live if event.has(Trait.LINK_ERROR) and event not in known}
-    events = sorted([*events, *filter(None, [suspect, spoiled])], key=chronological)
+    events = sorted([*events, *filter(None, [suspect, nan_loss])], key=chronological)
     in_scope = [event for event in events if event not in demotions or demotions[event].filter not in OUT_OF_SCOPE]
     causes, recovered = find_causes(in_scope, stop, known, demotions), find_recoveries(in_scope)
     live = [event for event in events if event not in demotions]
-    may_be_well = outcome in (Outcome.UNKNOWN, Outcome.RUNNING) and not (scope.observation and stop.stall)
-    may_be_well &= not ended_unexplained(outcome, scope.attempt)
-    contest = ScoringInput(
+    may_be_healthy = outcome in (Outcome.UNKNOWN, Outcome.RUNNING) and not (scope.observation and stop.stall)
+    may_be_healthy &= not ended_unexplained(outcome, scope.attempt)
+    inputs = ScoringInput(
         outcome=outcome,
         live=live,
         causes=causes,
         recovered=recovered,
         stop=stop,
-        dumped=dumped,
+        dumps=dumps,
         has_output=bool(scope.outputs),
-        needs_a_failure=may_be_well and bool(scope.outputs or scope.attempt.state),
-        odd_one_out=find_outlier(live, scope, dumped),
+        needs_a_failure=may_be_healthy and bool(scope.outputs or scope.attempt.state),
+        outlier=find_outlier(live, scope, dumps),
         stall=stall_event(stop, scope),
-        spoiled=spoiled,
+        nan_loss=nan_loss,
         outlived_crash=_outlived_crash(events, demotions, stop) if outcome is Outcome.FAILED else None,
         lead=_library_lead(events, stop, scope) if outcome is Outcome.FAILED else None,
     )
-    choice = choose_root(contest)
+    choice = choose_root(inputs)
     roots = set(choice.roots)
     for root in roots:
         demotions.pop(root, None)
-    causes |= dumped.links(choice.roots, [event for event in live if event.is_fault and event not in causes])
-    notices = [*filter(None, [dumped.slowdown]), *(event for _, event in troubles if event is not spoiled)]
+    causes |= dumps.links(choice.roots, [event for event in live if event.is_fault and event not in causes])
+    notices = [*filter(None, [dumps.slowdown]), *(event for _, event in training_problems if event is not nan_loss)]
     demotions |= dict.fromkeys(notices, Demotion(DemotionFilter.NOTICE, "It harmed the job, and did not end it."))
     failed = outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
     signs = _signs_of_failure(events, demotions, stop, scope) if failed and not choice.roots else []
@@ -111,48 +95,64 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
     judgement = Judgement(
         outcome=outcome,
         stop=stop,
-        dumped=dumped,
-        events=list(dict.fromkeys([*choice.roots, *filter(None, [dumped.hang]), *events, *dumped.alarms, *notices])),
+        dumps=dumps,
+        events=list(dict.fromkeys([*choice.roots, *filter(None, [dumps.hang]), *events, *dumps.alarms, *notices])),
         choice=choice,
-        parts=[part for part, head in chains.items() if head in roots] + _last_words(choice, live, stop),
+        error_parts=[part for part, head in chains.items() if head in roots] + _final_errors(choice, live, stop),
         signs=signs,
         causes=causes,
         demotions=demotions,
-        troubles=troubles,
+        training_problems=training_problems,
     )
-    _settle(judgement, recovered)
+    _account_for_all(judgement, recovered)
     return judgement
 
 
-def _find_the_stop(
-    events: Sequence[Event], demotions: Demotions, spoiled: Event | None, scope: AttemptScope
+def _examine_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> DumpFindings:
+    if not has_dumps(scope):
+        return DumpFindings(stop=stop)
+    from attribution.choose.dump_events import find_in_dumps
+
+    scope, alarms = with_newest_snapshot(scope, stop)
+    stall = next((alarm for alarm in alarms if alarm.has(Trait.HANG)), None)
+    dumps = find_in_dumps(events, stalled(stop, stall) if stall else stop, scope)
+    if stall and not dumps.hang:
+        dumps = structs.replace(dumps, hang=stall, group_only=True)
+    others = tuple(alarm for alarm in alarms if alarm is not stall)
+    # A picture in which no rank stands out would seem to contradict the alarm.
+    is_blank = others and not (dumps.hang or dumps.slowdown)
+    return structs.replace(dumps, alarms=others, picture=None if is_blank else dumps.picture)
+
+
+def _find_stop_and_demote(
+    events: Sequence[Event], demotions: Demotions, nan_loss: Event | None, scope: AttemptScope
 ) -> DumpFindings:
-    """When the job stopped, as its output and dumps show. `demotions` is brought up to date with that."""
+    """Find when the job stopped, from its output and dumps, and update `demotions` to match."""
     for event in _unrepaired(events, demotions, scope):
         del demotions[event]
     live = [event for event in events if event not in demotions]
-    dumped = examine_dumps(live, find_stop(live, scope), scope)
-    demotions |= demote_by_stop(live, dumped.stop, scope)
-    for event in _spoilers(demotions, spoiled) if spoiled else ():
+    dumps = _examine_dumps(live, find_stop(live, scope), scope)
+    demotions |= demote_by_stop(live, dumps.stop, scope)
+    for event in _faults_at_nan(demotions, nan_loss) if nan_loss else ():
         del demotions[event]
-    return dumped
+    return dumps
 
 
-def _spoilers(demotions: Demotions, spoiled: Event) -> list[Event]:
-    """Faults that came just as the loss turned NaN. The steps after them are no sign that the job outlived them."""
+def _faults_at_nan(demotions: Demotions, nan_loss: Event) -> list[Event]:
+    """Faults that came just as the loss turned NaN. The steps after them do not show that the job survived them."""
     return [
         event
         for event, demotion in demotions.items()
         if demotion.filter is DemotionFilter.SURVIVED
-        and matches_any_glob(event.symptom.id, spoiled.symptom.explained_by)
-        if spoiled.time is not None
-        and spoiled.earliest - MAX_CLOCK_SKEW <= event.latest
-        and event.earliest <= spoiled.time + MAX_CLOCK_SKEW
+        and matches_any_glob(event.symptom.id, nan_loss.symptom.explained_by)
+        if nan_loss.time is not None
+        and nan_loss.earliest - MAX_CLOCK_SKEW <= event.latest
+        and event.earliest <= nan_loss.time + MAX_CLOCK_SKEW
     ]
 
 
 def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: AttemptScope) -> list[Event]:
-    """Faults from before the job that it then ran into: the node was handed over broken."""
+    """Faults from before the job that the job then ran into: the node was handed over broken."""
     if scope.progress.trained:
         return []
     failures = [event for event in events if event.in_job and event.is_fault and event not in demotions][:200]
@@ -168,8 +168,8 @@ def _unrepaired(events: Sequence[Event], demotions: Demotions, scope: AttemptSco
 
 
 def _runs_into(failure: Event, fault: Event) -> bool:
-    own = failure.symptom.sub_domain is SubDomain.APPLICATION
-    return not own and failure.node in (None, fault.node) and fault.symptom.can_explain(failure.symptom)
+    is_application = failure.symptom.sub_domain is SubDomain.APPLICATION
+    return not is_application and failure.node in (None, fault.node) and fault.symptom.can_explain(failure.symptom)
 
 
 def _outlived_crash(events: Sequence[Event], demotions: Demotions, stop: JobStop) -> Event | None:
@@ -190,8 +190,8 @@ def _only_looks_like_an_error(event: Event) -> bool:
     return event.symptom.kind is SymptomKind.NOTICE and event.has(Trait.CATCH_ALL) and not event.symptom.alternatives
 
 
-def _look_alikes(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
-    """The lines that no rule knows but that read like errors, and that no training followed."""
+def _error_like_lines(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
+    """The lines that no rule knows but that read like errors, and that no training step followed."""
     return [
         event
         for event in events
@@ -203,45 +203,57 @@ def _look_alikes(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
 
 def _library_lead(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Event | None:
     """A library's unknown error is a lead, unless the ranks say that they were waiting for something else."""
-    if any(complaint.has(Trait.COLLECTIVE) for complaint in stop.complaints):
+    if any(error.has(Trait.COLLECTIVE) for error in stop.victim_errors):
         return None
-    return next((event for event in _look_alikes(events, scope) if event.symptom.alternatives), None)
+    return next((event for event in _error_like_lines(events, scope) if event.symptom.alternatives), None)
 
 
 def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: AttemptScope) -> list[Event]:
-    """The first complaint, the last lines that read like errors, or else the first report of the failure."""
-    victims = [event for event in stop.complaints if event.symptom.kind is SymptomKind.VICTIM]
-    unblamed = [e for e in events if e.in_job and e.is_fault and e.severity > Severity.IGNORED and e not in demotions]
-    errors = sorted([*unblamed, *_look_alikes(events, scope)], key=lambda event: (event.latest == inf, event.line))
-    first = min(victims or stop.complaints, key=lambda event: (event.earliest, event.file, event.line), default=None)
-    signs = [first, *errors[::-1]] if victims else [*errors[::-1][: MOST_SIGNS - 1], first]
-    return list(filter(None, signs))[:MOST_SIGNS]
+    """The first victim error, the last lines that read like errors, or else the first report of the failure."""
+    victims = [event for event in stop.victim_errors if event.symptom.kind is SymptomKind.VICTIM]
+    unblamed = [
+        event
+        for event in events
+        if event.in_job and event.is_fault and event.severity > Severity.IGNORED and event not in demotions
+    ]
+    errors = sorted([*unblamed, *_error_like_lines(events, scope)], key=lambda event: (event.latest == inf, event.line))
+    first = min(victims or stop.victim_errors, key=lambda event: (event.earliest, event.file, event.line), default=None)
+    signs = [first, *errors[::-1]] if victims else [*errors[::-1][: MAX_SIGNS - 1], first]
+    return list(filter(None, signs))[:MAX_SIGNS]
 
 
-def _last_words(choice: RootChoice, live: Sequence[Event], stop: JobStop) -> list[Event]:
-    """Where the root did not itself end the process, the error that then did, unless that is another's problem."""
+def _final_errors(choice: RootChoice, live: Sequence[Event], stop: JobStop) -> list[Event]:
+    """If the root did not itself end the process, the error that did, provided that it has the root's sub-domain."""
     root = choice.roots[0] if choice.roots else None
     if root is None or not root.in_job:
         return []
     if root.has(Trait.HANG):
-        return [one for one in stop.complaints if one.has(Trait.TIMEOUT) and one.line != root.line][:1]
+        return [error for error in stop.victim_errors if error.has(Trait.TIMEOUT) and error.line != root.line][:1]
     if root.severity is Severity.FATAL and not root.has(Trait.CORRUPTS):
         return []
     roots = set(choice.roots)
-    deaths = (e for e in live if e.in_job and e.is_fault and e.severity is Severity.FATAL and e not in roots)
+    deaths = (
+        event
+        for event in live
+        if event.in_job and event.is_fault and event.severity is Severity.FATAL and event not in roots
+    )
     return [event for event in deaths if event.symptom.sub_domain is root.symptom.sub_domain][:1]
 
 
-def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
-    """Give every event that is not a root either a cause that leads to one, or a reason for setting it aside."""
+def _account_for_all(judgement: Judgement, recovered: dict[Event, Event]) -> None:
+    """Give every event that is not a root either a cause that leads to a root, or a reason for its demotion."""
     causes, demotions, roots = judgement.causes, judgement.demotions, judgement.choice.roots
     chosen = {*roots, *judgement.signs}
-    for shown in (*judgement.signs, *judgement.parts):
+    for shown in (*judgement.signs, *judgement.error_parts):
         demotions.pop(shown, None)
     for root in roots:
         causes.pop(root, None)
     nearest: dict[str | None, Event] = {}
-    for fault in (e for e in judgement.events if e.is_fault and e.on_node and cause_chain(e, causes)[-1] is e):
+    for fault in (
+        event
+        for event in judgement.events
+        if event.is_fault and event.on_node and cause_chain(event, causes)[-1] is event
+    ):
         if fault not in demotions or demotions[fault].filter not in OUT_OF_SCOPE:
             nearest[fault.node] = fault if fault in chosen else nearest.get(fault.node, fault)
     for event in judgement.events:
@@ -250,7 +262,7 @@ def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
         local = nearest.get(event.node) if event.on_node else None
         if cause := (local if local and not precedes(event, local) else None) or next(iter(roots), None):
             causes[event] = cause
-    parts = set(judgement.parts)
+    error_parts = set(judgement.error_parts)
     for event in judgement.events:
         origin = cause_chain(event, causes)[-1]
         if origin in chosen:
@@ -258,13 +270,15 @@ def _settle(judgement: Judgement, recovered: dict[Event, Event]) -> None:
                 del demotions[event]
         elif (
             event not in demotions
-            and event not in parts
-            and (demotion := _left_over(event, origin, judgement, recovered))
+            and event not in error_parts
+            and (demotion := _demotion_of_leftover(event, origin, judgement, recovered))
         ):
             demotions[event] = demotion
 
 
-def _left_over(event: Event, origin: Event, judgement: Judgement, recovered: dict[Event, Event]) -> Demotion | None:
+def _demotion_of_leftover(
+    event: Event, origin: Event, judgement: Judgement, recovered: dict[Event, Event]
+) -> Demotion | None:
     roots = judgement.choice.roots
     if judgement.outcome is Outcome.COMPLETED:
         return Demotion(DemotionFilter.NO_FAILURE, "The job completed all the same.")

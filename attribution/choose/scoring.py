@@ -1,4 +1,4 @@
-"""Choosing the root: each candidate gets points for a few named features, and a clear winner is the root."""
+"""The choice of the root: each candidate gets points for a few named features, and a clear winner is the root."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -61,7 +61,7 @@ def points_for(feature: Feature) -> int:
 CLEAR_MARGIN = 2
 # Nodes notice the loss of something that they share within this time of each other.
 TOGETHER_SECONDS = 60
-_MOST_COMPARED = 200
+_MAX_COMPARED = 200
 
 _STRONG = frozenset({Feature.FATAL, Feature.GRAVE})
 _GUESSES = frozenset({Feature.ERROR, Feature.NODE_FAULT, Feature.LEAD})
@@ -78,13 +78,13 @@ class ScoredEvent(Struct, frozen=True, eq=False):
 
     @property
     def doubtful(self) -> bool:
-        """Whether it rests on nothing better being there."""
+        """Whether the candidate wins only for lack of a better one."""
         guess = self.features & _GUESSES and not self.features & _SUPPORT
         return bool(guess or self.features & {Feature.UNDATED, Feature.WORK_WENT_ON})
 
 
 class RootChoice(Struct, frozen=True):
-    roots: Sequence[Event] = ()  # the most telling first
+    roots: Sequence[Event] = ()  # the most informative first
     ranking: Sequence[ScoredEvent] = ()  # the best first
 
     @property
@@ -96,131 +96,144 @@ class ScoringInput(Struct, frozen=True, kw_only=True):
     """What the earlier stages found, as far as the choice depends on it."""
 
     outcome: Outcome
-    live: Sequence[Event]  # all that was not set aside
+    live: Sequence[Event]  # the events that were not demoted
     causes: Mapping[Event, Event]
     recovered: Collection[Event]
     stop: JobStop
-    dumped: DumpFindings
+    dumps: DumpFindings
     has_output: bool
-    needs_a_failure: bool  # the job may be well, so no mere guess may be blamed
-    odd_one_out: Event | None = None
+    needs_a_failure: bool  # the job may be healthy, so a doubtful candidate must not be blamed
+    outlier: Event | None = None
     stall: Event | None = None
-    spoiled: Event | None = None  # a loss that stayed NaN
+    nan_loss: Event | None = None  # a loss that stayed NaN
     outlived_crash: Event | None = None  # an uncaught exception with steps below it, which may have been buffered
     lead: Event | None = None
 
 
-def choose_root(contest: ScoringInput) -> RootChoice:
-    ranking = sorted(_candidates(contest), key=lambda one: -one.score)
+def choose_root(inputs: ScoringInput) -> RootChoice:
+    ranking = sorted(_candidates(inputs), key=lambda scored: -scored.score)
     if not ranking or ranking[0].score <= 0:
         return RootChoice((), ranking)
     best = ranking[0]
     leaders = [
-        one.event
-        for one in ranking
-        if one.score == best.score
+        scored.event
+        for scored in ranking
+        if scored.score == best.score
         or (
-            one.score > max(0, best.score - CLEAR_MARGIN)
-            and one.event.symptom.sub_domain is not best.event.symptom.sub_domain
+            scored.score > max(0, best.score - CLEAR_MARGIN)
+            and scored.event.symptom.sub_domain is not best.event.symptom.sub_domain
         )
     ]
-    others = [one.event for one in ranking if one.event.is_fault and Feature.RULED_OUT not in one.features]
-    return RootChoice(_with_their_like(leaders, others), ranking)
+    others = [scored.event for scored in ranking if scored.event.is_fault and Feature.RULED_OUT not in scored.features]
+    return RootChoice(_with_related_faults(leaders, others), ranking)
 
 
-def _candidates(contest: ScoringInput) -> Iterator[ScoredEvent]:
-    found = _faults(contest)
-    stop, odd, outcome = contest.stop, contest.odd_one_out, contest.outcome
-    if stop.ending and stop.healthy and not contest.dumped.hang:
+def _candidates(inputs: ScoringInput) -> Iterator[ScoredEvent]:
+    found = _fault_features(inputs)
+    stop, outlier, outcome = inputs.stop, inputs.outlier, inputs.outcome
+    if stop.ending and stop.healthy and not inputs.dumps.hang:
         found[stop.ending] = {Feature.ORDER_TO_STOP}
-    if odd:
-        found[odd] = {Feature.INFERRED, *[Feature.DIFFERS] * (odd.symptom.sub_domain is SubDomain.APPLICATION)}
-    elif contest.stall:
-        found[contest.stall] = {Feature.INFERRED}
-    if contest.outlived_crash:
-        found[contest.outlived_crash] = {Feature.FATAL, Feature.WORK_WENT_ON}
-    if contest.lead:
-        found[contest.lead] = {Feature.LEAD}
-    for alarm in contest.dumped.alarms[:1]:
+    if outlier:
+        found[outlier] = {Feature.INFERRED, *[Feature.DIFFERS] * (outlier.symptom.sub_domain is SubDomain.APPLICATION)}
+    elif inputs.stall:
+        found[inputs.stall] = {Feature.INFERRED}
+    if inputs.outlived_crash:
+        found[inputs.outlived_crash] = {Feature.FATAL, Feature.WORK_WENT_ON}
+    if inputs.lead:
+        found[inputs.lead] = {Feature.LEAD}
+    for alarm in inputs.dumps.alarms[:1]:
         if alarm.has(Trait.CORRUPTS):
             explained = [fault for fault in found if alarm.symptom.can_explain(fault.symptom)]
             found = {fault: features for fault, features in found.items() if fault not in explained}
             found[alarm] = {Feature.CORRUPTION}
-        elif outcome in (Outcome.RUNNING, Outcome.UNKNOWN) and not (odd or contest.stall):
+        elif outcome in (Outcome.RUNNING, Outcome.UNKNOWN) and not (outlier or inputs.stall):
             found[alarm] = {Feature.INFERRED}
-    spoiler = cause_chain(contest.spoiled, contest.causes)[-1] if contest.spoiled else None
+    nan_cause = cause_chain(inputs.nan_loss, inputs.causes)[-1] if inputs.nan_loss else None
     for event, features in found.items():
         scored = ScoredEvent(event, frozenset(features))
-        no_failure = outcome is Outcome.COMPLETED or (contest.needs_a_failure and scored.doubtful)
+        no_failure = outcome is Outcome.COMPLETED or (inputs.needs_a_failure and scored.doubtful)
         yield (
-            ScoredEvent(event, scored.features | {Feature.RULED_OUT}) if no_failure and event is not spoiler else scored
+            ScoredEvent(event, scored.features | {Feature.RULED_OUT})
+            if no_failure and event is not nan_cause
+            else scored
         )
 
 
-def _faults(contest: ScoringInput) -> dict[Event, set[Feature]]:
-    """The faults that nothing else explains, oldest first."""
-    causes, dumped, stop = contest.causes, contest.dumped, contest.stop
-    faults = [event for event in contest.live if event.is_fault and event not in causes and not dumped.explains(event)]
-    # Those that the job's own errors bear out.
+def _fault_features(inputs: ScoringInput) -> dict[Event, set[Feature]]:
+    """The features of each fault that nothing else explains, oldest first."""
+    causes, dumps, stop = inputs.causes, inputs.dumps, inputs.stop
+    faults = [event for event in inputs.live if event.is_fault and event not in causes and not dumps.explains(event)]
+    # The faults that the job's own errors confirm.
     effects = [event for event in causes if event.in_job and event.severity > Severity.IGNORED]
-    felt = {cause_chain(e, causes)[-1] for e in effects if e.is_fault and e.severity >= Severity.GRAVE}
-    felt |= {cause_chain(e, causes)[-1] for e in effects if not e.has(Trait.CATCH_ALL) and causes[e].on_node}
-    found = {fault: {kind} for fault in faults if (kind := _kind_of(fault, fault in felt, contest))}
-    pointed_at = {node for event in (dumped.named, contest.odd_one_out) if event for node in event.nodes}
+    confirmed = {
+        cause_chain(effect, causes)[-1] for effect in effects if effect.is_fault and effect.severity >= Severity.GRAVE
+    }
+    confirmed |= {
+        cause_chain(effect, causes)[-1]
+        for effect in effects
+        if not effect.has(Trait.CATCH_ALL) and causes[effect].on_node
+    }
+    found = {fault: {kind} for fault in faults if (kind := _main_feature(fault, fault in confirmed, inputs))}
+    pointed_at = {node for event in (dumps.pinpointed_hang, inputs.outlier) if event for node in event.nodes}
     waited = stop.stall or stop.timed_out
     for fault, features in found.items():
-        if fault.on_node and (fault in felt or fault.node in pointed_at):
+        if fault.on_node and (fault in confirmed or fault.node in pointed_at):
             features.add(Feature.SECOND_SOURCE)
         if Feature.NODE_FAULT in features and _at_the_stop(fault, stop):
             features.add(Feature.AT_THE_STOP)
         if fault.has(Trait.VAGUE) or fault.symptom.sub_domain is SubDomain.AMBIGUOUS:
             features.add(Feature.VAGUE)
-        if Feature.FATAL in features and fault.undated and fault not in felt and (contest.has_output or len(found) > 1):
+        if (
+            Feature.FATAL in features
+            and fault.undated
+            and fault not in confirmed
+            and (inputs.has_output or len(found) > 1)
+        ):
             features.add(Feature.UNDATED)
-        if Feature.ERROR in features and _is_unconnected(fault, bool(waited), contest):
+        if Feature.ERROR in features and _is_unconnected(fault, bool(waited), inputs):
             features.add(Feature.UNCONNECTED)
         if stop.ending and precedes(stop.ending, fault) and not fault.symptom.reported_late:
             features.add(Feature.RULED_OUT)
-    _put_in_order(found, felt, stop)
+    _penalize_later_faults(found, confirmed, stop)
     return found
 
 
-def _kind_of(fault: Event, felt: bool, contest: ScoringInput) -> Feature | None:
-    if fault.severity is Severity.FATAL or felt:
+def _main_feature(fault: Event, confirmed: bool, inputs: ScoringInput) -> Feature | None:
+    if fault.severity is Severity.FATAL or confirmed:
         return Feature.FATAL
-    if fault.severity is Severity.GRAVE or (fault.has(Trait.STUCK) and contest.stop.stuck):
+    if fault.severity is Severity.GRAVE or (fault.has(Trait.STUCK) and inputs.stop.stuck):
         return Feature.GRAVE
-    if not contest.dumped.fits(fault):
+    if not inputs.dumps.fits(fault):
         return None
     if not fault.in_job:
-        cleared = fault in contest.recovered and not (
-            _at_the_stop(fault, contest.stop) or has_typical_victim(fault, contest.live)
+        cleared = fault in inputs.recovered and not (
+            _at_the_stop(fault, inputs.stop) or has_typical_victim(fault, inputs.live)
         )
         return None if cleared else Feature.NODE_FAULT
-    if fault.severity is Severity.MINOR or has_typical_victim(fault, contest.stop.complaints):
+    if fault.severity is Severity.MINOR or has_typical_victim(fault, inputs.stop.victim_errors):
         return Feature.ERROR
     return Feature.LEAD if fault.match.speaker is Speaker.THREAD else None
 
 
-def _is_unconnected(error: Event, waited: bool, contest: ScoringInput) -> bool:
+def _is_unconnected(error: Event, waited: bool, inputs: ScoringInput) -> bool:
     """Whether the job hung, or ran on for long, and nothing ties this error to that."""
-    stop = contest.stop
+    stop = inputs.stop
     if error.has(Trait.VAGUE) and not error.has(Trait.EXCEPTION):
-        # Ranks that lose a peer say so in many words, which are no cause for being unknown.
-        victims = [one for one in stop.complaints if one.symptom.kind is SymptomKind.VICTIM]
-        if any(precedes(one, error) or error.match.text.rstrip().endswith(":") for one in victims):
+        # Ranks word the loss of a peer in many ways, and an unknown wording does not make it a cause.
+        victims = [victim for victim in stop.victim_errors if victim.symptom.kind is SymptomKind.VICTIM]
+        if any(precedes(victim, error) or error.match.text.rstrip().endswith(":") for victim in victims):
             return True
     if error.time is not None:
         return not _at_the_stop(error, stop) if waited else MAX_COLLECTIVE_WAIT < stop.likely_at - error.latest < inf
-    return waited and not has_typical_victim(error, stop.complaints) and not error.has(Trait.EXCEPTION)
+    return waited and not has_typical_victim(error, stop.victim_errors) and not error.has(Trait.EXCEPTION)
 
 
-def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], stop: JobStop) -> None:
-    """Add PRECEDED to each fault that a rival of its own weight certainly came before."""
+def _penalize_later_faults(found: dict[Event, set[Feature]], confirmed: Collection[Event], stop: JobStop) -> None:
+    """Add PRECEDED to each fault that certainly came after a rival of the same weight."""
     strong = [fault for fault, features in found.items() if features & _STRONG and Feature.RULED_OUT not in features]
     dated = [fault for fault in strong if Feature.UNDATED not in found[fault]]
-    # What nodes logged in the moment when the job stopped, and the first fault that is surely fatal, weigh the same.
-    if strong and not any(fault.in_job or fault in felt for fault in strong):
+    # A fault that a node logged just as the job stopped weighs as much as the first fault that is surely fatal.
+    if strong and not any(fault.in_job or fault in confirmed for fault in strong):
         for fault, features in found.items():
             earlier = Feature.AT_THE_STOP in features and min_gap(fault, strong[0]) > MAX_CLOCK_SKEW
             if Feature.NODE_FAULT in features and (
@@ -228,7 +241,7 @@ def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], sto
             ):
                 found[fault] = features - {Feature.NODE_FAULT, Feature.AT_THE_STOP} | {Feature.FATAL}
                 dated.append(fault)
-    # A timeout says when its wait began, and so the error that it waited for was no later.
+    # A timeout says when its wait began, and the error that it waited for came no later.
     deadline = stop.dead_by + MAX_CLOCK_SKEW if any(fault.in_job and fault.time is None for fault in dated) else inf
     for fault in dated:
         if fault.on_node and fault.earliest > deadline and not fault.symptom.reported_late:
@@ -238,9 +251,9 @@ def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], sto
         for weight in {frozenset(features) for features in found.values() if not features & _STRONG}
     }
     for rivals in (dated, [fault for fault in strong if fault not in dated]):
-        firsts = rivals[:_MOST_COMPARED]
+        firsts = rivals[:_MAX_COMPARED]
         for index, fault in enumerate(rivals):
-            if index >= _MOST_COMPARED or any(precedes(rival, fault) for rival in firsts):
+            if index >= _MAX_COMPARED or any(precedes(rival, fault) for rival in firsts):
                 found[fault].add(Feature.PRECEDED)
     for rivals in lesser.values():
         # A program that prints one unknown error after another has outlived the earlier ones.
@@ -249,15 +262,15 @@ def _put_in_order(found: dict[Event, set[Feature]], felt: Collection[Event], sto
         )
         for fault in rivals:
             if (
-                any(precedes(fault, r) for r in rivals[-_MOST_COMPARED:])
+                any(precedes(fault, other) for other in rivals[-_MAX_COMPARED:])
                 if unknown
-                else any(precedes(r, fault) for r in rivals[:_MOST_COMPARED])
+                else any(precedes(other, fault) for other in rivals[:_MAX_COMPARED])
             ):
                 found[fault].add(Feature.WORK_WENT_ON if unknown else Feature.PRECEDED)
 
 
-def _with_their_like(leaders: Sequence[Event], faults: Sequence[Event]) -> list[Event]:
-    """The leaders, with the same fault wherever else it struck then, and the rest of what their nodes said."""
+def _with_related_faults(leaders: Sequence[Event], faults: Sequence[Event]) -> list[Event]:
+    """The leaders, with the same fault on other nodes at that time and the related faults on their own nodes."""
     by_wording = {fault.fingerprint: fault for fault in reversed(leaders)}
     by_node = {(fault.node, fault.symptom.sub_domain): fault for fault in reversed(leaders) if fault.on_node}
     roots = dict.fromkeys(leaders)
@@ -270,11 +283,11 @@ def _with_their_like(leaders: Sequence[Event], faults: Sequence[Event]) -> list[
         ) + fault.symptom.lag_seconds
         if max(min_gap(leader, fault), min_gap(fault, leader)) <= window:
             roots[fault] = None
-    return sorted(roots, key=_tellingness)
+    return sorted(roots, key=_root_order)
 
 
-def _tellingness(fault: Event) -> tuple[bool, bool, bool]:
-    """A line outranks a counter or the record, and of a node's lines the surest comes first."""
+def _root_order(fault: Event) -> tuple[bool, bool, bool]:
+    """A log line outranks a counter or the record, and a node's most certain line comes first."""
     return (
         fault.source is EvidenceSource.RECORD,
         not fault.line,
@@ -287,7 +300,7 @@ def _together(a: Event, b: Event) -> bool:
 
 
 def _at_the_stop(fault: Event, stop: JobStop) -> bool:
-    known = stop.dead_by - stop.alive_at <= MAX_COLLECTIVE_WAIT or (stop.complaints and stop.dead_by < inf)
+    known = stop.dead_by - stop.alive_at <= MAX_COLLECTIVE_WAIT or (stop.victim_errors and stop.dead_by < inf)
     since = stop.alive_at if stop.alive_at > -inf else stop.dead_by - MAX_CLOCK_SKEW
     return (
         bool(known)

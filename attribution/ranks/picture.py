@@ -1,4 +1,4 @@
-"""What comparing the ranks showed, folded to a size that does not grow with the job. Part of a diagnosis's JSON."""
+"""The `rank_picture` of a diagnosis: the comparison of its ranks, in a size that does not grow with the job."""
 
 from enum import StrEnum
 
@@ -10,7 +10,7 @@ MAX_BARS = 128
 
 
 class RankProblem(StrEnum):
-    """After CCL-D's classes of hang and slowdown."""
+    """The kinds of hang and slowdown, after the classes of CCL-D."""
 
     NOT_ENTERED = "not_entered"
     INCONSISTENT = "inconsistent"
@@ -23,7 +23,7 @@ class RankProblem(StrEnum):
 
 
 class LaneRole(StrEnum):
-    """The part that a lane's ranks play."""
+    """The role of a lane's ranks in a hang."""
 
     CULPRIT = "culprit"
     CANDIDATE = "candidate"  # one of a group that the evidence cannot narrow
@@ -33,7 +33,7 @@ class LaneRole(StrEnum):
 
 
 class CollectiveState(StrEnum):
-    """Where a lane's ranks stand in one collective."""
+    """The state of a lane's ranks in one collective."""
 
     OUTSIDE = ""  # not members of its group
     DONE = "done"
@@ -45,7 +45,7 @@ class CollectiveState(StrEnum):
 
 
 class Collective(Struct, frozen=True, kw_only=True):
-    """A column. It stands for `alike` operations where many groups of one kind are stuck in the same way."""
+    """A column of the grid. It represents `alike` operations when many groups are stuck in the same way."""
 
     group: str  # "TENSOR_MODEL_PARALLEL_GROUP 41"
     sequence: int
@@ -54,7 +54,7 @@ class Collective(Struct, frozen=True, kw_only=True):
 
 
 class Lane(Struct, frozen=True, kw_only=True):
-    """A row: one rank, or many that stand alike."""
+    """A row of the grid: one rank, or many ranks in the same state."""
 
     ranks: str  # "0-11,13", cut short with "…" when long
     count: int
@@ -68,10 +68,10 @@ class Lane(Struct, frozen=True, kw_only=True):
 
 
 class Lateness(Struct, frozen=True, kw_only=True):
-    """A bar: how long after its peers a rank typically arrives. Of a run of ranks, it is the latest one's."""
+    """A bar: how long after its peers a rank typically arrives. A range of ranks shows its latest rank."""
 
     ranks: str  # "12", or "32-63"
-    rank: int  # whose figure it is
+    rank: int  # the rank that `seconds` belongs to
     node: str | None
     seconds: float
     slow: bool = False
@@ -81,7 +81,7 @@ class RankPicture(Struct, frozen=True, kw_only=True):
     sources: tuple[str, ...]  # "Flight Recorder", "NCCL RAS", "NCCL Inspector"
     summary: str
     world: int  # the job's ranks, as far as the evidence shows
-    heard: int  # those that it holds anything from
+    heard: int  # the ranks from which the evidence has a trace
     hang: RankProblem | None = None
     slowdown: RankProblem | None = None
     group_only: bool = False  # the evidence narrows the hang, or else the slowdown, to a group and no further

@@ -1,6 +1,7 @@
-"""What one process says about its collectives: the input of `attribution.ranks`, whichever tool recorded it.
+"""What scans store about ranks: each process's record of its collectives, and the probe's alarms.
 
-Each source gives what it has: Flight Recorder operations, RAS counters, and a heartbeat counters and step times.
+Each source fills in what it has. Flight Recorder gives operations, NCCL RAS gives counters, and a heartbeat gives
+counters and step times. The field names and enum values are stored formats.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,17 +15,17 @@ from attribution.times import Timestamp
 SEND, RECEIVE = "send", "recv"
 MAX_RANKS = 1 << 18
 
-# The arguments of range(). Groups are regular, so a few of these hold thousands of members.
+# The arguments of range(). Process groups are regular, so a few ranges hold thousands of members.
 RankRange = tuple[int, int, int]
 
-PROBE = "Probe"  # the source of its traces
+PROBE = "Probe"  # the `source` of the traces that the probe sends
 
 EpochSeconds = Annotated[float, Meta(ge=10**8, le=10**11)]
 
 
 class OperationState(IntEnum):
     ISSUED = 0
-    STARTED = 1  # on the device; seen only with timing on
+    STARTED = 1  # running on the device, which is recorded only with timing on
     ENDED = 2  # by success or by failure: gloo does not say which
     FINISHED = 3
 
@@ -36,7 +37,7 @@ class Liveness(IntEnum):
 
 
 class OperationSignature(Struct, frozen=True, array_like=True, gc=False):
-    """What many operations have in common."""
+    """The group, name and shape that many operations share, stored once."""
 
     group: str
     name: str  # "all_reduce", SEND, RECEIVE
@@ -45,8 +46,8 @@ class OperationSignature(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Operation(Struct, array_like=True, gc=False):
-    call: int  # an index of the trace's calls
-    sequence: int  # in its group. Sends and receives count apart, and those of one batch share a number.
+    call: int  # an index into the trace's `calls`
+    sequence: int  # within its group. Sends and receives are numbered apart, and one batch shares a number.
     stage: OperationState
     issued: float | None = None  # epoch seconds on the rank's own clock
     ended: float | None = None
@@ -75,7 +76,7 @@ class StepTime(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Trace(Struct, frozen=True, omit_defaults=True):
-    """Traces are compared only with those of the same source and backend."""
+    """One process's record of its collectives. Only traces of the same source and backend are compared."""
 
     source: str  # for people: "Flight Recorder"
     backend: str = ""
@@ -86,18 +87,44 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     sample: int = 0  # which of a file's snapshots it is from
     line: int | None = None
     life: Liveness = Liveness.ALIVE
-    doing: str = ""  # where it stands, in words: "it is loading data at step 120"
+    doing: str = ""  # what the process is doing: "it is loading data at step 120"
     role: str = ""  # ranks with different roles do different work, and their speeds are not compared
     groups: list[GroupStatus] = field(default_factory=list)
     calls: list[OperationSignature] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)  # in the order issued
     steps: list[StepTime] = field(default_factory=list)  # oldest first
     from_the_start: bool = False  # no operation is left out
-    hides_transfers: bool = False  # it may have made sends and receives that are not among its operations
-    only_finished: bool = False  # its source writes an operation when it is over, and so cannot show a hang
-    outliers_only: bool = False  # its source leaves out the ranks that are as they should be
+    hides_transfers: bool = False  # the process may have made sends and receives that `operations` lacks
+    only_finished: bool = False  # the source records only finished operations, so it cannot show a hang
+    outliers_only: bool = False  # the source leaves out the healthy ranks
     timeout: float | None = None
     time: Timestamp | None = None  # of the snapshot, or else of the last operation
+
+
+class AlarmKind(StrEnum):
+    """The kinds of alarm, most severe first. The values are stored in snapshots, so they never change."""
+
+    CORRUPTS = "corruption.repeated"
+    MAY_CORRUPT = "corruption.suspected"
+    STALL = "hang.no_progress"
+    SILENCE = "hang.all_silent"
+    STRAGGLER = "slow.straggler"
+    DEGRADED = "slow.step_time"
+
+
+STALL_KINDS = (AlarmKind.STALL, AlarmKind.SILENCE)
+
+
+class Alarm(Struct, frozen=True, omit_defaults=True):
+    """A problem found in a running job's heartbeats. The service raises it, because the engine has no clock."""
+
+    concern: AlarmKind
+    since: EpochSeconds
+    finding: str  # in words, with no full stop
+    ranks: tuple[int, ...] = ()
+    nodes: tuple[str, ...] = ()
+    device: str = ""
+    resume_from: str = ""  # the last checkpoint known to be good, in words
 
 
 def to_rank_ranges(ranks: Sequence[int]) -> tuple[RankRange, ...]:
@@ -115,28 +142,3 @@ def to_rank_ranges(ranks: Sequence[int]) -> tuple[RankRange, ...]:
 
 def expand_rank_ranges(runs: Sequence[RankRange]) -> Iterator[int]:
     return (rank for run in runs for rank in range(*run))
-
-
-class AlarmKind(StrEnum):
-    """The gravest comes first. The values are stored in snapshots, so they never change."""
-
-    CORRUPTS = "corruption.repeated"
-    MAY_CORRUPT = "corruption.suspected"
-    STALL = "hang.no_progress"
-    SILENCE = "hang.all_silent"
-    STRAGGLER = "slow.straggler"
-    DEGRADED = "slow.step_time"
-
-
-CORRUPTION_KINDS = (AlarmKind.CORRUPTS, AlarmKind.MAY_CORRUPT)
-STALL_KINDS = (AlarmKind.STALL, AlarmKind.SILENCE)
-
-
-class Alarm(Struct, frozen=True, omit_defaults=True):
-    concern: AlarmKind
-    since: EpochSeconds
-    finding: str  # in words, with no full stop
-    ranks: tuple[int, ...] = ()
-    nodes: tuple[str, ...] = ()
-    device: str = ""
-    resume_from: str = ""  # the last checkpoint known to be good, in words

@@ -16,12 +16,12 @@ from attribution.render.phrases import (
     title,
 )
 
-# The last three would make a link or a mention of a bare address or name.
+# The last three alternatives stop a bare address or name from becoming a link or a mention.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|@|(?<=www)\.")
 
 
 def escape_markdown(text: str) -> str:
-    """For use inside a line."""
+    """Escape text for use inside a line."""
     return _MARKUP.sub(lambda found: "\\" + found[0], " ".join(printable(text).split()))
 
 
@@ -41,8 +41,8 @@ def _paragraphs(diagnosis: DiagnosisResult) -> Iterator[str]:
     if diagnosis.alternatives:
         yield "### What it could be"
         yield "\n".join(
-            f"- **{escape_markdown(one.title)}** ({one.sub_domain.replace('_', ' ')}). {escape_markdown(one.check)}"
-            for one in diagnosis.alternatives
+            f"- **{escape_markdown(item.title)}** ({item.sub_domain.replace('_', ' ')}). {escape_markdown(item.check)}"
+            for item in diagnosis.alternatives
         )
     if picture := diagnosis.rank_picture:
         yield f"### {escape_markdown(rank_heading(picture))}"
@@ -51,7 +51,7 @@ def _paragraphs(diagnosis: DiagnosisResult) -> Iterator[str]:
         if items := [item for item in diagnosis.evidence if item.role is role]:
             yield f"### {heading}"
             yield from map(_item, items)
-    gaps = [f"{one.source}, {one.status}: {one.detail}" for one in diagnosis.coverage if one.status != PRESENT]
+    gaps = [f"{item.source}, {item.status}: {item.detail}" for item in diagnosis.coverage if item.status != PRESENT]
     for heading, lines in (
         ("Runners-up", runners_up(diagnosis)),
         ("Notes", diagnosis.notes),

@@ -1,4 +1,4 @@
-"""The wording that every format of a diagnosis shares."""
+"""The wording that the text and Markdown forms of a diagnosis share."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.ranks.picture import Lane, LaneRole, RankPicture
 
 HEADINGS = {EvidenceRole.ROOT: "Root", EvidenceRole.SYMPTOM: "What followed", EvidenceRole.CONTEXT: "Set aside"}
-_LONGEST_LIST = 80
+_MAX_LIST_LENGTH = 80
 
-MOST_LANES_SHOWN, MOST_LATE_SHOWN = 12, 5
+MAX_LANES_SHOWN, MAX_LATE_RANKS_SHOWN = 12, 5
 
 
 def title(diagnosis: DiagnosisResult) -> str:
@@ -47,8 +47,38 @@ def recovery_facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
 
 
 def runners_up(diagnosis: DiagnosisResult) -> list[str]:
-    cited = ((one, diagnosis.evidence[one.evidence]) for one in diagnosis.candidates)
-    return [f"{one.title} ({origin(item)}). {one.reason}" for one, item in cited if item.role is not EvidenceRole.ROOT]
+    cited = ((candidate, diagnosis.evidence[candidate.evidence]) for candidate in diagnosis.candidates)
+    return [
+        f"{candidate.title} ({origin(item)}). {candidate.reason}"
+        for candidate, item in cited
+        if item.role is not EvidenceRole.ROOT
+    ]
+
+
+def describe_sources(item: Citation) -> str:
+    times = f"{item.count:,} times" if item.count > 1 else ""
+    return ", ".join(filter(None, [_shortened(item.nodes), _shortened(_ranks(item.ranks)), times]))
+
+
+def origin(item: Citation) -> str:
+    return f"{item.file}:{item.line}" if item.line else item.file
+
+
+def rank_heading(picture: RankPicture) -> str:
+    count = f"{picture.world:,}" if picture.heard >= picture.world else f"{picture.heard:,} of {picture.world:,}"
+    return f"Ranks compared ({count}, from {' and '.join(picture.sources)})"
+
+
+def rank_lines(picture: RankPicture) -> list[str]:
+    """The chain of waits, starting from the culprits, and then the ranks that are late."""
+    lines = list(_wait_lines(picture))
+    if len(lines) > MAX_LANES_SHOWN:
+        lines[MAX_LANES_SHOWN:] = [f"and {len(lines) - MAX_LANES_SHOWN} more, in --format json"]
+    if picture.slowdown:
+        late = sorted((bar for bar in picture.lateness if bar.seconds >= 0.001), key=lambda bar: -bar.seconds)
+        figures = [f"rank {bar.rank} by {bar.seconds * 1000:,.0f} ms" for bar in late[:MAX_LATE_RANKS_SHOWN]]
+        lines += [f"Typically late: {', '.join(figures)}"] if figures else []
+    return lines or [picture.summary]
 
 
 def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
@@ -61,52 +91,26 @@ def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
     return "No, something has to change first."
 
 
-def describe_sources(item: Citation) -> str:
-    times = f"{item.count:,} times" if item.count > 1 else ""
-    return ", ".join(filter(None, [_shortened(item.nodes), _shortened(_ranks(item.ranks)), times]))
-
-
-def origin(item: Citation) -> str:
-    return f"{item.file}:{item.line}" if item.line else item.file
-
-
 def _ranks(folded: str) -> str:
     return folded and f"rank{'' if folded.isdigit() else 's'} {folded}"
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_LIST else text[: _LONGEST_LIST - 1] + "…"
+    return text if len(text) <= _MAX_LIST_LENGTH else text[: _MAX_LIST_LENGTH - 1] + "…"
 
 
-def rank_heading(picture: RankPicture) -> str:
-    heard = f"{picture.world:,}" if picture.heard >= picture.world else f"{picture.heard:,} of {picture.world:,}"
-    return f"Ranks compared ({heard}, from {' and '.join(picture.sources)})"
-
-
-def rank_lines(picture: RankPicture) -> list[str]:
-    """The wait chain from its end outwards, and then who is late."""
-    lines = list(_chain(picture))
-    if len(lines) > MOST_LANES_SHOWN:
-        lines[MOST_LANES_SHOWN:] = [f"and {len(lines) - MOST_LANES_SHOWN} more, in --format json"]
-    if picture.slowdown:
-        late = sorted((bar for bar in picture.lateness if bar.seconds >= 0.001), key=lambda bar: -bar.seconds)
-        figures = [f"rank {bar.rank} by {bar.seconds * 1000:,.0f} ms" for bar in late[:MOST_LATE_SHOWN]]
-        lines += [f"Typically late: {', '.join(figures)}"] if figures else []
-    return lines or [picture.summary]
-
-
-def _chain(picture: RankPicture) -> Iterator[str]:
-    alike: dict[tuple[str, tuple[int, ...], LaneRole], list[Lane]] = {}
+def _wait_lines(picture: RankPicture) -> Iterator[str]:
+    similar: dict[tuple[str, tuple[int, ...], LaneRole], list[Lane]] = {}
     for lane in picture.lanes:
-        alike.setdefault((lane.text, lane.waits_for, lane.part), []).append(lane)
-    for (text, waits_for, part), lanes in alike.items():
+        similar.setdefault((lane.text, lane.waits_for, lane.part), []).append(lane)
+    for (text, waits_for, part), lanes in similar.items():
         awaited = [picture.lanes[index] for index in waits_for]
         mark = " (culprit)" if part is LaneRole.CULPRIT else ""
-        who = _who(lanes)
-        yield f"{who[0].upper()}{who[1:]}{mark}: {text}" + (f", for {_who(awaited)}" if awaited else "")
+        who = _describe_lanes(lanes)
+        yield f"{who[0].upper()}{who[1:]}{mark}: {text}" + (f", for {_describe_lanes(awaited)}" if awaited else "")
 
 
-def _who(lanes: list[Lane]) -> str:
+def _describe_lanes(lanes: list[Lane]) -> str:
     count, ranks = sum(lane.count for lane in lanes), ",".join(lane.ranks for lane in lanes if lane.ranks)
     if not ranks:
         return f"{count:,} process{'es' * (count > 1)}"

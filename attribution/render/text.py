@@ -20,22 +20,22 @@ from attribution.rule_schema import SymptomKind
 
 Style = Callable[[str], str]
 
-MOST_ITEMS = {EvidenceRole.ROOT: 6, EvidenceRole.SYMPTOM: 10, EvidenceRole.CONTEXT: 6}
+MAX_ITEMS = {EvidenceRole.ROOT: 6, EvidenceRole.SYMPTOM: 10, EvidenceRole.CONTEXT: 6}
 
 
 def as_text(diagnosis: DiagnosisResult, width: int = 100, strong: Style = str, faint: Style = str) -> str:
     """`strong` and `faint` colour a line. Only the first items of each role are shown."""
 
-    def wrap(text: str, first: str = "", rest: str | None = None) -> str:
-        indent = " " * len(first) if rest is None else rest
+    def wrap(text: str, first: str = "") -> str:
+        indent = " " * len(first)
         return textwrap.fill(
             printable(text), width, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
         )
 
     def item_lines(item: Citation, depth: int) -> Iterator[str]:
         margin = "  " * depth
-        said = describe_sources(item)
-        yield wrap(item.title + (f" ({said})" if said else ""), f"{margin}- ")
+        sources = describe_sources(item)
+        yield wrap(item.title + (f" ({sources})" if sources else ""), f"{margin}- ")
         quoted = printable(f"{origin(item)}  {item.text}").strip()
         if item.role is EvidenceRole.ROOT:
             yield wrap(quoted, f"{margin}  ")
@@ -49,20 +49,23 @@ def as_text(diagnosis: DiagnosisResult, width: int = 100, strong: Style = str, f
         lines += ["", *rows]
     if diagnosis.alternatives:
         lines += ["", strong("What it could be")]
-        lines += [wrap(f"{one.title} ({one.sub_domain}). {one.check}", "  - ") for one in diagnosis.alternatives]
+        lines += [
+            wrap(f"{alternative.title} ({alternative.sub_domain}). {alternative.check}", "  - ")
+            for alternative in diagnosis.alternatives
+        ]
     if picture := diagnosis.rank_picture:
         lines += ["", strong(rank_heading(picture)), *(wrap(line, "  - ") for line in rank_lines(picture))]
     for role, heading in HEADINGS.items():
         if items := _worth_showing(list(_nested(diagnosis.evidence, role))):
             lines += ["", strong(heading)]
-            lines += [line for item, depth in items[: MOST_ITEMS[role]] for line in item_lines(item, depth)]
-            if (hidden := len(items) - MOST_ITEMS[role]) > 0:
+            lines += [line for item, depth in items[: MAX_ITEMS[role]] for line in item_lines(item, depth)]
+            if (hidden := len(items) - MAX_ITEMS[role]) > 0:
                 lines.append(f"  and {hidden} more, in --format markdown or json")
     undecided = diagnosis.sub_domain in (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
     gaps = [
-        f"{c.source}: {c.detail}"
-        for c in diagnosis.coverage
-        if c.status != PRESENT and (undecided or c.status == PARTIAL)
+        f"{entry.source}: {entry.detail}"
+        for entry in diagnosis.coverage
+        if entry.status != PRESENT and (undecided or entry.status == PARTIAL)
     ]
     for heading, notes in (
         ("Runners-up", runners_up(diagnosis)),
@@ -82,7 +85,7 @@ def _worth_showing(items: list[tuple[Citation, int]]) -> list[tuple[Citation, in
 def _nested(
     trail: Sequence[Citation], role: EvidenceRole, under: int | None = None, depth: int = 1
 ) -> Iterator[tuple[Citation, int]]:
-    """The items of one role, each below the one that it follows from."""
+    """The items of one role with their depths, each below the item that it follows from."""
     for index, item in enumerate(trail):
         cause = item.explained_by
         if item.role is role and (cause if cause is not None and trail[cause].role is role else None) == under:

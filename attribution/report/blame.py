@@ -1,4 +1,4 @@
-"""Where it began, and which nodes need an operator."""
+"""The nodes, ranks or shared component where a failure began, and the nodes that need an operator."""
 
 from collections.abc import Collection, Sequence
 
@@ -13,7 +13,7 @@ from attribution.rule_schema import SymptomKind
 from attribution.scope.attempt_scope import AttemptScope
 from attribution.topology import ComponentKind, is_named_by_fabric
 
-# This many nodes do not break in the same way at the same moment by themselves.
+# This many nodes do not break independently in the same way at the same moment.
 MIN_SHARED_FAULT_NODES = 3
 
 
@@ -23,16 +23,16 @@ class Blame(Struct, frozen=True, kw_only=True):
     component: str | None = None
     everywhere: bool = False
     shared: bool = False  # nodes failed together, whether or not the evidence names what they share
-    struck: tuple[str, ...] = ()  # the roots' nodes, also when they are not to blame
+    affected_nodes: tuple[str, ...] = ()  # the roots' nodes, also when they are not to blame
     suspects: tuple[str, ...] = ()
 
 
 def assign_blame(judgement: Judgement, scope: AttemptScope) -> Blame:
     roots = [root for root in judgement.choice.roots if root.symptom.kind is not SymptomKind.ENDING]
     nodes = {node for root in roots for node in root.nodes}
-    ranks = {rank for root in roots for rank in root.ranks} or _ranks_struck(roots, judgement)
+    ranks = {rank for root in roots for rank in root.ranks} or _affected_ranks(roots, judgement)
     places = scope.places
-    on_all_nodes = len(nodes) > 1 and nodes == places.allocation and judgement.dumped.named not in roots
+    on_all_nodes = len(nodes) > 1 and nodes == places.allocation and judgement.dumps.pinpointed_hang not in roots
     on_all_ranks = len(ranks) > 1 and len(ranks) == (places.world or scope.attempt.gpus)
     one_kind = len({root.symptom.sub_domain for root in roots}) == 1
     infrastructure = one_kind and roots[0].symptom.sub_domain in INFRASTRUCTURE
@@ -40,8 +40,8 @@ def assign_blame(judgement: Judgement, scope: AttemptScope) -> Blame:
     everywhere = (
         one_kind and (on_all_nodes or on_all_ranks) and not (infrastructure and len(nodes) < MIN_SHARED_FAULT_NODES)
     )
-    crowd = infrastructure and len(nodes) >= MIN_SHARED_FAULT_NODES and (everywhere or not roots[0].in_job)
-    shared = component is not None or crowd
+    many_nodes = infrastructure and len(nodes) >= MIN_SHARED_FAULT_NODES and (everywhere or not roots[0].in_job)
+    shared = component is not None or many_nodes
     nowhere = everywhere or component is not None
     return Blame(
         nodes=() if nowhere else tuple(sorted(nodes)),
@@ -49,15 +49,15 @@ def assign_blame(judgement: Judgement, scope: AttemptScope) -> Blame:
         component=component,
         everywhere=everywhere,
         shared=shared,
-        struck=tuple(sorted(nodes)),
+        affected_nodes=tuple(sorted(nodes)),
         suspects=tuple(sorted(_suspects(judgement, set(roots) if shared else ()))),
     )
 
 
-def _ranks_struck(roots: Sequence[Event], judgement: Judgement) -> set[int]:
+def _affected_ranks(roots: Sequence[Event], judgement: Judgement) -> set[int]:
     """A node's log names no rank, but the error that it caused on that node does."""
     chosen = set(roots)
-    if (hang := judgement.dumped.named) and judgement.causes.get(hang) in chosen:
+    if (hang := judgement.dumps.pinpointed_hang) and judgement.causes.get(hang) in chosen:
         return set(hang.ranks)
     return {
         effect.rank
@@ -95,7 +95,7 @@ def _file_system(targets: Collection[str | None]) -> str | None:
 
 
 def _suspects(judgement: Judgement, excused: Collection[Event]) -> set[str]:
-    """Nodes with a fault of their own: one that no other node's fault, and nothing that the job did, explains."""
+    """Nodes with a fault of their own, which neither another node's fault nor the job's behaviour explains."""
     roots = set(judgement.choice.roots)
     suspects: set[str] = set()
     for event in (event for event in judgement.events if event.symptom.suspects_node):

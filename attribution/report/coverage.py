@@ -1,4 +1,4 @@
-"""What the diagnosis could and could not see, and what to collect next time."""
+"""Which evidence the diagnosis had and lacked, and what to collect next time."""
 
 from collections.abc import Iterator, Sequence
 from math import ceil
@@ -20,7 +20,7 @@ _HOW_TO_GET = {
     EvidenceSource.METRICS: "Add dcgm-exporter and node_exporter series for the job's nodes and time.",
     EvidenceSource.HEALTH: "Run dcgmi diag -r 2 -j and nvidia-smi -q on the job's nodes.",
 }
-_MOST_SHOWN = 300
+_MAX_HOST_LIST_LENGTH = 300
 
 
 def coverage_of(scope: AttemptScope) -> tuple[EvidenceCoverage, ...]:
@@ -28,35 +28,37 @@ def coverage_of(scope: AttemptScope) -> tuple[EvidenceCoverage, ...]:
     topology = "Add topology.conf or topology.yaml, so that a fault of a whole block or switch is seen as one."
     return (
         *(
-            EvidenceCoverage(s.value, PRESENT) if given else EvidenceCoverage(s.value, MISSING, _HOW_TO_GET[s])
-            for s, given in own
+            EvidenceCoverage(own_source.value, PRESENT)
+            if given
+            else EvidenceCoverage(own_source.value, MISSING, _HOW_TO_GET[own_source])
+            for own_source, given in own
         ),
         *(
-            _of_nodes(source, scope)
+            _node_coverage(source, scope)
             for source in (EvidenceSource.SYSLOG, EvidenceSource.METRICS, EvidenceSource.HEALTH)
         ),
         EvidenceCoverage("topology", PRESENT) if scope.topology else EvidenceCoverage("topology", MISSING, topology),
     )
 
 
-def _of_nodes(source: EvidenceSource, scope: AttemptScope) -> EvidenceCoverage:
-    files = [one for one in scope.evidence if one.scan.source is source]
+def _node_coverage(source: EvidenceSource, scope: AttemptScope) -> EvidenceCoverage:
+    files = [evidence for evidence in scope.evidence if evidence.scan.source is source]
     if not files:
         return EvidenceCoverage(source.value, MISSING, _HOW_TO_GET[source])
     allocation, gaps = scope.places.allocation, []
-    heard = _hosts(files, scope)
-    if heard and (unheard := allocation - heard):
-        gaps.append(f"Nothing from {fold_hosts(unheard)[:_MOST_SHOWN]}.")
-    if allocation and not heard & scope.places.nodes and heard:
-        gaps.append(f"No host in it is one of the job's: {fold_hosts(heard)[:_MOST_SHOWN]}.")
+    covered = _hosts(files, scope)
+    if covered and (uncovered := allocation - covered):
+        gaps.append(f"Nothing from {fold_hosts(uncovered)[:_MAX_HOST_LIST_LENGTH]}.")
+    if allocation and not covered & scope.places.nodes and covered:
+        gaps.append(f"No host in it is one of the job's: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}.")
         return EvidenceCoverage(source.value, MISSING, " ".join(gaps))
-    if source is not EvidenceSource.HEALTH and all(_misses_the_job(one, scope) for one in files):
+    if source is not EvidenceSource.HEALTH and all(_misses_the_job(evidence, scope) for evidence in files):
         gaps.append("Its times lie outside the job's. Check the time zone and the period collected.")
     return EvidenceCoverage(source.value, PARTIAL if gaps else PRESENT, " ".join(gaps))
 
 
 def _hosts(files: Sequence[Evidence], scope: AttemptScope) -> set[str]:
-    written = {host for one in files for host in one.scan.hosts or [one.host or ""] if host}
+    written = {host for evidence in files for host in evidence.scan.hosts or [evidence.host or ""] if host}
     return {host for name in written for host in scope.places.hosts(name)}
 
 
@@ -76,13 +78,17 @@ def notes_on(scope: AttemptScope) -> Iterator[str]:
     if scope.places.allocation:
         others = (
             _hosts(
-                [one for one in scope.evidence if one.scan.source not in (EvidenceSource.JOB, EvidenceSource.DUMP)],
+                [
+                    evidence
+                    for evidence in scope.evidence
+                    if evidence.scan.source not in (EvidenceSource.JOB, EvidenceSource.DUMP)
+                ],
                 scope,
             )
             - scope.places.nodes
         )
         if others:
-            yield f"Evidence from {fold_hosts(others)[:_MOST_SHOWN]} matches none of the job's nodes."
+            yield f"Evidence from {fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]} matches none of the job's nodes."
         yield from notes_on_spread(scope.places, scope.topology)
 
 

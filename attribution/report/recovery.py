@@ -14,7 +14,7 @@ from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.training import JUMPED, NOT_FINITE, LoggedCheckpoint, TrainingProblem
 
 # A storm repeats itself, so its first lines show the framework as well as all would.
-_MOST_READ = 300
+_MAX_LINES_READ = 300
 
 
 def recovery_of(
@@ -34,7 +34,7 @@ def retry_after(symptom: Symptom) -> Retry:
 
 def _retry(judgement: Judgement, resume_from: ResumePoint | None, scope: AttemptScope) -> bool | None:
     roots, outcome = judgement.choice.roots, judgement.outcome
-    if any(onset.finding == NOT_FINITE for onset, _ in judgement.troubles):
+    if any(problem.finding == NOT_FINITE for problem, _ in judgement.training_problems):
         return False  # the newest checkpoints are spoiled, and an unchanged job would load them
     if not roots:
         return False if outcome is Outcome.COMPLETED else None
@@ -50,30 +50,36 @@ def _resume_point(
     judgement: Judgement, checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope
 ) -> ResumePoint | None:
     roots = judgement.choice.roots
-    # A jump may be meant, as when the data changes, so it holds back only a job that has no other reason to restart.
-    onsets = [o for o, _ in judgement.troubles if o.finding == NOT_FINITE or (o.finding == JUMPED and not roots)]
-    if judgement.outcome is Outcome.COMPLETED and not onsets:
+    # A jump in the loss may be intended, as when the data changes, so it counts only if the job has no other reason to
+    # restart.
+    problems = [
+        problem
+        for problem, _ in judgement.training_problems
+        if problem.finding == NOT_FINITE or (problem.finding == JUMPED and not roots)
+    ]
+    if judgement.outcome is Outcome.COMPLETED and not problems:
         return None
     sound = [
         save
         for save in checkpoints
-        if all(_is_before(save, onset) for onset in onsets) and all(_is_untouched(save, root) for root in roots[:1])
+        if all(_is_before(save, problem) for problem in problems)
+        and all(_is_uncorrupted(save, root) for root in roots[:1])
     ]
-    loaded = [one.point for _, one in scope.progress.of_kind(ProgressKind.LOADED) if one.point.step is not None]
+    loaded = [point.point for _, point in scope.progress.of_kind(ProgressKind.LOADED) if point.point.step is not None]
     last = sound[-1] if sound else loaded[-1] if loaded else None
     if last is None or (last.step is None and last.path is None):
         return None
     return ResumePoint(last.step, last.path and mask_secrets(printable(last.path)))
 
 
-def _is_before(save: LoggedCheckpoint, onset: TrainingProblem) -> bool:
-    if save.step is not None and onset.good_step is not None:
-        return save.step <= onset.good_step
-    return save.file == onset.file and save.line < onset.first.point.line
+def _is_before(save: LoggedCheckpoint, problem: TrainingProblem) -> bool:
+    if save.step is not None and problem.good_step is not None:
+        return save.step <= problem.good_step
+    return save.file == problem.file and save.line < problem.first.point.line
 
 
-def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
-    """Whether it was written before the root began to corrupt results."""
+def _is_uncorrupted(save: LoggedCheckpoint, root: Event) -> bool:
+    """Whether the checkpoint was written before the root began to corrupt results."""
     if not root.has(Trait.CORRUPTS) or root.symptom.finding == NOT_FINITE:
         return True
     iteration = root.details.get("iteration", "")
@@ -83,12 +89,14 @@ def _is_untouched(save: LoggedCheckpoint, root: Event) -> bool:
 
 
 def framework_advice(scope: AttemptScope) -> dict[str, str]:
-    """Advice that fits the job's framework, by its placeholder in symptoms' actions. The first that shows wins."""
-    lines = [line for one in scope.outputs for line in one.scan.matches[:_MOST_READ]]
+    """Advice for the job's framework, keyed by its placeholder in symptoms' actions. The first framework found wins."""
+    lines = [line for item in scope.outputs for line in item.scan.matches[:_MAX_LINES_READ]]
     text = " ".join(
         [
             *(f"{line.text} {line.frame}" for line in lines),
-            *(trace.source for one in scope.evidence for trace in one.scan.traces[:1]),
+            *(trace.source for item in scope.evidence for trace in item.scan.traces[:1]),
         ]
     )
-    return next((one.advice for one in scope.rules.lexicon.frameworks if any(sign in text for sign in one.signs)), {})
+    return next(
+        (item.advice for item in scope.rules.lexicon.frameworks if any(sign in text for sign in item.signs)), {}
+    )

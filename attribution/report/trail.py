@@ -1,4 +1,4 @@
-"""The evidence trail: every event with its role and the reason for it, repeats folded."""
+"""The evidence trail, in which every event has a role and a reason, and the candidates for the root."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,9 @@ from attribution.masking import sanitize
 from attribution.rule_schema import SymptomKind
 from attribution.scope.attempt_scope import AttemptScope
 
-MOST_CANDIDATES = 6
+MAX_CANDIDATES = 6
 
-_FOR = {
+_REASONS_FOR = {
     Feature.DIFFERS: "It differs from what the other ranks report.",
     Feature.WORK_WENT_ON: "It is the job's last exception; the steps below it may have been buffered.",
     Feature.FATAL: "It can end a job, and nothing earlier explains it.",
@@ -32,7 +32,7 @@ _FOR = {
     Feature.INFERRED: "No line states a fault, and this follows from what the ranks did.",
     Feature.LEAD: "It is only a lead, but nothing else says more.",
 }
-_AGAINST = {
+_REASONS_AGAINST = {
     Feature.RULED_OUT: "The job is not known to have failed of anything at that point.",
     Feature.WORK_WENT_ON: "The job went on after it.",
     Feature.UNCONNECTED: "Nothing ties it to the moment when the job stopped.",
@@ -47,9 +47,9 @@ _AGAINST = {
     Feature.GRAVE: "Nothing shows that it ended its process.",
 }
 
-# Past these, alike events are cited once, with their count, nodes and ranks.
-MOST_NODES_APART = 8
-MOST_WORDINGS = 12
+# Beyond these numbers, similar events are cited once, with their count, nodes and ranks.
+MAX_NODES_APART = 8
+MAX_WORDINGS = 12
 
 _WITHOUT_CAUSE = {
     SymptomKind.VICTIM: "It says only that something else failed.",
@@ -61,22 +61,40 @@ _Key = tuple[EvidenceRole, str | None, str, str, str | None]
 _folded_hosts, _folded_numbers = lru_cache(maxsize=4)(fold_hosts), lru_cache(maxsize=4)(fold_numbers)
 
 
-def why_it_won(choice: RootChoice) -> str:
-    return _first_reason(_FOR, choice.ranking[0])
+def to_datetime(seconds: float | None, scope: AttemptScope) -> datetime | None:
+    known = seconds is not None and isfinite(seconds) and scope.clock.knows_year and 0 <= seconds < 2**35
+    return datetime.fromtimestamp(round(seconds or 0, 3), UTC) if known else None
 
 
-def candidates_of(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candidate, ...]:
-    """One for each item of the trail, in which `index` gives each event's place. Only the first root is listed."""
+def build_trail(judgement: Judgement, scope: AttemptScope) -> tuple[tuple[Citation, ...], tuple[Candidate, ...]]:
+    """Return the trail, with repeats folded, and the candidates for its root."""
+    if not judgement.events:
+        return (), ()
+    groups = _fold(judgement)
+    index = {event: number for number, (_, group) in enumerate(groups) for event in group}
+    trail = tuple(_citation(role, group, index, judgement, scope) for role, group in groups)
+    return trail, _candidates(judgement, index)
+
+
+def _why_root_won(choice: RootChoice) -> str:
+    return _first_reason(_REASONS_FOR, choice.ranking[0])
+
+
+def _candidates(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candidate, ...]:
+    """At most one candidate for each item of the trail, and only the first root of each sub-domain.
+
+    `index` gives each event's position in the trail.
+    """
     choice, roots = judgement.choice, set(judgement.choice.roots)
     items: dict[int, ScoredEvent] = {}
-    for scored in (one for one in choice.ranking if one.event in index):
-        alike = scored.event in roots and any(
-            one.event in roots and one.event.symptom.sub_domain is scored.event.symptom.sub_domain
-            for one in items.values()
+    for scored in (other for other in choice.ranking if other.event in index):
+        similar = scored.event in roots and any(
+            other.event in roots and other.event.symptom.sub_domain is scored.event.symptom.sub_domain
+            for other in items.values()
         )
-        if not alike and Feature.RULED_OUT not in scored.features:
+        if not similar and Feature.RULED_OUT not in scored.features:
             items.setdefault(index[scored.event], scored)
-        if len(items) == MOST_CANDIDATES:
+        if len(items) == MAX_CANDIDATES:
             break
     return tuple(
         Candidate(
@@ -85,7 +103,7 @@ def candidates_of(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Can
             sub_domain=scored.event.symptom.sub_domain,
             score=scored.score,
             features={feature.value: points_for(feature) for feature in Feature if feature in scored.features},
-            reason=_first_reason(_FOR if scored.event in roots else _AGAINST, scored),
+            reason=_first_reason(_REASONS_FOR if scored.event in roots else _REASONS_AGAINST, scored),
             evidence=place,
         )
         for place, scored in items.items()
@@ -96,45 +114,32 @@ def _first_reason(reasons: Mapping[Feature, str], scored: ScoredEvent) -> str:
     return next((text for feature, text in reasons.items() if feature in scored.features), "More speaks for the root.")
 
 
-def to_datetime(seconds: float | None, scope: AttemptScope) -> datetime | None:
-    known = seconds is not None and isfinite(seconds) and scope.clock.knows_year and 0 <= seconds < 2**35
-    return datetime.fromtimestamp(round(seconds or 0, 3), UTC) if known else None
-
-
-def build_trail(judgement: Judgement, scope: AttemptScope) -> tuple[tuple[Citation, ...], tuple[Candidate, ...]]:
-    """The trail, and the candidates for its root."""
-    if not judgement.events:
-        return (), ()
-    groups = _fold(judgement)
-    index = {event: number for number, (_, group) in enumerate(groups) for event in group}
-    trail = tuple(_citation(role, group, index, judgement, scope) for role, group in groups)
-    return trail, candidates_of(judgement, index)
-
-
 def _fold(judgement: Judgement) -> list[tuple[EvidenceRole, list[Event]]]:
-    roots = dict.fromkeys([*judgement.choice.roots[:1], *judgement.parts, *judgement.choice.roots, *judgement.signs])
+    roots = dict.fromkeys(
+        [*judgement.choice.roots[:1], *judgement.error_parts, *judgement.choice.roots, *judgement.signs]
+    )
     others = [event for event in judgement.events if event not in roots]
     ordered = [(EvidenceRole.ROOT, event) for event in roots]
     ordered += [(EvidenceRole.SYMPTOM, event) for event in others if event not in judgement.demotions]
     context = [event for event in others if event in judgement.demotions]
     ordered += [(EvidenceRole.CONTEXT, event) for event in sorted(context, key=lambda event: not event.is_fault)]
-    alike: dict[_Key, list[Event]] = defaultdict(list)
+    similar: dict[_Key, list[Event]] = defaultdict(list)
     wordings: Counter[tuple[EvidenceRole, str]] = Counter()
     for role, event in ordered:
         demotion = judgement.demotions.get(event) if role is EvidenceRole.CONTEXT else None
         key: _Key = (role, demotion and demotion.filter, event.symptom.title, event.source, event.fingerprint)
         if role is EvidenceRole.ROOT or event.symptom.kind is SymptomKind.VICTIM:
             key = (*key[:3], event.match.rule, key[4])
-        if key not in alike:
+        if key not in similar:
             wordings[role, event.symptom.id] += 1
-            key = key if wordings[role, event.symptom.id] <= MOST_WORDINGS else (*key[:4], None)
-        alike[key].append(event)
+            key = key if wordings[role, event.symptom.id] <= MAX_WORDINGS else (*key[:4], None)
+        similar[key].append(event)
     groups = []
-    for (role, *_), events in alike.items():
+    for (role, *_), events in similar.items():
         by_node = defaultdict(list)
         for event in events:
             by_node[event.node if event.on_node and event.is_fault else None].append(event)
-        groups += [(role, group) for group in (by_node.values() if len(by_node) <= MOST_NODES_APART else [events])]
+        groups += [(role, group) for group in (by_node.values() if len(by_node) <= MAX_NODES_APART else [events])]
     return groups
 
 
@@ -180,9 +185,9 @@ def _reason(role: EvidenceRole, event: Event, judgement: Judgement) -> str:
     if event in judgement.signs:
         return "No line shows a cause, and this one looks most like an error."
     if role is EvidenceRole.ROOT:
-        return "It is part of the same error." if event in judgement.parts else why_it_won(judgement.choice)
+        return "It is part of the same error." if event in judgement.error_parts else _why_root_won(judgement.choice)
     if cause is None or event.symptom.kind in (SymptomKind.TEARDOWN, SymptomKind.ENDING):
-        told = cause is not None and cause.symptom.kind is SymptomKind.ENDING
-        return "It follows from the order to stop." if told else _WITHOUT_CAUSE[event.symptom.kind]
+        was_ordered = cause is not None and cause.symptom.kind is SymptomKind.ENDING
+        return "It follows from the order to stop." if was_ordered else _WITHOUT_CAUSE[event.symptom.kind]
     where = f" on {cause.node}" if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
     return f"It follows from “{cause.symptom.title}”{where}."

@@ -1,4 +1,4 @@
-"""The last stage: one root, or ambiguous, or unattributed."""
+"""The last stage: the diagnosis, with one root or as ambiguous or unattributed, and its summary and action."""
 
 from collections.abc import Iterator, Sequence
 from math import inf, isfinite
@@ -30,7 +30,7 @@ from attribution.story.outcome import completion_is_stated, ended_unexplained
 from attribution.story.training import LoggedCheckpoint, complete_checkpoints
 from attribution.times import format_duration
 
-LONGEST_VALUE = 240
+MAX_VALUE_LENGTH = 240
 NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "The job needs nothing."
 _ENDED = {
     Outcome.TIMEOUT: "it reached its time limit",
@@ -43,7 +43,7 @@ _SOURCES = {
     EvidenceSource.METRICS.value: "GPU metrics",
 }
 
-MOST_MILESTONES = 200
+MAX_MILESTONES = 200
 _LOWER = {Confidence.HIGH: Confidence.MEDIUM, Confidence.MEDIUM: Confidence.LOW, Confidence.LOW: Confidence.LOW}
 
 
@@ -52,10 +52,55 @@ class Wording(NamedTuple):
     action: str
 
 
-def values_for(root: Event, blame: Blame, scope: AttemptScope) -> dict[str, str]:
-    """What a symptom's templates may name."""
-    nodes = _some(fold_hosts(blame.struck), len(blame.struck), "nodes")
-    ranks = _some(fold_numbers(blame.ranks), len(blame.ranks), "ranks")
+class _Conclusion(NamedTuple):
+    sub_domain: SubDomain
+    cause: str
+    confidence: Confidence
+    words: Wording
+    alternatives: Sequence[Alternative] = ()
+
+
+def report(judgement: Judgement, scope: AttemptScope) -> DiagnosisResult:
+    blame, coverage = assign_blame(judgement, scope), coverage_of(scope)
+    trail, candidates = build_trail(judgement, scope)
+    checkpoints = complete_checkpoints(scope.progress, completed=judgement.outcome is Outcome.COMPLETED)
+    dumps = judgement.dumps
+    conclusion = _conclude(judgement, blame, trail, coverage, scope)
+    words = _with_training_problems(_with_slowdown(conclusion.words, judgement), judgement)
+    roots = judgement.choice.roots
+    return DiagnosisResult(
+        job=scope.attempt.job,
+        attempt=scope.attempt.number,
+        outcome=judgement.outcome,
+        sub_domain=conclusion.sub_domain,
+        cause=conclusion.cause,
+        confidence=conclusion.confidence,
+        summary=sanitize(words.summary),
+        action=sanitize(words.action),
+        nodes=blame.nodes,
+        ranks=blame.ranks,
+        component=blame.component,
+        suspect_nodes=blame.suspects,
+        slow_ranks=dumps.slow_ranks,
+        alternatives=tuple(conclusion.alternatives),
+        evidence=trail,
+        coverage=(*coverage, *dumps.coverage),
+        notes=(*notes_on(scope), *dumps.notes, *map(sanitize, notes_on_corruption(dumps.alarms, roots))),
+        milestones=_milestones(checkpoints, scope),
+        fault_time=to_datetime(_fault_time(judgement), scope) if conclusion.sub_domain is not SubDomain.NONE else None,
+        fingerprint=sanitize(roots[0].fingerprint) if roots else "",
+        rank_picture=dumps.picture,
+        candidates=candidates,
+        findings=tuple(_findings(judgement, scope)),
+        recovery=recovery_of(judgement, blame, checkpoints, scope),
+        ruleset=scope.rules.hash,
+    )
+
+
+def _template_values(root: Event, blame: Blame, scope: AttemptScope) -> dict[str, str]:
+    """The values that a symptom's summary and action templates may name."""
+    nodes = _list_or_count(fold_hosts(blame.affected_nodes), len(blame.affected_nodes), "nodes")
+    ranks = _list_or_count(fold_numbers(blame.ranks), len(blame.ranks), "ranks")
     ranks = ranks if not ranks or ranks.endswith("ranks") else f"rank{'s' * (len(blame.ranks) > 1)} {ranks}"
     if blame.everywhere:
         who, where = "Every rank", "every node"
@@ -66,8 +111,8 @@ def values_for(root: Event, blame: Blame, scope: AttemptScope) -> dict[str, str]
         )
     else:
         who, where = f"A process on {nodes}" if nodes else "The program", nodes
-    details = {name: _clipped(sanitize(value).strip()) for name, value in root.details.items()}
-    if len(blame.struck) > 1:
+    details = {name: _truncate(sanitize(value).strip()) for name, value in root.details.items()}
+    if len(blame.affected_nodes) > 1:
         details.pop("device", None)
     if "peer" in details:
         details["peer"] = scope.places.host(details["peer"])
@@ -81,24 +126,24 @@ def values_for(root: Event, blame: Blame, scope: AttemptScope) -> dict[str, str]
     return details | framework_advice(scope) | {"who": who, "where": where, "node": nodes, "by": by, "when": never_ran}
 
 
-def _some(folded: str, count: int, plural: str) -> str:
+def _list_or_count(folded: str, count: int, plural: str) -> str:
     return folded if len(folded) <= 60 else f"{count} {plural}"
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"
+def _truncate(text: str) -> str:
+    return text if len(text) <= MAX_VALUE_LENGTH else text[: MAX_VALUE_LENGTH - 1] + "…"
 
 
-def headline(root: Event, values: dict[str, str]) -> str:
+def _headline(root: Event, values: dict[str, str]) -> str:
     return fill_template(root.symptom.summary or root.symptom.title + "[[ on {where}]]", values).rstrip(" .")
 
 
-def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: AttemptScope) -> Wording:
+def _root_wording(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope: AttemptScope) -> Wording:
     root = judgement.choice.roots[0]
-    values = values_for(root, blame, scope)
-    summary, action = headline(root, values), fill_template(root.symptom.action, values)
+    values = _template_values(root, blame, scope)
+    summary, action = _headline(root, values), fill_template(root.symptom.action, values)
     if blame.shared:
-        count = len(blame.struck)
+        count = len(blame.affected_nodes)
         part = blame.component or "something that they share, such as a switch, a server or power"
         summary = f"{root.symptom.title} on {count} nodes at once ({values['node']}), which points at {part}"
         action = (
@@ -107,12 +152,12 @@ def of_root(judgement: Judgement, blame: Blame, trail: Sequence[Citation], scope
     sentences = [summary + _aftermath(judgement, trail) + "."]
     if judgement.outcome is Outcome.FAILED and scope.attempt.outcome is Outcome.COMPLETED:
         sentences.append("Slurm says COMPLETED because the script went on after the failure.")
-    if may_have_hung(judgement, scope):
+    if _may_have_hung(judgement, scope):
         sentences.append("Its output has no timed steps, so it does not show whether the job was still at work then.")
-    return Wording(" ".join(sentences), action + also_suspect(blame, blame.struck))
+    return Wording(" ".join(sentences), action + _other_suspects(blame, blame.affected_nodes))
 
 
-def may_have_hung(judgement: Judgement, scope: AttemptScope) -> bool:
+def _may_have_hung(judgement: Judgement, scope: AttemptScope) -> bool:
     """Whether the time limit is the root only because the output could not have shown a hang."""
     at_limit = judgement.outcome is Outcome.TIMEOUT and judgement.choice.roots[0].symptom.kind is SymptomKind.ENDING
     return at_limit and bool(scope.outputs) and not (scope.progress.steps_are_timed or scope.progress.finished)
@@ -132,12 +177,12 @@ def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
     return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""
 
 
-def also_suspect(blame: Blame, told: Sequence[str]) -> str:
-    others = set(blame.suspects) - set(told)
+def _other_suspects(blame: Blame, named: Sequence[str]) -> str:
+    others = set(blame.suspects) - set(named)
     return f" Apart from this, {fold_hosts(others)} had a fault that needs an operator." if others else ""
 
 
-def of_no_root(
+def _no_root_wording(
     judgement: Judgement, blame: Blame, coverage: Sequence[EvidenceCoverage], scope: AttemptScope
 ) -> Wording:
     waited = judgement.stop.timed_out
@@ -145,20 +190,20 @@ def of_no_root(
         summary = (
             "A hang of unknown cause: ranks timed out waiting for each other, and nothing shows what held them up."
         )
-    elif any(complaint.symptom.kind is SymptomKind.VICTIM for complaint in judgement.stop.complaints):
+    elif any(error.symptom.kind is SymptomKind.VICTIM for error in judgement.stop.victim_errors):
         summary = "The job failed, and every error in the evidence only says that something else failed first."
     else:
         summary = "The job failed, and nothing in the evidence says why."
-    lacking = [_SOURCES[c.source] for c in coverage if c.source in _SOURCES and c.status != PRESENT]
+    lacking = [_SOURCES[entry.source] for entry in coverage if entry.source in _SOURCES and entry.status != PRESENT]
     action = "Resubmit the job, and blame no node for it."
     if lacking:
         action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."
-    if waited and not judgement.dumped.picture:
+    if waited and not judgement.dumps.picture:
         action += fill_template("[[ {trace_hangs}]]", framework_advice(scope))
-    return Wording(summary, action + also_suspect(blame, ()))
+    return Wording(summary, action + _other_suspects(blame, ()))
 
 
-def of_unknown_end(blame: Blame, scope: AttemptScope) -> Wording:
+def _unknown_end_wording(blame: Blame, scope: AttemptScope) -> Wording:
     if scope.attempt.unrecorded:
         summary = "The job was requeued, and no record shows where it ran before that or how that ended."
         action = "Add the job's earlier attempts, which sacct --duplicates lists."
@@ -168,107 +213,70 @@ def of_unknown_end(blame: Blame, scope: AttemptScope) -> Wording:
     else:
         summary = "The job was broken off and requeued, and nothing in the evidence says why."
         action = "Add the job's output and the nodes' kernel logs to the evidence."
-    return Wording(summary, action + also_suspect(blame, ()))
+    return Wording(summary, action + _other_suspects(blame, ()))
 
 
-def with_slowdown(words: Wording, judgement: Judgement) -> Wording:
-    """A job that did not fail needs no other action."""
-    if not (slow := judgement.dumped.slowdown):
+def _with_slowdown(words: Wording, judgement: Judgement) -> Wording:
+    """Add the slowdown. Its advice becomes the action only for a job that needs nothing else."""
+    if not (slow := judgement.dumps.slowdown):
         return words
     summary = f"{words.summary} The job was slowed down. {slow.match.text}".removeprefix(f"{NOTHING_WRONG} ")
-    advice = fill_template(slow.symptom.action, {"node": _some(fold_hosts(slow.nodes), len(slow.nodes), "nodes")})
+    advice = fill_template(
+        slow.symptom.action, {"node": _list_or_count(fold_hosts(slow.nodes), len(slow.nodes), "nodes")}
+    )
     return Wording(summary, words.action.replace(NEEDS_NOTHING, advice))
 
 
-def with_findings(words: Wording, judgement: Judgement) -> Wording:
-    """Add what went wrong with the training itself, where that is not the root."""
-    for event in (event for _, event in judgement.troubles if event not in judgement.choice.roots):
-        summary = f"{words.summary} {headline(event, event.details)}.".removeprefix(f"{NOTHING_WRONG} ")
+def _with_training_problems(words: Wording, judgement: Judgement) -> Wording:
+    """Add what went wrong with the training itself, unless that is the root."""
+    for event in (event for _, event in judgement.training_problems if event not in judgement.choice.roots):
+        summary = f"{words.summary} {_headline(event, event.details)}.".removeprefix(f"{NOTHING_WRONG} ")
         words = Wording(
             summary, words.action.replace(NEEDS_NOTHING, fill_template(event.symptom.action, event.details))
         )
     return words
 
 
-def of_no_failure(outcome: Outcome, blame: Blame) -> Wording:
+def _no_failure_wording(outcome: Outcome, blame: Blame) -> Wording:
     summary = "The job completed." if outcome is Outcome.COMPLETED else NOTHING_WRONG
-    return Wording(summary, NEEDS_NOTHING + also_suspect(blame, ()))
+    return Wording(summary, NEEDS_NOTHING + _other_suspects(blame, ()))
 
 
-class _Verdict(NamedTuple):
-    sub_domain: SubDomain
-    cause: str
-    confidence: Confidence
-    words: Wording
-    alternatives: Sequence[Alternative] = ()
-
-
-def report(judgement: Judgement, scope: AttemptScope) -> DiagnosisResult:
-    blame, coverage = assign_blame(judgement, scope), coverage_of(scope)
-    trail, candidates = build_trail(judgement, scope)
-    checkpoints = complete_checkpoints(scope.progress, completed=judgement.outcome is Outcome.COMPLETED)
-    dumped = judgement.dumped
-    verdict = _verdict(judgement, blame, trail, coverage, scope)
-    words = with_findings(with_slowdown(verdict.words, judgement), judgement)
-    roots = judgement.choice.roots
-    return DiagnosisResult(
-        job=scope.attempt.job,
-        attempt=scope.attempt.number,
-        outcome=judgement.outcome,
-        sub_domain=verdict.sub_domain,
-        cause=verdict.cause,
-        confidence=verdict.confidence,
-        summary=sanitize(words.summary),
-        action=sanitize(words.action),
-        nodes=blame.nodes,
-        ranks=blame.ranks,
-        component=blame.component,
-        suspect_nodes=blame.suspects,
-        slow_ranks=dumped.slow_ranks,
-        alternatives=tuple(verdict.alternatives),
-        evidence=trail,
-        coverage=(*coverage, *dumped.coverage),
-        notes=(*notes_on(scope), *dumped.notes, *map(sanitize, notes_on_corruption(dumped.alarms, roots))),
-        milestones=_milestones(checkpoints, scope),
-        fault_time=to_datetime(_fault_time(judgement), scope) if verdict.sub_domain is not SubDomain.NONE else None,
-        fingerprint=sanitize(roots[0].fingerprint) if roots else "",
-        rank_picture=dumped.picture,
-        candidates=candidates,
-        findings=tuple(_findings(judgement, scope)),
-        recovery=recovery_of(judgement, blame, checkpoints, scope),
-        ruleset=scope.rules.hash,
-    )
-
-
-def _verdict(
+def _conclude(
     judgement: Judgement,
     blame: Blame,
     trail: Sequence[Citation],
     coverage: Sequence[EvidenceCoverage],
     scope: AttemptScope,
-) -> _Verdict:
+) -> _Conclusion:
     roots = judgement.choice.roots
     if not roots and ended_unexplained(judgement.outcome, scope.attempt):
-        return _Verdict(SubDomain.UNATTRIBUTED, "unknown", Confidence.LOW, of_unknown_end(blame, scope))
+        return _Conclusion(SubDomain.UNATTRIBUTED, "unknown", Confidence.LOW, _unknown_end_wording(blame, scope))
     if not roots and judgement.outcome in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN):
         stated = judgement.outcome is Outcome.COMPLETED and completion_is_stated(scope)
         sure = Confidence.HIGH if stated else Confidence.MEDIUM
-        return _Verdict(SubDomain.NONE, "none", sure, of_no_failure(judgement.outcome, blame))
+        return _Conclusion(SubDomain.NONE, "none", sure, _no_failure_wording(judgement.outcome, blame))
     if not roots:
         cause = "hang" if judgement.stop.timed_out else "unknown"
-        return _Verdict(SubDomain.UNATTRIBUTED, cause, Confidence.LOW, of_no_root(judgement, blame, coverage, scope))
+        return _Conclusion(
+            SubDomain.UNATTRIBUTED, cause, Confidence.LOW, _no_root_wording(judgement, blame, coverage, scope)
+        )
     if len({root.symptom.sub_domain for root in roots}) > 1:
         return _several_causes(roots, blame, scope)
     symptom = roots[0].symptom
-    values = values_for(roots[0], blame, scope)
-    return _Verdict(
+    values = _template_values(roots[0], blame, scope)
+    return _Conclusion(
         symptom.sub_domain,
         symptom.cause_name,
         _confidence(judgement, blame, scope),
-        of_root(judgement, blame, trail, scope),
+        _root_wording(judgement, blame, trail, scope),
         [
-            Alternative(sub_domain=a.sub_domain, title=a.title, check=fill_template(a.check, values))
-            for a in symptom.alternatives
+            Alternative(
+                sub_domain=alternative.sub_domain,
+                title=alternative.title,
+                check=fill_template(alternative.check, values),
+            )
+            for alternative in symptom.alternatives
         ],
     )
 
@@ -278,28 +286,28 @@ def _confidence(judgement: Judgement, blame: Blame, scope: AttemptScope) -> Conf
     if symptom.sub_domain is SubDomain.AMBIGUOUS:
         return Confidence.LOW
     unnamed_part = blame.shared and not blame.component
-    unsure = judgement.choice.doubtful or unnamed_part or may_have_hung(judgement, scope)
+    unsure = judgement.choice.doubtful or unnamed_part or _may_have_hung(judgement, scope)
     return _LOWER[symptom.confidence] if unsure else symptom.confidence
 
 
-def _several_causes(roots: Sequence[Event], blame: Blame, scope: AttemptScope) -> _Verdict:
+def _several_causes(roots: Sequence[Event], blame: Blame, scope: AttemptScope) -> _Conclusion:
     alternatives = list(_alternatives(roots, scope))
     summary = "More than one fault could have ended the job, and the evidence does not show which came first: "
-    action = "Check each: the alternatives say how." + also_suspect(blame, blame.struck)
-    words = Wording(summary + "; ".join(one.title for one in alternatives) + ".", action)
-    return _Verdict(SubDomain.AMBIGUOUS, "several_causes", Confidence.LOW, words, alternatives)
+    action = "Check each: the alternatives say how." + _other_suspects(blame, blame.affected_nodes)
+    words = Wording(summary + "; ".join(alternative.title for alternative in alternatives) + ".", action)
+    return _Conclusion(SubDomain.AMBIGUOUS, "several_causes", Confidence.LOW, words, alternatives)
 
 
 def _alternatives(roots: Sequence[Event], scope: AttemptScope) -> Iterator[Alternative]:
     for sub_domain in dict.fromkeys(root.symptom.sub_domain for root in roots):
-        alike = [root for root in roots if root.symptom.sub_domain is sub_domain]
-        nodes = tuple(sorted({node for root in alike for node in root.nodes}))
-        values = values_for(alike[0], Blame(struck=nodes, ranks=tuple(sorted(alike[0].ranks))), scope)
+        similar = [root for root in roots if root.symptom.sub_domain is sub_domain]
+        nodes = tuple(sorted({node for root in similar for node in root.nodes}))
+        values = _template_values(similar[0], Blame(affected_nodes=nodes, ranks=tuple(sorted(similar[0].ranks))), scope)
         test = fill_template("It is the cause if the ranks on {node|its node} were the first to stop. ", values)
         yield Alternative(
             sub_domain=sub_domain,
-            title=headline(alike[0], values),
-            check=test + fill_template(alike[0].symptom.action, values),
+            title=_headline(similar[0], values),
+            check=test + fill_template(similar[0].symptom.action, values),
             nodes=nodes,
         )
 
@@ -315,19 +323,28 @@ def _fault_time(judgement: Judgement) -> float | None:
 
 
 def _findings(judgement: Judgement, scope: AttemptScope) -> Iterator[TrainingFinding]:
-    for onset, event in judgement.troubles:
-        summary = sanitize(headline(event, event.details)) + "."
-        yield TrainingFinding(kind=onset.finding, summary=summary, step=onset.step, time=to_datetime(event.time, scope))
+    for problem, event in judgement.training_problems:
+        summary = sanitize(_headline(event, event.details)) + "."
+        yield TrainingFinding(
+            kind=problem.finding, summary=summary, step=problem.step, time=to_datetime(event.time, scope)
+        )
 
 
 def _milestones(checkpoints: Sequence[LoggedCheckpoint], scope: AttemptScope) -> tuple[Milestone, ...]:
     progress = scope.progress
     kinds = (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.SAVING, ProgressKind.STAGED, ProgressKind.FINISHED)
-    points = [(one.time, one.point.line, kind, one.point.step) for kind in kinds for _, one in progress.of_kind(kind)]
-    points = sorted(points, key=lambda point: point[1])[-MOST_MILESTONES:]
-    points += [(save.time, save.line, ProgressKind.SAVED, save.step) for save in checkpoints[-MOST_MILESTONES:]]
+    points = [
+        (timed_point.time, timed_point.point.line, kind, timed_point.point.step)
+        for kind in kinds
+        for _, timed_point in progress.of_kind(kind)
+    ]
+    points = sorted(points, key=lambda point: point[1])[-MAX_MILESTONES:]
+    points += [(save.time, save.line, ProgressKind.SAVED, save.step) for save in checkpoints[-MAX_MILESTONES:]]
     steps = progress.counter.steps if progress.counter else []
-    points += [(one.time, one.point.line, ProgressKind.STEP, one.point.step) for one in (*steps[:1], *steps[1:][-1:])]
+    points += [
+        (timed_point.time, timed_point.point.line, ProgressKind.STEP, timed_point.point.step)
+        for timed_point in (*steps[:1], *steps[1:][-1:])
+    ]
     timed = all(time is not None for time, *_ in points)
     points.sort(key=lambda point: ((point[0] or 0) if timed else 0, point[1]))
     milestones = (Milestone(kind.value, to_datetime(time, scope), step) for time, _, kind, step in reversed(points))

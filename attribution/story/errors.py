@@ -1,4 +1,4 @@
-"""What became of the process that printed an error: did it die, or did it go on?"""
+"""Error chains, and what each error did to the process that printed it: did the process die, or go on?"""
 
 import re
 from bisect import bisect_right
@@ -25,18 +25,21 @@ _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[a-z]Warning: |\b[Ww]arning[:\]]|\[W[\d ]|(?:^|\s)W\d{4} |: W \w+/"
     r"|(?i:\b(?:retrying|will retry|retry \d|skipping|ignoring|ignored|falling back|continuing|non-?fatal)\b)"
 )
-_ONLOOKERS = (Speaker.LAUNCHER, Speaker.SCHEDULER, Speaker.ACCOUNTING)
+_OBSERVERS = (Speaker.LAUNCHER, Speaker.SCHEDULER, Speaker.ACCOUNTING)
 
 
 def find_chains(events: Sequence[Event]) -> list[list[Event]]:
-    """The parts of each error that has several, in the order of their lines."""
+    """The errors that are printed in several parts, each in the order of its lines.
+
+    An exception raised while another was handled makes such a chain, and so does a long message.
+    """
     errors = [event for event in events if event.in_job and event.symptom.kind is not SymptomKind.NOTICE]
     faulty = {event.match.rank for event in errors if event.is_fault}
     lines = sorted(
         (
             (event.file, line.line or 0, index, line)
             for index, event in enumerate(errors)
-            for line in _lines(event, faulty)
+            for line in _lines_of_ranks(event, faulty)
         ),
         key=lambda entry: entry[:3],
     )
@@ -50,7 +53,7 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
         in_main = match.speaker not in BACKGROUND_SPEAKERS and not match.caught
         chain, above = (latest_in_main if in_main else latest).get(process, ([], 0))
         linked = line == above or match.traceback is TracebackKind.CHAINED
-        if chain and (linked or (bare and _goes_on(chain[-1], event))):
+        if chain and (linked or (bare and _continues(chain[-1], event))):
             chain.append(event)
         elif not bare or event.has(Trait.EXCEPTION):
             chains.append(chain := [event])
@@ -64,96 +67,26 @@ def find_chains(events: Sequence[Event]) -> list[list[Event]]:
     return [chain for chain in chains if len(chain) > 1]
 
 
-def _lines(event: Event, ranks: Collection[int | None]) -> Iterator[RuleMatch]:
-    """Of a storm's lines, only those of the ranks that had a fault can share a chain with something that matters."""
-    for member in event.members:
-        if member.rank in ranks:
-            yield member
-        for line, rank, task in [other for other in member.others if other[1] in ranks]:
-            yield structs.replace(member, line=line, rank=rank, task=task)
-
-
-def _goes_on(exception: Event, line: Event) -> bool:
-    """NCCL and CUDA give the reason below the exception's name, which then ends in a colon or names their component."""
-    if exception.has(Trait.MISTAKE) or line.has(Trait.CATCH_ALL):
-        return False
-    if line.match.speaker is not Speaker.PROGRAM or line.match.stamp not in (None, exception.match.stamp):
-        return False
-    if not exception.has(Trait.EXCEPTION):
-        return (
-            exception.is_fault
-            and line.symptom.can_explain(exception.symptom)
-            and line.symptom.sub_domain is exception.symptom.sub_domain
-        )
-    unfinished = exception.match.text.rstrip().endswith(":")
-    return not line.has(Trait.EXIT) and (unfinished or matches_any_glob(line.symptom.id, exception.topics))
-
-
 def join_chains(events: Sequence[Event]) -> dict[Event, Event]:
-    """Each lesser part of an error, with the part that says the most."""
-    lesser: dict[Event, Event] = {}
+    """Map each lesser part of an error chain to the chain's most informative part."""
+    heads: dict[Event, Event] = {}
     for chain in find_chains(events):
-        head = _most_telling(chain)
-        parts = [part for part in chain if part is not head and part.is_fault and part not in lesser]
-        if head not in lesser:
-            lesser |= dict.fromkeys(parts, head)
-    return lesser
+        head = _most_informative(chain)
+        parts = [part for part in chain if part is not head and part.is_fault and part not in heads]
+        if head not in heads:
+            heads |= dict.fromkeys(parts, head)
+    return heads
 
 
-def _most_telling(chain: Sequence[Event]) -> Event:
-    """A known fault outranks an unknown exception, and so does a known complaint, if it merely rewords it."""
-    known = [event for event in chain if event.is_fault and not event.has(Trait.EXCEPTION)]
-    # A web client's error starts with its socket's, which says nothing about the cluster's own network.
-    if any(event.has(Trait.OUTSIDE) for event in known):
-        known = [event for event in known if event.symptom.sub_domain not in (SubDomain.NETWORK, SubDomain.AMBIGUOUS)]
-    for event in known:
-        if not any(other.symptom.can_explain(event.symptom) for other in known):
-            return event
-    first = chain[0]
-    consequence = next((event for event in chain if not event.is_fault), None)
-    if consequence and (
-        consequence is first or (first.has(Trait.VAGUE) and matches_any_glob(consequence.symptom.id, first.topics))
-    ):
-        return consequence
-    if consequence and consequence.match.traceback is TracebackKind.NONE:
-        return consequence
-    unknown = [event for event in chain if event.is_fault]
-    # A worker's exception is raised again under the heading "Caught KeyError in DataLoader worker".
-    return next((e for e in unknown if not e.details.get("message", "").startswith("Caught ")), first)
-
-
-def with_gravity(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
-    gravities = {event: _gravity(event, scope) for event in events}
+def with_severity(events: Sequence[Event], scope: AttemptScope) -> list[Event]:
+    severities = {event: _severity(event, scope) for event in events}
     for chain in find_chains(events):
         # A chain of exceptions is one error. It was in the background, or ended its process, if any link shows so.
         links = [event for event in chain if event.match.traceback is not TracebackKind.NONE]
-        in_background = [gravities[link] for link in links if link.match.speaker in BACKGROUND_SPEAKERS]
+        in_background = [severities[link] for link in links if link.match.speaker in BACKGROUND_SPEAKERS]
         if links:
-            gravities |= dict.fromkeys(links, min(in_background or [max(map(gravities.__getitem__, links))]))
-    return [structs.replace(event, severity=gravities[event]) for event in events]
-
-
-def _gravity(event: Event, scope: AttemptScope) -> Severity:
-    symptom, line = event.symptom, event.match
-    if not event.in_job or line.speaker is Speaker.KERNEL:
-        return Severity.MINOR if symptom.survivable else Severity.FATAL
-    if line.speaker is Speaker.EXIT_HOOK or line.traceback is TracebackKind.IGNORED:
-        return Severity.IGNORED
-    if symptom.finding == UNFINISHED_TRACEBACK:
-        return Severity.MINOR  # any error that has a name says more
-    if line.speaker is Speaker.THREAD:
-        return Severity.FAINT
-    if line.traceback is not TracebackKind.NONE and not line.caught:
-        return Severity.FATAL
-    rule = scope.rules.by_id.get(line.rule)
-    if (rule and rule.fatal) or (not symptom.survivable and (symptom.reported_late or line.speaker in _ONLOOKERS)):
-        return Severity.FATAL
-    if _WARNING.search(line.text):
-        return Severity.FAINT
-    if line.traceback is not TracebackKind.NONE:
-        return Severity.GRAVE
-    is_minor = symptom.survivable or event.has(Trait.OFTEN_CAUGHT) or symptom.confidence is Confidence.LOW
-    return Severity.MINOR if is_minor or line.speaker is Speaker.SHELL else Severity.GRAVE
+            severities |= dict.fromkeys(links, min(in_background or [max(map(severities.__getitem__, links))]))
+    return [structs.replace(event, severity=severities[event]) for event in events]
 
 
 def names_same_component(cause: Event, error: Event) -> bool:
@@ -162,13 +95,13 @@ def names_same_component(cause: Event, error: Event) -> bool:
 
 
 def outlived_errors(events: Sequence[Event], scope: AttemptScope) -> Iterator[tuple[Event, str]]:
-    """The errors in the job's output that the job went on after, each with what shows that it did."""
+    """The errors in the job's output that the job survived, each with the reason to think so."""
 
     @cache
     def program_lines(file: str) -> list[int]:
-        scan = next(one.scan for one in scope.outputs if one.file == file)
-        said = (one.last_line or one.line or 0 for one in scan.matches if _shows_a_program(one, scope))
-        return sorted([*said, *(one.line for one in scan.placements if one.rank is not None)])
+        scan = next(found.scan for found in scope.outputs if found.file == file)
+        logged = (found.last_line or found.line or 0 for found in scan.matches if _shows_a_program(found, scope))
+        return sorted([*logged, *(found.line for found in scan.placements if found.rank is not None)])
 
     routine: set[tuple[str, str, str]] = set()
     for event in sorted((event for event in events if event.in_job), key=lambda event: (event.file, event.line)):
@@ -189,6 +122,76 @@ def outlived_errors(events: Sequence[Event], scope: AttemptScope) -> Iterator[tu
     yield from _followed_by_another_death(events)
 
 
+def _lines_of_ranks(event: Event, ranks: Collection[int | None]) -> Iterator[RuleMatch]:
+    """Of a storm's lines, only those of ranks that had a fault can share a chain with an event that matters."""
+    for member in event.members:
+        if member.rank in ranks:
+            yield member
+        for line, rank, task in [other for other in member.others if other[1] in ranks]:
+            yield structs.replace(member, line=line, rank=rank, task=task)
+
+
+def _continues(exception: Event, line: Event) -> bool:
+    """NCCL and CUDA give the reason below the exception's line, which then ends in a colon or names their component."""
+    if exception.has(Trait.MISTAKE) or line.has(Trait.CATCH_ALL):
+        return False
+    if line.match.speaker is not Speaker.PROGRAM or line.match.stamp not in (None, exception.match.stamp):
+        return False
+    if not exception.has(Trait.EXCEPTION):
+        return (
+            exception.is_fault
+            and line.symptom.can_explain(exception.symptom)
+            and line.symptom.sub_domain is exception.symptom.sub_domain
+        )
+    unfinished = exception.match.text.rstrip().endswith(":")
+    return not line.has(Trait.EXIT) and (unfinished or matches_any_glob(line.symptom.id, exception.topics))
+
+
+def _most_informative(chain: Sequence[Event]) -> Event:
+    """A known fault outranks an unknown exception. So does a known victim error that the exception only rewords."""
+    known = [event for event in chain if event.is_fault and not event.has(Trait.EXCEPTION)]
+    # A web client's error starts with its socket's, which says nothing about the cluster's own network.
+    if any(event.has(Trait.OUTSIDE) for event in known):
+        known = [event for event in known if event.symptom.sub_domain not in (SubDomain.NETWORK, SubDomain.AMBIGUOUS)]
+    for event in known:
+        if not any(other.symptom.can_explain(event.symptom) for other in known):
+            return event
+    first = chain[0]
+    consequence = next((event for event in chain if not event.is_fault), None)
+    if consequence and (
+        consequence is first or (first.has(Trait.VAGUE) and matches_any_glob(consequence.symptom.id, first.topics))
+    ):
+        return consequence
+    if consequence and consequence.match.traceback is TracebackKind.NONE:
+        return consequence
+    unknown = [event for event in chain if event.is_fault]
+    # A worker's exception is raised again under the heading "Caught KeyError in DataLoader worker".
+    return next((error for error in unknown if not error.details.get("message", "").startswith("Caught ")), first)
+
+
+def _severity(event: Event, scope: AttemptScope) -> Severity:
+    symptom, line = event.symptom, event.match
+    if not event.in_job or line.speaker is Speaker.KERNEL:
+        return Severity.MINOR if symptom.survivable else Severity.FATAL
+    if line.speaker is Speaker.EXIT_HOOK or line.traceback is TracebackKind.IGNORED:
+        return Severity.IGNORED
+    if symptom.finding == UNFINISHED_TRACEBACK:
+        return Severity.MINOR  # any error that has a name is more informative
+    if line.speaker is Speaker.THREAD:
+        return Severity.FAINT
+    if line.traceback is not TracebackKind.NONE and not line.caught:
+        return Severity.FATAL
+    rule = scope.rules.by_id.get(line.rule)
+    if (rule and rule.fatal) or (not symptom.survivable and (symptom.reported_late or line.speaker in _OBSERVERS)):
+        return Severity.FATAL
+    if _WARNING.search(line.text):
+        return Severity.FAINT
+    if line.traceback is not TracebackKind.NONE:
+        return Severity.GRAVE
+    is_minor = symptom.survivable or event.has(Trait.OFTEN_CAUGHT) or symptom.confidence is Confidence.LOW
+    return Severity.MINOR if is_minor or line.speaker is Speaker.SHELL else Severity.GRAVE
+
+
 def _shows_a_program(line: RuleMatch, scope: AttemptScope) -> bool:
     """Anyone can print a line that only looks like an error, and an exit hook runs whatever happened before."""
     known = line.traceback is not TracebackKind.NONE or line.symptom not in scope.rules.ids_by_trait[Trait.CATCH_ALL]
@@ -196,7 +199,7 @@ def _shows_a_program(line: RuleMatch, scope: AttemptScope) -> bool:
 
 
 def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
-    """The graver the error, the more it takes to show that the job outlived it."""
+    """The more severe the error, the more it takes to show that the job survived it."""
     progress, file, line, speaker = scope.progress, event.file, event.last_line, event.match.speaker
     if speaker is Speaker.ACCOUNTING:
         return None
@@ -207,7 +210,7 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
         return None
     # A script can echo a program's closing words too.
     believed = (Speaker.LAUNCHER,) if event.severity is Severity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
-    ended_well = any(one.point.speaker in believed for one in progress.points_after(file, line, ProgressKind.ENDED))
+    ended_well = any(point.point.speaker in believed for point in progress.points_after(file, line, ProgressKind.ENDED))
     if ended_well or progress.finished_after(file, line):
         return "The program went on to its end."
     # The other ranks go on for a moment after one has failed, and may even finish the step in hand.
@@ -220,9 +223,9 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
         *[ProgressKind.STEP] * (not grave),
     )
     work = [
-        one.point.line
+        point.point.line
         for kind in kinds
-        for one in progress.points_after(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]
+        for point in progress.points_after(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]
     ]
     return (
         f"The job was still at work on line {max(work)}."
@@ -253,9 +256,11 @@ def _flushed_after(event: Event, last_step: float | None) -> bool:
 
 
 def _followed_by_another_death(events: Sequence[Event]) -> Iterator[tuple[Event, str]]:
-    """Errors that a process printed before it died of something else, with no sign between that they did harm."""
+    """Errors that a process printed before it died of something else, with no sign that they did harm."""
     errors = (
-        e for e in events if e.in_job and e.symptom.kind is not SymptomKind.NOTICE and e.severity > Severity.IGNORED
+        other
+        for other in events
+        if other.in_job and other.symptom.kind is not SymptomKind.NOTICE and other.severity > Severity.IGNORED
     )
     waiting: list[Event] = []
     for event in sorted(errors, key=lambda event: (event.file, event.line)):

@@ -1,4 +1,4 @@
-"""How an attempt really ended. Of all that speak of it, the one that knows most is believed."""
+"""When an attempt stopped doing useful work, and how it ended. The most authoritative speaker is believed."""
 
 from collections.abc import Sequence
 from math import inf
@@ -15,107 +15,161 @@ from attribution.scope.attempt_scope import LOOK_AHEAD, AttemptScope, inferred_e
 from attribution.scope.progress import MAX_STARTUP_SECONDS
 from attribution.story.errors import BACKGROUND_SPEAKERS
 
-# A kill takes this long to reach every node, so complaints may come before Slurm's own line.
+# A kill takes this long to reach every node, so victim errors may come before Slurm's own line.
 KILL_SECONDS = 60
-# Collective timeouts are 10 or 30 minutes. Complaints further apart belong to different troubles.
+# Collective timeouts are 10 or 30 minutes. Victim errors further apart than this belong to different failures.
 MAX_COLLECTIVE_WAIT = 35 * 60
 # Output that sat in a buffer is lost when a job is killed, so the last step logged need not be the last taken.
 LOST_OUTPUT_SECONDS = 15 * 60
 # Ranks can go this long between collectives, as when they save a checkpoint.
 MAX_COLLECTIVE_GAP = 15 * 60
-# A job that does nothing but repeat a complaint is stuck after this many.
+# A job that does nothing but repeat one error is stuck after this many repeats.
 STUCK_AFTER = 5
 
-# A counter that stopped below this share of its total belies any closing words.
+# Closing words are not believed if the step counter stopped below this share of its total.
 NEARLY_DONE = 0.9
 
 
 class JobStop(Struct, frozen=True, kw_only=True):
+    """When the job stopped doing useful work, as nearly as the evidence shows."""
+
     alive_at: float  # the job was surely working then
-    dead_by: float  # and surely no longer then
+    dead_by: float  # the job had surely stopped by then
     ending: Event | None  # the order to stop
-    complaints: tuple[Event, ...]  # the signs of failure that came before any such order
+    victim_errors: tuple[Event, ...]  # the signs of failure that came before any such order
     stall: float | None  # seconds without progress before the ending, or until now
-    last_heard: float  # the output's last time, where no record gives the end
-    stuck: bool = False  # it showed no work at all, and complained again and again
-    inexact: bool = False  # the stall is what its steps' durations leave over, so it includes the start-up
+    last_output_at: float  # the output's last time, where no record gives the end
+    stuck: bool = False  # the job showed no work at all, and repeated one error
+    inexact: bool = False  # the stall is the run time less the steps' durations, so it includes the start-up
 
     @property
     def timed_out(self) -> bool:
         """Whether ranks gave up waiting for each other."""
-        return any(complaint.has(Trait.TIMEOUT) for complaint in self.complaints)
+        return any(error.has(Trait.TIMEOUT) for error in self.victim_errors)
 
     @property
     def likely_at(self) -> float:
         """Without a record `dead_by` allows for output that was lost, which is no sign that the job ran on."""
-        return min(self.dead_by, self.last_heard)
+        return min(self.dead_by, self.last_output_at)
 
     @property
     def healthy(self) -> bool:
         """Whether the job was told to stop while all seemed well."""
-        return self.ending is not None and not self.complaints and self.stall is None
+        return self.ending is not None and not self.victim_errors and self.stall is None
 
 
 def find_stop(events: Sequence[Event], scope: AttemptScope) -> JobStop:
     ending = _ending(events, scope.attempt.outcome)
-    signs = [e for e in events if e.in_job and e.symptom.kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN)]
-    complaints = _last_storm([sign for sign in signs if ending is None or _came_before(sign, ending)])
-    if complaints and ending and not ending.symptom.outcome:
+    signs = [
+        event for event in events if event.in_job and event.symptom.kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN)
+    ]
+    victim_errors = _last_storm([sign for sign in signs if ending is None or _came_before(sign, ending)])
+    if victim_errors and ending and not ending.symptom.outcome:
         ending = None  # launchers and srun send the same signal to clear up after a failure
     progress = scope.progress
     alive_at = -inf if progress.last_time is None else progress.last_time
-    dead_by = min([scope.end, *(event.latest for event in complaints), ending.latest if ending else inf])
-    if (onset := _onset(complaints)) < inf:
+    dead_by = min([scope.end, *(event.latest for event in victim_errors), ending.latest if ending else inf])
+    if (onset := _wait_start(victim_errors)) < inf:
         alive_at, dead_by = max(alive_at, onset - MAX_COLLECTIVE_GAP), min(dead_by, onset)
-    told_at = ending.time if ending else None
-    stall = progress.stall_before(told_at) if told_at is not None else None
+    ordered_at = ending.time if ending else None
+    stall = progress.stall_before(ordered_at) if ordered_at is not None else None
     if scope.observation and not ending:
         stall = scope.observation.stall(progress)
         if stall and alive_at == -inf:
             alive_at = scope.start
-    if stall and not complaints:
+    if stall and not victim_errors:
         dead_by = min(dead_by, alive_at + max(progress.max_silence or 0, LOST_OUTPUT_SECONDS))
     inexact = False
-    if not (stall or complaints) and told_at is not None and scope.attempt.start:
-        stall = progress.unexplained_time(scope.attempt.start.timestamp(), told_at)
+    if not (stall or victim_errors) and ordered_at is not None and scope.attempt.start:
+        stall = progress.unexplained_time(scope.attempt.start.timestamp(), ordered_at)
         if stall:
-            inexact, alive_at = True, told_at - stall
+            inexact, alive_at = True, ordered_at - stall
             dead_by = min(dead_by, alive_at + MAX_STARTUP_SECONDS)
     repeats = sum(member.count for event in events if event.has(Trait.STUCK) for member in event.members)
     return JobStop(
         alive_at=alive_at,
         dead_by=max(dead_by, alive_at),
         ending=ending,
-        complaints=tuple(complaints),
+        victim_errors=tuple(victim_errors),
         stall=stall,
         inexact=inexact,
-        last_heard=inf if scope.attempt.end else scope.end - LOOK_AHEAD,
+        last_output_at=inf if scope.attempt.end else scope.end - LOOK_AHEAD,
         stuck=repeats >= STUCK_AFTER and not (progress.trained or progress.of_kind(ProgressKind.BUSY)),
     )
 
 
 def lone_cancellation(events: Sequence[Event], scope: AttemptScope) -> Event | None:
-    """Steps are taken down and programs interrupted after a failure too. With none before, a person did it."""
+    """A person's cancellation: a cancelled step or an interrupt with no failure before it.
+
+    Steps are also cancelled and programs interrupted after a failure.
+    """
     orders = [
-        e for e in events if e.symptom.finding == "interrupted" or (e.symptom.finding == "step_cancelled" and e.time)
+        event
+        for event in events
+        if event.symptom.finding == "interrupted" or (event.symptom.finding == "step_cancelled" and event.time)
     ]
     if scope.attempt.outcome is not Outcome.UNKNOWN or not orders or any(event.symptom.outcome for event in events):
         return None
     first = min(orders, key=lambda order: (order.file, order.line))
-    troubles = (
-        e
-        for e in events
-        if e.has(Trait.EXIT) or e.symptom.kind is SymptomKind.VICTIM or (e.is_fault and e.severity >= Severity.GRAVE)
+    errors = (
+        event
+        for event in events
+        if event.has(Trait.EXIT)
+        or event.symptom.kind is SymptomKind.VICTIM
+        or (event.is_fault and event.severity >= Severity.GRAVE)
     )
-    return inferred_event("cancelled", first, scope) if all(precedes(first, trouble) for trouble in troubles) else None
+    return inferred_event("cancelled", first, scope) if all(precedes(first, error) for error in errors) else None
+
+
+def outcome_of(live: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Outcome:
+    """`live` holds the events that the job is not known to have survived."""
+    recorded = scope.attempt.outcome
+    if recorded not in (Outcome.UNKNOWN, Outcome.COMPLETED):
+        return recorded
+    stated = (event.symptom.outcome for event in (stop.ending, *live) if event)
+    if recorded is Outcome.UNKNOWN and (outcome := next(filter(None, stated), None)):
+        return outcome
+    # Slurm's COMPLETED says only that the script's last command succeeded.
+    errors = [event for event in live if event.in_job]
+    if any(_is_crash(event, scope) for event in errors) or _last_step_failed(scope):
+        return Outcome.FAILED
+    if scope.attempt.hides_a_failed_step and not (scope.progress.finished or _ran_to_its_total(scope)):
+        return Outcome.UNKNOWN
+    if recorded is Outcome.COMPLETED or _end_reported_by(scope, Speaker.LAUNCHER, Speaker.ACCOUNTING):
+        return Outcome.COMPLETED
+    if any(_is_unrecovered(event, scope) for event in errors):
+        return Outcome.FAILED
+    if scope.progress.finished:
+        return Outcome.COMPLETED
+    waiting = any(
+        error.symptom.kind is SymptomKind.VICTIM and error.severity > Severity.FAINT for error in stop.victim_errors
+    )
+    if waiting and not _has_closing_words(scope, Speaker.PROGRAM):
+        return Outcome.FAILED
+    if any(_may_be_final_error(event, scope) for event in errors):
+        return Outcome.FAILED
+    untroubled = not (scope.progress.trained or any(event.is_fault for event in errors))
+    speakers = (Speaker.PROGRAM, Speaker.SHELL, *[Speaker.SCHEDULER] * untroubled)
+    return Outcome.COMPLETED if _ran_to_its_total(scope) or _has_closing_words(scope, *speakers) else Outcome.UNKNOWN
+
+
+def ended_unexplained(outcome: Outcome, attempt: AttemptRecord) -> bool:
+    """Whether the attempt's record shows that something went wrong, though nothing tells how it ended."""
+    return outcome is Outcome.UNKNOWN and (attempt.state == REQUEUED or attempt.hides_a_failed_step)
+
+
+def completion_is_stated(scope: AttemptScope) -> bool:
+    """Whether more than a few closing words say that a job completed."""
+    recorded = scope.attempt.outcome is Outcome.COMPLETED
+    return recorded or scope.progress.finished or _end_reported_by(scope, Speaker.LAUNCHER, Speaker.ACCOUNTING)
 
 
 def _ending(events: Sequence[Event], outcome: Outcome) -> Event | None:
-    """The scheduler's own word outranks the signal that carried it, and a line outranks the record."""
+    """The scheduler's own notice outranks the signal that carried it, and a log line outranks the record."""
     endings = [event for event in events if event.symptom.kind is SymptomKind.ENDING]
     return min(
         endings,
-        key=lambda e: (e.symptom.outcome is not outcome, e.symptom.outcome is None, not e.in_job),
+        key=lambda event: (event.symptom.outcome is not outcome, event.symptom.outcome is None, not event.in_job),
         default=None,
     )
 
@@ -138,51 +192,10 @@ def _last_storm(signs: Sequence[Event]) -> list[Event]:
     return storm[::-1]
 
 
-def _onset(complaints: Sequence[Event]) -> float:
+def _wait_start(victim_errors: Sequence[Event]) -> float:
     """A timeout says how long it waited, and so when the wait began."""
-    waits = ((event.latest, event.details.get("waited_ms", "")) for event in complaints)
+    waits = ((event.latest, event.details.get("waited_ms", "")) for event in victim_errors)
     return min((time - int(waited) / 1000 for time, waited in waits if waited.isdigit()), default=inf)
-
-
-def outcome_of(live: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Outcome:
-    """`live` are the events that the job is not known to have outlived."""
-    recorded = scope.attempt.outcome
-    if recorded not in (Outcome.UNKNOWN, Outcome.COMPLETED):
-        return recorded
-    stated = (event.symptom.outcome for event in (stop.ending, *live) if event)
-    if recorded is Outcome.UNKNOWN and (outcome := next(filter(None, stated), None)):
-        return outcome
-    # A scheduler's word that all went well says only that the script's last command succeeded.
-    errors = [event for event in live if event.in_job]
-    if any(_is_crash(event, scope) for event in errors) or _last_step_failed(scope):
-        return Outcome.FAILED
-    if scope.attempt.hides_a_failed_step and not (scope.progress.finished or _ran_to_its_total(scope)):
-        return Outcome.UNKNOWN
-    if recorded is Outcome.COMPLETED or _ended_by_word_of(scope, Speaker.LAUNCHER, Speaker.ACCOUNTING):
-        return Outcome.COMPLETED
-    if any(_is_unanswered(event, scope) for event in errors):
-        return Outcome.FAILED
-    if scope.progress.finished:
-        return Outcome.COMPLETED
-    waiting = any(one.symptom.kind is SymptomKind.VICTIM and one.severity > Severity.FAINT for one in stop.complaints)
-    if waiting and not _has_closing_words(scope, Speaker.PROGRAM):
-        return Outcome.FAILED
-    if any(_may_be_last_words(event, scope) for event in errors):
-        return Outcome.FAILED
-    untroubled = not (scope.progress.trained or any(event.is_fault for event in errors))
-    speakers = (Speaker.PROGRAM, Speaker.SHELL, *[Speaker.SCHEDULER] * untroubled)
-    return Outcome.COMPLETED if _ran_to_its_total(scope) or _has_closing_words(scope, *speakers) else Outcome.UNKNOWN
-
-
-def ended_unexplained(outcome: Outcome, attempt: AttemptRecord) -> bool:
-    """Whether its record shows that something went wrong, though nothing tells how it ended."""
-    return outcome is Outcome.UNKNOWN and (attempt.state == REQUEUED or attempt.hides_a_failed_step)
-
-
-def completion_is_stated(scope: AttemptScope) -> bool:
-    """Whether more than a few closing words say that a job completed."""
-    recorded = scope.attempt.outcome is Outcome.COMPLETED
-    return recorded or scope.progress.finished or _ended_by_word_of(scope, Speaker.LAUNCHER, Speaker.ACCOUNTING)
 
 
 def _is_crash(event: Event, scope: AttemptScope) -> bool:
@@ -190,34 +203,35 @@ def _is_crash(event: Event, scope: AttemptScope) -> bool:
         return not scope.progress.finished
     if event.has(Trait.EXIT) or event.is_fault:
         return event.severity is Severity.FATAL and event.match.speaker is not Speaker.KERNEL
-    # Ranks leave one by one after they have finished, and those that are left complain.
+    # Ranks exit one by one after they have finished, and the remaining ranks report errors.
     uncaught = (TracebackKind.RAISED, TracebackKind.CHAINED)
     raised = any(
-        one.traceback in uncaught and one.speaker not in BACKGROUND_SPEAKERS and not one.caught for one in event.members
+        member.traceback in uncaught and member.speaker not in BACKGROUND_SPEAKERS and not member.caught
+        for member in event.members
     )
     return raised and not scope.progress.finished
 
 
-def _is_unanswered(event: Event, scope: AttemptScope) -> bool:
-    """Whether it is a grave error, and the program itself does not say that it finished all the same."""
+def _is_unrecovered(event: Event, scope: AttemptScope) -> bool:
+    """Whether the event is a grave error, and the program does not say that it finished all the same."""
     if not event.is_fault or event.severity < Severity.GRAVE:
         return False
-    finishes = [(file, one.point) for file, one in scope.progress.of_kind(ProgressKind.FINISHED)]
+    finishes = [(file, point.point) for file, point in scope.progress.of_kind(ProgressKind.FINISHED)]
     own = [(file, mark.line) for file, mark in finishes if mark.speaker is not Speaker.SHELL]
     if event.match.traceback is TracebackKind.NONE:
         return not (own or _ran_to_its_total(scope))
     return not any(file != event.file or line > event.line for file, line in own)
 
 
-def _may_be_last_words(event: Event, scope: AttemptScope) -> bool:
-    """A job that shows no end, and no work that may have come later, most likely ended of this error."""
+def _may_be_final_error(event: Event, scope: AttemptScope) -> bool:
+    """A job that shows no end, and no work that may have come later, most likely died of this error."""
     if not (event.is_fault and event.severity is Severity.MINOR and event.has(Trait.OFTEN_CAUGHT)):
         return False
     progress = scope.progress
     closing = [
-        (file, one.point)
-        for file, one in progress.of_kind(ProgressKind.ENDED)
-        if one.point.speaker is not Speaker.SCHEDULER
+        (file, point.point)
+        for file, point in progress.of_kind(ProgressKind.ENDED)
+        if point.point.speaker is not Speaker.SCHEDULER
     ]
     elsewhere = any(
         file != event.file
@@ -226,20 +240,20 @@ def _may_be_last_words(event: Event, scope: AttemptScope) -> bool:
     return not (elsewhere or any(file == event.file and mark.line > event.last_line for file, mark in closing))
 
 
-def _ended_by_word_of(scope: AttemptScope, *speakers: Speaker) -> bool:
+def _end_reported_by(scope: AttemptScope, *speakers: Speaker) -> bool:
     """Closing words count only when no training follows them: a script may run several programs in turn."""
     progress = scope.progress
     return any(
-        one.point.speaker in speakers
-        and (one.point.speaker is Speaker.ACCOUNTING or not progress.continued_after(file, one.point.line))
-        for file, one in progress.of_kind(ProgressKind.ENDED)
+        point.point.speaker in speakers
+        and (point.point.speaker is Speaker.ACCOUNTING or not progress.continued_after(file, point.point.line))
+        for file, point in progress.of_kind(ProgressKind.ENDED)
     )
 
 
 def _ran_to_its_total(scope: AttemptScope) -> bool:
-    """A bar that fills with each epoch says nothing of the whole."""
+    """A progress bar that fills with each epoch says nothing about the whole job."""
     counter = scope.progress.counter
-    numbers = [one.point.step or 0 for one in counter.steps] if counter else []
+    numbers = [point.point.step or 0 for point in counter.steps] if counter else []
     if not counter or (scope.progress.share_done or 0) < 1 or numbers != sorted(numbers):
         return False
     return not scope.progress.points_after(counter.file, counter.steps[-1].point.line, ProgressKind.BUSY)
@@ -251,11 +265,11 @@ def _has_closing_words(scope: AttemptScope, *speakers: Speaker) -> bool:
     stopped_short = (progress.share_done or 1) < NEARLY_DONE
     return not stopped_short and any(
         not any(
-            progress.points_after(file, one.point.line, kind)
+            progress.points_after(file, point.point.line, kind)
             for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.STARTED)
         )
-        for file, one in progress.of_kind(ProgressKind.ENDED)
-        if one.point.speaker in speakers
+        for file, point in progress.of_kind(ProgressKind.ENDED)
+        if point.point.speaker in speakers
     )
 
 

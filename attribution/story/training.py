@@ -1,4 +1,4 @@
-"""What went wrong with the training itself and stayed so: a loss that is not finite, a jump in it, or slower steps."""
+"""What the training's progress lines show: lasting problems with the loss or the speed, and complete checkpoints."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -24,11 +24,11 @@ BEFORE_RISE, AFTER_RISE, RISE = 10, 5, 1.5
 STAYS_ABOVE = 1.25
 
 # A save's closing line can come after the next save has begun.
-_MOST_AT_ONCE = 3
+_MAX_CONCURRENT_SAVES = 3
 
 
 class TrainingProblem(NamedTuple):
-    """Where a lasting change began."""
+    """A lasting change for the worse (a loss that is not finite, a jump in it, or slower steps), and where it began."""
 
     finding: str
     file: str
@@ -40,10 +40,20 @@ class TrainingProblem(NamedTuple):
     after: float = 0.0
 
 
+class LoggedCheckpoint(Struct):
+    file: str
+    line: int  # the first that mentions it
+    step: int | None
+    path: str | None
+    time: float | None
+    numbered: bool  # its own lines give its step; else that is the last step logged above them
+    kinds: set[ProgressKind]
+
+
 def find_training_problems(progress: TrainingProgress) -> list[TrainingProblem]:
-    """The gravest first."""
+    """Most severe first."""
     found = (lasting_nan(progress), _jump(progress), _slowdown(progress))
-    return [onset for onset in found if onset]
+    return [problem for problem in found if problem]
 
 
 def lasting_nan(progress: TrainingProgress) -> TrainingProblem | None:
@@ -53,28 +63,66 @@ def lasting_nan(progress: TrainingProgress) -> TrainingProblem | None:
     first = next((index + 1 for index in reversed(range(len(steps))) if steps[index].point.loss != inf), 0)
     if len(steps) - first < LASTING_NANS:
         return None
-    return _onset(NOT_FINITE, losses.file, steps, first, progress)
+    return _problem_at(NOT_FINITE, losses.file, steps, first, progress)
+
+
+def problem_event(problem: TrainingProblem, scope: AttemptScope) -> Event:
+    symptom, mark, time = scope.rules.findings[problem.finding], problem.first.point, problem.first.time
+    details = {"before": f"{problem.before:.3g}", "after": f"{problem.after:.3g}"} if problem.before else {}
+    details |= {} if problem.step is None else {"step": str(problem.step)}
+    text = mark.text or f"From {details.get('before')} to {details.get('after')}, beginning at this line."
+    match = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
+    return Event(
+        symptom=symptom,
+        match=match,
+        members=(match,),
+        file=problem.file,
+        source=EvidenceSource.JOB,
+        details=details,
+        time=time,
+        earliest=scope.start if problem.good_time is None else problem.good_time,
+        latest=scope.end if time is None else time,
+    )
+
+
+def complete_checkpoints(progress: TrainingProgress, *, completed: bool) -> list[LoggedCheckpoint]:
+    """Oldest first. Many programs log only the start of a save, and show its end by going on."""
+    saves = [save for file in progress.points for save in _saves_in(file, progress)]
+    if any(save.numbered for save in saves):
+        saves = [save for save in saves if save.numbered]  # the others are exports of the weights alone
+    confirms = any(ProgressKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
+
+    def is_complete(save: LoggedCheckpoint) -> bool:
+        if ProgressKind.SAVED in save.kinds or completed:
+            return True
+        # A program that never confirms waits for one asynchronous save before it stages the next.
+        return not confirms and (
+            save is not saves[-1] if ProgressKind.STAGED in save.kinds else _went_on(save, progress)
+        )
+
+    complete = list(filter(is_complete, saves))
+    return sorted(complete, key=lambda save: save.step or 0) if len({save.file for save in complete}) > 1 else complete
 
 
 def _losses(progress: TrainingProgress) -> StepCounter | None:
-    """One line for each step, of the counter that gives the loss most often. Of several ranks the worst counts."""
+    """One line for each step, from the counter that gives the loss most often. Of several ranks, the worst counts."""
     found = []
     for counter in progress.counters:
         steps: list[TimedPoint] = []
-        for one in (one for one in counter.steps if one.point.loss is not None):
-            if not steps or one.point.step is None or one.point.step != steps[-1].point.step:
-                steps.append(one)
-            elif (one.point.loss or 0) > (steps[-1].point.loss or 0):
-                steps[-1] = one
+        for point in (point for point in counter.steps if point.point.loss is not None):
+            if not steps or point.point.step is None or point.point.step != steps[-1].point.step:
+                steps.append(point)
+            elif (point.point.loss or 0) > (steps[-1].point.loss or 0):
+                steps[-1] = point
         found.append(StepCounter(counter.file, steps))
-    return max((counter for counter in found if counter.steps), key=lambda one: len(one.steps), default=None)
+    return max((counter for counter in found if counter.steps), key=lambda counter: len(counter.steps), default=None)
 
 
-def _onset(
+def _problem_at(
     finding: str, file: str, steps: Sequence[TimedPoint], index: int, progress: TrainingProgress
 ) -> TrainingProblem:
-    def step_of(one: TimedPoint) -> int | None:
-        return progress.step_at(file, one.point.line) if one.point.step is None else one.point.step
+    def step_of(point: TimedPoint) -> int | None:
+        return progress.step_at(file, point.point.line) if point.point.step is None else point.point.step
 
     first, good = steps[index], steps[index - 1] if index else None
     good_step = step_of(good) if good else (step_of(first) or 1) - 1
@@ -87,22 +135,22 @@ def _onset(
 
 def _jump(progress: TrainingProgress) -> TrainingProblem | None:
     losses = _losses(progress)
-    steps = [one for one in _last_run(losses.steps) if one.point.loss != inf] if losses else []
-    if not losses or not (rise := _lasting_rise([one.point.loss or 0.0 for one in steps])):
+    steps = [point for point in _last_run(losses.steps) if point.point.loss != inf] if losses else []
+    if not losses or not (rise := _lasting_rise([point.point.loss or 0.0 for point in steps])):
         return None
-    return _onset(JUMPED, losses.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
+    return _problem_at(JUMPED, losses.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
 def _slowdown(progress: TrainingProgress) -> TrainingProblem | None:
     if not progress.counter:
         return None
-    paces = list(_paces(_last_run(progress.counter.steps)))
-    if not (rise := _lasting_rise([seconds for _, seconds in paces])):
+    step_times = list(_step_times(_last_run(progress.counter.steps)))
+    if not (rise := _lasting_rise([seconds for _, seconds in step_times])):
         return None
-    steps = [step for step, _ in paces]
+    steps = [step for step, _ in step_times]
     if steps[rise[0]].point.batch != steps[rise[0] - 1].point.batch:
         return None  # a schedule made the batch larger
-    return _onset(SLOWED, progress.counter.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
+    return _problem_at(SLOWED, progress.counter.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
 
 
 def _last_run(steps: Sequence[TimedPoint]) -> Sequence[TimedPoint]:
@@ -111,8 +159,8 @@ def _last_run(steps: Sequence[TimedPoint]) -> Sequence[TimedPoint]:
     return steps[max(restarts, default=0) :]
 
 
-def _paces(steps: Sequence[TimedPoint]) -> Iterator[tuple[TimedPoint, float]]:
-    """Each line with the seconds that a step took there."""
+def _step_times(steps: Sequence[TimedPoint]) -> Iterator[tuple[TimedPoint, float]]:
+    """Each progress line with the seconds that a step took there."""
     for a, b in pairwise(steps):
         count = (b.point.step or 0) - (a.point.step or 0)
         clocks = (a.time, b.time) if a.time is not None else (a.point.elapsed, b.point.elapsed)
@@ -133,67 +181,19 @@ def _lasting_rise(values: Sequence[float]) -> tuple[int, float, float] | None:
     return None
 
 
-def problem_event(onset: TrainingProblem, scope: AttemptScope) -> Event:
-    symptom, mark, time = scope.rules.findings[onset.finding], onset.first.point, onset.first.time
-    details = {"before": f"{onset.before:.3g}", "after": f"{onset.after:.3g}"} if onset.before else {}
-    details |= {} if onset.step is None else {"step": str(onset.step)}
-    text = mark.text or f"From {details.get('before')} to {details.get('after')}, beginning at this line."
-    match = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
-    return Event(
-        symptom=symptom,
-        match=match,
-        members=(match,),
-        file=onset.file,
-        source=EvidenceSource.JOB,
-        details=details,
-        time=time,
-        earliest=scope.start if onset.good_time is None else onset.good_time,
-        latest=scope.end if time is None else time,
-    )
-
-
-class LoggedCheckpoint(Struct):
-    file: str
-    line: int  # the first that mentions it
-    step: int | None
-    path: str | None
-    time: float | None
-    numbered: bool  # its own lines give its step; else that is the last step logged above them
-    kinds: set[ProgressKind]
-
-
-def complete_checkpoints(progress: TrainingProgress, *, completed: bool) -> list[LoggedCheckpoint]:
-    """Oldest first. Many programs announce only the start of a save, and show its end by going on."""
-    saves = [save for file in progress.points for save in _saves_in(file, progress)]
-    if any(save.numbered for save in saves):
-        saves = [save for save in saves if save.numbered]  # the others are exports of the weights alone
-    confirms = any(ProgressKind.SAVED in save.kinds and len(save.kinds) > 1 for save in saves)
-
-    def is_whole(save: LoggedCheckpoint) -> bool:
-        if ProgressKind.SAVED in save.kinds or completed:
-            return True
-        # A program that never confirms waits for one asynchronous save before it stages the next.
-        return not confirms and (
-            save is not saves[-1] if ProgressKind.STAGED in save.kinds else _went_on(save, progress)
-        )
-
-    whole = list(filter(is_whole, saves))
-    return sorted(whole, key=lambda save: save.step or 0) if len({save.file for save in whole}) > 1 else whole
-
-
 def _went_on(save: LoggedCheckpoint, progress: TrainingProgress) -> bool:
     last = progress.last_step.point.step if progress.last_step else None
     if save.step is not None and last is not None and last > save.step:
         return True
     later = progress.points_after(save.file, save.line, ProgressKind.STEP)
-    stepped = any(one.point.step is None or one.point.step != save.step for one in later)
+    stepped = any(point.point.step is None or point.point.step != save.step for point in later)
     return stepped or progress.finished_after(save.file, save.line)
 
 
 def _saves_in(file: str, progress: TrainingProgress) -> Iterator[LoggedCheckpoint]:
     saves: list[LoggedCheckpoint] = []
-    for one in (one for one in progress.points[file] if one.point.kind in SAVE_KINDS):
-        mark, recent = one.point, saves[-_MOST_AT_ONCE:][::-1]
+    for point in (point for point in progress.points[file] if point.point.kind in SAVE_KINDS):
+        mark, recent = point.point, saves[-_MAX_CONCURRENT_SAVES:][::-1]
         step = progress.step_at(file, mark.line) if mark.step is None else mark.step
         if mark.step is None and mark.kind is ProgressKind.SAVED:
             save = next(
@@ -202,10 +202,10 @@ def _saves_in(file: str, progress: TrainingProgress) -> Iterator[LoggedCheckpoin
         else:
             save = next((save for save in recent if save.step == step and step is not None), None)
         if save is None:
-            saves.append(save := LoggedCheckpoint(file, mark.line, step, mark.path, one.time, False, set()))
+            saves.append(save := LoggedCheckpoint(file, mark.line, step, mark.path, point.time, False, set()))
         save.kinds.add(mark.kind)
         save.numbered |= mark.step is not None
         save.path = save.path or mark.path
         if mark.kind is ProgressKind.SAVED:
-            save.time = one.time
+            save.time = point.time
     yield from saves

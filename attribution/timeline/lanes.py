@@ -12,8 +12,8 @@ from attribution.enums import EvidenceRole
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts, short_host
 from attribution.rule_schema import SymptomKind
 
-MOST_NAMED = 6
-FEW_SPEAKERS = 2  # a line from more nodes than this singles out none of them
+MAX_SINGLE_NODE_LANES = 6
+MAX_NODES_SINGLED_OUT = 2  # a line from more nodes than this singles out none of them
 
 
 class NodeRole(StrEnum):
@@ -40,21 +40,21 @@ class NodeLane(Struct, frozen=True):
 
 def lanes_of(diagnosis: DiagnosisResult, attempt: AttemptRecord) -> list[NodeLane]:
     """Empty if no event has a time."""
-    speakers = [hosts_of(citation) for citation in diagnosis.evidence]
+    hosts = [hosts_of(citation) for citation in diagnosis.evidence]
     allocation = {short_host(node) for node in attempt.nodes}
     causal = (
-        nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is not EvidenceRole.CONTEXT
+        nodes for item, nodes in zip(diagnosis.evidence, hosts, strict=True) if item.role is not EvidenceRole.CONTEXT
     )
-    # What was set aside may be from a neighbour that the job never ran on.
-    involved = allocation.union(*(causal if allocation else speakers))
+    # A demoted event may come from a neighbouring node that the job never ran on.
+    involved = allocation.union(*(causal if allocation else hosts))
     events = list(_placed(diagnosis))
     if not events:
         return []
     lanes = [
-        NodeLane(standing, fold_hosts(nodes), len(nodes), tuple(e for e in events if speakers[e.evidence] & nodes))
-        for standing, nodes in _groups(diagnosis, speakers, involved, attempt)
+        NodeLane(role, fold_hosts(nodes), len(nodes), tuple(event for event in events if hosts[event.evidence] & nodes))
+        for role, nodes in _groups(diagnosis, hosts, involved, attempt)
     ]
-    unplaced = tuple(event for event in events if not speakers[event.evidence])
+    unplaced = tuple(event for event in events if not hosts[event.evidence])
     return [*lanes, NodeLane(NodeRole.NO_NODE, "", 0, unplaced)] if unplaced else lanes
 
 
@@ -67,33 +67,33 @@ def hosts_of(citation: Citation) -> set[str]:
 
 
 def _groups(
-    diagnosis: DiagnosisResult, speakers: Sequence[set[str]], involved: set[str], attempt: AttemptRecord
+    diagnosis: DiagnosisResult, hosts: Sequence[set[str]], involved: set[str], attempt: AttemptRecord
 ) -> Iterator[tuple[NodeRole, set[str]]]:
-    roots = [nodes for item, nodes in zip(diagnosis.evidence, speakers, strict=True) if item.role is EvidenceRole.ROOT]
+    roots = [nodes for item, nodes in zip(diagnosis.evidence, hosts, strict=True) if item.role is EvidenceRole.ROOT]
     blamed = set(diagnosis.nodes).union(*(roots if diagnosis.component else []))
     suspects = set(diagnosis.suspect_nodes) - blamed
     others = involved - blamed - suspects
     singled_out = (
         node
-        for citation, nodes in zip(diagnosis.evidence, speakers, strict=True)
-        if len(nodes) <= FEW_SPEAKERS and _singles_out(citation, attempt)
+        for citation, nodes in zip(diagnosis.evidence, hosts, strict=True)
+        if len(nodes) <= MAX_NODES_SINGLED_OUT and _singles_out(citation, attempt)
         for node in sorted(nodes & others)
     )
-    room = MOST_NAMED
-    for standing, nodes, worth_a_lane in (
-        (NodeRole.BLAMED, blamed, sorted(blamed) if len(blamed) <= MOST_NAMED else []),
+    room = MAX_SINGLE_NODE_LANES
+    for role, nodes, worth_a_lane in (
+        (NodeRole.BLAMED, blamed, sorted(blamed) if len(blamed) <= MAX_SINGLE_NODE_LANES else []),
         (NodeRole.SUSPECT, suspects, sorted(suspects)),
         (NodeRole.OTHER, others, list(dict.fromkeys(singled_out))),
     ):
         named = sorted(nodes) if len(nodes) <= max(room, 1) else worth_a_lane[:room]
         room = max(0, room - len(named))
-        yield from ((standing, {node}) for node in named)
+        yield from ((role, {node}) for node in named)
         if rest := nodes.difference(named):
-            yield NodeRole.EVERY_NODE if rest == others and not blamed | suspects else standing, rest
+            yield NodeRole.EVERY_NODE if rest == others and not blamed | suspects else role, rest
 
 
 def _singles_out(citation: Citation, attempt: AttemptRecord) -> bool:
-    """Some node is always the first to be taken down, and a lane of its own would cast doubt on it."""
+    """Some node is always the first to be torn down, and a lane of its own would make it look suspect."""
     if citation.role is not EvidenceRole.CONTEXT:
         return citation.kind in (SymptomKind.FAULT, SymptomKind.VICTIM)
     time = citation.time or citation.latest

@@ -13,7 +13,7 @@ from attribution.evidence import TimeSeries
 from attribution.extract.metrics import device_of, is_valid_sample, merge_series
 
 POINTS = 90
-MOST_CURVES = 8
+MAX_CURVES = 8
 # A value holds for this many of its series' usual gaps. After that the line breaks, as it should for a dead node.
 GAPS_HELD = 2.5
 
@@ -54,28 +54,28 @@ def compare_metric(
 ) -> MetricComparison | None:
     """`series` are those of one metric. None if there is no sample in the window."""
     times = window.times
-    sampled = [(one, _values(one, times, is_counter)) for one in merge_series(series)]
-    sampled = [(one, values) for one, values in sampled if any(value is not None for value in values)]
+    sampled = [(device, _values(device, times, is_counter)) for device in merge_series(series)]
+    sampled = [(device, values) for device, values in sampled if any(value is not None for value in values)]
     if not sampled:
         return None
-    others = [(one, values) for one, values in sampled if one.node not in suspects]
+    others = [(device, values) for device, values in sampled if device.node not in suspects]
     columns = [_known(values[point] for _, values in others) for point in range(len(times))]
-    low, high = [min(each, default=None) for each in columns], [max(each, default=None) for each in columns]
+    low, high = [min(column, default=None) for column in columns], [max(column, default=None) for column in columns]
     everything = _known(value for _, values in sampled for value in values)
     extent = max(everything) - min(everything)
     curves = [
-        Curve(one.node or "", device_of(one), values, _departure(values, low, high, extent))
-        for one, values in sampled
-        if one.node in suspects
+        Curve(device.node or "", device_of(device), values, _departure(values, low, high, extent))
+        for device, values in sampled
+        if device.node in suspects
     ]
     return MetricComparison(
         name=series[0].name,
         is_rise=is_counter,
         times=[datetime.fromtimestamp(round(time), UTC) for time in times],
-        suspects=sorted(curves, key=lambda curve: -curve.departure)[:MOST_CURVES],
-        other_nodes=len({one.node for one, _ in others}),
+        suspects=sorted(curves, key=lambda curve: -curve.departure)[:MAX_CURVES],
+        other_nodes=len({device.node for device, _ in others}),
         low=low,
-        median=[median(each) if each else None for each in columns],
+        median=[median(column) if column else None for column in columns],
         high=high,
     )
 
@@ -107,7 +107,10 @@ def _rises(readings: Sequence[float]) -> list[float]:
 
 
 def _departure(values: MetricValues, low: MetricValues, high: MetricValues, extent: float) -> float:
-    """The median of the three worst points, so that one noisy sample does not count. With no others: its own swing."""
+    """How far a curve lies outside the other nodes' range, or without other nodes how much it varies.
+
+    The median of the three worst points is used, so that one noisy sample does not count.
+    """
     if not extent:
         return 0.0
     own = _known(values)

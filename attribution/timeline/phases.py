@@ -35,10 +35,11 @@ class Checkpoint(Struct, frozen=True):
 
 def checkpoints_of(milestones: Sequence[Milestone]) -> list[Checkpoint]:
     steps = _timed_steps(milestones)
-    saves = [mark for mark in milestones if mark.kind == ProgressKind.SAVED]
-    placed = [(mark, mark.time or _time_of_step(mark.step, steps)) for mark in saves]
+    saves = [milestone for milestone in milestones if milestone.kind == ProgressKind.SAVED]
+    placed = [(milestone, milestone.time or _time_of_step(milestone.step, steps)) for milestone in saves]
     return sorted(
-        (Checkpoint(mark.step, time, mark.time is None) for mark, time in placed if time), key=lambda save: save.time
+        (Checkpoint(milestone.step, time, milestone.time is None) for milestone, time in placed if time),
+        key=lambda save: save.time,
     )
 
 
@@ -51,7 +52,7 @@ def phases_of(
 ) -> list[Phase]:
     """In order and without overlap. Clocks disagree, so no phase may leave the times of the record."""
     phases, began = [], submit
-    for activity, until in _stretches(start, end, outcome, milestones):
+    for activity, until in _activities(start, end, outcome, milestones):
         if until and end:
             until = min(until, end)
         if until and began and until > began:
@@ -60,7 +61,7 @@ def phases_of(
     return phases
 
 
-def _stretches(
+def _activities(
     start: datetime | None, end: datetime | None, outcome: Outcome, milestones: Sequence[Milestone]
 ) -> Iterator[tuple[Activity, datetime | None]]:
     """Each activity, with the time at which it gave way to the next."""
@@ -68,7 +69,7 @@ def _stretches(
     if not steps:
         yield from [(Activity.QUEUED, start or end), (Activity.RUNNING, end)]
         return
-    finished = any(mark.kind == ProgressKind.FINISHED for mark in milestones)
+    finished = any(milestone.kind == ProgressKind.FINISHED for milestone in milestones)
     cut_short = not finished and outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
     yield from [(Activity.QUEUED, start), (Activity.STARTING, steps[0].time)]
     # A job that never mentions a checkpoint may still write them.
@@ -80,7 +81,7 @@ def _stretches(
 
 
 def _timed_steps(milestones: Sequence[Milestone]) -> list[Milestone]:
-    return [mark for mark in milestones if mark.kind == ProgressKind.STEP and mark.time]
+    return [milestone for milestone in milestones if milestone.kind == ProgressKind.STEP and milestone.time]
 
 
 def _time_of_step(step: int | None, steps: Sequence[Milestone]) -> datetime | None:

@@ -30,7 +30,7 @@ def diagnose(*lines):
         "n1:410:413 [0] NCCL WARN Call to ibv_open_device failed",
     ],
 )
-def test_a_complaint_that_the_program_ran_past_is_not_blamed_for_its_mistake(noise, mistake):
+def test_an_error_that_the_program_ran_past_is_not_blamed_for_its_mistake(noise, mistake):
     diagnosis = diagnose(noise, *raised(mistake))
 
     assert diagnosis.sub_domain == "application"
@@ -45,11 +45,11 @@ def test_a_complaint_that_the_program_ran_past_is_not_blamed_for_its_mistake(noi
         "RuntimeError: could not set up the devices",
     ],
 )
-def test_a_complaint_is_still_blamed_for_an_exception_that_it_can_provoke(error):
+def test_an_error_is_still_blamed_for_an_exception_that_it_can_provoke(error):
     assert diagnose(MISMATCH, *raised(error)).sub_domain == "system_software"
 
 
-def test_a_complaint_that_did_harm_is_not_excused_by_a_mistake_in_the_clean_up():
+def test_an_error_that_did_harm_is_not_excused_by_a_mistake_in_the_clean_up():
     diagnosis = diagnose(
         "n1:410:413 [0] NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4711> with error 12, opcode 0",
         "ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.",
@@ -59,7 +59,7 @@ def test_a_complaint_that_did_harm_is_not_excused_by_a_mistake_in_the_clean_up()
     assert diagnosis.sub_domain == "network"
 
 
-def test_another_ranks_mistake_does_not_excuse_a_complaint(job):
+def test_another_ranks_mistake_does_not_excuse_an_error(job):
     job.on("gpu-[1-2]").writes("[rank0]: could not write the shard: Disk quota exceeded")
     job.prints(rank=3, error="KeyError: 'shard'")
 

@@ -21,7 +21,7 @@ def test_a_gpu_lost_when_training_stopped_is_the_root_and_the_timeouts_follow_fr
 
 
 @pytest.mark.parametrize(("minute", "filter"), [(-90, "before-start"), (20, "survived"), (75, "after-end")])
-def test_a_fault_at_another_time_is_set_aside_with_its_reason(job, minute, filter):
+def test_a_fault_at_another_time_is_demoted_with_its_reason(job, minute, filter):
     job.on("gpu-[1-4]").trains(until=58).prints(rank=5, error="KeyError: 'labels'")
     job.syslog("gpu-3", xid=48, at=minute)
 

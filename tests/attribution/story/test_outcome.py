@@ -27,7 +27,7 @@ def test_the_number_of_lines_below_a_traceback_does_not_decide(below):
     assert verdict(steps(1, 40), CRASH, *["removing a temporary file"] * below) == ("failed", "application")
 
 
-def test_a_traceback_that_training_outlived_is_set_aside():
+def test_a_traceback_that_training_outlived_is_demoted():
     diagnosis = diagnose_output(steps(1, 40), CRASH, steps(41, 200), "Training finished")
 
     assert (diagnosis.outcome, diagnosis.sub_domain) == ("completed", "none")

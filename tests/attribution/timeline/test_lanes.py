@@ -50,7 +50,7 @@ def test_the_first_node_to_be_taken_down_gets_no_lane_for_that():
     assert outline(found) == [("every_node", "n[1-20]", [0])]
 
 
-def test_a_fault_that_was_set_aside_gets_a_lane_only_on_the_jobs_nodes_and_in_its_time():
+def test_a_fault_that_was_demoted_gets_a_lane_only_on_the_jobs_nodes_and_in_its_time():
     evidence = [cited("context", "n1"), cited("context", "n2", NOON - 600 * MINUTE), cited("context", "neighbour")]
 
     assert outline(lanes("n[1-20]", *evidence)) == [("other", "n1", [0]), ("other", "n[2-20]", [1])]
