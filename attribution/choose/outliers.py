@@ -58,7 +58,7 @@ def stall_event(stop: JobStop, scope: AttemptScope) -> Event | None:
         return None
     last = scope.progress.last_step
     step = str(last.point.step) if last and last.point.step is not None else ""
-    ended = "unexplained_time" if stop.inexact else "stalled"
+    ended = "time_unaccounted" if stop.inexact else "stalled"
     finding, basis = (ended, stop.ending) if stop.ending else ("standstill", still_running_event(scope))
     return inferred_event(finding, basis, scope, stall=format_duration(stop.stall), step=step)
 
