@@ -1,10 +1,7 @@
 """Calendar days, by which node evidence is indexed. They only narrow the search: the engine compares the times."""
 
-from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import NamedTuple
-
-from django.db.models import Q
 
 from attribution.times import EPOCH, PLACEHOLDER_YEAR, TimeBasis, Timestamp
 
@@ -50,14 +47,6 @@ def days_between(first: Timestamp | None, last: Timestamp | None) -> list[DayRan
     if any(day.year == PLACEHOLDER_YEAR for day in ends):
         return _wrapped(*DayRange(ends[0], ends[-1]).in_year(PLACEHOLDER_YEAR))
     return [DayRange(min(ends), max(ends))]
-
-
-def overlapping(runs: Iterable[DayRange], first: str = "first_day", last: str = "last_day") -> Q:
-    """Rows whose days, from column `first` to column `last`, meet any of these."""
-    matches = Q(pk__in=[])
-    for run in runs:
-        matches |= Q(**{f"{first}__lte": run.last, f"{last}__gte": run.first})
-    return matches
 
 
 def _wrapped(first: date, last: date) -> list[DayRange]:

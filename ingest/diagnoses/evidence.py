@@ -19,12 +19,13 @@ from attribution.scope.progress import ObservedProgress
 from attribution.scope.years import long_log_half_span, with_years
 from attribution.times import PLACEHOLDER_YEAR
 from ingest.clusters import nodes_related_to
-from ingest.days import DayRange, overlapping
+from ingest.days import DayRange
 from ingest.diagnoses.inputs import AttemptInput, EventSelection, ScanCache, without_copies
 from ingest.diagnoses.requests import with_gaps
 from ingest.imports.node_logs import HALF_A_YEAR, middle_of
 from ingest.imports.scans import NODE_KINDS, stored_outline
 from ingest.models import Cluster, Component, CoverageGap, JobProgress, NodeLogCoverage, Stream, Upload, UploadFile
+from ingest.models.nodes import overlapping
 
 
 def topology_of(cluster: Cluster) -> topology.Topology:

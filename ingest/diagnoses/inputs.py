@@ -22,12 +22,13 @@ from attribution.scope.clocks import align_repeated_hour, resolve_repeated_hour
 from attribution.scope.requeues import attempt_index_of_dump, ends_in_failure, split_output, wall_clock_stamps
 from attribution.times import TimeBasis
 from ingest.clusters import node_name
-from ingest.days import DayRange, day_of, days_between, overlapping
+from ingest.days import DayRange, day_of, days_between
 from ingest.imports.node_logs import save_node_events
 from ingest.imports.records import StoredRecord, stored_records
 from ingest.imports.scans import NODE_KINDS, last_scan, pack_scan, save_scan, scan_again, stored_outline, stored_scan
 from ingest.locks import lock_rows
 from ingest.models import Job, Node, Stream, UploadFile
+from ingest.models.nodes import overlapping
 from ingest.outbox.claims import atomic
 from ingest.readers.jobs.attempts import MAX_HOLD_TIME, NEVER, fill_missing_names, merge_attempts, split_into_jobs
 

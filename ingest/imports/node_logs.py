@@ -24,7 +24,7 @@ from attribution.scope.years import (
 from attribution.times import EPOCH, Clock, Timestamp
 from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes, node_name, raise_evidence_versions, related_nodes, stem_of
-from ingest.days import DayRange, day_of, days_between, overlapping
+from ingest.days import DayRange, day_of, days_between
 from ingest.diagnoses.requests import diagnose_again
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_keys
@@ -40,6 +40,7 @@ from ingest.models import (
     Stream,
     Upload,
 )
+from ingest.models.nodes import overlapping
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_tasks

@@ -1,11 +1,14 @@
 """Evidence that belongs to a node and a time. Days are as written; a yearless one lies in the placeholder year."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import msgspec
 from django.db import models
+from django.db.models import Q
 
 from attribution.evidence import RuleMatch
+from ingest.days import DayRange
 from ingest.models.clusters import Cluster, Node
 from ingest.models.streams import Stream
 
@@ -153,3 +156,11 @@ class GpuLocation(models.Model):
 
     def __str__(self) -> str:
         return self.uuid or self.serial
+
+
+def overlapping(runs: Iterable[DayRange], first: str = "first_day", last: str = "last_day") -> Q:
+    """Rows whose days, from column `first` to column `last`, meet any of these."""
+    matches = Q(pk__in=[])
+    for run in runs:
+        matches |= Q(**{f"{first}__lte": run.last, f"{last}__gte": run.first})
+    return matches

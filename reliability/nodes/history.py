@@ -13,8 +13,9 @@ from attribution.extract.log_lines import parse_node_line
 from attribution.masking import sanitize
 from attribution.rule_schema import Trait
 from attribution.ruleset import RuleSet
-from ingest.days import DayRange, overlapping
+from ingest.days import DayRange
 from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
+from ingest.models.nodes import overlapping
 from ingest.readers.health.check import PASSED
 from ingest.readers.results import FileKind
 from reliability.incidents.faults import event_times
