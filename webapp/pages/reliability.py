@@ -81,9 +81,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         return render(request, "figures/nothing.html", {"title": "Overview"})
     zone, scope, last_day = cluster.zone, MetricsScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
-    reckoning = MetricsQuery(cluster, month, scope)
-    _, before, now = reckoning.split_at(previous_window(week, zone).start, week.start)
-    daily = TrendCharts(reckoning.trend(Grain.DAY), zone, FigureLinks(cluster, month, scope))
+    metrics_query = MetricsQuery(cluster, month, scope)
+    _, before, now = metrics_query.split_at(previous_window(week, zone).start, week.start)
+    daily = TrendCharts(metrics_query.trend(Grain.DAY), zone, FigureLinks(cluster, month, scope))
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"
@@ -124,14 +124,14 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
     zone, last_day = cluster.zone, last_day_shown(cluster)
     try:
         question = FigureParameters(request.GET, principal_of(request))
-        reckoning = question.reckoning(cluster, last_days(DEFAULT_DAYS, zone, last_day))
-        grain = question.grain or (Grain.DAY if reckoning.window.seconds <= MOST_BY_DAY * DAY else Grain.WEEK)
-        if reckoning.window.seconds > MAX_PERIODS * 7 * DAY:
+        metrics_query = question.metrics_query(cluster, last_days(DEFAULT_DAYS, zone, last_day))
+        grain = question.grain or (Grain.DAY if metrics_query.window.seconds <= MOST_BY_DAY * DAY else Grain.WEEK)
+        if metrics_query.window.seconds > MAX_PERIODS * 7 * DAY:
             raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Shorten the window.")
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
-    by, window = question.by or "account", reckoning.window
-    figures = reckoning.figures(grain, by)
+    by, window = question.by or "account", metrics_query.window
+    figures = metrics_query.figures(grain, by)
     if (form := request.GET.get("format", "")) in DOWNLOADS:
         media_type, suffix = DOWNLOADS[form]
         headers = {"Content-Disposition": f'attachment; filename="reliability-{cluster.name}.{suffix}"'}
@@ -149,7 +149,7 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
         "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
         "grain": grain,
         "groupings": GROUPINGS,
-        **_shown(reckoning, figures, by),
+        **_shown(metrics_query, figures, by),
     }
     return render(request, "figures/reliability.html", context)
 
@@ -175,8 +175,8 @@ def advice_part(request: HttpRequest) -> HttpResponse:
     return render(request, "figures/advice.html", context)
 
 
-def _shown(reckoning: MetricsQuery, figures: Figures, by: str) -> dict[str, Any]:
-    cluster, window, scope = reckoning.cluster, reckoning.window, reckoning.scope
+def _shown(metrics_query: MetricsQuery, figures: Figures, by: str) -> dict[str, Any]:
+    cluster, window, scope = metrics_query.cluster, metrics_query.window, metrics_query.scope
     links = FigureLinks(cluster, window, scope)
     earlier = previous_window(window, cluster.zone)
     before = MetricsQuery(cluster, earlier, scope).headlines() if earlier.seconds and earlier.start > 0 else None
