@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from attribution.enums import Outcome
 
-REQUEUED = "REQUEUED"  # the state of an attempt that was broken off and run again; it does not say why
+REQUEUED = "REQUEUED"  # the state of an attempt that was interrupted and run again; it does not say why
 
 
 class JobStep(Struct, frozen=True, omit_defaults=True):
@@ -16,7 +16,7 @@ class JobStep(Struct, frozen=True, omit_defaults=True):
 
 
 class AttemptRecord(Struct, frozen=True, omit_defaults=True):
-    """Only `job` is needed: an attempt known from its output alone has nothing else. Times carry a zone."""
+    """Only `job` is required, since an attempt may be known from its output alone. Times have a time zone."""
 
     job: str  # "4242", the array task "15_0", the heterogeneous component "20+1"
     outcome: Outcome = Outcome.UNKNOWN
@@ -40,12 +40,12 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True):
     steps: tuple[JobStep, ...] = ()
     file: str = ""  # where the record was read, for citing it
     line: int | None = None
-    restarts: int | None = None  # how many attempts of the job came before, at least
-    derived_exit_code: str = ""  # of a completed attempt, if it says that a step failed
-    cut_at: datetime | None = None  # it still ran then, where `sacct --truncate` cut its record
-    unrecorded: bool = False  # it stands for attempts that are known only from the record of a later one
+    restarts: int | None = None  # a lower bound on the number of earlier attempts of the job
+    derived_exit_code: str = ""  # set for a completed attempt, when the code shows that a step failed
+    cut_at: datetime | None = None  # where `sacct --truncate` cut the record of a running attempt
+    unrecorded: bool = False  # a placeholder for attempts that are known only from a later attempt's record
 
     @property
     def hides_a_failed_step(self) -> bool:
-        """Its record says that a step failed, but not which, as with `sacct -X`."""
+        """Whether the record says that a step failed without listing the steps, as `sacct -X` does."""
         return bool(self.derived_exit_code) and not self.steps

@@ -1,22 +1,22 @@
-"""Results that are slow to compute and depend only on the rules, kept between runs."""
+"""A cache on disk for results that are slow to compute, such as parsed rules and compiled patterns."""
 
 import os
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from zlib import crc32
 
+import msgspec
 import platformdirs
 
 
-def _path(key: str) -> Path:
-    return Path(os.environ.get("FIRSTFAULT_CACHE_DIR") or platformdirs.user_cache_dir("firstfault"), key)
+def cache_key(name: str, *inputs: object) -> str:
+    """A file name that changes whenever one of the inputs does."""
+    return f"{name}-{sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:24]}"
 
 
-def _checksum(data: bytes) -> bytes:
-    return crc32(data).to_bytes(4, "big")
-
-
-def recall(key: str) -> bytes | None:
+def read_cache(key: str) -> bytes | None:
+    """None when the entry is missing or damaged."""
     try:
         stored = _path(key).read_bytes()
     except OSError:
@@ -24,7 +24,7 @@ def recall(key: str) -> bytes | None:
     return stored[4:] if stored[:4] == _checksum(stored[4:]) else None
 
 
-def remember(key: str, data: bytes) -> None:
+def write_cache(key: str, data: bytes) -> None:
     """A cache that cannot be written only costs time, so failure is silent."""
     import tempfile  # slow to import, and seldom needed
 
@@ -34,3 +34,11 @@ def remember(key: str, data: bytes) -> None:
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
             draft.write(_checksum(data) + data)
         Path(draft.name).replace(path)
+
+
+def _path(key: str) -> Path:
+    return Path(os.environ.get("FIRSTFAULT_CACHE_DIR") or platformdirs.user_cache_dir("firstfault"), key)
+
+
+def _checksum(data: bytes) -> bytes:
+    return crc32(data).to_bytes(4, "big")

@@ -11,12 +11,12 @@ PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
 
 
 class Citation(Struct, frozen=True, kw_only=True):
-    """One event in the trail, with all its repeats folded in. Secrets in `text` are masked."""
+    """One event in the evidence trail, with its repeats counted. Secrets in `text` are masked."""
 
     role: EvidenceRole
     symptom: str
     title: str
-    kind: str = "fault"  # the symptom's: fault, victim, teardown, ending or notice
+    kind: str = "fault"  # a SymptomKind
     rule: str
     reason: str
     file: str
@@ -29,10 +29,10 @@ class Citation(Struct, frozen=True, kw_only=True):
     rank: int | None = None
     device: str | None = None
     count: int = 1
-    nodes: str = ""  # all that said it, as a host list: "gpu-[01-04]"
-    ranks: str = ""  # likewise: "0-11,13-63"
+    nodes: str = ""  # every node that logged it, as a host list: "gpu-[01-04]"
+    ranks: str = ""  # every rank that logged it: "0-11,13-63"
     explained_by: int | None = None  # the index in the trail of this event's direct cause
-    demoted_by: str | None = None  # for context: the name of the filter that set it aside
+    demoted_by: str | None = None  # for a context item: the name of the filter that demoted it
 
 
 class Alternative(Struct, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
 
 
 class TrainingFinding(Struct, frozen=True, kw_only=True):
-    """Something that went wrong with the training itself, and stayed so."""
+    """A lasting problem with the training itself, such as a loss that became NaN."""
 
     kind: str  # "loss_not_finite", "loss_jumped" or "slowed_down"
     summary: str

@@ -1,7 +1,8 @@
-"""Evidence in, diagnosis out. The same evidence and rules give the same answer, in whatever order they come."""
+"""Runs the engine's stages on one attempt. The same evidence and rules, in any order, give the same diagnosis."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import tzinfo
+from math import isfinite
 
 from msgspec import structs
 
@@ -26,91 +27,20 @@ from attribution.story.errors import with_severity
 from attribution.times import TimeBasis, format_duration
 from attribution.topology import Topology
 
-# A clock that nothing sets drifts by minutes. Any more is taken for a zone, and has to be whole hours.
-MOST_DRIFT = 330
-_OTHER_ZONES = [hour * HOUR for hour in range(-14, 15) if hour]
+# An unsynchronised clock drifts by minutes. A larger error is read as a wrong time zone, so it must be whole hours.
+MAX_CLOCK_DRIFT = 330
+_ZONE_OFFSETS = [hour * HOUR for hour in range(-14, 15) if hour]
 # With no timed steps, the fault that ended a job lies at most this long before the first sign of its end.
-BEFORE_THE_END = 15 * 60
-_SETTLED = (SubDomain.APPLICATION, SubDomain.SCHEDULER, SubDomain.NONE)
+MAX_FAULT_LEAD_SECONDS = 15 * 60
+_TOLERANCE = MAX_CLOCK_SKEW / 2
+_NO_NODE_TO_BLAME = (SubDomain.APPLICATION, SubDomain.SCHEDULER, SubDomain.NONE)
 
+# By file and node: the seconds by which the node's clock is behind.
 ClockErrors = dict[tuple[str, str | None], float]
 
 NO_TOPOLOGY = Topology()
 
-_of_completed: dict[tuple[str, bool], DiagnosisResult] = {}
-
-
-def allowing_for_clocks(judge_with: Callable[[ClockErrors], tuple[Judgement, AttemptScope]]) -> DiagnosisResult:
-    """The diagnosis with the clocks as they are, unless that blames no node and a wrong clock would name one."""
-    judgement, scope = judge_with({})
-    answer = report(judgement, scope)
-    if answer.sub_domain in _SETTLED or answer.nodes or answer.component or not scope.places.allocation:
-        return answer
-    if not (errors := dict(_likely_errors(judgement, scope))):
-        return answer
-    other = report(*(judged := judge_with(errors)))
-    moved = [(root, error) for root in judged[0].choice.roots if (error := errors.get((root.file, root.match.node)))]
-    if not moved:
-        return answer
-    root, error = moved[0]
-    note = (
-        f"The clock of {root.node} in {root.file} seems to be {format_duration(abs(error))} "
-        f"{'behind' if error > 0 else 'ahead of'} Slurm's: its fault then falls when the job stopped."
-    )
-    confidence = Confidence.MEDIUM if other.confidence is Confidence.HIGH else other.confidence
-    return structs.replace(other, confidence=confidence, notes=(note, *other.notes))
-
-
-def _likely_errors(judgement: Judgement, scope: AttemptScope) -> Iterator[tuple[tuple[str, str | None], float]]:
-    stop = judgement.stop
-    if not abs(stop.likely_at) < float("inf"):
-        return
-    latest = stop.likely_at
-    earliest = max(stop.alive_at, latest - BEFORE_THE_END)
-    for log in (
-        one for one in scope.evidence if one.scan.source is EvidenceSource.SYSLOG and not scope.shifts.get(one.file)
-    ):
-        for fault in reversed(list(_fatal_faults(log, scope))):
-            if not (fault.stamp and (time := scope.clock.resolve(fault.stamp, latest))):
-                continue
-            has_zone = fault.stamp.basis is TimeBasis.UTC or fault.stamp.zone
-            # A node that keeps UTC is the likeliest. In the hour that autumn repeats, a record may be an hour early.
-            offset = scope.clock.offset_at(latest)
-            likely = [0 if has_zone else offset, min(0, scope.clock.offset_at(latest + HOUR) - offset)]
-            # One of so many other zones would often fit by chance, so those must fit closely.
-            shifts = [(shift, earliest) for shift in likely if shift]
-            shifts += [] if has_zone else [(shift, max(earliest, latest - MAX_CLOCK_SKEW)) for shift in _OTHER_ZONES]
-            fitting = (
-                shift
-                for shift, since in shifts
-                if since - MAX_CLOCK_SKEW / 2 <= time + shift <= latest + MAX_CLOCK_SKEW / 2
-            )
-            drift = min(max(time, earliest), latest) - time
-            if error := drift if abs(drift) <= MOST_DRIFT else next(fitting, 0):
-                yield (log.file, fault.node), error
-
-
-def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
-    """Those on the job's nodes. A node that logged the job's launch has shown what its clock says."""
-    launch = scope.rules.findings["job_launched"].id
-    ours = (scope.attempt.job, scope.attempt.raw_id)
-    for one in log.scan.matches:
-        symptom, host = scope.rules.symptom(one.symptom), one.node or log.host
-        if not (symptom and host and symptom.kind is SymptomKind.FAULT and symptom.suspects_node):
-            continue
-        if (
-            symptom.survivable
-            or Trait.BOOT in symptom.traits
-            or scope.places.nodes.isdisjoint(scope.places.hosts(host))
-        ):
-            continue
-        launches = (
-            scope.clock.resolve(line.stamp) or 0
-            for line in log.scan.matches
-            if line.symptom == launch and line.node == one.node and line.details.get("job") in ours
-        )
-        if not any(abs(time - scope.start) <= MAX_CLOCK_SKEW / 2 for time in launches):
-            yield one
+_completed_diagnoses: dict[tuple[str, bool], DiagnosisResult] = {}
 
 
 def diagnose(
@@ -122,23 +52,98 @@ def diagnose(
     topology: Topology = NO_TOPOLOGY,
     observation: ObservedProgress | None = None,
 ) -> DiagnosisResult:
-    """`evidence` is the attempt's own output and any node evidence. `zone` is that of times which name none."""
-    if evidence or observation or not _completed_throughout(attempt):
-        return _through_the_stages(attempt, evidence, rules, zone, topology, observation)
-    # Nine attempts in ten are such a record alone, and their diagnoses differ only in these fields.
-    if (key := (rules.hash, bool(topology))) not in _of_completed:
+    """`evidence` is the attempt's own output and any node evidence. `zone` applies to times written without one."""
+    if evidence or observation or not _completed_cleanly(attempt):
+        return _run_stages(attempt, evidence, rules, zone, topology, observation)
+    # Nine attempts in ten are a completed record with no other evidence. Their diagnoses differ in only three fields.
+    if (key := (rules.hash, bool(topology))) not in _completed_diagnoses:
         record = AttemptRecord("", attempt.outcome, attempt.state)
-        _of_completed[key] = _through_the_stages(record, (), rules, zone, topology, None)
+        _completed_diagnoses[key] = _run_stages(record, (), rules, zone, topology, None)
     notes = tuple(notes_on_spread(Places(attempt, ()), topology)) if topology and len(attempt.nodes) > 1 else ()
-    return structs.replace(_of_completed[key], job=attempt.job, attempt=attempt.number, notes=notes)
+    return structs.replace(_completed_diagnoses[key], job=attempt.job, attempt=attempt.number, notes=notes)
 
 
-def _completed_throughout(attempt: AttemptRecord) -> bool:
+def _diagnose_with_clock_errors(judge_with: Callable[[ClockErrors], tuple[Judgement, AttemptScope]]) -> DiagnosisResult:
+    """Trust the nodes' clocks first. If no node is blamed, try again with the clock errors that would blame one."""
+    judgement, scope = judge_with({})
+    diagnosis = report(judgement, scope)
+    if (
+        diagnosis.sub_domain in _NO_NODE_TO_BLAME
+        or diagnosis.nodes
+        or diagnosis.component
+        or not scope.places.allocation
+    ):
+        return diagnosis
+    if not (errors := dict(_likely_clock_errors(judgement, scope))):
+        return diagnosis
+    corrected = report(*(judged := judge_with(errors)))
+    moved = [(root, error) for root in judged[0].choice.roots if (error := errors.get((root.file, root.match.node)))]
+    if not moved:
+        return diagnosis
+    root, error = moved[0]
+    note = (
+        f"The clock of {root.node} in {root.file} seems to be {format_duration(abs(error))} "
+        f"{'behind' if error > 0 else 'ahead of'} Slurm's: its fault then falls when the job stopped."
+    )
+    confidence = Confidence.MEDIUM if corrected.confidence is Confidence.HIGH else corrected.confidence
+    return structs.replace(corrected, confidence=confidence, notes=(note, *corrected.notes))
+
+
+def _likely_clock_errors(judgement: Judgement, scope: AttemptScope) -> Iterator[tuple[tuple[str, str | None], float]]:
+    """The clock error that would move each fatal node fault to the moment when the job stopped."""
+    stop = judgement.stop
+    if not isfinite(stop.likely_at):
+        return
+    latest = stop.likely_at
+    earliest = max(stop.alive_at, latest - MAX_FAULT_LEAD_SECONDS)
+    for log in scope.evidence:
+        if log.scan.source is not EvidenceSource.SYSLOG or scope.shifts.get(log.file):
+            continue
+        for fault in reversed(list(_fatal_faults(log, scope))):
+            if not (fault.stamp and (time := scope.clock.resolve(fault.stamp, latest))):
+                continue
+            has_zone = fault.stamp.basis is TimeBasis.UTC or fault.stamp.zone
+            # Most likely the node keeps UTC. Or the record is an hour early, in the hour that autumn repeats.
+            offset = scope.clock.offset_at(latest)
+            likely = [0 if has_zone else offset, min(0, scope.clock.offset_at(latest + HOUR) - offset)]
+            # Among so many other zones one would often fit by chance, so these must fit closely.
+            shifts = [(shift, earliest) for shift in likely if shift]
+            shifts += [] if has_zone else [(shift, max(earliest, latest - MAX_CLOCK_SKEW)) for shift in _ZONE_OFFSETS]
+            fitting = (shift for shift, since in shifts if since - _TOLERANCE <= time + shift <= latest + _TOLERANCE)
+            drift = min(max(time, earliest), latest) - time
+            if error := drift if abs(drift) <= MAX_CLOCK_DRIFT else next(fitting, 0):
+                yield (log.file, fault.node), error
+
+
+def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
+    """Fatal faults on the job's nodes, except on a node that proved its clock by logging the job's launch on time."""
+    launch = scope.rules.findings["job_launched"].id
+    job_ids = (scope.attempt.job, scope.attempt.raw_id)
+    for match in log.scan.matches:
+        symptom, host = scope.rules.symptom(match.symptom), match.node or log.host
+        if not (symptom and host and symptom.kind is SymptomKind.FAULT and symptom.suspects_node):
+            continue
+        if (
+            symptom.survivable
+            or Trait.BOOT in symptom.traits
+            or scope.places.nodes.isdisjoint(scope.places.hosts(host))
+        ):
+            continue
+        launches = (
+            scope.clock.resolve(line.stamp) or 0
+            for line in log.scan.matches
+            if line.symptom == launch and line.node == match.node and line.details.get("job") in job_ids
+        )
+        if not any(abs(time - scope.start) <= _TOLERANCE for time in launches):
+            yield match
+
+
+def _completed_cleanly(attempt: AttemptRecord) -> bool:
     steps_completed = all(step.state == "COMPLETED" for step in attempt.steps) and not attempt.hides_a_failed_step
     return attempt.state == "COMPLETED" and attempt.outcome is Outcome.COMPLETED and steps_completed
 
 
-def _through_the_stages(
+def _run_stages(
     attempt: AttemptRecord,
     evidence: Sequence[Evidence],
     rules: RuleSet,
@@ -153,4 +158,4 @@ def _through_the_stages(
             events = with_severity(classify_unknown(decoded, rules), scope)
         return judge(events, scope), scope
 
-    return allowing_for_clocks(judge_with)
+    return _diagnose_with_clock_errors(judge_with)

@@ -1,4 +1,4 @@
-"""The fixed vocabulary that every layer shares."""
+"""The enums that every layer shares."""
 
 from enum import StrEnum
 
@@ -47,14 +47,14 @@ class EvidenceRole(StrEnum):
 
 
 class EvidenceSource(StrEnum):
-    """Where evidence comes from. The record, output and dumps belong to an attempt; the rest to a node and a time."""
+    """Where evidence comes from. Records, job output and dumps belong to an attempt, and the rest to a node."""
 
     RECORD = "record"
     JOB = "job"
     SYSLOG = "syslog"
     METRICS = "metrics"
     HEALTH = "health"
-    DUMP = "dumps"  # of collectives
+    DUMP = "dumps"  # Flight Recorder dumps and other records of collectives
 
 
 class Speaker(StrEnum):

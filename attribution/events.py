@@ -1,4 +1,4 @@
-"""What a rule saw, placed and timed for one attempt, and how two such events stand to each other in time."""
+"""Events, which are rule matches with a place and a time in one attempt, and their order in time."""
 
 import re
 from enum import IntEnum
@@ -12,26 +12,26 @@ from attribution.rule_schema import Symptom, SymptomKind, Trait
 
 # How far the clocks of two machines may disagree.
 MAX_CLOCK_SKEW = 120.0
-# Events this close together are not put in order by their clocks.
+# Events this close together cannot be ordered by their clocks.
 SAME_TIME_SECONDS = 10.0
 # How long Slurm can take to notice that a node has gone.
 REPORTING_DELAY = 600.0
 
-_VARIABLE = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
+_NUMBER_OR_ID = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
 
 
 class Severity(IntEnum):
-    """What an error did to whoever printed it, as far as the error itself shows."""
+    """What an error did to the process that printed it, as far as the error itself shows."""
 
-    IGNORED = 0  # the interpreter printed it and carried on, or it struck a thread that only keeps records
-    FAINT = 1  # it was printed as a warning, or struck a background thread
-    MINOR = 2  # jobs often outlive it
-    GRAVE = 3  # jobs seldom outlive it, but nothing shows that this process died
+    IGNORED = 0  # the interpreter printed it and carried on, or it was in a logging or telemetry thread
+    FAINT = 1  # it was printed as a warning, or was in a background thread
+    MINOR = 2  # jobs often survive it
+    GRAVE = 3  # jobs seldom survive it, but nothing shows that this process died
     FATAL = 4
 
 
 class Event(Struct, frozen=True, eq=False, kw_only=True):
-    """Times are epoch seconds. `match` is the first of `members`, which are many when a storm was folded."""
+    """Times are epoch seconds. `members` holds the matches that were folded into it, and `match` is the first."""
 
     symptom: Symptom
     match: RuleMatch
@@ -74,7 +74,7 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def onset(self) -> float:
-        """The soonest that it can have begun: some faults are logged only when a timeout has run out."""
+        """The earliest time at which it can have begun. Some faults are logged only after a timeout."""
         return self.earliest - self.symptom.lag_seconds
 
     @property
@@ -83,34 +83,26 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
 
     @property
     def fingerprint(self) -> str:
-        """Equal for the same error from another rank, node or job."""
+        """A key that is equal for the same error from another rank, node or job."""
         words = (self.details.get(name, "") for name in ("name", "message"))
-        return " ".join([self.symptom.id, *(_VARIABLE.sub("#", word[:160]) for word in words if word)])
+        return " ".join([self.symptom.id, *(_NUMBER_OR_ID.sub("#", word[:160]) for word in words if word)])
 
 
 def chronological(event: Event) -> tuple[float, str, int, str]:
-    """A total order that does not depend on the order of the files."""
+    """A sort key that does not depend on the order in which the files were given."""
     return event.latest, event.file, event.line, event.symptom.id
 
 
 def share_a_log(a: Event, b: Event) -> bool:
-    """Whether their lines' order means something: a job's output, or one node's part of a system log."""
+    """Whether line numbers order the two events: both are in one job output, or in one node's part of a log."""
     return a.file == b.file and bool(a.line and b.line) and (a.in_job or a.node == b.node)
 
 
 def min_gap(a: Event, b: Event) -> float:
-    """The fewest seconds by which `b` can have followed `a`; negative if it may have come first."""
-    if (exact := _written_gap(a, b)) is not None:
+    """The smallest possible number of seconds from `a` to `b`. It is negative if `b` may have come first."""
+    if (exact := _uptime_gap(a, b)) is not None:
         return exact
     return b.earliest - a.latest
-
-
-def _written_gap(a: Event, b: Event) -> float | None:
-    """Seconds since boot cannot be placed in time, but can be subtracted."""
-    first, second = a.match.stamp, b.match.stamp
-    if a.undated and first and second and first.basis is second.basis and share_a_log(a, b):
-        return second.seconds - first.seconds
-    return None
 
 
 def precedes(a: Event, b: Event) -> bool:
@@ -120,3 +112,11 @@ def precedes(a: Event, b: Event) -> bool:
     if min_gap(a, b) > SAME_TIME_SECONDS:
         return True
     return share_a_log(a, b) and a.line < b.line and min_gap(b, a) <= SAME_TIME_SECONDS
+
+
+def _uptime_gap(a: Event, b: Event) -> float | None:
+    """Times written as seconds since boot have no date, but they can be subtracted."""
+    first, second = a.match.stamp, b.match.stamp
+    if a.undated and first and second and first.basis is second.basis and share_a_log(a, b):
+        return second.seconds - first.seconds
+    return None

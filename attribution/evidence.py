@@ -1,4 +1,7 @@
-"""What one pass over a file finds. A scan knows no attempt, so it can be stored and serve many."""
+"""A scan, which is what one pass over a file finds. It depends on no attempt, so it is stored and reused.
+
+These structs are stored formats. Where a field was renamed, `name=` keeps the stored name.
+"""
 
 from enum import StrEnum
 
@@ -15,7 +18,7 @@ class TracebackKind(StrEnum):
     NONE = ""
     RAISED = "raised"
     CHAINED = "chained"  # raised while the one before it was being handled
-    IGNORED = "ignored"  # only in the scans that release 0.1.0 stored, which have no speakers
+    IGNORED = "ignored"  # only in scans stored by release 0.1.0, which have no `speaker`
 
 
 class RuleMatch(Struct, omit_defaults=True, gc=False):
@@ -40,7 +43,7 @@ class RuleMatch(Struct, omit_defaults=True, gc=False):
     speaker: Speaker = Speaker.PROGRAM
     caught: bool = False  # its traceback stops short of the top of the program, so the program printed it itself
     frame: str = ""  # the innermost frame of its traceback
-    # In a storm: the line, rank and task of each other rank's same complaint in the same minute.
+    # When many ranks log this error in one minute (a storm): the line, rank and task of each further rank.
     others: list[tuple[int, int, int | None]] = field(default_factory=list)
 
 
@@ -62,7 +65,7 @@ TRAINING_KINDS = (ProgressKind.STARTED, ProgressKind.STEP, *SAVE_KINDS, Progress
 
 
 class ProgressPoint(Struct, frozen=True, array_like=True, gc=False):
-    """A sign of progress. Long runs of steps are thinned; `ordinal` counts the lines of its kind so far."""
+    """A line that shows progress. Long runs of steps are sampled; `ordinal` counts the lines of its kind so far."""
 
     kind: ProgressKind
     line: int
@@ -71,16 +74,16 @@ class ProgressPoint(Struct, frozen=True, array_like=True, gc=False):
     ordinal: int = 0
     seconds: float | None = None  # how long one step took, or how long the save held up training
     elapsed: float | None = None  # on a progress bar's clock
-    total: int | None = None  # the steps that its counter runs to, which tells one bar from another
+    total: int | None = None  # the step at which its counter ends, which tells one progress bar from another
     run: str | None = None
-    loss: float | None = None  # infinite for NaN too
+    loss: float | None = None  # NaN is stored as infinity
     path: str | None = None  # of a checkpoint
     counter: str = ""  # the rule that read a step, since a log may count in several ways at once
     speaker: Speaker = Speaker.PROGRAM
-    batch: int | None = None  # its size
+    batch: int | None = None  # the batch size
     epoch: int | None = None
     text: str = ""  # the line, where a diagnosis may have to cite it
-    logs_saves: bool = False  # its program logs every checkpoint, so a log that shows none has had none
+    logs_saves: bool = False  # the program logs every checkpoint, so a log without a save line means that none was made
 
 
 class Placement(Struct, array_like=True, gc=False):
@@ -102,12 +105,13 @@ class Scan(Struct, frozen=True, omit_defaults=True):
     matches: list[RuleMatch] = field(default_factory=list, name="sightings")
     progress_points: list[ProgressPoint] = field(default_factory=list, name="marks")
     placements: list[Placement] = field(default_factory=list)
-    carried: list[RuleMatch] = field(default_factory=list)  # earlier attempts' lines on an iteration that is run again
+    # Earlier attempts' matches that name an iteration. A later attempt may run that iteration again.
+    earlier_matches: list[RuleMatch] = field(default_factory=list, name="carried")
     traces: list[Trace] = field(default_factory=list)  # of a dump
     alarms: list[Alarm] = field(default_factory=list)  # of a snapshot of heartbeats
     lines: int = 0
     job_ids: list[str] = field(default_factory=list)  # the scheduler's ids that the text mentions, commonest first
-    hosts: list[str] = field(default_factory=list)  # for node evidence: who is heard in it, faulty or not
+    hosts: list[str] = field(default_factory=list)  # for node evidence: every host that logged in it, faulty or not
     first_stamp: Timestamp | None = None
     last_stamp: Timestamp | None = None
 
@@ -116,8 +120,10 @@ class Scan(Struct, frozen=True, omit_defaults=True):
         return structs.replace(
             self,
             matches=[match for match in self.matches if (match.line or 0) in lines],
-            carried=[s for s in self.matches if "iteration" in s.details and (s.line or 0) < lines.start],
-            progress_points=[mark for mark in self.progress_points if mark.line in lines],
+            earlier_matches=[
+                match for match in self.matches if "iteration" in match.details and (match.line or 0) < lines.start
+            ],
+            progress_points=[point for point in self.progress_points if point.line in lines],
             placements=[placement for placement in self.placements if placement.line in lines],
             lines=min(self.lines, lines.stop - 1),
         )
@@ -128,7 +134,7 @@ class Evidence(Struct, frozen=True):
 
     file: str
     scan: Scan
-    host: str | None = None  # told from the path; stands in where lines name no host
+    host: str | None = None  # taken from the file's path, and used for lines that name no host
 
 
 class TimeSeries(Struct, frozen=True):

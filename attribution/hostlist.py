@@ -1,7 +1,7 @@
 """Host names, and Slurm's compact lists of them.
 
-ClusterShell writes the ranges. It does not read them: it sorts hosts, whose order decides which rank runs where,
-and expands a range before its size can be checked.
+ClusterShell only writes the ranges. It is not used to read them, because it sorts hosts, whose order decides which rank
+runs where, and because it expands a range before the size can be checked.
 """
 
 import math
@@ -29,7 +29,7 @@ class HostListError(ValueError):
     pass
 
 
-@lru_cache(maxsize=4)  # few, since one can take 15 MB
+@lru_cache(maxsize=4)  # a small cache, since one result can take 15 MB
 def expand_hosts(expression: str) -> tuple[str, ...]:
     """`gpu-[01-02,07],login` as single names, in the order written."""
     if _PLAIN.fullmatch(expression):
@@ -37,28 +37,15 @@ def expand_hosts(expression: str) -> tuple[str, ...]:
     if _ITEM.sub("", expression).strip(", \t\r\n"):
         raise HostListError(f"the host list {expression[:80]!r} has an unmatched bracket")
     items = [_BRACKETS.split(item) for item in _ITEM.findall(expression)]
-    spans = [list(map(_spans, parts[1::2])) for parts in items]
-    if sum(math.prod(sum(len(numbers) for numbers, _ in one) for one in item) for item in spans) > MAX_HOSTS:
+    spans = [list(map(_parse_ranges, parts[1::2])) for parts in items]
+    if sum(math.prod(sum(len(numbers) for numbers, _ in part) for part in item) for item in spans) > MAX_HOSTS:
         raise HostListError(f"the host list {expression[:80]!r} names more than {MAX_HOSTS:,} hosts")
     hosts: list[str] = []
     for parts, item in zip(items, spans, strict=True):
         choices = [[part] for part in parts]
-        choices[1::2] = [[str(number).zfill(width) for numbers, width in one for number in numbers] for one in item]
+        choices[1::2] = [[str(number).zfill(width) for numbers, width in part for number in numbers] for part in item]
         hosts += map("".join, product(*choices))
     return tuple(dict.fromkeys(hosts))
-
-
-def _spans(ranges: str) -> list[tuple[range, int]]:
-    """Each range of `01-02,07`, with the width to which its numbers are padded."""
-    spans = []
-    for piece in ranges.split(","):
-        bounds = _RANGE.fullmatch(piece.strip())
-        if not bounds or int(last := bounds[2] or bounds[1]) < int(first := bounds[1]):
-            raise HostListError(f"[{ranges[:80]}] is not a list of numbers and rising ranges")
-        if len(first) != len(last) and any(bound[0] == "0" != bound for bound in (first, last)):
-            raise HostListError(f"[{ranges[:80]}] is not a valid range: its ends are padded to different lengths")
-        spans.append((range(int(first), int(last) + 1), len(first)))
-    return spans
 
 
 def fold_hosts(names: Iterable[str]) -> str:
@@ -92,14 +79,14 @@ def is_address(name: str) -> bool:
 
 
 def short_host(name: str) -> str:
-    """The key under which a node's spellings meet: lower case, with no domain."""
+    """A host name in lower case and without its domain. An IP address is kept whole."""
     name = name.strip().lower()
     return name if "." not in name or is_address(name) else name.partition(".")[0]
 
 
 @lru_cache(maxsize=1 << 15)
 def host_spellings(written: str) -> tuple[str, str]:
-    """A host's short name, and another that its machine may go by: that of an interface, or a cloud's address."""
+    """A host's short name and an alias: the name without an interface suffix, or a cloud's other address form."""
     name = short_host(written)
     if dashed := _DASHED_ADDRESS.fullmatch(name):
         return name, ".".join(dashed.groups())
@@ -108,6 +95,19 @@ def host_spellings(written: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=1 << 15)
 def machine_key(written: str) -> str:
-    """Equal for all the spellings of one machine."""
+    """A key that is equal for all the spellings of one machine."""
     name, other = host_spellings(written)
     return name if is_address(name) else other
+
+
+def _parse_ranges(ranges: str) -> list[tuple[range, int]]:
+    """Each range of `01-02,07`, with the width to which its numbers are padded."""
+    spans = []
+    for piece in ranges.split(","):
+        bounds = _RANGE.fullmatch(piece.strip())
+        if not bounds or int(last := bounds[2] or bounds[1]) < int(first := bounds[1]):
+            raise HostListError(f"[{ranges[:80]}] is not a list of numbers and rising ranges")
+        if len(first) != len(last) and any(bound[0] == "0" != bound for bound in (first, last)):
+            raise HostListError(f"[{ranges[:80]}] is not a valid range: its ends are padded to different lengths")
+        spans.append((range(int(first), int(last) + 1), len(first)))
+    return spans

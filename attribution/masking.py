@@ -1,20 +1,18 @@
-"""Hiding the secrets that jobs print. Stored evidence is never changed; text is masked on its way out.
+"""Makes log text safe to show, by masking secrets and removing control characters. Stored evidence never changes.
 
-A secret is known by the name that it is assigned to, by the command or the place in a URL that it is passed to, or by a
-vendor's shape. Randomness alone is no sign, so hashes, commit ids and GPU UUIDs stay readable.
+A secret is recognised by the name that it is assigned to, by the command or the part of a URL that it is passed to, or
+by a vendor's token format. Looking random is not enough, so hashes, commit ids and GPU UUIDs stay readable.
 """
 
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 
-import msgspec
 import re2
 
-from attribution import cache as stored
+from attribution.cache import cache_key, read_cache, write_cache
 
 # Colour and cursor sequences, then titles and links. None spans a line, so line numbers hold.
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])"
@@ -22,19 +20,19 @@ _ESCAPE_BYTES = re.compile(_ESCAPES.encode())
 # The last two ranges reorder text on screen.
 _UNPRINTABLE = re.compile(_ESCAPES + r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-# These find no token, or find it by a name, which `masking` does for every vendor at once.
-_OTHER_DETECTORS = re.compile("IPPublic|PrivateKey|BasicAuth|Cloudant|Ibm|Softlayer|Npm")
-# The library lacks these, and training jobs use them most: Hugging Face, NVIDIA, Weights & Biases, model APIs, Google,
-# GitHub's fine-grained tokens, and Firstfault's own.
-_OF_TRAINING_JOBS = (
+# These detectors of detect-secrets find no token, or find it by its name, as `_assigned_secrets` already does.
+_SKIPPED_DETECTORS = re.compile("IPPublic|PrivateKey|BasicAuth|Cloudant|Ibm|Softlayer|Npm")
+# detect-secrets lacks the tokens that training jobs use most: Hugging Face, NVIDIA, Weights & Biases, model APIs,
+# Google, GitHub's fine-grained tokens, and Firstfault's own.
+_EXTRA_TOKEN_FORMATS = (
     r"hf_[A-Za-z0-9]{20,}|nvapi-[\w-]{20,}|wandb_v1_\w{20,}|sk-[\w-]{20,}|AIza[\w-]{30,}"
     r"|github_pat_\w{20,}|ff_[\w-]{43}"
 )
 
 MASK = "[masked]"
-SHORTEST_RANDOM = 8
+MIN_RANDOM_LENGTH = 8
 
-Span = tuple[int, int]
+_Span = tuple[int, int]
 
 _SECRET_WORDS = "pass(?:w(?:or)?d|phrase|code)?|pwd?|secret|token|key|cred(?:ential)?s?|auth(?:orization)?|cookie|pat"
 _SECRET_WORDS += "|sig(?:nature)?|sas|jwt|bearer|session_?id|webhook(?:_?url)?"
@@ -42,12 +40,12 @@ _SECRET_WORDS += "|sig(?:nature)?|sas|jwt|bearer|session_?id|webhook(?:_?url)?"
 _SECRET_WORD = re.compile(rf"(?i)(?P<word>{_SECRET_WORDS})(?P<qualifier>(?:[_-][a-z0-9]{{1,20}}){{0,2}}|\d)\b")
 _START_OF_NAME_BACKWARDS = re.compile(r" \w+|[\w.-]+|.?", re.DOTALL)
 # Whatever is assigned to these is secret. What is assigned to the other names must look random too.
-_SURE_NAME = re.compile(
+_ALWAYS_SECRET_NAME = re.compile(
     r"(?i:passw(?:or)?d|passphrase|secret|credentials?|authorization|(?:\b|-)cookie|[?&](?:sig|key)|_webhook|webhook_?url"
     r"|token|(?:api|access|account|private|secret|license|wandb)[ _-]?key)\Z|[A-Z\d]_(?:KEY|PASS|PWD?|PAT|AUTH)\Z"
 )
-# A model's tokens, and figures for each of them.
-_OF_A_MODEL = re.compile(
+# Names that refer to a language model's tokens, such as `eos_token` and `time_per_token`.
+_MODEL_TOKEN_NAME = re.compile(
     r"(?i)(?:\A|[\W_])(?:[be]os|eo[dt]|pad|unk|mask|sep|cls|per|start|end|stop|special|image|video|audio|first|last)"
     r"[ _-]token\Z"
 )
@@ -66,7 +64,7 @@ _ASSIGNMENT = re.compile(
     rf"(?:(?:SecretStr)?[\[(]|[bru$](?=['\"]))?(?P<quote>{_QUOTE})?(?:(?i:bearer|basic|token|apikey)\s+)?"
 )
 _WORD = re.compile(r"""(?:[^\s"',;&)\]}<\\]{1,1024}+|\\(?![\\"'n])){1,4}""")
-_TO_THE_SPACE = re.compile(r"""[^\s"']{1,4096}(?<![,;\\])""")
+_UP_TO_SPACE = re.compile(r"""[^\s"']{1,4096}(?<![,;\\])""")
 _IN_QUOTES = re.compile(r"""[^\n"']{1,4096}?(?=\\*["']|&quot;|%22|$)""")
 # Base64 can begin with a slash too.
 _PATH = re.compile(r"\./|~|/(?:[a-z_.-]{2,}\d*(?:/|\Z)|[^+=]*[_.-])")
@@ -74,7 +72,7 @@ _NO_VALUE = re.compile(
     r"(?i)(?:[\d.]{1,7}|\d+\.\d+(?:e[+-]?\d+|[mu]?s)?|none|null|true|false|unset|\*+|\$\{?\w+\}?|<.*|--[a-z][a-z_-]*(?:=.*)?)\Z|\[?masked"
 )
 
-_PASSED = [
+_SECRET_ARGUMENTS = [
     re.compile(pattern)
     for pattern in (
         r"://[^\s/:@]{0,200}:(?!\d{1,5}/)([^\s\"']{1,500})@(?!sha\d+:)",
@@ -99,8 +97,8 @@ _PASSED = [
         r"https://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([^\s\"']+)",
     )
 ]
-# Each of these holds ordinary words too, so only those that look random are taken.
-_AMONG_WORDS = [
+# These patterns capture ordinary words too, so only the words that look random are masked.
+_POSSIBLE_SECRET_ARGUMENTS = [
     re.compile(pattern)
     for pattern in (
         r"://([^\s/:@]{8,500})(?::[^\s/@]{0,200})?@",
@@ -132,7 +130,7 @@ def strip_escapes(data: bytes) -> bytes:
 
 
 def strip_controls(text: str) -> str:
-    """Like `printable`, but carriage returns stay."""
+    """Remove what `printable` removes, but keep carriage returns."""
     return text if text.isprintable() else "\r".join(_UNPRINTABLE.sub("", part) for part in text.split("\r"))
 
 
@@ -141,40 +139,13 @@ def printable(text: str) -> str:
     return text if text.isprintable() else _UNPRINTABLE.sub("", text.rstrip("\r").replace("\r", " "))
 
 
-@cache
-def token_shapes() -> str:
-    """One pattern that both `re` and RE2 take."""
-    spec = find_spec("detect_secrets")
-    installed = [(path, Path(path).stat().st_mtime_ns) for path in (__file__, spec and spec.origin) if path]
-    # Importing the library takes as long as a whole diagnosis.
-    key = f"tokens-{sha256(msgspec.msgpack.encode(installed)).hexdigest()[:24]}"
-    if not (shapes := stored.recall(key)):
-        stored.remember(key, shapes := "|".join([_OF_TRAINING_JOBS, *_from_library()]).encode())
-    return shapes.decode()
-
-
-def _from_library() -> Iterator[str]:
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-    from detect_secrets.plugins.base import RegexBasedDetector
-
-    detectors: dict[str, type] = get_mapping_from_secret_type_to_class()
-    for detector in detectors.values():
-        if issubclass(detector, RegexBasedDetector) and not _OTHER_DETECTORS.match(detector.__name__):
-            for shape in detector().denylist:
-                # `masking` finds a token's ends by itself, and RE2 has neither lookahead nor counts above 1,000.
-                pattern = re.sub(r'\(\?!\\w\)|\(\?:\\s\|(?:=\|:\|)?"\|[$^]\)', "", shape.pattern)
-                pattern = re.sub(r",\d{4,}\}", ",}", pattern)
-                if not shape.flags & re.VERBOSE and not pattern.startswith(("aws", "AccountKey")):
-                    yield f"(?i:{pattern})" if shape.flags & re.IGNORECASE else f"(?:{pattern})"
-
-
 def mask_secrets(text: str) -> str:
     """Colour codes can stand inside a secret or beside its name, so text that holds a secret loses them."""
     if not secret_prefilter().search(text.encode(errors="replace")):
         return text
     plain = strip_controls(text)
     parts, done = [], 0
-    for start, end in sorted([*_assigned(plain), *_passed(plain), *_by_shape(plain)]):
+    for start, end in sorted([*_assigned_secrets(plain), *_argument_secrets(plain), *_vendor_tokens(plain)]):
         if start >= done:
             parts += [plain[done:start], MASK]
         done = max(done, end)
@@ -183,12 +154,44 @@ def mask_secrets(text: str) -> str:
 
 @cache
 def secret_prefilter() -> "re2._Regexp":
-    """It can sift a whole file fast: `mask_secrets` changes no line that lacks it."""
+    """A fast test for a whole file: `mask_secrets` changes no line that this pattern does not match."""
     names, controls = rf"(?:{_SECRET_WORDS})(?:\b|[_\d])", r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
-    return re2.compile(f"(?i:{names}|{_COMMANDS})|{token_shapes()}|[A-Za-z0-9+/]{{64}}|{controls}".encode())
+    return re2.compile(f"(?i:{names}|{_COMMANDS})|{_token_pattern()}|[A-Za-z0-9+/]{{64}}|{controls}".encode())
 
 
-def _assigned(text: str) -> Iterator[Span]:
+@lru_cache(maxsize=256)
+def sanitize(text: str) -> str:
+    return mask_secrets(printable(text))
+
+
+@cache
+def _token_pattern() -> str:
+    """The vendors' token formats, as one pattern that both `re` and RE2 accept."""
+    spec = find_spec("detect_secrets")
+    installed = [(path, Path(path).stat().st_mtime_ns) for path in (__file__, spec and spec.origin) if path]
+    # The pattern is cached, because importing detect-secrets takes as long as a whole diagnosis.
+    key = cache_key("tokens", installed)
+    if not (pattern := read_cache(key)):
+        write_cache(key, pattern := "|".join([_EXTRA_TOKEN_FORMATS, *_detect_secrets_patterns()]).encode())
+    return pattern.decode()
+
+
+def _detect_secrets_patterns() -> Iterator[str]:
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+    from detect_secrets.plugins.base import RegexBasedDetector
+
+    detectors: dict[str, type] = get_mapping_from_secret_type_to_class()
+    for detector in detectors.values():
+        if issubclass(detector, RegexBasedDetector) and not _SKIPPED_DETECTORS.match(detector.__name__):
+            for shape in detector().denylist:
+                # `_vendor_tokens` finds a token's ends itself, and RE2 has no lookahead and no counts above 1,000.
+                pattern = re.sub(r'\(\?!\\w\)|\(\?:\\s\|(?:=\|:\|)?"\|[$^]\)', "", shape.pattern)
+                pattern = re.sub(r",\d{4,}\}", ",}", pattern)
+                if not shape.flags & re.VERBOSE and not pattern.startswith(("aws", "AccountKey")):
+                    yield f"(?i:{pattern})" if shape.flags & re.IGNORECASE else f"(?:{pattern})"
+
+
+def _assigned_secrets(text: str) -> Iterator[_Span]:
     names = [(word, sign) for word in _SECRET_WORD.finditer(text) if (sign := _ASSIGNMENT.match(text, word.end()))]
     for number, (word, assignment) in enumerate(names, 1):
         before = text[max(0, word.start() - 40) : word.start()]
@@ -196,8 +199,8 @@ def _assigned(text: str) -> Iterator[Span]:
         name = (start[0][::-1] if start else "") + word[0]
         is_flag, at = name.startswith("-"), assignment.end()
         # A variable's value runs to the end of its word, while a query's or a list's ends at the next item.
-        reader = _IN_QUOTES if assignment["quote"] else _TO_THE_SPACE if name.isupper() or is_flag else _WORD
-        if _is_sure(name) and (is_flag or not assignment["loosely"]):
+        reader = _IN_QUOTES if assignment["quote"] else _UP_TO_SPACE if name.isupper() or is_flag else _WORD
+        if _is_always_secret(name) and (is_flag or not assignment["loosely"]):
             # A short word after a colon is prose, as in "Invalid token: foo".
             shortest = 1 if word["word"].lower().startswith("pass") and "=" in assignment[0] else 6
             if (value := reader.match(text, at)) and len(value[0]) >= shortest and not _NO_VALUE.match(value[0]):
@@ -205,37 +208,37 @@ def _assigned(text: str) -> Iterator[Span]:
             continue
         # What follows the next name is judged as that name's value, so no text is judged many times over.
         limit = names[number][0].end() if number < len(names) else len(text)
-        if limit - at < SHORTEST_RANDOM or _HARMLESS_NAME.search(name) or not (value := reader.match(text, at)):
+        if limit - at < MIN_RANDOM_LENGTH or _HARMLESS_NAME.search(name) or not (value := reader.match(text, at)):
             continue
         if _looks_random(value[0][: limit - at]) and not (_NO_VALUE.match(value[0]) or _PATH.match(value[0])):
             yield value.span()
 
 
 @lru_cache(maxsize=1024)
-def _is_sure(name: str) -> bool:
-    return bool(_SURE_NAME.search(name)) and not _OF_A_MODEL.search(name)
+def _is_always_secret(name: str) -> bool:
+    return bool(_ALWAYS_SECRET_NAME.search(name)) and not _MODEL_TOKEN_NAME.search(name)
 
 
-def _passed(text: str) -> Iterator[Span]:
-    for pattern in _PASSED:
+def _argument_secrets(text: str) -> Iterator[_Span]:
+    for pattern in _SECRET_ARGUMENTS:
         yield from (found.span(1) for found in pattern.finditer(text) if not _NO_VALUE.match(found[1]))
-    for found in (found for pattern in _AMONG_WORDS for found in pattern.finditer(text)):
+    for found in (found for pattern in _POSSIBLE_SECRET_ARGUMENTS for found in pattern.finditer(text)):
         words = (word for word in _ARGUMENT.finditer(found[1]) if _looks_random(word[0]))
         yield from ((found.start(1) + word.start(), found.start(1) + word.end()) for word in words)
 
 
-def _by_shape(text: str) -> Iterator[Span]:
-    for found in _shapes().finditer(text):
+def _vendor_tokens(text: str) -> Iterator[_Span]:
+    for found in _token_regex().finditer(text):
         rest = _REST_OF_TOKEN.match(text, found.end())
-        # The shortest shapes fit words in capitals too.
-        if len(found[0]) >= 20 or _oddities(found[0]) >= 3:
+        # The shortest token formats also match ordinary words in capitals.
+        if len(found[0]) >= 20 or _randomness(found[0]) >= 3:
             yield found.start(), rest.end() if rest else found.end()
     yield from (found.span() for found in _KEY_BODY.finditer(text))
 
 
 @cache
-def _shapes() -> re.Pattern[str]:
-    return re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=/bot))(?:{token_shapes()})")
+def _token_regex() -> re.Pattern[str]:
+    return re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=/bot))(?:{_token_pattern()})")
 
 
 def _looks_random(value: str) -> bool:
@@ -246,24 +249,19 @@ def _looks_random(value: str) -> bool:
     if any(len(part) >= 24 or _HEXADECIMAL.fullmatch(part) for part in parts):
         return True
     length = sum(map(len, parts))
-    if len(value) < SHORTEST_RANDOM or length < SHORTEST_RANDOM - 1:
+    if len(value) < MIN_RANDOM_LENGTH or length < MIN_RANDOM_LENGTH - 1:
         return False
-    oddities = list(map(_oddities, parts))
+    scores = list(map(_randomness, parts))
     # One unbroken word has no separators to excuse its changes of class.
-    if any(len(part) >= 12 and count >= 2 for part, count in zip(parts, oddities, strict=True)):
+    if any(len(part) >= 12 and count >= 2 for part, count in zip(parts, scores, strict=True)):
         return True
-    return sum(oddities) >= max(3, length / 5)
+    return sum(scores) >= max(3, length / 5)
 
 
-def _oddities(part: str) -> int:
-    """Its changes between small letters, capitals and digits, and its odd pairs of letters."""
+def _randomness(part: str) -> int:
+    """Count the changes between lower case, upper case and digits, and the unusual pairs of letters."""
     if _CAMEL_CASE.fullmatch(part) and len(part) >= 3 * sum(map(str.isupper, part)):
         return sum(len(_ODD_PAIR.findall(word.lower())) for word in re.findall("[A-Z][a-z]+", part))
     runs = _RUN.findall(part)
     words = sum(bool(_CAPITALIZED.fullmatch(run)) for run in runs[1:])
     return len(runs) - 1 - words + sum(len(_ODD_PAIR.findall(run.lower())) for run in runs if not run.isdigit())
-
-
-@lru_cache(maxsize=256)
-def sanitize(text: str) -> str:
-    return mask_secrets(printable(text))

@@ -1,4 +1,4 @@
-"""Running the examples that rules carry."""
+"""Checks that rules match and ignore the example lines that they carry."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -12,12 +12,12 @@ from attribution.ruleset import RuleSet
 
 
 def check_rules(rules: RuleSet) -> Iterator[str]:
-    """Each names a file and a line. A pattern that does not compile raises RuleError."""
+    """Every problem in a rule set, each with its file and line. A pattern that does not compile raises RuleError."""
     entries: list[Rule | MetricRule] = [*rules.rules, *rules.metrics]
     for rule in entries:
         yield from (f"{rules.origins[rule.id]}: rule {rule.id!r} {problem}." for problem in check_rule(rule, rules))
     for component in rules.lexicon.components:
-        problems = _problems_of_words(component, rules)
+        problems = _check_component(component, rules)
         yield from (f"{rules.origins[component.id]}: component {component.id!r} {problem}." for problem in problems)
     for symptom in rules.symptoms.values():
         for glob in (*symptom.explains, *symptom.explained_by, *symptom.clears):
@@ -34,16 +34,16 @@ def check_rule(rule: Rule | MetricRule, rules: RuleSet) -> Iterator[str]:
         return
     for source in (source for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG) if rule.reads(source)):
         for line in rule.matches:
-            if miss := _why_missed(rule, line, source, rules):
+            if miss := _mismatch_reason(rule, line, source, rules):
                 yield f"should match {line!r}, but {miss}"
         yield from (
             f"should ignore {line!r}, but matches it"
             for line in rule.ignores
-            if not _why_missed(rule, line, source, rules)
+            if not _mismatch_reason(rule, line, source, rules)
         )
 
 
-def _problems_of_words(component: LexiconComponent, rules: RuleSet) -> Iterator[str]:
+def _check_component(component: LexiconComponent, rules: RuleSet) -> Iterator[str]:
     """A component's examples are exceptions, each written as its name, a colon and its message."""
 
     def is_blamed(example: str) -> bool:
@@ -58,9 +58,12 @@ def _fires(rule: MetricRule, values: tuple[float, ...]) -> bool:
     return any(find_changes(rule, list(enumerate(values))))
 
 
-def _why_missed(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -> str | None:
+def _mismatch_reason(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -> str | None:
+    """Why the scanner would not report this rule for the line, or None if it would."""
     matcher, data = matcher_for(rules, source), line.encode() + b"\n"
-    index, compiled = next((index, one) for index, one in enumerate(matcher.rules) if one.rule.id == rule.id)
+    index, compiled = next(
+        (index, candidate) for index, candidate in enumerate(matcher.rules) if candidate.rule.id == rule.id
+    )
     if not compiled.search(line):
         return "its `unless` excludes it" if rule.unless and compiled.excludes(line) else "its pattern does not"
     triggered = {index for _, group in matcher.find(data, 0, len(data)) for index in matcher.groups[group]}
@@ -68,11 +71,11 @@ def _why_missed(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -
         return "its trigger does not"
     if rule.emits.startswith((PLACEMENT, PROGRESS, TRACEBACK)):
         return None
-    seen_by = [match.rule for match in scan_text(BytesIO(data), source, rules).matches]
-    if rule.id in seen_by:
+    matched_rules = [match.rule for match in scan_text(BytesIO(data), source, rules).matches]
+    if rule.id in matched_rules:
         return None
     return (
-        f"rule {seen_by[0]!r} has a lower `fallback` and takes it"
-        if seen_by
+        f"rule {matched_rules[0]!r} has a lower `fallback` and takes it"
+        if matched_rules
         else "it reads as quoted, or comes from none of its `programs`"
     )

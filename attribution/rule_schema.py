@@ -11,13 +11,14 @@ from msgspec import Struct, structs
 
 from attribution.enums import Confidence, EvidenceSource, Outcome, Speaker, SubDomain
 
+# A rule emits a symptom, or a fact whose name starts with one of these.
 PLACEMENT = "placement"
 PROGRESS = "progress."
 TRACEBACK = "traceback."
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?:\|([^{}]*))?\}")
 _OPTIONAL = re.compile(r"\[\[(.*?)\]\]")
-_STAND_INS = {"node": "the node", "device": "the device", "server": "the file server"}
+_DEFAULT_VALUES = {"node": "the node", "device": "the device", "server": "the file server"}
 
 Words = tuple[str, ...]
 
@@ -39,20 +40,20 @@ class Trait(StrEnum):
     VAGUE = "vague"  # it may be only the way in which another fault shows itself
     MISTAKE = "mistake"  # a healthy machine would have raised it as well
     OUTSIDE = "outside"  # it concerns a service outside the cluster
-    OWNERS_OWN = "owners_own"  # it is in the infrastructure, but strikes one owner alone
+    OWNERS_OWN = "owners_own"  # an infrastructure fault that affects only one owner's jobs
     EXIT = "exit"  # a report that a process died
     STOPS_WORKER = "stops_worker"  # a launcher's order to the process with this pid
-    COLLECTIVE = "collective"  # a rank's complaint about the other ranks
+    COLLECTIVE = "collective"  # a rank reports that other ranks failed it
     TIMEOUT = "timeout"  # a collective timed out
     WORK_STATUS = "work_status"  # it counts the collectives that a rank began and finished
     PEER_LOST = "peer_lost"
     LINK_ERROR = "link_error"  # a transfer to a named peer failed
     STUCK = "stuck"  # a job that repeats it and does nothing else is not working
-    HANG = "hang"  # it says that the job stood still, and not why
+    HANG = "hang"  # it says that the job stalled, but not why
     CORRUPTS = "corrupts"  # results from then on cannot be trusted
     XID = "xid"
     BOOT = "boot"
-    OUTLASTS_BOOT = "outlasts_boot"  # it is no less a fault when a node logs it while starting up
+    OUTLASTS_BOOT = "outlasts_boot"  # it is a fault even when a node logs it while booting
     UNLISTED = "unlisted"  # it is bookkeeping, and is left out of a node's history
 
 
@@ -65,7 +66,7 @@ class Retry(StrEnum):
 
 
 class SymptomAlternative(Struct, frozen=True, forbid_unknown_fields=True):
-    """One reading of an ambiguous symptom."""
+    """One possible cause of an ambiguous symptom."""
 
     sub_domain: SubDomain
     title: str
@@ -96,7 +97,7 @@ class Symptom(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     retry: Retry | None = None  # the default follows from the sub-domain
     traits: tuple[Trait, ...] = ()
     finding: str = ""  # the name under which a reader or an analysis reports it, where no rule does
-    decoder: str = ""  # what reads the rest of its line
+    decoder: str = ""  # the name of the decoder that reads the rest of its line
 
     @property
     def cause_name(self) -> str:
@@ -140,7 +141,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     continues: bool = False
     speaker: Speaker = Speaker.PROGRAM
     fatal: bool = False  # a process prints the line only as it dies
-    programs: tuple[str, ...] = ()  # globs of the tags under which syslog may hold it; any, when there are none
+    programs: tuple[str, ...] = ()  # globs of the syslog tags that may log it; empty allows any tag
     logs_saves: bool = False  # the program that prints this progress line also logs every checkpoint
 
     def reads(self, source: EvidenceSource) -> bool:
@@ -158,34 +159,16 @@ class MetricRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     absent_is_zero: bool = False  # the exporter leaves the series out until it has something to say
 
 
-@lru_cache(maxsize=65536)
-def matches_any_glob(symptom_id: str, globs: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(symptom_id, glob) for glob in globs)
-
-
-def fill_template(template: str, values: Mapping[str, str]) -> str:
-    """Fill `{name}` and `{name|stand-in}`. A `[[ part ]]` is dropped unless all its names have values."""
-
-    def optional(part: re.Match[str]) -> str:
-        return part[1] if all(values.get(name) for name, _ in _PLACEHOLDER.findall(part[1])) else ""
-
-    def value(placeholder: re.Match[str]) -> str:
-        name, stand_in = placeholder.groups()
-        return values.get(name) or stand_in or _STAND_INS.get(name, "unknown")
-
-    if not values.get("device"):
-        template = template.replace("GPU {device}", "the GPU")
-    return _PLACEHOLDER.sub(value, _OPTIONAL.sub(optional, template))
-
-
 class LexiconComponent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The words with which programs say that a part of the cluster failed. rules/lexicon.toml holds them."""
+
     id: str
     emits: str = ""  # the symptom of an error which says that it failed
     covers: Words = ()  # globs of the known symptoms that concern it
     names: Words = ()  # words that can mean nothing else
     loose_names: Words = ()  # words that programs also use for things of their own
     topics: Words = ()  # words that show only that an error has to do with it
-    failures: Words = ()  # the ways in which it fails, and a program's own things do not
+    failures: Words = ()  # failure words that apply to this component, and not to a program's own objects
     libraries: Words = ()  # parts of the path of a frame, or of an exception's name
     errnos: tuple[int, ...] = ()
     matches: Words = ()
@@ -212,29 +195,6 @@ class Lexicon(Struct, frozen=True):
         return bool(find_words(self.lists[list_id].words, text))
 
 
-def find_words(words: Words, text: str) -> Sequence[re.Match[str]]:
-    """Whole words and phrases, in any case. `*` stands for the rest of a word, and `#` for a number."""
-    lowered = text.lower()
-    # Compiling a whole list takes longer than the rest of a small job's diagnosis.
-    present = tuple(word for word, stem in _stems(words) if stem in lowered)
-    return list(_pattern(present).finditer(lowered)) if present else ()
-
-
-@lru_cache(maxsize=256)
-def _stems(words: Words) -> list[tuple[str, str]]:
-    return [(word, max(re.split(r"[*#]", word.lower()), key=len)) for word in sorted(words, key=len, reverse=True)]
-
-
-@lru_cache(maxsize=1024)
-def _pattern(words: Words) -> re.Pattern[str]:
-    return re.compile("|".join(map(_word_pattern, words)))
-
-
-def _word_pattern(word: str) -> str:
-    body = re.escape(word.lower()).replace(r"\*", r"\w{0,40}").replace(r"\#", r"\d{1,9}")
-    return "(?<![a-z0-9])" * word[:1].isalnum() + body + "(?![a-z])" * word[-1:].isalnum()
-
-
 class TracebackCue(StrEnum):
     """What a rule can emit about a traceback."""
 
@@ -249,3 +209,46 @@ class TracebackCue(StrEnum):
     THREAD_FRAME = "traceback.thread_frame"
     EXIT_FRAME = "traceback.exit_frame"
     RECORD_KEEPER = "traceback.record_keeper"
+
+
+@lru_cache(maxsize=65536)
+def matches_any_glob(symptom_id: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(symptom_id, glob) for glob in globs)
+
+
+def fill_template(template: str, values: Mapping[str, str]) -> str:
+    """Fill in `{name}` and `{name|default}`. A `[[ part ]]` is dropped unless all its names have values."""
+
+    def optional(part: re.Match[str]) -> str:
+        return part[1] if all(values.get(name) for name, _ in _PLACEHOLDER.findall(part[1])) else ""
+
+    def value(placeholder: re.Match[str]) -> str:
+        name, default = placeholder.groups()
+        return values.get(name) or default or _DEFAULT_VALUES.get(name, "unknown")
+
+    if not values.get("device"):
+        template = template.replace("GPU {device}", "the GPU")
+    return _PLACEHOLDER.sub(value, _OPTIONAL.sub(optional, template))
+
+
+def find_words(words: Words, text: str) -> Sequence[re.Match[str]]:
+    """Find whole words and phrases, ignoring case. `*` stands for the rest of a word, and `#` for a number."""
+    lowered = text.lower()
+    # Compiling a whole list takes longer than the rest of a small job's diagnosis.
+    present = tuple(word for word, stem in _stems(words) if stem in lowered)
+    return list(_compile_words(present).finditer(lowered)) if present else ()
+
+
+@lru_cache(maxsize=256)
+def _stems(words: Words) -> list[tuple[str, str]]:
+    return [(word, max(re.split(r"[*#]", word.lower()), key=len)) for word in sorted(words, key=len, reverse=True)]
+
+
+@lru_cache(maxsize=1024)
+def _compile_words(words: Words) -> re.Pattern[str]:
+    return re.compile("|".join(map(_word_pattern, words)))
+
+
+def _word_pattern(word: str) -> str:
+    body = re.escape(word.lower()).replace(r"\*", r"\w{0,40}").replace(r"\#", r"\d{1,9}")
+    return "(?<![a-z0-9])" * word[:1].isalnum() + body + "(?![a-z])" * word[-1:].isalnum()

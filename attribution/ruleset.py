@@ -1,4 +1,4 @@
-"""Loading the built-in rules, and a site's changes to them."""
+"""Loads the built-in rules, and a site's changes to them, into one rule set."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from attribution import cache
+from attribution.cache import cache_key, read_cache, write_cache
 from attribution.evidence import ProgressKind
 from attribution.rule_schema import (
     PLACEMENT,
@@ -76,7 +76,7 @@ class RuleSet(Struct, frozen=True, dict=True):
 
     @cached_property
     def ids_by_trait(self) -> dict[Trait, set[str]]:
-        return {trait: {name for name, one in self.symptoms.items() if trait in one.traits} for trait in Trait}
+        return {trait: {name for name, symptom in self.symptoms.items() if trait in symptom.traits} for trait in Trait}
 
     @cached_property
     def _family_fallbacks(self) -> dict[str, Symptom]:
@@ -115,26 +115,24 @@ def load_rules(site_folder: Path | None = None) -> RuleSet:
 
 
 def read_site_files(folder: Path) -> list[RuleFile]:
-    return list(_read(folder, built_in=False))
+    return list(_read_folder(folder, built_in=False))
 
 
 def build_ruleset(site_files: Sequence[RuleFile]) -> RuleSet:
-    files = [*_read(BUILT_IN, built_in=True), *site_files]
+    files = [*_read_folder(BUILT_IN, built_in=True), *site_files]
     content = msgspec.msgpack.encode([ENGINE_VERSION, [file.content for file in files]])
     digest = hashlib.sha256(content).hexdigest()
     # Parsing the TOML takes longer than diagnosing a typical job.
-    shape = msgspec.msgpack.encode(
-        [digest, [file.name for file in files], [t.__struct_fields__ for t in _TABLES.values()]]
-    )
-    key = f"rules-{hashlib.sha256(shape).hexdigest()[:24]}"
-    if stored := cache.recall(key):
+    fields = [table.__struct_fields__ for table in _TABLES.values()]
+    key = cache_key("rules", digest, [file.name for file in files], fields)
+    if stored := read_cache(key):
         return msgspec.msgpack.decode(stored, type=RuleSet)
     rules = _assemble(files, digest[:8])
-    cache.remember(key, msgspec.msgpack.encode(rules))
+    write_cache(key, msgspec.msgpack.encode(rules))
     return rules
 
 
-def _read(folder: Path, *, built_in: bool) -> Iterator[RuleFile]:
+def _read_folder(folder: Path, *, built_in: bool) -> Iterator[RuleFile]:
     if not folder.is_dir():
         raise RuleError(f"{folder}: not a folder. Give the folder that holds the site's .toml rule files.")
     for path in sorted(folder.rglob("*.toml")):
@@ -154,7 +152,7 @@ def _assemble(files: Sequence[RuleFile], digest: str) -> RuleSet:
             document.get("disable", []), RuleLocation(file.name, _line_of("disable", text), False)
         )
         for table, known in entries.items():
-            _add(known, table, document, text, file, origins)
+            _add_entries(known, table, document, text, file, origins)
     for name, origin in disabled.items():
         if not any(entries[table].pop(name, None) for table in ("rule", "metric", "component")):
             raise RuleError(f"{origin}: cannot disable {name!r}: no rule has that id. See `firstfault rules list`.")
@@ -188,7 +186,7 @@ def _line_of(key: str, text: str) -> int:
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
 
-def _add(
+def _add_entries(
     known: dict[str, Any],
     table: str,
     document: dict[str, Any],
@@ -200,7 +198,7 @@ def _add(
     headers = [number for number, line in enumerate(text.split("\n"), 1) if line.strip().startswith(f"[[{table}]]")]
     for index, written in enumerate(document.get(table, [])):
         origin = RuleLocation(file.name, headers[index] if index < len(headers) else 1, file.built_in)
-        for fields in _one_per_code(written):
+        for fields in _expand_codes(written):
             name = str(fields.get("id"))
             if name in origins and (origins[name].built_in == file.built_in or name not in known):
                 raise RuleError(f"{origin}: the id {name!r} is already used at {origins[name]}.")
@@ -212,8 +210,8 @@ def _add(
             origins[name] = origin
 
 
-def _one_per_code(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A table with `codes` stands for one symptom for each, with `{code}` filled in."""
+def _expand_codes(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An entry with `codes` stands for one entry per code, with `{code}` filled in."""
     codes = fields.get("codes")
     if not codes or not isinstance(codes, list):
         yield fields

@@ -1,4 +1,4 @@
-"""Times as logs write them, and their resolution to instants."""
+"""Finds the times that log lines write, and resolves them to instants."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 # Hours ahead of UTC. Where an abbreviation names several zones, the likeliest comes first.
-# A test holds this to tzdata. Cuba's CST and CDT are left out, lest they make North America's ambiguous.
-_HOURS: dict[str, tuple[float, ...]] = {
+# A test compares this table with tzdata. Cuba's CST and CDT are left out, to keep North America's unambiguous.
+_ZONE_HOURS: dict[str, tuple[float, ...]] = {
     "HST": (-10,), "AKST": (-9,), "AKDT": (-8,), "PST": (-8, 8), "PDT": (-7,), "MST": (-7,), "MDT": (-6,),
     "CST": (-6, 8), "CDT": (-5,), "EST": (-5,), "EDT": (-4,), "AST": (-4,), "ADT": (-3,), "NST": (-3.5,),
     "NDT": (-2.5,), "WET": (0,), "WEST": (1,), "BST": (1,), "CET": (1,), "CEST": (2,), "EET": (2,), "EEST": (3,),
@@ -19,7 +19,7 @@ _HOURS: dict[str, tuple[float, ...]] = {
     "AEDT": (11,), "NZST": (12,), "NZDT": (13,), "SST": (-11, 8), "HDT": (-9,), "MET": (1,), "MEST": (2,),
     "CAT": (2,), "EAT": (3,), "WITA": (8,), "WIT": (9,),
 }  # fmt: skip
-ZONE_OFFSETS = {name: tuple(int(one * 3600) for one in hours) for name, hours in _HOURS.items()}
+ZONE_OFFSETS = {name: tuple(int(hour * 3600) for hour in hours) for name, hours in _ZONE_HOURS.items()}
 
 EPOCH = datetime(1970, 1, 1)
 # Yearless times are kept in a leap year, so that 29 February survives.
@@ -51,15 +51,7 @@ _DATES = [
 _NAMED_DATE = re.compile(r"(?P<month>[^\s\[.]+)\.? +(?P<day>[0-9]{1,2})(?: (?P<year>[0-9]{4}))? $")
 _YEAR_AFTER = re.compile(r" (?:[A-Z]{3,5} )?((?:19|20)[0-9]{2})\b")
 
-_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
-
-
-def abbreviation_offsets(abbreviation: str, wall: datetime, zone: tzinfo) -> tuple[int, ...]:
-    """The seconds ahead of UTC that it may stand for. Where the cluster's own zone goes by that name, it is that."""
-    for fold in (0, 1):
-        if (local := wall.replace(tzinfo=zone, fold=fold)).tzname() == abbreviation:
-            return (int((local.utcoffset() or timedelta()).total_seconds()),)
-    return ZONE_OFFSETS.get(abbreviation, ())
+_DURATION_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
 class TimeBasis(IntEnum):
@@ -72,7 +64,7 @@ class TimeBasis(IntEnum):
 
 
 class Timestamp(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """A time as written."""
+    """A time as a log wrote it, which may lack a zone or a year."""
 
     seconds: float
     basis: TimeBasis
@@ -86,7 +78,7 @@ class Timestamp(Struct, frozen=True, array_like=True, omit_defaults=True):
         return cls((moment - EPOCH).total_seconds(), TimeBasis.LOCAL)
 
     def in_year_near(self, near: datetime) -> "Timestamp":
-        """A yearless time, in the year that brings it nearest to this one, which stands for the middle of its log."""
+        """Give a yearless time the year that brings it nearest to `near`, which is the middle of its log."""
         if self.basis is not TimeBasis.YEARLESS:
             return self
         near += timedelta(days=self.from_middle)
@@ -95,13 +87,8 @@ class Timestamp(Struct, frozen=True, array_like=True, omit_defaults=True):
         return Timestamp((wall - EPOCH).total_seconds(), TimeBasis.LOCAL, self.zone)
 
 
-def _in_years_around(written: datetime, year: int) -> list[datetime]:
-    day = written - written.replace(day=1)
-    return [written.replace(year=year + shift, day=1) + day for shift in (-1, 0, 1)]
-
-
 class Clock:
-    """Turns stamps into epoch seconds, given the zone and an instant near them."""
+    """Turns timestamps into epoch seconds, given a time zone and an instant near them."""
 
     def __init__(self, zone: tzinfo, near: float | None) -> None:
         self.zone = zone
@@ -110,7 +97,7 @@ class Clock:
         self._shifts: dict[tuple[int, TimeBasis, str], list[float]] = {}
 
     def resolve(self, stamp: Timestamp | None, near: float | None = None) -> float | None:
-        """A missing year, and the hour that repeats when summer time ends, allow several readings: the nearest wins."""
+        """A missing year, or the hour that repeats in autumn, allows several instants. The nearest one is chosen."""
         if stamp is None or stamp.basis is TimeBasis.UPTIME:
             return None
         if stamp.basis is TimeBasis.UTC:
@@ -118,36 +105,43 @@ class Clock:
         shifts, wanted = self._shifts_of(stamp), (self._near if near is None else near) - stamp.seconds
         return stamp.seconds + (shifts[0] if len(shifts) == 1 else min(shifts, key=lambda shift: abs(shift - wanted)))
 
-    def both_readings(self, stamp: Timestamp | None) -> tuple[float, float] | None:
-        """The earlier and the later. They differ only in the hour that repeats when summer time ends."""
+    def possible_times(self, stamp: Timestamp | None) -> tuple[float, float] | None:
+        """The earlier and the later instant. They differ only in the hour that repeats when summer time ends."""
         if stamp is None or (time := self.resolve(stamp)) is None:
             return None
         if stamp.basis is TimeBasis.UTC or stamp.zone:
             return time, time
-        readings = [one for shift in self._shifts_of(stamp) if abs((one := stamp.seconds + shift) - time) <= 7200]
-        return readings[0], readings[-1]
+        nearby = [moment for shift in self._shifts_of(stamp) if abs((moment := stamp.seconds + shift) - time) <= 7200]
+        return nearby[0], nearby[-1]
 
     def _shifts_of(self, stamp: Timestamp) -> list[float]:
         key = (int(stamp.seconds // 900) * 900, stamp.basis, stamp.zone)
         if key not in self._shifts:
-            self._shifts[key] = sorted({reading - key[0] for reading in self._readings(*key)})
+            self._shifts[key] = sorted({moment - key[0] for moment in self._candidates(*key)})
         return self._shifts[key]
 
     def offset_at(self, time: float) -> int:
         """By how many seconds the zone is ahead of UTC."""
         return int((datetime.fromtimestamp(time, self.zone).utcoffset() or timedelta()).total_seconds())
 
-    def _readings(self, seconds: int, basis: TimeBasis, abbreviation: str) -> Iterator[float]:
+    def _candidates(self, seconds: int, basis: TimeBasis, abbreviation: str) -> Iterator[float]:
         walls = [EPOCH + timedelta(seconds=seconds)]
         if basis is TimeBasis.YEARLESS:
             walls = _in_years_around(walls[0], datetime.fromtimestamp(self._near, UTC).year)
         for wall in walls:
             if abbreviation:
-                yield from (
-                    (wall - EPOCH).total_seconds() - one for one in abbreviation_offsets(abbreviation, wall, self.zone)
-                )
+                offsets = abbreviation_offsets(abbreviation, wall, self.zone)
+                yield from ((wall - EPOCH).total_seconds() - offset for offset in offsets)
             else:
                 yield from (wall.replace(tzinfo=self.zone, fold=fold).timestamp() for fold in (0, 1))
+
+
+def abbreviation_offsets(abbreviation: str, wall: datetime, zone: tzinfo) -> tuple[int, ...]:
+    """The offsets from UTC, in seconds, that an abbreviation may mean. The cluster's own zone wins if it fits."""
+    for fold in (0, 1):
+        if (local := wall.replace(tzinfo=zone, fold=fold)).tzname() == abbreviation:
+            return (int((local.utcoffset() or timedelta()).total_seconds()),)
+    return ZONE_OFFSETS.get(abbreviation, ())
 
 
 def find_clock(text: str, before: int) -> slice | None:
@@ -171,7 +165,7 @@ def find_stamp(text: str) -> Timestamp | None:
     hour = text[hour_at : hour_at + 2]
     if not (hour.isascii() and hour.isdigit()):
         return None
-    day = _numeric_day(text[max(0, hour_at - 11) : hour_at]) or _named_day(
+    day = _numeric_date(text[max(0, hour_at - 11) : hour_at]) or _named_date(
         text, hour_at, clock.start(5) - 1 if clock[5] else clock.end()
     )
     if not day:
@@ -181,7 +175,7 @@ def find_stamp(text: str) -> Timestamp | None:
     if fraction:
         moment += int(fraction) / 10 ** len(fraction)
     if zone and day.basis is TimeBasis.LOCAL:
-        return Timestamp(moment - _offset(zone), TimeBasis.UTC)
+        return Timestamp(moment - _parse_offset(zone), TimeBasis.UTC)
     if not (offsets := ZONE_OFFSETS.get(abbreviation)):
         return Timestamp(moment, day.basis)
     if len(offsets) == 1 and day.basis is TimeBasis.LOCAL:
@@ -190,22 +184,34 @@ def find_stamp(text: str) -> Timestamp | None:
 
 
 def find_utc_offset(text: str) -> int | None:
-    """The seconds ahead of UTC that the text's first time says it is."""
+    """The offset from UTC, in seconds, that is written with the first time in the text."""
     if not ((clock := _CLOCK.search(text)) and find_stamp(text)):
         return None
     named = ZONE_OFFSETS.get(clock[5], ())
-    return _offset(clock[4]) if clock[4] else named[0] if len(named) == 1 else None
+    return _parse_offset(clock[4]) if clock[4] else named[0] if len(named) == 1 else None
+
+
+def format_duration(seconds: float) -> str:
+    """A duration in words, in the largest unit of which there are at least two."""
+    name, size = next(((name, size) for name, size in _DURATION_UNITS if seconds >= 2 * size), ("second", 1))
+    count = round(seconds / size)
+    return f"{count} {name}" + ("" if count == 1 else "s")
+
+
+def _in_years_around(written: datetime, year: int) -> list[datetime]:
+    day = written - written.replace(day=1)
+    return [written.replace(year=year + shift, day=1) + day for shift in (-1, 0, 1)]
 
 
 @lru_cache(maxsize=8192)
-def _numeric_day(text: str) -> Timestamp | None:
+def _numeric_date(text: str) -> Timestamp | None:
     for pattern in _DATES:
         if found := pattern.search(text):
             return _midnight(found.groupdict().get("year"), int(found["month"]), int(found["day"]))
     return None
 
 
-def _named_day(text: str, hour_at: int, clock_end: int) -> Timestamp | None:
+def _named_date(text: str, hour_at: int, clock_end: int) -> Timestamp | None:
     found = _NAMED_DATE.search(text, max(0, hour_at - 16), hour_at)
     month = found and _MONTHS.get(found["month"].lower().rpartition(":")[2].rpartition(">")[2])
     if not found or not month:
@@ -223,14 +229,7 @@ def _midnight(year: str | None, month: int, day: int) -> Timestamp | None:
     return Timestamp(days * 86400.0, TimeBasis.LOCAL if year else TimeBasis.YEARLESS) if 365 < days < 50_000 else None
 
 
-def _offset(zone: str) -> int:
+def _parse_offset(zone: str) -> int:
     if not (signed := zone.lstrip("UTCGMZ").replace(":", "")):
         return 0
     return int(signed[0] + "1") * (int(signed[1:3]) * 3600 + int(signed[3:] or 0) * 60)
-
-
-def format_duration(seconds: float) -> str:
-    """In the largest unit of which there are at least two."""
-    name, size = next(((name, size) for name, size in _UNITS if seconds >= 2 * size), ("second", 1))
-    count = round(seconds / size)
-    return f"{count} {name}" + ("" if count == 1 else "s")

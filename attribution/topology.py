@@ -1,4 +1,4 @@
-"""The parts that nodes share."""
+"""The NVLink blocks and switches that a cluster's nodes share."""
 
 import re
 from collections import defaultdict
@@ -28,29 +28,29 @@ class TopologyComponent(Struct, frozen=True):
 
 
 class Topology:
-    """A cluster's components. Make it once for many jobs: a fleet has too many nodes to go through for each."""
+    """A cluster's components. Build it once and reuse it, since a fleet has too many nodes to index for each job."""
 
     def __init__(self, components: Iterable[TopologyComponent] = ()) -> None:
         self._members: dict[ComponentKey, set[str]] = defaultdict(set)
-        for one in components:
-            self._members[one.kind, one.name] |= one.nodes
+        for component in components:
+            self._members[component.kind, component.name] |= component.nodes
 
     def __bool__(self) -> bool:
         return bool(self._members)
 
     def around(self, hosts: Iterable[str]) -> dict[ComponentKey, set[str]]:
-        """Those that may hold one of the hosts, with their nodes as the topology spells them."""
-        return {part: self._members[part] for host in hosts for part in self._parts.get(machine_key(host), ())}
+        """The components that may contain one of the hosts, with their nodes as the topology spells them."""
+        return {key: self._members[key] for host in hosts for key in self._keys_by_machine.get(machine_key(host), ())}
 
     @cached_property
-    def _parts(self) -> dict[str, list[ComponentKey]]:
-        parts = defaultdict(list)
-        for part, nodes in self._members.items():
+    def _keys_by_machine(self) -> dict[str, list[ComponentKey]]:
+        keys = defaultdict(list)
+        for key, nodes in self._members.items():
             for machine in set(map(machine_key, nodes)):
-                parts[machine].append(part)
-        return parts
+                keys[machine].append(key)
+        return keys
 
 
 def is_named_by_fabric(name: str) -> bool:
-    """Whether a block's name is its ClusterUUID.CliqueId. People know it by the one in the topology."""
+    """Whether a block's name is the fabric's ClusterUUID.CliqueId, and not the name that operators gave it."""
     return re.fullmatch(r"[0-9a-f-]{36}\.\d+", name) is not None

@@ -1,4 +1,8 @@
-"""Reading the rest of an Xid line, which can change what its number means."""
+"""Decodes the details of kernel messages: Xids, NVLink errors and the stacks of blocked tasks.
+
+NVLink errors are Xid 74 up to Hopper, and Xids 144 to 150 from Blackwell on. Their meanings are those of NVIDIA's Xid
+catalog.
+"""
 
 import re
 from collections import defaultdict
@@ -17,7 +21,7 @@ _NEW_STATE = re.compile(r"to 0x\w+ \(([\w ]+)\)")
 
 
 class LinkErrorKind(Enum):
-    """Each is the id of a variant in the rules."""
+    """Each value is the id of a [[variant]] in the rules."""
 
     SIGNAL_INTEGRITY = "link-signal-integrity"
     FATAL = "link-fatal"
@@ -28,8 +32,8 @@ class LinkErrorKind(Enum):
 
 
 class LinkError(NamedTuple):
-    verdict: LinkErrorKind
-    link: str  # empty when the error is no one link's
+    kind: LinkErrorKind
+    link: str  # empty when the error belongs to no single link
     reason: str
 
 
@@ -94,8 +98,8 @@ def decode_nvlink5(text: str) -> LinkError | None:
         return LinkError(LinkErrorKind.HARMLESS, link, reason)
     if unit in ("NETIR_LINK_EVT", "NETIR_LINK_DOWN", "NETIR", "NETIR_INT"):
         code = int(found["info"], 16) >> 20 & 0x3F
-        verdict, reason = _LINK_DOWN_REASONS.get(code, (LinkErrorKind.FATAL, f"link-down reason {code}"))
-        return LinkError(verdict, link, reason)
+        kind, reason = _LINK_DOWN_REASONS.get(code, (LinkErrorKind.FATAL, f"link-down reason {code}"))
+        return LinkError(kind, link, reason)
     return LinkError(LinkErrorKind.FATAL, link, f"a fatal error in unit {unit}")
 
 
@@ -116,18 +120,19 @@ _LINK_DECODERS = {"nvlink4": decode_nvlink4, "nvlink5": decode_nvlink5}
 
 
 def decode_xids(events: Sequence[Event], rules: RuleSet) -> list[Event]:
+    """Read the rest of each Xid line, which can change what its number means."""
     logged = defaultdict(set)
     for event in (event for event in events if event.has(Trait.XID)):
         logged[event.node].add(event.symptom.id)
-    return [_decode(event, logged, rules) if event.has(Trait.XID) else event for event in events]
+    return [_decode_xid(event, logged, rules) if event.has(Trait.XID) else event for event in events]
 
 
-def _decode(event: Event, logged: Mapping[str | None, set[str]], rules: RuleSet) -> Event:
+def _decode_xid(event: Event, logged: Mapping[str | None, set[str]], rules: RuleSet) -> Event:
     symptom, text = event.symptom, event.match.text
     if symptom.decoder in _LINK_DECODERS and (error := _LINK_DECODERS[symptom.decoder](text)):
         return _as_link_error(event, error, rules)
     if symptom.decoder == "recovery" and (state := _NEW_STATE.search(text)):
-        # It only follows another Xid. Where that one's line is lost, the GPU is still known to be unusable.
+        # This Xid only follows another. If the other's line is lost, the GPU is still known to be unusable.
         if state[1] != "None" and logged[event.node] == {symptom.id}:
             symptom = rules.variants["recovery-alone"].applied_to(symptom)
         return structs.replace(event, symptom=structs.replace(symptom, title=f"{symptom.title} ({state[1]})"))
@@ -141,12 +146,12 @@ def _decode(event: Event, logged: Mapping[str | None, set[str]], rules: RuleSet)
 def _as_link_error(event: Event, error: LinkError, rules: RuleSet) -> Event:
     title = f"{event.symptom.title.partition(':')[0]}: NVLink {error.link}".rstrip()
     title = f"{title}, {error.reason}" if error.reason else event.symptom.title
-    symptom = structs.replace(rules.variants[error.verdict.value].applied_to(event.symptom), title=title)
+    symptom = structs.replace(rules.variants[error.kind.value].applied_to(event.symptom), title=title)
     return structs.replace(event, symptom=symptom, details=event.details | {"link": error.link, "reason": error.reason})
 
 
 def decode_stacks(events: Sequence[Event], rules: RuleSet) -> list[Event]:
-    """A frame belongs to the last report above it in its node's log. The frames themselves are left out."""
+    """Read what each blocked task waited for. A frame belongs to the last report above it, and is then dropped."""
     frame = rules.findings["file_system_frame"].id
     if not any(event.symptom.id == frame for event in events):
         return list(events)

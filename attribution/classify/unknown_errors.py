@@ -1,4 +1,4 @@
-"""Errors that no rule knows, read by their words, the kind of their exception and the frame that raised them."""
+"""Classifies errors that no rule knows, by their words, their exception type and the frame that raised them."""
 
 import re
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from attribution.events import Event
 from attribution.rule_schema import Lexicon, LexiconComponent, Trait, find_words
 from attribution.ruleset import RuleSet
 
-# The points for a component's name and for the way in which it failed, when the words are its own or loose ones.
-OWN, LOOSE = 2, 1
+# The points for a component's name, and again for a failure word. A loose word has other meanings too.
+SPECIFIC_WORD_POINTS, LOOSE_WORD_POINTS = 2, 1
 # The points for a fitting exception or frame, and for a fitting errno.
-FITTING_SOURCE, FITTING_ERRNO = 1, 3
-# The points against, for an exception with which programs refuse their input, and for talk of settings or the web.
-REFUSAL, OWN_AFFAIRS = 1, 2
-ENOUGH = 3
+SOURCE_POINTS, ERRNO_POINTS = 1, 3
+# The penalties for an exception with which programs reject their input, and for talk of settings or the web.
+BAD_INPUT_PENALTY, APPLICATION_TOPIC_PENALTY = 1, 2
+MIN_POINTS_TO_BLAME = 3
 
 _QUOTATION = re.compile(r"""(?<!\w)(['"`])(?!/)[^'"`]{0,200}\1""")
 _SENTENCE_END = re.compile(r"(?<=[\w)])[.;!?]\s+")
@@ -31,7 +31,7 @@ _DIGITS = re.compile(r"(?<!rrno )(?<!rrno \d)(?<!rrno \d\d)\d+")
 
 
 class ErrorClassification(NamedTuple):
-    failed: tuple[LexiconComponent, ...]  # those that the words blame most, if they are enough
+    failed: tuple[LexiconComponent, ...]  # the components with the most points, if they have enough
     topics: tuple[str, ...]
     trait: Trait | None
 
@@ -57,46 +57,60 @@ def classify_unknown(events: Sequence[Event], rules: RuleSet) -> list[Event]:
 
 
 def classify_error(name: str, message: str, frame: str, lexicon: Lexicon) -> ErrorClassification:
-    """`name` is the exception's, if it is one."""
+    """`name` is the exception's name, or empty if the error is no exception."""
     short_name, name_words = name.rpartition(".")[2], _WORD_BREAK.sub(" ", name.replace("Runtime", ""))
     words = _PATH.sub(r"\1", _QUOTATION.sub("…", message))
     about = f"{short_name} {name_words} {message}"
-    named = [one for one in lexicon.components if find_words((*one.names, *one.loose_names, *one.topics), about)]
+    named = [
+        component
+        for component in lexicon.components
+        if find_words((*component.names, *component.loose_names, *component.topics), about)
+    ]
     topics = tuple(glob for component in named for glob in component.covers)
     if lexicon.mentions("mistakes", short_name) or lexicon.mentions("tensor-misuse", message):
         return ErrorClassification((), topics, Trait.MISTAKE)
     refuses = lexicon.mentions("refusals", short_name)
-    sentences = [one for one in _SENTENCE_END.split(words) if not lexicon.mentions("guesses", one)]
-    against = REFUSAL * refuses + OWN_AFFAIRS * lexicon.mentions("own-affairs", " ".join([name_words, *sentences[:1]]))
+    sentences = [sentence for sentence in _SENTENCE_END.split(words) if not lexicon.mentions("guesses", sentence)]
+    penalty = BAD_INPUT_PENALTY * refuses + APPLICATION_TOPIC_PENALTY * lexicon.mentions(
+        "own-affairs", " ".join([name_words, *sentences[:1]])
+    )
     source = f"{name_words} {frame.partition(', line')[0]} {frame.rpartition(' in ')[2]}"
     points = {
-        one: _points(one, sentences, source, message, lexicon) - against for one in lexicon.components if one.emits
+        component: _component_points(component, sentences, source, message, lexicon) - penalty
+        for component in lexicon.components
+        if component.emits
     }
     most = max(points.values(), default=0)
-    failed = tuple(one for one in points if points[one] == most >= ENOUGH)
+    failed = tuple(component for component in points if points[component] == most >= MIN_POINTS_TO_BLAME)
     return ErrorClassification(failed, topics, None if refuses and message and not topics else Trait.VAGUE)
 
 
-def _points(component: LexiconComponent, sentences: Sequence[str], source: str, message: str, lexicon: Lexicon) -> int:
-    """The name and the failure must stand in one sentence, though an exception's name may stand for the name."""
+def _component_points(
+    component: LexiconComponent, sentences: Sequence[str], source: str, message: str, lexicon: Lexicon
+) -> int:
+    """The component's name and a failure word must share a sentence, unless the exception or frame names it."""
     fits = bool(find_words((*component.libraries, *component.names), source))
     points = 0
     for sentence in sentences:
         own_name, loose_names = find_words(component.names, sentence), find_words(component.loose_names, sentence)
         general = lexicon.lists["failures"].words
         for failures, weight in (
-            (find_words(component.failures, sentence), OWN),
-            (find_words(general, sentence), LOOSE),
+            (find_words(component.failures, sentence), SPECIFIC_WORD_POINTS),
+            (find_words(general, sentence), LOOSE_WORD_POINTS),
         ):
-            named = OWN if own_name else LOOSE * any(_is_subject(n, f, sentence) for n in loose_names for f in failures)
+            named = (
+                SPECIFIC_WORD_POINTS
+                if own_name
+                else LOOSE_WORD_POINTS * any(_is_subject(n, f, sentence) for n in loose_names for f in failures)
+            )
             if failures and (named or fits):
-                points = max(points, named + weight + FITTING_SOURCE * fits)
+                points = max(points, named + weight + SOURCE_POINTS * fits)
     errno = _ERRNO.search(message)
-    return points + FITTING_ERRNO * bool(errno and int(errno[1]) in component.errnos)
+    return points + ERRNO_POINTS * bool(errno and int(errno[1]) in component.errnos)
 
 
 def _is_subject(name: re.Match[str], failure: re.Match[str], sentence: str) -> bool:
-    """A word of many meanings counts only where little but its number and place stand between it and the failure."""
+    """A loose name counts only if little besides a number or a place stands between it and the failure word."""
     first, second = sorted((name, failure), key=lambda found: found.start())
     between = _NUMBER_OR_PLACE.sub("", sentence[first.end() : second.start()].lower())
     return len(re.findall("[a-z]+", between)) <= (0 if ":" in between else 2)

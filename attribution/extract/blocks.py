@@ -1,11 +1,15 @@
-"""Cutting a stream into blocks of whole lines, and finding one's place in a block."""
+"""Cuts a file into blocks of whole lines, and shares the segments of a large file among processes.
+
+Threads gain little, since every hit calls into Python. So each of a few forked processes reads its own share of the
+segments, and sends only what it found through a pipe.
+"""
 
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import BinaryIO, TypeVar
 
@@ -21,13 +25,13 @@ BLOCK_SIZE = 1 << 19
 # cannot change what is found.
 OVERLAP = 32 << 10
 # A line is read this far on each side of a match.
-REACH = 2000
+MAX_LINE_REACH = 2000
 # A large file is shared among processes in parts of about this size.
 SEGMENT_SIZE = 4 << 20
 
 T = TypeVar("T")
 
-MOST_CHILDREN = 4  # more would wait for the parent, which joins their results
+MAX_CHILDREN = 4  # more children would only wait for the parent, which joins their results
 _LENGTH_BYTES = 8
 
 
@@ -42,10 +46,12 @@ class SeekableFile(Struct, frozen=True):
 
     descriptor: int
     size: int
-    on_progress: Callable[[int], None] = lambda _: None  # is told how many bytes have been read
+    on_progress: Callable[[int], None] = lambda _: None  # called with the number of bytes read so far
 
 
 class BlockCutter(Struct):
+    """Turns chunks of bytes into blocks. Its fields are stored when a growing log's scan is paused."""
+
     overlap: bytes = b""
     held: bytes = b""  # a line that has no end yet
 
@@ -56,26 +62,24 @@ class BlockCutter(Struct):
                 self.held += data
                 return None
             cut = data.rfind(b"\r") + 1 or len(data)
-        block = _block(self.overlap, self.held, memoryview(data)[:cut])
+        block = _join_block(self.overlap, self.held, memoryview(data)[:cut])
         self.overlap, self.held = block.data[-OVERLAP:], data[cut:]
         return block
 
-    def last(self) -> Block | None:
-        return _block(self.overlap, self.held, b"\n") if self.held or self.overlap[-1:] not in b"\n" else None
+    def cut_to_end(self, chunks: Iterable[bytes]) -> Iterator[Block]:
+        """Cut the last chunks of a file. A last line without a newline gets one."""
+        yield from filter(None, map(self.cut, chunks))
+        if self.held or self.overlap[-1:] not in b"\n":
+            yield _join_block(self.overlap, self.held, b"\n")
 
 
-def blocks(stream: BinaryIO, size: int = BLOCK_SIZE) -> Iterator[Block]:
-    """Terminal escapes are removed, since they split the words that rules look for. The last line gets a newline."""
+def read_blocks(stream: BinaryIO, size: int = BLOCK_SIZE) -> Iterator[Block]:
+    """Terminal escapes are removed, since they split the words that rules look for."""
     _keep_freed_memory()
-    cutter = BlockCutter()
-    while data := stream.read(size):
-        if block := cutter.cut(data):
-            yield block
-    if block := cutter.last():
-        yield block
+    yield from BlockCutter().cut_to_end(iter(partial(stream.read, size), b""))
 
 
-def segments(descriptor: int, size: int) -> list[range]:
+def split_segments(descriptor: int, size: int) -> list[range]:
     """The byte ranges of a file's parts, each of whole lines."""
     cuts, offset = [0], SEGMENT_SIZE
     while offset < size and (data := os.pread(descriptor, 4096, offset)):
@@ -87,8 +91,8 @@ def segments(descriptor: int, size: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise([*cuts, size]) if start < stop]
 
 
-def blocks_in(descriptor: int, segment: range) -> Iterator[Block]:
-    """As `blocks`, for one part of a file. Only escapes and very long lines need a cutter."""
+def read_segment_blocks(descriptor: int, segment: range) -> Iterator[Block]:
+    """Like `read_blocks`, for one segment of a file. Only escapes and very long lines need a cutter."""
     _keep_freed_memory()
     position = segment.start
     while position < segment.stop:
@@ -102,28 +106,8 @@ def blocks_in(descriptor: int, segment: range) -> Iterator[Block]:
         position += cut - before
     before = min(position, 4 * OVERLAP)
     cutter = BlockCutter(strip_escapes(os.pread(descriptor, before, position - before))[-OVERLAP:])
-    for offset in range(position, segment.stop, BLOCK_SIZE):
-        if block := cutter.cut(os.pread(descriptor, min(BLOCK_SIZE, segment.stop - offset), offset)):
-            yield block
-    if block := cutter.last():
-        yield block
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc keeps as much free memory as its largest freed block suggests.
-
-    Left at one block's size, it gives every block back to the kernel and faults it in again, which takes longer than
-    matching it.
-    """
-    bytes(16 << 20)
-
-
-def _block(overlap: bytes, held: bytes, rest: bytes | memoryview) -> Block:
-    data = b"".join((overlap, held, rest))
-    if data.find(b"\x1b", len(overlap)) >= 0:
-        data = overlap + strip_escapes(data[len(overlap) :])
-    return Block(data, len(overlap), len(data))
+    offsets = range(position, segment.stop, BLOCK_SIZE)
+    yield from cutter.cut_to_end(os.pread(descriptor, min(BLOCK_SIZE, segment.stop - at), at) for at in offsets)
 
 
 def count_lines(data: bytes, start: int, stop: int) -> int:
@@ -133,11 +117,11 @@ def count_lines(data: bytes, start: int, stop: int) -> int:
 
 def line_around(data: bytes, offset: int) -> tuple[int, int]:
     """The bounds of the line that holds a byte. A carriage return ends a line here, as it does on a terminal."""
-    floor = offset - REACH if offset > REACH else 0
+    floor = offset - MAX_LINE_REACH if offset > MAX_LINE_REACH else 0
     start = data.rfind(b"\n", floor, offset) + 1 or floor
-    stop = data.find(b"\n", offset, offset + REACH)
+    stop = data.find(b"\n", offset, offset + MAX_LINE_REACH)
     if stop < 0:
-        stop = min(offset + REACH, len(data))
+        stop = min(offset + MAX_LINE_REACH, len(data))
     if 13 in data[start:stop]:  # a carriage return; this is twice as quick as find()
         start = data.rfind(b"\r", start, offset) + 1 or start
         returned = data.find(b"\r", offset, stop)
@@ -146,8 +130,8 @@ def line_around(data: bytes, offset: int) -> tuple[int, int]:
 
 
 def map_in_children(function: Callable[[range], T], segments: Sequence[range], result: type[T]) -> Iterator[T]:
-    """Like `map`. The function must give the same answer in any process, since this one stands in for a dead child."""
-    decode, count = msgspec.msgpack.Decoder(result).decode, min(usable_cores(), MOST_CHILDREN, len(segments))
+    """Like `map`, in forked processes. The parent redoes a dead child's work, so `function` must be repeatable."""
+    decode, count = msgspec.msgpack.Decoder(result).decode, min(usable_cores(), MAX_CHILDREN, len(segments))
     with ExitStack() as stack:
         pipes: dict[int, BinaryIO] = {}
         with suppress(OSError):  # a login node may limit processes
@@ -165,11 +149,28 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps as much free memory as its largest freed block suggests.
+
+    Left at one block's size, it gives every block back to the kernel and faults it in again, which takes longer than
+    matching it.
+    """
+    bytes(16 << 20)
+
+
+def _join_block(overlap: bytes, held: bytes, rest: bytes | memoryview) -> Block:
+    data = b"".join((overlap, held, rest))
+    if data.find(b"\x1b", len(overlap)) >= 0:
+        data = overlap + strip_escapes(data[len(overlap) :])
+    return Block(data, len(overlap), len(data))
+
+
 def _start_child(function: Callable[[range], T], segments: Sequence[range], stack: ExitStack) -> BinaryIO:
-    ours, theirs = os.pipe()
-    pipe = stack.enter_context(os.fdopen(ours, "rb"))
-    with os.fdopen(theirs, "wb") as answers:
-        _widen(theirs)
+    read_end, write_end = os.pipe()
+    pipe = stack.enter_context(os.fdopen(read_end, "rb"))
+    with os.fdopen(write_end, "wb") as answers:
+        _enlarge_pipe(write_end)
         if (pid := os.fork()) == 0:
             try:
                 pipe.close()
@@ -184,8 +185,8 @@ def _start_child(function: Callable[[range], T], segments: Sequence[range], stac
     return pipe
 
 
-def _widen(pipe: int) -> None:
-    """A child that is ahead of the others can then go on working."""
+def _enlarge_pipe(pipe: int) -> None:
+    """A larger pipe lets a child that is ahead of the others go on working."""
     import fcntl
 
     with suppress(AttributeError, OSError):

@@ -1,4 +1,4 @@
-"""What one block holds. It depends on no other block, so blocks can be read side by side."""
+"""Extracts the rule matches of one block. A block depends on no other, so blocks can be read in parallel."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from msgspec import Struct
 from attribution.enums import EvidenceSource
 from attribution.evidence import Placement, RuleMatch, TracebackKind
 from attribution.extract import tracebacks
-from attribution.extract.blocks import REACH, Block, count_lines, line_around
+from attribution.extract.blocks import MAX_LINE_REACH, Block, count_lines, line_around
 from attribution.extract.line_plans import LinePlan, LinePlanner, MatchLayout
 from attribution.extract.log_lines import parse_job_line, parse_node_line
 from attribution.extract.matcher import Hit, Matcher
@@ -26,32 +26,34 @@ _GROUP = itemgetter(1)
 StepLine = tuple[bytes, int, tuple[int, ...]]
 
 
-class Storm:
+class _StormFolder:
+    """Folds a storm, in which many ranks log the same error or traceback, without parsing each line."""
+
     def __init__(self) -> None:
         self.is_open = False
-        self._complaints: dict[object, RuleMatch] = {}
+        self._errors: dict[object, RuleMatch] = {}
         self._headers: dict[tuple[int, int | None], tuple[MatchLayout, bytes, int]] = {}  # by rank and task
         self._ended: set[tuple[int, int | None]] = set()
 
     def add(self, plan: LinePlan, line: bytes, number: int) -> bool:
-        """False when the line must be read in full."""
+        """False when the line cannot be folded, and must be parsed in full."""
         layout = plan.layouts[0]
-        if not (layout.rank and plan.shared):
+        if not (layout.rank and plan.storm_key):
             return False
         self.is_open = True
         process = int(line[layout.rank]), layout.task and int(line[layout.task])
         if layout.rule.emits == TracebackCue.HEADER:
             return self._headers.setdefault(process, header := (layout, line, number)) is header
         raised = layout.raised and self._headers.pop(process, None) is not None
-        key = layout.rule.id, layout.raised, raised, plan.shared(line)
+        key = layout.rule.id, layout.raised, raised, plan.storm_key(line)
         # With no header in this run of lines, it may end a traceback that began further up.
         if layout.raised and not raised and process not in self._ended:
             return False
-        if first := self._complaints.get(key):
+        if first := self._errors.get(key):
             first.others.append((number, *process))
             first.count += 1
         else:
-            first = self._complaints[key] = layout.match(line.decode(), number)
+            first = self._errors[key] = layout.match(line.decode(), number)
             first.traceback = TracebackKind.RAISED if raised else TracebackKind.NONE
         if raised:
             self._ended.add(process)
@@ -60,17 +62,17 @@ class Storm:
     def close(self) -> list[RuleMatch]:
         """What was folded since the last call, and the headers whose exceptions have not come yet."""
         headers = (layout.match(line.decode(), number) for layout, line, number in self._headers.values())
-        folded = sorted([*self._complaints.values(), *headers], key=lambda one: one.line or 0)
-        self._complaints, self._headers, self._ended, self.is_open = {}, {}, set(), False
+        folded = sorted([*self._errors.values(), *headers], key=lambda match: match.line or 0)
+        self._errors, self._headers, self._ended, self.is_open = {}, {}, set(), False
         return folded
 
 
-class Extract(Struct, array_like=True):
+class BlockExtract(Struct, array_like=True):
     """Line numbers count from the block's first line."""
 
     lines: int = 0
-    seen: list[RuleMatch | StepLine] = []
-    exceptions: set[int] = set()  # the indices in `seen` of the lines that may end a traceback
+    matches: list[RuleMatch | StepLine] = []
+    exceptions: set[int] = set()  # the indices in `matches` of the lines that may end a traceback
     placements: list[tuple[Placement, bool]] = []  # each with whether it continues the one before
     job_ids: list[str] = []
 
@@ -84,32 +86,32 @@ class Extractor:
         self._traceback_groups = self._header_groups | self._layouts.exception_groups
         self._other_cues = matcher.groups_emitting(set(TracebackCue) - {TracebackCue.HEADER})
 
-    def extract(self, block: Block) -> Extract:
-        data, extract = block.data, Extract()
+    def extract(self, block: Block) -> BlockExtract:
+        data, extract = block.data, BlockExtract()
         hits = self._find(block)
-        marks = [hit for hit in hits if hit[1] in self._traceback_groups]
-        if placed := [hit for hit in self._found_by_place(data, marks) if hit[0] < block.stop]:
+        traceback_hits = [hit for hit in hits if hit[1] in self._traceback_groups]
+        if placed := [hit for hit in self._traceback_hits(data, traceback_hits) if hit[0] < block.stop]:
             hits = sorted([*hits, *placed])
-        # A traceback of which more is known must be followed line by line, and the others can be folded at once.
-        storm = Storm() if self._other_cues.isdisjoint(map(_GROUP, hits)) else None
+        # A block with other traceback cues must be followed line by line. In any other, a storm can be folded at once.
+        storm = _StormFolder() if self._other_cues.isdisjoint(map(_GROUP, hits)) else None
         plan_for = self._layouts.find
-        for number, start, line, found in _lines(block, hits, extract):
+        for number, start, line, found in _lines_with_hits(block, hits, extract):
             plan = plan_for(line, found)
             if storm:
-                if plan.shared and storm.add(plan, line, number):
+                if plan.storm_key and storm.add(plan, line, number):
                     continue
-                if storm.is_open and (plan.layouts or plan.routine):
-                    extract.seen += storm.close()
-            if plan.routine:
-                extract.seen.append((line, number, plan.routine))
+                if storm.is_open and (plan.layouts or plan.step_rules):
+                    extract.matches += storm.close()
+            if plan.step_rules:
+                extract.matches.append((line, number, plan.step_rules))
             if plan.layouts:
                 self._add(plan.layouts, line.decode("utf-8", "replace"), number, data, start, extract)
         if storm:
-            extract.seen += storm.close()
+            extract.matches += storm.close()
         return extract
 
     def _find(self, block: Block) -> list[Hit]:
-        """What earlier blocks held is matched again only for a traceback or a line that runs on into this one."""
+        """The overlap with earlier blocks is matched again only if a traceback or a line runs on into this block."""
         data, start, find = block.data, block.start, self._matcher.find
         if data[start - 1 : start] != b"\n":
             return find(data, 0, block.stop)
@@ -124,7 +126,7 @@ class Extractor:
         number: int,
         data: bytes,
         start: int,
-        extract: Extract,
+        extract: BlockExtract,
     ) -> None:
         """`start` is where the line begins in the block's data."""
         for layout in layouts:
@@ -142,21 +144,21 @@ class Extractor:
             elif layout.rank is None and layout.node is None and layout.task is None and start > 1:
                 _complete_from_line_above(match, data, start)
             if layout.raised:
-                extract.exceptions.add(len(extract.seen))
+                extract.exceptions.add(len(extract.matches))
                 if layout.has_frames:
                     # A syntax error in the main script has a frame and no header, and so has an excerpt.
                     match.traceback = (
                         TracebackKind.RAISED if tracebacks.follows_frame(data, start) else TracebackKind.NONE
                     )
                     match.frame = tracebacks.frame_above(data, start)
-            extract.seen.append(match)
+            extract.matches.append(match)
 
-    def _found_by_place(self, data: bytes, marks: Sequence[Hit]) -> Iterator[Hit]:
-        """Hits on each traceback's first frame, and on the name of its exception unless a rule has found that."""
-        for (end, group), following in zip_longest(marks, marks[1:]):
+    def _traceback_hits(self, data: bytes, hits: Sequence[Hit]) -> Iterator[Hit]:
+        """Add a hit on each traceback's first frame, and on its exception's name if no rule has found it."""
+        for (end, group), following in zip_longest(hits, hits[1:]):
             if group not in self._header_groups:
                 continue
-            label = tracebacks.label_of(data, header := end - len(HEADER))
+            label = tracebacks.line_label(data, header := end - len(HEADER))
             if frame := tracebacks.first_frame_below(data, header, label):
                 yield frame, self._layouts.first_frame
             named = following and following[1] != group and tracebacks.is_named_at(data, following[0], label)
@@ -164,7 +166,9 @@ class Extractor:
                 yield name, self._layouts.traceback
 
 
-def _lines(block: Block, hits: Sequence[Hit], extract: Extract) -> Iterator[tuple[int, int, bytes, dict[int, int]]]:
+def _lines_with_hits(
+    block: Block, hits: Sequence[Hit], extract: BlockExtract
+) -> Iterator[tuple[int, int, bytes, dict[int, int]]]:
     """The number, offset and text of each line with hits, and where in it each group's match ends."""
     data, counted, number = block.data, block.start, 1
     has_returns = data.find(b"\r") >= 0
@@ -181,7 +185,7 @@ def _lines(block: Block, hits: Sequence[Hit], extract: Extract) -> Iterator[tupl
                 start, stop = line_around(data, offset)
             else:
                 start, stop = data.rfind(b"\n", 0, offset) + 1, data.find(b"\n", offset)
-                if not 0 <= stop - start <= REACH:
+                if not 0 <= stop - start <= MAX_LINE_REACH:
                     start, stop = line_around(data, offset)
             if start > counted:
                 number += count_lines(data, counted, start)
@@ -193,7 +197,7 @@ def _lines(block: Block, hits: Sequence[Hit], extract: Extract) -> Iterator[tupl
 
 
 def _complete_from_syslog(match: RuleMatch, text: str, layout: MatchLayout) -> bool:
-    """False when the line is from a program that cannot know what it says: any user can write to syslog."""
+    """Fill in the time and node. False if the line's program is not one of the rule's: anyone can write to syslog."""
     parsed = parse_node_line(text)
     if parsed.program and layout.rule.programs and not matches_any_glob(parsed.program, layout.rule.programs):
         return False
@@ -209,7 +213,7 @@ def _complete_from_line_above(match: RuleMatch, data: bytes, start: int) -> None
     if not above.endswith((b"]", b":")):
         return
     text = above.decode(errors="replace")
-    speaker = parse_job_line(text)
-    if (speaker.rank is not None or speaker.node) and (stamp := find_stamp(text)):
-        match.node, match.rank, match.task = speaker.node, speaker.rank, speaker.task
-        match.stamp, match.pid = match.stamp or stamp, match.pid or speaker.pid
+    prefix = parse_job_line(text)
+    if (prefix.rank is not None or prefix.node) and (stamp := find_stamp(text)):
+        match.node, match.rank, match.task = prefix.node, prefix.rank, prefix.task
+        match.stamp, match.pid = match.stamp or stamp, match.pid or prefix.pid

@@ -1,6 +1,7 @@
-"""Which rules a line matches, and where in it their captures stand.
+"""Line plans, which say which rules a line matches and where their captures are in it.
 
-The lines of a storm differ only in their digits, so the answer for one is kept and serves the rest.
+When thousands of ranks log the same error (a storm), the lines differ only in their digits. So the plan for one line is
+cached and serves the rest.
 """
 
 import re
@@ -28,19 +29,19 @@ from attribution.rule_schema import PLACEMENT, PROGRESS, TRACEBACK, Rule, Sympto
 from attribution.ruleset import RuleSet
 from attribution.times import find_clock, find_minute, find_stamp
 
-MAX_TEXT = 1000
-_SHORT_DETAIL = 12  # numbers and names, of which a storm has many
-MOST_REMEMBERED = 5000
-# Lines of these kinds can be legion, and are left to the step reader.
-ROUTINE = {PROGRESS + kind: kind for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.ENDED)}
+MAX_TEXT_LENGTH = 1000
+_SHORT_DETAIL_LENGTH = 12  # shorter details are numbers and names, which a storm has too many of to mask
+MAX_CACHED_PLANS = 5000
+# A log can have millions of lines of these kinds, so they are left to the step reader.
+ROUTINE_KINDS = {PROGRESS + kind: kind for kind in (ProgressKind.STEP, ProgressKind.BUSY, ProgressKind.ENDED)}
 
 _AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _ADDRESS = re.compile(rb"0x[0a-f]+")
 _NAMED_EXCEPTION = re.compile(r"(?P<name>[\w.]+)(?:: *(?P<message>.*))?")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
 _COMMAND = re.compile(LABELS + r"(?:\S*/)?(?P<name>[\w.-]+)(?: error)?: (?P<script>line \d+: )?")
-# A job gives its place and its run's name in a shell's trace as truly as anywhere else.
-_TRUE_IN_QUOTES = (PLACEMENT, PROGRESS + "run")
+# A placement or a run's name is true even when it appears in a shell's trace.
+_VALID_WHEN_QUOTED = (PLACEMENT, PROGRESS + "run")
 
 _NUMBERS = ("rank", "task", "local_rank", "pid")
 
@@ -48,13 +49,13 @@ _Match = tuple[Rule, re.Match[str]]
 
 
 class MatchLayout(Struct, frozen=True, gc=False):
-    """One rule's reading of a line."""
+    """Where one rule's captures are in a line."""
 
     rule: Rule
     message_at: int
     speaker: Speaker
     raised: bool  # it may be the last line of a traceback
-    has_frames: bool  # and the frames of that traceback matter
+    has_frames: bool  # the frames of that traceback are needed
     details: Spans
     number: Callable[[str], int | None]  # reads the ranks and the pid
     time: slice | None = None
@@ -71,7 +72,7 @@ class MatchLayout(Struct, frozen=True, gc=False):
             rule.id,
             rule.emits,
             line,
-            text if len(text) <= MAX_TEXT else _excerpt(text, self.message_at),
+            text if len(text) <= MAX_TEXT_LENGTH else _excerpt(text, self.message_at),
             self.time and find_stamp(text[self.time]),
             self.node and text[self.node],
             self.rank and number(text[self.rank]),
@@ -98,12 +99,12 @@ class MatchLayout(Struct, frozen=True, gc=False):
 
 
 class LinePlan(Struct, frozen=True, gc=False):
-    """What to do with every line of one shape."""
+    """What to do with every line of one shape, that is, lines that differ only in their digits."""
 
-    routine: tuple[int, ...]  # the rules to hand to the step reader
+    step_rules: tuple[int, ...]  # the rules to hand to the step reader
     layouts: tuple[MatchLayout, ...]
-    # For a line that may be part of a storm: what takes from its bytes the parts that are the same for all ranks.
-    shared: Callable[[bytes], object] | None = None
+    # For a line that may be part of a storm: picks the parts of the line that are the same for all ranks.
+    storm_key: Callable[[bytes], object] | None = None
 
 
 class LinePlanner:
@@ -114,35 +115,37 @@ class LinePlanner:
         # The indices under which a traceback's exception and its first frame are reported, when found by their place.
         self.traceback, self.first_frame = len(matcher.groups), len(matcher.groups) + 1
         self.exception_groups = matcher.groups_emitting(rules.ids_by_trait[Trait.EXCEPTION])
-        self._known: dict[tuple[object, ...], LinePlan] = {}
+        self._plans: dict[tuple[object, ...], LinePlan] = {}
 
     def find(self, line: bytes, found: Mapping[int, int]) -> LinePlan:
         """`found` maps the index of each group that Hyperscan reported to where in the line its match ends."""
         shape = line.translate(_AS_ZEROS)
         key = (shape, *found)
-        if (plan := self._known.get(key)) is not None:
+        if (plan := self._plans.get(key)) is not None:
             return plan
         if b"0x" in line:
             key = (_ADDRESS.sub(lambda address: b"0" * len(address[0]), shape), *found)
-            if (plan := self._known.get(key)) is not None:
+            if (plan := self._plans.get(key)) is not None:
                 return plan
         rules = self._matcher.rules
         indices = [index for group in found if group < self.traceback for index in self._matcher.groups[group]]
         indices += self._matcher.rules_for_first_frames if self.first_frame in found else ()
-        routine = tuple(index for index in indices if rules[index].rule.emits in ROUTINE)
+        step_rules = tuple(index for index in indices if rules[index].rule.emits in ROUTINE_KINDS)
         text = line.decode(errors="replace")
         tried: list[CompiledRule] = []
-        candidates = sorted((rules[index] for index in indices if index not in routine), key=exactness)
-        layouts = self._lay_out(line, text, found, self._confirm(text, candidates, tried))
-        plan = LinePlan(routine, layouts, None if routine or not line.isascii() else self._shared_part(text, layouts))
-        if all(rule.blind_to_digits for rule in tried) and (SUB_GROUP_HINT not in text or names_own_rank(text)):
-            if len(self._known) >= MOST_REMEMBERED:
-                self._known.clear()
-            self._known[key] = plan
+        candidates = sorted((rules[index] for index in indices if index not in step_rules), key=rule_priority)
+        layouts = self._layouts(line, text, found, self._confirm_rules(text, candidates, tried))
+        plan = LinePlan(
+            step_rules, layouts, None if step_rules or not line.isascii() else self._storm_key(text, layouts)
+        )
+        if all(rule.ignores_digits for rule in tried) and (SUB_GROUP_HINT not in text or names_own_rank(text)):
+            if len(self._plans) >= MAX_CACHED_PLANS:
+                self._plans.clear()
+            self._plans[key] = plan
         return plan
 
-    def _shared_part(self, text: str, layouts: Sequence[MatchLayout]) -> Callable[[bytes], object] | None:
-        """A storm's lines are complaints and tracebacks' headers, of ranks that give their number and no more."""
+    def _storm_key(self, text: str, layouts: Sequence[MatchLayout]) -> Callable[[bytes], object] | None:
+        """A storm's lines are victims' errors and traceback headers whose prefix gives a rank and no other place."""
         if len(layouts) != 1 or not self._job_output:
             return None
         layout, emits = layouts[0], layouts[0].rule.emits
@@ -160,7 +163,7 @@ class LinePlanner:
         minute = find_minute(text, layout.time) if layout.time else slice(0)
         return itemgetter(minute, *layout.details.values())
 
-    def _lay_out(
+    def _layouts(
         self, line: bytes, text: str, found: Mapping[int, int], matches: list[_Match]
     ) -> tuple[MatchLayout, ...]:
         if self.traceback in found and self.exception_groups:
@@ -182,14 +185,14 @@ class LinePlanner:
         layouts = []
         for rule, match in matches:
             ends = raised and not _family(rule)
-            # The frames of a storm's thousands of complaints would say nothing more.
+            # The frames of a storm's thousands of errors would add nothing.
             in_storm = "rank" in place and rule.emits in self._rules.ids_by_kind[SymptomKind.VICTIM]
             layout = _layout(rule, text, message_at, place | named_spans(match))
-            speaker = Speaker.SHELL if rule.speaker is Speaker.PROGRAM and self._is_shells(text) else rule.speaker
+            speaker = Speaker.SHELL if rule.speaker is Speaker.PROGRAM and self._is_from_shell(text) else rule.speaker
             layouts.append(structs.replace(layout, speaker=speaker, raised=ends, has_frames=ends and not in_storm))
         return tuple(layouts)
 
-    def _confirm(self, text: str, candidates: list[CompiledRule], tried: list[CompiledRule]) -> list[_Match]:
+    def _confirm_rules(self, text: str, candidates: list[CompiledRule], tried: list[CompiledRule]) -> list[_Match]:
         """A catch-all rule is tried only where no more exact one of its family matches."""
         matches: list[_Match] = []
         levels: dict[str, int] = {}
@@ -200,7 +203,7 @@ class LinePlanner:
             tried.append(compiled)
             if not (match := compiled.search(text)):
                 continue
-            if self._job_output and rule.emits not in _TRUE_IN_QUOTES and is_quoted(text, match.start()):
+            if self._job_output and rule.emits not in _VALID_WHEN_QUOTED and is_quoted(text, match.start()):
                 continue
             matches.append((rule, match))
             levels[_family(rule)] = rule.fallback
@@ -212,16 +215,17 @@ class LinePlanner:
         if any(not _family(other) and other.fallback <= rule.fallback for other, _ in matches):
             return matches
         match = _NAMED_EXCEPTION.match(text, len(up_to_name.decode(errors="replace").rstrip(_NAME_CHARACTERS)))
-        return [*(one for one in matches if _family(one[0])), (rule, match)] if match else matches
+        return [*(pair for pair in matches if _family(pair[0])), (rule, match)] if match else matches
 
-    def _is_shells(self, text: str) -> bool:
+    def _is_from_shell(self, text: str) -> bool:
         command = _COMMAND.match(text)
         return bool(
             command and (command["script"] or command["name"] in self._rules.lexicon.lists["shell-tools"].words)
         )
 
 
-def exactness(compiled: CompiledRule) -> tuple[int, str]:
+def rule_priority(compiled: CompiledRule) -> tuple[int, str]:
+    """A sort key that puts exact rules before catch-all ones."""
     return compiled.rule.fallback, compiled.rule.id
 
 
@@ -238,11 +242,11 @@ def _layout(rule: Rule, text: str, message_at: int, spans: Spans) -> MatchLayout
 
 
 def _excerpt(text: str, message_at: int) -> str:
-    """The cut must not part a secret from the name by which it is known."""
-    before = mask_secrets(text[max(0, message_at - MAX_TEXT) : message_at])[-MAX_TEXT // 4 :]
-    return before + text[message_at : message_at + MAX_TEXT - len(before)]
+    """Shorten a long line. The part before the match is masked first, since a cut could part a secret from its name."""
+    before = mask_secrets(text[max(0, message_at - MAX_TEXT_LENGTH) : message_at])[-MAX_TEXT_LENGTH // 4 :]
+    return before + text[message_at : message_at + MAX_TEXT_LENGTH - len(before)]
 
 
 def _detail(text: str) -> str:
-    """Details are shortened later, and lose their digits in a fingerprint. A secret would then go unrecognised."""
-    return mask_secrets(text[:MAX_TEXT]) if len(text) > _SHORT_DETAIL else text
+    """Mask a capture now. Later it is shortened and loses its digits, and a secret would no longer be recognised."""
+    return mask_secrets(text[:MAX_TEXT_LENGTH]) if len(text) > _SHORT_DETAIL_LENGTH else text

@@ -1,4 +1,4 @@
-"""Who printed a line of job output, as far as its prefixes say."""
+"""Parses single log lines: the prefixes of job output, the formats of node logs, and text that is only quoted."""
 
 import re
 from functools import lru_cache
@@ -20,7 +20,7 @@ _LOCAL_RANK = re.compile(r"\[(?:default|rank|trainer)(\d{1,3})\]:(?! |\[[EWI][\d
 _LOGGER_RANK = re.compile(r"\[(?:rank|RANK|Rank)[ :=_-]+(\d{1,7})\]", re.ASCII)
 _SUB_GROUP = re.compile(r"\[PG (?!(?:ID )?0 )")
 _NAME = r"[A-Za-z][\w.-]*"
-_PLACES = [
+_NODE_PREFIXES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
         r"(?<![\w.-])(?P<node>\w[\w.-]*):(?P<pid>\d{1,8}):\d+ \[\d+\] ",  # NCCL; the bracket is the CUDA device
@@ -33,7 +33,7 @@ _PLACES = [
     )
 ]
 
-LONGEST = 15
+MAX_NUMBER_DIGITS = 15
 
 # What launchers and log collectors put in front of every line.
 LABELS = r"^(?: *\d+: |\[[^\]]{1,40}\](?::|<std\w+>:)? ?|\d{4}-\S+Z |\(\S+ pid=[^)]*\) )*"
@@ -59,69 +59,18 @@ _SAMPLE_OR_PATTERN = re.compile(
     r"(?![a-z])[\w #/\[\]()-]{0,24}['\"]?\s?(?:[:=]|->|=>)"
 )
 # Words with which a program reports a failure of its own, and the keys under which JSON logs hold its words.
-_OWN_VOICE = re.compile(
+_OWN_ERROR_WORDS = re.compile(
     r"(?i:\b(?:error|exception|fail(?:ed|ure|s)?|fatal|critical|warn(?:ing)?|abort(?:ed|ing)?|errno|cannot|can't"
     r"|could ?n[o']t|unable|caught|died|crashed|raised)\b(?!['\"]?: ?(?:0|null|None|false)))|[a-z](?:Error|Exception)\b"
     r"|what\(\)|\"(?:msg|message|log|exc_info)\": ?$|\[[EF]\d* |^[EF]\d{4} "
 )
 # These exceptions quote the value that the program objects to.
-_OBJECTION = re.compile(r"(?:Key|Value|Assertion|Type|Attribute|Name|Index|Syntax|Lookup|Decode|Pars\w+)Error: ")
+_QUOTING_EXCEPTION = re.compile(
+    r"(?:Key|Value|Assertion|Type|Attribute|Name|Index|Syntax|Lookup|Decode|Pars\w+)Error: "
+)
 _QUOTATION = re.compile(
     r"""(?<!\w)(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.|(?<=\w)'(?=\w))*+'?|“[^”]*+”?|`[^`']*+[`']?)"""
 )
-
-
-class JobLogLine(NamedTuple):
-    node: str | None
-    rank: int | None  # global
-    task: int | None
-    local_rank: int | None
-    pid: int | None
-
-
-def parse_job_line(text: str) -> JobLogLine:
-    found = {name: text[span] for name, span in locate_speaker(text).items()}
-    return JobLogLine(
-        found.get("node"), *(int(found[name]) if name in found else None for name in JobLogLine._fields[1:])
-    )
-
-
-def locate_speaker(text: str) -> Spans:
-    spans = named_spans(label) if (label := _TASK.match(text)) else {}
-    if "[" in text:
-        if rank := _global_rank(text):
-            spans["rank"] = slice(*rank.span(rank.lastindex or 0))
-        if local := _LOCAL_RANK.search(text):
-            spans["local_rank"] = slice(*local.span(local.lastindex or 0))
-    for pattern in _PLACES:
-        if place := pattern.search(text, 0, 200):
-            return spans | named_spans(place)
-    return spans
-
-
-def named_spans(match: re.Match[str]) -> Spans:
-    """Those of the named groups that took in any text."""
-    return {name: slice(*match.span(index)) for name, index in match.re.groupindex.items() if match[index]}
-
-
-def names_own_rank(text: str) -> bool:
-    """Whether a prefix gives the rank, so that the number of the line's process group does not matter."""
-    return _GLOBAL_RANK.search(text) is not None
-
-
-def _global_rank(text: str) -> re.Match[str] | None:
-    if prefixes := list(_GLOBAL_RANK.finditer(text)):
-        return prefixes[-1]
-    # Inside a sub-group, PyTorch's "[Rank N]" is the place in that group.
-    return None if _SUB_GROUP.search(text) else _LOGGER_RANK.search(text)
-
-
-class NodeLogLine(Struct, frozen=True):
-    layout: str  # empty when the line has none of them
-    message: str
-    stamp: Timestamp | None = None
-    node: str | None = None
-    program: str | None = None  # syslog's tag
 
 
 _CLOCK = r"\d\d:\d\d:\d\d"
@@ -138,10 +87,10 @@ _LEVEL = r"(?:<\d+>|[a-z]+ *: *[a-z]+ *: )?"  # dmesg -r, dmesg -x and talosctl
 
 _NO_PROGRAM = ("", "log", "syslog", "journal", "dmesg", "kmsg", "vmunix", "NVRM", "Lustre", "LustreError", "nfs")
 
-# Where a layout asks for a certain digit, it is 1. So a line that has a layout keeps one with all its digits changed.
+# Where a layout requires a certain digit, that digit is 1. So a line still matches with all its digits set to 1.
 _AS_ONES = bytes.maketrans(b"023456789", b"111111111")
 
-_LAYOUTS = [
+_NODE_LOG_LAYOUTS = [
     (name, re.compile(pattern))
     for name, pattern in (
         ("syslog", rf" *{_GREP}(?:<\d+>)?(?P<time>{_BSD}|{_ISO}) {_HOST} (?:[a-z]+\d?\.[a-z]+ )?{_TAG}(?:{_UPTIME})?"),
@@ -166,8 +115,58 @@ _LAYOUTS = [
 ]
 
 
+class JobLogLine(NamedTuple):
+    """The process that printed a line of job output, as far as the line's prefixes say."""
+
+    node: str | None
+    rank: int | None  # global
+    task: int | None
+    local_rank: int | None
+    pid: int | None
+
+
+class NodeLogLine(Struct, frozen=True):
+    """A line of syslog, the journal, dmesg or a node daemon's log."""
+
+    layout: str  # empty when the line has no known layout
+    message: str
+    stamp: Timestamp | None = None
+    node: str | None = None
+    program: str | None = None  # syslog's tag
+
+
+def parse_job_line(text: str) -> JobLogLine:
+    found = {name: text[span] for name, span in locate_speaker(text).items()}
+    return JobLogLine(
+        found.get("node"), *(int(found[name]) if name in found else None for name in JobLogLine._fields[1:])
+    )
+
+
+def locate_speaker(text: str) -> Spans:
+    spans = named_spans(label) if (label := _TASK.match(text)) else {}
+    if "[" in text:
+        if rank := _global_rank(text):
+            spans["rank"] = slice(*rank.span(rank.lastindex or 0))
+        if local := _LOCAL_RANK.search(text):
+            spans["local_rank"] = slice(*local.span(local.lastindex or 0))
+    for pattern in _NODE_PREFIXES:
+        if place := pattern.search(text, 0, 200):
+            return spans | named_spans(place)
+    return spans
+
+
+def named_spans(match: re.Match[str]) -> Spans:
+    """The spans of the named groups that matched any text."""
+    return {name: slice(*match.span(index)) for name, index in match.re.groupindex.items() if match[index]}
+
+
+def names_own_rank(text: str) -> bool:
+    """Whether a prefix gives the rank, so that the number of the line's process group does not matter."""
+    return _GLOBAL_RANK.search(text) is not None
+
+
 def parse_node_line(text: str) -> NodeLogLine:
-    for layout, pattern in _LAYOUTS:
+    for layout, pattern in _NODE_LOG_LAYOUTS:
         if found := pattern.match(text):
             parts = found.groupdict()
             node = None if parts.get("node") == "localhost" else parts.get("node")
@@ -176,8 +175,42 @@ def parse_node_line(text: str) -> NodeLogLine:
 
 
 def node_layout(text: str) -> str:
-    """Quick for a job's lines, which have none and differ mostly in their digits."""
+    """The name of the line's layout. It is quick for job output, whose lines differ mostly in their digits."""
     return parse_node_line(text).layout if _has_a_layout(text.encode().translate(_AS_ONES)) else ""
+
+
+def whole_number(text: str | None) -> int | None:
+    if not text:
+        return None
+    digits = text.replace(",", "").strip()
+    return int(digits) if is_plain_number(digits) else None
+
+
+def is_plain_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= MAX_NUMBER_DIGITS
+
+
+def is_quoted(text: str, position: int) -> bool:
+    """Whether the text at this position is only quoted: source code, a shell trace, a prompt, a setting or advice."""
+    before = text[:position]
+    if _TRACE_OR_SETTING.match(before) or _SOURCE_CODE.search(text, 0, position + 12):
+        return True
+    for introduction in (_ADVICE.search(before), _SAMPLE_OR_PATTERN.search(before)):
+        if introduction and not _OWN_ERROR_WORDS.search(before, 0, introduction.start()):
+            return True
+    opened = next(
+        (found.start() for found in _QUOTATION.finditer(text) if found.start() < position < found.end()), None
+    )
+    if opened is None:
+        return False
+    return not _OWN_ERROR_WORDS.search(before, 0, opened) or bool(_QUOTING_EXCEPTION.search(before, 0, opened))
+
+
+def _global_rank(text: str) -> re.Match[str] | None:
+    if prefixes := list(_GLOBAL_RANK.finditer(text)):
+        return prefixes[-1]
+    # Inside a sub-group, PyTorch's "[Rank N]" is the place in that group.
+    return None if _SUB_GROUP.search(text) else _LOGGER_RANK.search(text)
 
 
 @lru_cache(maxsize=1024)
@@ -186,7 +219,7 @@ def _has_a_layout(shape: bytes) -> bool:
 
 
 def _program(parts: dict[str, str | None]) -> str | None:
-    """None where the line names no program: a relay gives its own tag to those, and `dmesg -t` leaves the driver's."""
+    """None if the line names no program. A relay puts its own tag on such lines, and `dmesg -t` leaves the driver's."""
     program = (parts.get("program") or "").rpartition("/")[2]
     if parts.get("pid"):
         return f"{program}[]" if program == "kernel" else program  # the kernel has no pid
@@ -205,30 +238,3 @@ def _stamp(parts: dict[str, str | None]) -> Timestamp | None:
     if microseconds := parts.get("microseconds"):
         return Timestamp(int(microseconds) / 1e6, TimeBasis.UPTIME)
     return None
-
-
-def whole_number(text: str | None) -> int | None:
-    if not text:
-        return None
-    digits = text.replace(",", "").strip()
-    return int(digits) if is_plain_number(digits) else None
-
-
-def is_plain_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) <= LONGEST
-
-
-def is_quoted(text: str, position: int) -> bool:
-    """Whether the words that begin at this position of the line are someone else's."""
-    before = text[:position]
-    if _TRACE_OR_SETTING.match(before) or _SOURCE_CODE.search(text, 0, position + 12):
-        return True
-    for introduction in (_ADVICE.search(before), _SAMPLE_OR_PATTERN.search(before)):
-        if introduction and not _OWN_VOICE.search(before, 0, introduction.start()):
-            return True
-    opened = next(
-        (found.start() for found in _QUOTATION.finditer(text) if found.start() < position < found.end()), None
-    )
-    if opened is None:
-        return False
-    return not _OWN_VOICE.search(before, 0, opened) or bool(_OBJECTION.search(before, 0, opened))

@@ -1,6 +1,5 @@
-"""Finding the rules that match: Hyperscan picks the lines, and a second engine takes the captures."""
+"""Finds the lines that rules match. Hyperscan picks the lines, and `re` or RE2 then takes the captures."""
 
-import hashlib
 import platform
 import re
 import threading
@@ -11,7 +10,7 @@ from typing import cast
 
 import hyperscan
 
-from attribution import cache
+from attribution.cache import cache_key, read_cache, write_cache
 from attribution.enums import EvidenceSource
 from attribution.rule_schema import Rule, TracebackCue
 from attribution.ruleset import RuleError, RuleSet
@@ -47,8 +46,8 @@ class CompiledRule:
         return self._compile(self.rule.unless)
 
     @cached_property
-    def blind_to_digits(self) -> bool:
-        """Whether it reads alike any two lines that Hyperscan reported and that differ only in their digits."""
+    def ignores_digits(self) -> bool:
+        """Whether the rule treats two lines alike if Hyperscan reported both and they differ only in digits."""
         rule = self.rule
         already_decided = not rule.trigger and "(?P<" not in rule.pattern
         return not _LITERAL_DIGIT.search(_ANY_DIGITS.sub("", rule.unless + ("" if already_decided else rule.pattern)))
@@ -80,7 +79,7 @@ class CompiledRule:
 
 
 class Matcher:
-    """The rules for one source."""
+    """The compiled rules for one evidence source."""
 
     def __init__(self, rules: RuleSet, source: EvidenceSource) -> None:
         self.rules = [CompiledRule(rule, rules) for rule in rules.rules if rule.reads(source)]
@@ -91,12 +90,12 @@ class Matcher:
             if compiled.rule.emits != TracebackCue.CAUGHT:
                 by_expression.setdefault(compiled.expression(), []).append(index)
         self.rules_for_first_frames = [
-            index for index, one in enumerate(self.rules) if one.rule.emits == TracebackCue.CAUGHT
+            index for index, candidate in enumerate(self.rules) if candidate.rule.emits == TracebackCue.CAUGHT
         ]
         # Rules with the same trigger are reported once, under the index of their group.
         self.groups = [tuple(indices) for indices in by_expression.values()]
         self._per_thread = threading.local()
-        self._database = self._load(list(by_expression))
+        self._database = self._load_database(list(by_expression))
 
     def find(self, data: bytes, start: int, stop: int) -> list[Hit]:
         """The hits between two offsets, in order. Threads may call it at once."""
@@ -116,10 +115,9 @@ class Matcher:
         emitted = ({self.rules[index].rule.emits for index in group} for group in self.groups)
         return {group for group, names in enumerate(emitted) if all(name in symptoms for name in names)}
 
-    def _load(self, expressions: list[bytes]) -> hyperscan.Database:
-        inputs = b"\0".join([vars(hyperscan)["__version__"].encode(), platform.machine().encode(), *expressions])
-        key = f"hyperscan-{hashlib.sha256(inputs).hexdigest()[:24]}"
-        if stored := cache.recall(key):
+    def _load_database(self, expressions: list[bytes]) -> hyperscan.Database:
+        key = cache_key("hyperscan", vars(hyperscan)["__version__"], platform.machine(), expressions)
+        if stored := read_cache(key):
             # A home folder is shared between machines, and a database built for a newer CPU is refused.
             with suppress(hyperscan.error):
                 database = hyperscan.loadb(stored, hyperscan.HS_MODE_BLOCK)
@@ -128,11 +126,11 @@ class Matcher:
         try:
             database = _compile(expressions)
         except hyperscan.error as error:
-            raise self._culprit() or RuleError(f"The rules cannot be compiled together: {error}") from error
-        cache.remember(key, hyperscan.dumpb(database))
+            raise self._find_invalid_rule() or RuleError(f"The rules cannot be compiled together: {error}") from error
+        write_cache(key, hyperscan.dumpb(database))
         return database
 
-    def _culprit(self) -> RuleError | None:
+    def _find_invalid_rule(self) -> RuleError | None:
         for compiled in reversed(self.rules):
             try:
                 _compile([compiled.expression()])

@@ -1,4 +1,4 @@
-"""Metrics as evidence. Only a change is an event: a counter that has stood at 3 for a month says nothing today."""
+"""Scans metrics for rule matches. Only a change counts: a counter that has been 3 for a month is no event."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,47 +21,35 @@ MAX_CHANGES_PER_SERIES = 500
 SCRAPE_JITTER = 1.0  # seconds by which the samples of one scrape can differ
 
 
-def scan_metrics(series: Iterable[TimeSeries], rules: RuleSet) -> Scan:
-    everything = [one for one in series if one.samples]
+def scan_metrics(all_series: Iterable[TimeSeries], rules: RuleSet) -> Scan:
+    sampled = [series for series in all_series if series.samples]
     scraped: dict[tuple[str | None, str], set[float]] = defaultdict(set)
-    for one in everything if any(rule.absent_is_zero for rule in rules.metrics) else ():
-        if len(times := scraped[_exporter(one)]) < len(one.samples):
-            times.update(time for time, _ in one.samples)
+    for series in sampled if any(rule.absent_is_zero for rule in rules.metrics) else ():
+        if len(times := scraped[_exporter(series)]) < len(series.samples):
+            times.update(time for time, _ in series.samples)
     matches = [
-        _match(rule, one, before, after)
+        _match(rule, series, before, after)
         for rule in rules.metrics
-        for one in merge_series(each for each in everything if each.name in rule.names)
-        for before, after in list(find_changes(rule, _from_zero(rule, one, scraped)))[-MAX_CHANGES_PER_SERIES:]
+        for series in merge_series(part for part in sampled if part.name in rule.names)
+        for before, after in list(find_changes(rule, _with_implied_zero(rule, series, scraped)))[
+            -MAX_CHANGES_PER_SERIES:
+        ]
     ]
     return Scan(
         source=EvidenceSource.METRICS,
         matches=matches,
-        hosts=sorted({one.node for one in everything if one.node}),
-        first_stamp=Timestamp(min(one.samples[0][0] for one in everything), TimeBasis.UTC) if everything else None,
-        last_stamp=Timestamp(max(one.samples[-1][0] for one in everything), TimeBasis.UTC) if everything else None,
+        hosts=sorted({series.node for series in sampled if series.node}),
+        first_stamp=Timestamp(min(series.samples[0][0] for series in sampled), TimeBasis.UTC) if sampled else None,
+        last_stamp=Timestamp(max(series.samples[-1][0] for series in sampled), TimeBasis.UTC) if sampled else None,
     )
 
 
-def _exporter(series: TimeSeries) -> tuple[str | None, str]:
-    """An exporter's metrics share the first word of their names."""
-    return series.node, series.name.partition("_")[0]
-
-
-def _from_zero(
-    rule: MetricRule, series: TimeSeries, scraped: Mapping[tuple[str | None, str], set[float]]
-) -> list[Sample]:
-    """A series that appears while its exporter's others already run had been zero until then."""
-    first = series.samples[0][0]
-    earlier = [time for time in scraped.get(_exporter(series), ()) if time < first - SCRAPE_JITTER]
-    return [(max(earlier), 0.0), *series.samples] if rule.absent_is_zero and earlier else series.samples
-
-
-def merge_series(series: Iterable[TimeSeries]) -> Iterator[TimeSeries]:
-    """Series that differ only in labels which follow the value, or the job, are one."""
+def merge_series(parts: Iterable[TimeSeries]) -> Iterator[TimeSeries]:
+    """Merge the series that differ only in labels which change with the value or with the job."""
     groups: dict[tuple[str, str, tuple[tuple[str, str], ...]], list[Sample]] = defaultdict(list)
-    for one in series:
-        labels = tuple(sorted(item for item in one.labels.items() if not _follows_the_job(item[0])))
-        groups[one.name, one.node or "", labels] += one.samples
+    for series in parts:
+        labels = tuple(sorted(item for item in series.labels.items() if not _is_transient_label(item[0])))
+        groups[series.name, series.node or "", labels] += series.samples
     for (name, node, labels), samples in sorted(groups.items()):
         # Prometheus repeats a series' last value for minutes after it ends. The newer series wins.
         first_seen: dict[float, float] = {}
@@ -69,11 +57,6 @@ def merge_series(series: Iterable[TimeSeries]) -> Iterator[TimeSeries]:
             first_seen.setdefault(value, time)
         by_time = dict(sorted(samples, key=lambda sample: (sample[0], first_seen[sample[1]])))
         yield TimeSeries(name, node or None, dict(labels), list(by_time.items()))
-
-
-def _follows_the_job(label: str) -> bool:
-    """Prometheus renames a pod's labels to `exported_*` when they clash with those of the exporter's own pod."""
-    return label.removeprefix("exported_") in _VALUE_LABELS or label.startswith(("pod_", "container_", "label_"))
 
 
 def is_valid_sample(value: float) -> bool:
@@ -87,6 +70,25 @@ def device_of(series: TimeSeries) -> str:
 def find_changes(rule: MetricRule, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Sample]]:
     real = [sample for sample in samples if is_valid_sample(sample[1])]
     return ((before, after) for before, after in pairwise(real) if _is_change(rule, before[1], after[1]))
+
+
+def _exporter(series: TimeSeries) -> tuple[str | None, str]:
+    """An exporter's metrics share the first word of their names."""
+    return series.node, series.name.partition("_")[0]
+
+
+def _with_implied_zero(
+    rule: MetricRule, series: TimeSeries, scraped: Mapping[tuple[str | None, str], set[float]]
+) -> list[Sample]:
+    """A series that appears while its exporter's others already run had been zero until then."""
+    first = series.samples[0][0]
+    earlier = [time for time in scraped.get(_exporter(series), ()) if time < first - SCRAPE_JITTER]
+    return [(max(earlier), 0.0), *series.samples] if rule.absent_is_zero and earlier else series.samples
+
+
+def _is_transient_label(label: str) -> bool:
+    """Prometheus renames a pod's labels to `exported_*` when they clash with those of the exporter's own pod."""
+    return label.removeprefix("exported_") in _VALUE_LABELS or label.startswith(("pod_", "container_", "label_"))
 
 
 def _is_change(rule: MetricRule, old: float, new: float) -> bool:

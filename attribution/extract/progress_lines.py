@@ -1,4 +1,4 @@
-"""From a line that a progress rule matched to a mark."""
+"""Turns the lines that progress rules match into progress points. Of millions of step lines, only some are parsed."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from math import inf, isfinite
 from msgspec import Struct, structs
 
 from attribution.evidence import SAVE_KINDS, ProgressKind, ProgressPoint
-from attribution.extract.line_plans import ROUTINE, exactness
+from attribution.extract.line_plans import ROUTINE_KINDS, rule_priority
 from attribution.extract.log_lines import is_quoted, whole_number
 from attribution.extract.matcher import CompiledRule
 from attribution.extract.scan_builder import ScanBuilder
@@ -16,7 +16,7 @@ from attribution.rule_schema import PROGRESS, Rule
 from attribution.times import Timestamp, find_stamp
 
 MAX_RUN_ID_LENGTH = 200
-LONGEST_TEXT = 500
+MAX_TEXT_LENGTH = 500
 
 _DURATION = re.compile(r"(?:(?:(\d{1,5}):)?(\d{1,2}):)?(\d{1,9}(?:\.\d{1,20})?)", re.ASCII)
 # Where a rule does not capture the loss, the step or the path, they are sought in the usual words.
@@ -37,13 +37,84 @@ _PATH = re.compile(
 )
 _NUMBERED_FOLDER = re.compile(r"/(\d{1,12})/?$")
 
-# Lines are kept this close to anything else that happened, and between at a stride that widens as they go on.
+# This many step lines are kept on each side of any other match. In between, the stride doubles as the run goes on.
 NEARBY_STEPS = 4
 STEPS_PER_DOUBLING = 200
-MOST_SERIES = 100
+MAX_SERIES = 100
 
 _NOT_LETTERS = bytes(set(range(256)) - set(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"))
 _BAR_TOTAL = re.compile(rb"/\d+ \[")
+
+
+class _LineSeries(Struct):
+    """Step lines with the same words. Each series is sampled apart, so a rare one keeps its first and last lines."""
+
+    count: int = 0
+    parse_until: int = NEARBY_STEPS
+    unparsed: list[tuple[bytes, int, Sequence[int], int]] = []  # each line's text, number, rules and ordinal
+
+
+class StepState(Struct):
+    lines: int = 0
+    steps: int = 0  # how many of the lines may be training steps
+    parsed_at: int = -1  # the value of `lines` when something else last happened
+    series: dict[bytes, _LineSeries] = {}
+
+
+class StepReader:
+    def __init__(self, rules: Sequence[CompiledRule], builder: ScanBuilder, state: StepState) -> None:
+        self.state = state
+        self._rules = rules
+        self._builder = builder
+        self._step_rules = {
+            index for index, compiled in enumerate(rules) if ROUTINE_KINDS.get(compiled.rule.emits) is ProgressKind.STEP
+        }
+
+    def add(self, line: bytes, number: int, rules: Sequence[int]) -> None:
+        state = self.state
+        state.lines += 1
+        if not self._step_rules.isdisjoint(rules):
+            state.steps += 1
+            self._builder.phase += 1
+        words = line.translate(None, _NOT_LETTERS)
+        if line.find(b"%|") >= 0 and (total := _BAR_TOTAL.search(line)):
+            words += total[0]
+        if (series := state.series.get(words)) is None:
+            words = words if len(state.series) < MAX_SERIES else repr(list(rules)).encode()
+            series = state.series.setdefault(words, _LineSeries())
+        count = series.count = series.count + 1
+        if count <= series.parse_until or count % (1 << (count // STEPS_PER_DOUBLING).bit_length()) == 0:
+            self._parse(line, number, rules, count)
+        else:
+            series.unparsed.append((line, number, rules, count))
+            del series.unparsed[:-NEARBY_STEPS]
+
+    def parse_nearby(self) -> None:
+        """Parse the latest step lines and the next few, because something else has happened here."""
+        state = self.state
+        if state.parsed_at == state.lines:
+            return
+        state.parsed_at = state.lines
+        for series in state.series.values():
+            for line in series.unparsed:
+                self._parse(*line)
+            series.unparsed, series.parse_until = [], series.count + NEARBY_STEPS
+
+    def _parse(self, line: bytes, number: int, rules: Sequence[int], ordinal: int) -> None:
+        text = line.decode(errors="replace")
+        for compiled, match in self._best_matches(text, rules):
+            captures = match.groupdict()
+            stamp = find_stamp(captures.get("time") or text[: match.start() + 1])
+            self._builder.add_point(parse_progress(compiled.rule, text, number, stamp, captures, ordinal))
+
+    def _best_matches(self, text: str, rules: Sequence[int]) -> Iterator[tuple[CompiledRule, re.Match[str]]]:
+        """At most one match for work and one for an ending, since a last message often shares a progress bar's line."""
+        found = set()
+        for compiled in sorted((self._rules[index] for index in rules), key=rule_priority):
+            ends = ROUTINE_KINDS[compiled.rule.emits] is ProgressKind.ENDED
+            if ends not in found and (match := compiled.search(text)) and not (ends and is_quoted(text, match.start())):
+                found.add(ends)
+                yield compiled, match
 
 
 def parse_progress(
@@ -56,24 +127,24 @@ def parse_progress(
     seconds = _duration(captures.get("seconds")) if milliseconds is None else milliseconds / 1000
     step, total = whole_number(captures.get("step")), whole_number(captures.get("total"))
     elapsed = _duration(captures.get("elapsed"))
-    mark = ProgressPoint(
+    point = ProgressPoint(
         kind, line, stamp, step, ordinal, seconds, elapsed, total, speaker=rule.speaker, logs_saves=rule.logs_saves
     )
     if kind is ProgressKind.STEP:
         lowered = text.lower()
         loss, epoch = _loss(captures.get("loss"), lowered), "epoch" in lowered and _EPOCH.search(lowered)
         return structs.replace(
-            mark,
+            point,
             loss=loss,
             counter=rule.id,
             batch=whole_number(captures.get("batch")),
             epoch=int(epoch[1]) if epoch else None,
-            text=text[-LONGEST_TEXT:] if loss == inf else "",
+            text=text[-MAX_TEXT_LENGTH:] if loss == inf else "",
         )
     if kind in SAVE_KINDS or kind is ProgressKind.LOADED:
         path = captures.get("path") or _path(text)
-        return structs.replace(mark, path=path, step=_checkpoint_step(text, path) if step is None else step)
-    return mark
+        return structs.replace(point, path=path, step=_checkpoint_step(text, path) if step is None else step)
+    return point
 
 
 @lru_cache(maxsize=1024)
@@ -102,83 +173,13 @@ def _path(text: str) -> str | None:
     named = [
         path for path in paths if re.search(r"[A-Za-z]{2}", path) and not re.search(r"\.py\b|(?:it|B)/s|s/it", path)
     ]
-    return max(named, key=lambda path: "/" in path)[:LONGEST_TEXT] if named else None
+    return max(named, key=lambda path: "/" in path)[:MAX_TEXT_LENGTH] if named else None
 
 
 def _checkpoint_step(text: str, path: str | None) -> int | None:
-    """The file's own name is believed first, then the line's words, then the folder above, which may name the run."""
+    """Look in the file's name first, then in the line, and last in the parent folder, which may be the run's name."""
     *folders, name = (path or "").rstrip("/").split("/")
     words = text.replace(path, "") if path else text
     stated = (_CHECKPOINT_STEP.search(part) for part in (name, words, *folders[-1:]))
     found = next(filter(None, stated), None) or _NUMBERED_FOLDER.search(path or "")
     return int(found[found.lastindex or 0]) if found else None
-
-
-class _Series(Struct):
-    """Lines with the same words. Each series is thinned apart, so that a rare one keeps its first and last lines."""
-
-    count: int = 0
-    parse_until: int = NEARBY_STEPS
-    unparsed: list[tuple[bytes, int, Sequence[int], int]] = []  # each line's text, number, rules and ordinal
-
-
-class StepState(Struct):
-    lines: int = 0
-    steps: int = 0  # of those, the lines that may be training steps
-    parsed_at: int = -1  # the value of `lines` when something else last happened
-    series: dict[bytes, _Series] = {}
-
-
-class StepReader:
-    def __init__(self, rules: Sequence[CompiledRule], findings: ScanBuilder, state: StepState) -> None:
-        self.state = state
-        self._rules = rules
-        self._findings = findings
-        self._step_rules = {
-            index for index, one in enumerate(rules) if ROUTINE.get(one.rule.emits) is ProgressKind.STEP
-        }
-
-    def add(self, line: bytes, number: int, rules: Sequence[int]) -> None:
-        state = self.state
-        state.lines += 1
-        if not self._step_rules.isdisjoint(rules):
-            state.steps += 1
-            self._findings.phase += 1
-        words = line.translate(None, _NOT_LETTERS)
-        if line.find(b"%|") >= 0 and (total := _BAR_TOTAL.search(line)):
-            words += total[0]
-        if (series := state.series.get(words)) is None:
-            words = words if len(state.series) < MOST_SERIES else repr(list(rules)).encode()
-            series = state.series.setdefault(words, _Series())
-        count = series.count = series.count + 1
-        if count <= series.parse_until or count % (1 << (count // STEPS_PER_DOUBLING).bit_length()) == 0:
-            self._parse(line, number, rules, count)
-        else:
-            series.unparsed.append((line, number, rules, count))
-            del series.unparsed[:-NEARBY_STEPS]
-
-    def parse_nearby(self) -> None:
-        state = self.state
-        if state.parsed_at == state.lines:
-            return
-        state.parsed_at = state.lines
-        for series in state.series.values():
-            for line in series.unparsed:
-                self._parse(*line)
-            series.unparsed, series.parse_until = [], series.count + NEARBY_STEPS
-
-    def _parse(self, line: bytes, number: int, rules: Sequence[int], ordinal: int) -> None:
-        text = line.decode(errors="replace")
-        for compiled, match in self._best_matches(text, rules):
-            captures = match.groupdict()
-            stamp = find_stamp(captures.get("time") or text[: match.start() + 1])
-            self._findings.add_mark(parse_progress(compiled.rule, text, number, stamp, captures, ordinal))
-
-    def _best_matches(self, text: str, rules: Sequence[int]) -> Iterator[tuple[CompiledRule, re.Match[str]]]:
-        """At most one sign of work and one of an end, since closing words are often glued to a progress bar."""
-        found = set()
-        for compiled in sorted((self._rules[index] for index in rules), key=exactness):
-            ends = ROUTINE[compiled.rule.emits] is ProgressKind.ENDED
-            if ends not in found and (match := compiled.search(text)) and not (ends and is_quoted(text, match.start())):
-                found.add(ends)
-                yield compiled, match

@@ -37,12 +37,12 @@ class AttemptScope(Struct, frozen=True, kw_only=True):
     end: float
     shifts: dict[str, int]  # by file: the seconds added to its times
     observation: ObservedProgress | None = None  # of a job that is running
-    # By file and node as written: the seconds by which a clock is taken to be behind, though no line proves it.
+    # By file and node as written: the seconds by which a clock is assumed to be behind, though no line proves it.
     clock_errors: Mapping[tuple[str, str | None], float] = {}
 
     @property
     def outputs(self) -> list[Evidence]:
-        return [one for one in self.evidence if one.scan.source is EvidenceSource.JOB]
+        return [item for item in self.evidence if item.scan.source is EvidenceSource.JOB]
 
 
 def scope_attempt(
@@ -54,19 +54,19 @@ def scope_attempt(
     observation: ObservedProgress | None = None,
     clock_errors: Mapping[tuple[str, str | None], float] | None = None,
 ) -> tuple[AttemptScope, list[Event]]:
-    evidence = sorted(evidence, key=lambda one: one.file)
+    evidence = sorted(evidence, key=lambda item: item.file)
     clock, places = clock_for(attempt, evidence, zone), Places(attempt, evidence)
     events = list(record_events(attempt, places, rules))
-    marks, shifts = {}, {}
-    for output in (one for one in evidence if one.scan.source is EvidenceSource.JOB):
-        own = OutputClock(clock, output.scan, attempt)
-        marks[output.file] = own.points
-        shifts[output.file] = own.shift
-        events += output_events(output, own, places, rules)
-    progress = TrainingProgress(marks)
+    points, shifts = {}, {}
+    for output in (item for item in evidence if item.scan.source is EvidenceSource.JOB):
+        output_clock = OutputClock(clock, output.scan, attempt)
+        points[output.file] = output_clock.points
+        shifts[output.file] = output_clock.shift
+        events += output_events(output, output_clock, places, rules)
+    progress = TrainingProgress(points)
     if observation and progress.trained and progress.last_time is None:
         progress.last_time = observation.alive_at
-    start, end = _window(attempt, events, progress)
+    start, end = _time_window(attempt, events, progress)
     scope = AttemptScope(
         attempt=attempt,
         evidence=evidence,
@@ -81,17 +81,53 @@ def scope_attempt(
         observation=observation,
         clock_errors=clock_errors or {},
     )
-    events = [_within(event, start, end) for event in events]
+    events = [_clamp_to_window(event, start, end) for event in events]
     events += (
-        event for one in evidence if one.scan.source is not EvidenceSource.JOB for event in _node_events(one, scope)
+        event for item in evidence if item.scan.source is not EvidenceSource.JOB for event in _node_events(item, scope)
     )
     return scope, sorted(events, key=chronological)
 
 
-def _window(attempt: AttemptRecord, events: Sequence[Event], progress: TrainingProgress) -> tuple[float, float]:
-    """Without a record, the output's own times give it, loosely: the first and last lines may be missing."""
+def inferred_event(
+    finding: str,
+    basis: Event,
+    scope: AttemptScope,
+    *,
+    nodes: Collection[str] = (),
+    ranks: Collection[int] = (),
+    line: RuleMatch | None = None,
+    **details: str,
+) -> Event:
+    """An event that no line states, but that follows from comparing many. It cites `line`, or else `basis`."""
+    symptom = scope.rules.findings[finding]
+    match = structs.replace(line or basis.match, rule=symptom.id.replace(".", "-").replace("_", "-"), count=1)
+    hosts = {*nodes, *filter(None, map(scope.places.node_of, ranks))}
+    return structs.replace(
+        basis,
+        symptom=symptom,
+        severity=Severity.FATAL,
+        match=match,
+        members=(match,),
+        details=details,
+        node=min(hosts, default=None),
+        rank=min(ranks, default=None),
+        nodes=frozenset(hosts),
+        ranks=frozenset(ranks),
+    )
+
+
+def still_running_event(scope: AttemptScope) -> Event:
+    """An event for the scheduler's report that the job had not ended when its output was last read."""
+    attempt, as_of = scope.attempt, scope.observation.as_of if scope.observation else None
+    text = f"Job {attempt.job} is {attempt.state or 'running'}"
+    event = record_event(attempt, scope.rules.findings["standstill"], text, as_of)
+    return event if as_of else structs.replace(event, earliest=scope.start, latest=scope.end)
+
+
+def _time_window(attempt: AttemptRecord, events: Sequence[Event], progress: TrainingProgress) -> tuple[float, float]:
+    """The attempt's start and end. Without a record they come from the output's times, with a margin."""
     times = [event.time for event in events if event.time is not None]
-    times += [mark.time for marks in progress.points.values() for mark in marks if mark.time is not None]
+    times += [point.time for points in progress.points.values() for point in points if point.time is not None]
     start = attempt.start.timestamp() if attempt.start else -inf
     if attempt.end:
         return start, attempt.end.timestamp()
@@ -100,7 +136,7 @@ def _window(attempt: AttemptRecord, events: Sequence[Event], progress: TrainingP
     return start, max(times) + LOOK_AHEAD if times and not attempt.state else inf
 
 
-def _within(event: Event, start: float, end: float) -> Event:
+def _clamp_to_window(event: Event, start: float, end: float) -> Event:
     if event.time is not None or (event.earliest > -inf and event.latest < inf):
         return event
     earliest = event.earliest if event.earliest > -inf else min(start, event.latest)
@@ -111,21 +147,28 @@ def _node_shifts(launches: Sequence[RuleMatch], scope: AttemptScope) -> dict[str
     """By node, the seconds by which its clock is off. A requeued job was launched more than once."""
     shifts: dict[str | None, list[int]] = defaultdict(list)
     for line in launches:
-        ours = line.details.get("job") in (scope.attempt.job, scope.attempt.raw_id)
-        if ours and line.stamp and line.stamp.basis is not TimeBasis.UTC and (time := scope.clock.resolve(line.stamp)):
+        is_this_job = line.details.get("job") in (scope.attempt.job, scope.attempt.raw_id)
+        if (
+            is_this_job
+            and line.stamp
+            and line.stamp.basis is not TimeBasis.UTC
+            and (time := scope.clock.resolve(line.stamp))
+        ):
             shifts[line.node].append(node_shift(time, scope.attempt))
-    alone = scope.attempt.number == 1 and scope.attempt.state not in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
-    return {node: min(found, key=abs) for node, found in shifts.items() if alone}
+    ran_once = scope.attempt.number == 1 and scope.attempt.state not in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+    return {node: min(found, key=abs) for node, found in shifts.items() if ran_once}
 
 
 def _node_events(evidence: Evidence, scope: AttemptScope) -> Iterator[Event]:
     places, attempt = scope.places, scope.attempt
     launch = scope.rules.findings["job_launched"].id
-    shifts = _node_shifts([one for one in evidence.scan.matches if one.symptom == launch], scope)
+    shifts = _node_shifts([match for match in evidence.scan.matches if match.symptom == launch], scope)
     # Nodes that share a log keep one zone, unless their own lines show otherwise.
     usual = mode(shifts.values()) if shifts else 0
     scope.shifts[evidence.file] = usual
-    for match in (one for one in evidence.scan.matches if one.symptom != launch):
+    for match in evidence.scan.matches:
+        if match.symptom == launch:
+            continue
         time = scope.clock.resolve(match.stamp, scope.progress.last_time)
         if time is not None and match.stamp and match.stamp.basis is not TimeBasis.UTC:
             time += shifts.get(match.node, usual)
@@ -155,39 +198,3 @@ def _node_events(evidence: Evidence, scope: AttemptScope) -> Iterator[Event]:
                 earliest=-inf if since is None else since,
                 latest=inf if time is None else time,
             )
-
-
-def inferred_event(
-    finding: str,
-    basis: Event,
-    scope: AttemptScope,
-    *,
-    nodes: Collection[str] = (),
-    ranks: Collection[int] = (),
-    line: RuleMatch | None = None,
-    **details: str,
-) -> Event:
-    """It cites one of the lines that it rests on: `line`, or else the first of `basis`."""
-    symptom = scope.rules.findings[finding]
-    match = structs.replace(line or basis.match, rule=symptom.id.replace(".", "-").replace("_", "-"), count=1)
-    hosts = {*nodes, *filter(None, map(scope.places.node_of, ranks))}
-    return structs.replace(
-        basis,
-        symptom=symptom,
-        severity=Severity.FATAL,
-        match=match,
-        members=(match,),
-        details=details,
-        node=min(hosts, default=None),
-        rank=min(ranks, default=None),
-        nodes=frozenset(hosts),
-        ranks=frozenset(ranks),
-    )
-
-
-def still_running_event(scope: AttemptScope) -> Event:
-    """The scheduler's word that the job had not ended when its output was last read."""
-    attempt, as_of = scope.attempt, scope.observation.as_of if scope.observation else None
-    text = f"Job {attempt.job} is {attempt.state or 'running'}"
-    event = record_event(attempt, scope.rules.findings["standstill"], text, as_of)
-    return event if as_of else structs.replace(event, earliest=scope.start, latest=scope.end)

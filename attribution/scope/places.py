@@ -1,4 +1,4 @@
-"""Who ran where: from a rank, a task, a pid, an address or a PCI id to a node and a global rank."""
+"""Where a job's processes ran: from a rank, a task, a pid, an address or a PCI id to a node and a global rank."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,9 +32,9 @@ def bus_key(device: str) -> tuple[int, int] | None:
 class Places:
     def __init__(self, attempt: AttemptRecord, evidence: Sequence[Evidence]) -> None:
         self._attempt = attempt
-        self._outputs = [one for one in evidence if one.scan.source is EvidenceSource.JOB]
+        self._outputs = [item.scan for item in evidence if item.scan.source is EvidenceSource.JOB]
         self._spellings: dict[str, str] = {}
-        self._placements = [placement for one in self._outputs for placement in one.scan.placements]
+        self._placements = [placement for scan in self._outputs for placement in scan.placements]
         self.world = max((placement.world or 0 for placement in self._placements), default=0)
         self._addresses: dict[str, str] = {}
         self._addresses = _unique((p.address, self.host(p.node)) for p in self._placements if p.address and p.node)
@@ -49,6 +49,9 @@ class Places:
             self._spellings[written] = self._resolve(written)
         return self._spellings[written]
 
+    def _matches(self) -> list[RuleMatch]:
+        return [match for scan in self._outputs for match in scan.matches]
+
     def _resolve(self, written: str) -> str:
         for spelling in host_spellings(written):
             if known := self._allocated.get(spelling) or self._addresses.get(spelling):
@@ -60,7 +63,7 @@ class Places:
         return {short_host(node): node for node in self._attempt.nodes}
 
     def hosts(self, written: str) -> list[str]:
-        """Slurm names several nodes in one word."""
+        """The nodes that a name stands for. It may be a Slurm host list."""
         if "[" in written or "," in written:
             with suppress(HostListError):
                 return [self.host(name) for name in expand_hosts(written)]
@@ -68,19 +71,19 @@ class Places:
 
     @cached_property
     def nodes(self) -> frozenset[str]:
-        """All that the job is known to have run on."""
-        speakers = {s.node for one in self._outputs for s in one.scan.matches} | {p.node for p in self._placements}
-        return frozenset([*self._attempt.nodes, *(host for name in speakers if name for host in self.hosts(name))])
+        """Every node that the job is known to have run on."""
+        named = {match.node for match in self._matches()} | {p.node for p in self._placements}
+        return frozenset([*self._attempt.nodes, *(host for name in named if name for host in self.hosts(name))])
 
     @cached_property
     def allocation(self) -> frozenset[str]:
-        """Empty unless the evidence names every node."""
+        """The job's nodes. Empty unless the evidence names them all."""
         if self._attempt.nodes:
             return frozenset(self._attempt.nodes)
         return frozenset(self._rank_nodes.values() if 0 < self.world <= len(self._rank_nodes) else ())
 
     def of(self, match: RuleMatch, path_host: str | None = None) -> Place:
-        """Where a line of job output was printed."""
+        """The node and the rank that printed a line of job output."""
         rank = match.rank
         if rank is not None and match.node is None and rank in self._rank_nodes:
             return self._rank_nodes[rank], rank
@@ -97,7 +100,7 @@ class Places:
         return node, rank
 
     def nodes_of(self, storm: Sequence[RuleMatch], path_host: str | None) -> set[str]:
-        """Where the ranks run whose complaints are folded into these lines."""
+        """The nodes of the further ranks whose errors are folded into these matches."""
         nodes = {self._rank_nodes.get(rank) for first in storm for _, rank, _ in first.others}
         if None in nodes:
             lines = (structs.replace(first, rank=rank, task=task) for first in storm for _, rank, task in first.others)
@@ -175,40 +178,40 @@ class Places:
         )
 
     @cached_property
-    def _labelled(self) -> list[Placement | RuleMatch]:
-        matches = [s for one in self._outputs for s in one.scan.matches]
+    def _lines_with_tasks(self) -> list[Placement | RuleMatch]:
+        matches = self._matches()
         lines: list[Placement | RuleMatch] = [
             *self._ranked,
             *(p for p in self._placements if p.rank is None),
             *matches,
-            *(Placement(line, rank=rank, task=task) for one in matches for line, rank, task in one.others),
+            *(Placement(line, rank=rank, task=task) for match in matches for line, rank, task in match.others),
         ]
         return [line for line in lines if line.task is not None]
 
     @cached_property
     def _tasks_are_ranks(self) -> bool:
         """srun starts either the ranks themselves, or one launcher on each node."""
-        pairs = {(line.task, line.rank) for line in self._labelled if line.rank is not None}
+        pairs = {(line.task, line.rank) for line in self._lines_with_tasks if line.rank is not None}
         return any(task for task, _ in pairs) and all(task == rank for task, rank in pairs)
 
     @cached_property
     def _task_nodes(self) -> dict[int, str]:
         known: dict[int, str] = {}
-        for line in self._labelled:
+        for line in self._lines_with_tasks:
             node = self.host(line.node) if line.node else self._rank_nodes.get(-1 if line.rank is None else line.rank)
             if node and line.task is not None:
                 known.setdefault(line.task, node)
-        for match in (s for one in self._outputs for s in one.scan.matches if s.node and "tasks" in s.details):
+        for match in (match for match in self._matches() if match.node and "tasks" in match.details):
             with suppress(HostListError):
                 tasks = expand_hosts(f"[{match.details['tasks']}]")
                 known |= dict.fromkeys(map(int, tasks), self.host(match.node or ""))
-        return self._by_slurms_default(known) | known
+        return self._default_task_nodes(known) | known
 
-    def _by_slurms_default(self, known: dict[int, str]) -> dict[int, str]:
-        """Tasks fill the nodes in order. That is assumed only when their number is clear and nothing says otherwise."""
+    def _default_task_nodes(self, known: dict[int, str]) -> dict[int, str]:
+        """Slurm fills the nodes in order. Assume so only if the task count is clear and no line disagrees."""
         nodes, gpus = self._attempt.nodes, self._attempt.gpus or 0
-        highest = max((line.task or 0 for line in self._labelled), default=0)
-        launchers = any(line.rank is not None and line.rank > (line.task or 0) for line in self._labelled)
+        highest = max((line.task or 0 for line in self._lines_with_tasks), default=0)
+        launchers = any(line.rank is not None and line.rank > (line.task or 0) for line in self._lines_with_tasks)
         if launchers and highest < len(nodes):
             tasks = len(nodes)
         elif self._tasks_are_ranks and self.world:
@@ -222,7 +225,7 @@ class Places:
 
 
 def _unique(pairs: Iterable[tuple[_Key, _Value]]) -> dict[_Key, _Value]:
-    """Only the keys that have one value."""
+    """A dictionary of the keys that have exactly one value."""
     values = defaultdict(set)
     for key, value in pairs:
         values[key].add(value)
