@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from attribution.cache import cache_key, read_cache, write_cache
+from attribution.encoding import detect_encoding
 from attribution.evidence import ProgressKind
 from attribution.rule_schema import (
     PLACEMENT,
@@ -167,7 +168,7 @@ def _parse(file: RuleFile) -> tuple[str, dict[str, Any]]:
     import tomllib  # only needed when the cache is cold
 
     try:
-        text = file.content.decode("utf-16" if file.content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = file.content.decode(detect_encoding(file.content)).removeprefix("\ufeff")
         document = tomllib.loads(text)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise RuleError(f"{file.name}: not valid TOML: {error}.") from error

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ingest.readers.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MIB
+from attribution.encoding import decode
+from ingest.readers.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from ingest.readers.results import UnreadableError
-from ingest.readers.streams import PROMPT, ByteStream, TextSample, decode, is_preamble
+from ingest.readers.streams import PROMPT, ByteStream, TextSample, is_preamble, read_whole
 
 T = TypeVar("T")
 
@@ -55,11 +56,7 @@ def object_lines(sample: TextSample) -> list[dict[str, Any]]:
 
 def read_document(stream: ByteStream, first_line: int) -> msgspec.Raw:
     """The document, checked but not yet decoded, so that a long list can be decoded an item at a time."""
-    data = stream.read(MAX_JSON_BYTES + 1)
-    if len(data) > MAX_JSON_BYTES:
-        raise UnreadableError(
-            f"the JSON is over {MAX_JSON_BYTES // MIB} MiB. Export a shorter period, or use sacct -P."
-        )
+    data = read_whole(stream, MAX_JSON_BYTES, "Export a shorter period, or use sacct -P.", "the JSON")
     data = data.split(b"\n", first_line - 1)[-1]
     body, _, last = data.rstrip().rpartition(b"\n")
     data = body if PROMPT.fullmatch(decode(last[:300])) else data

@@ -8,6 +8,7 @@ from typing import BinaryIO, cast
 
 from msgspec import Struct
 
+from attribution.encoding import NARROW_ENCODINGS, WIDE_ENCODINGS, decode, detect_encoding
 from attribution.extract.blocks import SeekableFile
 from attribution.masking import strip_escapes
 from ingest.readers.limits import MAX_RECORD_CHARACTERS, MIB
@@ -16,22 +17,9 @@ from ingest.readers.results import UnreadableError
 Fetch = Callable[[int], bytes]  # gives about as many bytes as asked for, and none only at the end
 
 SAMPLE_BYTES = 64 * 1024
+ENCODING_SAMPLE_BYTES = 4096
 MAX_PREAMBLE_LINES = 12
-WINDOWS_FALLBACK = "firstfault-windows-1252"
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-UNMARKED_ENCODINGS = (
-    (re.compile(rb"(?:[\t\n\r -~]\0\0\0){8}"), "utf-32-le"),
-    (re.compile(rb"(?:\0\0\0[\t\n\r -~]){8}"), "utf-32-be"),
-    (re.compile(rb"(?:[\t\n\r -~]\0){8}"), "utf-16-le"),
-    (re.compile(rb"(?:\0[\t\n\r -~]){8}"), "utf-16-be"),
-)
 # What comes along when output is copied from a terminal or a ticket: a shell's prompt, or Markdown's fence.
 PROMPT = re.compile(
     r"(?:\(\S{1,40}\)[ -])?(?:\[[^\]]{1,120}\] ?[$#]|\S{1,60}@\S{1,120} ?[$#%>]|[$%]|PS [^>]{1,120}>)(?: |$)"
@@ -87,15 +75,6 @@ class ByteStream(io.BufferedIOBase):
         self._held, self._position = b"".join(parts), 0
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(WINDOWS_FALLBACK, _as_windows_1252)
-
-
 class TextSample(Struct, frozen=True):
     """The start of a file."""
 
@@ -105,13 +84,14 @@ class TextSample(Struct, frozen=True):
 
 
 def as_utf8(stream: ByteStream) -> ByteStream:
-    """Transcodes UTF-16 and UTF-32. Anything else is handed on as it is."""
+    """Transcode UTF-16 and UTF-32, which the scanner cannot search. Any other file keeps its bytes."""
     head = stream.head(32)
-    encodings = [name for mark, name in BYTE_ORDER_MARKS if head.startswith(mark)]
-    encodings += [name for pattern, name in UNMARKED_ENCODINGS if pattern.match(head)]
-    if not encodings:
+    encoding = detect_encoding(head)
+    # Almost any two bytes are a character in UTF-16, so a binary file can pass for text with no byte order mark.
+    is_binary = encoding.endswith(("-le", "-be")) and not head.decode(encoding, "replace")[:8].isascii()
+    if encoding not in WIDE_ENCODINGS or is_binary:
         return stream
-    decoder = codecs.getincrementaldecoder(encodings[0])("replace")
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
 
     def fetch(size: int) -> bytes:
         while data := stream.read(max(size, SAMPLE_BYTES)):
@@ -122,15 +102,11 @@ def as_utf8(stream: ByteStream) -> ByteStream:
     return ByteStream(fetch)
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, with any byte that is not taken as Windows-1252."""
-    return data.decode("utf-8", WINDOWS_FALLBACK)
-
-
 def take_sample(stream: ByteStream, size: int = SAMPLE_BYTES) -> TextSample:
     head = stream.head(size + 1)
     whole = len(head) <= size
-    text = _clean_text(decode(head[:size]))
+    encoding = detect_encoding(head[:ENCODING_SAMPLE_BYTES], NARROW_ENCODINGS)
+    text = _clean_text(head[:size].decode(encoding, "replace"))
     lines = [line.rstrip("\r") for line in text.split(_line_end(head))]
     if len(lines) > 1 and not (whole and lines[-1]):
         lines.pop()
@@ -139,13 +115,25 @@ def take_sample(stream: ByteStream, size: int = SAMPLE_BYTES) -> TextSample:
 
 def read_lines(stream: ByteStream) -> Iterator[str]:
     """Every line, with its line end."""
-    reader = io.TextIOWrapper(stream.as_binary(), "utf-8", WINDOWS_FALLBACK, _line_end(stream.head(SAMPLE_BYTES)))
-    number = 0
-    while line := reader.readline(MAX_RECORD_CHARACTERS):
-        number += 1
-        if len(line) == MAX_RECORD_CHARACTERS:
-            raise UnreadableError(f"the line is longer than {MAX_RECORD_CHARACTERS // MIB} MiB.", number)
-        yield _clean_text(line)
+    line_end = _line_end(stream.head(SAMPLE_BYTES))
+    count, unfinished = 0, b""
+    while data := stream.read(SAMPLE_BYTES):
+        block = unfinished + data
+        if len(block) >= MAX_RECORD_CHARACTERS and line_end.encode() not in block[:MAX_RECORD_CHARACTERS]:
+            raise UnreadableError(f"the line is longer than {MAX_RECORD_CHARACTERS // MIB} MiB.", count + 1)
+        finished, last_end, unfinished = block.rpartition(line_end.encode())
+        lines = decode(finished + last_end).split(line_end)[:-1]
+        count += len(lines)
+        yield from [_clean_text(line + line_end) for line in lines]
+    if unfinished:
+        yield _clean_text(decode(unfinished))
+
+
+def read_whole(stream: ByteStream, limit: int, way_out: str, subject: str = "it") -> bytes:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise UnreadableError(f"{subject} is over {limit // MIB} MiB. {way_out}")
+    return data
 
 
 def is_preamble(lines: Sequence[str]) -> bool:

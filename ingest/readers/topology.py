@@ -8,12 +8,21 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
+from attribution.encoding import decode
 from attribution.hostlist import HostListError
 from attribution.topology import ComponentKind, TopologyComponent
 from ingest.readers.hosts import HostLists
-from ingest.readers.limits import MAX_YAML_BYTES, MIB
+from ingest.readers.limits import MAX_YAML_BYTES
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
-from ingest.readers.streams import MAX_PREAMBLE_LINES, PROMPT, ByteStream, TextSample, decode, is_preamble, read_lines
+from ingest.readers.streams import (
+    MAX_PREAMBLE_LINES,
+    PROMPT,
+    ByteStream,
+    TextSample,
+    is_preamble,
+    read_lines,
+    read_whole,
+)
 
 CONF_LINE = re.compile(r"\s*(?:SwitchName|BlockName|BlockSizes|AggregatedBlock)\s*=", re.I)
 SETTING = re.compile(r'(?<!\w)(\w+)\s*=\s*"?((?!\w+=)[^\s"]*)')
@@ -116,9 +125,7 @@ def _conf_parts(lines: Iterable[str], warnings: ReadWarnings) -> Iterator[_Defin
 def _load_yaml(stream: ByteStream) -> list[_Topology]:
     import yaml
 
-    data = stream.read(MAX_YAML_BYTES + 1)
-    if len(data) > MAX_YAML_BYTES:
-        raise UnreadableError(f"the YAML is over {MAX_YAML_BYTES // MIB} MiB. Write its nodes as ranges.")
+    data = read_whole(stream, MAX_YAML_BYTES, "Write its nodes as ranges.", "the YAML")
     text = "\n".join("" if PROMPT.match(line) else line for line in decode(data).split("\n"))
     try:
         # An alias can stand for a list of aliases, and so on without end. Slurm's own files have none.

@@ -50,7 +50,7 @@ def read_job_table(file: str, table: InputTable, zone: tzinfo, warnings: ReadWar
     from_sacct = not SACCT_KEYS.isdisjoint(table.keys)
     from_accounting = from_sacct and "end" in table.keys  # squeue's is END_TIME, and lies in the future
     above = RawJobRecord()
-    for line, cells in records.dates.settle(_repaired_rows(table, warnings), time_columns):
+    for line, cells in records.dates.learn_order(_repaired_rows(table, warnings), time_columns):
         cells.append("")
         record = RawJobRecord(*pick(cells))
         if record.job.endswith("+") and record.raw_id and "." not in record.job and record.raw_id[-1] != "+":

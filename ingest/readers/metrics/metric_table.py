@@ -10,7 +10,7 @@ from attribution.ruleset import RuleSet
 from ingest.readers.metrics.exposition import parse_selector
 from ingest.readers.metrics.series import MetricsFileBuilder, SeriesKey
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError, quoted
-from ingest.readers.tables.cells import DateParser, parse_number
+from ingest.readers.tables.cells import DateParser, is_count, parse_count, parse_number
 from ingest.readers.tables.table import InputTable, TableRow
 
 TIME_KEYS = ("time", "timestamp", "datetime", "date", "ts")
@@ -52,7 +52,7 @@ def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo
     name_at = table.find(*NAME_KEYS) if "value" in table.keys else None
     value_columns, label_columns = _columns(table, name_at)
     samples, dates = MetricsFileBuilder(file, warnings), DateParser(zone)
-    rows = dates.settle(_with_whole_times(table, time_at), [time_at])
+    rows = dates.learn_order(_with_whole_times(table, time_at), [time_at])
     first = list(islice(rows, SAMPLE_ROWS))
     decimal_comma = _has_decimal_commas([cells[at] for _, cells in first for at in value_columns], table.delimiter)
     spellings = {name.lower(): name for rule in rules.metrics for name in rule.names}
@@ -61,7 +61,9 @@ def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo
     @lru_cache(maxsize=1 << 16)
     def key_of(series: str, *label_cells: str) -> SeriesKey:
         name, own = _series(series)
-        labels = dict(zip(label_columns.values(), map(_without_fraction, label_cells), strict=True))
+        labels = {
+            label: _label_value(label, cell) for label, cell in zip(label_columns.values(), label_cells, strict=True)
+        }
         return samples.key(spellings.get(name.lower(), name), labels | own)
 
     for line, cells in chain(first, rows):
@@ -80,9 +82,11 @@ def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo
     return samples.reading("metric table", rules)
 
 
-def _without_fraction(label: str) -> str:
-    """A data frame saves GPU 0 as 0.0."""
-    return whole[1] if (whole := WHOLE.fullmatch(label)) else label
+def _label_value(label: str, cell: str) -> str:
+    """A data frame saves GPU 0 as 0.0, and a spreadsheet may save it as 0.00E+00."""
+    if label in ("gpu", "port") and is_count(cell):
+        return str(parse_count(cell))
+    return whole[1] if (whole := WHOLE.fullmatch(cell)) else cell
 
 
 @lru_cache(maxsize=4096)

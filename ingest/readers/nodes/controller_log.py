@@ -5,13 +5,14 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec import structs
 
+from attribution.encoding import decode
 from attribution.extract.log_lines import parse_node_line
 from attribution.masking import printable
 from attribution.times import EPOCH, TimeBasis, Timestamp
 from ingest.readers.nodes.builder import NodeFileBuilder
 from ingest.readers.nodes.records import OutageOrigin, OutageRecord, is_drained, is_out_of_service, parse_node_state
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError
-from ingest.readers.streams import ByteStream, decode
+from ingest.readers.streams import ByteStream
 
 MAX_LINE = 1 << 16  # one line lists all the nodes that stopped answering together
 DOWN, RETURNED = "DOWN", "RETURNED"

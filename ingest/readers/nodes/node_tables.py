@@ -103,7 +103,7 @@ def _records(
     """Each row by field. A field whose column is missing is empty."""
     places = {field: table.find(*keys) for field, keys in columns.items()}
     time_columns = [place for field in times if (place := places[field]) is not None]
-    for line, cells in facts.dates.settle(_repaired_rows(table, places.get("reason"), facts), time_columns):
+    for line, cells in facts.dates.learn_order(_repaired_rows(table, places.get("reason"), facts), time_columns):
         row = {field: "" if place is None else cells[place] for field, place in places.items()}
         if next(filter(None, cells), "").lower().rstrip(":") not in SUMS:
             yield line, row

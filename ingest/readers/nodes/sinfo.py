@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from attribution.encoding import decode
 from ingest.readers.nodes.builder import NodeFileBuilder, RawNodeStatus
 from ingest.readers.results import ParsedFile, ReadWarnings
 from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, is_preamble, read_lines
@@ -89,7 +90,7 @@ class SinfoPreamble(NamedTuple):
 
 def read_sinfo_preamble(first_bytes: bytes, zone: tzinfo) -> SinfoPreamble | None:
     """None if the bytes end before the header, which may itself be cut."""
-    lines = first_bytes.decode("utf-8-sig", errors="replace").splitlines()
+    lines = decode(first_bytes).removeprefix("\ufeff").splitlines()
     for index, line in enumerate(lines):
         if HEADER.fullmatch(line) and len(line.strip()) >= len("STATE"):
             above = lines[:index]

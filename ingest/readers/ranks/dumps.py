@@ -7,9 +7,7 @@ from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.masking import mask_secrets, printable
 from attribution.ranks.traces import Trace
-from ingest.readers.limits import MIB
-from ingest.readers.results import FileKind, ParsedFile, UnreadableError
-from ingest.readers.streams import ByteStream
+from ingest.readers.results import FileKind, ParsedFile
 
 MAX_NAME_LENGTH = 120
 
@@ -25,13 +23,6 @@ def parsed_dump(
         last_stamp=times[-1] if times else None,
     )
     return ParsedFile(kind=FileKind.DUMP, format=format, scan=scan, host=host, warnings=tuple(warnings))
-
-
-def read_whole(content: ByteStream, limit: int, way_out: str) -> bytes:
-    data = content.read(limit + 1)
-    if len(data) > limit:
-        raise UnreadableError(f"it is over {limit // MIB} MiB. {way_out}")
-    return data
 
 
 def safe_name(text: str) -> str:

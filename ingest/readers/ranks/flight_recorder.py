@@ -35,10 +35,10 @@ from ingest.readers.limits import (
     MAX_OPERATIONS_PER_RANK,
     MAX_PICKLE_BYTES,
 )
-from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
+from ingest.readers.ranks.dumps import parsed_dump, safe_name
 from ingest.readers.ranks.plain_pickle import load_plain
 from ingest.readers.results import ParsedFile, UnreadableError
-from ingest.readers.streams import ByteStream
+from ingest.readers.streams import ByteStream, read_whole
 
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Name = Annotated[str, Meta(max_length=1000)]

@@ -20,10 +20,10 @@ from attribution.ranks.traces import (
 )
 from attribution.times import TimeBasis, Timestamp
 from ingest.readers.limits import MAX_JSON_BYTES
-from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
+from ingest.readers.ranks.dumps import parsed_dump, safe_name
 from ingest.readers.ranks.flight_recorder import DEFAULT_GROUP, FlightDump, trace_of
 from ingest.readers.results import ParsedFile, UnreadableError
-from ingest.readers.streams import ByteStream
+from ingest.readers.streams import ByteStream, read_whole
 from ingest.storable import storable
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]

@@ -10,13 +10,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from attribution.encoding import decode
 from attribution.ranks.traces import MAX_RANKS, GroupStatus, Liveness, Trace
 from attribution.times import Timestamp, find_stamp
 from ingest.readers.json_documents import TOO_DEEP
 from ingest.readers.limits import MAX_JSON_BYTES, MAX_REPORT_BYTES
-from ingest.readers.ranks.dumps import parsed_dump, read_whole, safe_name
+from ingest.readers.ranks.dumps import parsed_dump, safe_name
 from ingest.readers.results import ParsedFile, UnreadableError
-from ingest.readers.streams import ByteStream, decode
+from ingest.readers.streams import ByteStream, read_whole
 
 SOURCE = "NCCL RAS"
 # Two that are alike show that nothing moves.

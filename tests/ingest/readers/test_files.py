@@ -125,7 +125,7 @@ def test_nesting_has_a_limit():
 
 
 def test_expansion_has_a_limit(monkeypatch):
-    monkeypatch.setattr(compression, "FREE_EXPANSION", 1 << 20)
+    monkeypatch.setattr(compression, "BASE_UNPACKED_BYTES", 1 << 20)
 
     with pytest.raises(UnreadableError, match="unpacks to more than 500 times its size"):
         unpacked(gzip.compress(b"\n" * (20 << 20)))

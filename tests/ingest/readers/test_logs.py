@@ -160,4 +160,6 @@ def test_the_readers_load_no_heavy_library_until_a_file_needs_it():
 
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
 
-    assert {"django", "openpyxl", "yaml", "dateutil", "prometheus_client", "tarfile"}.isdisjoint(loaded)
+    assert {"django", "openpyxl", "yaml", "dateutil", "prometheus_client", "tarfile", "babel", "chardet"}.isdisjoint(
+        loaded
+    )

@@ -106,3 +106,12 @@ def test_metrics_are_read_up_to_their_limits_and_no_further(monkeypatch, form, w
 
     monkeypatch.setattr(series, f"MAX_{what.upper()}", count - 1)
     assert f"more than {count - 1} {what}" in refusal(FOUR_SAMPLES[form])
+
+
+@pytest.mark.parametrize("gpu", ["3.0", "3.00E+00", "\uff13"])
+def test_a_gpus_number_is_one_label_however_it_is_written(gpu):
+    rows = [f"2026-02-27T14:4{n}:00,gpu-01,{cell},DCGM_FI_DEV_GPU_TEMP,60\n" for n, cell in enumerate(["3", gpu])]
+
+    [series] = read("time,node,gpu,metric,value\n" + "".join(rows)).series
+
+    assert (series.labels["gpu"], len(series.samples)) == ("3", 2)

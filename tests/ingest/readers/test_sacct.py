@@ -170,7 +170,7 @@ def test_output_that_gives_no_job_is_refused_with_the_cause(text, message):
 
 
 def test_the_host_lists_of_one_file_share_a_limit(monkeypatch):
-    monkeypatch.setattr(hosts, "FREE_HOSTS", 5000)
+    monkeypatch.setattr(hosts, "BASE_HOST_NAMES", 5000)
 
     assert "more than 5,000 names" in refusal("JobID|State|NodeList\n1|FAILED|a[1-4000]\n2|FAILED|b[1-4000]\n")
 
