@@ -14,9 +14,10 @@ from rest_framework.response import Response
 from attribution.hostlist import fold_hosts
 from ingest.models import Cluster
 from reliability.alerts.targets import ROUTED_SUB_DOMAINS, end_silence, remove_target, save_target, silence
+from reliability.filters import IdFilter
 from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadFleet, IsAdmin, principal_of
-from webapp.api.fields import IdFilter, masked
+from webapp.api.fields import masked
 from webapp.api.sources import TrialSerializer
 from webapp.notifications.targets import send_trial, service_at
 

@@ -10,6 +10,8 @@ from django.db import transaction
 from django.db.models import QuerySet, prefetch_related_objects
 from django.http import FileResponse, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.urls import reverse
+from django_filters.rest_framework import DjangoFilterBackend
+from django_filters.utils import translate_validation
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import serializers, status, viewsets
@@ -19,8 +21,9 @@ from rest_framework.fields import empty
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from attribution.enums import SubDomain
-from reliability.filters import INCIDENT_STATUSES, MAX_INCIDENT_TEXTS, UNASSIGNED, IncidentSearch
+from reliability.filters import (
+    IncidentFilter,
+)
 from reliability.incidents.similar import SimilarIncident, similar_incidents
 from reliability.models import Incident, Override
 from reliability.redaction import redact_incidents
@@ -33,7 +36,7 @@ from webapp.accounts.access import listed_incidents, own_attempts, own_incident_
 from webapp.accounts.links import site_address
 from webapp.accounts.models import User, reviewers
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, principal_of
-from webapp.api.fields import STORABLE_TIMES, IdField
+from webapp.api.fields import IdField
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.policies import AnyFormat, DescendingPagination
 from webapp.api.requests import validated
@@ -103,36 +106,8 @@ class SimilarSerializer(serializers.Serializer[SimilarIncident]):
     incident = IncidentSerializer()
 
 
-class IncidentQuery(serializers.Serializer[None]):
-    q = serializers.CharField(required=False, help_text="Words in its title, cause, ticket, nodes or jobs.")
-    thorough = serializers.BooleanField(
-        required=False,
-        help_text=f"Look for `q` in the texts of all, and not only of the newest {MAX_INCIDENT_TEXTS:,}.",
-    )
-    cluster = serializers.CharField(required=False)
-    status = serializers.ChoiceField(list(INCIDENT_STATUSES), required=False)
-    sub_domain = serializers.ChoiceField(list(map(str, SubDomain)), required=False)
-    cause = serializers.CharField(required=False)
-    node = serializers.CharField(required=False, help_text="This node was at fault.")
-    component = serializers.CharField(required=False)
-    assignee = serializers.CharField(required=False, help_text=f"A username, or {UNASSIGNED}.")
-    failures = serializers.BooleanField(required=False, help_text="Only those that MTBF counts.")
-    overlapping = serializers.BooleanField(required=False, help_text="Also those that began before `from` and went on.")
-    reviewed_as = serializers.CharField(
-        required=False, help_text="Reviewed, where the engine had said this sub-domain."
-    )
-    partition = serializers.CharField(required=False)
-    account = serializers.CharField(required=False)
-    user = serializers.CharField(required=False)
-    min_gpus = IdField(required=False)
-    max_gpus = IdField(required=False)
+class IncidentOrder(serializers.Serializer[None]):
     ordering = serializers.ChoiceField(["-gpu_hours_lost", "-start"], default="-gpu_hours_lost")
-
-    def get_fields(self) -> dict[str, Any]:
-        return super().get_fields() | {
-            name: serializers.DateTimeField(source=source, required=False, validators=STORABLE_TIMES)
-            for name, source in (("from", "start"), ("to", "end"))
-        }
 
 
 class OptionalFlag(serializers.BooleanField):
@@ -201,21 +176,28 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     permission_classes = [CanReviewOrReadOnly]
     content_negotiation_class = AnyFormat
     pagination_class = IncidentPages
-    filter_backends = []
+    filterset_class = IncidentFilter
 
     def get_queryset(self) -> QuerySet[Incident]:
         return visible_incidents(principal_of(self.request)).select_related("cluster", "assignee")
 
-    @extend_schema(parameters=[IncidentQuery])
+    @property
+    def filter_backends(self) -> Sequence[Any]:  # type: ignore[override]
+        """This is for the schema. `list` applies the filters itself, since it needs more of them than the rows."""
+        return [DjangoFilterBackend] if self.action == "list" else []
+
+    @extend_schema(parameters=[IncidentOrder])
     def list(self, request: Request) -> Response:
         """Costliest first."""
-        principal, given = principal_of(request), validated(IncidentQuery, request.query_params)
+        principal, query = principal_of(request), request.query_params
+        search = IncidentFilter(query, listed_incidents(principal), members=own_incident_attempts(principal))
+        if not search.is_valid():
+            raise translate_validation(search.errors)
+        order = validated(IncidentOrder, query)["ordering"].removeprefix("-")
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
-        order = given.pop("ordering").removeprefix("-")
         paginator = IncidentPages("start" if principal.is_limited else order)
-        found = IncidentSearch(**given).among(listed_incidents(principal), own_incident_attempts(principal))
-        response = paginator.get_paginated_response(self._shown(paginator.paginate_queryset(found.incidents, request)))
-        response.data["texts_from"] = found.texts_from
+        response = paginator.get_paginated_response(self._shown(paginator.paginate_queryset(search.qs, request)))
+        response.data["texts_from"] = search.texts_from
         return response
 
     @extend_schema(parameters=[FORMAT], responses={**TICKETS, 302: None})

@@ -17,17 +17,17 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from attribution.diagnosis import DiagnosisResult
-from attribution.enums import Confidence, Outcome, SubDomain
-from ingest.clusters import node_name
+from attribution.enums import SubDomain
 from ingest.fault_metrics import FaultMetrics, metrics_around
 from ingest.models import Attempt, Diagnosis
 from ingest.timelines import AttemptTimeline, timeline_of
+from reliability.filters import AttemptFilter
 from reliability.models import Verdict
 from reliability.review.overrides import confirm, override
 from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts
 from webapp.accounts.permissions import CanRead, CanReview, CanReviewOrReadOnly, principal_of
-from webapp.api.fields import IdFilter, MaskingSerializer, masked, window_filters
+from webapp.api.fields import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.policies import DescendingPagination, IdPagination
 from webapp.api.schema import DiagnosisField, schema_of
@@ -81,25 +81,6 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
     class Meta:
         model = Diagnosis
         fields = ["id", "created_at", "diagnosis", "logs"]
-
-
-class AttemptFilter(window_filters("when", "It ended, or else started, then or later. The latest come first.")):  # type: ignore[misc]
-    cluster = filters.CharFilter("cluster__name")
-    outcome = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Outcome])
-    sub_domain = filters.ChoiceFilter("verdict__sub_domain", choices=[(word.value, word.value) for word in SubDomain])
-    cause = filters.CharFilter("verdict__cause")
-    overridden = filters.BooleanFilter("verdict__overridden")
-    engine_changed = filters.BooleanFilter("verdict__engine_changed")
-    incident = IdFilter("verdict__grouping__incident")
-    confidence = filters.ChoiceFilter(choices=[(word.value, word.value) for word in Confidence])
-    node = filters.CharFilter(method="on_node", help_text="It ran on this node.")
-
-    class Meta:
-        model = Attempt
-        fields = ["job", "user", "account", "partition"]
-
-    def on_node(self, attempts: QuerySet[Attempt], _: str, node: str) -> QuerySet[Attempt]:
-        return attempts.filter(nodes__name=node_name(node))
 
 
 class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):

@@ -26,7 +26,7 @@ from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
-from reliability.filters import matching_nodes
+from reliability.filters import NodeNameFilter, choices_of, matching_nodes
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
@@ -43,16 +43,13 @@ class NodeGpus(Struct):
 
 class NodeFilter(filters.FilterSet):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
-    name = filters.CharFilter(method="named")
+    name = NodeNameFilter()
     rack = filters.CharFilter()
-    block = filters.CharFilter(method="by_standing")
-    status = filters.ChoiceFilter(choices=[(word.value, word.value) for word in NodeStatus], method="by_standing")
-    q = filters.CharFilter(method="by_standing", help_text="A host list, a part of a name, or a GPU's UUID or serial.")
+    block = filters.CharFilter(method="by_summary")
+    status = filters.ChoiceFilter(choices=choices_of(NodeStatus), method="by_summary")
+    q = filters.CharFilter(method="by_summary", help_text="A host list, a part of a name, or a GPU's UUID or serial.")
 
-    def named(self, nodes: QuerySet[Node], _: str, name: str) -> QuerySet[Node]:
-        return nodes.filter(name=node_name(name))
-
-    def by_standing(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
+    def by_summary(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
         all_of = node_summaries(nodes, with_blocks=field != "status", with_failures=False)
         found = matching_nodes(all_of, value) if field == "q" else [n for n in all_of if getattr(n, field) == value]
         return nodes.filter(pk__among=[node.id for node in found])
@@ -76,7 +73,6 @@ class NodeViewSet(viewsets.GenericViewSet[Node]):
 
     queryset = machines().select_related("cluster")
     permission_classes = [CanReadFleet]
-    filter_backends = [filters.DjangoFilterBackend]
     filterset_class = NodeFilter
 
     @extend_schema(responses={200: schema_of(NodeSummary)}, filters=True)

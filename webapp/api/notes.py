@@ -11,11 +11,12 @@ from rest_framework.serializers import BaseSerializer
 
 from ingest.clusters import node_name
 from ingest.models import Attempt, Node, Stream
+from reliability.filters import IdFilter, SubjectFilter, window_filters
 from reliability.models import AuditEntry, Incident, Note
 from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
 from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
-from webapp.api.fields import IdField, IdFilter, window_filters
+from webapp.api.fields import IdField
 
 
 class NoteSerializer(serializers.ModelSerializer[Note]):
@@ -50,17 +51,7 @@ def _subject(given: dict[str, Any]) -> NoteSubject:
     return found
 
 
-class AboutFilter(filters.FilterSet):  # type: ignore[misc]
-    cluster = filters.CharFilter("cluster__name")
-    incident = IdFilter()
-    attempt = IdFilter()
-    node = filters.CharFilter(method="on_node")
-
-    def on_node(self, rows: QuerySet[Note], _: str, node: str) -> QuerySet[Note]:
-        return rows.filter(node__name=node_name(node))
-
-
-class NoteFilter(AboutFilter):
+class NoteFilter(SubjectFilter):
     log = IdFilter("stream")
     line = IdFilter()
 
@@ -100,7 +91,7 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         ]
 
 
-class AuditFilter(AboutFilter, window_filters("at", "Included.")):  # type: ignore[misc]
+class AuditFilter(SubjectFilter, window_filters("at", "Included.")):  # type: ignore[misc]
     outage = IdFilter()
     actor = filters.CharFilter()
     action = filters.CharFilter()

@@ -1,11 +1,8 @@
 """Outages, what reviewers do to them, and the patterns that class them."""
 
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any, TypeVar
 
-from django.db.models import QuerySet
-from django.utils import timezone
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
@@ -14,16 +11,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from attribution.masking import sanitize
-from ingest.clusters import node_name
 from ingest.models import Cluster, NodeState
-from reliability import filters as search
+from reliability.filters import OutageFilter, node_states_during
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
 from reliability.outages.classifier import built_in_patterns
 from reliability.outages.site_patterns import delete_pattern, save_pattern
 from reliability.review.validation import MAX_TEXT_LENGTH
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
-from webapp.api.fields import IdField, IdFilter, window_filters
+from webapp.api.fields import IdField
 from webapp.api.policies import IdPagination
 from webapp.api.requests import validated
 
@@ -87,32 +83,6 @@ class OutageCorrectionSerializer(OutageChangeSerializer):
     outage_reason = serializers.CharField(default="", allow_blank=True, help_text="In place of the recorded one.")
 
 
-class OutageFilter(window_filters("start", "It lasted beyond this.", method="not_over")):  # type: ignore[misc]
-    cluster = filters.CharFilter("cluster__name")
-    node = filters.CharFilter(method="on_node")
-    kind = filters.ChoiceFilter(choices=Outage.Kind.choices)
-    incident = IdFilter()
-    q = filters.CharFilter(method="searched", help_text="A host list, or words of the reason.")
-    current = filters.BooleanFilter(method="at_present", help_text="The node is in it now.")
-    reviewed = filters.BooleanFilter(method="by_review", help_text="A reviewer added, corrected or reclassified it.")
-
-    def on_node(self, outages: QuerySet[Outage], _: str, node: str) -> QuerySet[Outage]:
-        return outages.filter(node__name=node_name(node))
-
-    def searched(self, outages: QuerySet[Outage], _: str, text: str) -> QuerySet[Outage]:
-        return search.searched(outages, text)
-
-    def at_present(self, outages: QuerySet[Outage], _: str, wanted: bool) -> QuerySet[Outage]:
-        current = Outage.objects.at(timezone.now())
-        return outages & current if wanted else outages.exclude(pk__in=current)
-
-    def by_review(self, outages: QuerySet[Outage], _: str, wanted: bool) -> QuerySet[Outage]:
-        return search.reviewed(outages, wanted)
-
-    def not_over(self, outages: QuerySet[Outage], _: str, time: datetime) -> QuerySet[Outage]:
-        return search.not_over_by(outages, time)
-
-
 def _change(serializer: type[serializers.Serializer[None]], code: int = status.HTTP_200_OK) -> Callable[[Call], Call]:
     return extend_schema(request=serializer, responses={code: OutageSerializer(many=True)}, filters=False)
 
@@ -123,7 +93,6 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     queryset = Outage.objects.select_related("cluster", "node", "override")
     serializer_class = OutageSerializer
     permission_classes = [CanReviewOrReadFleet]
-    filter_backends = [filters.DjangoFilterBackend]
     filterset_class = OutageFilter
 
     @property
@@ -168,7 +137,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     @action(detail=True)
     def records(self, request: Request, pk: str) -> Response:
         """What files said of the node while it was out."""
-        return Response(OutageRecordSerializer(search.node_states_during(self.get_object()), many=True).data)
+        return Response(OutageRecordSerializer(node_states_during(self.get_object()), many=True).data)
 
     def _standing(self, ids: list[int], code: int = status.HTTP_200_OK) -> Response:
         return Response(OutageSerializer(self.get_queryset().filter(pk__in=ids).order_by("pk"), many=True).data, code)
@@ -209,7 +178,6 @@ class ReasonPatternViewSet(viewsets.ModelViewSet[ReasonPattern]):
     queryset = ReasonPattern.objects.select_related("cluster")
     serializer_class = ReasonPatternSerializer
     permission_classes = [CanReviewOrReadFleet]
-    filter_backends = [filters.DjangoFilterBackend]
     filterset_class = ReasonPatternFilter
     http_method_names = ["get", "post", "patch", "delete", "head", "options"]
 

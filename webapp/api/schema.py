@@ -1,6 +1,7 @@
 """What drf-spectacular cannot work out for the OpenAPI schema."""
 
 import re
+from functools import cache
 from threading import Lock
 from typing import Any
 
@@ -11,6 +12,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from attribution.diagnosis import DiagnosisResult
+from reliability.filters import IdFilter
 
 REFERENCE = "#/components/schemas/{name}"
 _STRUCTS: dict[str, type[msgspec.Struct]] = {}
@@ -21,6 +23,8 @@ _RENAMED = {
 }
 
 _ONE_AT_A_TIME = Lock()
+
+extend_schema_field(int)(IdFilter)
 
 
 def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
@@ -62,7 +66,16 @@ def mend_nullable_links(result: dict[str, Any], **_: object) -> dict[str, Any]:
 
 
 class SchemaGenerator(generators.SchemaGenerator):
+    def get_schema(self, request: Any = None, public: bool = False) -> Any:
+        return _served_schema() if request else super().get_schema(request, public)  # type: ignore[no-untyped-call]
+
     def parse(self, input_request: Any, public: bool) -> Any:
         # drf-spectacular loads its extensions on first use, and two threads that do so at once crash.
         with _ONE_AT_A_TIME:
             return super().parse(input_request, public)  # type: ignore[no-untyped-call]
+
+
+@cache
+def _served_schema() -> Any:
+    """The schema takes a second to make, and is the same for every caller."""
+    return SchemaGenerator().get_schema(public=True)  # type: ignore[no-untyped-call]

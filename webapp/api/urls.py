@@ -14,6 +14,7 @@ from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, No
 from webapp.api.notes import AuditViewSet, NoteViewSet
 from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
+from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
 from webapp.api.reliability import NodeAdviceView, ReliabilityView, RunViewSet
 from webapp.api.reports import ReportScheduleView, ReportViewSet
@@ -39,6 +40,8 @@ router.register("reports", ReportViewSet, basename="api-report")
 router.register("alert-targets", AlertTargetViewSet, basename="api-alert-target")
 router.register("silences", SilenceViewSet, basename="api-silence")
 router.register("messages", MessageViewSet, basename="api-message")
+router.register("people", PeopleViewSet, basename="api-person")
+router.register("tokens", TokenViewSet, basename="api-token")
 router.register("uploads", UploadViewSet, basename="api-upload")
 
 calls = [

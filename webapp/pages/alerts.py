@@ -8,7 +8,6 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import path
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
@@ -81,12 +80,6 @@ def stop_silence(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect("alerts")
 
 
-urlpatterns = [
-    path("alerts/", alerts_page, name="alerts"),
-    path("alerts/silences/<int:pk>/end/", stop_silence, name="end-silence"),
-]
-
-
 class TargetForm(forms.ModelForm[AlertTarget]):
     url = forms.CharField(label="URL", widget=forms.PasswordInput({"autocomplete": "new-password"}))
     events = forms.MultipleChoiceField(
@@ -154,11 +147,3 @@ def delete_target(request: HttpRequest, pk: int) -> HttpResponse:
     remove_target(principal_of(request), target)
     messages.success(request, f"Removed {target}.")
     return redirect("settings-alerts")
-
-
-target_urlpatterns = [
-    path("settings/alerts/", targets_page, name="settings-alerts"),
-    path("settings/alerts/new/", target_page, name="new-target"),
-    path("settings/alerts/<int:pk>/", target_page, name="settings-target"),
-    path("settings/alerts/<int:pk>/remove/", delete_target, name="remove-target"),
-]

@@ -21,7 +21,7 @@ from more_itertools import chunked
 
 from attribution.masking import mask_secrets, sanitize
 
-RowT = TypeVar("Row")
+RowT = TypeVar("RowT")
 Columns = Mapping[str, Callable[[RowT], object]]
 
 BATCH_SIZE = 1000

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib import messages
@@ -18,7 +18,7 @@ from more_itertools import chunked
 from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole, SubDomain
 from ingest.models import Attempt, Cluster
-from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentSearch
+from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentFilter, choices_of
 from reliability.incidents.similar import similar_incidents
 from reliability.models import Incident, NodeFault
 from reliability.redaction import redact_incidents
@@ -35,27 +35,23 @@ from webapp.accounts.models import Principal, reviewers
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages import incident_forms
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
-from webapp.pages.filters import MOST_COUNTED, MomentField, search_field, with_cluster_spelled, zone_of
+from webapp.pages.filters import (
+    MOST_COUNTED,
+    CheckboxField,
+    MomentField,
+    PageFilter,
+    hidden_choice_field,
+    search_field,
+    select_field,
+)
 from webapp.pages.forms import ChangeForm
 from webapp.pages.labels import Chip
 from webapp.pages.notes import LineKey, notes_by_line
 from webapp.pagination import page_of
 
 ORDERS = {"": "gpu_hours_lost", "newest": "start"}
-MORE = (
-    "from",
-    "to",
-    "cause",
-    "node",
-    "component",
-    "partition",
-    "account",
-    "user",
-    "min_gpus",
-    "max_gpus",
-    "reviewed_as",
-)
-
+PLAIN_FILTERS = ("cause", "node", "component", "partition", "account", "user", "min_gpus", "max_gpus")
+MORE_FILTERS = ("from", "to", *PLAIN_FILTERS, "reviewed_as")
 STATUS_NAMES = {"follow_up": "Follow-up due"}
 COLUMNS = {
     **attributes("id", cluster="cluster.name", start_utc="start", end_utc="end"),
@@ -72,63 +68,39 @@ MOST_LISTED = 100
 MOST_LINKED_NODES = 4
 
 
-def _select(label: str, choices: Sequence[tuple[str, str]]) -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, required=False, choices=choices, widget=forms.Select({"aria-label": label}))
+class IncidentPageFilter(PageFilter, IncidentFilter):
+    plain, facet = PLAIN_FILTERS, "sub_domain"
 
-
-def _hidden(choices: Sequence[str]) -> forms.ChoiceField:
-    return forms.ChoiceField(required=False, choices=[(name, name) for name in choices], widget=forms.HiddenInput)
-
-
-class IncidentFilters(forms.Form):
-    q = search_field("Fault, node, job, user or ticket")
-    status = _hidden(list(INCIDENT_STATUSES))
-    sub_domain = _hidden(list(SubDomain))
-    order = _select("Order", [("", "Costliest first"), ("newest", "Newest first")])
-    failures = forms.BooleanField(label="Failures only", required=False, widget=forms.CheckboxInput({"value": "true"}))
-    overlapping = forms.BooleanField(label="Going on", required=False, widget=forms.CheckboxInput({"value": "true"}))
-    reviewed_as = _select("Reviewed; the engine said", [("", ""), *((name, name) for name in SubDomain)])
-    thorough = forms.BooleanField(required=False)
-    cause = forms.CharField(required=False)
-    node = forms.CharField(label="Node at fault", required=False)
-    component = forms.CharField(label="Shared part", required=False)
-    partition = forms.CharField(required=False)
-    account = forms.CharField(required=False)
-    user = forms.CharField(required=False)
-    min_gpus = forms.IntegerField(label="Job of at least (GPUs)", required=False, min_value=0, max_value=10**9)
-    max_gpus = forms.IntegerField(label="Job of at most (GPUs)", required=False, min_value=0, max_value=10**9)
-
-    def __init__(self, query: QueryDict, clusters: Sequence[Cluster], people: Sequence[str]) -> None:
-        super().__init__(with_cluster_spelled(query, clusters))
-        self.zone = zone_of(clusters, query.get("cluster"))
-        names = dict.fromkeys(filter(None, [*people, query.get("assignee", "").replace("\0", "")]))
-        names.pop(UNASSIGNED, None)
-        self.fields |= {
-            "cluster": _select("Cluster", [("", "All clusters"), *((each.name, each.name) for each in clusters)]),
-            "assignee": _select(
-                "Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *((n, n) for n in names)]
-            ),
-            "from": MomentField("Going on from" if query.get("overlapping") else "Began from", self.zone),
+    def page_fields(self) -> dict[str, forms.Field]:
+        # The address may name somebody who is no longer a reviewer.
+        people = dict.fromkeys(
+            [*(person.username for person in reviewers()), self.data.get("assignee", "").replace("\0", "")]
+        )
+        assignees = choices_of(name for name in people if name not in ("", UNASSIGNED))
+        return {
+            "q": search_field("Fault, node, job, user or ticket"),
+            "status": hidden_choice_field(INCIDENT_STATUSES),
+            "sub_domain": hidden_choice_field(SubDomain),
+            "order": select_field("Order", [("", "Costliest first"), ("newest", "Newest first")]),
+            "failures": CheckboxField("Failures only"),
+            "overlapping": CheckboxField("Going on"),
+            "reviewed_as": select_field("Reviewed; the engine said", [("", ""), *choices_of(SubDomain)]),
+            "thorough": CheckboxField(),
+            "cluster": self.cluster_field(),
+            "assignee": select_field("Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *assignees]),
+            "from": MomentField("Going on from" if self.data.get("overlapping") else "Began from", self.zone),
             "to": MomentField("Began before", self.zone),
         }
 
     def more(self) -> list[forms.BoundField]:
-        return [self[name] for name in MORE]
+        return [self.form[name] for name in MORE_FILTERS]
 
     def in_use(self) -> list[forms.BoundField]:
-        """Those of the folded filters that narrow the list."""
-        return [self[name] for name in (*MORE, "failures") if self.data.get(name)]
+        """The filters under "More filters" that have a value."""
+        return [self.form[name] for name in (*MORE_FILTERS, "failures") if self.data.get(name)]
 
     def narrows(self) -> bool:
-        return any(self.data.get(name) for name in self.fields if name not in ("status", "order", "thorough"))
-
-    def search(self) -> IncidentSearch:
-        chosen = dict(self.cleaned_data)
-        del chosen["order"]
-        return IncidentSearch(start=chosen.pop("from"), end=chosen.pop("to"), **chosen)
-
-    def order_field(self) -> str:
-        return ORDERS[cast(str, self.cleaned_data.get("order", ""))]
+        return any(self.data.get(name) for name in self.form.fields if name not in ("status", "order", "thorough"))
 
 
 class StatusTab(NamedTuple):
@@ -143,39 +115,34 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
         # The bare address is the work that waits. A link with filters, as from a chart, shows every status.
         request.GET = QueryDict("status=unresolved")
     principal = principal_of(request)
-    clusters, people = list(Cluster.objects.all()), list(reviewers())
-    form = IncidentFilters(request.GET, clusters, [person.username for person in people])
-    visible = listed_incidents(principal)
-    search = form.search() if form.is_valid() else IncidentSearch()
-    # The sub-domains are counted before one is chosen.
-    found, texts_from = replace(search, sub_domain="", thorough=search.thorough or wants_csv(request)).among(
-        visible if form.is_valid() else visible.none(), own_incident_attempts(principal)
-    )
-    incidents = found.filter(sub_domain=search.sub_domain) if search.sub_domain else found
+    clusters, visible = list(Cluster.objects.all()), listed_incidents(principal)
+    filters = IncidentPageFilter(request.GET, visible, clusters, members=own_incident_attempts(principal))
+    form, chosen_sub_domain, incidents = filters.form, filters.value_of("sub_domain"), filters.by_facet(filters.qs)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
-    own, order = own_attempts(principal), "start" if principal.is_limited else form.order_field()
+    own, order = own_attempts(principal), "start" if principal.is_limited else ORDERS[filters.value_of("order")]
     if wants_csv(request) and form.is_valid():
-        return csv_response("incidents", COLUMNS, _narrowed(incidents.order_by(f"-{order}", "-pk"), own))
-    rows = list(found.values_list("pk", "sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
+        return csv_response("incidents", COLUMNS, _redacted(incidents.order_by(f"-{order}", "-pk"), own))
+    rows = list(filters.qs.values_list("pk", "sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
     counts, counted = Counter(sub_domain for _, sub_domain, _ in rows), len(rows) <= MOST_COUNTED
-    chosen = {pk: cost for pk, sub_domain, cost in rows if search.sub_domain in ("", sub_domain)}
+    chosen = {pk: cost for pk, sub_domain, cost in rows if chosen_sub_domain in ("", sub_domain)}
     listed = Incident.objects.filter(pk__among=chosen) if counted else incidents
     page = page_of(_with_names(listed), order, request.GET)
     redact_incidents(page.items, own)
     context = {
+        "filters": filters,
         "form": form,
         "clusters": clusters,
-        "status": search.status or "all",
+        "status": filters.value_of("status") or "all",
         "statuses": [StatusTab(name, STATUS_NAMES.get(name, name.capitalize())) for name in INCIDENT_STATUSES],
         "chips": [
             Chip(name, counts[name] if counted else None)
             for name in SubDomain
-            if counts[name] or not counted or name == search.sub_domain
+            if counts[name] or not counted or name == chosen_sub_domain
         ],
         "total": len(chosen) if counted else None,
         "total_cost": sum(chosen.values()),
         "page": page,
-        "texts_from": texts_from,
+        "texts_from": filters.texts_from,
         "dearest": max((incident.gpu_hours_lost for incident in page.items), default=0),
         "has_any": bool(page.items) or visible.exists(),
     }
@@ -186,7 +153,7 @@ def _with_names(incidents: QuerySet[Incident]) -> QuerySet[Incident]:
     return incidents.prefetch_related("cluster", "assignee").defer("action")
 
 
-def _narrowed(incidents: QuerySet[Incident], own: QuerySet[Attempt] | None) -> Iterator[Incident]:
+def _redacted(incidents: QuerySet[Incident], own: QuerySet[Attempt] | None) -> Iterator[Incident]:
     for some in chunked(_with_names(incidents).iterator(BATCH_SIZE), BATCH_SIZE):
         redact_incidents(some, own)
         yield from some

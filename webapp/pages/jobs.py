@@ -1,18 +1,19 @@
 """The list of jobs, and the page of one attempt with its verdict and evidence."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time, tzinfo
+from datetime import date, datetime, time
 from itertools import zip_longest
 from typing import Any
 from urllib.parse import urlencode
 
 from django import forms
-from django.db.models import Count, F, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.db.models import Count, F
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
+from django_filters import CharFilter, DateFilter
 
 from attribution.diagnosis import MISSING, DiagnosisResult, Milestone
 from attribution.enums import EvidenceRole, EvidenceSource, Outcome, SubDomain
@@ -27,7 +28,7 @@ from ingest.models import Attempt, Cluster, Diagnosis
 from ingest.outbox.entries import active_entries
 from ingest.rules import current_rules
 from ingest.timelines import timeline_of
-from reliability.filters import ran_on, search_jobs
+from reliability.filters import AttemptFilter, Rows, attempt_ids_on, search_jobs
 from reliability.models import Verdict
 from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
@@ -37,7 +38,14 @@ from webapp.charts.comparisons import lateness_chart, metric_panel
 from webapp.charts.lanes import lanes_chart
 from webapp.charts.phases import attempts_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import MOST_COUNTED, search_field, with_cluster_spelled, zone_of
+from webapp.pages.filters import (
+    MOST_COUNTED,
+    CheckboxField,
+    PageFilter,
+    hidden_choice_field,
+    search_field,
+    select_field,
+)
 from webapp.pages.labels import Chip, source_name, sub_domain_name
 from webapp.pages.notes import notes_by_line
 from webapp.pages.rank_grid import rank_grid
@@ -45,12 +53,7 @@ from webapp.pages.trail import Trail, arrange_trail
 from webapp.pagination import page_of
 
 READING = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
-MORE = ("user", "account", "partition", "node", "cause", "incident", "since", "until")
-EXACT = {
-    **{name: name for name in ("outcome", "user", "account", "partition")},
-    **{name: f"verdict__{name}" for name in ("cause", "incident", "overridden")},
-}
-
+MORE_FILTERS = ("user", "account", "partition", "node", "cause", "incident", "since", "until", "overridden")
 MAX_DIAGNOSES = 8
 
 MOST_LISTED = 50
@@ -70,65 +73,47 @@ COLUMNS = {
 }
 
 
-def _day(label: str) -> forms.DateField:
-    return forms.DateField(label=label, required=False, widget=forms.DateInput({"type": "date"}))
+class JobPageFilter(PageFilter, AttemptFilter):
+    plain, facet = ("user", "account", "partition", "cause", "incident"), "sub_domain"
 
+    # The page goes by time, and its query plans need these two without the joins that the API's filters make.
+    cluster = CharFilter(method="by_cluster")
+    node = CharFilter(method="by_node")
+    since = DateFilter(method="by_day")
+    until = DateFilter(method="by_day")
 
-class JobFilters(forms.Form):
-    q = search_field("Job id, name, user, node or words of the verdict")
-    cluster = forms.ChoiceField(required=False, widget=forms.Select({"aria-label": "Cluster"}))
-    outcome = forms.ChoiceField(
-        required=False,
-        choices=[("", "Any outcome"), *((outcome.value, outcome.capitalize()) for outcome in Outcome)],
-        widget=forms.Select({"aria-label": "Outcome"}),
-    )
-    sub_domain = forms.ChoiceField(
-        required=False, choices=[(name.value, name.value) for name in SubDomain], widget=forms.HiddenInput
-    )
-    user = forms.CharField(required=False)
-    account = forms.CharField(required=False)
-    partition = forms.CharField(required=False)
-    node = forms.CharField(label="Ran on node", required=False)
-    cause = forms.CharField(required=False)
-    incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
-    overridden = forms.BooleanField(label="Only overridden", required=False)
-    thorough = forms.BooleanField(required=False)
-    since = _day("From")
-    until = _day("To")
+    def page_fields(self) -> dict[str, forms.Field]:
+        outcomes = [("", "Any outcome"), *((outcome.value, outcome.capitalize()) for outcome in Outcome)]
+        return {
+            "q": search_field("Job id, name, user, node or words of the verdict"),
+            "cluster": self.cluster_field(),
+            "outcome": select_field("Outcome", outcomes),
+            "sub_domain": hidden_choice_field(SubDomain),
+            "node": forms.CharField(label="Ran on node", required=False),
+            "overridden": CheckboxField("Only overridden"),
+            "thorough": CheckboxField(),
+            "since": forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"})),
+            "until": forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"})),
+        }
 
-    def __init__(self, query: QueryDict, clusters: Sequence[Cluster]) -> None:
-        super().__init__(with_cluster_spelled(query, clusters))
-        self.clusters = {cluster.name: cluster for cluster in clusters}
-        self.zone = zone_of(clusters, query.get("cluster"))
-        choice: Any = self.fields["cluster"]
-        choice.choices = [("", "All clusters"), *((cluster.name, cluster.name) for cluster in clusters)]
+    def by_cluster(self, attempts: Rows, *_: str) -> Rows:
+        return attempts.filter(cluster=self.named_cluster)
+
+    def by_node(self, attempts: Rows, _: str, node: str) -> Rows:
+        return attempts.filter(pk__in=attempt_ids_on(node))
+
+    def by_day(self, attempts: Rows, name: str, day: date) -> Rows:
+        # The first and last days of the calendar overflow when moved to UTC.
+        day = min(max(day, date(1970, 1, 1)), date(9000, 1, 1))
+        if name == "since":
+            return attempts.filter(when__gte=datetime.combine(day, time.min, self.zone))
+        return attempts.filter(when__lte=datetime.combine(day, time.max, self.zone))
 
     def more(self) -> list[forms.BoundField]:
-        return [self[name] for name in (*MORE, "overridden")]
+        return [self.form[name] for name in MORE_FILTERS]
 
     def uses_more(self) -> bool:
         return any(field.value() for field in self.more())
-
-    def narrow(self, attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
-        """By everything but the words, and the sub-domain, whose choices are counted first."""
-        if not self.is_valid():
-            return attempts.none()
-        chosen = {name: value for name, value in self.cleaned_data.items() if value}
-        attempts = attempts.filter(**{by: chosen[name] for name, by in EXACT.items() if name in chosen})
-        if "cluster" in chosen:
-            attempts = attempts.filter(cluster=self.clusters[chosen["cluster"]])
-        if "node" in chosen:
-            attempts = attempts.filter(pk__in=ran_on(chosen["node"]))
-        if "since" in chosen:
-            attempts = attempts.filter(when__gte=_instant(chosen["since"], time.min, self.zone))
-        if "until" in chosen:
-            attempts = attempts.filter(when__lte=_instant(chosen["until"], time.max, self.zone))
-        return attempts
-
-
-def _instant(day: date, at: time, zone: tzinfo) -> datetime:
-    # The first and last days of the calendar overflow when moved to UTC.
-    return datetime.combine(min(max(day, date(1970, 1, 1)), date(9000, 1, 1)), at, zone)
 
 
 @for_viewers
@@ -136,23 +121,21 @@ def _instant(day: date, at: time, zone: tzinfo) -> datetime:
 def job_list(request: HttpRequest) -> HttpResponseBase:
     principal = principal_of(request)
     clusters = list(Cluster.objects.all())
-    form = JobFilters(request.GET, clusters)
-    attempts = form.narrow(visible_attempts(principal))
-
-    thorough = form.cleaned_data.get("thorough") or wants_csv(request)
-    attempts, texts_from = search_jobs(attempts, form.cleaned_data.get("q", ""), thorough=thorough)
+    filters = JobPageFilter(request.GET, visible_attempts(principal), clusters)
+    form, sub_domain = filters.form, filters.value_of("sub_domain")
+    attempts, texts_from = search_jobs(filters.qs, filters.value_of("q"), thorough=filters.value_of("thorough"))
 
     counted = not attempts[MOST_COUNTED:].exists()
     counts = Counter(dict(attempts.values_list("verdict__sub_domain").annotate(Count("pk"))) if counted else {})
-    if sub_domain := form.cleaned_data.get("sub_domain"):
-        attempts = attempts.filter(verdict__sub_domain=sub_domain)
+    attempts = filters.by_facet(attempts)
     # The two times are equal. The verdict's is the one in the indexes by sub-domain and cause, which omit `none`.
-    by_verdict = {sub_domain, form.cleaned_data.get("cause")} - {None, "", SubDomain.NONE}
+    by_verdict = {sub_domain, filters.value_of("cause")} - {"", SubDomain.NONE}
     attempts = attempts.annotate(listed_at=F("verdict__when" if by_verdict else "when"))
     attempts = attempts.select_related("cluster", "verdict__override").defer("record_json")
     if wants_csv(request) and form.is_valid():
         return csv_response("jobs", COLUMNS, attempts.order_by("-listed_at", "-pk"))
     context = {
+        "filters": filters,
         "form": form,
         "filtered": form.has_changed(),
         "clusters": clusters,

@@ -29,7 +29,7 @@ from reliability.nodes.status import Grouping, NodeStatus, NodeSummary, fleet_ma
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.charts.histories import history_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import MomentField, fleet_context, search_field
+from webapp.pages.filters import MomentField, fleet_context, hidden_choice_field, search_field, select_field
 from webapp.pages.forms import errors_as_messages
 from webapp.pages.labels import NODE_STATUS_BADGES, FilterChoice
 from webapp.pages.outages import AddOutageForm
@@ -62,19 +62,11 @@ PLANNED = {"fault": False, "planned": True}
 
 class NodeFilters(forms.Form):
     q = search_field("Name, host list, rack, reason, or a GPU's UUID or serial")
-    order = forms.ChoiceField(
-        required=False,
-        choices=[
-            ("", "Trouble first"),
-            ("name", "By name"),
-            ("failures", "Most failures"),
-            ("recent", "Latest failure"),
-        ],
-        widget=forms.Select({"aria-label": "Order"}),
+    order = select_field(
+        "Order",
+        [("", "Trouble first"), ("name", "By name"), ("failures", "Most failures"), ("recent", "Latest failure")],
     )
-    status = forms.ChoiceField(
-        required=False, choices=[(s.value, s.value) for s in NodeStatus], widget=forms.HiddenInput
-    )
+    status = hidden_choice_field(NodeStatus)
     rack, block, name = (forms.CharField(required=False, widget=forms.HiddenInput) for _ in range(3))
 
 

@@ -12,17 +12,18 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
+from django_filters import CharFilter
 
 from ingest.models import Attempt, Node, Stream
 from reliability.audit import Actor
-from reliability.filters import words_of
+from reliability.filters import MAX_ID, IdFilter, Rows, SubjectFilter, words_of
 from reliability.models import Incident, Note
 from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
 from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import search_field
+from webapp.pages.filters import PageFilter, search_field
 from webapp.pages.forms import ChangeForm, errors_as_messages, return_address, submit, text_field
 from webapp.pagination import page_of
 
@@ -96,21 +97,28 @@ def notes_by_line(
     return {place: LineNotes(notes[place], forms.get(place)) for place in places if notes.get(place) or place in forms}
 
 
-class AuditFilters(forms.Form):
-    q = search_field("Who, what or why")
-    incident, attempt, node = (forms.IntegerField(required=False, widget=forms.HiddenInput) for _ in SUBJECTS)
+class AuditPageFilter(PageFilter, SubjectFilter):
+    node = IdFilter()  # the page shows all clusters, in which a name may repeat
+    q = CharFilter(method="search")
+
+    def page_fields(self) -> dict[str, forms.Field]:
+        subjects = {
+            name: forms.IntegerField(required=False, min_value=1, max_value=MAX_ID, widget=forms.HiddenInput)
+            for name in SUBJECTS
+        }
+        return {"q": search_field("Who, what or why"), **subjects}
+
+    def search(self, entries: Rows, _: str, text: str) -> Rows:
+        for word in words_of(text):
+            entries = entries.filter(Q(actor__icontains=word) | Q(summary__icontains=word) | Q(reason__icontains=word))
+        return entries
 
 
 @for_viewers
 @require_safe
 def audit_page(request: HttpRequest) -> HttpResponseBase:
-    form = AuditFilters(request.GET)
-    entries = visible_audit(principal_of(request)).select_related("cluster", "node")
-    entries = entries if form.is_valid() else entries.none()
-    chosen = form.cleaned_data
-    entries = entries.filter(**{f"{name}__pk": chosen[name] for name in SUBJECTS if chosen.get(name)})
-    for word in words_of(chosen.get("q", "")):
-        entries = entries.filter(Q(actor__icontains=word) | Q(summary__icontains=word) | Q(reason__icontains=word))
-    if wants_csv(request) and form.is_valid():
-        return csv_response("audit", AUDIT_COLUMNS, entries.order_by("-pk"))
-    return render(request, "review/audit_page.html", {"form": form, "page": page_of(entries, "at", request.GET)})
+    filters = AuditPageFilter(request.GET, visible_audit(principal_of(request)).select_related("cluster", "node"))
+    if wants_csv(request) and filters.is_valid():
+        return csv_response("audit", AUDIT_COLUMNS, filters.qs.order_by("-pk"))
+    context = {"form": filters.form, "page": page_of(filters.qs, "at", request.GET)}
+    return render(request, "review/audit_page.html", context)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, tzinfo
-from typing import Any
+from datetime import datetime
+from typing import Any, cast
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
@@ -17,19 +17,33 @@ from django.views.decorators.http import require_POST, require_safe
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
-from reliability import filters
 from reliability.audit import Actor
+from reliability.filters import OutageFilter, Rows, node_states_during
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
 from reliability.outages.classifier import built_in_patterns
 from reliability.outages.site_patterns import FIELDS, delete_pattern, save_pattern
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import MOST_COUNTED, MomentField, fleet_context, search_field
+from webapp.pages.filters import (
+    MOST_COUNTED,
+    MomentField,
+    PageFilter,
+    fleet_context,
+    hidden_choice_field,
+    search_field,
+    select_field,
+)
 from webapp.pages.forms import ChangeForm, return_address, submit, text_field
 from webapp.pages.labels import OUTAGE_KIND_BADGES, FilterChoice, sub_domain_name
 from webapp.pagination import page_of
 
+SHOW_CHOICES = [
+    ("", "Past and present"),
+    ("current", "Out now"),
+    ("coming", "Still to come"),
+    ("reviewed", "Changed by reviewers"),
+]
 KIND_CHOICES = [
     ("fault", "Fault: counts for MTBF and MTTR"),
     ("planned", "Planned: maintenance"),
@@ -177,63 +191,43 @@ def change_outages(request: HttpRequest, verb: str) -> HttpResponse:
     return submit(request, OUTAGE_FORMS[verb](request.POST, outages))
 
 
-class OutageFilters(forms.Form):
-    q = search_field("Node, host list or words of the reason")
-    show = forms.ChoiceField(
-        required=False,
-        choices=[
-            ("", "Past and present"),
-            ("current", "Out now"),
-            ("coming", "Still to come"),
-            ("reviewed", "Changed by reviewers"),
-        ],
-        widget=forms.Select({"aria-label": "Which outages"}),
-    )
-    kind = forms.ChoiceField(required=False, choices=Outage.Kind.choices, widget=forms.HiddenInput)
+class OutagePageFilter(PageFilter, OutageFilter):
+    facet = "kind"
 
-    def __init__(self, query: QueryDict, zone: tzinfo) -> None:
-        super().__init__(query)
-        self.fields |= {"from": MomentField("From", zone), "to": MomentField("To", zone)}
+    def page_fields(self) -> dict[str, forms.Field]:
+        return {
+            "q": search_field("Node, host list or words of the reason"),
+            "show": select_field("Which outages", SHOW_CHOICES),
+            "kind": hidden_choice_field(Outage.Kind),
+            "from": MomentField("From", self.zone),
+            "to": MomentField("To", self.zone),
+        }
+
+    def filter_queryset(self, rows: Rows) -> Rows:
+        outages, show, now = super().filter_queryset(rows), self.value_of("show"), timezone.now()
+        if show in ("current", "reviewed"):
+            return cast(Rows, self.filters[show].filter(outages, True))
+        return outages.filter(start__gt=now) if show == "coming" else outages.filter(start__lte=now)
 
     def period(self) -> list[forms.BoundField]:
-        return [self["from"], self["to"]]
-
-    def narrow(self, outages: QuerySet[Outage]) -> QuerySet[Outage]:
-        """By everything but the kind, whose choices are counted first."""
-        if not self.is_valid():
-            return outages.none()
-        chosen, now = self.cleaned_data, timezone.now()
-        match chosen["show"]:
-            case "current":
-                outages = outages & Outage.objects.at(now)
-            case "coming":
-                outages = outages.filter(start__gt=now)
-            case "reviewed":
-                outages = filters.reviewed(outages)
-            case _:
-                outages = outages.filter(start__lte=now)
-        outages = filters.searched(outages, chosen["q"]) if chosen["q"] else outages
-        outages = filters.not_over_by(outages, chosen["from"]) if chosen["from"] else outages
-        return outages.filter(start__lt=chosen["to"]) if chosen["to"] else outages
+        return [self.form["from"], self.form["to"]]
 
 
 @for_fleet_viewers
 @require_safe
 def outage_list(request: HttpRequest) -> HttpResponseBase:
     frame = fleet_context(request)
-    form = OutageFilters(request.GET, frame.cluster.zone if frame.cluster else UTC)
     known = Outage.objects.filter(cluster=frame.cluster)
-    outages = form.narrow(known)
-    counts = Counter(outages.values_list("kind", flat=True)[: MOST_COUNTED + 1])
+    filters = OutagePageFilter(request.GET, known, [frame.cluster] if frame.cluster else [])
+    counts = Counter(filters.qs.values_list("kind", flat=True)[: MOST_COUNTED + 1])
     counted = counts.total() <= MOST_COUNTED
-    if kind := form.cleaned_data.get("kind"):
-        outages = outages.filter(kind=kind)
-    outages = outages.select_related("node", "cluster", "override")
-    if wants_csv(request) and form.is_valid():
+    outages = filters.by_facet(filters.qs).select_related("node", "cluster", "override")
+    if wants_csv(request) and filters.is_valid():
         return csv_response("outages", COLUMNS, outages.order_by("-start", "-pk"))
     context = {
         **frame._asdict(),
-        "form": form,
+        "filters": filters,
+        "form": filters.form,
         "now": timezone.now(),
         "has_any": known.exists(),
         "choices": [
@@ -254,7 +248,7 @@ def outage_page(request: HttpRequest, pk: int) -> HttpResponse:
         "outage": outage,
         "zone": outage.cluster.zone,
         "now": timezone.now(),
-        "records": filters.node_states_during(outage),
+        "records": node_states_during(outage),
         "entries": list(outage.audit.order_by("-pk")[:MOST_ENTRIES]),
         "query": f"node={outage.node_id}",
         "dialogs": [OUTAGE_FORMS[verb](None, [outage]) for verb in verbs],

@@ -7,7 +7,6 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import path
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
@@ -146,14 +145,3 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "deliveries": report.messages.select_related("target").order_by("pk"),
     }
     return render(request, "reports/detail.html", context, status=status)
-
-
-urlpatterns = [
-    path("reports/", report_list, name="reports"),
-    path("reports/draft/", draft_report, name="draft-report"),
-    path("reports/schedule/<int:pk>/", change_schedule, name="report-schedule"),
-    path("reports/<int:pk>/", report_page, name="report"),
-    path("reports/<int:pk>/change/", change_report, name="change-report"),
-    path("reports/<int:pk>/reissue/", reissue_report, name="reissue-report"),
-    path("reports/<int:pk>/discard/", discard_report, name="discard-report"),
-]

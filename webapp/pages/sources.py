@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import path
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
@@ -121,10 +120,3 @@ def disconnect(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     remove_and_audit(principal_of(request), source)
     messages.success(request, f"Disconnected {source}. The evidence that it gave stays.")
     return redirect("settings-sources")
-
-
-urlpatterns = [
-    path("settings/sources/", sources_page, name="settings-sources"),
-    path("settings/sources/<int:pk>/<slug:kind>/", source_page, name="settings-source"),
-    path("settings/sources/<int:pk>/<slug:kind>/remove/", disconnect, name="remove-source"),
-]

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from django import template
+from django.forms import Form
 from django.template.defaultfilters import pluralize
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -21,7 +22,6 @@ from reliability.review.notes import EvidenceLine
 from reliability.review.overrides import known_causes
 from webapp.accounts.access import visible_audit, visible_notes, visible_override
 from webapp.accounts.permissions import principal_of
-from webapp.pages.incidents import IncidentFilters
 from webapp.pages.notes import NoteForm
 from webapp.pages.overrides import VERDICT_FORMS
 from webapp.pages.templatetags.console import cause_name, icon, shown
@@ -116,7 +116,7 @@ def amount(value: float) -> str:
 
 
 @register.filter
-def filter_in_words(form: IncidentFilters, name: str) -> str:
+def filter_in_words(form: Form, name: str) -> str:
     value = form.cleaned_data.get(name)
     if name == "failures":
         return str(form[name].label)
