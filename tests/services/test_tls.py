@@ -10,7 +10,7 @@ import pytest
 from tests.services.site import COMMAND, wait_for
 from tests.webapp.cli.running import folder_of
 from tests.webapp.pages.evidence import lost_gpu
-from webapp.cli.commands.serve import own_names
+from webapp.cli.serve import server_host_names
 from webapp.processes import web
 from webapp.tls import CertificateError, certificate_in
 
@@ -62,7 +62,7 @@ def test_a_server_answers_only_to_its_own_names(monkeypatch, bind, address, name
     monkeypatch.setattr(socket, "gethostname", lambda: "head")
     monkeypatch.setattr(socket, "getfqdn", lambda: "head.example.org")
 
-    assert own_names(bind, address) == names
+    assert server_host_names(bind, address) == names
 
 
 def test_it_also_answers_to_the_address_on_which_a_request_came_in(settings, monkeypatch):

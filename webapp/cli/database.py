@@ -1,4 +1,4 @@
-"""Starting Django for a command."""
+"""What the commands that use the database share: starting Django, and finding the rules and the clusters."""
 
 import os
 from collections.abc import Iterator
@@ -38,20 +38,10 @@ def open_database() -> None:
     import webapp.celery  # noqa: F401  (tasks go to the configured broker)
 
     if command := click.get_current_context(silent=True):
-        command.with_resource(_failing_in_words())
+        command.with_resource(_database_errors_as_messages())
 
 
-@contextmanager
-def _failing_in_words() -> Iterator[None]:
-    from django.db import OperationalError
-
-    try:
-        yield
-    except OperationalError as error:
-        raise click.ClickException(f"The database failed: {error}. Run the command again when it works.") from error
-
-
-def rules_in_force() -> "RuleSet":
+def effective_rules() -> "RuleSet":
     from attribution.ruleset import RuleError
     from ingest.rules import current_rules
 
@@ -62,10 +52,10 @@ def rules_in_force() -> "RuleSet":
 
 
 def rules_for_history() -> "RuleSet":
-    """For a command that diagnoses stored jobs again, and so could undo what the site's rules have said."""
+    """The rules for diagnosing stored jobs again, which must not undo what the site's rules have found."""
     from ingest.rules import unloaded_rule
 
-    rules = rules_in_force()
+    rules = effective_rules()
     if rule := unloaded_rule():
         raise click.ClickException(
             printable(f"Stored diagnoses rest on the site's rule {rule}, which this instance has not loaded. ")
@@ -85,7 +75,7 @@ def load_site_rules(folder: Path) -> "RuleSet":
 
 
 def has_database() -> bool:
-    """Whether there is an instance to ask, without making one."""
+    """Whether a database exists. Asking does not create one."""
     try:
         return bool(os.environ.get("FIRSTFAULT_DATABASE_URL")) or (data_folder() / DATABASE).exists()
     except OSError:
@@ -102,11 +92,27 @@ def cluster_named(name: str) -> "Cluster":
     raise click.ClickException(printable(f"There is no cluster named {name}. {known}"))
 
 
-def clusters_chosen(name: str | None) -> list["Cluster"]:
-    """The one that `--cluster` names, or else all."""
+def selected_clusters(name: str | None) -> list["Cluster"]:
+    """The cluster that `--cluster` names, or else all clusters."""
     from ingest.models import Cluster
 
     return list(Cluster.objects.all()) if name is None else [cluster_named(name)]
+
+
+def update_figures(cluster: "Cluster") -> None:
+    """Run, in this process, the tasks that bring the cluster's figures up to date."""
+    from django.db.models import Q
+
+    from ingest.outbox.entries import retry_failed
+    from ingest.outbox.inline import run_until
+    from reliability.backlog import HISTORY_TASKS
+
+    diagnosing = Q(task__in=["ingest.tasks.diagnose_jobs", "ingest.tasks.apply_node_logs"])
+    own = (HISTORY_TASKS | diagnosing) & Q(cluster=cluster)
+    retry_failed(cluster.outbox.filter(HISTORY_TASKS))
+    run_until(lambda: not cluster.outbox.filter(own).exclude(due_at=None).exists(), own)
+    if failed := cluster.outbox.filter(HISTORY_TASKS, due_at=None).first():
+        raise click.ClickException(f"{cluster}: its history could not be worked out again: {failed.error}")
 
 
 def _migrate() -> None:
@@ -118,7 +124,7 @@ def _migrate() -> None:
 
     try:
         if connection.vendor == "postgresql":
-            # The file lock does not reach other machines. Closing the connection releases this one.
+            # The file lock does not reach other machines. Closing the connection releases the advisory lock.
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_lock(hashtext('firstfault.migrate'))")
         executor = MigrationExecutor(connection)
@@ -135,3 +141,13 @@ def _migrate() -> None:
     finally:
         if not connection.in_atomic_block:
             connection.close()
+
+
+@contextmanager
+def _database_errors_as_messages() -> Iterator[None]:
+    from django.db import OperationalError
+
+    try:
+        yield
+    except OperationalError as error:
+        raise click.ClickException(f"The database failed: {error}. Run the command again when it works.") from error

@@ -27,7 +27,13 @@ def test_a_wrong_start_says_what_to_change(words, message):
     assert (result.exit_code != 0, message in " ".join(result.output.split())) == (True, True)
 
 
-def test_collectors_load_no_django():
-    code = "import sys, webapp.cli.collect.slurm, webapp.cli.collect.node; sys.exit('django' in sys.modules)"
+def test_the_node_and_slurm_collectors_load_no_django_and_no_scipy():
+    code = (
+        "import sys, webapp.cli.main, webapp.cli.collect\n"
+        "import ingest.collectors.node, ingest.collectors.slurm.collector, ingest.collectors.slurm.nodes\n"
+        "print(*sys.modules)"
+    )
 
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+    assert {"django", "celery", "scipy", "kubernetes"} & set(loaded) == set()

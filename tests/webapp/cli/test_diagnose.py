@@ -94,7 +94,7 @@ def test_it_needs_no_django(evidence):
 
 def test_a_terminal_is_shown_progress_once_there_is_a_wait(evidence):
     terminal, ours = os.openpty()
-    setup = "import webapp.cli.progress as bar; bar.PATIENCE_SECONDS = 0"
+    setup = "import webapp.cli.diagnose as bar; bar.PROGRESS_DELAY_SECONDS = 0"
     diagnose_after(setup, evidence / "syslog", stdout=subprocess.PIPE, stderr=ours)
     os.close(ours)
 

@@ -11,14 +11,14 @@ from tests.ingest.sending import queue
 from tests.webapp.cli.running import folder_of, run
 from tests.webapp.pages.evidence import lost_gpu, traceback
 from webapp.accounts.tokens import create_token
-from webapp.cli.importing import remote
+from webapp.cli import imports
 
 
 @pytest.fixture
 def server(live_server, monkeypatch):
     """The work is done whenever the command waits."""
     monkeypatch.setenv("FIRSTFAULT_TOKEN", create_token("test", "admin")[1])
-    monkeypatch.setattr(remote, "sleep", lambda seconds: run_due_tasks())
+    monkeypatch.setattr(imports, "sleep", lambda seconds: run_due_tasks())
     return live_server.url
 
 
@@ -116,14 +116,14 @@ def test_a_missing_or_wrong_token_is_named_even_for_a_large_file(server, tmp_pat
 
 def test_a_log_that_grows_while_it_is_sent_arrives_as_it_was(server, tmp_path, monkeypatch):
     log = folder_of({"slurm-7.out": "loading\n"}, tmp_path) / "slurm-7.out"
-    read = remote._Snapshot.read
+    read = imports._FixedLengthFile.read
 
     def read_after_the_job_wrote_more(*args):
         with log.open("a") as file:
             file.write("more\n")
         return read(*args)
 
-    monkeypatch.setattr(remote._Snapshot, "read", read_after_the_job_wrote_more)
+    monkeypatch.setattr(imports._FixedLengthFile, "read", read_after_the_job_wrote_more)
     run("import", log, "--cluster", "eu", "--server", server)
 
     assert Stream.objects.get().size == len("loading\n")

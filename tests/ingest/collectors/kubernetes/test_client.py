@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from tests.ingest.collectors.kubernetes.lab import kubeconfig
 from tests.ingest.sources.stand_ins import StandIn
-from webapp.cli.collect.kubernetes import command
+from webapp.cli.collect import collect_kubernetes
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_the_command_must_be_told_which_cluster(servers, tmp_path, monkeypatch):
     given, other = servers
     monkeypatch.setenv("KUBECONFIG", str(write(tmp_path, {"server": other.url})))
 
-    result = CliRunner().invoke(command, ["--server", given.url, "--cluster", "a", "--once"])
+    result = CliRunner().invoke(collect_kubernetes, ["--server", given.url, "--cluster", "a", "--once"])
 
     assert (result.exit_code, other.requests) == (2, [])
     assert "either --kubeconfig FILE, or --in-cluster" in result.output
