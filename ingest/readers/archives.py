@@ -16,7 +16,7 @@ from ingest.readers.streams import ByteStream
 
 TAR_BUFFER = 64 * 1024
 TAR_HEADER = re.compile(rb".{124}(?P<size>[0-7]{11}).{21}(?P<type>.).{100}ustar.*", re.S)
-EXTENSION_TYPES = b"xgXLK"  # of headers that only add to the next one
+EXTENSION_TYPES = b"xgXLK"  # header types that only extend the next header
 SMALL_MEMBER = 8 * 1024
 ZIP_ENCRYPTED = 0x1
 ZIP_LINK = 0o12  # the file type in a member's Unix mode
@@ -27,15 +27,15 @@ LINK_NOT_FOLLOWED = "it is a link, and links in archives are not followed."
 class ArchiveMember(Struct, frozen=True):
     path: str
     size: int
-    content: ByteStream | str  # or why it cannot be read
+    content: ByteStream | str  # a string says why the member cannot be read
     warnings: list[str]
 
 
-def tar_members(stream: ByteStream, allowance: UnpackBudget) -> Iterator[ArchiveMember]:
+def tar_members(stream: ByteStream, budget: UnpackBudget) -> Iterator[ArchiveMember]:
     try:
         with tarfile.open(fileobj=stream.as_binary(), mode="r|", bufsize=TAR_BUFFER, errors="replace") as archive:
             for entry in archive:
-                allowance.add_members(1)
+                budget.add_members(1)
                 if entry.size < 0:
                     raise tarfile.ReadError
                 if not entry.isdir():
@@ -44,6 +44,41 @@ def tar_members(stream: ByteStream, allowance: UnpackBudget) -> Iterator[Archive
                     _skip_data(archive)
     except (tarfile.TarError, ValueError, IndexError, RecursionError, MemoryError) as error:
         raise UnreadableError("the tar archive is cut off or damaged; any files after that are missing.") from error
+
+
+def count_tar_members(stream: ByteStream) -> int:
+    """A lower bound on the number of members, from the headers alone, in a tenth of the time that tarfile takes.
+
+    The count stops at large files, because unpacking them twice would slow down every valid archive.
+    """
+    count = skipped = 0
+    while count <= MAX_MEMBERS and (header := TAR_HEADER.fullmatch(stream.read(tarfile.BLOCKSIZE))):
+        count += header["type"] not in EXTENSION_TYPES
+        size = int(header["size"], 8)
+        skipped += size
+        if size > BASE_UNPACKED_BYTES or skipped > BASE_UNPACKED_BYTES + SMALL_MEMBER * count:
+            break
+        stream.read(size + -size % tarfile.BLOCKSIZE)
+    return count
+
+
+def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(file)
+    except ZIP_DAMAGE as error:
+        raise UnreadableError("the zip archive is cut off or damaged. Copy it again.") from error
+
+
+def zip_members(archive: zipfile.ZipFile, budget: UnpackBudget) -> Iterator[ArchiveMember]:
+    entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+    budget.add_members(len(entries))
+    budget.check_bytes(sum(entry.file_size for entry in entries))
+    for entry in entries:
+        if not entry.filename.endswith("/"):
+            warnings: list[str] = []
+            yield ArchiveMember(
+                entry.filename, entry.file_size, _zip_content(archive, entry, budget, warnings), warnings
+            )
 
 
 def _tar_content(archive: tarfile.TarFile, entry: tarfile.TarInfo, warnings: list[str]) -> ByteStream | str:
@@ -74,43 +109,8 @@ def _skip_data(archive: tarfile.TarFile) -> None:
             raise tarfile.ReadError
 
 
-def count_tar_members(stream: ByteStream) -> int:
-    """At least this many. It reads only the headers, which tarfile takes ten times as long for.
-
-    It gives up where files are large: unpacking them twice would hold up every sound archive.
-    """
-    count = skipped = 0
-    while count <= MAX_MEMBERS and (header := TAR_HEADER.fullmatch(stream.read(tarfile.BLOCKSIZE))):
-        count += header["type"] not in EXTENSION_TYPES
-        size = int(header["size"], 8)
-        skipped += size
-        if size > BASE_UNPACKED_BYTES or skipped > BASE_UNPACKED_BYTES + SMALL_MEMBER * count:
-            break
-        stream.read(size + -size % tarfile.BLOCKSIZE)
-    return count
-
-
-def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(file)
-    except ZIP_DAMAGE as error:
-        raise UnreadableError("the zip archive is cut off or damaged. Copy it again.") from error
-
-
-def zip_members(archive: zipfile.ZipFile, allowance: UnpackBudget) -> Iterator[ArchiveMember]:
-    entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
-    allowance.add_members(len(entries))
-    allowance.check_bytes(sum(entry.file_size for entry in entries))
-    for entry in entries:
-        if not entry.filename.endswith("/"):
-            warnings: list[str] = []
-            yield ArchiveMember(
-                entry.filename, entry.file_size, _zip_content(archive, entry, allowance, warnings), warnings
-            )
-
-
 def _zip_content(
-    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, allowance: UnpackBudget, warnings: list[str]
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, budget: UnpackBudget, warnings: list[str]
 ) -> ByteStream | str:
     if entry.external_attr >> 28 == ZIP_LINK:
         return LINK_NOT_FOLLOWED
@@ -123,4 +123,4 @@ def _zip_content(
         member = archive.open(entry)
     except ZIP_DAMAGE:
         return "the zip data is damaged. Copy the archive again."
-    return read_until_damage("zip", (cast(zipfile.ZipExtFile, member).read1, ZIP_DAMAGE), allowance, warnings)
+    return read_until_damage("zip", (cast(zipfile.ZipExtFile, member).read1, ZIP_DAMAGE), budget, warnings)

@@ -1,4 +1,4 @@
-"""gzip, zstd, bzip2 and xz, and the allowance that keeps a small file from unpacking into a huge one."""
+"""gzip, zstd, bzip2 and xz, and the budget that keeps a small file from unpacking into a huge one."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,17 +9,17 @@ from ingest.readers.streams import ByteStream, Fetch
 
 # zstd's decoder has no output limit, so it is fed little at a time: these bytes give at most 64 MiB.
 ZSTD_READ_SIZE = 2048
-# A tar archive has no list of its members. Past this many they are counted, so that too many are refused at once.
+# A tar archive has no list of its members. Past this many, a second pass counts them, to refuse it early.
 COUNT_AHEAD_AFTER_MEMBERS = 100
 
-Decoder = tuple[Fetch, tuple[type[Exception], ...]]  # and the errors by which it reports damage
+Decoder = tuple[Fetch, tuple[type[Exception], ...]]  # the read function, and the errors that mean damaged data
 
 
 class UnpackBudget:
-    """What one outermost file has been unpacked into so far, through all its layers."""
+    """Counts and limits the bytes and members unpacked from one outermost file, through all its layers."""
 
     def __init__(self, count_members: Callable[[], int] | None = None) -> None:
-        """`count_members` goes through the file once more, without reading what it holds."""
+        """`count_members` makes a second pass over the file that reads only the members' headers."""
         self._count_members = count_members
         self.packed = 0
         self.unpacked = 0
@@ -52,17 +52,17 @@ class UnpackBudget:
         raise UnreadableError(reason)
 
 
-def decompressed(stream: ByteStream, allowance: UnpackBudget, warnings: list[str]) -> ByteStream | None:
+def decompressed(stream: ByteStream, budget: UnpackBudget, warnings: list[str]) -> ByteStream | None:
     """The stream without its outermost compression, or None if it has none."""
     head = stream.head(10)
     for name, magic, opener in FORMATS:
         if re.match(magic, head):
-            return read_until_damage(name, opener(stream), allowance, warnings)
+            return read_until_damage(name, opener(stream), budget, warnings)
     return None
 
 
-def read_until_damage(format: str, decoder: Decoder, allowance: UnpackBudget, warnings: list[str]) -> ByteStream:
-    """Gives what can be decoded. Damage ends the stream with a warning, or refuses it if nothing came before."""
+def read_until_damage(format: str, decoder: Decoder, budget: UnpackBudget, warnings: list[str]) -> ByteStream:
+    """The decoded bytes. Damage ends the stream with a warning, or raises if nothing was decoded before the damage."""
     read, damage = decoder
     failures: tuple[type[Exception], ...] = (EOFError, OSError, MemoryError, *damage)
     started = False
@@ -78,7 +78,7 @@ def read_until_damage(format: str, decoder: Decoder, allowance: UnpackBudget, wa
             warnings.append(f"{fault}; only the part before that was read.")
             return b""
         started = True
-        allowance.add_bytes(len(data))
+        budget.add_bytes(len(data))
         return data
 
     return ByteStream(fetch)

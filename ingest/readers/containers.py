@@ -1,6 +1,6 @@
 """A job's output as container runtimes store it: Docker's JSON lines, and the CRI format of containerd and CRI-O.
 
-Each is rewritten a line for a line, so that line numbers hold in the original.
+Both are converted line by line, so that line numbers still match the original file.
 """
 
 import re
@@ -16,7 +16,7 @@ from ingest.readers.results import FileKind, ParsedFile
 from ingest.readers.streams import ByteStream, TextSample, read_lines
 
 LINES_PER_READ = 2000
-MAX_LINE_PARTS = 64  # of one line; a part has at most 16 KiB
+MAX_LINE_PARTS = 64  # a runtime cuts a long line into parts of at most 16 KiB
 _CRI_PREFIX = re.compile(r"(\d{4}-\d\d-\d\dT\S+) std(?:out|err) ([FP])(?: |$)")
 
 
@@ -54,7 +54,7 @@ def _read(parts: Iterator[_LinePart], format: str, rules: RuleSet) -> ParsedFile
 
 
 def _joined(parts: Iterator[_LinePart]) -> Iterator[str]:
-    """A line that the runtime cut into parts is put together at its first, and the others are left empty."""
+    """Join a line that the runtime cut into parts. Empty lines follow it, to keep the line numbers."""
     begun: list[_LinePart] = []
     for part in chain(parts, [None]):
         begun += filter(None, [part])

@@ -34,11 +34,11 @@ from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, Unreadabl
 from ingest.readers.scontrol import JOB_START, is_listing, read_scontrol_jobs
 from ingest.readers.streams import (
     JOB_ERROR,
-    PROMPT,
     SAMPLE_BYTES,
     ByteStream,
     TextSample,
     as_utf8,
+    is_content,
     read_lines,
     take_sample,
 )
@@ -78,7 +78,29 @@ SLURM_LISTINGS = (
 )
 
 
-def read_if_dump(name: str, content: ByteStream, head: bytes) -> ParsedFile | None:
+def read_file(name: str, stream: BinaryIO, rules: RuleSet, zone: tzinfo) -> ParsedFile:
+    """Read one unpacked file. `zone` applies to times that give no zone. Raises UnreadableError."""
+    content = as_utf8(stream if isinstance(stream, ByteStream) else ByteStream(stream.read))
+    if content.head(3) == codecs.BOM_UTF8:
+        content.read(3)
+        content.whole_file = None
+    head = content.head(SAMPLE_BYTES)
+    if is_relayed_output(head):
+        return read_relayed_output(content, rules)
+    if head.startswith(ZIP_MAGIC):
+        return _read_workbook(name, content, rules, zone)
+    if dump := _read_dump(name, content, head):
+        return dump
+    _refuse_binary(head)
+    sample = take_sample(content)
+    if sample.whole and not sample.text.strip():
+        raise UnreadableError("it is empty.")
+    parsed = _read_json(name, content, sample, rules, zone) or _read_report(name, content, sample, rules, zone)
+    return parsed or _read_log(name, content, sample, rules, zone)
+
+
+def _read_dump(name: str, content: ByteStream, head: bytes) -> ParsedFile | None:
+    """Read a dump of collectives. Their readers are slow to import, so each is imported only when it is needed."""
     if head.startswith(b'{"firstfault_probe":'):
         from ingest.readers.ranks.heartbeats import read_snapshot
 
@@ -105,8 +127,8 @@ def read_if_dump(name: str, content: ByteStream, head: bytes) -> ParsedFile | No
     return None
 
 
-def refuse_binary(head: bytes) -> None:
-    """A crash, or two writers, leave long runs of NUL in a log. A binary file has them scattered."""
+def _refuse_binary(head: bytes) -> None:
+    """A crash, or two writers, leave long runs of NUL in a log, whereas a binary file has NULs scattered about."""
     for signature, reason in SIGNATURES:
         if re.match(signature, head):
             raise UnreadableError(reason)
@@ -119,8 +141,9 @@ def refuse_binary(head: bytes) -> None:
         raise UnreadableError("it is binary, not text.")
 
 
-def refuse_other_text(name: str, sample: TextSample) -> None:
-    written = (line[:500] for line in sample.lines[:200] if line.strip() and not PROMPT.match(line))
+def _refuse_other_text(name: str, sample: TextSample) -> None:
+    """Refuse scripts, settings and unknown tables. Scanned as job output, they would make up a job or an error."""
+    written = (line[:500] for line in sample.lines[:200] if is_content(line))
     if not (lines := list(islice(written, 2))):
         return
     if SCRIPT_NAME.search(name) and (lines[0].startswith("#!") or name.endswith(".py")):
@@ -139,7 +162,7 @@ def refuse_other_text(name: str, sample: TextSample) -> None:
 
 
 def _lists_only_jobs_or_settings(sample: TextSample) -> bool:
-    lines = [line[:500] for line in sample.lines[2:] if line.strip() and not PROMPT.match(line)]
+    lines = [line[:500] for line in sample.lines[2:] if is_content(line)]
     others = [line for line in lines if "=" not in line and not re.match(r" *\d\S* +\S+ .* \d+ \S", line)]
     return len(others) * 10 <= len(lines) and not any(map(JOB_ERROR.search, others))
 
@@ -154,29 +177,8 @@ def _is_yaml(name: str, lines: list[str]) -> bool:
     return nests and not re.search("(?i)error|fail|fatal|exception", "".join(lines))
 
 
-def read_file(name: str, stream: BinaryIO, rules: RuleSet, zone: tzinfo) -> ParsedFile:
-    """Reads one unwrapped file. `zone` is that of times which give none. Raises UnreadableError."""
-    content = as_utf8(stream if isinstance(stream, ByteStream) else ByteStream(stream.read))
-    if content.head(3) == codecs.BOM_UTF8:
-        content.read(3)
-        content.whole_file = None
-    head = content.head(SAMPLE_BYTES)
-    if is_relayed_output(head):
-        return read_relayed_output(content, rules)
-    if head.startswith(ZIP_MAGIC):
-        return _read_workbook(name, content, rules, zone)
-    if dump := read_if_dump(name, content, head):
-        return dump
-    refuse_binary(head)
-    sample = take_sample(content)
-    if sample.whole and not sample.text.strip():
-        raise UnreadableError("it is empty.")
-    reading = _read_json(name, content, sample, rules, zone) or _read_report(name, content, sample, rules, zone)
-    return reading or _read_log(name, content, sample, rules, zone)
-
-
 def _read_report(name: str, content: ByteStream, sample: TextSample, rules: RuleSet, zone: tzinfo) -> ParsedFile | None:
-    """Text that a tool printed on request, as opposed to a log."""
+    """Read a listing, a table or a health check: text that a tool printed on request, as opposed to a log."""
     if is_listing(sample, JOB_START):
         return read_scontrol_jobs(name, content, zone)
     if is_listing(sample, scontrol.NODE_START):
@@ -191,9 +193,9 @@ def _read_report(name: str, content: ByteStream, sample: TextSample, rules: Rule
         return topology.read_topology_yaml(content)
     if is_exposition(sample):
         return read_exposition(name, content, rules, zone)
-    if nvidia_smi.mentions_nvidia_smi(name, sample) and nvidia_smi.is_nvidia_smi(whole := _whole(content)):
+    if nvidia_smi.mentions_nvidia_smi(name, sample) and nvidia_smi.is_nvidia_smi(whole := _whole_report(content)):
         return nvidia_smi.read_nvidia_smi(name, whole, rules)
-    if nccl_tests.mentions_nccl_tests(sample) and nccl_tests.is_nccl_tests(whole := _whole(content)):
+    if nccl_tests.mentions_nccl_tests(sample) and nccl_tests.is_nccl_tests(whole := _whole_report(content)):
         return nccl_tests.read_nccl_tests(name, whole, rules)
     if dcgmi.is_dcgmi_table(sample):
         return dcgmi.read_dcgmi_table(name, sample, rules)
@@ -207,8 +209,8 @@ def _read_report(name: str, content: ByteStream, sample: TextSample, rules: Rule
     return None
 
 
-def _whole(content: ByteStream) -> TextSample:
-    """Only its end shows whether a health check stands alone, or opens a job's output."""
+def _whole_report(content: ByteStream) -> TextSample:
+    """Only the end of the file shows whether a health check stands alone or opens a job's output."""
     return take_sample(content, MAX_REPORT_BYTES)
 
 
@@ -217,7 +219,7 @@ def _read_log(name: str, content: ByteStream, sample: TextSample, rules: RuleSet
         return containers.read_cri_log(content, rules)
     if format := node_logs.node_log_format(name, sample):
         return _read_node_log(name, content, format, rules, zone)
-    refuse_other_text(name, sample)
+    _refuse_other_text(name, sample)
     return ParsedFile(kind=FileKind.JOB_OUTPUT, format="text", scan=_scan_output(content, rules))
 
 
@@ -233,8 +235,8 @@ def _scan_output(content: ByteStream, rules: RuleSet) -> Scan:
 def _read_node_log(name: str, content: ByteStream, format: str, rules: RuleSet, zone: tzinfo) -> ParsedFile:
     controller, host = ControllerLog(zone, in_syslog=format != "slurm log"), host_from_path(name)
     scan = scan_text(controller.watch(content).as_binary(), EvidenceSource.SYSLOG, rules)
-    reading = ParsedFile(kind=FileKind.SYSLOG, format=format, scan=scan, host=host, gpus=gpus_in_scan(scan, host))
-    return controller.added_to(reading)
+    parsed = ParsedFile(kind=FileKind.SYSLOG, format=format, scan=scan, host=host, gpus=gpus_in_scan(scan, host))
+    return controller.add_outages_to(parsed)
 
 
 def _is_known_header(keys: Sequence[str]) -> bool:
@@ -275,8 +277,8 @@ def _read_json(name: str, content: ByteStream, sample: TextSample, rules: RuleSe
     if not (line := json_documents.document_line(sample)):
         return None
     document = json_documents.read_document(content, line)
-    if reading := _read_json_document(name, document, line, rules, zone):
-        return reading
+    if parsed := _read_json_document(name, document, line, rules, zone):
+        return parsed
     raise UnreadableError("it is JSON of no known kind: not jobs, Slurm's nodes, a Prometheus query or dcgmi diag -j.")
 
 

@@ -1,4 +1,4 @@
-"""Files, folders and archives as one flat run of named byte streams."""
+"""Files, folders and archives as one flat sequence of named byte streams."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -26,10 +26,10 @@ TOOL_FOLDERS = frozenset({".git", ".venv", "__pycache__", "__MACOSX"})
 
 
 class InputFile(Struct, frozen=True):
-    """One file's unwrapped bytes. Read it once, forwards, before asking for the next file."""
+    """One file's unpacked bytes. Read it once, forwards, before asking for the next file."""
 
     name: str
-    size: int | None  # of the unwrapped bytes, where it is known in advance
+    size: int | None  # after unpacking, if that is known in advance
     stream: BinaryIO
     warnings: list[str]  # complete once the stream has been read
 
@@ -40,7 +40,7 @@ class SkippedFile(Struct, frozen=True):
 
 
 def walk(path: Path, name: str | None = None) -> Iterator[InputFile | SkippedFile]:
-    """Every file at or below `path`. One that cannot be opened is reported and does not stop the others."""
+    """Every file at or below `path`. A file that cannot be opened is reported and does not stop the walk."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises when a parent folder may not be read)
         return _walk_folder(path)
     return _walk_file(path, name or _printable(path.name))
@@ -50,8 +50,8 @@ def walk_stream(
     stream: BinaryIO, name: str, reopen: Callable[[], IO[bytes]] | None = None
 ) -> Iterator[InputFile | SkippedFile]:
     """With `reopen`, a tar archive of too many files is refused before they are read."""
-    allowance = UnpackBudget(reopen and partial(_count_members, reopen))
-    return _unwrap(name, _metered_stream(stream, allowance), None, [], allowance, depth=0)
+    budget = UnpackBudget(reopen and partial(_count_members, reopen))
+    return _unwrap(name, _metered_stream(stream, budget), None, [], budget, depth=0)
 
 
 def _walk_folder(root: Path) -> Iterator[InputFile | SkippedFile]:
@@ -80,14 +80,14 @@ def _walk_file(path: Path, name: str) -> Iterator[InputFile | SkippedFile]:
     try:
         with path.open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size or None  # pipes and /proc files claim to be empty
-            allowance = UnpackBudget(partial(_count_members, lambda: path.open("rb")) if size else None)
-            stream = _metered_stream(file, allowance)
+            budget = UnpackBudget(partial(_count_members, lambda: path.open("rb")) if size else None)
+            stream = _metered_stream(file, budget)
             stream.whole_file = SeekableFile(file.fileno(), size) if size else None
             if size and stream.head(4) in ZIP_MAGIC:
-                allowance.packed = size
-                yield from _unwrap_zip(name, file, allowance, depth=0)
+                budget.packed = size
+                yield from _unwrap_zip(name, file, budget, depth=0)
             else:
-                yield from _unwrap(name, stream, size, [], allowance, depth=0)
+                yield from _unwrap(name, stream, size, [], budget, depth=0)
     except OSError as error:
         yield SkippedFile(name, _cannot_read(error))
     except UnreadableError as error:
@@ -97,26 +97,26 @@ def _walk_file(path: Path, name: str) -> Iterator[InputFile | SkippedFile]:
 def _count_members(reopen: Callable[[], IO[bytes]]) -> int:
     from ingest.readers.archives import count_tar_members
 
-    with suppress(OSError, UnreadableError), reopen() as file:  # reading it for good will say what is wrong
-        stream = _metered_stream(file, allowance := UnpackBudget())
-        return count_tar_members(decompressed(stream, allowance, []) or stream)
+    with suppress(OSError, UnreadableError), reopen() as file:  # the main pass reports the error
+        stream = _metered_stream(file, budget := UnpackBudget())
+        return count_tar_members(decompressed(stream, budget, []) or stream)
     return 0
 
 
-def _metered_stream(file: IO[bytes], allowance: UnpackBudget) -> ByteStream:
+def _metered_stream(file: IO[bytes], budget: UnpackBudget) -> ByteStream:
     def fetch(size: int) -> bytes:
         try:
             data = file.read(size)
         except OSError as error:
             raise UnreadableError(_cannot_read(error)) from error
-        allowance.packed += len(data)
+        budget.packed += len(data)
         return data
 
     return ByteStream(fetch)
 
 
 def _unwrap(
-    name: str, stream: ByteStream, size: int | None, warnings: list[str], allowance: UnpackBudget, depth: int
+    name: str, stream: ByteStream, size: int | None, warnings: list[str], budget: UnpackBudget, depth: int
 ) -> Iterator[InputFile | SkippedFile]:
     try:
         if depth > MAX_NESTING:
@@ -125,15 +125,15 @@ def _unwrap(
         if head[TAR_MAGIC_OFFSET:] in TAR_MAGIC:
             from ingest.readers.archives import tar_members
 
-            yield from _unwrap_members(name, tar_members(stream, allowance), allowance, depth)
+            yield from _unwrap_members(name, tar_members(stream, budget), budget, depth)
             stream.read(MIB)  # a compressed archive's checksum follows its last member
             yield from (SkippedFile(name, warning) for warning in warnings)
-        elif inner := decompressed(stream, allowance, warnings):
-            yield from _unwrap(name, inner, None, warnings, allowance, depth + 1)
+        elif inner := decompressed(stream, budget, warnings):
+            yield from _unwrap(name, inner, None, warnings, budget, depth + 1)
         elif head.startswith(ZIP_MAGIC):
-            yield from _unwrap_zip_stream(name, stream, allowance, depth)
+            yield from _unwrap_zip_stream(name, stream, budget, depth)
         else:
-            allowance.look_ahead(stream)
+            budget.look_ahead(stream)
             text = as_utf8(stream)
             yield InputFile(name, size if text is stream else None, text.as_binary(), warnings)
     except UnreadableError as error:
@@ -141,21 +141,21 @@ def _unwrap(
 
 
 def _unwrap_zip_stream(
-    name: str, stream: ByteStream, allowance: UnpackBudget, depth: int
+    name: str, stream: ByteStream, budget: UnpackBudget, depth: int
 ) -> Iterator[InputFile | SkippedFile]:
-    """A zip's table of contents is at its end, so one that cannot be sought in is copied first."""
+    """A zip's table of contents is at its end, so a stream that cannot seek is copied to a file first."""
     import shutil
     import tempfile
 
     try:
         with tempfile.SpooledTemporaryFile(16 * MIB) as copy:
             shutil.copyfileobj(stream, copy)
-            yield from _unwrap_zip(name, copy, allowance, depth)
+            yield from _unwrap_zip(name, copy, budget, depth)
     except OSError as error:
         yield SkippedFile(name, _cannot_read(error))
 
 
-def _unwrap_zip(name: str, file: IO[bytes], allowance: UnpackBudget, depth: int) -> Iterator[InputFile | SkippedFile]:
+def _unwrap_zip(name: str, file: IO[bytes], budget: UnpackBudget, depth: int) -> Iterator[InputFile | SkippedFile]:
     from ingest.readers.archives import open_zip, zip_members
 
     with open_zip(file) as archive:
@@ -167,11 +167,11 @@ def _unwrap_zip(name: str, file: IO[bytes], allowance: UnpackBudget, depth: int)
         elif any(path.endswith("/data.pkl") for path in paths):
             yield SkippedFile(name, "it is a PyTorch checkpoint, not evidence.")
         else:
-            yield from _unwrap_members(name, zip_members(archive, allowance), allowance, depth)
+            yield from _unwrap_members(name, zip_members(archive, budget), budget, depth)
 
 
 def _unwrap_members(
-    archive: str, members: Iterable["ArchiveMember"], allowance: UnpackBudget, depth: int
+    archive: str, members: Iterable["ArchiveMember"], budget: UnpackBudget, depth: int
 ) -> Iterator[InputFile | SkippedFile]:
     empty = True
     for member in members:
@@ -183,15 +183,15 @@ def _unwrap_members(
         if isinstance(member.content, str):
             yield SkippedFile(name, member.content)
         else:
-            yield from _unwrap(name, member.content, member.size, member.warnings, allowance, depth + 1)
-        if allowance.refusal:
-            raise UnreadableError(allowance.refusal)
+            yield from _unwrap(name, member.content, member.size, member.warnings, budget, depth + 1)
+        if budget.refusal:
+            raise UnreadableError(budget.refusal)
     if empty:
         raise UnreadableError("the archive holds no files.")
 
 
 def _is_tool_file(name: str) -> bool:
-    """What tools and macOS leave beside people's files."""
+    """Whether this is a file that git, Python or macOS leaves beside people's files."""
     parts = name.split("/")
     return parts[-1] == ".DS_Store" or parts[-1].startswith("._") or not TOOL_FOLDERS.isdisjoint(parts)
 

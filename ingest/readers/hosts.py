@@ -33,9 +33,30 @@ NOT_A_HOST = re.compile(
     re.I,
 )
 HOSTS_FOLDER = re.compile(r"(?:nodes|hosts|syslogs?|dmesg|remote)", re.I)
-# As a collector names its reports.
+# The path that a collector gives its reports.
 STATED_HOST = re.compile(r"hosts/([\w.-]+)/[a-z-]+-20\d{6}T\d{6}Z\.txt")
 PLAIN_WORDS = frozenset({"node", "nodes", "host", "hosts", "all", "var", "system", "daemon", "auth", "user", "old"})
+
+
+class HostLists:
+    """Expands one file's host lists, within a limit for the whole file. Each list and each name is stored once."""
+
+    def __init__(self) -> None:
+        self._expanded: dict[str, tuple[str, ...]] = {}
+        self._left = BASE_HOST_NAMES
+
+    def expand(self, expression: str) -> tuple[str, ...]:
+        """Raises HostListError for a malformed list."""
+        if expression not in self._expanded:
+            names = expand_hosts(expression)
+            self.count_names(len(names) - HOSTS_PER_LIST)
+            self._expanded[expression] = tuple(map(sys.intern, names))
+        return self._expanded[expression]
+
+    def count_names(self, names: int) -> None:
+        self._left -= names
+        if self._left < 0:
+            raise UnreadableError(f"its ranges expand to more than {BASE_HOST_NAMES:,} names. Split the file.")
 
 
 def without_extensions(name: str) -> str:
@@ -67,24 +88,3 @@ def _bare(part: str) -> str:
 
 def _could_be_host(part: str) -> bool:
     return bool(HOST.fullmatch(part)) and not NOT_A_HOST.fullmatch(part) and part.lower() not in PLAIN_WORDS
-
-
-class HostLists:
-    """A list that repeats is expanded once, and a name is stored once, however many jobs ran on it."""
-
-    def __init__(self) -> None:
-        self._expanded: dict[str, tuple[str, ...]] = {}
-        self._left = BASE_HOST_NAMES
-
-    def expand(self, expression: str) -> tuple[str, ...]:
-        """Raises HostListError for a malformed list."""
-        if expression not in self._expanded:
-            names = expand_hosts(expression)
-            self.spend(len(names) - HOSTS_PER_LIST)
-            self._expanded[expression] = tuple(map(sys.intern, names))
-        return self._expanded[expression]
-
-    def spend(self, names: int) -> None:
-        self._left -= names
-        if self._left < 0:
-            raise UnreadableError(f"its ranges expand to more than {BASE_HOST_NAMES:,} names. Split the file.")

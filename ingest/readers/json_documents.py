@@ -1,4 +1,4 @@
-"""JSON documents: telling one from a log that begins with a brace, and decoding it within limits."""
+"""JSON documents: recognizing one, as opposed to a log that begins with a brace, and decoding it within limits."""
 
 import json
 import re
@@ -20,13 +20,13 @@ TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep."
 
 
 def document_line(sample: TextSample) -> int | None:
-    """The line on which the JSON begins, if the text is one document, sound or not."""
+    """The line on which the JSON begins, if the text is one document, even a malformed one."""
     opening = OPENING.search(sample.text, 0, 4096)
     if not opening:
         return None
     above = sample.text[: opening.start()].split("\n")
     known = bool(KNOWN_KEYS.search(sample.text))
-    if not (is_preamble(above) if known else all(map(_is_aside, above))):
+    if not (is_preamble(above) if known else all(map(_is_comment_or_prompt, above))):
         return None
     text = sample.text[opening.start() :].strip()
     try:
@@ -42,12 +42,8 @@ def document_line(sample: TextSample) -> int | None:
     return len(above) if not below or PROMPT.fullmatch(below) or (known and below[0] == "{") else None
 
 
-def _is_aside(line: str) -> bool:
-    return not line.strip() or line.startswith(("//", "# ")) or bool(PROMPT.match(line))
-
-
 def object_lines(sample: TextSample) -> list[dict[str, Any]]:
-    """The first objects of a text that has one on every line."""
+    """The first objects of a JSON Lines file, or an empty list for any other text."""
     try:
         return [msgspec.json.decode(line, type=dict[str, Any]) for line in sample.lines[:20] if line.strip()]
     except (msgspec.DecodeError, RecursionError):
@@ -87,6 +83,10 @@ def decode_as(document: msgspec.Raw, shape: type[T], what: str) -> T:
         raise UnreadableError(f"it is not laid out as {what} is: {str(error)[:200]}.") from error
 
 
+def _is_comment_or_prompt(line: str) -> bool:
+    return not line.strip() or line.startswith(("//", "# ")) or bool(PROMPT.match(line))
+
+
 def _malformed(message: str, data: bytes, first_line: int) -> UnreadableError:
     if not (place := re.search(r": (.*) \(byte (\d+)\)", message)):
         return UnreadableError("the JSON is cut off. Export or copy it again.")
@@ -97,7 +97,7 @@ def _malformed(message: str, data: bytes, first_line: int) -> UnreadableError:
 
 
 def _check_depth(data: bytes) -> None:
-    """Keeps only the brackets outside strings, and peels off the innermost pairs a level at a time."""
+    """Keep only the brackets outside strings, and remove the innermost pairs a level at a time."""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(bytes.maketrans(b"{}", b"[]"), NOT_STRUCTURE)
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(MAX_JSON_DEPTH):

@@ -1,4 +1,4 @@
-"""What one input may ask of the readers. docs/input.md lists these."""
+"""The limits on the size of one input, which docs/input.md lists."""
 
 MIB = 1 << 20
 
@@ -28,4 +28,4 @@ MAX_DUMP_ENTRIES = 250_000
 MAX_DUMP_TENSORS = 2_000_000  # counted again wherever a pickle's memo repeats them
 MAX_DUMP_GROUPS = 10_000
 MAX_DUMP_MEMBERS = 2_000_000  # of all its groups together
-MAX_OPERATIONS_PER_RANK = 4_000  # the newest of one rank
+MAX_OPERATIONS_PER_RANK = 4_000  # the newest are kept

@@ -13,7 +13,7 @@ from attribution.masking import printable
 from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, read_lines
 from ingest.readers.tables.cells import DateParser
 
-# The first of each that an object has counts.
+# In each tuple, the first key that an entry has is used.
 MESSAGE_KEYS = ("message", "MESSAGE", "log", "msg")
 HOST_KEYS = ("node", "hostname", "_HOSTNAME", "HOSTNAME", "host")
 TIME_KEYS = ("__REALTIME_TIMESTAMP", "timestamp", "@timestamp", "date", "time")
@@ -53,7 +53,7 @@ class NodeLogEntry(NamedTuple):
     message: str
 
     def as_syslog(self) -> bytes:
-        """One line, so that no message can pass for another host's."""
+        """Line breaks are escaped, so that a message cannot forge a line from another host."""
         line = f"{self.time.astimezone(UTC).isoformat(timespec='microseconds')} {self.host} {self.tag}: {self.message}"
         return line.rstrip().replace("\n", "#012").replace("\r", "#015").encode(errors="replace") + b"\n"
 
@@ -69,12 +69,8 @@ def parse_log_entry(entry: Mapping[str, object], zone: tzinfo = UTC) -> NodeLogE
     return NodeLogEntry(moment, host, tag, message_text(message)[:MAX_MESSAGE_LENGTH])
 
 
-def _tag(entry: Mapping[str, object]) -> str:
-    return next((str(entry[key]) for key in TAG_KEYS if entry.get(key)), "kernel")
-
-
 def is_user_message(entry: Mapping[str, object]) -> bool:
-    """Whether the fields that a sender cannot choose belie its tag. Anyone can choose a tag, with `logger -t`."""
+    """Whether the journal's trusted fields contradict the entry's tag, which anyone can set with `logger -t`."""
     if entry.get("_TRANSPORT") == "kernel":
         return False
     tag = _tag(entry)
@@ -86,15 +82,8 @@ def is_user_message(entry: Mapping[str, object]) -> bool:
 
 
 def daily_path(node: str, time: datetime) -> str:
-    """A new stream each day keeps each small, and lets old ones be pruned."""
+    """A new stream each day keeps streams small, and lets old days be pruned."""
     return f"hosts/{node}/syslog-{time.astimezone(UTC):%Y-%m-%d}.log"
-
-
-def _required_field(entry: Mapping[str, object], keys: tuple[str, ...]) -> object:
-    for key in keys:
-        if entry.get(key) is not None:
-            return entry[key]
-    raise ValueError(f"it has none of the fields {', '.join(keys)}")
 
 
 def message_text(message: object) -> str:
@@ -133,18 +122,29 @@ def node_log_format(name: str, sample: TextSample) -> str | None:
     return format
 
 
-def _is_kernel_message(line: str) -> bool:
-    return bool(BARE_KERNEL_LINE.match(parse_node_line(line).message))
-
-
 def is_journal_entry(entry: dict[str, Any]) -> bool:
     return "__REALTIME_TIMESTAMP" in entry
 
 
 def journal_as_syslog(stream: ByteStream) -> ByteStream:
-    """`journalctl -o json`, rewritten a line for a line, so that line numbers hold in the original."""
+    """Convert `journalctl -o json` line by line, so that line numbers still match the original file."""
     lines = map(_syslog_line, read_lines(stream))
     return ByteStream(lambda _: next(lines, b""))
+
+
+def _tag(entry: Mapping[str, object]) -> str:
+    return next((str(entry[key]) for key in TAG_KEYS if entry.get(key)), "kernel")
+
+
+def _required_field(entry: Mapping[str, object], keys: tuple[str, ...]) -> object:
+    for key in keys:
+        if entry.get(key) is not None:
+            return entry[key]
+    raise ValueError(f"it has none of the fields {', '.join(keys)}")
+
+
+def _is_kernel_message(line: str) -> bool:
+    return bool(BARE_KERNEL_LINE.match(parse_node_line(line).message))
 
 
 def _syslog_line(text: str) -> bytes:

@@ -46,7 +46,7 @@ def job_hints(name: str, scan: Scan) -> list[str]:
 
 
 def provisional_job(name: str, scan: Scan) -> str:
-    """The id to file output under while it has no record. `train.out` and `train.err` get the same one."""
+    """The job id to store output under until a job record arrives. `train.out` and `train.err` get the same id."""
     hints = job_hints(name, scan)
     if scan.source is EvidenceSource.DUMP and not hints:
         return "unknown"
@@ -67,7 +67,7 @@ class JobIndex:
 
 
 def owner_of(name: str, scan: Scan, owners: JobIndex) -> str | None:
-    """The job among these records that wrote this output, or None if nothing says so."""
+    """The job in the index that wrote this output, or None if neither the path nor the text identifies it."""
     by_hint = {hint: owners.by_id.get(hint, set()) for hint in job_hints(name, scan)}
     by_path: dict[int, set[str]] = {}
     for path, job in owners.by_file_name.get(_unpacked(name).rpartition("/")[2], ()):
@@ -76,7 +76,7 @@ def owner_of(name: str, scan: Scan, owners: JobIndex) -> str | None:
     for hint, jobs in by_hint.items():
         if jobs:
             return hint if hint in jobs else min(jobs & writers or jobs)
-    # Many jobs write to the same path in turn, so it does not outweigh a text that names another job.
+    # Many jobs write to the same path in turn, so a path does not outweigh a text that names another job.
     return writers.pop() if len(writers) == 1 and not scan.job_ids else None
 
 

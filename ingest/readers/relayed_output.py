@@ -1,6 +1,6 @@
 """Lines that a relay passed on, with a time and a place that they do not give themselves.
 
-Job output gets a heading, and each line a time in front, as `kubectl logs --timestamps` writes it. A node's lines
+Job output gets a header, and each line a time in front, as `kubectl logs --timestamps` writes it. A node's lines
 become ordinary syslog.
 """
 
@@ -39,8 +39,8 @@ class RelayHeader(Struct, frozen=True, omit_defaults=True):
     ranks: dict[str, list[int]] = {}  # by node
 
 
-def relay_header_line(heading: RelayHeader) -> bytes:
-    return RELAY_MARKER + msgspec.json.encode(heading) + b"\n"
+def relay_header_line(header: RelayHeader) -> bytes:
+    return RELAY_MARKER + msgspec.json.encode(header) + b"\n"
 
 
 def output_line(nanoseconds: int | None, text: str) -> str:
@@ -56,21 +56,16 @@ def syslog_line(nanoseconds: int, host: str, text: str, tag: str = "log") -> str
     return f"{_format_time(nanoseconds)} {_NOT_IN_A_HOST.sub('_', host)} {tagged}".replace("\n", "#012")
 
 
-def _format_time(nanoseconds: int) -> str:
-    seconds, fraction = divmod(nanoseconds, 10**9)
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction // 1000:06}Z"
-
-
 def is_relayed_output(head: bytes) -> bool:
     return head.startswith(RELAY_MARKER)
 
 
 def read_relayed_output(content: ByteStream, rules: RuleSet) -> ParsedFile:
     first = content.head(MAX_HEADER_BYTES).partition(b"\n")[0]
-    heading = _parse_header(first)
+    header = _parse_header(first)
     content.read(len(first))
     return ParsedFile(
-        kind=FileKind.JOB_OUTPUT, format="relayed output", scan=_with_header(scan_timed(content, rules), heading)
+        kind=FileKind.JOB_OUTPUT, format="relayed output", scan=_with_header(scan_timed(content, rules), header)
     )
 
 
@@ -82,11 +77,16 @@ def scan_timed(content: ByteStream, rules: RuleSet) -> Scan:
 
 
 def apply_relay_header(scan: Scan, head: bytes) -> Scan:
-    """For output that was scanned as it came, times and all. `head` is its first bytes."""
+    """Apply the header to output that was scanned with its time prefixes still in place. `head` is its first bytes."""
     with suppress(UnreadableError):
         if is_relayed_output(head):
             return _with_header(scan, _parse_header(head.partition(b"\n")[0]))
     return scan
+
+
+def _format_time(nanoseconds: int) -> str:
+    seconds, fraction = divmod(nanoseconds, 10**9)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction // 1000:06}Z"
 
 
 def _parse_header(line: bytes) -> RelayHeader:
@@ -97,7 +97,7 @@ def _parse_header(line: bytes) -> RelayHeader:
 
 
 def _without_times(content: ByteStream, times: "array[float]") -> Iterator[bytes]:
-    """Adds each line's time to `times`, or 0. The heading's line stays, empty, so that line numbers hold."""
+    """Strip each line's time and add it, or 0, to `times`. The header stays as an empty line, for the line numbers."""
     at_line_start = True
     while block := content.read(MIB):
         block += content.read(content.head(MIB // 16).find(b"\n") + 1)
@@ -134,26 +134,26 @@ def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
     )
 
 
-def _with_header(scan: Scan, heading: RelayHeader) -> Scan:
+def _with_header(scan: Scan, header: RelayHeader) -> Scan:
     placements = scan.placements
-    if node := heading.node:
-        own = {"", *map(short_host, heading.aliases)}
+    if node := header.node:
+        own = {"", *map(short_host, header.aliases)}
         for match in scan.matches:
             match.node = node if short_host(match.node or "") in own else match.node
         placements = [structs.replace(p, node=node) if short_host(p.node or "") in own else p for p in placements]
-        placements += [Placement(1, node, address=short_host(alias)) for alias in heading.aliases]
-    started = Timestamp.of(heading.start) if heading.start else None
+        placements += [Placement(1, node, address=short_host(alias)) for alias in header.aliases]
+    started = Timestamp.of(header.start) if header.start else None
     return structs.replace(
         scan,
-        placements=[*_declared_placements(scan, heading), *placements],
-        job_ids=[heading.job],
+        placements=[*_declared_placements(scan, header), *placements],
+        job_ids=[header.job],
         first_stamp=scan.first_stamp or started,
     )
 
 
-def _declared_placements(scan: Scan, heading: RelayHeader) -> Iterator[Placement]:
+def _declared_placements(scan: Scan, header: RelayHeader) -> Iterator[Placement]:
     """A client may list one launcher a node as its "ranks", so they count only where the output's numbers fit."""
-    nodes = {rank: node for node, ranks in heading.ranks.items() for rank in ranks}
+    nodes = {rank: node for node, ranks in header.ranks.items() for rank in ranks}
     ranks = {line.rank for lines in (scan.matches, scan.placements) for line in lines if line.rank is not None}
     tasks = {line.task for lines in (scan.matches, scan.placements) for line in lines if line.task is not None}
     ranks.update(rank for line in scan.matches for _, rank, _ in line.others)
@@ -161,5 +161,5 @@ def _declared_placements(scan: Scan, heading: RelayHeader) -> Iterator[Placement
     world = max((placement.world or 0 for placement in scan.placements), default=0)
     if ranks <= nodes.keys() and world <= len(nodes):
         yield from (Placement(1, node, rank=rank) for rank, node in nodes.items())
-    if tasks and tasks <= nodes.keys() and (len(nodes) == len(heading.ranks) or max(tasks) >= len(heading.ranks)):
+    if tasks and tasks <= nodes.keys() and (len(nodes) == len(header.ranks) or max(tasks) >= len(header.ranks)):
         yield from (Placement(1, nodes[task], task=task) for task in sorted(tasks))

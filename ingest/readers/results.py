@@ -39,9 +39,9 @@ class FileKind(StrEnum):
 class ParsedFile(Struct, frozen=True, kw_only=True):
     kind: FileKind
     format: str  # for people: "sacct", "dmesg", "dcgmi diag"
-    attempts: Sequence[AttemptRecord] = ()  # a large file's are packed: go through them, and keep only some at a time
+    attempts: Sequence[AttemptRecord] = ()  # packed if there are many: iterate, and do not hold them all
     scan: Scan | None = None
-    host: str | None = None  # told from the path, for node evidence
+    host: str | None = None  # taken from the path, for node evidence
     series: tuple[TimeSeries, ...] = ()
     components: tuple[TopologyComponent, ...] = ()
     outages: tuple[OutageRecord, ...] = ()  # of NODE_STATES, and of a SYSLOG that slurmctld wrote to
@@ -54,13 +54,13 @@ class ParsedFile(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()  # what was left out or looks wrong, each with its line
 
     def listed_nodes(self) -> set[str]:
-        """The nodes of its components, outages and inventory."""
+        """The nodes in the file's components, outages and inventory."""
         members = (node for component in self.components for node in component.nodes)
         return {*members, *(outage.node for outage in self.outages), *(node.node for node in self.nodes)}
 
 
 class ReadWarnings:
-    """Keeps the first few and counts the rest, so that a million bad rows make a short report."""
+    """Keeps a file's first warnings and counts the rest, so that a million bad rows make a short report."""
 
     def __init__(self) -> None:
         self._kept: list[tuple[str, int | None]] = []
@@ -72,12 +72,12 @@ class ReadWarnings:
         else:
             self._more += 1
 
-    def listed(self) -> tuple[str, ...]:
+    def as_tuple(self) -> tuple[str, ...]:
         listed = tuple(message if line is None else f"line {line}: {message}" for message, line in self._kept)
         return (*listed, f"{self._more:,} more warnings are not shown.") if self._more else listed
 
-    def refusal(self, otherwise: str) -> UnreadableError:
-        """Why nothing could be read: the first thing that went wrong, if anything did."""
+    def as_error(self, otherwise: str) -> UnreadableError:
+        """The error for a file of which nothing could be read: its first warning, or else the message given."""
         return UnreadableError(*self._kept[0]) if self._kept else UnreadableError(otherwise)
 
 

@@ -11,7 +11,7 @@ from ingest.readers.jobs.values import is_missing
 from ingest.readers.nodes.builder import NodeFileBuilder, RawNodeStatus
 from ingest.readers.nodes.records import OutageOrigin, OutageRecord
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, quoted
-from ingest.readers.streams import PROMPT, ByteStream, TextSample, is_preamble, read_lines
+from ingest.readers.streams import PROMPT, ByteStream, TextSample, is_content, is_preamble, read_lines
 
 KEY = re.compile(r"(?:^|\s)([A-Z][\w:/]{1,30})=")
 MAX_RECORD_LINES = 10_000
@@ -28,24 +28,83 @@ REASON = re.compile(r" Reason=(.{0,1024}?) \[([^\s@\[\]]*(?:@[^\s@\[\]]+)?)@([^@
 
 
 def is_listing(sample: TextSample, opening: re.Pattern[str]) -> bool:
-    """Many job scripts begin by printing such a record, so the text must hold next to nothing else."""
+    """Whether the text is scontrol's records and almost nothing else. Many job scripts begin by printing one."""
     first = next((index for index, line in enumerate(sample.lines[:40]) if opening.match(line)), None)
     if first is None or not is_preamble(sample.lines[:first]):
         return False
-    lines = [line for line in sample.lines[first:] if line.strip() and not PROMPT.match(line)]
+    lines = [line for line in sample.lines[first:] if is_content(line)]
     # A line with no key is part of a comment or a reason if the record goes on below it.
-    strays, loose = 0, 0
+    misfits, loose = 0, 0
     for line in lines:
         if opening.match(line):
-            strays, loose = strays + loose, 0
+            misfits, loose = misfits + loose, 0
         else:
             loose = 0 if KEY.match(line.lstrip()) and line[0] == " " else loose + (not line.startswith("   "))
     cut_off = loose == 1 and not sample.text.endswith("\n") and lines[0].lstrip().startswith(lines[-1][:6])
-    return (strays + loose - cut_off) * 50 <= len(lines)
+    return (misfits + loose - cut_off) * 50 <= len(lines)
 
 
-def split_records(lines: Iterable[str], opening: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """Each record's first line, and its text."""
+def read_scontrol_jobs(file: str, stream: ByteStream, zone: tzinfo) -> ParsedFile:
+    warnings = ReadWarnings()
+    records = JobFileBuilder(file, zone, warnings)
+    format = "scontrol show job"
+    for line, text in _split_records(read_lines(stream), JOB_START):
+        fields = _job_fields(text)
+        if "NodeCnt" in fields:
+            format = "jobcomp"
+        if "NodeCnt" in fields or "NumNodes" in fields:
+            records.add(_job_record(fields), line)
+        elif "JobState" in fields:
+            # The last value may be half there, and half a node's name is another node.
+            fields.popitem()
+            records.add(_job_record(fields), line)
+        else:
+            warnings.add("the record is cut off before its JobState, and was left out.", line)
+    return records.build(format)
+
+
+def read_scontrol_nodes(stream: ByteStream, zone: tzinfo) -> ParsedFile:
+    builder = NodeFileBuilder(zone, ReadWarnings())
+    for line, text in _split_records(read_lines(stream), NODE_START):
+        with builder.row(line):
+            builder.add_status(_node_status(text.replace("\r\n", "\n").replace("\r", "\n")), line)
+    return builder.build_snapshot("scontrol show node")
+
+
+def read_reservations(stream: ByteStream, zone: tzinfo) -> ParsedFile:
+    builder = NodeFileBuilder(zone, ReadWarnings())
+    for line, text in _split_records(read_lines(stream), RESERVATION_START):
+        fields = _parse_fields(text)
+        name = fields.get("ReservationName", "")
+        with builder.row(line):
+            if "Flags" not in fields:
+                raise ValueError(f"reservation {quoted(name)} is cut off before its Flags")
+            if "MAINT" in fields["Flags"].split(",") and not is_missing(fields.get("Nodes", "")):
+                builder.add_outage(_maintenance(fields, line, builder))
+            else:
+                builder.warnings.add(f"reservation {quoted(name)} is not for the maintenance of nodes.", line)
+    return builder.build(FileKind.NODE_STATES, "scontrol show reservation")
+
+
+def read_node_objects(nodes: Iterable[Any], zone: tzinfo) -> ParsedFile:
+    builder = NodeFileBuilder(zone, ReadWarnings())
+    for node in nodes:
+        with builder.row(None):
+            status = RawNodeStatus(
+                nodes=text_at(node, "name"),
+                state=_json_state(node),
+                reason=text_at(node, "reason"),
+                who=text_at(node, "reason_set_by_user"),
+                since=text_at(node, "reason_changed_at"),
+                resources=text_at(node, "gres") or text_at(node, "tres"),
+                aliases=(text_at(node, "hostname"), text_at(node, "address")),
+            )
+            builder.add_status(status, None)
+    return builder.build_snapshot("Slurm nodes as JSON")
+
+
+def _split_records(lines: Iterable[str], opening: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """The number of each record's first line, and the record's text."""
     first = 0
     parts: list[str] = []
     for number, line in enumerate(lines, 1):
@@ -59,7 +118,7 @@ def split_records(lines: Iterable[str], opening: re.Pattern[str]) -> Iterator[tu
         yield first, "".join(parts)
 
 
-def parse_fields(text: str) -> dict[str, str]:
+def _parse_fields(text: str) -> dict[str, str]:
     """A value may hold spaces: it runs to the next key or the end of its line."""
     fields: dict[str, str] = {}
     parts = KEY.split(text)
@@ -68,30 +127,11 @@ def parse_fields(text: str) -> dict[str, str]:
     return fields
 
 
-def read_scontrol_jobs(file: str, stream: ByteStream, zone: tzinfo) -> ParsedFile:
-    warnings = ReadWarnings()
-    records = JobFileBuilder(file, zone, warnings)
-    format = "scontrol show job"
-    for line, text in split_records(read_lines(stream), JOB_START):
-        fields = _job_fields(text)
-        if "NodeCnt" in fields:
-            format = "jobcomp"
-        if "NodeCnt" in fields or "NumNodes" in fields:
-            records.add(_job_record(fields), line)
-        elif "JobState" in fields:
-            # The last value may be half there, and half a node's name is another node.
-            fields.popitem()
-            records.add(_job_record(fields), line)
-        else:
-            warnings.add("the record is cut off before its JobState, and was left out.", line)
-    return records.reading(format)
-
-
 def _job_fields(text: str) -> dict[str, str]:
     """The job's name is its owner's text, so no key is looked for inside it."""
     if name := JOB_NAME.search(text, 0, 4096):
-        return {"JobName": name[1]} | parse_fields(text[: name.start()] + text[name.end() :])
-    return parse_fields(text)
+        return {"JobName": name[1]} | _parse_fields(text[: name.start()] + text[name.end() :])
+    return _parse_fields(text)
 
 
 def _job_record(fields: dict[str, str]) -> RawJobRecord:
@@ -128,49 +168,9 @@ def _job_record(fields: dict[str, str]) -> RawJobRecord:
     )
 
 
-def read_scontrol_nodes(stream: ByteStream, zone: tzinfo) -> ParsedFile:
-    facts = NodeFileBuilder(zone, ReadWarnings())
-    for line, text in split_records(read_lines(stream), NODE_START):
-        with facts.row(line):
-            facts.add_status(_node_status(text.replace("\r\n", "\n").replace("\r", "\n")), line)
-    return facts.snapshot("scontrol show node")
-
-
-def read_reservations(stream: ByteStream, zone: tzinfo) -> ParsedFile:
-    facts = NodeFileBuilder(zone, ReadWarnings())
-    for line, text in split_records(read_lines(stream), RESERVATION_START):
-        fields = parse_fields(text)
-        name = fields.get("ReservationName", "")
-        with facts.row(line):
-            if "Flags" not in fields:
-                raise ValueError(f"reservation {quoted(name)} is cut off before its Flags")
-            if "MAINT" in fields["Flags"].split(",") and not is_missing(fields.get("Nodes", "")):
-                facts.add_outage(_maintenance(fields, line, facts))
-            else:
-                facts.warnings.add(f"reservation {quoted(name)} is not for the maintenance of nodes.", line)
-    return facts.reading(FileKind.NODE_STATES, "scontrol show reservation")
-
-
-def read_node_objects(nodes: Iterable[Any], zone: tzinfo) -> ParsedFile:
-    facts = NodeFileBuilder(zone, ReadWarnings())
-    for node in nodes:
-        with facts.row(None):
-            status = RawNodeStatus(
-                nodes=text_at(node, "name"),
-                state=_json_state(node),
-                reason=text_at(node, "reason"),
-                who=text_at(node, "reason_set_by_user"),
-                since=text_at(node, "reason_changed_at"),
-                resources=text_at(node, "gres") or text_at(node, "tres"),
-                aliases=(text_at(node, "hostname"), text_at(node, "address")),
-            )
-            facts.add_status(status, None)
-    return facts.snapshot("Slurm nodes as JSON")
-
-
 def _node_status(text: str) -> RawNodeStatus:
     signed = REASON.match(text, max(text.find(" Reason="), 0))
-    fields = parse_fields(text[: signed.start()] + text[signed.end() :] if signed else text)
+    fields = _parse_fields(text[: signed.start()] + text[signed.end() :] if signed else text)
     name = fields.get("NodeName", "")
     if "State" not in fields or "Weight" not in fields:  # half of IDLE+DRAIN is another state
         raise ValueError(f"node {quoted(name)} is cut off at or before its State")
@@ -185,13 +185,13 @@ def _node_status(text: str) -> RawNodeStatus:
     )
 
 
-def _maintenance(fields: dict[str, str], line: int, facts: NodeFileBuilder) -> OutageRecord:
-    start = facts.dates.parse(fields.get("StartTime", ""))
+def _maintenance(fields: dict[str, str], line: int, builder: NodeFileBuilder) -> OutageRecord:
+    start = builder.dates.parse(fields.get("StartTime", ""))
     return OutageRecord(
         node=fields["Nodes"],
         origin=OutageOrigin.RESERVATION,
         start=start,
-        end=facts.dates.parse(fields.get("EndTime", ""), after=start),
+        end=builder.dates.parse(fields.get("EndTime", ""), after=start),
         state="MAINTENANCE",
         reason=fields.get("ReservationName", ""),
         planned=True,

@@ -32,7 +32,7 @@ JOB_ERROR = re.compile(
 
 
 class ByteStream(io.BufferedIOBase):
-    """Once the bytes that were looked at are used up, a full read is handed on without a copy."""
+    """A stream whose next bytes can be inspected with `head`. Past those bytes, a read is passed on without a copy."""
 
     def __init__(self, fetch: Fetch) -> None:
         self._fetch = fetch
@@ -129,11 +129,16 @@ def read_lines(stream: ByteStream) -> Iterator[str]:
         yield _clean_text(decode(unfinished))
 
 
-def read_whole(stream: ByteStream, limit: int, way_out: str, subject: str = "it") -> bytes:
+def read_whole(stream: ByteStream, limit: int, advice: str, subject: str = "it") -> bytes:
     data = stream.read(limit + 1)
     if len(data) > limit:
-        raise UnreadableError(f"{subject} is over {limit // MIB} MiB. {way_out}")
+        raise UnreadableError(f"{subject} is over {limit // MIB} MiB. {advice}")
     return data
+
+
+def is_content(line: str) -> bool:
+    """Whether the line is neither blank nor a shell prompt."""
+    return bool(line.strip()) and not PROMPT.match(line)
 
 
 def is_preamble(lines: Sequence[str]) -> bool:
@@ -142,7 +147,7 @@ def is_preamble(lines: Sequence[str]) -> bool:
 
 
 def preamble_length(lines: Sequence[str]) -> int:
-    """How many of the lines, from the first on, can be that."""
+    """How many lines, from the first on, can be a title or a shell prompt."""
     written = (index for index, line in enumerate(lines) if line.strip(" \t,;"))
     for count, index in enumerate(written):
         if count == MAX_PREAMBLE_LINES or JOB_ERROR.search(lines[index], 0, 500):
@@ -151,7 +156,7 @@ def preamble_length(lines: Sequence[str]) -> int:
 
 
 def _clean_text(text: str) -> str:
-    """Without colour codes and NULs, and with ordinary spaces for the no-break ones of web pages and mail."""
+    """Remove colour codes and NULs, and replace the no-break spaces of web pages and mail with ordinary spaces."""
     if "\x1b" in text:
         text = strip_escapes(text.encode()).decode()
     return text.replace("\0", "").replace("\xa0", " ")

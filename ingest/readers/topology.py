@@ -98,9 +98,9 @@ def read_topology_yaml(stream: ByteStream) -> ParsedFile:
 
 def _parsed_file(format: str, components: list[TopologyComponent], warnings: ReadWarnings) -> ParsedFile:
     if not components:
-        raise warnings.refusal("the topology has no switch or block with nodes.")
+        raise warnings.as_error("the topology has no switch or block with nodes.")
     distinct = tuple(dict.fromkeys(components))
-    return ParsedFile(kind=FileKind.TOPOLOGY, format=format, components=distinct, warnings=warnings.listed())
+    return ParsedFile(kind=FileKind.TOPOLOGY, format=format, components=distinct, warnings=warnings.as_tuple())
 
 
 def _conf_parts(lines: Iterable[str], warnings: ReadWarnings) -> Iterator[_Definition]:
@@ -152,7 +152,7 @@ def _joined(names: str | list[str]) -> str:
 
 
 def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadWarnings) -> list[TopologyComponent]:
-    """An upper switch holds every node below it."""
+    """Expand the definitions. An upper switch holds every node below it."""
     nodes: dict[tuple[ComponentKind, str], set[str]] = {(part.kind, part.name): set() for part in parts}
     below: dict[tuple[ComponentKind, str], list[tuple[ComponentKind, str]]] = {key: [] for key in nodes}
     for part in parts:
@@ -161,16 +161,16 @@ def _components(parts: list[_Definition], host_lists: HostLists, warnings: ReadW
         except HostListError as error:
             warnings.add(f"{error}, so {quoted(part.name)} was left out.", part.line)
             continue
-        host_lists.spend((len(own) + len(children)) // 2)
+        host_lists.count_names((len(own) + len(children)) // 2)
         nodes[part.kind, part.name].update(own)
         below[part.kind, part.name] += [(part.kind, child) for child in children if (part.kind, child) in nodes]
         if unknown := [child for child in children if (part.kind, child) not in nodes]:
             warnings.add(f"switch {quoted(unknown[0])}, below {quoted(part.name)}, is not defined.", part.line)
     try:
         for key in TopologicalSorter(below).static_order():
-            host_lists.spend(sum(len(nodes[child]) for child in below[key]) // 20)
+            host_lists.count_names(sum(len(nodes[child]) for child in below[key]) // 20)
             nodes[key].update(*(nodes[child] for child in below[key]))
-            host_lists.spend(len(nodes[key]) // 2)
+            host_lists.count_names(len(nodes[key]) // 2)
     except CycleError as error:
         raise UnreadableError(f"switch {quoted(error.args[1][0][1])} is below itself.") from error
     return [TopologyComponent(kind, name, frozenset(names)) for (kind, name), names in nodes.items() if names]

@@ -1,4 +1,4 @@
-"""What every health check is brought to."""
+"""The findings and the parsed file that the readers of all health checks return."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def finding(
     at: Timestamp | None = None,
     **details: str,
 ) -> RuleMatch:
-    """No rule matched it, so it names the tool as its rule. `parsed_health_check` turns its name into a symptom."""
+    """No rule matched a finding, so the tool stands in as its rule. `parsed_health_check` looks up its symptom."""
     known = {key: printable(value[:100]) for key, value in details.items() if value}
     return RuleMatch(tool, name, line, printable(text[:MAX_TEXT]), stamp=at, node=node, details=known)
 

@@ -79,6 +79,15 @@ class DcgmProblem(Struct, frozen=True):
     severity: int = 0
 
 
+class _TableResult(Struct):
+    test: str
+    status: str
+    gpu: str
+    line: int
+    row: str
+    remarks: str = ""
+
+
 def is_dcgmi_diag(members: dict[str, msgspec.Raw]) -> bool:
     return any(key in members for key in (*ROOT_KEYS, "Overall Result"))
 
@@ -97,6 +106,29 @@ def read_dcgmi_diag(file: str, document: msgspec.Raw, first_line: int, rules: Ru
     if not findings:
         raise UnreadableError("dcgmi diag ran no test. Run it again, for example with -r 2.")
     return parsed_health_check(file, rules, "dcgmi diag", [*findings, *_identities(report, lines)], lines.last)
+
+
+def is_dcgmi_table(sample: TextSample) -> bool:
+    """Job scripts print this table too, so the file must hold almost nothing else."""
+    if not (sample.whole and _SECTION.search(sample.text)):
+        return False
+    return is_preamble([line for line in sample.lines if not line.startswith(("|", "+"))]) and any(
+        _table_results(sample)
+    )
+
+
+def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFile:
+    results = list(_table_results(sample))
+    # A test's own row only repeats the failures of the GPUs below it.
+    detailed = {result.test for result in results if result.gpu and result.status == "fail"}
+    findings = [
+        _table_finding(result)
+        for result in results
+        if result.status in ("fail", "warn") and (result.gpu or result.remarks or result.test not in detailed)
+    ]
+    if (passed := [one for one in results if one.status == "pass"]) and all(one.status != "fail" for one in results):
+        findings.append(finding(TOOL, PASSED, passed[0].line, "dcgmi diag passed"))
+    return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
 
 
 def _keys(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
@@ -138,7 +170,9 @@ def _json_findings(root: dict[str, Any], lines: _KeyLines) -> Iterator[RuleMatch
             problems = [DcgmProblem("", lines.of(result, "status"))]
         for problem in problems:
             text = f"{test}: {status.capitalize()}. {problem.text}".strip()
-            yield finding(TOOL, finding_for(test, status, problem), problem.line, text, device=_gpu(result), test=test)
+            yield finding(
+                TOOL, _finding_name(test, status, problem), problem.line, text, device=_gpu(result), test=test
+            )
 
 
 def _problems(result: dict[str, Any], lines: _KeyLines) -> list[DcgmProblem]:
@@ -155,7 +189,7 @@ def _problems(result: dict[str, Any], lines: _KeyLines) -> list[DcgmProblem]:
     return problems
 
 
-def finding_for(test: str, status: str, problem: DcgmProblem) -> str:
+def _finding_name(test: str, status: str, problem: DcgmProblem) -> str:
     """A failed test blames the hardware only when DCGM's own classification, or its words, do."""
     if problem.error_id in BY_ERROR_ID:
         return BY_ERROR_ID[problem.error_id]
@@ -196,40 +230,8 @@ def _identities(report: dict[str, Any], lines: _KeyLines) -> Iterator[RuleMatch]
             yield finding(TOOL, IDENTIFIED, line, f"GPU {gpu} has serial number {serial}", device=gpu, serial=serial)
 
 
-class _TableResult(Struct):
-    test: str
-    status: str
-    gpu: str
-    line: int
-    row: str
-    remarks: str = ""
-
-
-def is_dcgmi_table(sample: TextSample) -> bool:
-    """Job scripts print it too, so next to nothing else may be in the file."""
-    if not (sample.whole and _SECTION.search(sample.text)):
-        return False
-    return is_preamble([line for line in sample.lines if not line.startswith(("|", "+"))]) and any(
-        _table_results(sample)
-    )
-
-
-def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFile:
-    results = list(_table_results(sample))
-    # A test's own row only repeats the failures of the GPUs below it.
-    detailed = {result.test for result in results if result.gpu and result.status == "fail"}
-    findings = [
-        _table_finding(result)
-        for result in results
-        if result.status in ("fail", "warn") and (result.gpu or result.remarks or result.test not in detailed)
-    ]
-    if (passed := [one for one in results if one.status == "pass"]) and all(one.status != "fail" for one in results):
-        findings.append(finding(TOOL, PASSED, passed[0].line, "dcgmi diag passed"))
-    return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
-
-
 def _table_finding(result: _TableResult) -> RuleMatch:
-    name = finding_for(result.test, result.status, DcgmProblem(result.remarks, result.line))
+    name = _finding_name(result.test, result.status, DcgmProblem(result.remarks, result.line))
     text = f"{result.test}: {result.row}. {result.remarks}".strip()
     return finding(TOOL, name, result.line, text, device=result.gpu, test=result.test)
 

@@ -63,14 +63,14 @@ class _GpuSection(Struct):
 
 
 def mentions_nvidia_smi(name: str, sample: TextSample) -> bool:
-    """With a GPU lost, that may be all it prints. So may a job, and only the name tells them apart."""
+    """nvidia-smi may print only that a GPU is lost. A job may print the same, and only the file's name differs."""
     return bool(
         MARKER.search(sample.text, 0, 4096) or ("smi" in name.lower() and LOST_GPU.search(sample.text, 0, 4096))
     )
 
 
 def is_nvidia_smi(whole: TextSample) -> bool:
-    """Many job scripts print this first, so next to nothing may follow it."""
+    """Many job scripts print this report first, so almost nothing else may follow it."""
     lines = [line for _, line, _ in _unprefixed(whole)] if whole.whole else []
     fitting = [line[0] == " " or any(sign.match(line) for sign in (TOP_LINE, GPU, LOST_GPU, PROMPT)) for line in lines]
     if True not in fitting:
@@ -138,7 +138,7 @@ def _gpus(whole: TextSample) -> list[_GpuSection]:
 
 
 def _findings(gpu: _GpuSection) -> Iterator[RuleMatch]:
-    """One for each symptom: the first field that shows it."""
+    """One finding for each symptom, at the first field that shows the symptom."""
     shown: dict[str, str] = {}
     for path, field in gpu.fields.items():
         for where, trouble, symptom in CHECKS:

@@ -10,8 +10,8 @@ from msgspec import structs
 from attribution.attempt import REQUEUED, AttemptRecord, JobStep
 from attribution.enums import Outcome
 
-# A requeue resets the submit time. Records that lie further apart than these are of two jobs with one id.
-LONGEST_REQUEUE = timedelta(days=1)
+# A requeue resets the submit time. Records that lie further apart than this are of two jobs with one id.
+MAX_REQUEUE_GAP = timedelta(days=1)
 MAX_RUN_WITHOUT_LIMIT = timedelta(days=30)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -20,66 +20,14 @@ DETAILS = tuple(name for name in AttemptRecord.__struct_fields__ if name not in 
 CUT_BY_SACCT = ("name", "user", "account", "partition")
 MISSING = (None, "", ())
 
-# A job that was broken off may be held for long before it runs again. One that completed is soon forgotten.
-MAX_REQUEUE_GAP, MAX_HOLD_TIME = timedelta(days=1), timedelta(days=30)
+# An interrupted job may be held for a long time before it runs again, unlike a job that completed.
+MAX_HOLD_TIME = timedelta(days=30)
 _NAMES = ("user", "account", "name")
-
-
-def with_requeues(records: Sequence[AttemptRecord]) -> Iterator[AttemptRecord]:
-    """One job's merged records, in order, with a stand-in wherever they show that attempts are left out."""
-    earlier: AttemptRecord | None = None
-    for record, following in zip(records, [*records[1:], None], strict=True):
-        if following and record.outcome is Outcome.RUNNING and _follows(record, following):
-            end = following.submit or following.start
-            record = structs.replace(record, state=REQUEUED, outcome=Outcome.UNKNOWN, end=end, cut_at=None)
-        previous = earlier if earlier and _follows(earlier, record) else None
-        if _lacks_attempts(previous, record):
-            yield (previous := _placeholder_before(record))
-        if previous and record.derived_exit_code:
-            record = structs.replace(record, derived_exit_code="")  # it is inherited from the attempt before
-        yield (earlier := record)
-
-
-def _follows(earlier: AttemptRecord, later: AttemptRecord) -> bool:
-    if earlier.user and later.user and earlier.user[:7] != later.user[:7]:  # sacct may cut a name there
-        return False
-    requeued_at = later.submit or later.start
-    if earlier.end or not (earlier.start and requeued_at):
-        return not (earlier.end and later.submit) or later.submit - earlier.end <= LONGEST_REQUEUE
-    limit = timedelta(seconds=earlier.time_limit_seconds) if earlier.time_limit_seconds else MAX_RUN_WITHOUT_LIMIT
-    return timedelta() < requeued_at - earlier.start <= limit + LONGEST_REQUEUE
-
-
-def _lacks_attempts(previous: AttemptRecord | None, record: AttemptRecord) -> bool:
-    if previous is None:
-        return bool(record.restarts) or _inherited_a_failure(record)
-    return previous.restarts is not None and (record.restarts or 0) > previous.restarts + 1
-
-
-def _inherited_a_failure(record: AttemptRecord) -> bool:
-    """Some step of the job failed, and it is none of this attempt's, which are all listed."""
-    numbers = {int(step.id) for step in record.steps if step.id.isdecimal()}
-    all_listed = bool(numbers) and max(numbers) == len(numbers) - 1
-    return bool(record.derived_exit_code) and all_listed and all(step.state == "COMPLETED" for step in record.steps)
-
-
-def _placeholder_before(record: AttemptRecord) -> AttemptRecord:
-    return AttemptRecord(
-        job=record.job,
-        state=REQUEUED,
-        name=record.name,
-        user=record.user,
-        account=record.account,
-        partition=record.partition,
-        end=record.submit or record.start,
-        unrecorded=True,
-        file=record.file,
-        line=record.line,
-    )
+_NO_STATE, _PENDING, _RUNNING, _ENDED = range(4)
 
 
 def merge_attempts(attempts: Iterable[AttemptRecord]) -> list[AttemptRecord]:
-    """One numbered record an attempt, by job and start. The order in which they are given does not matter."""
+    """One numbered record for each attempt, sorted by job and start. The order of the input does not matter."""
     by_job: dict[str, list[AttemptRecord]] = defaultdict(list)
     for attempt in attempts:
         by_job[attempt.job].append(attempt)
@@ -89,7 +37,7 @@ def merge_attempts(attempts: Iterable[AttemptRecord]) -> list[AttemptRecord]:
         if len(records) > 1:
             records = sorted(map(_join, _group(records)), key=_time_order)
         if len(records) > 1 or records[0].restarts or records[0].derived_exit_code:
-            records = list(with_requeues(records))
+            records = list(_with_requeues(records))
         for number, record in enumerate(records, 1):
             merged.append(record if record.number == number else structs.replace(record, number=number))
     return merged
@@ -112,8 +60,95 @@ def job_order(job: str) -> tuple[list[tuple[bool, int, str]], str]:
     return [(False, len(part), part) if part.isdigit() else (True, 0, part) for part in parts], job
 
 
+def is_same_job(earlier: AttemptRecord, later: AttemptRecord) -> bool:
+    for ours, theirs in ((earlier.user, later.user), (earlier.account, later.account)):
+        # sacct cuts a long name, and marks that with a plus.
+        is_cut = ours.endswith("+") or theirs.endswith("+")
+        length = min(len(ours), len(theirs)) - 1 if is_cut else None
+        if ours and theirs and ours[:length] != theirs[:length]:
+            return False
+    until, since = earlier.end or earlier.start or earlier.submit, later.submit or later.start or later.end
+    if not (until and since):
+        return True
+    return since - until <= (MAX_REQUEUE_GAP if later.submit and earlier.state == "COMPLETED" else MAX_HOLD_TIME)
+
+
+def split_into_jobs(attempts: Sequence[AttemptRecord]) -> list[range]:
+    """Split attempts that share a job id, given in order of time, into the index range of each job that had the id."""
+    jobs: list[range] = []
+    for at, attempt in enumerate(attempts):
+        if jobs and is_same_job(attempts[at - 1], attempt) and _has_same_owner(attempts, jobs[-1], attempt):
+            jobs[-1] = range(jobs[-1].start, at + 1)
+        else:
+            jobs.append(range(at, at + 1))
+    return jobs
+
+
+def fill_missing_names(attempts: Sequence[AttemptRecord]) -> list[AttemptRecord]:
+    """A requeue keeps its user, account and name, so copy them to the job's attempts that lack them."""
+    shared = []
+    for job in split_into_jobs(attempts):
+        own = [attempts[at] for at in job]
+        known = {name: value for one in own for name in _NAMES if (value := getattr(one, name))}
+        shared += [structs.replace(one, **{k: v for k, v in known.items() if not getattr(one, k)}) for one in own]
+    return shared
+
+
+def _with_requeues(records: Sequence[AttemptRecord]) -> Iterator[AttemptRecord]:
+    """One job's merged records, in order, with a placeholder wherever they show that attempts are missing."""
+    earlier: AttemptRecord | None = None
+    for record, following in zip(records, [*records[1:], None], strict=True):
+        if following and record.outcome is Outcome.RUNNING and _follows(record, following):
+            end = following.submit or following.start
+            record = structs.replace(record, state=REQUEUED, outcome=Outcome.UNKNOWN, end=end, cut_at=None)
+        previous = earlier if earlier and _follows(earlier, record) else None
+        if _lacks_attempts(previous, record):
+            yield (previous := _placeholder_before(record))
+        if previous and record.derived_exit_code:
+            record = structs.replace(record, derived_exit_code="")  # it is inherited from the attempt before
+        yield (earlier := record)
+
+
+def _follows(earlier: AttemptRecord, later: AttemptRecord) -> bool:
+    if earlier.user and later.user and earlier.user[:7] != later.user[:7]:  # sacct may cut a name there
+        return False
+    requeued_at = later.submit or later.start
+    if earlier.end or not (earlier.start and requeued_at):
+        return not (earlier.end and later.submit) or later.submit - earlier.end <= MAX_REQUEUE_GAP
+    limit = timedelta(seconds=earlier.time_limit_seconds) if earlier.time_limit_seconds else MAX_RUN_WITHOUT_LIMIT
+    return timedelta() < requeued_at - earlier.start <= limit + MAX_REQUEUE_GAP
+
+
+def _lacks_attempts(previous: AttemptRecord | None, record: AttemptRecord) -> bool:
+    if previous is None:
+        return bool(record.restarts) or _inherited_a_failure(record)
+    return previous.restarts is not None and (record.restarts or 0) > previous.restarts + 1
+
+
+def _inherited_a_failure(record: AttemptRecord) -> bool:
+    """Whether a step of the job failed although this attempt's steps are all listed and all completed."""
+    numbers = {int(step.id) for step in record.steps if step.id.isdecimal()}
+    all_listed = bool(numbers) and max(numbers) == len(numbers) - 1
+    return bool(record.derived_exit_code) and all_listed and all(step.state == "COMPLETED" for step in record.steps)
+
+
+def _placeholder_before(record: AttemptRecord) -> AttemptRecord:
+    return AttemptRecord(
+        job=record.job,
+        state=REQUEUED,
+        name=record.name,
+        user=record.user,
+        account=record.account,
+        partition=record.partition,
+        end=record.submit or record.start,
+        unrecorded=True,
+        file=record.file,
+        line=record.line,
+    )
+
+
 def _group(records: list[AttemptRecord]) -> list[list[AttemptRecord]]:
-    """Records with a submit time lead; the others join them by start, by end, or failing all three by state."""
+    """Group the records of each attempt: by submit time, else by start, else by end, else by state."""
     groups: list[list[AttemptRecord]] = []
     known: dict[tuple[str, datetime], list[AttemptRecord]] = {}
     timeless = []
@@ -137,7 +172,7 @@ def _group(records: list[AttemptRecord]) -> list[list[AttemptRecord]]:
 
 
 def _with_parts_joined(groups: list[list[AttemptRecord]]) -> list[list[AttemptRecord]]:
-    """Parts that have no submit time to tell that they belong together. The order of the groups is kept."""
+    """Join the parts of one attempt that have no submit time to link them. The order of the groups is kept."""
     latest: list[AttemptRecord] = []
     for group in sorted(groups, key=lambda group: min(map(_time_order, group))):
         both_submitted = any(one.submit for one in latest) and any(one.submit for one in group)
@@ -157,15 +192,20 @@ def _is_next_part(one: AttemptRecord, other: AttemptRecord) -> bool:
 
 
 def _place_timeless(record: AttemptRecord, groups: list[list[AttemptRecord]]) -> None:
-    """Two rows of one file are two attempts. sacct shows the latest attempt unless it is asked for all."""
+    """Add a record with no times to the latest group that fits, since sacct shows the latest attempt by default.
+
+    Two rows of one file are always two attempts.
+    """
     free = [
         group
         for group in groups[-20:]
         if all(other.file != record.file or other.line == record.line for other in group)
     ]
     alike = [group for group in free if any(other.state == record.state for other in group)]
-    unsettled = [group for group in free if not _lifecycle_stage(record) == max(map(_lifecycle_stage, group)) == 3]
-    if candidates := alike or unsettled:
+    unfinished = [
+        group for group in free if not _lifecycle_stage(record) == max(map(_lifecycle_stage, group)) == _ENDED
+    ]
+    if candidates := alike or unfinished:
         candidates[-1].append(record)
     else:
         groups.append([record])
@@ -178,10 +218,10 @@ def _time_order(record: AttemptRecord) -> tuple[datetime, datetime, str, int, st
 
 def _lifecycle_stage(record: AttemptRecord) -> int:
     if record.outcome is Outcome.RUNNING:
-        return 2
+        return _RUNNING
     if record.state == "PENDING":
-        return 1
-    return 3 if record.state or record.outcome is not Outcome.UNKNOWN else 0
+        return _PENDING
+    return _ENDED if record.state or record.outcome is not Outcome.UNKNOWN else _NO_STATE
 
 
 def _precedence(record: AttemptRecord) -> tuple[int, bool, int, int, str]:
@@ -197,14 +237,14 @@ def _join(group: list[AttemptRecord]) -> AttemptRecord:
         changes: dict[str, Any] = {name: getattr(other, name) for name in DETAILS if _improves(name, best, other)}
         best = structs.replace(best, **changes)
     # Each export that was cut to a window has a part of the attempt's time, and only the steps of that part.
-    settled = [record for record in (best, *others) if _lifecycle_stage(record) == _lifecycle_stage(best)]
+    latest = [record for record in (best, *others) if _lifecycle_stage(record) == _lifecycle_stage(best)]
     steps: dict[str, JobStep] = {}
-    for record in settled:
+    for record in latest:
         steps |= {step.id: step for step in record.steps if step.id not in steps}
     return structs.replace(
         best,
         start=min((record.start for record in group if record.start), default=None),
-        end=max((record.end for record in settled if record.end), default=best.end),
+        end=max((record.end for record in latest if record.end), default=best.end),
         steps=tuple(steps.values()),
     )
 
@@ -212,7 +252,7 @@ def _join(group: list[AttemptRecord]) -> AttemptRecord:
 def _improves(name: str, best: AttemptRecord, other: AttemptRecord) -> bool:
     held, offered = getattr(best, name), getattr(other, name)
     if name in ("exit_code", "steps") and _lifecycle_stage(other) < _lifecycle_stage(best):
-        return False  # they were still to change
+        return False  # in the earlier record these values were not final
     if name in CUT_BY_SACCT and held.endswith("+"):
         return len(offered) > len(held) and bool(offered.startswith(held[:-1]))
     if name == "exit_code" and (status := held.removesuffix(":0")).isdecimal() and held != "0:0":
@@ -220,41 +260,7 @@ def _improves(name: str, best: AttemptRecord, other: AttemptRecord) -> bool:
     return held in MISSING
 
 
-def is_same_job(earlier: AttemptRecord, later: AttemptRecord) -> bool:
-    for ours, theirs in ((earlier.user, later.user), (earlier.account, later.account)):
-        # sacct cuts a long name, and marks that with a plus.
-        is_cut = ours.endswith("+") or theirs.endswith("+")
-        length = min(len(ours), len(theirs)) - 1 if is_cut else None
-        if ours and theirs and ours[:length] != theirs[:length]:
-            return False
-    until, since = earlier.end or earlier.start or earlier.submit, later.submit or later.start or later.end
-    if not (until and since):
-        return True
-    return since - until <= (MAX_REQUEUE_GAP if later.submit and earlier.state == "COMPLETED" else MAX_HOLD_TIME)
-
-
-def split_into_jobs(attempts: Sequence[AttemptRecord]) -> list[range]:
-    """The places of each job's attempts, among those that had one id, in order of time."""
-    jobs: list[range] = []
-    for at, attempt in enumerate(attempts):
-        if jobs and is_same_job(attempts[at - 1], attempt) and _has_same_owner(attempts, jobs[-1], attempt):
-            jobs[-1] = range(jobs[-1].start, at + 1)
-        else:
-            jobs.append(range(at, at + 1))
-    return jobs
-
-
 def _has_same_owner(attempts: Sequence[AttemptRecord], job: range, attempt: AttemptRecord) -> bool:
-    """The attempt before may not name its owner."""
+    """Compare with the job's latest attempt that names an owner, since the previous attempt may name none."""
     named = next((attempts[at] for at in reversed(job) if attempts[at].user or attempts[at].account), None)
     return named is None or is_same_job(structs.replace(named, end=None, start=None, submit=None), attempt)
-
-
-def fill_missing_names(attempts: Sequence[AttemptRecord]) -> list[AttemptRecord]:
-    """A requeue keeps its user, account and name, so one record that gives them speaks for all the job's attempts."""
-    shared = []
-    for job in split_into_jobs(attempts):
-        own = [attempts[at] for at in job]
-        known = {name: value for one in own for name in _NAMES if (value := getattr(one, name))}
-        shared += [structs.replace(one, **{k: v for k, v in known.items() if not getattr(one, k)}) for one in own]
-    return shared

@@ -18,11 +18,45 @@ SPECIAL_STEPS = {"-4": "extern", "-5": "batch", "-6": "interactive"}
 STORED_FLAGS = ("REQUEUED", "RESIZING", "REVOKED")
 
 
-def is_slurm_job(job: dict[str, Any]) -> bool:
+def text_at(value: Any, path: str) -> str:
+    """The text at a path such as `time.start`, or an empty string."""
+    return _text(_at(value, path))
+
+
+def is_job_object(value: Any) -> bool:
+    return isinstance(value, dict) and (_is_slurm_job(value) or has_job_columns(column_keys(value)))
+
+
+def read_job_objects(file: str, objects: Iterable[tuple[int | None, msgspec.Raw | str]], zone: tzinfo) -> ParsedFile:
+    """`objects` are undecoded, each with its line if it has one to itself."""
+    warnings = ReadWarnings()
+    records = JobFileBuilder(file, zone, warnings)
+    format = "JSON job records"
+    for position, (line, text) in enumerate(objects, 1):
+        try:
+            job = msgspec.json.decode(text, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError):
+            warnings.add(f"record {position} is not a JSON object, and was left out.", line)
+            continue
+        if not _is_slurm_job(job):
+            records.add(_documented_record(job), line)
+            continue
+        format = "squeue --json" if "job_state" in job else "sacct --json"
+        record = _slurm_record(job)
+        records.add(record, line, from_accounting="job_state" not in job)
+        try:
+            for step in _slurm_steps(job):
+                records.add_step(record.job, step)
+        except ValueError as error:
+            warnings.add(f"{error}. Steps of record {position} were left out.", line)
+    return records.build(format)
+
+
+def _is_slurm_job(job: dict[str, Any]) -> bool:
     return "job_id" in job and (isinstance(job.get("state"), dict) or ("job_state" in job and "user_id" in job))
 
 
-def slurm_record(job: dict[str, Any]) -> RawJobRecord:
+def _slurm_record(job: dict[str, Any]) -> RawJobRecord:
     def field(*paths: str) -> str:
         return next(filter(None, (text_at(job, path) for path in paths)), "")
 
@@ -60,7 +94,7 @@ def slurm_record(job: dict[str, Any]) -> RawJobRecord:
     )
 
 
-def slurm_steps(job: dict[str, Any]) -> Iterator[JobStep]:
+def _slurm_steps(job: dict[str, Any]) -> Iterator[JobStep]:
     """Raises ValueError at a step whose state is unknown."""
     for step in _items(job.get("steps")):
         # Over the releases the id has been 0 or "batch", then {"step_id": ...}, then "17.0".
@@ -74,11 +108,6 @@ def slurm_steps(job: dict[str, Any]) -> Iterator[JobStep]:
 def _stored_state(state: Any) -> str:
     flag = next((flag for flag in STORED_FLAGS if flag in _items(state)), "")
     return flag if flag and _text(state) == "PENDING" else _text(state)
-
-
-def text_at(value: Any, path: str) -> str:
-    """What lies at a path such as `time.start`, or nothing."""
-    return _text(_at(value, path))
 
 
 def _at(value: Any, path: str) -> Any:
@@ -115,40 +144,11 @@ def _task_range(tasks: str) -> str:
 
 
 def _exit_code(code: Any, state: str) -> str:
-    """Slurm 22.05 reports success for every job, so a zero is believed only of one that completed."""
+    """Slurm 22.05 reports success for every job, so a zero is trusted only if the job completed."""
     status = text_at(code, "return_code")
     signal = text_at(code, "signal.id") or text_at(code, "signal.signal_id")
     exit_code = values.parse_exit_code(f"{status or 0}:{signal or 0}") if status or signal else ""
     return "" if exit_code == "0:0" and state != "COMPLETED" else exit_code
-
-
-def is_job_object(value: Any) -> bool:
-    return isinstance(value, dict) and (is_slurm_job(value) or has_job_columns(column_keys(value)))
-
-
-def read_job_objects(file: str, objects: Iterable[tuple[int | None, msgspec.Raw | str]], zone: tzinfo) -> ParsedFile:
-    """`objects` are undecoded, each with its line if it has one to itself."""
-    warnings = ReadWarnings()
-    records = JobFileBuilder(file, zone, warnings)
-    format = "JSON job records"
-    for position, (line, text) in enumerate(objects, 1):
-        try:
-            job = msgspec.json.decode(text, type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError):
-            warnings.add(f"record {position} is not a JSON object, and was left out.", line)
-            continue
-        if not is_slurm_job(job):
-            records.add(_documented_record(job), line)
-            continue
-        format = "squeue --json" if "job_state" in job else "sacct --json"
-        record = slurm_record(job)
-        records.add(record, line, from_accounting="job_state" not in job)
-        try:
-            for step in slurm_steps(job):
-                records.add_step(record.job, step)
-        except ValueError as error:
-            warnings.add(f"{error}. Steps of record {position} were left out.", line)
-    return records.reading(format)
 
 
 def _documented_record(job: dict[str, Any]) -> RawJobRecord:

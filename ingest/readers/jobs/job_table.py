@@ -10,7 +10,7 @@ from attribution.attempt import JobStep
 from ingest.readers.jobs import values
 from ingest.readers.jobs.records import FIELD_KEYS, SACCT_KEYS, JobFileBuilder, RawJobRecord
 from ingest.readers.results import ParsedFile, ReadWarnings, UnreadableError
-from ingest.readers.streams import PROMPT, TextSample
+from ingest.readers.streams import TextSample, is_content
 from ingest.readers.tables.cells import is_count, parse_count
 from ingest.readers.tables.table import InputTable, TableRow
 
@@ -34,7 +34,7 @@ HEADERLESS_ROW = re.compile(
 
 
 def is_headerless_sacct(sample: TextSample) -> bool:
-    lines = [line for line in sample.lines[:20] if line.strip() and not PROMPT.match(line)]
+    lines = [line for line in sample.lines[:20] if is_content(line)]
     return bool(lines) and sum(bool(HEADERLESS_ROW.fullmatch(line[:2000])) for line in lines) >= 0.8 * len(lines)
 
 
@@ -67,7 +67,7 @@ def read_job_table(file: str, table: InputTable, zone: tzinfo, warnings: ReadWar
         else:
             records.add(record, line, from_accounting=from_accounting)
             above = record
-    return records.reading("sacct" if from_sacct else "job table")
+    return records.build("sacct" if from_sacct else "job table")
 
 
 def _lost_its_step_number(record: RawJobRecord, above: RawJobRecord) -> bool:

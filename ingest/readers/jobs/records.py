@@ -21,7 +21,7 @@ from ingest.readers.limits import HOSTS_PER_LIST
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, quoted
 from ingest.readers.tables.cells import DateParser, parse_count
 
-# By JobRecord's fields, the preferred name first.
+# The column names for each field of RawJobRecord, the preferred name first.
 FIELD_KEYS = {
     "job": ("jobid", "job", "jobidraw"),
     "state": ("state", "jobstate", "outcome", "status"),
@@ -68,23 +68,13 @@ FILENAME_FIELD = re.compile(r"%(\d?)([%AajJrSxu])")
 NAMES_PER_TASK = 40
 
 
-def has_job_columns(keys: Sequence[str]) -> bool:
-    """Whether these columns, or an object's keys, are a job record's, even if one that is needed is missing."""
-    known = JOB_KEYS.intersection(keys)
-    if not OTHER_KEYS.isdisjoint(keys):
-        return False
-    if not known.isdisjoint(FIELD_KEYS["job"]):
-        return len(known) >= 2
-    return len(known) >= 3 and not known.isdisjoint(("jobname", "exitcode", "submit", "alloctres"))
-
-
 class _PackedBatch(NamedTuple):
     data: bytes
-    nodes: list[tuple[str, ...]]  # jobs share these, and one list can be longer than all the rest
+    nodes: list[tuple[str, ...]]  # kept unpacked: jobs share these lists, and one can outweigh the batch
 
 
 class PackedAttempts(Sequence[AttemptRecord]):
-    """Quick to go through in order, as often as needed."""
+    """A file's attempts in a tenth of the memory that objects take, since a year's accounting has millions."""
 
     def __init__(self) -> None:
         self._batches: list[_PackedBatch] = []
@@ -128,16 +118,6 @@ class PackedAttempts(Sequence[AttemptRecord]):
         return structs.replace(attempt, steps=tuple(dict.fromkeys(steps))) if steps else attempt
 
 
-def _pack(attempts: list[AttemptRecord]) -> _PackedBatch:
-    data = msgspec.msgpack.encode([structs.replace(attempt, nodes=()) for attempt in attempts])
-    return _PackedBatch(zlib.compress(data, 1), [attempt.nodes for attempt in attempts])
-
-
-def _unpack(batch: _PackedBatch) -> list[AttemptRecord]:
-    attempts = _decoder.decode(zlib.decompress(batch.data))
-    return [structs.replace(attempt, nodes=nodes) for attempt, nodes in zip(attempts, batch.nodes, strict=True)]
-
-
 class RawJobRecord(Struct, gc=False):
     job: str = ""
     state: str = ""
@@ -167,7 +147,7 @@ class RawJobRecord(Struct, gc=False):
 
 
 class JobFileBuilder:
-    """Collects one file's records. One that cannot be read is left out with a warning."""
+    """Collects one file's job records. A record that cannot be read is left out with a warning."""
 
     def __init__(self, file: str, zone: tzinfo, warnings: ReadWarnings) -> None:
         self.dates = DateParser(zone)
@@ -177,7 +157,7 @@ class JobFileBuilder:
         self._attempts = PackedAttempts()
         self._latest: dict[str, int] = {}
         self._early_steps: dict[str, list[JobStep]] = {}
-        self._masked: list[int] = []
+        self._hidden_failures: list[int] = []
 
     def add(self, record: RawJobRecord, line: int | None, *, from_accounting: bool = False) -> None:
         """Only accounting's records can have been cut to a window of time."""
@@ -186,19 +166,19 @@ class JobFileBuilder:
             if from_accounting and attempt.outcome is Outcome.RUNNING and attempt.start:
                 attempt = structs.replace(attempt, cut_at=self.dates.parse(record.end, after=attempt.start))
             if record.job.isdecimal() and len(record.job) <= MAX_JOB_ID_LENGTH:
-                self._keep(attempt, from_accounting)
+                self._append(attempt, from_accounting)
             elif span := ARRAY_RANGE.fullmatch(record.job):
                 tasks = values.array_tasks(span[2])
-                self._host_lists.spend(len(tasks) * NAMES_PER_TASK - HOSTS_PER_LIST)
+                self._host_lists.count_names(len(tasks) * NAMES_PER_TASK - HOSTS_PER_LIST)
                 for task in tasks:
-                    self._keep(structs.replace(attempt, job=f"{span[1]}_{task}", raw_id=""), from_accounting)
+                    self._append(structs.replace(attempt, job=f"{span[1]}_{task}", raw_id=""), from_accounting)
             elif JOB_ID.fullmatch(record.job) and not ROUNDED.fullmatch(record.job):
-                self._keep(attempt, from_accounting)
+                self._append(attempt, from_accounting)
             else:
-                raise ValueError(_bad_id(record.job))
+                raise ValueError(_job_id_problem(record.job))
         except ValueError as error:
             self._warnings.add(f"{error}. The record was left out.", line)
-            self._latest[record.job] = -1  # and its steps with it
+            self._latest[record.job] = -1  # the record's steps are left out too
 
     def add_step(self, job: str, step: JobStep) -> None:
         """Requeues share step ids, so a step belongs to the record above it."""
@@ -207,21 +187,23 @@ class JobFileBuilder:
         elif self._latest[job] >= 0:
             self._attempts.add_step(self._latest[job], step)
 
-    def reading(self, format: str) -> ParsedFile:
+    def build(self, format: str) -> ParsedFile:
         for job in self._early_steps:
             self._warnings.add(f"job {quoted(job)} has steps but no row of its own. Run sacct on the whole job.")
         if not self._attempts:
-            raise self._warnings.refusal(
+            raise self._warnings.as_error(
                 "it lists no jobs. If this is from sacct, widen --starttime or add --allusers."
             )
-        for attempt in map(self._attempts.__getitem__, self._masked):
+        for attempt in map(self._attempts.__getitem__, self._hidden_failures):
             if not attempt.steps:
                 problem = f"job {attempt.job} is COMPLETED, but its DerivedExitCode says that a step failed."
                 self._warnings.add(f"{problem} Run sacct without -X to list the steps.", attempt.line)
         attempts = self._attempts if len(self._attempts) > BATCH_SIZE else tuple(self._attempts)
-        return ParsedFile(kind=FileKind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.listed())
+        return ParsedFile(
+            kind=FileKind.JOB_RECORDS, format=format, attempts=attempts, warnings=self._warnings.as_tuple()
+        )
 
-    def _keep(self, attempt: AttemptRecord, from_accounting: bool) -> None:
+    def _append(self, attempt: AttemptRecord, from_accounting: bool) -> None:
         index = len(self._attempts)
         earlier = self._latest.get(attempt.job, -1)
         if earlier >= 0 and _restarts_under_one_submission(
@@ -232,7 +214,7 @@ class JobFileBuilder:
             problem = f"job {attempt.job} was requeued, and its earlier attempts are not in this file."
             self._warnings.add(f"{problem} sacct -D lists them.", attempt.line)
         elif earlier < 0 and attempt.derived_exit_code:
-            self._masked.append(index)
+            self._hidden_failures.append(index)
         self._attempts.append(attempt)
         self._latest[attempt.job] = index
         for step in self._early_steps.pop(attempt.job, ()):
@@ -252,8 +234,8 @@ class JobFileBuilder:
             raw_id=record.raw_id if record.raw_id != record.job and record.raw_id.isdigit() else "",
             name=record.name,
             user=record.user,
-            account=_word(record.account),
-            partition=_word(record.partition),
+            account=_without_null(record.account),
+            partition=_without_null(record.partition),
             exit_code=values.parse_exit_code(record.exit_code) if state not in ("RUNNING", "PENDING") else "",
             cancelled_by=cancelled_by or (record.cancelled_by if state == "CANCELLED" else ""),
             submit=submit,
@@ -262,7 +244,7 @@ class JobFileBuilder:
             time_limit_seconds=values.parse_duration(record.time_limit),
             nodes=() if waited_only else self._nodes(record, line),
             gpus=None if waited_only and (start or submit or end) and not record.gpus else gpus,
-            failed_node="" if record.failed_node.endswith("+") else _word(record.failed_node),
+            failed_node="" if record.failed_node.endswith("+") else _without_null(record.failed_node),
             output_paths=_output_paths(record) if record.stdout or record.stderr else (),
             file=self._file,
             line=line,
@@ -304,7 +286,27 @@ class JobFileBuilder:
         return ()
 
 
-def _bad_id(job: str) -> str:
+def has_job_columns(keys: Sequence[str]) -> bool:
+    """Whether these columns, or an object's keys, are a job record's, even if a required column is missing."""
+    known = JOB_KEYS.intersection(keys)
+    if not OTHER_KEYS.isdisjoint(keys):
+        return False
+    if not known.isdisjoint(FIELD_KEYS["job"]):
+        return len(known) >= 2
+    return len(known) >= 3 and not known.isdisjoint(("jobname", "exitcode", "submit", "alloctres"))
+
+
+def _pack(attempts: list[AttemptRecord]) -> _PackedBatch:
+    data = msgspec.msgpack.encode([structs.replace(attempt, nodes=()) for attempt in attempts])
+    return _PackedBatch(zlib.compress(data, 1), [attempt.nodes for attempt in attempts])
+
+
+def _unpack(batch: _PackedBatch) -> list[AttemptRecord]:
+    attempts = _decoder.decode(zlib.decompress(batch.data))
+    return [structs.replace(attempt, nodes=nodes) for attempt, nodes in zip(attempts, batch.nodes, strict=True)]
+
+
+def _job_id_problem(job: str) -> str:
     if ROUNDED.fullmatch(job):
         return f"a spreadsheet has rounded the job id to {quoted(job)}. Format the column as text"
     if job.endswith("+"):
@@ -313,7 +315,7 @@ def _bad_id(job: str) -> str:
 
 
 def _elapsed(record: RawJobRecord) -> int | None:
-    """Beside a start and an end it is not needed, so one that cannot be read is no reason to leave the record out."""
+    """With a start and an end the elapsed time is optional, so a malformed value does not reject the record."""
     try:
         return values.parse_duration(record.elapsed)
     except ValueError:
@@ -336,7 +338,7 @@ def _restarts_under_one_submission(earlier: AttemptRecord, later: AttemptRecord,
     return earlier.submit == later.submit if earlier.submit else later.submit < earlier.start < later.start
 
 
-def _word(text: str) -> str:
+def _without_null(text: str) -> str:
     return "" if text == "(null)" else text
 
 

@@ -19,7 +19,7 @@ EXPOSITION_MARKER = re.compile(r'\n(?:# TYPE \w|(?:DCGM|node)_\w+[ {]|\w++\{\w+=
 SCRAPE_TIME = re.compile(
     r"(?:#+ *(?:[A-Za-z ]{1,20}[:=] *|scraped? (?:at )?)?)?(\d{10}(?:\.\d+)?|.{0,24}\d\d:\d\d:\d\d.{0,20})"
 )
-# The text format counts milliseconds and OpenMetrics seconds; no real time is in doubt.
+# The text format counts milliseconds and OpenMetrics seconds. Any real time in seconds is below this.
 MIN_MILLISECONDS = 1e11
 EXPORTER_CLOCK = "node_time_seconds"
 
@@ -80,7 +80,7 @@ def read_exposition(file: str, stream: ByteStream, rules: RuleSet, zone: tzinfo)
             scraped_at = None
         scrape[key] = value
     end_scrape()
-    return samples.reading("Prometheus exposition", rules)
+    return samples.build("Prometheus exposition", rules)
 
 
 def _scrape_time(line: str, dates: DateParser) -> float | None:

@@ -41,10 +41,6 @@ def samples_per_row(keys: Sequence[str]) -> int:
     return 1 if _is_long(keys) else sum(bool(EXPORTED.search(key)) for key in keys)
 
 
-def _is_long(keys: Sequence[str]) -> bool:
-    return "value" in keys and any(key in keys for key in NAME_KEYS)
-
-
 def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
     time_at = table.find(*TIME_KEYS)
     if time_at is None:
@@ -79,7 +75,11 @@ def read_metric_table(file: str, table: InputTable, rules: RuleSet, zone: tzinfo
                     samples.add(key, moment.timestamp() if moment else None, value)
         except ValueError as error:
             warnings.add(f"{error}. The row was left out from there.", line)
-    return samples.reading("metric table", rules)
+    return samples.build("metric table", rules)
+
+
+def _is_long(keys: Sequence[str]) -> bool:
+    return "value" in keys and any(key in keys for key in NAME_KEYS)
 
 
 def _label_value(label: str, cell: str) -> str:
@@ -103,7 +103,7 @@ def _columns(table: InputTable, name_at: int | None) -> tuple[list[int], dict[in
 
 
 def _with_whole_times(table: InputTable, time_at: int) -> Iterator[TableRow]:
-    """Joins a date column to a column that has only the time of day."""
+    """Join a date column to a column that has only the time of day."""
     date_at = table.find("date")
     for line, cells in table.rows:
         if date_at is not None and ":" in cells[time_at][:3]:

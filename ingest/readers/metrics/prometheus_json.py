@@ -52,4 +52,4 @@ def read_prometheus_results(file: str, results: list[msgspec.Raw], rules: RuleSe
         key = samples.key(name, result.metric)
         for time, value in [result.value] if result.value else result.values:
             samples.add(key, time, value)
-    return samples.reading("Prometheus query", rules)
+    return samples.build("Prometheus query", rules)

@@ -1,4 +1,4 @@
-"""Gathers one file's facts about nodes, from any format."""
+"""The nodes and outages that one file lists, whatever its format."""
 
 import re
 from collections.abc import Iterator
@@ -32,14 +32,14 @@ class RawNodeStatus(Struct, kw_only=True):
 
 
 class NodeFileBuilder:
-    """The `node` of what is added may be a host list. Adding raises ValueError, which `row` turns into a warning."""
+    """Collects records, whose `node` may be a host list. Adding raises ValueError, which `row` makes a warning."""
 
     def __init__(self, zone: tzinfo, warnings: ReadWarnings) -> None:
         self.dates = DateParser(zone)
         self.warnings = warnings
         self._host_lists = HostLists()
         self._count = 0
-        # By everything but their line: sinfo lists a node once for each of its partitions.
+        # Keyed by the record without its line: sinfo lists a node once for each of its partitions.
         self._outages: dict[OutageRecord, OutageRecord] = {}
         self._nodes: dict[NodeRecord, NodeRecord] = {}
         self._failed = False
@@ -100,19 +100,21 @@ class NodeFileBuilder:
             raise UnreadableError(f"its rows name nodes more than {MAX_NODE_RECORDS:,} times. Split the file.")
         return names
 
-    def reading(self, kind: FileKind, format: str, taken_at: datetime | None = None) -> ParsedFile:
+    def build(self, kind: FileKind, format: str, taken_at: datetime | None = None) -> ParsedFile:
         """An empty list is an answer too: no node was out of service."""
         if self._failed and not (self._outages or self._nodes):
-            raise self.warnings.refusal("no record could be read.")
+            raise self.warnings.as_error("no record could be read.")
         outages, nodes = tuple(self._outages.values()), tuple(self._nodes.values())
         return ParsedFile(
-            kind=kind, format=format, outages=outages, nodes=nodes, taken_at=taken_at, warnings=self.warnings.listed()
+            kind=kind, format=format, outages=outages, nodes=nodes, taken_at=taken_at, warnings=self.warnings.as_tuple()
         )
 
-    def snapshot(self, format: str, taken_at: datetime | None = None, *, lists_all_down: bool = False) -> ParsedFile:
-        """A list from which a row was lost cannot vouch for the nodes that it lacks."""
-        reading = self.reading(FileKind.NODE_STATES, format, taken_at)
-        return structs.replace(reading, is_snapshot=True, lists_all_down=lists_all_down and not self._failed)
+    def build_snapshot(
+        self, format: str, taken_at: datetime | None = None, *, lists_all_down: bool = False
+    ) -> ParsedFile:
+        """If any row was unreadable, a node that is missing from the list may still be down."""
+        parsed = self.build(FileKind.NODE_STATES, format, taken_at)
+        return structs.replace(parsed, is_snapshot=True, lists_all_down=lists_all_down and not self._failed)
 
 
 def user_name(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The node state changes in slurmctld's log, noted while the log goes by to be scanned."""
+"""The node state changes in slurmctld's log, collected while the log is streamed to the scanner."""
 
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -18,7 +18,7 @@ MAX_LINE = 1 << 16  # one line lists all the nodes that stopped answering togeth
 DOWN, RETURNED = "DOWN", "RETURNED"
 # Words that the lines in CHANGES hold. Searching for them is much faster than matching every line.
 TRIGGERS = (b" set to", b" state to ", b"setting DOWN", b"to service", b"rebooted", b"ResumeTimeout", b"draining the")
-# A message, and the state and reason where it does not give them. With no state it gives the reason for the next.
+# Each message, with the state and reason that it implies. A message with no state gives the next change its reason.
 CHANGES = [
     (re.compile(rf"(?:\w+: ){{0,3}}{pattern}"), state, reason)
     for pattern, state, reason in (
@@ -41,12 +41,12 @@ class ControllerLog:
 
     def __init__(self, zone: tzinfo, *, in_syslog: bool) -> None:
         self._in_syslog = in_syslog
-        self._facts = NodeFileBuilder(zone, ReadWarnings())
+        self._builder = NodeFileBuilder(zone, ReadWarnings())
         self._latest: dict[str, OutageRecord] = {}
         self._reasons: dict[str, str] = {}
         self._time: datetime | None = None
         self._lines = 0
-        self._yearless = 0
+        self._without_year = 0
         self._refusal: str | None = None
 
     def watch(self, stream: ByteStream) -> ByteStream:
@@ -62,22 +62,22 @@ class ControllerLog:
 
         return ByteStream(fetch)
 
-    def added_to(self, reading: ParsedFile) -> ParsedFile:
-        """Once the stream has been read: the log's reading, with its outages."""
-        if self._yearless:
-            problem = f"{self._yearless:,} changes of node state have no year, and were left out."
-            self._facts.warnings.add(f"{problem} Give slurmctld.log itself, or journalctl -o short-iso.")
+    def add_outages_to(self, parsed: ParsedFile) -> ParsedFile:
+        """Add the outages to the log's parsed file. Call this once the stream has been read."""
+        if self._without_year:
+            problem = f"{self._without_year:,} changes of node state have no year, and were left out."
+            self._builder.warnings.add(f"{problem} Give slurmctld.log itself, or journalctl -o short-iso.")
         try:
             for outage in self._latest.values():
                 if not outage.end:
-                    self._facts.add_outage(outage)
-            found = self._facts.reading(FileKind.NODE_STATES, "")
+                    self._builder.add_outage(outage)
+            found = self._builder.build(FileKind.NODE_STATES, "")
         except UnreadableError as error:
             self._refusal = self._refusal or str(error)
         if self._refusal:
-            return structs.replace(reading, warnings=(f"its node states were left out: {self._refusal}",))
+            return structs.replace(parsed, warnings=(f"its node states were left out: {self._refusal}",))
         outages = sorted(found.outages, key=lambda outage: (outage.line or 0, outage.node))
-        return structs.replace(reading, outages=tuple(outages), warnings=found.warnings)
+        return structs.replace(parsed, outages=tuple(outages), warnings=found.warnings)
 
     def _read(self, block: bytes) -> None:
         counted = 0
@@ -87,7 +87,7 @@ class ControllerLog:
                 counted = start
                 line = block[start : min(block.index(b"\n", start), start + MAX_LINE)]
                 try:
-                    with self._facts.row(self._lines + 1):
+                    with self._builder.row(self._lines + 1):
                         self._line(printable(decode(line)), self._lines + 1)
                 except UnreadableError as error:
                     self._refusal = str(error)  # the log is still evidence
@@ -102,7 +102,7 @@ class ControllerLog:
             if (found := pattern.match(line.message)) and (time := self._instant(line.stamp)):
                 said = found.groupdict()
                 state, reason = parse_node_state(said.get("state") or state), (said.get("reason") or reason).strip()
-                for node in self._facts.names(said["node"]):
+                for node in self._builder.names(said["node"]):
                     if state:
                         self._change(node, time, state, reason, number)
                     else:
@@ -110,12 +110,12 @@ class ControllerLog:
 
     def _instant(self, stamp: Timestamp | None) -> datetime | None:
         if stamp is None or stamp.basis not in (TimeBasis.UTC, TimeBasis.LOCAL):
-            self._yearless += 1
+            self._without_year += 1
             return None
         written = (EPOCH + timedelta(seconds=stamp.seconds)).replace(
             tzinfo=UTC if stamp.basis is TimeBasis.UTC else None
         )
-        self._time = self._facts.dates.parse(written.isoformat(), after=self._time and self._time - JITTER)
+        self._time = self._builder.dates.parse(written.isoformat(), after=self._time and self._time - JITTER)
         return self._time
 
     def _change(self, node: str, time: datetime, state: str, reason: str, line: int) -> None:
@@ -141,7 +141,7 @@ class ControllerLog:
 
     def _close(self, outage: OutageRecord, time: datetime) -> None:
         self._latest[outage.node] = closed = structs.replace(outage, end=max(time, outage.start or time))
-        self._facts.add_outage(closed)
+        self._builder.add_outage(closed)
 
 
 def _following(before: OutageRecord, now: OutageRecord, *, by_itself: bool) -> OutageRecord:

@@ -9,7 +9,7 @@ from ingest.readers.nodes.builder import NodeFileBuilder, user_name
 from ingest.readers.nodes.records import NodeRecord, OutageOrigin, OutageRecord, parse_node_state
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
 from ingest.readers.tables.cells import parse_count
-from ingest.readers.tables.table import InputTable, TableLayout, TableRow
+from ingest.readers.tables.table import InputTable, TableRow
 
 Columns = Mapping[str, tuple[str, ...]]  # the keys under which each field may come, the preferred one first
 
@@ -40,7 +40,7 @@ SUMS = ("total", "totals", "sum", "grand total")
 
 
 def has_outage_columns(keys: Sequence[str]) -> bool:
-    """Whether these are an outage table's columns, even if one that is needed is missing."""
+    """Whether these are an outage table's columns, even if a required column is missing."""
     if not _has_node_column(keys):
         return {"timestart", "timeend", "reason"} <= set(keys)
     start, end, reason = (_has(keys, OUTAGE_COLUMNS[field]) for field in ("start", "end", "reason"))
@@ -63,27 +63,27 @@ def read_outage_table(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -
         problem = "it could list outages or nodes in service."
         raise UnreadableError(f"{problem} Add a reason column, or rename start to in_service_from.", table.line)
     from_slurm = "timestart" in table.keys
-    facts, clusters = NodeFileBuilder(zone, warnings), set()
-    for line, row in _records(table, OUTAGE_COLUMNS, ("start", "end"), facts):
+    builder, clusters = NodeFileBuilder(zone, warnings), set()
+    for line, row in _records(table, OUTAGE_COLUMNS, ("start", "end"), builder):
         if from_slurm and not row["node"]:
             continue  # an event of the whole cluster: its size changed
         clusters.add(row["cluster"])
-        with facts.row(line):
-            facts.add_outage(_outage(row, line, facts, from_slurm, table.layout))
+        with builder.row(line):
+            builder.add_outage(_outage(row, line, builder, from_slurm, table.is_fixed_width))
     if len(clusters - {""}) > 1:
         warnings.add("it lists several clusters, and all were read as one. Export one cluster at a time.")
-    return facts.reading(FileKind.NODE_STATES, "sacctmgr show event" if from_slurm else "outage table")
+    return builder.build(FileKind.NODE_STATES, "sacctmgr show event" if from_slurm else "outage table")
 
 
 def read_inventory(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
-    facts = NodeFileBuilder(zone, warnings)
-    for line, row in _records(table, INVENTORY_COLUMNS, ("from", "to"), facts):
-        with facts.row(line):
-            facts.add_node(_node(row, line, facts))
-    reading = facts.reading(FileKind.INVENTORY, "node table")
-    if not reading.nodes:
-        raise warnings.refusal("it lists no nodes.")
-    return reading
+    builder = NodeFileBuilder(zone, warnings)
+    for line, row in _records(table, INVENTORY_COLUMNS, ("from", "to"), builder):
+        with builder.row(line):
+            builder.add_node(_node(row, line, builder))
+    parsed = builder.build(FileKind.INVENTORY, "node table")
+    if not parsed.nodes:
+        raise warnings.as_error("it lists no nodes.")
+    return parsed
 
 
 def _has(keys: Sequence[str], names: Sequence[str]) -> bool:
@@ -98,23 +98,23 @@ def _has_node_column(keys: Sequence[str]) -> bool:
 
 
 def _records(
-    table: InputTable, columns: Columns, times: Sequence[str], facts: NodeFileBuilder
+    table: InputTable, columns: Columns, times: Sequence[str], builder: NodeFileBuilder
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row by field. A field whose column is missing is empty."""
     places = {field: table.find(*keys) for field, keys in columns.items()}
     time_columns = [place for field in times if (place := places[field]) is not None]
-    for line, cells in facts.dates.learn_order(_repaired_rows(table, places.get("reason"), facts), time_columns):
+    for line, cells in builder.dates.learn_order(_repaired_rows(table, places.get("reason"), builder), time_columns):
         row = {field: "" if place is None else cells[place] for field, place in places.items()}
         if next(filter(None, cells), "").lower().rstrip(":") not in SUMS:
             yield line, row
 
 
-def _repaired_rows(table: InputTable, reason_at: int | None, facts: NodeFileBuilder) -> Iterator[TableRow]:
-    """Rejoins a reason that holds the delimiter, and a time of day that has a column beside its date's."""
+def _repaired_rows(table: InputTable, reason_at: int | None, builder: NodeFileBuilder) -> Iterator[TableRow]:
+    """Rejoin a reason that holds the delimiter, and join separate date and time columns."""
     width = len(table.columns)
     split_times = [(table.find(f"{field}date"), table.find(f"{field}time")) for field in ("start", "end")]
     for line, cells in table.rows:
-        with facts.row(line):
+        with builder.row(line):
             if (surplus := len(cells) - width) > 0:
                 if reason_at is None:
                     raise ValueError(f"the row has {len(cells)} cells and the header {width}")
@@ -128,19 +128,19 @@ def _repaired_rows(table: InputTable, reason_at: int | None, facts: NodeFileBuil
 
 
 def _outage(
-    row: dict[str, str], line: int, facts: NodeFileBuilder, from_slurm: bool, layout: TableLayout
+    row: dict[str, str], line: int, builder: NodeFileBuilder, from_slurm: bool, is_fixed_width: bool
 ) -> OutageRecord:
-    if not (start := facts.dates.parse(row["start"])):
+    if not (start := builder.dates.parse(row["start"])):
         raise ValueError(f"the outage of {quoted(row['node'])} has no start")
     planned = YES_OR_NO.get(row["planned"].lower().rstrip("."))
     if planned is None and not is_missing(row["planned"]):
-        facts.warnings.add(f"{quoted(row['planned'])} under planned is neither yes nor no, and was ignored.", line)
-    cut = layout is TableLayout.FIXED_WIDTH and row["reason"].endswith("+")
+        builder.warnings.add(f"{quoted(row['planned'])} under planned is neither yes nor no, and was ignored.", line)
+    cut = is_fixed_width and row["reason"].endswith("+")
     return OutageRecord(
         node=row["node"],
         origin=OutageOrigin.ACCOUNTING if from_slurm else OutageOrigin.TABLE,
         start=start,
-        end=None if row["end"].lower() in STILL_OPEN else facts.dates.parse(row["end"], after=start),
+        end=None if row["end"].lower() in STILL_OPEN else builder.dates.parse(row["end"], after=start),
         state=parse_node_state(row["state"]),
         reason=" ".join(row["reason"].removesuffix("+" if cut else "").split()),
         reason_cut=cut,
@@ -150,12 +150,12 @@ def _outage(
     )
 
 
-def _node(row: dict[str, str], line: int, facts: NodeFileBuilder) -> NodeRecord:
-    gpus, dates = None, facts.dates
+def _node(row: dict[str, str], line: int, builder: NodeFileBuilder) -> NodeRecord:
+    gpus, dates = None, builder.dates
     try:
         gpus = None if is_missing(row["gpus"]) else parse_count(row["gpus"])
     except ValueError as error:
-        facts.warnings.add(f"{error}, so the node was kept with no GPU count.", line)
+        builder.warnings.add(f"{error}, so the node was kept with no GPU count.", line)
     return NodeRecord(
         node=row["node"],
         gpus=gpus,

@@ -94,7 +94,7 @@ class GpuRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @lru_cache(maxsize=1024)
 def parse_node_state(text: str) -> str:
-    """`down*` is DOWN+NOT_RESPONDING."""
+    """The state as scontrol spells it: `down*` is DOWN+NOT_RESPONDING."""
     words = (SUFFIXES.get(word) or SPELLINGS.get(word, word) for word in re.findall(r"\w+|[*~#!%$@^]", text.upper()))
     return "+".join(dict.fromkeys(words))
 
@@ -109,17 +109,12 @@ def is_drained(state: str) -> bool:
 
 
 def needs_reason(state: str) -> bool:
-    """Whether `sinfo -R` lists a node in this state. It shows none itself."""
+    """Whether `sinfo -R` lists a node in this state. The empty state counts, because `sinfo -R` prints no states."""
     return not state or is_drained(state) or "DOWN" in state.split("+")
 
 
 def runs_a_job(state: str) -> bool:
     return not BUSY.isdisjoint(state.split("+"))
-
-
-def _is_only_reboot(state: str) -> bool:
-    """sinfo says just `reboot` of any node that has no job and is to be rebooted, even if it is drained or down."""
-    return state.partition("+")[0] == "REBOOT_REQUESTED"
 
 
 def gpus_in_scan(scan: Scan, host: str | None) -> tuple[GpuRecord, ...]:
@@ -158,8 +153,13 @@ def distinct_gpus(gpus: Iterable[GpuRecord | None]) -> tuple[GpuRecord, ...]:
 
 
 def real_identifier(text: str) -> str:
-    """Not N/A, and not the zeros that stand for none."""
+    """The UUID or serial number, or an empty string for N/A and for the zeros that stand for none."""
     return text if IDENTIFIER.fullmatch(text) and re.search("[1-9a-f]", text) else ""
+
+
+def _is_only_reboot(state: str) -> bool:
+    """sinfo says just `reboot` of any node that has no job and is to be rebooted, even if it is drained or down."""
+    return state.partition("+")[0] == "REBOOT_REQUESTED"
 
 
 def _gpu(node: str | None, uuid: str, serial: str, places: list[str], line: int | None) -> GpuRecord | None:

@@ -55,37 +55,37 @@ class _SinfoHeader:
         return {column: cell.strip() for column, cell in zip(self.columns, cells, strict=True)}
 
 
+class SinfoPreamble(NamedTuple):
+    """What the lines above sinfo's header say."""
+
+    taken_at: datetime | None
+    asks_for_all_nodes: bool
+
+
 def sinfo_header_line(sample: TextSample) -> int | None:
     """The header's line, if the text is sinfo's and not that of a job which ran sinfo first."""
     for index, line in enumerate(sample.lines[:20]):
         if HEADER.fullmatch(line) and _names_node_states((header := _SinfoHeader(line)).columns):
             rows = [row for row in sample.lines[index + 1 :] if _is_row(row, header)]
-            strays = [row for row in rows if not _fits(row, header)]
-            alone = len(strays) <= 1 + len(rows) // 10 and not any(JOB_ERROR.search(row[:500]) for row in strays)
+            misfits = [row for row in rows if not _fits(row, header)]
+            alone = len(misfits) <= 1 + len(rows) // 10 and not any(JOB_ERROR.search(row[:500]) for row in misfits)
             return index + 1 if alone and is_preamble(sample.lines[:index]) else None
     return None
 
 
 def read_sinfo(stream: ByteStream, header_line: int, zone: tzinfo) -> ParsedFile:
-    facts, lines = NodeFileBuilder(zone, ReadWarnings()), read_lines(stream)
+    builder, lines = NodeFileBuilder(zone, ReadWarnings()), read_lines(stream)
     *above, heading = islice(lines, header_line)
     header = _SinfoHeader(heading.rstrip("\r\n"))
     for number, written in enumerate(lines, header_line + 1):
         if _is_row(line := written.rstrip("\r\n"), header):
-            with facts.row(number):
-                facts.add_status(_status(header.split(line), padded=not header.delimiter), number)
+            with builder.row(number):
+                builder.add_status(_status(header.split(line), padded=not header.delimiter), number)
     # Only -R puts the reason first, or is of any use without the state.
     lists_only_down = header.columns[0] == "REASON" or "STATE" not in header.columns
     lists_all_down = lists_only_down and any(map(_asks_for_all_nodes, above))
-    reading = facts.snapshot(SINFO, _taken_at(above, facts), lists_all_down=lists_all_down)
-    return structs.replace(reading, lists_only_down=lists_only_down)
-
-
-class SinfoPreamble(NamedTuple):
-    """What the lines above the header say."""
-
-    taken_at: datetime | None
-    asks_for_all_nodes: bool
+    parsed = builder.build_snapshot(SINFO, _taken_at(above, builder), lists_all_down=lists_all_down)
+    return structs.replace(parsed, lists_only_down=lists_only_down)
 
 
 def read_sinfo_preamble(first_bytes: bytes, zone: tzinfo) -> SinfoPreamble | None:
@@ -101,7 +101,7 @@ def read_sinfo_preamble(first_bytes: bytes, zone: tzinfo) -> SinfoPreamble | Non
 
 
 def _asks_for_all_nodes(line: str) -> bool:
-    """A list that -n, -p or grep has narrowed looks the same as a whole one, so only its command can tell."""
+    """A list filtered by -n, -p or grep looks like a complete list, so only the command line can show which it is."""
     prompt = PROMPT.match(line)
     return bool(prompt and WHOLE_CLUSTER.fullmatch(line[prompt.end() :].strip()))
 
@@ -112,9 +112,9 @@ def _names_node_states(columns: Sequence[str]) -> bool:
 
 
 def _is_row(line: str, header: _SinfoHeader) -> bool:
-    is_aside = line == header.text or PROMPT.match(line) or CLOCK_LINE.match(line)
+    is_not_data = line == header.text or PROMPT.match(line) or CLOCK_LINE.match(line)
     # A partition with no nodes has the state n/a, and nothing after it.
-    return bool(line.strip()) and not is_aside and not line.rstrip().endswith(" n/a")
+    return bool(line.strip()) and not is_not_data and not line.rstrip().endswith(" n/a")
 
 
 def _fits(line: str, header: _SinfoHeader) -> bool:
@@ -140,8 +140,8 @@ def _status(row: dict[str, str], *, padded: bool) -> RawNodeStatus:
     )
 
 
-def _taken_at(above: list[str], facts: NodeFileBuilder) -> datetime | None:
+def _taken_at(above: list[str], builder: NodeFileBuilder) -> datetime | None:
     for clock in filter(None, map(CLOCK_LINE.match, above)):
         with suppress(ValueError):
-            return facts.dates.parse(clock[0])
+            return builder.dates.parse(clock[0])
     return None

@@ -1,4 +1,4 @@
-"""What every dump of collectives is brought to."""
+"""The parsed file that the readers of all dumps of collectives return."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,7 +26,7 @@ def parsed_dump(
 
 
 def safe_name(text: str) -> str:
-    """Short, and fit to be stored: a pickle's text may hold half of a surrogate pair."""
+    """Shorten, mask and clean a name for storage: a pickle's text may hold half of a surrogate pair."""
     return _cleaned(text[:MAX_NAME_LENGTH])
 
 

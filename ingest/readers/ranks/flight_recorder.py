@@ -48,7 +48,7 @@ _Groups = Annotated[dict[Any, Any], Meta(max_length=MAX_DUMP_GROUPS)]
 BATCH = "coalesced"
 
 DEFAULT_GROUP = "0"
-_CHARACTERS_A_MEMBER = 6
+_CHARACTERS_PER_MEMBER = 6
 
 SOURCE = "Flight Recorder"
 
@@ -58,7 +58,7 @@ _TRANSFER = re.compile(rf"({SEND}|{RECEIVE}) \d+(?:->|<-)(\d{{1,6}})")
 # Members may pass these different sizes.
 _UNEVEN = re.compile(r"all_?to_?all|^(?:gather|scatter)|barrier|_v$|_oop$|sparse|split")
 _STAGES = {"completed": OperationState.FINISHED, "started": OperationState.STARTED}
-_FRAMES_READ = 200
+_MAX_FRAMES = 200
 _SIZE_SETTING = "TORCH_NCCL_TRACE_BUFFER_SIZE (from PyTorch 2.8 also TORCH_FR_BUFFER_SIZE)"
 
 
@@ -89,7 +89,26 @@ class FlightDump(Struct):
     pg_status: _Groups = field(default_factory=dict)  # by `pg_id`
 
 
-def decode_json(data: bytes) -> FlightDump:
+def read_flight_recorder(name: str, content: ByteStream, *, is_pickle: bool) -> ParsedFile:
+    limit = MAX_PICKLE_BYTES if is_pickle else MAX_JSON_BYTES
+    data = read_whole(content, limit, f"If it is a Flight Recorder dump, lower {_SIZE_SETTING}; 2000 is enough.")
+    dump, stacks = _decode_pickle(data) if is_pickle else (_decode_json(data), [])
+    if not (dump.entries or dump.pg_config or dump.pg_status):
+        raise UnreadableError(f"the dump is empty: the Flight Recorder was off. Set {_SIZE_SETTING} to 2000.")
+    warnings = []
+    if unnamed := dump.version.startswith("1") and any(not e.process_group and e.pg_id for e in dump.entries):
+        warnings.append("this version of the dump does not name sub-groups, so only the default group is compared.")
+    host = host_from_path(folder) if (folder := name.rpartition("/")[0]) else None
+    trace = _trace(dump, stacks, _rank_in(name), unnamed=unnamed)
+    return parsed_dump(f"{SOURCE} {safe_name(dump.version)}", [trace], host=host, warnings=warnings)
+
+
+def trace_of(dump: FlightDump, rank: int) -> Trace:
+    """The trace of the last entries of a dump, as a heartbeat carries them."""
+    return _trace(dump, [], rank, unnamed=False)
+
+
+def _decode_json(data: bytes) -> FlightDump:
     try:
         return msgspec.json.decode(data, type=FlightDump)
     except RecursionError as error:
@@ -100,8 +119,8 @@ def decode_json(data: bytes) -> FlightDump:
         raise UnreadableError(f"the Flight Recorder dump is cut off or damaged: {str(error)[:200]}.") from error
 
 
-def decode_pickle(data: bytes) -> tuple[FlightDump, list[dict[str, Any]]]:
-    """Also gives the entries as they were, for their stacks."""
+def _decode_pickle(data: bytes) -> tuple[FlightDump, list[dict[str, Any]]]:
+    """The dump, and its raw entries, which hold the stack frames."""
     top = load_plain(data)
     if isinstance(top, list) and top and isinstance(top[0], dict) and "profiling_name" in top[0]:
         top = {"entries": top}  # PyTorch 2.2
@@ -135,7 +154,8 @@ def _resolve_batches(
 ) -> list[Operation]:
     """A batch of sends and receives becomes its parts, and any other batch one operation.
 
-    `finished` is each group's counter.
+    A batch has an entry for each part, and then a closing entry. The parts stay "scheduled" for ever: only the closing
+    entry has a state and a duration. `finished` is each group's count of finished operations.
     """
     over = (
         _groups_that_batch(calls, operations, finished)
@@ -192,10 +212,10 @@ def _configured_groups(dump: FlightDump) -> dict[str, tuple[str, tuple[RankRange
         description, ranks = (config.get("desc"), config.get("ranks")) if isinstance(config, dict) else ("", config)
         if not (isinstance(name, str | int) and isinstance(ranks, str | list)):
             raise UnreadableError("a group in its pg_config has no list of ranks.")
-        size += len(ranks) // _CHARACTERS_A_MEMBER if isinstance(ranks, str) else len(ranks)
+        size += len(ranks) // _CHARACTERS_PER_MEMBER if isinstance(ranks, str) else len(ranks)
         if size > MAX_DUMP_MEMBERS:
             raise UnreadableError(f"its groups list more than {MAX_DUMP_MEMBERS:,} members in all.")
-        members = _members_in(ranks) if isinstance(ranks, str) else _checked(ranks)
+        members = _members_in(ranks) if isinstance(ranks, str) else _checked_ranks(ranks)
         groups[safe_name(str(name))] = safe_name(description) if isinstance(description, str) else "", members
     return groups
 
@@ -204,12 +224,12 @@ def _configured_groups(dump: FlightDump) -> dict[str, tuple[str, tuple[RankRange
 def _members_in(text: str) -> tuple[RankRange, ...]:
     """Every rank's dump lists the same large groups."""
     try:
-        return _checked(msgspec.json.decode(text, type=list[int]))
+        return _checked_ranks(msgspec.json.decode(text, type=list[int]))
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UnreadableError("a group in its pg_config has no list of ranks.") from error
 
 
-def _checked(ranks: list[Any]) -> tuple[RankRange, ...]:
+def _checked_ranks(ranks: list[Any]) -> tuple[RankRange, ...]:
     if not all(type(rank) is int and 0 <= rank < MAX_RANKS for rank in ranks):
         raise UnreadableError(f"a group in its pg_config has a rank that is no number below {MAX_RANKS:,}.")
     return to_rank_ranges(ranks)
@@ -249,29 +269,10 @@ def _local_ids(names: Collection[str], ids: Collection[str], known: dict[str, st
 
 
 def _counter(value: object) -> int | None:
-    """JSON has them as text, and -1 stands for none yet."""
+    """The JSON dump gives counters as text, and -1 stands for none yet."""
     if isinstance(value, str) and len(value) < 19 and value.removeprefix("-").isdecimal():
         value = int(value)
     return max(value, 0) if type(value) is int and value < 2**62 else None
-
-
-def read_flight_recorder(name: str, content: ByteStream, *, is_pickle: bool) -> ParsedFile:
-    limit = MAX_PICKLE_BYTES if is_pickle else MAX_JSON_BYTES
-    data = read_whole(content, limit, f"If it is a Flight Recorder dump, lower {_SIZE_SETTING}; 2000 is enough.")
-    dump, stacks = decode_pickle(data) if is_pickle else (decode_json(data), [])
-    if not (dump.entries or dump.pg_config or dump.pg_status):
-        raise UnreadableError(f"the dump is empty: the Flight Recorder was off. Set {_SIZE_SETTING} to 2000.")
-    warnings = []
-    if unnamed := dump.version.startswith("1") and any(not e.process_group and e.pg_id for e in dump.entries):
-        warnings.append("this version of the dump does not name sub-groups, so only the default group is compared.")
-    host = host_from_path(folder) if (folder := name.rpartition("/")[0]) else None
-    trace = _trace(dump, stacks, _rank_in(name), unnamed=unnamed)
-    return parsed_dump(f"{SOURCE} {safe_name(dump.version)}", [trace], host=host, warnings=warnings)
-
-
-def trace_of(dump: FlightDump, rank: int) -> Trace:
-    """For the end of a dump that came in a heartbeat."""
-    return _trace(dump, [], rank, unnamed=False)
 
 
 def _rank_in(path: str) -> int:
@@ -321,7 +322,10 @@ def _trace(dump: FlightDump, stacks: Sequence[dict[str, Any]], rank: int, *, unn
 def _operations(
     entries: Sequence[FlightEntry],
 ) -> tuple[list[OperationSignature], list[Operation], dict[str, tuple[int, str]]]:
-    """One for each entry, and the `pg_id` and description of each group. A large job has a million entries."""
+    """The distinct calls, an operation for each entry, and each group's `pg_id` and description.
+
+    A large job has a million entries, so each distinct call is worked out once.
+    """
     calls: dict[OperationSignature, int] = {}
     known: dict[object, tuple[int, bool]] = {}
     used: dict[str, tuple[int, str]] = {}
@@ -332,7 +336,7 @@ def _operations(
         if (found := known.get(key)) is None:
             name, description = map(safe_name, entry.process_group or (DEFAULT_GROUP, "default_pg"))
             used[name] = entry.pg_id, description
-            call = OperationSignature(name, *_described(*key[1:]))
+            call = OperationSignature(name, *_describe_call(*key[1:]))
             found = known[key] = calls.setdefault(call, len(calls)), call.peer is not None
         stage = _STAGES.get(entry.state, issued)
         created, completed, took = entry.time_created_ns, entry.time_discovered_completed_ns, entry.duration_ms
@@ -350,7 +354,7 @@ def _operations(
 
 
 @lru_cache(maxsize=256)
-def _described(
+def _describe_call(
     title: str, sizes: tuple[tuple[int, ...], ...] | None, types: tuple[str, ...] | None
 ) -> tuple[str, str, int | None]:
     """A call's name, shape and peer."""
@@ -375,7 +379,7 @@ def _call_site(stacks: Sequence[dict[str, Any]], entries: Sequence[FlightEntry])
     )
     index = next(open_entries, -1)
     frames, which = stacks[index].get("frames"), "last" if index < 0 else "open"
-    for frame in frames[:_FRAMES_READ] if isinstance(frames, list) else ():
+    for frame in frames[:_MAX_FRAMES] if isinstance(frames, list) else ():
         name, file, line = map(frame.get, ("name", "filename", "line")) if isinstance(frame, dict) else (None,) * 3
         is_python = isinstance(name, str) and isinstance(file, str) and isinstance(line, int) and file.endswith(".py")
         if is_python and "/torch/" not in str(file)[:1000]:

@@ -79,16 +79,16 @@ class RankHeartbeat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     serial: Count
     phase: RankPhase
     uptime: Seconds
-    idle: Seconds  # since it last made progress
-    delay: Seconds = 0  # since it was made
+    idle: Seconds  # since the rank last made progress
+    delay: Seconds = 0  # since this heartbeat was made
     every: Annotated[float, Meta(ge=0.05, le=600)] = 10
     stall_seconds: Annotated[float, Meta(ge=1, le=10**6)] | None = None
     step: Count | None = None
     pid: Count | None = None
     device: _Text = ""
-    hardware: _Text = ""  # canaries are compared where it is the same
-    shard: _Text | None = None  # and hashes where this is
-    role: _Text = ""  # and times and gradients where this is
+    hardware: _Text = ""  # canaries are compared between ranks with the same hardware
+    shard: _Text | None = None  # hashes are compared between ranks with the same shard
+    role: _Text = ""  # times and gradients are compared between ranks with the same role
     run: Annotated[str, Meta(max_length=200)] = ""
     samples: Annotated[list[tuple[Seconds, Seconds]], Meta(max_length=64)] = []  # a step's own and wait time
     sizes: Annotated[list[Count], Meta(max_length=64)] = []  # for each sample, its input's elements; 0 if unknown
@@ -111,6 +111,28 @@ class RankHeartbeat(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class HeartbeatBatch(Struct):
     beats: Annotated[list[RankHeartbeat], Meta(min_length=1, max_length=128)]
+
+
+class SnapshotHeader(Struct):
+    firstfault_probe: Literal[1]
+    taken_at: EpochSeconds
+    alarms: list[Alarm]
+
+
+class ReceivedHeartbeat(Struct, frozen=True, omit_defaults=True):
+    """A rank's last heartbeat."""
+
+    heard_at: EpochSeconds
+    beat: RankHeartbeat
+    silent: bool = False  # its heartbeats stopped when the job did
+
+    @property
+    def moved_at(self) -> float:
+        return self.heard_at - self.beat.idle
+
+    @property
+    def started_at(self) -> float:
+        return self.heard_at - self.beat.uptime
 
 
 def step_time_trace(beat: RankHeartbeat) -> Trace:
@@ -145,67 +167,49 @@ def stalled_trace(beat: RankHeartbeat) -> Trace:
     )
 
 
-def _description(name: str) -> str:
-    return "default_pg" if name == DEFAULT_GROUP else ""
-
-
-def _unlisted(flight: FlightDump) -> dict[str, dict[str, object]]:
-    """The beat lists the members itself."""
-    configs = {str(name): config for name, config in flight.pg_config.items() if isinstance(config, dict)}
-    return {name: {"desc": config.get("desc"), "ranks": []} for name, config in configs.items()}
-
-
-class SnapshotHeader(Struct):
-    firstfault_probe: Literal[1]
-    taken_at: EpochSeconds
-    alarms: list[Alarm]
-
-
-class ReceivedHeartbeat(Struct, frozen=True, omit_defaults=True):
-    """A rank's last heartbeat."""
-
-    heard_at: EpochSeconds
-    beat: RankHeartbeat
-    silent: bool = False  # its heartbeats stopped when the job did
-
-    @property
-    def moved_at(self) -> float:
-        return self.heard_at - self.beat.idle
-
-    @property
-    def started_at(self) -> float:
-        return self.heard_at - self.beat.uptime
-
-
-def write_snapshot(taken_at: float, alarms: list[Alarm], pulses: Iterable[ReceivedHeartbeat]) -> bytes:
-    return msgspec.json.Encoder().encode_lines([SnapshotHeader(1, taken_at, alarms), *pulses])
+def write_snapshot(taken_at: float, alarms: list[Alarm], heartbeats: Iterable[ReceivedHeartbeat]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([SnapshotHeader(1, taken_at, alarms), *heartbeats])
 
 
 def read_snapshot(content: ByteStream) -> ParsedFile:
     first, *rest = read_whole(content, MAX_JSON_BYTES, "No job has that many ranks.").splitlines()
     number, decoder = 1, msgspec.json.Decoder(ReceivedHeartbeat)
     try:
-        heading, traces = msgspec.json.decode(first, type=SnapshotHeader), []
-        is_stalled = any(alarm.concern is AlarmKind.STALL for alarm in heading.alarms)
+        header, traces = msgspec.json.decode(first, type=SnapshotHeader), []
+        is_stalled = any(alarm.concern is AlarmKind.STALL for alarm in header.alarms)
         for number, line in enumerate(rest, 2):
             trace = _trace(decoder.decode(line), is_stalled=is_stalled)
-            traces.append(structs.replace(trace, line=number, time=Timestamp(heading.taken_at, TimeBasis.UTC)))
+            traces.append(structs.replace(trace, line=number, time=Timestamp(header.taken_at, TimeBasis.UTC)))
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise UnreadableError(f"the probe's snapshot is cut off or damaged: {str(error)[:200]}.", number) from error
     if not traces:
         raise UnreadableError("the probe's snapshot is cut off: it holds no rank.")
-    reading = parsed_dump("probe snapshot", traces)
-    assert reading.scan
-    alarms = [structs.replace(alarm, finding=storable(alarm.finding)) for alarm in heading.alarms]
-    return structs.replace(reading, scan=structs.replace(reading.scan, alarms=alarms))
+    parsed = parsed_dump("probe snapshot", traces)
+    assert parsed.scan
+    alarms = [structs.replace(alarm, finding=storable(alarm.finding)) for alarm in header.alarms]
+    return structs.replace(parsed, scan=structs.replace(parsed.scan, alarms=alarms))
 
 
-def _trace(pulse: ReceivedHeartbeat, *, is_stalled: bool) -> Trace:
+def _description(name: str) -> str:
+    return "default_pg" if name == DEFAULT_GROUP else ""
+
+
+def _unlisted(flight: FlightDump) -> dict[str, dict[str, object]]:
+    """The groups' configuration without their ranks, which the heartbeat lists separately."""
+    configs = {str(name): config for name, config in flight.pg_config.items() if isinstance(config, dict)}
+    return {name: {"desc": config.get("desc"), "ranks": []} for name, config in configs.items()}
+
+
+def _trace(received: ReceivedHeartbeat, *, is_stalled: bool) -> Trace:
     if not is_stalled:
-        return step_time_trace(pulse.beat)
-    if pulse.silent:
+        return step_time_trace(received.beat)
+    if received.silent:
         # Its counters are those of some seconds before it stopped.
-        trace = step_time_trace(pulse.beat)
+        trace = step_time_trace(received.beat)
         return structs.replace(trace, life=Liveness.UNRESPONSIVE, doing=f"at its last heartbeat {trace.doing}")
-    has_left = pulse.beat.phase in (RankPhase.FINISHED, RankPhase.FAILED)
-    return structs.replace(step_time_trace(pulse.beat), life=Liveness.DEAD) if has_left else stalled_trace(pulse.beat)
+    has_left = received.beat.phase in (RankPhase.FINISHED, RankPhase.FAILED)
+    return (
+        structs.replace(step_time_trace(received.beat), life=Liveness.DEAD)
+        if has_left
+        else stalled_trace(received.beat)
+    )

@@ -23,7 +23,6 @@ class _InspectorHeader(Struct):
     id: str
     rank: _Rank
     n_ranks: _Rank
-    nnodes: _Rank = 0
     comm_name: str = "unknown"
 
 
@@ -69,9 +68,9 @@ def read_inspector(content: ByteStream) -> ParsedFile:
             if len(processes) > MAX_DUMP_GROUPS:
                 raise UnreadableError(f"it is from more than {MAX_DUMP_GROUPS:,} processes. Keep each in its own file.")
     if not processes:
-        raise warnings.refusal("it holds no completed operation.")
+        raise warnings.as_error("it holds no completed operation.")
     traces = [_trace(host, pid, records) for (host, pid), records in sorted(processes.items())]
-    return parsed_dump(SOURCE, traces, warnings=warnings.listed())
+    return parsed_dump(SOURCE, traces, warnings=warnings.as_tuple())
 
 
 def _trace(host: str, pid: int, records: deque[_InspectorRecord]) -> Trace:

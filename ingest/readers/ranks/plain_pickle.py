@@ -1,4 +1,4 @@
-"""Loading a pickle that holds only plain data.
+"""A loader for pickles that hold only plain data.
 
 Refusing classes keeps a pickle from running code, but not from exhausting the machine: it can ask for a memo of 64 GiB,
 or use as a key a tuple whose hash overflows the stack or takes for ever. So every instruction is checked before any is

@@ -20,8 +20,8 @@ from ingest.readers.results import ParsedFile, UnreadableError
 from ingest.readers.streams import ByteStream, read_whole
 
 SOURCE = "NCCL RAS"
-# Two that are alike show that nothing moves.
-KEPT_SAMPLES = 2
+# Two identical reports show that nothing moves.
+MAX_REPORTS = 2
 
 _Count = Annotated[int, Meta(ge=0, le=2**60)]
 _Rank = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
@@ -73,6 +73,29 @@ class _JsonReport(Struct):
     peer: _JsonPeer | None = None
 
 
+@dataclass
+class _TextCommunicator:
+    size: int | None
+    usual: dict[str, int] = field(default_factory=dict)
+    positions: dict[_Process, int] = field(default_factory=dict)
+    counts: dict[_Process, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+
+
+@dataclass
+class _TextReport:
+    time: Timestamp | None = None
+    world: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)  # by the summary table's group number
+    communicators: dict[str, _TextCommunicator] = field(default_factory=dict)
+    lives: dict[_Process, Liveness] = field(default_factory=dict)
+    lines: dict[_Process, int] = field(default_factory=dict)
+    # The parser's position in the report.
+    section: str = ""
+    current: _TextCommunicator | None = None
+    kind: str = ""
+    count: int | None = None
+
+
 def read_ras_json(content: ByteStream) -> ParsedFile:
     text = decode(read_whole(content, MAX_JSON_BYTES, "Keep the last two of its snapshots."))
     snapshots: list[_JsonReport] = []
@@ -80,7 +103,7 @@ def read_ras_json(content: ByteStream) -> ParsedFile:
     try:
         for report in _json_reports(text):
             if report.communicators is not None:
-                snapshots = [*snapshots, report][-KEPT_SAMPLES:]
+                snapshots = [*snapshots, report][-MAX_REPORTS:]
             elif report.event == "PEER_DEAD" and (peer := report.peer):
                 when = find_stamp(report.timestamp[:100])
                 deaths.append(Trace(SOURCE, node=safe_name(peer.host), pid=peer.pid, life=Liveness.DEAD, time=when))
@@ -90,6 +113,24 @@ def read_ras_json(content: ByteStream) -> ParsedFile:
         warnings.append(f"{error} What comes before that was read.")
     traces = [trace for sample, report in enumerate(snapshots) for trace in _json_traces(report, sample)]
     return parsed_dump(SOURCE, [*traces, *deaths], warnings=warnings)
+
+
+def read_ras_text(content: ByteStream) -> ParsedFile:
+    text = decode(read_whole(content, MAX_REPORT_BYTES, "Keep the last two of its reports."))
+    reports, date = [_TextReport()], None
+    for number, line in enumerate((line[:300].strip() for line in text.split("\n")), 1):
+        if line == "Job summary" or line.startswith("Communicators..."):
+            if reports[-1].sizes:
+                reports = [*reports, _TextReport()][-MAX_REPORTS:]
+            reports[-1].section, reports[-1].time, date = line, date or reports[-1].time, None
+        elif "PEER_DEAD" in line:
+            reports[-1].section, reports[-1].time = "DEAD", find_stamp(line)
+            _read_line(reports[-1], line, number)
+            reports[-1].section = ""
+        else:
+            date = find_stamp(line) or date
+            _read_line(reports[-1], line, number)
+    return parsed_dump(SOURCE, [trace for sample, one in enumerate(reports) for trace in _text_traces(one, sample)])
 
 
 def _json_reports(text: str) -> Iterator[_JsonReport]:
@@ -137,47 +178,6 @@ def _json_traces(report: _JsonReport, sample: int) -> Iterator[Trace]:
             hides_transfers=len(joined) > 1,
             time=when,
         )
-
-
-@dataclass
-class _TextCommunicator:
-    size: int | None
-    usual: dict[str, int] = field(default_factory=dict)
-    positions: dict[_Process, int] = field(default_factory=dict)
-    counts: dict[_Process, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
-
-
-@dataclass
-class _TextReport:
-    time: Timestamp | None = None
-    world: int = 0
-    sizes: dict[str, int] = field(default_factory=dict)  # by the summary table's group number
-    communicators: dict[str, _TextCommunicator] = field(default_factory=dict)
-    lives: dict[_Process, Liveness] = field(default_factory=dict)
-    lines: dict[_Process, int] = field(default_factory=dict)
-    # Where the reading stands.
-    section: str = ""
-    current: _TextCommunicator | None = None
-    kind: str = ""
-    count: int | None = None
-
-
-def read_ras_text(content: ByteStream) -> ParsedFile:
-    text = decode(read_whole(content, MAX_REPORT_BYTES, "Keep the last two of its reports."))
-    reports, date = [_TextReport()], None
-    for number, line in enumerate((line[:300].strip() for line in text.split("\n")), 1):
-        if line == "Job summary" or line.startswith("Communicators..."):
-            if reports[-1].sizes:
-                reports = [*reports, _TextReport()][-KEPT_SAMPLES:]
-            reports[-1].section, reports[-1].time, date = line, date or reports[-1].time, None
-        elif "PEER_DEAD" in line:
-            reports[-1].section, reports[-1].time = "DEAD", find_stamp(line)
-            _read_line(reports[-1], line, number)
-            reports[-1].section = ""
-        else:
-            date = find_stamp(line) or date
-            _read_line(reports[-1], line, number)
-    return parsed_dump(SOURCE, [trace for sample, one in enumerate(reports) for trace in _text_traces(one, sample)])
 
 
 def _read_line(report: _TextReport, line: str, number: int) -> None:

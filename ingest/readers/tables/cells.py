@@ -30,7 +30,7 @@ DECIMAL_POINT_LOCALE, DECIMAL_COMMA_LOCALE = "en", "de"
 
 
 class DateParser:
-    """Reads one table's times. Whether day or month comes first is learned from the table, never guessed."""
+    """Parses one table's times. Whether day or month comes first is learned from the table, never guessed."""
 
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone

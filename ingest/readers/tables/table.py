@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import StrEnum
 from functools import cached_property
 from itertools import islice, pairwise
 
@@ -12,7 +11,7 @@ from msgspec import Struct
 
 from ingest.readers.limits import MAX_RECORD_CHARACTERS
 from ingest.readers.results import ReadWarnings, UnreadableError
-from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, preamble_length, read_lines
+from ingest.readers.streams import JOB_ERROR, PROMPT, ByteStream, TextSample, is_content, preamble_length, read_lines
 
 NOT_IN_KEYS = re.compile(r"[\W_]+")
 SEPARATOR_CELL = re.compile(r"[-=+:]{2,}")
@@ -26,28 +25,30 @@ PUNCTUATION = re.compile(r"(?<=\w)[^\w\s\"']{1,4}(?=\w)")
 DASHES = re.compile(r" *-{2,}(?: +-+)+ *")
 
 
-class TableLayout(StrEnum):
-    DELIMITED = "delimited"
-    FIXED_WIDTH = "fixed width"
-    WORKBOOK = "workbook"
-
-
 class InputTable(Struct, frozen=True, dict=True):
-    """`rows` can be read once. No row is shorter than the header; one is longer if a cell held the delimiter."""
+    """`rows` can be read once. No row is shorter than the header; a row is longer if a cell held the delimiter."""
 
     columns: list[str]
     line: int  # of the header
     rows: Iterator[TableRow]
-    layout: TableLayout
     delimiter: str = ""
+    is_fixed_width: bool = False
 
     @cached_property
     def keys(self) -> list[str]:
         return column_keys(self.columns)
 
     def find(self, *keys: str) -> int | None:
-        """The position of the first of these columns that the table has."""
+        """The position of the first of the given columns that the table has."""
         return next((self.keys.index(key) for key in keys if key in self.keys), None)
+
+
+class TableHeader(Struct, frozen=True):
+    line: int
+    columns: list[str]
+    delimiter: str = ""
+    quoted: bool = False  # by CSV's rules; Slurm's tools quote nothing
+    starts: tuple[int, ...] = ()  # of fixed-width columns
 
 
 def column_keys(columns: Iterable[str]) -> list[str]:
@@ -56,7 +57,7 @@ def column_keys(columns: Iterable[str]) -> list[str]:
 
 
 def data_rows(rows: Iterable[TableRow], columns: list[str]) -> Iterator[TableRow]:
-    """Trims and pads rows, and drops those that are empty, a rule, or the header again."""
+    """Trim and pad the rows, and drop empty rows, separator lines and repeats of the header."""
     width = len(columns)
     for line, written in rows:
         cells = list(map(str.strip, written))
@@ -68,14 +69,6 @@ def data_rows(rows: Iterable[TableRow], columns: list[str]) -> Iterator[TableRow
         if first[0] in "-=+:" and all(SEPARATOR_CELL.fullmatch(cell) for cell in cells if cell):
             continue
         yield line, cells
-
-
-class TableHeader(Struct, frozen=True):
-    line: int
-    columns: list[str]
-    delimiter: str = ""
-    quoted: bool = False  # by CSV's rules; Slurm's tools quote nothing
-    starts: tuple[int, ...] = ()  # of fixed-width columns
 
 
 def find_header(sample: TextSample, is_header: HeaderTest) -> TableHeader | None:
@@ -99,8 +92,9 @@ def read_text_table(stream: ByteStream, header: TableHeader, warnings: ReadWarni
         rows = _quoted_rows(lines, header, warnings)
     else:
         rows = _unquoted_rows(lines, header, warnings)
-    layout = TableLayout.FIXED_WIDTH if header.starts else TableLayout.DELIMITED
-    return InputTable(header.columns, header.line, data_rows(rows, header.columns), layout, header.delimiter)
+    return InputTable(
+        header.columns, header.line, data_rows(rows, header.columns), header.delimiter, bool(header.starts)
+    )
 
 
 def _header_candidates(number: int, line: str, below: str) -> Iterator[TableHeader]:
@@ -121,16 +115,16 @@ def _header_candidates(number: int, line: str, below: str) -> Iterator[TableHead
 
 
 def _rows_fit_header(header: TableHeader, below: list[str]) -> bool:
-    """Whether the rows go on: a job that prints a table goes on to print other things."""
-    written = [line for line in below if line.strip() and not PROMPT.match(line)]
+    """Whether the lines below are the table's rows. A job that prints a table goes on to print other things."""
+    written = [line for line in below if is_content(line)]
     if header.starts:
         gaps = [start - 1 for start in header.starts[1:]]
-        strays = [line for line in written if len(line) < gaps[0] or any(line[gap : gap + 1].strip() for gap in gaps)]
+        misfits = [line for line in written if len(line) < gaps[0] or any(line[gap : gap + 1].strip() for gap in gaps)]
     else:
-        strays = [line for line in written if header.delimiter not in line]
-    if len(strays) * 10 > len(written) and any(JOB_ERROR.search(line[:500]) for line in strays):
+        misfits = [line for line in written if header.delimiter not in line]
+    if len(misfits) * 10 > len(written) and any(JOB_ERROR.search(line[:500]) for line in misfits):
         return False
-    return len(strays) <= 3 or sum(map(len, strays)) * 2 < sum(map(len, written))
+    return len(misfits) <= 3 or sum(map(len, misfits)) * 2 < sum(map(len, written))
 
 
 def _cut(line: str, starts: tuple[int, ...]) -> list[str]:
@@ -195,7 +189,7 @@ def _unquoted_rows(lines: Iterable[str], header: TableHeader, warnings: ReadWarn
         if len(cells) >= width:
             drop_unfinished()
             yield number, cells
-        elif parts or (line.strip() and not PROMPT.match(line)):
+        elif parts or (is_content(line)):
             if not parts:
                 first, found, size = number, 0, 0
             parts.append(line)

@@ -17,7 +17,6 @@ from ingest.readers.tables.table import (
     MAX_HEADER_LINE,
     HeaderTest,
     InputTable,
-    TableLayout,
     TableRow,
     column_keys,
     data_rows,
@@ -60,7 +59,7 @@ def _table(sheet: Any, is_header: HeaderTest) -> InputTable | None:
         if is_header(column_keys(columns)):
             # A note beside the table is in no column.
             within = ((number, row[: len(columns)]) for number, row in rows)
-            return InputTable(columns, line, data_rows(within, columns), TableLayout.WORKBOOK)
+            return InputTable(columns, line, data_rows(within, columns))
     return None
 
 

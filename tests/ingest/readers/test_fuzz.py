@@ -19,7 +19,7 @@ from tests.attribution.ranks.recorders import as_json, as_torch_pickle, inspecto
 from tests.ingest.feeds.test_lines import FLUENT_BIT, JOURNAL, VECTOR
 from tests.ingest.readers import examples
 from tests.ingest.readers.given import rules, workbook
-from tests.ingest.readers.test_dumps import BEHIND, DEAD, DUMP, JOB, RAS_TEXT
+from tests.ingest.readers.ranks.test_dumps import BEHIND, DEAD, DUMP, JOB, RAS_TEXT
 from tests.ingest.readers.test_files import tar_of, zip_of
 
 DOCUMENTS = [
