@@ -1,5 +1,6 @@
 """Django's settings. A site sets FIRSTFAULT_* variables, listed in docs/running.md, and never edits this file."""
 
+from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "django_filters",
     "django_htmx",
     "drf_spectacular",
@@ -163,13 +165,28 @@ STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True  # no collectstatic step
 
 AUTH_USER_MODEL = "accounts.User"
-AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "webapp.accounts.proxy.ProxyBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+    "webapp.accounts.proxy.ProxyBackend",
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
 ]
 LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/"
+
+AXES_HANDLER = "webapp.accounts.throttle.SignInHandler"
+AXES_USERNAME_CALLABLE = "webapp.accounts.throttle.name_of"
+AXES_CLIENT_IP_CALLABLE = "webapp.accounts.throttle.address_of"
+AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False  # a refused try must not prolong the wait
+AXES_DISABLE_ACCESS_LOG = True
+SILENCED_SYSTEM_CHECKS = ["axes.W002"]  # the sign-in form tells of a lockout, in place of the middleware of axes
 TIME_ZONE = "UTC"
 USE_I18N = False
 
@@ -213,6 +230,7 @@ LOGGING = {
     },
     "root": {"handlers": ["console"], "level": env.str("LOG_LEVEL", "WARNING").upper()},
     "loggers": {
+        "axes": {"level": "ERROR"},
         "django": {"handlers": []},
         "django.request": {"level": "ERROR"},
         # These two would log the URL of an alert target, which is a secret.

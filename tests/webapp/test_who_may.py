@@ -58,7 +58,7 @@ TABLE = {
 }
 FOR_TOKENS = re.compile(r"/api/|/v2/|/latest/|/metrics")
 NOT_FOR_SESSIONS = re.compile(r"/v2/|/latest/")
-HOUSEKEEPING = re.compile(r"django_session|accounts_signintry|used_at|last_login")
+HOUSEKEEPING = re.compile(r"django_session|used_at|last_login")
 
 
 def at_most(route):

@@ -1,4 +1,4 @@
-"""Who may do what: people, tokens, and the records that guard signing in."""
+"""Who may do what: people, tokens and sign-in links."""
 
 import hashlib
 from typing import ClassVar, Self
@@ -156,14 +156,3 @@ class SignInLink(models.Model):
 
     def __str__(self) -> str:
         return f"sign-in link for {self.user}"
-
-
-class SignInTry(models.Model):
-    """A try that has not succeeded. Kept in the database, so that every web process counts the same ones."""
-
-    username = models.CharField(max_length=150, db_index=True)
-    address = models.CharField(max_length=64, db_index=True)
-    at = models.DateTimeField(default=timezone.now, db_index=True)
-
-    def __str__(self) -> str:
-        return f"{self.username} from {self.address}"

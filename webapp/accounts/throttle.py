@@ -1,32 +1,55 @@
-"""Slows the guessing of passwords."""
+"""How django-axes slows the guessing of passwords. Its limit and its window are in the settings."""
 
-from datetime import timedelta
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from typing import Any
 
-from django.utils import timezone
+from axes.handlers.database import AxesDatabaseHandler
+from django.db.models import Sum
+from django.db.transaction import atomic
+from django.http import HttpRequest
 
-from webapp.accounts.models import SignInTry
+from ingest.locks import lock_keys
+from webapp.accounts.proxy import client_address
 
-WINDOW = timedelta(minutes=15)
-TRIES_A_NAME = 5
-TRIES_AN_ADDRESS = 50  # generous, since a proxy or an office puts many people behind one address
+Credentials = dict[str, Any] | None
 
-
-def admit_try(username: str, address: str) -> bool:
-    """Counts the try before the password is checked, so that guesses sent at once cannot outrun the count."""
-    SignInTry.objects.filter(at__lt=timezone.now() - WINDOW).delete()
-    this = SignInTry.objects.create(username=_key(username), address=address[:64])
-    admitted = (
-        SignInTry.objects.filter(username=this.username).count() <= TRIES_A_NAME
-        and SignInTry.objects.filter(address=this.address).count() <= TRIES_AN_ADDRESS
-    )
-    if not admitted:
-        this.delete()  # a refused try must not prolong the wait
-    return admitted
+ADDRESS_FACTOR = 10  # an address may fail this many times as often as a name, since an office shares one address
+NO_CLUSTER = 0
 
 
-def forget_tries(username: str) -> None:
-    SignInTry.objects.filter(username=_key(username)).delete()
+class SignInHandler(AxesDatabaseHandler):  # type: ignore[misc]
+    def get_failures(self, request: HttpRequest, credentials: Credentials = None) -> int:
+        by_name, by_address = (
+            attempts.aggregate(total=Sum("failures_since_start", default=0))["total"]
+            for attempts in self.get_user_attempts(request, credentials)
+        )
+        return int(max(by_name, by_address // ADDRESS_FACTOR))
+
+    def reset_user_attempts(self, request: HttpRequest, credentials: Credentials = None) -> int:
+        """Axes would reset the address too, which would let anyone with an account guess other passwords for ever."""
+        return int(self.reset_attempts(username=name_of(request, credentials)))
+
+    def is_whitelisted(self, request: HttpRequest, credentials: Credentials = None) -> bool:
+        """Single sign-on has no password to guess."""
+        return "remote_user" in (credentials or {})
 
 
-def _key(username: str) -> str:
-    return username.casefold()[:150]
+def name_of(request: HttpRequest, credentials: Credentials) -> str:
+    return str((credentials or {}).get("username", "")).casefold()
+
+
+def address_of(request: HttpRequest) -> str | None:
+    """Axes stores only IP addresses, and a proxy may write something else. Such requests share one count."""
+    with suppress(ValueError):
+        return str(ip_address(client_address(request)))
+    return None
+
+
+@contextmanager
+def one_try_at_a_time(request: HttpRequest, username: str) -> Iterator[None]:
+    """Axes counts a try after its password is checked, so guesses that are sent at once would outrun the count."""
+    with atomic():
+        lock_keys(NO_CLUSTER, "sign-in", [f"name {username.casefold()}", f"address {address_of(request)}"])
+        yield

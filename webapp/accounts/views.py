@@ -1,7 +1,9 @@
 """Signing in and out, and setting a password."""
 
+from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_not_required, login_required
@@ -14,9 +16,9 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods
 
-from webapp.accounts import links, throttle
+from webapp.accounts import links
 from webapp.accounts.models import User
-from webapp.accounts.proxy import client_address
+from webapp.accounts.throttle import one_try_at_a_time
 
 CAME_BY_LINK = "came_by_link"
 
@@ -25,15 +27,19 @@ class ThrottledSignInForm(AuthenticationForm):
     error_messages = {"invalid_login": "That name and password do not match.", "inactive": "This account is disabled."}
 
     def clean(self) -> dict[str, Any]:
-        username = self.cleaned_data.get("username")
-        if not username or not self.cleaned_data.get("password"):
-            return self.cleaned_data
-        if not throttle.admit_try(username, client_address(self.request) if self.request else ""):
-            minutes = int(throttle.WINDOW.total_seconds() // 60)
-            raise ValidationError(f"Too many failed tries. Wait {minutes} minutes, or use a one-time link.")
-        cleaned = super().clean()
-        throttle.forget_tries(username)
-        return cleaned
+        assert self.request is not None
+        with one_try_at_a_time(self.request, self.cleaned_data.get("username", "")):
+            try:
+                super().clean()
+            except ValidationError as error:
+                self.add_error(None, error)  # raised, it would roll back the record of the failed try
+        return self.cleaned_data
+
+    def get_invalid_login_error(self) -> ValidationError:
+        if not getattr(self.request, "axes_locked_out", False):
+            return super().get_invalid_login_error()
+        minutes = settings.AXES_COOLOFF_TIME // timedelta(minutes=1)
+        return ValidationError(f"Too many failed tries. Wait {minutes} minutes, or use a one-time link.")
 
 
 sign_in = LoginView.as_view(
@@ -55,7 +61,6 @@ def sign_in_by_link(request: HttpRequest) -> HttpResponse:
     if not (user := links.redeem_link(request.POST.get("link", ""))):
         return render(request, "accounts/link.html", {"refused": True}, status=410)
     login(request, user, "django.contrib.auth.backends.ModelBackend")
-    throttle.forget_tries(user.username)
     request.session[CAME_BY_LINK] = True
     # Someone who has a password and still needed a link has forgotten it.
     return redirect("password" if user.has_password else "home")

@@ -1,11 +1,18 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from threading import Barrier, BrokenBarrierError
+
 import pytest
+from axes.models import AccessAttempt
 from django.contrib.auth import get_user
+from django.contrib.auth.backends import ModelBackend
+from django.db import connection
 from django.db.models import F
+from django.test import Client
 
 from tests.webapp.people import PASSWORD, follow_link, person
-from webapp.accounts import throttle
 from webapp.accounts.links import sign_in_link
-from webapp.accounts.models import SignInTry
 
 NEW = {"new_password1": "another long phrase", "new_password2": "another long phrase"}
 
@@ -46,7 +53,7 @@ def test_after_five_failures_even_the_right_password_must_wait(client, oncall):
 
 def test_the_wait_ends(client, oncall):
     guess(client, 6)
-    SignInTry.objects.update(at=F("at") - throttle.WINDOW)
+    AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=15))
 
     assert sign_in(client).status_code == 302
 
@@ -61,10 +68,74 @@ def test_a_success_clears_the_count(client, oncall):
 
 
 def test_one_address_cannot_try_name_after_name(client, oncall):
-    for number in range(throttle.TRIES_AN_ADDRESS):
+    for number in range(50):
         sign_in(client, name=f"name-{number}")
 
     assert "Too many failed tries" in sign_in(client).text
+
+
+def test_people_behind_one_address_do_not_lock_each_other_out(client, oncall):
+    for number in range(49):
+        sign_in(client, name=f"name-{number}")
+
+    assert sign_in(client).status_code == 302
+
+
+def test_a_name_is_counted_in_any_case_and_from_any_address(client, oncall):
+    for number, name in enumerate(["oncall", "ONCALL", "Oncall", "onCall", "oncalL"]):
+        client.post("/sign-in/", {"username": name, "password": "a wrong guess"}, REMOTE_ADDR=f"192.0.2.{number}")
+
+    assert "Too many failed tries" in sign_in(client).text
+
+
+def test_signing_in_to_ones_own_account_clears_nobody_elses_count(client, oncall):
+    person("viewer", "guesser", PASSWORD)
+    guess(client, 5)
+
+    assert sign_in(Client(), name="guesser").status_code == 302
+    assert "Too many failed tries" in sign_in(client).text
+
+
+def test_a_refused_try_does_not_prolong_the_wait(client, oncall):
+    guess(client, 5)
+    AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=10))
+    guess(client, 1)
+    AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=5))
+
+    assert sign_in(client).status_code == 302
+
+
+def test_tries_from_something_that_is_no_ip_address_are_counted(oncall):
+    client = Client(REMOTE_ADDR="unknown")
+    guess(client, 5)
+
+    assert "Too many failed tries" in sign_in(client).text
+
+
+def test_no_password_is_stored_with_a_failed_try(client, oncall):
+    guess(client, 1)
+
+    assert "a wrong guess" not in str(AccessAttempt.objects.values().get())
+
+
+@pytest.mark.django_db(transaction=True)
+def test_guesses_that_are_sent_at_once_do_not_outrun_the_count(monkeypatch):
+    checked, all_inside = [], Barrier(8)
+
+    def check_slowly(backend, request, username=None, password=None):
+        checked.append(password)
+        with suppress(BrokenBarrierError):
+            all_inside.wait(timeout=0.5)
+
+    def guess_once(_):
+        guess(Client(), 1)
+        connection.close()
+
+    monkeypatch.setattr(ModelBackend, "authenticate", check_slowly)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(guess_once, range(8)))
+
+    assert len(checked) == 5
 
 
 def test_a_change_of_password_needs_the_old_one(client, oncall):

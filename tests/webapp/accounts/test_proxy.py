@@ -1,6 +1,7 @@
 from ipaddress import ip_network
 
 import pytest
+from axes.models import AccessAttempt
 
 from webapp.accounts.models import User
 from webapp.accounts.proxy import client_address
@@ -40,6 +41,15 @@ def test_a_newcomer_gets_in_only_if_a_role_is_set_for_them(visit, settings):
     settings.SSO_ROLE = "viewer"
     assert visit("u3@example.org").context["user"].role == "viewer"
     assert visit("<no name>").status_code == 403
+
+
+def test_single_sign_on_neither_counts_as_guessing_nor_is_locked_out(visit, client):
+    visit("stranger@example.org")
+    assert not AccessAttempt.objects.exists()
+
+    for number in range(50):
+        client.post("/sign-in/", {"username": f"name-{number}", "password": "a wrong guess"}, REMOTE_ADDR=PROXY)
+    assert visit("u1@example.org").status_code == 200
 
 
 def test_a_disabled_person_stays_out(visit, settings):
