@@ -67,12 +67,8 @@ def _diagnose_with_clock_errors(judge_with: Callable[[ClockErrors], tuple[Judgem
     """Trust the nodes' clocks first. If no node is blamed, try again with the clock errors that would blame one."""
     judgement, scope = judge_with({})
     diagnosis = report(judgement, scope)
-    if (
-        diagnosis.sub_domain in _NO_NODE_TO_BLAME
-        or diagnosis.nodes
-        or diagnosis.component
-        or not scope.places.allocation
-    ):
+    is_settled = diagnosis.sub_domain in _NO_NODE_TO_BLAME or diagnosis.nodes or diagnosis.component
+    if is_settled or not scope.places.allocation:
         return diagnosis
     if not (errors := dict(_likely_clock_errors(judgement, scope))):
         return diagnosis
@@ -123,11 +119,8 @@ def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
         symptom, host = scope.rules.symptom(match.symptom), match.node or log.host
         if not (symptom and host and symptom.kind is SymptomKind.FAULT and symptom.suspects_node):
             continue
-        if (
-            symptom.survivable
-            or Trait.BOOT in symptom.traits
-            or scope.places.nodes.isdisjoint(scope.places.hosts(host))
-        ):
+        is_fatal = not symptom.survivable and Trait.BOOT not in symptom.traits
+        if not is_fatal or scope.places.nodes.isdisjoint(scope.places.hosts(host)):
             continue
         launches = (
             scope.clock.resolve(line.stamp) or 0

@@ -60,6 +60,7 @@ class ProgressKind(StrEnum):
     ENDED = "ended"  # something other than training says that it ended well
 
 
+START_KINDS = (ProgressKind.STARTED, ProgressKind.LOADED)
 SAVE_KINDS = (ProgressKind.SAVING, ProgressKind.STAGED, ProgressKind.SAVED)
 TRAINING_KINDS = (ProgressKind.STARTED, ProgressKind.STEP, *SAVE_KINDS, ProgressKind.LOADED, ProgressKind.FINISHED)
 

@@ -61,9 +61,8 @@ def _fires(rule: MetricRule, values: tuple[float, ...]) -> bool:
 def _mismatch_reason(rule: Rule, line: str, source: EvidenceSource, rules: RuleSet) -> str | None:
     """Why the scanner would not report this rule for the line, or None if it would."""
     matcher, data = matcher_for(rules, source), line.encode() + b"\n"
-    index, compiled = next(
-        (index, candidate) for index, candidate in enumerate(matcher.rules) if candidate.rule.id == rule.id
-    )
+    index = [compiled.rule.id for compiled in matcher.rules].index(rule.id)
+    compiled = matcher.rules[index]
     if not compiled.search(line):
         return "its `unless` excludes it" if rule.unless and compiled.excludes(line) else "its pattern does not"
     triggered = {index for _, group in matcher.find(data, 0, len(data)) for index in matcher.groups[group]}
@@ -74,8 +73,6 @@ def _mismatch_reason(rule: Rule, line: str, source: EvidenceSource, rules: RuleS
     matched_rules = [match.rule for match in scan_text(BytesIO(data), source, rules).matches]
     if rule.id in matched_rules:
         return None
-    return (
-        f"rule {matched_rules[0]!r} has a lower `fallback` and takes it"
-        if matched_rules
-        else "it reads as quoted, or comes from none of its `programs`"
-    )
+    if matched_rules:
+        return f"rule {matched_rules[0]!r} has a lower `fallback` and takes it"
+    return "it reads as quoted, or comes from none of its `programs`"

@@ -149,9 +149,8 @@ def _assemble(files: Sequence[RuleFile], digest: str) -> RuleSet:
     disabled: dict[str, RuleLocation] = {}
     for file in files:
         text, document = _parse(file)
-        disabled |= dict.fromkeys(
-            document.get("disable", []), RuleLocation(file.name, _line_of("disable", text), False)
-        )
+        location = RuleLocation(file.name, _line_of("disable", text), built_in=False)
+        disabled |= dict.fromkeys(document.get("disable", []), location)
         for table, known in entries.items():
             _add_entries(known, table, document, text, file, origins)
     for name, origin in disabled.items():

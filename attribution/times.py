@@ -165,9 +165,7 @@ def find_stamp(text: str) -> Timestamp | None:
     hour = text[hour_at : hour_at + 2]
     if not (hour.isascii() and hour.isdigit()):
         return None
-    day = _numeric_date(text[max(0, hour_at - 11) : hour_at]) or _named_date(
-        text, hour_at, clock.start(5) - 1 if clock[5] else clock.end()
-    )
+    day = _numeric_date(text[max(0, hour_at - 11) : hour_at]) or _named_date(text, hour_at, clock)
     if not day:
         return None
     minutes, seconds, fraction, zone, abbreviation = clock.groups()
@@ -211,12 +209,12 @@ def _numeric_date(text: str) -> Timestamp | None:
     return None
 
 
-def _named_date(text: str, hour_at: int, clock_end: int) -> Timestamp | None:
+def _named_date(text: str, hour_at: int, clock: re.Match[str]) -> Timestamp | None:
     found = _NAMED_DATE.search(text, max(0, hour_at - 16), hour_at)
     month = found and _MONTHS.get(found["month"].lower().rpartition(":")[2].rpartition(">")[2])
     if not found or not month:
         return None
-    after = _YEAR_AFTER.match(text, clock_end)
+    after = _YEAR_AFTER.match(text, clock.start(5) - 1 if clock[5] else clock.end())
     return _midnight(found["year"] or (after[1] if after else None), month, int(found["day"]))
 
 

@@ -161,11 +161,9 @@ def decode_stacks(events: Sequence[Event], rules: RuleSet) -> list[Event]:
         log = event.file, event.node
         if event.symptom.id != frame:
             reports[log] = event
-        elif (
-            (report := reports.get(log))
-            and report.symptom.decoder == "stack"
-            and min_gap(report, event) <= SAME_TIME_SECONDS
-        ):
+            continue
+        report = reports.get(log)
+        if report and report.symptom.decoder == "stack" and min_gap(report, event) <= SAME_TIME_SECONDS:
             modules.setdefault(report, event.details.get("module", ""))
 
     def decode(event: Event) -> Event:

@@ -49,7 +49,7 @@ def classify_unknown(events: Sequence[Event], rules: RuleSet) -> list[Event]:
         symptom = event.symptom
         if failed:
             symptom = rules.symptoms[failed[0].emits] if len(failed) == 1 else rules.findings["several_components"]
-        elif trait and symptom.traits.count(trait) == 0 and event.has(Trait.EXCEPTION):
+        elif trait and trait not in symptom.traits and event.has(Trait.EXCEPTION):
             symptom = structs.replace(symptom, traits=(*symptom.traits, trait))
         return structs.replace(event, symptom=symptom, topics=topics)
 
@@ -61,19 +61,14 @@ def classify_error(name: str, message: str, frame: str, lexicon: Lexicon) -> Err
     short_name, name_words = name.rpartition(".")[2], _WORD_BREAK.sub(" ", name.replace("Runtime", ""))
     words = _PATH.sub(r"\1", _QUOTATION.sub("…", message))
     about = f"{short_name} {name_words} {message}"
-    named = [
-        component
-        for component in lexicon.components
-        if find_words((*component.names, *component.loose_names, *component.topics), about)
-    ]
+    named = [part for part in lexicon.components if find_words((*part.names, *part.loose_names, *part.topics), about)]
     topics = tuple(glob for component in named for glob in component.covers)
     if lexicon.mentions("mistakes", short_name) or lexicon.mentions("tensor-misuse", message):
         return ErrorClassification((), topics, Trait.MISTAKE)
     refuses = lexicon.mentions("refusals", short_name)
     sentences = [sentence for sentence in _SENTENCE_END.split(words) if not lexicon.mentions("guesses", sentence)]
-    penalty = BAD_INPUT_PENALTY * refuses + APPLICATION_TOPIC_PENALTY * lexicon.mentions(
-        "own-affairs", " ".join([name_words, *sentences[:1]])
-    )
+    about_application = lexicon.mentions("own-affairs", " ".join([name_words, *sentences[:1]]))
+    penalty = BAD_INPUT_PENALTY * refuses + APPLICATION_TOPIC_PENALTY * about_application
     source = f"{name_words} {frame.partition(', line')[0]} {frame.rpartition(' in ')[2]}"
     points = {
         component: _component_points(component, sentences, source, message, lexicon) - penalty

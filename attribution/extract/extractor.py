@@ -147,9 +147,8 @@ class Extractor:
                 extract.exceptions.add(len(extract.matches))
                 if layout.has_frames:
                     # A syntax error in the main script has a frame and no header, and so has an excerpt.
-                    match.traceback = (
-                        TracebackKind.RAISED if tracebacks.follows_frame(data, start) else TracebackKind.NONE
-                    )
+                    if tracebacks.follows_frame(data, start):
+                        match.traceback = TracebackKind.RAISED
                     match.frame = tracebacks.frame_above(data, start)
             extract.matches.append(match)
 

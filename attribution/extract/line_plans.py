@@ -135,9 +135,8 @@ class LinePlanner:
         tried: list[CompiledRule] = []
         candidates = sorted((rules[index] for index in indices if index not in step_rules), key=rule_priority)
         layouts = self._layouts(line, text, found, self._confirm_rules(text, candidates, tried))
-        plan = LinePlan(
-            step_rules, layouts, None if step_rules or not line.isascii() else self._storm_key(text, layouts)
-        )
+        storm_key = None if step_rules or not line.isascii() else self._storm_key(text, layouts)
+        plan = LinePlan(step_rules, layouts, storm_key)
         if all(rule.ignores_digits for rule in tried) and (SUB_GROUP_HINT not in text or names_own_rank(text)):
             if len(self._plans) >= MAX_CACHED_PLANS:
                 self._plans.clear()
@@ -149,14 +148,8 @@ class LinePlanner:
         if len(layouts) != 1 or not self._job_output:
             return None
         layout, emits = layouts[0], layouts[0].rule.emits
-        if (
-            layout.rank is None
-            or layout.number is not int
-            or layout.node
-            or layout.pid
-            or layout.local_rank
-            or layout.job
-        ):
+        has_other_place = layout.node or layout.pid or layout.local_rank or layout.job
+        if layout.rank is None or layout.number is not int or has_other_place:
             return None
         if emits != TracebackCue.HEADER and emits not in self._rules.ids_by_kind[SymptomKind.VICTIM]:
             return None
@@ -219,9 +212,8 @@ class LinePlanner:
 
     def _is_from_shell(self, text: str) -> bool:
         command = _COMMAND.match(text)
-        return bool(
-            command and (command["script"] or command["name"] in self._rules.lexicon.lists["shell-tools"].words)
-        )
+        tools = self._rules.lexicon.lists["shell-tools"].words
+        return bool(command and (command["script"] or command["name"] in tools))
 
 
 def rule_priority(compiled: CompiledRule) -> tuple[int, str]:

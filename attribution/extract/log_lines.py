@@ -137,9 +137,8 @@ class NodeLogLine(Struct, frozen=True):
 
 def parse_job_line(text: str) -> JobLogLine:
     found = {name: text[span] for name, span in locate_speaker(text).items()}
-    return JobLogLine(
-        found.get("node"), *(int(found[name]) if name in found else None for name in JobLogLine._fields[1:])
-    )
+    numbers = (int(found[name]) if name in found else None for name in JobLogLine._fields[1:])
+    return JobLogLine(found.get("node"), *numbers)
 
 
 def locate_speaker(text: str) -> Spans:
@@ -198,12 +197,10 @@ def is_quoted(text: str, position: int) -> bool:
     for introduction in (_ADVICE.search(before), _SAMPLE_OR_PATTERN.search(before)):
         if introduction and not _OWN_ERROR_WORDS.search(before, 0, introduction.start()):
             return True
-    opened = next(
-        (found.start() for found in _QUOTATION.finditer(text) if found.start() < position < found.end()), None
-    )
-    if opened is None:
-        return False
-    return not _OWN_ERROR_WORDS.search(before, 0, opened) or bool(_QUOTING_EXCEPTION.search(before, 0, opened))
+    for quotation in _QUOTATION.finditer(text):
+        if (opened := quotation.start()) < position < quotation.end():
+            return not _OWN_ERROR_WORDS.search(before, 0, opened) or bool(_QUOTING_EXCEPTION.search(before, 0, opened))
+    return False
 
 
 def _global_rank(text: str) -> re.Match[str] | None:

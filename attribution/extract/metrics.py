@@ -27,14 +27,11 @@ def scan_metrics(all_series: Iterable[TimeSeries], rules: RuleSet) -> Scan:
     for series in sampled if any(rule.absent_is_zero for rule in rules.metrics) else ():
         if len(times := scraped[_exporter(series)]) < len(series.samples):
             times.update(time for time, _ in series.samples)
-    matches = [
-        _match(rule, series, before, after)
-        for rule in rules.metrics
-        for series in merge_series(part for part in sampled if part.name in rule.names)
-        for before, after in list(find_changes(rule, _with_implied_zero(rule, series, scraped)))[
-            -MAX_CHANGES_PER_SERIES:
-        ]
-    ]
+    matches = []
+    for rule in rules.metrics:
+        for series in merge_series(part for part in sampled if part.name in rule.names):
+            changes = list(find_changes(rule, _with_implied_zero(rule, series, scraped)))
+            matches += [_match(rule, series, before, after) for before, after in changes[-MAX_CHANGES_PER_SERIES:]]
     return Scan(
         source=EvidenceSource.METRICS,
         matches=matches,

@@ -36,11 +36,13 @@ _compiling = threading.Lock()
 
 
 class _ScannerState(Struct):
+    """All that a scanner remembers between blocks. It is stored when a growing log's scan is paused."""
+
     builder: ScanBuilder = field(name="findings")
     steps: StepState
     tracebacks: OpenTracebacks
     lines: int = 0
-    unsampled: int = HOST_SAMPLE_LINES
+    unsampled: int = HOST_SAMPLE_LINES  # how many more lines of a node's log are to be sampled for hosts
 
 
 class _Scanner:
@@ -57,10 +59,7 @@ class _Scanner:
         self._endings = rules.ids_by_kind[SymptomKind.TEARDOWN] | rules.ids_by_kind[SymptomKind.ENDING]
         self._victims = rules.ids_by_kind[SymptomKind.VICTIM] if self._is_job else set()
         self._look_alikes = rules.ids_by_trait[Trait.CATCH_ALL] - rules.ids_by_trait[Trait.EXCEPTION]
-        self._lines, self._unsampled = state.lines, state.unsampled
-
-    def state(self) -> _ScannerState:
-        return _ScannerState(self._builder, self._steps.state, self._tracebacks, self._lines, self._unsampled)
+        self.state = state
 
     def scan(self, blocks: Iterator[Block]) -> None:
         for block in blocks if self._is_job else self._sample_hosts_and_times(blocks):
@@ -77,7 +76,7 @@ class _Scanner:
             file.on_progress(segment.stop)
 
     def _add(self, extract: BlockExtract) -> None:
-        builder, offset = self._builder, self._lines
+        builder, offset = self._builder, self.state.lines
         for index, match in enumerate(extract.matches):
             if not isinstance(match, RuleMatch):
                 text, line, rules = match
@@ -87,7 +86,7 @@ class _Scanner:
             if match.others:
                 match.others = [(offset + line, rank, task) for line, rank, task in match.others]
             if index in extract.exceptions:
-                self._tracebacks.end(match, self._steps.state.steps)
+                self._tracebacks.end(match, self.state.steps.steps)
             elif match.traceback is TracebackKind.RAISED:
                 self._tracebacks.note_ended(match)
             self._record(match)
@@ -98,7 +97,7 @@ class _Scanner:
             builder.hosts.update(placement.node for placement, _ in extract.placements if placement.node)
         for job in extract.job_ids:
             builder.job_ids[job] = builder.job_ids.get(job, 0) + 1
-        self._lines += extract.lines
+        self.state.lines += extract.lines
 
     def _record(self, match: RuleMatch) -> None:
         builder, emits = self._builder, match.symptom
@@ -108,11 +107,11 @@ class _Scanner:
         elif match.stamp:
             builder.note_time(match.stamp)
         if emits.startswith(TRACEBACK):
-            self._tracebacks.note(match, self._steps.state.steps)
+            self._tracebacks.note(match, self.state.steps.steps)
             return
         if emits.startswith(PROGRESS):
             self._steps.parse_nearby()
-            rule, ordinal = self._rules.by_id[match.rule], self._steps.state.lines
+            rule, ordinal = self._rules.by_id[match.rule], self.state.steps.lines
             builder.add_point(parse_progress(rule, match.text, match.line or 0, match.stamp, match.details, ordinal))
             builder.phase += 1
             return
@@ -133,9 +132,9 @@ class _Scanner:
     def _sample_hosts_and_times(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """Learn which hosts and which period a node's log covers, even where no rule matches."""
         for block in blocks:
-            wanted = self._unsampled
+            wanted = self.state.unsampled
             head = block.data[block.start :].split(b"\n", wanted)[:-1] if wanted > 0 else []
-            self._unsampled -= len(head)
+            self.state.unsampled -= len(head)
             tail = block.data[max(block.start, len(block.data) - 8000) :].split(b"\n")[-20:]
             for at, line in enumerate((*head, *tail)):
                 parsed = parse_node_line(line[:200].decode(errors="replace"))
@@ -143,7 +142,7 @@ class _Scanner:
                 if parsed.node and head:
                     self._builder.hosts.add(parsed.node)
                 if at < len(head) and parsed.stamp and self._builder.is_another_day(parsed.stamp):
-                    self._builder.days.append((self._lines + at + 1, parsed.stamp.seconds, parsed.node))
+                    self._builder.days.append((self.state.lines + at + 1, parsed.stamp.seconds, parsed.node))
             if self._builder.days:
                 self._sample_days(block.data, block.start, block.start + sum(len(line) + 1 for line in head))
             yield block
@@ -154,7 +153,7 @@ class _Scanner:
             at = max(sampled, data.rfind(b"\n", sampled, end) + 1)
             parsed = parse_node_line(data[at : at + 200].partition(b"\n")[0].decode(errors="replace"))
             if parsed.stamp and self._builder.is_another_day(parsed.stamp):
-                line = self._lines + data.count(b"\n", start, at) + 1
+                line = self.state.lines + data.count(b"\n", start, at) + 1
                 self._builder.days.append((line, parsed.stamp.seconds, parsed.node))
 
     def finish(self) -> Scan:
@@ -162,7 +161,7 @@ class _Scanner:
         symptom = self._rules.findings[UNFINISHED_TRACEBACK].id
         headers = self._tracebacks.last_unfinished()
         unfinished = (structs.replace(header, symptom=symptom, traceback=TracebackKind.RAISED) for header in headers)
-        return self._builder.build(self._lines, unfinished)
+        return self._builder.build(self.state.lines, unfinished)
 
 
 class _PausedScan(Struct):
@@ -207,7 +206,7 @@ def resume_scan(
     scanner = _Scanner(source, rules, paused.scanner if paused else None)
     slices = (data[at : at + BLOCK_SIZE] for data in more for at in range(0, len(data), BLOCK_SIZE))
     scanner.scan(filter(None, map(cutter.cut, slices)))
-    saved = msgspec.msgpack.encode(_PausedScan(rules.hash, cutter, scanner.state()))
+    saved = msgspec.msgpack.encode(_PausedScan(rules.hash, cutter, scanner.state))
     # A line that has no end yet counts for this scan, and is read again once it has one.
     scanner.scan(cutter.cut_to_end(()))
     return scanner.finish(), saved

@@ -50,14 +50,10 @@ class OpenTracebacks(Struct):
             introduction = _pop(self._introductions, process, steps)
             _push(self._headers, process, _OpenTraceback(line, introduction.cues if introduction else [], steps))
         elif (waiting := self._headers.get(process)) and line.symptom not in (cues := waiting[-1].cues):
-            if (
-                line.symptom == TracebackCue.EXIT_FRAME and TracebackCue.FATAL in cues
-            ):  # that introduced another process's traceback
-                _push(
-                    self._introductions,
-                    process,
-                    _OpenTraceback(line, [cues.pop(cues.index(TracebackCue.FATAL))], steps),
-                )
+            if line.symptom == TracebackCue.EXIT_FRAME and TracebackCue.FATAL in cues:
+                # An exit hook's traceback is not fatal, so the fatal cue introduced another process's traceback.
+                cues.remove(TracebackCue.FATAL)
+                _push(self._introductions, process, _OpenTraceback(line, [TracebackCue.FATAL], steps))
             cues.append(line.symptom)
 
     def end(self, exception: RuleMatch, steps: int) -> None:
@@ -65,9 +61,8 @@ class OpenTracebacks(Struct):
         process = (exception.task, exception.rank, exception.local_rank)
         if not (header := _pop(self._headers, process, steps)):
             # The interpreter prints no traceback for an error in its own last flush.
-            if (
-                introduction := _pop(self._introductions, process, steps)
-            ) and TracebackCue.IGNORED in introduction.cues:
+            introduction = _pop(self._introductions, process, steps)
+            if introduction and TracebackCue.IGNORED in introduction.cues:
                 exception.traceback, exception.speaker = TracebackKind.RAISED, Speaker.EXIT_HOOK
             exception.frame = exception.frame if exception.traceback is TracebackKind.RAISED else ""
             return
@@ -75,11 +70,8 @@ class OpenTracebacks(Struct):
         in_thread = TracebackCue.THREAD in cues or TracebackCue.THREAD_FRAME in cues
         exception.traceback = TracebackKind.CHAINED if TracebackCue.CHAINED in cues else TracebackKind.RAISED
         exception.caught = TracebackCue.CAUGHT in cues and TracebackCue.FATAL not in cues
-        if (
-            TracebackCue.IGNORED in cues
-            or TracebackCue.EXIT_FRAME in cues
-            or (in_thread and TracebackCue.RECORD_KEEPER in cues)
-        ):
+        in_exit_hook = TracebackCue.IGNORED in cues or TracebackCue.EXIT_FRAME in cues
+        if in_exit_hook or (in_thread and TracebackCue.RECORD_KEEPER in cues):
             exception.speaker = Speaker.EXIT_HOOK
         elif in_thread:
             exception.speaker = Speaker.THREAD

@@ -82,9 +82,9 @@ def scope_attempt(
         clock_errors=clock_errors or {},
     )
     events = [_clamp_to_window(event, start, end) for event in events]
-    events += (
-        event for item in evidence if item.scan.source is not EvidenceSource.JOB for event in _node_events(item, scope)
-    )
+    for item in evidence:
+        if item.scan.source is not EvidenceSource.JOB:
+            events += _node_events(item, scope)
     return scope, sorted(events, key=chronological)
 
 
@@ -148,12 +148,8 @@ def _node_shifts(launches: Sequence[RuleMatch], scope: AttemptScope) -> dict[str
     shifts: dict[str | None, list[int]] = defaultdict(list)
     for line in launches:
         is_this_job = line.details.get("job") in (scope.attempt.job, scope.attempt.raw_id)
-        if (
-            is_this_job
-            and line.stamp
-            and line.stamp.basis is not TimeBasis.UTC
-            and (time := scope.clock.resolve(line.stamp))
-        ):
+        is_zoneless = line.stamp and line.stamp.basis is not TimeBasis.UTC
+        if is_this_job and is_zoneless and (time := scope.clock.resolve(line.stamp)):
             shifts[line.node].append(node_shift(time, scope.attempt))
     ran_once = scope.attempt.number == 1 and scope.attempt.state not in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
     return {node: min(found, key=abs) for node, found in shifts.items() if ran_once}

@@ -11,7 +11,7 @@ from msgspec import structs
 from attribution.attempt import AttemptRecord
 from attribution.enums import EvidenceSource, Speaker
 from attribution.events import MAX_CLOCK_SKEW
-from attribution.evidence import Evidence, ProgressKind, ProgressPoint, RuleMatch, Scan
+from attribution.evidence import START_KINDS, Evidence, ProgressKind, ProgressPoint, RuleMatch, Scan
 from attribution.scope.progress import TimedPoint
 from attribution.times import Clock, TimeBasis, Timestamp
 
@@ -36,9 +36,8 @@ class OutputClock:
         self.points: list[TimedPoint] = []
         self._timed_progress: list[tuple[int, float]] = []
         since = attempt.start.timestamp() - self.shift if attempt.start else None
-        for point, written in zip(
-            scan.progress_points, _resolve_in_order(clock, scan.progress_points, since), strict=True
-        ):
+        times = _resolve_in_order(clock, scan.progress_points, since)
+        for point, written in zip(scan.progress_points, times, strict=True):
             self.points.append(TimedPoint(point, time := self._shifted(point.stamp, written)))
             if time is not None and point.kind is not ProgressKind.ENDED:
                 self._timed_progress.append((point.line, time))
@@ -165,14 +164,10 @@ def _gap_cost(gap: float, work: float = 0.0) -> float:
 
 
 def _work_between(above: _Line, below: _Line) -> float:
-    if (
-        isinstance(above, ProgressPoint)
-        and isinstance(below, ProgressPoint)
-        and below.kind is ProgressKind.STEP
-        and below.seconds
-    ):
-        return max(0, (below.step or 0) - (above.step or below.step or 0)) * below.seconds
-    return 0.0
+    """The seconds that the training steps between two lines took, by the later line's step time."""
+    if isinstance(above, RuleMatch) or isinstance(below, RuleMatch) or below.kind is not ProgressKind.STEP:
+        return 0.0
+    return max(0, (below.step or 0) - (above.step or below.step or 0)) * (below.seconds or 0.0)
 
 
 def _second_occurrence(moment: datetime | None, zone: tzinfo) -> datetime | None:
@@ -196,9 +191,7 @@ def _misfit_cost(attempts: Sequence[AttemptRecord], logs: Sequence[Sequence[tupl
             misfit += not start - MAX_CLOCK_SKEW <= time <= end + MAX_CLOCK_SKEW
             if isinstance(line, RuleMatch) and line.speaker is Speaker.SCHEDULER:
                 misfit += all(abs(time - ended) > MAX_CLOCK_SKEW for ended in ends)
-            elif place == 0 or (
-                isinstance(line, ProgressPoint) and line.kind in (ProgressKind.STARTED, ProgressKind.LOADED)
-            ):
+            elif place == 0 or (isinstance(line, ProgressPoint) and line.kind in START_KINDS):
                 misfit += (time - start > 3600) / 2
     return misfit
 

@@ -18,6 +18,7 @@ STORM_GAP_SECONDS = 600
 
 RECORD_RULE = "job-record"
 
+_FOLDED_KINDS = (SymptomKind.VICTIM, SymptomKind.TEARDOWN, SymptomKind.NOTICE)
 _FINDING_BY_OUTCOME = {
     Outcome.TIMEOUT: "time_limit",
     Outcome.PREEMPTED: "preempted",
@@ -98,9 +99,7 @@ def record_event(
 
 def _group_storms(matches: Sequence[RuleMatch], progress_lines: Sequence[int], rules: RuleSet) -> list[list[RuleMatch]]:
     """Each fault is a group of its own. Other matches are grouped by rule, between two progress points."""
-    folded = set().union(
-        *(rules.ids_by_kind[kind] for kind in (SymptomKind.VICTIM, SymptomKind.TEARDOWN, SymptomKind.NOTICE))
-    )
+    folded = set().union(*(rules.ids_by_kind[kind] for kind in _FOLDED_KINDS))
     storms: list[list[RuleMatch]] = []
     current: dict[str, list[RuleMatch]] = {}
     next_progress, now = -1.0, -inf

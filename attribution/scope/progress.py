@@ -43,10 +43,8 @@ class TrainingProgress:
                 self._by_kind[file, timed.point.kind].append(timed)
         self.trained = bool(self.of_kind(ProgressKind.STEP))
         # A site's epilog may still print its closing words long after the job has died.
-        alive = (
-            timed.time for found in points.values() for timed in found if timed.point.kind is not ProgressKind.ENDED
-        )
-        self.last_time = max((time for time in alive if time is not None), default=None)
+        alive = (timed for found in points.values() for timed in found if timed.point.kind is not ProgressKind.ENDED)
+        self.last_time = max((timed.time for timed in alive if timed.time is not None), default=None)
 
     def of_kind(self, kind: ProgressKind) -> list[tuple[str, TimedPoint]]:
         return [(file, timed) for file in self.points for timed in self._by_kind.get((file, kind), ())]
@@ -59,10 +57,9 @@ class TrainingProgress:
     def counters(self) -> list[StepCounter]:
         steps = defaultdict(list)
         for file, timed in self.of_kind(ProgressKind.STEP):
-            if timed.point.elapsed is None or timed.point.step:  # a bar shows 0 before the first step
-                steps[file, timed.point.counter, None if timed.point.elapsed is None else timed.point.total].append(
-                    timed
-                )
+            point = timed.point
+            if point.elapsed is None or point.step:  # a bar shows 0 before the first step
+                steps[file, point.counter, None if point.elapsed is None else point.total].append(timed)
         return [StepCounter(file, _without_per_epoch_steps(found)) for (file, *_), found in steps.items()]
 
     @cached_property
@@ -79,11 +76,9 @@ class TrainingProgress:
         if last.elapsed is None:
             return 2, False, max(timed.point.step or 0 for timed in counter.steps)
         # A bar that ended before training began prepared data. Of the other bars, an evaluation's is the shorter.
-        signs = [
-            *self.points_after(counter.file, 0, ProgressKind.STARTED),
-            *self.points_after(counter.file, 0, ProgressKind.STEP),
-        ]
-        began = min((timed.point.line for timed in signs if timed.point.elapsed is None or timed.point.loss), default=0)
+        kinds = (ProgressKind.STARTED, ProgressKind.STEP)
+        signs = (timed.point for kind in kinds for timed in self.points_after(counter.file, 0, kind))
+        began = min((point.line for point in signs if point.elapsed is None or point.loss), default=0)
         return 1, last.line >= began, max(timed.point.elapsed or 0 for timed in counter.steps) + (last.total or 0) / 1e9
 
     @property
@@ -106,16 +101,14 @@ class TrainingProgress:
 
     def finished_after(self, file: str, line: int) -> bool:
         """Whether the program itself says that it finished. A script's `echo` shows only that the shell lived."""
-        return any(
-            timed.point.speaker is not Speaker.SHELL for timed in self.points_after(file, line, ProgressKind.FINISHED)
-        )
+        finishes = self.points_after(file, line, ProgressKind.FINISHED)
+        return any(timed.point.speaker is not Speaker.SHELL for timed in finishes)
 
     @cached_property
     def finished(self) -> bool:
         """Whether a line says that training finished, and no other training followed it."""
-        return any(
-            not self.trained_after(file, timed.point.line) for file, timed in self.of_kind(ProgressKind.FINISHED)
-        )
+        finishes = self.of_kind(ProgressKind.FINISHED)
+        return any(not self.trained_after(file, timed.point.line) for file, timed in finishes)
 
     def restarted_after(self, file: str, line: int) -> bool:
         """Whether the training's counter starts again from a lower step."""
@@ -172,9 +165,7 @@ class TrainingProgress:
             return None
         file, last = self.counter.file, self.counter.steps[-1].point
         durations = [_counter_duration(counter) for counter in self.counters]
-        went_on = self.points_after(file, last.line, ProgressKind.STEP) or self.points_after(
-            file, last.line, ProgressKind.BUSY
-        )
+        went_on = any(self.points_after(file, last.line, kind) for kind in (ProgressKind.STEP, ProgressKind.BUSY))
         if went_on or last.step == last.total or _counter_duration(self.counter) is None:
             return None
         worked = sum(filter(None, durations))
@@ -184,10 +175,8 @@ class TrainingProgress:
     @cached_property
     def _last_timed_lines(self) -> dict[str, int]:
         """By file, the line of the latest timed progress point."""
-        latest = (
-            (file, timed) for file, found in self.points.items() for timed in found if timed.time == self.last_time
-        )
-        return {file: timed.point.line for file, timed in latest if timed.time is not None}
+        points = ((file, timed) for file, found in self.points.items() for timed in found if timed.time is not None)
+        return {file: timed.point.line for file, timed in points if timed.time == self.last_time}
 
     def is_after_last_timed_line(self, file: str, line: int) -> bool:
         return line >= self._last_timed_lines.get(file, inf)
@@ -229,11 +218,10 @@ def _counter_duration(counter: StepCounter) -> float | None:
 
 def _without_per_epoch_steps(steps: list[TimedPoint]) -> list[TimedPoint]:
     """Drop the numbers of a counter that restarts each epoch. They show progress, but are not global steps."""
-    if not any(
-        a.point.epoch != b.point.epoch and (b.point.step or 0) < (a.point.step or 0) for a, b in pairwise(steps)
-    ):
+    points = [timed.point for timed in steps]
+    if not any(a.epoch != b.epoch and (b.step or 0) < (a.step or 0) for a, b in pairwise(points)):
         # A bar is read where it ends, which is at its total in every epoch.
-        epochs = {timed.point.epoch for timed in steps if timed.point.total and timed.point.step == timed.point.total}
+        epochs = {point.epoch for point in points if point.total and point.step == point.total}
         if len(epochs) < 2:
             return steps
     return [TimedPoint(structs.replace(timed.point, step=None), timed.time) for timed in steps]

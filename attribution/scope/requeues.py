@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from attribution.attempt import AttemptRecord
 from attribution.enums import Speaker
-from attribution.evidence import ProgressKind, Scan, TracebackKind
+from attribution.evidence import START_KINDS, ProgressKind, Scan, TracebackKind
 from attribution.scope.clocks import timed_lines
 from attribution.times import Clock, TimeBasis, Timestamp
 
@@ -38,11 +38,8 @@ def split_output(
 
 def wall_clock_stamps(scan: Scan) -> list[Timestamp]:
     """The wall-clock times by which a job's output can be placed."""
-    stamps = (
-        *(point.stamp for point in scan.progress_points),
-        *(match.stamp for match in scan.matches),
-        scan.first_stamp,
-    )
+    stamps = [point.stamp for point in scan.progress_points]
+    stamps += [*(match.stamp for match in scan.matches), scan.first_stamp]
     return [stamp for stamp in stamps if stamp and stamp.basis is not TimeBasis.UPTIME]
 
 
@@ -77,11 +74,7 @@ def _failure_lines(scan: Scan) -> list[int]:
 
 
 def _progress_lines(scan: Scan) -> list[int]:
-    return [
-        point.line
-        for point in scan.progress_points
-        if point.kind in (ProgressKind.STARTED, ProgressKind.LOADED, ProgressKind.STEP)
-    ]
+    return [point.line for point in scan.progress_points if point.kind in (*START_KINDS, ProgressKind.STEP)]
 
 
 def _restart_lines(scan: Scan) -> list[int]:
@@ -120,9 +113,7 @@ def _attempts_by_line(
 
 def _cut_between(last: int, first: int, scan: Scan) -> int:
     """The first line of the later attempt: its first sign of starting, else what follows the teardown."""
-    opening = [
-        point.line for point in scan.progress_points if point.kind in (ProgressKind.STARTED, ProgressKind.LOADED)
-    ]
+    opening = [point.line for point in scan.progress_points if point.kind in START_KINDS]
     opening += [placement.line for placement in scan.placements if placement.world or placement.address]
     opened = min((line for line in opening if last < line <= first), default=None)
     closing = (match.line or 0 for match in scan.matches if match.speaker in _TEARDOWN_SPEAKERS)

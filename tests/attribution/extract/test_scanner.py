@@ -18,10 +18,10 @@ ERROR = b"RuntimeError: CUDA error: uncorrectable ECC error encountered"
 # In a process of its own, since one with threads does not fork.
 FORKING = """
 import json, os, sys
-from attribution.extract import parallel
+from attribution.extract import blocks
 
 parent = os.getpid()
-parallel.usable_cores = lambda: 2
+blocks.usable_cores = lambda: 2
 
 def read(segment):
     if sys.argv[1] == "dies" and os.getpid() != parent and segment.start > 5:
@@ -29,7 +29,7 @@ def read(segment):
     return str(segment.start) * (2_000_000 if segment.start == 20 else 1), segment.start, os.getpid() != parent
 
 segments = [range(number, number + 1) for number in range(60)]
-results = list(parallel.map_in_children(read, segments, tuple[str, int, bool]))
+results = list(blocks.map_in_children(read, segments, tuple[str, int, bool]))
 print(json.dumps([(text[:2], start, forked) for text, start, forked in results]))
 try:
     os.wait()
@@ -84,10 +84,10 @@ def test_a_line_that_one_process_repeats_is_counted_and_kept_once():
 
 
 def test_a_long_run_of_steps_is_thinned_but_keeps_its_ends():
-    marks = scan(b"".join(b"iteration %d/ 99999 | loss\n" % step for step in range(1, 50_001))).progress_points
+    points = scan(b"".join(b"iteration %d/ 99999 | loss\n" % step for step in range(1, 50_001))).progress_points
 
-    assert len(marks) < 1500
-    assert (marks[0].step, marks[-1].step, marks[-1].line) == (1, 50_000, 50_000)
+    assert len(points) < 1500
+    assert (points[0].step, points[-1].step, points[-1].line) == (1, 50_000, 50_000)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_file_read_in_segments_gives_what_one_pass_gives(tmp_path, monkeypatch
     assert in_segments == scan(log.read_bytes())
 
 
-def test_the_same_complaint_of_many_ranks_is_kept_once_with_each_ranks_line():
+def test_the_same_error_of_many_ranks_is_kept_once_with_each_ranks_line():
     job = Job().on("gpu-[001-100]", announced=False).times_out(at=50)
 
     (storm,) = scan(job.files()[OUTPUT].encode()).matches
@@ -120,10 +120,10 @@ def test_the_same_complaint_of_many_ranks_is_kept_once_with_each_ranks_line():
 @settings(max_examples=25)
 @given(st.lists(st.integers(0, len(LOG)) | st.integers(len(LOG) - 700, len(LOG)), max_size=8))
 def test_a_log_scanned_in_any_pieces_gives_what_one_pass_gives(cuts):
-    rules, pause, start = load_rules(), None, 0
+    rules, saved, start = load_rules(), None, 0
 
     for end in [*sorted(cuts), len(LOG)]:
-        scan, pause = resume_scan(pause, [LOG[start:end]], EvidenceSource.JOB, rules)
+        scan, saved = resume_scan(saved, [LOG[start:end]], EvidenceSource.JOB, rules)
         assert scan == scan_text(BytesIO(LOG[:end]), EvidenceSource.JOB, rules)
         start = end
 
@@ -131,6 +131,6 @@ def test_a_log_scanned_in_any_pieces_gives_what_one_pass_gives(cuts):
     assert len(scan.progress_points) > 200
 
 
-def test_a_pause_that_cannot_be_read_is_refused():
+def test_a_saved_state_that_cannot_be_read_is_refused():
     with pytest.raises(StaleScanStateError):
         resume_scan(b"\x80", [], EvidenceSource.JOB, load_rules())
