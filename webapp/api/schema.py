@@ -19,8 +19,9 @@ _STRUCTS: dict[str, type[msgspec.Struct]] = {}
 # All components share one set of names. For each struct, the parts of it that are called something else there.
 _RENAMED = {
     "Heartbeats": {"Phase": "ProbePhase"},
-    "Diagnosis": {"Coverage": "EvidenceCoverage"},
 }
+# Client generators name their classes after components, so a type that is renamed keeps its published name.
+_PUBLISHED_NAMES = {"DiagnosisResult": "Diagnosis", "EvidenceRole": "Role"}
 
 _ONE_AT_A_TIME = Lock()
 
@@ -30,7 +31,7 @@ extend_schema_field(int)(IdFilter)
 def schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
     """For a call that takes or gives a struct as it is."""
     _STRUCTS[struct.__name__] = struct
-    return {"$ref": REFERENCE.format(name=struct.__name__)}
+    return {"$ref": REFERENCE.format(name=_PUBLISHED_NAMES.get(struct.__name__, struct.__name__))}
 
 
 @extend_schema_field(schema_of(DiagnosisResult))
@@ -49,7 +50,7 @@ def add_structs(result: dict[str, Any], **_: object) -> dict[str, Any]:
 
 def _components_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
     text = msgspec.json.encode(msgspec.json.schema_components([struct], ref_template=REFERENCE)[1]).decode()
-    for own, public in _RENAMED.get(struct.__name__, {}).items():
+    for own, public in (_RENAMED.get(struct.__name__, {}) | _PUBLISHED_NAMES).items():
         text = re.sub(rf'(?<=["/]){own}(?=")', public, text)
     return msgspec.json.decode(text, type=dict[str, Any])
 
