@@ -15,7 +15,7 @@ _MILLENNIUM = 946_684_800 * 10**6  # PostgreSQL counts microseconds from 2000
 
 
 class Packed(Aggregate):
-    """A column of whole numbers, as an array in which null is NaN. Those of one query are all in the same order."""
+    """Aggregates an integer column into an array, with NaN for null. One query's arrays share their row order."""
 
     template = f"group_concat(coalesce(%(expressions)s, {_NULL}))"
     postgresql_template = f"string_agg(int8send(coalesce(%(expressions)s, {_NULL})), '')"
@@ -28,12 +28,12 @@ class Packed(Aggregate):
         return [lambda packed, *_: self.unpacked(packed or b"")]
 
     def unpacked(self, packed: str | bytes) -> Numbers:
-        whole = np.array(packed.split(","), np.int64) if isinstance(packed, str) else np.frombuffer(packed, ">i8")
-        return np.where(whole == _NULL, np.nan, whole)
+        integers = np.array(packed.split(","), np.int64) if isinstance(packed, str) else np.frombuffer(packed, ">i8")
+        return np.where(integers == _NULL, np.nan, integers)
 
 
 class PackedTimes(Packed):
-    """In epoch seconds."""
+    """Aggregates a time column into epoch seconds."""
 
     # SQLite holds 2026-03-02 11:30:00, with six decimals unless they are all 0.
     template = (
@@ -47,9 +47,9 @@ class PackedTimes(Packed):
 
 
 class PackedFloats(Packed):
-    """None may be null."""
+    """Aggregates a float column, which must have no nulls."""
 
-    template = "group_concat(quote(%(expressions)s))"  # which keeps every digit
+    template = "group_concat(quote(%(expressions)s))"  # quote() keeps every digit
     postgresql_template = "string_agg(float8send(%(expressions)s), '')"
 
     def unpacked(self, packed: str | bytes) -> Numbers:
@@ -57,15 +57,18 @@ class PackedFloats(Packed):
 
 
 def columns_of(rows: QuerySet[Any], *columns: str | Expression) -> list[Numbers]:
-    """Each names a field that holds a number or a time, or is an expression for a whole number."""
-    kinds = {models.DateTimeField: PackedTimes, models.FloatField: PackedFloats}
-    packers = {field.name: kinds.get(type(field)) for field in rows.model._meta.fields}
-    packed = {f"c{at}": (packers.get(one) or Packed)(one) for at, one in enumerate(columns)}
+    """One array for each column, which is the name of a number or time field, or an integer expression."""
+    by_field_type = {models.DateTimeField: PackedTimes, models.FloatField: PackedFloats}
+    packers = {field.name: by_field_type.get(type(field)) for field in rows.model._meta.fields}
+    packed = {
+        f"c{index}": (packers.get(column_or_name) or Packed)(column_or_name)
+        for index, column_or_name in enumerate(columns)
+    }
     return [np.empty(0) if column is None else column for column in rows.aggregate(**packed).values()]
 
 
 def flag(condition: models.Q) -> Expression:
-    """A column that is 1 where it holds, and else 0."""
+    """A column that is 1 where the condition holds, and 0 elsewhere."""
     return models.Case(models.When(condition, then=1), default=0)
 
 

@@ -31,57 +31,60 @@ Indexes = NDArray[np.intp]
 
 
 class ServiceColumns(NamedTuple):
-    """Nodes' times in the fleet, in the order of the nodes. One node's never overlap."""
+    """Nodes' service periods, sorted by node. A node's periods never overlap."""
 
     node: Numbers
     start: Numbers
     end: Numbers
-    gpus: Numbers  # NaN where no file says
+    gpus: Numbers  # NaN where unknown
 
 
 class OutageColumns(NamedTuple):
-    """One node's never overlap."""
+    """Outages. A node's outages never overlap."""
 
     node: Numbers
     start: Numbers
     end: Numbers
-    kind: Numbers  # its place in KINDS
+    kind: Numbers  # an index into OUTAGE_KINDS
 
 
-def capacity_by_period(periods: Sequence[Interval], spells: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
-    gpus = np.nan_to_num(spells.gpus)
-    starts, ends, alike = _distinct_intervals(spells.start, spells.end)
-    sums = [_hours_in(periods, starts, ends, np.bincount(alike, gpus), np.bincount(alike))]
-    outage, spell = _join_service(outages, spells)
-    start = np.maximum(outages.start[outage], spells.start[spell])
-    end = np.minimum(outages.end[outage], spells.end[spell])
+def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
+    """Here and below, the periods are consecutive, and empty periods may follow them."""
+    gpus = np.nan_to_num(service.gpus)
+    starts, ends, distinct_index = _distinct_intervals(service.start, service.end)
+    sums = [_hours_in(periods, starts, ends, np.bincount(distinct_index, gpus), np.bincount(distinct_index))]
+    outage, service_row = _join_service(outages, service)
+    start = np.maximum(outages.start[outage], service.start[service_row])
+    end = np.minimum(outages.end[outage], service.end[service_row])
     for kind in range(len(OUTAGE_KINDS)):
-        own = (outages.kind[outage] == kind) & (start < end)
-        sums.append(_hours_in(periods, start[own], end[own], gpus[spell[own]], np.ones(own.sum())))
+        selected = (outages.kind[outage] == kind) & (start < end)
+        sums.append(
+            _hours_in(periods, start[selected], end[selected], gpus[service_row[selected]], np.ones(selected.sum()))
+        )
     existed = np.array(union(map(Interval, starts.tolist(), ends.tolist()))).reshape(-1, 2)
     (hours,) = _hours_in(periods, existed[:, 0], existed[:, 1], np.ones(len(existed)))
     gpu_hours, node_hours = (map(ServiceHours, *by_kind) for by_kind in zip(*sums, strict=True))
     return list(map(Capacity, gpu_hours, node_hours, hours))
 
 
-def repairs_by_period(periods: Sequence[Interval], spells: ServiceColumns, outages: OutageColumns) -> list[Repairs]:
-    """A repair belongs, in its whole length, to the period of its end. `open` is as of each period's end."""
+def repairs_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Repairs]:
+    """A whole repair counts in the period in which it ended. `open` is as of each period's end."""
     faults = OutageColumns(*(column[outages.kind == OUTAGE_KINDS.index("fault")] for column in outages))
     later_starts = [period.start for period in periods[1:]]
     first, last = (np.searchsorted(later_starts, times, "right") for times in (faults.start, faults.end))
-    fault, place = _expand_ranges(first, last + 1)
-    fault, edges = fault[np.argsort(place)], [0, *np.cumsum(np.bincount(place, minlength=len(periods)))]
-    start, end, retired = faults.start[fault], faults.end[fault], _retirements(faults, spells)[fault]
+    fault, index = _expand_ranges(first, last + 1)
+    fault, edges = fault[np.argsort(index)], [0, *np.cumsum(np.bincount(index, minlength=len(periods)))]
+    start, end, retired = faults.start[fault], faults.end[fault], _retirements(faults, service)[fault]
     return [
-        _repairs(period, start[own], end[own], retired[own])
-        for period, own in zip(periods, (slice(*ends) for ends in pairwise(edges)), strict=True)
+        _repairs(period, start[selected], end[selected], retired[selected])
+        for period, selected in zip(periods, (slice(*ends) for ends in pairwise(edges)), strict=True)
     ]
 
 
 def median_with_open(finished: Numbers, ages: Numbers) -> float | None:
     """Kaplan-Meier: an open repair has taken at least its age, and leaving it out flatters the figure."""
     hours = np.concatenate([finished, ages])
-    order = np.argsort(hours, kind="stable")  # so a repair comes before an age that equals it
+    order = np.argsort(hours, kind="stable")  # so a finished repair sorts before an equal age
     still_open = np.cumprod(1 - (order < len(finished)) / np.arange(len(hours), 0, -1))
     reached = np.flatnonzero(still_open <= 0.5 + 1e-9)
     return float(hours[order[reached[0]]]) if len(reached) else None
@@ -102,40 +105,40 @@ def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -
     )
 
 
-def _retirements(outages: OutageColumns, spells: ServiceColumns) -> Numbers:
-    """A node that was retired while it was down will never be repaired."""
-    outage, spell = _join_service(outages, spells)
+def _retirements(outages: OutageColumns, service: ServiceColumns) -> Numbers:
+    """For each open outage, when its node was retired and so stopped waiting for repair. Otherwise infinity."""
+    outage, service_row = _join_service(outages, service)
     last = np.full(len(outages.node), -inf)
-    np.maximum.at(last, outage, spells.end[spell])
+    np.maximum.at(last, outage, service.end[service_row])
     return np.where((outages.end == inf) & (last > -inf), last, inf)
 
 
 def _hours_in(
     periods: Sequence[Interval], start: Numbers, end: Numbers, *weights: NDArray[np.number]
 ) -> list[list[float]]:
-    """For each weight, each period's sum of it times the hours."""
+    """For each array of weights, every period's sum of weight times overlapping hours."""
     starts, ends = np.array(periods, float).T
-    row, place = _expand_ranges(np.searchsorted(ends, start, "right"), np.searchsorted(starts, end))
-    seconds = np.minimum(end[row], ends[place]) - np.maximum(start[row], starts[place])
-    return [(np.bincount(place, weight[row] * seconds, len(periods)) / HOUR).tolist() for weight in weights]
+    row, index = _expand_ranges(np.searchsorted(ends, start, "right"), np.searchsorted(starts, end))
+    seconds = np.minimum(end[row], ends[index]) - np.maximum(start[row], starts[index])
+    return [(np.bincount(index, weight[row] * seconds, len(periods)) / HOUR).tolist() for weight in weights]
 
 
 def _distinct_intervals(start: Numbers, end: Numbers) -> tuple[Numbers, Numbers, Indexes]:
-    """The starts and ends of the intervals that differ, and which of those each one is."""
+    """The starts and ends of the distinct intervals, and each given interval's index among them."""
     (starts, of_start), (ends, of_end) = np.unique(start, return_inverse=True), np.unique(end, return_inverse=True)
-    _, example, alike = np.unique(of_start * len(ends) + of_end, return_index=True, return_inverse=True)
-    return starts[of_start[example]], ends[of_end[example]], alike
+    _, example, distinct_index = np.unique(of_start * len(ends) + of_end, return_index=True, return_inverse=True)
+    return starts[of_start[example]], ends[of_end[example]], distinct_index
 
 
-def _join_service(outages: OutageColumns, spells: ServiceColumns) -> tuple[Indexes, Indexes]:
-    """Each outage with each spell of its node."""
+def _join_service(outages: OutageColumns, service: ServiceColumns) -> tuple[Indexes, Indexes]:
+    """Index pairs that match each outage with every service period of its node."""
     return _expand_ranges(
-        np.searchsorted(spells.node, outages.node), np.searchsorted(spells.node, outages.node, "right")
+        np.searchsorted(service.node, outages.node), np.searchsorted(service.node, outages.node, "right")
     )
 
 
 def _expand_ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:
-    """Each row with each number in its range."""
+    """Index pairs that match each row with every number in range(first[row], stop[row])."""
     counts = np.maximum(stop - first, 0)
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]
@@ -151,12 +154,12 @@ class FaultColumns(NamedTuple):
     def where(self, chosen: Mask) -> "FaultColumns":
         return FaultColumns(*(column[chosen] for column in self))
 
-    def each(self) -> list[Fault]:
+    def as_objects(self) -> list[Fault]:
         rows = zip(*(column.tolist() for column in self), strict=True)
         return [Fault(int(node), start, end, int(pk), bool(is_outage)) for node, start, end, pk, is_outage in rows]
 
     def on_relapsing_nodes(self) -> Mask:
-        """Each of the others is an episode of its node by itself."""
+        """Select the faults of nodes that relapsed. Every other fault is an episode by itself."""
         order = np.lexsort((self.end, self.start, self.node))
         node, start, end = self.node[order], self.start[order], self.end[order]
         return np.isin(self.node, node[1:][(node[1:] == node[:-1]) & (start[1:] <= end[:-1] + RELAPSE_SECONDS)])
@@ -169,10 +172,10 @@ class FaultColumns(NamedTuple):
 
 
 def episodes_among(failures: Numbers, faults: FaultColumns) -> int:
-    """See `count_episodes`."""
+    """`count_episodes` on arrays. Most faults stand alone, so only the rest are turned into objects."""
     joined = faults.where(faults.on_relapsing_nodes() | faults.starting_together())
     among = failures[np.isin(failures, joined.incident)].astype(int).tolist()
-    return len(failures) - len(among) + count_episodes(among, joined.each())
+    return len(failures) - len(among) + count_episodes(among, joined.as_objects())
 
 
 def service_columns(cluster: Cluster) -> ServiceColumns:
@@ -182,16 +185,16 @@ def service_columns(cluster: Cluster) -> ServiceColumns:
 
 
 class FleetDowntime:
-    """`window` must not reach into the future. With a sub-domain, other faults count neither for nor against."""
+    """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
 
     def __init__(self, cluster: Cluster, window: Interval, sub_domain: str = "") -> None:
         self._cluster, self._window, self._sub_domain = cluster, window, sub_domain
 
     def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
-        return capacity_by_period(periods, self._spells, self._outages[0])
+        return capacity_by_period(periods, self._service, self._outages[0])
 
     def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
-        return repairs_by_period(periods, self._spells, self._outages[0])
+        return repairs_by_period(periods, self._service, self._outages[0])
 
     @property
     def faults(self) -> FaultColumns:
@@ -201,19 +204,21 @@ class FleetDowntime:
 
     @cached_property
     def _outages(self) -> tuple[OutageColumns, Numbers]:
-        """With their incidents."""
+        """The outages, and each outage's incident id."""
         # An outage that ended just before the window can make a relapse of one inside it.
         reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
         rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
-        kind = Case(*(When(kind=name, then=place) for place, name in enumerate(OUTAGE_KINDS)))
+        kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
         columns = columns_of(rows, "node", "start", "end", kind, "incident")
         order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
         node, start, end, kinds, incident = (column[order] for column in columns)
         if self._sub_domain:
-            own = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
-            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~own] = OUTAGE_KINDS.index(Outage.Kind.NEITHER)
+            selected = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
+            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~selected] = OUTAGE_KINDS.index(
+                Outage.Kind.NEITHER
+            )
         return OutageColumns(node, start, open_ended(end), kinds), incident
 
     @cached_property
-    def _spells(self) -> ServiceColumns:
+    def _service(self) -> ServiceColumns:
         return service_columns(self._cluster)

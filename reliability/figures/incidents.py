@@ -1,4 +1,4 @@
-"""The incidents and reviews of a window."""
+"""The incident counts, causes and review results of a window."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,28 +31,30 @@ class CauseIncidents(NamedTuple):
 
 
 def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
-    """Those that began in it."""
-    begun = Q(start__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end))
-    return Incident.objects.live().filter(begun, cluster=cluster, dismissed=False)
+    """The live, undismissed incidents that began in the window."""
+    in_window = Q(start__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end))
+    return Incident.objects.live().filter(in_window, cluster=cluster, dismissed=False)
 
 
 def incidents_by_cause(cluster: Cluster, window: Interval, scope: MetricsScope) -> list[CauseIncidents]:
-    """Part of the fleet has only the incidents that struck its jobs, and is charged only those jobs' loss."""
+    """A scope narrower than the fleet gets only the incidents that hit its jobs, and only those jobs' loss."""
     incidents = incidents_in(cluster, window).filter(scope.sub_domain_filter())
     if scope.is_whole_fleet:
         return _by_cause(incidents)
     # A join takes the database twice as long as reading both sides.
-    theirs = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
-    struck, losses = columns_of(theirs, "incident", "gpu_hours_lost")
-    if len(struck) <= MAX_ID_LOOKUPS:
-        incidents = incidents.filter(pk__among=struck.astype(int).tolist())
-    struck, of_incident = np.unique(struck, return_inverse=True)
+    verdicts = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
+    affected, losses = columns_of(verdicts, "incident", "gpu_hours_lost")
+    if len(affected) <= MAX_ID_LOOKUPS:
+        incidents = incidents.filter(pk__among=affected.astype(int).tolist())
+    affected, of_incident = np.unique(affected, return_inverse=True)
     lost, found = np.bincount(of_incident, losses), []
     for cause, ids, starts, are_failures in _by_cause(incidents):
-        places = np.searchsorted(struck, ids).clip(max=len(struck) - 1)
-        if (own := struck[places] == ids).any():
-            charged = replace(cause, incidents=int(own.sum()), gpu_hours_lost=fsum(lost[places[own]].tolist()))
-            found.append(CauseIncidents(charged, ids[own], starts[own], are_failures[own]))
+        indexes = np.searchsorted(affected, ids).clip(max=len(affected) - 1)
+        if (in_scope := affected[indexes] == ids).any():
+            charged = replace(
+                cause, incidents=int(in_scope.sum()), gpu_hours_lost=fsum(lost[indexes[in_scope]].tolist())
+            )
+            found.append(CauseIncidents(charged, ids[in_scope], starts[in_scope], are_failures[in_scope]))
     return found
 
 
@@ -69,27 +71,29 @@ def _by_cause(incidents: QuerySet[Incident]) -> list[CauseIncidents]:
     ]
 
 
-def counts_by_period(periods: Sequence[Interval], begun: Sequence[CauseIncidents]) -> tuple[list[int], list[int]]:
-    """Each period's failures, and its other incidents that are unexplained."""
+def counts_by_period(periods: Sequence[Interval], groups: Sequence[CauseIncidents]) -> tuple[list[int], list[int]]:
+    """Each period's number of failures, and its number of other, unexplained incidents."""
 
     def counts(starts: list[Numbers]) -> list[int]:
-        places = np.searchsorted([period.start for period in periods[1:]], np.concatenate([[], *starts]), "right")
-        return list(map(int, np.bincount(places, minlength=len(periods))))
+        indexes = np.searchsorted([period.start for period in periods[1:]], np.concatenate([[], *starts]), "right")
+        return list(map(int, np.bincount(indexes, minlength=len(periods))))
 
-    unexplained = [one.starts[~one.are_failures] for one in begun if one.cause.sub_domain in UNEXPLAINED]
-    return counts([one.starts[one.are_failures] for one in begun]), counts(unexplained)
+    unexplained = [group.starts[~group.are_failures] for group in groups if group.cause.sub_domain in UNEXPLAINED]
+    return counts([group.starts[group.are_failures] for group in groups]), counts(unexplained)
 
 
-def top_causes(begun: Sequence[CauseIncidents]) -> list[Cause]:
-    """The costliest and the commonest, costliest first."""
-    causes = sorted((one.cause for one in begun), key=lambda one: (-one.gpu_hours_lost, -one.incidents, one.cause))
-    commonest = set(sorted(causes, key=lambda one: -one.incidents)[:MAX_CAUSES])
-    return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in commonest]
+def top_causes(groups: Sequence[CauseIncidents]) -> list[Cause]:
+    """The costliest causes and the most frequent causes together, sorted by cost."""
+    causes = sorted(
+        (entry.cause for entry in groups), key=lambda entry: (-entry.gpu_hours_lost, -entry.incidents, entry.cause)
+    )
+    most_frequent = set(sorted(causes, key=lambda entry: -entry.incidents)[:MAX_CAUSES])
+    return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in most_frequent]
 
 
 def agreement_in(cluster: Cluster, window: Interval, scope: MetricsScope) -> list[ReviewAgreement]:
-    """An incident counts once, however many attempts it has, and as corrected if any of them was."""
-    standing = Verdict.objects.filter(
+    """Count confirmations and corrections. An incident counts once, and as corrected if any of its attempts was."""
+    overridden = Verdict.objects.filter(
         scope.job_filter(),
         cluster=cluster,
         when__gte=utc_datetime(window.start),
@@ -98,7 +102,7 @@ def agreement_in(cluster: Cluster, window: Interval, scope: MetricsScope) -> lis
         override__diagnosis__isnull=False,
     )
     confirmed: dict[tuple[str, int], bool] = {}
-    rows = standing.values_list(
+    rows = overridden.values_list(
         "override__diagnosis__body__sub_domain", "grouping__incident", "attempt", "override__confirms"
     )
     for engine, incident, attempt, confirms in rows:

@@ -54,11 +54,11 @@ class Relapse(Struct, frozen=True):
 
 
 class NodeAdvice(Struct, frozen=True):
-    offenders: list[Offender]  # those with more than one episode, the least likely first
+    offenders: list[Offender]  # nodes with more than one episode, the least likely by chance first
     probation: list[Probation]  # as of the window's end, the latest first
     relapses: list[Relapse]  # the latest first
     nodes_tested: int
-    repairs: int  # that ended in the window
+    repairs: int  # the number that ended in the window
     repairs_not_held: int
 
 
@@ -67,15 +67,17 @@ def history_until(end: float) -> Interval:
 
 
 def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None) -> NodeAdvice:
-    """With `only`, all is about that one node, which is still compared with the fleet if it has failed repeatedly."""
+    """With `only`, the advice covers just that node, which is still compared with the fleet if it failed repeatedly."""
     window = window.within(Interval(-inf, time.time()))
-    own, outages = _faults(cluster, window, only)
-    firsts, episodes = _episodes(own)
-    judged: dict[int, RateComparison] = {}
+    own_faults, outages = _faults(cluster, window, only)
+    firsts, episodes = _episodes(own_faults)
+    comparisons: dict[int, RateComparison] = {}
     tested = 0
     if only is None or len(firsts.node) > 1:
-        judged, tested = _compare_nodes(cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts)
-    repeated = [(node, one) for node, one in judged.items() if one.observed > 1 and only in (None, node)]
+        comparisons, tested = _compare_nodes(
+            cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts
+        )
+    repeated = [(node, rate) for node, rate in comparisons.items() if rate.observed > 1 and only in (None, node)]
     repeated = sorted(repeated, key=lambda pair: (pair[1].p, pair[0]))[:MAX_LISTED]
     pairs = (pair for episode in episodes if len(episode) > 1 for pair in _relapses(episode))
     relapses = sorted(
@@ -85,10 +87,12 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
     listed = {*(node for node, _ in (*repeated, *back)), *(old.node for old, _ in relapses[:MAX_LISTED])}
     names = dict(cluster.nodes.filter(pk__in=listed).values_list("pk", "name"))
     return NodeAdvice(
-        offenders=[Offender(names[n], n, one.observed, one.expected, one.q, one.stands_out) for n, one in repeated],
+        offenders=[
+            Offender(names[pk], pk, rate.observed, rate.expected, rate.q, rate.stands_out) for pk, rate in repeated
+        ],
         probation=[
-            Probation(names[n], n, utc_datetime(t), utc_datetime(t + PROBATION_SECONDS), window.end - t < DAY)
-            for n, t in back
+            Probation(names[pk], pk, utc_datetime(end), utc_datetime(end + PROBATION_SECONDS), window.end - end < DAY)
+            for pk, end in back
         ],
         relapses=[
             Relapse(names[old.node], old.node, utc_datetime(old.end), utc_datetime(new.start), new.incident)
@@ -101,13 +105,13 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
 
 
 def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[FaultColumns, FaultColumns]:
-    """Nodes' own faults, and all fault outages. Being in a job that failed is neither."""
+    """The nodes' own faults, and all fault outages. Merely being in a failed job counts as neither."""
     since = utc_datetime(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
-    bearing = Q(Q(end=None) | Q(end__gte=since), start__lt=utc_datetime(window.end), incident__isnull=False)
-    bearing &= Q(node=only) if only else Q()
+    relevant = Q(Q(end=None) | Q(end__gte=since), start__lt=utc_datetime(window.end), incident__isnull=False)
+    relevant &= Q(node=only) if only else Q()
     columns = "node", "start", "end", "incident"
-    down = columns_of(cluster.outages.filter(bearing, kind=Outage.Kind.FAULT), *columns)
-    seen = columns_of(cluster.node_faults.filter(bearing, is_shared=False), *columns)
+    down = columns_of(cluster.outages.filter(relevant, kind=Outage.Kind.FAULT), *columns)
+    seen = columns_of(cluster.node_faults.filter(relevant, is_shared=False), *columns)
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
     faults = FaultColumns(node, start, open_ended(end), incident, is_outage.astype(float))
@@ -117,42 +121,42 @@ def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tupl
 
 
 def _episodes(faults: FaultColumns) -> tuple[FaultColumns, list[list[Fault]]]:
-    """The first fault of every episode, and in full the episodes of the nodes that relapsed."""
+    """The first fault of every episode, and the whole episodes of the nodes that relapsed."""
     relapsing = faults.on_relapsing_nodes()
-    episodes = node_episodes(faults.where(relapsing).each())
-    firsts = np.array([episode[0][: len(faults)] for episode in episodes]).reshape(-1, len(faults)).T
+    episodes = node_episodes(faults.where(relapsing).as_objects())
+    firsts = np.array([episode[0] for episode in episodes]).reshape(-1, len(faults)).T
     return FaultColumns(*np.concatenate([faults.where(~relapsing), firsts], axis=1)), episodes
 
 
 def _compare_nodes(cluster: Cluster, window: Interval, firsts: FaultColumns) -> tuple[dict[int, RateComparison], int]:
-    """Those of the nodes with an episode, and how many nodes there are.
+    """The comparison for each node that had an episode, and the number of nodes that were tested.
 
-    A node is compared with those that have as many GPUs, and starts afresh once a part has been replaced.
+    A node is compared with the nodes that have as many GPUs. Its history restarts when a part is replaced.
     """
     renewals = cluster.incidents.filter(fix=Incident.Fix.PART_REPLACED, resolved_at__range=[*map(utc_datetime, window)])
     renewed = {node: last.timestamp() for node, last in renewals.values_list("nodes").annotate(Max("resolved_at"))}
 
-    def afresh(nodes: Numbers) -> Numbers:
+    def history_start(nodes: Numbers) -> Numbers:
         return np.array([renewed.get(node, window.start) for node in nodes.tolist()])
 
-    counts = Counter(firsts.node[firsts.start >= afresh(firsts.node)].tolist())
+    counts = Counter(firsts.node[firsts.start >= history_start(firsts.node)].tolist())
     node, start, end, gpus = service_columns(cluster)
     if not len(node):
         (node,) = columns_of(cluster.nodes.all(), "pk")
         start, end, gpus = (np.full(len(node), value) for value in (-inf, inf, 0))
-    seconds, cohorts = np.minimum(end, window.end) - np.maximum(start, afresh(node)), np.nan_to_num(gpus, nan=-1)
-    judged: dict[int, RateComparison] = {}
+    seconds, cohorts = np.minimum(end, window.end) - np.maximum(start, history_start(node)), np.nan_to_num(gpus, nan=-1)
+    comparisons: dict[int, RateComparison] = {}
     tested = 0
     for cohort in np.unique(cohorts):
         served = (cohorts == cohort) & (seconds > 0)
         nodes, of_node = np.unique(node[served], return_inverse=True)
-        exposure, struck = np.bincount(of_node, seconds[served]), np.isin(nodes, list(counts))
-        if failed := nodes[struck].astype(int).tolist():
-            others = len(nodes) - len(failed), float(exposure[~struck].sum())
-            own = compare_rates([counts[pk] for pk in failed], exposure[struck].tolist(), *others)
-            judged |= zip(failed, own, strict=True)
+        exposure, has_episode = np.bincount(of_node, seconds[served]), np.isin(nodes, list(counts))
+        if failed := nodes[has_episode].astype(int).tolist():
+            others = len(nodes) - len(failed), float(exposure[~has_episode].sum())
+            results = compare_rates([counts[pk] for pk in failed], exposure[has_episode].tolist(), *others)
+            comparisons |= zip(failed, results, strict=True)
         tested += len(nodes)
-    return judged, tested
+    return comparisons, tested
 
 
 def _relapses(episode: Sequence[Fault]) -> Iterator[tuple[Fault, Fault]]:
@@ -160,20 +164,24 @@ def _relapses(episode: Sequence[Fault]) -> Iterator[tuple[Fault, Fault]]:
     outages = [fault for fault in episode if fault.is_outage]
     for outage, following in pairwise([*outages, None]):
         assert outage
-        later = (one for one in episode if one.start >= outage.end and one.incident != outage.incident)
+        later = (
+            candidate
+            for candidate in episode
+            if candidate.start >= outage.end and candidate.incident != outage.incident
+        )
         if (again := next(later, following)) and again.start - outage.end <= RELAPSE_SECONDS:
             yield outage, again
 
 
 def _back_from_repair(outages: FaultColumns, now: float) -> list[tuple[int, float]]:
-    lately = outages.where(outages.end > now - PROBATION_SECONDS).each()
-    back = {outage.node: outage.end for outage in sorted(lately, key=lambda outage: outage.end)}
+    recent_outages = outages.where(outages.end > now - PROBATION_SECONDS).as_objects()
+    back = {outage.node: outage.end for outage in sorted(recent_outages, key=lambda outage: outage.end)}
     recent = [(node, end) for node, end in back.items() if end <= now]
     return sorted(recent, key=lambda pair: (-pair[1], pair[0]))
 
 
 class FaultyNode(NamedTuple):
-    fault: NodeFault  # the node's latest
+    fault: NodeFault  # the node's latest fault
     down: bool
     repaired: bool  # since the fault
 
@@ -183,15 +191,19 @@ class FaultyNodes(NamedTuple):
     total: int
 
 
-def nodes_needing_action(cluster: Cluster, most: int, before: datetime | None = None) -> FaultyNodes:
-    """First the nodes that nobody has touched, then those that are down, then those repaired since the fault."""
+def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None = None) -> FaultyNodes:
+    """Nodes with an unresolved fault: untouched nodes first, then nodes that are down, then repaired nodes."""
     faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
     down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
     repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
     pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
     order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
     firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
-    listed = {int(pk[at]): bool(repaired[at]) for at in firsts[:most]}
+    listed = {int(pk[row]): bool(repaired[row]) for row in firsts[:limit]}
     rows = NodeFault.objects.select_related("node").in_bulk(listed)
-    nodes = [FaultyNode(rows[key], rows[key].node_id in down, mended) for key, mended in listed.items() if key in rows]
+    nodes = [
+        FaultyNode(rows[key], rows[key].node_id in down, is_repaired)
+        for key, is_repaired in listed.items()
+        if key in rows
+    ]
     return FaultyNodes(nodes, len(firsts))

@@ -57,24 +57,24 @@ NO_CAPACITY, NO_REPAIRS = Capacity(ServiceHours(), ServiceHours(), 0.0), Repairs
 
 
 class FeedHistory:
-    """When a cluster's jobs and its nodes' states were heard of."""
+    """The times that a cluster's job and node feeds have covered. A dead feed must not look like a good week."""
 
     def __init__(self, cluster: Cluster, days_with_jobs: Iterable[date], jobs_until: float | None, now: float) -> None:
         self._cluster = cluster
-        # A collector keeps its place, so once it is in touch again it has missed nothing.
-        fed = [
+        # A collector resumes from its cursor, so once it is back in contact it has missed nothing.
+        in_contact = [
             Interval(feed.first_contact.timestamp(), feed.last_contact.timestamp() if feed.state == "quiet" else now)
             for feed in cluster.feeds.filter(kind__in=JOB_FEEDS)
         ]
         zone = cluster.zone
         days = [Interval(midnight(day, zone), midnight(day + timedelta(1), zone)) for day in days_with_jobs]
-        self._jobs = union([*fed, *(day.within(Interval(day.start, jobs_until or 0)) for day in days)])
+        self._jobs = union([*in_contact, *(day.within(Interval(day.start, jobs_until or 0)) for day in days)])
         self._has_jobs = jobs_until is not None
-        # Outages are too rare to prove each day: they cover the time from the first that is known to the last.
+        # Outages are too rare to prove each day, so they cover the time from the first known outage to the last.
         outages = cluster.outages.aggregate(Min("start"), Max("start"), Max("end"))
         snapshots = cluster.snapshots.aggregate(Min("taken_at"), Max("taken_at"))
         times = [time for time in (*outages.values(), *snapshots.values()) if time]
-        self._nodes = union([interval_between(min(times), max(times)), *fed]) if times else None
+        self._nodes = union([interval_between(min(times), max(times)), *in_contact]) if times else None
         quiet = cluster.feeds.filter(quiet_at__lt=utc_datetime(now)).order_by("quiet_at", "name")[:MAX_QUIET_FEEDS]
         self._quiet = [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
         self._updating = is_updating(cluster)
@@ -82,8 +82,8 @@ class FeedHistory:
     def coverage(self, period: Interval, *, whole_fleet: bool) -> FeedCoverage:
         jobs = _covered_share(self._jobs, period) if self._has_jobs else None
         nodes = _covered_share(self._nodes, period) if self._nodes is not None and whole_fleet else None
-        known = [one for one in (jobs, nodes) if one is not None]
-        needs = {
+        known = [covered_share for covered_share in (jobs, nodes) if covered_share is not None]
+        coverage_by_figure = {
             "goodput": jobs,
             "time_to_resume": jobs,
             "mttr": nodes,
@@ -93,18 +93,18 @@ class FeedHistory:
         return FeedCoverage(
             jobs=jobs,
             nodes=nodes,
-            incomplete=sorted(name for name, covered in needs.items() if (covered or 0) < MIN_COVERAGE),
+            incomplete=sorted(name for name, covered in coverage_by_figure.items() if (covered or 0) < MIN_COVERAGE),
             quiet_feeds=[name for name, since in self._quiet if since < period.end] if whole_fleet else [],
             updating=self._updating,
         )
 
 
-def _covered_share(heard: Iterable[Interval], period: Interval) -> float:
-    return min(1.0, share(sum(one.within(period).seconds for one in heard), period.seconds) or 0.0)
+def _covered_share(covered: Iterable[Interval], period: Interval) -> float:
+    return min(1.0, share(sum(interval.within(period).seconds for interval in covered), period.seconds) or 0.0)
 
 
 class MetricsQuery:
-    """It reads each kind of fact once, however many figures are asked of it."""
+    """Reads each kind of fact once, however many figures are asked for."""
 
     def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope = WHOLE_CLUSTER) -> None:
         self.cluster, self.window, self.scope = cluster, window, scope
@@ -113,13 +113,13 @@ class MetricsQuery:
         self._fleet = FleetDowntime(cluster, self._past(window), scope.sub_domain)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        failures = np.concatenate([[], *(one.ids[one.are_failures] for one in self._begun)])
+        failures = np.concatenate([[], *(group.ids[group.are_failures] for group in self._incidents)])
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
             episodes=episodes_among(failures, self._fleet.faults) if self.scope.is_whole_fleet else len(failures),
-            causes=top_causes(self._begun),
+            causes=top_causes(self._incidents),
             by_size=size_classes(self._sums_by("size")),
             agreement=agreement_in(self.cluster, self.window, self.scope),
             trend=self.trend(grain) if grain else None,
@@ -134,7 +134,7 @@ class MetricsQuery:
         return self._headlines([Interval(*ends) for ends in pairwise(edges)])
 
     def interruptions(self) -> Interruptions:
-        """For those who need nothing else: it reads no outages."""
+        """Only the interruption counts. This is cheaper than `headlines`, because it reads no outages."""
         sums = UsageTotals()
         for (sub_domain,), amounts in self._usage.by(self.scope, "sub_domain").items():
             sums.add(sub_domain, amounts)
@@ -144,32 +144,32 @@ class MetricsQuery:
         return self._headlines(split_window(self.window, grain, self.cluster.zone))
 
     def groups(self, by: str) -> list[JobGroup]:
-        """The largest first."""
+        """The figures by partition, account, user or size, the largest group first."""
         sums = sorted(self._sums_by(by).items(), key=lambda pair: (-pair[1].hours(Measure.ALLOCATED), pair[0]))
         return [
-            JobGroup(str(name), own.goodput, sum(own.lost_hours.values()), own.interruptions)
-            for name, own in sums[:MAX_GROUPS]
+            JobGroup(str(name), totals.goodput, sum(totals.lost_hours.values()), totals.interruptions)
+            for name, totals in sums[:MAX_GROUPS]
         ]
 
     def _headlines(self, periods: Sequence[Interval]) -> list[Headlines]:
-        """`periods` fill the window, and are cut only at midnights."""
+        """`periods` must fill the window, and may be split only at midnights."""
         sums = [UsageTotals() for _ in periods]
         for (day, sub_domain), amounts in self._daily.items():
             sums[period_index(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
-        failures, others = counts_by_period(periods, self._begun)
+        failures, unexplained = counts_by_period(periods, self._incidents)
         moments, seconds = self._resumes
         resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
-        past, whole = list(map(self._past, periods)), self.scope.is_whole_fleet
-        capacities = self._fleet.capacity(past) if whole else [NO_CAPACITY] * len(past)
-        repairs = self._fleet.repairs(past) if whole else [NO_REPAIRS] * len(past)
+        past, whole_fleet = list(map(self._past, periods)), self.scope.is_whole_fleet
+        capacities = self._fleet.capacity(past) if whole_fleet else [NO_CAPACITY] * len(past)
+        repairs = self._fleet.repairs(past) if whole_fleet else [NO_REPAIRS] * len(past)
         headlines = []
         for index, period in enumerate(periods):
             lost = _lost(sums[index], capacities[index])
-            one = Headlines(
+            headline = Headlines(
                 start=utc_datetime(period.start),
                 end=utc_datetime(period.end),
                 failures=failures[index],
-                unexplained=others[index],
+                unexplained=unexplained[index],
                 availability=capacities[index].availability,
                 mtbf=_mtbf(failures[index], capacities[index], sums[index], past[index]),
                 mttr=repairs[index],
@@ -178,13 +178,13 @@ class MetricsQuery:
                 gpu_hours_lost=lost,
                 cost=_cost(self.cluster, lost),
                 interruptions=sums[index].interruptions,
-                coverage=self._hearsay.coverage(past[index], whole_fleet=whole),
+                coverage=self._feed_history.coverage(past[index], whole_fleet=whole_fleet),
             )
-            headlines.append(one)
+            headlines.append(headline)
         return headlines
 
     def _past(self, period: Interval) -> Interval:
-        """Nodes have not yet been up for the hours that are still to come."""
+        """The part of a period that has passed, since future hours are not uptime."""
         return period.within(Interval(period.start, self._now))
 
     def _sums_by(self, name: str) -> dict[Any, UsageTotals]:
@@ -198,12 +198,12 @@ class MetricsQuery:
         return self._usage.by(self.scope, "day", "sub_domain")
 
     @cached_property
-    def _begun(self) -> list[CauseIncidents]:
+    def _incidents(self) -> list[CauseIncidents]:
         return incidents_by_cause(self.cluster, self.window, self.scope)
 
     @cached_property
     def _resumes(self) -> tuple[Numbers, Numbers]:
-        """When each was, in order, and how long it took."""
+        """The sorted times at which runs resumed, and the seconds that each took."""
         rows = RunResumption.objects.filter(
             self.scope.rollup_filter(), self.scope.sub_domain_filter(), cluster=self.cluster
         )
@@ -211,7 +211,7 @@ class MetricsQuery:
         return np.sort(moments), seconds[np.argsort(moments)]
 
     @cached_property
-    def _hearsay(self) -> FeedHistory:
+    def _feed_history(self) -> FeedHistory:
         daily = self._daily if self.scope.is_whole_fleet else self._usage.by(WHOLE_CLUSTER, "day")
         return FeedHistory(self.cluster, {key[0] for key in daily}, self._usage.heard_until, self._now)
 

@@ -27,29 +27,29 @@ class MetricsScope(Struct, frozen=True):
     account: str = ""
     user: str = ""
     size: int | None = None  # see `size_class`
-    sub_domain: str = ""  # only failures and losses of this one count
+    sub_domain: str = ""  # only this sub-domain's failures and losses count
     owners: JobOwners | None = None
 
     @property
-    def by_name(self) -> bool:
+    def has_name_filter(self) -> bool:
         return bool(self.partition or self.account or self.user or self.owners)
 
     @property
     def is_whole_fleet(self) -> bool:
-        """Nodes belong to no team, so outages count only then."""
-        return not self.by_name and self.size is None
+        """Outages count only for the whole fleet, because nodes belong to no team."""
+        return not self.has_name_filter and self.size is None
 
     def rollup_filter(self) -> Q:
-        """For rows that have `size`."""
-        return self._named() & (Q() if self.size is None else Q(size=self.size))
+        """The filter for rollups and other rows that have a `size` column."""
+        return self._name_filter() & (Q() if self.size is None else Q(size=self.size))
 
     def job_filter(self) -> Q:
-        """For rows that have `gpus`."""
+        """The filter for verdicts and other rows that have a `gpus` column."""
         if self.size is None:
-            return self._named()
+            return self._name_filter()
         gpus = gpus_in(self.size)
         sized = Q(gpus__range=(gpus[0], gpus[-1]))
-        return self._named() & (sized if self.size else sized | Q(gpus=None))
+        return self._name_filter() & (sized if self.size else sized | Q(gpus=None))
 
     def sub_domain_filter(self) -> Q:
         return Q(sub_domain=self.sub_domain) if self.sub_domain else Q()
@@ -59,7 +59,7 @@ class MetricsScope(Struct, frozen=True):
         named = all(getattr(self, name) in ("", getattr(entry, name)) for name in _NAME_FILTERS)
         return owned and named and self.size in (None, entry.size)
 
-    def _named(self) -> Q:
+    def _name_filter(self) -> Q:
         named = Q(**{name: value for name in _NAME_FILTERS if (value := getattr(self, name))})
         if not self.owners:
             return named
@@ -70,13 +70,13 @@ WHOLE_CLUSTER = MetricsScope()
 
 
 def last_days(count: int, zone: tzinfo, until: date | None = None) -> Interval:
-    """Whole days, the last of them today."""
+    """A window of `count` whole days that ends with `until`, or with today."""
     after = (until or datetime.now(zone).date()) + timedelta(1)
     return Interval(midnight(after - timedelta(count), zone), midnight(after, zone))
 
 
 def window_between(start: str, end: str, zone: tzinfo) -> Interval:
-    """With no end it runs to the end of today, and with no start for a week."""
+    """Parse a window. With no end it runs to the end of today, and with no start it lasts a week."""
     last = _parse_time("to", end, zone) if end else datetime.fromtimestamp(last_days(1, zone).end, zone)
     first = _parse_time("from", start, zone) if start else last - timedelta(7)
     window = Interval(first.timestamp(), last.timestamp())
@@ -92,7 +92,7 @@ def window_between(start: str, end: str, zone: tzinfo) -> Interval:
 
 def _parse_time(name: str, text: str, zone: tzinfo) -> datetime:
     text = text.strip().upper()
-    # In an address, a plus sign that was not escaped arrives as a space.
+    # In a URL, a plus sign that was not escaped arrives as a space.
     day, time, offset = text.rpartition(" ")
     for spelling in (text, f"{day}+{offset}" if time else text):
         try:

@@ -13,10 +13,10 @@ from reliability.metrics.outages import Repairs
 
 class FeedCoverage(Struct, frozen=True):
     jobs: float | None  # the share of the window for which job records came; None if none ever did
-    nodes: float | None  # likewise, node states
-    incomplete: list[str]  # the headlines that rest on too little, and are not to be compared
+    nodes: float | None  # the same share for node states
+    incomplete: list[str]  # the headlines that have too little data to be compared
     quiet_feeds: list[str]
-    updating: bool  # news is still being tallied
+    updating: bool  # new evidence has not reached the rollups yet
 
 
 class Mtbf(Struct, frozen=True):
@@ -101,7 +101,7 @@ class SizeClass(Struct, frozen=True):
     most_gpus: int
     mean_gpus: float
     runtime_hours: float
-    interruptions: int  # by infrastructure
+    interruptions: int  # infrastructure interruptions only
     hours_to_failure: float | None
     hours_to_failure_interval: tuple[float, float | None] | None
     projected_hours_to_failure: float | None  # at the rate of all these jobs together
@@ -122,5 +122,5 @@ class Figures(Headlines, frozen=True, kw_only=True):
     causes: list[Cause]
     by_size: list[SizeClass]
     agreement: list[ReviewAgreement]
-    trend: list[Headlines] | None = None  # these two only when they are asked for
+    trend: list[Headlines] | None = None  # `trend` and `groups` are set only when requested
     groups: list[JobGroup] | None = None

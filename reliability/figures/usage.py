@@ -39,47 +39,49 @@ class UsageReader:
         self._ledger = LedgerEntry.objects.filter(cluster=cluster)
 
     def by(self, scope: MetricsScope, *names: str) -> dict[tuple[Any, ...], Amounts]:
-        """`names` are among day, partition, account, user, size and sub_domain."""
+        """The amounts grouped by `names`, which may be day, partition, account, user, size and sub_domain."""
         rows = Rollup.objects.filter(scope.rollup_filter(), cluster=self._cluster, detail=_detail_for(scope, names))
-        rows = rows.filter(_days(self._first, self._last) if "day" in names else _months(self._first, self._reach))
+        rows = rows.filter(
+            _days(self._first, self._last) if "day" in names else _months(self._first, self._last_rollup_day)
+        )
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
         sums: dict[tuple[Any, ...], Amounts] = defaultdict(Counter)
         for row in rows.values_list(*names).annotate(*(Sum(measure) for measure in MEASURES)):
             totals = zip(MEASURES, row[len(names) :], strict=True)
             sums[row[: len(names)]] = Counter({measure: int(total) for measure, total in totals if total})
-        for day, entry, amounts in self._loose:
+        for day, entry, amounts in self._outside_rollups:
             if scope.holds(entry):
                 for sub_domain, measure, amount in amounts:
                     if not scope.sub_domain or sub_domain in ("", scope.sub_domain):
-                        own = {"day": day, "sub_domain": sub_domain}
-                        key = tuple(own[name] if name in own else getattr(entry, name) for name in names)
+                        keys = {"day": day, "sub_domain": sub_domain}
+                        key = tuple(keys[name] if name in keys else getattr(entry, name) for name in names)
                         sums[key][measure] += amount
         return sums
 
     @cached_property
     def heard_until(self) -> float | None:
-        """The last moment of which anything is known about jobs."""
+        """The latest time for which anything is known about jobs."""
         contact = self._cluster.feeds.filter(kind__in=JOB_FEEDS).aggregate(at=Max("last_contact"))["at"]
         latest = self._ledger.aggregate(at=Max("end"))["at"]
         return max(filter(None, [latest, contact and contact.timestamp()]), default=None)
 
     @property
-    def _reach(self) -> date:
-        """The last whole day, or the end of its month if nothing is known of the days between."""
+    def _last_rollup_day(self) -> date:
+        """The last whole day, or the end of its month if nothing later is known, since a month is cheaper to read."""
         is_last = day_of((self.heard_until or 0) + 1, self._cluster.zone) <= self._last
         return self._last + relativedelta(day=31) if is_last else self._last
 
     @cached_property
-    def _loose(self) -> list[tuple[date, AttemptUsage, Sequence[tuple[str, str, int]]]]:
-        """What no whole day's rollup holds."""
+    def _outside_rollups(self) -> list[tuple[date, AttemptUsage, Sequence[tuple[str, str, int]]]]:
+        """The amounts that no rollup covers: the window's partial days, and running jobs."""
         parts = [(entry, edge) for edge in self._edges for entry in self._overlapping(edge)]
         parts += [(entry, entry.extent.within(self._window)) for entry in self._still_running()]
         return [
             (day, entry, amounts)
             for entry, interval in parts
             for day, part in split_by_day(interval, self._cluster.zone)
-            if (amounts := [one for one in entry.amounts(part) if one[2]])
+            if (amounts := [amount for amount in entry.amounts(part) if amount[2]])
         ]
 
     def _overlapping(self, edge: Interval) -> Iterable[AttemptUsage]:
@@ -88,7 +90,7 @@ class UsageReader:
             yield from map(decode_entry, reaching.filter(kind).values_list("packed", flat=True))
 
     def _still_running(self) -> Iterator[AttemptUsage]:
-        """From its last sign of life, a running job holds its GPUs for as long as anyone has seen the cluster."""
+        """A running job holds its GPUs from its last sign of life until the cluster was last heard from."""
         running = self._ledger.filter(running=True, start__lt=self._window.end)
         for entry in map(decode_entry, running.values_list("packed", flat=True)):
             until = min(self._now, self.heard_until or entry.end)
@@ -99,7 +101,7 @@ class UsageReader:
 def _detail_for(scope: MetricsScope, names: Sequence[str]) -> Rollup.Detail:
     if scope.user or (scope.owners and scope.owners.users) or "user" in names:
         return Rollup.Detail.USERS
-    return Rollup.Detail.TEAMS if scope.by_name or {"partition", "account"} & set(names) else Rollup.Detail.NONE
+    return Rollup.Detail.TEAMS if scope.has_name_filter or {"partition", "account"} & set(names) else Rollup.Detail.NONE
 
 
 def _days(first: date, last: date) -> Q:
@@ -107,7 +109,7 @@ def _days(first: date, last: date) -> Q:
 
 
 def _months(first: date, last: date) -> Q:
-    """The whole months among these days, and the days that are left over."""
+    """Select monthly rollups for the whole months in this range, and daily rollups for the days left over."""
     one_day = timedelta(1)
     start, end = first - one_day + relativedelta(months=1, day=1), (last + one_day).replace(day=1)
     if start >= end:
@@ -118,7 +120,7 @@ def _months(first: date, last: date) -> Q:
 class UsageTotals:
     def __init__(self) -> None:
         self._total: Amounts = Counter()
-        self._lost: Amounts = Counter()  # these two by sub-domain
+        self._lost: Amounts = Counter()  # by sub-domain, as is the next counter
         self._interruptions: Amounts = Counter()
 
     def add(self, sub_domain: str, amounts: Amounts) -> None:
@@ -147,9 +149,16 @@ class UsageTotals:
 
     @property
     def interruptions(self) -> Interruptions:
-        sure, unsure = (sum(self._interruptions[one] for one in group) for group in (INFRASTRUCTURE, UNEXPLAINED))
+        infrastructure, unexplained = (
+            sum(self._interruptions[name] for name in group) for group in (INFRASTRUCTURE, UNEXPLAINED)
+        )
         thousands = self.hours(Measure.ALLOCATED) / 1000
-        return Interruptions(sure, unsure, share(sure, thousands), share(sure + unsure, thousands))
+        return Interruptions(
+            infrastructure,
+            unexplained,
+            share(infrastructure, thousands),
+            share(infrastructure + unexplained, thousands),
+        )
 
 
 def size_classes(by_size: Mapping[int, UsageTotals]) -> list[SizeClass]:

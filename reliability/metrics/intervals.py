@@ -15,7 +15,7 @@ DAY = 24 * HOUR
 
 class Interval(NamedTuple):
     start: float
-    end: float  # infinite while it is open
+    end: float  # infinite while the interval is open
 
     @property
     def seconds(self) -> float:
@@ -25,7 +25,7 @@ class Interval(NamedTuple):
         return self.start <= time < self.end
 
     def within(self, other: "Interval") -> "Interval":
-        """The part that both share, which may be empty."""
+        """The overlap of the two intervals, which may be empty."""
         start = max(self.start, other.start)
         return Interval(start, max(start, min(self.end, other.end)))
 
@@ -40,9 +40,9 @@ class Interval(NamedTuple):
 
 
 def union(intervals: Iterable[Interval]) -> list[Interval]:
-    """In order, with those that touch joined and the empty ones left out."""
+    """The intervals in order, with touching ones joined and empty ones left out."""
     joined: list[Interval] = []
-    for interval in sorted(one for one in intervals if one.end > one.start):
+    for interval in sorted(given for given in intervals if given.end > given.start):
         if joined and interval.start <= joined[-1].end:
             joined[-1] = Interval(joined[-1].start, max(joined[-1].end, interval.end))
         else:
@@ -66,11 +66,12 @@ def midnight(day: date, zone: tzinfo) -> float:
 
 def day_of(moment: float, zone: tzinfo) -> date:
     day = datetime.fromtimestamp(moment, zone).date()
-    # Where the clocks go back over midnight, a day that has begun stays begun.
+    # When the clocks go back across midnight, the new day has still begun.
     return day + timedelta(1) if moment >= midnight(day + timedelta(1), zone) else day
 
 
 def split_by_day(interval: Interval, zone: tzinfo) -> Iterator[tuple[date, Interval]]:
+    """Each local day with its part of the interval. A day has 23 or 25 hours when the clocks change."""
     day, start = day_of(interval.start, zone), interval.start
     while start < interval.end:
         following = day + timedelta(1)
@@ -86,7 +87,7 @@ def week_of(day: date, zone: tzinfo) -> Interval:
 
 
 def split_window(window: Interval, grain: Grain, zone: tzinfo) -> list[Interval]:
-    """The first and the last period may be parts of one."""
+    """Split a window into local days or weeks. The first and the last may be partial."""
     starts = [
         part.start
         for day, part in split_by_day(window, zone)
@@ -96,13 +97,13 @@ def split_window(window: Interval, grain: Grain, zone: tzinfo) -> list[Interval]
 
 
 def previous_window(window: Interval, zone: tzinfo) -> Interval:
-    """The window before this one, as long by the wall clock."""
+    """The window that ends where this one starts, and is equally long by the wall clock."""
     start, end = (datetime.fromtimestamp(moment, zone) for moment in window)
     return Interval(min(window.start, (start - (end - start)).timestamp()), window.start)
 
 
 def period_index(time: float, periods: Sequence[Interval]) -> int:
-    """Among adjoining periods, the one that holds a time, or else the nearest."""
+    """The index of the period that holds `time`, or else of the nearest. The periods must be consecutive."""
     return max(0, bisect_right(periods, (time, inf)) - 1)
 
 

@@ -1,4 +1,4 @@
-"""What one attempt adds to the sums of any window."""
+"""What one attempt adds to the GPU-time totals of any window."""
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -14,20 +14,20 @@ MIN_SIZE_CLASS, SIZE_CLASS_FACTOR = 8, 4
 
 
 class Measure(StrEnum):
-    """Beside the buckets."""
+    """The totals that are kept in addition to the timeline's buckets."""
 
     ALLOCATED = "allocated"
     MEASURED = "measured"  # allocated to attempts whose progress is known
-    ESTIMATED = "estimated"  # the loss of those whose progress is not
+    ESTIMATED = "estimated"  # the loss of attempts whose progress is not known
     RUNTIME = "runtime"  # not multiplied by GPUs
     INTERRUPTIONS = "interruptions"  # a count
 
 
-MEASURES: Sequence[str] = [one.value for one in (*Measure, *Bucket)]
+MEASURES: Sequence[str] = [measure.value for measure in (*Measure, *Bucket)]
 
 
 def size_class(gpus: int) -> int:
-    """The most GPUs that a job of its class has: 8, 32, 128 and so on. 0 for a job with none."""
+    """The upper bound of a job's size class: 8, 32, 128 GPUs and so on. 0 for a job with no GPUs."""
     size = MIN_SIZE_CLASS
     while size < gpus:
         size *= SIZE_CLASS_FACTOR
@@ -39,22 +39,22 @@ def gpus_in(size: int) -> range:
 
 
 class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """The content of a ledger entry. It is stored as an array, so the order of the fields must not change."""
+
     partition: str
     account: str
     user: str
     gpus: int
     start: float
-    end: float  # while it runs, as far as is known
+    end: float  # for a running attempt, its last sign of life
     running: bool
-    sub_domain: str  # that of its losses
-    failed_at: float | None  # when a fault stopped it
+    sub_domain: str  # the sub-domain that its losses are charged to
+    failed_at: float | None  # when a fault stopped the attempt
     estimated: bool = False
     measured: bool = False
-    spans: tuple[BucketSpan, ...] | None = (
-        None  # of its run, those that are its own or its fault; None if it has no run
-    )
+    spans: tuple[BucketSpan, ...] | None = None  # the attempt's own time and the losses it caused; None if in no run
     resumptions: tuple[tuple[float, float], ...] = ()
-    estimated_since: float | None = None  # where its steps are known, and not which of them were kept
+    estimated_since: float | None = None  # set when its steps are known, but not which of them were saved
 
     @property
     def size(self) -> int:
@@ -68,13 +68,13 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
 
     @property
     def loss(self) -> float:
-        """In GPU-hours."""
+        """The attempt's whole loss, in GPU-hours."""
         losses = (*LOSSES, Measure.ESTIMATED)
         extent = self.extent
         return sum(amount for _, measure, amount in self.amounts(extent) if measure in losses) / MILLISECONDS_PER_HOUR
 
     def amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
-        """Each with its sub-domain, if it is a loss, and its measure."""
+        """Yield (sub-domain, measure, amount) for the window. Only losses and interruptions have a sub-domain."""
         ran = _milliseconds(self.start, self.end, window)
         yield "", Measure.RUNTIME, ran
         yield "", Measure.ALLOCATED, ran * self.gpus

@@ -28,14 +28,14 @@ class ServiceHours(Struct):
 
     @property
     def availability(self) -> float | None:
-        """Time that was meant to be idle counts neither for the fleet nor against it."""
+        """Planned and power-saving downtime counts neither for the fleet nor against it."""
         return share(self.up, self.up + self.fault)
 
 
 class Capacity(NamedTuple):
     gpu_hours: ServiceHours
     node_hours: ServiceHours
-    hours: float  # for which the fleet had any node at all
+    hours: float  # how long the fleet had at least one node
 
     @property
     def availability(self) -> float | None:
@@ -47,6 +47,8 @@ class Capacity(NamedTuple):
 
 
 class Repairs(Struct, frozen=True):
+    """How long repairs took."""
+
     mean_hours: float | None
     median_hours: float | None
     p90_hours: float | None
@@ -57,7 +59,7 @@ class Repairs(Struct, frozen=True):
 
 
 def percentile(ordered: Sequence[float], level: float) -> float | None:
-    """Interpolated linearly."""
+    """The percentile of sorted values, interpolated linearly."""
     if not ordered:
         return None
     below, fraction = divmod(level * (len(ordered) - 1), 1)
@@ -66,36 +68,35 @@ def percentile(ordered: Sequence[float], level: float) -> float | None:
 
 
 class Fault(NamedTuple):
-    """One node's trouble, from its first sign to the node's return."""
+    """One fault of one node, from its first sign to the node's return."""
 
     node: int
     start: float
     end: float
     incident: int
-    is_outage: bool = True  # or else only seen in the node's evidence
-    shared: bool = False  # a switch's or a server's, and not the node's own
+    is_outage: bool = True  # False if the fault was only seen in the node's evidence
 
 
 def node_episodes(faults: Iterable[Fault]) -> list[list[Fault]]:
-    """Each node's faults, joined where one began within a day of the node's return from the last."""
+    """Group each node's faults into episodes. A fault within a day of the node's return continues the episode."""
     by_node = defaultdict(list)
     for fault in sorted(faults, key=lambda fault: (fault.start, fault.end)):
         by_node[fault.node].append(fault)
     episodes: list[list[Fault]] = []
-    for own in by_node.values():
-        back = -inf
-        for fault in own:
-            if fault.start > back + RELAPSE_SECONDS:
+    for node_faults in by_node.values():
+        returned_at = -inf
+        for fault in node_faults:
+            if fault.start > returned_at + RELAPSE_SECONDS:
                 episodes.append([])
             episodes[-1].append(fault)
-            back = max(back, fault.end)
+            returned_at = max(returned_at, fault.end)
     return episodes
 
 
 def count_episodes(failures: Sequence[int], faults: Sequence[Fault]) -> int:
-    """How many are left of these failures once relapses, and outages that start together, count as one.
+    """Count the failures, taking relapses and outages that start together as one, since faults come in bursts.
 
-    `faults` may hold earlier failures' too: a relapse from one of those began no episode.
+    `faults` may include faults of earlier failures. A relapse from an earlier failure does not start a new episode.
     """
     parents: dict[int, int] = {}
 

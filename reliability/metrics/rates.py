@@ -10,7 +10,7 @@ CONFIDENCE = 0.95
 
 FALSE_DISCOVERY_RATE = 0.05
 
-MIN_GOODPUT_GAIN = 0.002  # of goodput: the optimum is flat, and the rate behind it is uncertain
+MIN_GOODPUT_GAIN = 0.002  # smaller gains are noise: the optimum is flat, and the failure rate is uncertain
 
 
 def mean_time_between(exposure: float, failures: int) -> float | None:
@@ -38,8 +38,8 @@ def projected_hours(gpus: float, mtbf_gpu_hours: float) -> float:
 class RateComparison(NamedTuple):
     observed: int
     expected: float
-    p: float  # the chance of as many or more, were it like the rest
-    q: float  # the same, allowing for the number of nodes that were tested
+    p: float  # the chance of this many episodes or more, if the node were like the rest
+    q: float  # `p`, adjusted for the number of nodes that were tested
 
     @property
     def stands_out(self) -> bool:
@@ -49,28 +49,29 @@ class RateComparison(NamedTuple):
 def compare_rates(
     episodes: Sequence[int], exposures: Sequence[float], others: int = 0, others_exposure: float = 0
 ) -> list[RateComparison]:
-    """The exact test of each node's rate against the rest. Nodes with no episode count too, listed or as `others`."""
+    """Test each node's rate against the rest, exactly. Nodes with no episode must be listed or counted in `others`."""
     from scipy.special import bdtrc  # slow to import, and most processes never need it
 
     total, exposure = sum(episodes), sum(exposures) + others_exposure
-    shares = [min(1.0, one / exposure) for one in exposures]
-    chances = bdtrc([k - 1 for k in episodes], total, shares).tolist() if total else [1.0] * len(shares)
+    shares = [min(1.0, node_exposure / exposure) for node_exposure in exposures]
+    p_values = bdtrc([k - 1 for k in episodes], total, shares).tolist() if total else [1.0] * len(shares)
     return [
         RateComparison(k, total * part, p, q)
-        for k, part, p, q in zip(episodes, shares, chances, _benjamini_hochberg(chances, others), strict=True)
+        for k, part, p, q in zip(episodes, shares, p_values, _benjamini_hochberg(p_values, others), strict=True)
     ]
 
 
-def _benjamini_hochberg(chances: Sequence[float], certainties: int) -> list[float]:
-    adjusted, least, tests = [1.0] * len(chances), 1.0, len(chances) + certainties
-    ranked = sorted(range(len(chances)), key=chances.__getitem__)
+def _benjamini_hochberg(p_values: Sequence[float], unlisted: int) -> list[float]:
+    adjusted, lowest, tests = [1.0] * len(p_values), 1.0, len(p_values) + unlisted
+    ranked = sorted(range(len(p_values)), key=p_values.__getitem__)
     for rank in range(len(ranked), 0, -1):
         index = ranked[rank - 1]
-        adjusted[index] = least = min(least, chances[index] * tests / rank)
+        adjusted[index] = lowest = min(lowest, p_values[index] * tests / rank)
     return adjusted
 
 
 def young_interval(save: float, mean_time_to_failure: float) -> float:
+    """Here and below, times are in seconds, and `save` is how long a checkpoint pauses training."""
     return sqrt(2 * save * mean_time_to_failure)
 
 
@@ -82,9 +83,9 @@ def daly_interval(save: float, mean_time_to_failure: float) -> float:
 
 
 def expected_goodput(interval: float, save: float, recovery: float, mean_time_to_failure: float) -> float:
-    """For failures at a steady rate. Unlike the first-order formula, it holds for long intervals too."""
-    failures_a_cycle = expm1(min(700.0, (interval + save) / mean_time_to_failure))
-    return interval / ((mean_time_to_failure + recovery) * failures_a_cycle)
+    """The goodput at a steady failure rate. Unlike the first-order formula, this holds for long intervals too."""
+    failures_per_cycle = expm1(min(700.0, (interval + save) / mean_time_to_failure))
+    return interval / ((mean_time_to_failure + recovery) * failures_per_cycle)
 
 
 class CheckpointAdvice(Struct, frozen=True):
@@ -106,6 +107,6 @@ def advise_interval(
     interval: float, save: float, recovery: float, mean_time_to_failure: float, gpus: int
 ) -> CheckpointAdvice:
     best = daly_interval(save, mean_time_to_failure)
-    now, at_best = (expected_goodput(one, save, recovery, mean_time_to_failure) for one in (interval, best))
-    saved = max(0.0, at_best - now) * gpus * 7 * 24
-    return CheckpointAdvice(mean_time_to_failure, save, recovery, interval, best, now, max(now, at_best), saved)
+    current, at_best = (expected_goodput(seconds, save, recovery, mean_time_to_failure) for seconds in (interval, best))
+    saved = max(0.0, at_best - current) * gpus * 7 * 24
+    return CheckpointAdvice(mean_time_to_failure, save, recovery, interval, best, current, max(current, at_best), saved)

@@ -35,14 +35,18 @@ def goodput(amounts: Mapping[Bucket, float]) -> float | None:
 class TimelineAttempt(Struct, frozen=True, kw_only=True):
     """An attempt, as a part of its run."""
 
-    attempt: int
+    id: int
     submit: float | None = None
     start: float
     end: float
     gpus: int
-    interrupted: bool = False  # it stopped, and its owner had not meant it to
+    interrupted: bool = False  # it stopped against its owner's wish
     has_output: bool = False
     segments: Sequence[TrainingSegment] = ()
+
+    def was_cut_short(self, segment: TrainingSegment) -> bool:
+        """Whether an interruption or a restart ended this segment of the attempt."""
+        return not segment.finished and (self.interrupted or segment is not self.segments[-1])
 
 
 class BucketSpan(Struct, frozen=True, array_like=True):
@@ -50,7 +54,7 @@ class BucketSpan(Struct, frozen=True, array_like=True):
     start: float
     end: float
     gpus: int
-    attempt: int  # for a loss, the one whose interruption caused it
+    attempt: int  # for a loss, the attempt whose interruption caused it
 
     @property
     def interval(self) -> Interval:
@@ -58,7 +62,7 @@ class BucketSpan(Struct, frozen=True, array_like=True):
 
 
 class Resumption(NamedTuple):
-    attempt: int  # the one that was interrupted
+    attempt: int  # the attempt that was interrupted
     interval: Interval  # from the run's last progress to its next
 
 
@@ -73,148 +77,149 @@ class _LostWork(NamedTuple):
     attempt: int
 
 
-def timeline_of(legs: Sequence[TimelineAttempt]) -> RunTimeline:
-    """`legs` are in order of their start."""
-    false_starts = _false_starts(legs)
-    measured = {leg.attempt for leg in legs if leg.segments} | false_starts
-    undone = iter(_lost_work(legs, measured))
-    measured -= _with_unknown_loss(legs, measured)
-    pen = _SpanWriter(legs[0].start)
+def timeline_of(attempts: Sequence[TimelineAttempt]) -> RunTimeline:
+    """Account for a run's time. `attempts` must be sorted by start."""
+    false_starts = _false_starts(attempts)
+    measured = {attempt.id for attempt in attempts if attempt.segments} | false_starts
+    lost_work = iter(_lost_work(attempts, measured))
+    measured -= _with_unknown_loss(attempts, measured)
+    writer = _SpanWriter(attempts[0].start)
     resumptions = []
     culprit: int | None = None  # the attempt from whose interruption the run is recovering
     stopped: tuple[int, float] | None = None  # the interruption that ended the last progress
-    for leg in legs:
-        pen.leg = leg
-        if culprit is None or leg.submit is not None:
-            pen.draw(Bucket.PARKED, leg.start if culprit is None else min(leg.submit or 0, leg.start))
-        pen.draw(Bucket.RECOVERY if {culprit, leg.attempt} & measured else Bucket.UNOBSERVED, leg.start, culprit)
-        for segment in leg.segments:
-            cut_off = (
-                not segment.announced and segment.resumed != (0, 0) and leg is legs[0] and segment is leg.segments[0]
-            )
-            starting = Bucket.UNOBSERVED if cut_off and segment.resumed else Bucket.STARTUP
-            if {culprit, leg.attempt} & measured:
-                pen.draw(starting if culprit is None else Bucket.RECOVERY, segment.begin, culprit)
-            pen.draw(Bucket.UNOBSERVED, segment.begin)
+    for attempt in attempts:
+        writer.attempt = attempt
+        if culprit is None or attempt.submit is not None:
+            writer.add(Bucket.PARKED, attempt.start if culprit is None else min(attempt.submit or 0, attempt.start))
+        writer.add(Bucket.RECOVERY if {culprit, attempt.id} & measured else Bucket.UNOBSERVED, attempt.start, culprit)
+        for segment in attempt.segments:
+            is_first = attempt is attempts[0] and segment is attempt.segments[0]
+            log_start_missing = is_first and not segment.announced and segment.resumed not in (None, (0, 0))
+            starting = Bucket.UNOBSERVED if log_start_missing else Bucket.STARTUP
+            if {culprit, attempt.id} & measured:
+                writer.add(starting if culprit is None else Bucket.RECOVERY, segment.begin, culprit)
+            writer.add(Bucket.UNOBSERVED, segment.begin)
             if stopped:
-                resumptions.append(Resumption(stopped[0], Interval(stopped[1], pen.time)))
-            lost = next(undone)
-            if leg.attempt in measured:
-                _add_training(pen, segment, lost)
-            pen.draw(Bucket.UNOBSERVED, segment.end)
-            broken = not segment.finished and (leg.interrupted or segment is not leg.segments[-1])
-            culprit, stopped = (leg.attempt, (leg.attempt, pen.time)) if broken else (None, None)
-        if leg.segments:
-            pen.draw(Bucket.RECOVERY if culprit in measured else Bucket.UNOBSERVED, leg.end, culprit)
+                resumptions.append(Resumption(stopped[0], Interval(stopped[1], writer.time)))
+            lost = next(lost_work)
+            if attempt.id in measured:
+                _add_training(writer, segment, lost)
+            writer.add(Bucket.UNOBSERVED, segment.end)
+            culprit, stopped = (
+                (attempt.id, (attempt.id, writer.time)) if attempt.was_cut_short(segment) else (None, None)
+            )
+        if attempt.segments:
+            writer.add(Bucket.RECOVERY if culprit in measured else Bucket.UNOBSERVED, attempt.end, culprit)
             continue
-        if leg.attempt not in false_starts:
-            pen.draw(Bucket.UNOBSERVED, leg.end)
+        if attempt.id not in false_starts:
+            writer.add(Bucket.UNOBSERVED, attempt.end)
             stopped = None
         elif culprit is None:
-            pen.draw(Bucket.STARTUP, leg.end)
+            writer.add(Bucket.STARTUP, attempt.end)
         else:
-            pen.draw(Bucket.RECOVERY, leg.end, leg.attempt if leg.interrupted else culprit)
-        culprit = leg.attempt if leg.interrupted else None
-    return RunTimeline(pen.spans, resumptions, measured)
+            writer.add(Bucket.RECOVERY, attempt.end, attempt.id if attempt.interrupted else culprit)
+        culprit = attempt.id if attempt.interrupted else None
+    return RunTimeline(writer.spans, resumptions, measured)
 
 
 class _SpanWriter:
-    """It only moves forward, and never past the end of the attempt in hand, whatever the logs' clocks say."""
+    """Appends spans. It never goes back, or past the current attempt's end, whatever the logs' clocks say."""
 
-    leg: TimelineAttempt
+    attempt: TimelineAttempt
 
     def __init__(self, time: float) -> None:
         self.time = time
         self.spans: list[BucketSpan] = []
 
-    def draw(self, bucket: Bucket, until: float, culprit: int | None = None) -> None:
-        until = min(until, self.leg.end)
+    def add(self, bucket: Bucket, until: float, culprit: int | None = None) -> None:
+        until = min(until, self.attempt.end)
         if until > self.time:
-            attempt = culprit if bucket in LOSSES and culprit is not None else self.leg.attempt
-            self.spans.append(BucketSpan(bucket, self.time, until, self.leg.gpus, attempt))
+            attempt_id = culprit if bucket in LOSSES and culprit is not None else self.attempt.id
+            self.spans.append(BucketSpan(bucket, self.time, until, self.attempt.gpus, attempt_id))
             self.time = until
 
 
-def _add_training(pen: _SpanWriter, segment: TrainingSegment, undone: Sequence[_LostWork]) -> None:
-    """`undone` is in order of time: each lasts until the next."""
+def _add_training(writer: _SpanWriter, segment: TrainingSegment, lost_work: Sequence[_LostWork]) -> None:
+    """Add a segment's productive, lost and checkpoint spans. Each item of `lost_work` lasts until the next."""
     pauses = union(Interval(save.begin, save.end) for save in segment.saves)
     for pause in (*pauses, Interval(segment.end, segment.end)):
         bucket, culprit = Bucket.PRODUCTIVE, None
-        for since, attempt in undone:
-            pen.draw(bucket, min(since, pause.start), culprit)
-            bucket, culprit = Bucket.LOST_WORK, attempt
-        pen.draw(bucket, pause.start, culprit)
-        pen.draw(Bucket.CHECKPOINT, pause.end)
+        for since, attempt_id in lost_work:
+            writer.add(bucket, min(since, pause.start), culprit)
+            bucket, culprit = Bucket.LOST_WORK, attempt_id
+        writer.add(bucket, pause.start, culprit)
+        writer.add(Bucket.CHECKPOINT, pause.end)
 
 
-def _false_starts(legs: Sequence[TimelineAttempt]) -> set[int]:
-    """The attempts of a measured run that never came to train."""
-    if not any(leg.segments for leg in legs):
+def _false_starts(attempts: Sequence[TimelineAttempt]) -> set[int]:
+    """The attempts of a measured run that ended before they began to train."""
+    if not any(attempt.segments for attempt in attempts):
         return set()
-    brief = (leg for leg in legs if leg.has_output and leg.end - leg.start <= MAX_FALSE_START_SECONDS)
-    found = {leg.attempt for leg in brief if not leg.segments}
+    short = (
+        attempt for attempt in attempts if attempt.has_output and attempt.end - attempt.start <= MAX_FALSE_START_SECONDS
+    )
+    found = {attempt.id for attempt in short if not attempt.segments}
     reached, between = None, []
-    for leg in legs:
-        if not leg.segments:
-            between.append(leg.attempt)
+    for attempt in attempts:
+        if not attempt.segments:
+            between.append(attempt.id)
             continue
-        if reached is not None and (resumed := leg.segments[0].resumed) and resumed[0] <= reached:
-            found.update(between)  # nothing that they may have done was kept
-        reached, between = leg.segments[-1].reached, []
+        if reached is not None and (resumed := attempt.segments[0].resumed) and resumed[0] <= reached:
+            found.update(between)  # the run kept none of their work
+        reached, between = attempt.segments[-1].reached, []
     return found
 
 
-def _with_unknown_loss(legs: Sequence[TimelineAttempt], measured: set[int]) -> set[int]:
-    """The interrupted attempts of which neither a save nor the next start tells how much was kept."""
-    if any(segment.shows_saves for leg in legs for segment in leg.segments):
+def _with_unknown_loss(attempts: Sequence[TimelineAttempt], measured: set[int]) -> set[int]:
+    """The interrupted attempts for which neither a save nor the next start shows how much work was kept."""
+    if any(segment.shows_saves for attempt in attempts for segment in attempt.segments):
         return set()
     unknown = set()
-    for leg, segment, following in _with_following(legs, measured):
-        broken = not segment.finished and (leg.interrupted or segment is not leg.segments[-1])
+    for attempt, segment, following in _with_following(attempts, measured):
         resumed = following.resumed if following else None
-        is_told = resumed is not None and (bool(segment.points) or resumed in ((0, 0), segment.resumed))
-        if broken and not is_told and segment.spoiled_at is None:
-            unknown.add(leg.attempt)
+        is_known = resumed is not None and (bool(segment.points) or resumed in ((0, 0), segment.resumed))
+        if attempt.was_cut_short(segment) and not is_known and segment.spoiled_at is None:
+            unknown.add(attempt.id)
     return unknown
 
 
-def _lost_work(legs: Sequence[TimelineAttempt], measured: set[int]) -> list[list[_LostWork]]:
-    """For each segment of the run, from when its work had to be done again, and because of which attempt."""
+def _lost_work(attempts: Sequence[TimelineAttempt], measured: set[int]) -> list[list[_LostWork]]:
+    """For each segment of the run: from what time its work had to be redone, and which attempt caused that."""
     segments: list[TrainingSegment] = []
-    undone: list[list[_LostWork]] = []
-    for leg, segment, following in _with_following(legs, measured):
+    lost_work: list[list[_LostWork]] = []
+    for attempt, segment, following in _with_following(attempts, measured):
         segments.append(segment)
-        undone.append([] if segment.spoiled_at is None else [_LostWork(segment.spoiled_at, leg.attempt)])
+        lost_work.append([] if segment.spoiled_at is None else [_LostWork(segment.spoiled_at, attempt.id)])
         resumed = following.resumed if following else None
         if resumed is None:
-            if not (segment.finished or undone[-1]) and (leg.interrupted or segment is not leg.segments[-1]):
-                undone[-1].append(_LostWork(segment.safe_until, leg.attempt))
+            if attempt.was_cut_short(segment) and not lost_work[-1]:
+                lost_work[-1].append(_LostWork(segment.safe_until, attempt.id))
             continue
         # The next segment may have gone back beyond this one, to a checkpoint of an earlier one.
         for index in reversed(range(len(segments))):
-            earlier, own = segments[index], undone[index]
+            earlier, earlier_lost = segments[index], lost_work[index]
             if earlier.finished:
                 break
             since = earlier.time_of(resumed)
-            if not own or since < own[0].since:
-                own.insert(0, _LostWork(since, leg.attempt))
+            if not earlier_lost or since < earlier_lost[0].since:
+                earlier_lost.insert(0, _LostWork(since, attempt.id))
             if not earlier.resumed or earlier.resumed[0] <= resumed[1]:
                 break
-    return undone
+    return lost_work
 
 
 def _with_following(
-    legs: Sequence[TimelineAttempt], measured: set[int]
+    attempts: Sequence[TimelineAttempt], measured: set[int]
 ) -> Iterator[tuple[TimelineAttempt, TrainingSegment, TrainingSegment | None]]:
-    """Each segment with the next, unless an attempt of which nothing is known came between them."""
-    waiting: tuple[TimelineAttempt, TrainingSegment] | None = None
-    for leg in legs:
-        if waiting and leg.attempt not in measured:
-            yield *waiting, None
-            waiting = None
-        for segment in leg.segments:
-            if waiting:
-                yield *waiting, segment
-            waiting = leg, segment
-    if waiting:
-        yield *waiting, None
+    """Each segment with its successor, which is None if an attempt with unknown progress came between them."""
+    previous: tuple[TimelineAttempt, TrainingSegment] | None = None
+    for attempt in attempts:
+        if previous and attempt.id not in measured:
+            yield *previous, None
+            previous = None
+        for segment in attempt.segments:
+            if previous:
+                yield *previous, segment
+            previous = attempt, segment
+    if previous:
+        yield *previous, None

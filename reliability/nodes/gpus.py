@@ -1,4 +1,4 @@
-"""Following GPUs: which sat in a node's slots and when, where else they have been, and what faults were theirs."""
+"""The GPUs that a node has held: their slots and dates, their other nodes, and their faults."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,8 +25,8 @@ class GpuPlacement(Struct):
     index: int | None
     first_seen: datetime
     last_seen: datetime
-    gone: bool = False  # another has since been seen in its slot, or it has been seen in another
-    incidents: list[int] = []  # with a fault of this slot while it sat there
+    gone: bool = False  # another GPU has since been seen in its slot, or it has been seen elsewhere
+    incidents: list[int] = []  # the incidents with a fault in this slot while the GPU was in it
     elsewhere: list["GpuPlacement"] = []
 
     def is_same_gpu(self, other: "GpuPlacement") -> bool:
@@ -35,7 +35,7 @@ class GpuPlacement(Struct):
         return bool(self.serial) and self.serial == other.serial
 
     def is_same_slot(self, other: "GpuPlacement") -> bool | None:
-        """None if they have no address in common."""
+        """None if the two placements have neither a PCI address nor an index to compare."""
         if self.node_id != other.node_id:
             return False
         if self.pci and other.pci:
@@ -44,48 +44,57 @@ class GpuPlacement(Struct):
 
 
 def gpus_of(node: Node) -> list[GpuPlacement]:
-    """By slot, the present one first."""
+    """The node's GPUs by slot, with each slot's current GPU first."""
     here = GpuLocation.objects.filter(node__cluster_id=node.cluster_id, node__stem=node.stem)
     same = Q(uuid__in=here.exclude(uuid="").values("uuid")) | Q(serial__in=here.exclude(serial="").values("serial"))
     holders = GpuLocation.objects.filter(same).values("node")
-    stays = _placements(list(GpuLocation.objects.filter(node__in=holders).select_related("node")), node)
-    _add_incidents(stays)
-    ours = [stay for stay in stays if stay.node_id == node.pk]
-    for stay in stays:
-        later = (other for other in stays if other is not stay and other.last_seen > stay.last_seen)
-        stay.gone = any(stay.is_same_slot(other) or stay.is_same_gpu(other) for other in later)
-    indexes = {stay.pci: stay.index for stay in ours if stay.pci and stay.index is not None}
-    for stay in ours:
-        stay.index = indexes.get(stay.pci, stay.index)
-        stay.elsewhere = [other for other in stays if other.node_id != node.pk and stay.is_same_gpu(other)]
-    return sorted(ours, key=lambda stay: (stay.pci, stay.index or 0, -stay.last_seen.timestamp()))
+    placements = _placements(list(GpuLocation.objects.filter(node__in=holders).select_related("node")), node)
+    _add_incidents(placements)
+    on_node = [placement for placement in placements if placement.node_id == node.pk]
+    for placement in placements:
+        later = (other for other in placements if other is not placement and other.last_seen > placement.last_seen)
+        placement.gone = any(placement.is_same_slot(other) or placement.is_same_gpu(other) for other in later)
+    indexes = {placement.pci: placement.index for placement in on_node if placement.pci and placement.index is not None}
+    for placement in on_node:
+        placement.index = indexes.get(placement.pci, placement.index)
+        placement.elsewhere = [
+            other for other in placements if other.node_id != node.pk and placement.is_same_gpu(other)
+        ]
+    return sorted(
+        on_node, key=lambda placement: (placement.pci, placement.index or 0, -placement.last_seen.timestamp())
+    )
 
 
-def _placements(sightings: Sequence[GpuLocation], own: Node) -> list[GpuPlacement]:
-    """The fullest sightings come first, so that those with only a part of an identity find theirs."""
-    stays: list[GpuPlacement] = []
+def _placements(sightings: Sequence[GpuLocation], this_node: Node) -> list[GpuPlacement]:
+    """Merge sightings into placements. The most complete sightings go first, so that partial ones can join them."""
+    placements: list[GpuPlacement] = []
     for row in sorted(sightings, key=lambda row: (not row.uuid, not row.serial, not row.pci, row.first_seen)):
-        node = own if (row.node.cluster_id, row.node.stem) == (own.cluster_id, own.stem) else row.node
+        node = this_node if (row.node.cluster_id, row.node.stem) == (this_node.cluster_id, this_node.stem) else row.node
         new = GpuPlacement(node.pk, node.name, row.uuid, row.serial, row.pci, row.index, row.first_seen, row.last_seen)
-        if stay := next((s for s in stays if s.is_same_gpu(new) and s.is_same_slot(new) is not False), None):
-            stay.serial, stay.pci = stay.serial or new.serial, stay.pci or new.pci
-            stay.index = new.index if stay.index is None else stay.index
-            stay.first_seen, stay.last_seen = min(stay.first_seen, new.first_seen), max(stay.last_seen, new.last_seen)
+        if placement := next(
+            (known for known in placements if known.is_same_gpu(new) and known.is_same_slot(new) is not False), None
+        ):
+            placement.serial, placement.pci = placement.serial or new.serial, placement.pci or new.pci
+            placement.index = new.index if placement.index is None else placement.index
+            placement.first_seen, placement.last_seen = (
+                min(placement.first_seen, new.first_seen),
+                max(placement.last_seen, new.last_seen),
+            )
         else:
-            stays.append(new)
-    return stays
+            placements.append(new)
+    return placements
 
 
-def _add_incidents(stays: Sequence[GpuPlacement]) -> None:
+def _add_incidents(placements: Sequence[GpuPlacement]) -> None:
     slots: dict[tuple[int, str], list[GpuPlacement]] = defaultdict(list)
-    for stay in sorted(stays, key=lambda stay: stay.first_seen):
-        slots[stay.node_id, stay.pci].append(stay)
+    for placement in sorted(placements, key=lambda placement: placement.first_seen):
+        slots[placement.node_id, placement.pci].append(placement)
     faults = NodeFault.objects.filter(
-        node__in={stay.node_id for stay in stays}, is_shared=False, incident__dismissed=False
+        node__in={placement.node_id for placement in placements}, is_shared=False, incident__dismissed=False
     )
     for node, device, start, incident in faults.order_by("start").values_list("node", "device", "start", "incident"):
-        if (address := PCI_ADDRESS.fullmatch(device.lower())) and (tenants := slots.get((node, address[1]))):
-            # A GPU that was first seen long after the fault may be the one that was put in because of it.
-            tenant = next((each for each in reversed(tenants) if each.first_seen <= start + FIRST_SEEN_SLACK), None)
-            if tenant and incident not in tenant.incidents:
-                tenant.incidents.append(incident)
+        if (address := PCI_ADDRESS.fullmatch(device.lower())) and (occupants := slots.get((node, address[1]))):
+            # A GPU that was first seen long after the fault may be the replacement for the faulty GPU.
+            occupant = next((gpu for gpu in reversed(occupants) if gpu.first_seen <= start + FIRST_SEEN_SLACK), None)
+            if occupant and incident not in occupant.incidents:
+                occupant.incidents.append(incident)

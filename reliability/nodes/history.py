@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from django.db.models import Exists, F, Max, OuterRef, Q
+from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct, field
 
@@ -23,17 +23,17 @@ from reliability.models import Incident, NodeFault, Outage, Verdict
 
 MAX_EVENTS = 2000
 REPEAT_WINDOW = timedelta(hours=1)
-ZONE_MARGIN = timedelta(days=1)  # days are kept as written, in any zone
+ZONE_MARGIN = timedelta(days=1)  # an event's day is stored as the log wrote it, in any time zone
 MAX_TEXT_LENGTH = 500
 
 DEFAULT_PERIOD = timedelta(weeks=5)
 MAX_LISTED = 1000
-EARLIEST, LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)  # of a period
+EARLIEST, LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)  # the bounds of any period
 HOUR = timedelta(hours=1)
 
 
 class EventOnNode(Struct):
-    """Alike lines within an hour of one another are one of these."""
+    """An event in a node's evidence. Repeats of a symptom within an hour of each other are one event."""
 
     time: datetime
     last_time: datetime
@@ -45,16 +45,15 @@ class EventOnNode(Struct):
     health_check: bool
     log: int
     line: int | None
-    passed: bool = False  # it is a health check that found nothing
+    passed: bool = False  # a health check that found nothing
     idle: bool = False  # no job is known to have held the node
 
 
 def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[EventOnNode], bool]:
-    """Newest first, and whether older ones were left out."""
+    """The node's events, newest first, and whether older events were left out."""
     days = DayRange((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
     when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
-    names = Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem)
-    rows = NodeEvent.objects.filter(when, node__in=names).select_related("stream")
+    rows = NodeEvent.objects.filter(when, node__in=_aliases(node)).select_related("stream")
     rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
     events = list(rows.order_by(F("day").desc(nulls_first=True), "-pk")[: MAX_EVENTS + 1])
     undated = {event.stream_id for event in events if not event.day or DayRange(event.day, event.day).is_yearless}
@@ -90,25 +89,25 @@ def _event_on_node(
     )
 
 
-def _merge_repeats(seen: Sequence[EventOnNode]) -> list[EventOnNode]:
-    runs: list[EventOnNode] = []
+def _merge_repeats(events: Sequence[EventOnNode]) -> list[EventOnNode]:
+    merged: list[EventOnNode] = []
     latest: dict[str, EventOnNode] = {}
     lines = set()
-    for one in sorted(seen, key=lambda one: (one.time, one.log, one.line or 0)):
-        if (one.time, one.text) in lines:
+    for event in sorted(events, key=lambda event: (event.time, event.log, event.line or 0)):
+        if (event.time, event.text) in lines:
             continue  # the same line in a second file
-        lines.add((one.time, one.text))
-        if (run := latest.get(one.symptom)) and one.time <= run.last_time + REPEAT_WINDOW:
-            run.last_time, run.count = max(run.last_time, one.last_time), run.count + one.count
+        lines.add((event.time, event.text))
+        if (previous := latest.get(event.symptom)) and event.time <= previous.last_time + REPEAT_WINDOW:
+            previous.last_time, previous.count = max(previous.last_time, event.last_time), previous.count + event.count
         else:
-            runs.append(one)
-            latest[one.symptom] = one
-    return runs[::-1]
+            merged.append(event)
+            latest[event.symptom] = event
+    return merged[::-1]
 
 
 class NodeInvolvement(StrEnum):
     AT_FAULT = "at_fault"
-    SHARED = "shared"  # it was struck, with others, by a fault of a block, a switch or a server
+    SHARED = "shared"  # a fault of a block, a switch or a server hit this node among others
     CLEARED = "cleared"  # a reviewer dismissed its fault as a false alarm
     IN_JOB = "in_job"
 
@@ -126,7 +125,7 @@ class IncidentOnNode(Struct):
 
 
 class JobOnNode(Struct):
-    id: int  # the attempt's
+    id: int  # the attempt's id
     part: NodeInvolvement
     job: str
     name: str
@@ -157,11 +156,11 @@ class NodeHistory(Struct):
     events: list[EventOnNode]
     jobs: list[JobOnNode]
     hours_down: float  # in fault outages
-    complete: bool  # False: the oldest of some list were left out. Ask for a shorter period.
+    complete: bool  # if False, a list's oldest items were left out: ask for a shorter period
 
 
 def default_end(node: Node) -> datetime:
-    """Now, unless all that is known of the node is older: then just after the last of it."""
+    """Now, or just after the node's last known activity if that was long ago."""
     now = timezone.now()
     outages = node.outages.filter(start__lte=now).aggregate(start=Max("start"), end=Max("end"))
     fault, job = node.faults.aggregate(at=Max("end"))["at"], node.attempts.aggregate(at=Max("when"))["at"]
@@ -170,31 +169,40 @@ def default_end(node: Node) -> datetime:
 
 
 def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> NodeHistory:
-    names = list(Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem).values_list("pk", flat=True))
-    jobs = _jobs(names, start, end)
-    in_period = Outage.objects.filter(Q(end=None) | Q(end__gte=start), node__in=names, start__lt=end)
+    node_ids = list(_aliases(node).values_list("pk", flat=True))
+    jobs = _jobs(node_ids, start, end)
+    in_period = Outage.objects.filter(Q(end=None) | Q(end__gte=start), node__in=node_ids, start__lt=end)
     rows = in_period.order_by("-start").values_list("pk", "start", "end", "kind", "reason", "incident")
     outages = [OutageOnNode(*row) for row in rows[:MAX_LISTED]]
-    events, cut = events_of(node, start, end, rules)
+    events, truncated = events_of(node, start, end, rules)
     for event in events:
         event.idle = not any(job.start <= event.time <= (job.end or end) for job in jobs)
     until = min(end, timezone.now())
-    down = (min(one.end or until, until) - max(one.start, start) for one in outages if one.kind == Outage.Kind.FAULT)
+    down = (
+        min(outage.end or until, until) - max(outage.start, start)
+        for outage in outages
+        if outage.kind == Outage.Kind.FAULT
+    )
     return NodeHistory(
         start=start,
         end=end,
-        incidents=_incidents(names, start, end, jobs, outages),
+        incidents=_incidents(node_ids, start, end, jobs, outages),
         outages=outages,
         events=events,
         jobs=jobs,
         hours_down=sum(max(span / HOUR, 0) for span in down),
-        complete=not cut and max(len(jobs), len(outages)) < MAX_LISTED,
+        complete=not truncated and max(len(jobs), len(outages)) < MAX_LISTED,
     )
 
 
-def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNode]:
-    ran = Allocation.objects.filter(node__in=names).values("attempt")
-    blamed = Verdict.at_fault.through.objects.filter(node__in=names)
+def _aliases(node: Node) -> QuerySet[Node]:
+    """The node and the rows for its other names, such as those of its interfaces."""
+    return Node.objects.filter(cluster_id=node.cluster_id, stem=node.stem)
+
+
+def _jobs(node_ids: Sequence[int], start: datetime, end: datetime) -> list[JobOnNode]:
+    ran = Allocation.objects.filter(node__in=node_ids).values("attempt")
+    blamed = Verdict.at_fault.through.objects.filter(node__in=node_ids)
     attempts = Attempt.objects.filter(pk__in=ran.union(blamed.values("verdict")))
     attempts = attempts.filter(Q(when__gte=start) | Q(outcome=Outcome.RUNNING), Q(start__lt=end) | Q(when__lt=end))
     rows = attempts.annotate(blamed=Exists(blamed.filter(verdict=OuterRef("pk")))).order_by("-when", "-pk")
@@ -220,31 +228,31 @@ def _jobs(names: Sequence[int], start: datetime, end: datetime) -> list[JobOnNod
 
 
 def _incidents(
-    names: Sequence[int], start: datetime, end: datetime, jobs: Sequence[JobOnNode], outages: Sequence[OutageOnNode]
+    node_ids: Sequence[int], start: datetime, end: datetime, jobs: Sequence[JobOnNode], outages: Sequence[OutageOnNode]
 ) -> list[IncidentOnNode]:
-    faults = NodeFault.objects.filter(node__in=names, end__gte=start, start__lt=end)
-    struck = {*faults.values_list("incident", flat=True)[:MAX_LISTED], *(outage.incident for outage in outages)}
-    ids = list(filter(None, {*struck, *(job.incident for job in jobs)}))
+    faults = NodeFault.objects.filter(node__in=node_ids, end__gte=start, start__lt=end)
+    affected = {*faults.values_list("incident", flat=True)[:MAX_LISTED], *(outage.incident for outage in outages)}
+    ids = list(filter(None, {*affected, *(job.incident for job in jobs)}))
     blamed = set(
-        Incident.nodes.through.objects.filter(incident__in=ids, node__in=names).values_list("incident", flat=True)
+        Incident.nodes.through.objects.filter(incident__in=ids, node__in=node_ids).values_list("incident", flat=True)
     )
 
     def part(incident: Incident) -> NodeInvolvement:
         if incident.pk in blamed:
             return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.AT_FAULT
-        return NodeInvolvement.SHARED if incident.pk in struck else NodeInvolvement.IN_JOB
+        return NodeInvolvement.SHARED if incident.pk in affected else NodeInvolvement.IN_JOB
 
     return [
         IncidentOnNode(
-            id=each.pk,
-            part=part(each),
-            start=each.start,
-            title=each.title,
-            sub_domain=each.sub_domain,
-            status=each.status,
-            dismissed=each.dismissed,
-            fix=each.fix,
-            gpu_hours_lost=each.gpu_hours_lost,
+            id=row.pk,
+            part=part(row),
+            start=row.start,
+            title=row.title,
+            sub_domain=row.sub_domain,
+            status=row.status,
+            dismissed=row.dismissed,
+            fix=row.fix,
+            gpu_hours_lost=row.gpu_hours_lost,
         )
-        for each in Incident.objects.live().filter(pk__in=ids).order_by("-start", "-pk")
+        for row in Incident.objects.live().filter(pk__in=ids).order_by("-start", "-pk")
     ]

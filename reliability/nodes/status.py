@@ -30,7 +30,7 @@ UNPLACED_GROUP_SIZE = 32
 
 
 class NodeStatus(StrEnum):
-    """The gravest first."""
+    """The most serious status first."""
 
     FAULT = "fault"  # in a fault outage
     SUSPECT = "suspect"  # taking work, with a fault that nobody has resolved and no repair since
@@ -61,28 +61,31 @@ class NodeSummary(Struct, gc=False):
 
 
 def machines() -> QuerySet[Node]:
-    """Without the addresses and interface names by which evidence also calls them."""
+    """The real nodes, without the rows for the addresses and interface names that evidence also uses."""
     return Node.objects.filter(Q(listed=True) | Q(name=F("stem")))
 
 
 def node_summaries(nodes: QuerySet[Node], *, with_blocks: bool = True, with_failures: bool = True) -> list[NodeSummary]:
-    """In the order of their names, with gpu-2 before gpu-10. Counting failures reads the whole past."""
+    """Summaries sorted by name, with gpu-2 before gpu-10, in a fixed number of queries.
+
+    Counting failures reads the nodes' whole history.
+    """
     now, names = timezone.now(), dict(Cluster.objects.values_list("pk", "name"))
     rows = list(nodes.values_list("pk", "cluster_id", "name", "gpus", "rack", "retired_at"))
-    found = {pk: NodeSummary(pk, names[cluster], name, gpus, rack) for pk, cluster, name, gpus, rack, _ in rows}
-    if not found:
+    summaries = {pk: NodeSummary(pk, names[cluster], name, gpus, rack) for pk, cluster, name, gpus, rack, _ in rows}
+    if not summaries:
         return []
-    ours = Q(node__in=list(found)) if len(found) <= MAX_ID_LOOKUPS else Q()
+    node_filter = Q(node__in=list(summaries)) if len(summaries) <= MAX_ID_LOOKUPS else Q()
     if with_blocks:
-        _add_blocks(found, ours)
+        _add_blocks(summaries, node_filter)
     if with_failures:
-        _add_failures(found, ours)
-    _add_suspicions(found, ours)
-    _add_outages(found, {row[1] for row in rows}, now)
+        _add_failures(summaries, node_filter)
+    _add_suspicions(summaries, node_filter)
+    _add_outages(summaries, {row[1] for row in rows}, now)
     for pk, _, _, _, _, retired_at in rows:
         if retired_at and retired_at <= now:
-            found[pk].status, found[pk].since, found[pk].reason = NodeStatus.RETIRED, retired_at, ""
-    return sorted(found.values(), key=lambda node: natural_sort_key(node.name))
+            summaries[pk].status, summaries[pk].since, summaries[pk].reason = NodeStatus.RETIRED, retired_at, ""
+    return sorted(summaries.values(), key=lambda node: natural_sort_key(node.name))
 
 
 @lru_cache(maxsize=2**16)
@@ -94,44 +97,46 @@ def _padded(number: re.Match[str]) -> str:
     return number[0].zfill(12)
 
 
-def _add_blocks(found: dict[int, NodeSummary], ours: Q) -> None:
-    """A node may be in a block of the topology and in the same one as its GPUs name it. The topology's name wins."""
-    links = Component.nodes.through.objects.filter(ours)
+def _add_blocks(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
+    """Set each node's block. When both the topology and the GPUs name a block, the topology's name wins."""
+    links = Component.nodes.through.objects.filter(node_filter)
     nodes, components = (column.tolist() for column in columns_of(links, "node", "component"))
     blocks = Component.objects.filter(kind=ComponentKind.BLOCK, pk__among=set(map(int, components)))
     ranked = {pk: (not is_named_by_fabric(name), pk, name) for pk, name in blocks.values_list("pk", "name")}
     members = [(ranked[block], pk) for pk, block in zip(nodes, components, strict=True) if block in ranked]
     for (_, _, name), pk in sorted(members, key=itemgetter(0)):
-        if node := found.get(pk):
+        if node := summaries.get(pk):
             node.block = name
 
 
-def _add_failures(found: dict[int, NodeSummary], ours: Q) -> None:
-    blamed = Incident.nodes.through.objects.filter(ours)
-    failures = Incident.objects.failures().filter(Q(pk__in=blamed.values("incident")) if ours else Q(), dismissed=False)
+def _add_failures(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
+    blamed = Incident.nodes.through.objects.filter(node_filter)
+    failures = Incident.objects.failures().filter(
+        Q(pk__in=blamed.values("incident")) if node_filter else Q(), dismissed=False
+    )
     (ids, starts), (nodes, incidents) = columns_of(failures, "pk", "start"), columns_of(blamed, "node", "incident")
     order, counted = np.argsort(ids), np.isin(incidents, ids)
     nodes, of_node, counts = np.unique(nodes[counted], return_inverse=True, return_counts=True)
     latest = np.full(len(nodes), -inf)
     np.maximum.at(latest, of_node, starts[order[np.searchsorted(ids[order], incidents[counted])]])
     for pk, count, last in zip(nodes.tolist(), counts.tolist(), latest.tolist(), strict=True):
-        if node := found.get(pk):
+        if node := summaries.get(pk):
             node.failures, node.last_failure = count, utc_datetime(last)
 
 
-def _add_suspicions(found: dict[int, NodeSummary], ours: Q) -> None:
-    unrepaired = unrepaired_faults().filter(ours).order_by("start")
+def _add_suspicions(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
+    unrepaired = unrepaired_faults().filter(node_filter).order_by("start")
     for pk, start, title, incident in unrepaired.values_list("node_id", "start", "title", "incident_id"):
-        if node := found.get(pk):
+        if node := summaries.get(pk):
             node.status, node.since, node.reason, node.incident = NodeStatus.SUSPECT, start, title, incident
 
 
-def _add_outages(found: dict[int, NodeSummary], clusters: Collection[int], now: datetime) -> None:
+def _add_outages(summaries: dict[int, NodeSummary], clusters: Collection[int], now: datetime) -> None:
     current = Outage.objects.filter(cluster__in=clusters).at(now)
     columns = ("node_id", "pk", "kind", "start", "reason", "incident_id")
     for pk, outage, kind, start, reason, incident in current.values_list(*columns):
-        # Asleep is no cure.
-        if (node := found.get(pk)) and not (node.status is NodeStatus.SUSPECT and kind == Outage.Kind.NEITHER):
+        # Power saving does not clear a suspected fault.
+        if (node := summaries.get(pk)) and not (node.status is NodeStatus.SUSPECT and kind == Outage.Kind.NEITHER):
             node.status, node.since, node.reason = STATUS_BY_OUTAGE_KIND[kind], start, reason
             node.outage, node.incident = outage, incident
 
@@ -143,9 +148,9 @@ class Grouping(StrEnum):
 
 class NodeGroup(Struct):
     name: str
-    placed: bool  # False: some of the nodes that are in no block or rack, and `name` is their host list
+    placed: bool  # if False, the nodes are in no block or rack, and `name` is their host list
     usable: int
-    whole: bool  # a job could have all of it
+    whole: bool  # every node is usable
     nodes: list[NodeSummary]
 
     @property
@@ -166,19 +171,19 @@ class FleetMap(Struct):
 
 
 def fleet_map(nodes: Sequence[NodeSummary], by: Grouping | None = None) -> FleetMap:
-    """Without `by`, blocks if any are known. Retired nodes are counted, and are in no group."""
+    """Without `by`, group by block if any block is known. Retired nodes are counted, but are in no group."""
     by = by or (Grouping.BLOCK if any(node.block for node in nodes) else Grouping.RACK)
     retired, by_block = NodeStatus.RETIRED, by is Grouping.BLOCK  # an enum's members are slow to look up
     serving = [node for node in nodes if node.status is not retired]
     members: dict[str, list[NodeSummary]] = defaultdict(list)
     for node in serving:
         members[node.block if by_block else node.rack].append(node)
-    loose = chunked(members.pop("", []), UNPLACED_GROUP_SIZE)
+    unplaced = chunked(members.pop("", []), UNPLACED_GROUP_SIZE)
     placed = [_group(name, members[name], placed=True) for name in sorted(members, key=natural_sort_key)]
     counts, counted = Counter(node.status for node in nodes), any(node.gpus is not None for node in serving)
 
-    def gpus(some: Sequence[NodeSummary]) -> int | None:
-        return sum(node.gpus or 0 for node in some) if counted else None
+    def gpus(subset: Sequence[NodeSummary]) -> int | None:
+        return sum(node.gpus or 0 for node in subset) if counted else None
 
     return FleetMap(
         by=by,
@@ -188,7 +193,10 @@ def fleet_map(nodes: Sequence[NodeSummary], by: Grouping | None = None) -> Fleet
         usable_gpus=gpus([node for node in serving if node.status in USABLE]),
         gpus_in_whole=gpus([node for group in placed if group.whole for node in group.nodes]) if placed else None,
         statuses={status: counts[status] for status in NodeStatus},
-        groups=[*placed, *(_group(fold_hosts(node.name for node in some), some, placed=False) for some in loose)],
+        groups=[
+            *placed,
+            *(_group(fold_hosts(node.name for node in subset), subset, placed=False) for subset in unplaced),
+        ],
     )
 
 

@@ -36,7 +36,7 @@ class ReportedIncident(Struct, frozen=True):
     sub_domain: str
     start: datetime
     attempts: int
-    gpu_hours_lost: float  # in all, also after the period
+    gpu_hours_lost: float  # the total, including loss after the period
     status: str
     fix: str
     ticket: str
@@ -47,7 +47,7 @@ class ReportedIncident(Struct, frozen=True):
 class ReportedNode(Struct, frozen=True):
     id: int
     name: str
-    reason: str  # the first that holds of fault, repeat_offender and relapse
+    reason: str  # the first that applies of fault, repeat_offender and relapse
     finding: str
     action: str
 
@@ -58,13 +58,13 @@ class OpenRepair(Struct, frozen=True):
     id: int
     node: str
     start: datetime
-    hours: float  # by then
+    hours: float  # up to the period's end
     reason: str
     ended: datetime | None
 
 
 class ListTotals(Struct, frozen=True):
-    """The lists hold only the first few of these."""
+    """The full counts, since the report's lists hold only the first few items."""
 
     incidents: int
     nodes: int
@@ -78,7 +78,7 @@ class ListTotals(Struct, frozen=True):
 class ReportContent(Struct, frozen=True):
     as_of: datetime
     simulated: bool
-    figures: Figures  # its `trend` is the three periods before this one, and this one
+    figures: Figures  # its `trend` holds the three previous periods and this period
     incidents: list[ReportedIncident]  # the costliest
     nodes: list[ReportedNode]
     probation: list[str]
@@ -99,7 +99,7 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
     until = min(utc_datetime(window.end), now)
     incidents = incidents_in(cluster, window)
     unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
-    waiting = unreviewed.aggregate(
+    unreviewed_totals = unreviewed.aggregate(
         all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("gpu_hours_lost", default=0.0)
     )
     follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
@@ -114,8 +114,8 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
         figures=_figures(cluster, window),
         incidents=_reported_incidents(incidents.order_by("-gpu_hours_lost", "pk")),
         nodes=nodes[: 2 * MAX_LISTED],
-        probation=[sanitize(one.node) for one in advice.probation],
-        open_repairs=[_repair(one, until) for one in repairs.select_related("node").order_by("start")[:MAX_LISTED]],
+        probation=[sanitize(entry.node) for entry in advice.probation],
+        open_repairs=[_repair(entry, until) for entry in repairs.select_related("node").order_by("start")[:MAX_LISTED]],
         follow_ups=_reported_incidents(follow_ups.order_by("start", "pk")),
         unreviewed=_reported_incidents(unreviewed.order_by("-is_failure", "-gpu_hours_lost", "pk"), MAX_UNREVIEWED),
         totals=ListTotals(
@@ -123,9 +123,9 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
             nodes=len(nodes) + faulty.total - len(faulty.nodes),
             open_repairs=repairs.count(),
             follow_ups=follow_ups.count(),
-            unreviewed=waiting["all"],
-            unreviewed_failures=waiting["failures"],
-            unreviewed_gpu_hours=waiting["hours"],
+            unreviewed=unreviewed_totals["all"],
+            unreviewed_failures=unreviewed_totals["failures"],
+            unreviewed_gpu_hours=unreviewed_totals["hours"],
         ),
     )
 
@@ -135,7 +135,7 @@ def _figures(cluster: Cluster, window: Interval) -> Figures:
     while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
         periods.insert(0, before)
     cuts = [period.start for period in periods[1:]]
-    # Whole days can share one reading of the facts.
+    # Periods that start at midnight can share one query.
     if all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
         trend = MetricsQuery(cluster, window._replace(start=periods[0].start)).split_at(*cuts)
     else:
@@ -143,22 +143,22 @@ def _figures(cluster: Cluster, window: Interval) -> Figures:
     return msgspec.structs.replace(MetricsQuery(cluster, window).figures(), trend=trend)
 
 
-def _reported_incidents(incidents: QuerySet[Incident], most: int = MAX_LISTED) -> list[ReportedIncident]:
+def _reported_incidents(incidents: QuerySet[Incident], limit: int = MAX_LISTED) -> list[ReportedIncident]:
     return [
         ReportedIncident(
-            id=one.pk,
-            title=sanitize(one.title),
-            sub_domain=one.sub_domain,
-            start=one.start,
-            attempts=one.attempt_count,
-            gpu_hours_lost=one.gpu_hours_lost,
-            status=one.status,
-            fix=one.fix,
-            ticket=sanitize(one.ticket),
-            assignee=str(one.assignee or ""),
-            follow_up="" if one.follow_up_done else sanitize(one.follow_up),
+            id=incident.pk,
+            title=sanitize(incident.title),
+            sub_domain=incident.sub_domain,
+            start=incident.start,
+            attempts=incident.attempt_count,
+            gpu_hours_lost=incident.gpu_hours_lost,
+            status=incident.status,
+            fix=incident.fix,
+            ticket=sanitize(incident.ticket),
+            assignee=str(incident.assignee or ""),
+            follow_up="" if incident.follow_up_done else sanitize(incident.follow_up),
         )
-        for one in incidents.select_related("assignee")[:most]
+        for incident in incidents.select_related("assignee")[:limit]
     ]
 
 
@@ -167,10 +167,10 @@ def _repair(outage: Outage, until: datetime) -> OpenRepair:
     return OpenRepair(outage.pk, sanitize(outage.node.name), outage.start, hours, sanitize(outage.reason), outage.end)
 
 
-def _merge_findings(of_one_node: list[ReportedNode]) -> ReportedNode:
-    finding = ". ".join(dict.fromkeys(one.finding for one in of_one_node))
-    action = " ".join(dict.fromkeys(one.action for one in of_one_node))
-    return msgspec.structs.replace(of_one_node[0], finding=finding, action=action)
+def _merge_findings(findings: list[ReportedNode]) -> ReportedNode:
+    finding = ". ".join(dict.fromkeys(entry.finding for entry in findings))
+    action = " ".join(dict.fromkeys(entry.action for entry in findings))
+    return msgspec.structs.replace(findings[0], finding=finding, action=action)
 
 
 def _faulty_node(node: FaultyNode) -> ReportedNode:
@@ -183,11 +183,13 @@ def _faulty_node(node: FaultyNode) -> ReportedNode:
 
 
 def _advised_nodes(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:
-    for one in advice.offenders:
-        if one.stands_out:
-            finding = f"{one.episodes} episodes in {HISTORY_DAYS} days, where {one.expected:.2f} were expected"
+    for offender in advice.offenders:
+        if offender.stands_out:
+            finding = (
+                f"{offender.episodes} episodes in {HISTORY_DAYS} days, where {offender.expected:.2f} were expected"
+            )
             action = "It fails more often than chance explains. Look for a part to replace."
-            yield ReportedNode(one.node_id, sanitize(one.node), "repeat_offender", finding, action)
+            yield ReportedNode(offender.node_id, sanitize(offender.node), "repeat_offender", finding, action)
     for relapse in advice.relapses:
         if window.holds(relapse.failed_at.timestamp()):
             hours = (relapse.failed_at - relapse.back_at).total_seconds() / HOUR

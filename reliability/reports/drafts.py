@@ -1,4 +1,4 @@
-"""Drafting, publishing and reissuing. Each raises ValidationError for what cannot be done, and changes nothing then."""
+"""Drafting, publishing and reissuing reports. A refused action raises ValidationError and changes nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,14 +22,14 @@ from reliability.review.validation import ConflictError, checked_text
 
 
 def issues_of(cluster: Cluster, window: Interval) -> QuerySet[Report]:
-    """The newest first."""
+    """The issues of a period's report, the newest first."""
     return Report.objects.filter(
         cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end)
     ).order_by("-issue")
 
 
 def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Report, bool]:
-    """A period has one report. If it is there already, this gives its newest issue, and False."""
+    """The period's newest issue, and whether it had to be created."""
     if utc_datetime(window.start) > timezone.now():
         raise ValidationError("The period has not begun, so there is nothing to report. Give an earlier `from`.")
     with _period_locked(cluster.pk, utc_datetime(window.start)):
@@ -54,7 +54,7 @@ def comment(actor: Actor | None, report: Report, commentary: str) -> None:
 
 
 def publish(actor: Actor | None, report: Report, content: ReportContent | None = None) -> None:
-    """Freeze it, and queue it for the targets that take reports."""
+    """Freeze the report's content, and queue it for the targets that take reports."""
     content = content or compile_content(report.cluster, report.window)
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
@@ -66,20 +66,20 @@ def publish(actor: Actor | None, report: Report, content: ReportContent | None =
 
 
 def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
-    """A new draft of the period, with the last commentary. If a draft is there already, that one, and False."""
+    """The period's draft, and whether it had to be created. A new draft keeps the last commentary."""
     with _period_locked(report.cluster_id, report.start):
         newest = issues_of(report.cluster, report.window).first() or report
         if not newest.published_at:
             return newest, False
-        made = Report.objects.create(
+        new_issue = Report.objects.create(
             cluster=report.cluster,
             start=report.start,
             end=report.end,
             issue=newest.issue + 1,
             commentary=newest.commentary,
         )
-        _audit(actor, made, "drafted")
-    return made, True
+        _audit(actor, new_issue, "drafted")
+    return new_issue, True
 
 
 def discard(actor: Actor, report: Report) -> None:
@@ -105,7 +105,7 @@ def _require_draft(report: Report) -> None:
         raise ConflictError(f"{report.published_by} has published this report, so it is frozen. Reissue it instead.")
 
 
-def _audit(actor: Actor | None, report: Report, did: str) -> None:
+def _audit(actor: Actor | None, report: Report, action: str) -> None:
     began = report.start.astimezone(report.cluster.zone)
-    summary = f"{did.capitalize()} {report}, issue {report.issue}, on the period from {began:%Y-%m-%d}."
-    audit.record(actor, f"report.{did}", summary, cluster_id=report.cluster_id)
+    summary = f"{action.capitalize()} {report}, issue {report.issue}, on the period from {began:%Y-%m-%d}."
+    audit.record(actor, f"report.{action}", summary, cluster_id=report.cluster_id)

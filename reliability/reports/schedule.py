@@ -21,7 +21,7 @@ from reliability.reports.content import ReportContent, compile_content
 from reliability.reports.drafts import comment, draft, publish
 from reliability.review.validation import ConflictError
 
-DRAFTED_AT = time(6)  # by then Sunday night's records have come
+DRAFTED_AT = time(6)  # on Monday, local time; by then Sunday night's records have arrived
 # After downtime, collectors need a while to send what they have spooled.
 PUBLISHED_AFTER = timedelta(hours=1)
 MAX_WAIT_FOR_ROLLUPS = timedelta(hours=6)
@@ -35,7 +35,8 @@ def schedules_of(clusters: Iterable[Cluster]) -> list[ReportSchedule]:
     """A schedule starts with the week in which its cluster was added, so imported history is not reported on."""
     stored = ReportSchedule.objects.select_related("cluster").in_bulk()
     return [
-        stored.get(one.pk) or ReportSchedule(cluster=one, next_week=_monday_of(one.created_at, one)) for one in clusters
+        stored.get(cluster.pk) or ReportSchedule(cluster=cluster, next_week=_monday_of(cluster.created_at, cluster))
+        for cluster in clusters
     ]
 
 
@@ -72,13 +73,13 @@ def issue_weekly_reports(cluster_id: int) -> None:
         content = compile_content(cluster, report.window)
         if content.figures.coverage.updating and now < report.created_at + MAX_WAIT_FOR_ROLLUPS:
             continue
-        with suppress(ConflictError), atomic():  # a person may publish or discard it at the same moment
+        with suppress(ConflictError), atomic():  # a person may publish or discard the report at the same moment
             if due.filter(pk=report.pk).exists():
                 publish(None, report, content)
 
 
 def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
-    """Every week that was missed is drafted, but only the newest publishes itself."""
+    """Draft every week that was missed. Only the newest draft is published automatically."""
     [schedule] = schedules_of([cluster])
     while next_draft_at(schedule) <= now:
         week = week_of(schedule.next_week, cluster.zone)
@@ -86,7 +87,7 @@ def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
         if schedule.mode == Mode.OFF:
             continue
         report, _ = draft(None, cluster, week)
-        # A reissue is somebody's work in hand.
+        # A reissue is a person's work in progress.
         untouched = not report.published_at and report.issue == 1
         if schedule.mode == Mode.PUBLISH and untouched and next_draft_at(schedule) > now:
             report.publish_at = now + PUBLISHED_AFTER
@@ -100,6 +101,7 @@ def _monday_of(moment: datetime, cluster: Cluster) -> date:
 
 
 def simulate_reports(cluster_id: int) -> None:
+    """Publish the demo cluster's last whole weeks, and draft its current week."""
     cluster = Cluster.objects.get(pk=cluster_id)
     if is_updating(cluster):
         enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + RETRY_DELAY)

@@ -145,7 +145,7 @@ def save_runs(cluster_id: int, relinking: RunChanges, runs: Iterable[Run]) -> No
 def timeline_for(members: Sequence[RunMember]) -> RunTimeline:
     legs = [
         TimelineAttempt(
-            attempt=relative.attempt,
+            id=relative.attempt,
             submit=relative.submit,
             start=relative.start,
             end=relative.end,

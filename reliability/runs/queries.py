@@ -85,7 +85,7 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
             utc_datetime(one.start),
             utc_datetime(one.end),
             one.gpus,
-            link.tie,
+            link.reason,
             outcome=outcome,
             sub_domain=sub_domain,
             incident=incident,

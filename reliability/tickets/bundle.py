@@ -29,7 +29,7 @@ from reliability.tickets.details import TicketDetails, details_of, verdicts_with
 from reliability.tickets.markup import in_utc
 
 REMOVED = "[name]"
-# Where a name stands by its place, also one that no job record has told of. Each keeps its first group.
+# Patterns that find a name by its position, even a name that no job record has. Each keeps its first group.
 _NAME_PATTERNS = [
     re.compile(pattern)
     for pattern in (
@@ -45,11 +45,11 @@ TIME_MARGIN = timedelta(hours=1)
 MAX_WHOLE_FILE_BYTES = 4 * 2**20  # bytes; a larger file is read only around the cited lines
 CONTEXT_LINES = 2000
 MAX_CITED_LINES = 20
-# Other programs, such as sshd, sudo and slurmd, tell of people and their jobs.
+# Other programs, such as sshd, sudo and slurmd, log details of people and their jobs.
 _SYSTEM_PROGRAMS = re.compile(
     r"kernel|nv(idia|-|l|sm).*|.*fabric-?manager|dcgm.*|mcelog|rasdaemon|smartd|bmc|ipmi.*|opensm|mlx.*|nhc", re.I
 )
-# The kernel does too, in its audit records and when it kills a process.
+# The kernel logs such details too, in its audit records and when it kills a process.
 _PERSONAL_MESSAGES = re.compile(
     r"\baudit\b|apparmor=|oom[-_]|[Oo]ut of memory|segfault at|cgroup|^\[ *\d+\] +\d+ +\d+ "
 )
@@ -62,7 +62,7 @@ _FORMULA = re.compile(r"^(?=\s*[-+=@])")
 
 class Anonymizer:
     def __init__(self, cluster_id: int, kept: Collection[str]) -> None:
-        """`kept` are nodes' names, which stay whole even where a part of one is also an account's."""
+        """`kept` holds node names, which stay whole even when part of a node's name is also an account's name."""
         attempts = Attempt.objects.filter(cluster_id=cluster_id)
         names = {
             *attempts.values_list("user", flat=True).distinct(),
@@ -70,14 +70,14 @@ class Anonymizer:
             *NodeState.objects.filter(node__cluster_id=cluster_id).values_list("who", flat=True).distinct(),
             *get_user_model().objects.values_list("username", flat=True),
         }
-        # A bare number would take an Xid's with it.
+        # Removing a numeric name would also remove an Xid with that number.
         self._names = {sanitize(name) for name in names if name and not name.isdecimal()}
         self._kept = kept
 
     def __call__(self, text: str) -> str:
         lines = text.split("\n")
-        for place in _NAME_PATTERNS:
-            lines = [place.sub(rf"\1{REMOVED}", line) for line in lines]
+        for name_pattern in _NAME_PATTERNS:
+            lines = [name_pattern.sub(rf"\1{REMOVED}", line) for line in lines]
         text = "\n".join(lines)
         if not (present := {name for name in self._names if name in text}):
             return text
@@ -118,7 +118,7 @@ def _read(stream: Stream, cited: Collection[int]) -> list[MaskedLine]:
 def _health_check_lines(
     lines: list[MaskedLine], cited: Collection[int], extent: FaultExtent, is_shared: bool
 ) -> Iterator[MaskedLine]:
-    """pdsh and clush put its node before each line of a report on many."""
+    """The lines about the faulty nodes. In a report on many nodes, pdsh and clush put the node before each line."""
     for line in lines:
         prefix = HOST_PREFIX.match(line.text)
         if short_host(prefix[1]) in extent.nodes if prefix else not is_shared or line.number in cited:
@@ -130,32 +130,36 @@ def _node_log_lines(
 ) -> Iterator[MaskedLine]:
     lines = [_as_syslog(line, extent.zone) for line in lines]
     parsed = [parse_node_line(line.text) for line in lines]
-    # Beside a cited line, times are compared as written, so neither an uptime nor a wrong clock loses its context.
-    anchors = [one.stamp for line, one in zip(lines, parsed, strict=True) if line.number in cited and one.stamp]
-    clock, reach = Clock(extent.zone, extent.first.timestamp()), TIME_MARGIN.total_seconds()
+    # Near a cited line, times are compared as written, so that an uptime or a wrong clock loses no context.
+    anchors = [entry.stamp for line, entry in zip(lines, parsed, strict=True) if line.number in cited and entry.stamp]
+    clock, margin = Clock(extent.zone, extent.first.timestamp()), TIME_MARGIN.total_seconds()
 
     def is_near(stamp: Timestamp) -> bool:
-        if any(one.basis is stamp.basis and abs(one.seconds - stamp.seconds) <= reach for one in anchors):
+        if any(entry.basis is stamp.basis and abs(entry.seconds - stamp.seconds) <= margin for entry in anchors):
             return True
         time = clock.resolve(stamp)
-        return time is not None and extent.first.timestamp() - reach <= time <= extent.last.timestamp() + reach
+        return time is not None and extent.first.timestamp() - margin <= time <= extent.last.timestamp() + margin
 
-    for line, one in zip(lines, parsed, strict=True):
-        is_own = short_host(one.node) in extent.nodes if one.node else not is_shared
-        in_time = is_near(one.stamp) if one.stamp else any(abs(line.number - at) <= CONTEXT_LINES for at in cited)
-        # A line with no layout names no program, so only the driver's prefix tells whose it is.
-        program = (one.program or "kernel") if one.layout else "kernel" if line.text.startswith("NVRM") else ""
+    for line, entry in zip(lines, parsed, strict=True):
+        is_own = short_host(entry.node) in extent.nodes if entry.node else not is_shared
+        in_time = (
+            is_near(entry.stamp)
+            if entry.stamp
+            else any(abs(line.number - cited_line) <= CONTEXT_LINES for cited_line in cited)
+        )
+        # A line with no layout names no program, so only the driver's prefix identifies it.
+        program = (entry.program or "kernel") if entry.layout else "kernel" if line.text.startswith("NVRM") else ""
         fits = (
-            one.layout != "slurm log"
+            entry.layout != "slurm log"
             and _SYSTEM_PROGRAMS.fullmatch(program)
-            and not _PERSONAL_MESSAGES.search(one.message)
+            and not _PERSONAL_MESSAGES.search(entry.message)
         )
         if line.number in cited or (is_own and in_time and fits):
             yield line
 
 
 def _as_syslog(line: MaskedLine, zone: tzinfo) -> MaskedLine:
-    """The journal's JSON also holds the user and the command line of whoever logged."""
+    """Rewrite a journal entry as a syslog line, because its JSON also holds a user and a command line."""
     if not line.text.startswith("{"):
         return line
     try:
@@ -166,15 +170,15 @@ def _as_syslog(line: MaskedLine, zone: tzinfo) -> MaskedLine:
 
 
 def write_bundle(incident: Incident, into: IO[bytes]) -> None:
-    struck = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
-    stems = list(struck.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
+    affected = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
+    stems = list(affected.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
     nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
-    sums = []
+    checksums = []
     with zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, content in _files(incident, details_of(incident), nodes):
             archive.writestr(f"incident-{incident.pk}/{name}", content)
-            sums.append(f"{sha256(content).hexdigest()}  {name}\n")
-        archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(sums))
+            checksums.append(f"{sha256(content).hexdigest()}  {name}\n")
+        archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(checksums))
 
 
 def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) -> Iterator[tuple[str, bytes]]:
@@ -185,7 +189,7 @@ def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) ->
     for stream in Stream.objects.filter(pk__in=list(cited)[:MAX_FILES], kind__in=BUNDLED_KINDS).order_by("pk"):
         if not (lines := excerpt(stream, cited[stream.pk], extent)):
             continue
-        # Not its path, which may hold a user's or another node's name.
+        # The file's path is not used, because it may hold a user's or another node's name.
         name = f"evidence/{stream.pk}-{stream.kind.replace(' ', '-')}.txt"
         is_whole = stream.kind == FileKind.HEALTH_CHECK and len(lines) == stream.lines
         pruned = f"; what was kept when it was pruned on {stream.pruned_at:%Y-%m-%d}" if stream.pruned_at else ""
@@ -201,7 +205,7 @@ def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) ->
 
 
 def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) -> dict[int, set[int]]:
-    """By stream, the most telling first. The last are those that only cover the nodes at the time."""
+    """The cited line numbers by stream, the most relevant first. Streams that only cover the nodes come last."""
     cited: dict[int, set[int]] = defaultdict(set)
     for line in details.root_lines:
         if line.log:
@@ -214,7 +218,7 @@ def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Nod
     checks = CitedFile.objects.filter(diagnosis__in=diagnoses, stream__kind=FileKind.HEALTH_CHECK)
     first, last = (incident.start - TIME_MARGIN).date(), ((incident.end or incident.start) + TIME_MARGIN).date()
     heard = NodeLogCoverage.objects.filter(node__in=nodes, first_day__lte=last, last_day__gte=first)
-    # A report that names no node can be taken for this one's only if the job had no other.
+    # A health report that names no node belongs to this node only if the job had no other node.
     checks = checks.filter(
         Q(stream__log_coverage__node__in=nodes) | Q(stream__log_coverage=None, diagnosis__attempt__node_count=1)
     )
@@ -229,12 +233,12 @@ def _numbered(lines: Sequence[MaskedLine], cited: set[int]) -> list[str]:
 
 def _metrics(incident: Incident, nodes: Sequence[Node]) -> bytes:
     first, last = (incident.start - TIME_MARGIN).timestamp(), (incident.start + TIME_MARGIN).timestamp()
-    series = MetricSeries.objects.filter(node__in=nodes, last__gte=first, first__lte=last).select_related("node")
+    all_series = MetricSeries.objects.filter(node__in=nodes, last__gte=first, first__lte=last).select_related("node")
     rows = []
-    for one in series.order_by("node__name", "name", "pk").iterator(100):
-        gpu = next((one.labels[name] for name in ("UUID", "uuid", "gpu", "device") if name in one.labels), "")
-        names = [_FORMULA.sub("'", sanitize(str(text))) for text in (one.node, one.name, gpu)]
-        within = ((time, value) for time, value in one.samples if first <= time <= last)
+    for series in all_series.order_by("node__name", "name", "pk").iterator(100):
+        gpu = next((series.labels[name] for name in ("UUID", "uuid", "gpu", "device") if name in series.labels), "")
+        names = [_FORMULA.sub("'", sanitize(str(text))) for text in (series.node, series.name, gpu)]
+        within = ((time, value) for time, value in series.samples if first <= time <= last)
         rows += [(datetime.fromtimestamp(time, UTC).isoformat(), *names, value) for time, value in within]
     text = io.StringIO()
     csv.writer(text).writerows([("time", "node", "metric", "device", "value"), *rows])
@@ -254,12 +258,13 @@ def _readme(
     yield f"Times that the logs give without a zone are in {incident.cluster.timezone}."
     sections = {
         "Devices": [
-            " ".join(filter(None, [one.node, one.device, one.uuid, one.serial and f"serial {one.serial}"]))
-            for one in details.devices
+            " ".join(filter(None, [item.node, item.device, item.uuid, item.serial and f"serial {item.serial}"]))
+            for item in details.devices
         ],
         "Root lines": [anonymize(line.text) for line in details.root_lines],
         "Outages": [
-            f"{one.node}: {in_utc(one.start)} to {in_utc(one.end) if one.end else 'now'}" for one in details.outages
+            f"{item.node}: {in_utc(item.start)} to {in_utc(item.end) if item.end else 'now'}"
+            for item in details.outages
         ],
         "Files": contents or ["No evidence file bears on this incident."],
     }

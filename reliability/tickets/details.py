@@ -1,4 +1,4 @@
-"""What a ticket says of an incident. Its JSON form is a public interface: add fields, never rename them."""
+"""The data in an incident's ticket. Its JSON form is a public interface: add fields, never rename them."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -92,7 +92,7 @@ class TicketNote(Struct):
 
 
 class TicketDetails(Struct):
-    """What an incident's own row does not say."""
+    """Everything in a ticket that is not in the incident's own row."""
 
     attempts: list[TicketAttempt]
     outages: list[TicketOutage]
@@ -105,24 +105,29 @@ class TicketDetails(Struct):
 
 
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
-    """With `own`, only what those attempts show: outages' reasons, notes and nodes' logs may tell of other jobs."""
+    """With `own`, include only those attempts' evidence. Outage reasons, notes and node logs may reveal other jobs."""
     verdicts = incident.verdicts.order_by("grouping__fault_time", "pk")
     faults = incident.faults.select_related("node", "stream").order_by("start", "pk")
     if own is not None:
         verdicts, faults = verdicts.filter(attempt__in=own), faults.filter(attempt__in=own)
     listed = list(verdicts.select_related("attempt", "grouping").defer("attempt__record_json")[:MAX_ATTEMPTS])
-    read = verdicts_with_diagnoses(incident, verdicts)
-    found, outages = list(faults[:MAX_ATTEMPTS]), incident.outages.select_related("node").order_by("start", "pk")
+    diagnosed = verdicts_with_diagnoses(incident, verdicts)
+    listed_faults, outages = (
+        list(faults[:MAX_ATTEMPTS]),
+        incident.outages.select_related("node").order_by("start", "pk"),
+    )
     attempts = [_attempt(verdict) for verdict in listed]
     down = [_outage(outage, with_reason=own is None) for outage in outages]
-    lines = root_lines(read, found)
+    lines = root_lines(diagnosed, listed_faults)
     notes = incident.notes.all() if own is None else incident.notes.none()
     return TicketDetails(
         attempts=attempts,
         outages=down,
-        faults=[TicketFault(f.pk, sanitize(f.node.name), f.start, sanitize(f.title), f.attempt_id) for f in found],
+        faults=[
+            TicketFault(f.pk, sanitize(f.node.name), f.start, sanitize(f.title), f.attempt_id) for f in listed_faults
+        ],
         overrides=_overrides(verdicts, sees_all=own is None),
-        devices=_devices(found),
+        devices=_devices(listed_faults),
         root_lines=lines,
         timeline=_timeline(incident, lines, attempts, down),
         notes=[TicketNote(note.author, note.created_at, sanitize(note.text)) for note in notes],
@@ -130,7 +135,7 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
 
 
 def verdicts_with_diagnoses(incident: Incident, verdicts: QuerySet[Verdict]) -> list[Verdict]:
-    """The lead and the first few, with their diagnoses."""
+    """The verdicts of the lead attempt and of the first few attempts, with their diagnoses loaded."""
     loaded = verdicts.select_related("attempt__diagnosis").prefetch_related("attempt__diagnosis__cited_files")
     return list(dict.fromkeys([*loaded.filter(pk=incident.primary_attempt_id or 0), *loaded[:MAX_DIAGNOSES]]))
 
@@ -160,15 +165,15 @@ def _outage(outage: Outage, with_reason: bool) -> TicketOutage:
 
 
 def _overrides(verdicts: QuerySet[Verdict], sees_all: bool) -> list[TicketOverride]:
-    said = F("override__reason")
-    reason = said if sees_all else Case(When(override__reason_restricted=False, then=said))
+    given_reason = F("override__reason")
+    reason = given_reason if sees_all else Case(When(override__reason_restricted=False, then=given_reason))
     columns = ("sub_domain", "cause", "attempt__sub_domain", "attempt__cause", "override__author", "reason")
     rows = verdicts.filter(overridden=True).annotate(reason=reason).values_list(*columns).order_by(*columns).distinct()
     return [TicketOverride(*(sanitize(text or "") for text in row)) for row in rows[:MAX_LINES]]
 
 
 def root_lines(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> list[TicketRootLine]:
-    """The same words from the same node are given once."""
+    """The root lines of the diagnoses and node faults. The same text from the same node appears once."""
     lines: dict[tuple[str | None, str], TicketRootLine] = {}
     for line in _cited(verdicts, faults):
         lines.setdefault((line.node, line.text), line)
@@ -191,19 +196,19 @@ def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator
 
 
 def _devices(faults: Sequence[NodeFault]) -> list[Device]:
-    """A slot may have held several GPUs. The one that counts was the last to be seen there before the fault."""
-    struck = {(fault.node_id, fault.device): fault for fault in reversed(faults) if fault.device}
-    sightings = list(GpuLocation.objects.filter(node__in={node for node, _ in struck}).order_by("first_seen"))
+    """The faulty devices. A slot may have held several GPUs, so take the last GPU seen there before the fault."""
+    fault_by_slot = {(fault.node_id, fault.device): fault for fault in reversed(faults) if fault.device}
+    sightings = list(GpuLocation.objects.filter(node__in={node for node, _ in fault_by_slot}).order_by("first_seen"))
     devices = []
-    for (node, device), fault in struck.items():
-        there = [one for one in sightings if one.node_id == node and _is_at(one, device)]
-        known = [one for one in there if one.first_seen <= fault.start][::-1]
-        # Seen only afterwards, it may be the replacement, unless it was seen while this fault lasted.
-        known = known or [one for one in there if one.first_seen <= fault.end + FOLLOW_UP_WINDOW]
-        same = [one for one in known if one.uuid == known[0].uuid]
-        uuid, serial = (next(filter(None, (getattr(one, name) for one in same)), "") for name in ("uuid", "serial"))
+    for (node, device), fault in fault_by_slot.items():
+        in_slot = [gpu for gpu in sightings if gpu.node_id == node and _is_at(gpu, device)]
+        known = [gpu for gpu in in_slot if gpu.first_seen <= fault.start][::-1]
+        # A GPU that was first seen later may be the replacement, unless it was seen during the fault.
+        known = known or [gpu for gpu in in_slot if gpu.first_seen <= fault.end + FOLLOW_UP_WINDOW]
+        same = [gpu for gpu in known if gpu.uuid == known[0].uuid]
+        uuid, serial = (next(filter(None, (getattr(gpu, name) for gpu in same)), "") for name in ("uuid", "serial"))
         devices.append(Device(sanitize(fault.node.name), device, sanitize(uuid), sanitize(serial)))
-    return sorted(devices, key=lambda one: (one.node, one.device))
+    return sorted(devices, key=lambda gpu: (gpu.node, gpu.device))
 
 
 def _is_at(gpu: GpuLocation, device: str) -> bool:
@@ -217,25 +222,27 @@ def _timeline(
     outages: Sequence[TicketOutage],
 ) -> list[TicketTimelineEntry]:
     seen = [
-        TicketTimelineEntry(one.time, one.title + (f" on {one.node}" if one.node else "")) for one in lines if one.time
+        TicketTimelineEntry(item.time, item.title + (f" on {item.node}" if item.node else ""))
+        for item in lines
+        if item.time
     ]
-    # The log and the metrics tell of one fault twice.
-    moments = list(unique_everseen(sorted(seen), key=lambda moment: moment.text))
-    ends = [TicketTimelineEntry(one.end, f"Job {one.job} ended: {one.outcome}") for one in attempts if one.end]
-    down = [TicketTimelineEntry(one.start, f"{one.node} went out of service") for one in outages]
-    back = [TicketTimelineEntry(one.end, f"{one.node} came back") for one in outages if one.end]
-    for many in (ends, down, back):
-        moments += _first_and_last(sorted(many), MAX_TIMELINE_ENTRIES // 4)
+    # The log and the metrics may both report the same fault.
+    entries = list(unique_everseen(sorted(seen), key=lambda entry: entry.text))
+    ends = [TicketTimelineEntry(item.end, f"Job {item.job} ended: {item.outcome}") for item in attempts if item.end]
+    down = [TicketTimelineEntry(item.start, f"{item.node} went out of service") for item in outages]
+    back = [TicketTimelineEntry(item.end, f"{item.node} came back") for item in outages if item.end]
+    for group in (ends, down, back):
+        entries += _first_and_last(sorted(group), MAX_TIMELINE_ENTRIES // 4)
     if incident.resolved_at:
-        moments.append(TicketTimelineEntry(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
-    return sorted(moments)
+        entries.append(TicketTimelineEntry(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
+    return sorted(entries)
 
 
-def _first_and_last(moments: list[TicketTimelineEntry], most: int) -> list[TicketTimelineEntry]:
-    if len(moments) <= most:
-        return moments
-    last = moments[-1]
+def _first_and_last(entries: list[TicketTimelineEntry], limit: int) -> list[TicketTimelineEntry]:
+    if len(entries) <= limit:
+        return entries
+    last = entries[-1]
     return [
-        *moments[: most - 1],
-        TicketTimelineEntry(last.time, f"{last.text} (after {len(moments) - most:,} more like it)"),
+        *entries[: limit - 1],
+        TicketTimelineEntry(last.time, f"{last.text} (after {len(entries) - limit:,} more like it)"),
     ]

@@ -12,11 +12,11 @@ from attribution.render.markdown import code_block, escape_markdown
 from reliability.models import Incident
 from reliability.tickets.details import TicketAttempt, TicketDetails
 
-# Jira's limit on a text field. It counts as Java does, and a browser sends each line break as two characters.
+# Jira's limit on a text field. Jira counts UTF-16 units, and a browser sends each line break as two characters.
 MAX_TICKET_LENGTH = 32_767
 
 _MARKDOWN_BLOCK_START = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)])")
-# Jira takes no notice of a hyphen or an underscore inside a word.
+# Jira ignores a hyphen or an underscore inside a word.
 _JIRA_MARKUP = re.compile(
     r"[\\&<+^~|*{}\[\]!#]|(?<=mailto):|\?(?=\?)|(?<=\?)\?|(?<![^\W_])[-_]|[-_](?![^\W_])"
     r"|:(?=[()PD/])|;(?=\))|\((?=(?:[yni/x!+?*-]|on|off|\*[rgby]|flag|flagoff)\))"
@@ -46,14 +46,14 @@ class TableBlock(NamedTuple):
 
 
 class CodeBlock(NamedTuple):
-    """Shown exactly as it is."""
+    """Text that is shown exactly as it is."""
 
     text: str
 
 
 class LinkBlock(NamedTuple):
     label: str
-    address: str
+    url: str
 
 
 TicketBlock = HeadingBlock | ParagraphBlock | BulletsBlock | TableBlock | CodeBlock | LinkBlock
@@ -64,15 +64,16 @@ class SizeLimit(NamedTuple):
     characters: int  # of each piece of text
 
 
-def outline(incident: Incident, details: TicketDetails, address: str, room: SizeLimit) -> list[TicketBlock]:
-    return [_clipped(block, room.characters) for block in _blocks(incident, details, address, room.rows)]
+def outline(incident: Incident, details: TicketDetails, url: str, limit: SizeLimit) -> list[TicketBlock]:
+    """The ticket as blocks of plain text, which each markup then escapes in its own way."""
+    return [_clipped(block, limit.characters) for block in _blocks(incident, details, url, limit.rows)]
 
 
-def _blocks(incident: Incident, details: TicketDetails, address: str, rows: int) -> Iterator[TicketBlock]:
+def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> Iterator[TicketBlock]:
     yield HeadingBlock(f"Incident {incident.pk}: {incident.title}", level=1)
     yield ParagraphBlock(incident.summary)
     yield BulletsBlock(list(_facts(incident)))
-    yield LinkBlock("Open it in Firstfault", address)
+    yield LinkBlock("Open it in Firstfault", url)
     yield from (HeadingBlock("What to do"), ParagraphBlock(incident.action))
     yield from _section(
         "Overridden by a reviewer", BulletsBlock(list(_overrides(details))[:rows]), len(details.overrides)
@@ -83,17 +84,20 @@ def _blocks(incident: Incident, details: TicketDetails, address: str, rows: int)
         yield from _section(
             "Jobs", TableBlock(header, list(map(_job, details.attempts[:rows]))), incident.attempt_count
         )
-    devices = [(one.node, one.device, one.uuid, one.serial) for one in details.devices]
+    devices = [(device.node, device.device, device.uuid, device.serial) for device in details.devices]
     yield from _section("Devices", TableBlock(("Node", "Device", "UUID", "Serial"), devices[:rows]), len(devices))
-    outages = [(o.node, in_utc(o.start), in_utc(o.end) if o.end else "still out", o.reason) for o in details.outages]
+    outages = [
+        (outage.node, in_utc(outage.start), in_utc(outage.end) if outage.end else "still out", outage.reason)
+        for outage in details.outages
+    ]
     yield from _section("Outages", TableBlock(("Node", "From", "To", "Reason"), outages[:rows]), len(outages))
     if details.root_lines:
         yield HeadingBlock("Root lines")
     for line in details.root_lines[:rows]:
         where = ", ".join(filter(None, [line.node, line.file, f"line {line.line}" if line.line else ""]))
         yield from (ParagraphBlock(f"{line.title} ({where}):"), CodeBlock(line.text))
-    moments = [(in_utc(moment.time), moment.text) for moment in details.timeline]
-    yield from _section("Timeline", TableBlock(("Time", "What"), moments[:rows]), len(moments))
+    entries = [(in_utc(entry.time), entry.text) for entry in details.timeline]
+    yield from _section("Timeline", TableBlock(("Time", "What"), entries[:rows]), len(entries))
     if details.notes:
         yield HeadingBlock(
             "Notes" if len(details.notes) <= rows else f"The last {rows} of {len(details.notes):,} notes"
@@ -110,12 +114,12 @@ def _section(title: str, body: BulletsBlock | TableBlock, total: int) -> Iterato
 
 
 def _facts(incident: Incident) -> Iterator[str]:
-    sure = f", {incident.confidence} confidence" if incident.confidence else ""
+    confidence = f", {incident.confidence} confidence" if incident.confidence else ""
     status = "dismissed" if incident.dismissed else incident.status
     status = "retracted, since nothing is left in it" if incident.retracted else status
     facts = {
         "Cluster": incident.cluster.name,
-        "Verdict": f"{incident.sub_domain}, {incident.cause}{sure}",
+        "Verdict": f"{incident.sub_domain}, {incident.cause}{confidence}",
         "Nodes": incident.node_list,
         "Component": incident.component,
         "Began": in_utc(incident.start),
@@ -128,9 +132,11 @@ def _facts(incident: Incident) -> Iterator[str]:
 
 
 def _overrides(details: TicketDetails) -> Iterator[str]:
-    for one in details.overrides:
-        engine = f"The engine says {one.engine_sub_domain}, {one.engine_cause}."
-        yield f"{engine} {one.author} says {one.sub_domain}, {one.cause}" + (f": {one.reason}" if one.reason else ".")
+    for override in details.overrides:
+        engine = f"The engine says {override.engine_sub_domain}, {override.engine_cause}."
+        yield f"{engine} {override.author} says {override.sub_domain}, {override.cause}" + (
+            f": {override.reason}" if override.reason else "."
+        )
 
 
 def _impact(incident: Incident) -> Iterator[str]:
@@ -145,20 +151,23 @@ def _impact(incident: Incident) -> Iterator[str]:
         yield "No job is known to have failed of it, and no outage is recorded."
 
 
-def _job(one: TicketAttempt) -> tuple[str, ...]:
-    job = one.job + (f", attempt {one.attempt}" if one.attempt > 1 else "")
-    owner, gpus = ", ".join(filter(None, [one.user, one.account])), "" if one.gpus is None else f"{one.gpus:,}"
-    return job, one.name, owner, one.outcome, gpus, f"{one.gpu_hours_lost:,.1f}"
+def _job(attempt: TicketAttempt) -> tuple[str, ...]:
+    job = attempt.job + (f", attempt {attempt.attempt}" if attempt.attempt > 1 else "")
+    owner, gpus = (
+        ", ".join(filter(None, [attempt.user, attempt.account])),
+        "" if attempt.gpus is None else f"{attempt.gpus:,}",
+    )
+    return job, attempt.name, owner, attempt.outcome, gpus, f"{attempt.gpu_hours_lost:,.1f}"
 
 
 def in_utc(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _clipped(block: TicketBlock, most: int) -> TicketBlock:
+def _clipped(block: TicketBlock, max_length: int) -> TicketBlock:
     def clip(text: str) -> str:
-        text = sanitize(text)  # first, since half a secret would no longer be known for one
-        return text if len(text) <= most else text[: most - 1] + "…"
+        text = sanitize(text)  # mask before cutting, because half of a secret would not be recognised
+        return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
     match block:
         case HeadingBlock() | ParagraphBlock() | CodeBlock():
@@ -170,7 +179,7 @@ def _clipped(block: TicketBlock, most: int) -> TicketBlock:
     return block
 
 
-# Each is tried in turn until the ticket fits. The last fits even if every character needs an escape.
+# The limits are tried in turn until the ticket fits. The last fits even if every character needs an escape.
 SIZE_LIMITS = [
     SizeLimit(60, 4000),
     SizeLimit(30, 2000),
@@ -181,27 +190,27 @@ SIZE_LIMITS = [
 ]
 
 
-def as_markdown(incident: Incident, details: TicketDetails, address: str) -> str:
-    return _fitted(incident, details, address, _markdown)
+def as_markdown(incident: Incident, details: TicketDetails, url: str) -> str:
+    return _fitted(incident, details, url, _markdown)
 
 
-def as_jira(incident: Incident, details: TicketDetails, address: str) -> str:
-    return _fitted(incident, details, address, _jira)
+def as_jira(incident: Incident, details: TicketDetails, url: str) -> str:
+    return _fitted(incident, details, url, _jira)
 
 
-def as_html(incident: Incident, details: TicketDetails, address: str) -> str:
-    """For pasting into an editor that takes no wiki markup, as Jira Cloud's."""
-    return _fitted(incident, details, address, _html)
+def as_html(incident: Incident, details: TicketDetails, url: str) -> str:
+    """For pasting into an editor that takes no wiki markup, such as Jira Cloud's."""
+    return _fitted(incident, details, url, _html)
 
 
 def length_in_jira(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2 + text.count("\n")
 
 
-def _fitted(incident: Incident, details: TicketDetails, address: str, write: Callable[[TicketBlock], str]) -> str:
-    address = quote(address, safe=":/%[]")
-    for room in SIZE_LIMITS:
-        text = "\n\n".join(filter(None, map(write, outline(incident, details, address, room)))) + "\n"
+def _fitted(incident: Incident, details: TicketDetails, url: str, write: Callable[[TicketBlock], str]) -> str:
+    url = quote(url, safe=":/%[]")
+    for limit in SIZE_LIMITS:
+        text = "\n\n".join(filter(None, map(write, outline(incident, details, url, limit)))) + "\n"
         if length_in_jira(text) <= MAX_TICKET_LENGTH:
             break
     return text
@@ -225,12 +234,12 @@ def _markdown(block: TicketBlock) -> str:
             return "\n".join([row(header), "|" + "---|" * len(header), *map(row, rows)])
         case CodeBlock(text):
             return code_block(text)
-        case LinkBlock(label, address):
-            return f"[{label}]({address})"
+        case LinkBlock(label, url):
+            return f"[{label}]({url})"
 
 
 def escape_jira(text: str) -> str:
-    """For use inside a line."""
+    """Escape text for use inside a line of Jira markup."""
     escaped = _JIRA_MARKUP.sub(lambda found: _JIRA_ENTITIES.get(found[0], "\\" + found[0]), " ".join(text.split()))
     return _JIRA_BLOCK_START.sub(r"\1&#46;", escaped)
 
@@ -251,8 +260,8 @@ def _jira(block: TicketBlock) -> str:
         case CodeBlock(text):
             # Nothing can be escaped inside this macro, so a space keeps the text from closing it.
             return "{noformat}\n" + _NOFORMAT.sub("{ ", text) + "\n{noformat}"
-        case LinkBlock(label, address):
-            return f"[{label}|{address}]"
+        case LinkBlock(label, url):
+            return f"[{label}|{url}]"
 
 
 def _html(block: TicketBlock) -> str:
@@ -271,5 +280,5 @@ def _html(block: TicketBlock) -> str:
             return f"<table><tr>{each('th', header)}</tr>{body}</table>"
         case CodeBlock(text):
             return f"<pre>{each('code', [text])}</pre>"
-        case LinkBlock(label, address):
-            return f'<p><a href="{escape(address)}">{escape(label)}</a></p>'
+        case LinkBlock(label, url):
+            return f'<p><a href="{escape(url)}">{escape(label)}</a></p>'

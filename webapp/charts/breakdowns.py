@@ -1,18 +1,21 @@
-"""The reliability figures of one window, taken apart: by cause, by job size, by owner, and by review."""
+"""Charts that break one window's figures down by cause, by job size and by review result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
+
+from more_itertools import map_reduce
 
 from reliability.figures.types import Cause, Cost, JobGroup, ReviewAgreement, SizeClass
 from reliability.metrics.intervals import share
-from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, hover, label
+from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, error_bars, hover, label
 from webapp.charts.trends import SMALL_LEGEND
-from webapp.figures.numbers import bounds, counted, format_hours, gpu_hours, money, number, percent, size_name
+from webapp.figures.numbers import bounds, counted, format_hours, gpu_hours, number, percent, price_of, size_name
 from webapp.figures.parameters import FigureLinks
 from webapp.pages.labels import cause_name, sub_domain_name
 
 MAX_BARS = 10
 BAR_HEIGHT = 24
+OUTSIDE_LABELS = {"textposition": "outside", "cliponaxis": False}
 
 
 def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by_loss: bool) -> Chart | None:
@@ -24,34 +27,29 @@ def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by
         return None
     total = sum(map(measure, ranked))
     shares = [percent(so_far / total, 0) for so_far in accumulate(map(measure, ranked))]
-    prices = [money(one.gpu_hours_lost * cost.gpu_hour_price, cost.currency) if cost else "" for one in ranked]
-    names = [cause_name(one.cause) or "no cause given" for one in ranked]
-    addresses = [links.incidents(sub_domain=one.sub_domain, cause=one.cause) for one in ranked]
-    traces = []
-    for sub_domain in dict.fromkeys(one.sub_domain for one in ranked[:MAX_BARS]):
-        own = [(at, one) for at, one in enumerate(ranked[:MAX_BARS]) if one.sub_domain == sub_domain]
-        trace = _bars(sub_domain_name(sub_domain), [at for at, _ in own], [measure(one) for _, one in own]) | {
+    prices = [price_of(cause.gpu_hours_lost, cost) for cause in ranked]
+    names = [cause_name(cause.cause) or "no cause given" for cause in ranked]
+    addresses = [links.incidents(sub_domain=cause.sub_domain, cause=cause.cause) for cause in ranked]
+    texts, hovers, rows = [], [], []
+    for cause, name, so_far, price, address in zip(ranked, names, shares, prices, addresses, strict=True):
+        texts.append(f"{(by_loss and price) or number(measure(cause))} · {so_far}")
+        lost = f"{gpu_hours(cause.gpu_hours_lost)} lost"
+        hovers.append(hover(name, counted(cause.incidents, "incident"), lost, price))
+        cells = [name, sub_domain_name(cause.sub_domain), cause.incidents, number(cause.gpu_hours_lost), so_far]
+        rows.append(ChartRow([*cells, price] if cost else cells, address))
+    traces = [
+        {
+            **_bars(sub_domain_name(sub_domain), ranks, [measure(ranked[rank]) for rank in ranks]),
+            **OUTSIDE_LABELS,
             "marker": bar_marker(sub_domain),
-            "text": [f"{(by_loss and prices[at]) or number(measure(one))} · {shares[at]}" for at, one in own],
-            "textposition": "outside",
-            "cliponaxis": False,
-            "hovertext": [
-                hover(
-                    names[at], counted(one.incidents, "incident"), f"{gpu_hours(one.gpu_hours_lost)} lost", prices[at]
-                )
-                for at, one in own
-            ],
-            "links": [addresses[at] for at, _ in own],
+            "text": [texts[rank] for rank in ranks],
+            "hovertext": [hovers[rank] for rank in ranks],
+            "links": [addresses[rank] for rank in ranks],
         }
-        traces.append(trace)
-    rows = [
-        ChartRow(
-            [name, sub_domain_name(one.sub_domain), one.incidents, number(one.gpu_hours_lost), so_far, price], address
-        )
-        for one, name, so_far, price, address in zip(ranked, names, shares, prices, addresses, strict=True)
+        for sub_domain, ranks in map_reduce(range(len(ranked))[:MAX_BARS], lambda rank: ranked[rank].sub_domain).items()
     ]
     columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", "Cumulative", *(["Cost"] if cost else ())]
-    table = ChartTable(columns, [ChartRow(row.cells[: len(columns)], row.link) for row in rows])
+    table = ChartTable(columns, rows)
     description = f"Causes by {'GPU-hours lost' if by_loss else 'number of incidents'}"
     return _ranked(description, traces, table, names[:MAX_BARS], measure(ranked[0]) * 1.45)
 
@@ -59,37 +57,37 @@ def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by
 def agreement(reviews: Sequence[ReviewAgreement], links: FigureLinks) -> Chart | None:
     if not reviews:
         return None
-    names = [sub_domain_name(one.sub_domain) for one in reviews]
-    addresses = [links.incidents(reviewed_as=one.sub_domain, sub_domain="") for one in reviews]
-    rates = [percent(share(one.confirmed, one.confirmed + one.corrected), 0) for one in reviews]
+    names = [sub_domain_name(review.sub_domain) for review in reviews]
+    addresses = [links.incidents(reviewed_as=review.sub_domain, sub_domain="") for review in reviews]
+    rates = [percent(share(review.confirmed, review.confirmed + review.corrected), 0) for review in reviews]
     texts = [
-        hover(f"The engine said: {name}", f"{one.confirmed:,} confirmed, {one.corrected:,} corrected: {rate} agreed")
-        for name, one, rate in zip(names, reviews, rates, strict=True)
+        hover(
+            f"The engine said: {name}", f"{review.confirmed:,} confirmed, {review.corrected:,} corrected: {rate} agreed"
+        )
+        for name, review, rate in zip(names, reviews, rates, strict=True)
     ]
-    kinds: list[tuple[str, Callable[[ReviewAgreement], int], Plotly]] = [
-        ("Confirmed", lambda one: one.confirmed, {"color": colour("good", 0.75)}),
-        ("Corrected", lambda one: one.corrected, {"color": colour("text", 0.8)}),
-    ]
+    positions, shared = list(range(len(reviews))), {"hovertext": texts, "links": addresses}
+    confirmed = _bars("Confirmed", positions, [review.confirmed for review in reviews])
+    corrected = _bars("Corrected", positions, [review.corrected for review in reviews])
+    labels = {"text": [f"{rate} agreed" for rate in rates], **OUTSIDE_LABELS}
     traces = [
-        _bars(name, list(range(len(reviews))), [count(one) for one in reviews])
-        | {"marker": marker, "hovertext": texts, "links": addresses}
-        for name, count, marker in kinds
+        {**confirmed, **shared, "marker": {"color": colour("good", 0.75)}},
+        {**corrected, **shared, **labels, "marker": {"color": colour("text", 0.8)}},
     ]
-    traces[-1] |= {"text": [f"{rate} agreed" for rate in rates], "textposition": "outside", "cliponaxis": False}
     rows = [
-        ChartRow([name, one.confirmed, one.corrected, rate], address)
-        for name, one, rate, address in zip(names, reviews, rates, addresses, strict=True)
+        ChartRow([name, review.confirmed, review.corrected, rate], address)
+        for name, review, rate, address in zip(names, reviews, rates, addresses, strict=True)
     ]
     table = ChartTable(["The engine said", "Confirmed", "Corrected", "Agreed"], rows)
-    most = max(one.confirmed + one.corrected for one in reviews)
-    return _ranked("Reviewed incidents, by what the engine said", traces, table, names, most * 1.45)
+    longest = max(review.confirmed + review.corrected for review in reviews)
+    return _ranked("Reviewed incidents, by what the engine said", traces, table, names, longest * 1.45)
 
 
 def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | None:
-    projected = [one for one in sizes if one.projected_hours_to_failure]
+    projected = [size for size in sizes if size.projected_hours_to_failure]
     if not projected:
         return None
-    # The projection is a straight line here, and goes on past the largest job that has run.
+    # On log axes the projection is a straight line. It continues past the largest job that has run.
     rate = projected[0].mean_gpus * (projected[0].projected_hours_to_failure or 0)
     gpus = [projected[0].mean_gpus, *(projected[-1].most_gpus * times for times in (1, 4, 16))]
     line = {
@@ -97,27 +95,25 @@ def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | N
         "mode": "lines",
         "name": "Projected",
         "x": gpus,
-        "y": [rate / one for one in gpus],
+        "y": [rate / count for count in gpus],
         "line": {"color": colour("muted"), "dash": "dash", "width": 1.5},
-        "hovertext": [
-            hover(f"{number(one)} GPUs", f"Projected: a failure every {format_hours(rate / one)}") for one in gpus
-        ],
+        "hovertext": [hover(f"{number(n)} GPUs", f"Projected: a failure every {format_hours(rate / n)}") for n in gpus],
     }
-    seen, spared = ([one for one in projected if bool(one.interruptions) is struck] for struck in (True, False))
-    ranges = [(one.hours_to_failure or 0, *(one.hours_to_failure_interval or (0, 0))) for one in seen]
-    above, below = [(high or 0) - value for value, _, high in ranges], [value - low for value, low, _ in ranges]
-    interval = {"array": above, "arrayminus": below, "color": colour("accent", 0.35), "thickness": 2, "width": 0}
+    failed, never_failed = (
+        [size for size in projected if bool(size.interruptions) is has_failed] for has_failed in (True, False)
+    )
+    interval = error_bars((size.hours_to_failure, size.hours_to_failure_interval) for size in failed)
     traces = [
-        _size_points("Observed", seen, links, "accent", "circle") | {"error_y": interval},
-        _size_points("No failure: at least", spared, links, "good", "triangle-up"),
+        _size_points("Observed", failed, links, "accent", "circle") | {"error_y": interval},
+        _size_points("No failure: at least", never_failed, links, "good", "triangle-up"),
         line,
     ]
     rows = [
         ChartRow(
-            [size_name(one.most_gpus), one.interruptions, *map(format_hours, _hours_of(one))],
-            links.overlapping(size=one.most_gpus, failures="true"),
+            [size_name(size.most_gpus), size.interruptions, *map(format_hours, _hours_of(size))],
+            links.overlapping(size=size.most_gpus, failures="true"),
         )
-        for one in sizes
+        for size in sizes
     ]
     ticks = [8 * 4**power for power in range(10)]
     layout = {
@@ -126,9 +122,8 @@ def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | N
         "showlegend": True,
     }
     table = ChartTable(["Size", "Interruptions", "Run time", "Time to failure", "Projected"], rows)
-    return Chart(
-        "A job's time to failure, by its size", [one for one in traces if one["x"]], table, layout, narrow=SMALL_LEGEND
-    )
+    drawn = [trace for trace in traces if trace["x"]]
+    return Chart("A job's time to failure, by its size", drawn, table, layout, narrow=SMALL_LEGEND)
 
 
 def _hours_of(size: SizeClass) -> tuple[float | None, ...]:
@@ -140,19 +135,19 @@ def _size_points(name: str, sizes: Sequence[SizeClass], links: FigureLinks, toke
         "type": "scatter",
         "mode": "markers",
         "name": name,
-        "x": [one.mean_gpus for one in sizes],
-        "y": [one.hours_to_failure or (one.hours_to_failure_interval or [None])[0] for one in sizes],
+        "x": [size.mean_gpus for size in sizes],
+        "y": [size.hours_to_failure or (size.hours_to_failure_interval or [None])[0] for size in sizes],
         "marker": {"color": colour(token), "size": 9, "symbol": symbol},
         "hovertext": [
             hover(
-                size_name(one.most_gpus),
-                f"{counted(one.interruptions, 'interruption')} in {format_hours(one.runtime_hours)}",
-                f"95%: {bounds(one.hours_to_failure_interval)} h to failure",
-                f"Projected: {format_hours(one.projected_hours_to_failure)}",
+                size_name(size.most_gpus),
+                f"{counted(size.interruptions, 'interruption')} in {format_hours(size.runtime_hours)}",
+                f"95%: {bounds(size.hours_to_failure_interval)} h to failure",
+                f"Projected: {format_hours(size.projected_hours_to_failure)}",
             )
-            for one in sizes
+            for size in sizes
         ],
-        "links": [links.overlapping(size=one.most_gpus, failures="true") for one in sizes],
+        "links": [links.overlapping(size=size.most_gpus, failures="true") for size in sizes],
     }
 
 
@@ -160,8 +155,8 @@ def group_name(group: JobGroup, by: str) -> str:
     return size_name(int(group.name)) if by == "size" else group.name or f"No {by}"
 
 
-def _bars(name: str, places: list[int], values: Sequence[float]) -> Plotly:
-    return {"type": "bar", "orientation": "h", "name": name, "y": places, "x": values, "width": 0.66}
+def _bars(name: str, positions: list[int], values: Sequence[float]) -> Plotly:
+    return {"type": "bar", "orientation": "h", "name": name, "y": positions, "x": values, "width": 0.66}
 
 
 def _ranked(

@@ -1,22 +1,22 @@
-"""A chart, as a view hands it to a template.
+"""The chart that a view hands to a template, and the pieces that all charts share.
 
     chart = Chart(
         "GPU-hours lost per day, by sub-domain",
         traces=[{"type": "bar", "name": sub_domain_name(each), "x": days, "y": hours, "marker": bar_marker(each),
                  "hovertext": [hover(name, "12 GPU-hours"), ...], "links": [address, ...]}],
         layout={"barmode": "stack", "showlegend": True},
-        table=Table(["Day", "GPU-hours"], [Row([day, "12"], link=address), ...]),
+        table=ChartTable(["Day", "GPU-hours"], [ChartRow([day, "12"], link=address), ...]),
     )
 
     {% include "components/chart.html" with chart=chart %}
 
-That is all: the component loads Plotly, so other pages never do.
+The component loads Plotly, so pages without a chart never do.
 
 Traces and layout are Plotly's own JSON (https://plotly.com/javascript/reference/) as plain dictionaries, and
 static/firstfault/charts.js lays the product's look under them. plotly.graph_objects takes 170 ms to load and draw its
 first figure, so only tests use it: `tests.webapp.charts.checks.check(chart)` validates every key.
 
-- Text: Plotly reads markup in its labels. Pass all that is not your own literal through `label` or `hover` (marks.py).
+- Text: Plotly reads markup in its labels. Pass all text but your own literals through `label` or `hover`.
 - Colours: name a token of app.css with `colour("accent")` or `colour("hardware", 0.2)`; it follows the theme.
   `bar_marker` and `point_marker` give a sub-domain its colour and also its pattern or shape.
 - Times: Plotly knows no zones. Give it `wall_time(time, zone)`.
@@ -27,7 +27,7 @@ first figure, so only tests use it: `tests.webapp.charts.checks.check(chart)` va
 
 import gzip
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timezone, tzinfo
 from functools import cache
@@ -48,7 +48,7 @@ Plotly = dict[str, Any]
 HOVER_WIDTH, HOVER_LINES = 48, 4
 # Plotly knows no &quot;, and "%{" opens one of its templates.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "{": "&#123;"})
-# The pattern of a sub-domain's bars and the shape of its points, for those who cannot tell the colours apart.
+# Each sub-domain's bar pattern and point symbol, for readers who cannot tell the colours apart.
 _PATTERNS_AND_SYMBOLS = {
     "hardware": ("", "square"),
     "network": ("/", "diamond"),
@@ -80,6 +80,7 @@ def _compressed() -> bytes:
 
 @require_safe
 def plotly_script(request: HttpRequest) -> HttpResponse:
+    """Serve plotly.min.js from Plotly's Python package. It is 4.7 MB, so it is compressed and cached for good."""
     headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
     kind = "text/javascript; charset=utf-8"
     if "gzip" in request.headers.get("Accept-Encoding", ""):
@@ -91,7 +92,7 @@ class ChartRow(NamedTuple):
     cells: Sequence[object]
     """Plain text, not labels: the template masks and escapes it."""
     link: str | None = None
-    """Opened by the first cell."""
+    """The first cell links here."""
 
 
 class ChartTable(NamedTuple):
@@ -100,7 +101,7 @@ class ChartTable(NamedTuple):
 
 
 class Zoom(NamedTuple):
-    """A button that shows a part of the x axis. The first one is where the chart opens."""
+    """A button that shows a part of the x axis. The chart opens on its first zoom."""
 
     name: str
     start: str | float
@@ -110,7 +111,7 @@ class Zoom(NamedTuple):
 @dataclass(frozen=True)
 class Chart:
     description: str
-    """What it shows, in a sentence, for screen readers."""
+    """What the chart shows, in a sentence, for screen readers."""
     traces: Sequence[Plotly]
     table: ChartTable | None = None
     """None only where the page says the same in text."""
@@ -121,10 +122,10 @@ class Chart:
     opening: Plotly = field(default_factory=dict)
     """Laid over `layout` until the first zoom is left, on a wide screen only: for labels that need their room."""
     zooms: Sequence[Zoom] = ()
-    """With these the x axis can also be dragged over. Without them it is fixed, so that a finger scrolls the page."""
+    """With zooms, the x axis can also be dragged. Without them it is fixed, so that a finger scrolls the page."""
 
     def json(self) -> SafeString:
-        """Fit to stand inside a script element. NaN becomes null, which Plotly draws as a gap."""
+        """JSON that is safe inside a script element. NaN becomes null, which Plotly draws as a gap."""
         figure = {"traces": self.traces, "layout": self.layout, "narrow": self.narrow, "opening": self.opening}
         text = msgspec.json.encode({**figure, "zooms": self.zooms, "library": plotly_address()}).decode()
         return SafeString(text.replace("<", "\\u003c"))
@@ -135,7 +136,7 @@ def _plain(text: object) -> str:
 
 
 def label(text: object, limit: int = 80) -> str:
-    """One line that stays text, with secrets masked."""
+    """One line of escaped text, with secrets masked."""
     plain = _plain(text)
     return (plain if len(plain) <= limit else f"{plain[: limit - 1]}…").translate(_ENTITIES)
 
@@ -156,18 +157,18 @@ def _wrapped(text: str) -> list[str]:
 
 
 def colour(token: str, opacity: float = 1) -> str:
-    """A token of app.css, such as "muted" or a sub-domain. The browser looks it up in the theme of the moment."""
+    """A token of app.css, such as "muted" or a sub-domain. The browser looks it up in the current theme."""
     return f"var(--{token})" if opacity == 1 else f"var(--{token})/{opacity}"
 
 
+def hatching(shape: str, solidity: float, **style: object) -> Plotly:
+    """A pattern that is drawn over a bar's colour."""
+    return {"shape": shape, "fillmode": "overlay", "size": 6, "solidity": solidity, **style}
+
+
 def bar_marker(sub_domain: str) -> Plotly:
-    pattern = {
-        "shape": _PATTERNS_AND_SYMBOLS[sub_domain][0],
-        "fillmode": "overlay",
-        "fgcolor": colour("surface"),
-        "fgopacity": 0.55,
-    }
-    return {"color": colour(sub_domain), "pattern": {**pattern, "size": 6, "solidity": 0.22}}
+    pattern = hatching(_PATTERNS_AND_SYMBOLS[sub_domain][0], 0.22, fgcolor=colour("surface"), fgopacity=0.55)
+    return {"color": colour(sub_domain), "pattern": pattern}
 
 
 def point_marker(sub_domain: str, size: int = 10) -> Plotly:
@@ -180,13 +181,28 @@ def wall_time(time: datetime, zone: tzinfo) -> str:
 
 
 def fixed_offset(zone: tzinfo, near: datetime) -> tzinfo:
-    """The zone with its clock held still, so that the hour that autumn repeats does not fold an axis."""
+    """The zone's offset at one time, so that the hour that repeats in autumn does not fold an axis."""
     return timezone(near.astimezone(zone).replace(tzinfo=None) - near.astimezone(UTC).replace(tzinfo=None))
 
 
 def clock_time(time: datetime, zone: tzinfo) -> str:
     local = time.astimezone(zone)
     return f"{local.day} {local:%b %H:%M:%S}"
+
+
+def time_bars(ranges: Sequence[TimeRange], zone: tzinfo, width: float) -> Plotly:
+    """The start of a trace that has one horizontal bar for each range of time."""
+    starts = [wall_time(start, zone) for start, _ in ranges]
+    milliseconds = [(end - start).total_seconds() * 1000 for start, end in ranges]
+    return {"type": "bar", "orientation": "h", "width": width, "base": starts, "x": milliseconds}
+
+
+def error_bars(estimates: Iterable[tuple[float | None, tuple[float, float | None] | None]]) -> Plotly:
+    """A trace's `error_y`, from each value and its confidence interval."""
+    ranges = [(value or 0, *(interval or (0, 0))) for value, interval in estimates]
+    above = [(high or value) - value for value, _, high in ranges]
+    below = [max(0, value - low) for value, low, _ in ranges]
+    return {"array": above, "arrayminus": below, "color": colour("accent", 0.35), "thickness": 2, "width": 0}
 
 
 def time_axis() -> Plotly:
@@ -196,6 +212,6 @@ def time_axis() -> Plotly:
 
 
 def time_line(time: str, token: str) -> Plotly:
-    """An upright line across the chart, for `shapes`."""
+    """A vertical line across the chart, for `shapes`."""
     ends = {"x0": time, "x1": time, "yref": "paper", "y0": 0, "y1": 1}
     return {"type": "line", **ends, "layer": "between", "line": {"width": 1, "dash": "dash", "color": colour(token)}}

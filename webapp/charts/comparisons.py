@@ -51,18 +51,18 @@ class MetricPanel(NamedTuple):
     chart: Chart
 
 
-def metric_panel(comparison: MetricComparison, fault: datetime, tone: str, zone: tzinfo) -> MetricPanel:
+def metric_panel(comparison: MetricComparison, fault: datetime, sub_domain: str, zone: tzinfo) -> MetricPanel:
     title = METRIC_NAMES.get(comparison.name) or _in_words(comparison.name)
     title += ", new in this period" if comparison.is_rise else ""
     axis_zone = fixed_offset(zone, fault)
     times = [wall_time(time, axis_zone) for time in comparison.times]
     shape = "hv" if comparison.is_rise or "XID" in comparison.name else "linear"
-    lines = [*_peer_traces(comparison), *reversed(list(_suspect_traces(comparison.suspects, tone)))]
+    lines = [*_peer_traces(comparison), *reversed(list(_suspect_traces(comparison.suspects, sub_domain)))]
     chart = Chart(
         f"{title} around the fault",
         [
-            {"type": "scatter", "mode": "lines", "x": times, **one, "line": {**one["line"], "shape": shape}}
-            for one in lines
+            {"type": "scatter", "mode": "lines", "x": times, **line, "line": {**line["line"], "shape": shape}}
+            for line in lines
         ],
         _metric_table(comparison, zone),
         layout={
@@ -71,7 +71,7 @@ def metric_panel(comparison: MetricComparison, fault: datetime, tone: str, zone:
             "hovermode": "x unified",
             "xaxis": {**time_axis(), "showgrid": False, "hoverformat": "%H:%M:%S", "nticks": 6},
             "yaxis": {"rangemode": "tozero", "nticks": 5, "tickformat": "~s" if _is_large(comparison) else "~g"},
-            "shapes": [time_line(wall_time(fault, axis_zone), tone)],
+            "shapes": [time_line(wall_time(fault, axis_zone), sub_domain)],
         },
         height=190,
     )
@@ -79,7 +79,7 @@ def metric_panel(comparison: MetricComparison, fault: datetime, tone: str, zone:
 
 
 def _in_words(name: str) -> str:
-    # Masked first: without its underscores a secret would no longer be known for one.
+    # Mask first, because a secret would not be recognised without its underscores.
     return re.sub(r"^(DCGM_FI_(DEV|PROF)|node)_", "", sanitize(name)).replace("_", " ")
 
 
@@ -107,11 +107,11 @@ def _peer_traces(comparison: MetricComparison) -> Iterator[Plotly]:
     }
 
 
-def _suspect_traces(curves: Sequence[Curve], tone: str) -> Iterator[Plotly]:
-    for place, curve in enumerate(curves):
-        line = {"width": 1, "color": colour(tone, 0.4)} if place else {"width": 2.2, "color": colour(tone)}
+def _suspect_traces(curves: Sequence[Curve], sub_domain: str) -> Iterator[Plotly]:
+    for index, curve in enumerate(curves):
+        line = {"width": 1, "color": colour(sub_domain, 0.4)} if index else {"width": 2.2, "color": colour(sub_domain)}
         name = label(_curve_name(curve), 40)
-        yield {"name": name, "y": curve.values, "line": line, "showlegend": not place, "hovertemplate": "%{y:.4~g}"}
+        yield {"name": name, "y": curve.values, "line": line, "showlegend": not index, "hovertemplate": "%{y:.4~g}"}
 
 
 def _finding(comparison: MetricComparison) -> str:
@@ -139,52 +139,55 @@ def _metric_table(comparison: MetricComparison, zone: tzinfo) -> ChartTable:
         ChartRow(
             [
                 clock_time(time, zone),
-                *("" if values[at] is None else f"{values[at]:.6g}" for values in columns.values()),
+                *("" if values[index] is None else f"{values[index]:.6g}" for values in columns.values()),
             ]
         )
-        for at, time in list(enumerate(comparison.times))[::TABLE_STEP]
+        for index, time in list(enumerate(comparison.times))[::TABLE_STEP]
     ]
     return ChartTable(["Time", *columns], rows)
 
 
-def lateness_chart(bars: Sequence[Lateness], tone: str) -> Chart | None:
+def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
     if not bars:
         return None
     unit, scale = ("s", 1) if max(bar.seconds for bar in bars) >= 1 else ("ms", 1000)
-    late = {place: f"{bar.seconds * scale:.3g} {unit}" for place, bar in enumerate(bars)}
-    slowest = sorted((place for place in late if bars[place].slow), key=lambda place: -bars[place].seconds)
+    late = {index: f"{bar.seconds * scale:.3g} {unit}" for index, bar in enumerate(bars)}
+    slowest = sorted((index for index in late if bars[index].slow), key=lambda index: -bars[index].seconds)
 
     def trace(name: str, slow: bool, marker: Plotly) -> Plotly:
-        own = [(place, bar) for place, bar in enumerate(bars) if bar.slow == slow]
+        selected = [(index, bar) for index, bar in enumerate(bars) if bar.slow == slow]
         return {
             "type": "bar",
             "name": name,
-            "x": [place for place, _ in own],
-            "y": [bar.seconds * scale for _, bar in own],
+            "x": [index for index, _ in selected],
+            "y": [bar.seconds * scale for _, bar in selected],
             "width": 0.8 if len(bars) > 8 else 0.4,
             "marker": marker,
             "hovertext": [
-                hover(f"Rank {bar.rank}: {late[place]} late", bar.node, _folded_ranks(bar)) for place, bar in own
+                hover(f"Rank {bar.rank}: {late[index]} late", bar.node, _folded_ranks(bar)) for index, bar in selected
             ],
         }
 
-    def ticks(most: int) -> Plotly:
-        places = range(0, len(bars), -(-len(bars) // most))
-        return {"tickvals": list(places), "ticktext": [label(bars[place].ranks.partition("-")[0]) for place in places]}
+    def ticks(limit: int) -> Plotly:
+        indexes = range(0, len(bars), -(-len(bars) // limit))
+        return {
+            "tickvals": list(indexes),
+            "ticktext": [label(bars[index].ranks.partition("-")[0]) for index in indexes],
+        }
 
     names = [
-        {"x": place, "y": bars[place].seconds * scale, "text": f"<b>{bars[place].rank}</b>", "yanchor": "bottom"}
-        for place in (slowest if len(slowest) <= MAX_LABELLED_RANKS else slowest[:1])
+        {"x": index, "y": bars[index].seconds * scale, "text": f"<b>{bars[index].rank}</b>", "yanchor": "bottom"}
+        for index in (slowest if len(slowest) <= MAX_LABELLED_RANKS else slowest[:1])
     ]
     folded = any(map(_folded_ranks, bars))
     return Chart(
         "How late each rank arrives at collectives",
-        [trace("In step", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(tone)})],
+        [trace("In step", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(sub_domain)})],
         ChartTable(
             ["Rank", "Late by", "Slow", "Node", *(["Stands for"] if folded else [])],
             [
-                ChartRow([bar.rank, late[place], "Yes" * bar.slow, bar.node or "", *([bar.ranks] if folded else [])])
-                for place, bar in sorted(enumerate(bars), key=lambda pair: -pair[1].seconds)
+                ChartRow([bar.rank, late[index], "Yes" * bar.slow, bar.node or "", *([bar.ranks] if folded else [])])
+                for index, bar in sorted(enumerate(bars), key=lambda pair: -pair[1].seconds)
             ],
         ),
         layout={

@@ -1,12 +1,12 @@
 """Charts of one node's history and of one run's history, each as lanes on a time axis."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 from django.urls import reverse
 from django.utils import timezone
+from more_itertools import map_reduce
 
 from ingest.models import Cluster
 from reliability.metrics.timeline import LOSSES, Bucket
@@ -20,9 +20,11 @@ from webapp.charts.chart import (
     clock_time,
     colour,
     fixed_offset,
+    hatching,
     hover,
     point_marker,
     time_axis,
+    time_bars,
     wall_time,
 )
 from webapp.charts.trends import BUCKET_MARKERS
@@ -31,11 +33,8 @@ from webapp.figures.numbers import format_hours
 from webapp.pages.labels import duration, sub_domain_name
 
 LANES = ("At fault", "Not at fault", "Outages", "Events", "Checks", "Jobs", "Notes")
-OUTAGE_STYLES = {
-    "fault": ("bad", ""),
-    "planned": ("accent", "/"),
-    "neither": ("line-strong", "."),
-}  # colour and pattern
+# The colour and the pattern of each kind of outage.
+OUTAGE_STYLES = {"fault": ("bad", ""), "planned": ("accent", "/"), "neither": ("line-strong", ".")}
 MIN_BAR_SHARE = 0.002  # of the period, so that a short bar can still be seen
 
 MAX_SPANS_PER_LANE = 1500
@@ -52,10 +51,8 @@ class HistoryItem(NamedTuple):
 
 
 def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Chart | None:
-    """None if there is nothing to draw. The page lists the same in tables."""
-    styled: dict[tuple[str, str], list[HistoryItem]] = {}
-    for mark in (*_bars(history, zone), *_points(history, notes, zone)):
-        styled.setdefault((mark.lane, mark.style), []).append(mark)
+    """None if there is nothing to draw. The chart needs no table, because the page lists the same items."""
+    styled = map_reduce([*_bars(history, zone), *_points(history, notes, zone)], lambda item: (item.lane, item.style))
     if not styled:
         return None
     lanes = [lane for lane in LANES if lane != "Notes" or notes]
@@ -63,7 +60,7 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
     whole = wall_time(history.start - margin, zone), wall_time(history.end + margin, zone)
     return Chart(
         f"The incidents, outages, events, health checks and jobs of {name}, on one time axis",
-        [_trace(marks, history, zone) for _, marks in sorted(styled.items(), key=lambda item: item[0][1] != "none")],
+        [_trace(items, history, zone) for _, items in sorted(styled.items(), key=lambda pair: pair[0][1] != "none")],
         layout={
             "barmode": "overlay",
             "xaxis": {**time_axis(), "range": whole},
@@ -88,18 +85,16 @@ def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:
         yield HistoryItem("Jobs", style, job.start, job.end or now, text, reverse("job", args=[job.id]))
     for outage in history.outages:
         text = hover(f"Outage: {outage.kind}", outage.reason, lasted(outage.start, outage.end))
-        yield HistoryItem(
-            "Outages", outage.kind, outage.start, outage.end or now, text, reverse("outage", args=[outage.id])
-        )
+        link = reverse("outage", args=[outage.id])
+        yield HistoryItem("Outages", outage.kind, outage.start, outage.end or now, text, link)
 
 
 def _points(history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Iterator[HistoryItem]:
-    for each in history.incidents:
-        lane = "At fault" if each.part is NodeInvolvement.AT_FAULT else "Not at fault"
-        text = hover(each.title, sub_domain_name(each.sub_domain), clock_time(each.start, zone))
-        yield HistoryItem(
-            lane, each.sub_domain, max(each.start, history.start), None, text, reverse("incident", args=[each.id])
-        )
+    for incident in history.incidents:
+        lane = "At fault" if incident.part is NodeInvolvement.AT_FAULT else "Not at fault"
+        text = hover(incident.title, sub_domain_name(incident.sub_domain), clock_time(incident.start, zone))
+        link = reverse("incident", args=[incident.id])
+        yield HistoryItem(lane, incident.sub_domain, max(incident.start, history.start), None, text, link)
     for event in history.events:
         times = f"{event.count:,} times" if event.count > 1 else ""
         text = hover(event.title, clock_time(event.time, zone), times, "While no job ran" if event.idle else "")
@@ -109,23 +104,16 @@ def _points(history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Iterat
         yield HistoryItem("Notes", "", note.created_at, None, hover(note.author, note.text), f"#note-{note.pk}")
 
 
-def _trace(marks: Sequence[HistoryItem], history: NodeHistory, zone: tzinfo) -> Plotly:
-    lane, style = marks[0][:2]
-    trace = {"y": [lane] * len(marks), "hovertext": [m.hover for m in marks], "links": [m.link for m in marks]}
-    if marks[0].end is None:
-        times = [wall_time(mark.start, zone) for mark in marks]
+def _trace(items: Sequence[HistoryItem], history: NodeHistory, zone: tzinfo) -> Plotly:
+    lane, style = items[0][:2]
+    trace = {"y": [lane] * len(items), "hovertext": [i.hover for i in items], "links": [i.link for i in items]}
+    if items[0].end is None:
+        times = [wall_time(item.start, zone) for item in items]
         return {**trace, "type": "scatter", "mode": "markers", "x": times, "marker": _point_style(lane, style)}
-    least = (history.end - history.start) * MIN_BAR_SHARE
-    spans = [(max(mark.start, history.start), min(mark.end or history.end, history.end)) for mark in marks]
-    return {
-        **trace,
-        "type": "bar",
-        "orientation": "h",
-        "width": 0.5,
-        "base": [wall_time(start, zone) for start, _ in spans],
-        "x": [max(end - start, least).total_seconds() * 1000 for start, end in spans],
-        "marker": _bar_style(lane, style),
-    }
+    min_length = (history.end - history.start) * MIN_BAR_SHARE
+    spans = [(max(item.start, history.start), min(item.end or history.end, history.end)) for item in items]
+    widened = [(start, max(end, start + min_length)) for start, end in spans]
+    return {**trace, **time_bars(widened, zone, 0.5), "marker": _bar_style(lane, style)}
 
 
 def _point_style(lane: str, style: str) -> Plotly:
@@ -143,7 +131,7 @@ def _bar_style(lane: str, style: str) -> Plotly:
     if lane == "Jobs":
         return {"color": colour(style or "line-strong"), "line": {"color": colour("surface"), "width": 0.5}}
     token, shape = OUTAGE_STYLES[style]
-    pattern = {"shape": shape, "fillmode": "overlay", "fgcolor": colour("surface"), "size": 6, "solidity": 0.2}
+    pattern = hatching(shape, 0.2, fgcolor=colour("surface"))
     return {"color": colour(token), "pattern": pattern, "line": {"color": colour(token), "width": 0.5}}
 
 
@@ -152,9 +140,11 @@ def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
         return None
     zone = fixed_offset(cluster.zone, run.spans[0].start)
     attempts = {attempt.id: attempt for attempt in run.attempts}
-    lanes: dict[Bucket, list[RunSpan]] = defaultdict(list)
-    for span in run.spans:
-        lanes[span.bucket].append(span)
+    lanes = map_reduce(run.spans, lambda span: span.bucket)
+
+    def describe(span: RunSpan) -> str:
+        title = f"{BUCKET_NAMES[span.bucket]}: {format_hours((span.end - span.start).total_seconds() / 3600)}"
+        return hover(title, clock_time(span.start, zone), f"Job {attempts[span.attempt].job}")
 
     def link(span: RunSpan) -> str:
         incident = attempts[span.attempt].incident if span.bucket in LOSSES else None
@@ -163,25 +153,13 @@ def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
     traces: list[Plotly] = []
     for bucket in filter(lanes.__contains__, Bucket):
         name, marker, spans = BUCKET_NAMES[bucket], BUCKET_MARKERS[bucket], lanes[bucket][-MAX_SPANS_PER_LANE:]
-        lengths = [(span.end - span.start).total_seconds() for span in spans]
         trace = {
-            "type": "bar",
-            "orientation": "h",
+            **time_bars([(span.start, span.end) for span in spans], zone, 0.62),
             "name": name,
             "y": [name] * len(spans),
-            "width": 0.62,
-            "base": [wall_time(span.start, zone) for span in spans],
-            "x": [1000 * seconds for seconds in lengths],
             # The outline keeps a minute visible in a run of weeks.
             "marker": marker | {"line": {"color": marker["color"], "width": 1}},
-            "hovertext": [
-                hover(
-                    f"{name}: {format_hours(seconds / 3600)}",
-                    clock_time(span.start, zone),
-                    f"Job {attempts[span.attempt].job}",
-                )
-                for span, seconds in zip(spans, lengths, strict=True)
-            ],
+            "hovertext": list(map(describe, spans)),
             "links": list(map(link, spans)),
         }
         traces.append(trace)

@@ -1,4 +1,4 @@
-"""A job's attempts as bars of phases, with their checkpoints."""
+"""The chart of a job's attempts, each a bar of phases with its checkpoints."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
@@ -18,9 +18,11 @@ from webapp.charts.chart import (
     clock_time,
     colour,
     fixed_offset,
+    hatching,
     hover,
     point_marker,
     time_axis,
+    time_bars,
     wall_time,
 )
 from webapp.pages.labels import duration, sub_domain_name
@@ -48,25 +50,25 @@ PHASE_STYLES = {
 
 
 def attempts_chart(
-    courses: Sequence[AttemptPhases], current: int, verdicts: Mapping[int, str], fault: datetime | None, zone: tzinfo
+    attempts: Sequence[AttemptPhases], current: int, verdicts: Mapping[int, str], fault: datetime | None, zone: tzinfo
 ) -> Chart | None:
-    """`verdicts` has each attempt's sub-domain by its id, and `fault` is the time of the current one's."""
-    courses = [course for course in courses if course.phases]
-    if not courses:
+    """`verdicts` maps an attempt's id to its sub-domain, and `fault` is the current attempt's fault time."""
+    attempts = [attempt for attempt in attempts if attempt.phases]
+    if not attempts:
         return None
-    start, end = span_of([phase for course in courses for phase in course.phases])
-    axis_zone, rows = fixed_offset(zone, end), {ROW_HEIGHT * place: course for place, course in enumerate(courses)}
-    links = {course.id: reverse("job", args=[course.id]) for course in courses if course.id != current}
+    start, end = span_of([phase for attempt in attempts for phase in attempt.phases])
+    axis_zone, rows = fixed_offset(zone, end), {ROW_HEIGHT * index: attempt for index, attempt in enumerate(attempts)}
+    links = {attempt.id: reverse("job", args=[attempt.id]) for attempt in attempts if attempt.id != current}
     ends = [
-        _verdict_marker(course, y, sub_domain, (course.id == current and fault) or course.phases[-1].end, axis_zone)
-        for y, course in rows.items()
-        if (sub_domain := verdicts.get(course.id)) and sub_domain != SubDomain.NONE
+        _verdict_marker(attempt, y, sub_domain, (attempt.id == current and fault) or attempt.phases[-1].end, axis_zone)
+        for y, attempt in rows.items()
+        if (sub_domain := verdicts.get(attempt.id)) and sub_domain != SubDomain.NONE
     ]
-    names = [f"Attempt {c.attempt}" if c.id in links else f"<b>Attempt {c.attempt}</b>" for c in courses]
+    names = [f"Attempt {a.attempt}" if a.id in links else f"<b>Attempt {a.attempt}</b>" for a in attempts]
     return Chart(
         "The phases and checkpoints of each attempt of this job",
         [*phase_traces(rows, (start, end), axis_zone, links), *ends],
-        ChartTable(["Attempt", "Phase", "From", "Length"], [row for c in courses for row in _rows(c, links, zone)]),
+        ChartTable(["Attempt", "Phase", "From", "Length"], [row for a in attempts for row in _rows(a, links, zone)]),
         layout={
             **BAR_LAYOUT,
             "margin": {"t": 30, "b": 38},
@@ -90,7 +92,7 @@ def lane_axis(names: Mapping[int, str], top: float, bottom: float) -> Plotly:
 
 
 def span_of(phases: Sequence[Phase]) -> TimeRange:
-    """With a margin. A long wait in the queue is let run off the left edge."""
+    """The time range to show, with a margin. A long wait in the queue runs off the left edge."""
     ran = [phase for phase in phases if phase.activity is not Activity.QUEUED] or phases
     start, end = min(phase.start for phase in ran), max(phase.end for phase in phases)
     length = end - start
@@ -100,28 +102,23 @@ def span_of(phases: Sequence[Phase]) -> TimeRange:
 def phase_traces(
     rows: Mapping[int, AttemptPhases], view: TimeRange, zone: tzinfo, links: Mapping[int, str]
 ) -> Iterator[Plotly]:
-    for activity, look in PHASE_STYLES.items():
-        bars = [(y, c, phase) for y, c in rows.items() for phase in c.phases if phase.activity is activity]
+    for activity, style in PHASE_STYLES.items():
+        bars = [(y, a, phase) for y, a in rows.items() for phase in a.phases if phase.activity is activity]
         if bars:
-            pattern = {"shape": look.pattern, "fillmode": "overlay", "fgcolor": colour(look.token), "fgopacity": 0.3}
             yield {
-                "type": "bar",
-                "orientation": "h",
-                "name": look.name,
-                "width": BAR_HEIGHT,
+                **time_bars([(phase.start, phase.end) for _, _, phase in bars], zone, BAR_HEIGHT),
+                "name": style.name,
                 "y": [y for y, _, _ in bars],
-                "base": [wall_time(phase.start, zone) for _, _, phase in bars],
-                "x": [(phase.end - phase.start).total_seconds() * 1000 for _, _, phase in bars],
-                "hovertext": [_hover_text(look, phase, zone) for _, _, phase in bars],
-                "links": [links.get(course.id) for _, course, _ in bars],
+                "hovertext": [_hover_text(style, phase, zone) for _, _, phase in bars],
+                "links": [links.get(attempt.id) for _, attempt, _ in bars],
                 "marker": {
-                    "color": colour(look.token, look.opacity),
-                    "pattern": {**pattern, "size": 6, "solidity": 0.12},
+                    "color": colour(style.token, style.opacity),
+                    "pattern": hatching(style.pattern, 0.12, fgcolor=colour(style.token), fgopacity=0.3),
                     "line": {"width": 1, "color": colour("surface")},
                 },
             }
     yield _captions(rows, view, zone)
-    if saves := [(y, save) for y, course in rows.items() for save in course.checkpoints]:
+    if saves := [(y, save) for y, attempt in rows.items() for save in attempt.checkpoints]:
         yield {
             "type": "scatter",
             "mode": "markers",
@@ -134,21 +131,15 @@ def phase_traces(
 
 
 def _captions(rows: Mapping[int, AttemptPhases], view: TimeRange, zone: tzinfo) -> Plotly:
-    """Clear bars over the part of each phase that is in view, so that its name is not cut by the edge."""
-    parts = [(y, p, max(p.start, view[0]), min(p.end, view[1])) for y, course in rows.items() for p in course.phases]
+    """Transparent bars over the visible part of each phase, so that the chart's edge does not cut its name."""
+    parts = [(y, p, max(p.start, view[0]), min(p.end, view[1])) for y, attempt in rows.items() for p in attempt.phases]
     parts = [(y, phase, start, end) for y, phase, start, end in parts if start < end]
     return {
-        "type": "bar",
-        "orientation": "h",
+        **time_bars([(start, end) for _, _, start, end in parts], zone, BAR_HEIGHT),
         "showlegend": False,
         "hoverinfo": "skip",
-        "width": BAR_HEIGHT,
         "y": [y for y, *_ in parts],
-        "base": [wall_time(start, zone) for _, _, start, _ in parts],
-        "x": [(end - start).total_seconds() * 1000 for _, _, start, end in parts],
-        "text": [
-            f"{PHASE_STYLES[phase.activity].name} · {duration(phase.end - phase.start)}" for _, phase, _, _ in parts
-        ],
+        "text": [f"{PHASE_STYLES[phase.activity].name} · {_length(phase)}" for _, phase, _, _ in parts],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "textangle": 0,
@@ -157,9 +148,13 @@ def _captions(rows: Mapping[int, AttemptPhases], view: TimeRange, zone: tzinfo) 
     }
 
 
-def _hover_text(look: PhaseStyle, phase: Phase, zone: tzinfo) -> str:
+def _hover_text(style: PhaseStyle, phase: Phase, zone: tzinfo) -> str:
     times = f"{clock_time(phase.start, zone)} to {clock_time(phase.end, zone)}"
-    return hover(f"{look.name}: {duration(phase.end - phase.start)}", times)
+    return hover(f"{style.name}: {_length(phase)}", times)
+
+
+def _length(phase: Phase) -> str:
+    return duration(phase.end - phase.start)
 
 
 def _checkpoint_name(save: Checkpoint) -> str:
@@ -167,12 +162,11 @@ def _checkpoint_name(save: Checkpoint) -> str:
 
 
 def _checkpoint_time(save: Checkpoint, zone: tzinfo) -> str:
-    return (
-        f"About {clock_time(save.time, zone)}, judging by its step" if save.estimated else clock_time(save.time, zone)
-    )
+    time = clock_time(save.time, zone)
+    return f"About {time}, judging by its step" if save.estimated else time
 
 
-def _verdict_marker(course: AttemptPhases, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
+def _verdict_marker(attempt: AttemptPhases, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
     return {
         "type": "scatter",
         "mode": "markers",
@@ -181,25 +175,15 @@ def _verdict_marker(course: AttemptPhases, y: int, sub_domain: str, time: dateti
         "x": [wall_time(time, zone)],
         "y": [y],
         "marker": point_marker(sub_domain, 13),
-        "hovertext": [hover(f"{sub_domain_name(sub_domain)}: {course.outcome}", clock_time(time, zone))],
-        "links": reverse("job", args=[course.id]),
+        "hovertext": [hover(f"{sub_domain_name(sub_domain)}: {attempt.outcome}", clock_time(time, zone))],
+        "links": reverse("job", args=[attempt.id]),
     }
 
 
-def _rows(course: AttemptPhases, links: Mapping[int, str], zone: tzinfo) -> Iterator[ChartRow]:
-    name, link = f"Attempt {course.attempt}", links.get(course.id)
-    for phase in course.phases:
-        yield ChartRow(
-            [name, PHASE_STYLES[phase.activity].name, clock_time(phase.start, zone), duration(phase.end - phase.start)],
-            link,
-        )
-    for save in course.checkpoints[-1:]:
-        yield ChartRow(
-            [
-                name,
-                f"{_checkpoint_name(save)}, the last of {len(course.checkpoints)}",
-                _checkpoint_time(save, zone),
-                "",
-            ],
-            link,
-        )
+def _rows(attempt: AttemptPhases, links: Mapping[int, str], zone: tzinfo) -> Iterator[ChartRow]:
+    name, link = f"Attempt {attempt.attempt}", links.get(attempt.id)
+    for phase in attempt.phases:
+        yield ChartRow([name, PHASE_STYLES[phase.activity].name, clock_time(phase.start, zone), _length(phase)], link)
+    for save in attempt.checkpoints[-1:]:
+        title = f"{_checkpoint_name(save)}, the last of {len(attempt.checkpoints)}"
+        yield ChartRow([name, title, _checkpoint_time(save, zone), ""], link)

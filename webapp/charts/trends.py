@@ -1,4 +1,4 @@
-"""The reliability figures by day or by week. A period that the feeds did not cover is drawn hollow."""
+"""Charts of the reliability figures by day or by week. A period that the feeds did not cover is drawn hollow."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta, tzinfo
@@ -6,20 +6,28 @@ from datetime import timedelta, tzinfo
 from attribution.enums import SubDomain
 from reliability.figures.types import Headlines
 from reliability.metrics.intervals import DAY, Interval
-from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, hover, wall_time
+from webapp.charts.chart import (
+    Chart,
+    ChartRow,
+    ChartTable,
+    Plotly,
+    bar_marker,
+    colour,
+    error_bars,
+    hatching,
+    hover,
+    wall_time,
+)
 from webapp.figures.headlines import BUCKET_NAMES, headlines_of
-from webapp.figures.numbers import bounds, format_hours, money, number, percent, period_name
+from webapp.figures.numbers import bounds, format_hours, number, percent, period_name, price_of
 from webapp.figures.parameters import FigureLinks
 from webapp.pages.labels import sub_domain_name
 
 HEIGHT = 220
 SMALL_LEGEND: Plotly = {"legend": {"font": {"size": 10}}}
-# Not the sub-domains' colours, which mean something else.
+# The sub-domains' colours are not used here, because they mean something else.
 BUCKET_MARKERS: dict[str, Plotly] = {
-    name: {
-        "color": colour(token, opacity),
-        "pattern": {"shape": shape, "fillmode": "overlay", "size": 6, "solidity": 0.2},
-    }
+    name: {"color": colour(token, opacity), "pattern": hatching(shape, 0.2)}
     for name, token, opacity, shape in (
         ("productive", "good", 0.75, ""),
         ("checkpoint", "accent", 1, ""),
@@ -38,11 +46,11 @@ class TrendCharts:
         self._points, self._links = points, links
         self._periods = [Interval(point.start.timestamp(), point.end.timestamp()) for point in points]
         self._names = [period_name(point.start, point.end, zone) for point in points]
-        self._words = [{one.key: one for one in headlines_of(point)} for point in points]
+        self._headlines = [{headline.key: headline for headline in headlines_of(point)} for point in points]
         self._overlapping = [links.overlapping(period) for period in self._periods]
         self._faults = [links.overlapping(period, failures="true") for period in self._periods]
         step = timedelta(days=7 if max(period.seconds for period in self._periods) > 1.5 * DAY else 1)
-        # A first period that is only a part of one stands where the whole would.
+        # A partial first period is drawn where the whole period would be.
         starts = [point.start for point in points]
         starts[0] = starts[1] - step if len(starts) > 1 and starts[1] - starts[0] < 0.9 * step else starts[0]
         self._x = [wall_time(start, zone) for start in starts]
@@ -62,9 +70,8 @@ class TrendCharts:
 
     def rest(self) -> Chart | None:
         buckets = ("checkpoint", "lost_work", "recovery")
-        values: dict[str, Value] = {name: _bucket(name) for name in buckets}
         traces = [
-            self._bars(BUCKET_NAMES[name], values[name], BUCKET_MARKERS[name], self._overlapping) for name in buckets
+            self._bars(BUCKET_NAMES[name], _bucket(name), BUCKET_MARKERS[name], self._overlapping) for name in buckets
         ]
         columns = {BUCKET_NAMES[name]: _as_number(_bucket(name)) for name in BUCKET_NAMES}
         return self._chart(
@@ -72,7 +79,9 @@ class TrendCharts:
         )
 
     def loss(self) -> Chart | None:
-        present = [one.value for one in SubDomain if any(_lost(one)(point) for point in self._points)]
+        present = [
+            sub_domain.value for sub_domain in SubDomain if any(_lost(sub_domain)(point) for point in self._points)
+        ]
         traces = [
             self._bars(
                 sub_domain_name(name),
@@ -90,11 +99,8 @@ class TrendCharts:
     def mtbf(self) -> Chart | None:
         links = [self._links.failures(period) for period in self._periods]
         trace = self._line("mtbf", "MTBF, with its 95% interval", lambda point: point.mtbf.gpu_hours, links)
-        ranges = [(point.mtbf.gpu_hours or 0, *(point.mtbf.gpu_hours_interval or (0, 0))) for point in self._points]
-        above = [(high or value) - value for value, _, high in ranges]
-        below = [max(0, value - low) for value, low, _ in ranges]
-        bars = {"color": colour("accent", 0.35), "thickness": 2, "width": 0}
-        trace |= {"mode": "markers", "error_y": {"array": above, "arrayminus": below, **bars}}
+        intervals = error_bars((point.mtbf.gpu_hours, point.mtbf.gpu_hours_interval) for point in self._points)
+        trace |= {"mode": "markers", "error_y": intervals}
         floors = self._line("mtbf", "No failure: at least", _lower_bound, links, "good", "triangle-up")
         columns = {
             "Failures": lambda point: number(point.failures),
@@ -119,14 +125,14 @@ class TrendCharts:
             "Open": lambda point: number(point.mttr.open),
             "Oldest open": lambda point: format_hours(point.mttr.oldest_open_hours),
         }
-        most = max(point.mttr.open for point in self._points)
-        strip = {"domain": [0, 0.18], "fixedrange": True, "tickvals": [most], "showgrid": False}
+        max_open = max(point.mttr.open for point in self._points)
+        strip = {"domain": [0, 0.18], "fixedrange": True, "tickvals": [max_open], "showgrid": False}
         axis = {"ticksuffix": " h", "rangemode": "tozero", "domain": [0.28, 1]}
         more = {"yaxis2": strip, "xaxis": self._axis | {"anchor": "y2"}}
         return self._chart("Hours to repair, and repairs still open", traces, columns, self._faults, axis, more)
 
     def time_to_resume(self) -> Chart | None:
-        trace = self._line("time_to_resume", "Median", lambda one: one.time_to_resume.median_hours, self._overlapping)
+        trace = self._line("time_to_resume", "Median", lambda p: p.time_to_resume.median_hours, self._overlapping)
         columns = {
             "Resumed": lambda point: number(point.time_to_resume.count),
             "Median": lambda point: format_hours(point.time_to_resume.median_hours),
@@ -148,10 +154,10 @@ class TrendCharts:
         self, key: str, name: str, value: Value, links: list[str], token: str = "accent", symbol: str = "circle"
     ) -> Plotly:
         texts, symbols = [], []
-        for period, point, words in zip(self._names, self._points, self._words, strict=True):
-            one, incomplete = words[key], key in point.coverage.incomplete
-            said = f"{one.title}: {one.shown} {one.unit}" if one.value is not None else ""
-            texts.append(hover(period, said, *one.details, "The data is incomplete." if incomplete else ""))
+        for period, point, headlines in zip(self._names, self._points, self._headlines, strict=True):
+            headline, incomplete = headlines[key], key in point.coverage.incomplete
+            value_text = f"{headline.title}: {headline.shown} {headline.unit}" if headline.value is not None else ""
+            texts.append(hover(period, value_text, *headline.details, "The data is incomplete." if incomplete else ""))
             symbols.append(f"{symbol}-open" if incomplete else symbol)
         return {
             "type": "scatter",
@@ -169,8 +175,7 @@ class TrendCharts:
     def _bars(self, name: str, value: Value, marker: Plotly, links: list[str], unit: str = "GPU-hours") -> Plotly:
         amounts, texts = [value(point) or None for point in self._points], []
         for period, point, amount in zip(self._names, self._points, amounts, strict=True):
-            cost = point.cost if unit == "GPU-hours" else None
-            priced = money((amount or 0) * cost.gpu_hour_price, cost.currency) if cost else ""
+            priced = price_of(amount or 0, point.cost) if unit == "GPU-hours" else ""
             texts.append(hover(period, f"{name}: {number(amount)} {unit}".removesuffix(" open"), priced))
         shape = {"type": "bar", "width": self._bar_width, "marker": marker}
         return {**shape, "name": name, "x": self._x, "y": amounts, "hovertext": texts, "links": links}

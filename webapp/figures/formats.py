@@ -13,7 +13,7 @@ from attribution.masking import printable, sanitize
 from attribution.render.markdown import escape_markdown
 from reliability.figures.types import Figures
 from webapp.figures.headlines import BUCKET_NAMES, gaps_in, headlines_of
-from webapp.figures.numbers import bounds, counted, format_hours, money, number, period_name, size_name
+from webapp.figures.numbers import bounds, counted, format_hours, number, period_name, price_of, size_name
 from webapp.pages.csv_export import cell
 
 MAX_CAUSES = 10
@@ -41,10 +41,13 @@ def tables_of(figures: Figures) -> list[TextTable]:
 
 def _tables(figures: Figures) -> Iterator[TextTable]:
     rows = []
-    for one in headlines_of(figures):
-        details = [*one.details, *([counted(figures.episodes, "episode")] if one.key == "mtbf" and one.value else ())]
-        value = f"{one.shown} {one.unit}".strip() + (" (incomplete)" if one.incomplete else "")
-        rows.append([one.title, value, "; ".join(detail[0].lower() + detail[1:] for detail in details)])
+    for item in headlines_of(figures):
+        details = [
+            *item.details,
+            *([counted(figures.episodes, "episode")] if item.key == "mtbf" and item.value else ()),
+        ]
+        value = f"{item.shown} {item.unit}".strip() + (" (incomplete)" if item.incomplete else "")
+        rows.append([item.title, value, "; ".join(detail[0].lower() + detail[1:] for detail in details)])
     yield TextTable("Headlines", ["Figure", "Value", "Detail"], rows, (0, 1, 2))
     hours = figures.goodput.gpu_hours if figures.goodput.ratio is not None else {}
     yield TextTable(
@@ -52,29 +55,29 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
     )
     cost = figures.cost
     rows = [
-        [_in_words(one.cause), _in_words(one.sub_domain), f"{one.incidents:,}", number(one.gpu_hours_lost)]
-        + ([money(one.gpu_hours_lost * cost.gpu_hour_price, cost.currency)] if cost else [])
-        for one in figures.causes[:MAX_CAUSES]
+        [_in_words(item.cause), _in_words(item.sub_domain), f"{item.incidents:,}", number(item.gpu_hours_lost)]
+        + ([price_of(item.gpu_hours_lost, cost)] if cost else [])
+        for item in figures.causes[:MAX_CAUSES]
     ]
     columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", *(["Cost"] if cost else ())]
     yield TextTable("Costliest causes", columns, rows, (0, 1))
     rows = [
         [
-            size_name(one.most_gpus),
-            f"{one.interruptions:,}",
-            format_hours(one.hours_to_failure),
-            f"{bounds(one.hours_to_failure_interval)} h",
-            format_hours(one.projected_hours_to_failure),
+            size_name(item.most_gpus),
+            f"{item.interruptions:,}",
+            format_hours(item.hours_to_failure),
+            f"{bounds(item.hours_to_failure_interval)} h",
+            format_hours(item.projected_hours_to_failure),
         ]
-        for one in figures.by_size
+        for item in figures.by_size
     ]
     yield TextTable("Time to failure by job size", ["Size", "Interruptions", "Observed", "95%", "Projected"], rows)
-    rows = [[_in_words(one.sub_domain), f"{one.confirmed:,}", f"{one.corrected:,}"] for one in figures.agreement]
+    rows = [[_in_words(item.sub_domain), f"{item.confirmed:,}", f"{item.corrected:,}"] for item in figures.agreement]
     yield TextTable("Reviews of the engine", ["The engine said", "Confirmed", "Corrected"], rows)
 
 
 def as_data(struct: msgspec.Struct) -> Any:
-    """Its JSON form, with the secrets in names masked."""
+    """A struct as JSON-ready data, with any secrets in its strings masked."""
     return _masked(msgspec.to_builtins(struct))
 
 
@@ -99,7 +102,9 @@ def _aligned(table: TextTable) -> str:
     rows = [[" ".join(printable(text).split()) for text in row] for row in (table.columns, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
-        "  ".join((str.ljust if at in table.words else str.rjust)(text, widths[at]) for at, text in enumerate(row))
+        "  ".join(
+            (str.ljust if index in table.words else str.rjust)(text, widths[index]) for index, text in enumerate(row)
+        )
         for row in rows
     )
     return "\n".join([table.title, *(f"  {line}".rstrip() for line in lines)])
@@ -113,7 +118,7 @@ def as_markdown(figures: Figures) -> str:
 
 
 def markdown_table(table: TextTable) -> str:
-    rule = ["---" if at in table.words else "---:" for at in range(len(table.columns))]
+    rule = ["---" if index in table.words else "---:" for index in range(len(table.columns))]
     rows = [table.columns, rule, *(map(escape_markdown, row) for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -124,7 +129,7 @@ def as_html(figures: Figures) -> str:
 
 
 def as_csv(figures: msgspec.Struct) -> str:
-    """Each figure on a row, under its path in the JSON."""
+    """One row for each figure, named by its path in the JSON."""
     text = io.StringIO()
     csv.writer(text).writerows([("figure", "value"), *_flattened("", as_data(figures))])
     return text.getvalue()

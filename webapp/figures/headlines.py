@@ -1,4 +1,4 @@
-"""The headline figures in words, each with the formula behind it. Pages and reports show the same ones."""
+"""The headline figures as text, each with its formula, for both pages and reports."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -56,7 +56,7 @@ class HeadlineText(NamedTuple):
 
 
 def headlines_of(figures: Headlines) -> list[HeadlineText]:
-    def one(
+    def headline(
         key: str, title: str, value: float | None, shown: str, details: Iterator[str], unit: str = ""
     ) -> HeadlineText:
         better = key in ("goodput", "mtbf", "availability")
@@ -66,12 +66,12 @@ def headlines_of(figures: Headlines) -> list[HeadlineText]:
     ratio, mtbf, mttr = figures.goodput.ratio, figures.mtbf.gpu_hours, figures.mttr.mean_hours
     lost, resume, up = figures.gpu_hours_lost.jobs, figures.time_to_resume.median_hours, figures.availability
     return [
-        one("goodput", "Goodput", ratio, percent(ratio), _goodput(figures)),
-        one("mtbf", "MTBF", mtbf, number(mtbf), _mtbf(figures), "GPU-hours"),
-        one("mttr", "MTTR", mttr, format_hours(mttr), _mttr(figures)),
-        one("gpu_hours_lost", "Lost by jobs", lost, number(lost), _lost(figures), "GPU-hours"),
-        one("time_to_resume", "Time to resume", resume, format_hours(resume), _resume(figures)),
-        one("availability", "Availability", up, percent(up, 2), _availability(figures)),
+        headline("goodput", "Goodput", ratio, percent(ratio), _goodput(figures)),
+        headline("mtbf", "MTBF", mtbf, number(mtbf), _mtbf(figures), "GPU-hours"),
+        headline("mttr", "MTTR", mttr, format_hours(mttr), _mttr(figures)),
+        headline("gpu_hours_lost", "Lost by jobs", lost, number(lost), _lost(figures), "GPU-hours"),
+        headline("time_to_resume", "Time to resume", resume, format_hours(resume), _resume(figures)),
+        headline("availability", "Availability", up, percent(up, 2), _availability(figures)),
     ]
 
 
@@ -138,7 +138,7 @@ def _availability(figures: Headlines) -> Iterator[str]:
 
 
 def gaps_in(figures: Headlines) -> list[str]:
-    """What the figures have not seen, in sentences."""
+    """Sentences that say what data the figures are missing."""
     coverage = figures.coverage
     gaps = [
         f"{source} cover {percent(share, 0)} of the period."

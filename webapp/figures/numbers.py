@@ -1,7 +1,8 @@
-"""Figures as people read them."""
+"""The formatting of numbers, durations, prices and periods."""
 
 from datetime import datetime, time, timedelta, tzinfo
 
+from reliability.figures.types import Cost
 from reliability.metrics.ledger import gpus_in
 
 UNKNOWN = "n/a"
@@ -35,6 +36,11 @@ def money(amount: float | None, currency: str) -> str:
     return UNKNOWN if amount is None else f"{amount:,.0f} {currency}"
 
 
+def price_of(hours: float, cost: Cost | None) -> str:
+    """The price of some GPU-hours, or an empty string if the cluster has no price."""
+    return money(hours * cost.gpu_hour_price, cost.currency) if cost else ""
+
+
 def bounds(interval: tuple[float, float | None] | None) -> str:
     if interval is None:
         return UNKNOWN
@@ -52,7 +58,7 @@ def size_name(size: int) -> str:
 
 
 def period_name(start: datetime, end: datetime, zone: tzinfo) -> str:
-    """Whole days are named with the last one included, as people do."""
+    """A period's name. A period of whole days is named by its first and its last day, as people do."""
     start, end = start.astimezone(zone), end.astimezone(zone)
     if start.time() != time() or end.time() != time():
         return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"

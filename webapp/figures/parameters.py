@@ -39,7 +39,9 @@ class _FigureForm(forms.Form):
     account = forms.CharField(required=False)
     user = forms.CharField(required=False)
     size = forms.IntegerField(required=False, min_value=0, max_value=10**7)
-    sub_domain = _one_of(*(one.value for one in SubDomain if one is not SubDomain.NONE))
+    sub_domain = _one_of(
+        *(sub_domain_value.value for sub_domain_value in SubDomain if sub_domain_value is not SubDomain.NONE)
+    )
     every = _one_of(*(grain.value for grain in Grain))
     by = _one_of(*GROUPINGS)
 
@@ -53,7 +55,7 @@ def owners_for(principal: Principal) -> JobOwners | None:
 
 
 class FigureParameters:
-    """Raises ValidationError, with a message that names the parameter."""
+    """A request's parameters for the figures. A bad parameter raises a ValidationError that names it."""
 
     def __init__(self, query: QueryDict, principal: Principal) -> None:
         form = _FigureForm(query)
@@ -89,27 +91,27 @@ def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] 
 
 class FigureLinks:
     def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope) -> None:
-        self._zone, self._window, self._queue = cluster.zone, window, reverse("incidents")
-        own = {name: getattr(scope, name) for name in ("partition", "account", "user", "size", "sub_domain")}
-        self._own = {"cluster": cluster.name, **_masked(own)}
+        self._zone, self._window, self._incidents_url = cluster.zone, window, reverse("incidents")
+        scope_values = {name: getattr(scope, name) for name in ("partition", "account", "user", "size", "sub_domain")}
+        self._scope_parameters = {"cluster": cluster.name, **_masked(scope_values)}
 
     def incidents(self, period: Interval | None = None, **more: object) -> str:
-        """Those that began in the period."""
+        """The link to the incidents that began in the period."""
         given = self._parameters(period, more)
         if (size := given.pop("size", None)) is not None:
             gpus = gpus_in(int(str(size)))
             given |= {"min_gpus": gpus[0], "max_gpus": gpus[-1]}
-        return f"{self._queue}?{urlencode(given)}"
+        return f"{self._incidents_url}?{urlencode(given)}"
 
     def failures(self, period: Interval | None = None, **more: object) -> str:
         return self.incidents(period, failures="true", **more)
 
     def overlapping(self, period: Interval | None = None, **more: object) -> str:
-        """Downtime and losses are counted when they happen, which may be long after their incident began."""
+        """The link to the incidents that overlap the period, since a loss may come long after its incident began."""
         return self.incidents(period, overlapping="true", **more)
 
     def losses(self, period: Interval, sub_domain: str) -> str:
-        """A time limit or a preemption opens no incident, so the runs that it struck stand in."""
+        """The link to a sub-domain's losses. A time limit or preemption opens no incident, so those link to runs."""
         if sub_domain == SubDomain.SCHEDULER:
             return f"{reverse('runs')}?{urlencode(self._parameters(period, {'sub_domain': ''}))}"
         return self.overlapping(period, sub_domain=sub_domain)
@@ -119,7 +121,7 @@ class FigureLinks:
 
     def _parameters(self, period: Interval | None, more: dict[str, object]) -> dict[str, object]:
         start, end = (time_parameter(time, self._zone) for time in period or self._window)
-        given = {**self._own, "from": start, "to": end, **_masked(more)}
+        given = {**self._scope_parameters, "from": start, "to": end, **_masked(more)}
         return {name: value for name, value in given.items() if value}
 
 
@@ -129,6 +131,6 @@ def _masked(values: dict[str, object]) -> dict[str, object]:
 
 
 def time_parameter(time: float, zone: tzinfo) -> str:
-    """A midnight as its day."""
+    """A time as a URL parameter. A local midnight is written as a date."""
     local = utc_datetime(time).astimezone(zone)
     return local.isoformat() if (local.hour, local.minute, local.second) != (0, 0, 0) else local.date().isoformat()

@@ -1,4 +1,4 @@
-"""Text from logs, jobs and people, fit for any chat: it can mention nobody and link to nothing."""
+"""Text that is safe in any chat service: it cannot mention anybody or link to anything."""
 
 import re
 
@@ -6,7 +6,7 @@ from django.conf import settings
 
 from attribution.masking import sanitize
 
-# No escape works in every service, so the characters themselves change.
+# No escape works in every service, so the characters are replaced.
 _REPLACEMENTS = [
     (re.compile(r":(?=//)|(?<=mailto):", re.IGNORECASE), "[:]"),
     (re.compile(r"(?<=[^\W_])[.\u3002](?=[^\W\d_]{2})"), "[.]"),
@@ -18,16 +18,16 @@ _REPLACEMENTS = [
 ]
 
 
-def chat_safe(text: str, most: int = 400) -> str:
+def chat_safe(text: str, max_length: int = 400) -> str:
     text = " ".join(sanitize(text).split())
-    text = text if len(text) <= most else text[: most - 1] + "…"
+    text = text if len(text) <= max_length else text[: max_length - 1] + "…"
     for pattern, harmless in _REPLACEMENTS:
         text = pattern.sub(harmless, text)
     return text
 
 
 def link(path: str) -> str:
-    """Empty unless the server knows its own address."""
+    """The absolute URL of a path, or an empty string if the server's address is not set."""
     return f"{settings.BASE_URL}{path}" if settings.BASE_URL else ""
 
 

@@ -40,28 +40,28 @@ def trial_notification(target: AlertTarget) -> Notification:
 
 
 def alerts_notification(message: Message) -> Notification | None:
-    """None if all that it was about has been deleted."""
+    """None if everything that the message was about has been deleted."""
     costliest = F("incident__gpu_hours_lost").desc(nulls_last=True)
     alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-active", costliest, "pk")
-    if not (letters := [_single_alert(alert) for alert in alerts[:MAX_LISTED_ALERTS]]):
+    if not (notifications := [_single_alert(alert) for alert in alerts[:MAX_LISTED_ALERTS]]):
         return None
-    letter = letters[0]
-    if len(letters) > 1:
+    notification = notifications[0]
+    if len(notifications) > 1:
         kinds = Counter(alerts.values_list("kind", flat=True))
         title = ", ".join(
-            f"{kinds[kind]:,} {said[kinds[kind] > 1]}" for kind, said in _KIND_NOUNS.items() if kinds[kind]
+            f"{kinds[kind]:,} {nouns[kinds[kind] > 1]}" for kind, nouns in _KIND_NOUNS.items() if kinds[kind]
         )
         more = f"And {kinds.total() - MAX_LISTED_ALERTS:,} more." if kinds.total() > MAX_LISTED_ALERTS else ""
         page = reverse("feeds" if kinds.keys() <= {Kind.FEED, Kind.FEED_BACK} else "incidents")
-        text = paragraphs(*(one.title for one in letters), more, link(f"{page}?cluster={message.cluster.name}"))
-        letter = Notification(title, text, letter.tone)
+        text = paragraphs(*(item.title for item in notifications), more, link(f"{page}?cluster={message.cluster.name}"))
+        notification = Notification(title, text, notification.tone)
     opens = _pager_key(message) if alerts.exclude(kind__in=CLOSING_KINDS).exists() else ""
-    closes = [_pager_key(one) for one in messages_ended_by(message)]
-    return letter._replace(title=f"[{message.cluster.name}] {letter.title}", opens=opens, closes=closes)
+    closes = [_pager_key(item) for item in messages_ended_by(message)]
+    return notification._replace(title=f"[{message.cluster.name}] {notification.title}", opens=opens, closes=closes)
 
 
 def _pager_key(message: Message) -> str:
-    """The time keeps apart two instances that page the same service."""
+    """The time tells apart two Firstfault installations that page the same service."""
     return f"firstfault-{message.pk}-{message.created_at.timestamp():.0f}"
 
 
@@ -77,8 +77,8 @@ def _incident_alert(incident: Incident, kind: str) -> Notification:
     title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
     if kind == Kind.NODE:
         title = f"Act on {chat_safe(incident.node_list, 60)}. {title}"
-    sure = f", {incident.confidence} confidence" if incident.confidence else ""
-    facts = [f"{sub_domain_name(incident.sub_domain)}{sure}."]
+    confidence = f", {incident.confidence} confidence" if incident.confidence else ""
+    facts = [f"{sub_domain_name(incident.sub_domain)}{confidence}."]
     facts.append(f"Began {incident.start.astimezone(incident.cluster.zone):%Y-%m-%d %H:%M %Z}.")
     if incident.attempt_count:
         gpus = incident.verdicts.aggregate(all=Sum("attempt__gpus"))["all"]
@@ -132,8 +132,8 @@ def report_notification(report: Report) -> Notification:
         if tile.headline.value is not None
     ]
     costliest = [
-        f"Incident {one.id}: {chat_safe(one.title, 120)} ({one.gpu_hours_lost:,.0f} GPU-hours)"
-        for one in layout.content.incidents[:MAX_INCIDENTS]
+        f"Incident {incident.id}: {chat_safe(incident.title, 120)} ({incident.gpu_hours_lost:,.0f} GPU-hours)"
+        for incident in layout.content.incidents[:MAX_INCIDENTS]
     ]
     text = paragraphs(
         layout.summary,

@@ -21,7 +21,7 @@ PAGERS = (NotifyPagerDuty, NotifyOpsgenie)
 MAIL = {"mailto", "mailtos", "ses", "mailgun", "sendgrid", "o365"}
 WEBHOOKS = {"json", "jsons", "form", "forms", "xml", "xmls"}
 CHAT = {"slack", "workflow", "workflows", "discord", "gchat", "mmost", "mmosts", "rocket", "rockets", "tgram", "zulip"}
-# Named one by one, since each release of Apprise adds more, and some act on this machine: its desktop, its syslog.
+# An explicit list, since each Apprise release adds services, and some act on this machine (its desktop or syslog).
 SCHEMES = MAIL | WEBHOOKS | CHAT | {"pagerduty", "opsgenie", "ntfy", "ntfys", "apprise", "apprises"}
 _READS_A_FILE = re.compile(r"template|pgp.*|wkd|.*keyfile")
 MAX_URL_LENGTH = 4000
@@ -29,7 +29,7 @@ TIMEOUT_SECONDS = 30
 
 
 def prepare_opening(service: NotifyBase, key: str) -> None:
-    """Its next notification opens an alert under this key."""
+    """Make the pager's next notification open an alert under `key`, by which it can later be closed."""
     if isinstance(service, NotifyPagerDuty):
         service.action, service.dedup = PagerDutyAction.TRIGGER, key
     elif isinstance(service, NotifyOpsgenie):
@@ -37,14 +37,14 @@ def prepare_opening(service: NotifyBase, key: str) -> None:
 
 
 def close_alert(service: NotifyBase, key: str, note: str) -> str:
-    """Why it was not closed, or nothing if it was."""
+    """Close a pager's alert. Return the error, or an empty string on success."""
     if isinstance(service, NotifyPagerDuty):
         service.action, service.dedup = PagerDutyAction.RESOLVE, key
         return "" if service.send(note) else "PagerDuty did not resolve the alert."
     assert isinstance(service, NotifyOpsgenie)
     # Apprise closes only what the same process opened, so this call is made directly.
     try:
-        answer = httpx.post(
+        response = httpx.post(
             f"{OPSGENIE_API_LOOKUP[str(service.region_name)]}/{key}/close",
             params={"identifierType": "alias"},
             headers={"Authorization": f"GenieKey {service.apikey}"},
@@ -53,7 +53,7 @@ def close_alert(service: NotifyBase, key: str, note: str) -> str:
         )
     except httpx.HTTPError as error:
         return f"Opsgenie could not be reached to close the alert: {type(error).__name__}."
-    return "" if answer.is_success else f"Opsgenie did not close the alert: status {answer.status_code}."
+    return "" if response.is_success else f"Opsgenie did not close the alert: status {response.status_code}."
 
 
 class Notification(NamedTuple):
@@ -64,7 +64,7 @@ class Notification(NamedTuple):
     mail_files: Mapping[str, tuple[str, str]] = {}  # by name, the media type and the content
     webhook_files: Mapping[str, tuple[str, str]] = {}
     opens: str = ""  # for a pager, the key of the alert that it opens
-    closes: Sequence[str] | None = None  # and the keys of those that are over; None if it is not about alerts
+    closes: Sequence[str] | None = None  # the keys of the alerts to close; None if this is not about alerts
 
 
 def service_of(url: str) -> str:
@@ -72,32 +72,32 @@ def service_of(url: str) -> str:
     return str(_open(url)[1].service_name)
 
 
-def send(url: str, letter: Notification) -> str:
-    """Why it was not delivered, or nothing if it was."""
+def send(url: str, notification: Notification) -> str:
+    """Send a notification. Return the error, or an empty string on success."""
     try:
         scheme, service = _open(url)
     except ValidationError as error:
         return " ".join(error.messages)
-    if isinstance(service, PAGERS) and letter.closes is not None:
-        errors = [close_alert(service, key, letter.text) for key in letter.closes]
-        if any(errors) or not letter.opens:
+    if isinstance(service, PAGERS) and notification.closes is not None:
+        errors = [close_alert(service, key, notification.text) for key in notification.closes]
+        if any(errors) or not notification.opens:
             return next(filter(None, errors), "")
-        prepare_opening(service, letter.opens)
-    as_html = scheme in MAIL and bool(letter.html)
-    files = letter.mail_files if scheme in MAIL else letter.webhook_files if scheme in WEBHOOKS else {}
+        prepare_opening(service, notification.opens)
+    as_html = scheme in MAIL and bool(notification.html)
+    files = notification.mail_files if scheme in MAIL else notification.webhook_files if scheme in WEBHOOKS else {}
     sender = Apprise(asset=service.asset)
     sender.add(service)
     result = sender.notify(
-        letter.html if as_html else letter.text,
-        letter.title,
-        letter.tone,
+        notification.html if as_html else notification.text,
+        notification.title,
+        notification.tone,
         NotifyFormat.HTML if as_html else NotifyFormat.TEXT,
         attach=[AttachMemory(content, name, kind) for name, (kind, content) in files.items()] or None,
         timeout=TIMEOUT_SECONDS,
     )
     with result:
-        said = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
-        return "" if result else _without_secrets(said, url) or "The service did not take the message."
+        message = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
+        return "" if result else _without_secrets(message, url) or "The service did not take the message."
 
 
 def _open(url: str) -> tuple[str, NotifyBase]:
@@ -125,10 +125,10 @@ def _open(url: str) -> tuple[str, NotifyBase]:
     return scheme, service
 
 
-def _without_secrets(said: str, url: str) -> str:
-    """Any part of a URL may be its secret, even the host."""
+def _without_secrets(message: str, url: str) -> str:
+    """Remove every part of the URL from a message. Any part may be the secret, even the host."""
     rest = url.partition("://")[2]
     pieces = {piece for part in re.split(r"[/:@?&=#,]", rest) for piece in (part, unquote(part)) if len(piece) > 2}
     for piece in sorted(pieces, key=len, reverse=True):
-        said = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "…", said, flags=re.IGNORECASE)
-    return sanitize(" ".join(said.split()))[:500]
+        message = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "…", message, flags=re.IGNORECASE)
+    return sanitize(" ".join(message.split()))[:500]

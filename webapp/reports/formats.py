@@ -22,7 +22,7 @@ from webapp.reports.sections import ReportSection
 
 
 class ReportFile(msgspec.Struct, frozen=True):
-    """Named as in the API's answer."""
+    """A report's JSON and CSV downloads, with the same field names as the API."""
 
     id: int
     issue: int
@@ -56,17 +56,17 @@ def _markdown(layout: ReportLayout) -> Iterator[str]:
     yield f"# {escape_markdown(layout.title)}, {layout.period}"
     yield from map(escape_markdown, (layout.status_line, layout.summary))
     if commentary := layout.report.commentary:
-        # Its own Markdown stays, but not what would run or be fetched.
+        # The commentary keeps its Markdown, except HTML and images, which could run or be fetched.
         yield from ("## Commentary", commentary.replace("<", "&lt;").replace("![", "!&#8203;["))
     rows = [
         [
             f"{tile.headline.title} {f'({tile.headline.unit})' if tile.headline.unit else ''}",
             "; ".join(filter(None, [tile.change, *tile.headline.details])),
-            *(one.headline.shown + (" (incomplete)" if one.headline.incomplete else "") for one in tile.points),
+            *(point.headline.shown + (" (incomplete)" if point.headline.incomplete else "") for point in tile.points),
         ]
         for tile in layout.tiles
     ]
-    columns = ["Figure", "This period", *(f"From {one.label}" for one in layout.tiles[0].points)]
+    columns = ["Figure", "This period", *(f"From {point.label}" for point in layout.tiles[0].points)]
     yield from ("## Headlines", markdown_table(TextTable("", columns, rows, (0, 1))))
     for section in layout.sections:
         yield from (f"## {section.title}", escape_markdown(section.intro))

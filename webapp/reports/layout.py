@@ -18,7 +18,7 @@ MAX_BAR_HEIGHT = 28  # pixels
 
 
 class TrendPoint(NamedTuple):
-    label: str  # when its period began
+    label: str  # the start of the point's period
     headline: HeadlineText
     height: int
 
@@ -76,15 +76,15 @@ def _summary(content: ReportContent) -> Iterator[str]:
 
 
 def _tiles(trend: Sequence[Headlines], zone: ZoneInfo, *, is_over: bool) -> Iterator[TrendTile]:
-    starts = [one.start.astimezone(zone) for one in trend]
+    starts = [item.start.astimezone(zone) for item in trend]
     days_apart = (starts[-1] - starts[0]).days
-    form = "%H:%M" if days_apart < len(trend) - 1 else "%b %Y" if days_apart > 300 else "%d %b"
-    labels = [f"{start:{form}}".removeprefix("0" if form == "%d %b" else "") for start in starts]
+    date_format = "%H:%M" if days_apart < len(trend) - 1 else "%b %Y" if days_apart > 300 else "%d %b"
+    labels = [f"{start:{date_format}}".removeprefix("0" if date_format == "%d %b" else "") for start in starts]
     for series in zip(*map(headlines_of, trend), strict=True):
-        most = max(one.value or 0 for one in series)
+        highest = max(item.value or 0 for item in series)
         points = [
-            TrendPoint(label, one, max(1, round(MAX_BAR_HEIGHT * one.value / most)) if one.value else 0)
-            for label, one in zip(labels, series, strict=True)
+            TrendPoint(label, item, max(1, round(MAX_BAR_HEIGHT * item.value / highest)) if item.value else 0)
+            for label, item in zip(labels, series, strict=True)
         ]
         now, before = series[-1], series[-2] if len(series) > 1 else None
         change, tone = change_of(now, before)
@@ -105,7 +105,7 @@ def _gaps(content: ReportContent) -> Iterator[str]:
 
 
 def changes_since(report: Report, content: ReportContent) -> list[str]:
-    """Only what a reader would see. An incident's cost is left out, since it grows for as long as a repair is open."""
+    """The visible figures that have changed. Incidents' costs are left out, since they grow while a repair is open."""
     if not report.published_at:
         return []
     return list(_changes(content.figures, MetricsQuery(report.cluster, report.window).figures()))
@@ -117,7 +117,9 @@ def _changes(then: Figures, now: Figures) -> Iterator[str]:
     for old, new in zip(headlines_of(then), headlines_of(now), strict=True):
         if old.shown != new.shown:
             yield f"{old.title}: {old.shown} then, {new.shown} now"
-    before, after = ({(one.sub_domain, one.cause): one.incidents for one in each.causes} for each in (then, now))
+    before, after = (
+        {(cause.sub_domain, cause.cause): cause.incidents for cause in figures.causes} for figures in (then, now)
+    )
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key):
             name = f"{sub_domain_name(key[0])}, {cause_name(key[1])}"

@@ -1,4 +1,4 @@
-"""A report's lists in words, which each format lays out in its own way."""
+"""A report's lists as rows of text, which each format lays out in its own way."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,15 +9,15 @@ from django.urls import reverse
 from django.utils.text import Truncator, capfirst
 
 from attribution.hostlist import fold_hosts
+from reliability.metrics.timeline import GOODPUT_BUCKETS
 from reliability.models import Incident
 from reliability.reports.content import ReportContent, ReportedIncident
 from webapp.figures.headlines import BUCKET_NAMES
-from webapp.figures.numbers import counted, format_hours, gpu_hours, money, number, percent
+from webapp.figures.numbers import counted, format_hours, gpu_hours, number, percent, price_of
 from webapp.pages.labels import cause_name, sub_domain_name
 
 MAX_CAUSES = 8
 MAX_TEXT_LENGTH = 400
-_LOSSES = ("productive", "checkpoint", "lost_work", "recovery")
 
 
 class ReportRow(NamedTuple):
@@ -27,16 +27,16 @@ class ReportRow(NamedTuple):
     path: str = ""
     bar: float | None = None  # as a percentage of the longest
     tone: str = ""
-    detail_below: bool = False  # as it always is under a link
+    detail_below: bool = False  # a row with a link always has its detail below
 
 
 class ReportSection(NamedTuple):
     title: str
-    intro: str  # all that it says when there are no rows
+    intro: str  # the section's only text when there are no rows
     columns: Sequence[str]
     rows: Sequence[ReportRow]
-    total: int = 0  # of which the rows are the first
-    words: int = 0  # this many cells hold words, and the rest numbers
+    total: int = 0  # the full count, since only the first rows are listed
+    words: int = 0  # this many leading cells hold words, and the rest hold numbers
 
     @property
     def more(self) -> int:
@@ -48,10 +48,12 @@ def sections_of(content: ReportContent) -> list[ReportSection]:
 
 
 def _incidents(content: ReportContent) -> ReportSection:
-    most = max((one.gpu_hours_lost for one in content.incidents), default=0)
+    largest = max((incident.gpu_hours_lost for incident in content.incidents), default=0)
     rows = [
-        _incident(content, one, _outcome(one), number(one.gpu_hours_lost))._replace(bar=_bar(one.gpu_hours_lost, most))
-        for one in content.incidents
+        _incident(content, incident, _outcome(incident), number(incident.gpu_hours_lost))._replace(
+            bar=_bar(incident.gpu_hours_lost, largest)
+        )
+        for incident in content.incidents
     ]
     intro = "Each with its whole cost: jobs' lost work and recovery, and nodes' downtime, also after the period."
     columns = ("Incident", "Fix", "GPU-hours")
@@ -64,14 +66,14 @@ def _causes(content: ReportContent) -> ReportSection:
     causes, cost = content.figures.causes, content.figures.cost
     rows = [
         ReportRow(
-            capfirst(cause_name(_short(one.cause or "unknown"))),
-            sub_domain_name(one.sub_domain),
-            [f"{one.incidents:,}", number(one.gpu_hours_lost)]
-            + ([money(one.gpu_hours_lost * cost.gpu_hour_price, cost.currency)] if cost else []),
-            bar=_bar(one.gpu_hours_lost, causes[0].gpu_hours_lost),
-            tone=one.sub_domain,
+            capfirst(cause_name(_short(cause.cause or "unknown"))),
+            sub_domain_name(cause.sub_domain),
+            [f"{cause.incidents:,}", number(cause.gpu_hours_lost)]
+            + ([price_of(cause.gpu_hours_lost, cost)] if cost else []),
+            bar=_bar(cause.gpu_hours_lost, causes[0].gpu_hours_lost),
+            tone=cause.sub_domain,
         )
-        for one in causes[:MAX_CAUSES]
+        for cause in causes[:MAX_CAUSES]
     ]
     columns = ("Cause", "Incidents", "GPU-hours", *(["Cost"] if cost else ()))
     return ReportSection("Causes", "" if rows else "There are none to count.", columns, rows, len(causes))
@@ -79,7 +81,7 @@ def _causes(content: ReportContent) -> ReportSection:
 
 def _time(content: ReportContent) -> ReportSection:
     goodput, title = content.figures.goodput, "Where the training time went"
-    hours = {bucket: goodput.gpu_hours.get(bucket) or 0 for bucket in _LOSSES}
+    hours = {bucket.value: goodput.gpu_hours.get(bucket) or 0 for bucket in GOODPUT_BUCKETS}
     if goodput.ratio is None or not (whole := sum(hours.values())):
         return ReportSection(title, "No job showed its steps.", (), ())
     rows = [
@@ -92,8 +94,8 @@ def _time(content: ReportContent) -> ReportSection:
 
 def _nodes(content: ReportContent) -> ReportSection:
     rows = [
-        ReportRow(one.name, _short(one.finding), [_short(one.action)], reverse("node", args=[one.id]))
-        for one in content.nodes
+        ReportRow(node.name, _short(node.finding), [_short(node.action)], reverse("node", args=[node.id]))
+        for node in content.nodes
     ]
     total = content.totals.nodes
     if content.probation:
@@ -108,29 +110,32 @@ def _nodes(content: ReportContent) -> ReportSection:
 def _repairs(content: ReportContent) -> ReportSection:
     rows = [
         ReportRow(
-            one.node,
-            _short(one.reason),
+            repair.node,
+            _short(repair.reason),
             [
-                _when(content, one.start) + (f", back {_when(content, one.ended)}" if one.ended else ""),
-                format_hours(one.hours),
+                _when(content, repair.start) + (f", back {_when(content, repair.ended)}" if repair.ended else ""),
+                format_hours(repair.hours),
             ],
-            reverse("outage", args=[one.id]),
+            reverse("outage", args=[repair.id]),
         )
-        for one in content.open_repairs
+        for repair in content.open_repairs
     ]
     intro = "Out of service for a fault at the period's end, the oldest first." if rows else "None at the period's end."
     return ReportSection("Open repairs", intro, ("Node", "Since", "By then"), rows, content.totals.open_repairs, 1)
 
 
 def _follow_ups(content: ReportContent) -> ReportSection:
-    rows = [_incident(content, one, _short(one.follow_up), one.assignee or "Nobody") for one in content.follow_ups]
+    rows = [
+        _incident(content, incident, _short(incident.follow_up), incident.assignee or "Nobody")
+        for incident in content.follow_ups
+    ]
     columns = ("Incident", "Still to do", "Assignee")
     return ReportSection("Follow-ups", "" if rows else "None is open.", columns, rows, content.totals.follow_ups, 2)
 
 
 def _unreviewed(content: ReportContent) -> ReportSection:
     totals = content.totals
-    rows = [_incident(content, one, number(one.gpu_hours_lost)) for one in content.unreviewed]
+    rows = [_incident(content, incident, number(incident.gpu_hours_lost)) for incident in content.unreviewed]
     intro = (
         f"Nobody has taken up {totals.unreviewed:,} of {counted(totals.incidents, 'incident')} "
         f"({counted(totals.unreviewed_failures, 'failure')}; {gpu_hours(totals.unreviewed_gpu_hours)} in all). "
@@ -140,17 +145,19 @@ def _unreviewed(content: ReportContent) -> ReportSection:
     return ReportSection("Still unreviewed", intro, ("Incident", "GPU-hours"), rows, totals.unreviewed)
 
 
-def _incident(content: ReportContent, one: ReportedIncident, *cells: str) -> ReportRow:
-    jobs = counted(one.attempts, "job") if one.attempts else ""
+def _incident(content: ReportContent, incident: ReportedIncident, *cells: str) -> ReportRow:
+    jobs = counted(incident.attempts, "job") if incident.attempts else ""
     detail = " · ".join(
-        filter(None, [f"No. {one.id}", sub_domain_name(one.sub_domain), _when(content, one.start), jobs])
+        filter(None, [f"No. {incident.id}", sub_domain_name(incident.sub_domain), _when(content, incident.start), jobs])
     )
-    return ReportRow(_short(one.title), detail, cells, reverse("incident", args=[one.id]), tone=one.sub_domain)
+    return ReportRow(
+        _short(incident.title), detail, cells, reverse("incident", args=[incident.id]), tone=incident.sub_domain
+    )
 
 
-def _outcome(one: ReportedIncident) -> str:
-    said = Incident.Fix(one.fix).label if one.fix in Incident.Fix.values else one.status.capitalize()
-    return f"{said} ({_short(one.ticket.rstrip('/').rpartition('/')[2])})" if one.ticket else said
+def _outcome(incident: ReportedIncident) -> str:
+    result = Incident.Fix(incident.fix).label if incident.fix in Incident.Fix.values else incident.status.capitalize()
+    return f"{result} ({_short(incident.ticket.rstrip('/').rpartition('/')[2])})" if incident.ticket else result
 
 
 def _when(content: ReportContent, time: datetime) -> str:
@@ -160,8 +167,8 @@ def _when(content: ReportContent, time: datetime) -> str:
     return f"{local.day} {local:%b}{year} {local:%H:%M}"
 
 
-def _bar(value: float, most: float) -> float:
-    return round(100 * value / most, 1) if most else 0
+def _bar(value: float, largest: float) -> float:
+    return round(100 * value / largest, 1) if largest else 0
 
 
 def _short(text: str) -> str:

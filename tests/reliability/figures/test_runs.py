@@ -160,7 +160,7 @@ def test_reported_progress_may_come_first_twice_and_out_of_order(cluster, send):
     assert ReportedProgress.objects.count() < 100
 
 
-def test_absurd_times_and_sizes_do_not_stop_the_tally(cluster, send):
+def test_absurd_times_and_sizes_do_not_stop_the_rollups(cluster, send):
     upload = send(cluster, record(1, -20 * 365 * 1440, 10, "FAILED", gpus=999_999) | record(2, 0, 10**7, name="b"))
 
     assert (upload.status, Attempt.objects.count()) == ("done", 2)

@@ -26,8 +26,8 @@ def segments(*files, rules=None, stopped=None):
         scan_text(BytesIO("\n".join([*lines, ""]).encode()), EvidenceSource.JOB, rules or load_rules())
         for lines in files
     ]
-    marks = [OutputClock(clock_for(ATTEMPT, (), UTC), scan, ATTEMPT).points for scan in scans]
-    return segments_in(merge_progress(marks), stopped and NOON.timestamp() + stopped)
+    points = [OutputClock(clock_for(ATTEMPT, (), UTC), scan, ATTEMPT).points for scan in scans]
+    return segments_in(merge_progress(points), stopped and NOON.timestamp() + stopped)
 
 
 def outline(*files, **options):
