@@ -1,4 +1,4 @@
-"""Writing the audit trail."""
+"""The audit trail, and the actors who appear in it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, TypedDict, Unpack
@@ -19,14 +19,14 @@ class Actor(Protocol):
 
 
 def clean_text(text: str) -> str:
-    """What a person typed, fit to be stored and shown."""
+    """Make text that a person typed safe to store and show, with its secrets masked."""
     return mask_secrets(printable(storable(text).replace("\r\n", "\n"))).strip()
 
 
 class AuditDetails(TypedDict, total=False):
     reason: str
     changes: Mapping[str, Sequence[object]] | None  # {field: [before, after]}
-    # Whose histories show it.
+    # The entry appears in the history of each of these.
     incident: Incident | None
     attempt: Attempt | None
     node: Node | None
@@ -35,14 +35,14 @@ class AuditDetails(TypedDict, total=False):
 
 
 def record(actor: Actor | None, action: str, summary: str, **details: Unpack[AuditDetails]) -> AuditEntry:
-    """Call it in the transaction of the change. No actor means that Firstfault did it by itself."""
+    """Save an entry in the transaction of its change. No actor means that Firstfault made the change itself."""
     made = entry(actor, action, summary, **details)
     made.save()
     return made
 
 
 def entry(actor: Actor | None, action: str, summary: str, **details: Unpack[AuditDetails]) -> AuditEntry:
-    """Unsaved, for writing many at once."""
+    """An unsaved entry, for saving many at once."""
     incident, attempt = details.get("incident"), details.get("attempt")
     node, outage = details.get("node"), details.get("outage")
     subject = incident or attempt or node or outage

@@ -4,7 +4,7 @@ from django.db.models import Q
 
 from ingest.models import Cluster, Queue
 
-# The work through which a change to the whole history reaches the figures.
+# The tasks through which a change to the whole history reaches the figures.
 HISTORY_TASKS = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
     task__in=[
         "ingest.tasks.reread_history",

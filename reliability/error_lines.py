@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b|\d+(?:\.\d+)*
 
 
 def shape_of(text: str) -> str:
-    """Equal for the same error from another rank, job or day."""
+    """The line without the parts that vary, so that it is equal for the same error from another rank or job."""
     message = _PREFIX.sub("", mask_secrets(printable(text)), count=1)
     general = _NUMBER.sub("#", _QUOTED.sub(r"\1…\1", _PATH.sub("/…", message)))
     return " ".join(general.split())[:MAX_SHAPE_LENGTH]

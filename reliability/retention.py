@@ -26,37 +26,86 @@ from reliability.models import Alert, Message, NodeFault, Note, UnexplainedLine
 # A day as written can be a day off the day in UTC.
 DAYS_AHEAD = timedelta(days=2)
 
-# However full the store, late evidence and whoever is on call get this long.
+# However full the store is, a file stays this long, for late evidence and for whoever is on call.
 MIN_AGE = timedelta(days=1)
 PAGE_SIZE = 500
 
-# Far longer than an incident is watched, so that none is told of twice.
+# Far longer than an incident is watched, so that no incident is alerted twice.
 ALERTS_KEPT = timedelta(days=90)
 
 RECEIPTS_KEPT = timedelta(days=7)
 DELETE_BATCH_SIZE = 200
-# The figures are drawn from their scans.
+# The figures need the scans of these kinds of file.
 LASTING_KINDS = (FileKind.JOB_OUTPUT, FileKind.DUMP)
 
 # After this many, large uploads get their turn.
 MAX_FILES_PER_TASK = 500
 
 
-def jobs_of(stream: Stream) -> QuerySet[Job]:
-    """Those that would be diagnosed from its bytes. A scheduler's records are held by the jobs themselves."""
+class RetentionPolicy(NamedTuple):
+    """The limits on age and on bytes. Zero means no limit."""
+
+    days: int
+    size: int
+
+
+class PrunedFile(NamedTuple):
+    stream: Stream
+    attempt_ids: list[int]  # the attempts that lose their first file with this one
+
+
+def prune_cluster(cluster_id: int) -> None:
+    cluster = Cluster.objects.get(pk=cluster_id)
+    pruned = ilen(islice(prune(cluster, configured_policy()), MAX_FILES_PER_TASK))
+    if store_is_short_of_room():
+        discard_now(cluster_id)
+    if pruned == MAX_FILES_PER_TASK or delete_expired_rows(cluster):
+        enqueue("reliability.tasks.prune", cluster_id)
+
+
+def prune(cluster: Cluster, policy: RetentionPolicy, *, dry_run: bool = False) -> Iterator[PrunedFile]:
+    """Prunes one file at a time, so it can be stopped anywhere. A dry run only yields what would be pruned."""
+    now = timezone.now()
+    excess = stored_bytes(cluster) - policy.size if policy.size else 0
+    for stream in _oldest_first(cluster.streams.filter(pruned_at=None, updated_at__lt=now - MIN_AGE)):
+        since = now - (MIN_AGE if excess > 0 else timedelta(days=policy.days))
+        if (excess <= 0 and not policy.days) or stream.updated_at >= since:
+            return
+        if pruned := _prune_one(stream, since, dry_run):
+            excess -= stream.size
+            yield pruned
+
+
+def configured_policy() -> RetentionPolicy:
+    return RetentionPolicy(settings.RETENTION_DAYS, settings.RETENTION_BYTES)
+
+
+def stored_bytes(cluster: Cluster) -> int:
+    return cluster.streams.filter(pruned_at=None).aggregate(size=Sum("size"))["size"] or 0
+
+
+def delete_expired_rows(cluster: Cluster) -> bool:
+    """Delete one batch of each kind. Returns whether there may be more."""
+    with atomic():
+        kinds = (_expired_receipts, _expired_files, _expired_alerts, _expired_messages)
+        return max(_delete_batch(expired(cluster)) for expired in kinds) == DELETE_BATCH_SIZE
+
+
+def _jobs_of(stream: Stream) -> QuerySet[Job]:
+    """The jobs that use this file as evidence. A job keeps its own copy of a scheduler's records."""
     if stream.kind in NODE_KINDS:
         return Job.objects.filter(pk__in=jobs_using_log(stream))
     return Job.objects.filter(streams=stream)
 
 
 def _attempts_of(stream: Stream, jobs: QuerySet[Job]) -> QuerySet[Attempt]:
-    """Without those that came long after it: a job id used again, or next year's for a log that names no year."""
+    """Leaves out attempts that came long after the file: a reused job id, or next year's for a yearless log."""
     in_reach = Q(first_day=None) | Q(first_day__lte=stream.updated_at.date() + DAYS_AHEAD)
     return Attempt.objects.filter(in_reach, parent_job__in=jobs)
 
 
 def _is_needed(stream: Stream, jobs: QuerySet[Job], since: datetime) -> bool:
-    """It is still being filed or written, or bears on an attempt that has not been over since then."""
+    """Whether the file is still being imported or written, or an attempt that uses it ended after `since`."""
     attempts = _attempts_of(stream, jobs)
     cursor = LogCursor.objects.filter(stream=stream)
     is_open = bool(stream.job_id) and cursor.exclude(scanner_state=None).exists()
@@ -82,41 +131,8 @@ def _cited_lines(stream: Stream) -> Iterator[int | None]:
             yield from (item["line"] for item in evidence if item["file"] == file)
 
 
-class RetentionPolicy(NamedTuple):
-    """Zero is no limit."""
-
-    days: int
-    size: int
-
-
-class PrunedFile(NamedTuple):
-    stream: Stream
-    attempt_ids: list[int]  # those that it is the first of their files to go
-
-
-def configured_policy() -> RetentionPolicy:
-    return RetentionPolicy(settings.RETENTION_DAYS, settings.RETENTION_BYTES)
-
-
-def stored_bytes(cluster: Cluster) -> int:
-    return cluster.streams.filter(pruned_at=None).aggregate(size=Sum("size"))["size"] or 0
-
-
-def prune(cluster: Cluster, policy: RetentionPolicy, *, dry_run: bool = False) -> Iterator[PrunedFile]:
-    """A file at a time, so it can be stopped anywhere. A dry run only tells what would go."""
-    now = timezone.now()
-    excess = stored_bytes(cluster) - policy.size if policy.size else 0
-    for stream in _oldest_first(cluster.streams.filter(pruned_at=None, updated_at__lt=now - MIN_AGE)):
-        since = now - (MIN_AGE if excess > 0 else timedelta(days=policy.days))
-        if (excess <= 0 and not policy.days) or stream.updated_at >= since:
-            return
-        if pruned := _prune_one(stream, since, dry_run):
-            excess -= stream.size
-            yield pruned
-
-
 def _prune_one(stream: Stream, since: datetime, dry_run: bool) -> PrunedFile | None:
-    jobs = jobs_of(stream)
+    jobs = _jobs_of(stream)
     if _is_needed(stream, jobs, since):
         return None
     attempts = _attempts_of(stream, jobs).filter(pruned_at=None)
@@ -128,7 +144,7 @@ def _prune_one(stream: Stream, since: datetime, dry_run: bool) -> PrunedFile | N
     with atomic():
         lock_keys(stream.cluster_id, "path", [stream.path])
         as_read = lock_rows(Stream.objects.filter(pk=stream.pk, pruned_at=None, digest=stream.digest))
-        jobs = Job.objects.filter(pk__among=lock_rows(jobs_of(stream)))
+        jobs = Job.objects.filter(pk__among=lock_rows(_jobs_of(stream)))
         if not as_read or _is_needed(stream, jobs, since) or _referenced_lines(stream) != numbers:
             return None
         drop_bytes(stream, kept, now)
@@ -146,26 +162,19 @@ def _oldest_first(streams: QuerySet[Stream]) -> Iterator[Stream]:
 
 
 def _expired_alerts(cluster: Cluster) -> QuerySet[Alert]:
-    """That of a feed which is still quiet stays, or it would be raised again."""
+    """The alert for a feed that is still quiet stays, or it would be raised again."""
     old = Alert.objects.filter(cluster=cluster, created_at__lt=timezone.now() - ALERTS_KEPT, due_at=None)
     return old.exclude(kind=Alert.Kind.FEED, active=True).exclude(message__status=Message.Status.WAITING)
 
 
 def _expired_messages(cluster: Cluster) -> QuerySet[Message]:
-    """A report's page lists its deliveries for good."""
+    """A report's messages stay, since its page lists them."""
     old = Message.objects.filter(cluster=cluster, created_at__lt=timezone.now() - ALERTS_KEPT, report=None)
     return old.exclude(status=Message.Status.WAITING).filter(~Exists(Alert.objects.filter(message=OuterRef("pk"))))
 
 
-def delete_expired_rows(cluster: Cluster) -> bool:
-    """One batch. True if there may be more."""
-    with atomic():
-        kinds = (_expired_receipts, _expired_files, _expired_alerts, _expired_messages)
-        return max(_delete_batch(spent(cluster)) for spent in kinds) == DELETE_BATCH_SIZE
-
-
 def _expired_receipts(cluster: Cluster) -> QuerySet[Model]:
-    """An upload also tells which jobs its node evidence came with, for as long as that is held."""
+    """An upload stays while its node evidence is stored, since it links that evidence to its jobs."""
     old = cluster.uploads.filter(status=Upload.Status.DONE, finished_at__lt=timezone.now() - RECEIPTS_KEPT)
     linking = Exists(Upload.jobs.through.objects.filter(upload=OuterRef("pk")))
     holding = Exists(UploadFile.objects.filter(upload=OuterRef("pk"), stream__size__gt=0, stream__pruned_at=None))
@@ -182,12 +191,3 @@ def _delete_batch(rows: QuerySet[Model]) -> int:
     ids = list(rows.values_list("pk", flat=True)[:DELETE_BATCH_SIZE])
     rows.filter(pk__in=ids).delete()
     return len(ids)
-
-
-def prune_cluster(cluster_id: int) -> None:
-    cluster = Cluster.objects.get(pk=cluster_id)
-    pruned = ilen(islice(prune(cluster, configured_policy()), MAX_FILES_PER_TASK))
-    if store_is_short_of_room():
-        discard_now(cluster_id)
-    if pruned == MAX_FILES_PER_TASK or delete_expired_rows(cluster):
-        enqueue("reliability.tasks.prune", cluster_id)

@@ -50,7 +50,7 @@ def rebuild_rollups(cluster_id: int, **_: Any) -> None:
 
 @receiver(states_moved)
 def move_outages(moved: Mapping[int, Mapping[datetime, datetime]], **_: Any) -> None:
-    """An outage, and a reviewer's correction to one, are known by their start. So they go where their records went."""
+    """Outages and their corrections are matched by start time, so they move when their records are redated."""
     outages = Outage.objects.filter(node__among=moved.keys()).values_list("pk", "node", "start", "end")
     rows = [
         (pk, new, end and end + (new - start)) for pk, node, start, end in outages if (new := moved[node].get(start))

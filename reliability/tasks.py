@@ -9,13 +9,12 @@ from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.probes import monitor
 from reliability.reports import schedule
-from reliability.reports import schedule as demo_reports
-from reliability.runs import updates as rollups
+from reliability.runs import updates
 
 
 @outbox_task(batch_size=64)
 def update_runs(cluster_id: int, attempt_ids: list[int]) -> None:
-    rollups.update_runs(cluster_id, attempt_ids)
+    updates.update_runs(cluster_id, attempt_ids)
 
 
 @outbox_task(batch_size=64)
@@ -87,4 +86,4 @@ def review_demo(cluster_id: int, _ids: list[int]) -> None:
 
 @outbox_task()
 def report_on_demo(cluster_id: int, _ids: list[int]) -> None:
-    demo_reports.simulate_reports(cluster_id)
+    schedule.simulate_reports(cluster_id)

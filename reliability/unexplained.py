@@ -1,4 +1,4 @@
-"""Where the next rule is needed: the error lines of failures that the rules explain poorly or not at all."""
+"""The error lines that the rules explain poorly or not at all, which show where the next rule is needed."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -34,21 +34,21 @@ class UnexplainedError:
 
 
 def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search: str = "") -> list[UnexplainedError]:
-    """Among the newest lines only, so that the cost does not grow with history."""
+    """Counts only the newest lines, so that the cost does not grow with history."""
     if cluster:
         lines = lines.filter(cluster__name=cluster)
     for word in search.split()[:10]:
         lines = lines.filter(text__icontains=word)
     newest = UnexplainedLine.objects.filter(pk__in=lines.order_by("-pk").values("pk")[:MAX_COUNTED_LINES])
-    tallies = newest.values("shape").annotate(
+    counts = newest.values("shape").annotate(
         attempts=Count("pk"), users=Count("attempt__user", distinct=True), last=Max("attempt__when"), example=Max("pk")
     )
-    top = list(tallies.order_by("-attempts", "-last", "shape")[:MAX_LISTED_ERRORS])
-    examples = lines.select_related("attempt", "cluster", "stream").in_bulk([tally["example"] for tally in top])
+    top = list(counts.order_by("-attempts", "-last", "shape")[:MAX_LISTED_ERRORS])
+    examples = lines.select_related("attempt", "cluster", "stream").in_bulk([row["example"] for row in top])
     return [
-        UnexplainedError(tally["shape"], tally["attempts"], tally["users"], tally["last"], examples[tally["example"]])
-        for tally in top
-        if tally["example"] in examples
+        UnexplainedError(row["shape"], row["attempts"], row["users"], row["last"], examples[row["example"]])
+        for row in top
+        if row["example"] in examples
     ]
 
 
@@ -78,7 +78,7 @@ def find_unexplained(attempt_id: int) -> None:
 
 
 def _unknown_errors(attempt: Attempt, diagnosis: Diagnosis) -> Iterator[UnexplainedLine]:
-    """The root, if only a catch-all rule knew it, and for an open question every line that such a rule took."""
+    """The lines that only a catch-all rule matched: the root, or all of them if the cause is undecided."""
     streams, catch_alls = diagnosis.streams_by_file(), rules_for_tasks().ids_by_trait[Trait.CATCH_ALL]
     is_open = attempt.sub_domain in UNDECIDED_SUB_DOMAINS
     for item in diagnosis.answer.evidence:

@@ -11,7 +11,7 @@ from reliability.verdicts import NONE, Ruling
 
 
 class VerdictChanges:
-    """Make it before the work. Attempts that arrive meanwhile are not counted."""
+    """Counts the verdicts that change after it is created. Attempts that arrive meanwhile are not counted."""
 
     def __init__(self, cluster: Cluster) -> None:
         verdicts = Verdict.objects.filter(cluster=cluster)
@@ -20,7 +20,7 @@ class VerdictChanges:
         self._before = self._read()
 
     def count(self) -> int:
-        """Those whose sub-domain, cause or place differs now. One that a person has overridden never does."""
+        """How many verdicts now differ in sub-domain, cause or place. An overridden verdict never does."""
         return len({pk for pk, _ in self._before ^ self._read()})
 
     def _read(self) -> set[tuple[int, int]]:
@@ -40,7 +40,7 @@ def effective_override(attempt_id: int) -> Override | None:
 
 
 def agrees(answer: DiagnosisResult, override: Override) -> bool:
-    """On the sub-domain, and on the nodes where the person has any. People word causes as they like."""
+    """Compares the sub-domain, and the nodes if the override names any. Causes are free text, so they are left out."""
     return answer.sub_domain == override.sub_domain and (not override.nodes or set(answer.nodes) == set(override.nodes))
 
 

@@ -1,4 +1,4 @@
-"""Keeping each attempt's verdict in line with its diagnosis and its overrides."""
+"""Keeps each attempt's verdict in line with its diagnosis and its overrides."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -27,12 +27,7 @@ UPDATED_FIELDS = [
     *("engine_changed", "version", "needs_grouping"),
 ]
 
-DiagnosisBody = Mapping[str, Any]  # a diagnosis's
-
-
-def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
-    """Something is wrong, and has an incident, but the attempt went on."""
-    return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
+DiagnosisBody = Mapping[str, Any]
 
 
 class Ruling(NamedTuple):
@@ -44,6 +39,33 @@ class Ruling(NamedTuple):
     component: str
 
 
+def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:
+    """Give verdicts to the new attempts in which nothing went wrong, and return their ids.
+
+    Nine attempts in ten are like that, and grouping never needs to see them.
+    """
+    if not attempt_ids:
+        return []
+    # Filtering on these columns would tempt the planner away from the primary key.
+    clean_columns = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
+    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED_FIELDS, *clean_columns)
+    clean = sorted(row[: -len(clean_columns)] for row in rows if row[-len(clean_columns) :] == (None, NONE, NONE, []))
+    columns = ("attempt", *COPIED_FIELDS, "cluster", "fault_time", "sub_domain", "cause")
+    insert_rows(Verdict, columns, ((*row, cluster_id, row[1], NONE, NONE) for row in clean))
+    return [row[0] for row in clean]
+
+
+def update_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
+    """Call it with the jobs locked. An attempt that has no diagnosis yet gets no verdict."""
+    for batch in chunked(sorted(attempt_ids), BATCH_SIZE):
+        _update_batch(cluster_id, batch)
+
+
+def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
+    """Whether the attempt kept going despite its fault, so that it has an incident but no loss."""
+    return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
+
+
 def ruling_in(body: DiagnosisBody) -> Ruling:
     return Ruling(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
 
@@ -53,7 +75,7 @@ def ruling_of(answer: Override | Verdict) -> Ruling:
 
 
 def nodes_at_fault(verdict: Verdict, body: DiagnosisBody) -> list[str]:
-    """A full quota shows on some node too, but is not that node's fault."""
+    """The nodes that were themselves faulty. A full quota shows on some node too, but is not its fault."""
     if verdict.sub_domain not in INFRASTRUCTURE:
         return []
     if verdict.overridden and (verdict.sub_domain == SubDomain.HARDWARE or verdict.nodes != body["nodes"]):
@@ -62,7 +84,7 @@ def nodes_at_fault(verdict: Verdict, body: DiagnosisBody) -> list[str]:
 
 
 def blamed_nodes(attempt: Attempt) -> list[str]:
-    """Where the verdict says that it began, then the nodes with a fault of their own."""
+    """The nodes where the verdict says the failure began, then the nodes with a fault of their own."""
     suspects = attempt.diagnosis.answer.suspect_nodes if attempt.diagnosis else ()
     return list(dict.fromkeys([*attempt.verdict.nodes, *suspects]))
 
@@ -71,33 +93,14 @@ def lock_jobs_of(attempt_ids: Collection[int]) -> None:
     lock_jobs(set(Attempt.objects.filter(pk__among=attempt_ids).values_list("parent_job", flat=True)))
 
 
-def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[int]:
-    """Nine new attempts in ten went well, and grouping never needs to see them. Returns those among these."""
-    if not attempt_ids:
-        return []
-    # Filters on these would tempt the planner away from the primary key.
-    signs = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
-    rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED_FIELDS, *signs)
-    clean = sorted(row[: -len(signs)] for row in rows if row[-len(signs) :] == (None, NONE, NONE, []))
-    columns = ("attempt", *COPIED_FIELDS, "cluster", "fault_time", "sub_domain", "cause")
-    insert_rows(Verdict, columns, ((*row, cluster_id, row[1], NONE, NONE) for row in clean))
-    return [row[0] for row in clean]
-
-
-def update_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """Call it with the jobs locked. An attempt that has no diagnosis yet gets none."""
-    for batch in chunked(sorted(attempt_ids), BATCH_SIZE):
-        _update_batch(cluster_id, batch)
-
-
 def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
     rows = attempts.values_list("pk", "verdict__version", "verdict__needs_grouping", "diagnosis__body", *COPIED_FIELDS)
     overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
-    standing = {override.attempt_id: override for override in overrides.order_by("pk")}
+    effective = {override.attempt_id: override for override in overrides.order_by("pk")}
     verdicts, blamed, known = [], [], set()
     for pk, version, needed_grouping, body, when, *owner in rows:
-        verdict = _build_verdict(pk, when, body, standing.get(pk))
+        verdict = _build_verdict(pk, when, body, effective.get(pk))
         verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
         verdict.version = (version or 0) + 1
         verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"])

@@ -1,4 +1,4 @@
-"""Messages that wait to be sent: how alerts are folded into them, and what follows a try."""
+"""The queue of outgoing messages: how alerts are combined into messages, and when a failed delivery is retried."""
 
 from datetime import datetime, timedelta
 
@@ -21,7 +21,7 @@ def queue_report(report: Report) -> None:
 
 
 def queue_alerts(target: AlertTarget, cluster: Cluster, now: datetime) -> None:
-    """Each goes alone while the allowance lasts. More than that go as one, and once it is spent they wait."""
+    """Send each due alert alone while the rate limit allows. Combine any more, and hold them once it is spent."""
     waiting = target.alerts.filter(cluster=cluster, due_at__lte=now)
     if not (ids := list(waiting.order_by("pk").values_list("pk", flat=True)[: MAX_MESSAGES + 1])):
         return
@@ -35,18 +35,18 @@ def queue_alerts(target: AlertTarget, cluster: Cluster, now: datetime) -> None:
 
 
 def messages_ended_by(message: Message) -> QuerySet[Message]:
-    """The earlier messages whose alerts it takes back. One that was folded ends when none of its alerts stands."""
+    """The earlier messages whose alerts this one retracts. A combined message ends with its last alert."""
     endings = message.alerts.filter(kind__in=CLOSING_KINDS)
     incidents = endings.exclude(incident=None).values("incident")
     same = Q(incident__in=incidents) | Q(incident__merged_into__in=incidents)
     same |= Q(feed__in=endings.exclude(feed=None).values("feed"))
-    told = message.target.alerts.filter(same).exclude(kind__in=CLOSING_KINDS).values("message")
-    sent = Message.objects.filter(pk__in=told, pk__lt=message.pk, status=Message.Status.SENT)
+    earlier = message.target.alerts.filter(same).exclude(kind__in=CLOSING_KINDS).values("message")
+    sent = Message.objects.filter(pk__in=earlier, pk__lt=message.pk, status=Message.Status.SENT)
     return sent.exclude(alerts__active=True).order_by("pk")
 
 
 def record_delivery(message: Message, title: str, error: str, *, for_good: bool = False) -> timedelta | None:
-    """No error means that it was delivered. Returns how long to wait, if it is to be tried again."""
+    """Record one try; an empty error means success. Returns how long to wait, if it is to be tried again."""
     now, tries, status = timezone.now(), message.tries + 1, Message.Status.WAITING
     if not error:
         status = Message.Status.SENT

@@ -28,14 +28,14 @@ MAX_ORDERS = 20
 
 WITHHELD = "node.drain_withheld"
 HOUR = timedelta(hours=1)
-# A fault of a shared part reaches us node by node, and takes a moment to be seen as one.
+# A shared fault is reported node by node, and takes a moment to be recognized as one fault.
 SETTLE_SECONDS = 30
 
 
 def request_action(
     node: Node, kind: str, reason: str, actor: audit.Actor | None, planned: bool | None = None
 ) -> NodeAction:
-    """No actor means an automatic drain. A drain is `planned`, or else for a fault. Raises ValidationError."""
+    """Request a drain or a return. No actor means an automatic drain. Raises ValidationError."""
     reason = " ".join(printable(audit.clean_text(reason)).split())
     if node.cluster.simulated:
         raise ValidationError("The simulated cluster has no nodes to act on.")
@@ -71,14 +71,6 @@ def request_action(
                 not_before=action.created_at + ACTION_LIFETIME,
             )
     return action
-
-
-def _needs_no_collector(node: Node) -> bool:
-    """It is out only here, and there is no collector to ask whether the scheduler has it out too."""
-    is_held = node.state and needs_reason(node.state)
-    if is_held or Feed.objects.filter(cluster_id=node.cluster_id, acts=True).exists():
-        return False
-    return bool(manually_out_of_service(Outage.objects.filter(node=node)))
 
 
 def withdraw_action(action: NodeAction, actor: audit.Actor) -> None:
@@ -127,6 +119,28 @@ def drains_of(nodes: Collection[int] | QuerySet[Node]) -> QuerySet[NodeAction]:
     return drains.exclude(returned_after("created_at", ~Q(kind=Outage.Kind.NEITHER)))
 
 
+def drain_faulty_nodes(cluster_id: int) -> None:
+    """Drain nodes automatically, if the site has enabled that for the cluster. Any doubt is left to a person."""
+    cluster = Cluster.objects.get(pk=cluster_id)
+    if cluster.simulated or not any(map(cluster.is_named, settings.AUTO_DRAIN_CLUSTERS)):
+        return
+    with atomic():
+        faults = _certain_faults(cluster).select_related("node__cluster", "incident").order_by("-start")
+        for fault in reversed({fault.node_id: fault for fault in faults}.values()):
+            if cap := _cap_reached(cluster):
+                _withhold(fault, cap)
+            else:
+                request_action(fault.node, Kind.DRAIN, fault.title[:MAX_DRAIN_REASON_LENGTH], None, planned=False)
+
+
+def _needs_no_collector(node: Node) -> bool:
+    """Whether the node is out only in Firstfault, and no collector could ask the scheduler about it."""
+    is_held = node.state and needs_reason(node.state)
+    if is_held or Feed.objects.filter(cluster_id=node.cluster_id, acts=True).exists():
+        return False
+    return bool(manually_out_of_service(Outage.objects.filter(node=node)))
+
+
 def _finish(action: NodeAction, status: str, result: str, actor: audit.Actor | None, summary: str) -> None:
     action.status, action.result, action.finished_at = status, audit.clean_text(result)[:1000], timezone.now()
     action.save(update_fields=["status", "result", "finished_at"])
@@ -138,21 +152,6 @@ def _finish(action: NodeAction, status: str, result: str, actor: audit.Actor | N
 def _record(action: NodeAction, actor: audit.Actor | None, summary: str, reason: str) -> None:
     name = f"node.{action.kind}_{action.status}"
     audit.record(actor, name, summary, reason=reason, node=action.node, incident=action.incident)
-
-
-def drain_faulty_nodes(cluster_id: int) -> None:
-    cluster = Cluster.objects.get(pk=cluster_id)
-    if cluster.simulated or not any(map(cluster.is_named, settings.AUTO_DRAIN_CLUSTERS)):
-        return
-    with atomic():
-        faults = _certain_faults(cluster).select_related("node__cluster", "incident").order_by("-start")
-        for fault in reversed({fault.node_id: fault for fault in faults}.values()):
-            if cap := _cap_reached(cluster):
-                _withhold(fault, cap)
-            else:
-                request_action(
-                    fault.node, NodeAction.Kind.DRAIN, fault.title[:MAX_DRAIN_REASON_LENGTH], None, planned=False
-                )
 
 
 def _certain_faults(cluster: Cluster) -> QuerySet[NodeFault]:
@@ -173,8 +172,8 @@ def _certain_faults(cluster: Cluster) -> QuerySet[NodeFault]:
 
 def _cap_reached(cluster: Cluster) -> str:
     now = timezone.now()
-    lately = NodeAction.objects.filter(cluster=cluster, automatic=True, created_at__gt=now - HOUR).count()
-    if lately >= settings.AUTO_DRAIN_PER_HOUR:
+    recent = NodeAction.objects.filter(cluster=cluster, automatic=True, created_at__gt=now - HOUR).count()
+    if recent >= settings.AUTO_DRAIN_PER_HOUR:
         return f"The cap of {settings.AUTO_DRAIN_PER_HOUR} automatic drains an hour has been reached."
     nodes = cluster.nodes.filter(listed=True, retired_at=None)
     down = Outage.objects.at(now).filter(cluster=cluster).exclude(kind=Outage.Kind.NEITHER).values("node")

@@ -32,7 +32,7 @@ def unrepaired_faults() -> QuerySet[NodeFault]:
 
 
 def manually_out_of_service(outages: OutageQuerySet) -> set[int]:
-    """The nodes that are out now by a reviewer's word or a table's, which the scheduler may know nothing of."""
+    """The nodes that a reviewer or an imported table says are out now. The scheduler may not know."""
     current = outages.at(timezone.now()).exclude(kind=Outage.Kind.NEITHER)
     rows = current.values_list("node", "edited", "origins")
     return {node for node, edited, origins in rows if edited or origins == [OutageOrigin.TABLE]}

@@ -31,52 +31,13 @@ MEMBER_MODELS: Mapping[MemberKind, type[IncidentAttempt | NodeFault | Outage]] =
 }
 
 
-def _successor_groups(groups: Sequence[MemberGroup], was_in: Mapping[MemberId, Set[int]]) -> dict[int, MemberGroup]:
-    """For each incident, the group that a person pinned to it, else that has its outage, else most of its attempts."""
-    shares: dict[int, dict[MemberGroup, Counter[MemberKind]]] = defaultdict(lambda: defaultdict(Counter))
-    for group in groups:
-        for member in group.members:
-            for incident in was_in.get(member.id, ()):
-                shares[incident][group][member.id.kind] += 1
-    order = (MemberKind.OUTAGE, MemberKind.VERDICT, MemberKind.FAULT)
-    heirs = {pk: max(its, key=lambda group: [its[group][kind] for kind in order]) for pk, its in shares.items()}
-    return heirs | {group.pin: group for group in groups if group.pin}
-
-
-def _merge_target(group: MemberGroup, claimed: Sequence[Incident]) -> Incident:
-    """The id that people are likeliest to know."""
-    return min(claimed, key=lambda one: (one.pk != group.pin, one.retracted, one.revision == 1, one.pk))
-
-
-def merge_into(old: Incident, heir: Incident, actor: Actor | None = None, reason: str = "") -> None:
-    """Its notes and history move, its address redirects, and the heir takes what people set that it lacks."""
-    before = {name: str(getattr(heir, name) or "") for name in (*MERGED_FIELDS, "status")}
-    for name in MERGED_FIELDS:
-        setattr(heir, name, getattr(heir, name) or getattr(old, name))
-    if old.follow_up not in heir.follow_up:
-        heir.follow_up += f"\n{old.follow_up}"
-    if heir.follow_up != before["follow_up"]:
-        heir.follow_up_done = old.follow_up_done and (heir.follow_up_done or not before["follow_up"])
-    if heir.status == Incident.Status.OPEN and old.status == Incident.Status.ACKNOWLEDGED:
-        heir.status = old.status
-    changes = audit.differences(before, {name: str(getattr(heir, name) or "") for name in before})
-    if changes:
-        heir.revision += 1
-        heir.save(update_fields=[*before, "follow_up_done", "revision"])
-    old.notes.update(incident=heir)
-    if old.audit.update(incident=heir, revision=None) or actor:
-        ticket = f" Its ticket was {old.ticket}" if old.ticket not in ("", heir.ticket) else ""
-        summary = f"Merged incident {old.pk} into incident {heir.pk}.{ticket}"
-        reason = reason if actor else "They turned out to be one fault."
-        audit.record(actor, "incident.merged", summary, reason=reason, changes=changes, incident=heir)
-    Incident.objects.filter(merged_into=old).update(merged_into=heir)
-    Incident.objects.filter(pk=old.pk).update(merged_into=heir)
-
-
 def assign_incidents(cluster_id: int, members: Sequence[GroupMember]) -> None:
-    """Call it with their jobs and nodes locked. A member that is gone, or needs no incident, comes with no ties."""
+    """Put changed members into incidents, and regroup their neighbours.
+
+    Call it with their jobs and nodes locked. A member that is deleted, or needs no incident, is passed with no keys.
+    """
     stored = lock_and_read(cluster_id, members)
-    touched = {pk for its in stored.incidents.values() for pk in its}
+    touched = {pk for own in stored.incidents.values() for pk in own}
     changed = [member for member in members if member != stored.members.get(member.id, GroupMember(member.id, ()))]
     continuing = series_continuations(cluster_id, [member for member in changed if member.id not in stored.members])
     _store_keys(cluster_id, [member for member in changed if member.id in continuing], continuing)
@@ -88,29 +49,74 @@ def assign_incidents(cluster_id: int, members: Sequence[GroupMember]) -> None:
     update_summaries(cluster_id, touched, opened)
 
 
+def merge_into(old: Incident, target: Incident, actor: Actor | None = None, reason: str = "") -> None:
+    """Move an incident's notes and history to the target, and redirect its address.
+
+    The target also takes the assignee, ticket and fix if it has none, and the follow-up.
+    """
+    before = {name: str(getattr(target, name) or "") for name in (*MERGED_FIELDS, "status")}
+    for name in MERGED_FIELDS:
+        setattr(target, name, getattr(target, name) or getattr(old, name))
+    if old.follow_up not in target.follow_up:
+        target.follow_up += f"\n{old.follow_up}"
+    if target.follow_up != before["follow_up"]:
+        target.follow_up_done = old.follow_up_done and (target.follow_up_done or not before["follow_up"])
+    if target.status == Incident.Status.OPEN and old.status == Incident.Status.ACKNOWLEDGED:
+        target.status = old.status
+    changes = audit.differences(before, {name: str(getattr(target, name) or "") for name in before})
+    if changes:
+        target.revision += 1
+        target.save(update_fields=[*before, "follow_up_done", "revision"])
+    old.notes.update(incident=target)
+    if old.audit.update(incident=target, revision=None) or actor:
+        ticket = f" Its ticket was {old.ticket}" if old.ticket not in ("", target.ticket) else ""
+        summary = f"Merged incident {old.pk} into incident {target.pk}.{ticket}"
+        reason = reason if actor else "They turned out to be one fault."
+        audit.record(actor, "incident.merged", summary, reason=reason, changes=changes, incident=target)
+    Incident.objects.filter(merged_into=old).update(merged_into=target)
+    Incident.objects.filter(pk=old.pk).update(merged_into=target)
+
+
+def _successor_groups(groups: Sequence[MemberGroup], was_in: Mapping[MemberId, Set[int]]) -> dict[int, MemberGroup]:
+    """The group that takes over each incident: the one pinned to it, else with its outage or most attempts."""
+    shares: dict[int, dict[MemberGroup, Counter[MemberKind]]] = defaultdict(lambda: defaultdict(Counter))
+    for group in groups:
+        for member in group.members:
+            for incident in was_in.get(member.id, ()):
+                shares[incident][group][member.id.kind] += 1
+    order = (MemberKind.OUTAGE, MemberKind.VERDICT, MemberKind.FAULT)
+    successors = {pk: max(own, key=lambda group: [own[group][kind] for kind in order]) for pk, own in shares.items()}
+    return successors | {group.pin: group for group in groups if group.pin}
+
+
+def _merge_target(group: MemberGroup, incidents: Sequence[Incident]) -> Incident:
+    """Choose the incident whose id people are likeliest to know."""
+    return min(incidents, key=lambda one: (one.pk != group.pin, one.retracted, one.revision == 1, one.pk))
+
+
 def _regroup(cluster_id: int, changed: Sequence[GroupMember], stored: StoredGrouping, touched: set[int]) -> list[int]:
     """Adds the incidents concerned to `touched`, and returns the ids of those that `update_summaries` is to open."""
-    groups, excused = partition(neighbourhood(cluster_id, changed, stored))
-    returning = _former_incidents([member.id for member in changed if member.ties and member.id not in stored.members])
+    groups, in_shared_faults = partition(neighbourhood(cluster_id, changed, stored))
+    returning = _former_incidents([member.id for member in changed if member.keys and member.id not in stored.members])
     incidents = _reuse_incidents(groups, {**stored.incidents, **returning})
     new = [group for group in groups if group not in incidents]
     opened = new_ids(Incident, len(new))
     incidents.update(zip(new, opened, strict=True))
-    now = {member.id: incidents[group] for group in groups for member in group.members}
-    moved = {member: pk for member, pk in now.items() if stored.incidents.get(member) != {pk}}
+    assigned = {member.id: incidents[group] for group in groups for member in group.members}
+    moved = {member: pk for member, pk in assigned.items() if stored.incidents.get(member) != {pk}}
     rewritten = {member: stored.members[member] for member in moved if member in stored.members}
     rewritten.update((member.id, member) for member in changed)
 
     for rows in stored_keys_of(member for member in rewritten if member in stored.members):
         rows.delete()
     _set_incidents(moved)
-    _store_keys(cluster_id, rewritten.values(), now)
-    _remove_from_incidents([member.id for member in changed if not member.ties])
-    for kind, ids in by_kind(member for member in now if member.kind is MemberKind.FAULT):
-        shared = [pk for pk in ids if (kind, pk) in excused]
+    _store_keys(cluster_id, rewritten.values(), assigned)
+    _remove_from_incidents([member.id for member in changed if not member.keys])
+    for kind, ids in by_kind(member for member in assigned if member.kind is MemberKind.FAULT):
+        shared = [pk for pk in ids if (kind, pk) in in_shared_faults]
         NodeFault.objects.filter(pk__among=ids, is_shared=True).exclude(pk__among=shared).update(is_shared=False)
         NodeFault.objects.filter(pk__among=shared, is_shared=False).update(is_shared=True)
-    touched.update(now.values(), *stored.incidents.values())
+    touched.update(assigned.values(), *stored.incidents.values())
     return opened
 
 
@@ -128,18 +134,19 @@ def _former_incidents(members: Sequence[MemberId]) -> dict[MemberId, set[int]]:
 
 
 def _reuse_incidents(groups: Sequence[MemberGroup], was_in: Mapping[MemberId, set[int]]) -> dict[MemberGroup, int]:
-    heirs = _successor_groups(groups, was_in)
-    claims = defaultdict(list)
-    for pk, incident in Incident.objects.filter(merged_into=None).in_bulk(list(heirs)).items():
-        claims[heirs[pk]].append(incident)
-    carried = {}
-    for group, claimed in claims.items():
-        heir = _merge_target(group, claimed)
-        carried[group] = heir.pk
-        for old in claimed:
-            if old is not heir:
-                merge_into(old, heir)
-    return carried
+    """Give groups their members' previous incidents, and merge the incidents that end up in one group."""
+    successors = _successor_groups(groups, was_in)
+    candidates = defaultdict(list)
+    for pk, incident in Incident.objects.filter(merged_into=None).in_bulk(list(successors)).items():
+        candidates[successors[pk]].append(incident)
+    reused = {}
+    for group, incidents in candidates.items():
+        target = _merge_target(group, incidents)
+        reused[group] = target.pk
+        for old in incidents:
+            if old is not target:
+                merge_into(old, target)
+    return reused
 
 
 def _set_incidents(incidents: Mapping[MemberId, int]) -> None:
@@ -156,9 +163,9 @@ def _remove_from_incidents(members: Sequence[MemberId]) -> None:
 
 def _store_keys(cluster_id: int, members: Iterable[GroupMember], incidents: Mapping[MemberId, int]) -> None:
     rows = (
-        (cluster_id, *member.id, incidents[member.id], member.pin is not None, *tie)
+        (cluster_id, *member.id, incidents[member.id], member.pin is not None, *key)
         for member in members
-        for tie in member.ties
+        for key in member.keys
     )
     insert_rows(
         StoredGroupingKey, ("cluster", "member_kind", "member_id", "incident_id", "pinned", *GroupingKey._fields), rows

@@ -22,7 +22,7 @@ from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
 from ingest.storable import storable
-from reliability.incidents.keys import FOLLOW_UP_WINDOW, RELAPSE_WINDOW, SAME_MOMENT_WINDOW
+from reliability.incidents.keys import FOLLOW_UP_WINDOW, SAME_TIME_WINDOW
 from reliability.incidents.summaries import cause_in_words
 from reliability.models import NodeFault, Verdict
 from reliability.models.outages import CORDONED
@@ -30,18 +30,10 @@ from reliability.verdicts import nodes_at_fault
 
 MAX_LINE_LENGTH = 2000
 DERIVED_FIELDS = [
-    "node_id",
-    "start",
-    "end",
-    "symptom",
-    "sub_domain",
-    "cause",
-    "confidence",
-    "title",
-    "action",
-    "device",
+    *("node_id", "start", "end", "symptom", "sub_domain", "cause", "confidence", "title", "action", "device"),
+    *("source", "stream_id", "line", "text"),
 ]
-DERIVED_FIELDS += ["source", "stream_id", "line", "text"]
+MAX_CLOCK_ERROR = timedelta(hours=24)
 
 SOURCES: Mapping[str, EvidenceSource] = {
     FileKind.HEALTH_CHECK: EvidenceSource.HEALTH,
@@ -49,62 +41,8 @@ SOURCES: Mapping[str, EvidenceSource] = {
 }
 
 
-def reconsider_cordons(cluster_id: int, node_ids: Collection[int]) -> None:
-    """Call it in a transaction, for nodes whose faults have changed: a cordon that follows one is its repair."""
-    cordons = NodeState.objects.filter(node__among=node_ids, reason=CORDONED)
-    enqueue("reliability.tasks.derive_outages", cluster_id, set(cordons.values_list("node", flat=True)))
-
-
-def fault_of(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFault:
-    return NodeFault(
-        symptom=symptom.id,
-        sub_domain=symptom.sub_domain if symptom.sub_domain in INFRASTRUCTURE else SubDomain.HARDWARE,
-        cause=symptom.cause or symptom.id.replace(".", "_"),
-        confidence=symptom.confidence,
-        title=symptom.title,
-        action=storable(sanitize(fill_template(symptom.action, {**details, "node": node, "where": node}))),
-        device=storable(sanitize(details.get("device", ""))),
-    )
-
-
-def save_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple[list[int], list[int]]:
-    """Make the rows `known` say what is `found`, keeping their ids. Returns those written and those deleted."""
-    spare = defaultdict(list)
-    for row in known:
-        spare[_identity(row)].append(row)
-    new, written = [], []
-    for fault in found:
-        alike = spare[_identity(fault)]
-        same = next((row for row in alike if _is_same(row, fault)), None)
-        if same is None:
-            new.append(fault)
-            continue
-        alike.remove(same)
-        if values := {
-            name: getattr(fault, name) for name in DERIVED_FIELDS if getattr(fault, name) != getattr(same, name)
-        }:
-            NodeFault.objects.filter(pk=same.pk).update(**values)
-            written.append(same.pk)
-    gone = [row.pk for rows in spare.values() for row in rows]
-    if gone:
-        NodeFault.objects.filter(pk__among=gone).delete()
-    if new or written or gone:
-        faults = [*found, *known]
-        reconsider_cordons(faults[0].cluster_id, {fault.node_id for fault in faults})
-    return [*written, *(fault.pk for fault in NodeFault.objects.bulk_create(new, 500))], gone
-
-
-def _identity(fault: NodeFault) -> tuple[int, int | str]:
-    return fault.node_id, fault.attempt_id or fault.symptom
-
-
-def _is_same(row: NodeFault, fault: NodeFault) -> bool:
-    same_line = (row.stream_id, row.line) == (fault.stream_id, fault.line)
-    return bool(fault.attempt_id) or same_line or (row.start <= fault.end and fault.start <= row.end)
-
-
 def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
-    """Unsaved, one for each run of alike lines. `nodes` holds every name of each machine."""
+    """Unsaved faults, one for each run of similar log lines. `nodes` holds every name of each machine."""
     named = {node.stem: node for node in nodes if node.name == node.stem}
     machine = {node.pk: named.get(node.stem, node) for node in nodes}
     rows, symptoms = _candidates(NodeEvent.objects.filter(node__among=machine), rules)
@@ -120,11 +58,11 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
         event = _decoded(row, symptoms[row.symptom], SOURCES.get(stream.kind, EvidenceSource.SYSLOG), rules)
         times = event_times(row, stream, cluster, cited.get(stream.pk))
         for near, error in errors.get((row.stream_id, row.node_id), ()) if times else ():
-            if times and abs(times[0] - near) <= RELAPSE_WINDOW:
+            if times and abs(times[0] - near) <= MAX_CLOCK_ERROR:
                 times = times[0] + error, times[1] + error
                 break
         if times and _needs_operator(event.symptom, event.source):
-            fault = fault_of(event.symptom, node.name, event.details)
+            fault = _fault_from_symptom(event.symptom, node.name, event.details)
             fault.cluster, fault.node, fault.stream, fault.line = cluster, node, stream, row.line
             fault.source, (fault.start, fault.end) = event.source, times
             fault.text = storable(sanitize(row.match.text).strip()[:MAX_LINE_LENGTH])
@@ -135,24 +73,119 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
     for fault in found:
         # A program's bad address can make the driver time out, which is not the node's fault.
         causes = (
-            cause for cause, start, end in by_jobs[fault.node_id] if start <= fault.start <= end + SAME_MOMENT_WINDOW
+            cause for cause, start, end in by_jobs[fault.node_id] if start <= fault.start <= end + SAME_TIME_WINDOW
         )
         if not any(cause.can_explain(symptoms[fault.symptom]) for cause in causes):
             alike[fault.node_id, fault.symptom].append(fault)
     return [fault for faults in alike.values() for fault in _merge_repeats(faults)]
 
 
+def faults_in_verdicts(cluster_id: int, verdicts: Sequence[Verdict], rules: RuleSet) -> list[NodeFault]:
+    """Unsaved faults, one for each attempt and suspect node."""
+    found = [(name, fault) for verdict in verdicts for name, fault in _suspects(verdict, rules)]
+    nodes = ensure_nodes(cluster_id, (name for name, _ in found))
+    for name, fault in found:
+        fault.cluster_id, fault.node_id = cluster_id, nodes[name]
+    return [fault for _, fault in found]
+
+
+def save_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple[list[int], list[int]]:
+    """Replace the `known` rows by the `found` faults, keeping ids. Returns the ids written and the ids deleted."""
+    unmatched = defaultdict(list)
+    for row in known:
+        unmatched[_identity(row)].append(row)
+    new, written = [], []
+    for fault in found:
+        alike = unmatched[_identity(fault)]
+        same = next((row for row in alike if _is_same(row, fault)), None)
+        if same is None:
+            new.append(fault)
+            continue
+        alike.remove(same)
+        changed = [name for name in DERIVED_FIELDS if getattr(fault, name) != getattr(same, name)]
+        if changed:
+            NodeFault.objects.filter(pk=same.pk).update(**{name: getattr(fault, name) for name in changed})
+            written.append(same.pk)
+    deleted = [row.pk for rows in unmatched.values() for row in rows]
+    if deleted:
+        NodeFault.objects.filter(pk__among=deleted).delete()
+    if new or written or deleted:
+        faults = [*found, *known]
+        _reconsider_cordons(faults[0].cluster_id, {fault.node_id for fault in faults})
+    return [*written, *(fault.pk for fault in NodeFault.objects.bulk_create(new, 500))], deleted
+
+
+def event_times(
+    event: NodeEvent, stream: Stream, cluster: Cluster, cited: datetime | None
+) -> tuple[datetime, datetime] | None:
+    """When an event was first and last seen. `cited` is the time of the last attempt that cites its file."""
+    clock = Clock(cluster.zone, (stream.dated_near or cited or middle_of(stream)).timestamp())
+
+    def resolve(stamp: Timestamp | None) -> datetime | None:
+        seconds = clock.resolve(with_long_log_year(stamp, middle_of(stream))) if event.day else None
+        return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
+
+    if start := resolve(event.match.stamp):
+        return start, max(start, resolve(event.match.last_stamp) or start)
+    # An undated line may be months old, but a health check tells what is wrong now.
+    return (stream.updated_at, stream.updated_at) if stream.kind == FileKind.HEALTH_CHECK and not cited else None
+
+
+def misdated_nodes(verdicts: Sequence[Verdict]) -> set[int]:
+    """The nodes with a logged fault whose time these attempts' diagnoses now supply or correct."""
+    diagnoses = [verdict.attempt.diagnosis_id for verdict in verdicts if verdict.attempt.diagnosis_id]
+    cited = CitedFile.objects.filter(diagnosis__among=diagnoses, stream__kind__in=NODE_KINDS)
+    if not (streams := set(cited.values_list("stream", flat=True))):
+        return set()
+    faults = NodeFault.objects.filter(stream__among=streams)
+    blamed = faults.filter(attempt__among=[verdict.pk for verdict in verdicts])
+    diagnosed_times = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
+    logged = faults.filter(attempt=None).values_list("node", "stream", "line", "start", "source")
+    return {
+        node
+        for node, stream, line, start, source in logged
+        if source == EvidenceSource.HEALTH or abs(start - diagnosed_times.get((stream, line), start)) > SAME_TIME_WINDOW
+    }
+
+
+def _reconsider_cordons(cluster_id: int, node_ids: Collection[int]) -> None:
+    """A cordon that follows a fault is its repair, so changed faults can change a cordoned node's outages."""
+    cordons = NodeState.objects.filter(node__among=node_ids, reason=CORDONED)
+    enqueue("reliability.tasks.derive_outages", cluster_id, set(cordons.values_list("node", flat=True)))
+
+
+def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFault:
+    return NodeFault(
+        symptom=symptom.id,
+        sub_domain=symptom.sub_domain if symptom.sub_domain in INFRASTRUCTURE else SubDomain.HARDWARE,
+        cause=symptom.cause or symptom.id.replace(".", "_"),
+        confidence=symptom.confidence,
+        title=symptom.title,
+        action=storable(sanitize(fill_template(symptom.action, {**details, "node": node, "where": node}))),
+        device=storable(sanitize(details.get("device", ""))),
+    )
+
+
+def _identity(fault: NodeFault) -> tuple[int, int | str]:
+    return fault.node_id, fault.attempt_id or fault.symptom
+
+
+def _is_same(row: NodeFault, fault: NodeFault) -> bool:
+    same_line = (row.stream_id, row.line) == (fault.stream_id, fault.line)
+    return bool(fault.attempt_id) or same_line or (row.start <= fault.end and fault.start <= row.end)
+
+
 def _clock_errors(
     cluster: Cluster, rows: Sequence[NodeEvent], streams: Mapping[int, Stream], cited: Mapping[int, datetime]
 ) -> dict[tuple[int, int | None], list[tuple[datetime, timedelta]]]:
-    """By log and node: where a diagnosis has put a line in another zone or hour, its own time and the difference."""
+    """By log and node: the time of each line that a diagnosis has moved to another zone, and by how much."""
     blamed = NodeFault.objects.filter(stream__among=streams.keys(), attempt__isnull=False)
-    placed = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
+    diagnosed_times = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
     errors = defaultdict(list)
-    for row in (row for row in rows if row.day and (row.stream_id, row.line) in placed):
+    for row in (row for row in rows if row.day and (row.stream_id, row.line) in diagnosed_times):
         times = event_times(row, streams[row.stream_id], cluster, cited.get(row.stream_id))
-        error = placed[row.stream_id, row.line] - times[0] if times else timedelta()
-        if times and SAME_MOMENT_WINDOW < abs(error) < RELAPSE_WINDOW and round(error.total_seconds()) % HALF_HOUR == 0:
+        error = diagnosed_times[row.stream_id, row.line] - times[0] if times else timedelta()
+        if times and SAME_TIME_WINDOW < abs(error) < MAX_CLOCK_ERROR and round(error.total_seconds()) % HALF_HOUR == 0:
             errors[row.stream_id, row.node_id].append((times[0], error))
     return errors
 
@@ -167,15 +200,17 @@ def _needs_operator(symptom: Symptom, source: EvidenceSource) -> bool:
 
 
 def _candidates(events: QuerySet[NodeEvent], rules: RuleSet) -> tuple[list[NodeEvent], dict[str, Symptom]]:
-    """The events that may be such faults, and those of jobs that may explain them."""
+    """The events that may be node faults, and the events caused by jobs that may explain them."""
     seen = list(filter(None, map(rules.symptom, events.values_list("symptom", flat=True).distinct())))
-    lasting = [one for one in seen if _needs_operator(one, EvidenceSource.SYSLOG)]
-    by_jobs = [one for one in seen if one.sub_domain is SubDomain.APPLICATION and any(map(one.can_explain, lasting))]
+    node_faults = [one for one in seen if _needs_operator(one, EvidenceSource.SYSLOG)]
+    by_jobs = [
+        one for one in seen if one.sub_domain is SubDomain.APPLICATION and any(map(one.can_explain, node_faults))
+    ]
     checked = Q(
         symptom__in=[one.id for one in seen if _needs_operator(one, EvidenceSource.HEALTH)],
         stream__kind=FileKind.HEALTH_CHECK,
     )
-    rows = events.filter(checked | Q(symptom__in=[one.id for one in (*lasting, *by_jobs)]))
+    rows = events.filter(checked | Q(symptom__in=[one.id for one in (*node_faults, *by_jobs)]))
     return list(rows), {one.id: one for one in seen}
 
 
@@ -185,22 +220,6 @@ def _decoded(row: NodeEvent, symptom: Symptom, source: EvidenceSource, rules: Ru
     event = Event(symptom=symptom, match=seen, members=(seen,), file="", source=source, details=seen.details)
     [decoded] = decode_xids([event], rules)
     return decoded if decoded.symptom.id == symptom.id else event
-
-
-def event_times(
-    event: NodeEvent, stream: Stream, cluster: Cluster, cited: datetime | None
-) -> tuple[datetime, datetime] | None:
-    """`cited` is the time of the last attempt that cites the file."""
-    clock = Clock(cluster.zone, (stream.dated_near or cited or middle_of(stream)).timestamp())
-
-    def resolve(stamp: Timestamp | None) -> datetime | None:
-        seconds = clock.resolve(with_long_log_year(stamp, middle_of(stream))) if event.day else None
-        return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 2**35 else None
-
-    if start := resolve(event.match.stamp):
-        return start, max(start, resolve(event.match.last_stamp) or start)
-    # An undated line may be months old, but a health check tells what is wrong now.
-    return (stream.updated_at, stream.updated_at) if stream.kind == FileKind.HEALTH_CHECK and not cited else None
 
 
 def _merge_repeats(faults: Sequence[NodeFault]) -> list[NodeFault]:
@@ -213,47 +232,21 @@ def _merge_repeats(faults: Sequence[NodeFault]) -> list[NodeFault]:
     return runs
 
 
-def misdated_nodes(verdicts: Sequence[Verdict]) -> set[int]:
-    """Those with a fault that one of these attempts now gives a time to, or another time than its line's."""
-    diagnoses = [verdict.attempt.diagnosis_id for verdict in verdicts if verdict.attempt.diagnosis_id]
-    cited = CitedFile.objects.filter(diagnosis__among=diagnoses, stream__kind__in=NODE_KINDS)
-    if not (streams := set(cited.values_list("stream", flat=True))):
-        return set()
-    faults = NodeFault.objects.filter(stream__among=streams)
-    blamed = faults.filter(attempt__among=[verdict.pk for verdict in verdicts])
-    placed = {(stream, line): start for stream, line, start in blamed.values_list("stream", "line", "start")}
-    logged = faults.filter(attempt=None).values_list("node", "stream", "line", "start", "source")
-    return {
-        node
-        for node, stream, line, start, source in logged
-        if source == EvidenceSource.HEALTH or abs(start - placed.get((stream, line), start)) > SAME_MOMENT_WINDOW
-    }
-
-
-def faults_in_verdicts(cluster_id: int, verdicts: Sequence[Verdict], rules: RuleSet) -> list[NodeFault]:
-    """Unsaved, one for each attempt and suspect node."""
-    found = [(name, fault) for verdict in verdicts for name, fault in _suspects(verdict, rules)]
-    nodes = ensure_nodes(cluster_id, (name for name, _ in found))
-    for name, fault in found:
-        fault.cluster_id, fault.node_id = cluster_id, nodes[name]
-    return [fault for _, fault in found]
-
-
 def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault]]:
     if (diagnosis := verdict.attempt.diagnosis) is None:
         return
     if not (blamed := nodes_at_fault(verdict, diagnosis.body)) and not diagnosis.body["suspect_nodes"]:
         return
     answer, streams = diagnosis.answer, diagnosis.streams_by_file()
-    # An override takes back what the engine found at the root, but not what it found beside it.
-    beside = [node for node in answer.suspect_nodes if not (verdict.overridden and node in answer.nodes)]
-    for node in dict.fromkeys([*blamed, *beside]):
+    # An override clears the nodes that the engine blamed for the failure, but not its other suspects.
+    other_suspects = [node for node in answer.suspect_nodes if not (verdict.overridden and node in answer.nodes)]
+    for node in dict.fromkeys([*blamed, *other_suspects]):
         cited = [(item, rules.symptom(item.symptom)) for item in answer.evidence if item.node == node]
         item, symptom = next(((i, s) for i, s in cited if s and s.suspects_node), (None, None))
         if node in blamed and (verdict.overridden or not symptom):
             fault = _fault_from_verdict(verdict, node, answer.confidence, answer.action)
         elif item and symptom:
-            fault = fault_of(symptom, node, {"device": item.device or ""})
+            fault = _fault_from_symptom(symptom, node, {"device": item.device or ""})
             fault.title = item.title
             fault.stream_id, fault.line, fault.text = streams.get(item.file), item.line, item.text[:MAX_LINE_LENGTH]
         else:

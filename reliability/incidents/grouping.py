@@ -16,8 +16,7 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import current_rules, rules_for_tasks
 from reliability.incidents.assignment import assign_incidents
-from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
-from reliability.incidents.keys import (
+from reliability.incidents.digests import (
     GroupMember,
     MemberId,
     MemberKind,
@@ -28,6 +27,7 @@ from reliability.incidents.keys import (
     pin_of,
     verdict_members,
 )
+from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
 from reliability.incidents.summaries import update_summaries
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
 from reliability.models import IncidentAttempt, LedgerEntry, NodeFault, Outage, StoredGroupingKey, Verdict
@@ -43,7 +43,7 @@ NO_LOSS = (0.0, False)
 
 
 def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """Each batch leaves the incidents whole, so it does not matter where it stops."""
+    """Group attempts whose verdicts or losses have changed. Incidents are consistent after every batch."""
     rules = rules_for_tasks()
     for batch in chunked(attempt_ids, VERDICT_BATCH_SIZE):
         with atomic():
@@ -52,38 +52,21 @@ def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
 
 
 def group_nodes(cluster_id: int, node_ids: Collection[int]) -> None:
-    """For nodes whose events or outages have changed."""
+    """Group the faults and outages of nodes whose events or outages have changed."""
     cluster, rules = Cluster.objects.get(pk=cluster_id), rules_for_tasks()
     for batch in chunked(node_ids, NODE_BATCH_SIZE):
         _group_nodes(cluster, batch, rules)
 
 
 def age_open_outages(cluster_id: int) -> None:
-    """An open outage costs more with every hour, so its incident is summed up again now and then."""
+    """An open outage costs more with every hour, so its incident's totals are updated regularly."""
     outages = Outage.objects.filter(cluster_id=cluster_id, end=None).exclude(incident=None)
     with atomic():
         update_summaries(cluster_id, set(outages.values_list("incident", flat=True)))
 
 
-def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> None:
-    stems = set(Node.objects.filter(pk__among=node_ids).values_list("stem", flat=True))
-    with atomic():
-        machines = Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem")
-        nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
-        names = {node.pk: node.name for node in nodes}
-        found = faults_in_evidence(cluster, nodes, rules)
-        written, gone = save_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
-        outages = _outage_members(Outage.objects.filter(node__among=names))
-        members = {member.id: member for member in (*_fault_members(written, gone), *outages)}
-        keys = {outage_digest(machine_of(name)) for name in names.values()}
-        tied = StoredGroupingKey.objects.filter(cluster=cluster, digest__among=keys, member_kind=MemberKind.OUTAGE)
-        for pk in tied.values_list("member_id", flat=True):
-            members.setdefault(MemberId(MemberKind.OUTAGE, pk), GroupMember(MemberId(MemberKind.OUTAGE, pk), ()))
-        assign_incidents(cluster.pk, list(members.values()))
-
-
 def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
-    """At once. Call it with their jobs locked."""
+    """Group these attempts now, in the caller's transaction. Call it with their jobs locked."""
     try:
         rules = current_rules()
     except RuleError as error:
@@ -102,12 +85,29 @@ def lock_members(incident_ids: Collection[int]) -> None:
 
 
 def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: Collection[int] = ()) -> None:
-    """After a person has pinned their members. Call it in a transaction."""
+    """Regroup the members of these incidents after a reviewer has pinned them. Call it in a transaction."""
     verdicts = _load_verdicts(Verdict.objects.filter(grouping__incident__in=incident_ids))
     faults = NodeFault.objects.filter(incident__in=incident_ids).select_related("node")
     outages = _outage_members(Outage.objects.filter(incident__in=incident_ids))
     assign_incidents(cluster_id, [*verdict_members(cluster_id, verdicts), *map(fault_member, faults), *outages])
     update_summaries(cluster_id, [*incident_ids, *emptied])
+
+
+def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> None:
+    stems = set(Node.objects.filter(pk__among=node_ids).values_list("stem", flat=True))
+    with atomic():
+        machines = Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem")
+        nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
+        names = {node.pk: node.name for node in nodes}
+        found = faults_in_evidence(cluster, nodes, rules)
+        written, deleted = save_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
+        outages = _outage_members(Outage.objects.filter(node__among=names))
+        members = {member.id: member for member in (*_fault_members(written, deleted), *outages)}
+        digests = {outage_digest(machine_of(name)) for name in names.values()}
+        stored = StoredGroupingKey.objects.filter(cluster=cluster, digest__among=digests, member_kind=MemberKind.OUTAGE)
+        for pk in stored.values_list("member_id", flat=True):
+            members.setdefault(MemberId(MemberKind.OUTAGE, pk), GroupMember(MemberId(MemberKind.OUTAGE, pk), ()))
+        assign_incidents(cluster.pk, list(members.values()))
 
 
 def _load_verdicts(verdicts: QuerySet[Verdict]) -> list[Verdict]:
@@ -118,18 +118,18 @@ def _attempt_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> lis
     verdicts = _load_verdicts(Verdict.objects.filter(pk__among=ids))
     _save_incident_attempts(verdicts)
     known = list(NodeFault.objects.filter(attempt__among=ids))
-    written, gone = save_faults(faults_in_verdicts(cluster_id, verdicts, rules), known)
-    # A fault that an attempt was blamed on stays with the attempt, wherever a person has put that.
+    written, deleted = save_faults(faults_in_verdicts(cluster_id, verdicts, rules), known)
+    # A fault that an attempt was blamed on stays with the attempt, wherever a reviewer has put the attempt.
     for verdict in (verdict for verdict in verdicts if written and pin_of(verdict)):
         own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
         own.update(incident=verdict.incident_id, pinned=True)
     enqueue("reliability.tasks.group_nodes", cluster_id, misdated_nodes(verdicts))
-    return [*verdict_members(cluster_id, verdicts), *_fault_members(written, gone)]
+    return [*verdict_members(cluster_id, verdicts), *_fault_members(written, deleted)]
 
 
-def _fault_members(written: Iterable[int], gone: Iterable[int]) -> list[GroupMember]:
+def _fault_members(written: Iterable[int], deleted: Iterable[int]) -> list[GroupMember]:
     faults = NodeFault.objects.select_related("node").in_bulk(list(written)).values()
-    return [*map(fault_member, faults), *(GroupMember(MemberId(MemberKind.FAULT, pk), ()) for pk in gone)]
+    return [*map(fault_member, faults), *(GroupMember(MemberId(MemberKind.FAULT, pk), ()) for pk in deleted)]
 
 
 def _outage_members(outages: QuerySet[Outage]) -> list[GroupMember]:

@@ -1,11 +1,18 @@
-"""Grouping keys, and the rules that give each verdict, node fault and outage its keys."""
+"""Grouping keys, and the rules that give each verdict, node fault and outage its keys.
+
+Verdicts, node faults and outages are the members of incidents. A member's keys say what it would belong with, without
+naming any other member: two members are one fault when they have keys with the same digest that overlap in time.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
 from hashlib import blake2b
+from operator import itemgetter
 from typing import NamedTuple
+
+from more_itertools import map_reduce
 
 from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE, EvidenceRole, EvidenceSource, SubDomain
@@ -18,15 +25,15 @@ from ingest.rules import rules_for_tasks
 from reliability.models import NodeFault, Outage, Verdict
 from reliability.verdicts import BLAMELESS, nodes_at_fault
 
-# How far each kind of tie reaches beyond its fault. docs/incidents.md lists them.
+# How far each kind of key reaches beyond its fault. docs/incidents.md lists them.
 BURST_WINDOW = timedelta(minutes=2)
-SAME_MOMENT_WINDOW = timedelta(minutes=15)
+SAME_TIME_WINDOW = timedelta(minutes=15)
 FOLLOW_UP_WINDOW = timedelta(hours=1)
 SAME_ERROR_WINDOW = timedelta(hours=6)
 RELAPSE_WINDOW = timedelta(hours=24)
 FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
-# Jobs of different owners meet the same trouble here at the same moment. Only a quota is one owner's.
+# A fault in these sub-domains hits the jobs of several owners at once, unless it is one owner's quota.
 SHARED_SERVICES = (SubDomain.STORAGE, SubDomain.NETWORK)
 
 
@@ -42,16 +49,16 @@ class MemberId(NamedTuple):
 
 
 class KeyRole(StrEnum):
-    """What it means when ties with one key overlap in time."""
+    """What it means when keys with the same digest overlap in time. The values are stored."""
 
-    SAME = "same"  # they are one fault, unless they have a place and it was repaired in between
-    ROW = "row"  # likewise, for members that have no other tie
-    PART = "part"  # likewise, and the key names a diagnosed component
-    EXCUSABLE = "excusable"  # likewise, unless a shared fault struck the place at that moment
-    BURST = "burst"  # they are one shared fault, if enough places have them
-    EXCUSES = "excuses"  # what else this place shows is part of a shared fault
-    LEADS = "leads"  # an outage of this place follows from it
-    MAY_LEAD = "may lead"  # likewise, unless its group is mainly about something else
+    SAME = "same"  # the members are one fault, unless their machine was repaired in between
+    SERIES = "row"  # the members are one owner's jobs failing in the same way, and have no other key
+    COMPONENT = "part"  # the members are one fault of the diagnosed component that the digest names
+    NODE = "excusable"  # the members are one fault of this machine, unless a shared fault hit it at that time
+    BURST = "burst"  # the members are one shared fault, if enough machines have this key
+    SHARED = "excuses"  # this machine's other faults at that time are part of the member's shared fault
+    CAUSES_OUTAGE = "leads"  # an outage of this machine follows from the member
+    MAY_CAUSE_OUTAGE = "may lead"  # the same, unless the member's group is mainly about something else
     OUTAGE = "outage"
 
 
@@ -60,18 +67,46 @@ class GroupingKey(NamedTuple):
     end: datetime
     digest: str
     role: KeyRole
-    machine: str = ""  # stands for one machine, under all its names
+    machine: str = ""  # a digest that is the same for all names of one machine
 
 
 class GroupMember(NamedTuple):
     id: MemberId
-    ties: tuple[GroupingKey, ...]  # sorted; with none, it is in no incident
-    pin: int | None = None  # the incident that a person put it in
+    keys: tuple[GroupingKey, ...]  # sorted; a member without keys is in no incident
+    pin: int | None = None  # the incident that a reviewer put the member in
+
+
+def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupMember]:
+    """Load the verdicts with their attempts, diagnoses and grouping."""
+    named = Component.objects.filter(cluster_id=cluster_id, name__in={v.component for v in verdicts if v.component})
+    component_nodes = map_reduce(
+        named.exclude(nodes=None).values_list("name", "nodes__name"), itemgetter(0), itemgetter(1)
+    )
+    return [_member(MemberKind.VERDICT, verdict, _verdict_keys(verdict, component_nodes)) for verdict in verdicts]
+
+
+def fault_member(fault: NodeFault) -> GroupMember:
+    machine = machine_of(fault.node.name)
+    keys = list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
+    # Only syslog shows a burst: a health check of the whole fleet finds unrelated faults at one moment.
+    if fault.source == EvidenceSource.SYSLOG:
+        keys.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))
+    return _member(MemberKind.FAULT, fault, keys)
+
+
+def outage_member(outage: Outage) -> GroupMember:
+    if outage.kind != Outage.Kind.FAULT:
+        return _member(MemberKind.OUTAGE, outage, [])
+    # A node that restarts at once is back before the scheduler has ended its jobs.
+    machine, end = machine_of(outage.node.name), max(outage.end or FAR_FUTURE, _after(outage.start, SAME_TIME_WINDOW))
+    return _member(
+        MemberKind.OUTAGE, outage, [GroupingKey(outage.start, end, outage_digest(machine), KeyRole.OUTAGE, machine)]
+    )
 
 
 def keys_interact(one: GroupingKey, other: GroupingKey) -> bool:
-    """For ties with one key. Those that wait for an outage say nothing to each other."""
-    waiting = (KeyRole.LEADS, KeyRole.MAY_LEAD)
+    """Whether two keys with the same digest can join their members. Two possible causes of an outage cannot."""
+    waiting = (KeyRole.CAUSES_OUTAGE, KeyRole.MAY_CAUSE_OUTAGE)
     return one.start <= other.end and other.start <= one.end and not (one.role in waiting and other.role in waiting)
 
 
@@ -88,42 +123,14 @@ def outage_digest(machine: str) -> str:
     return digest_of("down", machine)
 
 
-def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupMember]:
-    """They need their attempts and diagnoses loaded."""
-    below: dict[str, list[str]] = {}
-    named = Component.objects.filter(cluster_id=cluster_id, name__in={v.component for v in verdicts if v.component})
-    for name, node in named.exclude(nodes=None).values_list("name", "nodes__name"):
-        below.setdefault(name, []).append(node)
-    return [_member(MemberKind.VERDICT, verdict, _verdict_keys(verdict, below)) for verdict in verdicts]
-
-
-def fault_member(fault: NodeFault) -> GroupMember:
-    machine = machine_of(fault.node.name)
-    ties = list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
-    # A health check of the whole fleet finds unrelated faults at one moment.
-    if fault.source == EvidenceSource.SYSLOG:
-        ties.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))
-    return _member(MemberKind.FAULT, fault, ties)
-
-
-def outage_member(outage: Outage) -> GroupMember:
-    if outage.kind != Outage.Kind.FAULT:
-        return _member(MemberKind.OUTAGE, outage, [])
-    # A node that restarts at once is back before the scheduler has ended its jobs.
-    machine, end = machine_of(outage.node.name), max(outage.end or FAR_FUTURE, _after(outage.start, SAME_MOMENT_WINDOW))
-    return _member(
-        MemberKind.OUTAGE, outage, [GroupingKey(outage.start, end, outage_digest(machine), KeyRole.OUTAGE, machine)]
-    )
-
-
 def pin_of(row: Verdict | NodeFault | Outage) -> int | None:
     """The incident that a reviewer has put this member in, if any."""
     member = getattr(row, "grouping", None) if isinstance(row, Verdict) else row
     return member.incident_id if member and member.pinned else None
 
 
-def _member(kind: MemberKind, row: Verdict | NodeFault | Outage, ties: Iterable[GroupingKey]) -> GroupMember:
-    ordered = tuple(sorted(set(ties)))
+def _member(kind: MemberKind, row: Verdict | NodeFault | Outage, keys: Iterable[GroupingKey]) -> GroupMember:
+    ordered = tuple(sorted(set(keys)))
     return GroupMember(MemberId(kind, row.pk), ordered, pin_of(row) if ordered else None)
 
 
@@ -131,77 +138,77 @@ def _after(time: datetime, reach: timedelta) -> datetime:
     return max(time, min(time, FAR_FUTURE) + reach)
 
 
-def _key_from(time: datetime, reach: timedelta, role: KeyRole, key: str, machine: str = "") -> GroupingKey:
-    return GroupingKey(time, _after(time, reach), key, role, machine)
+def _key_from(time: datetime, reach: timedelta, role: KeyRole, digest: str, machine: str = "") -> GroupingKey:
+    return GroupingKey(time, _after(time, reach), digest, role, machine)
 
 
 def _node_fault_keys(machine: str, sub_domain: str, start: datetime, end: datetime) -> Iterator[GroupingKey]:
-    yield GroupingKey(start, _after(end, SAME_MOMENT_WINDOW), digest_of("node", machine), KeyRole.EXCUSABLE, machine)
+    yield GroupingKey(start, _after(end, SAME_TIME_WINDOW), digest_of("node", machine), KeyRole.NODE, machine)
     yield GroupingKey(start, _after(end, RELAPSE_WINDOW), digest_of("node", machine, sub_domain), KeyRole.SAME, machine)
-    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), outage_digest(machine), KeyRole.LEADS, machine)
+    yield GroupingKey(start, _after(end, RELAPSE_WINDOW), outage_digest(machine), KeyRole.CAUSES_OUTAGE, machine)
 
 
-def _possible_outage_keys(nodes: Iterable[str], start: datetime, end: datetime) -> Iterator[GroupingKey]:
-    return (
-        GroupingKey(start, end, outage_digest(machine), KeyRole.MAY_LEAD, machine) for machine in map(machine_of, nodes)
-    )
+def _possible_outage_keys(nodes: Iterable[str], verdict: Verdict, window: timedelta) -> Iterator[GroupingKey]:
+    """An outage of these nodes may belong to the verdict, up to `window` after the attempt's end."""
+    end = _after(max(verdict.fault_time, verdict.when), window)
+    for machine in map(machine_of, nodes):
+        yield GroupingKey(verdict.fault_time, end, outage_digest(machine), KeyRole.MAY_CAUSE_OUTAGE, machine)
 
 
-def _verdict_keys(verdict: Verdict, below: Mapping[str, list[str]]) -> Iterator[GroupingKey]:
+def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) -> Iterator[GroupingKey]:
     if verdict.sub_domain in BLAMELESS or verdict.attempt.diagnosis is None:
         return
     answer, time = verdict.attempt.diagnosis.answer, verdict.fault_time
-    if own := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):
-        for node in own:
+    if faulty_nodes := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):
+        for node in faulty_nodes:
             yield from _node_fault_keys(machine_of(node), verdict.sub_domain, time, time)
     elif verdict.sub_domain in INFRASTRUCTURE:
-        yield from _infrastructure_keys(verdict, answer, below.get(verdict.component, []))
+        yield from _infrastructure_keys(verdict, answer, component_nodes.get(verdict.component, []))
     elif verdict.sub_domain != SubDomain.APPLICATION and 0 < len(verdict.nodes) < MIN_SHARED_FAULT_NODES:
         yield _owner_key(verdict, answer, KeyRole.SAME)
-        yield from _possible_outage_keys(verdict.nodes, time, _after(max(time, verdict.when), FOLLOW_UP_WINDOW))
+        yield from _possible_outage_keys(verdict.nodes, verdict, FOLLOW_UP_WINDOW)
     else:
-        yield _owner_key(verdict, answer, KeyRole.ROW)
+        yield _owner_key(verdict, answer, KeyRole.SERIES)
 
 
-def _infrastructure_keys(verdict: Verdict, answer: DiagnosisResult, below: Collection[str]) -> Iterator[GroupingKey]:
-    """For a fault that is no node's own."""
+def _infrastructure_keys(
+    verdict: Verdict, answer: DiagnosisResult, component_nodes: Collection[str]
+) -> Iterator[GroupingKey]:
+    """The keys of an infrastructure fault for which no single node is at fault."""
     time, attempt = verdict.fault_time, verdict.attempt
     roots = [item for item in answer.evidence if item.role is EvidenceRole.ROOT]
-    struck = {node for item in roots for node in _hosts(item.nodes)}
-    hardware, until = verdict.sub_domain == SubDomain.HARDWARE, max(time, verdict.when)
+    affected = {node for item in roots for node in _hosts(item.nodes)}
     if verdict.component:
-        yield _key_from(time, SAME_ERROR_WINDOW, KeyRole.PART, digest_of("part", verdict.component))
-        yield from _possible_outage_keys({*struck, *below}, time, _after(until, FOLLOW_UP_WINDOW))
-    elif hardware:
+        yield _key_from(time, SAME_ERROR_WINDOW, KeyRole.COMPONENT, digest_of("part", verdict.component))
+        yield from _possible_outage_keys({*affected, *component_nodes}, verdict, FOLLOW_UP_WINDOW)
+    elif verdict.sub_domain == SubDomain.HARDWARE:
         # Two jobs of one owner that lost a node each have met two failures.
-        yield _key_from(time, SAME_MOMENT_WINDOW, KeyRole.SAME, digest_of("attempt", attempt.job, attempt.number))
+        yield _key_from(time, SAME_TIME_WINDOW, KeyRole.SAME, digest_of("attempt", attempt.job, attempt.number))
         yield from _possible_outage_keys(
-            verdict.nodes or struck or _hosts(attempt.node_list), time, _after(until, SAME_MOMENT_WINDOW)
+            verdict.nodes or affected or _hosts(attempt.node_list), verdict, SAME_TIME_WINDOW
         )
     else:
         yield _owner_key(verdict, answer, KeyRole.SAME)
-        yield from (
-            _key_from(time, SAME_ERROR_WINDOW, KeyRole.SAME, digest_of("error", machine_of(n), verdict.cause))
-            for n in verdict.nodes
-        )
-        yield from _possible_outage_keys(verdict.nodes or struck, time, _after(until, SAME_MOMENT_WINDOW))
+        for machine in map(machine_of, verdict.nodes):
+            yield _key_from(time, SAME_ERROR_WINDOW, KeyRole.SAME, digest_of("error", machine, verdict.cause))
+        yield from _possible_outage_keys(verdict.nodes or affected, verdict, SAME_TIME_WINDOW)
     if verdict.sub_domain in SHARED_SERVICES:
         owners_own = rules_for_tasks().ids_by_trait[Trait.OWNERS_OWN]
         if not any(item.symptom in owners_own for item in roots):
-            yield _key_from(
-                time, SAME_MOMENT_WINDOW, KeyRole.SAME, digest_of("error", verdict.sub_domain, verdict.cause)
-            )
-    if (verdict.component or len(struck) >= MIN_SHARED_FAULT_NODES) and verdict.sub_domain != SubDomain.STORAGE:
-        for machine in map(machine_of, struck - set(answer.suspect_nodes)):
-            yield _key_from(time, SAME_MOMENT_WINDOW, KeyRole.EXCUSES, digest_of("node", machine), machine)
+            yield _key_from(time, SAME_TIME_WINDOW, KeyRole.SAME, digest_of("error", verdict.sub_domain, verdict.cause))
+    if (verdict.component or len(affected) >= MIN_SHARED_FAULT_NODES) and verdict.sub_domain != SubDomain.STORAGE:
+        for machine in map(machine_of, affected - set(answer.suspect_nodes)):
+            yield _key_from(time, SAME_TIME_WINDOW, KeyRole.SHARED, digest_of("node", machine), machine)
 
 
 def _owner_key(verdict: Verdict, answer: DiagnosisResult, role: KeyRole) -> GroupingKey:
-    """It begins at the submit time, so that an array's tasks are one row however long they queue."""
+    """The key begins at the submit time, so that an array's tasks are one series however long they queue."""
     attempt, time = verdict.attempt, verdict.fault_time
     error = answer.fingerprint or (attempt.name, attempt.record.exit_code)
-    key = digest_of(role, _owner(attempt), verdict.sub_domain, verdict.cause, error)
-    return GroupingKey(min(attempt.submit or time, time), _after(max(time, verdict.when), SAME_ERROR_WINDOW), key, role)
+    digest = digest_of(role, _owner(attempt), verdict.sub_domain, verdict.cause, error)
+    return GroupingKey(
+        min(attempt.submit or time, time), _after(max(time, verdict.when), SAME_ERROR_WINDOW), digest, role
+    )
 
 
 def _owner(attempt: Attempt) -> tuple[str, str]:

@@ -1,16 +1,19 @@
-"""Which members are one fault. It depends on their ties and pins alone, never on their ids or their order."""
+"""Divides members into groups, one for each fault. Only their keys and pins matter, never their ids or order."""
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
+
+from more_itertools import map_reduce
 
 from attribution.report.blame import MIN_SHARED_FAULT_NODES
 from reliability.incidents.keys import (
     FOLLOW_UP_WINDOW,
-    SAME_MOMENT_WINDOW,
+    SAME_TIME_WINDOW,
     GroupingKey,
     GroupMember,
     KeyRole,
@@ -23,21 +26,23 @@ from reliability.incidents.keys import (
 class MemberGroup:
     members: list[GroupMember]
     pin: int | None = None
-    parts: set[str] = field(default_factory=set)  # the diagnosed components
+    components: set[str] = field(default_factory=set)  # the diagnosed components
     outages: int = 0
 
 
 class Partition(NamedTuple):
     groups: list[MemberGroup]
-    excused: set[MemberId]  # they show a shared fault, not one of their node's own
+    in_shared_faults: set[MemberId]  # members that show a shared fault, not their node's own
 
 
 class KeyedMember(NamedTuple):
-    tie: GroupingKey
+    key: GroupingKey
     member: GroupMember
 
 
 class _Groups:
+    """The group that each member is in so far."""
+
     def __init__(self, members: Iterable[GroupMember]) -> None:
         self.of: dict[MemberId, MemberGroup] = {}
         pinned: dict[int, MemberGroup] = {}
@@ -46,17 +51,17 @@ class _Groups:
                 MemberGroup([]) if member.pin is None else pinned.setdefault(member.pin, MemberGroup([], member.pin))
             )
             group.members.append(member)
-            group.parts.update(tie.digest for tie in member.ties if tie.role is KeyRole.PART)
+            group.components.update(key.digest for key in member.keys if key.role is KeyRole.COMPONENT)
             group.outages += member.id.kind is MemberKind.OUTAGE
             self.of[member.id] = group
 
     def may_join(self, one: GroupMember, other: GroupMember) -> bool:
-        """Not what a person has parted, not two components, and two outages only through a component."""
+        """Never join what a reviewer has split, or two components. Two outages join only through a component."""
         a, b = self.of[one.id], self.of[other.id]
-        parted = a.pin is not None and b.pin is not None
-        two_parts = a.parts and b.parts and not a.parts & b.parts
-        two_outages = a.outages and b.outages and not (a.parts or b.parts)
-        return a is b or not (parted or two_parts or two_outages)
+        separated = a.pin is not None and b.pin is not None
+        two_components = a.components and b.components and not a.components & b.components
+        two_outages = a.outages and b.outages and not (a.components or b.components)
+        return a is b or not (separated or two_components or two_outages)
 
     def join(self, one: GroupMember, other: GroupMember) -> bool:
         if not self.may_join(one, other):
@@ -65,126 +70,125 @@ class _Groups:
         if small is not large:
             large.members += small.members
             large.pin = small.pin if large.pin is None else large.pin
-            large.parts |= small.parts
+            large.components |= small.components
             large.outages += small.outages
             self.of.update((member.id, large) for member in small.members)
         return True
 
 
 def partition(members: Collection[GroupMember]) -> Partition:
-    held = sorted((KeyedMember(tie, member) for member in members for tie in member.ties), key=_sort_order)
+    entries = sorted((KeyedMember(key, member) for member in members for key in member.keys), key=_sort_order)
     by_role: dict[KeyRole, list[KeyedMember]] = defaultdict(list)
-    for one in held:
-        by_role[one.tie.role].append(one)
-    groups = _Groups(member for member in members if member.ties)
-    _join_overlapping(groups, by_role[KeyRole.PART], {})
-    excused = _join_shared_faults(groups, by_role)
+    for one in entries:
+        by_role[one.key.role].append(one)
+    groups = _Groups(member for member in members if member.keys)
+    _join_overlapping(groups, by_role[KeyRole.COMPONENT], {})
+    in_shared_faults = _join_shared_faults(groups, by_role)
     repairs = _repair_times(by_role[KeyRole.OUTAGE])
-    same = [*by_role[KeyRole.EXCUSABLE], *by_role[KeyRole.SAME], *by_role[KeyRole.ROW]]
-    own = [one for one in same if not (one.tie.machine and one.member.id in excused)]
+    same = [*by_role[KeyRole.NODE], *by_role[KeyRole.SAME], *by_role[KeyRole.SERIES]]
+    own = [one for one in same if not (one.key.machine and one.member.id in in_shared_faults)]
     _join_overlapping(groups, own, repairs)
-    _join_outages(groups, by_role, repairs, excused)
-    return Partition(list(dict.fromkeys(groups.of[one.member.id] for one in held)), excused)
+    _join_outages(groups, by_role, repairs, in_shared_faults)
+    return Partition(list(dict.fromkeys(groups.of[one.member.id] for one in entries)), in_shared_faults)
 
 
-def _sort_order(held: KeyedMember) -> tuple[object, ...]:
-    return held.tie, held.member.id.kind, held.member.ties, held.member.pin or 0
+def overlapping_runs(entries: Iterable[KeyedMember]) -> Iterator[list[KeyedMember]]:
+    """Split entries with one digest, sorted by start, into runs whose keys overlap."""
+    run: list[KeyedMember] = []
+    latest_end = None
+    for one in entries:
+        if latest_end and one.key.start > latest_end:
+            yield run
+            run = []
+        latest_end = max(latest_end, one.key.end) if latest_end else one.key.end
+        run.append(one)
+    if run:
+        yield run
 
 
-def overlapping_runs(held: Iterable[KeyedMember]) -> Iterator[list[KeyedMember]]:
-    """The runs of overlapping ties, given those of one key in order of their start."""
-    chain: list[KeyedMember] = []
-    reach = None
-    for one in held:
-        if reach and one.tie.start > reach:
-            yield chain
-            chain = []
-        reach = max(reach, one.tie.end) if reach else one.tie.end
-        chain.append(one)
-    if chain:
-        yield chain
+def by_digest(entries: Iterable[KeyedMember]) -> dict[str, list[KeyedMember]]:
+    return map_reduce(entries, attrgetter("key.digest"))
 
 
-def _by_digest(held: Iterable[KeyedMember]) -> dict[str, list[KeyedMember]]:
-    keyed = defaultdict(list)
-    for one in held:
-        keyed[one.tie.digest].append(one)
-    return keyed
+def _sort_order(entry: KeyedMember) -> tuple[object, ...]:
+    return entry.key, entry.member.id.kind, entry.member.keys, entry.member.pin or 0
 
 
 def _repair_times(outages: Iterable[KeyedMember]) -> dict[str, list[datetime]]:
     ends = defaultdict(list)
-    for tie, _ in outages:
-        ends[tie.machine].append(tie.end)
+    for key, _ in outages:
+        ends[key.machine].append(key.end)
     return {machine: sorted(times) for machine, times in ends.items()}
 
 
 def _repairs_before(machine: str, time: datetime, repairs: dict[str, list[datetime]]) -> int:
-    """A fault after a repair is a new failure."""
+    """How often the machine had been repaired by then. A fault after a repair is a new failure."""
     return bisect_left(repairs.get(machine, ()), time)
 
 
-def _join_overlapping(groups: _Groups, held: Iterable[KeyedMember], repairs: dict[str, list[datetime]]) -> None:
+def _join_overlapping(groups: _Groups, entries: Iterable[KeyedMember], repairs: dict[str, list[datetime]]) -> None:
     furthest: dict[tuple[str, int], KeyedMember] = {}
-    for one in held:
-        key = one.tie.digest, _repairs_before(one.tie.machine, one.tie.start, repairs)
-        earlier = furthest.get(key)
-        if earlier and one.tie.start <= earlier.tie.end:
+    for one in entries:
+        slot = one.key.digest, _repairs_before(one.key.machine, one.key.start, repairs)
+        earlier = furthest.get(slot)
+        if earlier and one.key.start <= earlier.key.end:
             groups.join(earlier.member, one.member)
-        if not earlier or one.tie.end >= earlier.tie.end:
-            furthest[key] = one
+        if not earlier or one.key.end >= earlier.key.end:
+            furthest[slot] = one
 
 
 def _join_shared_faults(groups: _Groups, by_role: dict[KeyRole, list[KeyedMember]]) -> set[MemberId]:
-    """What many nodes show at once is one fault, and so is whatever else those nodes show at that moment."""
-    excusing = list(by_role[KeyRole.EXCUSES])
-    for alike in _by_digest(by_role[KeyRole.BURST]).values():
-        for chain in (
-            chain
-            for chain in overlapping_runs(alike)
-            if len({one.tie.machine for one in chain}) >= MIN_SHARED_FAULT_NODES
-        ):
-            for _, member in chain:
-                groups.join(chain[0].member, member)
-                excusing += [KeyedMember(tie, member) for tie in member.ties if tie.role is KeyRole.EXCUSABLE]
-    excuses = _by_digest(excusing)
-    excused = set()
-    for tie, member in by_role[KeyRole.EXCUSABLE]:
-        for excuse in excuses.get(tie.digest, ()):
-            if abs(tie.start - excuse.tie.start) <= SAME_MOMENT_WINDOW and groups.join(excuse.member, member):
-                excused.add(member.id)
-    return excused
+    """Join what many nodes show at once, with those nodes' other faults at that time. Returns the latter."""
+    shared = list(by_role[KeyRole.SHARED])
+    for same_digest in by_digest(by_role[KeyRole.BURST]).values():
+        for run in overlapping_runs(same_digest):
+            if len({one.key.machine for one in run}) < MIN_SHARED_FAULT_NODES:
+                continue
+            for _, member in run:
+                groups.join(run[0].member, member)
+                shared += [KeyedMember(key, member) for key in member.keys if key.role is KeyRole.NODE]
+    shared_by_digest = by_digest(shared)
+    in_shared_faults = set()
+    for key, member in by_role[KeyRole.NODE]:
+        for other in shared_by_digest.get(key.digest, ()):
+            if abs(key.start - other.key.start) <= SAME_TIME_WINDOW and groups.join(other.member, member):
+                in_shared_faults.add(member.id)
+    return in_shared_faults
 
 
 def _join_outages(
     groups: _Groups,
     by_role: dict[KeyRole, list[KeyedMember]],
     repairs: dict[str, list[datetime]],
-    excused: set[MemberId],
+    in_shared_faults: set[MemberId],
 ) -> None:
-    leads = _by_digest([*by_role[KeyRole.LEADS], *by_role[KeyRole.MAY_LEAD]])
+    causes = by_digest([*by_role[KeyRole.CAUSES_OUTAGE], *by_role[KeyRole.MAY_CAUSE_OUTAGE]])
     for outage, member in by_role[KeyRole.OUTAGE]:
-        era = _repairs_before(outage.machine, outage.end, repairs)
+        repair_count = _repairs_before(outage.machine, outage.end, repairs)
         found = [
-            lead
-            for lead in leads.get(outage.digest, ())
-            if _repairs_before(outage.machine, lead.tie.start, repairs) == era
-            and outage.start <= (lead.tie.start + FOLLOW_UP_WINDOW if lead.member.id in excused else lead.tie.end)
-            and _points_at(groups.of[lead.member.id], lead, outage)
+            cause
+            for cause in causes.get(outage.digest, ())
+            if _repairs_before(outage.machine, cause.key.start, repairs) == repair_count
+            and outage.start
+            <= (cause.key.start + FOLLOW_UP_WINDOW if cause.member.id in in_shared_faults else cause.key.end)
+            and _points_at(groups.of[cause.member.id], cause, outage)
         ]
-        # The last fault before it led to it. What was found while the node was out belongs to the same repair.
-        before = [lead for lead in found if lead.tie.start <= outage.start + SAME_MOMENT_WINDOW]
-        for lead in sorted(before, key=lambda lead: lead.tie.role is KeyRole.LEADS)[::-1]:
-            if groups.join(member, lead.member):
+        # The last fault before the outage caused it. Faults found during the outage belong to the same repair.
+        before = [cause for cause in found if cause.key.start <= outage.start + SAME_TIME_WINDOW]
+        for cause in sorted(before, key=lambda cause: cause.key.role is KeyRole.CAUSES_OUTAGE)[::-1]:
+            if groups.join(member, cause.member):
                 break
-        for lead in found:
-            if lead.tie.start >= outage.start - SAME_MOMENT_WINDOW and not groups.of[lead.member.id].parts:
-                groups.join(member, lead.member)
+        for cause in found:
+            if cause.key.start >= outage.start - SAME_TIME_WINDOW and not groups.of[cause.member.id].components:
+                groups.join(member, cause.member)
 
 
-def _points_at(group: MemberGroup, lead: KeyedMember, outage: GroupingKey) -> bool:
-    if lead.tie.role is KeyRole.LEADS:
+def _points_at(group: MemberGroup, cause: KeyedMember, outage: GroupingKey) -> bool:
+    """Whether the cause's group is about the outage's machine."""
+    if cause.key.role is KeyRole.CAUSES_OUTAGE:
         return True
-    if lead.tie.start > outage.start + FOLLOW_UP_WINDOW:
+    if cause.key.start > outage.start + FOLLOW_UP_WINDOW:
         return False
-    return bool(group.parts) or all(any(tie.digest == outage.digest for tie in member.ties) for member in group.members)
+    return bool(group.components) or all(
+        any(key.digest == outage.digest for key in member.keys) for member in group.members
+    )

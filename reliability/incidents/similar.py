@@ -16,11 +16,11 @@ class SimilarIncident(NamedTuple):
 
 
 def similar_incidents(incident: Incident, among: QuerySet[Incident], most: int = MAX_SIMILAR) -> list[SimilarIncident]:
-    """The closest kind of likeness first, and within each the latest. `among` are live."""
+    """Earlier incidents from the live ones in `among`: the most similar first, then the latest."""
     past = among.filter(start__lte=incident.start).exclude(pk=incident.pk)
     found: dict[int, SimilarIncident] = {}
-    for likeness, alike in _similarities(incident):
-        latest = past.filter(alike).exclude(pk__in=list(found)).select_related("cluster", "assignee")
+    for likeness, condition in _similarities(incident):
+        latest = past.filter(condition).exclude(pk__in=list(found)).select_related("cluster", "assignee")
         found.update(
             (one.pk, SimilarIncident(one, likeness)) for one in latest.order_by("-start", "-pk")[: most - len(found)]
         )
@@ -36,11 +36,11 @@ def _similarities(incident: Incident) -> list[tuple[str, Q]]:
     if incident.component:
         places.append(("component", Q(cluster=incident.cluster_id, component=incident.component)))
     if not places and incident.primary_attempt and incident.primary_attempt.user:
-        theirs = IncidentAttempt.objects.filter(user=incident.primary_attempt.user, incident__isnull=False)
-        places.append(("owner", Q(cluster=incident.cluster_id, primary_attempt__in=theirs.values("pk"))))
+        owners_attempts = IncidentAttempt.objects.filter(user=incident.primary_attempt.user, incident__isnull=False)
+        places.append(("owner", Q(cluster=incident.cluster_id, primary_attempt__in=owners_attempts.values("pk"))))
     likenesses = [(f"Same {name} and cause", place & cause) for name, place in places]
     likenesses += [(f"Same {name}", place) for name, place in places if name != "owner"]
-    # That two failures are both unexplained says nothing of either.
+    # Two failures are not alike just because both are unexplained.
     if incident.sub_domain != SubDomain.UNATTRIBUTED:
         likenesses += [("Same cause, with a recorded fix", cause & ~Q(fix="")), ("Same cause", cause)]
     return likenesses

@@ -34,34 +34,23 @@ _ACTIONS = {
 
 BATCH_SIZE = 1000
 DERIVED_FIELDS = [
-    *(
-        "kind",
-        "sub_domain",
-        "cause",
-        "title",
-        "summary",
-        "action",
-        "confidence",
-        "primary_attempt_id",
-        "component",
-        "node_list",
-    ),
-    *("start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated", "capacity_loss"),
-    *("gpu_hours_lost", "provisional", "is_failure", "retracted"),
+    *("kind", "sub_domain", "cause", "title", "summary", "action", "confidence", "primary_attempt_id", "component"),
+    *("node_list", "start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated"),
+    *("capacity_loss", "gpu_hours_lost", "provisional", "is_failure", "retracted"),
 ]
-_derived = attrgetter(*DERIVED_FIELDS)
+_derived_values = attrgetter(*DERIVED_FIELDS)
 
 
 class PrimaryVerdict(NamedTuple):
-    """Of an incident's verdicts, the one that shows it best."""
+    """The verdict that describes an incident best."""
 
     pk: int
     sub_domain: str
     cause: str
     overridden: bool
-    author: str | None  # with `reason`, the standing override's
+    author: str | None  # this and `reason` are from the effective override
     reason: str | None
-    body: Any  # its diagnosis's
+    body: Any  # of the attempt's diagnosis
 
 
 class IncidentHeadline(NamedTuple):
@@ -71,67 +60,6 @@ class IncidentHeadline(NamedTuple):
     title: str
     summary: str
     action: str
-
-
-def headline_of(
-    lead: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str
-) -> IncidentHeadline:
-    on = f" on {place if len(place) <= MAX_PLACE_LENGTH else place[: MAX_PLACE_LENGTH - 1] + '…'}" if place else ""
-    said = [(lead.overridden, _verdict_headline(lead, on))] if lead else []
-    said += [(False, _fault_headline(fault, on)) for fault in faults[:1]]
-    said += [(bool(outage.override and outage.override.sub_domain), _outage_headline(outage, on)) for outage in outages]
-    return min(said, key=lambda one: (one[1].sub_domain not in INFRASTRUCTURE, not one[0]))[1]
-
-
-def cause_in_words(sub_domain: str, cause: str) -> str:
-    if sub_domain == SubDomain.UNATTRIBUTED:
-        return "Unexplained hang" if cause == "hang" else "Unexplained failure"
-    words = sanitize(f"{sub_domain} fault" if cause in ("", UNNAMED_CAUSE) else cause).replace("_", " ")
-    return words[:1].upper() + words[1:]
-
-
-def _verdict_headline(lead: PrimaryVerdict, on: str) -> IncidentHeadline:
-    if lead.overridden and lead.author is not None:
-        return _override_headline(lead.sub_domain, lead.cause, lead.author, lead.reason or "", on)
-    answer = msgspec.convert(lead.body, DiagnosisResult)
-    roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
-    title = roots[0] if roots and answer.cause != "several_causes" else cause_in_words(lead.sub_domain, lead.cause)
-    return IncidentHeadline(lead.sub_domain, lead.cause, answer.confidence, title + on, answer.summary, answer.action)
-
-
-def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on: str) -> IncidentHeadline:
-    title = cause_in_words(sub_domain, cause) + on
-    action = _ACTIONS.get(sub_domain, f"Have the fault{on} mended, and record the fix.")
-    summary = f"{title}, says {author}" + (f": {sanitize(reason)}" if reason else ".")
-    return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
-
-
-def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
-    summary = f"{fault.title}{on}. No job is known to have failed of it."
-    action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
-    return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
-
-
-def _outage_headline(outage: Outage, on: str) -> IncidentHeadline:
-    if (override := outage.override) and override.sub_domain:
-        return _override_headline(
-            override.sub_domain, override.cause or UNNAMED_CAUSE, override.author, override.reason, on
-        )
-    reason = sanitize(outage.reason).strip()
-    short = reason if len(reason) <= MAX_REASON_LENGTH else reason[: MAX_REASON_LENGTH - 1] + "…"
-    summary = f"{outage.node.name} {'was' if outage.end else 'is'} out of service" + (f": {reason}" if reason else ".")
-    action = "Record the fix." if outage.end else f"Repair {outage.node.name}, and record the fix."
-    title = f"Outage{on}" + (f": {short}" if short else "")
-    return IncidentHeadline(outage.sub_domain, outage.cause or "unknown", "", title, summary, action)
-
-
-def reopen(incident: Incident, why: str) -> None:
-    before = {"status": incident.status, "dismissed": incident.dismissed}
-    incident.status, incident.dismissed, incident.resolved_at = Incident.Status.OPEN, False, None
-    incident.revision += 1
-    incident.save(update_fields=["status", "dismissed", "resolved_at", "revision"])
-    changes = audit.differences(before, {"status": incident.status, "dismissed": False})
-    audit.record(None, "incident.reopened", "Reopened it.", reason=why, changes=changes, incident=incident)
 
 
 class AttemptTotals(NamedTuple):
@@ -149,65 +77,16 @@ class AttemptTotals(NamedTuple):
 
 
 def update_summaries(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
-    """Call it in a transaction. Those of them in `opened` have members but no row yet, which is thus written once."""
+    """Work out these incidents' derived fields again. Call it in a transaction.
+
+    The incidents in `opened` have members but no row yet, so that a new incident's row is written only once.
+    """
     new, blank = set(opened), Incident(start=timezone.now())
     for batch in chunked(sorted(incident_ids), BATCH_SIZE):
         known = [pk for pk in batch if pk not in new]
         incidents = list(Incident.objects.filter(pk__among=known).select_for_update(no_key=True).order_by("pk"))
         incidents += [_copy_with_id(blank, pk) for pk in batch if pk in new]
         _save(cluster_id, _derive(incidents), new)
-
-
-def _copy_with_id(blank: Incident, pk: int) -> Incident:
-    """A copy takes a fraction of the time that working out the defaults does."""
-    incident = copy(blank)
-    incident.pk = pk
-    return incident
-
-
-def downtime(outage: Outage) -> float:
-    """In GPU-hours, so far."""
-    return max((outage.end or timezone.now()) - outage.start, timedelta()) / timedelta(hours=1) * (outage.gpus or 0)
-
-
-def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
-    """Returns those that it changed, each with its nodes at fault."""
-    ids = [incident.pk for incident in incidents]
-    attempts = attempt_totals(Verdict.objects.filter(grouping__incident__among=ids))
-    # Most incidents have one attempt, which needs no ranking.
-    leads = _read_primary_verdicts([its.any_id for its in attempts.values() if its.number == 1])
-    if several := [pk for pk, its in attempts.items() if its.number > 1]:
-        leads |= primary_verdicts(Verdict.objects.filter(grouping__incident__among=several))
-    faults, outages = defaultdict(list), defaultdict(list)
-    for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
-        faults[fault.incident_id].append(fault)
-    for outage in Outage.objects.filter(incident__among=ids).select_related("node", "override").order_by("start"):
-        outages[outage.incident_id].append(outage)
-    changed = []
-    for incident in incidents:
-        pk, before = incident.pk, _derived(incident)
-        its = attempts.get(pk, AttemptTotals())
-        nodes = _nodes_at_fault(its, faults[pk], outages[pk])
-        _reopen_if_needed(incident, its, faults[pk], outages[pk])
-        _set_totals(incident, its, faults[pk], outages[pk])
-        if pk in leads or faults[pk] or outages[pk]:
-            incident.node_list, incident.component = fold_hosts(node.name for node in nodes), its.component
-            _set_headline(incident, leads.get(pk), faults[pk], outages[pk])
-            incident.kind = _kind(incident, its, faults[pk])
-        if before != _derived(incident):
-            changed.append((incident, nodes))
-    return changed
-
-
-def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: Collection[int]) -> None:
-    rows = [(incident.pk, *_derived(incident)) for incident, _ in changed]
-    known = [row for row in rows if row[0] not in new]
-    insert_rows(Incident, ("id", *DERIVED_FIELDS, "cluster"), ((*row, cluster_id) for row in rows if row[0] in new))
-    update_rows(Incident, DERIVED_FIELDS, known)
-    link = Incident.nodes.through
-    if known:
-        link.objects.filter(incident__among=[row[0] for row in known]).delete()
-    insert_rows(link, ("incident", "node"), ((incident.pk, node.pk) for incident, nodes in changed for node in nodes))
 
 
 def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
@@ -229,35 +108,140 @@ def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
 
 
 def primary_verdicts(verdicts: QuerySet[Verdict]) -> dict[int, PrimaryVerdict]:
-    """Infrastructure before the rest, a person's word before the engine's, then the surest and the earliest."""
-    sureness = Case(*(When(attempt__confidence=word, then=rank) for rank, word in enumerate(Confidence)))
+    """By incident. Prefers infrastructure, then a reviewer's answer, then the surest, then the earliest."""
+    confidence = Case(*(When(attempt__confidence=word, then=rank) for rank, word in enumerate(Confidence)))
     first = Case(When(sub_domain__in=INFRASTRUCTURE, then=0), default=1)
-    order: list[Case | str] = [
-        first,
-        "-overridden",
-        "-component",
-        sureness,
-        "fault_time",
-        "attempt__job",
-        "attempt__number",
-    ]
+    earliest = ("fault_time", "attempt__job", "attempt__number")
+    order: list[Case | str] = [first, "-overridden", "-component", confidence, *earliest]
     ranked = verdicts.annotate(rank=Window(RowNumber(), "grouping__incident", order))
     return _read_primary_verdicts(list(ranked.filter(rank=1).values_list("pk", flat=True)))
+
+
+def headline_of(
+    primary: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str
+) -> IncidentHeadline:
+    """Describe an incident by one of its members: prefer an infrastructure fault, then a reviewer's answer."""
+    on = f" on {_shortened(place, MAX_PLACE_LENGTH)}" if place else ""
+    candidates = [(primary.overridden, _verdict_headline(primary, on))] if primary else []
+    candidates += [(False, _fault_headline(fault, on)) for fault in faults[:1]]
+    candidates += [
+        (bool(outage.override and outage.override.sub_domain), _outage_headline(outage, on)) for outage in outages
+    ]
+    return min(candidates, key=lambda one: (one[1].sub_domain not in INFRASTRUCTURE, not one[0]))[1]
+
+
+def cause_in_words(sub_domain: str, cause: str) -> str:
+    if sub_domain == SubDomain.UNATTRIBUTED:
+        return "Unexplained hang" if cause == "hang" else "Unexplained failure"
+    words = sanitize(f"{sub_domain} fault" if cause in ("", UNNAMED_CAUSE) else cause).replace("_", " ")
+    return words[:1].upper() + words[1:]
+
+
+def reopen(incident: Incident, reason: str) -> None:
+    before = {"status": incident.status, "dismissed": incident.dismissed}
+    incident.status, incident.dismissed, incident.resolved_at = Incident.Status.OPEN, False, None
+    incident.revision += 1
+    incident.save(update_fields=["status", "dismissed", "resolved_at", "revision"])
+    changes = audit.differences(before, {"status": incident.status, "dismissed": False})
+    audit.record(None, "incident.reopened", "Reopened it.", reason=reason, changes=changes, incident=incident)
+
+
+def downtime(outage: Outage) -> float:
+    """The GPU-hours that an outage has cost so far."""
+    return max((outage.end or timezone.now()) - outage.start, timedelta()) / timedelta(hours=1) * (outage.gpus or 0)
+
+
+def _verdict_headline(primary: PrimaryVerdict, on: str) -> IncidentHeadline:
+    if primary.overridden and primary.author is not None:
+        return _override_headline(primary.sub_domain, primary.cause, primary.author, primary.reason or "", on)
+    answer = msgspec.convert(primary.body, DiagnosisResult)
+    roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
+    title = (
+        roots[0] if roots and answer.cause != "several_causes" else cause_in_words(primary.sub_domain, primary.cause)
+    )
+    return IncidentHeadline(
+        primary.sub_domain, primary.cause, answer.confidence, title + on, answer.summary, answer.action
+    )
+
+
+def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on: str) -> IncidentHeadline:
+    title = cause_in_words(sub_domain, cause) + on
+    action = _ACTIONS.get(sub_domain, f"Have the fault{on} mended, and record the fix.")
+    summary = f"{title}, says {author}" + (f": {sanitize(reason)}" if reason else ".")
+    return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
+
+
+def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
+    summary = f"{fault.title}{on}. No job is known to have failed of it."
+    action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
+    return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
+
+
+def _outage_headline(outage: Outage, on: str) -> IncidentHeadline:
+    if (override := outage.override) and override.sub_domain:
+        return _override_headline(
+            override.sub_domain, override.cause or UNNAMED_CAUSE, override.author, override.reason, on
+        )
+    reason = sanitize(outage.reason).strip()
+    summary = f"{outage.node.name} {'was' if outage.end else 'is'} out of service" + (f": {reason}" if reason else ".")
+    action = "Record the fix." if outage.end else f"Repair {outage.node.name}, and record the fix."
+    title = f"Outage{on}" + (f": {_shortened(reason, MAX_REASON_LENGTH)}" if reason else "")
+    return IncidentHeadline(outage.sub_domain, outage.cause or "unknown", "", title, summary, action)
+
+
+def _copy_with_id(blank: Incident, pk: int) -> Incident:
+    """Copying a model takes a fraction of the time that working out its defaults does."""
+    incident = copy(blank)
+    incident.pk = pk
+    return incident
+
+
+def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
+    """Set the derived fields in memory. Returns the incidents that changed, each with its nodes at fault."""
+    ids = [incident.pk for incident in incidents]
+    attempts = attempt_totals(Verdict.objects.filter(grouping__incident__among=ids))
+    # Most incidents have one attempt, which needs no ranking.
+    primaries = _read_primary_verdicts([totals.any_id for totals in attempts.values() if totals.number == 1])
+    if several := [pk for pk, totals in attempts.items() if totals.number > 1]:
+        primaries |= primary_verdicts(Verdict.objects.filter(grouping__incident__among=several))
+    faults, outages = defaultdict(list), defaultdict(list)
+    for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
+        faults[fault.incident_id].append(fault)
+    for outage in Outage.objects.filter(incident__among=ids).select_related("node", "override").order_by("start"):
+        outages[outage.incident_id].append(outage)
+    changed = []
+    for incident in incidents:
+        pk, before = incident.pk, _derived_values(incident)
+        totals = attempts.get(pk, AttemptTotals())
+        nodes = _nodes_at_fault(totals, faults[pk], outages[pk])
+        _reopen_if_needed(incident, totals, faults[pk], outages[pk])
+        _set_totals(incident, totals, faults[pk], outages[pk])
+        if pk in primaries or faults[pk] or outages[pk]:
+            incident.node_list, incident.component = fold_hosts(node.name for node in nodes), totals.component
+            _set_headline(incident, primaries.get(pk), faults[pk], outages[pk])
+            incident.kind = _kind(incident, totals, faults[pk])
+        if before != _derived_values(incident):
+            changed.append((incident, nodes))
+    return changed
+
+
+def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: Collection[int]) -> None:
+    rows = [(incident.pk, *_derived_values(incident)) for incident, _ in changed]
+    known = [row for row in rows if row[0] not in new]
+    insert_rows(Incident, ("id", *DERIVED_FIELDS, "cluster"), ((*row, cluster_id) for row in rows if row[0] in new))
+    update_rows(Incident, DERIVED_FIELDS, known)
+    link = Incident.nodes.through
+    if known:
+        link.objects.filter(incident__among=[row[0] for row in known]).delete()
+    insert_rows(link, ("incident", "node"), ((incident.pk, node.pk) for incident, nodes in changed for node in nodes))
 
 
 def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVerdict]:
     if not attempt_ids:
         return {}
-    own = (
-        "pk",
-        "sub_domain",
-        "cause",
-        "overridden",
-        "override__author",
-        "override__reason",
-        "attempt__diagnosis__body",
-    )
-    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("grouping__incident", *own)
+    own = ("pk", "sub_domain", "cause", "overridden")
+    related = ("override__author", "override__reason", "attempt__diagnosis__body")
+    rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("grouping__incident", *own, *related)
     return {incident: PrimaryVerdict(*rest) for incident, *rest in rows}
 
 
@@ -302,12 +286,12 @@ def _set_totals(
 
 
 def _set_headline(
-    incident: Incident, lead: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage]
+    incident: Incident, primary: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage]
 ) -> None:
     place = incident.component or incident.node_list or fold_hosts(fault.node.name for fault in faults)
-    for name, value in headline_of(lead, faults, outages, place)._asdict().items():
+    for name, value in headline_of(primary, faults, outages, place)._asdict().items():
         setattr(incident, name, value)
-    incident.primary_attempt_id = lead.pk if lead else None
+    incident.primary_attempt_id = primary.pk if primary else None
 
 
 def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault]) -> Incident.Kind:
@@ -316,3 +300,7 @@ def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFaul
     if incident.node_list:
         return Incident.Kind.NODE
     return Incident.Kind.SHARED if attempts.infrastructure and attempts.owners > 1 else Incident.Kind.JOB
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

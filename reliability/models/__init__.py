@@ -1,7 +1,7 @@
-"""The judgements.
+"""The models of verdicts, incidents, outages, runs and what people do with them.
 
-There are millions of some rows. Those that are written only under their cluster's lock, from rows just read, have
-foreign keys with `db_constraint=False`: each check would cost about as much as the row. Django still cascades.
+Some tables have millions of rows. Those that are written under a lock, from rows just read, have foreign keys with
+`db_constraint=False`, because each check would cost about as much as the row. Django still cascades.
 """
 
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence

@@ -1,4 +1,4 @@
-"""Who is told of what, and what they have been told."""
+"""Alert targets, silences, alerts, and the messages that deliver them."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ from reliability.models.reports import Report
 
 class AlertTargetQuerySet(models.QuerySet["AlertTarget"]):
     def for_cluster(self, cluster: Cluster) -> Self:
-        """The simulated cluster is heard of only by a target that names it."""
+        """The enabled targets for this cluster. A simulated cluster has only targets that name it."""
         return self.filter(Q(cluster=cluster) if cluster.simulated else Q(cluster=cluster) | Q(cluster=None), on=True)
 
 
@@ -28,14 +28,14 @@ class AlertTarget(models.Model):
         REPORT = "report", "Published reports"
 
     name = models.CharField(max_length=100, unique=True)
-    url = EncryptedField()  # all of it is a secret
-    service = models.CharField(max_length=100)  # the one thing that is shown of the URL
+    url = EncryptedField()  # the whole URL is a secret
+    service = models.CharField(max_length=100)  # the only part of the URL that is shown
     events = models.JSONField(default=list)
     cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True, related_name="+")  # null: all real ones
     sub_domains = models.JSONField(default=list, blank=True)  # empty: all
     min_gpus = models.PositiveIntegerField(default=0)
     on = models.BooleanField(default=True)
-    since = models.DateTimeField(default=timezone.now)  # it hears of nothing earlier
+    since = models.DateTimeField(default=timezone.now)  # earlier events raise no alert
 
     objects = AlertTargetQuerySet.as_manager()
 
@@ -82,7 +82,7 @@ class Message(models.Model):
 
 
 class Alert(models.Model):
-    """One thing that one target is to hear of."""
+    """One event that one target is to be notified of."""
 
     class Kind(models.TextChoices):
         INCIDENT = "incident"
@@ -99,7 +99,7 @@ class Alert(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     due_at = models.DateTimeField(null=True)  # null once it is in a message, and if it was silenced
     message = models.ForeignKey(Message, models.SET_NULL, null=True, related_name="alerts")
-    active = models.BooleanField(default=True)  # while it stands, its subject raises no other
+    active = models.BooleanField(default=True)  # while it is, its incident or feed raises no other alert
 
     class Meta:
         indexes = [models.Index(fields=["target", "created_at"]), models.Index(fields=["target", "due_at"])]

@@ -64,7 +64,7 @@ class NodeAction(models.Model):
 
     @property
     def signed_reason(self) -> str:
-        """What the scheduler is given, and shows beside the node."""
+        """The reason that the scheduler is given, and shows beside the node."""
         incident = f", incident {self.incident_id}" if self.incident_id else ""
         return f"{self.marked_reason}, {'automatic' if self.automatic else self.requested_by}{incident})"
 

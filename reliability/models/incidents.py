@@ -1,4 +1,4 @@
-"""One fault, with all the attempts, outages and node faults that it caused."""
+"""Incidents, node faults, and the stored keys by which they are grouped."""
 
 from typing import Self
 
@@ -14,16 +14,19 @@ LIVE = Q(merged_into=None, retracted=False)
 
 class IncidentQuerySet(models.QuerySet["Incident"]):
     def live(self) -> Self:
-        """What lists and figures show. The others are kept only so that their addresses go on working."""
+        """The incidents that lists and figures show. The others are kept so that their addresses still work."""
         return self.filter(LIVE)
 
     def failures(self) -> Self:
-        """What MTBF counts. A failure belongs to the window of its `start`."""
+        """The incidents that MTBF counts. A failure belongs to the window of its `start`."""
         return self.live().filter(is_failure=True)
 
 
 class Incident(models.Model):
-    """Its members are `verdicts`, `outages` and `faults`. People change it only through `reliability.review`."""
+    """One fault, with the `attempts`, `outages` and node `faults` that belong to it.
+
+    People change an incident only through `reliability.review`.
+    """
 
     class Kind(models.TextChoices):
         NODE = "node", "Node fault"
@@ -52,16 +55,15 @@ class Incident(models.Model):
     sub_domain = models.CharField(max_length=20)
     cause = models.TextField(blank=True)
     title = models.TextField(blank=True)  # "GPU fell off the bus on gpu-07"; it names no job and no owner
-    summary = models.TextField(blank=True)  # this and `action` are `lead`'s, and so may tell of its job
+    summary = models.TextField(blank=True)  # this and `action` come from the primary attempt, and may name its job
     action = models.TextField(blank=True)
     confidence = models.CharField(max_length=10, blank=True)
-    primary_attempt = models.ForeignKey(
-        Attempt, models.SET_NULL, null=True, related_name="+"
-    )  # the one that shows it best
+    # The attempt that shows the fault best.
+    primary_attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="+")
     verdicts = models.ManyToManyField("Verdict", through="IncidentAttempt", related_name="+")
     component = models.TextField(blank=True)
     nodes = models.ManyToManyField(Node, related_name="incidents")  # at fault, not merely in a job
-    node_list = models.TextField(blank=True)  # the same, folded
+    node_list = models.TextField(blank=True)  # `nodes` as a host list
     start = models.DateTimeField()
     end = models.DateTimeField(null=True)  # null while one of its jobs runs or one of its outages is open
     attempt_count = models.IntegerField(default=0)
@@ -70,10 +72,10 @@ class Incident(models.Model):
     job_loss = models.FloatField(default=0)  # GPU-hours of lost work and recovery
     loss_estimated = models.BooleanField(default=False)  # some of `job_loss` is an estimate
     capacity_loss = models.FloatField(default=0)  # GPU-hours of downtime
-    gpu_hours_lost = models.FloatField(default=0)  # the two together: the queue's order
+    gpu_hours_lost = models.FloatField(default=0)  # job and capacity loss together; it orders the queue
     provisional = models.BooleanField(default=False)  # it rests only on jobs that are still running
     is_failure = models.BooleanField(default=False)  # infrastructure or with a fault outage, and not dismissed
-    # Never a chain.
+    # The target is never itself merged into another incident.
     merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+", db_index=False)
     retracted = models.BooleanField(default=False)  # nothing is left in it, as when a stalled job has gone on
 
@@ -88,7 +90,7 @@ class Incident(models.Model):
     follow_up_done = models.BooleanField(default=False)
     dismissed = models.BooleanField(default=False)  # a false alarm: resolved, no failure, and no grounds for a drain
     resolved_at = models.DateTimeField(null=True)
-    revision = models.IntegerField(default=1)  # raised by each change to these; a form sends back the one it showed
+    revision = models.IntegerField(default=1)  # raised by each edit; a form sends back the revision that it showed
 
     objects = IncidentQuerySet.as_manager()
 
@@ -121,11 +123,11 @@ class Incident(models.Model):
 
 
 class IncidentMember(models.Model):
-    """What can be part of an incident. Only grouping writes these fields: save the others with `update_fields`."""
+    """A row that can belong to an incident. Only grouping writes these fields: save others by `update_fields`."""
 
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="%(class)ss")
     pinned = models.BooleanField(default=False)  # a person's merge or split keeps it in its incident
-    former_incident_id = models.BigIntegerField(null=True)  # which it takes up again if it comes back
+    former_incident_id = models.BigIntegerField(null=True)  # the incident to restore if it needs one again
 
     class Meta:
         abstract = True
@@ -134,8 +136,8 @@ class IncidentMember(models.Model):
 class NodeFault(IncidentMember):
     """A node's own fault that needs an operator. Exclusions and drains follow these, never a verdict's nodes.
 
-    Without an attempt it stands for a run of alike lines in the node's own evidence, whether or not a job ran.
-    With one, that attempt's diagnosis or override found it.
+    A fault without an attempt is a run of similar lines in the node's own logs, whether or not a job ran. A fault with
+    an attempt was found by that attempt's diagnosis or override.
     """
 
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="faults")
@@ -151,24 +153,21 @@ class NodeFault(IncidentMember):
     title = models.TextField()
     action = models.TextField(blank=True)
     device = models.TextField(blank=True)
-    source = models.CharField(max_length=10, blank=True)  # a Source; empty when an attempt found it
+    source = models.CharField(max_length=10, blank=True)  # an EvidenceSource; empty when an attempt found it
     stream = models.ForeignKey(Stream, models.SET_NULL, null=True, related_name="+")
     line = models.BigIntegerField(null=True)
     text = models.TextField(blank=True)  # masked
-    is_shared = models.BooleanField(default=False)  # it struck many nodes together, so it is not this node's own
+    is_shared = models.BooleanField(default=False)  # it hit many nodes at once, so it is not this node's own
 
     def __str__(self) -> str:
         return self.title
 
 
-def unresolved_faults() -> models.QuerySet[NodeFault]:
-    """The faults that nobody has yet resolved or dismissed."""
-    unresolved = [Incident.Status.OPEN, Incident.Status.ACKNOWLEDGED]
-    return NodeFault.objects.filter(is_shared=False, incident__status__in=unresolved)
-
-
 class StoredGroupingKey(models.Model):
-    """A `Tie` as it was last grouped. It outlives its member, which is how a deletion is noticed."""
+    """A member's `GroupingKey` as it was last grouped, so that a change reads only its neighbours.
+
+    The row outlives its member, which is how grouping notices a deletion.
+    """
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     digest = models.CharField(max_length=80)
@@ -189,3 +188,9 @@ class StoredGroupingKey(models.Model):
 
     def __str__(self) -> str:
         return self.digest
+
+
+def unresolved_faults() -> models.QuerySet[NodeFault]:
+    """The faults that nobody has yet resolved or dismissed."""
+    unresolved = [Incident.Status.OPEN, Incident.Status.ACKNOWLEDGED]
+    return NodeFault.objects.filter(is_shared=False, incident__status__in=unresolved)

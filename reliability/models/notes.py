@@ -1,4 +1,4 @@
-"""What people write, and the record of what they change."""
+"""Notes and the audit trail."""
 
 from django.db import models
 from django.utils import timezone
@@ -43,7 +43,7 @@ class AuditEntry(models.Model):
     changes = models.JSONField(default=dict)  # {field: [before, after]}
     revision = models.IntegerField(null=True)  # the incident's, after these changes
 
-    # Whose histories show it.
+    # The entry appears in the history of each of these.
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="audit")
     attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="audit")
     node = models.ForeignKey(Node, models.SET_NULL, null=True, related_name="audit")

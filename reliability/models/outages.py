@@ -23,7 +23,7 @@ class OutageQuerySet(models.QuerySet["Outage"]):
 
 
 class Outage(IncidentMember):
-    """Derived by `reliability.outages.derivation`, with an id that lasts. One node's never overlap.
+    """A period in which a node was out, derived from its records. One node's outages never overlap.
 
     Each fault outage is in an incident. A planned one may lie in the future.
     """
@@ -40,11 +40,11 @@ class Outage(IncidentMember):
     reason = models.TextField(blank=True)
     gpus = models.IntegerField(null=True)  # the node's, if known: capacity loss is these times the hours
     recorded_kind = models.CharField(max_length=10, choices=Kind, default=Kind.FAULT)  # before any override
-    basis = models.TextField(blank=True)  # why it was taken for that kind
+    basis = models.TextField(blank=True)  # why it was classed as that kind
     origins = models.JSONField(default=list)  # of the records behind it
     edited = models.BooleanField(default=False)  # a reviewer added it, or corrected its times or its reason
 
-    # The standing override's, where there is one.
+    # These follow the effective override, if there is one.
     kind = models.CharField(max_length=10, choices=Kind, default=Kind.FAULT)
     override = models.ForeignKey("Override", models.SET_NULL, null=True, related_name="+")
     # What the reason says of whose problem it is. An override's sub-domain and cause come before these.
@@ -83,7 +83,7 @@ class Outage(IncidentMember):
 
 
 class OutageEdit(models.Model):
-    """A reviewer's outage, or correction to one. It is laid over the records each time, so it outlives a new import."""
+    """A reviewer's added outage, or correction to one. Each derivation applies it, so it outlives new imports."""
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="outage_edits")
     outage = models.ForeignKey(Outage, models.SET_NULL, null=True, related_name="edits")

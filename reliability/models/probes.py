@@ -10,8 +10,8 @@ class ProbedJob(models.Model):
     job = models.TextField()
     heard_at = models.FloatField(default=0)  # to within a heartbeat
     heard_since = models.FloatField(default=0)  # without a break
-    next_check_at = models.FloatField(default=0)  # when the next look is due; long past if none is queued
-    state = models.BinaryField(default=b"")  # see reliability.probes.state
+    next_check_at = models.FloatField(default=0)  # when the next check is due; long past if none is queued
+    state = models.BinaryField(default=b"")  # a ProbeState in MessagePack
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "job"], name="one_probed_job_an_id")]
@@ -21,7 +21,7 @@ class ProbedJob(models.Model):
 
 
 class Heartbeat(models.Model):
-    """Each overwrites the last."""
+    """The latest heartbeat of one rank."""
 
     job = models.ForeignKey(ProbedJob, models.CASCADE, related_name="heartbeats", db_index=False)
     rank = models.IntegerField()
@@ -37,7 +37,7 @@ class Heartbeat(models.Model):
 
 
 class DeviceAnomaly(models.Model):
-    """A check for corruption singled out this device. It outlasts the job, so that a repeat in another is seen."""
+    """A corruption check singled out this device. The row outlasts the job, to show a repeat in another job."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     node = models.TextField()

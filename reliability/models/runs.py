@@ -1,6 +1,6 @@
-"""Progress, and the runs that it ties attempts into.
+"""Reported progress, runs, the ledger and the rollups. `firstfault rebuild` remakes all but the first.
 
-Derived rows name their attempt by a plain id: they outlive it, which is how its deletion is noticed.
+Derived rows refer to their attempt by a plain id. They outlive the attempt, which is how its deletion is noticed.
 """
 
 from django.db import models
@@ -14,7 +14,7 @@ class ReportedProgress(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     job = models.CharField(max_length=200)
     time = models.DateTimeField()
-    kind = models.CharField(max_length=10)  # a MarkKind
+    kind = models.CharField(max_length=10)  # a ProgressKind
     step = models.BigIntegerField(null=True)
     seconds = models.FloatField(null=True)
     run = models.CharField(max_length=200, blank=True)
@@ -33,11 +33,11 @@ class TrainingAttempt(models.Model):
 
     attempt_id = models.BigIntegerField(primary_key=True)
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
-    family = models.CharField(max_length=33)
+    family = models.CharField(max_length=33)  # a digest of the run id, or of owner and name; a run stays in one family
     start = models.FloatField()
     end = models.FloatField()
     run_id = models.BigIntegerField(db_index=True)
-    packed_attempt = models.BinaryField()  # these three are msgpack: see reliability.runs.attempts
+    packed_attempt = models.BinaryField()  # in MessagePack: a RunCandidate, a RunLink and an AttemptProgress
     packed_link = models.BinaryField()
     packed_progress = models.BinaryField()
 
@@ -49,9 +49,9 @@ class TrainingAttempt(models.Model):
 
 
 class Run(models.Model):
-    """There is one wherever progress was measured, or several attempts are tied together."""
+    """The attempts of one training effort. A run exists where progress was measured or several attempts are linked."""
 
-    id = models.BigIntegerField(primary_key=True)  # its first attempt's
+    id = models.BigIntegerField(primary_key=True)  # the id of its first attempt
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="runs", db_index=False)
     name = models.TextField(blank=True)  # the id that its jobs gave, else their name
     user = models.TextField(blank=True)
@@ -75,17 +75,17 @@ class Run(models.Model):
 
 
 class LedgerEntry(models.Model):
-    """What one attempt adds to the rollups. It is kept to take that away again, and to sum up parts of days."""
+    """What one attempt adds to the rollups. It is kept to subtract that again, and to sum parts of days."""
 
     attempt_id = models.BigIntegerField(primary_key=True)
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     start = models.FloatField()  # all that it adds lies between these, both included
     end = models.FloatField()
-    long = models.BooleanField()  # over a day: the others are found by their end alone
+    long = models.BooleanField()  # longer than a day; shorter entries are found by their end alone
     running = models.BooleanField()
     loss = models.FloatField(null=True)  # in GPU-hours, for an attempt of a run
     loss_estimated = models.BooleanField()
-    packed = models.BinaryField()  # an Entry
+    packed = models.BinaryField()  # an AttemptUsage in MessagePack
 
     class Meta:
         verbose_name_plural = "ledger entries"
@@ -100,7 +100,7 @@ class LedgerEntry(models.Model):
 
 
 class RollupDimensions(models.Model):
-    """What figures are filtered and broken down by."""
+    """The columns that figures are filtered and broken down by."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     partition = models.TextField(blank=True)
@@ -114,10 +114,10 @@ class RollupDimensions(models.Model):
 
 
 class Rollup(RollupDimensions):
-    """One day or month in the cluster's zone. Whole numbers, so that adding and taking away leave no error behind."""
+    """The sums for one day or month in the cluster's zone. Integers, so that subtracting leaves no rounding error."""
 
     class Detail(models.IntegerChoices):
-        """Which names it is kept apart by. A question reads the least detail that can answer it."""
+        """Which dimensions the rollup is split by. A query reads the least detail that can answer it."""
 
         NONE = 0
         TEAMS = 1  # partitions and accounts

@@ -1,4 +1,4 @@
-"""People's answers, and the answer that stands."""
+"""Overrides, verdicts, each attempt's place in an incident, and error lines that no rule explains."""
 
 from django.db import models
 from django.db.models import Q
@@ -10,9 +10,9 @@ from reliability.models.outages import Outage
 
 
 class Override(models.Model):
-    """A person's answer for one attempt or one outage. The newest that is not withdrawn stands.
+    """A reviewer's answer for one attempt or one outage. The newest that is not withdrawn is in effect.
 
-    It is never deleted, and never changed except by being withdrawn, once.
+    An override is never deleted, and never changed except by being withdrawn, once.
     """
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="overrides")
@@ -45,7 +45,7 @@ class Override(models.Model):
 
 
 class Verdict(models.Model):
-    """The standing override, else the newest diagnosis. Every list, chart and export uses this.
+    """An attempt's effective override, or else its newest diagnosis. Every list, chart and export uses this.
 
     An attempt gets its row in the transaction of its first diagnosis, and its `grouping` a moment later.
     To list attempts by verdict, filter on `verdict__sub_domain` and order by `verdict__when`, `verdict__attempt`.
@@ -66,9 +66,9 @@ class Verdict(models.Model):
     cause = models.TextField()
     nodes = models.JSONField(default=list)  # where it began; a user's exception has one too
     component = models.TextField(blank=True)
-    at_fault = models.ManyToManyField(Node, related_name="blamed_by")  # of `nodes`, those whose own fault it was
+    at_fault = models.ManyToManyField(Node, related_name="blamed_by")  # the `nodes` that were themselves faulty
 
-    # The standing one.
+    # The override that is in effect.
     override = models.ForeignKey(Override, models.SET_NULL, null=True, related_name="+", db_index=False)
     overridden = models.BooleanField(default=False)  # false also where a confirmed diagnosis still holds
     engine_changed = models.BooleanField(default=False)  # its sub-domain, cause or place is not what the person saw
@@ -145,7 +145,7 @@ class IncidentAttempt(IncidentMember):
 
 
 class UnexplainedLine(models.Model):
-    """One for each attempt and shape. They are made again with each diagnosis."""
+    """An error line that no exact rule matches: one for each attempt and shape, remade with each diagnosis."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+")

@@ -1,4 +1,4 @@
-"""Whether a node that was out had a fault, by what its record says."""
+"""Classes an outage as a fault, planned or neither, from its record's state and reason."""
 
 import tomllib
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class OutagePattern(Struct, frozen=True, forbid_unknown_fields=True):
     sub_domain: str = ""
     cause: str = ""
     tables: bool = False  # it also gives its kind to a table's rows
-    own: bool = False  # the site's
+    own: bool = False  # the site added it
     matches: tuple[str, ...] = ()
     ignores: tuple[str, ...] = ()
 
@@ -46,31 +46,13 @@ class OutageClass(NamedTuple):
     cause: str = ""
 
 
-@lru_cache(maxsize=4096)
-def compile_pattern(pattern: str) -> Callable[[str], object]:
-    """RE2, so that no pattern can hang a worker. Raises ValueError."""
-    options = re2.Options()
-    options.log_errors, options.case_sensitive = False, False
-    try:
-        search: Callable[[str], object] = re2.compile(pattern, options).search
-    except re2.error as error:
-        raise ValueError(error.args[0].decode(errors="replace")) from None
-    return search
-
-
-@cache
-def built_in_patterns() -> tuple[OutagePattern, ...]:
-    text = (resources.files(__package__) / "patterns.toml").read_text()
-    return msgspec.convert(tomllib.loads(text)["pattern"], tuple[OutagePattern, ...])
-
-
 class OutageClassifier:
     def __init__(self, own: Sequence[OutagePattern] = ()) -> None:
         patterns = [*own, *built_in_patterns()]
         self.matching = cache(lambda reason: [each for each in patterns if reason and each.found_in(reason)])
 
     def class_of(self, record: NodeState, drain: NodeAction | None = None) -> OutageClass:
-        """`drain` is the one that was asked for here, and that the record shows."""
+        """`drain` is the request, made in Firstfault, that this record shows the result of."""
         kind, basis = self._kind(record)
         if drain and drain.planned is not None:
             kind, basis = Kind.PLANNED if drain.planned else Kind.FAULT, "Whoever drained it said so."
@@ -83,8 +65,8 @@ class OutageClassifier:
     def _is_for_a_fault(self, drain: NodeAction) -> bool:
         if drain.incident_id or drain.automatic:
             return True
-        said = next((found.kind for found in self.matching(drain.reason) if found.kind), None)
-        return said == Kind.FAULT if said else any(self.blame(drain.reason))
+        kind = next((found.kind for found in self.matching(drain.reason) if found.kind), None)
+        return kind == Kind.FAULT if kind else any(self.blame(drain.reason))
 
     def blame(self, reason: str) -> tuple[str, str]:
         """The sub-domain and cause that a reason points to, if any."""
@@ -114,3 +96,21 @@ class OutageClassifier:
         if states & REBOOTING:
             return Kind.PLANNED, "Slurm was asked to reboot the node."
         return Kind.FAULT, ""
+
+
+@lru_cache(maxsize=4096)
+def compile_pattern(pattern: str) -> Callable[[str], object]:
+    """Uses RE2, so that no pattern can hang a worker. Raises ValueError."""
+    options = re2.Options()
+    options.log_errors, options.case_sensitive = False, False
+    try:
+        search: Callable[[str], object] = re2.compile(pattern, options).search
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    return search
+
+
+@cache
+def built_in_patterns() -> tuple[OutagePattern, ...]:
+    text = (resources.files(__package__) / "patterns.toml").read_text()
+    return msgspec.convert(tomllib.loads(text)["pattern"], tuple[OutagePattern, ...])

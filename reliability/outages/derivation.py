@@ -25,97 +25,89 @@ from reliability.outages.records import ended_by_returns, return_times, spans_of
 from reliability.outages.spans import NEVER, OutageSpan, merge_spans
 
 DERIVED_FIELDS = [
-    "start",
-    "end",
-    "reason",
-    "gpus",
-    "recorded_kind",
-    "basis",
-    "origins",
-    "edited",
-    "sub_domain",
-    "cause",
+    *("start", "end", "reason", "gpus", "recorded_kind"),
+    *("basis", "origins", "edited", "sub_domain", "cause"),
 ]
 MAX_GPUS = 2**31 - 1
 
 NODE_BATCH_SIZE = 500
 
-NodeRow = TypeVar("Row", NodeState, ServicePeriod, Outage, OutageEdit, NodeAction, NodeFault)
+NodeRow = TypeVar("NodeRow", NodeState, ServicePeriod, Outage, OutageEdit, NodeAction, NodeFault)
 
 
 class OutageWriter:
-    """Gathers the changes to a batch of nodes."""
+    """Collects the changes to the outages of a batch of nodes, and saves them together."""
 
     def __init__(self, cluster_id: int) -> None:
         self._cluster_id = cluster_id
         self._new: list[Outage] = []
         self._kept: list[Outage] = []
         self._changed: dict[int, Outage] = {}
-        self._gone: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
+        self._deleted: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
 
     def match(
-        self, node: int, spans: Sequence[OutageSpan], rows: Sequence[Outage], spells: Sequence[ServicePeriod]
+        self, node: int, spans: Sequence[OutageSpan], rows: Sequence[Outage], periods: Sequence[ServicePeriod]
     ) -> None:
-        """A span takes the row that starts with it, else the oldest that it overlaps, by choice of its own kind."""
-        wanted = [self._outage(node, span, spells) for span in spans]
+        """Each span takes the row with its start, or else the oldest overlapping row, preferring its own kind."""
+        wanted = [self._outage(node, span, periods) for span in spans]
         by_start = {(row.start, row.recorded_kind): row for row in reversed(rows)}
         exact = [by_start.pop((outage.start, outage.recorded_kind), None) for outage in wanted]
         taken = {row.pk for row in exact if row}
-        free, standing = [row for row in rows if row.pk not in taken], []
+        free, kept = [row for row in rows if row.pk not in taken], []
         for outage, row in zip(wanted, exact, strict=True):
-            if row is None and (meeting := [other for other in free if _overlap(other, outage)]):
-                row = min(meeting, key=lambda other: (other.recorded_kind != outage.recorded_kind, other.pk))
+            if row is None and (overlapping := [other for other in free if _overlap(other, outage)]):
+                row = min(overlapping, key=lambda other: (other.recorded_kind != outage.recorded_kind, other.pk))
                 free.remove(row)
-            standing.append(self._update(row, outage) if row else self._add(outage))
+            kept.append(self._update(row, outage) if row else self._add(outage))
         for row in free:
-            self._gone.append((row, next((heir for heir in standing if _overlap(heir, row)), None)))
+            self._deleted.append((row, next((target for target in kept if _overlap(target, row)), None)))
 
     def save(self) -> None:
         for outage, pk in zip(self._new, new_ids(Outage, len(self._new)), strict=True):
             outage.pk = pk
         columns = ("id", "cluster_id", "node_id", "kind", *DERIVED_FIELDS)
         insert_rows(Outage, columns, map(attrgetter(*columns), self._new))
-        for row, heir in self._gone:
-            for model in (Override, OutageEdit, AuditEntry) if heir else ():
-                model.objects.filter(outage=row).update(outage=heir)
-        if gone := [row for row, _ in self._gone]:
-            Outage.objects.filter(pk__among=[row.pk for row in gone]).delete()
+        for row, target in self._deleted:
+            for model in (Override, OutageEdit, AuditEntry) if target else ():
+                model.objects.filter(outage=row).update(outage=target)
+        if deleted := [row for row, _ in self._deleted]:
+            Outage.objects.filter(pk__among=[row.pk for row in deleted]).delete()
         self._apply_overrides()
         changed, fields = self._changed.values(), ("kind", "override_id", *DERIVED_FIELDS)
         update_rows(Outage, fields, map(attrgetter("pk", *fields), changed))
         enqueue(
-            "reliability.tasks.group_nodes", self._cluster_id, {row.node_id for row in (*self._new, *changed, *gone)}
+            "reliability.tasks.group_nodes", self._cluster_id, {row.node_id for row in (*self._new, *changed, *deleted)}
         )
 
     def _apply_overrides(self) -> None:
         rows = [*self._kept, *self._new]
         overrides = Override.objects.filter(outage__among=[row.pk for row in rows], withdrawn_at=None)
-        standing = {override.outage_id: override for override in overrides.order_by("pk")}
+        effective = {override.outage_id: override for override in overrides.order_by("pk")}
         for row in rows:
-            override = standing.get(row.pk)
-            ruled = (override.pk, _kind_by(override, row)) if override else (None, row.recorded_kind)
-            if (row.override_id, row.kind) != ruled:
-                row.override_id, row.kind = ruled
+            override = effective.get(row.pk)
+            wanted = (override.pk, _kind_by(override, row)) if override else (None, row.recorded_kind)
+            if (row.override_id, row.kind) != wanted:
+                row.override_id, row.kind = wanted
                 self._changed[row.pk] = row
 
-    def _outage(self, node: int, span: OutageSpan, spells: Sequence[ServicePeriod]) -> Outage:
-        begun = [spell for spell in spells if not spell.start or spell.start <= span.start]
-        spell = max(begun or spells, key=lambda spell: spell.end or NEVER, default=None)
-        blamed = span.judged.kind == Outage.Kind.FAULT and span.judged.sub_domain
+    def _outage(self, node: int, span: OutageSpan, periods: Sequence[ServicePeriod]) -> Outage:
+        begun = [period for period in periods if not period.start or period.start <= span.start]
+        period = max(begun or periods, key=lambda period: period.end or NEVER, default=None)
+        blamed = span.classed.kind == Outage.Kind.FAULT and span.classed.sub_domain
         return Outage(
             cluster_id=self._cluster_id,
             node_id=node,
             start=span.start,
             end=None if span.end == NEVER else span.end,
             reason=sanitize("; ".join(span.reasons)),
-            gpus=min(spell.gpus, MAX_GPUS) if spell and spell.gpus is not None else None,
-            recorded_kind=span.judged.kind,
-            kind=span.judged.kind,
-            basis=span.judged.basis,
+            gpus=min(period.gpus, MAX_GPUS) if period and period.gpus is not None else None,
+            recorded_kind=span.classed.kind,
+            kind=span.classed.kind,
+            basis=span.classed.basis,
             origins=sorted(span.origins),
             edited=span.edited,
             sub_domain=blamed or SubDomain.UNATTRIBUTED,
-            cause=span.judged.cause if blamed else "",
+            cause=span.classed.cause if blamed else "",
         )
 
     def _add(self, outage: Outage) -> Outage:
@@ -131,36 +123,19 @@ class OutageWriter:
         return row
 
 
-def _kind_by(override: Override, row: Outage) -> str:
-    """Nobody knows of a fault before it has begun."""
-    foretold = override.kind == Outage.Kind.FAULT and row.start > override.created_at + CLOCK_ERROR
-    return row.recorded_kind if foretold else override.kind or row.recorded_kind
-
-
-def _overlap(one: Outage, other: Outage) -> bool:
-    return one.start == other.start or (one.start < (other.end or NEVER) and other.start < (one.end or NEVER))
-
-
 def derive_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     for batch in chunked(node_ids, NODE_BATCH_SIZE):
         with atomic():
             update_outages(cluster_id, batch)
 
 
-def classifier_of(cluster_id: int) -> OutageClassifier:
-    own = ReasonPattern.objects.filter(cluster_id=cluster_id).order_by("-pk")
-    return OutageClassifier(
-        [OutagePattern(p.pattern, p.kind, p.sub_domain, p.cause, tables=True, own=True) for p in own]
-    )
-
-
 def update_outages(cluster_id: int, node_ids: Collection[int]) -> None:
-    """Call it in a transaction."""
+    """Derive these nodes' outages again. Call it in a transaction."""
     lock_nodes(node_ids)
-    classifier, saving = classifier_of(cluster_id), OutageWriter(cluster_id)
+    classifier, writer = _classifier_of(cluster_id), OutageWriter(cluster_id)
     records = _by_node(NodeState.objects.filter(node__among=node_ids))
     edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))
-    spells = _by_node(ServicePeriod.objects.filter(node__among=node_ids))
+    periods = _by_node(ServicePeriod.objects.filter(node__among=node_ids))
     outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
     actions = _by_node(NodeAction.objects.filter(node__among=node_ids).order_by("pk"))
     cordoned = [node for node, own in records.items() if any(record.reason == CORDONED for record in own)]
@@ -175,17 +150,33 @@ def update_outages(cluster_id: int, node_ids: Collection[int]) -> None:
         spans, returns = spans_of(records[node], actions[node], classifier, next_snapshot), return_times(actions[node])
         spans = ended_by_returns(spans, records[node], returns) if returns else spans
         spans = with_repairs(spans, faults[node]) if node in cordoned else spans
-        spans = [_until_retired(span, spells[node]) for span in spans]
-        saving.match(
-            node, merge_spans(with_edits(spans, edits[node], returns, classifier)), outages[node], spells[node]
-        )
-    saving.save()
+        spans = [_until_retired(span, periods[node]) for span in spans]
+        spans = merge_spans(with_edits(spans, edits[node], returns, classifier))
+        writer.match(node, spans, outages[node], periods[node])
+    writer.save()
 
 
-def _until_retired(span: OutageSpan, spells: Sequence[ServicePeriod]) -> OutageSpan:
+def _kind_by(override: Override, row: Outage) -> str:
+    """The kind that an override gives. A fault cannot be declared before the outage has begun."""
+    is_in_advance = override.kind == Outage.Kind.FAULT and row.start > override.created_at + CLOCK_ERROR
+    return row.recorded_kind if is_in_advance else override.kind or row.recorded_kind
+
+
+def _overlap(one: Outage, other: Outage) -> bool:
+    return one.start == other.start or (one.start < (other.end or NEVER) and other.start < (one.end or NEVER))
+
+
+def _classifier_of(cluster_id: int) -> OutageClassifier:
+    own = ReasonPattern.objects.filter(cluster_id=cluster_id).order_by("-pk")
+    return OutageClassifier(
+        [OutagePattern(p.pattern, p.kind, p.sub_domain, p.cause, tables=True, own=True) for p in own]
+    )
+
+
+def _until_retired(span: OutageSpan, periods: Sequence[ServicePeriod]) -> OutageSpan:
     """A node that was taken away while it was down stops costing capacity."""
-    ends = [spell.end for spell in spells if not spell.end or spell.end > span.start]
-    if span.end == NEVER and spells and all(ends):
+    ends = [period.end for period in periods if not period.end or period.end > span.start]
+    if span.end == NEVER and periods and all(ends):
         return replace(span, end=max(filter(None, ends), default=span.start))
     return span
 

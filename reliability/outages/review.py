@@ -1,4 +1,4 @@
-"""What reviewers do to outages. Each call raises ValidationError, is audited, and shows at once."""
+"""Reviewers' changes to outages. Each is audited, takes effect at once, and raises ValidationError for bad input."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ class Correction(NamedTuple):
 def add_outages(
     actor: Actor, cluster: Cluster, hosts: str, start: datetime, end: datetime | None, kind: str, text: str
 ) -> list[Outage]:
-    """One for each node of the host list. Returns the outages that they are now part of."""
+    """Add an outage for each node of the host list. Returns the outages that the additions are now part of."""
     text = _required_reason(text)
     _check_times(start, end)
     _check_past(kind, start, end)
@@ -131,7 +131,7 @@ def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_dom
 
 @retry_on_deadlock
 def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
-    """Take back all that reviewers did to these. One that a reviewer added is then gone."""
+    """Take back all reviewers' changes to these outages. An outage that a reviewer added is deleted."""
     reason, now = _required_reason(reason), timezone.now()
     with _lock_and_update(ids) as outages:
         for outage in outages:
@@ -147,7 +147,7 @@ def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
 
 @contextmanager
 def _lock_and_update(ids: Sequence[int]) -> Iterator[list[Outage]]:
-    """All or none of them, also when they are of several clusters."""
+    """Lock and yield the outages, which may be of several clusters, then derive their nodes' outages again."""
     if not 0 < len(ids) <= MAX_OUTAGES_PER_CHANGE:
         raise ValidationError(f"Choose from 1 to {MAX_OUTAGES_PER_CHANGE:,} outages.")
     chosen = Outage.objects.filter(pk__in=ids).select_related("node").order_by("pk")
@@ -165,7 +165,7 @@ def _lock_and_update(ids: Sequence[int]) -> Iterator[list[Outage]]:
 
 
 def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
-    """Rows are matched to derived outages by their times, so the row goes ahead to keep its id."""
+    """Rows are matched to derived outages by their times, so the row is moved first, to keep its id."""
     enqueue("reliability.tasks.group_nodes", outage.cluster_id, [outage.node_id])
     Outage.objects.filter(pk=outage.pk).update(start=start, end=end and max(start, end))
 

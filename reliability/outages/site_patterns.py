@@ -1,4 +1,4 @@
-"""Changing a site's reason patterns. Every outage of the cluster is then classed again."""
+"""Changes to a site's reason patterns, after which every outage of the cluster is classed again."""
 
 from django.core.exceptions import ValidationError
 

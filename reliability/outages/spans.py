@@ -1,4 +1,4 @@
-"""Merging one node's overlapping records into outages that do not overlap. Pure arithmetic."""
+"""Spans of time in which a node was out, and how overlapping spans merge into outages that do not overlap."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ MAX_REASONS = 4
 class OutageSpan:
     start: datetime
     end: datetime
-    judged: OutageClass
+    classed: OutageClass
     reasons: tuple[str, ...] = ()
     origins: frozenset[str] = frozenset()
     edited: bool = False
@@ -26,44 +26,44 @@ class OutageSpan:
 
 
 def merge_spans(spans: Iterable[OutageSpan]) -> list[OutageSpan]:
-    """Those of one kind that overlap or touch become one. Where kinds overlap, a fault has the time, then a plan."""
-    ordered = sorted(spans, key=lambda span: (span.start, span.end, span.reasons, span.judged))
+    """Join spans of one kind that overlap or touch. Where kinds overlap, a fault wins, then a planned outage."""
+    ordered = sorted(spans, key=lambda span: (span.start, span.end, span.reasons, span.classed))
     taken: list[OutageSpan] = []
     for kind in PRECEDENCE:
-        joined = [_joined(chain) for chain in overlapping_spans(span for span in ordered if span.judged.kind == kind)]
+        joined = [_joined(chain) for chain in overlapping_spans(span for span in ordered if span.classed.kind == kind)]
         taken = sorted([*taken, *_outside(joined, taken)], key=lambda span: (span.start, span.end))
     return taken
 
 
 def overlapping_spans(ordered: Iterable[OutageSpan]) -> Iterator[list[OutageSpan]]:
     chain: list[OutageSpan] = []
-    reach = NEVER
+    latest_end = NEVER
     for span in ordered:
-        if chain and span.start > reach:
+        if chain and span.start > latest_end:
             yield chain
             chain = []
-        reach = max(reach, span.end) if chain else span.end
+        latest_end = max(latest_end, span.end) if chain else span.end
         chain.append(span)
     if chain:
         yield chain
 
 
 def apply_maintenance(span: OutageSpan, maintenance: Sequence[OutageSpan]) -> Iterator[OutageSpan]:
-    """What begins in a maintenance is part of it. A node that stays out well past its end has a fault from then."""
+    """A fault that begins in a maintenance is part of it, unless the node stays out well past its end."""
     window = next((window for window in maintenance if window.holds(span.start)), None)
-    if window is None or span.judged.kind != Kind.FAULT:
+    if window is None or span.classed.kind != Kind.FAULT:
         yield span
     elif span.end - window.end <= MAX_MAINTENANCE_OVERRUN:
-        yield replace(span, judged=window.judged)
+        yield replace(span, classed=window.classed)
     else:
-        yield replace(span, start=window.end, judged=span.judged._replace(basis="It outlasted its maintenance."))
+        yield replace(span, start=window.end, classed=span.classed._replace(basis="It outlasted its maintenance."))
 
 
 def _joined(chain: Sequence[OutageSpan]) -> OutageSpan:
-    said = list(dict.fromkeys(reason for span in chain for reason in span.reasons))[: 10 * MAX_REASONS]
-    whole = [reason for reason in said if not any(other != reason and other.startswith(reason) for other in said)]
-    first = chain[0].judged
-    blamed = next((span.judged for span in chain if span.judged.sub_domain), first)
+    reasons = list(dict.fromkeys(reason for span in chain for reason in span.reasons))[: 10 * MAX_REASONS]
+    whole = [reason for reason in reasons if not any(other != reason and other.startswith(reason) for other in reasons)]
+    first = chain[0].classed
+    blamed = next((span.classed for span in chain if span.classed.sub_domain), first)
     return OutageSpan(
         chain[0].start,
         max(span.end for span in chain),
@@ -75,7 +75,7 @@ def _joined(chain: Sequence[OutageSpan]) -> OutageSpan:
 
 
 def _outside(spans: Sequence[OutageSpan], taken: Sequence[OutageSpan]) -> Iterator[OutageSpan]:
-    """Both are in order, and neither overlaps itself."""
+    """The parts of `spans` that `taken` does not cover. Each list is sorted and has no overlaps."""
     passed = 0
     for span in spans:
         while passed < len(taken) and taken[passed].end < span.start:

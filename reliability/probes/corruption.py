@@ -28,7 +28,9 @@ class CorruptionCheck(NamedTuple):
     name: str
     results: Callable[[RankHeartbeat], Sequence[tuple[int, Any]]]
     peers: Callable[[RankHeartbeat], Hashable]
-    odd_ones: Callable[[_RankValues], list[RankHeartbeat] | None]  # None if they disagree, and no side is the larger
+    find_outliers: Callable[
+        [_RankValues], list[RankHeartbeat] | None
+    ]  # None if they disagree, and no side is the larger
     finding: str
     disagreement: str
 
@@ -38,12 +40,12 @@ class CheckResult(NamedTuple):
 
     step: int
     check: CorruptionCheck
-    odd: list[RankHeartbeat]
+    outliers: list[RankHeartbeat]
     undecided: bool
 
     @property
     def passed(self) -> bool:
-        return not (self.odd or self.undecided)
+        return not (self.outliers or self.undecided)
 
 
 def _outvoted(results: _RankValues) -> list[RankHeartbeat] | None:
@@ -56,8 +58,8 @@ def _outlying(results: _RankValues) -> list[RankHeartbeat] | None:
     finite = [norm for _, norm in results if norm is not None]
     if 2 * len(finite) <= len(results):
         return None
-    bar = OUTLIER_FACTOR * median_low(finite) if len(finite) > 2 else 0
-    return [beat for beat, norm in results if norm is None or 0 < bar < norm]
+    limit = OUTLIER_FACTOR * median_low(finite) if len(finite) > 2 else 0
+    return [beat for beat, norm in results if norm is None or 0 < limit < norm]
 
 
 HASH = CorruptionCheck(
@@ -88,9 +90,9 @@ CHECKS = (HASH, CANARY, GRADIENT)
 
 
 def _new_results(beats: Sequence[RankHeartbeat], judged: dict[str, int]) -> list[CheckResult]:
-    """Those after `judged` that every rank has got to, oldest first."""
-    rounds = (one for check in CHECKS for one in _results_of(check, beats, judged.get(check.name, -1)))
-    return sorted(rounds, key=lambda one: (one.step, one.passed))
+    """The results of the steps after `judged` that every rank has reached, oldest first."""
+    results = (one for check in CHECKS for one in _results_of(check, beats, judged.get(check.name, -1)))
+    return sorted(results, key=lambda one: (one.step, one.passed))
 
 
 def _results_of(check: CorruptionCheck, beats: Sequence[RankHeartbeat], after: int) -> Iterator[CheckResult]:
@@ -105,82 +107,80 @@ def _results_of(check: CorruptionCheck, beats: Sequence[RankHeartbeat], after: i
         heard = sum(map(len, groups.values()))
         # A rank that is in that step has yet to run the check. One that is far ahead has forgotten it.
         is_whole = heard == len(beats) or (heard == taking_part and step < reached)
-        verdicts = [check.odd_ones(results) for results in groups.values() if len(results) > 1]
+        verdicts = [check.find_outliers(results) for results in groups.values() if len(results) > 1]
         if verdicts and is_whole:
-            yield CheckResult(step, check, [beat for odd in verdicts for beat in odd or ()], None in verdicts)
+            yield CheckResult(step, check, [beat for outliers in verdicts for beat in outliers or ()], None in verdicts)
 
 
 def check_corruption(
-    cluster_id: int, memory: ProbeState, beats: Sequence[RankHeartbeat], now: float
+    cluster_id: int, state: ProbeState, beats: Sequence[RankHeartbeat], now: float
 ) -> list[DeviceAnomaly]:
-    """`beats` are those of all ranks. Returns what is to be saved with the memory."""
-    launch = memory.launch
-    oddities: list[DeviceAnomaly] = []
+    """Compare the heartbeats of all ranks, and update `state`. Returns the anomalies to save with it."""
+    launch = state.launch
+    anomalies: list[DeviceAnomaly] = []
     for beat in (beat for beat in beats if not launch.tainted):
         launch.checkpoints.update((step, name) for step, name in beat.checkpoints if name or beat.rank == 0)
     for one in _new_results(beats, launch.judged):
         launch.judged[one.check.name] = one.step
         if one.passed and not launch.tainted:
             launch.passed[one.check.name] = one.step
-        elif not one.passed and (one.odd or one.check.disagreement):
+        elif not one.passed and (one.outliers or one.check.disagreement):
             launch.tainted = True
-            _raise_alarms(cluster_id, memory, one, oddities, now)
-    _advance_good_checkpoint(memory, beats)
-    good = memory.good
+            _raise_alarms(cluster_id, state, one, anomalies, now)
+    _advance_good_checkpoint(state, beats)
+    good = state.good
     words = "" if good is None else f"{storable(good.name)} (step {good.step})" if good.name else f"step {good.step}"
-    memory.corruption = [
-        structs.replace(a, resume_from=words) if memory.is_current(a) else a for a in memory.corruption
-    ]
-    return oddities
+    state.corruption = [structs.replace(a, resume_from=words) if state.is_current(a) else a for a in state.corruption]
+    return anomalies
 
 
-def _advance_good_checkpoint(memory: ProbeState, beats: Sequence[RankHeartbeat]) -> None:
-    """One is good once every check in use has passed at its step or later, with none failing before that."""
-    launch = memory.launch
+def _advance_good_checkpoint(state: ProbeState, beats: Sequence[RankHeartbeat]) -> None:
+    """A checkpoint is good once every check in use has passed at its step or later, and none failed."""
+    launch = state.launch
     in_use = {*launch.judged, *(name for beat in beats if len(beats) > 1 for name in beat.checks)}
     verified = min((launch.passed.get(check, -1) for check in in_use), default=-1)
     if steps := [step for step in launch.checkpoints if step <= verified]:
-        memory.good = GoodCheckpoint(max(steps), launch.checkpoints[max(steps)])
+        state.good = GoodCheckpoint(max(steps), launch.checkpoints[max(steps)])
     waiting = sorted(item for item in launch.checkpoints.items() if item[0] > verified)
     launch.checkpoints = dict(waiting[-MAX_CHECKPOINTS:])
 
 
 def _raise_alarms(
-    cluster_id: int, memory: ProbeState, one: CheckResult, oddities: list[DeviceAnomaly], now: float
+    cluster_id: int, state: ProbeState, one: CheckResult, anomalies: list[DeviceAnomaly], now: float
 ) -> None:
-    if one.undecided and one.check.disagreement and not any(map(memory.is_current, memory.corruption)):
-        _keep_alarm(memory, Alarm(AlarmKind.MAY_CORRUPT, now, f"At step {one.step}, {one.check.disagreement}"))
+    if one.undecided and one.check.disagreement and not any(map(state.is_current, state.corruption)):
+        _keep_alarm(state, Alarm(AlarmKind.MAY_CORRUPT, now, f"At step {one.step}, {one.check.disagreement}"))
     # Parameters that differ go on differing, and give other gradients. That is no repeat.
-    odd = [beat for beat in one.odd if one.check is CANARY or beat.rank not in memory.launch.diverged]
+    outliers = [beat for beat in one.outliers if one.check is CANARY or beat.rank not in state.launch.diverged]
     if one.check is HASH:
-        memory.launch.diverged.update(beat.rank for beat in odd)
-    for beat in odd[:MAX_ALARMS]:
+        state.launch.diverged.update(beat.rank for beat in outliers)
+    for beat in outliers[:MAX_ALARMS]:
         node, device = node_name(beat.node), safe_name(beat.device)
-        oddity = DeviceAnomaly(
+        anomaly = DeviceAnomaly(
             cluster_id=cluster_id, node=node, device=device, process=beat.process, step=one.step, at=now
         )
-        is_repeat = _is_repeat(oddity, oddities, by_gradient=one.check is GRADIENT)
-        oddities.append(oddity)
+        is_repeat = _is_repeat(anomaly, anomalies, by_gradient=one.check is GRADIENT)
+        anomalies.append(anomaly)
         finding = f"Rank {beat.rank} on {node} stood out at step {one.step}: {one.check.finding}"
         finding += ". That device has stood out before" if is_repeat else ""
         concern = AlarmKind.CORRUPTS if is_repeat else AlarmKind.MAY_CORRUPT
-        _keep_alarm(memory, Alarm(concern, now, finding, (beat.rank,), (node,), device))
+        _keep_alarm(state, Alarm(concern, now, finding, (beat.rank,), (node,), device))
 
 
-def _is_repeat(oddity: DeviceAnomaly, unsaved: Sequence[DeviceAnomaly], *, by_gradient: bool) -> bool:
+def _is_repeat(anomaly: DeviceAnomaly, unsaved: Sequence[DeviceAnomaly], *, by_gradient: bool) -> bool:
     """The same step in another launch may be the same bad batch, and bad batches fall on every device in turn."""
-    recent = DeviceAnomaly.objects.filter(cluster_id=oddity.cluster_id, at__gt=oddity.at - REPEATS_WITHIN_SECONDS)
+    recent = DeviceAnomaly.objects.filter(cluster_id=anomaly.cluster_id, at__gt=anomaly.at - REPEATS_WITHIN_SECONDS)
     earlier = [*recent.order_by("-pk")[:1000], *unsaved]
-    here = {one.step for one in earlier if (one.node, one.device) == (oddity.node, oddity.device)} - {oddity.step}
-    elsewhere = sum((one.node, one.device) != (oddity.node, oddity.device) for one in earlier)
+    here = {one.step for one in earlier if (one.node, one.device) == (anomaly.node, anomaly.device)} - {anomaly.step}
+    elsewhere = sum((one.node, one.device) != (anomaly.node, anomaly.device) for one in earlier)
     return len(here) > (1 + elsewhere if by_gradient else 0)
 
 
-def _keep_alarm(memory: ProbeState, alarm: Alarm) -> None:
-    """One for each rank. A repeat keeps the time of the first sighting, and so its incident."""
-    first = next((one for one in memory.corruption if (one.ranks, one.nodes) == (alarm.ranks, alarm.nodes)), None)
-    others = [one for one in memory.corruption if one is not first and one.ranks]
-    if first is None or not memory.is_current(first):
-        memory.corruption = sorted([*others, alarm], key=lambda one: not memory.is_current(one))[:MAX_ALARMS]
+def _keep_alarm(state: ProbeState, alarm: Alarm) -> None:
+    """Keep one alarm for each rank. A repeat keeps the first alarm's time, and so its incident."""
+    first = next((one for one in state.corruption if (one.ranks, one.nodes) == (alarm.ranks, alarm.nodes)), None)
+    others = [one for one in state.corruption if one is not first and one.ranks]
+    if first is None or not state.is_current(first):
+        state.corruption = sorted([*others, alarm], key=lambda one: not state.is_current(one))[:MAX_ALARMS]
     elif first.concern is AlarmKind.MAY_CORRUPT and alarm.concern is AlarmKind.CORRUPTS:
-        memory.corruption = [structs.replace(alarm, since=first.since), *others]
+        state.corruption = [structs.replace(alarm, since=first.since), *others]

@@ -1,4 +1,4 @@
-"""Taking heartbeats. Thousands of ranks send them, so this is one read and one write."""
+"""Receives heartbeats. Thousands of ranks send them, so a request costs one read and one write."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ from reliability.runs.progress import ProgressReport, report_progress
 CHECK_INTERVAL_SECONDS = 5
 LOST_CHECK_SECONDS = 60
 
-# A rank's last word goes straight to the server, and may overtake the heartbeat that a neighbour carries.
+# A rank's last heartbeat goes straight to the server, and may overtake the heartbeat that a neighbour carries.
 _UPSERT_SQL = f"""
     INSERT INTO {Heartbeat._meta.db_table} AS kept (job_id, "rank", process, serial, payload)
     VALUES (%s, %s, %s, %s, %s)
@@ -43,11 +43,13 @@ def receive(cluster_id: int, job_id: str, beats: Sequence[RankHeartbeat]) -> Pro
             for m in beat.marks
         ]
         report_progress(cluster_id, job_id, marks, storable(beat.run))
-    pulses = (
+    heartbeats = (
         ReceivedHeartbeat(now - beat.delay, structs.replace(beat, marks=[]))
         for beat in sorted(beats, key=attrgetter("rank"))
     )
-    rows = [(job.pk, one.beat.rank, one.beat.process, one.beat.serial, msgspec.msgpack.encode(one)) for one in pulses]
+    rows = [
+        (job.pk, one.beat.rank, one.beat.process, one.beat.serial, msgspec.msgpack.encode(one)) for one in heartbeats
+    ]
     with transaction.atomic(), connection.cursor() as cursor:
         if now - job.heard_at > every / 2:
             since = now if now - job.heard_at > silence_allowed(every) else job.heard_since
@@ -60,7 +62,7 @@ def receive(cluster_id: int, job_id: str, beats: Sequence[RankHeartbeat]) -> Pro
 
 
 def schedule_check(job: ProbedJob, now: float, every: float) -> None:
-    """Looks fall on fixed times, so that two requests for the next one make one run."""
+    """Checks fall on fixed times, so that two requests for the next check queue only one."""
     gap = max(1, min(CHECK_INTERVAL_SECONDS, round(every)))
     due = (int(now) // gap + 1) * gap
     ProbedJob.objects.filter(pk=job.pk).update(next_check_at=due)
@@ -68,13 +70,13 @@ def schedule_check(job: ProbedJob, now: float, every: float) -> None:
 
 
 def status_of(job: ProbedJob) -> ProbeStatus:
-    memory = state_of(job)
-    found = list(filter(memory.is_current, memory.corruption))
+    state = state_of(job)
+    found = list(filter(state.is_current, state.corruption))
     named = [alarm for alarm in found if alarm.ranks]
     return ProbeStatus(
         stall_seconds=settings.PROBE_STALL_SECONDS,
-        drain=memory.launch.drain,
+        drain=state.launch.drain,
         corruption=bool(found),
         suspects=[Suspect(one.ranks[0], one.nodes[0], one.device, one.concern is AlarmKind.CORRUPTS) for one in named],
-        good_checkpoint=memory.good,
+        good_checkpoint=state.good,
     )

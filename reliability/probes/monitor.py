@@ -1,4 +1,4 @@
-"""The work of looking at a job's heartbeats every few seconds, and freezing them as evidence when an alarm changes."""
+"""Checks a job's heartbeats every few seconds, and saves a snapshot of them as evidence when an alarm changes."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -32,18 +32,18 @@ _decoder = msgspec.msgpack.Decoder(ReceivedHeartbeat)
 def watch_probes(probed_job_id: int) -> None:
     job = ProbedJob.objects.select_related("cluster").filter(pk=probed_job_id).first()
     stored = job.heartbeats.order_by("rank").values_list("payload", flat=True) if job else ()
-    if not job or not (pulses := _of_last_launch([_decoder.decode(pulse) for pulse in stored])):
+    if not job or not (heartbeats := _of_last_launch([_decoder.decode(heartbeat) for heartbeat in stored])):
         return
-    now, every, memory = timezone.now().timestamp(), pulses[0].beat.every, state_of(job)
-    _notice_a_new_launch(memory, pulses)
-    oddities = _run_checks(job, memory, pulses, now)
+    now, every, state = timezone.now().timestamp(), heartbeats[0].beat.every, state_of(job)
+    _notice_a_new_launch(state, heartbeats)
+    anomalies = _run_checks(job, state, heartbeats, now)
     with atomic():
-        # If another look got in between, that one goes on.
-        if not ProbedJob.objects.filter(pk=job.pk, state=job.state).update(state=msgspec.msgpack.encode(memory)):
+        # If another check saved its state meanwhile, that check schedules the next one.
+        if not ProbedJob.objects.filter(pk=job.pk, state=job.state).update(state=msgspec.msgpack.encode(state)):
             return
-        DeviceAnomaly.objects.bulk_create(oddities, ignore_conflicts=True)
+        DeviceAnomaly.objects.bulk_create(anomalies, ignore_conflicts=True)
         job.refresh_from_db(fields=["heard_at"])
-        if job.heard_at > now - 2 * silence_allowed(every) or memory.launch.silent_for is not None:
+        if job.heard_at > now - 2 * silence_allowed(every) or state.launch.silent_for is not None:
             schedule_check(job, timezone.now().timestamp(), every)
         else:
             ProbedJob.objects.filter(pk=job.pk).update(next_check_at=0)
@@ -54,59 +54,63 @@ def forget_probes(cluster_id: int) -> None:
     ProbedJob.objects.filter(cluster=cluster_id, heard_at__gt=0, heard_at__lte=long_ago).delete()
 
 
-def _of_last_launch(pulses: Sequence[ReceivedHeartbeat]) -> list[ReceivedHeartbeat]:
-    """A restart leaves rows behind until each rank's new process has spoken."""
-    newest = max(pulses, key=lambda pulse: pulse.started_at, default=None)
-    return [p for p in pulses if newest and p.beat.world == newest.beat.world and p.heard_at >= newest.started_at]
+def _of_last_launch(heartbeats: Sequence[ReceivedHeartbeat]) -> list[ReceivedHeartbeat]:
+    """The latest launch's heartbeats. A restart leaves old rows until each rank's new process has sent one."""
+    newest = max(heartbeats, key=lambda heartbeat: heartbeat.started_at, default=None)
+    return [p for p in heartbeats if newest and p.beat.world == newest.beat.world and p.heard_at >= newest.started_at]
 
 
-def _notice_a_new_launch(memory: ProbeState, pulses: Sequence[ReceivedHeartbeat]) -> None:
-    """A stall stands until the new launch trains."""
-    first = min(pulses, key=lambda pulse: pulse.started_at)
-    rank, process = memory.launch.witness
-    is_replaced = any(pulse.beat.rank == rank and pulse.beat.process != process for pulse in pulses)
-    if is_replaced or first.started_at > memory.launch.heard_at:
-        memory.launch = ProbedLaunch(began=first.started_at, witness=(first.beat.rank, first.beat.process))
-    memory.launch.heard_at = max(pulse.heard_at for pulse in pulses)
+def _notice_a_new_launch(state: ProbeState, heartbeats: Sequence[ReceivedHeartbeat]) -> None:
+    """Reset the launch's state after a restart. A stall's alarm stays until the new launch trains."""
+    first = min(heartbeats, key=lambda heartbeat: heartbeat.started_at)
+    rank, process = state.launch.witness
+    is_replaced = any(heartbeat.beat.rank == rank and heartbeat.beat.process != process for heartbeat in heartbeats)
+    if is_replaced or first.started_at > state.launch.heard_at:
+        state.launch = ProbedLaunch(began=first.started_at, witness=(first.beat.rank, first.beat.process))
+    state.launch.heard_at = max(heartbeat.heard_at for heartbeat in heartbeats)
 
 
-def _run_checks(job: ProbedJob, memory: ProbeState, pulses: list[ReceivedHeartbeat], now: float) -> list[DeviceAnomaly]:
-    launch, beat = memory.launch, pulses[0].beat
-    live = still_heard(pulses, launch.heard_at)
-    launch.drain = _newest_drain(job, pulses, launch.began)
-    is_whole = len(pulses) == beat.world
-    oddities = check_corruption(job.cluster_id, memory, [pulse.beat for pulse in pulses], now) if is_whole else []
-    patience = StallLimits(settings.PROBE_STALL_SECONDS, settings.PROBE_LONG_STALL_SECONDS)
-    if memory.stall and (_has_resumed(live, memory.stall, beat.every) or _is_heard_again(memory, memory.stall)):
-        memory.stall = None
-    is_known = memory.stall is not None and memory.is_current(memory.stall)
-    silence = check_silence(job, launch, pulses, now, patience)
-    if not is_known and (stall := find_stall(pulses, job.heard_since, now, patience)):
-        memory.stall, pulses = stall.alarm, stall.pulses
+def _run_checks(
+    job: ProbedJob, state: ProbeState, heartbeats: list[ReceivedHeartbeat], now: float
+) -> list[DeviceAnomaly]:
+    launch, beat = state.launch, heartbeats[0].beat
+    live = still_heard(heartbeats, launch.heard_at)
+    launch.drain = _newest_drain(job, heartbeats, launch.began)
+    is_whole = len(heartbeats) == beat.world
+    anomalies = (
+        check_corruption(job.cluster_id, state, [heartbeat.beat for heartbeat in heartbeats], now) if is_whole else []
+    )
+    limits = StallLimits(settings.PROBE_STALL_SECONDS, settings.PROBE_LONG_STALL_SECONDS)
+    if state.stall and (_has_resumed(live, state.stall, beat.every) or _is_heard_again(state, state.stall)):
+        state.stall = None
+    is_known = state.stall is not None and state.is_current(state.stall)
+    silence = check_silence(job, launch, heartbeats, now, limits)
+    if not is_known and (stall := find_stall(heartbeats, job.heard_since, now, limits)):
+        state.stall, heartbeats = stall.alarm, stall.heartbeats
     elif not is_known and silence:
-        memory.stall = silence
-    elif memory.stall:
-        return oddities  # the snapshot that was frozen when it began shows it best
-    elif pulses and all(pulse.beat.phase is RankPhase.FINISHED for pulse in pulses):
+        state.stall = silence
+    elif state.stall:
+        return anomalies  # the snapshot that was saved when the stall began shows it best
+    elif heartbeats and all(heartbeat.beat.phase is RankPhase.FINISHED for heartbeat in heartbeats):
         launch.slow = None
     elif launch.heard_at >= launch.paced_at + HEARTBEATS_BETWEEN_PACES * beat.every:
         launch.paced_at = launch.heard_at
         check_pace(launch, live, now, settings.PROBE_SLOWDOWN)
-    _save_snapshot_if_changed(job, memory, pulses, now)
-    return oddities
+    _save_snapshot_if_changed(job, state, heartbeats, now)
+    return anomalies
 
 
 def _has_resumed(live: Sequence[ReceivedHeartbeat], stall: Alarm, every: float) -> bool:
-    """Most ranks, since one that is starting again, or handling an error, moves too."""
-    moved = [pulse for pulse in live if pulse.moved_at > stall.since + max(1, every)]
-    return 2 * sum(pulse.beat.phase is not RankPhase.STARTUP for pulse in moved) > len(live)
+    """Whether most ranks have moved on. A single rank also moves when it restarts or handles an error."""
+    moved = [heartbeat for heartbeat in live if heartbeat.moved_at > stall.since + max(1, every)]
+    return 2 * sum(heartbeat.beat.phase is not RankPhase.STARTUP for heartbeat in moved) > len(live)
 
 
-def _is_heard_again(memory: ProbeState, stall: Alarm) -> bool:
-    return stall.concern is AlarmKind.SILENCE and memory.is_current(stall) and memory.launch.heard_at > stall.since
+def _is_heard_again(state: ProbeState, stall: Alarm) -> bool:
+    return stall.concern is AlarmKind.SILENCE and state.is_current(stall) and state.launch.heard_at > stall.since
 
 
-def _newest_drain(job: ProbedJob, pulses: Sequence[ReceivedHeartbeat], since: float) -> int:
+def _newest_drain(job: ProbedJob, heartbeats: Sequence[ReceivedHeartbeat], since: float) -> int:
     drains = NodeAction.objects.filter(
         cluster=job.cluster,
         kind=NodeAction.Kind.DRAIN,
@@ -115,21 +119,25 @@ def _newest_drain(job: ProbedJob, pulses: Sequence[ReceivedHeartbeat], since: fl
     )
     if not drains.exists():
         return 0
-    nodes = job.cluster.nodes.filter(name__in={node_name(node) for node in {pulse.beat.node for pulse in pulses}})
+    nodes = job.cluster.nodes.filter(
+        name__in={node_name(node) for node in {heartbeat.beat.node for heartbeat in heartbeats}}
+    )
     return drains.filter(node__in=related_nodes(job.cluster_id, nodes)).aggregate(newest=Max("pk"))["newest"] or 0
 
 
 def _save_snapshot_if_changed(
-    job: ProbedJob, memory: ProbeState, pulses: Sequence[ReceivedHeartbeat], now: float
+    job: ProbedJob, state: ProbeState, heartbeats: Sequence[ReceivedHeartbeat], now: float
 ) -> None:
-    alarms = [*memory.corruption, *filter(None, [memory.stall or memory.launch.slow])]
-    shown = repr(alarms) if alarms else ""
-    if shown == memory.frozen:
+    alarms = [*state.corruption, *filter(None, [state.stall or state.launch.slow])]
+    summary = repr(alarms) if alarms else ""
+    if summary == state.frozen:
         return
-    memory.frozen = shown
-    if not memory.stall:
-        pulses = [structs.replace(one, beat=structs.replace(one.beat, flight=None, members={})) for one in pulses]
+    state.frozen = summary
+    if not state.stall:
+        heartbeats = [
+            structs.replace(one, beat=structs.replace(one.beat, flight=None, members={})) for one in heartbeats
+        ]
     name = f"probe/{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H-%M-%S.%f}.jsonl"
     accept_upload(
-        job.cluster, [IncomingFile(name, BytesIO(write_snapshot(now, alarms, pulses)), job.job)], sender=SENDER
+        job.cluster, [IncomingFile(name, BytesIO(write_snapshot(now, alarms, heartbeats)), job.job)], sender=SENDER
     )

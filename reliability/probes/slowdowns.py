@@ -1,4 +1,4 @@
-"""Whether a job that makes progress makes it too slowly, and because of whom."""
+"""Detects a job that has slowed down, and the ranks that hold it up."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -15,15 +15,15 @@ from reliability.probes.state import ProbedLaunch
 MIN_SAMPLES = 12
 # More ranks than these are slow together because they do more work, as a pipeline's last stage does.
 MAX_SLOW_NODES, MAX_SLOW_SHARE = 2, 1 / 16
-# At each look, the usual pace moves this much towards the present one, so that a slow drift is no alarm.
+# At each check, the usual pace moves this much towards the present one, so that a slow drift is no alarm.
 DRIFT = 0.01
 # Batches of uneven sequences differ by less than this share in their median size.
 SAME_SIZE = 0.05
 
 
 def check_pace(launch: ProbedLaunch, live: Sequence[ReceivedHeartbeat], now: float, slowdown: float) -> None:
-    """An alarm is raised, changed or taken back only when two looks in a row agree."""
-    if not live or min(len(pulse.beat.samples) for pulse in live) < MIN_SAMPLES:
+    """An alarm is raised, changed or cleared only when two checks in a row agree."""
+    if not live or min(len(heartbeat.beat.samples) for heartbeat in live) < MIN_SAMPLES:
         return
     found = _straggler(live, now) or _degraded(launch, live, now, slowdown)
     if _alarm_identity(found) == _alarm_identity(launch.slow):
@@ -40,7 +40,7 @@ def _alarm_identity(alarm: Alarm | None) -> tuple[AlarmKind, tuple[str, ...]] | 
 
 def _straggler(live: Sequence[ReceivedHeartbeat], now: float) -> Alarm | None:
     places = Places(AttemptRecord(job=""), [])
-    world = World([FileTrace("", step_time_trace(pulse.beat)) for pulse in live], places)
+    world = World([FileTrace("", step_time_trace(heartbeat.beat)) for heartbeat in live], places)
     slowdown, _ = find_slowdown(world)
     if slowdown is None or slowdown.group_only:
         return None
@@ -57,7 +57,7 @@ def _degraded(launch: ProbedLaunch, live: Sequence[ReceivedHeartbeat], now: floa
     _allow_for_size(launch, size)
     usual_own, usual_wait = launch.usual_pace or (own, wait)
     pace, usual = own + wait, usual_own + usual_wait
-    # It is taken back only when most of the loss is gone, so that it does not come and go.
+    # The alarm is cleared only when most of the slowdown is gone, so that it does not flap.
     is_raised = launch.slow is not None and launch.slow.concern is AlarmKind.DEGRADED
     if pace <= usual * (1 + (slowdown / 2 if is_raised else slowdown)):
         share = 1 if pace < usual else DRIFT

@@ -1,4 +1,4 @@
-"""What is carried from one look at a job's heartbeats to the next."""
+"""The state that is kept between checks of a job's heartbeats. The names of its fields are a stored format."""
 
 import msgspec
 from msgspec import Struct, field
@@ -42,11 +42,11 @@ class ProbedLaunch(Struct):
     usual_size: float = 0  # of a step's input at that pace; 0 if unknown
     paced_at: float = 0
     slow: Alarm | None = None
-    doubt: Alarm | None = None  # it differs from `slow`, and has been seen only once
+    doubt: Alarm | None = None  # a finding that differs from `slow`, and has been seen only once
     doubting: bool = False
     judged: dict[str, int] = field(default_factory=dict)  # for each check, the last step compared
     passed: dict[str, int] = field(default_factory=dict)  # and the last at which it passed before any failed
-    tainted: bool = False  # one has failed
+    tainted: bool = False  # a check has failed
     diverged: set[int] = field(default_factory=set)  # ranks whose parameters differ, and will go on differing
     checkpoints: dict[int, str] = field(default_factory=dict)  # not yet known to be good
 
@@ -56,10 +56,10 @@ class ProbeState(Struct):
     good: GoodCheckpoint | None = None
     corruption: list[Alarm] = field(default_factory=list)
     stall: Alarm | None = None
-    frozen: str = ""  # what the last snapshot showed, in short
+    frozen: str = ""  # the alarms of the last snapshot
 
     def is_current(self, alarm: Alarm) -> bool:
-        """Those of earlier launches are kept, since a restart mends no device."""
+        """Whether the alarm is from this launch. Earlier ones are kept, since a restart mends no device."""
         return alarm.since >= self.launch.began
 
 

@@ -26,21 +26,6 @@ RESOLVED = Incident.Status.RESOLVED
 MAX_TICKET_LENGTH = 1000
 
 
-@contextmanager
-def lock_incident(incident: Incident, *, with_members: bool = False) -> Iterator[Incident]:
-    """The incident as it is now, or the one that it has been merged into, while nobody else can change it."""
-    with atomic():
-        pk: int | None = incident.pk
-        while pk:
-            if with_members:
-                lock_members([pk])
-            incident = Incident.objects.select_for_update(no_key=True).get(pk=pk)
-            pk = incident.merged_into_id
-        if with_members:
-            lock_members([incident.pk])  # those that joined it while this waited
-        yield incident
-
-
 def edit(
     actor: Actor, incident: Incident, changes: Mapping[str, Any], *, revision: int | None = None, reason: str = ""
 ) -> Incident:
@@ -69,104 +54,13 @@ def resolve(
 
 
 def dismiss(actor: Actor, incident: Incident, reason: str, *, revision: int | None = None) -> Incident:
-    """Call it a false alarm. Setting its status to open undoes this."""
+    """Mark the incident as a false alarm. Setting its status to open undoes this."""
     return edit(actor, incident, {"dismissed": True}, revision=revision, reason=reason)
-
-
-def _checked(changes: Mapping[str, Any]) -> dict[str, Any]:
-    wanted = dict(changes)
-    for name, allowed in (("status", Incident.Status.values), ("fix", ["", *Incident.Fix.values])):
-        if name in wanted and wanted[name] not in allowed:
-            raise ValidationError(f"{wanted[name]!r} is not a {name}. Use {', '.join(filter(None, allowed))}.")
-    if "follow_up" in wanted:
-        wanted["follow_up"] = checked_text(wanted["follow_up"], "follow-up")
-    if wanted.get("ticket"):
-        message = f"The ticket must be an http or https address of at most {MAX_TICKET_LENGTH:,} characters."
-        wanted["ticket"] = audit.clean_text(wanted["ticket"])
-        URLValidator(["http", "https"], message=message)(wanted["ticket"])
-        if len(wanted["ticket"]) > MAX_TICKET_LENGTH:
-            raise ValidationError(message)
-    return wanted
-
-
-def _own_changes(incident: Incident, wanted: Mapping[str, Any], revision: int) -> dict[str, Any]:
-    later = incident.audit.filter(revision__gt=revision, action__startswith="incident.").order_by("pk")
-    own = dict(wanted)
-    for name, value in wanted.items():
-        entries = [entry for entry in later if name in entry.changes]
-        if not entries or _audit_value(value) == _audit_value(getattr(incident, name)):
-            continue
-        if _audit_value(value) != entries[0].changes[name][0]:
-            raise ConflictError(
-                f"{entries[-1].actor} has meanwhile set the {name.replace('_', ' ')} of incident {incident.pk} to "
-                f"{_audit_value(getattr(incident, name)) or 'nothing'}. "
-                "Nothing was saved: look at that, then save again."
-            )
-        del own[name]
-    return own
-
-
-def _apply(actor: Actor, incident: Incident, wanted: dict[str, Any], reason: str) -> None:
-    wanted = {name: value for name, value in wanted.items() if value != getattr(incident, name)}
-    if wanted.get("dismissed"):
-        _check_dismissal(incident, reason)
-        wanted["status"] = RESOLVED
-    elif "dismissed" in wanted:
-        wanted.setdefault("status", Incident.Status.OPEN)
-    elif "status" in wanted:
-        wanted["dismissed"] = False
-    if wanted.get("follow_up"):
-        wanted.setdefault("follow_up_done", False)
-    before = {name: _audit_value(getattr(incident, name)) for name in wanted}
-    changes = audit.differences(before, {name: _audit_value(value) for name, value in wanted.items()})
-    if not changes:
-        return
-    for name, value in wanted.items():
-        setattr(incident, name, value)
-    if "status" in changes:
-        incident.resolved_at = timezone.now() if incident.status == RESOLVED else None
-    incident.revision += 1
-    incident.save(update_fields=[*wanted, "resolved_at", "revision"])
-    action = "dismissed" if wanted.get("dismissed") else "resolved" if wanted.get("status") == RESOLVED else "edited"
-    said = "; ".join(_describe_change(name, after) for name, (_, after) in changes.items())
-    audit.record(
-        actor, f"incident.{action}", f"{said[0].upper()}{said[1:]}.", reason=reason, changes=changes, incident=incident
-    )
-    update_summaries(incident.cluster_id, [incident.pk])
-    incident.refresh_from_db()
-
-
-def _check_dismissal(incident: Incident, reason: str) -> None:
-    """A dismissal must not make the figures disagree with the verdicts and outages that they list."""
-    checked_text(reason, "reason", needed=True)
-    if incident.outages.exists():
-        raise ValidationError(f"Incident {incident.pk} holds a fault outage. Reclassify the outage instead.")
-    if incident.verdicts.filter(sub_domain__in=INFRASTRUCTURE).exists():
-        raise ValidationError(f"Incident {incident.pk} is the verdict on a job. Override that verdict first.")
-
-
-def _audit_value(value: object) -> object:
-    return value if value is None or isinstance(value, bool) else str(value)
-
-
-def _describe_change(name: str, value: object) -> str:
-    match name:
-        case "dismissed":
-            return "dismissed it" if value else "took back the dismissal"
-        case "follow_up_done":
-            return f"marked the follow-up as {'done' if value else 'open'}"
-        case "assignee":
-            return f"assigned it to {value or 'nobody'}"
-        case "follow_up" if value:
-            return "wrote the follow-up"
-        case "fix" if value:
-            return f"recorded the fix: {Incident.Fix(str(value)).label.lower()}"
-    return f"set the {name} to {value}" if value else f"cleared the {name.replace('_', '-')}"
 
 
 @retry_on_deadlock
 def merge(actor: Actor, into: Incident, others: Sequence[Incident], reason: str = "") -> Incident:
-    """Their members, notes and history move, and their addresses redirect."""
+    """Move the other incidents' members, notes and history to `into`, and redirect their addresses."""
     reason = checked_text(reason, "reason")
     if any(other.cluster_id != into.cluster_id for other in others):
         raise ValidationError("These incidents are in different clusters. Merge only those of one cluster.")
@@ -211,8 +105,8 @@ def split(
     with lock_incident(incident, with_members=True) as incident:
         chosen = {"attempt": attempt_ids, "node fault": fault_ids, "outage": outage_ids}
         for model, (name, ids) in zip(MEMBER_MODELS.values(), chosen.items(), strict=True):
-            held = model.objects.filter(incident=incident, pk__in=ids).values_list("pk", flat=True)
-            if absent := set(ids) - set(held):
+            present = model.objects.filter(incident=incident, pk__in=ids).values_list("pk", flat=True)
+            if absent := set(ids) - set(present):
                 raise ConflictError(f"The {name} {min(absent)} is not in incident {incident.pk}. Look at it again.")
         new = Incident.objects.create(cluster_id=incident.cluster_id, start=incident.start)
         leaving = (Q(pk__in=attempt_ids), Q(pk__in=fault_ids) | Q(attempt__in=attempt_ids), Q(pk__in=outage_ids))
@@ -229,3 +123,115 @@ def split(
         regroup_incidents(incident.cluster_id, [incident.pk, new.pk])
         new.refresh_from_db()
         return new
+
+
+@contextmanager
+def lock_incident(incident: Incident, *, with_members: bool = False) -> Iterator[Incident]:
+    """Lock and yield the incident as it is now, or the incident that it has been merged into."""
+    with atomic():
+        pk: int | None = incident.pk
+        while pk:
+            if with_members:
+                lock_members([pk])
+            incident = Incident.objects.select_for_update(no_key=True).get(pk=pk)
+            pk = incident.merged_into_id
+        if with_members:
+            lock_members([incident.pk])  # the members that joined while this waited for the lock
+        yield incident
+
+
+def _checked(changes: Mapping[str, Any]) -> dict[str, Any]:
+    wanted = dict(changes)
+    for name, allowed in (("status", Incident.Status.values), ("fix", ["", *Incident.Fix.values])):
+        if name in wanted and wanted[name] not in allowed:
+            raise ValidationError(f"{wanted[name]!r} is not a {name}. Use {', '.join(filter(None, allowed))}.")
+    if "follow_up" in wanted:
+        wanted["follow_up"] = checked_text(wanted["follow_up"], "follow-up")
+    if wanted.get("ticket"):
+        message = f"The ticket must be an http or https address of at most {MAX_TICKET_LENGTH:,} characters."
+        wanted["ticket"] = audit.clean_text(wanted["ticket"])
+        URLValidator(["http", "https"], message=message)(wanted["ticket"])
+        if len(wanted["ticket"]) > MAX_TICKET_LENGTH:
+            raise ValidationError(message)
+    return wanted
+
+
+def _own_changes(incident: Incident, wanted: Mapping[str, Any], revision: int) -> dict[str, Any]:
+    """Leave out the fields that the person did not touch and somebody else has changed since `revision`."""
+    later = incident.audit.filter(revision__gt=revision, action__startswith="incident.").order_by("pk")
+    own = dict(wanted)
+    for name, value in wanted.items():
+        entries = [entry for entry in later if name in entry.changes]
+        if not entries or _audit_value(value) == _audit_value(getattr(incident, name)):
+            continue
+        if _audit_value(value) != entries[0].changes[name][0]:
+            raise ConflictError(
+                f"{entries[-1].actor} has meanwhile set the {name.replace('_', ' ')} of incident {incident.pk} to "
+                f"{_audit_value(getattr(incident, name)) or 'nothing'}. "
+                "Nothing was saved: look at that, then save again."
+            )
+        del own[name]
+    return own
+
+
+def _apply(actor: Actor, incident: Incident, wanted: dict[str, Any], reason: str) -> None:
+    wanted = {name: value for name, value in wanted.items() if value != getattr(incident, name)}
+    if wanted.get("dismissed"):
+        _check_dismissal(incident, reason)
+        wanted["status"] = RESOLVED
+    elif "dismissed" in wanted:
+        wanted.setdefault("status", Incident.Status.OPEN)
+    elif "status" in wanted:
+        wanted["dismissed"] = False
+    if wanted.get("follow_up"):
+        wanted.setdefault("follow_up_done", False)
+    before = {name: _audit_value(getattr(incident, name)) for name in wanted}
+    changes = audit.differences(before, {name: _audit_value(value) for name, value in wanted.items()})
+    if not changes:
+        return
+    for name, value in wanted.items():
+        setattr(incident, name, value)
+    if "status" in changes:
+        incident.resolved_at = timezone.now() if incident.status == RESOLVED else None
+    incident.revision += 1
+    incident.save(update_fields=[*wanted, "resolved_at", "revision"])
+    action = "dismissed" if wanted.get("dismissed") else "resolved" if wanted.get("status") == RESOLVED else "edited"
+    description = "; ".join(_describe_change(name, after) for name, (_, after) in changes.items())
+    audit.record(
+        actor,
+        f"incident.{action}",
+        f"{description[0].upper()}{description[1:]}.",
+        reason=reason,
+        changes=changes,
+        incident=incident,
+    )
+    update_summaries(incident.cluster_id, [incident.pk])
+    incident.refresh_from_db()
+
+
+def _check_dismissal(incident: Incident, reason: str) -> None:
+    """A dismissal must not make the figures disagree with the verdicts and outages that they list."""
+    checked_text(reason, "reason", needed=True)
+    if incident.outages.exists():
+        raise ValidationError(f"Incident {incident.pk} holds a fault outage. Reclassify the outage instead.")
+    if incident.verdicts.filter(sub_domain__in=INFRASTRUCTURE).exists():
+        raise ValidationError(f"Incident {incident.pk} is the verdict on a job. Override that verdict first.")
+
+
+def _audit_value(value: object) -> object:
+    return value if value is None or isinstance(value, bool) else str(value)
+
+
+def _describe_change(name: str, value: object) -> str:
+    match name:
+        case "dismissed":
+            return "dismissed it" if value else "took back the dismissal"
+        case "follow_up_done":
+            return f"marked the follow-up as {'done' if value else 'open'}"
+        case "assignee":
+            return f"assigned it to {value or 'nobody'}"
+        case "follow_up" if value:
+            return "wrote the follow-up"
+        case "fix" if value:
+            return f"recorded the fix: {Incident.Fix(str(value)).label.lower()}"
+    return f"set the {name} to {value}" if value else f"cleared the {name.replace('_', '-')}"

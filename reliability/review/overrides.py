@@ -1,4 +1,4 @@
-"""Confirming and overriding verdicts, and withdrawing that. For outages, see `reliability.outages.review`."""
+"""Reviewers' confirmations and overrides of verdicts. For outages, see `reliability.outages.review`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ from ingest.rules import current_rules
 from reliability import audit
 from reliability.audit import Actor, clean_text
 from reliability.incidents.grouping import regroup_attempts
+from reliability.incidents.summaries import UNNAMED_CAUSE
 from reliability.models import AuditEntry, Incident, Override, Verdict
 from reliability.review.incident_edits import lock_incident
 from reliability.review.validation import ConflictError, checked_text
@@ -30,13 +31,12 @@ from reliability.verdicts import BATCH_SIZE, Ruling, lock_jobs_of, ruling_in, ru
 
 MAX_CAUSE_LENGTH = 200
 MAX_OVERRIDE_NODES = 20_000
-UNNAMED_CAUSE = "other"
 _DEFAULT_CAUSES = {SubDomain.NONE.value: "none", SubDomain.UNATTRIBUTED.value: "unknown"}
 _WITHOUT_NODES = (SubDomain.NONE, SubDomain.SCHEDULER, SubDomain.UNATTRIBUTED)
 
 
 class OverrideInput(NamedTuple):
-    """What is None is taken from the diagnosis, as far as it still fits."""
+    """A reviewer's answer. A field left as None is taken from the diagnosis, if that still fits."""
 
     sub_domain: str
     cause: str | None = None
@@ -63,8 +63,57 @@ class OverrideInput(NamedTuple):
         return Ruling(self.sub_domain, cause, nodes, component)
 
 
+def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
+    """Agree with the newest diagnosis. Its answer then stays the verdict, whatever the engine says later."""
+    return override(actor, attempt, None, reason)
+
+
+@retry_on_deadlock
+def override(actor: Actor, attempt: Attempt, answer: OverrideInput | None, reason: str) -> Override:
+    """Without an answer, confirm the diagnosis. An earlier override is kept, and applies if this is withdrawn."""
+    lock_jobs_of([attempt.pk])
+    if not Verdict.objects.filter(attempt=attempt).exists():
+        raise ValidationError(f"Job {attempt.job} has not been diagnosed yet. Try again in a moment.")
+    return _override(actor, attempt.cluster_id, [attempt.pk], answer, reason)[0]
+
+
+@retry_on_deadlock
+def override_incident(actor: Actor, incident: Incident, answer: OverrideInput | None, reason: str) -> list[Override]:
+    """Override all the incident's attempts, or confirm them if there is no answer. They stay together."""
+    with lock_incident(incident, with_members=True) as incident:
+        attempt_ids = list(incident.attempts.order_by("pk").values_list("pk", flat=True))
+        if not attempt_ids:
+            raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
+        if answer and len(attempt_ids) > 1:
+            incident.attempts.update(pinned=True)
+        return _override(actor, incident.cluster_id, attempt_ids, answer, reason)
+
+
+@retry_on_deadlock
+def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
+    """Withdraw an override, so that the previous override applies again, or else the diagnosis."""
+    reason = checked_text(reason, "reason")
+    if row.outage_id:
+        raise ValidationError(f"This override is of outage {row.outage_id}. Withdraw it there.")
+    lock_jobs_of([row.attempt_id or 0])
+    row.refresh_from_db()
+    if row.withdrawn_at:
+        raise ConflictError(f"{row.withdrawn_by} has already withdrawn this override.")
+    _withdraw(actor, row.cluster_id, Override.objects.filter(pk=row.pk), reason)
+    row.refresh_from_db()
+
+
+@retry_on_deadlock
+def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -> int:
+    """Withdraw the effective override of each of the incident's attempts. Returns how many there were."""
+    reason = checked_text(reason, "reason")
+    with lock_incident(incident, with_members=True) as incident:
+        effective = Override.objects.filter(pk__in=incident.verdicts.values("override"))
+        return _withdraw(actor, incident.cluster_id, effective, reason)
+
+
 def known_causes() -> list[str]:
-    """Those that the rules can give. None while the site's rules are broken."""
+    """The causes that the rules can give. The list is empty while the site's rules are broken."""
     try:
         symptoms = current_rules().symptoms.values()
     except RuleError:
@@ -75,6 +124,28 @@ def known_causes() -> list[str]:
 def describe_ruling(ruling: Ruling) -> str:
     place = ruling.component or fold_hosts(ruling.nodes)
     return f"{ruling.sub_domain.replace('_', ' ')}, {ruling.cause}" + (f", on {place}" if place else "")
+
+
+def verdict_etag(verdict: Verdict) -> str:
+    """A value that changes with each diagnosis and override, and when the attempt moves to another incident."""
+    return f"{verdict.attempt.diagnosis_id}.{verdict.override_id}.{verdict.incident_id}"
+
+
+@contextmanager
+def lock_if_unchanged(attempt: Attempt, etag: str) -> Iterator[Verdict]:
+    """Lock and yield the attempt's verdict. Raises ConflictError if it has changed since `etag` was made."""
+    with atomic():
+        lock_jobs_of([attempt.pk])
+        verdict = Verdict.objects.select_related("attempt", "override", "grouping__incident").get(attempt=attempt)
+        if verdict_etag(verdict) != etag:
+            source = verdict.override.author if verdict.override else "the engine"
+            where = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
+            raise ConflictError(
+                f"The verdict has changed since you opened the page. By {source}, it is now "
+                f"{describe_ruling(ruling_of(verdict))}{where}. "
+                "Nothing was saved: save again if yours should still apply."
+            )
+        yield verdict
 
 
 def _known_nodes(cluster_id: int, lists: Sequence[str]) -> list[str]:
@@ -89,38 +160,11 @@ def _known_nodes(cluster_id: int, lists: Sequence[str]) -> list[str]:
                 f"An override names at most {MAX_OVERRIDE_NODES:,} nodes. Leave them out if all failed."
             )
     nodes = Node.objects.filter(cluster_id=cluster_id).values_list("name", flat=True)
-    known = {name for batch in chunked(names, 5000) for name in nodes.filter(name__in=batch)}
-    if unknown := names - known:
+    if unknown := names.difference(nodes.filter(name__among=names)):
         raise ValidationError(
             f"The cluster has no node {fold_hosts(unknown)[:200]}. Check the spelling, or import its inventory first."
         )
     return sorted(names)
-
-
-def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
-    """Agree with the newest diagnosis. It then stands, whatever the engine says later."""
-    return override(actor, attempt, None, reason)
-
-
-@retry_on_deadlock
-def override(actor: Actor, attempt: Attempt, answer: OverrideInput | None, reason: str) -> Override:
-    """No answer confirms. An earlier override is kept, and stands again if this one is withdrawn."""
-    lock_jobs_of([attempt.pk])
-    if not Verdict.objects.filter(attempt=attempt).exists():
-        raise ValidationError(f"Job {attempt.job} has not been diagnosed yet. Try again in a moment.")
-    return _override(actor, attempt.cluster_id, [attempt.pk], answer, reason)[0]
-
-
-@retry_on_deadlock
-def override_incident(actor: Actor, incident: Incident, answer: OverrideInput | None, reason: str) -> list[Override]:
-    """Override, or with no answer confirm, all its attempts. They stay together whatever the answer."""
-    with lock_incident(incident, with_members=True) as incident:
-        attempt_ids = list(incident.attempts.order_by("pk").values_list("pk", flat=True))
-        if not attempt_ids:
-            raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
-        if answer and len(attempt_ids) > 1:
-            incident.attempts.update(pinned=True)
-        return _override(actor, incident.cluster_id, attempt_ids, answer, reason)
 
 
 def _override(
@@ -128,11 +172,10 @@ def _override(
 ) -> list[Override]:
     reason = checked_text(reason, "reason", needed=answer is not None)
     answer = answer and answer.checked(cluster_id)
-    made, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
+    overrides, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
+    verdicts = Verdict.objects.select_related("attempt__diagnosis", "grouping").order_by("pk")
     for batch in chunked(attempt_ids, BATCH_SIZE):
-        for verdict in (
-            Verdict.objects.filter(pk__in=batch).select_related("attempt__diagnosis", "grouping").order_by("pk")
-        ):
+        for verdict in verdicts.filter(pk__in=batch):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
             engine = ruling_in(diagnosis.body)
@@ -140,7 +183,7 @@ def _override(
             row = Override(cluster_id=cluster_id, attempt_id=verdict.pk, diagnosis=diagnosis, **ruling._asdict())
             row.confirms, row.reason, row.author = answer is None, reason, str(actor)
             row.reason_restricted = restricted
-            made.append(row)
+            overrides.append(row)
             entry = audit.entry(
                 actor,
                 "attempt.overridden" if answer else "attempt.confirmed",
@@ -151,33 +194,10 @@ def _override(
             )
             entry.incident_id, entry.reason_restricted = verdict.incident_id, restricted
             entries.append(entry)
-    Override.objects.bulk_create(made, BATCH_SIZE)
+    Override.objects.bulk_create(overrides, BATCH_SIZE)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
     _take_effect(cluster_id, attempt_ids)
-    return made
-
-
-@retry_on_deadlock
-def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
-    """The override before it stands again, or else the engine's answer."""
-    reason = checked_text(reason, "reason")
-    if row.outage_id:
-        raise ValidationError(f"This override is of outage {row.outage_id}. Withdraw it there.")
-    lock_jobs_of([row.attempt_id or 0])
-    row.refresh_from_db()
-    if row.withdrawn_at:
-        raise ConflictError(f"{row.withdrawn_by} has already withdrawn this override.")
-    _withdraw(actor, row.cluster_id, Override.objects.filter(pk=row.pk), reason)
-    row.refresh_from_db()
-
-
-@retry_on_deadlock
-def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -> int:
-    """Withdraw the standing override of each of its attempts. Returns how many there were."""
-    reason = checked_text(reason, "reason")
-    with lock_incident(incident, with_members=True) as incident:
-        standing = Override.objects.filter(pk__in=incident.verdicts.values("override"))
-        return _withdraw(actor, incident.cluster_id, standing, reason)
+    return overrides
 
 
 def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reason: str) -> int:
@@ -207,25 +227,3 @@ def _take_effect(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     update_verdicts(cluster_id, attempt_ids)
     regroup_attempts(cluster_id, attempt_ids)
     enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids)
-
-
-def verdict_etag(verdict: Verdict) -> str:
-    """It changes with each diagnosis and override, and when the attempt moves to another incident."""
-    return f"{verdict.attempt.diagnosis_id}.{verdict.override_id}.{verdict.incident_id}"
-
-
-@contextmanager
-def lock_if_unchanged(attempt: Attempt, mark: str) -> Iterator[Verdict]:
-    """Its verdict, while nobody else can change it. Raises ConflictError if that is no longer the marked one."""
-    with atomic():
-        lock_jobs_of([attempt.pk])
-        verdict = Verdict.objects.select_related("attempt", "override", "grouping__incident").get(attempt=attempt)
-        if verdict_etag(verdict) != mark:
-            source = verdict.override.author if verdict.override else "the engine"
-            held = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
-            raise ConflictError(
-                f"The verdict has changed since you opened the page. By {source}, it is now "
-                f"{describe_ruling(ruling_of(verdict))}{held}. "
-                "Nothing was saved: save again if yours should still apply."
-            )
-        yield verdict

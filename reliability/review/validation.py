@@ -1,4 +1,4 @@
-"""Why a change was not made. Every service raises ValidationError for bad input, and changes nothing then."""
+"""Checks on what people type. Bad input raises ValidationError, and nothing is changed."""
 
 from django.core.exceptions import ValidationError
 

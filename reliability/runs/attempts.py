@@ -1,4 +1,4 @@
-"""Reading attempts as runs and the tally see them."""
+"""Reads attempts, with their verdicts and progress, in the form that runs and the ledger need."""
 
 import hashlib
 from collections import defaultdict
@@ -28,34 +28,34 @@ RUN_ID_PREFIX = "+"  # begins the family of a run id
 EARLIEST, LATEST = 365 * DAY, 200 * 365 * DAY
 MAX_ATTEMPT_SECONDS = 400 * DAY
 MAX_GPUS = 10_000_000
-LOG_BATCH_SIZE = 200  # jobs whose marks are in memory together
+LOG_BATCH_SIZE = 200  # jobs whose progress points are in memory together
 
 
 class AttemptProgress(Struct, frozen=True, array_like=True):
-    """What the timeline of its run needs of an attempt."""
+    """What a run's timeline needs to know of one attempt. The order of the fields is a stored format."""
 
     entry: AttemptUsage  # as if it had no run
     name: str
     has_output: bool
-    stints: list[TrainingSegment]
+    segments: list[TrainingSegment]
 
 
 class RunMember(NamedTuple):
     family: str
-    relative: RunCandidate
-    course: AttemptProgress
+    candidate: RunCandidate
+    progress: AttemptProgress
 
 
 @dataclass
 class AttemptBatch:
-    ids: set[int]  # all that were looked at, also those that are gone or never started
+    ids: set[int]  # includes attempts that are deleted or never started
     job_ids: set[int] = field(default_factory=set)
     versions: set[tuple[int, int | None]] = field(default_factory=set)  # of each attempt's verdict
     needing_grouping: list[int] = field(default_factory=list)
     job_names: set[str] = field(default_factory=set)
     reported: dict[str, list[TimedPoint]] = field(default_factory=dict)
     members: dict[int, RunMember] = field(default_factory=dict)
-    loners: dict[int, AttemptUsage] = field(default_factory=dict)  # nothing but a record is known of these
+    record_only: dict[int, AttemptUsage] = field(default_factory=dict)  # attempts that cannot be in a run
 
 
 class _AttemptRow(Struct, gc=False):
@@ -70,7 +70,7 @@ class _AttemptRow(Struct, gc=False):
     partition: str
     gpus: int | None
     outcome: str
-    whose: str
+    sub_domain: str
     submit: float | None
     start: float
     end: float | None
@@ -78,58 +78,57 @@ class _AttemptRow(Struct, gc=False):
 
 
 def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> AttemptBatch:
-    """With the other attempts of their jobs, which share a run id and a log."""
-    reading = AttemptBatch(set(attempt_ids))
-    jobs = _rows_by_job(reading)
-    reading.job_names = {rows[0].job for rows in jobs}
-    reported = reading.reported = reported_progress(cluster, reading.job_names)
-    printing = attempts_with_output(reading.ids)
+    """Read these attempts and the other attempts of their jobs, which share a run id and a log."""
+    batch = AttemptBatch(set(attempt_ids))
+    jobs = _rows_by_job(batch)
+    batch.job_names = {rows[0].job for rows in jobs}
+    reported = batch.reported = reported_progress(cluster, batch.job_names)
+    with_output = attempts_with_output(batch.ids)
     others = []
     for rows in jobs:
-        if len(rows) == 1 and rows[0].pk not in printing and rows[0].job not in reported:
-            reading.loners[rows[0].pk] = _entry(rows[0], [])
+        if len(rows) == 1 and rows[0].pk not in with_output and rows[0].job not in reported:
+            batch.record_only[rows[0].pk] = _entry(rows[0], [])
         else:
             others.append(sorted(rows, key=lambda row: (row.start, row.number)))
-    for batch in chunked(others, LOG_BATCH_SIZE):
-        wanted = [row.pk for rows in batch for row in rows if row.pk in printing]
+    for chunk in chunked(others, LOG_BATCH_SIZE):
+        wanted = [row.pk for rows in chunk for row in rows if row.pk in with_output]
         logged = logged_progress(cluster, wanted) if wanted else {}
-        for rows in batch:
-            reading.members.update(_members(cluster, rows, logged, reported.get(rows[0].job, [])))
-    return reading
+        for rows in chunk:
+            batch.members.update(_members(cluster, rows, logged, reported.get(rows[0].job, [])))
+    return batch
 
 
-def is_current(cluster: Cluster, reading: AttemptBatch) -> bool:
-    """Whether reading the same attempts again would give the same."""
-    versions = Attempt.objects.filter(parent_job__among=reading.job_ids).values_list("pk", "verdict__version")
+def is_current(cluster: Cluster, batch: AttemptBatch) -> bool:
+    """Whether reading the batch's attempts again would give the same result."""
+    versions = Attempt.objects.filter(parent_job__among=batch.job_ids).values_list("pk", "verdict__version")
     return (
-        set(versions) == reading.versions
-        and reported_progress(cluster, reading.job_names) == reading.reported
+        set(versions) == batch.versions
+        and reported_progress(cluster, batch.job_names) == batch.reported
         and Cluster.objects.filter(pk=cluster.pk, timezone=cluster.timezone).exists()
     )
 
 
-def _rows_by_job(reading: AttemptBatch) -> list[list[_AttemptRow]]:
-    """The rows of the attempts that count. It notes in `reading` all the attempts of the same jobs."""
-    reading.job_ids = set(Attempt.objects.filter(pk__among=reading.ids).values_list("parent_job", flat=True))
-    found = Attempt.objects.filter(parent_job__among=reading.job_ids).values_list(
+def _rows_by_job(batch: AttemptBatch) -> list[list[_AttemptRow]]:
+    """The usable rows of each job. Also adds all the attempts of these jobs to `batch`."""
+    batch.job_ids = set(Attempt.objects.filter(pk__among=batch.ids).values_list("parent_job", flat=True))
+    found = Attempt.objects.filter(parent_job__among=batch.job_ids).values_list(
         *("verdict__version", "verdict__needs_grouping"),
         *("pk", "parent_job", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause"),
         *("verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"),
     )
     jobs = defaultdict(list)
     for version, needs_grouping, *columns in found:
-        pk, parent_job, number, job, name, user, account, partition, gpus, outcome, cause, whose, *times = columns
-        if needs_grouping and pk in reading.ids:
-            reading.needing_grouping.append(pk)
-        reading.ids.add(pk)
-        reading.versions.add((pk, version))
+        pk, parent_job, number, job, name, user, account, partition, gpus, outcome, cause, sub_domain, *times = columns
+        if needs_grouping and pk in batch.ids:
+            batch.needing_grouping.append(pk)
+        batch.ids.add(pk)
+        batch.versions.add((pk, version))
         submit, start, end, fault_time = [time.timestamp() if time else None for time in times]
         if start and fault_time is not None and EARLIEST < start <= (start if end is None else end) < LATEST:
-            row = _AttemptRow(
-                pk, number, job, name, user, account, partition, gpus, outcome, whose, submit, start, end, fault_time
-            )
+            owner = user, account, partition
+            row = _AttemptRow(pk, number, job, name, *owner, gpus, outcome, sub_domain, submit, start, end, fault_time)
             if was_only_slowed(outcome, cause):
-                row.whose = SubDomain.NONE.value
+                row.sub_domain = SubDomain.NONE.value
             jobs[parent_job].append(row)
     return list(jobs.values())
 
@@ -140,42 +139,41 @@ def _members(
     logged: dict[int, list[list[TimedPoint]]],
     reported: Sequence[TimedPoint],
 ) -> dict[int, RunMember]:
-    told = _progress_by_attempt(reported, rows)
+    by_attempt = _progress_by_attempt(reported, rows)
     run_ids = {
         (row.user, row.name): one.point.run
         for row in rows
-        for marks in (*logged.get(row.pk, ()), told[row.pk])
-        for one in marks
+        for points in (*logged.get(row.pk, ()), by_attempt[row.pk])
+        for one in points
         if one.point.kind is ProgressKind.RUN
     }
     members = {}
     for row in rows:
         # What a job reports itself is exact, and its log is then not needed.
-        files = [told[row.pk]] if steps_in(told[row.pk]) else [*logged.get(row.pk, ()), told[row.pk]]
-        stopped = row.end if row.whose in BLAMELESS else row.fault_time
-        stints = segments_in(merge_progress(files), stopped)
-        if stints and (
-            onset := lasting_nan(TrainingProgress({str(n): marks for n, marks in enumerate(logged.get(row.pk, ()))}))
-        ):
-            stints[-1] = with_nan_onset(stints[-1], onset)
+        files = [by_attempt[row.pk]] if steps_in(by_attempt[row.pk]) else [*logged.get(row.pk, ()), by_attempt[row.pk]]
+        stopped = row.end if row.sub_domain in BLAMELESS else row.fault_time
+        segments = segments_in(merge_progress(files), stopped)
+        logs = {str(number): points for number, points in enumerate(logged.get(row.pk, ()))}
+        if segments and (onset := lasting_nan(TrainingProgress(logs))):
+            segments[-1] = with_nan_onset(segments[-1], onset)
         run_id = run_ids.get((row.user, row.name))
-        entry = _entry(row, stints)
+        entry = _entry(row, segments)
         family = RUN_ID_PREFIX + _digest(cluster.pk, run_id) if run_id else _family(cluster, row)
-        course = AttemptProgress(entry, run_id or row.name, row.pk in logged, stints)
-        members[row.pk] = RunMember(family, _relative(row, entry, stints), course)
+        progress = AttemptProgress(entry, run_id or row.name, row.pk in logged, segments)
+        members[row.pk] = RunMember(family, _candidate(row, entry, segments), progress)
     return members
 
 
 def _progress_by_attempt(reported: Sequence[TimedPoint], rows: Sequence[_AttemptRow]) -> dict[int, list[TimedPoint]]:
-    """A mark is the attempt's that had last started, unless that had long ended: job ids are used again."""
-    told: dict[int, list[TimedPoint]] = defaultdict(list)
+    """A point belongs to the attempt that started last, unless that ended long before: ids are reused."""
+    by_attempt: dict[int, list[TimedPoint]] = defaultdict(list)
     spans = [(row.start, row.end or inf, row.pk) for row in rows]
     for one in reported:
         time = one.time or 0
         _, end, pk = next((span for span in reversed(spans) if span[0] <= time), spans[0])
         if one.point.kind is ProgressKind.RUN or spans[0][0] - 60 <= time <= end + 60:
-            told[pk].append(one)
-    return told
+            by_attempt[pk].append(one)
+    return by_attempt
 
 
 def _family(cluster: Cluster, row: _AttemptRow) -> str:
@@ -186,10 +184,10 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def _entry(row: _AttemptRow, stints: Sequence[TrainingSegment]) -> AttemptUsage:
-    faulty = row.whose not in BLAMELESS
+def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsage:
+    faulty = row.sub_domain not in BLAMELESS
     if (end := row.end) is None:
-        known = [row.start, *(stint.end for stint in stints), *([row.fault_time] if faulty else ())]
+        known = [row.start, *(segment.end for segment in segments), *([row.fault_time] if faulty else ())]
         end = min(max(known), row.start + MAX_ATTEMPT_SECONDS)
     start = max(row.start, end - MAX_ATTEMPT_SECONDS)
     running = row.end is None and row.outcome == Outcome.RUNNING
@@ -201,14 +199,16 @@ def _entry(row: _AttemptRow, stints: Sequence[TrainingSegment]) -> AttemptUsage:
         start,
         end,
         running,
-        sub_domain_of_loss(row.whose),
+        sub_domain_of_loss(row.sub_domain),
         failed_at=min(max(start, row.fault_time), end) if faulty and not running else None,
         estimated=faulty or row.outcome == Outcome.PREEMPTED,
     )
 
 
-def _relative(row: _AttemptRow, entry: AttemptUsage, stints: Sequence[TrainingSegment]) -> RunCandidate:
-    meant = row.whose == SubDomain.NONE or (row.whose == SubDomain.SCHEDULER and row.outcome == Outcome.CANCELLED)
+def _candidate(row: _AttemptRow, entry: AttemptUsage, segments: Sequence[TrainingSegment]) -> RunCandidate:
+    intended = row.sub_domain == SubDomain.NONE or (
+        row.sub_domain == SubDomain.SCHEDULER and row.outcome == Outcome.CANCELLED
+    )
     return RunCandidate(
         attempt=row.pk,
         job=row.job,
@@ -216,10 +216,10 @@ def _relative(row: _AttemptRow, entry: AttemptUsage, stints: Sequence[TrainingSe
         end=entry.end,
         submit=row.submit,
         gpus=entry.gpus,
-        interrupted=not meant,
+        interrupted=not intended,
         running=entry.running,
-        finished=bool(stints) and stints[-1].finished,
-        resumed=stints[0].resumed if stints else None,
-        reached=stints[-1].reached if stints else None,
-        saved=any(save.durable for stint in stints for save in stint.saves),
+        finished=bool(segments) and segments[-1].finished,
+        resumed=segments[0].resumed if segments else None,
+        reached=segments[-1].reached if segments else None,
+        saved=any(save.durable for segment in segments for save in segment.saves),
     )

@@ -21,10 +21,17 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.models import ReportedProgress
 
-# The order of marks that share an instant.
+# The order of progress points that share an instant.
 _ORDER = [ProgressKind(kind) for kind in ("run", "loaded", "started", "step", "saving", "staged", "saved", "finished")]
 
 STEP_SPACING = timedelta(minutes=5)
+
+
+class ProgressReport(NamedTuple):
+    kind: ProgressKind
+    time: datetime
+    step: int | None = None
+    seconds: float | None = None  # as in ProgressPoint
 
 
 def attempts_with_output(attempt_ids: Collection[int]) -> set[int]:
@@ -32,18 +39,18 @@ def attempts_with_output(attempt_ids: Collection[int]) -> set[int]:
 
 
 def logged_progress(cluster: Cluster, attempt_ids: Collection[int]) -> dict[int, list[list[TimedPoint]]]:
-    """For each attempt that has output, the marks of each of its files."""
+    """For each attempt that has output, the progress points of each of its files."""
     ranges = OutputRange.objects.filter(attempt__among=attempt_ids).order_by("stream__path", "stream__digest", "stream")
     owners = map_reduce(ranges.values_list("stream", "attempt", "first_line", "last_line"), itemgetter(0))
     records = {one.pk: one.record for one in Attempt.objects.filter(pk__among=attempt_ids).only("record_json")}
     found = defaultdict(list)
     for stream, scan in last_scans(owners):
         for _, attempt, first_line, last_line in owners[stream]:
-            marks = []
+            points = []
             if scan and scan.progress_points and (record := records.get(attempt)):
                 own = scan.within(range(first_line, last_line + 1))
-                marks = OutputClock(clock_for(record, (), cluster.zone), own, record).points
-            found[attempt].append(marks)
+                points = OutputClock(clock_for(record, (), cluster.zone), own, record).points
+            found[attempt].append(points)
     return dict(found)
 
 
@@ -59,21 +66,16 @@ def reported_progress(cluster: Cluster, jobs: Collection[str]) -> dict[str, list
     for row in sorted(rows, key=lambda row: (row.time, _ORDER.index(ProgressKind(row.kind)))):
         for job in jobs_by_name[row.job]:
             # Steps are thinned when they are stored, so their ordinals are never taken to adjoin.
-            place = 2 * len(found[job])
-            mark = ProgressPoint(ProgressKind(row.kind), place, None, row.step, place, row.seconds, run=row.run or None)
-            found[job].append(TimedPoint(mark, row.time.timestamp()))
+            ordinal = 2 * len(found[job])
+            point = ProgressPoint(
+                ProgressKind(row.kind), ordinal, None, row.step, ordinal, row.seconds, run=row.run or None
+            )
+            found[job].append(TimedPoint(point, row.time.timestamp()))
     return dict(found)
 
 
-class ProgressReport(NamedTuple):
-    kind: ProgressKind
-    time: datetime
-    step: int | None = None
-    seconds: float | None = None  # as in Mark
-
-
 def report_progress(cluster_id: int, job: str, reports: Sequence[ProgressReport], run: str = "") -> None:
-    """They may come twice, in any order, and before the job's record. `run` names the run that the job belongs to."""
+    """Store a job's reports, which may come twice, in any order, or before its record. `run` names its run."""
     of_job = ReportedProgress.objects.filter(cluster_id=cluster_id, job=job)
     rows = [ReportedProgress(cluster_id=cluster_id, job=job, **report._asdict()) for report in reports]
     with atomic():
@@ -84,21 +86,21 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[ProgressReport]
         ReportedProgress.objects.bulk_create(rows, 1000, ignore_conflicts=True)
         if times := [report.time for report in reports]:
             near = Q(time__range=(min(times) - 2 * STEP_SPACING, max(times) + 2 * STEP_SPACING))
-            for spare in chunked(_redundant_steps(list(of_job.filter(near).order_by("time", "pk"))), 1000):
-                of_job.filter(pk__in=spare).delete()
+            for redundant in chunked(_redundant_steps(list(of_job.filter(near).order_by("time", "pk"))), 1000):
+                of_job.filter(pk__in=redundant).delete()
     # After the commit: an attempt that is being added now is either found here, or finds the reports itself.
     named = Attempt.objects.filter(cluster_id=cluster_id, job=job).values_list("pk", flat=True)
     by_raw_id = Attempt.objects.filter(parent_job__cluster_id=cluster_id, parent_job__aliases__alias=job)
     enqueue("reliability.tasks.update_runs", cluster_id, {*named, *by_raw_id.values_list("pk", flat=True)})
 
 
-def _redundant_steps(marks: Sequence[ReportedProgress]) -> list[int]:
-    """In a steady rise, one step every few minutes says all. Those around anything else are kept."""
-    spare, kept = [], marks[0]
-    for mark, following in pairwise(marks[1:]):
-        steps = [one.step for one in (kept, mark, following) if one.kind == ProgressKind.STEP and one.step is not None]
+def _redundant_steps(points: Sequence[ReportedProgress]) -> list[int]:
+    """The ids of steps to delete: while steps rise steadily, one every few minutes is enough."""
+    redundant, kept = [], points[0]
+    for point, following in pairwise(points[1:]):
+        steps = [one.step for one in (kept, point, following) if one.kind == ProgressKind.STEP and one.step is not None]
         if len(steps) == 3 and steps == sorted(steps) and following.time - kept.time <= STEP_SPACING:
-            spare.append(mark.pk)
+            redundant.append(point.pk)
         else:
-            kept = mark
-    return spare
+            kept = point
+    return redundant

@@ -64,8 +64,24 @@ class RunDetail(Struct, frozen=True):
     spans: list[RunSpan]
 
 
+def runs_of(scope: MetricsScope) -> QuerySet[Run]:
+    """A viewer who is limited to some owners' jobs sees no run that several owners share."""
+    runs = Run.objects.filter(scope.rollup_filter()).select_related("cluster")
+    return runs.filter(shared=False) if scope.owners else runs
+
+
+def run_of_attempt(attempt_id: int, scope: MetricsScope) -> Run | None:
+    return runs_of(scope).filter(pk__in=TrainingAttempt.objects.filter(pk=attempt_id).values("run_id")).first()
+
+
+def runs_during(cluster: Cluster, window: Interval, scope: MetricsScope) -> QuerySet[Run]:
+    return runs_of(scope).filter(
+        cluster=cluster, end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)
+    )
+
+
 def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None:
-    """None if it has gone meanwhile. The failure rate behind its advice is that of the jobs in `scope`."""
+    """None if the run has been deleted meanwhile. The advice uses the failure rate of the jobs in `scope`."""
     linked = [decode_member(row) for row in TrainingAttempt.objects.filter(run_id=run.pk).order_by("start", "pk")]
     if not linked:
         return None
@@ -76,8 +92,8 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
         "pk", "attempt__outcome", "sub_domain", "grouping__incident"
     )
     verdicts = {pk: (outcome, sub_domain, incident) for pk, outcome, sub_domain, incident in rows}
-    stints = [stint for member in members for stint in member.course.stints]
-    advice = _advice(run, stints, timeline, scope)
+    segments = [segment for member in members for segment in member.progress.segments]
+    advice = _advice(run, segments, timeline, scope)
     attempts = [
         RunAttempt(
             one.attempt,
@@ -91,14 +107,14 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
             incident=incident,
             resumed_from_step=one.resumed[0] if one.resumed else None,
             last_step=one.reached,
-            restarts=max(0, len(course.stints) - 1),
+            restarts=max(0, len(progress.segments) - 1),
             gpu_hours_lost=entries[one.attempt].loss,
             loss_estimated=entries[one.attempt].estimated,
         )
-        for (_, one, course), link in linked
+        for (_, one, progress), link in linked
         for outcome, sub_domain, incident in [verdicts.get(one.attempt, ("unknown", "", None))]
     ]
-    hours, gpu_hours = (hours_by_bucket(timeline.spans, times_gpus=weighed) for weighed in (False, True))
+    hours, gpu_hours = (hours_by_bucket(timeline.spans, times_gpus=times_gpus) for times_gpus in (False, True))
     return RunDetail(
         id=run.pk,
         cluster=run.cluster.name,
@@ -110,7 +126,7 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
         gpu_hours_lost=run.gpu_hours_lost,
         hours={bucket.value: amount for bucket, amount in hours.items()},
         gpu_hours={bucket.value: amount for bucket, amount in gpu_hours.items()},
-        checkpoints=sum(save.durable for stint in stints for save in stint.saves),
+        checkpoints=sum(save.durable for segment in segments for save in segment.saves),
         checkpoint_advice=None if isinstance(advice, str) else advice,
         no_advice_because=advice if isinstance(advice, str) else None,
         attempts=attempts,
@@ -122,12 +138,12 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
 
 
 def _advice(
-    run: Run, stints: Sequence[TrainingSegment], timeline: RunTimeline, scope: MetricsScope
+    run: Run, segments: Sequence[TrainingSegment], timeline: RunTimeline, scope: MetricsScope
 ) -> CheckpointAdvice | str:
-    """Or why there is none."""
-    pauses = [save.end - save.begin for stint in stints for save in stint.saves if save.end > save.begin]
-    gaps = [later.begin - save.end for stint in stints for save, later in pairwise(stint.saves)]
-    gaps = gaps or [stint.saves[0].begin - stint.begin for stint in stints if stint.saves]
+    """Advice on the checkpoint interval, or a sentence that says why there is none."""
+    pauses = [save.end - save.begin for segment in segments for save in segment.saves if save.end > save.begin]
+    gaps = [later.begin - save.end for segment in segments for save, later in pairwise(segment.saves)]
+    gaps = gaps or [segment.saves[0].begin - segment.begin for segment in segments if segment.saves]
     if not gaps or median(gaps) <= 0:
         return "No checkpoint was seen in this run."
     if not pauses:
@@ -143,26 +159,10 @@ def _advice(
 
 
 def _gpu_hours_between_interruptions(run: Run, scope: MetricsScope) -> float | None:
-    """What jobs feel, else the fleet's MTBF."""
+    """From the jobs' rate of interruptions, or else the fleet's MTBF."""
     zone, end = run.cluster.zone, run.end.timestamp()
     days = last_days(round(history_until(end).seconds / DAY), zone, day_of(end, zone))
     metrics_query = MetricsQuery(run.cluster, days, scope)
     if rate := metrics_query.interruptions().per_1000_gpu_hours_with_unexplained:
         return 1000 / rate
     return metrics_query.headlines().mtbf.gpu_hours
-
-
-def runs_of(scope: MetricsScope) -> QuerySet[Run]:
-    """Those who see only some owners' jobs see no run that several owners share."""
-    runs = Run.objects.filter(scope.rollup_filter()).select_related("cluster")
-    return runs.filter(shared=False) if scope.owners else runs
-
-
-def run_of_attempt(attempt_id: int, scope: MetricsScope) -> Run | None:
-    return runs_of(scope).filter(pk__in=TrainingAttempt.objects.filter(pk=attempt_id).values("run_id")).first()
-
-
-def runs_during(cluster: Cluster, window: Interval, scope: MetricsScope) -> QuerySet[Run]:
-    return runs_of(scope).filter(
-        cluster=cluster, end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)
-    )

@@ -19,35 +19,70 @@ decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 _UNIQUE = ("cluster", "detail", "monthly", "day", "key")
-_SLICE = ("partition", "account", "user", "size", "sub_domain")
-_MEASURE_INDEXES = {measure: place for place, measure in enumerate(MEASURES)}
-_Slice = tuple[str, str, str, int, str]
-_Sums = dict[tuple[date, _Slice], list[int]]  # amounts, in the order of MEASURES
+_DIMENSIONS = ("partition", "account", "user", "size", "sub_domain")
+_MEASURE_INDEXES = {measure: index for index, measure in enumerate(MEASURES)}
+_Dimensions = tuple[str, str, str, int, str]
+_Sums = dict[tuple[date, _Dimensions], list[int]]  # amounts, in the order of MEASURES
 
 _ENTRY_COLUMNS = ("attempt_id", "cluster", "start", "end", "long", "running", "loss", "loss_estimated", "packed")
 _RESUMPTION_COLUMNS = ("attempt_id", "cluster", "at", "seconds", "partition", "account", "user", "size", "sub_domain")
+
+
+class LedgerChanges(NamedTuple):
+    replaced: list[int]  # the attempts whose old entries go
+    entries: list[RowValues]
+    resumptions: list[RowValues]
+    differences: list[RowValues]
+    in_runs: dict[int, AttemptUsage]  # the new entries of attempts that are in a run, or were
+
+
+def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> LedgerChanges:
+    """Compare these entries with the stored ones. An entry of None removes its attempt from the ledger."""
+    stored = LedgerEntry.objects.filter(pk__among=entries).values_list("pk", "packed")
+    known = {pk: decode_entry(packed) for pk, packed in stored}
+    old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
+    new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
+    return LedgerChanges(
+        replaced=list(old),
+        entries=[_entry_row(cluster.pk, pk, entry) for pk, entry in new.items()],
+        resumptions=list(_resumption_rows(cluster.pk, new)),
+        differences=_rollup_differences(cluster, old.values(), new.values()),
+        in_runs={pk: entry for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)},
+    )
+
+
+def save_ledger_changes(cluster_id: int, changes: LedgerChanges) -> None:
+    """Call it in a transaction."""
+    if changes.replaced:
+        LedgerEntry.objects.filter(pk__among=changes.replaced).delete()
+        RunResumption.objects.filter(attempt_id__among=changes.replaced).delete()
+    insert_rows(LedgerEntry, _ENTRY_COLUMNS, changes.entries)
+    insert_rows(RunResumption, _RESUMPTION_COLUMNS, changes.resumptions)
+    _add_to_rollups(cluster_id, changes.differences)
 
 
 def _rollup_differences(cluster: Cluster, old: Iterable[AttemptUsage], new: Iterable[AttemptUsage]) -> list[RowValues]:
     sums: _Sums = defaultdict(lambda: [0] * len(MEASURES))
     _add(sums, old, -1, cluster.zone)
     _add(sums, new, 1, cluster.zone)
-    teams = _merged(sums, lambda day, own: (day, (own[0], own[1], "", *own[3:])))
-    whole = _merged(teams, lambda day, own: (day, ("", "", "", *own[3:])))
+    teams = _merged(sums, lambda day, dimensions: (day, (dimensions[0], dimensions[1], "", *dimensions[3:])))
+    whole = _merged(teams, lambda day, dimensions: (day, ("", "", "", *dimensions[3:])))
     return [
-        (cluster.pk, detail, monthly, day, _key(own), *own, *amounts)
+        (cluster.pk, detail, monthly, day, _key(dimensions), *dimensions, *amounts)
         for detail, days in zip(Rollup.Detail.values, (whole, teams, sums), strict=True)
-        for monthly, some in ((False, days), (True, _merged(days, lambda day, own: (day.replace(day=1), own))))
-        for (day, own), amounts in some.items()
+        for monthly, totals in (
+            (False, days),
+            (True, _merged(days, lambda day, dimensions: (day.replace(day=1), dimensions))),
+        )
+        for (day, dimensions), amounts in totals.items()
         if any(amounts)
     ]
 
 
 def _add_to_rollups(cluster_id: int, differences: Sequence[RowValues]) -> None:
-    """Call it in a transaction."""
-    add_to_rows(
-        Rollup, _UNIQUE, _SLICE, MEASURES, sorted(differences, key=tuple)
-    )  # in one order, to rule out deadlocks
+    """Add the differences, and delete the rollups that fall to zero."""
+    # Every worker adds in the same order, to rule out deadlocks.
+    add_to_rows(Rollup, _UNIQUE, _DIMENSIONS, MEASURES, sorted(differences, key=tuple))
     lowered = defaultdict(list)
     for row in differences:
         if max(row[-len(MEASURES) :]) <= 0:
@@ -58,7 +93,7 @@ def _add_to_rollups(cluster_id: int, differences: Sequence[RowValues]) -> None:
         empty.filter(detail=detail, monthly=monthly, day=day, key__among=keys).delete()
 
 
-def _merged(sums: _Sums, into: Callable[[date, _Slice], tuple[date, _Slice]]) -> _Sums:
+def _merged(sums: _Sums, into: Callable[[date, _Dimensions], tuple[date, _Dimensions]]) -> _Sums:
     merged: _Sums = {}
     for old, amounts in sums.items():
         new = into(*old)
@@ -77,41 +112,8 @@ def _add(sums: _Sums, entries: Iterable[AttemptUsage], sign: int, zone: tzinfo) 
                     sums[day, (*owner, sub_domain)][_MEASURE_INDEXES[measure]] += sign * amount
 
 
-def _key(own: RowValues) -> str:
-    return hashlib.blake2b(_encode(own), digest_size=12).hexdigest()
-
-
-class LedgerChanges(NamedTuple):
-    replaced: list[int]  # the attempts whose old entries go
-    entries: list[RowValues]
-    resumes: list[RowValues]
-    differences: list[RowValues]
-    in_runs: dict[int, AttemptUsage]  # the new entries of those that are in a run, or were
-
-
-def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> LedgerChanges:
-    """None takes an attempt out."""
-    stored = LedgerEntry.objects.filter(pk__among=entries).values_list("pk", "packed")
-    known = {pk: decode_entry(packed) for pk, packed in stored}
-    old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
-    new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
-    return LedgerChanges(
-        replaced=list(old),
-        entries=[_entry_row(cluster.pk, pk, entry) for pk, entry in new.items()],
-        resumes=list(_resumption_rows(cluster.pk, new)),
-        differences=_rollup_differences(cluster, old.values(), new.values()),
-        in_runs={pk: entry for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)},
-    )
-
-
-def save_ledger_changes(cluster_id: int, posting: LedgerChanges) -> None:
-    """Call it in a transaction."""
-    if posting.replaced:
-        LedgerEntry.objects.filter(pk__among=posting.replaced).delete()
-        RunResumption.objects.filter(attempt_id__among=posting.replaced).delete()
-    insert_rows(LedgerEntry, _ENTRY_COLUMNS, posting.entries)
-    insert_rows(RunResumption, _RESUMPTION_COLUMNS, posting.resumes)
-    _add_to_rollups(cluster_id, posting.differences)
+def _key(dimensions: RowValues) -> str:
+    return hashlib.blake2b(_encode(dimensions), digest_size=12).hexdigest()
 
 
 def _entry_row(cluster_id: int, attempt: int, entry: AttemptUsage) -> RowValues:

@@ -1,4 +1,4 @@
-"""The work of tallying: read what has changed, chain it into runs, and post the difference."""
+"""The stage between verdicts and grouping: it links changed attempts into runs, and updates the rollups."""
 
 from collections.abc import Collection
 
@@ -15,29 +15,29 @@ from reliability.runs.rollups import ledger_changes, save_ledger_changes
 
 def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
-    reading = read_attempts(cluster, attempt_ids)
+    batch = read_attempts(cluster, attempt_ids)
     with atomic():
         lock_for_use(cluster_id, "rollups")
-        lock_jobs(reading.job_ids)
-        lock_keys(cluster_id, "deleted attempt", map(str, reading.ids.difference(pk for pk, _ in reading.versions)))
-        if not is_current(cluster, reading):
+        lock_jobs(batch.job_ids)
+        lock_keys(cluster_id, "deleted attempt", map(str, batch.ids.difference(pk for pk, _ in batch.versions)))
+        if not is_current(cluster, batch):
             cluster.refresh_from_db()
-            reading = read_attempts(cluster, attempt_ids)
-        relinking = relink(cluster_id, reading)
-        entries: dict[int, AttemptUsage | None] = dict.fromkeys(reading.ids) | reading.loners
+            batch = read_attempts(cluster, attempt_ids)
+        changes = relink(cluster_id, batch)
+        entries: dict[int, AttemptUsage | None] = dict.fromkeys(batch.ids) | batch.record_only
         runs = []
-        for linked in filter(None, relinking.runs.values()):
+        for linked in filter(None, changes.runs.values()):
             members = [one.member for one in linked]
             timeline = timeline_for(members)
             own = entries_of(members, timeline)
             entries |= own
             if run := run_row(cluster_id, members, timeline, own):
                 runs.append(run)
-        posting = ledger_changes(cluster, entries)
-        save_runs(cluster_id, relinking, runs)
+        ledger = ledger_changes(cluster, entries)
+        save_runs(cluster_id, changes, runs)
         # What an attempt has lost changes with the later attempts of its run.
-        enqueue("reliability.tasks.group_attempts", cluster_id, {*reading.needing_grouping, *posting.in_runs})
-        save_ledger_changes(cluster_id, posting)  # last, since other workers add to the same rollups
+        enqueue("reliability.tasks.group_attempts", cluster_id, {*batch.needing_grouping, *ledger.in_runs})
+        save_ledger_changes(cluster_id, ledger)  # last, since other workers add to the same rollups
 
 
 def rebuild_runs(cluster_id: int) -> None:
