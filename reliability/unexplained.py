@@ -1,5 +1,6 @@
 """The error lines that the rules explain poorly or not at all, which show where the next rule is needed."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,6 +8,7 @@ from datetime import datetime
 from django.db.models import Count, Max, QuerySet
 
 from attribution.enums import EvidenceRole, SubDomain
+from attribution.masking import mask_secrets, printable
 from attribution.rule_schema import Trait
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Diagnosis, OutputRange
@@ -14,8 +16,14 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_tasks
 from ingest.storable import storable
-from reliability.error_lines import shape_of
 from reliability.models import UnexplainedLine
+
+MAX_SHAPE_LENGTH = 200
+# Task labels, ranks, clocks and other brackets before the message.
+_PREFIX = re.compile(r"(?:\s*(?:\[[^\]]{0,80}\]|[EWIF]?\d[\d:.,TZ/+-]*(?=\s))[:|-]?)*\s*")
+_PATH = re.compile(r"(?<![\w:/])(?:\w+:/)?/[^\s'\",:;()]+")
+_QUOTED = re.compile(r"(?<!\w)(['\"])[^'\"]{1,200}\1")
+_NUMBER = re.compile(r"0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b|\d+(?:\.\d+)*")
 
 UNDECIDED_SUB_DOMAINS = (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
 MAX_SHAPES_PER_ATTEMPT = 5
@@ -31,6 +39,13 @@ class UnexplainedError:
     users: int
     last_seen: datetime
     example: UnexplainedLine
+
+
+def shape_of(text: str) -> str:
+    """The line without the parts that vary, so that it is equal for the same error from another rank or job."""
+    message = _PREFIX.sub("", mask_secrets(printable(text)), count=1)
+    general = _NUMBER.sub("#", _QUOTED.sub(r"\1…\1", _PATH.sub("/…", message)))
+    return " ".join(general.split())[:MAX_SHAPE_LENGTH]
 
 
 def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search: str = "") -> list[UnexplainedError]:

@@ -21,8 +21,16 @@ from ingest.outbox.entries import enqueue
 from reliability.models import AuditEntry, NodeAction, NodeFault, Outage, OutageEdit, Override, ReasonPattern
 from reliability.models.outages import CLOCK_ERROR, CORDONED
 from reliability.outages.classifier import OutageClassifier, OutagePattern
-from reliability.outages.records import ended_by_returns, return_times, spans_of, with_edits, with_repairs
-from reliability.outages.spans import NEVER, OutageSpan, merge_spans
+from reliability.outages.spans import (
+    NEVER,
+    OutageSpan,
+    ended_by_returns,
+    merge_spans,
+    return_times,
+    spans_of,
+    with_edits,
+    with_repairs,
+)
 
 DERIVED_FIELDS = [
     *("start", "end", "reason", "gpus", "recorded_kind"),

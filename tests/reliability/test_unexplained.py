@@ -1,9 +1,8 @@
 import pytest
 
 from ingest.models import Attempt
-from reliability.error_lines import shape_of
 from reliability.models import UnexplainedLine
-from reliability.unexplained import commonest_errors
+from reliability.unexplained import commonest_errors, shape_of
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
 from tests.webapp.people import signed_in, with_token
 

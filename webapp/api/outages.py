@@ -15,8 +15,7 @@ from ingest.models import Cluster, NodeState
 from reliability.filters import OutageFilter, node_states_during
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
-from reliability.outages.classifier import built_in_patterns
-from reliability.outages.site_patterns import delete_pattern, save_pattern
+from reliability.outages.classifier import built_in_patterns, delete_pattern, save_pattern
 from reliability.review.validation import MAX_TEXT_LENGTH
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
 from webapp.api.fields import IdField

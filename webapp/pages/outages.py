@@ -21,8 +21,7 @@ from reliability.audit import Actor
 from reliability.filters import OutageFilter, Rows, node_states_during
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
-from reliability.outages.classifier import built_in_patterns
-from reliability.outages.site_patterns import FIELDS, delete_pattern, save_pattern
+from reliability.outages.classifier import PATTERN_FIELDS, built_in_patterns, delete_pattern, save_pattern
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
@@ -271,12 +270,12 @@ class PatternForm(ChangeForm):
     cause = forms.CharField(required=False, max_length=100, help_text="Optional, such as gpu_memory_error.")
 
     def __init__(self, data: QueryDict | None, row: ReasonPattern) -> None:
-        super().__init__(data, f"pattern-{row.pk or 'new'}", {name: getattr(row, name) for name in FIELDS})
+        super().__init__(data, f"pattern-{row.pk or 'new'}", {name: getattr(row, name) for name in PATTERN_FIELDS})
         self.row, self.title = row, "Change the pattern" if row.pk else "Add a pattern"
         self.address = reverse("change-pattern" if row.pk else "add-pattern", args=[row.pk or row.cluster_id])
 
     def carry_out(self, actor: Actor) -> str:
-        for name in FIELDS:
+        for name in PATTERN_FIELDS:
             setattr(self.row, name, self.cleaned_data[name])
         save_pattern(actor, self.row)
         return f"Saved the pattern. {CLASSED_AGAIN}"
@@ -288,7 +287,7 @@ def pattern_list(request: HttpRequest) -> HttpResponseBase:
     frame = fleet_context(request)
     own = list(ReasonPattern.objects.filter(cluster=frame.cluster).order_by("-pk"))
     if wants_csv(request):
-        return csv_response("reason-patterns", attributes(*FIELDS), own)
+        return csv_response("reason-patterns", attributes(*PATTERN_FIELDS), own)
     unmatched = Outage.objects.filter(
         cluster=frame.cluster, kind=Outage.Kind.FAULT, basis="", sub_domain=SubDomain.UNATTRIBUTED, override=None
     )

@@ -3,8 +3,8 @@ from django.core.exceptions import ValidationError
 
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry, Outage, ReasonPattern
+from reliability.outages.classifier import delete_pattern, save_pattern
 from reliability.outages.review import Correction, add_outages, correct, reclassify, withdraw
-from reliability.outages.site_patterns import delete_pattern, save_pattern
 from tests.reliability.outages.given import at, events, outages, table
 from tests.webapp.people import person
 

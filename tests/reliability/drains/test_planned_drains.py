@@ -12,7 +12,7 @@ from ingest.models import Node
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import Incident, NodeAction, Outage, OutageEdit
 from tests.ingest.node_files import sinfo
-from tests.reliability.test_acting import XID
+from tests.reliability.drains.test_actions import XID
 from tests.webapp.cli.running import run
 from tests.webapp.people import signed_in, with_token
 
