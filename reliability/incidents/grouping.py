@@ -16,7 +16,8 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import current_rules, rules_for_tasks
 from reliability.incidents.assignment import assign_incidents
-from reliability.incidents.digests import (
+from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
+from reliability.incidents.keys import (
     GroupMember,
     MemberId,
     MemberKind,
@@ -27,7 +28,6 @@ from reliability.incidents.digests import (
     pin_of,
     verdict_members,
 )
-from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
 from reliability.incidents.summaries import update_summaries
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
 from reliability.models import IncidentAttempt, LedgerEntry, NodeFault, Outage, StoredGroupingKey, Verdict
