@@ -126,5 +126,5 @@ def test_merging_gives_each_hour_once_and_to_the_gravest_kind(rows):
     assert result == merge_spans(reversed(spans))
     assert all(one.end <= other.start for one, other in pairwise(result))
     for time in (at(hour + 0.5) for hour in range(16)):
-        given_kinds = [kind for kind in PRECEDENCE if any(s.holds(time) and s.judged.kind == kind for s in spans)]
-        assert [span.judged.kind for span in result if span.holds(time)] == given_kinds[:1]
+        given_kinds = [kind for kind in PRECEDENCE if any(s.holds(time) and s.classed.kind == kind for s in spans)]
+        assert [span.classed.kind for span in result if span.holds(time)] == given_kinds[:1]
