@@ -48,8 +48,75 @@ class OutageColumns(NamedTuple):
     kind: Numbers  # an index into OUTAGE_KINDS
 
 
+class FaultColumns(NamedTuple):
+    node: Numbers
+    start: Numbers
+    end: Numbers
+    incident: Numbers
+    is_outage: Numbers
+
+    def where(self, chosen: Mask) -> "FaultColumns":
+        return FaultColumns(*(column[chosen] for column in self))
+
+    def as_objects(self) -> list[Fault]:
+        rows = zip(*(column.tolist() for column in self), strict=True)
+        return [Fault(int(node), start, end, int(pk), bool(is_outage)) for node, start, end, pk, is_outage in rows]
+
+    def on_relapsing_nodes(self) -> Mask:
+        """Select the faults of nodes that relapsed. Every other fault is an episode by itself."""
+        order = np.lexsort((self.end, self.start, self.node))
+        node, start, end = self.node[order], self.start[order], self.end[order]
+        return np.isin(self.node, node[1:][(node[1:] == node[:-1]) & (start[1:] <= end[:-1] + RELAPSE_SECONDS)])
+
+    def starting_together(self) -> Mask:
+        order, together = np.argsort(self.start), np.zeros(len(self.start), bool)
+        close = np.diff(self.start[order]) <= TOGETHER_SECONDS
+        together[order[1:][close]] = together[order[:-1][close]] = True
+        return together
+
+
+class FleetDowntime:
+    """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
+
+    def __init__(self, cluster: Cluster, window: Interval, sub_domain: str = "") -> None:
+        self._cluster, self._window, self._sub_domain = cluster, window, sub_domain
+
+    def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
+        return capacity_by_period(periods, self._service, self._outages[0])
+
+    def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
+        return repairs_by_period(periods, self._service, self._outages[0])
+
+    @property
+    def faults(self) -> FaultColumns:
+        (node, start, end, kind), incident = self._outages
+        faults = FaultColumns(node, start, end, incident, np.ones(len(node)))
+        return faults.where((kind == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~np.isnan(incident))
+
+    @cached_property
+    def _outages(self) -> tuple[OutageColumns, Numbers]:
+        """The outages, and each outage's incident id."""
+        # An outage that ended just before the window can make a relapse of one inside it.
+        reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
+        rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
+        kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
+        columns = columns_of(rows, "node", "start", "end", kind, "incident")
+        order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
+        node, start, end, kinds, incident = (column[order] for column in columns)
+        if self._sub_domain:
+            selected = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
+            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~selected] = OUTAGE_KINDS.index(
+                Outage.Kind.NEITHER
+            )
+        return OutageColumns(node, start, open_ended(end), kinds), incident
+
+    @cached_property
+    def _service(self) -> ServiceColumns:
+        return service_columns(self._cluster)
+
+
 def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
-    """Here and below, the periods are consecutive, and empty periods may follow them."""
+    """Each period's capacity. In this module, periods are consecutive, and empty periods may follow them."""
     gpus = np.nan_to_num(service.gpus)
     starts, ends, distinct_index = _distinct_intervals(service.start, service.end)
     sums = [_hours_in(periods, starts, ends, np.bincount(distinct_index, gpus), np.bincount(distinct_index))]
@@ -88,6 +155,19 @@ def median_with_open(finished: Numbers, ages: Numbers) -> float | None:
     still_open = np.cumprod(1 - (order < len(finished)) / np.arange(len(hours), 0, -1))
     reached = np.flatnonzero(still_open <= 0.5 + 1e-9)
     return float(hours[order[reached[0]]]) if len(reached) else None
+
+
+def episodes_among(failures: Numbers, faults: FaultColumns) -> int:
+    """`count_episodes` on arrays. Most faults stand alone, so only the rest are turned into objects."""
+    joined = faults.where(faults.on_relapsing_nodes() | faults.starting_together())
+    among = failures[np.isin(failures, joined.incident)].astype(int).tolist()
+    return len(failures) - len(among) + count_episodes(among, joined.as_objects())
+
+
+def service_columns(cluster: Cluster) -> ServiceColumns:
+    node, start, end, gpus = columns_of(cluster.service_periods.all(), "node", "start", "end", "gpus")
+    order = np.lexsort((end, node))
+    return ServiceColumns(node[order], -open_ended(-start[order]), open_ended(end[order]), gpus[order])
 
 
 def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -> Repairs:
@@ -142,83 +222,3 @@ def _expand_ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:
     counts = np.maximum(stop - first, 0)
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) + (first + counts - np.cumsum(counts))[rows]
-
-
-class FaultColumns(NamedTuple):
-    node: Numbers
-    start: Numbers
-    end: Numbers
-    incident: Numbers
-    is_outage: Numbers
-
-    def where(self, chosen: Mask) -> "FaultColumns":
-        return FaultColumns(*(column[chosen] for column in self))
-
-    def as_objects(self) -> list[Fault]:
-        rows = zip(*(column.tolist() for column in self), strict=True)
-        return [Fault(int(node), start, end, int(pk), bool(is_outage)) for node, start, end, pk, is_outage in rows]
-
-    def on_relapsing_nodes(self) -> Mask:
-        """Select the faults of nodes that relapsed. Every other fault is an episode by itself."""
-        order = np.lexsort((self.end, self.start, self.node))
-        node, start, end = self.node[order], self.start[order], self.end[order]
-        return np.isin(self.node, node[1:][(node[1:] == node[:-1]) & (start[1:] <= end[:-1] + RELAPSE_SECONDS)])
-
-    def starting_together(self) -> Mask:
-        order, together = np.argsort(self.start), np.zeros(len(self.start), bool)
-        close = np.diff(self.start[order]) <= TOGETHER_SECONDS
-        together[order[1:][close]] = together[order[:-1][close]] = True
-        return together
-
-
-def episodes_among(failures: Numbers, faults: FaultColumns) -> int:
-    """`count_episodes` on arrays. Most faults stand alone, so only the rest are turned into objects."""
-    joined = faults.where(faults.on_relapsing_nodes() | faults.starting_together())
-    among = failures[np.isin(failures, joined.incident)].astype(int).tolist()
-    return len(failures) - len(among) + count_episodes(among, joined.as_objects())
-
-
-def service_columns(cluster: Cluster) -> ServiceColumns:
-    node, start, end, gpus = columns_of(cluster.service_periods.all(), "node", "start", "end", "gpus")
-    order = np.lexsort((end, node))
-    return ServiceColumns(node[order], -open_ended(-start[order]), open_ended(end[order]), gpus[order])
-
-
-class FleetDowntime:
-    """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
-
-    def __init__(self, cluster: Cluster, window: Interval, sub_domain: str = "") -> None:
-        self._cluster, self._window, self._sub_domain = cluster, window, sub_domain
-
-    def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
-        return capacity_by_period(periods, self._service, self._outages[0])
-
-    def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
-        return repairs_by_period(periods, self._service, self._outages[0])
-
-    @property
-    def faults(self) -> FaultColumns:
-        (node, start, end, kind), incident = self._outages
-        faults = FaultColumns(node, start, end, incident, np.ones(len(node)))
-        return faults.where((kind == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~np.isnan(incident))
-
-    @cached_property
-    def _outages(self) -> tuple[OutageColumns, Numbers]:
-        """The outages, and each outage's incident id."""
-        # An outage that ended just before the window can make a relapse of one inside it.
-        reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
-        rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
-        kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
-        columns = columns_of(rows, "node", "start", "end", kind, "incident")
-        order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
-        node, start, end, kinds, incident = (column[order] for column in columns)
-        if self._sub_domain:
-            selected = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
-            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~selected] = OUTAGE_KINDS.index(
-                Outage.Kind.NEITHER
-            )
-        return OutageColumns(node, start, open_ended(end), kinds), incident
-
-    @cached_property
-    def _service(self) -> ServiceColumns:
-        return service_columns(self._cluster)

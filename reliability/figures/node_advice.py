@@ -62,6 +62,17 @@ class NodeAdvice(Struct, frozen=True):
     repairs_not_held: int
 
 
+class FaultyNode(NamedTuple):
+    fault: NodeFault  # the node's latest fault
+    down: bool
+    repaired: bool  # since the fault
+
+
+class FaultyNodes(NamedTuple):
+    nodes: Sequence[FaultyNode]
+    total: int
+
+
 def history_until(end: float) -> Interval:
     return Interval(end - HISTORY_DAYS * DAY, end)
 
@@ -102,6 +113,24 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
         repairs=int(np.sum((window.start <= outages.end) & (outages.end < window.end))),
         repairs_not_held=len(relapses),
     )
+
+
+def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None = None) -> FaultyNodes:
+    """Nodes with an unresolved fault: untouched nodes first, then nodes that are down, then repaired nodes."""
+    faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
+    down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
+    repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
+    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
+    order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
+    firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
+    listed = {int(pk[row]): bool(repaired[row]) for row in firsts[:limit]}
+    rows = NodeFault.objects.select_related("node").in_bulk(listed)
+    nodes = [
+        FaultyNode(rows[key], rows[key].node_id in down, is_repaired)
+        for key, is_repaired in listed.items()
+        if key in rows
+    ]
+    return FaultyNodes(nodes, len(firsts))
 
 
 def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[FaultColumns, FaultColumns]:
@@ -178,32 +207,3 @@ def _back_from_repair(outages: FaultColumns, now: float) -> list[tuple[int, floa
     back = {outage.node: outage.end for outage in sorted(recent_outages, key=lambda outage: outage.end)}
     recent = [(node, end) for node, end in back.items() if end <= now]
     return sorted(recent, key=lambda pair: (-pair[1], pair[0]))
-
-
-class FaultyNode(NamedTuple):
-    fault: NodeFault  # the node's latest fault
-    down: bool
-    repaired: bool  # since the fault
-
-
-class FaultyNodes(NamedTuple):
-    nodes: Sequence[FaultyNode]
-    total: int
-
-
-def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None = None) -> FaultyNodes:
-    """Nodes with an unresolved fault: untouched nodes first, then nodes that are down, then repaired nodes."""
-    faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
-    down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
-    repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
-    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
-    order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
-    firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
-    listed = {int(pk[row]): bool(repaired[row]) for row in firsts[:limit]}
-    rows = NodeFault.objects.select_related("node").in_bulk(listed)
-    nodes = [
-        FaultyNode(rows[key], rows[key].node_id in down, is_repaired)
-        for key, is_repaired in listed.items()
-        if key in rows
-    ]
-    return FaultyNodes(nodes, len(firsts))

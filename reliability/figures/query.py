@@ -60,7 +60,6 @@ class FeedHistory:
     """The times that a cluster's job and node feeds have covered. A dead feed must not look like a good week."""
 
     def __init__(self, cluster: Cluster, days_with_jobs: Iterable[date], jobs_until: float | None, now: float) -> None:
-        self._cluster = cluster
         # A collector resumes from its cursor, so once it is back in contact it has missed nothing.
         in_contact = [
             Interval(feed.first_contact.timestamp(), feed.last_contact.timestamp() if feed.state == "quiet" else now)
@@ -82,7 +81,7 @@ class FeedHistory:
     def coverage(self, period: Interval, *, whole_fleet: bool) -> FeedCoverage:
         jobs = _covered_share(self._jobs, period) if self._has_jobs else None
         nodes = _covered_share(self._nodes, period) if self._nodes is not None and whole_fleet else None
-        known = [covered_share for covered_share in (jobs, nodes) if covered_share is not None]
+        known = [part for part in (jobs, nodes) if part is not None]
         coverage_by_figure = {
             "goodput": jobs,
             "time_to_resume": jobs,
@@ -97,10 +96,6 @@ class FeedHistory:
             quiet_feeds=[name for name, since in self._quiet if since < period.end] if whole_fleet else [],
             updating=self._updating,
         )
-
-
-def _covered_share(covered: Iterable[Interval], period: Interval) -> float:
-    return min(1.0, share(sum(interval.within(period).seconds for interval in covered), period.seconds) or 0.0)
 
 
 class MetricsQuery:
@@ -204,9 +199,8 @@ class MetricsQuery:
     @cached_property
     def _resumes(self) -> tuple[Numbers, Numbers]:
         """The sorted times at which runs resumed, and the seconds that each took."""
-        rows = RunResumption.objects.filter(
-            self.scope.rollup_filter(), self.scope.sub_domain_filter(), cluster=self.cluster
-        )
+        in_scope = self.scope.rollup_filter() & self.scope.sub_domain_filter()
+        rows = RunResumption.objects.filter(in_scope, cluster=self.cluster)
         moments, seconds = columns_of(rows.filter(at__gte=self.window.start, at__lt=self.window.end), "at", "seconds")
         return np.sort(moments), seconds[np.argsort(moments)]
 
@@ -214,6 +208,10 @@ class MetricsQuery:
     def _feed_history(self) -> FeedHistory:
         daily = self._daily if self.scope.is_whole_fleet else self._usage.by(WHOLE_CLUSTER, "day")
         return FeedHistory(self.cluster, {key[0] for key in daily}, self._usage.heard_until, self._now)
+
+
+def _covered_share(covered: Iterable[Interval], period: Interval) -> float:
+    return min(1.0, share(sum(interval.within(period).seconds for interval in covered), period.seconds) or 0.0)
 
 
 def _mtbf(failures: int, capacity: Capacity, sums: UsageTotals, period: Interval) -> Mtbf:

@@ -98,25 +98,6 @@ class UsageReader:
                 yield structs.replace(entry, start=entry.end, end=until, failed_at=None, estimated=False, spans=None)
 
 
-def _detail_for(scope: MetricsScope, names: Sequence[str]) -> Rollup.Detail:
-    if scope.user or (scope.owners and scope.owners.users) or "user" in names:
-        return Rollup.Detail.USERS
-    return Rollup.Detail.TEAMS if scope.has_name_filter or {"partition", "account"} & set(names) else Rollup.Detail.NONE
-
-
-def _days(first: date, last: date) -> Q:
-    return Q(monthly=False, day__range=(first, last))
-
-
-def _months(first: date, last: date) -> Q:
-    """Select monthly rollups for the whole months in this range, and daily rollups for the days left over."""
-    one_day = timedelta(1)
-    start, end = first - one_day + relativedelta(months=1, day=1), (last + one_day).replace(day=1)
-    if start >= end:
-        return _days(first, last)
-    return _days(first, start - one_day) | Q(monthly=True, day__gte=start, day__lt=end) | _days(end, last)
-
-
 class UsageTotals:
     def __init__(self) -> None:
         self._total: Amounts = Counter()
@@ -173,3 +154,22 @@ def size_classes(by_size: Mapping[int, UsageTotals]) -> list[SizeClass]:
         projected = projected_hours(gpus, overall) if overall else None
         classes.append(SizeClass(size, gpus, runtime, count, observed, interval, projected))
     return classes
+
+
+def _detail_for(scope: MetricsScope, names: Sequence[str]) -> Rollup.Detail:
+    if scope.user or (scope.owners and scope.owners.users) or "user" in names:
+        return Rollup.Detail.USERS
+    return Rollup.Detail.TEAMS if scope.has_name_filter or {"partition", "account"} & set(names) else Rollup.Detail.NONE
+
+
+def _days(first: date, last: date) -> Q:
+    return Q(monthly=False, day__range=(first, last))
+
+
+def _months(first: date, last: date) -> Q:
+    """Select monthly rollups for the whole months in this range, and daily rollups for the days left over."""
+    one_day = timedelta(1)
+    start, end = first - one_day + relativedelta(months=1, day=1), (last + one_day).replace(day=1)
+    if start >= end:
+        return _days(first, last)
+    return _days(first, start - one_day) | Q(monthly=True, day__gte=start, day__lt=end) | _days(end, last)

@@ -39,6 +39,11 @@ class Interval(NamedTuple):
             yield Interval(start, self.end)
 
 
+class Grain(StrEnum):
+    DAY = "day"
+    WEEK = "week"  # from Monday
+
+
 def union(intervals: Iterable[Interval]) -> list[Interval]:
     """The intervals in order, with touching ones joined and empty ones left out."""
     joined: list[Interval] = []
@@ -52,11 +57,6 @@ def union(intervals: Iterable[Interval]) -> list[Interval]:
 
 def share(part: float, whole: float) -> float | None:
     return part / whole if whole > 0 else None
-
-
-class Grain(StrEnum):
-    DAY = "day"
-    WEEK = "week"  # from Monday
 
 
 @lru_cache(maxsize=4096)

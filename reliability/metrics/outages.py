@@ -58,15 +58,6 @@ class Repairs(Struct, frozen=True):
     median_with_open_hours: float | None  # null while more than half are still open
 
 
-def percentile(ordered: Sequence[float], level: float) -> float | None:
-    """The percentile of sorted values, interpolated linearly."""
-    if not ordered:
-        return None
-    below, fraction = divmod(level * (len(ordered) - 1), 1)
-    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
-    return low + (high - low) * fraction
-
-
 class Fault(NamedTuple):
     """One fault of one node, from its first sign to the node's return."""
 
@@ -75,6 +66,15 @@ class Fault(NamedTuple):
     end: float
     incident: int
     is_outage: bool = True  # False if the fault was only seen in the node's evidence
+
+
+def percentile(ordered: Sequence[float], level: float) -> float | None:
+    """The percentile of sorted values, interpolated linearly."""
+    if not ordered:
+        return None
+    below, fraction = divmod(level * (len(ordered) - 1), 1)
+    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+    return low + (high - low) * fraction
 
 
 def node_episodes(faults: Iterable[Fault]) -> list[list[Fault]]:

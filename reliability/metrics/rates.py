@@ -13,6 +13,32 @@ FALSE_DISCOVERY_RATE = 0.05
 MIN_GOODPUT_GAIN = 0.002  # smaller gains are noise: the optimum is flat, and the failure rate is uncertain
 
 
+class RateComparison(NamedTuple):
+    observed: int
+    expected: float
+    p: float  # the chance of this many episodes or more, if the node were like the rest
+    q: float  # `p`, adjusted for the number of nodes that were tested
+
+    @property
+    def stands_out(self) -> bool:
+        return self.q <= FALSE_DISCOVERY_RATE
+
+
+class CheckpointAdvice(Struct, frozen=True):
+    mean_time_to_failure_seconds: float
+    save_seconds: float
+    recovery_seconds: float
+    interval_seconds: float
+    best_interval_seconds: float
+    expected_goodput: float
+    best_goodput: float
+    gpu_hours_saved_a_week: float
+
+    @property
+    def is_worth_a_change(self) -> bool:
+        return self.best_goodput - self.expected_goodput >= MIN_GOODPUT_GAIN
+
+
 def mean_time_between(exposure: float, failures: int) -> float | None:
     return exposure / failures if failures and exposure > 0 else None
 
@@ -35,17 +61,6 @@ def projected_hours(gpus: float, mtbf_gpu_hours: float) -> float:
     return mtbf_gpu_hours / gpus
 
 
-class RateComparison(NamedTuple):
-    observed: int
-    expected: float
-    p: float  # the chance of this many episodes or more, if the node were like the rest
-    q: float  # `p`, adjusted for the number of nodes that were tested
-
-    @property
-    def stands_out(self) -> bool:
-        return self.q <= FALSE_DISCOVERY_RATE
-
-
 def compare_rates(
     episodes: Sequence[int], exposures: Sequence[float], others: int = 0, others_exposure: float = 0
 ) -> list[RateComparison]:
@@ -61,17 +76,8 @@ def compare_rates(
     ]
 
 
-def _benjamini_hochberg(p_values: Sequence[float], unlisted: int) -> list[float]:
-    adjusted, lowest, tests = [1.0] * len(p_values), 1.0, len(p_values) + unlisted
-    ranked = sorted(range(len(p_values)), key=p_values.__getitem__)
-    for rank in range(len(ranked), 0, -1):
-        index = ranked[rank - 1]
-        adjusted[index] = lowest = min(lowest, p_values[index] * tests / rank)
-    return adjusted
-
-
 def young_interval(save: float, mean_time_to_failure: float) -> float:
-    """Here and below, times are in seconds, and `save` is how long a checkpoint pauses training."""
+    """Checkpoint formulas take seconds, and `save` is how long a checkpoint pauses training."""
     return sqrt(2 * save * mean_time_to_failure)
 
 
@@ -88,21 +94,6 @@ def expected_goodput(interval: float, save: float, recovery: float, mean_time_to
     return interval / ((mean_time_to_failure + recovery) * failures_per_cycle)
 
 
-class CheckpointAdvice(Struct, frozen=True):
-    mean_time_to_failure_seconds: float
-    save_seconds: float
-    recovery_seconds: float
-    interval_seconds: float
-    best_interval_seconds: float
-    expected_goodput: float
-    best_goodput: float
-    gpu_hours_saved_a_week: float
-
-    @property
-    def is_worth_a_change(self) -> bool:
-        return self.best_goodput - self.expected_goodput >= MIN_GOODPUT_GAIN
-
-
 def advise_interval(
     interval: float, save: float, recovery: float, mean_time_to_failure: float, gpus: int
 ) -> CheckpointAdvice:
@@ -110,3 +101,12 @@ def advise_interval(
     current, at_best = (expected_goodput(seconds, save, recovery, mean_time_to_failure) for seconds in (interval, best))
     saved = max(0.0, at_best - current) * gpus * 7 * 24
     return CheckpointAdvice(mean_time_to_failure, save, recovery, interval, best, current, max(current, at_best), saved)
+
+
+def _benjamini_hochberg(p_values: Sequence[float], unlisted: int) -> list[float]:
+    adjusted, lowest, tests = [1.0] * len(p_values), 1.0, len(p_values) + unlisted
+    ranked = sorted(range(len(p_values)), key=p_values.__getitem__)
+    for rank in range(len(ranked), 0, -1):
+        index = ranked[rank - 1]
+        adjusted[index] = lowest = min(lowest, p_values[index] * tests / rank)
+    return adjusted

@@ -14,14 +14,7 @@ from msgspec import Struct, structs
 from attribution.evidence import SAVE_KINDS, ProgressKind
 from attribution.scope.progress import TimedPoint
 from attribution.story.training import TrainingProblem
-from reliability.metrics.progress import (
-    START_KINDS,
-    STEP,
-    steps_between,
-    steps_in,
-    usual_step_seconds,
-    with_step_times,
-)
+from reliability.metrics.progress import START_KINDS, STEP, steps_between, steps_in, usual_step_seconds, with_step_times
 
 MAX_POINTS = 200
 
@@ -44,6 +37,43 @@ class _SaveLines:
     confirmed: bool = False
 
 
+class TrainingSegment(Struct, frozen=True, kw_only=True):
+    """Segments are stored as MessagePack, so the fields must keep their names."""
+
+    begin: float  # when the first step began
+    end: float  # the time of the last progress
+    # The inclusive range of steps that it may have resumed from. A log of every tenth step may not say which.
+    resumed: tuple[int, int] | None = None
+    announced: bool = True  # a line marks the start, so the log's beginning is not missing
+    reached: int | None = None
+    points: list[tuple[int, float]] = []  # some steps and their times; none if the counter starts again each epoch
+    saves: list[Save] = []
+    finished: bool = False
+    spoiled_at: float | None = None  # the loss was NaN from this time on
+    shows_saves: bool = True  # any checkpoint that was written would be among `saves`
+
+    @property
+    def safe_until(self) -> float:
+        """The work after this time is in no checkpoint."""
+        return max((save.begin for save in self.saves if save.durable), default=self.begin)
+
+    def time_of(self, resumed: tuple[int, int]) -> float:
+        """When this segment reached the state that a later segment resumed from."""
+        lowest, highest = resumed
+        if saves := [save for save in self.saves if save.step is not None and lowest <= save.step <= highest]:
+            return max(saves, key=lambda save: (save.durable, save.begin)).begin
+        if self.resumed and lowest <= self.resumed[1]:
+            return self.begin
+        if not self.points:
+            return self.safe_until
+        index = bisect_left(self.points, lowest, key=lambda point: point[0])
+        if index == len(self.points):
+            return self.end
+        step, time = self.points[index]
+        step_before, time_before = self.points[index - 1] if index else ((self.resumed or (0, 0))[0], self.begin)
+        return time - (time - time_before) * (step - lowest) / max(1, step - step_before)
+
+
 def saves_in(points: Sequence[TimedPoint], step_time: float, *, finished: bool) -> list[Save]:
     """The saves of one segment. Every step among `points` must have a time."""
     found = _group_save_lines(points)
@@ -59,6 +89,29 @@ def saves_in(points: Sequence[TimedPoint], step_time: float, *, finished: bool) 
             end = max(begin, _save_end(lines, begin, step_time))
             saves.append(Save(lines.step, begin, end, lines.confirmed or implied or finished))
     return saves
+
+
+def segments_in(points: Sequence[TimedPoint], stopped: float | None = None) -> list[TrainingSegment]:
+    """Split one attempt's ordered points. `stopped` is the best other estimate of when training stopped."""
+    parts = list(_split_at_restarts(points))
+    segments = (_segment(part, stopped if part is parts[-1] else None) for part in parts)
+    return [segment for segment in segments if segment]
+
+
+def with_nan_onset(segment: TrainingSegment, onset: TrainingProblem) -> TrainingSegment:
+    """Mark a segment whose loss stayed NaN from `onset` on. It did not finish, and its later saves are useless."""
+    if onset.good_time is not None:
+        time = onset.good_time
+    elif onset.good_step is not None and segment.points:
+        time = structs.replace(segment, saves=[]).time_of((onset.good_step, onset.good_step))
+    else:
+        time = segment.begin
+
+    def is_sound(save: Save) -> bool:
+        return save.begin <= time if save.step is None or onset.good_step is None else save.step <= onset.good_step
+
+    saves = [save if is_sound(save) else structs.replace(save, durable=False) for save in segment.saves]
+    return structs.replace(segment, saves=saves, finished=False, spoiled_at=max(time, segment.begin))
 
 
 def _group_save_lines(points: Sequence[TimedPoint]) -> list[_SaveLines]:
@@ -127,66 +180,6 @@ def _save_end(lines: _SaveLines, begin: float, step_time: float) -> float:
     # With no line for the save's end, its length is the delay of the next step.
     count = steps_between(before, after) or (after.point.step if after.point.total else 0)
     return min(after.time, begin + after.time - before.time - count * step_time) if count else begin
-
-
-class TrainingSegment(Struct, frozen=True, kw_only=True):
-    """Segments are stored as MessagePack, so the fields must keep their names."""
-
-    begin: float  # when the first step began
-    end: float  # the time of the last progress
-    # The inclusive range of steps that it may have resumed from. A log of every tenth step may not say which.
-    resumed: tuple[int, int] | None = None
-    announced: bool = True  # a line marks the start, so the log's beginning is not missing
-    reached: int | None = None
-    points: list[tuple[int, float]] = []  # some steps and their times; none if the counter starts again each epoch
-    saves: list[Save] = []
-    finished: bool = False
-    spoiled_at: float | None = None  # the loss was NaN from this time on
-    shows_saves: bool = True  # any checkpoint that was written would be among `saves`
-
-    @property
-    def safe_until(self) -> float:
-        """The work after this time is in no checkpoint."""
-        return max((save.begin for save in self.saves if save.durable), default=self.begin)
-
-    def time_of(self, resumed: tuple[int, int]) -> float:
-        """When this segment reached the state that a later segment resumed from."""
-        lowest, highest = resumed
-        if saves := [save for save in self.saves if save.step is not None and lowest <= save.step <= highest]:
-            return max(saves, key=lambda save: (save.durable, save.begin)).begin
-        if self.resumed and lowest <= self.resumed[1]:
-            return self.begin
-        if not self.points:
-            return self.safe_until
-        index = bisect_left(self.points, lowest, key=lambda point: point[0])
-        if index == len(self.points):
-            return self.end
-        step, time = self.points[index]
-        step_before, time_before = self.points[index - 1] if index else ((self.resumed or (0, 0))[0], self.begin)
-        return time - (time - time_before) * (step - lowest) / max(1, step - step_before)
-
-
-def segments_in(points: Sequence[TimedPoint], stopped: float | None = None) -> list[TrainingSegment]:
-    """Split one attempt's ordered points. `stopped` is the best other estimate of when training stopped."""
-    parts = list(_split_at_restarts(points))
-    segments = (_segment(part, stopped if part is parts[-1] else None) for part in parts)
-    return [segment for segment in segments if segment]
-
-
-def with_nan_onset(segment: TrainingSegment, onset: TrainingProblem) -> TrainingSegment:
-    """Mark a segment whose loss stayed NaN from `onset` on. It did not finish, and its later saves are useless."""
-    if onset.good_time is not None:
-        time = onset.good_time
-    elif onset.good_step is not None and segment.points:
-        time = structs.replace(segment, saves=[]).time_of((onset.good_step, onset.good_step))
-    else:
-        time = segment.begin
-
-    def is_sound(save: Save) -> bool:
-        return save.begin <= time if save.step is None or onset.good_step is None else save.step <= onset.good_step
-
-    saves = [save if is_sound(save) else structs.replace(save, durable=False) for save in segment.saves]
-    return structs.replace(segment, saves=saves, finished=False, spoiled_at=max(time, segment.begin))
 
 
 def _split_at_restarts(points: Sequence[TimedPoint]) -> Iterator[list[TimedPoint]]:

@@ -56,10 +56,6 @@ class BucketSpan(Struct, frozen=True, array_like=True):
     gpus: int
     attempt: int  # for a loss, the attempt whose interruption caused it
 
-    @property
-    def interval(self) -> Interval:
-        return Interval(self.start, self.end)
-
 
 class Resumption(NamedTuple):
     attempt: int  # the attempt that was interrupted

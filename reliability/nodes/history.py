@@ -49,62 +49,6 @@ class EventOnNode(Struct):
     idle: bool = False  # no job is known to have held the node
 
 
-def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[EventOnNode], bool]:
-    """The node's events, newest first, and whether older events were left out."""
-    days = DayRange((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
-    when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
-    rows = NodeEvent.objects.filter(when, node__in=_aliases(node)).select_related("stream")
-    rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
-    events = list(rows.order_by(F("day").desc(nulls_first=True), "-pk")[: MAX_EVENTS + 1])
-    undated = {event.stream_id for event in events if not event.day or DayRange(event.day, event.day).is_yearless}
-    citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
-    cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
-    seen = []
-    for event in events[:MAX_EVENTS]:
-        is_check = event.stream.kind == FileKind.HEALTH_CHECK
-        # A check with no time of its own is shown beside the job that it came with.
-        near = cited.get(event.stream_id)
-        times = event_times(event, event.stream, node.cluster, near) or (near and (near, near))
-        if times and times[1] >= start and times[0] < end:
-            seen.append(_event_on_node(event, times, rules, is_check=is_check))
-    return _merge_repeats(seen), len(events) > MAX_EVENTS
-
-
-def _event_on_node(
-    event: NodeEvent, times: tuple[datetime, datetime], rules: RuleSet, *, is_check: bool
-) -> EventOnNode:
-    symptom = rules.symptom(event.symptom)
-    harmless = symptom and not symptom.suspects_node and symptom.kind == "notice"
-    return EventOnNode(
-        *times,
-        count=event.match.count,
-        symptom=event.symptom,
-        title=symptom.title if symptom else event.symptom,
-        sub_domain=SubDomain.NONE if harmless else symptom.sub_domain if symptom else SubDomain.UNATTRIBUTED,
-        text=sanitize(parse_node_line(event.match.text).message).strip()[:MAX_TEXT_LENGTH],
-        health_check=is_check,
-        log=event.stream_id,
-        line=event.line,
-        passed=bool(symptom and symptom.finding == PASSED),
-    )
-
-
-def _merge_repeats(events: Sequence[EventOnNode]) -> list[EventOnNode]:
-    merged: list[EventOnNode] = []
-    latest: dict[str, EventOnNode] = {}
-    lines = set()
-    for event in sorted(events, key=lambda event: (event.time, event.log, event.line or 0)):
-        if (event.time, event.text) in lines:
-            continue  # the same line in a second file
-        lines.add((event.time, event.text))
-        if (previous := latest.get(event.symptom)) and event.time <= previous.last_time + REPEAT_WINDOW:
-            previous.last_time, previous.count = max(previous.last_time, event.last_time), previous.count + event.count
-        else:
-            merged.append(event)
-            latest[event.symptom] = event
-    return merged[::-1]
-
-
 class NodeInvolvement(StrEnum):
     AT_FAULT = "at_fault"
     SHARED = "shared"  # a fault of a block, a switch or a server hit this node among others
@@ -159,6 +103,26 @@ class NodeHistory(Struct):
     complete: bool  # if False, a list's oldest items were left out: ask for a shorter period
 
 
+def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tuple[list[EventOnNode], bool]:
+    """The node's events, newest first, and whether older events were left out."""
+    days = DayRange((start - ZONE_MARGIN).date(), (end + ZONE_MARGIN).date())
+    when = overlapping([days, *days.without_year()], "day", "day") | Q(day=None, stream__kind=FileKind.HEALTH_CHECK)
+    rows = NodeEvent.objects.filter(when, node__in=_aliases(node)).select_related("stream")
+    rows = rows.exclude(symptom__in=rules.ids_by_trait[Trait.UNLISTED])
+    events = list(rows.order_by(F("day").desc(nulls_first=True), "-pk")[: MAX_EVENTS + 1])
+    undated = {event.stream_id for event in events if not event.day or DayRange(event.day, event.day).is_yearless}
+    citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
+    cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
+    seen = []
+    for event in events[:MAX_EVENTS]:
+        # A check with no time of its own is shown beside the job that it came with.
+        near = cited.get(event.stream_id)
+        times = event_times(event, event.stream, node.cluster, near) or (near and (near, near))
+        if times and times[1] >= start and times[0] < end:
+            seen.append(_event_on_node(event, times, rules))
+    return _merge_repeats(seen), len(events) > MAX_EVENTS
+
+
 def default_end(node: Node) -> datetime:
     """Now, or just after the node's last known activity if that was long ago."""
     now = timezone.now()
@@ -178,11 +142,8 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
     for event in events:
         event.idle = not any(job.start <= event.time <= (job.end or end) for job in jobs)
     until = min(end, timezone.now())
-    down = (
-        min(outage.end or until, until) - max(outage.start, start)
-        for outage in outages
-        if outage.kind == Outage.Kind.FAULT
-    )
+    fault_outages = [outage for outage in outages if outage.kind == Outage.Kind.FAULT]
+    down = (min(outage.end or until, until) - max(outage.start, start) for outage in fault_outages)
     return NodeHistory(
         start=start,
         end=end,
@@ -193,6 +154,39 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
         hours_down=sum(max(span / HOUR, 0) for span in down),
         complete=not truncated and max(len(jobs), len(outages)) < MAX_LISTED,
     )
+
+
+def _event_on_node(event: NodeEvent, times: tuple[datetime, datetime], rules: RuleSet) -> EventOnNode:
+    symptom = rules.symptom(event.symptom)
+    harmless = symptom and not symptom.suspects_node and symptom.kind == "notice"
+    return EventOnNode(
+        *times,
+        count=event.match.count,
+        symptom=event.symptom,
+        title=symptom.title if symptom else event.symptom,
+        sub_domain=SubDomain.NONE if harmless else symptom.sub_domain if symptom else SubDomain.UNATTRIBUTED,
+        text=sanitize(parse_node_line(event.match.text).message).strip()[:MAX_TEXT_LENGTH],
+        health_check=event.stream.kind == FileKind.HEALTH_CHECK,
+        log=event.stream_id,
+        line=event.line,
+        passed=bool(symptom and symptom.finding == PASSED),
+    )
+
+
+def _merge_repeats(events: Sequence[EventOnNode]) -> list[EventOnNode]:
+    merged: list[EventOnNode] = []
+    latest: dict[str, EventOnNode] = {}
+    lines = set()
+    for event in sorted(events, key=lambda event: (event.time, event.log, event.line or 0)):
+        if (event.time, event.text) in lines:
+            continue  # the same line in a second file
+        lines.add((event.time, event.text))
+        if (previous := latest.get(event.symptom)) and event.time <= previous.last_time + REPEAT_WINDOW:
+            previous.last_time, previous.count = max(previous.last_time, event.last_time), previous.count + event.count
+        else:
+            merged.append(event)
+            latest[event.symptom] = event
+    return merged[::-1]
 
 
 def _aliases(node: Node) -> QuerySet[Node]:

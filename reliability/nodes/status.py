@@ -60,6 +60,35 @@ class NodeSummary(Struct, gc=False):
     last_failure: datetime | None = None
 
 
+class Grouping(StrEnum):
+    BLOCK = "block"
+    RACK = "rack"
+
+
+class NodeGroup(Struct):
+    name: str
+    placed: bool  # if False, the nodes are in no block or rack, and `name` is their host list
+    usable: int
+    whole: bool  # every node is usable
+    nodes: list[NodeSummary]
+
+    @property
+    def worst_status(self) -> NodeStatus:
+        present = {node.status for node in self.nodes}
+        return next(status for status in NodeStatus if status in present)
+
+
+class FleetMap(Struct):
+    by: Grouping
+    total: int  # blocks or racks
+    whole: int
+    gpus: int | None
+    usable_gpus: int | None
+    gpus_in_whole: int | None
+    statuses: dict[NodeStatus, int]
+    groups: list[NodeGroup]
+
+
 def machines() -> QuerySet[Node]:
     """The real nodes, without the rows for the addresses and interface names that evidence also uses."""
     return Node.objects.filter(Q(listed=True) | Q(name=F("stem")))
@@ -91,6 +120,36 @@ def node_summaries(nodes: QuerySet[Node], *, with_blocks: bool = True, with_fail
 @lru_cache(maxsize=2**16)
 def natural_sort_key(name: str) -> str:
     return _NUMBER.sub(_padded, name)
+
+
+def fleet_map(nodes: Sequence[NodeSummary], by: Grouping | None = None) -> FleetMap:
+    """Without `by`, group by block if any block is known. Retired nodes are counted, but are in no group."""
+    by = by or (Grouping.BLOCK if any(node.block for node in nodes) else Grouping.RACK)
+    retired, by_block = NodeStatus.RETIRED, by is Grouping.BLOCK  # an enum's members are slow to look up
+    serving = [node for node in nodes if node.status is not retired]
+    members: dict[str, list[NodeSummary]] = defaultdict(list)
+    for node in serving:
+        members[node.block if by_block else node.rack].append(node)
+    unplaced = chunked(members.pop("", []), UNPLACED_GROUP_SIZE)
+    placed = [_group(name, members[name], placed=True) for name in sorted(members, key=natural_sort_key)]
+    counts, counted = Counter(node.status for node in nodes), any(node.gpus is not None for node in serving)
+
+    def gpus(subset: Sequence[NodeSummary]) -> int | None:
+        return sum(node.gpus or 0 for node in subset) if counted else None
+
+    return FleetMap(
+        by=by,
+        total=len(placed),
+        whole=sum(group.whole for group in placed),
+        gpus=gpus(serving),
+        usable_gpus=gpus([node for node in serving if node.status in USABLE]),
+        gpus_in_whole=gpus([node for group in placed if group.whole for node in group.nodes]) if placed else None,
+        statuses={status: counts[status] for status in NodeStatus},
+        groups=[
+            *placed,
+            *(_group(fold_hosts(node.name for node in subset), subset, placed=False) for subset in unplaced),
+        ],
+    )
 
 
 def _padded(number: re.Match[str]) -> str:
@@ -139,65 +198,6 @@ def _add_outages(summaries: dict[int, NodeSummary], clusters: Collection[int], n
         if (node := summaries.get(pk)) and not (node.status is NodeStatus.SUSPECT and kind == Outage.Kind.NEITHER):
             node.status, node.since, node.reason = STATUS_BY_OUTAGE_KIND[kind], start, reason
             node.outage, node.incident = outage, incident
-
-
-class Grouping(StrEnum):
-    BLOCK = "block"
-    RACK = "rack"
-
-
-class NodeGroup(Struct):
-    name: str
-    placed: bool  # if False, the nodes are in no block or rack, and `name` is their host list
-    usable: int
-    whole: bool  # every node is usable
-    nodes: list[NodeSummary]
-
-    @property
-    def worst_status(self) -> NodeStatus:
-        present = {node.status for node in self.nodes}
-        return next(status for status in NodeStatus if status in present)
-
-
-class FleetMap(Struct):
-    by: Grouping
-    total: int  # blocks or racks
-    whole: int
-    gpus: int | None
-    usable_gpus: int | None
-    gpus_in_whole: int | None
-    statuses: dict[NodeStatus, int]
-    groups: list[NodeGroup]
-
-
-def fleet_map(nodes: Sequence[NodeSummary], by: Grouping | None = None) -> FleetMap:
-    """Without `by`, group by block if any block is known. Retired nodes are counted, but are in no group."""
-    by = by or (Grouping.BLOCK if any(node.block for node in nodes) else Grouping.RACK)
-    retired, by_block = NodeStatus.RETIRED, by is Grouping.BLOCK  # an enum's members are slow to look up
-    serving = [node for node in nodes if node.status is not retired]
-    members: dict[str, list[NodeSummary]] = defaultdict(list)
-    for node in serving:
-        members[node.block if by_block else node.rack].append(node)
-    unplaced = chunked(members.pop("", []), UNPLACED_GROUP_SIZE)
-    placed = [_group(name, members[name], placed=True) for name in sorted(members, key=natural_sort_key)]
-    counts, counted = Counter(node.status for node in nodes), any(node.gpus is not None for node in serving)
-
-    def gpus(subset: Sequence[NodeSummary]) -> int | None:
-        return sum(node.gpus or 0 for node in subset) if counted else None
-
-    return FleetMap(
-        by=by,
-        total=len(placed),
-        whole=sum(group.whole for group in placed),
-        gpus=gpus(serving),
-        usable_gpus=gpus([node for node in serving if node.status in USABLE]),
-        gpus_in_whole=gpus([node for group in placed if group.whole for node in group.nodes]) if placed else None,
-        statuses={status: counts[status] for status in NodeStatus},
-        groups=[
-            *placed,
-            *(_group(fold_hosts(node.name for node in subset), subset, placed=False) for subset in unplaced),
-        ],
-    )
 
 
 def _group(name: str, nodes: list[NodeSummary], *, placed: bool) -> NodeGroup:

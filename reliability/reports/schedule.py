@@ -78,6 +78,22 @@ def issue_weekly_reports(cluster_id: int) -> None:
                 publish(None, report, content)
 
 
+def simulate_reports(cluster_id: int) -> None:
+    """Publish the demo cluster's last whole weeks, and draft its current week."""
+    cluster = Cluster.objects.get(pk=cluster_id)
+    if is_updating(cluster):
+        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + RETRY_DELAY)
+        return
+    for ago in range(WEEKS_PUBLISHED, -1, -1):
+        week = week_of(cluster.created_at.date() - timedelta(weeks=ago), cluster.zone)
+        content = compile_content(cluster, week) if ago else None
+        with atomic():
+            report, is_new = draft(REVIEWER, cluster, week)
+            if is_new and content:
+                comment(REVIEWER, report, _commentary(content))
+                publish(REVIEWER, report, content)
+
+
 def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
     """Draft every week that was missed. Only the newest draft is published automatically."""
     [schedule] = schedules_of([cluster])
@@ -98,22 +114,6 @@ def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
 def _monday_of(moment: datetime, cluster: Cluster) -> date:
     day = moment.astimezone(cluster.zone).date()
     return day - timedelta(day.weekday())
-
-
-def simulate_reports(cluster_id: int) -> None:
-    """Publish the demo cluster's last whole weeks, and draft its current week."""
-    cluster = Cluster.objects.get(pk=cluster_id)
-    if is_updating(cluster):
-        enqueue("reliability.tasks.report_on_demo", cluster_id, not_before=timezone.now() + RETRY_DELAY)
-        return
-    for ago in range(WEEKS_PUBLISHED, -1, -1):
-        week = week_of(cluster.created_at.date() - timedelta(weeks=ago), cluster.zone)
-        content = compile_content(cluster, week) if ago else None
-        with atomic():
-            report, is_new = draft(REVIEWER, cluster, week)
-            if is_new and content:
-                comment(REVIEWER, report, _commentary(content))
-                publish(REVIEWER, report, content)
 
 
 def _commentary(content: ReportContent) -> str:

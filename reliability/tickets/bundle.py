@@ -104,6 +104,18 @@ def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list
     return list(pick(_read(stream, cited), cited, extent, is_shared=bool(others)))
 
 
+def write_bundle(incident: Incident, into: IO[bytes]) -> None:
+    affected = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
+    stems = list(affected.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
+    nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
+    checksums = []
+    with zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in _files(incident, details_of(incident), nodes):
+            archive.writestr(f"incident-{incident.pk}/{name}", content)
+            checksums.append(f"{sha256(content).hexdigest()}  {name}\n")
+        archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(checksums))
+
+
 def _read(stream: Stream, cited: Collection[int]) -> list[MaskedLine]:
     if stream.size <= MAX_WHOLE_FILE_BYTES:
         return read_lines(stream, 1, stream.lines)
@@ -167,18 +179,6 @@ def _as_syslog(line: MaskedLine, zone: tzinfo) -> MaskedLine:
         return line._replace(text=sanitize(parse_log_entry(entry, zone).as_syslog().decode().rstrip()))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return line
-
-
-def write_bundle(incident: Incident, into: IO[bytes]) -> None:
-    affected = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
-    stems = list(affected.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
-    nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
-    checksums = []
-    with zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in _files(incident, details_of(incident), nodes):
-            archive.writestr(f"incident-{incident.pk}/{name}", content)
-            checksums.append(f"{sha256(content).hexdigest()}  {name}\n")
-        archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(checksums))
 
 
 def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) -> Iterator[tuple[str, bytes]]:

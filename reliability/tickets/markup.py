@@ -64,9 +64,47 @@ class SizeLimit(NamedTuple):
     characters: int  # of each piece of text
 
 
+# The limits are tried in turn until the ticket fits. The last fits even if every character needs an escape.
+SIZE_LIMITS = [
+    SizeLimit(60, 4000),
+    SizeLimit(30, 2000),
+    SizeLimit(20, 1000),
+    SizeLimit(10, 500),
+    SizeLimit(5, 250),
+    SizeLimit(2, 100),
+]
+
+
 def outline(incident: Incident, details: TicketDetails, url: str, limit: SizeLimit) -> list[TicketBlock]:
     """The ticket as blocks of plain text, which each markup then escapes in its own way."""
     return [_clipped(block, limit.characters) for block in _blocks(incident, details, url, limit.rows)]
+
+
+def in_utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def as_markdown(incident: Incident, details: TicketDetails, url: str) -> str:
+    return _fitted(incident, details, url, _markdown)
+
+
+def as_jira(incident: Incident, details: TicketDetails, url: str) -> str:
+    return _fitted(incident, details, url, _jira)
+
+
+def as_html(incident: Incident, details: TicketDetails, url: str) -> str:
+    """For pasting into an editor that takes no wiki markup, such as Jira Cloud's."""
+    return _fitted(incident, details, url, _html)
+
+
+def length_in_jira(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2 + text.count("\n")
+
+
+def escape_jira(text: str) -> str:
+    """Escape text for use inside a line of Jira markup."""
+    escaped = _JIRA_MARKUP.sub(lambda found: _JIRA_ENTITIES.get(found[0], "\\" + found[0]), " ".join(text.split()))
+    return _JIRA_BLOCK_START.sub(r"\1&#46;", escaped)
 
 
 def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> Iterator[TicketBlock]:
@@ -160,10 +198,6 @@ def _job(attempt: TicketAttempt) -> tuple[str, ...]:
     return job, attempt.name, owner, attempt.outcome, gpus, f"{attempt.gpu_hours_lost:,.1f}"
 
 
-def in_utc(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
 def _clipped(block: TicketBlock, max_length: int) -> TicketBlock:
     def clip(text: str) -> str:
         text = sanitize(text)  # mask before cutting, because half of a secret would not be recognised
@@ -177,34 +211,6 @@ def _clipped(block: TicketBlock, max_length: int) -> TicketBlock:
         case TableBlock(header, rows):
             return TableBlock(header, [list(map(clip, row)) for row in rows])
     return block
-
-
-# The limits are tried in turn until the ticket fits. The last fits even if every character needs an escape.
-SIZE_LIMITS = [
-    SizeLimit(60, 4000),
-    SizeLimit(30, 2000),
-    SizeLimit(20, 1000),
-    SizeLimit(10, 500),
-    SizeLimit(5, 250),
-    SizeLimit(2, 100),
-]
-
-
-def as_markdown(incident: Incident, details: TicketDetails, url: str) -> str:
-    return _fitted(incident, details, url, _markdown)
-
-
-def as_jira(incident: Incident, details: TicketDetails, url: str) -> str:
-    return _fitted(incident, details, url, _jira)
-
-
-def as_html(incident: Incident, details: TicketDetails, url: str) -> str:
-    """For pasting into an editor that takes no wiki markup, such as Jira Cloud's."""
-    return _fitted(incident, details, url, _html)
-
-
-def length_in_jira(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2 + text.count("\n")
 
 
 def _fitted(incident: Incident, details: TicketDetails, url: str, write: Callable[[TicketBlock], str]) -> str:
@@ -236,12 +242,6 @@ def _markdown(block: TicketBlock) -> str:
             return code_block(text)
         case LinkBlock(label, url):
             return f"[{label}]({url})"
-
-
-def escape_jira(text: str) -> str:
-    """Escape text for use inside a line of Jira markup."""
-    escaped = _JIRA_MARKUP.sub(lambda found: _JIRA_ENTITIES.get(found[0], "\\" + found[0]), " ".join(text.split()))
-    return _JIRA_BLOCK_START.sub(r"\1&#46;", escaped)
 
 
 def _jira(block: TicketBlock) -> str:

@@ -64,30 +64,6 @@ _PATTERNS_AND_SYMBOLS = {
 TimeRange = tuple[datetime, datetime]
 
 
-def plotly_source() -> bytes:
-    return (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-
-
-@cache
-def plotly_address() -> str:
-    return f"{reverse('plotly')}?v={metadata.version('plotly')}"
-
-
-@cache
-def _compressed() -> bytes:
-    return gzip.compress(plotly_source(), compresslevel=3)
-
-
-@require_safe
-def plotly_script(request: HttpRequest) -> HttpResponse:
-    """Serve plotly.min.js from Plotly's Python package. It is 4.7 MB, so it is compressed and cached for good."""
-    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
-    kind = "text/javascript; charset=utf-8"
-    if "gzip" in request.headers.get("Accept-Encoding", ""):
-        return HttpResponse(_compressed(), kind, headers={**headers, "Content-Encoding": "gzip"})
-    return HttpResponse(plotly_source(), kind, headers=headers)
-
-
 class ChartRow(NamedTuple):
     cells: Sequence[object]
     """Plain text, not labels: the template masks and escapes it."""
@@ -131,8 +107,23 @@ class Chart:
         return SafeString(text.replace("<", "\\u003c"))
 
 
-def _plain(text: object) -> str:
-    return " ".join(sanitize(str(text)).split())
+def plotly_source() -> bytes:
+    return (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+
+
+@cache
+def plotly_address() -> str:
+    return f"{reverse('plotly')}?v={metadata.version('plotly')}"
+
+
+@require_safe
+def plotly_script(request: HttpRequest) -> HttpResponse:
+    """Serve plotly.min.js from Plotly's Python package. It is 4.7 MB, so it is compressed and cached for good."""
+    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    kind = "text/javascript; charset=utf-8"
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(_compressed(), kind, headers={**headers, "Content-Encoding": "gzip"})
+    return HttpResponse(plotly_source(), kind, headers=headers)
 
 
 def label(text: object, limit: int = 80) -> str:
@@ -148,12 +139,6 @@ def hover(title: object, *details: object) -> str:
         for part in (title, *filter(None, details))
     )
     return "<br>".join([f"<b>{heading}</b>", *rest])
-
-
-def _wrapped(text: str) -> list[str]:
-    if len(text) <= HOVER_WIDTH:
-        return [text]
-    return textwrap.wrap(text[: 2 * HOVER_WIDTH * HOVER_LINES], HOVER_WIDTH, max_lines=HOVER_LINES, placeholder=" …")
 
 
 def colour(token: str, opacity: float = 1) -> str:
@@ -215,3 +200,18 @@ def time_line(time: str, token: str) -> Plotly:
     """A vertical line across the chart, for `shapes`."""
     ends = {"x0": time, "x1": time, "yref": "paper", "y0": 0, "y1": 1}
     return {"type": "line", **ends, "layer": "between", "line": {"width": 1, "dash": "dash", "color": colour(token)}}
+
+
+@cache
+def _compressed() -> bytes:
+    return gzip.compress(plotly_source(), compresslevel=3)
+
+
+def _plain(text: object) -> str:
+    return " ".join(sanitize(str(text)).split())
+
+
+def _wrapped(text: str) -> list[str]:
+    if len(text) <= HOVER_WIDTH:
+        return [text]
+    return textwrap.wrap(text[: 2 * HOVER_WIDTH * HOVER_LINES], HOVER_WIDTH, max_lines=HOVER_LINES, placeholder=" …")

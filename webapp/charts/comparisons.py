@@ -78,6 +78,65 @@ def metric_panel(comparison: MetricComparison, fault: datetime, sub_domain: str,
     return MetricPanel(title, comparison.name, _finding(comparison), chart)
 
 
+def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
+    if not bars:
+        return None
+    unit, scale = ("s", 1) if max(bar.seconds for bar in bars) >= 1 else ("ms", 1000)
+    late = {index: f"{bar.seconds * scale:.3g} {unit}" for index, bar in enumerate(bars)}
+    slowest = sorted((index for index in late if bars[index].slow), key=lambda index: -bars[index].seconds)
+
+    def trace(name: str, slow: bool, marker: Plotly) -> Plotly:
+        selected = [(index, bar) for index, bar in enumerate(bars) if bar.slow == slow]
+        return {
+            "type": "bar",
+            "name": name,
+            "x": [index for index, _ in selected],
+            "y": [bar.seconds * scale for _, bar in selected],
+            "width": 0.8 if len(bars) > 8 else 0.4,
+            "marker": marker,
+            "hovertext": [
+                hover(f"Rank {bar.rank}: {late[index]} late", bar.node, _folded_ranks(bar)) for index, bar in selected
+            ],
+        }
+
+    def ticks(limit: int) -> Plotly:
+        indexes = range(0, len(bars), -(-len(bars) // limit))
+        return {
+            "tickvals": list(indexes),
+            "ticktext": [label(bars[index].ranks.partition("-")[0]) for index in indexes],
+        }
+
+    names = [
+        {"x": index, "y": bars[index].seconds * scale, "text": f"<b>{bars[index].rank}</b>", "yanchor": "bottom"}
+        for index in (slowest if len(slowest) <= MAX_LABELLED_RANKS else slowest[:1])
+    ]
+    folded = any(map(_folded_ranks, bars))
+    return Chart(
+        "How late each rank arrives at collectives",
+        [trace("In step", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(sub_domain)})],
+        ChartTable(
+            ["Rank", "Late by", "Slow", "Node", *(["Stands for"] if folded else [])],
+            [
+                ChartRow([bar.rank, late[index], "Yes" * bar.slow, bar.node or "", *([bar.ranks] if folded else [])])
+                for index, bar in sorted(enumerate(bars), key=lambda pair: -pair[1].seconds)
+            ],
+        ),
+        layout={
+            "barmode": "overlay",
+            "hovermode": "x",
+            "showlegend": bool(slowest),
+            "xaxis": {
+                **ticks(MAX_TICKS),
+                "title": {"text": "Rank (a bar is the latest of its ranks)" if folded else "Rank"},
+            },
+            "yaxis": {"ticksuffix": f" {unit}", "nticks": 5, "rangemode": "tozero"},
+            "annotations": [{**name, "showarrow": False, "font": {"color": colour("text")}} for name in names],
+        },
+        narrow={"xaxis": ticks(MAX_TICKS // 4)},
+        height=220,
+    )
+
+
 def _in_words(name: str) -> str:
     # Mask first, because a secret would not be recognised without its underscores.
     return re.sub(r"^(DCGM_FI_(DEV|PROF)|node)_", "", sanitize(name)).replace("_", " ")
@@ -145,65 +204,6 @@ def _metric_table(comparison: MetricComparison, zone: tzinfo) -> ChartTable:
         for index, time in list(enumerate(comparison.times))[::TABLE_STEP]
     ]
     return ChartTable(["Time", *columns], rows)
-
-
-def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
-    if not bars:
-        return None
-    unit, scale = ("s", 1) if max(bar.seconds for bar in bars) >= 1 else ("ms", 1000)
-    late = {index: f"{bar.seconds * scale:.3g} {unit}" for index, bar in enumerate(bars)}
-    slowest = sorted((index for index in late if bars[index].slow), key=lambda index: -bars[index].seconds)
-
-    def trace(name: str, slow: bool, marker: Plotly) -> Plotly:
-        selected = [(index, bar) for index, bar in enumerate(bars) if bar.slow == slow]
-        return {
-            "type": "bar",
-            "name": name,
-            "x": [index for index, _ in selected],
-            "y": [bar.seconds * scale for _, bar in selected],
-            "width": 0.8 if len(bars) > 8 else 0.4,
-            "marker": marker,
-            "hovertext": [
-                hover(f"Rank {bar.rank}: {late[index]} late", bar.node, _folded_ranks(bar)) for index, bar in selected
-            ],
-        }
-
-    def ticks(limit: int) -> Plotly:
-        indexes = range(0, len(bars), -(-len(bars) // limit))
-        return {
-            "tickvals": list(indexes),
-            "ticktext": [label(bars[index].ranks.partition("-")[0]) for index in indexes],
-        }
-
-    names = [
-        {"x": index, "y": bars[index].seconds * scale, "text": f"<b>{bars[index].rank}</b>", "yanchor": "bottom"}
-        for index in (slowest if len(slowest) <= MAX_LABELLED_RANKS else slowest[:1])
-    ]
-    folded = any(map(_folded_ranks, bars))
-    return Chart(
-        "How late each rank arrives at collectives",
-        [trace("In step", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(sub_domain)})],
-        ChartTable(
-            ["Rank", "Late by", "Slow", "Node", *(["Stands for"] if folded else [])],
-            [
-                ChartRow([bar.rank, late[index], "Yes" * bar.slow, bar.node or "", *([bar.ranks] if folded else [])])
-                for index, bar in sorted(enumerate(bars), key=lambda pair: -pair[1].seconds)
-            ],
-        ),
-        layout={
-            "barmode": "overlay",
-            "hovermode": "x",
-            "showlegend": bool(slowest),
-            "xaxis": {
-                **ticks(MAX_TICKS),
-                "title": {"text": "Rank (a bar is the latest of its ranks)" if folded else "Rank"},
-            },
-            "yaxis": {"ticksuffix": f" {unit}", "nticks": 5, "rangemode": "tozero"},
-            "annotations": [{**name, "showarrow": False, "font": {"color": colour("text")}} for name in names],
-        },
-        narrow={"xaxis": ticks(MAX_TICKS // 4)},
-        height=220,
-    )
 
 
 def _folded_ranks(bar: Lateness) -> str:

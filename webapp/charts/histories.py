@@ -71,6 +71,42 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
     )
 
 
+def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
+    if not run.spans:
+        return None
+    zone = fixed_offset(cluster.zone, run.spans[0].start)
+    attempts = {attempt.id: attempt for attempt in run.attempts}
+    lanes = map_reduce(run.spans, lambda span: span.bucket)
+
+    def describe(span: RunSpan) -> str:
+        title = f"{BUCKET_NAMES[span.bucket]}: {format_hours((span.end - span.start).total_seconds() / 3600)}"
+        return hover(title, clock_time(span.start, zone), f"Job {attempts[span.attempt].job}")
+
+    def link(span: RunSpan) -> str:
+        incident = attempts[span.attempt].incident if span.bucket in LOSSES else None
+        return reverse("incident", args=[incident]) if incident else reverse("job", args=[span.attempt])
+
+    traces: list[Plotly] = []
+    for bucket in filter(lanes.__contains__, Bucket):
+        name, marker, spans = BUCKET_NAMES[bucket], BUCKET_MARKERS[bucket], lanes[bucket][-MAX_SPANS_PER_LANE:]
+        trace = {
+            **time_bars([(span.start, span.end) for span in spans], zone, 0.62),
+            "name": name,
+            "y": [name] * len(spans),
+            # The outline keeps a minute visible in a run of weeks.
+            "marker": marker | {"line": {"color": marker["color"], "width": 1}},
+            "hovertext": list(map(describe, spans)),
+            "links": list(map(link, spans)),
+        }
+        traces.append(trace)
+    start, end = run.spans[0].start, run.spans[-1].end
+    zooms = [Zoom("Whole run", wall_time(start, zone), wall_time(end, zone))]
+    if end - start > timedelta(2):
+        zooms.append(Zoom("Last day", wall_time(end - timedelta(1), zone), wall_time(end, zone)))
+    layout = {"xaxis": time_axis(), "yaxis": {"autorange": "reversed", "showgrid": False}, "barmode": "overlay"}
+    return Chart("Where the run's time went", traces, None, layout, 56 + LANE_HEIGHT * len(traces), zooms=zooms)
+
+
 def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:
     now = timezone.now()
 
@@ -133,39 +169,3 @@ def _bar_style(lane: str, style: str) -> Plotly:
     token, shape = OUTAGE_STYLES[style]
     pattern = hatching(shape, 0.2, fgcolor=colour("surface"))
     return {"color": colour(token), "pattern": pattern, "line": {"color": colour(token), "width": 0.5}}
-
-
-def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
-    if not run.spans:
-        return None
-    zone = fixed_offset(cluster.zone, run.spans[0].start)
-    attempts = {attempt.id: attempt for attempt in run.attempts}
-    lanes = map_reduce(run.spans, lambda span: span.bucket)
-
-    def describe(span: RunSpan) -> str:
-        title = f"{BUCKET_NAMES[span.bucket]}: {format_hours((span.end - span.start).total_seconds() / 3600)}"
-        return hover(title, clock_time(span.start, zone), f"Job {attempts[span.attempt].job}")
-
-    def link(span: RunSpan) -> str:
-        incident = attempts[span.attempt].incident if span.bucket in LOSSES else None
-        return reverse("incident", args=[incident]) if incident else reverse("job", args=[span.attempt])
-
-    traces: list[Plotly] = []
-    for bucket in filter(lanes.__contains__, Bucket):
-        name, marker, spans = BUCKET_NAMES[bucket], BUCKET_MARKERS[bucket], lanes[bucket][-MAX_SPANS_PER_LANE:]
-        trace = {
-            **time_bars([(span.start, span.end) for span in spans], zone, 0.62),
-            "name": name,
-            "y": [name] * len(spans),
-            # The outline keeps a minute visible in a run of weeks.
-            "marker": marker | {"line": {"color": marker["color"], "width": 1}},
-            "hovertext": list(map(describe, spans)),
-            "links": list(map(link, spans)),
-        }
-        traces.append(trace)
-    start, end = run.spans[0].start, run.spans[-1].end
-    zooms = [Zoom("Whole run", wall_time(start, zone), wall_time(end, zone))]
-    if end - start > timedelta(2):
-        zooms.append(Zoom("Last day", wall_time(end - timedelta(1), zone), wall_time(end, zone)))
-    layout = {"xaxis": time_axis(), "yaxis": {"autorange": "reversed", "showgrid": False}, "barmode": "overlay"}
-    return Chart("Where the run's time went", traces, None, layout, 56 + LANE_HEIGHT * len(traces), zooms=zooms)

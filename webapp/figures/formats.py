@@ -31,12 +31,60 @@ def title_of(figures: Figures) -> str:
     return f"Reliability of {figures.cluster}, {period} ({figures.timezone})"
 
 
-def _in_words(name: str) -> str:
-    return sanitize(name).replace("_", " ")
-
-
 def tables_of(figures: Figures) -> list[TextTable]:
     return [table for table in _tables(figures) if table.rows]
+
+
+def as_data(struct: msgspec.Struct) -> Any:
+    """A struct as JSON-ready data, with any secrets in its strings masked."""
+    return _masked(msgspec.to_builtins(struct))
+
+
+def as_json(figures: msgspec.Struct) -> str:
+    return msgspec.json.format(msgspec.json.encode(as_data(figures)), indent=2).decode() + "\n"
+
+
+def as_text(figures: Figures) -> str:
+    parts = ["\n".join([title_of(figures), *gaps_in(figures)]), *map(_aligned, tables_of(figures))]
+    return "\n\n".join(parts) + "\n"
+
+
+def as_markdown(figures: Figures) -> str:
+    parts = [f"# {escape_markdown(title_of(figures))}", *(f"> {escape_markdown(gap)}" for gap in gaps_in(figures))]
+    for table in tables_of(figures):
+        parts += [f"## {table.title}", markdown_table(table)]
+    return "\n\n".join(parts) + "\n"
+
+
+def markdown_table(table: TextTable) -> str:
+    rule = ["---" if index in table.words else "---:" for index in range(len(table.columns))]
+    rows = [table.columns, rule, *(map(escape_markdown, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def as_html(figures: Figures) -> str:
+    context = {"gaps": gaps_in(figures), "tables": tables_of(figures), "headlines": headlines_of(figures)}
+    return render_to_string("figures/document.html", {"title": title_of(figures), **context})
+
+
+def as_csv(figures: msgspec.Struct) -> str:
+    """One row for each figure, named by its path in the JSON."""
+    text = io.StringIO()
+    csv.writer(text).writerows([("figure", "value"), *_flattened("", as_data(figures))])
+    return text.getvalue()
+
+
+FORMATS: dict[str, Callable[[Figures], str]] = {
+    "text": as_text,
+    "json": as_json,
+    "markdown": as_markdown,
+    "html": as_html,
+    "csv": as_csv,
+}
+
+
+def _in_words(name: str) -> str:
+    return sanitize(name).replace("_", " ")
 
 
 def _tables(figures: Figures) -> Iterator[TextTable]:
@@ -76,26 +124,12 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
     yield TextTable("Reviews of the engine", ["The engine said", "Confirmed", "Corrected"], rows)
 
 
-def as_data(struct: msgspec.Struct) -> Any:
-    """A struct as JSON-ready data, with any secrets in its strings masked."""
-    return _masked(msgspec.to_builtins(struct))
-
-
 def _masked(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _masked(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_masked, value))
     return sanitize(value) if isinstance(value, str) else value
-
-
-def as_json(figures: msgspec.Struct) -> str:
-    return msgspec.json.format(msgspec.json.encode(as_data(figures)), indent=2).decode() + "\n"
-
-
-def as_text(figures: Figures) -> str:
-    parts = ["\n".join([title_of(figures), *gaps_in(figures)]), *map(_aligned, tables_of(figures))]
-    return "\n\n".join(parts) + "\n"
 
 
 def _aligned(table: TextTable) -> str:
@@ -110,43 +144,9 @@ def _aligned(table: TextTable) -> str:
     return "\n".join([table.title, *(f"  {line}".rstrip() for line in lines)])
 
 
-def as_markdown(figures: Figures) -> str:
-    parts = [f"# {escape_markdown(title_of(figures))}", *(f"> {escape_markdown(gap)}" for gap in gaps_in(figures))]
-    for table in tables_of(figures):
-        parts += [f"## {table.title}", markdown_table(table)]
-    return "\n\n".join(parts) + "\n"
-
-
-def markdown_table(table: TextTable) -> str:
-    rule = ["---" if index in table.words else "---:" for index in range(len(table.columns))]
-    rows = [table.columns, rule, *(map(escape_markdown, row) for row in table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def as_html(figures: Figures) -> str:
-    context = {"gaps": gaps_in(figures), "tables": tables_of(figures), "headlines": headlines_of(figures)}
-    return render_to_string("figures/document.html", {"title": title_of(figures), **context})
-
-
-def as_csv(figures: msgspec.Struct) -> str:
-    """One row for each figure, named by its path in the JSON."""
-    text = io.StringIO()
-    csv.writer(text).writerows([("figure", "value"), *_flattened("", as_data(figures))])
-    return text.getvalue()
-
-
 def _flattened(path: str, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, dict | list):
         for name, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flattened(f"{path}.{name}" if path else str(name), part)
     else:
         yield path, value if isinstance(value, float) else cell(value)
-
-
-FORMATS: dict[str, Callable[[Figures], str]] = {
-    "text": as_text,
-    "json": as_json,
-    "markdown": as_markdown,
-    "html": as_html,
-    "csv": as_csv,
-}

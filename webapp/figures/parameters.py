@@ -39,9 +39,7 @@ class _FigureForm(forms.Form):
     account = forms.CharField(required=False)
     user = forms.CharField(required=False)
     size = forms.IntegerField(required=False, min_value=0, max_value=10**7)
-    sub_domain = _one_of(
-        *(sub_domain_value.value for sub_domain_value in SubDomain if sub_domain_value is not SubDomain.NONE)
-    )
+    sub_domain = _one_of(*(member.value for member in SubDomain if member is not SubDomain.NONE))
     every = _one_of(*(grain.value for grain in Grain))
     by = _one_of(*GROUPINGS)
 

@@ -60,6 +60,36 @@ def alerts_notification(message: Message) -> Notification | None:
     return notification._replace(title=f"[{message.cluster.name}] {notification.title}", opens=opens, closes=closes)
 
 
+def report_notification(report: Report) -> Notification:
+    layout = layout_of(report, settings.BASE_URL)
+    files = {name: (FORMATS[name].media_type, FORMATS[name].write(layout)) for name in ("html", "csv", "json")}
+    headlines = [
+        f"{tile.headline.title}: {tile.headline.shown} {tile.headline.unit}".strip()
+        + (" (incomplete data)" if tile.headline.incomplete else f" ({tile.change.lower()})" if tile.change else "")
+        for tile in layout.tiles
+        if tile.headline.value is not None
+    ]
+    costliest = [
+        f"Incident {incident.id}: {chat_safe(incident.title, 120)} ({incident.gpu_hours_lost:,.0f} GPU-hours)"
+        for incident in layout.content.incidents[:MAX_INCIDENTS]
+    ]
+    text = paragraphs(
+        layout.summary,
+        " · ".join(headlines),
+        *costliest,
+        *map(chat_safe, Truncator(report.commentary.replace("**", "")).chars(MAX_COMMENTARY_LENGTH).splitlines()),
+        chat_safe(" ".join(layout.gaps)),
+        link(reverse("report", args=[report.pk])),
+    )
+    return Notification(
+        f"{layout.title}, {layout.period}" + (f" (issue {report.issue})" if report.issue > 1 else ""),
+        text,
+        html=files["html"][1],
+        mail_files={file_name(report, name): files[name] for name in ("html", "csv")},
+        webhook_files={file_name(report, "json"): files["json"]},
+    )
+
+
 def _pager_key(message: Message) -> str:
     """The time tells apart two Firstfault installations that page the same service."""
     return f"firstfault-{message.pk}-{message.created_at.timestamp():.0f}"
@@ -120,33 +150,3 @@ def _feed_alert(feed: Feed, *, is_back: bool) -> Notification:
         page,
     )
     return Notification(f"The feed {name} has gone quiet", text, NotifyType.WARNING)
-
-
-def report_notification(report: Report) -> Notification:
-    layout = layout_of(report, settings.BASE_URL)
-    files = {name: (FORMATS[name].media_type, FORMATS[name].write(layout)) for name in ("html", "csv", "json")}
-    headlines = [
-        f"{tile.headline.title}: {tile.headline.shown} {tile.headline.unit}".strip()
-        + (" (incomplete data)" if tile.headline.incomplete else f" ({tile.change.lower()})" if tile.change else "")
-        for tile in layout.tiles
-        if tile.headline.value is not None
-    ]
-    costliest = [
-        f"Incident {incident.id}: {chat_safe(incident.title, 120)} ({incident.gpu_hours_lost:,.0f} GPU-hours)"
-        for incident in layout.content.incidents[:MAX_INCIDENTS]
-    ]
-    text = paragraphs(
-        layout.summary,
-        " · ".join(headlines),
-        *costliest,
-        *map(chat_safe, Truncator(report.commentary.replace("**", "")).chars(MAX_COMMENTARY_LENGTH).splitlines()),
-        chat_safe(" ".join(layout.gaps)),
-        link(reverse("report", args=[report.pk])),
-    )
-    return Notification(
-        f"{layout.title}, {layout.period}" + (f" (issue {report.issue})" if report.issue > 1 else ""),
-        text,
-        html=files["html"][1],
-        mail_files={file_name(report, name): files[name] for name in ("html", "csv")},
-        webhook_files={file_name(report, "json"): files["json"]},
-    )

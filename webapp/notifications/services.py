@@ -28,6 +28,17 @@ MAX_URL_LENGTH = 4000
 TIMEOUT_SECONDS = 30
 
 
+class Notification(NamedTuple):
+    title: str
+    text: str
+    tone: NotifyType = NotifyType.INFO
+    html: str = ""  # what mail gets in place of the text
+    mail_files: Mapping[str, tuple[str, str]] = {}  # by name, the media type and the content
+    webhook_files: Mapping[str, tuple[str, str]] = {}
+    opens: str = ""  # for a pager, the key of the alert that it opens
+    closes: Sequence[str] | None = None  # the keys of the alerts to close; None if this is not about alerts
+
+
 def prepare_opening(service: NotifyBase, key: str) -> None:
     """Make the pager's next notification open an alert under `key`, by which it can later be closed."""
     if isinstance(service, NotifyPagerDuty):
@@ -54,17 +65,6 @@ def close_alert(service: NotifyBase, key: str, note: str) -> str:
     except httpx.HTTPError as error:
         return f"Opsgenie could not be reached to close the alert: {type(error).__name__}."
     return "" if response.is_success else f"Opsgenie did not close the alert: status {response.status_code}."
-
-
-class Notification(NamedTuple):
-    title: str
-    text: str
-    tone: NotifyType = NotifyType.INFO
-    html: str = ""  # what mail gets in place of the text
-    mail_files: Mapping[str, tuple[str, str]] = {}  # by name, the media type and the content
-    webhook_files: Mapping[str, tuple[str, str]] = {}
-    opens: str = ""  # for a pager, the key of the alert that it opens
-    closes: Sequence[str] | None = None  # the keys of the alerts to close; None if this is not about alerts
 
 
 def service_of(url: str) -> str:

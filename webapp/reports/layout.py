@@ -63,6 +63,13 @@ def layout_of(report: Report, base: str) -> ReportLayout:
     )
 
 
+def changes_since(report: Report, content: ReportContent) -> list[str]:
+    """The visible figures that have changed. Incidents' costs are left out, since they grow while a repair is open."""
+    if not report.published_at:
+        return []
+    return list(_changes(content.figures, MetricsQuery(report.cluster, report.window).figures()))
+
+
 def _summary(content: ReportContent) -> Iterator[str]:
     figures, lost, cost = content.figures, content.figures.gpu_hours_lost, content.figures.cost
     unexplained = f" and {counted(figures.unexplained, 'unexplained incident')}" if figures.unexplained else ""
@@ -102,13 +109,6 @@ def _gaps(content: ReportContent) -> Iterator[str]:
     yield from gaps_in(figures)
     if (figures.coverage.jobs is None) != (figures.coverage.nodes is None):
         yield f"No {'job records' if figures.coverage.jobs is None else 'node states'} have arrived."
-
-
-def changes_since(report: Report, content: ReportContent) -> list[str]:
-    """The visible figures that have changed. Incidents' costs are left out, since they grow while a repair is open."""
-    if not report.published_at:
-        return []
-    return list(_changes(content.figures, MetricsQuery(report.cluster, report.window).figures()))
 
 
 def _changes(then: Figures, now: Figures) -> Iterator[str]:
