@@ -29,45 +29,15 @@ DUMP = "firstfault.pgdump"
 WAITING_FILES = "SELECT stored_as FROM ingest_uploadpart"
 
 
-class DumpError(Exception):
-    pass
-
-
-def _dump_postgresql(target: Path, query: str) -> list[str]:
-    """Returns the one column of the query, as of the same instant as the dump."""
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-        cursor.execute("SELECT pg_export_snapshot()")
-        _run_postgresql_client("pg_dump", f"--snapshot={cursor.fetchone()[0]}", "--format=custom", f"--file={target}")
-        cursor.execute(query)
-        return [value for (value,) in cursor.fetchall()]
-
-
-def _load_postgresql(source: Path) -> None:
-    _run_postgresql_client("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source))
-
-
-def _run_postgresql_client(program: str, *arguments: str) -> None:
-    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
-    options = {name: value for name, value in connection.get_connection_params().items() if name in known}
-    # Every user of the machine can read a command's arguments.
-    password = {"PGPASSWORD": secret} if (secret := options.pop("password", "")) else {}
-    command = [program, "--no-password", f"--dbname={make_conninfo(**options)}", *arguments]
-    try:
-        done = subprocess.run(command, env=os.environ | password, capture_output=True, text=True, errors="replace")
-    except FileNotFoundError:
-        raise DumpError(f"{program} is not in PATH. Install PostgreSQL's client, as new as the server") from None
-    if done.returncode:
-        raise DumpError(" ".join(done.stderr.split()).rstrip(".") or f"{program} ended with status {done.returncode}")
-
-
 class BackupError(Exception):
     pass
 
 
 def back_up(target: Path) -> list[str]:
-    """Returns the files of waiting uploads that the store has lost. The encryption key is left out on purpose."""
+    """Write a backup, without the encryption key.
+
+    Returns the names of waiting uploads' files that the store has lost.
+    """
     folder = settings.DATA_DIR
     with (
         backing_up(),
@@ -93,6 +63,37 @@ def back_up(target: Path) -> list[str]:
         os.fsync(draft.fileno())
         _link(Path(draft.name), target)
     return lost
+
+
+def restore(source: Path, folder: Path) -> None:
+    """Restore an SQLite backup. Nothing appears in the folder unless all of the backup could be read."""
+    if (folder / DATABASE).exists() or any((folder / STORE).glob("*")):
+        raise BackupError(f"{folder} already holds data. Set FIRSTFAULT_DATA_DIR to a new folder.")
+    with _unpacked(source, folder) as unpacked:
+        if (unpacked / DUMP).exists():
+            raise BackupError(f"{source} is from PostgreSQL. Set FIRSTFAULT_DATABASE_URL to an empty database.")
+        _check_sqlite(unpacked / DATABASE, source)
+        os.sync()
+        for name in (STORE, SECRET_KEY, DATABASE):
+            if (unpacked / name).exists():
+                (unpacked / name).replace(folder / name)
+
+
+def restore_to_postgresql(source: Path, folder: Path) -> None:
+    """The database comes last and in one transaction, so a restore that failed can be run again."""
+    if connection.introspection.table_names():
+        raise BackupError("The database already holds tables. Set FIRSTFAULT_DATABASE_URL to an empty one.")
+    with _unpacked(source, folder) as unpacked:
+        if not (unpacked / DUMP).exists():
+            raise BackupError(f"{source} holds an embedded database. Unset FIRSTFAULT_DATABASE_URL.")
+        for path in filter(Path.is_file, (unpacked / STORE).rglob("*")):
+            if not default_storage.exists(name := str(path.relative_to(unpacked / STORE))):
+                with path.open("rb") as file:
+                    default_storage.save(name, File(file))
+            path.unlink()
+        _load_postgresql(unpacked / DUMP)
+        if (unpacked / SECRET_KEY).exists():
+            (unpacked / SECRET_KEY).replace(folder / SECRET_KEY)
 
 
 def _copy_sqlite(target: Path) -> list[str]:
@@ -122,7 +123,7 @@ def _entry(name: str, size: int) -> tarfile.TarInfo:
 
 
 def _add_waiting_files(archive: tarfile.TarFile, names: Iterable[str]) -> list[str]:
-    """From a bucket too, since they are deleted from it once they have been read."""
+    """These files are copied even from a bucket, because they are deleted there once they have been read."""
     lost = []
     for name in names:
         try:
@@ -138,37 +139,6 @@ def _add_evidence(archive: tarfile.TarFile, root: Path) -> None:
         if path.is_file() and path.parent.name != "incoming" and not path.name.startswith(".partial-"):
             with suppress(FileNotFoundError), path.open("rb") as file:
                 archive.addfile(archive.gettarinfo(arcname=str(STORE / path.relative_to(root)), fileobj=file), file)
-
-
-def restore(source: Path, folder: Path) -> None:
-    """Into an embedded database. Nothing appears in the folder unless all of the backup could be read."""
-    if (folder / DATABASE).exists() or any((folder / STORE).glob("*")):
-        raise BackupError(f"{folder} already holds data. Set FIRSTFAULT_DATA_DIR to a new folder.")
-    with _unpacked(source, folder) as unpacked:
-        if (unpacked / DUMP).exists():
-            raise BackupError(f"{source} is from PostgreSQL. Set FIRSTFAULT_DATABASE_URL to an empty database.")
-        _check_sqlite(unpacked / DATABASE, source)
-        os.sync()
-        for name in (STORE, SECRET_KEY, DATABASE):
-            if (unpacked / name).exists():
-                (unpacked / name).replace(folder / name)
-
-
-def restore_to_postgresql(source: Path, folder: Path) -> None:
-    """The database comes last and in one transaction, so a restore that failed can be run again."""
-    if connection.introspection.table_names():
-        raise BackupError("The database already holds tables. Set FIRSTFAULT_DATABASE_URL to an empty one.")
-    with _unpacked(source, folder) as unpacked:
-        if not (unpacked / DUMP).exists():
-            raise BackupError(f"{source} holds an embedded database. Unset FIRSTFAULT_DATABASE_URL.")
-        for path in filter(Path.is_file, (unpacked / STORE).rglob("*")):
-            if not default_storage.exists(name := str(path.relative_to(unpacked / STORE))):
-                with path.open("rb") as file:
-                    default_storage.save(name, File(file))
-            path.unlink()
-        _load_postgresql(unpacked / DUMP)
-        if (unpacked / SECRET_KEY).exists():
-            (unpacked / SECRET_KEY).replace(folder / SECRET_KEY)
 
 
 @contextmanager
@@ -207,3 +177,54 @@ def _check_sqlite(database: Path, source: Path) -> None:
         if sound and copy.execute("SELECT count(*) FROM django_migrations").fetchone()[0]:
             return
     raise BackupError(f"The database in {source} is damaged.")
+
+
+def _dump_postgresql(target: Path, query: str) -> list[str]:
+    """Run pg_dump. Returns the query's one column, as of the same instant as the dump."""
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        cursor.execute("SELECT pg_export_snapshot()")
+        _run_postgresql_client("pg_dump", f"--snapshot={cursor.fetchone()[0]}", "--format=custom", f"--file={target}")
+        cursor.execute(query)
+        return [value for (value,) in cursor.fetchall()]
+
+
+def _load_postgresql(source: Path) -> None:
+    _run_postgresql_client("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source))
+
+
+def _run_postgresql_client(program: str, *arguments: str) -> None:
+    try:
+        with _connection_for_client() as (conninfo, variables):
+            command = [program, "--no-password", f"--dbname={conninfo}", *arguments]
+            done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise BackupError(f"{program} is not in PATH. Install PostgreSQL's client, as new as the server") from None
+    if done.returncode:
+        raise BackupError(" ".join(done.stderr.split()).rstrip(".") or f"{program} ended with status {done.returncode}")
+
+
+@contextmanager
+def _connection_for_client() -> Iterator[tuple[str, dict[str, str]]]:
+    """A connection string without secrets, and the environment variables that lead a client to the secrets.
+
+    Every user of the machine can read a command's arguments. libpq has a variable for `password`, but reads its
+    other secrets, such as `sslpassword`, only from the connection string or from a service file.
+    """
+    is_secret = {option.keyword.decode(): option.dispchar == b"*" for option in Conninfo.get_defaults()}
+    options = {name: value for name, value in connection.get_connection_params().items() if name in is_secret}
+    variables = {"PGPASSWORD": password} if (password := options.pop("password", "")) else {}
+    secrets = {name: str(options.pop(name)) for name in list(options) if is_secret[name]}
+    if not secrets:
+        yield make_conninfo(**options), variables
+        return
+    for name, secret in secrets.items():
+        if options.get("service") or os.environ.get("PGSERVICE"):  # a connection can use only one service
+            raise BackupError(f"Move {name} from FIRSTFAULT_DATABASE_URL into the connection's service file")
+        if "\n" in secret or secret != secret.rstrip():
+            raise BackupError(f"PostgreSQL's tools cannot be given a {name} with a line break or a space at its end")
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as service_file:  # only its owner can read it
+        service_file.writelines(["[firstfault]\n", *(f"{name}={secret}\n" for name, secret in secrets.items())])
+        service_file.flush()
+        yield make_conninfo(**options, service="firstfault"), variables | {"PGSERVICEFILE": service_file.name}

@@ -19,25 +19,6 @@ MIN_FREE_BYTES = 2**17
 DATABASE, STORE, SECRET_KEY, ENCRYPTION_KEY = "firstfault.sqlite3", "store", "secret-key", "encryption-key"
 
 
-def keep_reserve(folder: Path, *, from_a_full_disk: bool = False) -> None:
-    """Ordinarily it takes no room that is scarce, since `prune` may have just released that."""
-    with suppress(OSError), os.fdopen(os.open(folder / RESERVE, os.O_WRONLY | os.O_CREAT, 0o600), "ab") as file:
-        wanted, held = _reserve_size(folder), os.fstat(file.fileno()).st_size
-        spare = shutil.disk_usage(folder).free - (MIN_FREE_BYTES if from_a_full_disk else 2 * wanted)
-        if (missing := min(wanted - held, spare)) > 0:
-            file.write(os.urandom(missing))  # zeros would take no room on a file system that compresses
-
-
-def release_reserve(folder: Path) -> None:
-    """Only if room is scarce."""
-    if shutil.disk_usage(folder).free < _reserve_size(folder):
-        (folder / RESERVE).unlink(missing_ok=True)
-
-
-def _reserve_size(folder: Path) -> int:
-    return min(MAX_RESERVE_BYTES, shutil.disk_usage(folder).total // 10)
-
-
 def data_folder() -> Path:
     """A folder that was made beforehand keeps its own mode, since it may hold other things too."""
     folder = Path(os.environ.get("FIRSTFAULT_DATA_DIR") or user_data_path("firstfault")).expanduser().resolve()
@@ -50,7 +31,7 @@ def data_folder() -> Path:
 
 
 def make_private(path: Path) -> None:
-    """A group that may write was let in on purpose, and stays."""
+    """Take away other users' access. A group that may write was let in on purpose, and keeps its access."""
     with suppress(FileNotFoundError):
         status = path.stat()
         unwanted = stat.S_IRWXO if status.st_mode & stat.S_IWGRP else stat.S_IRWXO | stat.S_IRWXG
@@ -98,3 +79,25 @@ def encryption_keys(folder: Path, given: list[str]) -> list[str]:
     if given and not (folder / ENCRYPTION_KEY).exists():
         return given
     return [*given, *stored_key(folder, ENCRYPTION_KEY).split()]
+
+
+def keep_reserve(folder: Path, *, from_a_full_disk: bool = False) -> None:
+    """Keep a file that holds back some of the disk, for `prune`, which has to write before it frees anything.
+
+    Ordinarily the file does not grow while room is scarce, because `prune` may have just released it.
+    """
+    with suppress(OSError), os.fdopen(os.open(folder / RESERVE, os.O_WRONLY | os.O_CREAT, 0o600), "ab") as file:
+        wanted, held = _reserve_size(folder), os.fstat(file.fileno()).st_size
+        spare = shutil.disk_usage(folder).free - (MIN_FREE_BYTES if from_a_full_disk else 2 * wanted)
+        if (missing := min(wanted - held, spare)) > 0:
+            file.write(os.urandom(missing))  # zeros would take no room on a file system that compresses
+
+
+def release_reserve(folder: Path) -> None:
+    """Delete the reserve file, but only if room is scarce."""
+    if shutil.disk_usage(folder).free < _reserve_size(folder):
+        (folder / RESERVE).unlink(missing_ok=True)
+
+
+def _reserve_size(folder: Path) -> int:
+    return min(MAX_RESERVE_BYTES, shutil.disk_usage(folder).total // 10)

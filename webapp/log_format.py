@@ -1,11 +1,11 @@
-"""The service's own log, which holds no token and no sign-in link, wherever in a record one is."""
+"""The format of the service's own log, which masks tokens and sign-in links anywhere in a record."""
 
 import logging
 import re
 
 from attribution.masking import MASK, mask_secrets
 
-# Also a token that was cut short or mistyped, which is nearly the real one.
+# This also matches a token that was cut short or mistyped, which gives away most of the real one.
 _IN_AN_ADDRESS = re.compile(r"(?i)((?:/|%2F)sign-in(?:/|%2F)|(?:/|%2F|=)(?=ff_))[\w%-]{20,}")
 
 

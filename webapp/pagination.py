@@ -1,4 +1,4 @@
-"""Pages of a list, newest or largest first, that cost the same at any depth and hold still while rows arrive."""
+"""Keyset pagination, newest or largest first. A page costs the same at any depth, and holds still while rows arrive."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta

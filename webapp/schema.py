@@ -8,7 +8,7 @@ from django.db.migrations.recorder import MigrationRecorder
 
 
 def create_tables() -> None:
-    """Straight from the models, in one transaction. Replaying every migration would take many seconds."""
+    """Create the tables from the models, in one transaction. Replaying every migration would take many seconds."""
     MigrationRecorder(connection).ensure_schema()
     with connection.schema_editor() as editor:
         for model in apps.get_models():

@@ -29,7 +29,7 @@ class Certificate(NamedTuple):
 
 
 def certificate_in(folder: Path, hosts: Sequence[str]) -> Certificate:
-    """One that is there is never replaced, since clients have been told to trust it."""
+    """An existing certificate is never replaced, because clients have been told to trust it."""
     file, key_file = folder / CERTIFICATE, folder / KEY
     try:
         with file_lock(folder, "tls"):

@@ -1,4 +1,4 @@
-"""The way of an upload into the web server: checks on its multipart body, and the temporary files that hold it."""
+"""Multipart uploads: the checks on a request's body, and the temporary files that hold it."""
 
 from contextlib import suppress
 from tempfile import TemporaryFile
@@ -20,20 +20,23 @@ def too_large_message() -> str:
 
 
 def guard_multipart_body(environ: WSGIEnvironment) -> None:
-    """Nothing is read here, so a request that is refused costs no disk."""
+    """Make Django read a body that is sent in chunks, and notice one that is cut off.
+
+    Nothing is read here, so a request that is refused costs no disk.
+    """
     if not environ.get("CONTENT_TYPE", "").startswith("multipart/"):
         return
     length = environ.get("CONTENT_LENGTH", "")
     if length.isdecimal():
         environ["wsgi.input"] = _CheckedBody(environ["wsgi.input"], int(length))
     elif environ.get("wsgi.input_terminated"):
-        # curl sends a pipe so. Django reads up to the length or the end, whichever comes first.
+        # curl sends a pipe in chunks. Django reads up to the length or the end, whichever comes first.
         environ["CONTENT_LENGTH"] = str(settings.MAX_UPLOAD_BYTES)
         environ["wsgi.input"] = _CheckedBody(environ["wsgi.input"], None)
 
 
 class _CheckedBody:
-    """Django passes its OSError on as UnreadablePostError."""
+    """Raises OSError for a body that is cut off or too large. Django passes that on as UnreadablePostError."""
 
     def __init__(self, source: InputStream, length: int | None) -> None:
         self._source, self._length, self._read = source, length, 0
@@ -75,5 +78,5 @@ class UnnamedFileUploadHandler(FileUploadHandler):
         return UploadedFile(self.file, self.file_name, self.content_type, file_size, self.charset)
 
     def upload_interrupted(self) -> None:
-        with suppress(OSError, AttributeError):  # its buffer finds no room either, or no file was begun
+        with suppress(OSError, AttributeError):  # flushing the buffer may find no room either, or no file was begun
             self.file.close()

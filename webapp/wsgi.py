@@ -11,8 +11,8 @@ from django.db.backends.signals import connection_created
 import webapp.celery  # noqa: F401  (names the settings, and sends tasks to the configured broker)
 from webapp.uploads import guard_multipart_body
 
-# Left alone, it reads all incidents sooner than a few thousand through an index, and compiles a query for longer
-# than it then runs.
+# PostgreSQL's defaults suit long queries on spinning disks. With them it scans all incidents rather than read a few
+# thousand through an index, and spends longer compiling a query than running it.
 PLANNER_SETTINGS = "SET random_page_cost = 1.1; SET jit = off; SET work_mem = '16MB'"
 
 _django = get_wsgi_application()

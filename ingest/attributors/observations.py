@@ -1,4 +1,7 @@
-"""A session's observations: which entries count, and the ordinary evidence files that are made from them."""
+"""A session's observations: which entries count, and the evidence files that are made from them.
+
+The protocol's response and the dashboard's diagnosis are both read from those files.
+"""
 
 import math
 import re
@@ -51,8 +54,26 @@ class AcceptedEntry(Struct, frozen=True, array_like=True, gc=False):
 
 
 class FilteredEntries(NamedTuple):
-    kept: list[AcceptedEntry]
+    accepted: list[AcceptedEntry]
     dropped: Counter[str]  # by reason
+
+
+class StoredObservation(NamedTuple):
+    id: int
+    source: EntrySource
+    entries: Sequence[AcceptedEntry]
+
+
+class EntryOrigin(NamedTuple):
+    observation_id: int
+    source: EntrySource
+    entry: AcceptedEntry
+
+
+class SessionFile(NamedTuple):
+    path: str
+    content: bytes
+    origins: Sequence[EntryOrigin | None] = ()  # of each line, or of each sample
 
 
 def _node_in_syslog(text: str) -> str | None:
@@ -91,54 +112,21 @@ def filter_entries(observation: NewObservation, workload: Workload) -> FilteredE
         raise InvalidEntriesError from error
     nodes = {short_host(node): node for node in workload.nodes}
     first, last = _bounds(observation.context.time_interval, ZoneInfo(workload.timezone))
-    sifted = FilteredEntries([], Counter())
+    filtered = FilteredEntries([], Counter())
     for position, entry in enumerate(entries, 1):
         named = _hosts_named(entry, policy)
         node = None if len(named) != 1 else nodes.get(named[0]) if nodes else named[0]
         if policy.needs_job_nodes and not nodes:
-            sifted.dropped["source_skipped_no_job_nodes"] += 1
+            filtered.dropped["source_skipped_no_job_nodes"] += 1
         elif entry.ts is None and policy.needs_time:
-            sifted.dropped["no_timestamp"] += 1
+            filtered.dropped["no_timestamp"] += 1
         elif entry.ts is not None and not first <= entry.ts // 1000 / 1e6 <= last:
-            sifted.dropped["outside_window"] += 1
+            filtered.dropped["outside_window"] += 1
         elif policy.needs_node and not node:
-            sifted.dropped["unknown_node" if named else "no_node"] += 1
+            filtered.dropped["unknown_node" if named else "no_node"] += 1
         else:
-            sifted.kept.append(AcceptedEntry(position, entry.ts, node, entry.body))
-    return sifted
-
-
-def _hosts_named(entry: ObservationEntry, policy: _SourcePolicy) -> list[str]:
-    resources = entry.resources if isinstance(entry.resources, list) else []
-    hosts = [resource.hostname for resource in resources if isinstance(resource, NodeResource)]
-    if not hosts and policy.node_in_line and (host := policy.node_in_line(entry.body)):
-        hosts = [host]
-    return list(set(map(short_host, hosts)))
-
-
-def _bounds(interval: ObservationInterval, zone: ZoneInfo) -> tuple[float, float]:
-    def seconds(moment: datetime | None, when_open: str) -> float:
-        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp() if moment else float(when_open)
-
-    return seconds(interval.start, "-inf"), seconds(interval.end, "inf")
-
-
-class StoredObservation(NamedTuple):
-    id: int
-    source: EntrySource
-    entries: Sequence[AcceptedEntry]
-
-
-class EntryOrigin(NamedTuple):
-    observation_id: int
-    source: EntrySource
-    entry: AcceptedEntry
-
-
-class SessionFile(NamedTuple):
-    path: str
-    content: bytes
-    origins: Sequence[EntryOrigin | None] = ()  # of each line, or of each sample
+            filtered.accepted.append(AcceptedEntry(position, entry.ts, node, entry.body))
+    return filtered
 
 
 def session_files(
@@ -166,6 +154,21 @@ def session_files(
 
 def job_id(workload: Workload) -> str:
     return _NOT_IN_AN_ID.sub("_", workload.id.strip()[:128])
+
+
+def _hosts_named(entry: ObservationEntry, policy: _SourcePolicy) -> list[str]:
+    resources = entry.resources if isinstance(entry.resources, list) else []
+    hosts = [resource.hostname for resource in resources if isinstance(resource, NodeResource)]
+    if not hosts and policy.node_in_line and (host := policy.node_in_line(entry.body)):
+        hosts = [host]
+    return list(set(map(short_host, hosts)))
+
+
+def _bounds(interval: ObservationInterval, zone: ZoneInfo) -> tuple[float, float]:
+    def seconds(moment: datetime | None, when_open: str) -> float:
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp() if moment else float(when_open)
+
+    return seconds(interval.start, "-inf"), seconds(interval.end, "inf")
 
 
 def _job_record(workload: Workload) -> bytes:
@@ -212,7 +215,7 @@ def _node_log(path: str, origins: Sequence[EntryOrigin]) -> SessionFile:
 
 
 def _series(origins: Sequence[EntryOrigin], rules: RuleSet) -> list[dict[str, object]]:
-    """As the results of a Prometheus query."""
+    """The samples in the form of a Prometheus query's result."""
     samples: dict[tuple[str, str | None, str], dict[float, float]] = defaultdict(dict)
     for _, _, entry in origins:
         with suppress(ValueError):
@@ -230,7 +233,7 @@ def _series(origins: Sequence[EntryOrigin], rules: RuleSet) -> list[dict[str, ob
 
 
 def _as_totals(samples: Sequence[tuple[float, float]]) -> Sequence[tuple[float, float]]:
-    """The protocol sends a counter's increases. A level that never falls back is a total all the same."""
+    """Add a counter's increases up. Positive values that never fall are taken to be totals already."""
     times, values = zip(*samples, strict=True)
     if len(values) > 2 and values[0] > 0 and list(values) == sorted(values):
         return samples

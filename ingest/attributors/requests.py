@@ -130,7 +130,7 @@ class ObservationEntry(Struct, frozen=True, forbid_unknown_fields=True, gc=False
 
 
 def id_of(request: NewAttributor | NewObservation) -> int:
-    """A signed 64-bit hash, so that the same request is known again."""
+    """A signed 64-bit hash, by which a repeated request is recognised."""
     return int.from_bytes(hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()[:8], signed=True)
 
 

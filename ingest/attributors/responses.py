@@ -1,4 +1,7 @@
-"""The responses of the Attribution v2 protocol, built from a diagnosis."""
+"""The responses of the Attribution v2 protocol, built from a diagnosis.
+
+The protocol has no outcome for the network or for storage, so both count as hardware.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -42,26 +45,6 @@ _BY_OPERATOR = ProtocolOutcome("Cancelled by cluster operators", ("Cancelled",),
 _EXPECTED = ProtocolOutcome("Artificial", ("ExpectedFail",))
 _UNKNOWN = ProtocolOutcome("Incomplete Info", ("Cancelled", "ExpectedFail", "Fail", "Pass"), (), (), "Aleatoric")
 _OPERATORS = ("0", "root", "slurm")
-
-
-def classify(diagnosis: DiagnosisResult, workload: Workload) -> ProtocolOutcome:
-    if failure := _FAILURES.get(diagnosis.sub_domain):
-        return failure
-    if diagnosis.outcome is Outcome.CANCELLED:
-        by = workload.cancelled_by or workload.status.partition(" by ")[2]
-        return _BY_OPERATOR if by.strip() in _OPERATORS else _BY_USER
-    by_outcome = {Outcome.COMPLETED: _PASS, Outcome.PREEMPTED: _BY_OPERATOR, Outcome.TIMEOUT: _EXPECTED}
-    return by_outcome.get(diagnosis.outcome, _UNKNOWN)
-
-
-def detail_of(diagnosis: DiagnosisResult) -> str:
-    if diagnosis.sub_domain is SubDomain.STORAGE:
-        return "Known HW Cause - Storage"
-    if diagnosis.sub_domain not in (SubDomain.HARDWARE, SubDomain.NETWORK):
-        return "Not Applicable"
-    shared = diagnosis.component or (len(diagnosis.nodes) > 1 and not diagnosis.suspect_nodes)
-    on_one_node = diagnosis.sub_domain is SubDomain.HARDWARE and not shared
-    return "Known HW Cause - Node" if on_one_node else "Known HW Cause - Fabric"
 
 
 class ObservationSource(Struct):
@@ -142,15 +125,35 @@ def attribution_of(
         for site in _sites(item, source, diagnosis):
             if interesting or site.status == "bad":
                 symptoms[item.symptom].append(site)
-    classification = classify(diagnosis, workload)
+    outcome_class = classify(diagnosis, workload)
     roots = (RootSymptom(i.symptom, source, _catalog_id(i)) for i, source in cited if i.role is EvidenceRole.ROOT)
     verdict = AttributionVerdict(
-        **{name: getattr(classification, name) for name in classification.__struct_fields__},
+        **{name: getattr(outcome_class, name) for name in outcome_class.__struct_fields__},
         detail=detail_of(diagnosis),
         root_symptom=next(roots, None),
-        decision_graph=_graph(cited, diagnosis, classification) if graph else UNSET,
+        decision_graph=_graph(cited, diagnosis, outcome_class) if graph else UNSET,
     )
     return AttributionResponse(verdict, dict(sorted(symptoms.items())), sorted(observation_ids))
+
+
+def classify(diagnosis: DiagnosisResult, workload: Workload) -> ProtocolOutcome:
+    if failure := _FAILURES.get(diagnosis.sub_domain):
+        return failure
+    if diagnosis.outcome is Outcome.CANCELLED:
+        by = workload.cancelled_by or workload.status.partition(" by ")[2]
+        return _BY_OPERATOR if by.strip() in _OPERATORS else _BY_USER
+    by_outcome = {Outcome.COMPLETED: _PASS, Outcome.PREEMPTED: _BY_OPERATOR, Outcome.TIMEOUT: _EXPECTED}
+    return by_outcome.get(diagnosis.outcome, _UNKNOWN)
+
+
+def detail_of(diagnosis: DiagnosisResult) -> str:
+    if diagnosis.sub_domain is SubDomain.STORAGE:
+        return "Known HW Cause - Storage"
+    if diagnosis.sub_domain not in (SubDomain.HARDWARE, SubDomain.NETWORK):
+        return "Not Applicable"
+    shared = diagnosis.component or (len(diagnosis.nodes) > 1 and not diagnosis.suspect_nodes)
+    on_one_node = diagnosis.sub_domain is SubDomain.HARDWARE and not shared
+    return "Known HW Cause - Node" if on_one_node else "Known HW Cause - Fabric"
 
 
 def _source(item: Citation, origins: Sequence[EntryOrigin | None]) -> ObservationSource:
@@ -171,7 +174,7 @@ def _origin(item: Citation, origins: Sequence[EntryOrigin | None]) -> EntryOrigi
 
 
 def _sites(item: Citation, source: ObservationSource, diagnosis: DiagnosisResult) -> Iterator[ResourcelessSource]:
-    """Clients drain the nodes of bad sites, so a node that only complained, or ran a user's bug, is never one."""
+    """Clients drain the nodes marked "bad", so a node that only complained, or ran a user's bug, is never marked so."""
     is_root = item.role is EvidenceRole.ROOT
     if is_root and diagnosis.sub_domain in INFRASTRUCTURE and not item.node and diagnosis.suspect_nodes:
         yield from (NodeSource("bad", source, node) for node in diagnosis.nodes if node in diagnosis.suspect_nodes)
@@ -193,7 +196,7 @@ def _catalog_id(item: Citation) -> str | None:
 
 
 def _graph(
-    cited: Sequence[tuple[Citation, ObservationSource]], diagnosis: DiagnosisResult, classification: ProtocolOutcome
+    cited: Sequence[tuple[Citation, ObservationSource]], diagnosis: DiagnosisResult, outcome_class: ProtocolOutcome
 ) -> DecisionGraph:
     stages = {
         EvidenceRole.ROOT: ("EXTRACTION", "CREATED"),
@@ -202,7 +205,7 @@ def _graph(
     }
     outcome = GraphNode(
         node_id="outcome",
-        symptom=classification.attribution_outcome,
+        symptom=outcome_class.attribution_outcome,
         node_type="OUTCOME",
         action="MATCHED",
         reason=diagnosis.summary,

@@ -1,4 +1,4 @@
-"""The life of an attributor: opened, fed, asked, and closed or left to expire."""
+"""Attributor sessions, which a client opens, adds observations to, asks for an attribution, and closes."""
 
 from datetime import timedelta
 from io import BytesIO
@@ -58,7 +58,7 @@ def open_attributor(cluster: Cluster, owner_key: str, request: NewAttributor) ->
 
 
 def find_attributor(owner_key: str, public_id: int) -> Attributor:
-    """Counts as a use."""
+    """Finding a session also renews its lifetime."""
     found = _live().filter(owner_key=owner_key, public_id=public_id)
     if not found.update(used_at=timezone.now()) or not (attributor := found.select_related("cluster").first()):
         raise UnknownAttributorError
@@ -72,19 +72,19 @@ def close_attributor(attributor: Attributor) -> None:
 
 
 def observe(attributor: Attributor, observation: NewObservation) -> FilteredEntries:
-    sifted = filter_entries(observation, _workload(attributor))
-    public_id, kept = id_of(observation), msgspec.msgpack.encode(sifted.kept)
-    packed = zstandard.compress(kept, 1)
+    filtered = filter_entries(observation, _workload(attributor))
+    public_id, accepted = id_of(observation), msgspec.msgpack.encode(filtered.accepted)
+    packed = zstandard.compress(accepted, 1)
     row = Attributor.objects.filter(pk=attributor.pk)
     with atomic():
         if not lock_rows(row):
             raise UnknownAttributorError
         if attributor.observations.filter(public_id=public_id).exists():
             raise ObservationExistsError
-        if not row.filter(size__lte=MAX_SESSION_BYTES - len(kept)).update(size=F("size") + len(kept)):
+        if not row.filter(size__lte=MAX_SESSION_BYTES - len(accepted)).update(size=F("size") + len(accepted)):
             raise AttributorFullError
         attributor.observations.create(public_id=public_id, source=observation.context.source, packed=packed)
-    return sifted
+    return filtered
 
 
 def attribute(attributor: Attributor, sender: str, *, graph: bool, interesting: bool) -> AttributionResponse:

@@ -1,4 +1,4 @@
-"""Running the programs that a collector asks."""
+"""The external programs that a collector runs, such as sacct and nvidia-smi."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Thread
 
 TIMEOUT_SECONDS = 60
-# These would change what Slurm's commands print.
+# Environment variables with these prefixes would change what Slurm's commands print.
 _OUTPUT_SETTINGS = ("SACCT_", "SINFO_", "SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_YAML")
 
 # Takes the arguments and further environment variables, and gives the standard output. Raises CommandError.
@@ -22,7 +22,7 @@ class CommandError(Exception):
 
 
 def run_command(arguments: Sequence[str], variables: Mapping[str, str], timeout: float = TIMEOUT_SECONDS) -> str:
-    """No shell is involved. Bytes that are not UTF-8 survive, as they must in a path."""
+    """Run a program without a shell. Bytes that are not UTF-8 survive in its output, because a path may hold them."""
     program = Path(arguments[0]).name
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUTPUT_SETTINGS)}
     try:
@@ -37,20 +37,23 @@ def run_command(arguments: Sequence[str], variables: Mapping[str, str], timeout:
         raise CommandError(f"{program} gave no answer in {timeout:.0f} seconds.") from error
     output = os.fsdecode(done.stdout)
     if done.returncode:
-        last_words = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()[-2:]
-        raise CommandError(f"{program} failed with status {done.returncode}: {' '.join(last_words)[:500]}", output)
+        last_lines = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()[-2:]
+        raise CommandError(f"{program} failed with status {done.returncode}: {' '.join(last_lines)[:500]}", output)
     return output
 
 
 def in_background(command: Callable[[], str]) -> Future[str]:
-    """A pool's thread would keep the collector from exiting while the command hangs."""
-    answer: Future[str] = Future()
+    """Run a command in a daemon thread.
+
+    A pool's thread would keep the collector from exiting while the command hangs.
+    """
+    future: Future[str] = Future()
 
     def run() -> None:
         try:
-            answer.set_result(command())
+            future.set_result(command())
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
     Thread(target=run, daemon=True).start()
-    return answer
+    return future

@@ -28,7 +28,7 @@ from ingest.collectors.state import CollectorState
 
 Reply = TypeVar("Answer")
 TIMEOUT = httpx.Timeout(120, connect=5)
-# For answers that are not Firstfault's own.
+# Advice for error responses that do not come from Firstfault's API, such as a proxy's.
 _ADVICE_BY_STATUS = {
     400: "If --server is right, add its host name to FIRSTFAULT_ALLOWED_HOSTS on the server.",
     413: "Let the proxy in front of it pass bodies of 96 MiB.",
@@ -38,26 +38,40 @@ _CERTIFICATE_ADVICE = " Set SSL_CERT_FILE to a copy of the server's certificate,
 
 logger = logging.getLogger(__name__)
 
-# Says what it did, or None while it is still at it. It may be given the same order again. Raises ActionError.
+# Drains or returns a node. It returns what it did, or None while it is still working, and raises ActionError on a
+# failure. It may be given the same order again.
 ActionHandler = Callable[[ActionOrder], str | None]
 
 MAX_ERRORS = 20
 
 
 class ServerUnavailableError(Exception):
-    """Nothing was taken, and the same may be sent again later."""
+    """The server accepted nothing, and the same message may be sent again later."""
 
 
 class ServerRefusedError(ServerUnavailableError):
-    """Sending it again will not help until a person has changed a setting."""
+    """Sending the message again will not help until a person has changed a setting."""
+
+
+class ActionError(Exception):
+    pass
 
 
 class _ErrorBody(msgspec.Struct):
     detail: str
 
 
+@dataclass
+class Collector:
+    kind: str
+    collect: Callable[[PollCycle], None]  # if this raises, the read positions stay where they were
+    timezone: str = ""
+    heartbeat_seconds: float = 60  # with nothing to send, the collector makes contact this often
+    handle_action: ActionHandler | None = None  # with --allow-actions
+
+
 class ServerClient:
-    """Addresses are relative to the cluster's. `transport` stands in for the network in tests."""
+    """An HTTP client for one cluster's part of the API. In tests, `transport` stands in for the network."""
 
     def __init__(self, url: str, cluster: str, token: str, transport: httpx.BaseTransport | None = None) -> None:
         self.url, self.cluster = url.rstrip("/"), cluster
@@ -68,7 +82,7 @@ class ServerClient:
             transport=transport,
         )
 
-    def post(self, address: str, body: object, answer: type[Reply]) -> Reply:
+    def post(self, address: str, body: object, reply_type: type[Reply]) -> Reply:
         content, headers = msgspec.json.encode(body), {}
         if len(content) > 4096:
             content, headers = gzip.compress(content, 1), {"Content-Encoding": "gzip"}
@@ -80,17 +94,114 @@ class ServerClient:
             raise ServerUnavailableError(f"Cannot reach {self.url}: {cause}.{advice}") from error
         try:
             if response.is_success:
-                return msgspec.json.decode(response.content, type=answer)
+                return msgspec.json.decode(response.content, type=reply_type)
             cause = msgspec.json.decode(response.content, type=_ErrorBody).detail
         except msgspec.DecodeError:
             cause = _ADVICE_BY_STATUS.get(response.status_code, "Check that --server is the address of Firstfault.")
-        passing = response.is_server_error or response.status_code in (408, 429)
-        kind = ServerUnavailableError if passing else ServerRefusedError
+        temporary = response.is_server_error or response.status_code in (408, 429)
+        kind = ServerUnavailableError if temporary else ServerRefusedError
         raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}. {cause}")
 
 
-class ActionError(Exception):
-    pass
+@dataclass
+class CollectorLoop:
+    collector: Collector
+    server: ServerClient
+    state: CollectorState
+    name: str
+    interval: float | None  # None to run once
+    spool_bytes: int = 2**30
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    errors: list[str] = field(default_factory=list)  # of the last cycle
+    _errors_sent: list[str] = field(default_factory=list)
+    _server_error: str = ""
+    _server_is_busy: bool = False
+    _last_contact: datetime | None = None
+
+    def run(self) -> None:
+        """Poll until stopped.
+
+        Raises ServerUnavailableError when run only once, or if the very first contact is refused.
+        """
+        while not self.stopping.is_set():
+            full = self.state.backlog() >= self.spool_bytes
+            cycle = self._collect(full)
+            more = cycle.unfinished or cycle.bytes_left <= 0
+            try:
+                more = self._deliver(cycle) or more or full
+            except ServerUnavailableError as error:
+                if self.interval is None or (
+                    isinstance(error, ServerRefusedError) and not self._last_contact and not self._server_error
+                ):
+                    raise
+                if str(error) != self._server_error:
+                    logger.warning("%s What is collected is kept until it is back.", error)
+                self._server_error = str(error)
+            if not more:
+                if self.interval is None:
+                    return
+                self.stopping.wait(self.interval)
+
+    def _collect(self, full: bool) -> PollCycle:
+        cycle = PollCycle(self.state, self.clock())
+        cycle.server_is_busy = self._server_is_busy and self.interval is not None
+        if full:
+            cycle.errors.append("The spool is full, so collecting waits for the server. Raise --spool-size.")
+        else:
+            try:
+                self.collector.collect(cycle)
+                for batch in cycle.batches():
+                    self.state.spool(batch)
+                self.state.commit()
+            except Exception as error:
+                self.state.rollback()
+                cycle = PollCycle(self.state, cycle.now)
+                cycle.errors.append(f"The round failed: {type(error).__name__}: {error}")
+                logger.debug("The round failed.", exc_info=True)
+        for problem in cycle.errors:
+            if problem not in self.errors:
+                logger.error("%s", problem)
+        self.errors = cycle.errors[:MAX_ERRORS]
+        return cycle
+
+    def _deliver(self, cycle: PollCycle) -> bool:
+        """Send the spool, and carry out node actions. Returns True if the server asked for some bytes again."""
+        backlog, rewound = self.state.backlog(), False
+        has_news = bool(backlog or self._server_is_busy or cycle.watched()) or self.errors != self._errors_sent
+        heartbeat = timedelta(seconds=self.collector.heartbeat_seconds)
+        if not backlog and (has_news or not self._last_contact or cycle.now - self._last_contact >= heartbeat):
+            self._send(FeedBatch(), 0, cycle)
+        while not self.stopping.is_set() and (spooled := self.state.oldest()):
+            backlog -= spooled.size
+            receipt = self._send(spooled.batch, backlog, None if backlog or rewound else cycle)
+            for chunk in spooled.batch.pieces:
+                if chunk.key in receipt.offsets:
+                    rewind_log(self.state, chunk, receipt.offsets[chunk.key])
+                    rewound = True
+            self.state.delivered(spooled)
+            self.state.commit()
+        if self.collector.handle_action and not self.stopping.is_set():
+            _perform_actions(self.server, self.name, self.collector.handle_action)
+        return rewound
+
+    def _send(self, batch: FeedBatch, backlog: int, finished_cycle: PollCycle | None) -> FeedReceipt:
+        status = FeedStatus(
+            kind=self.collector.kind,
+            host=socket.gethostname(),
+            timezone=self.collector.timezone,
+            next_contact_seconds=self.interval and max(self.interval, self.collector.heartbeat_seconds),
+            backlog_bytes=backlog,
+            errors=self.errors,
+            acts=self.collector.handle_action is not None,
+            watching=finished_cycle.watched() if finished_cycle else None,
+        )
+        receipt = self.server.post(f"feeds/{self.name}/", FeedMessage(status, batch), FeedReceipt)
+        if self._server_error:
+            logger.info("%s is back.", self.server.url)
+        self._server_error, self._last_contact, self._errors_sent = "", self.clock(), self.errors
+        self._server_is_busy = receipt.busy
+        return receipt
 
 
 def _perform_actions(server: ServerClient, feed: str, handle_action: ActionHandler) -> None:
@@ -112,110 +223,3 @@ def _perform_action(order: ActionOrder, handle_action: ActionHandler) -> ActionR
         return None
     logger.info("The %s of %r: %s", order.kind, order.node, detail)
     return ActionResult(order.id, True, detail)
-
-
-@dataclass
-class Collector:
-    kind: str
-    collect: Callable[[PollCycle], None]  # if it raises, its places stay where they were
-    timezone: str = ""
-    heartbeat_seconds: float = 60  # with nothing to send, it makes contact this often
-    handle_action: ActionHandler | None = None  # with --allow-actions
-
-
-@dataclass
-class CollectorLoop:
-    collector: Collector
-    server: ServerClient
-    state: CollectorState
-    name: str
-    interval: float | None  # None to run once
-    spool_bytes: int = 2**30
-    clock: Callable[[], datetime] = lambda: datetime.now(UTC)
-    stopping: threading.Event = field(default_factory=threading.Event)
-    errors: list[str] = field(default_factory=list)  # of the last round
-    _errors_told: list[str] = field(default_factory=list)
-    _away: str = ""
-    _busy: bool = False
-    _contact: datetime | None = None
-
-    def run(self) -> None:
-        """Raises ServerAwayError if it runs once, or if the server refuses its very first contact."""
-        while not self.stopping.is_set():
-            full = self.state.backlog() >= self.spool_bytes
-            cycle = self._collect(full)
-            more = cycle.unfinished or cycle.bytes_left <= 0
-            try:
-                more = self._deliver(cycle) or more or full
-            except ServerUnavailableError as error:
-                if self.interval is None or (
-                    isinstance(error, ServerRefusedError) and not self._contact and not self._away
-                ):
-                    raise
-                if str(error) != self._away:
-                    logger.warning("%s What is collected is kept until it is back.", error)
-                self._away = str(error)
-            if not more:
-                if self.interval is None:
-                    return
-                self.stopping.wait(self.interval)
-
-    def _collect(self, full: bool) -> PollCycle:
-        cycle = PollCycle(self.state, self.clock())
-        cycle.server_is_busy = self._busy and self.interval is not None
-        if full:
-            cycle.errors.append("The spool is full, so collecting waits for the server. Raise --spool-size.")
-        else:
-            try:
-                self.collector.collect(cycle)
-                for load in cycle.loads():
-                    self.state.spool(load)
-                self.state.commit()
-            except Exception as error:
-                self.state.rollback()
-                cycle = PollCycle(self.state, cycle.now)
-                cycle.errors.append(f"The round failed: {type(error).__name__}: {error}")
-                logger.debug("The round failed.", exc_info=True)
-        for problem in cycle.errors:
-            if problem not in self.errors:
-                logger.error("%s", problem)
-        self.errors = cycle.errors[:MAX_ERRORS]
-        return cycle
-
-    def _deliver(self, cycle: PollCycle) -> bool:
-        """True if the server asked for bytes again."""
-        backlog, went_back = self.state.backlog(), False
-        news = bool(backlog or self._busy or cycle.watched()) or self.errors != self._errors_told
-        heartbeat = timedelta(seconds=self.collector.heartbeat_seconds)
-        if not backlog and (news or not self._contact or cycle.now - self._contact >= heartbeat):
-            self._send(FeedBatch(), 0, cycle)
-        while not self.stopping.is_set() and (spooled := self.state.oldest()):
-            backlog -= spooled.size
-            receipt = self._send(spooled.load, backlog, None if backlog or went_back else cycle)
-            for piece in spooled.load.pieces:
-                if piece.key in receipt.offsets:
-                    rewind_log(self.state, piece, receipt.offsets[piece.key])
-                    went_back = True
-            self.state.delivered(spooled)
-            self.state.commit()
-        if self.collector.handle_action and not self.stopping.is_set():
-            _perform_actions(self.server, self.name, self.collector.handle_action)
-        return went_back
-
-    def _send(self, load: FeedBatch, backlog: int, caught_up: PollCycle | None) -> FeedReceipt:
-        status = FeedStatus(
-            kind=self.collector.kind,
-            host=socket.gethostname(),
-            timezone=self.collector.timezone,
-            next_contact_seconds=self.interval and max(self.interval, self.collector.heartbeat_seconds),
-            backlog_bytes=backlog,
-            errors=self.errors,
-            acts=self.collector.handle_action is not None,
-            watching=caught_up.watched() if caught_up else None,
-        )
-        receipt = self.server.post(f"feeds/{self.name}/", FeedMessage(status, load), FeedReceipt)
-        if self._away:
-            logger.info("%s is back.", self.server.url)
-        self._away, self._contact, self._errors_told = "", self.clock(), self.errors
-        self._busy = receipt.busy
-        return receipt

@@ -1,4 +1,7 @@
-"""What a collector and the server say to each other. The JSON form is a public interface."""
+"""The messages between a collector and the server.
+
+Their JSON is a public interface, and a FeedBatch is also stored in a collector's spool. So no field may be renamed.
+"""
 
 from datetime import datetime
 from typing import Annotated
@@ -15,7 +18,7 @@ class ReportedFile(Struct, frozen=True, omit_defaults=True):
 
     path: str
     data: bytes
-    job: Name = ""  # if a job's owner could have written it, it is taken only as evidence of that job
+    job: Name = ""  # set if the job's owner could have written the file, which then counts only for that job
 
 
 class FollowedLog(Struct, frozen=True, omit_defaults=True):
@@ -23,14 +26,14 @@ class FollowedLog(Struct, frozen=True, omit_defaults=True):
 
     path: str
     job: Name = ""
-    node: Name = ""  # for a job's output: where it was written, if that is one node
-    start: Time | None = None  # of the attempt that began it
+    node: Name = ""  # for a job's output: the node that wrote it, if there is only one
+    start: Time | None = None  # of the attempt that began the file
 
 
 class LogChunk(Struct, frozen=True, omit_defaults=True):
     """The bytes of a log from `offset` on. Sending them twice does no harm."""
 
-    key: Name  # the same for all pieces of a log, and another once the file has been emptied or replaced
+    key: Name  # identifies the log, and changes once the file has been emptied or replaced
     log: FollowedLog
     offset: Count
     data: bytes
@@ -49,7 +52,7 @@ class EvidenceGap(Struct, frozen=True, omit_defaults=True):
 
 
 class FeedBatch(Struct, omit_defaults=True):
-    """What one round of a collector found."""
+    """What a collector found in one poll cycle."""
 
     reports: list[ReportedFile] = []
     pieces: list[LogChunk] = []
@@ -61,17 +64,18 @@ class WatchedJobs(Struct, frozen=True):
 
     at: Time
     jobs: list[Name]
-    suspended: list[Name] = []  # the scheduler holds these still, so their silence does not count
+    suspended: list[Name] = []  # jobs that the scheduler has suspended, whose silence is no stall
 
 
 class FeedStatus(Struct, frozen=True, omit_defaults=True):
     kind: Annotated[str, Meta(max_length=40)]  # "slurm", "node", "kubernetes"
     host: Name = ""
-    timezone: Name = ""  # becomes the cluster's, if that has none and no evidence yet
-    next_contact_seconds: Annotated[float, Meta(gt=0, le=10**7)] | None = None  # null if it makes no promise
+    timezone: Name = ""  # becomes the cluster's zone, if the cluster has no zone and no evidence yet
+    # Null if the collector will not come back, as with --once.
+    next_contact_seconds: Annotated[float, Meta(gt=0, le=10**7)] | None = None
     backlog_bytes: Count = 0
     errors: list[str] = []
-    acts: bool = False  # it carries out drains and returns
+    acts: bool = False  # the collector carries out drains and returns
     watching: WatchedJobs | None = None
 
 
@@ -81,9 +85,9 @@ class FeedMessage(Struct, frozen=True):
 
 
 class FeedReceipt(Struct, frozen=True):
-    # For each log of which a piece was refused, since it would leave a hole: the offset at which to go on.
+    # A chunk that would leave a hole in its log is refused. This gives, by the log's key, the offset to resume from.
     offsets: dict[str, int] = {}
-    busy: bool = False  # earlier loads are still being filed, so history should wait
+    busy: bool = False  # earlier batches are still being imported, so history should wait
 
 
 class ActionOrder(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""One round of collecting: what a collector adds to it is spooled together with the places that it has reached."""
+"""One poll cycle of a collector: the evidence that it adds is spooled together with its new read positions."""
 
 import hashlib
 import uuid
@@ -14,7 +14,8 @@ from ingest.collectors.state import CollectorState
 
 CYCLE_BYTES = 8 * 2**20
 MAX_FILE_BYTES = 32 * 2**20
-# This much of a log's start, and of what was read last, shows whether the file has been written anew.
+# A log's fingerprint covers this many bytes at its start and before the read position. It shows whether the file has
+# been rewritten.
 FINGERPRINT_BYTES = 512
 _LOG, _GAP, _DUMP = "log:", "gap:", "dump:"
 
@@ -29,7 +30,9 @@ class FollowPosition(Struct, frozen=True):
     key: str
     log: FollowedLog
     offset: int = 0
-    witness: str = ""  # empty once the server has asked for an earlier offset
+    fingerprint: str = msgspec.field(
+        default="", name="witness"
+    )  # empty once the server has asked for an earlier offset
     seekable: bool = True
     closed: bool = False
 
@@ -37,22 +40,22 @@ class FollowPosition(Struct, frozen=True):
 class PollCycle:
     def __init__(self, state: CollectorState, now: datetime) -> None:
         self.state, self.now = state, now
-        self.load = FeedBatch()
-        self.bytes_left = CYCLE_BYTES  # a collector stops adding when none is left, and the next round follows at once
-        self.unfinished = False  # set it to get the next round at once for another reason
-        self.server_is_busy = False  # what can wait is then left for a later round
-        self.errors: list[str] = []  # shown on the feeds page until the next round
+        self.batch = FeedBatch()
+        self.bytes_left = CYCLE_BYTES  # at zero a collector stops adding, and the next cycle follows at once
+        self.unfinished = False  # set this to have the next cycle follow at once for another reason
+        self.server_is_busy = False  # if so, work that can wait is left for a later cycle
+        self.errors: list[str] = []  # shown on the feeds page until the next cycle
         self.watching: list[str] = []  # the running jobs whose output has been read to its end
         self.suspended: list[str] = []
 
-    def loads(self) -> list[FeedBatch]:
-        """What was added, in parts that the server accepts however many reports there are."""
-        batches = constrained_batches(
-            self.load.reports, MAX_FILE_BYTES, get_len=lambda one: len(one.data), strict=False
+    def batches(self) -> list[FeedBatch]:
+        """What was added, split into batches that are small enough for the server."""
+        groups = constrained_batches(
+            self.batch.reports, MAX_FILE_BYTES, get_len=lambda file: len(file.data), strict=False
         )
-        *earlier, reports = [list(batch) for batch in batches] or [[]]
-        loads = [*map(FeedBatch, earlier), FeedBatch(reports, self.load.pieces, self.load.gaps)]
-        return [load for load in loads if load != FeedBatch()]
+        *earlier, reports = [list(group) for group in groups] or [[]]
+        batches = [*map(FeedBatch, earlier), FeedBatch(reports, self.batch.pieces, self.batch.gaps)]
+        return [batch for batch in batches if batch != FeedBatch()]
 
     def watched(self) -> WatchedJobs | None:
         return WatchedJobs(self.now, self.watching, self.suspended) if self.watching or self.suspended else None
@@ -62,28 +65,31 @@ class PollCycle:
         if len(data) > MAX_FILE_BYTES:
             self.errors.append(f"{path} was not sent: it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
             return
-        self.load.reports.append(ReportedFile(path, data))
+        self.batch.reports.append(ReportedFile(path, data))
         self.bytes_left -= len(data)
 
-    def report_if_changed(self, name: str, path: str, data: bytes, essence: bytes | None = None) -> None:
-        """`essence` is the part of it whose change matters."""
-        digest = hashlib.sha256(data if essence is None else essence).hexdigest()
+    def report_if_changed(self, name: str, path: str, data: bytes, compare_by: bytes | None = None) -> None:
+        """Send a file if it differs from the last one sent under `name`.
+
+        With `compare_by`, only those bytes are compared.
+        """
+        digest = hashlib.sha256(data if compare_by is None else compare_by).hexdigest()
         if self.state.get(f"report:{name}", str) != digest:
             self.state.put(f"report:{name}", digest)
             self.report(path, data)
 
-    def report_of_job(self, job: str, path: str, data: bytes, state: object) -> None:
-        """Send a file that a job's owner could have written. The server lets it speak of that job alone."""
+    def report_of_job(self, job: str, path: str, data: bytes, file_state: object) -> None:
+        """Send a file that a job's owner could have written. The server uses it as evidence of that job alone."""
         name, digest = f"{_DUMP}{job}\n{path}", hashlib.sha256(data).hexdigest()
-        self.state.put(f"{name}\nstate", repr(state))
+        self.state.put(f"{name}\nstate", repr(file_state))
         if self.state.get(name, str) != digest:
             self.state.put(name, digest)
-            self.load.reports.append(ReportedFile(path, data, job))
+            self.batch.reports.append(ReportedFile(path, data, job))
             self.bytes_left -= len(data)
 
-    def has_reported(self, job: str, path: str, state: object) -> bool:
-        """Whether the file is in the `state` in which it was last sent, and so need not be read again."""
-        return self.state.get(f"{_DUMP}{job}\n{path}\nstate", str) == repr(state)
+    def has_reported(self, job: str, path: str, file_state: object) -> bool:
+        """Whether the file is unchanged since it was last sent, and so need not be read again."""
+        return self.state.get(f"{_DUMP}{job}\n{path}\nstate", str) == repr(file_state)
 
     def is_due(self, name: str, seconds: float) -> bool:
         """True once in so many seconds, also across restarts."""
@@ -92,9 +98,9 @@ class PollCycle:
             self.state.put(f"due:{name}", self.now)
         return due
 
-    def place_in(self, log: FollowedLog) -> int:
-        cursor = self.state.get(_log_key(log), FollowPosition)
-        return cursor.offset if cursor else 0
+    def offset_in(self, log: FollowedLog) -> int:
+        position = self.state.get(_log_key(log), FollowPosition)
+        return position.offset if position else 0
 
     def follow(
         self,
@@ -104,70 +110,75 @@ class PollCycle:
         written_at: datetime | None = None,
         last: bool = False,
         writer: str = "",
-        anew: bool = True,
+        may_restart: bool = True,
     ) -> bool:
-        """Send what the file has gained. False if the round had no room for all of it.
+        """Send the file's new bytes. Returns False if the cycle had no room for all of them.
 
-        `writer` tells apart jobs that have had the same id. Unless `anew`, only a new attempt may overwrite the file.
+        `writer` tells apart jobs that have had the same id. Without `may_restart`, a file that anything but a new
+        attempt has overwritten raises FileReplacedError.
         """
-        cursor = self.state.get(_log_key(log), FollowPosition)
-        if cursor is None or (cursor.witness and cursor.witness != _fingerprint(read, cursor.offset)):
-            if cursor and cursor.log == log and not anew:
+        position = self.state.get(_log_key(log), FollowPosition)
+        if position is None or (position.fingerprint and position.fingerprint != _fingerprint(read, position.offset)):
+            if position and position.log == log and not may_restart:
                 raise FileReplacedError
             if not (head := read(FINGERPRINT_BYTES, 0)):
                 return True
-            # It does not depend on the state, so a collector that has lost that does not store a log twice.
-            seed = [log, writer, head.partition(b"\n")[0], cursor.key if cursor and cursor.log == log else ""]
-            cursor = FollowPosition(hashlib.sha256(msgspec.json.encode(seed)).hexdigest()[:32], log)
+            # The key comes from the file, so a collector that has lost its state does not store a log twice.
+            seed = [log, writer, head.partition(b"\n")[0], position.key if position and position.log == log else ""]
+            position = FollowPosition(hashlib.sha256(msgspec.json.encode(seed)).hexdigest()[:32], log)
         if self.bytes_left <= 0:
             return False
-        data = read(self.bytes_left, cursor.offset)
-        whole = len(data) < self.bytes_left
-        witness = _fingerprint(read, cursor.offset + len(data)) if data else cursor.witness
+        data = read(self.bytes_left, position.offset)
+        complete = len(data) < self.bytes_left
+        fingerprint = _fingerprint(read, position.offset + len(data)) if data else position.fingerprint
         # The file may have been emptied and written again between these reads.
-        if data and cursor.witness and cursor.witness != _fingerprint(read, cursor.offset):
+        if data and position.fingerprint and position.fingerprint != _fingerprint(read, position.offset):
             return False
-        self._add(structs.replace(cursor, witness=witness), data, written_at, last and whole)
-        return whole
+        self._add(structs.replace(position, fingerprint=fingerprint), data, written_at, last and complete)
+        return complete
 
     def append(self, log: FollowedLog, data: bytes, *, written_at: datetime | None = None, last: bool = False) -> None:
         """Add to a log that cannot be read again by offset, such as the kernel's or a container's."""
-        cursor = self.state.get(_log_key(log), FollowPosition) or FollowPosition(uuid.uuid4().hex, log, seekable=False)
-        if data or cursor.offset:
-            self._add(cursor, data, written_at, last)
+        position = self.state.get(_log_key(log), FollowPosition) or FollowPosition(
+            uuid.uuid4().hex, log, seekable=False
+        )
+        if data or position.offset:
+            self._add(position, data, written_at, last)
 
     def gap(self, gap: EvidenceGap) -> None:
         """Say why a file could not be collected, or with no reason that it now could. Only a change is sent."""
         name = f"{_GAP}{gap.job}\n{gap.start}\n{gap.path}"
         if (self.state.get(name, str) or "") != gap.reason:
             self.state.put(name, gap.reason)
-            self.load.gaps.append(gap)
+            self.batch.gaps.append(gap)
 
     def forget_job(self, job: str) -> None:
-        """Drop the places in its logs, once no more is expected of it."""
+        """Drop the positions in a job's logs, once no more output is expected."""
         for kind in (_LOG, _GAP, _DUMP):
             self.state.delete_all(f"{kind}{job}\n")
 
     def forget_log(self, log: FollowedLog) -> None:
         self.state.delete(_log_key(log))
 
-    def _add(self, cursor: FollowPosition, data: bytes, written_at: datetime | None, last: bool) -> None:
-        if data or (last and not cursor.closed):
-            self.load.pieces.append(LogChunk(cursor.key, cursor.log, cursor.offset, data, self.now, written_at, last))
+    def _add(self, position: FollowPosition, data: bytes, written_at: datetime | None, last: bool) -> None:
+        if data or (last and not position.closed):
+            self.batch.pieces.append(
+                LogChunk(position.key, position.log, position.offset, data, self.now, written_at, last)
+            )
             self.bytes_left -= len(data)
-            moved = structs.replace(cursor, offset=cursor.offset + len(data), closed=last)
-            self.state.put(_log_key(cursor.log), moved)
+            moved = structs.replace(position, offset=position.offset + len(data), closed=last)
+            self.state.put(_log_key(position.log), moved)
 
 
-def rewind_log(state: CollectorState, piece: LogChunk, offset: int) -> None:
-    """The server holds less of a log than was sent, as after a restore from a backup."""
-    cursor = state.get(_log_key(piece.log), FollowPosition)
-    if cursor is None or cursor.key != piece.key:
+def rewind_log(state: CollectorState, chunk: LogChunk, offset: int) -> None:
+    """Move a log's position back, because the server holds less than was sent, as after a restore from a backup."""
+    position = state.get(_log_key(chunk.log), FollowPosition)
+    if position is None or position.key != chunk.key:
         return
-    if cursor.seekable:
-        state.put(_log_key(piece.log), FollowPosition(cursor.key, cursor.log, min(offset, cursor.offset)))
+    if position.seekable:
+        state.put(_log_key(chunk.log), FollowPosition(position.key, position.log, min(offset, position.offset)))
     else:
-        state.delete(_log_key(piece.log))
+        state.delete(_log_key(chunk.log))
 
 
 def _log_key(log: FollowedLog) -> str:

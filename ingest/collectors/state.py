@@ -1,6 +1,7 @@
-"""What a collector keeps across restarts: its places, and the loads that the server has not taken yet.
+"""What a collector keeps across restarts: its read positions, and a spool of batches that are not yet delivered.
 
-Both are in one SQLite file, so a place moves on only together with the spooling of what was read up to it.
+Both are in one SQLite file, so a position advances only in the transaction that spools what was read up to it. The file
+outlives an upgrade: its tables, its keys and the field names of the structs in it are a stored format.
 """
 
 import os
@@ -34,11 +35,11 @@ class StateError(Exception):
 class SpooledBatch(NamedTuple):
     id: int
     size: int
-    load: FeedBatch
+    batch: FeedBatch
 
 
 class CollectorState:
-    """Changes last once `commit` is called."""
+    """A store of JSON values by key, and the spool. Changes are kept only once `commit` is called."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -63,7 +64,7 @@ class CollectorState:
 
     def put(self, name: str, value: object) -> None:
         encoded = msgspec.json.encode(value)
-        # Most rounds change nothing, and then nothing is written to disk.
+        # Most cycles change nothing, and then nothing is written to disk.
         if not self._db.execute("SELECT 1 FROM places WHERE name = ? AND value = ?", [name, encoded]).fetchone():
             self._db.execute("INSERT OR REPLACE INTO places VALUES (?, ?)", [name, encoded])
 
@@ -73,8 +74,8 @@ class CollectorState:
     def delete_all(self, prefix: str) -> None:
         self._db.execute("DELETE FROM places WHERE name BETWEEN ? AND ?", [prefix, prefix + _MAX_CHARACTER])
 
-    def spool(self, load: FeedBatch) -> None:
-        packed = zstandard.compress(msgspec.msgpack.encode(load), 1)
+    def spool(self, batch: FeedBatch) -> None:
+        packed = zstandard.compress(msgspec.msgpack.encode(batch), 1)
         self._db.execute("INSERT INTO spool (size, load) VALUES (?, ?)", [len(packed), packed])
 
     def oldest(self) -> SpooledBatch | None:

@@ -41,171 +41,18 @@ BATCHES = WEEKS + 2
 Files = Iterator[tuple[str, str]]  # path and text
 
 
-def sacct(executions: Iterable[SimulatedAttempt]) -> str:
-    return "\n".join([SACCT_HEADER, *map(_job_row, executions), ""])
-
-
-def node_events(outages: Iterable[SimulatedOutage], now: datetime) -> str:
-    rows = ["Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User"]
-    for outage in sorted(outages, key=lambda outage: (outage.node, outage.start)):
-        user = "root(0)" if outage.state == "DRAIN" else "slurm(64030)"
-        end = _time(outage.end) if outage.end <= now else "Unknown"
-        rows.append("|".join([CLUSTER_NAME, outage.node, _time(outage.start), end, outage.state, outage.reason, user]))
-    return "\n".join([*rows, ""])
-
-
-def reservations(maintenances: Iterable[SimulatedMaintenance]) -> str:
-    return "".join(
-        f"ReservationName={each.name} StartTime={_time(each.start)} EndTime={_time(each.end)} "
-        f"Duration={_duration(each.end - each.start)}\n   Nodes={fold_hosts(each.nodes)} NodeCnt={len(each.nodes)} "
-        "Flags=MAINT,SPEC_NODES\n   Users=root\n\n"
-        for each in maintenances
-    )
-
-
-def sinfo(history: SimulatedHistory) -> str:
-    busy = {node for each in history.executions if each.trouble.state == "RUNNING" for node in each.nodes}
-    states = {node: f"{'allocated' if node in busy else 'idle'}|Unknown|none" for node in NODES}
-    for outage in history.outages:
-        if outage.start <= history.now < outage.end:
-            states[outage.node] = f"{outage.state.lower()}|{_time(outage.start)}|{outage.reason}"
-    rows = (f"{node}|gpu:{GPUS_PER_NODE}|{state}\n" for node, state in states.items())
-    return "".join([f"{history.now:%a %b %d %H:%M:%S %Y}\nNODELIST|GRES|STATE|TIMESTAMP|REASON\n", *rows])
-
-
-def _job_row(execution: SimulatedAttempt) -> str:
-    state, nodes, workload = execution.trouble.state, len(execution.nodes), execution.workload
-    fields = [
-        *(execution.job, execution.raw_id, execution.name, workload.user, workload.account),
-        "train" if workload.long_run else "batch",
-        "CANCELLED by 2001" if state == "CANCELLED" else state,
-        EXIT_CODES.get(state, "0:0"),
-        *(_time(execution.submit), _time(execution.start), "Unknown" if state == "RUNNING" else _time(execution.end)),
-        _duration(execution.end - execution.start),
-        *(str(nodes), fold_hosts(execution.nodes)),
-        f"cpu={nodes * 144},gres/gpu={execution.world},mem={nodes * 880}G,node={nodes}",
-        _duration(execution.limit),
-    ]
-    return "|".join(fields)
-
-
-def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%dT%H:%M:%S}"
-
-
-def _duration(span: timedelta) -> str:
-    clock = f"{span.seconds // 3600:02}:{span.seconds // 60 % 60:02}:{span.seconds % 60:02}"
-    return f"{span.days}-{clock}" if span.days else clock
-
-
-def gpu_uuid(history: SimulatedHistory, node: str, gpu: int, time: datetime) -> str:
-    swaps = sum((swap.node, swap.gpu) == (node, gpu) and swap.time <= time for swap in history.swaps)
-    return f"GPU-{_fake_uuid(f'{node} {gpu} {swaps}')}"
-
-
-def initial_checks(history: SimulatedHistory) -> str:
-    return "".join(line for node in NODES for line in _nvidia_smi_report(history, node, history.now - SPAN))
-
-
-def repair_checks(history: SimulatedHistory, start: datetime, end: datetime) -> str:
-    """Those of this period: what an operator saw after a drain, and the check before a node went back."""
-    checks: list[tuple[datetime, str, Occurrence | None]] = []
-    for outage in history.outages:
-        if outage.cause:
-            checks.append((outage.end - BEFORE_RETURN, outage.node, None))
-            if outage.cause.trouble.recovery:
-                checks.append((outage.start + AFTER_DRAIN, outage.node, outage.cause))
-    due = sorted((check for check in checks if start < check[0] <= end), key=lambda check: check[:2])
-    return "".join(line for time, node, strike in due for line in _nvidia_smi_report(history, node, time, strike))
-
-
-def _nvidia_smi_report(
-    history: SimulatedHistory, node: str, time: datetime, strike: Occurrence | None = None
-) -> Iterator[str]:
-    lines = ["==============NVSMI LOG==============", _nvidia_smi_field(0, "Timestamp", f"{time:%a %b %d %H:%M:%S %Y}")]
-    for gpu, address in enumerate(GPU_ADDRESSES):
-        uuid, hit = gpu_uuid(history, node, gpu, time), strike is not None and strike.gpu == gpu
-        lines += [
-            f"GPU 0000{address}.0",
-            _nvidia_smi_field(1, "Serial Number", f"165{int(uuid[-8:], 16):010}"),
-            _nvidia_smi_field(1, "GPU UUID", uuid),
-            _nvidia_smi_field(1, "GPU Recovery Action", strike.trouble.recovery if strike and hit else "None"),
-            "    Fabric",
-            _nvidia_smi_field(2, "State", "Completed"),
-            _nvidia_smi_field(2, "Status", "Success"),
-            _nvidia_smi_field(2, "CliqueId", "1"),
-            _nvidia_smi_field(2, "ClusterUUID", _fake_uuid(rack_of(node))),
-            "    ECC Errors",
-            "        Volatile",
-            _nvidia_smi_field(
-                3, "DRAM Uncorrectable", "2" if strike and hit and "ECC" in strike.trouble.drain_reason else "0"
-            ),
-        ]
-    return (f"{node}: {line}\n" for line in lines)
-
-
-def _nvidia_smi_field(depth: int, name: str, value: str) -> str:
-    return f"{'    ' * depth + name:<42}: {value}"
-
-
-def _fake_uuid(name: str) -> str:
-    return str(UUID(bytes=sha256(name.encode()).digest()[:16]))
-
-
 class SimulatedSyslogLine(NamedTuple):
     time: datetime
     node: str
     message: str
 
 
-def routine_lines(start: datetime, end: datetime, random: Random) -> Iterator[SimulatedSyslogLine]:
-    """Each node is heard about twice a day, and now and then says something alarming that does no harm."""
-    seconds = int((end - start).total_seconds())
-    for node in NODES:
-        for _ in range(seconds // 43200):
-            message = HARMLESS if random.random() < 0.01 else random.choice(ROUTINE)
-            yield SimulatedSyslogLine(start + timedelta(seconds=random.randrange(seconds)), node, message)
-
-
-def kernel_lines(history: SimulatedHistory, strike: Occurrence, job: str = "") -> Iterator[SimulatedSyslogLine]:
-    if any("Xid" in line for line in strike.trouble.kernel):
-        uuid = gpu_uuid(history, strike.node, strike.gpu, strike.time)
-        yield SimulatedSyslogLine(strike.time, strike.node, strike.fill(f"kernel: NVRM: GPU at PCI:{{pci}}: {uuid}"))
-    for line in strike.trouble.kernel:
-        yield SimulatedSyslogLine(strike.time, strike.node, f"kernel: {strike.fill(line, job)}")
-
-
-def syslog(lines: Iterable[SimulatedSyslogLine]) -> str:
-    ordered = sorted(lines, key=lambda line: line.time)
-    return "".join(f"{line.time.isoformat(timespec='microseconds')} {line.node} {line.message}\n" for line in ordered)
-
-
-def metrics_json(history: SimulatedHistory, execution: SimulatedAttempt) -> str | None:
-    """The telling counter and the power draw of the struck node and a few of its peers."""
-    strike, metric = execution.strike, execution.trouble.metric
-    if metric is None:
-        return None
-    random = Random(execution.job)
-    struck_at = int(strike.time.timestamp())
-    times = range(struck_at // 60 * 60 - 1800, int(execution.end.timestamp()), SCRAPE_SECONDS)
-    result = []
-    for node in sorted({strike.node, *execution.nodes[:3]}):
-        for gpu in range(GPUS_PER_NODE):
-            hit = (node, gpu) == (strike.node, strike.gpu)
-            uuid = gpu_uuid(history, node, gpu, strike.time)
-            labels = {"Hostname": node, "gpu": str(gpu), "UUID": uuid, "instance": f"{address_of(node)}:9400"}
-            counter = [metric.after if hit and time >= struck_at else metric.before for time in times]
-            waiting = 140 if hit else 310
-            power = [round(random.gauss(waiting if time >= struck_at else 940, 12)) for time in times]
-            for name, values in ((metric.name, counter), ("DCGM_FI_DEV_POWER_USAGE", power)):
-                samples = [[time, str(value)] for time, value in zip(times, values, strict=True)]
-                result.append({"metric": {"__name__": name, **labels}, "values": samples})
-    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": result}})
-
-
 def batch_files(history: SimulatedHistory, batch: int) -> Files:
-    """In the order in which to import them: what the nodes said, so that each job is diagnosed only once; the weeks'
-    jobs, newest first; and last what was logged late."""
+    """The files of one batch.
+
+    The nodes' evidence comes first, so that each job is diagnosed only once. Then come each week's jobs, newest first,
+    and last the lines that were logged late.
+    """
     if batch == 0:
         return chain(_fleet_files(history), *(_node_files(history, week) for week in range(WEEKS)))
     return _job_files(history, batch - 1) if batch <= WEEKS else _late_files(history)
@@ -228,15 +75,15 @@ def _fleet_files(history: SimulatedHistory) -> Files:
 def _node_files(history: SimulatedHistory, week: int) -> Files:
     start, end = _bounds(history, week)
     lines = list(routine_lines(start, end, Random(SEED + week)))
-    for execution in history.executions:
-        if start < execution.strike.time <= end and not execution.strike.logged_late:
-            for strike in execution.strikes():
-                lines += kernel_lines(history, strike, execution.raw_id)
-            if metrics := metrics_json(history, execution):
-                yield f"metrics/dcgm-{execution.strike.time:%Y%m%dT%H%M%S}.json", metrics
-    for strike in history.idle_strikes:
-        if start < strike.time <= end:
-            lines += kernel_lines(history, strike)
+    for attempt in history.attempts:
+        if start < attempt.occurrence.time <= end and not attempt.occurrence.logged_late:
+            for occurrence in attempt.occurrences():
+                lines += kernel_lines(history, occurrence, attempt.raw_id)
+            if metrics := metrics_json(history, attempt):
+                yield f"metrics/dcgm-{attempt.occurrence.time:%Y%m%dT%H%M%S}.json", metrics
+    for occurrence in history.idle_faults:
+        if start < occurrence.time <= end:
+            lines += kernel_lines(history, occurrence)
     yield f"syslog/messages-{end:%Y%m%d}", syslog(lines)
     if checks := repair_checks(history, start, end):
         yield f"health/nvidia-smi-{end:%Y%m%d}.txt", checks
@@ -248,15 +95,180 @@ def _job_files(history: SimulatedHistory, week: int) -> Files:
     outages = [outage for outage in history.outages if start < outage.start <= end]
     yield f"accounting/events-{end:%Y%m%d}.txt", node_events(outages, history.now)
     jobs: defaultdict[str, list[SimulatedAttempt]] = defaultdict(list)
-    for execution in history.executions:
-        jobs[execution.job].append(execution)
+    for attempt in history.attempts:
+        jobs[attempt.job].append(attempt)
     ours = {job: attempts for job, attempts in jobs.items() if start < attempts[-1].end <= end}
     yield f"accounting/sacct-{end:%Y%m%d}.txt", sacct(chain.from_iterable(ours.values()))
     for job, attempts in ours.items():
-        if attempts[0].task is None or attempts[0].trouble is not SUCCESS:  # nobody keeps a good sweep's output
+        if attempts[0].task is None or attempts[0].scenario is not SUCCESS:  # nobody keeps a good sweep's output
             yield f"logs/{attempts[0].workload.account}/slurm-{job}.out", "".join(map(job_output, attempts))
 
 
 def _late_files(history: SimulatedHistory) -> Files:
-    for strike in (execution.strike for execution in history.executions if execution.strike.logged_late):
-        yield f"syslog/{strike.node}.log", syslog(kernel_lines(history, strike))
+    for occurrence in (attempt.occurrence for attempt in history.attempts if attempt.occurrence.logged_late):
+        yield f"syslog/{occurrence.node}.log", syslog(kernel_lines(history, occurrence))
+
+
+def sacct(attempts: Iterable[SimulatedAttempt]) -> str:
+    return "\n".join([SACCT_HEADER, *map(_job_row, attempts), ""])
+
+
+def node_events(outages: Iterable[SimulatedOutage], now: datetime) -> str:
+    rows = ["Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User"]
+    for outage in sorted(outages, key=lambda outage: (outage.node, outage.start)):
+        user = "root(0)" if outage.state == "DRAIN" else "slurm(64030)"
+        end = _time(outage.end) if outage.end <= now else "Unknown"
+        rows.append("|".join([CLUSTER_NAME, outage.node, _time(outage.start), end, outage.state, outage.reason, user]))
+    return "\n".join([*rows, ""])
+
+
+def reservations(maintenances: Iterable[SimulatedMaintenance]) -> str:
+    return "".join(
+        f"ReservationName={each.name} StartTime={_time(each.start)} EndTime={_time(each.end)} "
+        f"Duration={_duration(each.end - each.start)}\n   Nodes={fold_hosts(each.nodes)} NodeCnt={len(each.nodes)} "
+        "Flags=MAINT,SPEC_NODES\n   Users=root\n\n"
+        for each in maintenances
+    )
+
+
+def sinfo(history: SimulatedHistory) -> str:
+    busy = {node for each in history.attempts if each.scenario.state == "RUNNING" for node in each.nodes}
+    states = {node: f"{'allocated' if node in busy else 'idle'}|Unknown|none" for node in NODES}
+    for outage in history.outages:
+        if outage.start <= history.now < outage.end:
+            states[outage.node] = f"{outage.state.lower()}|{_time(outage.start)}|{outage.reason}"
+    rows = (f"{node}|gpu:{GPUS_PER_NODE}|{state}\n" for node, state in states.items())
+    return "".join([f"{history.now:%a %b %d %H:%M:%S %Y}\nNODELIST|GRES|STATE|TIMESTAMP|REASON\n", *rows])
+
+
+def _job_row(attempt: SimulatedAttempt) -> str:
+    state, nodes, workload = attempt.scenario.state, len(attempt.nodes), attempt.workload
+    fields = [
+        *(attempt.job, attempt.raw_id, attempt.name, workload.user, workload.account),
+        "train" if workload.long_run else "batch",
+        "CANCELLED by 2001" if state == "CANCELLED" else state,
+        EXIT_CODES.get(state, "0:0"),
+        *(_time(attempt.submit), _time(attempt.start), "Unknown" if state == "RUNNING" else _time(attempt.end)),
+        _duration(attempt.end - attempt.start),
+        *(str(nodes), fold_hosts(attempt.nodes)),
+        f"cpu={nodes * 144},gres/gpu={attempt.world},mem={nodes * 880}G,node={nodes}",
+        _duration(attempt.limit),
+    ]
+    return "|".join(fields)
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%S}"
+
+
+def _duration(span: timedelta) -> str:
+    clock = f"{span.seconds // 3600:02}:{span.seconds // 60 % 60:02}:{span.seconds % 60:02}"
+    return f"{span.days}-{clock}" if span.days else clock
+
+
+def gpu_uuid(history: SimulatedHistory, node: str, gpu: int, time: datetime) -> str:
+    gpu_replacements = sum(
+        (replacement.node, replacement.gpu) == (node, gpu) and replacement.time <= time
+        for replacement in history.gpu_replacements
+    )
+    return f"GPU-{_fake_uuid(f'{node} {gpu} {gpu_replacements}')}"
+
+
+def initial_checks(history: SimulatedHistory) -> str:
+    return "".join(line for node in NODES for line in _nvidia_smi_report(history, node, history.now - SPAN))
+
+
+def repair_checks(history: SimulatedHistory, start: datetime, end: datetime) -> str:
+    """The checks of this period: what an operator saw after a drain, and the check before a node returned."""
+    checks: list[tuple[datetime, str, Occurrence | None]] = []
+    for outage in history.outages:
+        if outage.cause:
+            checks.append((outage.end - BEFORE_RETURN, outage.node, None))
+            if outage.cause.scenario.recovery:
+                checks.append((outage.start + AFTER_DRAIN, outage.node, outage.cause))
+    due = sorted((check for check in checks if start < check[0] <= end), key=lambda check: check[:2])
+    return "".join(
+        line for time, node, occurrence in due for line in _nvidia_smi_report(history, node, time, occurrence)
+    )
+
+
+def _nvidia_smi_report(
+    history: SimulatedHistory, node: str, time: datetime, occurrence: Occurrence | None = None
+) -> Iterator[str]:
+    lines = ["==============NVSMI LOG==============", _nvidia_smi_field(0, "Timestamp", f"{time:%a %b %d %H:%M:%S %Y}")]
+    for gpu, address in enumerate(GPU_ADDRESSES):
+        uuid, hit = gpu_uuid(history, node, gpu, time), occurrence is not None and occurrence.gpu == gpu
+        lines += [
+            f"GPU 0000{address}.0",
+            _nvidia_smi_field(1, "Serial Number", f"165{int(uuid[-8:], 16):010}"),
+            _nvidia_smi_field(1, "GPU UUID", uuid),
+            _nvidia_smi_field(1, "GPU Recovery Action", occurrence.scenario.recovery if occurrence and hit else "None"),
+            "    Fabric",
+            _nvidia_smi_field(2, "State", "Completed"),
+            _nvidia_smi_field(2, "Status", "Success"),
+            _nvidia_smi_field(2, "CliqueId", "1"),
+            _nvidia_smi_field(2, "ClusterUUID", _fake_uuid(rack_of(node))),
+            "    ECC Errors",
+            "        Volatile",
+            _nvidia_smi_field(
+                3,
+                "DRAM Uncorrectable",
+                "2" if occurrence and hit and "ECC" in occurrence.scenario.drain_reason else "0",
+            ),
+        ]
+    return (f"{node}: {line}\n" for line in lines)
+
+
+def _nvidia_smi_field(depth: int, name: str, value: str) -> str:
+    return f"{'    ' * depth + name:<42}: {value}"
+
+
+def _fake_uuid(name: str) -> str:
+    return str(UUID(bytes=sha256(name.encode()).digest()[:16]))
+
+
+def routine_lines(start: datetime, end: datetime, random: Random) -> Iterator[SimulatedSyslogLine]:
+    """Each node logs about two lines a day, and now and then one that is alarming but harmless."""
+    seconds = int((end - start).total_seconds())
+    for node in NODES:
+        for _ in range(seconds // 43200):
+            message = HARMLESS if random.random() < 0.01 else random.choice(ROUTINE)
+            yield SimulatedSyslogLine(start + timedelta(seconds=random.randrange(seconds)), node, message)
+
+
+def kernel_lines(history: SimulatedHistory, occurrence: Occurrence, job: str = "") -> Iterator[SimulatedSyslogLine]:
+    if any("Xid" in line for line in occurrence.scenario.kernel):
+        uuid = gpu_uuid(history, occurrence.node, occurrence.gpu, occurrence.time)
+        yield SimulatedSyslogLine(
+            occurrence.time, occurrence.node, occurrence.fill(f"kernel: NVRM: GPU at PCI:{{pci}}: {uuid}")
+        )
+    for line in occurrence.scenario.kernel:
+        yield SimulatedSyslogLine(occurrence.time, occurrence.node, f"kernel: {occurrence.fill(line, job)}")
+
+
+def syslog(lines: Iterable[SimulatedSyslogLine]) -> str:
+    ordered = sorted(lines, key=lambda line: line.time)
+    return "".join(f"{line.time.isoformat(timespec='microseconds')} {line.node} {line.message}\n" for line in ordered)
+
+
+def metrics_json(history: SimulatedHistory, attempt: SimulatedAttempt) -> str | None:
+    """A Prometheus range query's answer: the scenario's metric and the power draw, on the faulty node and its peers."""
+    occurrence, metric = attempt.occurrence, attempt.scenario.metric
+    if metric is None:
+        return None
+    random = Random(attempt.job)
+    fault_time = int(occurrence.time.timestamp())
+    times = range(fault_time // 60 * 60 - 1800, int(attempt.end.timestamp()), SCRAPE_SECONDS)
+    result = []
+    for node in sorted({occurrence.node, *attempt.nodes[:3]}):
+        for gpu in range(GPUS_PER_NODE):
+            hit = (node, gpu) == (occurrence.node, occurrence.gpu)
+            uuid = gpu_uuid(history, node, gpu, occurrence.time)
+            labels = {"Hostname": node, "gpu": str(gpu), "UUID": uuid, "instance": f"{address_of(node)}:9400"}
+            counter = [metric.after if hit and time >= fault_time else metric.before for time in times]
+            waiting = 140 if hit else 310
+            power = [round(random.gauss(waiting if time >= fault_time else 940, 12)) for time in times]
+            for name, values in ((metric.name, counter), ("DCGM_FI_DEV_POWER_USAGE", power)):
+                samples = [[time, str(value)] for time, value in zip(times, values, strict=True)]
+                result.append({"metric": {"__name__": name, **labels}, "values": samples})
+    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": result}})

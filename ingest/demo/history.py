@@ -17,9 +17,9 @@ WATCHDOG_WAIT = timedelta(minutes=10)
 
 
 class Occurrence(Struct, frozen=True):
-    """A trouble at its place and time."""
+    """A scenario at one place and time."""
 
-    trouble: Scenario
+    scenario: Scenario
     time: datetime
     node: str
     gpu: int
@@ -43,7 +43,7 @@ class SimulatedAttempt(Struct, kw_only=True):
     end: datetime
     limit: timedelta
     nodes: tuple[str, ...]
-    strike: Occurrence
+    occurrence: Occurrence
     first_step: int = 0
     requeue_of: "SimulatedAttempt | None" = None
     task: int | None = None  # in an array
@@ -51,8 +51,8 @@ class SimulatedAttempt(Struct, kw_only=True):
     raw_id: str = ""
 
     @property
-    def trouble(self) -> Scenario:
-        return self.strike.trouble
+    def scenario(self) -> Scenario:
+        return self.occurrence.scenario
 
     @property
     def world(self) -> int:
@@ -61,35 +61,35 @@ class SimulatedAttempt(Struct, kw_only=True):
     def rank_of(self, node: str, gpu: int) -> int:
         return self.nodes.index(node) * GPUS_PER_NODE + gpu
 
-    def strikes(self) -> list[Occurrence]:
-        """The strike on each node that it reaches."""
-        first = self.strike
+    def occurrences(self) -> list[Occurrence]:
+        """The occurrence on each node that the scenario affects."""
+        first = self.occurrence
         reached = {
             ScenarioScope.NODE: (first.node,),
             ScenarioScope.RACK: rack_mates(first.node),
             ScenarioScope.JOB: self.nodes,
         }
-        strikes = [
-            Occurrence(first.trouble, first.time, node, first.gpu, first.logged_late)
-            for node in reached[first.trouble.reach]
+        occurrences = [
+            Occurrence(first.scenario, first.time, node, first.gpu, first.logged_late)
+            for node in reached[first.scenario.scope]
         ]
-        if first.trouble.second:
+        if first.scenario.second:
             other = self.nodes[(self.nodes.index(first.node) + len(self.nodes) // 2) % len(self.nodes)]
-            strikes.append(Occurrence(first.trouble.second, first.time, other, 0))
-        return strikes
+            occurrences.append(Occurrence(first.scenario.second, first.time, other, 0))
+        return occurrences
 
     def steps(self) -> Iterator[tuple[int, datetime, bool]]:
-        """The logged steps before the strike: number, time, and whether a checkpoint follows."""
+        """The logged steps before the attempt's ending: number, time, and whether a checkpoint follows."""
         step, time = self.first_step + 1, self.start + START_UP
-        while time < self.strike.time:
-            saves = step % STEPS_PER_CHECKPOINT == 0 and time + SAVE_TIME < self.strike.time
+        while time < self.occurrence.time:
+            saves = step % STEPS_PER_CHECKPOINT == 0 and time + SAVE_TIME < self.occurrence.time
             yield step, time, saves
             stride = STEPS_PER_LINE - step % STEPS_PER_LINE
             step += stride
             time += timedelta(seconds=stride * SECONDS_PER_STEP) + (SAVE_TIME if saves else timedelta())
 
     def resume_step(self) -> int:
-        finished = self.trouble.state == "COMPLETED"
+        finished = self.scenario.state == "COMPLETED"
         return max((step for step, _, saves in self.steps() if saves or finished), default=self.first_step)
 
 
@@ -119,11 +119,11 @@ class GpuReplacement(Struct, frozen=True):
 
 class SimulatedHistory(Struct, frozen=True):
     now: datetime
-    executions: list[SimulatedAttempt]
+    attempts: list[SimulatedAttempt]
     outages: list[SimulatedOutage]
-    idle_strikes: list[Occurrence]
+    idle_faults: list[Occurrence]
     maintenances: list[SimulatedMaintenance]
-    swaps: list[GpuReplacement]
+    gpu_replacements: list[GpuReplacement]
 
 
 def pid_of(node: str, gpu: int) -> int:

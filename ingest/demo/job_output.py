@@ -22,124 +22,122 @@ KILLED_FOR = {
 }
 
 
-def job_output(execution: SimulatedAttempt) -> str:
-    random = Random(f"{execution.job} {execution.first_step}")
-    lines = [*_start_up(execution), *_training(execution, random), *_ending(execution, random)]
+def job_output(attempt: SimulatedAttempt) -> str:
+    random = Random(f"{attempt.job} {attempt.first_step}")
+    lines = [*_start_up(attempt), *_training(attempt, random), *_ending(attempt, random)]
     return "\n".join([*lines, ""])
 
 
-def _labelled(execution: SimulatedAttempt, node: str, text: str) -> str:
-    return f"{execution.nodes.index(node):>{len(str(len(execution.nodes) - 1))}}: {text}"
+def _labelled(attempt: SimulatedAttempt, node: str, text: str) -> str:
+    return f"{attempt.nodes.index(node):>{len(str(len(attempt.nodes) - 1))}}: {text}"
 
 
-def _ranks(execution: SimulatedAttempt) -> list[tuple[str, int]]:
-    return [(node, gpu) for node in execution.nodes for gpu in range(GPUS_PER_NODE)]
+def _ranks(attempt: SimulatedAttempt) -> list[tuple[str, int]]:
+    return [(node, gpu) for node in attempt.nodes for gpu in range(GPUS_PER_NODE)]
 
 
 def _nccl(node: str, gpu: int) -> str:
     return f"{node}:{pid_of(node, gpu)}:{pid_of(node, gpu) + 90} [{gpu}]"
 
 
-def _checkpoints(execution: SimulatedAttempt) -> str:
-    return f"/scratch/{execution.workload.account}/checkpoints/{execution.name}"
+def _checkpoints(attempt: SimulatedAttempt) -> str:
+    return f"/scratch/{attempt.workload.account}/checkpoints/{attempt.name}"
 
 
-def _start_up(execution: SimulatedAttempt) -> Iterator[str]:
-    head = execution.nodes[0]
-    yield f"Job {execution.raw_id} starting on {len(execution.nodes)} nodes at {execution.start:%Y-%m-%dT%H:%M:%S}"
-    if execution.trouble.at_start:
+def _start_up(attempt: SimulatedAttempt) -> Iterator[str]:
+    head = attempt.nodes[0]
+    yield f"Job {attempt.raw_id} starting on {len(attempt.nodes)} nodes at {attempt.start:%Y-%m-%dT%H:%M:%S}"
+    if attempt.scenario.at_start:
         return
-    yield _labelled(
-        execution, head, f"using world size: {execution.world}, tensor-model-parallel size: {GPUS_PER_NODE}"
-    )
-    yield _labelled(execution, head, "  distributed_timeout_minutes ..................... 10")
-    yield _labelled(execution, head, f"  save ............................................ {_checkpoints(execution)}")
-    for rank, (node, gpu) in enumerate(_ranks(execution)):
+    yield _labelled(attempt, head, f"using world size: {attempt.world}, tensor-model-parallel size: {GPUS_PER_NODE}")
+    yield _labelled(attempt, head, "  distributed_timeout_minutes ..................... 10")
+    yield _labelled(attempt, head, f"  save ............................................ {_checkpoints(attempt)}")
+    for rank, (node, gpu) in enumerate(_ranks(attempt)):
         info = f"{_nccl(node, gpu)} NCCL INFO"
         if gpu == 0:
-            yield _labelled(execution, node, f"{info} Bootstrap: Using eth0:{address_of(node)}<0>")
+            yield _labelled(attempt, node, f"{info} Bootstrap: Using eth0:{address_of(node)}<0>")
         bus = f"{int(GPU_ADDRESSES[gpu].replace(':', '') + '0', 16):x}"
         yield _labelled(
-            execution,
+            attempt,
             node,
             f"{info} ncclCommInitRankConfig comm 0x{0xAAAB1C000000 + rank * 4096:x} rank {rank} "
-            f"nranks {execution.world} cudaDev {gpu} nvmlDev {gpu} busId {bus} "
+            f"nranks {attempt.world} cudaDev {gpu} nvmlDev {gpu} busId {bus} "
             "commId 0x51c7e02b9ad4f638 - Init COMPLETE",
         )
-    if execution.first_step:
-        source = f"{_checkpoints(execution)} [ t 1/4, p 1/1 ]"
+    if attempt.first_step:
+        source = f"{_checkpoints(attempt)} [ t 1/4, p 1/1 ]"
         yield _labelled(
-            execution, head, f"  successfully loaded checkpoint from {source} at iteration {execution.first_step}"
+            attempt, head, f"  successfully loaded checkpoint from {source} at iteration {attempt.first_step}"
         )
 
 
-def _training(execution: SimulatedAttempt, random: Random) -> Iterator[str]:
-    step, time, saves = 0, execution.start, False
-    for step, time, saves in execution.steps():
+def _training(attempt: SimulatedAttempt, random: Random) -> Iterator[str]:
+    step, time, saves = 0, attempt.start, False
+    for step, time, saves in attempt.steps():
         yield _labelled(
-            execution,
-            execution.nodes[-1],
+            attempt,
+            attempt.nodes[-1],
             f" [{time:%Y-%m-%d %H:%M:%S}] iteration {step:8}/  400000 | consumed samples: {step * BATCH:12} | "
             f"elapsed time per iteration (ms): {random.gauss(SECONDS_PER_STEP * 1000, 35):.1f} | "
             f"global batch size: {BATCH:5} | lm loss: {1.7 + 9 / (step + 1) ** 0.3 + random.gauss(0, 0.008):.6E} | "
             f"grad norm: {random.uniform(0.2, 0.5):.3f} | number of nan iterations:   0 |",
         )
         if saves:
-            yield from _save(execution, step, time)
-    if execution.trouble.state == "COMPLETED":
+            yield from _save(attempt, step, time)
+    if attempt.scenario.state == "COMPLETED":
         if not saves:
-            yield from _save(execution, step, time)
-        done = execution.strike.time
-        yield _labelled(execution, execution.nodes[0], f"[after training is done] datetime: {done:%Y-%m-%d %H:%M:%S}")
+            yield from _save(attempt, step, time)
+        done = attempt.occurrence.time
+        yield _labelled(attempt, attempt.nodes[0], f"[after training is done] datetime: {done:%Y-%m-%d %H:%M:%S}")
 
 
-def _save(execution: SimulatedAttempt, step: int, time: datetime) -> Iterator[str]:
-    head, place = execution.nodes[0], f"iteration {step:7} to {_checkpoints(execution)}"
-    saved = min(time + SAVE_TIME, execution.strike.time)
-    yield _labelled(
-        execution, head, f"  [{time:%Y-%m-%d %H:%M:%S.%f}] saving checkpoint at {place} in torch_dist format"
-    )
-    yield _labelled(execution, head, f"  [{saved:%Y-%m-%d %H:%M:%S.%f}] successfully saved checkpoint from {place}")
+def _save(attempt: SimulatedAttempt, step: int, time: datetime) -> Iterator[str]:
+    head, place = attempt.nodes[0], f"iteration {step:7} to {_checkpoints(attempt)}"
+    saved = min(time + SAVE_TIME, attempt.occurrence.time)
+    yield _labelled(attempt, head, f"  [{time:%Y-%m-%d %H:%M:%S.%f}] saving checkpoint at {place} in torch_dist format")
+    yield _labelled(attempt, head, f"  [{saved:%Y-%m-%d %H:%M:%S.%f}] successfully saved checkpoint from {place}")
 
 
-def _ending(execution: SimulatedAttempt, random: Random) -> Iterator[str]:
-    trouble, first = execution.trouble, execution.strike
-    killed = f"ON {execution.nodes[0]} CANCELLED AT {execution.end - timedelta(seconds=8):%Y-%m-%dT%H:%M:%S}"
-    if trouble.state in ("COMPLETED", "RUNNING"):
+def _ending(attempt: SimulatedAttempt, random: Random) -> Iterator[str]:
+    scenario, first = attempt.scenario, attempt.occurrence
+    killed = f"ON {attempt.nodes[0]} CANCELLED AT {attempt.end - timedelta(seconds=8):%Y-%m-%dT%H:%M:%S}"
+    if scenario.state in ("COMPLETED", "RUNNING"):
         return
-    if trouble.state in KILLED_FOR:
-        if trouble.state == "NODE_FAIL":
+    if scenario.state in KILLED_FOR:
+        if scenario.state == "NODE_FAIL":
             yield f"srun: error: Node failure on {first.node}"
-        yield f"slurmstepd: error: *** JOB {execution.raw_id} {killed}{KILLED_FOR[trouble.state]} ***"
+        yield f"slurmstepd: error: *** JOB {attempt.raw_id} {killed}{KILLED_FOR[scenario.state]} ***"
         yield "srun: Job step aborted: Waiting up to 32 seconds for job step to finish."
         return
 
-    struck = [strike for strike in execution.strikes() if strike.node in execution.nodes]
-    for strike in struck:
-        if strike.trouble.error:
-            error = [strike.fill(line) for line in strike.trouble.error]
-            yield from _traceback(execution, strike.node, strike.gpu, error)
-    silent = set() if trouble.reach is ScenarioScope.JOB else {(strike.node, strike.gpu) for strike in struck}
-    others = [place for place in _ranks(execution) if place not in silent]
+    affected = [occurrence for occurrence in attempt.occurrences() if occurrence.node in attempt.nodes]
+    for occurrence in affected:
+        if occurrence.scenario.error:
+            error = [occurrence.fill(line) for line in occurrence.scenario.error]
+            yield from _traceback(attempt, occurrence.node, occurrence.gpu, error)
+    silent = (
+        set() if scenario.scope is ScenarioScope.JOB else {(occurrence.node, occurrence.gpu) for occurrence in affected}
+    )
+    others = [place for place in _ranks(attempt) if place not in silent]
     random.shuffle(others)
-    yield from _peer_errors(execution, others, random)
+    yield from _peer_errors(attempt, others, random)
 
-    first_out = first.node if trouble.error or trouble.signal else others[0][0]
-    if trouble.echo is PeerReaction.SIGTERM or trouble.signal:
-        yield from _launcher_report(execution, first)
-    if trouble.state == "OUT_OF_MEMORY":
+    first_out = first.node if scenario.error or scenario.signal else others[0][0]
+    if scenario.peers is PeerReaction.SIGTERM or scenario.signal:
+        yield from _launcher_report(attempt, first)
+    if scenario.state == "OUT_OF_MEMORY":
         yield (
-            f"slurmstepd: error: Detected 1 oom_kill event in StepId={execution.raw_id}.0. "
+            f"slurmstepd: error: Detected 1 oom_kill event in StepId={attempt.raw_id}.0. "
             "Some of the step tasks have been OOM Killed."
         )
-    how = "Out Of Memory" if trouble.state == "OUT_OF_MEMORY" else "Exited with exit code 1"
-    yield f"srun: error: {first_out}: task {execution.nodes.index(first_out)}: {how}"
-    yield f"srun: Terminating StepId={execution.raw_id}.0"
-    yield f"slurmstepd: error: *** STEP {execution.raw_id}.0 {killed} ***"
+    how = "Out Of Memory" if scenario.state == "OUT_OF_MEMORY" else "Exited with exit code 1"
+    yield f"srun: error: {first_out}: task {attempt.nodes.index(first_out)}: {how}"
+    yield f"srun: Terminating StepId={attempt.raw_id}.0"
+    yield f"slurmstepd: error: *** STEP {attempt.raw_id}.0 {killed} ***"
 
 
-def _traceback(execution: SimulatedAttempt, node: str, gpu: int, error: list[str] | tuple[str, ...]) -> Iterator[str]:
-    early = execution.trouble.at_start
+def _traceback(attempt: SimulatedAttempt, node: str, gpu: int, error: list[str] | tuple[str, ...]) -> Iterator[str]:
+    early = attempt.scenario.at_start
     frames = [
         "Traceback (most recent call last):",
         '  File "/workspace/pretrain.py", line 288, in <module>',
@@ -147,32 +145,32 @@ def _traceback(execution: SimulatedAttempt, node: str, gpu: int, error: list[str
         f'  File "/workspace/trainer/loop.py", line {"61, in initialize" if early else "734, in train"}',
         "    setup(args)" if early else "    loss = train_step(forward_step, batches, model, optimizer)",
     ]
-    prefix = "" if early else f"[rank{execution.rank_of(node, gpu)}]: "  # torch adds it once the group exists
+    prefix = "" if early else f"[rank{attempt.rank_of(node, gpu)}]: "  # torch adds it once the group exists
     for line in (*frames, *error):
-        yield _labelled(execution, node, prefix + line)
+        yield _labelled(attempt, node, prefix + line)
 
 
-def _peer_errors(execution: SimulatedAttempt, others: list[tuple[str, int]], random: Random) -> Iterator[str]:
-    strike, echo = execution.strike, execution.trouble.echo
-    if echo is PeerReaction.RETRIES:
-        when = strike.time + timedelta(seconds=9)
-        for node, gpu in [place for place in others if place[0] != strike.node][:4]:
+def _peer_errors(attempt: SimulatedAttempt, others: list[tuple[str, int]], random: Random) -> Iterator[str]:
+    occurrence, peers = attempt.occurrence, attempt.scenario.peers
+    if peers is PeerReaction.RETRIES:
+        when = occurrence.time + timedelta(seconds=9)
+        for node, gpu in [place for place in others if place[0] != occurrence.node][:4]:
             yield _labelled(
-                execution,
+                attempt,
                 node,
                 f"[{when:%Y-%m-%d %H:%M:%S}] {_nccl(node, gpu)} transport/net_ib.cc:2453 NCCL WARN NET/IB: Got "
-                f"completion from peer {address_of(strike.node)}<{random.randrange(33000, 60000)}> with status=12 "
+                f"completion from peer {address_of(occurrence.node)}<{random.randrange(33000, 60000)}> with status=12 "
                 "opcode=129 len=0 vendor err 129 (Recv) hca mlx5_1",
             )
-    if echo in (PeerReaction.RETRIES, PeerReaction.REMOTE_ERROR):
+    if peers in (PeerReaction.RETRIES, PeerReaction.REMOTE_ERROR):
         for node, gpu in others[: len(others) // 3]:  # the rest are killed before they notice
-            yield from _traceback(execution, node, gpu, REMOTE_ERROR)
-    if echo is PeerReaction.WATCHDOG:
-        when, sequence = strike.time + WATCHDOG_WAIT, random.randrange(10**4, 10**6)
+            yield from _traceback(attempt, node, gpu, REMOTE_ERROR)
+    if peers is PeerReaction.WATCHDOG:
+        when, sequence = occurrence.time + WATCHDOG_WAIT, random.randrange(10**4, 10**6)
         for node, gpu in others:
-            rank = execution.rank_of(node, gpu)
+            rank = attempt.rank_of(node, gpu)
             yield _labelled(
-                execution,
+                attempt,
                 node,
                 f"[rank{rank}]:[E{when.month}{when:%d %H:%M:%S}.{random.randrange(10**9):09} ProcessGroupNCCL.cpp:685] "
                 f"[Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence}, "
@@ -181,12 +179,14 @@ def _peer_errors(execution: SimulatedAttempt, others: list[tuple[str, int]], ran
             )
 
 
-def _launcher_report(execution: SimulatedAttempt, strike: Occurrence) -> Iterator[str]:
-    when = strike.time + timedelta(seconds=4)
-    source = f"{when:%m%d %H:%M:%S}.204000 {strike.pid - 70} torch/distributed/elastic/multiprocessing/api.py"
+def _launcher_report(attempt: SimulatedAttempt, occurrence: Occurrence) -> Iterator[str]:
+    when = occurrence.time + timedelta(seconds=4)
+    source = f"{when:%m%d %H:%M:%S}.204000 {occurrence.pid - 70} torch/distributed/elastic/multiprocessing/api.py"
     for gpu in range(GPUS_PER_NODE):
-        if gpu != strike.gpu:
-            closing = f"Sending process {pid_of(strike.node, gpu)} closing signal SIGTERM"
-            yield _labelled(execution, strike.node, f"W{source}:900] {closing}")
-    failure = f"failed (exitcode: {-strike.trouble.signal or 1}) local_rank: {strike.gpu} (pid: {strike.pid})"
-    yield _labelled(execution, strike.node, f"E{source}:874] {failure} of binary: /usr/bin/python")
+        if gpu != occurrence.gpu:
+            closing = f"Sending process {pid_of(occurrence.node, gpu)} closing signal SIGTERM"
+            yield _labelled(attempt, occurrence.node, f"W{source}:900] {closing}")
+    failure = (
+        f"failed (exitcode: {-occurrence.scenario.signal or 1}) local_rank: {occurrence.gpu} (pid: {occurrence.pid})"
+    )
+    yield _labelled(attempt, occurrence.node, f"E{source}:874] {failure} of binary: /usr/bin/python")

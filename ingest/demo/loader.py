@@ -1,4 +1,4 @@
-"""Sends the simulated cluster through the same ingestion as a real one."""
+"""Loading and removing the simulated cluster, which is imported in the same way as a real one."""
 
 from io import BytesIO
 
@@ -14,7 +14,7 @@ from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
 from ingest.uploads import IncomingFile, accept_upload
 
-# Outlives the cluster, so that a demo that was removed stays removed.
+# This file outlives the cluster, so that a demo that was removed stays removed.
 REMOVED_MARKER = "demo-was-removed"
 
 
@@ -23,7 +23,7 @@ class DemoError(Exception):
 
 
 def load_demo(*, again: bool = False) -> bool:
-    """Queue the demo unless it is there, or was removed and `again` is not set. True if it queued it."""
+    """Queue the demo, unless it exists, or was removed and `again` is not set. Returns True if it was queued."""
     if default_storage.exists(REMOVED_MARKER) and not again:
         return False
     with transaction.atomic():
@@ -38,7 +38,7 @@ def load_demo(*, again: bool = False) -> bool:
 
 
 def remove_demo() -> bool:
-    """False if there was none."""
+    """Returns False if there was no demo."""
     cluster = Cluster.objects.filter(simulated=True).first()
     if cluster is None:
         return False

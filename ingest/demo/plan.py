@@ -83,7 +83,7 @@ WORKLOADS = (
 # The last rack takes arrays, and is otherwise idle.
 SWEEP = TeamWorkload("eval-sweep", "eval-bot", "research", nodes_between(241, 256), 1)
 
-# Interruptions in 54 days of Llama 3's pre-training, by the trouble here that is nearest to each cause.
+# Interruptions in 54 days of Llama 3's pre-training, by the scenario that is nearest to each cause.
 PUBLISHED_COUNTS = (
     (scenarios.GPU_LOST, 90),  # with the next, "faulty GPU": 148
     (scenarios.SIGNAL_INTEGRITY, 58),
@@ -100,12 +100,15 @@ BACKGROUND_FAULTS = 32  # with the scripted ones, about 5 in 1,000 node-days
 
 
 class PlannedFault(Struct, frozen=True):
-    """A trouble that is due. Unless `punctual`, it waits for the workload to be training, on `node` if given."""
+    """A scenario that is due.
+
+    Without `exact_time`, it waits until the workload is training, on `node` if that is given.
+    """
 
     due: datetime
-    trouble: Scenario
+    scenario: Scenario
     node: str | None = None
-    punctual: bool = False
+    exact_time: bool = False
     undrained: bool = False  # nobody notices, so the next two jobs land on the node too
     repair_hours: float | None = None  # None leaves it to chance
     gpu_replaced: bool = False
@@ -116,8 +119,8 @@ def plan_faults(now: datetime, random: Random) -> dict[TeamWorkload, list[Planne
     def ago(days: float) -> datetime:
         return now - timedelta(minutes=round(days * 24 * 60))
 
-    blows: dict[TeamWorkload, list[PlannedFault]] = {workload: [] for workload in WORKLOADS}
-    blows[FLAGSHIP] += [
+    faults: dict[TeamWorkload, list[PlannedFault]] = {workload: [] for workload in WORKLOADS}
+    faults[FLAGSHIP] += [
         PlannedFault(ago(0.12), scenarios.SIGNAL_INTEGRITY, repair_hours=9),
         PlannedFault(ago(9.3), scenarios.RACK_FAULT, "gpu-033", repair_hours=3),
         *(
@@ -125,24 +128,24 @@ def plan_faults(now: datetime, random: Random) -> dict[TeamWorkload, list[Planne
             for days in (1.6, 6.8, 12.2, 19.5, 29.1)
         ),
     ]
-    blows[EXPERTS] += [
+    faults[EXPERTS] += [
         PlannedFault(ago(0.5), scenarios.GPU_LOST, logged_late=True),
         PlannedFault(ago(2.4), scenarios.TWO_AT_ONCE),
     ]
-    blows[VIDEO] += [PlannedFault(ago(0.9), scenarios.LINK_DOWN), PlannedFault(ago(16.4), scenarios.QUOTA)]
-    blows[SPEECH] += [PlannedFault(ago(1.2), scenarios.SILENT_HANG), PlannedFault(ago(3.1), scenarios.NODE_DIED)]
-    blows[TUNING] += [PlannedFault(ago(1.9), scenarios.GPU_LOST, undrained=True)]
-    blows[VIDEO] += [PlannedFault(ago(14.5), scenarios.GPU_LOST, GIVEN_A_NEW_GPU, repair_hours=52, gpu_replaced=True)]
-    blows[REWARDS] += [
+    faults[VIDEO] += [PlannedFault(ago(0.9), scenarios.LINK_DOWN), PlannedFault(ago(16.4), scenarios.QUOTA)]
+    faults[SPEECH] += [PlannedFault(ago(1.2), scenarios.SILENT_HANG), PlannedFault(ago(3.1), scenarios.NODE_DIED)]
+    faults[TUNING] += [PlannedFault(ago(1.9), scenarios.GPU_LOST, undrained=True)]
+    faults[VIDEO] += [PlannedFault(ago(14.5), scenarios.GPU_LOST, GIVEN_A_NEW_GPU, repair_hours=52, gpu_replaced=True)]
+    faults[REWARDS] += [
         PlannedFault(ago(6.6), scenarios.SIGNAL_INTEGRITY, RELAPSING, repair_hours=3),
         PlannedFault(ago(6.5), scenarios.SIGNAL_INTEGRITY, RELAPSING, repair_hours=30),
     ]
     for workload in WORKLOADS[1:]:
-        blows[workload].append(PlannedFault(ago(4.2), scenarios.FILE_SERVER_STALL, punctual=True))
+        faults[workload].append(PlannedFault(ago(4.2), scenarios.FILE_SERVER_STALL, exact_time=True))
 
     published = sum(count for _, count in PUBLISHED_COUNTS)
-    for trouble, count in PUBLISHED_COUNTS:
+    for scenario, count in PUBLISHED_COUNTS:
         for _ in range(round(BACKGROUND_FAULTS * count / published)):
             (workload,) = random.choices(WORKLOADS, [workload.size for workload in WORKLOADS])
-            blows[workload].append(PlannedFault(ago(random.uniform(2.6, SPAN.days - 0.5)), trouble))
-    return {workload: sorted(due, key=lambda blow: blow.due) for workload, due in blows.items()}
+            faults[workload].append(PlannedFault(ago(random.uniform(2.6, SPAN.days - 0.5)), scenario))
+    return {workload: sorted(due, key=lambda fault: fault.due) for workload, due in faults.items()}

@@ -1,4 +1,4 @@
-"""The ways in which a simulated attempt ends, each with the traces that it leaves and whose problem it truly is."""
+"""The ways in which a simulated attempt ends, each with the evidence that it leaves and its true sub-domain."""
 
 from enum import Enum, auto
 
@@ -13,7 +13,7 @@ class PeerReaction(Enum):
     SILENCE = auto()
     WATCHDOG = auto()  # they wait out the collective's time-out
     REMOTE_ERROR = auto()  # their connection breaks
-    RETRIES = auto()  # their InfiniBand transfers to the struck node run out of retries
+    RETRIES = auto()  # their InfiniBand transfers to the faulty node run out of retries
     SIGTERM = auto()  # the launcher stops them
 
 
@@ -35,16 +35,16 @@ class Scenario(Struct, frozen=True, kw_only=True):
     name: str
     sub_domain: SubDomain
     state: str = "FAILED"
-    reach: ScenarioScope = ScenarioScope.NODE
-    echo: PeerReaction = PeerReaction.SILENCE
-    error: tuple[str, ...] = ()  # the exception that the struck rank prints
-    kernel: tuple[str, ...] = ()  # what the struck node's kernel logs
+    scope: ScenarioScope = ScenarioScope.NODE
+    peers: PeerReaction = PeerReaction.SILENCE
+    error: tuple[str, ...] = ()  # the exception that the failing rank prints
+    kernel: tuple[str, ...] = ()  # what the faulty node's kernel logs
     metric: MetricChange | None = None
     drain_reason: str = ""  # empty when the node stays in service
     recovery: str = ""  # the GPU Recovery Action that nvidia-smi shows afterwards
     at_start: bool = False
-    signal: int = 0  # that killed the struck rank
-    second: "Scenario | None" = None  # strikes another node in the same second
+    signal: int = 0  # that killed the failing rank
+    second: "Scenario | None" = None  # happens on another node in the same second
 
 
 XID = "NVRM: Xid (PCI:{pci}): "
@@ -57,7 +57,7 @@ LINK_EVENT = XID + "149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 08 (%s" + " 0x00000
 GPU_LOST = Scenario(
     name="gpu lost",
     sub_domain=SubDomain.HARDWARE,
-    echo=PeerReaction.WATCHDOG,
+    peers=PeerReaction.WATCHDOG,
     kernel=(XID + "79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.", REBOOT_NEEDED),
     metric=MetricChange("DCGM_FI_DEV_XID_ERRORS", 0, 79),
     drain_reason="NHC: GPU missing from the PCIe bus",
@@ -65,14 +65,14 @@ GPU_LOST = Scenario(
 GPU_STILL_LOST = Scenario(
     name="gpu still lost",
     sub_domain=SubDomain.HARDWARE,
-    echo=PeerReaction.SIGTERM,
+    peers=PeerReaction.SIGTERM,
     error=("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",),
     at_start=True,
 )
 SIGNAL_INTEGRITY = Scenario(
     name="nvlink signal integrity",
     sub_domain=SubDomain.HARDWARE,
-    echo=PeerReaction.REMOTE_ERROR,
+    peers=PeerReaction.REMOTE_ERROR,
     error=(NVLINK_ERROR,),
     kernel=(LINK_EVENT % "0x004505c6",),
     drain_reason="NHC: NVLink down",
@@ -81,7 +81,7 @@ SIGNAL_INTEGRITY = Scenario(
 MEMORY_ERROR = Scenario(
     name="hbm double-bit error",
     sub_domain=SubDomain.HARDWARE,
-    echo=PeerReaction.WATCHDOG,
+    peers=PeerReaction.WATCHDOG,
     error=(ECC_ERROR,),
     kernel=(
         XID + "48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer "
@@ -95,7 +95,7 @@ MEMORY_ERROR = Scenario(
 UNCONTAINED_ERROR = Scenario(
     name="sram error",
     sub_domain=SubDomain.HARDWARE,
-    echo=PeerReaction.REMOTE_ERROR,
+    peers=PeerReaction.REMOTE_ERROR,
     error=(ECC_ERROR,),
     kernel=(XID + "95, pid={pid}, name=python, Uncontained: FBHUB. RST: Yes, D-RST: No",),
     drain_reason="NHC: uncontained ECC error",
@@ -104,8 +104,8 @@ NODE_DIED = Scenario(name="node died", sub_domain=SubDomain.HARDWARE, state="NOD
 RACK_FAULT = Scenario(
     name="nvlink switch fault",
     sub_domain=SubDomain.HARDWARE,
-    reach=ScenarioScope.RACK,
-    echo=PeerReaction.REMOTE_ERROR,
+    scope=ScenarioScope.RACK,
+    peers=PeerReaction.REMOTE_ERROR,
     error=(NVLINK_ERROR,),
     kernel=(LINK_EVENT % "0x004505c6",),
     drain_reason="NVLink switch tray failed",
@@ -113,7 +113,7 @@ RACK_FAULT = Scenario(
 FIRMWARE_CRASH = Scenario(
     name="gsp crash",
     sub_domain=SubDomain.SYSTEM_SOFTWARE,
-    echo=PeerReaction.WATCHDOG,
+    peers=PeerReaction.WATCHDOG,
     error=(LAUNCH_FAILURE,),
     kernel=(XID + "120, pid={pid}, name=python, GSP task exception: load access fault (cause:0x5) @ pc:0x4f10e28",),
     drain_reason="NHC: nvidia-smi timed out",
@@ -121,7 +121,7 @@ FIRMWARE_CRASH = Scenario(
 DRIVER_MISMATCH = Scenario(
     name="driver mismatch",
     sub_domain=SubDomain.SYSTEM_SOFTWARE,
-    echo=PeerReaction.SIGTERM,
+    peers=PeerReaction.SIGTERM,
     error=(
         "RuntimeError: Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before calling "
         "NumCudaDevices() that might have already set an error? "
@@ -134,7 +134,7 @@ DRIVER_MISMATCH = Scenario(
 LINK_DOWN = Scenario(
     name="infiniband link down",
     sub_domain=SubDomain.NETWORK,
-    echo=PeerReaction.RETRIES,
+    peers=PeerReaction.RETRIES,
     kernel=("mlx5_core 0002:03:00.0 mlx5_1: Port: 1 Link DOWN",),
     drain_reason="NHC: mlx5_1 port 1 is down",
 )
@@ -146,39 +146,39 @@ SHARD_LOST = "OSError: [Errno 108] Cannot send after transport endpoint shutdown
 FILE_SERVER_STALL = Scenario(
     name="file server stall",
     sub_domain=SubDomain.STORAGE,
-    reach=ScenarioScope.JOB,
-    echo=PeerReaction.WATCHDOG,
+    scope=ScenarioScope.JOB,
+    peers=PeerReaction.WATCHDOG,
     kernel=("nfs: server datasets-2 not responding, still trying", "nfs: server datasets-2 not responding, timed out"),
 )
 QUOTA = Scenario(
     name="quota",
     sub_domain=SubDomain.STORAGE,
-    echo=PeerReaction.SIGTERM,
+    peers=PeerReaction.SIGTERM,
     error=("OSError: [Errno 122] Disk quota exceeded: '/scratch/samples/step-{step}.jsonl'",),
 )
 TWO_AT_ONCE = Scenario(
     name="two faults at once",
     sub_domain=SubDomain.AMBIGUOUS,
-    echo=PeerReaction.REMOTE_ERROR,
+    peers=PeerReaction.REMOTE_ERROR,
     error=FIRMWARE_CRASH.error,
     kernel=FIRMWARE_CRASH.kernel,
     drain_reason=FIRMWARE_CRASH.drain_reason,
     second=Scenario(name="eviction", sub_domain=SubDomain.STORAGE, error=(SHARD_LOST,), kernel=(EVICTED,)),
 )
 SILENT_HANG = Scenario(
-    name="silent hang", sub_domain=SubDomain.UNATTRIBUTED, reach=ScenarioScope.JOB, echo=PeerReaction.WATCHDOG
+    name="silent hang", sub_domain=SubDomain.UNATTRIBUTED, scope=ScenarioScope.JOB, peers=PeerReaction.WATCHDOG
 )
 
 
 def _bug(name: str, error: str, *, at_start: bool = False) -> Scenario:
-    reach = ScenarioScope.JOB if at_start else ScenarioScope.NODE
+    scope = ScenarioScope.JOB if at_start else ScenarioScope.NODE
     return Scenario(
         name=name,
         sub_domain=SubDomain.APPLICATION,
-        echo=PeerReaction.SIGTERM,
+        peers=PeerReaction.SIGTERM,
         error=(error,),
         at_start=at_start,
-        reach=reach,
+        scope=scope,
     )
 
 
@@ -197,7 +197,7 @@ USER_ERRORS = (
         name="host out of memory",
         sub_domain=SubDomain.APPLICATION,
         state="OUT_OF_MEMORY",
-        echo=PeerReaction.REMOTE_ERROR,
+        peers=PeerReaction.REMOTE_ERROR,
         signal=9,
         kernel=(
             "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=step_0,mems_allowed=0-1,"
@@ -208,8 +208,8 @@ USER_ERRORS = (
     ),
 )
 
-TIME_LIMIT = Scenario(name="time limit", sub_domain=SubDomain.SCHEDULER, state="TIMEOUT", reach=ScenarioScope.JOB)
-PREEMPTION = Scenario(name="preemption", sub_domain=SubDomain.SCHEDULER, state="PREEMPTED", reach=ScenarioScope.JOB)
-CANCELLATION = Scenario(name="cancellation", sub_domain=SubDomain.SCHEDULER, state="CANCELLED", reach=ScenarioScope.JOB)
-SUCCESS = Scenario(name="success", sub_domain=SubDomain.NONE, state="COMPLETED", reach=ScenarioScope.JOB)
-STILL_RUNNING = Scenario(name="still running", sub_domain=SubDomain.NONE, state="RUNNING", reach=ScenarioScope.JOB)
+TIME_LIMIT = Scenario(name="time limit", sub_domain=SubDomain.SCHEDULER, state="TIMEOUT", scope=ScenarioScope.JOB)
+PREEMPTION = Scenario(name="preemption", sub_domain=SubDomain.SCHEDULER, state="PREEMPTED", scope=ScenarioScope.JOB)
+CANCELLATION = Scenario(name="cancellation", sub_domain=SubDomain.SCHEDULER, state="CANCELLED", scope=ScenarioScope.JOB)
+SUCCESS = Scenario(name="success", sub_domain=SubDomain.NONE, state="COMPLETED", scope=ScenarioScope.JOB)
+STILL_RUNNING = Scenario(name="still running", sub_domain=SubDomain.NONE, state="RUNNING", scope=ScenarioScope.JOB)

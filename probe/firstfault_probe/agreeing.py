@@ -8,10 +8,10 @@ import torch.distributed as dist
 from firstfault_probe.identity import is_distributed
 
 SECONDS_BETWEEN_ROUNDS = 5
-MOST_CALLS_SKIPPED = 50
+MAX_CALLS_SKIPPED = 50
 
 
-class Agreement:
+class RankAgreement:
     """Each round also settles how many calls to skip before the next, so that quick steps do not each pay for one."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Agreement:
         """A collective on the default group. Requests are numbered upwards."""
         now, calls = time.monotonic(), self._calls
         seconds = SECONDS_BETWEEN_ROUNDS if self._last_round is None else (now - self._last_round) / calls
-        due = int(min(MOST_CALLS_SKIPPED, SECONDS_BETWEEN_ROUNDS / max(seconds, 1e-6)))
+        due = int(min(MAX_CALLS_SKIPPED, SECONDS_BETWEEN_ROUNDS / max(seconds, 1e-6)))
         self._last_round, self._calls = now, 0
         if is_distributed():
             shared = torch.tensor([request, -due], device="cpu" if "gloo" in dist.get_backend() else device)

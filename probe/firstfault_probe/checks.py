@@ -72,7 +72,7 @@ class Checks:
 
 
 def digest(tensors: Iterable[torch.Tensor]) -> str:
-    """Of the raw bits. They are folded on the device, so that about a thousandth of them is copied from it."""
+    """A hash of the tensors' raw bits. They are folded on the device, so only about a thousandth is copied from it."""
     parts = [part.view(torch.uint8) for tensor in tensors for part in _folded(tensor)]
     folded = torch.cat([part.to(parts[0].device) for part in parts]).cpu()
     return hashlib.blake2b(ctypes.string_at(folded.data_ptr(), folded.numel()), digest_size=8).hexdigest()
@@ -92,7 +92,7 @@ def _folded(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
 
 
 def canary(seed: int, device: torch.device) -> str:
-    """It has a generator of its own, and so leaves the job's random numbers as they were."""
+    """Hash a fixed computation. It has its own generator, and so leaves the job's random numbers as they were."""
     size, kinds = (128, [torch.float32]) if device.type == "cpu" else (1024, [torch.float32, torch.bfloat16])
     numbers = torch.randn(2, size, size, generator=torch.Generator("cpu").manual_seed(seed), device="cpu").to(device)
     results = []

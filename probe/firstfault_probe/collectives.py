@@ -8,8 +8,8 @@ import torch.distributed as dist
 from firstfault_probe.identity import is_distributed
 from firstfault_probe.recorder import read_dump
 
-MOST_ENTRIES, ENTRIES_BEFORE = 32, 8
-MOST_GROUPS, MOST_TENSORS = 64, 64
+MAX_ENTRIES, ENTRIES_BEFORE = 32, 8
+MAX_GROUPS, MAX_TENSORS = 64, 64
 _FIELDS = (
     *("profiling_name", "record_id", "pg_id", "process_group", "collective_seq_id", "p2p_seq_id", "op_id", "is_p2p"),
     *("input_sizes", "input_dtypes", "state", "retired", "time_created_ns"),
@@ -32,12 +32,12 @@ def members() -> dict[str, list[tuple[int, int, int]]]:
 
 
 def flight_record() -> dict[str, Any] | None:
-    """The telling part of the Flight Recorder's dump. It may never return."""
+    """The relevant part of the Flight Recorder's dump. This call may never return."""
     if not (dump := read_dump()):
         return None
-    # Large groups are long lists here. `members` has them in short.
+    # A large group's ranks are a long list here, so they are left out. `members` gives them as ranges.
     groups = {key: {"desc": one.get("desc", ""), "ranks": []} for key, one in dump["pg_config"].items()}
-    entries, status = [_short(entry) for entry in _telling(dump["entries"])], dump.get("pg_status", {})
+    entries, status = [_short(entry) for entry in _relevant_entries(dump["entries"])], dump.get("pg_status", {})
     return {"version": dump["version"], "entries": entries, "pg_config": groups, "pg_status": status}
 
 
@@ -47,18 +47,21 @@ def is_about_a_peer(error: BaseException) -> bool:
 
 
 def _groups() -> list[Any]:
-    """Those with the fake backend, which stand for a mesh's unused dimensions, never communicate."""
+    """The process groups, without those of the fake backend: they stand for a mesh's unused dimensions."""
     known = list(dist.distributed_c10d._world.pg_map.items()) if is_distributed() else []
-    return [group for group, (backend, *_) in known if backend != "fake"][:MOST_GROUPS]
+    return [group for group, (backend, *_) in known if backend != "fake"][:MAX_GROUPS]
 
 
-def _telling(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those around each group's first open entry, and each group's last. The host may have run far past the first."""
-    stuck = sorted(_first_open(entries))[:MOST_GROUPS]
-    after = max(2, MOST_ENTRIES // (2 * len(stuck) or 1))
+def _relevant_entries(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The entries around each group's first open one, and each group's last.
+
+    The host may have run far past the first.
+    """
+    stuck = sorted(_first_open(entries))[:MAX_GROUPS]
+    after = max(2, MAX_ENTRIES // (2 * len(stuck) or 1))
     kept = {near for place in stuck for near in range(place - min(ENTRIES_BEFORE, after), place + after)}
     kept.update(range(len(entries) - ENTRIES_BEFORE, len(entries)))
-    kept.update(sorted({entry["pg_id"]: place for place, entry in enumerate(entries)}.values())[-MOST_GROUPS:])
+    kept.update(sorted({entry["pg_id"]: place for place, entry in enumerate(entries)}.values())[-MAX_GROUPS:])
     return [entry for place, entry in enumerate(entries) if place in kept]
 
 
@@ -76,7 +79,7 @@ def _first_open(entries: list[dict[str, Any]]) -> set[int]:
 
 def _short(entry: dict[str, Any]) -> dict[str, Any]:
     short = {name: entry[name] for name in _FIELDS if name in entry}
-    if len(short.get("input_sizes", ())) > MOST_TENSORS:
+    if len(short.get("input_sizes", ())) > MAX_TENSORS:
         short |= {"input_sizes": None, "input_dtypes": None}
     return short
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 logger = logging.getLogger("firstfault_probe")
 
-_told: set[str] = set()
+_warned: set[str] = set()
 
 
 @contextmanager
@@ -15,6 +15,6 @@ def guarded(doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         # Once, and without a traceback, which a reader of the job's log would take for the job's own.
-        if doing not in _told:
-            _told.add(doing)
+        if doing not in _warned:
+            _warned.add(doing)
             logger.warning("WARNING: Firstfault's probe could not %s (%s). Training goes on.", doing, error)

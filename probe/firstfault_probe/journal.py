@@ -4,7 +4,7 @@ import time
 from collections import deque
 from typing import Any
 
-MOST_MARKS, CHECKPOINTS_KEPT = 1000, 8
+MAX_MARKS, CHECKPOINTS_KEPT = 1000, 8
 
 
 class Journal:
@@ -12,8 +12,8 @@ class Journal:
         self.began = self.moved = time.monotonic()
         self.phase = "startup"
         self.step: int | None = None
-        self.last_step: dict[str, Any] | None = None  # the mark of the last one that ended
-        self.marks: deque[dict[str, Any]] = deque(maxlen=MOST_MARKS)
+        self.last_step: dict[str, Any] | None = None  # the mark of the last step that ended
+        self.marks: deque[dict[str, Any]] = deque(maxlen=MAX_MARKS)
         self.checkpoints: deque[tuple[int, str]] = deque(maxlen=CHECKPOINTS_KEPT)
 
     def enter(self, phase: str) -> None:
@@ -22,7 +22,10 @@ class Journal:
         self.moved = time.monotonic()
 
     def mark(self, kind: str, seconds: float | None = None) -> None:
-        """For goodput. The step before it goes along, since steps are otherwise sent only one to a heartbeat."""
+        """Record a mark for goodput.
+
+        The last step goes with it, because a heartbeat otherwise carries only one step.
+        """
         if self.last_step:
             self.marks.append(self.last_step)
         self.marks.append({"kind": kind, "time": time.time(), "step": self.step, "seconds": seconds})

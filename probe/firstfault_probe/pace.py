@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 SAMPLES_KEPT = 18
-MOST_STEPS_A_SAMPLE = MOST_WAITS_A_STEP = 1000
+MAX_STEPS_PER_SAMPLE = MAX_WAITS_PER_STEP = 1000
 
 _Instant = Any  # seconds, or a CUDA event
 
@@ -19,7 +19,7 @@ class _Step(NamedTuple):
     size: int
 
 
-class Pace:
+class StepTimer:
     """A GPU runs behind its host, so there a wait lies between two events, which are read once they have happened."""
 
     def __init__(self, device: torch.device) -> None:
@@ -27,17 +27,17 @@ class Pace:
         self._since: float | None = None
         self._wait_began: _Instant = None
         self._waits: list[tuple[_Instant, _Instant]] = []
-        self._unread: deque[_Step] = deque(maxlen=MOST_STEPS_A_SAMPLE)
-        self._read: deque[tuple[float, float, int]] = deque(maxlen=MOST_STEPS_A_SAMPLE)
+        self._unread: deque[_Step] = deque(maxlen=MAX_STEPS_PER_SAMPLE)
+        self._read: deque[tuple[float, float, int]] = deque(maxlen=MAX_STEPS_PER_SAMPLE)
         self._samples: deque[tuple[float, float, int]] = deque(maxlen=SAMPLES_KEPT)
 
     def begin_wait(self) -> None:
-        """A later call replaces it: of several backward passes, only the last is reduced."""
+        """A later call replaces the start of the wait: of several backward passes, only the last is reduced."""
         self._wait_began = self._now()
 
     def end_wait(self) -> None:
         began, self._wait_began = self._wait_began, None
-        if began is not None and (now := self._now()) is not None and len(self._waits) < MOST_WAITS_A_STEP:
+        if began is not None and (now := self._now()) is not None and len(self._waits) < MAX_WAITS_PER_STEP:
             self._waits.append((began, now))
 
     def leave_out(self, seconds: float) -> None:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 TIMEOUT_SECONDS = 8
-MOST_BEATS = 128
+MAX_BEATS = 128
 ABANDONED_AFTER_SECONDS = 3600
 
 Beat = dict[str, Any]
 Reply = dict[str, Any]
 
 
-class Server:
+class HeartbeatClient:
     def __init__(self, url: str, token: str) -> None:
         self._url, self.token = url.rstrip("/") + "/api/v1/heartbeats/", token
 
@@ -64,9 +64,9 @@ class Mailbox:
         return True
 
     def collect(self) -> list[Beat]:
-        """Takes them out. A beat that then gets lost is replaced by the next."""
+        """Take the waiting heartbeats out of the folder. One that then gets lost is replaced by the next."""
         beats = []
-        for path in sorted(self._folder.glob("beat-*"))[:MOST_BEATS]:
+        for path in sorted(self._folder.glob("beat-*"))[:MAX_BEATS]:
             with suppress(FileNotFoundError):
                 beats.append(json.loads(path.read_bytes()))
                 path.unlink()

@@ -11,13 +11,13 @@ from pathlib import Path
 import torch
 
 from firstfault_probe import collectives
-from firstfault_probe.agreeing import Agreement
+from firstfault_probe.agreeing import RankAgreement
 from firstfault_probe.checks import Checks
 from firstfault_probe.guard import guarded
 from firstfault_probe.identity import identify, replica_set
 from firstfault_probe.journal import Journal
-from firstfault_probe.pace import Pace
-from firstfault_probe.post import Server
+from firstfault_probe.pace import StepTimer
+from firstfault_probe.post import HeartbeatClient
 from firstfault_probe.sender import Sender
 from firstfault_probe.sizes import Sizes
 
@@ -41,24 +41,24 @@ class Probe:
     ) -> None:
         self._journal, self._pid = Journal(), os.getpid()
         self._device = torch.device("cpu")
-        self._pace, self._checks = Pace(self._device), Checks([], 0, 0, 0)
+        self._timer, self._checks = StepTimer(self._device), Checks([], 0, 0, 0)
         self._sender: Sender | None = None
         self._hooks: list[torch.utils.hooks.RemovableHandle] = []
-        self._agreement, self._sizes = Agreement(), Sizes()
+        self._agreement, self._sizes = RankAgreement(), Sizes()
         with guarded("start"):
             parameters = list(model.parameters())
             self._device = parameters[0].device
             if not 0.05 <= heartbeat_seconds <= 600 or not 1 <= (stall_seconds or 1) <= 10**6:
                 raise ValueError("give `heartbeat_seconds` from 0.05 to 600, and `stall_seconds` from 1 to 1,000,000")
             server, shard = _server(), replica_set(model) if shard is None else shard
-            self._pace = Pace(self._device)
+            self._timer = StepTimer(self._device)
             self._checks = Checks(parameters, 0 if shard is None else hash_every, gradients_every, canary_every)
             self._checks.watch_precision(model)
             self._sizes = Sizes(model)
             self._time_waits(parameters, optimizer)
             options = {"run": str(run)[:200], "every": float(heartbeat_seconds), "stall_seconds": stall_seconds or None}
             fixed = identify(self._device, role, shard) | options
-            self._sender = Sender(server, fixed, self._journal, self._pace, self._checks)
+            self._sender = Sender(server, fixed, self._journal, self._timer, self._checks)
             atexit.register(self.close)
 
     @contextmanager
@@ -78,10 +78,10 @@ class Probe:
             self._checks.unhook()
             size = self._sizes.end_step()
         with guarded("end a step"):
-            self._pace.end_step(size)
+            self._timer.end_step(size)
             began = time.monotonic()
             self._checks.after(journal.step or 0)
-            self._pace.leave_out(time.monotonic() - began)
+            self._timer.leave_out(time.monotonic() - began)
             journal.end_step()
 
     @contextmanager
@@ -89,7 +89,7 @@ class Probe:
         """Around a collective that the loop issues itself, so that its time is not taken for this rank's own."""
         before = self._journal.phase
         with guarded("time a wait"):
-            self._pace.end_wait()
+            self._timer.end_wait()
         self._begin_wait()
         try:
             yield
@@ -147,7 +147,7 @@ class Probe:
         try:
             yield
         finally:
-            self._pace.leave_out(time.monotonic() - began)
+            self._timer.leave_out(time.monotonic() - began)
             self._journal.enter(before)
 
     def _time_waits(self, parameters: list[torch.Tensor], optimizer: torch.optim.Optimizer | None) -> None:
@@ -159,16 +159,16 @@ class Probe:
     def _begin_wait(self, *_: object) -> None:
         with guarded("time a wait"):
             if self._sender:
-                self._pace.begin_wait()
+                self._timer.begin_wait()
             self._journal.enter("waiting" if self._journal.phase in ("step", "between") else self._journal.phase)
 
     def _end_wait(self, *_: object) -> None:
         with guarded("time a wait"):
-            self._pace.end_wait()
+            self._timer.end_wait()
             self._journal.enter("step" if self._journal.phase == "waiting" else self._journal.phase)
 
 
-def _server() -> Server:
+def _server() -> HeartbeatClient:
     url, token = os.environ.get("FIRSTFAULT_SERVER"), os.environ.get("FIRSTFAULT_PROBE_TOKEN")
     if not token and (file := os.environ.get("FIRSTFAULT_PROBE_TOKEN_FILE")):
         token = Path(file).read_text()
@@ -176,4 +176,4 @@ def _server() -> Server:
         raise LookupError("set FIRSTFAULT_SERVER and FIRSTFAULT_PROBE_TOKEN")
     if not url.startswith(("http://", "https://")):
         raise ValueError("FIRSTFAULT_SERVER must begin with http:// or https://")
-    return Server(url, token.strip())
+    return HeartbeatClient(url, token.strip())

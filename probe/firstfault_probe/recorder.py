@@ -44,7 +44,7 @@ def ask_pytorch(handler: str) -> bytes:
 
 @cache
 def _server_socket() -> str:
-    """In a folder that only the job's owner can enter."""
+    """Start PyTorch's worker server, on a socket in a folder that only the job's owner can enter."""
     folder = tempfile.mkdtemp(prefix="firstfault-probe-", dir="/tmp")  # TMPDIR may be too long for a socket's path
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     server = torch._C._distributed_c10d._WorkerServer(path := f"{folder}/socket")

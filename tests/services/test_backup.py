@@ -1,4 +1,6 @@
 import io
+import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -140,3 +142,43 @@ def test_a_bad_backup_is_refused_and_leaves_nothing(tmp_path, content, message):
         restore(tmp_path / "bad.tar", tmp_path / "data")
 
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["bad.tar", "data", "spool"]
+
+
+# Notes its arguments and its service file, and then runs the real pg_dump.
+WATCHED_PG_DUMP = """#!/bin/sh
+echo "$@" > {folder}/arguments
+cp -p "$PGSERVICEFILE" {folder}/service-file
+echo "$PGSERVICEFILE" > {folder}/service-path
+exec {real} "$@"
+"""
+
+
+def add_to_database_url(site, parameter):
+    url = site.env["FIRSTFAULT_DATABASE_URL"]
+    site.env["FIRSTFAULT_DATABASE_URL"] = f"{url}{'&' if '?' in url else '?'}{parameter}"
+
+
+@pytest.mark.services
+def test_the_password_of_a_client_key_reaches_pg_dump_but_not_in_its_arguments(configured, tmp_path):
+    (tmp_path / "pg_dump").write_text(WATCHED_PG_DUMP.format(folder=tmp_path, real=shutil.which("pg_dump")))
+    (tmp_path / "pg_dump").chmod(0o755)
+    configured.env["PATH"] = f"{tmp_path}{os.pathsep}{configured.env['PATH']}"
+    add_to_database_url(configured, "sslpassword=open%20sesame")
+
+    done = configured.run("backup", tmp_path / "backup.tar")
+
+    assert done.returncode == 0, done.stderr
+    assert "sesame" not in (tmp_path / "arguments").read_text()
+    assert (tmp_path / "service-file").read_text() == "[firstfault]\nsslpassword=open sesame\n"
+    assert (tmp_path / "service-file").stat().st_mode & 0o077 == 0
+    assert not Path((tmp_path / "service-path").read_text().strip()).exists()
+
+
+@pytest.mark.services
+def test_a_key_password_that_no_service_file_can_hold_is_refused_without_being_shown(configured, tmp_path):
+    add_to_database_url(configured, "sslpassword=open%0Asesame")
+
+    done = configured.run("backup", tmp_path / "backup.tar")
+
+    assert (done.returncode, "line break" in done.stderr, "sesame" in done.stderr) == (1, True, False)
+    assert not (tmp_path / "backup.tar").exists()

@@ -40,12 +40,12 @@ def backup_command(file: Path) -> None:
     from ingest.models import DataSource
     from ingest.rules import rules_for_pages
     from reliability.models import AlertTarget
-    from webapp.backup import DumpError, back_up
+    from webapp.backup import BackupError, back_up
 
     rules_for_pages()  # loads a rule folder that has changed, so that the backup holds it
     try:
         lost = back_up(file)
-    except (OSError, sqlite3.Error, DumpError) as error:
+    except (OSError, sqlite3.Error, BackupError) as error:
         raise click.ClickException(f"No backup was written: {error}.") from error
     in_bucket = "bucket_name" in settings.STORAGES["default"]["OPTIONS"]
     click.echo(f"Wrote {file}." + (" The evidence is in the bucket: copy that now." if in_bucket else ""))
@@ -69,7 +69,7 @@ def restore_command(file: Path) -> None:
     from django.db import Error as DatabaseError
 
     from attribution.masking import printable
-    from webapp.backup import BackupError, DumpError, restore, restore_to_postgresql
+    from webapp.backup import BackupError, restore, restore_to_postgresql
 
     url = os.environ.get("FIRSTFAULT_DATABASE_URL", "")
     if url and not url.startswith("postgres"):
@@ -81,7 +81,7 @@ def restore_command(file: Path) -> None:
             django.setup()
         with file_lock(folder, "migrate"):
             (restore_to_postgresql if url else restore)(file, folder)
-    except (BackupError, DumpError, OSError, DatabaseError, ImproperlyConfigured) as error:
+    except (BackupError, OSError, DatabaseError, ImproperlyConfigured) as error:
         raise click.ClickException(f"Nothing was restored: {error}") from error
     open_database()
     from reliability.credentials import credential_warnings

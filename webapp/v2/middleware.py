@@ -1,4 +1,4 @@
-"""A token in the address, for clients that can be given no credentials: as its password, or in front of its path."""
+"""Tokens in a URL, as its password or in front of its path, for v2 clients that cannot be given credentials."""
 
 import base64
 import logging
@@ -45,7 +45,7 @@ def _take_token_from_password(request: HttpRequest) -> None:
 
 
 def mask_record(record: logging.LogRecord) -> bool:
-    """For the web server's own log, which quotes a request that it could not parse or answer."""
+    """A filter for gunicorn's log, which quotes a request that it could not parse or answer."""
     record.msg, record.args = without_tokens(record.getMessage()), None
     if record.exc_info:
         record.exc_text = without_tokens(logging.Formatter().formatException(record.exc_info))

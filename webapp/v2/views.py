@@ -1,4 +1,4 @@
-"""The endpoints of NVIDIA Attribution's v2 REST protocol, whose replies and errors differ in shape from our own API's."""
+"""The endpoints of NVIDIA Attribution's v2 REST protocol, which has its own shapes of replies and errors."""
 
 import logging
 import re
@@ -72,14 +72,6 @@ def validation_error(kind: str, place: list[str | int], message: str, body: byte
     return ProtocolError(422, errors=[error], body=_echo(body), message="Validation failed. Please check the errors.")
 
 
-def _echo(body: bytes) -> object:
-    text = mask_secrets(body[:MAX_ECHOED_BYTES].decode(errors="replace"))
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        return text or None
-
-
 def endpoint(method: str) -> Callable[[View], View]:
     """Checks the method and the token, and turns every error into the protocol's JSON. Cookies are never read."""
 
@@ -98,6 +90,61 @@ def endpoint(method: str) -> Callable[[View], View]:
         return answer
 
     return decorate
+
+
+def health(request: HttpRequest) -> HttpResponse:
+    return reply(200, None)
+
+
+@endpoint("POST")
+def create(request: HttpRequest, token: Token) -> HttpResponse:
+    if len(body := request.read(MAX_WORKLOAD_BYTES + 1)) > MAX_WORKLOAD_BYTES:
+        raise validation_error("too_long", ["body"], f"A workload takes at most {MAX_WORKLOAD_BYTES // 2**20} MiB.")
+    new = parse_body(body, NewAttributor)
+    check_workload(new.workload)
+    check_parameters(new.parameters)
+    try:
+        attributor = sessions.open_attributor(_cluster(token, new), token.key, new)
+    except sessions.AttributorExistsError:
+        return reply(409, {"model_type": "DuplicateAttributorError", "att_id": str(id_of(new))})
+    return reply(201, {"attributor_id": str(attributor.public_id), "model_type": "NewResponseV2"})
+
+
+@endpoint("POST")
+def submit(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
+    attributor = _attributor(token, att_id)
+    if len(body := request.read(sessions.MAX_SESSION_BYTES + 1)) > sessions.MAX_SESSION_BYTES:
+        raise sessions.AttributorFullError
+    new = parse_body(body, NewObservation)
+    require_room(len(body))
+    try:
+        accepted, dropped = sessions.observe(attributor, new)
+    except UnsupportedSourceError:
+        kind = "IncompatibleObservationSourceFormatError"
+        return reply(400, {"model_type": kind, "source": new.context.source, "format": ENTRY_FORMAT})
+    except InvalidEntriesError:
+        return reply(400, {"model_type": "InvalidObservationBodyError", "format": ENTRY_FORMAT})
+    except sessions.ObservationExistsError:
+        return reply(409, {"model_type": "DuplicateObservationError", "obs_id": id_of(new)})
+    counts = {"accepted": len(accepted), "dropped": dict(dropped)}
+    return reply(201, {"observation_id": id_of(new), "ingest": counts, "model_type": "ObservationResponseV2"})
+
+
+@endpoint("GET")
+def fetch(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
+    graph, interesting = _flag(request, "include_decision_graph"), _flag(request, "include_interesting")
+    return reply(200, sessions.attribute(_attributor(token, att_id), str(token), graph=graph, interesting=interesting))
+
+
+@endpoint("DELETE")
+def delete(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
+    sessions.close_attributor(_attributor(token, att_id))
+    return HttpResponse(status=204)
+
+
+@csrf_exempt
+def not_found(request: HttpRequest) -> HttpResponse:
+    return reply(404, {"detail": "Not Found"})
 
 
 def _error_response(error: Exception, att_id: str, method: str) -> HttpResponse:
@@ -164,56 +211,9 @@ def _flag(request: HttpRequest, name: str) -> bool:
     return value in BooleanField.TRUE_VALUES
 
 
-def health(request: HttpRequest) -> HttpResponse:
-    return reply(200, None)
-
-
-@endpoint("POST")
-def create(request: HttpRequest, token: Token) -> HttpResponse:
-    if len(body := request.read(MAX_WORKLOAD_BYTES + 1)) > MAX_WORKLOAD_BYTES:
-        raise validation_error("too_long", ["body"], f"A workload takes at most {MAX_WORKLOAD_BYTES // 2**20} MiB.")
-    new = parse_body(body, NewAttributor)
-    check_workload(new.workload)
-    check_parameters(new.parameters)
+def _echo(body: bytes) -> object:
+    text = mask_secrets(body[:MAX_ECHOED_BYTES].decode(errors="replace"))
     try:
-        attributor = sessions.open_attributor(_cluster(token, new), token.key, new)
-    except sessions.AttributorExistsError:
-        return reply(409, {"model_type": "DuplicateAttributorError", "att_id": str(id_of(new))})
-    return reply(201, {"attributor_id": str(attributor.public_id), "model_type": "NewResponseV2"})
-
-
-@endpoint("POST")
-def submit(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
-    attributor = _attributor(token, att_id)
-    if len(body := request.read(sessions.MAX_SESSION_BYTES + 1)) > sessions.MAX_SESSION_BYTES:
-        raise sessions.AttributorFullError
-    new = parse_body(body, NewObservation)
-    require_room(len(body))
-    try:
-        kept, dropped = sessions.observe(attributor, new)
-    except UnsupportedSourceError:
-        kind = "IncompatibleObservationSourceFormatError"
-        return reply(400, {"model_type": kind, "source": new.context.source, "format": ENTRY_FORMAT})
-    except InvalidEntriesError:
-        return reply(400, {"model_type": "InvalidObservationBodyError", "format": ENTRY_FORMAT})
-    except sessions.ObservationExistsError:
-        return reply(409, {"model_type": "DuplicateObservationError", "obs_id": id_of(new)})
-    counts = {"accepted": len(kept), "dropped": dict(dropped)}
-    return reply(201, {"observation_id": id_of(new), "ingest": counts, "model_type": "ObservationResponseV2"})
-
-
-@endpoint("GET")
-def fetch(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
-    graph, interesting = _flag(request, "include_decision_graph"), _flag(request, "include_interesting")
-    return reply(200, sessions.attribute(_attributor(token, att_id), str(token), graph=graph, interesting=interesting))
-
-
-@endpoint("DELETE")
-def delete(request: HttpRequest, token: Token, att_id: str) -> HttpResponse:
-    sessions.close_attributor(_attributor(token, att_id))
-    return HttpResponse(status=204)
-
-
-@csrf_exempt
-def not_found(request: HttpRequest) -> HttpResponse:
-    return reply(404, {"detail": "Not Found"})
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text or None

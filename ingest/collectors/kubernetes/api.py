@@ -1,9 +1,8 @@
-"""The line to one Kubernetes API server. The official client supplies its credentials and its connections."""
+"""A client for one Kubernetes API server. The official library supplies its credentials and its connections."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import urlencode
 
 import msgspec
@@ -22,22 +21,15 @@ class KubernetesError(Exception):
         self.status = status  # 0 if no answer came
 
 
-class KubernetesApi(Protocol):
-    """Each call raises KubernetesError."""
-
-    def get(self, path: str, query: Query) -> bytes: ...
-
-    def watch(self, path: str, query: Query, seconds: int) -> Iterator[bytes]: ...
-
-    def patch(self, path: str, change: object) -> None: ...
-
-
 class _StatusBody(msgspec.Struct):
     message: str
 
 
 class KubernetesClient:
-    """With no kubeconfig, it is the pod's service account. It has no default server, and follows no redirect."""
+    """Each call raises KubernetesError on a failure.
+
+    With no kubeconfig, the client uses the pod's service account. It has no default server, and follows no redirect.
+    """
 
     def __init__(self, kubeconfig: Path | None, context: str | None = None) -> None:
         try:
@@ -62,23 +54,23 @@ class KubernetesClient:
             raise KubernetesError(f"{kubeconfig} names no server that starts with https://.")
 
     def get(self, path: str, query: Query) -> bytes:
-        with self._answer("GET", f"{path}?{urlencode(query)}") as response:
+        with self._request("GET", f"{path}?{urlencode(query)}") as response:
             return response.read()
 
     def watch(self, path: str, query: Query, seconds: int) -> Iterator[bytes]:
         address = f"{path}?{urlencode({**query, 'watch': 'true', 'timeoutSeconds': seconds})}"
-        with self._answer("GET", address, seconds=seconds + READ_SECONDS) as response:
+        with self._request("GET", address, seconds=seconds + READ_SECONDS) as response:
             yield from response
 
     def patch(self, path: str, change: object) -> None:
-        with self._answer("PATCH", path, msgspec.json.encode(change)) as response:
+        with self._request("PATCH", path, msgspec.json.encode(change)) as response:
             response.read()
 
     @contextmanager
-    def _answer(
+    def _request(
         self, method: str, address: str, body: bytes | None = None, seconds: int = READ_SECONDS
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        # Asking for them each time lets the client renew a token that has run out.
+        # Asking for the credentials each time lets the library renew an expired token.
         credentials = {scheme["key"]: scheme["value"] for scheme in self._settings.auth_settings().values()}
         headers = {"User-Agent": "firstfault", "Content-Type": "application/merge-patch+json", **credentials}
         try:

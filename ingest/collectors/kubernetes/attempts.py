@@ -1,4 +1,4 @@
-"""Dividing a job's runs into attempts: a new one begins when a run that broke off is replaced."""
+"""The attempts of a Kubernetes job. A new attempt begins when an interrupted container is replaced."""
 
 import hashlib
 from collections import defaultdict
@@ -18,15 +18,15 @@ from ingest.collectors.kubernetes.terminations import Termination
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 MAX_ID_LENGTH = 128
 SECOND = timedelta(seconds=1)
-# Long enough for a node to be marked as lost. The pods on one never report their end.
+# This is long enough for a node to be marked as lost. The pods on a lost node never report their end.
 WAIT_FOR_PODS = timedelta(seconds=90)
-# A run that outlives a restart by more than NCCL's time-out was not taken down by it.
+# A container that outlives a peer's restart by more than NCCL's time-out was not taken down by that restart.
 RESTART_WINDOW = timedelta(minutes=12)
 
 
 class KubernetesAttempt(Struct):
     start: datetime
-    submit: datetime | None = None  # only the first has one, as attempts are told apart by it
+    submit: datetime | None = None  # only the first attempt has one, because attempts are told apart by it
     stop: Termination | None = None  # of the whole job
     end: datetime | None = None
 
@@ -69,13 +69,16 @@ class KubernetesJob(Struct):
 
 
 def update_job(
-    job: KubernetesJob, uid: str, view: ClusterSnapshot, now: datetime
+    job: KubernetesJob, uid: str, snapshot: ClusterSnapshot, now: datetime
 ) -> Iterator[tuple[KubernetesJobRecord, Termination | None]]:
-    """Bring the job up to date. Yields the attempts that have ended, each with its stop, then any that runs."""
-    owner = view.owners.get(uid)
-    new = _observe(job, uid, view, now)
+    """Bring the job up to date.
+
+    Yields the attempts that have ended, each with its termination, then any running one.
+    """
+    owner = snapshot.owners.get(uid)
+    new = _observe(job, uid, snapshot, now)
     if owner and (attempt := job.attempt) and not (attempt.stop or attempt.end):
-        attempt.stop = _missed_suspension(job, attempt, owner, uid in view.workloads)
+        attempt.stop = _missed_suspension(job, attempt, owner, uid in snapshot.workloads)
     by_slot = defaultdict(list, map_reduce(job.runs.values(), lambda run: run.slot))
     for run in sorted(new, key=lambda run: (run.start, run.key)):
         if job.attempt is None:
@@ -87,8 +90,8 @@ def update_job(
         run.attempt = run.begun_in = job.attempt.start
         job.runs[run.key] = run
         by_slot[run.slot].append(run)
-    stop = terminations.termination_of_owner(owner, view.workloads.get(uid), now) if owner else None
-    gone = owner is None or uid in view.deleted
+    stop = terminations.termination_of_owner(owner, snapshot.workloads.get(uid), now) if owner else None
+    gone = owner is None or uid in snapshot.deleted
     if gone and not stop:
         stop = Termination(now, terminations.CANCELLED, "Deleted") if owner else Termination(now, terminations.UNKNOWN)
     job.finished = gone or (owner is not None and terminations.is_finished(owner))
@@ -99,23 +102,25 @@ def update_job(
         # An eviction from before the attempt may still show for a moment after the job is admitted again.
         attempt.stop = attempt.stop or (stop if stop and (job.finished or stop.at >= attempt.start) else None)
         for run in job.runs.values():
-            if now - attempt.start > RESTART_WINDOW and not (run.end or run.broke_off):
+            if now - attempt.start > RESTART_WINDOW and not (run.end or run.interrupted_at):
                 run.attempt, run.attempt_end = attempt.start, None
         yield _close(job, attempt, now) if _is_over(job, attempt, now) else (_record(job, attempt, "RUNNING"), None)
 
 
-def _observe(job: KubernetesJob, uid: str, view: ClusterSnapshot, now: datetime) -> list[ContainerRun]:
-    """Returns the runs that are new."""
+def _observe(job: KubernetesJob, uid: str, snapshot: ClusterSnapshot, now: datetime) -> list[ContainerRun]:
+    """Update the job's container runs from the snapshot. Returns the runs that are new."""
     # A JobSet that restarts deletes its Jobs first, and their pods then have no owner.
-    uids = {*(pod.metadata.uid for pod in view.pods.get(uid, ())), *(run.pod_uid for run in job.runs.values())}
-    shown = {run.key: run for one in uids & view.pods_by_uid.keys() for run in runs_of(view.pods_by_uid[one], now)}
+    uids = {*(pod.metadata.uid for pod in snapshot.pods.get(uid, ())), *(run.pod_uid for run in job.runs.values())}
+    shown = {
+        run.key: run for one in uids & snapshot.pods_by_uid.keys() for run in runs_of(snapshot.pods_by_uid[one], now)
+    }
     new = [run for key, run in shown.items() if key not in job.runs]
     for run in (*job.runs.values(), *new):
         if seen := shown.get(run.key):
-            update_run(run, seen, view.nodes.get(run.node), now)
-        run.is_gone = seen is None or run.pod_uid in view.deleted
+            update_run(run, seen, snapshot.nodes.get(run.node), now)
+        run.is_gone = seen is None or run.pod_uid in snapshot.deleted
         if run.end is None and run.is_gone:
-            run.end = max(run.start, run.broke_off or run.read_at or now)
+            run.end = max(run.start, run.interrupted_at or run.read_at or now)
     own = {run.key for run in job.own_runs()}
     job.runs = {key: run for key, run in job.runs.items() if key in shown or key in own or not run.read_whole}
     return new
@@ -124,8 +129,8 @@ def _observe(job: KubernetesJob, uid: str, view: ClusterSnapshot, now: datetime)
 def _missed_suspension(
     job: KubernetesJob, attempt: KubernetesAttempt, owner: PodOwner, queued: bool
 ) -> Termination | None:
-    """The job may have been stopped and admitted again between two looks."""
-    resumed, stops = terminations.resumed_at(owner), [at for run in job.own_runs() if (at := run.broke_off)]
+    """The job may have been stopped and admitted again between two poll cycles."""
+    resumed, stops = terminations.resumed_at(owner), [at for run in job.own_runs() if (at := run.interrupted_at)]
     if resumed and resumed > attempt.start + SECOND and stops:
         return Termination(
             min(resumed, *stops), terminations.PREEMPTED if queued else terminations.CANCELLED, "Suspended, and resumed"
@@ -138,7 +143,7 @@ def _begins_new_attempt(attempt: KubernetesAttempt, run: ContainerRun, in_its_sl
         return run.start >= attempt.end or run.number > 0
     if attempt.stop and run.start > attempt.stop.at:
         return True
-    return any(old.attempt == attempt.start and (at := old.broke_off) and at <= run.start for old in in_its_slot)
+    return any(old.attempt == attempt.start and (at := old.interrupted_at) and at <= run.start for old in in_its_slot)
 
 
 def _is_over(job: KubernetesJob, attempt: KubernetesAttempt, now: datetime) -> bool:
@@ -153,7 +158,10 @@ def _close(
     job: KubernetesJob, attempt: KubernetesAttempt, latest: datetime
 ) -> tuple[KubernetesJobRecord, Termination | None]:
     runs, stop = job.own_runs(), attempt.stop
-    times = [*(run.end or run.broke_off for run in runs), stop.at if stop and not all(r.end for r in runs) else None]
+    times = [
+        *(run.end or run.interrupted_at for run in runs),
+        stop.at if stop and not all(r.end for r in runs) else None,
+    ]
     last = max(filter(None, times), default=stop.at if stop else latest)
     attempt.end = max(attempt.start, min(last, latest))
     state, cause = _state(runs, stop)
@@ -166,7 +174,11 @@ def _close(
 
 
 def _state(runs: Sequence[ContainerRun], stop: Termination | None) -> tuple[str, ContainerRun | None]:
-    """What broke first decides, but a plain failure may be only a peer's complaint of a lost node or a killed rank."""
+    """The attempt's state, and the container run that caused it.
+
+    The first failure decides, unless a node was lost or a container ran out of memory. A plain failure may be only a
+    peer's complaint about those.
+    """
     if stop and stop.state == terminations.COMPLETED:
         return stop.state, None
     causes = [(one, run) for run in runs for one in (run.node_loss, run.exit, run.disruption) if one]
@@ -174,9 +186,9 @@ def _state(runs: Sequence[ContainerRun], stop: Termination | None) -> tuple[str,
     if stop and stop.state not in (terminations.FAILED, terminations.NODE_FAIL, terminations.UNKNOWN):
         causes = [(one, run) for one, run in causes if one.at < stop.at]
     if causes:
-        telling = (terminations.NODE_FAIL, terminations.OUT_OF_MEMORY)
-        first, run = min(causes, key=lambda c: (c[0].state not in telling, c[0].at, c[0].state == terminations.FAILED))
-        if first.state in telling or not (stop and stop.state == terminations.NODE_FAIL):
+        decisive = (terminations.NODE_FAIL, terminations.OUT_OF_MEMORY)
+        first, run = min(causes, key=lambda c: (c[0].state not in decisive, c[0].at, c[0].state == terminations.FAILED))
+        if first.state in decisive or not (stop and stop.state == terminations.NODE_FAIL):
             return first.state, run
     if stop:
         return stop.state, None
@@ -185,7 +197,7 @@ def _state(runs: Sequence[ContainerRun], stop: Termination | None) -> tuple[str,
 
 def _record(job: KubernetesJob, attempt: KubernetesAttempt, state: str) -> KubernetesJobRecord:
     def takes_part(run: ContainerRun) -> bool:
-        return run.attempt == attempt.start or (not run.broke_off and (run.end is None or run.end > attempt.start))
+        return run.attempt == attempt.start or (not run.interrupted_at and (run.end is None or run.end > attempt.start))
 
     runs = sorted(filter(takes_part, job.runs.values()), key=lambda run: (run.slot, run.start, run.pod))
     # Pods that follow one another do not hold their GPUs at the same time.

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from ingest.collectors.kubernetes.api import KubernetesApi, KubernetesError
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.objects import KubernetesNode, KubernetesObject, Pod, PodOwner
 
 logger = logging.getLogger(__name__)
@@ -42,15 +42,41 @@ class _WatchEvent(Struct):
     object: msgspec.Raw
 
 
+class _ApiVersion(Struct, rename="camel"):
+    group_version: str
+
+
+class _ApiGroup(Struct, rename="camel"):
+    versions: list[_ApiVersion]  # the preferred one first
+
+
+class _ApiResource(Struct):
+    name: str
+
+
+class _ApiResourceList(Struct):
+    resources: list[_ApiResource]
+
+
 class CachedObjects(NamedTuple, Generic[ObjectType]):
     present: list[ObjectType]
-    deleted: list[ObjectType]  # since the last look, each as it was last
+    deleted: list[ObjectType]  # since the last read, each in its last state
+
+
+@dataclass
+class ClusterSnapshot:
+    nodes: dict[str, KubernetesNode] = field(default_factory=dict)  # by name; none that is deleted
+    owners: dict[str, PodOwner] = field(default_factory=dict)  # by uid; no Job that is part of a JobSet
+    pods: dict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))  # by their owner's uid
+    pods_by_uid: dict[str, Pod] = field(default_factory=dict)
+    workloads: dict[str, PodOwner] = field(default_factory=dict)  # by their owner's uid
+    deleted: set[str] = field(default_factory=set)  # uids
 
 
 class ResourceCache(Generic[ObjectType]):
     def __init__(
         self,
-        api: KubernetesApi,
+        api: KubernetesClient,
         path: str,
         kind: type[ObjectType],
         *,
@@ -64,8 +90,8 @@ class ResourceCache(Generic[ObjectType]):
         self._lock = threading.Lock()
         self._watcher: threading.Thread | None = None
 
-    def look(self) -> CachedObjects[ObjectType]:
-        """Raises KubernetesError rather than answer from a copy that is no longer kept up."""
+    def read(self) -> CachedObjects[ObjectType]:
+        """Raises KubernetesError rather than answer from a cache that is no longer current."""
         if not (self._watcher and self._watcher.is_alive()):
             version = self._list()
             if self._watches:
@@ -75,7 +101,7 @@ class ResourceCache(Generic[ObjectType]):
             return CachedObjects(list(self._present.values()), list(self._deleted.values()))
 
     def forget(self, seen: CachedObjects[ObjectType]) -> None:
-        """Call it once what was deleted has been dealt with."""
+        """Drop the deleted objects, once they have been dealt with."""
         with self._lock:
             for gone in seen.deleted:
                 self._deleted.pop(gone.metadata.uid, None)
@@ -94,7 +120,7 @@ class ResourceCache(Generic[ObjectType]):
         return page.metadata.resource_version
 
     def _watch(self, version: str) -> None:
-        """On any trouble it ends, and the next look lists again."""
+        """The watch ends on any error, and the next read lists the objects again."""
         try:
             while True:
                 began = time.monotonic()
@@ -108,7 +134,7 @@ class ResourceCache(Generic[ObjectType]):
                     if event.type != "BOOKMARK":
                         self._apply(self._decoder.decode(event.object), deleted=event.type == "DELETED")
                 if time.monotonic() - began < 1:
-                    return  # something in between cuts watches short
+                    return  # a proxy is cutting watches short
         except (KubernetesError, msgspec.DecodeError) as error:
             logger.info("The watch of %s ended: %s", self._path, error)
 
@@ -120,76 +146,52 @@ class ResourceCache(Generic[ObjectType]):
             self._on_change(changed)
 
 
-class _ApiVersion(Struct, rename="camel"):
-    group_version: str
-
-
-class _ApiGroup(Struct, rename="camel"):
-    versions: list[_ApiVersion]  # the preferred one first
-
-
-class _ApiResource(Struct):
-    name: str
-
-
-class _ApiResourceList(Struct):
-    resources: list[_ApiResource]
-
-
-@dataclass
-class ClusterSnapshot:
-    nodes: dict[str, KubernetesNode] = field(default_factory=dict)  # by name; none that is deleted
-    owners: dict[str, PodOwner] = field(default_factory=dict)  # by uid; no Job that is part of a JobSet
-    pods: dict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))  # by their owner's uid
-    pods_by_uid: dict[str, Pod] = field(default_factory=dict)
-    workloads: dict[str, PodOwner] = field(default_factory=dict)  # by their owner's uid
-    deleted: set[str] = field(default_factory=set)  # uids
-
-
 class ClusterWatcher:
     def __init__(
-        self, api: KubernetesApi, namespaces: Sequence[str], *, watch: bool, on_pod: Callable[[Pod], None]
+        self, api: KubernetesClient, namespaces: Sequence[str], *, watch: bool, on_pod: Callable[[Pod], None]
     ) -> None:
         self._api, self._watch, self._on_pod = api, watch, on_pod
         self._scopes = [f"/namespaces/{namespace}" for namespace in namespaces] or [""]
-        self._mirrors: dict[str, ResourceCache[Any]] = {}
+        self._caches: dict[str, ResourceCache[Any]] = {}
         self._versions: dict[tuple[str, str], str | None] = {}
         self._discovered_at = 0.0
-        self._looks: list[tuple[ResourceCache[Any], CachedObjects[Any]]] = []
+        self._reads: list[tuple[ResourceCache[Any], CachedObjects[Any]]] = []
 
     @contextmanager
-    def view(self) -> Iterator[ClusterSnapshot]:
-        """What was deleted is in the views until one has been dealt with to its end."""
-        self._looks, view = [], ClusterSnapshot()
+    def snapshot(self) -> Iterator[ClusterSnapshot]:
+        """A deleted object stays in the snapshots until one of them has been processed without an error."""
+        self._reads, snapshot = [], ClusterSnapshot()
         if time.monotonic() - self._discovered_at > DISCOVERY_SECONDS:
             self._versions, self._discovered_at = {}, time.monotonic()
         # Pods come first: whatever stopped one is then already to be seen on its owner.
-        pods = [pod for scope in self._scopes for pod in self._look(f"/api/v1{scope}/pods", Pod, view, self._on_pod)]
+        pods = [
+            pod for scope in self._scopes for pod in self._read(f"/api/v1{scope}/pods", Pod, snapshot, self._on_pod)
+        ]
         parents = {}
-        for owner in (owner for kind in OWNERS for owner in self._custom(kind, view)):
+        for owner in (owner for kind in OWNERS for owner in self._custom(kind, snapshot)):
             if jobset := next((one for one in owner.metadata.owner_references if one.kind == "JobSet"), None):
                 parents[owner.metadata.uid] = jobset.uid
             else:
-                view.owners[owner.metadata.uid] = owner
-        for workload in self._custom(WORKLOADS, view)[::-1]:
-            view.workloads |= {reference.uid: workload for reference in workload.metadata.owner_references}
+                snapshot.owners[owner.metadata.uid] = owner
+        for workload in self._custom(WORKLOADS, snapshot)[::-1]:
+            snapshot.workloads |= {reference.uid: workload for reference in workload.metadata.owner_references}
         for pod in pods:
-            view.pods_by_uid[pod.metadata.uid] = pod
+            snapshot.pods_by_uid[pod.metadata.uid] = pod
             for reference in pod.metadata.owner_references:
-                view.pods[parents.get(reference.uid, reference.uid)].append(pod)
-        nodes = self._look("/api/v1/nodes", KubernetesNode, view)
-        view.nodes = {node.metadata.name: node for node in nodes if node.metadata.uid not in view.deleted}
-        yield view
-        for mirror, seen in self._looks:
-            mirror.forget(seen)
+                snapshot.pods[parents.get(reference.uid, reference.uid)].append(pod)
+        nodes = self._read("/api/v1/nodes", KubernetesNode, snapshot)
+        snapshot.nodes = {node.metadata.name: node for node in nodes if node.metadata.uid not in snapshot.deleted}
+        yield snapshot
+        for cache, seen in self._reads:
+            cache.forget(seen)
 
-    def _custom(self, kind: tuple[str, str], view: ClusterSnapshot) -> list[PodOwner]:
+    def _custom(self, kind: tuple[str, str], snapshot: ClusterSnapshot) -> list[PodOwner]:
         if kind not in self._versions:
             self._versions[kind] = "batch/v1" if kind == JOBS else self._served_version(*kind)
         if (version := self._versions[kind]) is None:
             return []
         return [
-            one for scope in self._scopes for one in self._look(f"/apis/{version}{scope}/{kind[1]}", PodOwner, view)
+            one for scope in self._scopes for one in self._read(f"/apis/{version}{scope}/{kind[1]}", PodOwner, snapshot)
         ]
 
     def _served_version(self, group: str, resource: str) -> str | None:
@@ -197,7 +199,7 @@ class ClusterWatcher:
             versions = msgspec.json.decode(self._api.get(f"/apis/{group}", {}), type=_ApiGroup).versions
         except KubernetesError as error:
             if error.status == 404:
-                return None  # it is not installed
+                return None  # the API group is not installed
             raise
         for version in (one.group_version for one in versions):
             served = msgspec.json.decode(self._api.get(f"/apis/{version}", {}), type=_ApiResourceList).resources
@@ -205,16 +207,16 @@ class ClusterWatcher:
                 return version
         return None
 
-    def _look(
+    def _read(
         self,
         path: str,
         kind: type[ObjectType],
-        view: ClusterSnapshot,
+        snapshot: ClusterSnapshot,
         on_change: Callable[[ObjectType], None] | None = None,
     ) -> list[ObjectType]:
-        if path not in self._mirrors:
-            self._mirrors[path] = ResourceCache(self._api, path, kind, watch=self._watch, on_change=on_change)
-        seen: CachedObjects[ObjectType] = self._mirrors[path].look()
-        self._looks.append((self._mirrors[path], seen))
-        view.deleted.update(one.metadata.uid for one in seen.deleted)
+        if path not in self._caches:
+            self._caches[path] = ResourceCache(self._api, path, kind, watch=self._watch, on_change=on_change)
+        seen: CachedObjects[ObjectType] = self._caches[path].read()
+        self._reads.append((self._caches[path], seen))
+        snapshot.deleted.update(one.metadata.uid for one in seen.deleted)
         return [*seen.present, *seen.deleted]

@@ -1,9 +1,12 @@
-"""A run is one life of one container. Kubernetes forgets them, so what was seen of each is remembered."""
+"""Container runs. A run lasts from one start of a container to its exit.
+
+Kubernetes forgets old runs, so the collector keeps what it saw of each in its state.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ingest.collectors.kubernetes import terminations
 from ingest.collectors.kubernetes.objects import (
@@ -16,7 +19,7 @@ from ingest.collectors.kubernetes.objects import (
 )
 from ingest.collectors.kubernetes.terminations import Termination
 
-# A pod that replaces another has the same of these. In this order they also sort pods by rank.
+# A pod that replaces another has the same values of these labels. In this order they also sort pods by rank.
 SLOT_LABELS = (
     "jobset.sigs.k8s.io/replicatedjob-name",
     "jobset.sigs.k8s.io/job-index",
@@ -40,9 +43,9 @@ class ContainerRun(Struct, kw_only=True, omit_defaults=True):
     start: datetime
     aliases: tuple[str, ...] = ()
     has_log: bool = False  # the container has started
-    log_from: datetime | None = None  # and when
+    log_from: datetime | None = None  # when the container started
     is_previous: bool = False  # the kubelet serves its log as the previous one
-    is_gone: bool = False  # and so is its log; its name may be another's by now
+    is_gone: bool = False  # the pod and its log are deleted, and another pod may have its name
     waits_for: str = ""  # why the container cannot start
 
     stopping: datetime | None = None  # when it was told to stop
@@ -50,18 +53,19 @@ class ContainerRun(Struct, kw_only=True, omit_defaults=True):
     exit_code: int | None = None
     exit: Termination | None = None
     disruption: Termination | None = None
-    node_loss: Termination | None = None  # taken back if the node answers again
+    node_loss: Termination | None = None  # cleared if the node answers again
 
     attempt: datetime | None = None  # the start of the attempt that it counts in
-    begun_in: datetime | None = None  # and of the one in which it began
+    begun_in: datetime | None = None  # the start of the attempt in which it began
     attempt_end: datetime | None = None
-    told: tuple[str, ...] = ()  # the notes that have been sent
-    read_to: tuple[str, ...] = ()  # the times on the last lines of its last two readings
+    # The beginnings of the status messages that have been sent.
+    sent_messages: tuple[str, ...] = field(default=(), name="told")
+    read_to: tuple[str, ...] = ()  # the timestamps at which the last two reads of its log ended
     tried_at: datetime | None = None
     read_at: datetime | None = None  # when it was last read to its end
     read_whole: bool = False
     lost_lines: bool = False
-    missing_after: str = ""  # the time of the first place in its log that no later reading reached back to
+    missing_after: str = ""  # the first timestamp in its log after which lines may be missing
 
     @property
     def key(self) -> str:
@@ -72,7 +76,7 @@ class ContainerRun(Struct, kw_only=True, omit_defaults=True):
         return self.exit_code == 0 and not (self.stopping or self.disruption)
 
     @property
-    def broke_off(self) -> datetime | None:
+    def interrupted_at(self) -> datetime | None:
         times = [self.end, self.stopping, *(one.at for one in (self.disruption, self.node_loss) if one)]
         return None if self.succeeded else min(filter(None, times), default=None)
 
@@ -84,7 +88,7 @@ def training_containers(pod: Pod) -> list[Container]:
 
 
 def runs_of(pod: Pod, now: datetime) -> Iterator[ContainerRun]:
-    """Those that the pod's status still shows. It has none until a kubelet has taken it."""
+    """The runs that the pod's status still shows. There are none until a kubelet has taken the pod."""
     status = pod.status
     if not (pod.spec.node_name and status.start_time):
         return
@@ -107,7 +111,7 @@ def _container_runs(
     metadata, state, last = pod.metadata, status.state, status.last_state.terminated
     current = state.running or state.terminated
 
-    def life(number: int, phase: ContainerStateDetail | None) -> ContainerRun:
+    def run_of(number: int, phase: ContainerStateDetail | None) -> ContainerRun:
         started = _real_time(phase.started_at) if phase else None
         return ContainerRun(
             pod=metadata.name,
@@ -123,15 +127,15 @@ def _container_runs(
             log_from=started,
         )
 
-    # While a container waits to be restarted, its count is still that of the life which has ended.
+    # While a container waits to be restarted, its restart count is still that of the run which has ended.
     if last and _real_time(last.started_at) and (not current or status.restart_count):
-        previous = life(status.restart_count - bool(current), last)
+        previous = run_of(status.restart_count - bool(current), last)
         previous.is_previous = True
         _record_exit(previous, last, now)
         yield previous
         if not current:
             return
-    run = life(status.restart_count, current)
+    run = run_of(status.restart_count, current)
     if metadata.deletion_timestamp:
         run.stopping = metadata.deletion_timestamp - timedelta(seconds=metadata.deletion_grace_period_seconds)
     run.disruption = terminations.disruption_of(pod, now)
@@ -152,12 +156,12 @@ def _record_exit(run: ContainerRun, phase: ContainerStateDetail, now: datetime) 
         run.stopping = None  # a pod that has ended is only being cleared away
     if run.disruption and run.disruption.at > run.end and run.disruption.state != terminations.FAILED:
         run.disruption = None
-    said = f"Container {run.container} ended. Reason: {phase.reason or 'none'}, exit code {phase.exit_code}."
+    message = f"Container {run.container} ended. Reason: {phase.reason or 'none'}, exit code {phase.exit_code}."
     if phase.reason == "OOMKilled" and phase.exit_code:
-        run.exit = Termination(run.end, terminations.OUT_OF_MEMORY, said)
+        run.exit = Termination(run.end, terminations.OUT_OF_MEMORY, message)
     elif phase.exit_code and not (run.stopping or run.disruption):
         run.exit = Termination(
-            run.end, terminations.FAILED, f"{said} {phase.message}".strip() if not run.has_log else said
+            run.end, terminations.FAILED, f"{message} {phase.message}".strip() if not run.has_log else message
         )
 
 
@@ -177,6 +181,6 @@ def update_run(run: ContainerRun, seen: ContainerRun, node: KubernetesNode | Non
         if seen.exit_code is None:
             run.node_loss = terminations.node_loss_of(node, now) if node else run.node_loss
         elif seen.exit_code != LOST_EXIT and not (seen.disruption or seen.stopping):
-            run.node_loss = None  # the container lived through it, and ended by itself
+            run.node_loss = None  # the container outlived the loss, and ended by itself
     if run.disruption and node:
         run.disruption = terminations.with_node_fault(run.disruption, node)

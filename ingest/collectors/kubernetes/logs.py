@@ -1,4 +1,4 @@
-"""Following containers' logs, and saving the ends of those that are about to be deleted."""
+"""Containers' logs: following them, and saving the tail of a log that is about to be deleted."""
 
 import re
 import threading
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from more_itertools import chunked
 
-from ingest.collectors.kubernetes.api import KubernetesApi, KubernetesError
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.attempts import KubernetesJob
 from ingest.collectors.kubernetes.containers import ContainerRun, runs_of
 from ingest.collectors.kubernetes.objects import Pod
@@ -39,25 +39,25 @@ class PodLogPage(NamedTuple):
 
 
 class PodLogReader:
-    def __init__(self, api: KubernetesApi) -> None:
+    def __init__(self, api: KubernetesClient) -> None:
         self._api = api
-        self._rescuers = ThreadPoolExecutor(CONCURRENCY)
-        self._rescued: OrderedDict[str, bytes] = OrderedDict()
-        self._asked: dict[str, bool] = {}  # by run: whether it had ended then
+        self._tail_pool = ThreadPoolExecutor(CONCURRENCY)
+        self._tails: OrderedDict[str, bytes] = OrderedDict()
+        self._asked: dict[str, bool] = {}  # by run: whether the run had ended when its tail was fetched
         self._lock = threading.Lock()
         self.followed: set[str] = set()  # the uids of the pods whose logs are not yet read to their end
 
-    def rescue(self, pod: Pod) -> None:
-        """A pod's log goes with it, often before the next round, and its last lines are the ones that matter."""
+    def save_tail(self, pod: Pod) -> None:
+        """A log is deleted with its pod, often before the next cycle, and its last lines matter most."""
         if pod.metadata.uid not in self.followed:
             return
         for run in runs_of(pod, datetime.now(UTC)):
-            if run.has_log and run.broke_off and self._asked.get(run.key) not in (True, bool(run.end)):
+            if run.has_log and run.interrupted_at and self._asked.get(run.key) not in (True, bool(run.end)):
                 self._asked[run.key] = bool(run.end)
-                self._rescuers.submit(self._keep_end, pod.metadata.namespace, run)
+                self._tail_pool.submit(self._fetch_tail, pod.metadata.namespace, run)
 
     def read(self, cycle: PollCycle, jobs: Sequence[KubernetesJob]) -> None:
-        """Those that have ended go first, and then those that have waited longest."""
+        """Send new lines: first of the containers that have ended, then of those that have waited longest."""
         unread = [(job, run) for job in jobs for run in job.runs.values() if not run.read_whole]
         unread.sort(key=lambda pair: (pair[1].end is None, pair[1].tried_at or NO_TIME))
         self.followed, deadline = {run.pod_uid for _, run in unread}, time.monotonic() + MAX_CYCLE_SECONDS
@@ -68,15 +68,15 @@ class PodLogReader:
                     return
                 pages = pool.map(lambda pair: self._fetch(pair[0].namespace, pair[1]), batch)
                 for (job, run), page in zip(batch, pages, strict=True):
-                    self._take(cycle, job, run, page)
+                    self._send_page(cycle, job, run, page)
 
-    def _keep_end(self, namespace: str, run: ContainerRun) -> None:
+    def _fetch_tail(self, namespace: str, run: ContainerRun) -> None:
         with suppress(KubernetesError):
             data = self._get(namespace, run, tailLines=TAIL_LINES)
             with self._lock:
-                self._rescued[run.key] = max(data, self._rescued.get(run.key, b""), key=_last_timestamp)
-                while sum(map(len, self._rescued.values())) > MAX_TAIL_BYTES:
-                    self._rescued.popitem(last=False)
+                self._tails[run.key] = max(data, self._tails.get(run.key, b""), key=_last_timestamp)
+                while sum(map(len, self._tails.values())) > MAX_TAIL_BYTES:
+                    self._tails.popitem(last=False)
 
     def _fetch(self, namespace: str, run: ContainerRun) -> PodLogPage:
         if not run.has_log:
@@ -102,16 +102,16 @@ class PodLogReader:
             raise KubernetesError(f"The kubelet says: {data[:200].decode(errors='replace').strip()}", 404)
         return data
 
-    def _take(self, cycle: PollCycle, job: KubernetesJob, run: ContainerRun, page: PodLogPage) -> None:
+    def _send_page(self, cycle: PollCycle, job: KubernetesJob, run: ContainerRun, page: PodLogPage) -> None:
         log, is_first = log_of(job, run), not run.read_to
         with self._lock:
-            rescued = self._rescued.get(run.key, b"")
-        if run.has_log and (rescued or not page.error):
-            _note_rotation(run, page.data, rescued)
-        lines, more = _advance_position(run, page.data, rescued)
+            tail = self._tails.get(run.key, b"")
+        if run.has_log and (tail or not page.error):
+            _note_rotation(run, page.data, tail)
+        lines, more = _advance_position(run, page.data, tail)
         is_gone = page.error is not None and page.error.status in (400, 404)
-        may_pass = page.error and not is_gone and cycle.now - (run.end or cycle.now) < RETRY_PERIOD
-        run.read_whole = run.end is not None and not more and not may_pass
+        may_recover = page.error and not is_gone and cycle.now - (run.end or cycle.now) < RETRY_PERIOD
+        run.read_whole = run.end is not None and not more and not may_recover
         run.tried_at, run.read_at = cycle.now, run.read_at if more or page.error else cycle.now
         heading = (
             relay_header_line(RelayHeader(job.id, run.begun_in, run.node, run.aliases)) if lines and is_first else b""
@@ -119,7 +119,7 @@ class PodLogReader:
         cycle.append(log, heading + b"".join(lines), last=run.read_whole, written_at=written_at(run))
         problem = str(page.error or (TOO_FAST if run.lost_lines else ""))
         if is_gone:
-            problem = "Kubernetes deleted it before it was read to its end." if run.end and not rescued else ""
+            problem = "Kubernetes deleted it before it was read to its end." if run.end and not tail else ""
         if run.missing_after and not problem:
             problem = ROTATED.format(_as_datetime(run.missing_after))
         cycle.gap(EvidenceGap(job.id, log.path, problem, run.begun_in))
@@ -128,14 +128,14 @@ class PodLogReader:
             cycle.forget_log(log)
             self._asked.pop(run.key, None)
             with self._lock:
-                self._rescued.pop(run.key, None)
+                self._tails.pop(run.key, None)
 
 
 def _note_rotation(run: ContainerRun, *answers: bytes) -> None:
     """A kubelet serves only a log's newest file. An answer from the same file begins with lines that have been read."""
     first = min(filter(None, map(_timestamp, answers)), default="")
     if first and first <= run.missing_after:
-        run.missing_after = ""  # the answer before was from the container's next life
+        run.missing_after = ""  # the previous answer was from the container's next run
     if run.missing_after or run.lost_lines:
         return
     if after := _position(run):
@@ -148,14 +148,14 @@ def _reaches_back(answers: Sequence[bytes], stamp: str) -> bool:
     return any("" < _timestamp(line) <= stamp for data in answers for line in data.split(b"\n"))
 
 
-def _advance_position(run: ContainerRun, data: bytes, rescued: bytes) -> tuple[list[bytes], bool]:
-    """Moves the run's place. Returns the new lines, and whether more are waiting."""
+def _advance_position(run: ContainerRun, data: bytes, tail: bytes) -> tuple[list[bytes], bool]:
+    """Returns the new lines, and whether more are waiting."""
     after = _position(run)
     more = len(data) >= PAGE_BYTES and not _is_past_end(_last_timestamp(data), run)
     complete = run.end is not None and not more
     lines = _new_lines(data, after, run, whole=complete)
     if complete:
-        lines += _new_lines(rescued, _timestamp(lines[-1]) if lines else after, run, whole=True)
+        lines += _new_lines(tail, _timestamp(lines[-1]) if lines else after, run, whole=True)
     if lines:
         run.read_to = (*run.read_to[-1:], _timestamp(lines[-1]))
     elif more:
@@ -170,14 +170,20 @@ def log_of(job: KubernetesJob, run: ContainerRun, name: str = "") -> FollowedLog
 
 
 def written_at(run: ContainerRun) -> datetime | None:
-    """A peer that is taken down only after the next attempt has begun still tells of its own attempt."""
-    if run.attempt_end and run.broke_off:
+    """The log's time of writing.
+
+    A peer that stops after the next attempt has begun still belongs to its own attempt.
+    """
+    if run.attempt_end and run.interrupted_at:
         return run.attempt_end
     return _as_datetime(run.read_to[-1]) if run.read_to else None
 
 
 def _position(run: ContainerRun) -> str:
-    """A container may be restarted before its status says so, and then the last reading was of its next life."""
+    """The timestamp to read on from.
+
+    A container may be restarted before its status says so. The last read was then from its next run, and is ignored.
+    """
     return next((stamp for stamp in reversed(run.read_to) if not _is_past_end(stamp, run)), "")
 
 
@@ -201,7 +207,7 @@ def _new_lines(data: bytes, after: str, run: ContainerRun, *, whole: bool) -> li
 
 
 def _timestamp(line: bytes) -> str:
-    """In UTC and of one length, so that it sorts."""
+    """The line's timestamp, in UTC and of a fixed length, so that timestamps sort as text."""
     if not (found := _TIMESTAMP.match(line)):
         return ""
     second = found[1].decode()

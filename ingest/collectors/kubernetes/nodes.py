@@ -1,4 +1,4 @@
-"""Nodes as an inventory, outages and NVLink domains; and cordoning one."""
+"""Kubernetes's nodes as an inventory, outages and NVLink domains, and the call that cordons a node."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, structs
 
-from ingest.collectors.kubernetes.api import KubernetesApi, KubernetesError
+from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.objects import KubernetesNode, gpus_in
 from ingest.collectors.poll_cycle import PollCycle
 
@@ -17,7 +17,7 @@ CLIQUE_LABEL, GPU_COUNT_LABEL = "nvidia.com/gpu.clique", "nvidia.com/gpu.count"
 REASON_ANNOTATION = "firstfault/reason"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
-# Those for which Kubernetes keeps new pods away.
+# The conditions under which Kubernetes keeps new pods off a node.
 BLOCKING_CONDITIONS = {
     "NetworkUnavailable": "Network unavailable",
     "DiskPressure": "Disk pressure",
@@ -37,8 +37,8 @@ class OpenNodeOutage(Struct, frozen=True):
 
 class KnownNode(Struct, frozen=True):
     since: datetime | None
-    gpus: int  # the most that it has had: the capacity falls when a GPU or the device plugin fails
-    outages: dict[str, OpenNodeOutage] = {}  # those that are open, by their condition
+    gpus: int  # the highest count seen, because the capacity falls when a GPU or the device plugin fails
+    outages: dict[str, OpenNodeOutage] = {}  # the open outages, by condition
 
 
 def report_nodes(cycle: PollCycle, nodes: Mapping[str, KubernetesNode]) -> None:
@@ -111,7 +111,7 @@ def _domains(nodes: Iterable[KubernetesNode]) -> bytes:
     return "".join(f"BlockName={name} Nodes={','.join(sorted(members[name]))}\n" for name in sorted(members)).encode()
 
 
-def set_cordon(api: KubernetesApi, node: str, cordoned: bool, reason: str = "") -> None:
+def set_cordon(api: KubernetesClient, node: str, cordoned: bool, reason: str = "") -> None:
     """Pods that run there go on. Raises KubernetesError."""
     if not NODE_NAME.fullmatch(node):
         raise KubernetesError(f"{node!r} is not the name of a Kubernetes node.")

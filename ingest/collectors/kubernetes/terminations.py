@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ingest.collectors.kubernetes.objects import KubernetesNode, Pod, PodOwner, StatusCondition, condition
 
@@ -24,11 +24,11 @@ _STATE_BY_DISRUPTION = {
 class Termination(Struct, frozen=True):
     at: datetime
     state: str
-    said: str = ""  # in Kubernetes's words
+    message: str = field(default="", name="said")  # in Kubernetes's words
 
 
 def termination_of_owner(owner: PodOwner, workload: PodOwner | None, now: datetime) -> Termination | None:
-    """Whatever stops all its pods, for good or until it is admitted again."""
+    """What stopped all of a job's pods, for good or until the job is admitted again."""
     conditions = owner.status.conditions
     if done := _success(owner):
         return _from_condition(done, COMPLETED, now)
@@ -72,15 +72,15 @@ def disruption_of(pod: Pod, now: datetime) -> Termination | None:
 def with_node_fault(disruption: Termination, node: KubernetesNode) -> Termination:
     """A node that is not ready gets a taint, which evicts its pods in the same words as a person's taint does."""
     ready = next((one for one in node.status.conditions if one.type == "Ready"), None)
-    if not ready or disruption.state != PREEMPTED or TAINT_EVICTION not in disruption.said:
+    if not ready or disruption.state != PREEMPTED or TAINT_EVICTION not in disruption.message:
         return disruption
     since, name = ready.last_transition_time or disruption.at, node.metadata.name
     if ready.status == "False" and since <= disruption.at:
-        said = f"Node {name} was not ready, so its pods were evicted: {ready.message or ready.reason}"
-        return Termination(disruption.at, NODE_FAIL, said)
+        message = f"Node {name} was not ready, so its pods were evicted: {ready.message or ready.reason}"
+        return Termination(disruption.at, NODE_FAIL, message)
     was_silent = ready.status == "Unknown" and since <= disruption.at
     has_recovered = ready.status == "True" and disruption.at < since <= disruption.at + RECOVERY
-    return Termination(disruption.at, NODE_FAIL, disruption.said) if was_silent or has_recovered else disruption
+    return Termination(disruption.at, NODE_FAIL, disruption.message) if was_silent or has_recovered else disruption
 
 
 def node_loss_of(node: KubernetesNode | None, now: datetime) -> Termination | None:
@@ -99,5 +99,5 @@ def _success(owner: PodOwner) -> StatusCondition | None:
 
 
 def _from_condition(cause: StatusCondition, state: str, now: datetime, prefix: str = "") -> Termination:
-    said = ": ".join(filter(None, [cause.type, cause.reason, cause.message]))
-    return Termination(cause.last_transition_time or now, state, prefix + said)
+    message = ": ".join(filter(None, [cause.type, cause.reason, cause.message]))
+    return Termination(cause.last_transition_time or now, state, prefix + message)

@@ -1,7 +1,8 @@
-"""Asking sacct and squeue about jobs.
+"""The queries to sacct and squeue.
 
-Neither quotes its output, and a job's name or path may hold a line break and what looks like another row. So each
-row opens with cells that no user controls, one of which bears a secret mark that reaches Slurm by the environment.
+Neither program quotes its output, and a job's name or path may hold a line break and text that looks like another row.
+So each row begins with cells that no user controls. One of them is a time with a secret mark, which reaches Slurm
+through the environment.
 """
 
 import re
@@ -21,7 +22,7 @@ RECORD_FIELDS = (
     *("User", "Account", "Partition", "JobName"),
 )
 OUTPUT_FIELDS = ("Restarts", "SLUID", "WorkDir", "StdOut", "StdErr", "SubmitLine")
-# With a time window, RUNNING selects all that ran in it. The others can end without having started.
+# With a time window, RUNNING selects every job that ran in it. A job can reach the other states without having started.
 STATES = "RUNNING,CANCELLED,DEADLINE,BOOT_FAIL,FAILED"
 SEPARATOR = "\x1f"
 JOBS_PER_QUERY = 500
@@ -73,12 +74,15 @@ class SlurmAccounting:
         return self._sacct([*window, f"--state={STATES}", *([] if steps else ["--allocations"])])
 
     def of_jobs(self, raw_ids: Collection[str]) -> list[SacctRow]:
-        """All their attempts, each followed by its steps."""
+        """All the attempts of these jobs, each followed by its steps."""
         batches = chunked(sorted(raw_ids), JOBS_PER_QUERY)
         return [row for batch in batches for row in self._sacct([f"--jobs={','.join(batch)}"])]
 
     def launches(self) -> dict[tuple[str, int | None], SqueueDetails]:
-        """By raw id and owner. One listing costs the controller no more than asking for two jobs does."""
+        """The queue's jobs, by raw id and owner.
+
+        One full listing costs the controller no more than asking for two jobs.
+        """
         fields = ("JobID", "UserID", "BatchFlag", "SubmitTime", "BatchHost", "STDOUT", "STDERR")
         layout = ",".join(f"{field}:{SEPARATOR}" for field in fields)
         rows = self._marked(["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}"], before_mark=3)
@@ -116,7 +120,7 @@ class SlurmAccounting:
 
 
 def as_table(rows: Sequence[SacctRow]) -> bytes:
-    """As `sacct -P` prints it. The command line stays here, since people put secrets on it."""
+    """The rows as `sacct -P` prints them. A job's command line is left out, because people put secrets on it."""
     lines = [["JobID", "JobIDRaw", "State", "Submit", "Start", "End", *RECORD_FIELDS]]
     for row in rows:
         times = ("" if time is None else f"{slurm_time(time)}Z" for time in (row.submit, row.start, row.end))

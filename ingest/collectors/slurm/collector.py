@@ -24,13 +24,16 @@ MAX_PAUSE_SECONDS = 5
 STEP_WAIT_SECONDS = 120
 _POSITION, _SENT = "accounting", "sent:"
 
-# Rounds follow each other at once while there is a backlog, but Slurm is not asked about the present each time.
+# While there is a backlog, cycles follow each other at once. Slurm is asked for current jobs at most this often.
 MIN_POLL_SECONDS = 5
 EVENT_SECONDS, LAYOUT_SECONDS = 60, 600
 
 
 class AccountingPosition(Struct):
-    """Epoch seconds. All that ended between `since` and `until` has been sent, but for `unread`."""
+    """In epoch seconds.
+
+    Every job that ended between `since` and `until` has been sent, except in the `unread` spans.
+    """
 
     since: int
     until: int
@@ -38,24 +41,79 @@ class AccountingPosition(Struct):
     slice: int = MAX_SLICE_SECONDS
 
 
+class SlurmCollector:
+    def __init__(
+        self,
+        run: RunCommand,
+        since: datetime | None = None,
+        log_globs: Sequence[str] = (),
+        dump_globs: Sequence[str] = (),
+    ) -> None:
+        self._run, self._since = run, int(since.timestamp()) if since else None
+        self._outputs = OutputFollower(log_globs, dump_globs)
+        self._jobs = JobPoller(SlurmAccounting(run), self._outputs, self._since)
+        self._last_run: dict[str, datetime] = {}
+        self._failures: dict[str, str] = {}  # each is reported until its query runs again
+        self._catching_up = False
+
+    def __call__(self, cycle: PollCycle) -> None:
+        changed = False
+        if self._is_due(cycle, "present", MIN_POLL_SECONDS if self._catching_up else 0):
+            with self._catching_failure("jobs"):
+                self._jobs.poll(cycle)
+            with self._catching_failure("states"):
+                changed = nodes.send_states(cycle, self._run)
+        if self._is_due(cycle, "events", 0 if changed else EVENT_SECONDS):
+            with self._catching_failure("events"):
+                nodes.send_events(cycle, self._run, self._since)
+        if self._is_due(cycle, "layout", LAYOUT_SECONDS):
+            with self._catching_failure("layout"):
+                nodes.send_layout(cycle, self._run)
+        jobs_are_fresh = "jobs" not in self._failures
+        if self._outputs.follow(cycle, states_are_fresh=jobs_are_fresh) and jobs_are_fresh:
+            with self._catching_failure("history"):
+                self._jobs.backfill(cycle)
+        self._catching_up = cycle.unfinished or cycle.bytes_left <= 0
+        cycle.errors += dict.fromkeys(self._failures.values())
+
+    def _is_due(self, cycle: PollCycle, query: str, seconds: float) -> bool:
+        last_run = self._last_run.get(query)
+        if due := last_run is None or query in self._failures or abs((cycle.now - last_run).total_seconds()) >= seconds:
+            self._last_run[query] = cycle.now
+        return due
+
+    @contextmanager
+    def _catching_failure(self, query: str) -> Iterator[None]:
+        """One command that fails does not stop the others."""
+        self._failures.pop(query, None)
+        try:
+            yield
+        except CommandError as error:
+            advice = " Run the collector where Slurm's commands work." if error.missing else ""
+            self._failures[query] = f"{error}{advice}"
+
+
 class JobPoller:
     def __init__(self, accounting: SlurmAccounting, outputs: OutputFollower, since: int | None) -> None:
         self._accounting, self._outputs, self._since = accounting, outputs, since
 
     def poll(self, cycle: PollCycle) -> None:
-        """Steps are asked for only once a job has ended. Raises CommandError."""
-        now, place = int(cycle.now.timestamp()), self._place(cycle)
-        if now - place.until > 3600:
-            place.unread.append((place.until - OVERLAP_SECONDS, now - OVERLAP_SECONDS))
-            place.until = now
+        """Send the job records that have changed.
+
+        Steps are asked for only once a job has ended. Raises CommandError.
+        """
+        now, position = int(cycle.now.timestamp()), self._position(cycle)
+        if now - position.until > 3600:
+            position.unread.append((position.until - OVERLAP_SECONDS, now - OVERLAP_SECONDS))
+            position.until = now
         rows = [
             row
-            for row in self._accounting.between(place.until - OVERLAP_SECONDS, None, steps=False)
+            for row in self._accounting.between(position.until - OVERLAP_SECONDS, None, steps=False)
             if _has_started(row)
         ]
         sent = dict(cycle.state.items(_SENT, str))
         changed = [row for row in rows if sent.get(_sent_key(row)) != _digest(row)]
-        # One whose end was recorded too late for the window is still thought to run.
+        # A job whose end was recorded too late for the window still looks running, so it is asked for by id.
         listed = {(row.job, row.start) for row in rows}
         followed = (job for _, job in cycle.state.items(JOB_PREFIX, FollowedJob))
         lost = {
@@ -78,39 +136,39 @@ class JobPoller:
         for job, _ in lost.keys() - {_attempt_key(rows[0]) for rows in detailed}:
             cycle.state.delete(JOB_PREFIX + job)
             cycle.forget_job(job)
-        place.until = now
-        cycle.state.put(_POSITION, place)
+        position.until = now
+        cycle.state.put(_POSITION, position)
 
     def backfill(self, cycle: PollCycle) -> None:
-        """One slice, the newest first. Raises CommandError."""
-        place = self._place(cycle)
-        if not place.unread:
+        """Send one slice of history, the newest first. Raises CommandError."""
+        position = self._position(cycle)
+        if not position.unread:
             return
-        first, last = place.unread[-1]
-        start, began = max(first, last - place.slice), time.monotonic()
+        first, last = position.unread[-1]
+        start, began = max(first, last - position.slice), time.monotonic()
         try:
             rows = self._accounting.between(start, last, steps=True)
         except CommandError:
-            place.slice = max(MIN_SLICE_SECONDS, place.slice // 2)
-            cycle.state.put(_POSITION, place)
+            position.slice = max(MIN_SLICE_SECONDS, position.slice // 2)
+            cycle.state.put(_POSITION, position)
             raise
         took = time.monotonic() - began
         self._send(cycle, [one for one in _group_by_attempt(rows) if start <= (one[0].end or 0) <= last], {})
-        place.unread[-1:] = [(first, start)] if start > first else []
-        wanted = place.slice // 2 if len(rows) > MAX_ROWS_PER_SLICE else place.slice * 2
-        place.slice = min(MAX_SLICE_SECONDS, max(MIN_SLICE_SECONDS, wanted))
-        cycle.state.put(_POSITION, place)
+        position.unread[-1:] = [(first, start)] if start > first else []
+        wanted = position.slice // 2 if len(rows) > MAX_ROWS_PER_SLICE else position.slice * 2
+        position.slice = min(MAX_SLICE_SECONDS, max(MIN_SLICE_SECONDS, wanted))
+        cycle.state.put(_POSITION, position)
         cycle.unfinished = True
-        # slurmdbd is left alone for as long as it has just worked.
+        # Let slurmdbd rest for as long as the query took.
         time.sleep(min(took, MAX_PAUSE_SECONDS))
 
-    def _place(self, cycle: PollCycle) -> AccountingPosition:
+    def _position(self, cycle: PollCycle) -> AccountingPosition:
         now = int(cycle.now.timestamp())
-        place = cycle.state.get(_POSITION, AccountingPosition) or AccountingPosition(now - OVERLAP_SECONDS, now, [])
-        if self._since is not None and self._since < place.since:
-            place.unread.insert(0, (self._since, place.since))
-            place.since = self._since
-        return place
+        position = cycle.state.get(_POSITION, AccountingPosition) or AccountingPosition(now - OVERLAP_SECONDS, now, [])
+        if self._since is not None and self._since < position.since:
+            position.unread.insert(0, (self._since, position.since))
+            position.since = self._since
+        return position
 
     def _launches(
         self, cycle: PollCycle, attempts: Sequence[Sequence[SacctRow]]
@@ -135,18 +193,18 @@ class JobPoller:
                 cycle.report(f"slurm/sacct-{hashlib.sha256(table).hexdigest()[:12]}.txt", table)
                 batch = []
         for row in sorted((rows[0] for rows in attempts), key=lambda row: row.start or 0):
-            self._outputs.note(cycle, row, launches.get((row.raw_id, row.uid)))
+            self._outputs.track(cycle, row, launches.get((row.raw_id, row.uid)))
 
 
 def _group_by_attempt(rows: Sequence[SacctRow]) -> Iterator[list[SacctRow]]:
-    """Each with the steps below it."""
+    """Each attempt's row, followed by the rows of its steps."""
     starts = [index for index, row in enumerate(rows) if not row.is_step]
     spans = zip(starts, [*starts[1:], len(rows)], strict=False)
     return (list(rows[start:end]) for start, end in spans if _has_started(rows[start]))
 
 
 def _has_started(row: SacctRow) -> bool:
-    """A job that waits has nothing to diagnose yet."""
+    """A pending job has nothing to diagnose yet."""
     return row.state != "PENDING"
 
 
@@ -164,55 +222,3 @@ def _sent_key(row: SacctRow) -> str:
 
 def _digest(row: SacctRow) -> str:
     return hashlib.sha256(as_table([row])).hexdigest()[:16]
-
-
-class SlurmCollector:
-    def __init__(
-        self,
-        run: RunCommand,
-        since: datetime | None = None,
-        log_globs: Sequence[str] = (),
-        dump_globs: Sequence[str] = (),
-    ) -> None:
-        self._run, self._since = run, int(since.timestamp()) if since else None
-        self._outputs = OutputFollower(log_globs, dump_globs)
-        self._jobs = JobPoller(SlurmAccounting(run), self._outputs, self._since)
-        self._asked: dict[str, datetime] = {}
-        self._failures: dict[str, str] = {}  # each stands until that question is asked again
-        self._catching_up = False
-
-    def __call__(self, cycle: PollCycle) -> None:
-        changed = False
-        if self._is_due(cycle, "present", MIN_POLL_SECONDS if self._catching_up else 0):
-            with self._asking("jobs"):
-                self._jobs.poll(cycle)
-            with self._asking("states"):
-                changed = nodes.send_states(cycle, self._run)
-        if self._is_due(cycle, "events", 0 if changed else EVENT_SECONDS):
-            with self._asking("events"):
-                nodes.send_events(cycle, self._run, self._since)
-        if self._is_due(cycle, "layout", LAYOUT_SECONDS):
-            with self._asking("layout"):
-                nodes.send_layout(cycle, self._run)
-        answers = "jobs" not in self._failures
-        if self._outputs.follow(cycle, states_are_fresh=answers) and answers:
-            with self._asking("history"):
-                self._jobs.backfill(cycle)
-        self._catching_up = cycle.unfinished or cycle.bytes_left <= 0
-        cycle.errors += dict.fromkeys(self._failures.values())
-
-    def _is_due(self, cycle: PollCycle, question: str, seconds: float) -> bool:
-        asked = self._asked.get(question)
-        if due := asked is None or question in self._failures or abs((cycle.now - asked).total_seconds()) >= seconds:
-            self._asked[question] = cycle.now
-        return due
-
-    @contextmanager
-    def _asking(self, question: str) -> Iterator[None]:
-        """One command that fails does not stop the others."""
-        self._failures.pop(question, None)
-        try:
-            yield
-        except CommandError as error:
-            way_out = " Run the collector where Slurm's commands work." if error.missing else ""
-            self._failures[question] = f"{error}{way_out}"

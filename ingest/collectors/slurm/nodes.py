@@ -16,7 +16,7 @@ from ingest.readers.nodes.records import is_drained, needs_reason, parse_node_st
 from ingest.storable import storable
 
 UTC_TIMES = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%Y-%m-%dT%H:%M:%SZ"}
-# Which nodes are busy changes all the time, and is worth a snapshot only this often.
+# Which nodes are busy changes all the time, so that alone is worth a snapshot only this often.
 SNAPSHOT_SECONDS = 900
 EVENT_SLICE_SECONDS = 7 * 86400
 EVENT_OVERLAP_SECONDS = 600
@@ -25,7 +25,7 @@ _EVENT_TIME = re.compile(r"(?<=\|)(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?=\|)")
 
 
 def send_states(cycle: PollCycle, run: RunCommand) -> bool:
-    """True if a node has left service or come back since the last time."""
+    """Send a snapshot of sinfo when one is due. Returns True if a node has left service or returned since the last."""
     header, *rows = storable(run(["sinfo", "--all", "--format=%N|%T|%H|%u|%G|%E"], UTC_TIMES)).splitlines() or [""]
     out_of_service = sorted(row for row in rows if not _IN_SERVICE.match(row))
     changed = cycle.state.get("out of service", list[str]) != out_of_service
@@ -48,27 +48,13 @@ def send_events(cycle: PollCycle, run: RunCommand, since: int | None) -> None:
 
 
 def send_layout(cycle: PollCycle, run: RunCommand) -> None:
-    """A cluster with no topology plugin or no reservations prints none."""
+    """Send the topology and the maintenance reservations, if the cluster has any and they have changed."""
     topology = [line for line in run(["scontrol", "show", "topology"], {}).splitlines() if "Name=" in line]
     if topology:
         cycle.report_if_changed("topology", "slurm/topology.txt", _lines(*topology))
     reservations = run(["scontrol", "--oneliner", "show", "reservation"], UTC_TIMES).splitlines()
     if maintenance := [line for line in reservations if re.search(r" Flags=\S*\bMAINT\b", line)]:
         cycle.report_if_changed("maintenance", "slurm/reservations.txt", _lines(*maintenance))
-
-
-def _send_events(cycle: PollCycle, run: RunCommand, name: str, start: int, end: int) -> None:
-    window = [f"start={slurm_time(start)}", f"end={slurm_time(end)}"]
-    command = ["sacctmgr", "--parsable2", "show", "event", *window, "format=NodeName,Start,End,State,User,Reason"]
-    header, *rows = run(command, UTC_TIMES).splitlines() or [""]
-    # sacctmgr ignores SLURM_TIME_FORMAT. Rows with no node are the cluster's own.
-    if rows := [_EVENT_TIME.sub(r"\1Z", row, count=2) for row in rows if not row.startswith("|")]:
-        path = f"slurm/events-{slurm_time(end).replace('-', '').replace(':', '')}.txt"
-        cycle.report_if_changed(f"{name} events", path, _lines(header, *rows))
-
-
-def _lines(*lines: str) -> bytes:
-    return storable("".join(f"{line}\n" for line in lines)).encode()
 
 
 class Scontrol:
@@ -95,7 +81,10 @@ class Scontrol:
                 cycle.report(dated_path(node, "health", cycle.now), report.encode(errors="replace"))
 
     def _find(self, name: str) -> tuple[str, str]:
-        """Only a name that Slurm itself lists reaches scontrol, to which `ALL` or a range would mean many nodes."""
+        """The node's name and state in sinfo.
+
+        Only a listed name reaches scontrol, where `ALL` or a range means many nodes.
+        """
         # The usual state column shows only one flag, and a reboot there hides a drain.
         layout = "--Format=NodeList:256,StateComplete:256"
         rows = self._run(["sinfo", "--all", "--Node", "--noheader", layout], {}).splitlines()
@@ -121,7 +110,7 @@ class Scontrol:
         return f"{node} {'has passed its check, and ' if self._check else ''}is back in service."
 
     def _has_passed(self, node: str, state: str, order: int, check: Callable[[str], str]) -> bool:
-        """A check takes minutes, and collecting goes on meanwhile."""
+        """Start the check, or take its result. It runs in the background, because it takes minutes."""
         if order not in self._checks:
             if runs_a_job(state):
                 raise ActionError(
@@ -135,3 +124,17 @@ class Scontrol:
             self._reports.append((node, error.output))
             raise ActionError(f"{node} stays out of service. {error}") from error
         return True
+
+
+def _send_events(cycle: PollCycle, run: RunCommand, name: str, start: int, end: int) -> None:
+    window = [f"start={slurm_time(start)}", f"end={slurm_time(end)}"]
+    command = ["sacctmgr", "--parsable2", "show", "event", *window, "format=NodeName,Start,End,State,User,Reason"]
+    header, *rows = run(command, UTC_TIMES).splitlines() or [""]
+    # sacctmgr ignores SLURM_TIME_FORMAT. Rows with no node are the cluster's own.
+    if rows := [_EVENT_TIME.sub(r"\1Z", row, count=2) for row in rows if not row.startswith("|")]:
+        path = f"slurm/events-{slurm_time(end).replace('-', '').replace(':', '')}.txt"
+        cycle.report_if_changed(f"{name} events", path, _lines(header, *rows))
+
+
+def _lines(*lines: str) -> bytes:
+    return storable("".join(f"{line}\n" for line in lines)).encode()

@@ -1,4 +1,10 @@
-"""Access to a job's files with no more rights than the job's owner has."""
+"""Access to a job's files with no more rights than the job's owner has.
+
+The files are opened in a forked process, so a file system that hangs holds up only that process. As root, the process
+takes the owner's identity. The kernel or the file server then decides at the moment of opening, with every link,
+folder, ACL and root squash in force. Without root, the process takes the safe side: the open file must belong to the
+owner, in folders that surely let the owner through.
+"""
 
 import errno
 import glob
@@ -24,6 +30,10 @@ TIMEOUT_SECONDS = 10.0
 Reply = TypeVar("Answer")
 
 
+class FilesUnavailableError(Exception):
+    """None of this owner's files can be read for now."""
+
+
 class JobOwner(Struct, frozen=True):
     uid: int
     gid: int
@@ -33,6 +43,59 @@ class FileState(Struct, frozen=True):
     inode: int
     size: int
     written_at: float
+
+
+class OwnerFiles:
+    """The methods of `FileOpener`, called in the forked process. They raise OSError with a readable cause."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    def glob(self, pattern: str) -> list[str]:
+        return [os.fsdecode(path) for path in self._call(list[bytes], "glob", os.fsencode(pattern))]
+
+    def open(self, path: str) -> FileState:
+        return self._call(FileState, "open", os.fsencode(path))
+
+    def read(self, size: int, offset: int) -> bytes:
+        return self._call(bytes, "read", size, offset)
+
+    def _call(self, kind: type[Reply], *request: object) -> Reply:
+        try:
+            self._pipe.send_bytes(msgspec.msgpack.encode(request))
+            if not self._pipe.poll(TIMEOUT_SECONDS):
+                raise FilesUnavailableError(f"The file system gave no answer in {TIMEOUT_SECONDS:.0f} seconds.")
+            failed, reply = msgspec.msgpack.decode(self._pipe.recv_bytes())
+        except (OSError, EOFError) as error:
+            raise FilesUnavailableError("The process that reads the owner's files has died.") from error
+        if failed:
+            raise OSError(*reply)
+        return msgspec.convert(reply, kind)
+
+
+class OwnerProcesses:
+    def __init__(self) -> None:
+        self._stuck: dict[JobOwner, int] = {}  # processes that a hung file system keeps from dying
+
+    @contextmanager
+    def open_as(self, owner: JobOwner) -> Iterator[OwnerFiles]:
+        self._stuck = {one: pid for one, pid in self._stuck.items() if not os.waitpid(pid, os.WNOHANG)[0]}
+        if owner in self._stuck:
+            raise FilesUnavailableError("The file system has still not answered.")
+        ours, theirs = Pipe()
+        if not (pid := os.fork()):
+            _serve(owner, theirs)
+        theirs.close()
+        try:
+            yield OwnerFiles(ours)
+        except FilesUnavailableError:
+            self._stuck[owner] = pid
+            raise
+        finally:
+            ours.close()
+            os.kill(pid, signal.SIGKILL)
+            if owner not in self._stuck:
+                os.waitpid(pid, 0)
 
 
 class FileOpener:
@@ -48,7 +111,7 @@ class FileOpener:
         return sorted(path for path in matches if self._may_list(path))
 
     def open(self, path: str) -> FileState:
-        """Raises OSError. Reads are from this file until the next is opened."""
+        """Open the file that later reads are from, and close the one before. Raises OSError."""
         if self._file >= 0:
             os.close(self._file)
             self._file = -1
@@ -65,7 +128,7 @@ class FileOpener:
         return FileState(state.st_ino, state.st_size, state.st_mtime)
 
     def read(self, size: int, offset: int) -> bytes:
-        """Never past the size that it had when opened, which is 0 for what /proc shows of this process."""
+        """Reads stop at the size that the file had when opened. That is 0 for this process's own files under /proc."""
         wanted, parts = max(0, min(size, self._size - offset)), []
         while wanted and (part := os.pread(self._file, wanted, offset)):
             parts.append(part)
@@ -101,8 +164,39 @@ class FileOpener:
         return stat.S_ISREG(state.st_mode) and (self._is_owner or state.st_uid == self._owner.uid)
 
 
+def _serve(owner: JobOwner, pipe: Connection) -> NoReturn:
+    try:
+        # The collector's own files must not be within reach through /proc/self.
+        os.closerange(0, pipe.fileno())
+        os.closerange(pipe.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        os.chdir("/")
+        opener = None
+        with suppress(EOFError):
+            while True:
+                request = msgspec.msgpack.decode(pipe.recv_bytes())
+                try:
+                    opener = opener or FileOpener(owner)
+                    reply = False, _dispatch(opener, *request)
+                except (OSError, ValueError) as error:
+                    reply = True, (getattr(error, "errno", None) or 0, getattr(error, "strerror", None) or str(error))
+                pipe.send_bytes(msgspec.msgpack.encode(reply))
+                if opener is None:
+                    break  # the change of identity failed half-way
+    finally:
+        os._exit(0)
+
+
+def _dispatch(opener: FileOpener, call: str, *arguments: Any) -> Any:
+    if call == "glob":
+        return [os.fsencode(path) for path in opener.glob(os.fsdecode(arguments[0]))]
+    return opener.open(os.fsdecode(arguments[0])) if call == "open" else opener.read(*arguments)
+
+
 def _groups_of(owner: JobOwner) -> list[int]:
-    """Today's, with the primary one first: the owner may have left the group that an old job ran under."""
+    """The owner's current groups, the primary one first.
+
+    The owner may have left the group that an old job ran under.
+    """
     try:
         user = pwd.getpwuid(owner.uid)
     except KeyError:
@@ -130,88 +224,3 @@ def _has_acl(path: Path) -> bool:
         return not _ACLS.isdisjoint(os.listxattr(path))
     except OSError as error:
         return error.errno != errno.ENOTSUP
-
-
-class FilesUnavailableError(Exception):
-    """None of this owner's files can be read for now."""
-
-
-class OwnerFiles:
-    """The calls of `FileOpener`, made in the other process. They raise OSError, with its cause in words."""
-
-    def __init__(self, line: Connection) -> None:
-        self._line = line
-
-    def glob(self, pattern: str) -> list[str]:
-        return [os.fsdecode(path) for path in self._ask(list[bytes], "glob", os.fsencode(pattern))]
-
-    def open(self, path: str) -> FileState:
-        return self._ask(FileState, "open", os.fsencode(path))
-
-    def read(self, size: int, offset: int) -> bytes:
-        return self._ask(bytes, "read", size, offset)
-
-    def _ask(self, kind: type[Reply], *request: object) -> Reply:
-        try:
-            self._line.send_bytes(msgspec.msgpack.encode(request))
-            if not self._line.poll(TIMEOUT_SECONDS):
-                raise FilesUnavailableError(f"The file system gave no answer in {TIMEOUT_SECONDS:.0f} seconds.")
-            failed, answer = msgspec.msgpack.decode(self._line.recv_bytes())
-        except (OSError, EOFError) as error:
-            raise FilesUnavailableError("The process that reads the owner's files has died.") from error
-        if failed:
-            raise OSError(*answer)
-        return msgspec.convert(answer, kind)
-
-
-class OwnerProcesses:
-    def __init__(self) -> None:
-        self._stuck: dict[JobOwner, int] = {}  # processes that a hung file system keeps from dying
-
-    @contextmanager
-    def files_of(self, owner: JobOwner) -> Iterator[OwnerFiles]:
-        self._stuck = {one: pid for one, pid in self._stuck.items() if not os.waitpid(pid, os.WNOHANG)[0]}
-        if owner in self._stuck:
-            raise FilesUnavailableError("The file system has still not answered.")
-        ours, theirs = Pipe()
-        if not (pid := os.fork()):
-            _serve(owner, theirs)
-        theirs.close()
-        try:
-            yield OwnerFiles(ours)
-        except FilesUnavailableError:
-            self._stuck[owner] = pid
-            raise
-        finally:
-            ours.close()
-            os.kill(pid, signal.SIGKILL)
-            if owner not in self._stuck:
-                os.waitpid(pid, 0)
-
-
-def _serve(owner: JobOwner, line: Connection) -> NoReturn:
-    try:
-        # The collector's own files must not be within reach through /proc/self.
-        os.closerange(0, line.fileno())
-        os.closerange(line.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-        os.chdir("/")
-        opener = None
-        with suppress(EOFError):
-            while True:
-                request = msgspec.msgpack.decode(line.recv_bytes())
-                try:
-                    opener = opener or FileOpener(owner)
-                    answer = False, _dispatch(opener, *request)
-                except (OSError, ValueError) as error:
-                    answer = True, (getattr(error, "errno", None) or 0, getattr(error, "strerror", None) or str(error))
-                line.send_bytes(msgspec.msgpack.encode(answer))
-                if opener is None:
-                    break  # it is half-way between two identities
-    finally:
-        os._exit(0)
-
-
-def _dispatch(opener: FileOpener, call: str, *arguments: Any) -> Any:
-    if call == "glob":
-        return [os.fsencode(path) for path in opener.glob(os.fsdecode(arguments[0]))]
-    return opener.open(os.fsdecode(arguments[0])) if call == "open" else opener.read(*arguments)

@@ -18,7 +18,7 @@ class Wire:
         self.sent_bytes = 0
 
     def run(self, collector, name="slurm", **options):
-        """One start of a collector, or of a function that takes a round, with --once. Then the server's work."""
+        """One start of a collector, or of a function that takes a poll cycle, with --once. Then the server's work."""
         collector = collector if isinstance(collector, Collector) else Collector("test", collector)
         server = ServerClient("http://testserver", self.cluster.name, self.token, httpx.MockTransport(self._answer))
         state = CollectorState(self.folder / f"{name}.sqlite3")

@@ -11,7 +11,7 @@ NOW = datetime(2026, 3, 2, 12, tzinfo=UTC)
 
 
 def story(history):
-    return [(each.job, each.trouble.name, each.strike.node, history.now - each.end) for each in history.executions]
+    return [(each.job, each.scenario.name, each.occurrence.node, history.now - each.end) for each in history.attempts]
 
 
 def test_the_same_seed_writes_the_same_bytes():
@@ -24,14 +24,14 @@ def test_the_story_depends_on_the_seed_and_not_on_the_day():
 
 
 def test_every_sub_domain_can_be_seen():
-    assert {execution.trouble.sub_domain for execution in simulate(NOW).executions} == set(SubDomain)
+    assert {attempt.scenario.sub_domain for attempt in simulate(NOW).attempts} == set(SubDomain)
 
 
 def test_no_node_runs_two_jobs_at_once_or_one_while_it_is_out():
     history, busy = simulate(NOW), defaultdict(list)
-    for execution in history.executions:
-        for node in execution.nodes:
-            busy[node].append((execution.start, execution.end))
+    for attempt in history.attempts:
+        for node in attempt.nodes:
+            busy[node].append((attempt.start, attempt.end))
 
     assert [node for node, spans in busy.items() for one, two in pairwise(sorted(spans)) if two[0] < one[1]] == []
     away = [(out.node, out) for out in history.outages] + [(n, out) for out in history.maintenances for n in out.nodes]
@@ -54,4 +54,4 @@ def test_the_story_has_a_repeat_offender_a_repair_that_did_not_hold_and_a_new_gp
 
     assert len(repairs[REPEAT_OFFENDER]) >= 5
     assert min(two.start - one.end for one, two in pairwise(repairs[RELAPSING])) < timedelta(days=1)
-    assert [swap.node for swap in history.swaps] == [GIVEN_A_NEW_GPU]
+    assert [replacement.node for replacement in history.gpu_replacements] == [GIVEN_A_NEW_GPU]

@@ -74,11 +74,11 @@ class Pretend:
         while True:
             cycle = self.cycle = PollCycle(self.state, at(seconds))
             KubernetesCollector(self)(cycle)
-            for report in (report for report in cycle.load.reports if "jobs" in report.path):
+            for report in (report for report in cycle.batch.reports if "jobs" in report.path):
                 self.records |= {record["start"]: record for record in map(json.loads, report.data.splitlines())}
-            for piece in cycle.load.pieces:
+            for piece in cycle.batch.pieces:
                 self.sent[piece.log.path] = self.sent.get(piece.log.path, b"") + piece.data
-            self.gaps |= {gap.path: gap.reason for gap in cycle.load.gaps}
+            self.gaps |= {gap.path: gap.reason for gap in cycle.batch.gaps}
             if not cycle.unfinished:
                 break
         return [

@@ -50,7 +50,7 @@ def test_history_is_read_from_the_pods_that_are_left(k8s):
 
     assert k8s.look(5000) == [("FAILED", 0, 50, "gpu-1"), ("COMPLETED", 60, 90, "gpu-2")]
     k8s.look(5010)
-    assert k8s.cycle.load.reports == []
+    assert k8s.cycle.batch.reports == []
 
 
 def test_tasks_that_follow_each_other_are_one_attempt_on_the_gpus_of_one(k8s):

@@ -77,5 +77,5 @@ def test_a_new_pod_of_the_same_name_does_not_lend_its_log_to_the_old_one(k8s):
     k8s.logs["a", False] = [(at(16), "new")]
     k8s.look(20)
 
-    assert [piece.log.start for piece in k8s.cycle.load.pieces] == [at(15)]
-    assert [gap.start for gap in k8s.cycle.load.gaps] == [at(0)]
+    assert [piece.log.start for piece in k8s.cycle.batch.pieces] == [at(15)]
+    assert [gap.start for gap in k8s.cycle.batch.gaps] == [at(0)]

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ingest.collectors.kubernetes import cluster as mirror
 from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
 from ingest.collectors.kubernetes.nodes import set_cordon
@@ -45,8 +44,8 @@ def test_the_story(lab, api, cluster, tmp_path):
     story.check_outcome()
 
 
-def test_a_watch_saves_the_last_lines_of_a_pod_that_is_gone_by_the_next_round(lab, api, cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
+def test_a_watch_saves_the_last_lines_of_a_pod_that_is_gone_by_the_next_cycle(lab, api, cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("ingest.collectors.kubernetes.cluster.PAGE_SIZE", 2)
     lab.add_node("gpu-9", 8)
     _, (pod,) = story.add_job(lab, "brief", ["gpu-9"])
     wire, collector = Wire(cluster, tmp_path), KubernetesCollector(api, ["ml"], watch=True)

@@ -30,7 +30,7 @@ def test_each_attempts_output_is_collected_where_it_has_a_name_of_its_own(slurm,
     def collect(cycle):
         outputs = OutputFollower([], [])
         for row in rows[::order]:
-            outputs.note(cycle, row, None)
+            outputs.track(cycle, row, None)
         outputs.follow(cycle, states_are_fresh=True)
 
     slurm.wire.run(collect)

@@ -18,25 +18,25 @@ pytestmark = pytest.mark.django_db
 def shortened(now):
     """The last job of each way to end, the one whose syslog is late, and the one that left its GPU dead."""
     history = simulate(now)
-    kept = {each.trouble.name: each for each in history.executions}
-    dead = kept[GPU_STILL_LOST.name].strike.node
-    special = (each for each in history.executions if each.strike.logged_late or each.strike.node == dead)
+    kept = {each.scenario.name: each for each in history.attempts}
+    dead = kept[GPU_STILL_LOST.name].occurrence.node
+    special = (each for each in history.attempts if each.occurrence.logged_late or each.occurrence.node == dead)
     jobs = {each.job for each in (*kept.values(), *special)}
-    executions = [each for each in history.executions if each.job in jobs]
-    strikes = [None, *history.idle_strikes, *(strike for each in executions for strike in each.strikes())]
-    return replace(history, executions=executions, outages=[out for out in history.outages if out.cause in strikes])
+    attempts = [each for each in history.attempts if each.job in jobs]
+    occurrences = [None, *history.idle_faults, *(occurrence for each in attempts for occurrence in each.occurrences())]
+    return replace(history, attempts=attempts, outages=[out for out in history.outages if out.cause in occurrences])
 
 
 def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed(monkeypatch):
     monkeypatch.setattr("ingest.demo.loader.play", shortened)
     loaded = CliRunner().invoke(main, ["demo", "load"])
-    executions = shortened(Cluster.objects.get(simulated=True).created_at).executions
+    attempts = shortened(Cluster.objects.get(simulated=True).created_at).attempts
     found = {(each.job, each.start): each.diagnosis.answer for each in Attempt.objects.select_related("diagnosis")}
 
-    assert loaded.stdout == f"The simulated cluster has {len(executions)} attempts.\n"
+    assert loaded.stdout == f"The simulated cluster has {len(attempts)} attempts.\n"
     assert {(file.result, *file.warnings) for file in UploadFile.objects.all()} == {("new",)}
-    assert [each.job for each in executions if not agrees(found[each.job, each.start], each)] == []
-    (late,) = (each for each in executions if each.strike.logged_late)
+    assert [each.job for each in attempts if not agrees(found[each.job, each.start], each)] == []
+    (late,) = (each for each in attempts if each.occurrence.logged_late)
     first, *_, last = Attempt.objects.get(job=late.job).diagnoses.order_by("pk")
     assert (first.answer.sub_domain, last.answer.sub_domain) == ("unattributed", "hardware")
     assert set(Outage.objects.values_list("recorded_kind", "kind")) == {(k, k) for k in Outage.Kind} | {
@@ -52,10 +52,10 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
     assert (Cluster.objects.count(), Attempt.objects.count(), Stream.objects.count()) == (0, 0, 0)
 
 
-def agrees(answer, execution):
-    trouble = execution.trouble
-    on_one_node = trouble.reach is ScenarioScope.NODE and not trouble.second
-    return answer.sub_domain == trouble.sub_domain and (not on_one_node or answer.nodes == (execution.strike.node,))
+def agrees(answer, attempt):
+    scenario = attempt.scenario
+    on_one_node = scenario.scope is ScenarioScope.NODE and not scenario.second
+    return answer.sub_domain == scenario.sub_domain and (not on_one_node or answer.nodes == (attempt.occurrence.node,))
 
 
 def test_a_second_start_does_not_load_the_demo_again():

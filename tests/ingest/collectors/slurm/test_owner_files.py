@@ -45,7 +45,7 @@ def linked(path, target, *, hard=False):
 
 
 def read(owner, path):
-    with OwnerProcesses().files_of(owner) as files:
+    with OwnerProcesses().open_as(owner) as files:
         files.open(str(path))
         return files.read(1000, 0)
 
@@ -101,7 +101,7 @@ def test_a_path_that_is_swapped_after_opening_still_gives_the_file_that_was_chec
     (tmp_path / "out").write_text("loss 2.5")
     (tmp_path / "key").write_text("a secret")
 
-    with OwnerProcesses().files_of(ME) as files:
+    with OwnerProcesses().open_as(ME) as files:
         files.open(str(tmp_path / "out"))
         (tmp_path / "key").replace(tmp_path / "out")
 

@@ -210,7 +210,7 @@ def test_flight_recorder_dumps_reach_their_job_once(slurm):
     assert Upload.objects.filter(files__kind=FileKind.DUMP).distinct().count() == 1
 
 
-def test_a_dump_that_was_read_in_a_round_that_failed_is_sent_in_the_next(slurm):
+def test_a_dump_that_was_read_in_a_cycle_that_failed_is_sent_in_the_next(slurm):
     training = Training(tensor=2, data=1, stages=1)
     training.run()
     slurm.show("training")
