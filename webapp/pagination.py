@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from django.db.models import FloatField, Model, Q, QuerySet
 from django.http import QueryDict
 
-ModelType = TypeVar("Row", bound=Model)
+ModelType = TypeVar("ModelType", bound=Model)
 PageKey = tuple[datetime | float, int]
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)

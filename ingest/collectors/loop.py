@@ -26,7 +26,7 @@ from ingest.collectors.messages import (
 from ingest.collectors.poll_cycle import PollCycle, rewind_log
 from ingest.collectors.state import CollectorState
 
-Reply = TypeVar("Answer")
+Reply = TypeVar("Reply")
 TIMEOUT = httpx.Timeout(120, connect=5)
 # Advice for error responses that do not come from Firstfault's API, such as a proxy's.
 _ADVICE_BY_STATUS = {

@@ -68,7 +68,7 @@ class CollectorState:
         if not self._db.execute("SELECT 1 FROM places WHERE name = ? AND value = ?", [name, encoded]).fetchone():
             self._db.execute("INSERT OR REPLACE INTO places VALUES (?, ?)", [name, encoded])
 
-    def forget(self, name: str) -> None:
+    def delete(self, name: str) -> None:
         self._db.execute("DELETE FROM places WHERE name = ?", [name])
 
     def delete_all(self, prefix: str) -> None:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 PAGE_SIZE = 500
 WATCH_SECONDS = 120
 
-ObjectType = TypeVar("Kind", bound=KubernetesObject)
+ObjectType = TypeVar("ObjectType", bound=KubernetesObject)
 
 JOBS, WORKLOADS = ("batch", "jobs"), ("kueue.x-k8s.io", "workloads")
 OWNERS = (JOBS, ("jobset.x-k8s.io", "jobsets"), ("kubeflow.org", "pytorchjobs"))

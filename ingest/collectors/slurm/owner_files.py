@@ -27,7 +27,7 @@ OWNER_ACCESS_UNKNOWN = "The collector does not run as root, and cannot tell that
 _ACLS = {"system.posix_acl_access", "system.nfs4_acl", "system.gpfs_acl"}
 
 TIMEOUT_SECONDS = 10.0
-Reply = TypeVar("Answer")
+Reply = TypeVar("Reply")
 
 
 class FilesUnavailableError(Exception):

@@ -68,7 +68,7 @@ def test_the_token_is_in_no_answer_and_no_log(secret, client, settings, caplog, 
 
 def test_a_crash_is_answered_and_logged_without_the_token(secret, client, caplog, monkeypatch):
     session = Session(client, base=f"/{secret}/v2", cluster="alpha")
-    monkeypatch.setattr(sessions, "gather", None)
+    monkeypatch.setattr(sessions, "read_files", None)
 
     answer = session.fetch()
 

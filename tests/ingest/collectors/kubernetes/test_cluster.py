@@ -38,16 +38,16 @@ def uids(pods):
 
 def test_a_watch_keeps_what_was_deleted_until_it_is_dealt_with_and_a_broken_one_is_not_trusted():
     api = Watched(("BOOKMARK", pod("", containers=None)), ("ADDED", pod("brief")), ("DELETED", pod("brief")))
-    mirror = ResourceCache(api, "/api/v1/pods", Pod, watch=True)
-    mirror.look()
+    cache = ResourceCache(api, "/api/v1/pods", Pod, watch=True)
+    cache.read()
     assert api.sent.wait(10)
 
-    seen = mirror.look()
+    seen = cache.read()
     assert (uids(seen.present), uids(seen.deleted), api.lists) == (["first", "second"], ["brief"], 2)
-    mirror.forget(seen)
-    assert mirror.look().deleted == []
+    cache.forget(seen)
+    assert cache.read().deleted == []
 
     api.over.set()
     api.thread.join(10)
     with pytest.raises(KubernetesError):
-        mirror.look()
+        cache.read()
