@@ -217,7 +217,7 @@ class OutageFilter(window_filters("start", "It lasted beyond this.", method="not
     cluster = CharFilter("cluster__name")
     node = NodeNameFilter("node__name")
     kind = ChoiceFilter(choices=Outage.Kind.choices)
-    incident = IdFilter()
+    incident = IdFilter("grouping__incident")
     q = CharFilter(method="search", help_text="A host list, or words of the reason.")
     current = FlagFilter(method="by_current", help_text="The node is in it now.")
     reviewed = FlagFilter(method="by_review", help_text="A reviewer added, corrected or reclassified it.")

@@ -100,7 +100,7 @@ class FleetDowntime:
         reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
         rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
         kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
-        columns = columns_of(rows, "node", "start", "end", kind, "incident")
+        columns = columns_of(rows, "node", "start", "end", kind, "grouping__incident")
         order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
         node, start, end, kinds, incident = (column[order] for column in columns)
         if self._sub_domain:

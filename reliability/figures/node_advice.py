@@ -136,11 +136,14 @@ def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None =
 def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tuple[FaultColumns, FaultColumns]:
     """The nodes' own faults, and all fault outages. Merely being in a failed job counts as neither."""
     since = utc_datetime(min(window.start - RELAPSE_SECONDS, window.end - PROBATION_SECONDS))
-    relevant = Q(Q(end=None) | Q(end__gte=since), start__lt=utc_datetime(window.end), incident__isnull=False)
+    relevant = Q(Q(end=None) | Q(end__gte=since), start__lt=utc_datetime(window.end))
     relevant &= Q(node=only) if only else Q()
-    columns = "node", "start", "end", "incident"
-    down = columns_of(cluster.outages.filter(relevant, kind=Outage.Kind.FAULT), *columns)
-    seen = columns_of(cluster.node_faults.filter(relevant, is_shared=False), *columns)
+    columns = "node", "start", "end"
+    outages = cluster.outages.filter(relevant, kind=Outage.Kind.FAULT, grouping__incident__isnull=False)
+    down = columns_of(outages, *columns, "grouping__incident")
+    seen = columns_of(
+        cluster.node_faults.filter(relevant, is_shared=False, incident__isnull=False), *columns, "incident"
+    )
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
     faults = FaultColumns(node, start, open_ended(end), incident, is_outage.astype(float))

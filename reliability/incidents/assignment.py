@@ -20,14 +20,14 @@ from reliability.incidents.neighbours import (
 )
 from reliability.incidents.partition import MemberGroup, partition
 from reliability.incidents.summaries import update_summaries
-from reliability.models import Incident, IncidentAttempt, NodeFault, Outage, StoredGroupingKey
+from reliability.models import Incident, IncidentAttempt, IncidentOutage, NodeFault, StoredGroupingKey
 
 MERGED_FIELDS = ("assignee", "ticket", "fix", "follow_up")
 
-MEMBER_MODELS: Mapping[MemberKind, type[IncidentAttempt | NodeFault | Outage]] = {
+MEMBER_MODELS: Mapping[MemberKind, type[IncidentAttempt | NodeFault | IncidentOutage]] = {
     MemberKind.VERDICT: IncidentAttempt,
     MemberKind.FAULT: NodeFault,
-    MemberKind.OUTAGE: Outage,
+    MemberKind.OUTAGE: IncidentOutage,
 }
 
 

@@ -30,7 +30,15 @@ from reliability.incidents.keys import (
 )
 from reliability.incidents.summaries import update_summaries
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
-from reliability.models import IncidentAttempt, LedgerEntry, NodeFault, Outage, StoredGroupingKey, Verdict
+from reliability.models import (
+    IncidentAttempt,
+    IncidentOutage,
+    LedgerEntry,
+    NodeFault,
+    Outage,
+    StoredGroupingKey,
+    Verdict,
+)
 from reliability.verdicts import BLAMELESS, lock_jobs_of, was_only_slowed
 
 MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
@@ -60,7 +68,7 @@ def group_nodes(cluster_id: int, node_ids: Collection[int]) -> None:
 
 def age_open_outages(cluster_id: int) -> None:
     """An open outage costs more with every hour, so its incident's totals are updated regularly."""
-    outages = Outage.objects.filter(cluster_id=cluster_id, end=None).exclude(incident=None)
+    outages = IncidentOutage.objects.filter(outage__cluster_id=cluster_id, outage__end=None).exclude(incident=None)
     with atomic():
         update_summaries(cluster_id, set(outages.values_list("incident", flat=True)))
 
@@ -80,7 +88,7 @@ def lock_members(incident_ids: Collection[int]) -> None:
     faults = NodeFault.objects.filter(incident__among=incident_ids)
     attempts = IncidentAttempt.objects.filter(incident__among=incident_ids).values_list("pk", flat=True)
     lock_jobs_of({*attempts, *faults.exclude(attempt=None).values_list("attempt", flat=True)})
-    outages = Outage.objects.filter(incident__among=incident_ids).values_list("node", flat=True)
+    outages = Outage.objects.filter(grouping__incident__among=incident_ids).values_list("node", flat=True)
     lock_nodes({*outages, *faults.filter(attempt=None).values_list("node", flat=True)})
 
 
@@ -88,7 +96,7 @@ def regroup_incidents(cluster_id: int, incident_ids: Collection[int], emptied: C
     """Regroup the members of these incidents after a reviewer has pinned them. Call it in a transaction."""
     verdicts = _load_verdicts(Verdict.objects.filter(grouping__incident__in=incident_ids))
     faults = NodeFault.objects.filter(incident__in=incident_ids).select_related("node")
-    outages = _outage_members(Outage.objects.filter(incident__in=incident_ids))
+    outages = _outage_members(Outage.objects.filter(grouping__incident__in=incident_ids))
     assign_incidents(cluster_id, [*verdict_members(cluster_id, verdicts), *map(fault_member, faults), *outages])
     update_summaries(cluster_id, [*incident_ids, *emptied])
 
@@ -133,7 +141,10 @@ def _fault_members(written: Iterable[int], deleted: Iterable[int]) -> list[Group
 
 
 def _outage_members(outages: QuerySet[Outage]) -> list[GroupMember]:
-    rows = outages.select_related("node").only("kind", "start", "end", "incident", "pinned", "node__name")
+    columns = ("kind", "start", "end", "grouping__incident", "grouping__pinned", "node__name")
+    rows = list(outages.select_related("node", "grouping").only(*columns))
+    new = ((row.pk,) for row in rows if row.kind == Outage.Kind.FAULT and not hasattr(row, "grouping"))
+    insert_rows(IncidentOutage, ["outage"], new)
     return [outage_member(outage) for outage in rows]
 
 

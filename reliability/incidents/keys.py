@@ -125,7 +125,7 @@ def outage_digest(machine: str) -> str:
 
 def pin_of(row: Verdict | NodeFault | Outage) -> int | None:
     """The incident that a reviewer has put this member in, if any."""
-    member = getattr(row, "grouping", None) if isinstance(row, Verdict) else row
+    member = row if isinstance(row, NodeFault) else getattr(row, "grouping", None)
     return member.incident_id if member and member.pinned else None
 
 

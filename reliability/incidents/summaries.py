@@ -207,7 +207,8 @@ def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
     faults, outages = defaultdict(list), defaultdict(list)
     for fault in NodeFault.objects.filter(incident__among=ids).select_related("node").order_by("start", "symptom"):
         faults[fault.incident_id].append(fault)
-    for outage in Outage.objects.filter(incident__among=ids).select_related("node", "override").order_by("start"):
+    in_incidents = Outage.objects.filter(grouping__incident__among=ids)
+    for outage in in_incidents.select_related("node", "override", "grouping").order_by("start"):
         outages[outage.incident_id].append(outage)
     changed = []
     for incident in incidents:

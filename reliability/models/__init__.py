@@ -8,7 +8,7 @@ from reliability.models.alerts import Alert, AlertTarget, Message, Silence
 from reliability.models.drains import NodeAction
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
-from reliability.models.outages import Outage, OutageEdit, ReasonPattern
+from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
 from reliability.models.reports import Report, ReportSchedule
 from reliability.models.runs import LedgerEntry, ReportedProgress, Rollup, Run, RunResumption, TrainingAttempt
@@ -22,6 +22,7 @@ __all__ = [
     "Heartbeat",
     "Incident",
     "IncidentAttempt",
+    "IncidentOutage",
     "LedgerEntry",
     "Message",
     "NodeAction",

@@ -23,7 +23,7 @@ class IncidentQuerySet(models.QuerySet["Incident"]):
 
 
 class Incident(models.Model):
-    """One fault, with the `attempts`, `outages` and node `faults` that belong to it.
+    """One fault, with the `verdicts`, `outages` and node `faults` that belong to it.
 
     People change an incident only through `reliability.review`.
     """
@@ -60,6 +60,7 @@ class Incident(models.Model):
     confidence = models.CharField(max_length=10, blank=True)
     # The attempt that shows the fault best.
     primary_attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="+")
+    outages = models.ManyToManyField("Outage", through="IncidentOutage", related_name="+")
     verdicts = models.ManyToManyField("Verdict", through="IncidentAttempt", related_name="+")
     component = models.TextField(blank=True)
     nodes = models.ManyToManyField(Node, related_name="incidents")  # at fault, not merely in a job
@@ -123,9 +124,9 @@ class Incident(models.Model):
 
 
 class IncidentMember(models.Model):
-    """A row that can belong to an incident. Only grouping writes these fields: save others by `update_fields`."""
+    """What places an attempt, an outage or a node fault in an incident. Only grouping writes these rows."""
 
-    incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="%(class)ss")
+    incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="+")
     pinned = models.BooleanField(default=False)  # a person's merge or split keeps it in its incident
     former_incident_id = models.BigIntegerField(null=True)  # the incident to restore if it needs one again
 

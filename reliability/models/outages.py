@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from attribution.enums import SubDomain
 from ingest.models import Cluster, Node
-from reliability.models.incidents import IncidentMember
+from reliability.models.incidents import Incident, IncidentMember
 
 CORDONED = "Cordoned"  # the reason that the Kubernetes collector gives a cordon which has none
 BY_SITE_PATTERN = "Its reason matches the site's pattern"  # how such an outage's `basis` begins
@@ -22,7 +22,7 @@ class OutageQuerySet(models.QuerySet["Outage"]):
         return self.filter(Q(end=None) | Q(end__gt=time), start__lte=time)
 
 
-class Outage(IncidentMember):
+class Outage(models.Model):
     """A period in which a node was out, derived from its records. One node's outages never overlap.
 
     Each fault outage is in an incident. A planned one may lie in the future.
@@ -65,6 +65,15 @@ class Outage(IncidentMember):
         return f"outage from {self.start:%Y-%m-%d %H:%M}"
 
     @property
+    def incident(self) -> Incident | None:
+        """Select `grouping__incident` with the outage."""
+        return self.grouping.incident if hasattr(self, "grouping") else None
+
+    @property
+    def incident_id(self) -> int | None:
+        return self.grouping.incident_id if hasattr(self, "grouping") else None
+
+    @property
     def overridden(self) -> bool:
         return self.override_id is not None
 
@@ -80,6 +89,17 @@ class Outage(IncidentMember):
         if self.kind != self.Kind.FAULT:
             return ""
         return self.override.cause if self.override and self.override.sub_domain else self.cause
+
+
+class IncidentOutage(IncidentMember):
+    """The incident that grouping has put an outage in. An outage that has never been a fault has no row."""
+
+    outage = models.OneToOneField(
+        Outage, models.CASCADE, primary_key=True, related_name="grouping", db_constraint=False
+    )
+
+    def __str__(self) -> str:
+        return f"outage {self.pk} in incident {self.incident_id}"
 
 
 class OutageEdit(models.Model):

@@ -136,7 +136,7 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
     node_ids = list(_aliases(node).values_list("pk", flat=True))
     jobs = _jobs(node_ids, start, end)
     in_period = Outage.objects.filter(Q(end=None) | Q(end__gte=start), node__in=node_ids, start__lt=end)
-    rows = in_period.order_by("-start").values_list("pk", "start", "end", "kind", "reason", "incident")
+    rows = in_period.order_by("-start").values_list("pk", "start", "end", "kind", "reason", "grouping__incident")
     outages = [OutageOnNode(*row) for row in rows[:MAX_LISTED]]
     events, truncated = events_of(node, start, end, rules)
     for event in events:

@@ -192,7 +192,7 @@ def _add_suspicions(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
 
 def _add_outages(summaries: dict[int, NodeSummary], clusters: Collection[int], now: datetime) -> None:
     current = Outage.objects.filter(cluster__in=clusters).at(now)
-    columns = ("node_id", "pk", "kind", "start", "reason", "incident_id")
+    columns = ("node_id", "pk", "kind", "start", "reason", "grouping__incident")
     for pk, outage, kind, start, reason, incident in current.values_list(*columns):
         # Power saving does not clear a suspected fault.
         if (node := summaries.get(pk)) and not (node.status is NodeStatus.SUSPECT and kind == Outage.Kind.NEITHER):

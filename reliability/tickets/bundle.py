@@ -105,7 +105,9 @@ def excerpt(stream: Stream, cited: Collection[int], extent: FaultExtent) -> list
 
 
 def write_bundle(incident: Incident, into: IO[bytes]) -> None:
-    affected = Node.objects.filter(faults__incident=incident) | Node.objects.filter(outages__incident=incident)
+    affected = Node.objects.filter(faults__incident=incident) | Node.objects.filter(
+        outages__grouping__incident=incident
+    )
     stems = list(affected.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
     nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
     checksums = []

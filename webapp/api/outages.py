@@ -35,6 +35,7 @@ class OutageSerializer(serializers.ModelSerializer[Outage]):
     cause = serializers.CharField(source="effective_cause")
     origins = serializers.ListField(child=serializers.CharField())
     overridden = serializers.BooleanField()
+    incident = serializers.IntegerField(source="incident_id", allow_null=True, required=False)
 
     class Meta:
         model = Outage
@@ -89,7 +90,7 @@ def _change(serializer: type[serializers.Serializer[None]], code: int = status.H
 class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
     """Intervals in which a node could not take work. A change answers with those of its outages that still stand."""
 
-    queryset = Outage.objects.select_related("cluster", "node", "override")
+    queryset = Outage.objects.select_related("cluster", "node", "override", "grouping")
     serializer_class = OutageSerializer
     permission_classes = [CanReviewOrReadFleet]
     filterset_class = OutageFilter

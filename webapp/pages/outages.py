@@ -220,7 +220,7 @@ def outage_list(request: HttpRequest) -> HttpResponseBase:
     filters = OutagePageFilter(request.GET, known, [frame.cluster] if frame.cluster else [])
     counts = Counter(filters.qs.values_list("kind", flat=True)[: MOST_COUNTED + 1])
     counted = counts.total() <= MOST_COUNTED
-    outages = filters.by_facet(filters.qs).select_related("node", "cluster", "override")
+    outages = filters.by_facet(filters.qs).select_related("node", "cluster", "override", "grouping")
     if wants_csv(request) and filters.is_valid():
         return csv_response("outages", COLUMNS, outages.order_by("-start", "-pk"))
     context = {
@@ -241,7 +241,9 @@ def outage_list(request: HttpRequest) -> HttpResponseBase:
 @for_fleet_viewers
 @require_safe
 def outage_page(request: HttpRequest, pk: int) -> HttpResponse:
-    outage = get_object_or_404(Outage.objects.select_related("node", "cluster", "override", "incident"), pk=pk)
+    outage = get_object_or_404(
+        Outage.objects.select_related("node", "cluster", "override", "grouping__incident"), pk=pk
+    )
     verbs = [verb for verb in OUTAGE_FORMS if verb != "withdraw" or outage.edited or outage.overridden]
     context = {
         "outage": outage,

@@ -1,17 +1,21 @@
 """One fault is one incident."""
 
+import re
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from ingest.clusters import delete_cluster
 from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
+from reliability.incidents.grouping import group_attempts, group_nodes
 from reliability.models import (
     AuditEntry,
     Incident,
     IncidentAttempt,
+    IncidentOutage,
     NodeFault,
     Note,
     Outage,
@@ -279,5 +283,38 @@ def test_removing_a_cluster_removes_all_its_judgements(send, cluster, rita):
 
     delete_cluster(cluster)
 
-    for model in (AuditEntry, Incident, IncidentAttempt, NodeFault, Note, Outage, Override, StoredGroupingKey, Verdict):
+    for model in (
+        AuditEntry,
+        Incident,
+        IncidentAttempt,
+        IncidentOutage,
+        NodeFault,
+        Note,
+        Outage,
+        Override,
+        StoredGroupingKey,
+        Verdict,
+    ):
         assert not model.objects.exists()
+
+
+def test_grouping_writes_neither_verdicts_nor_outages(send, cluster):
+    send(cluster, killed(1, 100))
+    made = outage(cluster, "gpu-01", 101, 200)
+    Incident.objects.all().delete()
+    StoredGroupingKey.objects.all().delete()
+    NodeFault.objects.all().delete()
+    statements = []
+
+    def note(execute, sql, *rest):
+        statements.append(sql)
+        return execute(sql, *rest)
+
+    with connection.execute_wrapper(note):
+        group_attempts(cluster.pk, [attempt(1).pk])
+        group_nodes(cluster.pk, [made.node_id])
+
+    written = set(re.findall(r'(?:UPDATE|INTO|DELETE FROM) "?reliability_(\w+)', " ".join(statements)))
+    assert grouped() == [["-gpu-01", "1"]]
+    assert {"incidentattempt", "incidentoutage"} <= written
+    assert not {"verdict", "outage"} & written

@@ -2,8 +2,11 @@
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.db import transaction
 
 from ingest.models import Attempt
+from ingest.outbox.inline import run_due_tasks
+from ingest.signals import ImportedChanges, send_changes
 from reliability.models import AuditEntry, Incident, Note, Override
 from reliability.models.incidents import unresolved_faults
 from reliability.review.notes import add_note
@@ -144,6 +147,19 @@ def test_an_attempt_that_turns_out_to_be_another_passes_on_what_people_said(send
 
     send(cluster, {"raw.txt": f"{header}|JobIDRaw\n{row}|16\n"})
 
-    heir = Attempt.objects.get()
-    assert (heir.verdict.sub_domain, heir.notes.count(), grouped()) == ("storage", 1, [["15_1"]])
-    assert Note.objects.get(attempt=None).incident == heir.verdict.incident
+    target = Attempt.objects.get()
+    assert (target.verdict.sub_domain, target.notes.count(), grouped()) == ("storage", 1, [["15_1"]])
+    assert Note.objects.get(attempt=None).incident == target.verdict.incident
+
+
+def test_an_attempt_merged_into_one_without_a_fault_leaves_no_incident_behind(send, cluster):
+    send(cluster, job(1, 100) | job(2, 100, state="COMPLETED"))
+    failed, clean, incident = attempt(1), attempt(2), incident_of(1)
+
+    with transaction.atomic():
+        send_changes(ImportedChanges(cluster.pk, merged={failed.pk: clean.pk}))
+        failed.delete()
+    run_due_tasks()
+
+    incident.refresh_from_db()
+    assert (incident.retracted, incident_of(2), grouped()) == (True, None, [])
