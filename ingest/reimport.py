@@ -12,6 +12,7 @@ from msgspec import structs
 from attribution.attempt import AttemptRecord
 from attribution.evidence import TimeSeries
 from attribution.times import PLACEHOLDER_YEAR, Timestamp
+from ingest.assignment import StoredRecord
 from ingest.bulk import update_rows
 from ingest.diagnoses.attempts import rows_by_job
 from ingest.diagnoses.inputs import ScanCache
@@ -21,7 +22,7 @@ from ingest.imports.node_facts import save_inventory, save_node_facts
 from ingest.imports.node_logs import save_metric_series, save_node_events, update_log_year
 from ingest.imports.node_states import LaterSnapshots, lock_snapshots
 from ingest.imports.outputs import reassign_outputs
-from ingest.imports.records import StoredRecord, pack_records, save_records, stored_records
+from ingest.imports.records import pack_records, save_records, stored_records
 from ingest.imports.scans import pack_scan, read_again, save_scan, stored_outline
 from ingest.locks import lock_jobs, lock_nodes, lock_rows
 from ingest.models import Attempt, Cluster, InventoryEntry, Job, Node, NodeState, StoredScan, Stream

@@ -11,9 +11,9 @@ from more_itertools import flatten
 from attribution.attempt import AttemptRecord
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts
+from ingest.assignment import AttemptInput
 from ingest.bulk import RowValues, insert_rows, new_ids, update_rows
 from ingest.diagnoses.evidence import NewDiagnosis
-from ingest.diagnoses.inputs import AttemptInput
 from ingest.models import Allocation, Attempt, CitedFile, Diagnosis, OutputRange, Stream
 from ingest.signals import ImportedChanges, send_changes
 from ingest.storable import indexable, storable, storable_json
@@ -165,7 +165,7 @@ def _insert(cluster_id: int, cases: Mapping[int, AttemptInput], listed: Mapping[
     now = timezone.now()
     rows = (
         (
-            *(pk, cluster_id, case.job.pk, _when(case.record) or now, *_columns_of(case)),
+            *(pk, cluster_id, case.job_id, _when(case.record) or now, *_columns_of(case)),
             *(listed.get(pk) or (None, case.record.outcome, "", "", "", "")),
         )
         for pk, case in cases.items()
@@ -203,7 +203,7 @@ def _link(cases: Mapping[int, AttemptInput], nodes: Mapping[str, int]) -> None:
         allocated = {nodes[host] for host in case.record.nodes or case.output_hosts}
         allocations += [(pk, node) for node in allocated]
         others += [(pk, node) for node in {nodes[host] for host in case.output_hosts} - allocated]
-        ranges += [(pk, stream.pk, lines.start, min(lines[-1], stream.lines)) for stream, lines, _ in case.outputs]
+        ranges += [(pk, file.id, lines.start, min(lines[-1], file.lines)) for file, lines, _ in case.outputs]
     insert_rows(Allocation, ["attempt", "node"], allocations)
     insert_rows(Attempt.other_hosts.through, ["attempt", "node"], others)
     insert_rows(OutputRange, ["attempt", "stream", "first_line", "last_line"], ranges)

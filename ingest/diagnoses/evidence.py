@@ -18,9 +18,10 @@ from attribution.evidence import Evidence, Scan
 from attribution.scope.progress import ObservedProgress
 from attribution.scope.years import long_log_half_span, with_years
 from attribution.times import PLACEHOLDER_YEAR
+from ingest.assignment import AttemptInput, EvidenceFile, without_copies
 from ingest.clusters import nodes_related_to
 from ingest.days import DayRange
-from ingest.diagnoses.inputs import AttemptInput, EventSelection, ScanCache, without_copies
+from ingest.diagnoses.inputs import EventSelection, ScanCache, evidence_file
 from ingest.diagnoses.requests import with_gaps
 from ingest.imports.node_logs import HALF_A_YEAR, middle_of
 from ingest.imports.scans import NODE_KINDS, stored_outline
@@ -58,7 +59,7 @@ class EvidenceLoader:
     def __init__(self, cluster: Cluster, library: ScanCache, cases: Sequence[AttemptInput]) -> None:
         self._cluster = cluster
         self._library = library
-        job_ids = {case.job.pk for case in cases}
+        job_ids = {case.job_id for case in cases}
         self._uploads: dict[int, list[int]] = defaultdict(list)
         links = Upload.jobs.through.objects.filter(job__among=job_ids)
         for job, upload in links.values_list("job_id", "upload_id"):
@@ -66,7 +67,7 @@ class EvidenceLoader:
         self._gaps: dict[int, list[CoverageGap]] = defaultdict(list)
         for gap in CoverageGap.objects.filter(job__among=job_ids):
             self._gaps[gap.job_id].append(gap)
-        running = {case.job.pk for case in cases if case.record.outcome is Outcome.RUNNING}
+        running = {case.job_id for case in cases if case.record.outcome is Outcome.RUNNING}
         self._watches = JobProgress.objects.in_bulk(running)
         days = [case.days for case in cases if case.days]
         span = _with_yearless(DayRange(min(d.first for d in days), max(d.last for d in days))) if days else []
@@ -76,9 +77,8 @@ class EvidenceLoader:
         self.of_other_years: set[int] = set()  # logs with no year that would bear on a case, if they were of its year
 
     def diagnose(self, case: AttemptInput) -> NewDiagnosis:
-        scans = [*((output.stream, output.scan) for output in case.outputs), *case.dumps, *self._node_scans(case)]
-        named = _with_distinct_names(scans)
-        evidence = [Evidence(name, scan, stream.host or None) for name, (stream, scan) in named.items()]
+        named = _with_distinct_names([*case.files, *self._node_scans(case)])
+        evidence = [Evidence(name, scan, file.host or None) for name, (file, scan) in named.items()]
         answer = diagnose(
             case.record,
             evidence,
@@ -87,18 +87,18 @@ class EvidenceLoader:
             topology=self._components,
             observation=self._observation(case),
         )
-        answer = with_gaps(answer, self._gaps[case.job.pk], case.record.start)
-        streams = {case.record.file: case.record_stream} | {name: stream.pk for name, (stream, _) in named.items()}
+        answer = with_gaps(answer, self._gaps[case.job_id], case.record.start)
+        streams = {case.record.file: case.record_stream} | {name: file.id for name, (file, _) in named.items()}
         cited = {item.file: stream for item in answer.evidence if (stream := streams.get(item.file))}
         body = msgspec.Raw(msgspec.json.encode(answer))
         return NewDiagnosis(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
 
     def _observation(self, case: AttemptInput) -> ObservedProgress | None:
-        watch = self._watches.get(case.job.pk) if case.record.outcome is Outcome.RUNNING else None
+        watch = self._watches.get(case.job_id) if case.record.outcome is Outcome.RUNNING else None
         return watch.observation(case.record.start) if watch else None
 
-    def _node_scans(self, case: AttemptInput) -> list[tuple[Stream, Scan]]:
-        uploads = [upload for upload in self._uploads[case.job.pk] if upload not in case.others_uploads]
+    def _node_scans(self, case: AttemptInput) -> list[tuple[EvidenceFile, Scan]]:
+        uploads = [upload for upload in self._uploads[case.job_id] if upload not in case.others_uploads]
         if not uploads and not self._anything_heard:
             return []
         nodes = nodes_related_to(self._cluster.pk, (*case.record.nodes, *case.output_hosts))
@@ -115,9 +115,13 @@ class EvidenceLoader:
             hosts = nodes.union(*(self._other_nodes[upload] for upload in uploads))
             selection = EventSelection(hosts, days, own=True) if case.days else None
             selections |= dict.fromkeys(self._own_streams(uploads, hosts), selection)
-        scans = [(one, self._library.node_scan(one, selections[one])) for one in without_copies(list(selections))]
+        streams, scans = {evidence_file(stream): stream for stream in selections}, []
         is_dated = case.days and case.days.first.year > PLACEHOLDER_YEAR
-        return [(stream, with_years(scan, middle_of(stream))) for stream, scan in scans] if is_dated else scans
+        for file in without_copies(streams):
+            stream = streams[file]
+            scan = self._library.node_scan(stream, selections[stream])
+            scans.append((file, with_years(scan, middle_of(stream)) if is_dated else scan))
+        return scans
 
     def _own_streams(self, uploads: Sequence[int], nodes: set[int] | None) -> list[Stream]:
         arrived = UploadFile.objects.filter(upload__in=uploads, kind__in=NODE_KINDS).values("stream")
@@ -156,11 +160,11 @@ def _with_yearless(days: DayRange) -> list[DayRange]:
     return [days, *days.without_year()]
 
 
-def _with_distinct_names(scans: Sequence[tuple[Stream, Scan]]) -> dict[str, tuple[Stream, Scan]]:
+def _with_distinct_names(scans: Sequence[tuple[EvidenceFile, Scan]]) -> dict[str, tuple[EvidenceFile, Scan]]:
     """Generations share a path. They are numbered by content, which does not depend on which came first."""
     named = {}
     seen: Counter[str] = Counter()
-    for stream, scan in sorted(scans, key=lambda pair: (pair[0].path, pair[0].digest)):
-        seen[stream.path] += 1
-        named[stream.path if seen[stream.path] == 1 else f"{stream.path} ({seen[stream.path]})"] = stream, scan
+    for file, scan in sorted(scans, key=lambda pair: (pair[0].path, pair[0].digest)):
+        seen[file.path] += 1
+        named[file.path if seen[file.path] == 1 else f"{file.path} ({seen[file.path]})"] = file, scan
     return named

@@ -1,6 +1,5 @@
 """Diagnosing the jobs that a task names. They go in batches, but a job with much output goes by itself."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,10 +7,11 @@ from django.db import Error as DatabaseError
 from django.db.models import Count, Sum
 from more_itertools import chunked, flatten
 
+from ingest.assignment import AttemptInput
 from ingest.clusters import ensure_nodes, evidence_versions, node_name, related_nodes, stem_of
 from ingest.diagnoses.attempts import hosts_of, save_attempts
 from ingest.diagnoses.evidence import EvidenceLoader, NewDiagnosis
-from ingest.diagnoses.inputs import AttemptInput, ScanCache, inputs_of_job
+from ingest.diagnoses.inputs import ScanCache, load_inputs
 from ingest.diagnoses.requests import mark_stale
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Node, Stream
@@ -29,14 +29,6 @@ MAX_BATCHED_FILES, MAX_BATCHED_BYTES = 16, 4 * 2**20
 class BatchResult(NamedTuple):
     new_diagnoses: int
     overtaken: list[int]  # these jobs changed meanwhile, and are still stale
-
-
-def load_inputs(cluster: Cluster, jobs: Sequence[Job], library: ScanCache) -> dict[int, list[AttemptInput]]:
-    streams = defaultdict(list)
-    for stream in Stream.objects.filter(job__among=[job.pk for job in jobs]):
-        streams[stream.job_id].append(stream)
-    zone = cluster.zone
-    return {job.pk: inputs_of_job(job, streams[job.pk], library, zone) for job in jobs}
 
 
 class EvidenceVersions:
@@ -74,7 +66,7 @@ class BatchDiagnoses:
             except (ClaimLostError, DatabaseError):
                 raise
             except Exception as error:
-                self.errors[case.job.pk] = error
+                self.errors[case.job_id] = error
         self.logs_to_date |= gatherer.of_other_years
 
 
@@ -92,7 +84,8 @@ def diagnose_batch(
     # Node evidence finds its jobs through their attempts, so what came before that commit may have missed new ones.
     if outdated := watch.outdated():
         findings.add(outdated)
-        _save(cluster, list({case.job for case in outdated}), cases, findings, pruned_too)
+        outdated_ids = {case.job_id for case in outdated}
+        _save(cluster, [job for job in jobs if job.pk in outdated_ids], cases, findings, pruned_too)
     if findings.errors:
         raise next(iter(findings.errors.values()))
     return diagnosed

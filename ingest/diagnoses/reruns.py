@@ -7,8 +7,8 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.ruleset import RuleSet
 from ingest.diagnoses.attempts import match_rows, rows_by_job
 from ingest.diagnoses.evidence import EvidenceLoader
-from ingest.diagnoses.inputs import ScanCache
-from ingest.diagnoses.jobs import diagnose_batch, load_inputs
+from ingest.diagnoses.inputs import ScanCache, load_inputs
+from ingest.diagnoses.jobs import diagnose_batch
 from ingest.imports.scans import NODE_KINDS
 from ingest.models import Attempt, Cluster, Diagnosis, Job, Stream
 from ingest.outbox.entries import MOST_IDS

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from attribution.attempt import AttemptRecord
+from ingest.assignment import StoredRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
 from ingest.locks import lock_keys
 from ingest.models import Job, JobAlias, Stream
@@ -17,14 +18,6 @@ from ingest.storable import indexable
 
 # A record may come every hour for months. The first and the last few times tell all that is needed.
 UPLOADS_KEPT = 10
-
-
-class StoredRecord(Struct, frozen=True, array_like=True):
-    record: AttemptRecord
-    stream_id: int
-    timezone: str | None = None  # as in Stream; null in what release 0.1.0 stored, where the stream's stands for it
-    first_upload: int = 0
-    uploads: tuple[int, ...] = ()  # those in which it came with other files
 
 
 _decoder = msgspec.json.Decoder(list[StoredRecord])

@@ -15,6 +15,7 @@ from attribution.attempt import AttemptRecord
 from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.times import TimeBasis
+from ingest.assignment import StoredRecord
 from ingest.diagnoses.requests import MAX_URGENT_JOBS, mark_stale, request_diagnoses
 from ingest.imports import node_logs as node_evidence
 from ingest.imports import outputs
@@ -32,7 +33,7 @@ from ingest.imports.files import (
 from ingest.imports.node_facts import save_node_facts
 from ingest.imports.node_logs import update_log_year
 from ingest.imports.outputs import is_named_by_a_record, jobs_came_with, sibling_key
-from ingest.imports.records import StoredRecord, file_alias, lock_job_names, save_records
+from ingest.imports.records import file_alias, lock_job_names, save_records
 from ingest.imports.scans import add_scans, outline_of, pack_scan, read_again, save_scan, stored_outline
 from ingest.imports.streams import FileToStore, ReceivedFile, Result, StoredFile, store_files
 from ingest.imports.zone_warnings import warn_of_another_zone
