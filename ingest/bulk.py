@@ -75,7 +75,7 @@ def add_to_rows(
     amounts: Sequence[str],
     rows: Iterable[RowValues],
 ) -> None:
-    """Insert each row, or add its amounts to those of the one that is there. Django's upsert can only replace them."""
+    """Insert each row, or add its amounts to the existing row's. Django's upsert can only replace them."""
     if not (rows := list(rows)):
         return
     table, fields = model._meta.db_table, _fields(model, [*unique, *others, *amounts])
@@ -93,7 +93,7 @@ def add_to_rows(
 
 
 def values_present(rows: "models.QuerySet[Any]", column: str, values: Iterable[str]) -> set[str]:
-    """Those that some row has. Unlike DISTINCT, it does not read all the rows of a common one."""
+    """The values that some row has. Unlike DISTINCT, this does not read every row of a common value."""
     absent, present = set(values), set[str]()
     while found := set(rows.filter(**{f"{column}__among": absent}).values_list(column, flat=True)[:VALUES_PER_QUERY]):
         present |= found

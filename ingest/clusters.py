@@ -1,4 +1,4 @@
-"""Making, changing and removing clusters."""
+"""Creating, changing and deleting clusters, and finding their nodes by host name."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,7 +26,7 @@ DELETE_BATCH_SIZE = 500
 
 
 def ensure_cluster(name: str, timezone: str | None = None) -> Cluster:
-    """The cluster to import real files into, made if need be. Raises ValidationError."""
+    """The cluster to import real files into, created if need be. Raises ValidationError."""
     wanted = Cluster(name=name, timezone=timezone or "UTC")
     wanted.clean_fields()
     cluster, _ = Cluster.objects.get_or_create(name=name, defaults={"timezone": wanted.timezone})
@@ -38,7 +38,7 @@ def ensure_cluster(name: str, timezone: str | None = None) -> Cluster:
 
 
 def set_timezone(cluster: Cluster, timezone: str) -> None:
-    """Times that gave no zone are then read in this one, and the history follows. Raises ValidationError."""
+    """Times without a zone are read in this zone from now on, stored history included. Raises ValidationError."""
     Cluster(name=cluster.name, timezone=timezone).clean_fields()
     with atomic():
         changed = Cluster.objects.filter(pk=cluster.pk).exclude(timezone=timezone).update(timezone=timezone)
@@ -69,7 +69,7 @@ def node_name(host: str) -> str:
 
 
 def known_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
-    """The id of each host's node, by the name as given, for those that have one."""
+    """The node id of each host that has a node, keyed by the host name as given."""
     names = {host: node_name(host) for host in hosts}
     ids = dict(Node.objects.filter(cluster_id=cluster_id, name__among=set(names.values())).values_list("name", "pk"))
     return {host: ids[name] for host, name in names.items() if name in ids}
@@ -92,18 +92,18 @@ def ensure_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
 
 @lru_cache(maxsize=65536)
 def stem_of(name: str) -> str:
-    """The engine knows which names are one machine's, so it picks among all that this one could stand for."""
+    """The name that all of one machine's names share. The engine picks it from the names that this could stand for."""
     possible = (*(name[:end] for end in range(1, len(name))), f"ip-{name.replace('.', '-')}")
     return Places(AttemptRecord(job="", nodes=possible), []).host(name)
 
 
 def related_nodes(cluster_id: int, nodes: QuerySet[Node]) -> set[int]:
-    """Those whose evidence is read with these: under their other names, and on the other trays of an NVLink block."""
+    """The nodes whose evidence is read with these nodes': their other names, and the rest of their NVLink blocks."""
     return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem")))
 
 
 def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
-    """The same for names, which may have no node yet."""
+    """Like `related_nodes`, for host names that may have no node yet."""
     stems = {stem_of(node_name(host)) for host in hosts}
     return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
 
@@ -122,16 +122,8 @@ def raise_evidence_versions(node_ids: Iterable[int]) -> None:
     Node.objects.filter(pk__among=lock_nodes(node_ids)).update(evidence_version=F("evidence_version") + 1)
 
 
-def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
-    return {
-        *same.values_list("pk", flat=True),
-        *Node.objects.filter(components__in=blocks).values_list("pk", flat=True),
-    }
-
-
 def delete_cluster(cluster: Cluster) -> None:
-    """Remove the cluster with all its records and evidence. Its running tasks lose their claims."""
+    """Delete the cluster with all its records and evidence. Its running tasks lose their claims."""
     cluster_id = cluster.pk
     while cluster.outbox.all().delete()[0]:
         pass  # a task that was ending may have added another
@@ -140,10 +132,18 @@ def delete_cluster(cluster: Cluster) -> None:
             with atomic():
                 rows.filter(pk__in=batch).delete()
     with atomic():
-        # From here on nobody can add a row that refers to it.
+        # This lock keeps other transactions from adding a row that refers to the cluster.
         if Cluster.objects.select_for_update().filter(pk=cluster_id).exists():
             cluster.delete()
     _delete_folder(cluster_folder(cluster_id))
+
+
+def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
+    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
+    return {
+        *same.values_list("pk", flat=True),
+        *Node.objects.filter(components__in=blocks).values_list("pk", flat=True),
+    }
 
 
 def _delete_folder(folder: str) -> None:

@@ -38,7 +38,7 @@ def day_of(stamp: Timestamp | None) -> date | None:
 
 
 def days_between(first: Timestamp | None, last: Timestamp | None) -> list[DayRange]:
-    """The days of a log with these first and last stamps. Without a year, December to January is two runs."""
+    """The days of a log with these first and last stamps. Without a year, December to January is two ranges."""
     ends = [day for day in (day_of(first), day_of(last)) if day]
     if not ends:
         return []

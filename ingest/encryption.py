@@ -19,14 +19,14 @@ WRONG_KEY = (
 
 
 class Undecryptable(str):
-    """The stored text of a value that no key here opens. Saving it changes nothing, so the right key still will."""
+    """Ciphertext that no configured key opens. It is saved back unchanged, so the right key can still open it."""
 
     def __str__(self) -> Self:
         return self
 
 
 class EncryptedField(models.TextField[str, str]):
-    """Check a value for `Undecryptable` before using it. No query can filter on one, except for being empty."""
+    """Check a value for `Undecryptable` before using it. A query can only test this field for being empty."""
 
     def from_db_value(self, value: str | None, *_: object) -> str | None:
         if not value:

@@ -23,7 +23,7 @@ LATE_SCRAPE = 120
 MAX_SUSPECTS, MAX_OTHER_NODES = 3, 12
 MAX_METRICS_READ, MAX_METRICS_SHOWN = 8, 4
 MAX_SERIES_PER_METRIC = 160
-# Where a working GPU and a waiting or ailing one differ.
+# The metrics in which a working GPU differs from a waiting or failing one.
 KEY_METRICS = (
     "DCGM_FI_DEV_POWER_USAGE",
     "DCGM_FI_DEV_BOARD_POWER_WATTS",
@@ -41,7 +41,7 @@ class FaultMetrics(Struct, frozen=True):
     time: datetime | None  # the fault's, or else the attempt's end
     suspects: list[str]
     compared: int  # how many metrics had samples then
-    metrics: list[MetricComparison]  # those that the diagnosis cites, then those in which a suspect stands out most
+    metrics: list[MetricComparison]  # first the cited metrics, then the metrics in which a suspect stands out most
 
 
 def metrics_around(

@@ -52,7 +52,7 @@ def lock_keys(cluster_id: int, kind: str, keys: Iterable[str] = ("",)) -> None:
 
 
 def lock_for_use(cluster_id: int, kind: str, keys: Iterable[str] = ("",), *, exclusive: bool = False) -> None:
-    """Lock a few things that any number of transactions may use together, but none while one of them deletes them."""
+    """Lock a few keys, shared by the transactions that use them and exclusive for one that deletes them."""
     if connection.vendor == "postgresql" and (numbers := sorted({_number(cluster_id, kind, key) for key in keys})):
         function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
         with connection.cursor() as cursor:

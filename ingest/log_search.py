@@ -24,7 +24,7 @@ from ingest.store.segments import read_from_line
 
 SECONDS_PER_REQUEST = 1.5
 MAX_RESULTS = 200
-READ_BYTES = 2 * MAX_LINE_LENGTH  # past the cut, so that a secret that straddles it is still known for one
+READ_BYTES = 2 * MAX_LINE_LENGTH  # past the cut, so that a secret that straddles it is still recognised
 
 STORM_GAP_LINES = 200  # this many without a symptom end its storm
 
@@ -32,6 +32,38 @@ STORM_GAP_LINES = 200  # this many without a symptom end its storm
 class LineFilter(NamedTuple):
     clue: str  # an RE2 pattern that every such line holds, in some letter case
     test: Callable[[str], bool]
+
+
+class MatchLines(Struct, gc=False):
+    """A sighting without its text and details, which are most of the cost of reading a storm."""
+
+    symptom: str
+    line: int | None
+    others: list[tuple[int, int, int | None]] = []
+
+
+class _ScanMatches(Struct):
+    sightings: list[MatchLines] = []
+
+
+class _ScanPlacements(Struct):
+    placements: list[Placement] = []
+
+
+ScanPart = TypeVar("Part", _ScanMatches, _ScanPlacements)
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    lines: list[MaskedLine]
+    resume_at: int | None  # null once the end of the file is reached
+
+
+@dataclass(frozen=True)
+class NearbyEvents:
+    in_view: dict[int, str]  # the symptom of each line that a rule matched
+    previous: int | None
+    next: int | None
 
 
 def by_rank(rank: int, placements: Sequence[Placement]) -> LineFilter:
@@ -68,49 +100,12 @@ def by_node(node: str, placements: Sequence[Placement]) -> LineFilter:
     return LineFilter("|".join([re2.escape(name), *_prefixes(ranks, tasks)]), is_its)
 
 
-def _prefixes(ranks: Collection[int | None], tasks: Collection[int | None]) -> list[str]:
-    """Every way in which `parse_job_line` can come by these numbers."""
-    forms = ((r"(?:rank[ :=_-]*|,)0*(?:{})\]", ranks), (r"^ *0*(?:{}): ", tasks))
-    return [form.format("|".join(map(str, numbers))) for form, numbers in forms if numbers]
-
-
-class MatchLines(Struct, gc=False):
-    """A sighting without its text and details, which are most of the cost of reading a storm."""
-
-    symptom: str
-    line: int | None
-    others: list[tuple[int, int, int | None]] = []
-
-
-class _ScanMatches(Struct):
-    sightings: list[MatchLines] = []
-
-
-class _ScanPlacements(Struct):
-    placements: list[Placement] = []
-
-
-ScanPart = TypeVar("Part", _ScanMatches, _ScanPlacements)
-
-
 def matches_in(stream: Stream) -> list[MatchLines]:
     return _part(stream, _ScanMatches).sightings
 
 
 def placements_in(stream: Stream) -> list[Placement]:
     return _part(stream, _ScanPlacements).placements
-
-
-def _part(stream: Stream, part: type[ScanPart]) -> ScanPart:
-    scans = StoredScan.objects.filter(stream=stream).values_list("whole", flat=True)
-    whole = scans.first() if stream.kind == FileKind.JOB_OUTPUT else None
-    return msgspec.msgpack.decode(zstandard.decompress(whole), type=part) if whole else part()
-
-
-@dataclass(frozen=True)
-class SearchResult:
-    lines: list[MaskedLine]
-    resume_at: int | None  # null once the end of the file is reached
 
 
 def search_lines(stream: Stream, first: int, text: str, rank: int | None = None, node: str = "") -> SearchResult:
@@ -130,6 +125,38 @@ def search_lines(stream: Stream, first: int, text: str, rank: int | None = None,
         if done < stream.lines and (len(lines) == MAX_RESULTS or time.monotonic() > deadline):
             return SearchResult(lines, done + 1)
     return SearchResult(lines, None)
+
+
+def events_near(stream: Stream, at: int, shown: Collection[int], cited: Collection[int] = ()) -> NearbyEvents:
+    """`previous` and `next` are counted from the line `at`, and also stop at the `cited` lines."""
+    if stream.kind == FileKind.JOB_OUTPUT:
+        hits = sorted(
+            (line, hit.symptom) for hit in matches_in(stream) for line, *_ in [(hit.line,), *hit.others] if line
+        )
+        stops, wanted = {*cited, *_storm_starts(hits)}, set(shown)
+        in_view = {line: symptom for line, symptom in hits if line in wanted}
+    else:
+        nearest = stream.events.aggregate(
+            previous=Max("line", filter=Q(line__lt=at)), next=Min("line", filter=Q(line__gt=at))
+        )
+        stops = {*cited, *filter(None, nearest.values())}
+        rows = stream.events.filter(line__in=shown).values_list("line", "symptom")
+        in_view = {line: symptom for line, symptom in rows if line}
+    before, after = [line for line in stops if line < at], [line for line in stops if line > at]
+    return NearbyEvents(in_view, max(before, default=None), min(after, default=None))
+
+
+def _prefixes(ranks: Collection[int | None], tasks: Collection[int | None]) -> list[str]:
+    """Every way in which `parse_job_line` can come by these numbers."""
+    forms = ((r"(?:rank[ :=_-]*|,)0*(?:{})\]", ranks), (r"^ *0*(?:{}): ", tasks))
+    return [form.format("|".join(map(str, numbers))) for form, numbers in forms if numbers]
+
+
+def _part(stream: Stream, part: type[ScanPart]) -> ScanPart:
+    """Uses the scan whichever rules made it, because a page must not wait for a large file to be scanned again."""
+    scans = StoredScan.objects.filter(stream=stream).values_list("whole", flat=True)
+    whole = scans.first() if stream.kind == FileKind.JOB_OUTPUT else None
+    return msgspec.msgpack.decode(zstandard.decompress(whole), type=part) if whole else part()
 
 
 def _filters(stream: Stream, rank: int | None, node: str) -> list[LineFilter]:
@@ -167,34 +194,8 @@ def _blocks(stream: Stream, first: int) -> Iterator[bytes]:
         yield begun + b"\n"
 
 
-@dataclass(frozen=True)
-class NearbyEvents:
-    in_view: dict[int, str]  # the symptom of each line that a rule matched
-    previous: int | None
-    next: int | None
-
-
-def events_near(stream: Stream, at: int, shown: Collection[int], cited: Collection[int] = ()) -> NearbyEvents:
-    """`previous` and `next` are counted from the line `at`, and also stop at the `cited` lines."""
-    if stream.kind == FileKind.JOB_OUTPUT:
-        hits = sorted(
-            (line, hit.symptom) for hit in matches_in(stream) for line, *_ in [(hit.line,), *hit.others] if line
-        )
-        stops, wanted = {*cited, *_storm_starts(hits)}, set(shown)
-        in_view = {line: symptom for line, symptom in hits if line in wanted}
-    else:
-        nearest = stream.events.aggregate(
-            previous=Max("line", filter=Q(line__lt=at)), next=Min("line", filter=Q(line__gt=at))
-        )
-        stops = {*cited, *filter(None, nearest.values())}
-        rows = stream.events.filter(line__in=shown).values_list("line", "symptom")
-        in_view = {line: symptom for line, symptom in rows if line}
-    before, after = [line for line in stops if line < at], [line for line in stops if line > at]
-    return NearbyEvents(in_view, max(before, default=None), min(after, default=None))
-
-
 def _storm_starts(hits: Sequence[tuple[int, str]]) -> Iterator[int]:
-    """A storm is one stop for each of its symptoms, however they interleave, so that "next" gets past it."""
+    """Repeats of a symptom are one stop, however symptoms interleave, so that "next" gets past a flood of errors."""
     last_seen: dict[str, int] = {}
     for line, symptom in hits:
         if symptom not in last_seen or line - last_seen[symptom] > STORM_GAP_LINES:

@@ -28,9 +28,9 @@ from ingest.readers.jobs.attempts import job_order
 from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
 from ingest.readers.results import UnreadableError
 
-# A node may keep another zone.
+# A node's clock may be in another time zone.
 ZONE_MARGIN_SECONDS = 86400
-# Of what other nodes logged, only this much is shown as set aside: the events nearest to the attempt's end.
+# A diagnosis shows only this many events from other nodes: the nearest to the attempt's end.
 MAX_OTHER_EVENTS = 20
 EVERY_NODE, NO_NODE = "*", ""
 
@@ -42,11 +42,30 @@ class FileContents:
     """What a set of files holds. `skipped` and `warnings` each name a file and a cause."""
 
     records: list[AttemptRecord] = field(default_factory=list)
-    outputs: list[Evidence] = field(default_factory=list)  # with the dumps
+    outputs: list[Evidence] = field(default_factory=list)  # dumps included
     node_evidence: list[Evidence] = field(default_factory=list)
     components: list[TopologyComponent] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+class _SingleUpload:
+    """Files that are diagnosed together count as one upload. No two of them are taken for copies."""
+
+    ID = 1
+
+    def __init__(self, outputs: Sequence[Evidence]) -> None:
+        self._outputs = outputs
+        self.files = [
+            EvidenceFile(index, one.file, one.host or "", one.scan.lines, digest=str(index))
+            for index, one in enumerate(outputs)
+        ]
+
+    def scan(self, file: EvidenceFile) -> Scan:
+        return self._outputs[file.id].scan
+
+    def uploads(self, file: EvidenceFile) -> list[tuple[int, int]]:
+        return [(self.ID, file.lines)]
 
 
 def read_files(files: Iterable[InputFile | SkippedFile], rules: RuleSet, zone: tzinfo) -> FileContents:
@@ -90,25 +109,6 @@ def diagnose_all(
             evidence = [*own, *index.evidence_for(record, own)]
             diagnoses.append(diagnose(record, evidence, rules, zone=zone, topology=topology))
     return diagnoses
-
-
-class _SingleUpload:
-    """Files that are diagnosed together count as one upload. No two of them are taken for copies."""
-
-    ID = 1
-
-    def __init__(self, outputs: Sequence[Evidence]) -> None:
-        self._outputs = outputs
-        self.files = [
-            EvidenceFile(index, one.file, one.host or "", one.scan.lines, digest=str(index))
-            for index, one in enumerate(outputs)
-        ]
-
-    def scan(self, file: EvidenceFile) -> Scan:
-        return self._outputs[file.id].scan
-
-    def uploads(self, file: EvidenceFile) -> list[tuple[int, int]]:
-        return [(self.ID, file.lines)]
 
 
 def _group_by_job(contents: FileContents, job: str | None) -> list[tuple[str, list[AttemptRecord], list[Evidence]]]:

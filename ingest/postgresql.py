@@ -1,8 +1,4 @@
-"""Keeping PostgreSQL's statistics abreast of an import.
-
-Autovacuum comes by once a minute at best, and may be off. Until then the planner takes any ten ids to match a twentieth
-of a table, and reads all of it for each batch.
-"""
+"""Two things that make PostgreSQL quicker: current planner statistics during an import, and a faster time parser."""
 
 import logging
 import time
@@ -26,7 +22,20 @@ GROWTH, SMALL_PAGES = 2, 100
 _next_check = 0.0
 
 
+class TimeLoader(Loader):
+    """Django's loader parses times in Python, which takes longer than all the rest of a row."""
+
+    timezone = UTC  # Django puts its own loader back unless this is the connection's zone
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
 def renew_statistics_if_due() -> None:
+    """Autovacuum comes by once a minute at best, and may be off.
+
+    Until then the planner takes any ten ids to match a twentieth of a table, and reads all of it for each batch.
+    """
     global _next_look
     if connection.vendor != "postgresql" or connection.in_atomic_block or time.monotonic() < _next_look:
         return
@@ -38,7 +47,7 @@ def renew_statistics_if_due() -> None:
 
 
 def analyse_grown_tables() -> list[str]:
-    """Returns their names. One that another process is at is left to it."""
+    """Returns the names of the tables. A table that another process is analysing is skipped."""
     with connection.cursor() as cursor:
         cursor.execute(
             """SELECT oid::regclass::text FROM pg_class
@@ -50,13 +59,6 @@ def analyse_grown_tables() -> list[str]:
         for table in tables:
             cursor.execute(f"ANALYZE (SKIP_LOCKED) {table}")
     return tables
-
-
-class TimeLoader(Loader):
-    timezone = UTC  # Django puts its own loader back unless this is the connection's zone
-
-    def load(self, data: Buffer) -> datetime:
-        return datetime.fromisoformat(str(data, "ascii"))
 
 
 @receiver(connection_created)

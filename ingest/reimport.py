@@ -1,4 +1,7 @@
-"""The work of going over a cluster's history again, after a change of its zone or an upgrade. It can stop anywhere."""
+"""Importing a cluster's stored files again, after a change of its time zone or an upgrade.
+
+The work can be interrupted anywhere and run again. Attempts and outages keep their ids.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -94,15 +97,15 @@ def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
 
 
 def diagnose_pruned_attempts(cluster: Cluster) -> None:
-    """From what the rules had found in their files. The times in their diagnoses were read in the old zone."""
+    """Uses what the rules had found in the pruned files. The old diagnoses have times that were read in the old zone."""
     pruned = (
         cluster.attempts.exclude(pruned_at=None).order_by("parent_job").values_list("parent_job", flat=True).distinct()
     )
     for ids in chunked(list(pruned), JOBS_WITH_OUTPUT_PER_BATCH):
         left: list[int] = ids
         while jobs := list(Job.objects.filter(pk__among=left).order_by("pk")):
-            library = ScanCache(rules_for_tasks())
-            left = diagnose_batch(cluster, jobs, library, pruned_too=True).overtaken
+            scan_cache = ScanCache(rules_for_tasks())
+            left = diagnose_batch(cluster, jobs, scan_cache, pruned_too=True).overtaken
 
 
 def opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
@@ -111,12 +114,15 @@ def opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
         return None
     if opening := read_sinfo_preamble(bytes.fromhex(stream.head), zone):
         return opening
-    reading = read_again(stream, zone)
-    return SinfoPreamble(reading.taken_at, reading.lists_all_down) if reading else None
+    parsed = read_again(stream, zone)
+    return SinfoPreamble(parsed.taken_at, parsed.lists_all_down) if parsed else None
 
 
 def reopen_outages_left_out(cluster: Cluster) -> None:
-    """A list that may have been narrowed no longer ends the outages of the nodes that it leaves out."""
+    """Release 0.1.0 took each `sinfo -R` for a list of all the nodes that were down.
+
+    A list that may have been narrowed no longer ends the outages of the nodes that it leaves out.
+    """
     if not (narrowed := _narrowed_snapshots(cluster)):
         return
     with atomic():
@@ -130,18 +136,6 @@ def reopen_outages_left_out(cluster: Cluster) -> None:
         for end, states in ended.items():
             since = LaterSnapshots(cluster.pk, end - timedelta.resolution)
             update_rows(NodeState, ["end"], [(pk, since.first_to_cover(name, state)) for pk, name, state in states])
-
-
-def _narrowed_snapshots(cluster: Cluster) -> dict[int, datetime]:
-    """By id. A snapshot is known by its time: the one that its file gives, else that of its upload."""
-    if not (whole := dict(cluster.snapshots.filter(lists_all_down=True).values_list("pk", "taken_at"))):
-        return {}
-    times: dict[bool, set[datetime]] = {True: set(), False: set()}
-    for stream in list(cluster.streams.filter(format=SINFO)):
-        if opening := opening_of(stream, cluster.zone):
-            sent = stream.upload_files.values_list("upload__created_at", flat=True)
-            times[opening.asks_for_all_nodes].update([opening.taken_at] if opening.taken_at else sent)
-    return {pk: time for pk, time in whole.items() if time in times[False] and time not in times[True]}
 
 
 def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
@@ -173,6 +167,91 @@ def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
             times = rows.values_list("pk", column) if taken else ()
             update_rows(rows.model, [column], [(pk, taken[time]) for pk, time in times if time in taken])
         Stream.objects.filter(pk__among=[stream.pk for stream in streams]).update(timezone=cluster.timezone)
+
+
+def move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
+    """Call it in a transaction. `read_in` has the zone of each stream that was read in another.
+
+    A job's records and the copies in its attempts move together, so that each attempt is still found by its times.
+    """
+    lock_jobs(job_ids)
+    rows, jobs, attempts = rows_by_job(job_ids), [], []
+    for job in Job.objects.filter(pk__among=job_ids):
+        stored, zones = stored_records(job), dict[datetime, str]()
+        for at, one in enumerate(stored):
+            old = read_in.get(one.stream_id) if one.timezone is None else one.timezone
+            if old and old != cluster.timezone:
+                zones |= dict.fromkeys(_times(one.record).values(), old)
+                moved = _moved(one.record, old, cluster.zone)
+                stored[at] = structs.replace(one, record=moved, timezone=cluster.timezone)
+        if zones:
+            jobs.append((job.pk, pack_records(stored), job.version + 1, True))
+        for row in rows[job.pk]:
+            if old := next((zones[time] for time in _times(row.record).values() if time in zones), None):
+                attempts.append((row.pk, _moved(row.record, old, cluster.zone)))
+    update_rows(Job, ["records", "version", "stale"], jobs)
+    update_rows(Attempt, ["record_json"], attempts)
+
+
+def read_records_again(cluster: Cluster, stream: Stream) -> None:
+    zone = TrackedTimezone(cluster.zone)
+    parsed = read_again(stream, zone)
+    timezone = cluster.timezone if zone.was_needed or (stream.timezone and not parsed) else ""
+    sent = list(stream.upload_files.order_by("upload").values_list("upload", "lines"))
+
+    def filed(record: AttemptRecord) -> StoredRecord:
+        uploads = tuple(upload for upload, lines in sent if (record.line or 0) <= (lines or stream.lines))
+        return StoredRecord(record, stream.pk, timezone, min(uploads, default=0), uploads[:1] + uploads[1:][-9:])
+
+    seen: set[str] = set()
+    for batch in chunked(parsed.attempts if parsed else (), RECORD_BATCH_SIZE):
+        jobs = {indexable(record.job) for record in batch}
+        with atomic():
+            save_records(cluster.pk, map(filed, batch), read_again=jobs - seen)
+            reassign_outputs(cluster.pk, batch)
+        seen |= jobs
+    with atomic():
+        Stream.objects.filter(pk=stream.pk).update(timezone=timezone)
+
+
+def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
+    """Files that were read in another zone than the cluster's are always read again.
+
+    With the reason "rebuild", all job records and snapshots are too. With "timezone", so are pruned attempts.
+    """
+    cluster = Cluster.objects.get(pk=cluster_id)
+    others = cluster.streams.exclude(timezone__in=["", cluster.timezone]).order_by("pk")
+    moving = [stream for stream in list(others) if _needed_its_zone(stream)]
+    move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
+    records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
+    for batch in _job_id_batches(cluster):
+        with atomic():
+            move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
+    if "rebuild" in reasons:
+        reopen_outages_left_out(cluster)
+        records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
+    for stream in records:
+        read_records_again(cluster, stream)
+    for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
+        update_log_year(cluster_id, stream.pk)
+    if "timezone" in reasons:
+        diagnose_pruned_attempts(cluster)
+    diagnose_again(cluster_id, flatten(_job_id_batches(cluster)))
+    with atomic():
+        nodes = list(cluster.nodes.order_by("pk").values_list("pk", flat=True))
+        send_changes(ImportedChanges(cluster.pk, node_ids=nodes, state_node_ids=nodes))
+
+
+def _narrowed_snapshots(cluster: Cluster) -> dict[int, datetime]:
+    """Their times by id. A snapshot is identified by the time that its file gives, or else by that of its upload."""
+    if not (whole := dict(cluster.snapshots.filter(lists_all_down=True).values_list("pk", "taken_at"))):
+        return {}
+    times: dict[bool, set[datetime]] = {True: set(), False: set()}
+    for stream in list(cluster.streams.filter(format=SINFO)):
+        if opening := opening_of(stream, cluster.zone):
+            sent = stream.upload_files.values_list("upload__created_at", flat=True)
+            times[opening.asks_for_all_nodes].update([opening.taken_at] if opening.taken_at else sent)
+    return {pk: time for pk, time in whole.items() if time in times[False] and time not in times[True]}
 
 
 def _move_unreadable_file(cluster: Cluster, stream: Stream) -> TimeMoves:
@@ -211,30 +290,6 @@ def _move_states(
     states_moved.send(Cluster, moved=moved)
 
 
-def move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
-    """Call it in a transaction. `read_in` has the zone of each stream that was read in another.
-
-    A job's records and the copies in its attempts move together, so that each attempt is still found by its times.
-    """
-    lock_jobs(job_ids)
-    rows, jobs, attempts = rows_by_job(job_ids), [], []
-    for job in Job.objects.filter(pk__among=job_ids):
-        filed, zones = stored_records(job), dict[datetime, str]()
-        for at, one in enumerate(filed):
-            old = read_in.get(one.stream_id) if one.timezone is None else one.timezone
-            if old and old != cluster.timezone:
-                zones |= dict.fromkeys(_times(one.record).values(), old)
-                moved = _moved(one.record, old, cluster.zone)
-                filed[at] = structs.replace(one, record=moved, timezone=cluster.timezone)
-        if zones:
-            jobs.append((job.pk, pack_records(filed), job.version + 1, True))
-        for row in rows[job.pk]:
-            if old := next((zones[time] for time in _times(row.record).values() if time in zones), None):
-                attempts.append((row.pk, _moved(row.record, old, cluster.zone)))
-    update_rows(Job, ["records", "version", "stale"], jobs)
-    update_rows(Attempt, ["record_json"], attempts)
-
-
 def _times(record: AttemptRecord) -> dict[str, datetime]:
     return {name: value for name, value in structs.asdict(record).items() if isinstance(value, datetime)}
 
@@ -245,61 +300,12 @@ def _moved(record: AttemptRecord, read_in: str, zone: tzinfo) -> AttemptRecord:
     return structs.replace(moved, end=moved.start) if moved.start and moved.end and moved.end < moved.start else moved
 
 
-def read_records_again(cluster: Cluster, stream: Stream) -> None:
-    zone = TrackedTimezone(cluster.zone)
-    reading = read_again(stream, zone)
-    timezone = cluster.timezone if zone.was_needed or (stream.timezone and not reading) else ""
-    arrivals = list(stream.upload_files.order_by("upload").values_list("upload", "lines"))
-
-    def filed(record: AttemptRecord) -> StoredRecord:
-        uploads = tuple(upload for upload, lines in arrivals if (record.line or 0) <= (lines or stream.lines))
-        return StoredRecord(record, stream.pk, timezone, min(uploads, default=0), uploads[:1] + uploads[1:][-9:])
-
-    seen: set[str] = set()
-    for batch in chunked(reading.attempts if reading else (), RECORD_BATCH_SIZE):
-        jobs = {indexable(record.job) for record in batch}
-        with atomic():
-            save_records(cluster.pk, map(filed, batch), read_again=jobs - seen)
-            reassign_outputs(cluster.pk, batch)
-        seen |= jobs
-    with atomic():
-        Stream.objects.filter(pk=stream.pk).update(timezone=timezone)
-
-
-def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
-    """Files that were read in another zone than the cluster's are always read again.
-
-    With the reason "rebuild", all job records and snapshots are too. With "timezone", so are pruned attempts.
-    """
-    cluster = Cluster.objects.get(pk=cluster_id)
-    others = cluster.streams.exclude(timezone__in=["", cluster.timezone]).order_by("pk")
-    moving = [stream for stream in list(others) if _needed_its_zone(stream)]
-    move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
-    records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
-    for batch in _job_id_batches(cluster):
-        with atomic():
-            move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
-    if "rebuild" in reasons:
-        reopen_outages_left_out(cluster)
-        records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
-    for stream in records:
-        read_records_again(cluster, stream)
-    for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
-        update_log_year(cluster_id, stream.pk)
-    if "timezone" in reasons:
-        diagnose_pruned_attempts(cluster)
-    diagnose_again(cluster_id, flatten(_job_id_batches(cluster)))
-    with atomic():
-        nodes = list(cluster.nodes.order_by("pk").values_list("pk", flat=True))
-        send_changes(ImportedChanges(cluster.pk, node_ids=nodes, state_node_ids=nodes))
-
-
 def _job_id_batches(cluster: Cluster) -> list[list[int]]:
     return list(chunked(cluster.jobs.order_by("pk").values_list("pk", flat=True), MOST_IDS))
 
 
 def _needed_its_zone(stream: Stream) -> bool:
-    """Release 0.1.0 did not note that, so its files are all marked as if they had."""
+    """Release 0.1.0 did not record whether a file needed the zone, so all its files are marked as if they did."""
     zone = TrackedTimezone(ZoneInfo(stream.timezone))
     if read_again(stream, zone) is None or zone.was_needed:
         return True

@@ -1,4 +1,4 @@
-"""The rules in force: the built-in ones, with the site's as the database holds them."""
+"""The current rules: the built-in rules, and the site's rules as the database holds them."""
 
 from functools import lru_cache
 from hashlib import sha256
@@ -37,7 +37,7 @@ def stored_rules() -> RuleSet:
 
 
 def load_folder(path: Path) -> RuleSet:
-    """Make its files the site's rules. An empty folder leaves only the built-in ones. Raises RuleError."""
+    """Make the folder's files the site's rules. An empty folder leaves only the built-in rules. Raises RuleError."""
     folder = _read(path)
     if SiteRules.objects.order_by("-pk").values_list("digest", flat=True).first() != folder.digest:
         _store(folder)
@@ -72,7 +72,7 @@ def unloaded_rule() -> str | None:
 
 
 def _has_changed(folder: _RuleFolder) -> bool:
-    """Since it was last loaded. Neither an unmounted folder nor another machine's older copy undoes the rules."""
+    """Whether it changed since it was last loaded. An unmounted folder or another machine's older copy has not."""
     if not folder.files:
         return False
     last = SiteRules.objects.filter(folder=folder.name).order_by("-pk").values_list("digest", "changed_ns").first()
@@ -92,7 +92,7 @@ def _store(folder: _RuleFolder) -> None:
 def _read(path: Path) -> _RuleFolder:
     path = path.absolute()
     files = [file for file in path.rglob("*.toml") if file.exists()]
-    # A folder's own time tells of a file that was deleted from it.
+    # A folder's own change time shows that a file was deleted from it.
     stats = {one: one.stat() for one in (path, *files, *(file.parent for file in files)) if one.exists()}
     changed_ns = max((stat.st_ctime_ns for stat in stats.values()), default=0)
     return _read_once(path, changed_ns, frozenset((one, stat.st_ino, stat.st_size) for one, stat in stats.items()))

@@ -1,4 +1,4 @@
-"""How other apps hear of news."""
+"""The signals by which later stages learn what an import has changed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from django.dispatch import Signal
 @dataclass(frozen=True)
 class ImportedChanges:
     cluster_id: int
-    attempt_ids: Sequence[int] = ()  # these have a new record or a new diagnosis
-    node_ids: Sequence[int] = ()  # these have new events or components
-    state_node_ids: Sequence[int] = ()  # something new is known of when these were out of service
-    inventory_node_ids: Sequence[int] = ()  # these have other GPU counts, racks or spells in service
-    # Attempts that turned out to be another, with the id of that other. They are deleted once the receivers return.
+    attempt_ids: Sequence[int] = ()  # attempts with a new record or a new diagnosis
+    node_ids: Sequence[int] = ()  # nodes with new events or components
+    state_node_ids: Sequence[int] = ()  # nodes with new records of being out of service
+    inventory_node_ids: Sequence[int] = ()  # nodes whose GPU count, rack or service periods changed
+    # Each duplicate attempt, and the attempt that it is merged into. Duplicates are deleted once the receivers return.
     merged: Mapping[int, int] = field(default_factory=dict)
 
 
@@ -21,7 +21,7 @@ class ImportedChanges:
 changes_imported = Signal()
 # Sent with `cluster_id` inside the transaction that changes a cluster's zone.
 zone_changed = Signal()
-# Sent inside the transaction that brings node states into that zone. `moved` has, by node, each old time with its new.
+# Sent in the transaction that moves node states to that zone. `moved` maps each node's old times to the new times.
 states_moved = Signal()
 
 

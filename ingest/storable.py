@@ -1,4 +1,4 @@
-"""Text from files, made fit for a database column."""
+"""Making text from files fit for a database column."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ def storable(text: str) -> str:
 
 
 def indexable(text: str) -> str:
-    """A longer text keeps its end, which is the telling part of a path."""
+    """A text that is too long keeps its end, which is the most specific part of a path."""
     text = storable(text)
     return text if len(text) <= INDEXED_BYTES // 4 else text.encode()[-INDEXED_BYTES:].decode(errors="ignore")
 

@@ -1,4 +1,4 @@
-"""An attempt's timeline: it and its job's other attempts, and its events by node."""
+"""An attempt's timeline: the phases of its job's attempts, and its events by node."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ NEIGHBOURS = 5
 
 
 class AttemptPhases(Struct, frozen=True):
-    """How one attempt went."""
+    """The phases and checkpoints of one attempt."""
 
     id: int
     attempt: int
@@ -26,7 +26,7 @@ class AttemptPhases(Struct, frozen=True):
 
 
 class AttemptTimeline(Struct, frozen=True):
-    attempts: list[AttemptPhases]  # this one, and up to five on either side
+    attempts: list[AttemptPhases]  # the attempt itself, and up to NEIGHBOURS on either side
     lanes: list[NodeLane]
 
 

@@ -1,4 +1,7 @@
-"""Taking files in. Once `accept_upload` returns, the bytes and the work to read them are durable."""
+"""Accepting an upload. Once `accept_upload` returns, the bytes and the task that reads them are durable.
+
+The task is `ingest.tasks.read_uploads`. It runs ingest/imports/uploads.py, which queues ingest/diagnoses/jobs.py.
+"""
 
 import uuid
 from collections import defaultdict, deque
@@ -81,6 +84,6 @@ def retry_upload(upload: Upload) -> bool:
 
 
 def relative_path(path: str) -> str:
-    """A path is only ever a label here, but one that is shown and exported, so it must not point upwards."""
+    """A path is only a label here, but it is shown and exported, so it must not point upwards."""
     names = [name for name in path.replace("\\", "/").split("/") if name not in ("", ".", "..")]
     return indexable("/".join(names)) or "unnamed"

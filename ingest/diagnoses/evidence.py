@@ -1,4 +1,4 @@
-"""Selecting the evidence for attempts, and asking the engine."""
+"""Adding node evidence and the topology to an attempt's input, and running the engine on it."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -29,37 +29,20 @@ from ingest.models import Cluster, Component, CoverageGap, JobProgress, NodeLogC
 from ingest.models.nodes import overlapping
 
 
-def topology_of(cluster: Cluster) -> topology.Topology:
-    return _load_topology(
-        cluster.pk, (cluster.created_at, cluster.components.aggregate(version=Sum("version"))["version"])
-    )
-
-
-@lru_cache(maxsize=8)
-def _load_topology(cluster_id: int, version: object) -> topology.Topology:
-    members: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for kind, name, node in Component.objects.filter(cluster=cluster_id).values_list("kind", "name", "nodes__name"):
-        members[kind, name].update([node] if node else [])
-    return topology.Topology(
-        topology.TopologyComponent(topology.ComponentKind(kind), name, frozenset(nodes))
-        for (kind, name), nodes in sorted(members.items())
-    )
-
-
 class NewDiagnosis(NamedTuple):
     answer: DiagnosisResult
-    streams: dict[str, int]  # by the `file` under which the answer cites each
+    streams: dict[str, int]  # the id of each cited stream, by the `file` that the answer gives
     body: msgspec.Raw
     digest: str
 
 
 class EvidenceLoader:
-    """Serves a batch of cases, so that what they share is looked up once."""
+    """Loads the evidence for a batch of attempts, so that what they share is looked up once."""
 
-    def __init__(self, cluster: Cluster, library: ScanCache, cases: Sequence[AttemptInput]) -> None:
+    def __init__(self, cluster: Cluster, scan_cache: ScanCache, inputs: Sequence[AttemptInput]) -> None:
         self._cluster = cluster
-        self._library = library
-        job_ids = {case.job_id for case in cases}
+        self._scan_cache = scan_cache
+        job_ids = {attempt_input.job_id for attempt_input in inputs}
         self._uploads: dict[int, list[int]] = defaultdict(list)
         links = Upload.jobs.through.objects.filter(job__among=job_ids)
         for job, upload in links.values_list("job_id", "upload_id"):
@@ -67,59 +50,67 @@ class EvidenceLoader:
         self._gaps: dict[int, list[CoverageGap]] = defaultdict(list)
         for gap in CoverageGap.objects.filter(job__among=job_ids):
             self._gaps[gap.job_id].append(gap)
-        running = {case.job_id for case in cases if case.record.outcome is Outcome.RUNNING}
-        self._watches = JobProgress.objects.in_bulk(running)
-        days = [case.days for case in cases if case.days]
+        running = {attempt_input.job_id for attempt_input in inputs if attempt_input.record.outcome is Outcome.RUNNING}
+        self._progress = JobProgress.objects.in_bulk(running)
+        days = [attempt_input.days for attempt_input in inputs if attempt_input.days]
         span = _with_yearless(DayRange(min(d.first for d in days), max(d.last for d in days))) if days else []
-        hearings = NodeLogCoverage.objects.filter(overlapping(span), node__cluster=cluster)
-        self._anything_heard = bool(span) and hearings.exists()
+        coverage = NodeLogCoverage.objects.filter(overlapping(span), node__cluster=cluster)
+        self._has_node_logs = bool(span) and coverage.exists()
         self._reaches: dict[int, timedelta] = {}
-        self.of_other_years: set[int] = set()  # logs with no year that would bear on a case, if they were of its year
+        self.of_other_years: set[int] = set()  # logs with no year that an attempt would use if they were of its year
 
-    def diagnose(self, case: AttemptInput) -> NewDiagnosis:
-        named = _with_distinct_names([*case.files, *self._node_scans(case)])
+    def diagnose(self, attempt_input: AttemptInput) -> NewDiagnosis:
+        named = _with_distinct_names([*attempt_input.files, *self._node_scans(attempt_input)])
         evidence = [Evidence(name, scan, file.host or None) for name, (file, scan) in named.items()]
         answer = diagnose(
-            case.record,
+            attempt_input.record,
             evidence,
-            self._library.rules,
+            self._scan_cache.rules,
             zone=self._cluster.zone,
             topology=self._components,
-            observation=self._observation(case),
+            observation=self._observation(attempt_input),
         )
-        answer = with_gaps(answer, self._gaps[case.job_id], case.record.start)
-        streams = {case.record.file: case.record_stream} | {name: file.id for name, (file, _) in named.items()}
+        answer = with_gaps(answer, self._gaps[attempt_input.job_id], attempt_input.record.start)
+        streams = {attempt_input.record.file: attempt_input.record_stream} | {
+            name: file.id for name, (file, _) in named.items()
+        }
         cited = {item.file: stream for item in answer.evidence if (stream := streams.get(item.file))}
         body = msgspec.Raw(msgspec.json.encode(answer))
         return NewDiagnosis(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
 
-    def _observation(self, case: AttemptInput) -> ObservedProgress | None:
-        watch = self._watches.get(case.job_id) if case.record.outcome is Outcome.RUNNING else None
-        return watch.observation(case.record.start) if watch else None
+    def _observation(self, attempt_input: AttemptInput) -> ObservedProgress | None:
+        progress = self._progress.get(attempt_input.job_id) if attempt_input.record.outcome is Outcome.RUNNING else None
+        return progress.observation(attempt_input.record.start) if progress else None
 
-    def _node_scans(self, case: AttemptInput) -> list[tuple[EvidenceFile, Scan]]:
-        uploads = [upload for upload in self._uploads[case.job_id] if upload not in case.others_uploads]
-        if not uploads and not self._anything_heard:
+    def _node_scans(self, attempt_input: AttemptInput) -> list[tuple[EvidenceFile, Scan]]:
+        uploads = [
+            upload for upload in self._uploads[attempt_input.job_id] if upload not in attempt_input.others_uploads
+        ]
+        if not uploads and not self._has_node_logs:
             return []
-        nodes = nodes_related_to(self._cluster.pk, (*case.record.nodes, *case.output_hosts))
-        days = _with_yearless(case.days) if case.days else []
+        nodes = nodes_related_to(self._cluster.pk, (*attempt_input.record.nodes, *attempt_input.output_hosts))
+        days = _with_yearless(attempt_input.days) if attempt_input.days else []
         # Output names only some of a job's nodes, and may have no times, so without a record its upload decides.
-        unplaced = bool(case.outputs or case.dumps) and not (case.record.nodes and case.record.start)
+        unplaced = bool(attempt_input.outputs or attempt_input.dumps) and not (
+            attempt_input.record.nodes and attempt_input.record.start
+        )
         selections: dict[Stream, EventSelection | None] = {}
-        if case.days and self._anything_heard:
-            selections |= dict.fromkeys(self._streams_heard(nodes, case.days), EventSelection(nodes, days, own=False))
+        if attempt_input.days and self._has_node_logs:
+            selections |= dict.fromkeys(
+                self._streams_covering(nodes, attempt_input.days), EventSelection(nodes, days, own=False)
+            )
         if uploads and unplaced:
             selections |= dict.fromkeys(self._own_streams(uploads, None))
         elif uploads:
             # A host on which none of the upload's jobs ran may be one of theirs under another name.
             hosts = nodes.union(*(self._other_nodes[upload] for upload in uploads))
-            selection = EventSelection(hosts, days, own=True) if case.days else None
+            selection = EventSelection(hosts, days, own=True) if attempt_input.days else None
             selections |= dict.fromkeys(self._own_streams(uploads, hosts), selection)
         streams, scans = {evidence_file(stream): stream for stream in selections}, []
-        is_dated = case.days and case.days.first.year > PLACEHOLDER_YEAR
+        is_dated = attempt_input.days and attempt_input.days.first.year > PLACEHOLDER_YEAR
         for file in without_copies(streams):
             stream = streams[file]
-            scan = self._library.node_scan(stream, selections[stream])
+            scan = self._scan_cache.node_scan(stream, selections[stream])
             scans.append((file, with_years(scan, middle_of(stream)) if is_dated else scan))
         return scans
 
@@ -128,10 +119,10 @@ class EvidenceLoader:
         streams = Stream.objects.filter(pk__in=arrived)
         if nodes is None:
             return list(streams)
-        hearings = NodeLogCoverage.objects.filter(stream=OuterRef("pk"))
-        return list(streams.filter(Q(Exists(hearings.filter(node__among=nodes))) | ~Exists(hearings)))
+        coverage = NodeLogCoverage.objects.filter(stream=OuterRef("pk"))
+        return list(streams.filter(Q(Exists(coverage.filter(node__among=nodes))) | ~Exists(coverage)))
 
-    def _streams_heard(self, nodes: set[int], days: DayRange) -> set[Stream]:
+    def _streams_covering(self, nodes: set[int], days: DayRange) -> set[Stream]:
         on_nodes = NodeLogCoverage.objects.filter(node__in=nodes)
         dated = Stream.objects.filter(pk__in=on_nodes.filter(overlapping([days])).values("stream"))
         yearless = Stream.objects.filter(pk__in=on_nodes.filter(overlapping(days.without_year())).values("stream"))
@@ -154,6 +145,23 @@ class EvidenceLoader:
     @cached_property
     def _components(self) -> topology.Topology:
         return topology_of(self._cluster)
+
+
+def topology_of(cluster: Cluster) -> topology.Topology:
+    """Cached, because a large topology takes longer to read than a job takes to diagnose."""
+    version = cluster.components.aggregate(version=Sum("version"))["version"]
+    return _load_topology(cluster.pk, (cluster.created_at, version))
+
+
+@lru_cache(maxsize=8)
+def _load_topology(cluster_id: int, version: object) -> topology.Topology:
+    members: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for kind, name, node in Component.objects.filter(cluster=cluster_id).values_list("kind", "name", "nodes__name"):
+        members[kind, name].update([node] if node else [])
+    return topology.Topology(
+        topology.TopologyComponent(topology.ComponentKind(kind), name, frozenset(nodes))
+        for (kind, name), nodes in sorted(members.items())
+    )
 
 
 def _with_yearless(days: DayRange) -> list[DayRange]:

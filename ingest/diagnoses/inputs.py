@@ -25,15 +25,18 @@ from ingest.outbox.claims import atomic
 
 
 class EventSelection(NamedTuple):
-    """The part of a node's log that can bear on one attempt."""
+    """The part of a node's log that is read for one attempt."""
 
     node_ids: Collection[int]
     days: Sequence[DayRange]
-    own: bool  # it came with the attempt, so what has no node or no day counts too
+    own: bool  # the log was uploaded with the attempt, so events with no node or no day count too
 
 
 class ScanCache:
-    """If `read_only`, it writes nothing, and keeps new scans of node evidence in memory."""
+    """The scans of stored files under one rule set. A file that was scanned under other rules is scanned again.
+
+    If `read_only`, it writes nothing, and keeps new scans of node evidence in memory.
+    """
 
     def __init__(self, rules: RuleSet, *, read_only: bool = False) -> None:
         self.rules = rules
@@ -74,24 +77,6 @@ class ScanCache:
         return structs.replace(scan, matches=[one for one in scan.matches if one.symptom in self.rules.symptoms])
 
 
-def load_inputs(cluster: Cluster, jobs: Sequence[Job], scan_cache: ScanCache) -> dict[int, list[AttemptInput]]:
-    """The attempts of each job, by the job's primary key."""
-    streams = {stream.pk: stream for stream in Stream.objects.filter(job__among=[job.pk for job in jobs])}
-    files = defaultdict(list)
-    for stream in streams.values():
-        files[stream.job_id].append(evidence_file(stream))
-    lookup, zone, inputs = _StreamLookup(streams, scan_cache), cluster.zone, {}
-    for job in jobs:
-        inputs[job.pk] = assign_to_attempts(job.scheduler_id, stored_records(job), files[job.pk], lookup, zone)
-        for attempt_input in inputs[job.pk]:
-            attempt_input.job_id = job.pk
-    return inputs
-
-
-def evidence_file(stream: Stream) -> EvidenceFile:
-    return EvidenceFile(*(getattr(stream, name) for name in EvidenceFile._fields))
-
-
 @dataclass
 class _StreamLookup:
     streams: Mapping[int, Stream]
@@ -112,6 +97,24 @@ class _StreamLookup:
         return uploads
 
 
+def load_inputs(cluster: Cluster, jobs: Sequence[Job], scan_cache: ScanCache) -> dict[int, list[AttemptInput]]:
+    """The attempts of each job, by the job's primary key."""
+    streams = {stream.pk: stream for stream in Stream.objects.filter(job__among=[job.pk for job in jobs])}
+    files = defaultdict(list)
+    for stream in streams.values():
+        files[stream.job_id].append(evidence_file(stream))
+    lookup, zone, inputs = _StreamLookup(streams, scan_cache), cluster.zone, {}
+    for job in jobs:
+        inputs[job.pk] = assign_to_attempts(job.scheduler_id, stored_records(job), files[job.pk], lookup, zone)
+        for attempt_input in inputs[job.pk]:
+            attempt_input.job_id = job.pk
+    return inputs
+
+
+def evidence_file(stream: Stream) -> EvidenceFile:
+    return EvidenceFile(*(getattr(stream, name) for name in EvidenceFile._fields))
+
+
 def _stored_matches(stream: Stream, selection: EventSelection | None) -> list[RuleMatch]:
     events = stream.events.order_by("position")
     if selection:
@@ -129,6 +132,6 @@ def _select(matches: Sequence[RuleMatch], stream: Stream, selection: EventSelect
     def is_selected(match: RuleMatch) -> bool:
         host, day = match.node or stream.host, day_of(match.stamp)
         on_nodes = node_name(host) in names if host else selection.own
-        return on_nodes and (any(run.holds(day) for run in selection.days) if day else selection.own)
+        return on_nodes and (any(days.holds(day) for days in selection.days) if day else selection.own)
 
     return list(filter(is_selected, matches))

@@ -1,4 +1,8 @@
-"""Diagnosing the jobs that a task names. They go in batches, but a job with much output goes by itself."""
+"""Diagnosing stale jobs. Start reading at `diagnose_stale_jobs`.
+
+Each batch loads its attempts (inputs.py), adds node evidence and runs the engine (evidence.py), and saves what is new
+(attempts.py). A job with much output is diagnosed by itself.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -32,10 +36,10 @@ class BatchResult(NamedTuple):
 
 
 class EvidenceVersions:
-    """Tells which cases' nodes have had new evidence since it was last asked."""
+    """Finds the attempts whose nodes have had new evidence since the last check."""
 
-    def __init__(self, cluster_id: int, cases: Sequence[AttemptInput]) -> None:
-        self._cluster_id, self._cases, self._hosts = cluster_id, cases, hosts_of(cases)
+    def __init__(self, cluster_id: int, inputs: Sequence[AttemptInput]) -> None:
+        self._cluster_id, self._inputs, self._hosts = cluster_id, inputs, hosts_of(inputs)
         self._versions = evidence_versions(cluster_id, self._hosts)
 
     def outdated(self) -> list[AttemptInput]:
@@ -44,70 +48,55 @@ class EvidenceVersions:
             return []
         related = related_nodes(self._cluster_id, Node.objects.filter(pk__among=changed))
         stems = set(Node.objects.filter(pk__among=related).values_list("stem", flat=True))
-        return [case for case in self._cases if any(stem_of(node_name(host)) in stems for host in hosts_of([case]))]
+        return [
+            attempt_input
+            for attempt_input in self._inputs
+            if any(stem_of(node_name(host)) in stems for host in hosts_of([attempt_input]))
+        ]
 
 
 class BatchDiagnoses:
-    """The engine's answers for a batch of cases, and the errors that it raised for others."""
+    """The engine's answers for a batch of attempts, and the errors that it raised."""
 
-    def __init__(self, cluster: Cluster, library: ScanCache) -> None:
-        self._cluster, self._library = cluster, library
-        self.by_case: dict[AttemptInput, NewDiagnosis] = {}
+    def __init__(self, cluster: Cluster, scan_cache: ScanCache) -> None:
+        self._cluster, self._scan_cache = cluster, scan_cache
+        self.by_input: dict[AttemptInput, NewDiagnosis] = {}
         self.errors: dict[int, Exception] = {}  # by job
         self.logs_to_date: set[int] = set()
 
-    def add(self, cases: Sequence[AttemptInput]) -> None:
-        if not cases:
+    def add(self, inputs: Sequence[AttemptInput]) -> None:
+        if not inputs:
             return
-        gatherer = EvidenceLoader(self._cluster, self._library, cases)
-        for case in cases:
+        loader = EvidenceLoader(self._cluster, self._scan_cache, inputs)
+        for attempt_input in inputs:
             try:
-                self.by_case[case] = gatherer.diagnose(case)
+                self.by_input[attempt_input] = loader.diagnose(attempt_input)
             except (ClaimLostError, DatabaseError):
                 raise
             except Exception as error:
-                self.errors[case.job_id] = error
-        self.logs_to_date |= gatherer.of_other_years
+                self.errors[attempt_input.job_id] = error
+        self.logs_to_date |= loader.of_other_years
 
 
 def diagnose_batch(
-    cluster: Cluster, jobs: Sequence[Job], library: ScanCache, *, pruned_too: bool = False
+    cluster: Cluster, jobs: Sequence[Job], scan_cache: ScanCache, *, pruned_too: bool = False
 ) -> BatchResult:
     """If the engine fails on an attempt, the attempt is still saved so that it can be seen, and its job stays stale."""
     cluster.refresh_from_db(fields=["timezone"])  # a change after this makes the jobs stale again
-    cases = load_inputs(cluster, jobs, library)
-    every_case = list(flatten(cases.values()))
-    watch, findings = EvidenceVersions(cluster.pk, every_case), BatchDiagnoses(cluster, library)
-    findings.add(every_case)
-    findings.add(watch.outdated())
-    diagnosed = _save(cluster, jobs, cases, findings, pruned_too)
-    # Node evidence finds its jobs through their attempts, so what came before that commit may have missed new ones.
-    if outdated := watch.outdated():
-        findings.add(outdated)
-        outdated_ids = {case.job_id for case in outdated}
-        _save(cluster, [job for job in jobs if job.pk in outdated_ids], cases, findings, pruned_too)
-    if findings.errors:
-        raise next(iter(findings.errors.values()))
+    inputs = load_inputs(cluster, jobs, scan_cache)
+    all_inputs = list(flatten(inputs.values()))
+    versions, diagnoses = EvidenceVersions(cluster.pk, all_inputs), BatchDiagnoses(cluster, scan_cache)
+    diagnoses.add(all_inputs)
+    diagnoses.add(versions.outdated())
+    diagnosed = _save(cluster, jobs, inputs, diagnoses, pruned_too)
+    # Node evidence finds jobs through their attempts, so evidence saved before that commit missed the new attempts.
+    if outdated := versions.outdated():
+        diagnoses.add(outdated)
+        outdated_ids = {attempt_input.job_id for attempt_input in outdated}
+        _save(cluster, [job for job in jobs if job.pk in outdated_ids], inputs, diagnoses, pruned_too)
+    if diagnoses.errors:
+        raise next(iter(diagnoses.errors.values()))
     return diagnosed
-
-
-def _save(
-    cluster: Cluster,
-    jobs: Sequence[Job],
-    cases: Mapping[int, list[AttemptInput]],
-    findings: BatchDiagnoses,
-    pruned_too: bool,
-) -> BatchResult:
-    versions = {job.pk: job.version for job in jobs}
-    nodes = ensure_nodes(cluster.pk, hosts_of(case for pk in versions for case in cases[pk]))
-    with atomic():
-        locked = Job.objects.filter(pk__among=versions.keys()).select_for_update(no_key=True).order_by("pk")
-        current = {pk: cases[pk] for pk, version in locked.values_list("pk", "version") if version == versions[pk]}
-        saved = save_attempts(cluster.pk, current, findings.by_case, nodes, pruned_too=pruned_too)
-        Job.objects.filter(pk__among=current.keys() - findings.errors.keys()).update(stale=False)
-        request_backfills(cluster.sources.all(), saved.answers)
-        enqueue("ingest.tasks.date_node_logs", cluster.pk, findings.logs_to_date)
-    return BatchResult(saved.new_diagnoses, [pk for pk in versions if pk not in current])
 
 
 def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
@@ -119,7 +108,7 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
     _wait_for_later_stages(cluster_id, set(job_ids).difference(job.pk for job in stale))
     is_small = _have_little_output([job.pk for job in stale])
     if len(job_ids) > 1:
-        # If this has failed twice, or has stopped its worker, only the job at fault should do so again.
+        # If this task has failed twice or has killed its worker, each job goes alone, so that only the faulty one fails.
         alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
         split_off(sorted(alone))
         stale = [job for job in stale if job.pk not in alone]
@@ -129,6 +118,25 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
         while batch:
             overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
             batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
+
+
+def _save(
+    cluster: Cluster,
+    jobs: Sequence[Job],
+    inputs: Mapping[int, list[AttemptInput]],
+    diagnoses: BatchDiagnoses,
+    pruned_too: bool,
+) -> BatchResult:
+    versions = {job.pk: job.version for job in jobs}
+    nodes = ensure_nodes(cluster.pk, hosts_of(attempt_input for pk in versions for attempt_input in inputs[pk]))
+    with atomic():
+        locked = Job.objects.filter(pk__among=versions.keys()).select_for_update(no_key=True).order_by("pk")
+        current = {pk: inputs[pk] for pk, version in locked.values_list("pk", "version") if version == versions[pk]}
+        saved = save_attempts(cluster.pk, current, diagnoses.by_input, nodes, pruned_too=pruned_too)
+        Job.objects.filter(pk__among=current.keys() - diagnoses.errors.keys()).update(stale=False)
+        request_backfills(cluster.sources.all(), saved.answers)
+        enqueue("ingest.tasks.date_node_logs", cluster.pk, diagnoses.logs_to_date)
+    return BatchResult(saved.new_diagnoses, [pk for pk in versions if pk not in current])
 
 
 def _have_little_output(job_ids: Collection[int]) -> dict[int, bool]:

@@ -1,4 +1,4 @@
-"""Asking for diagnoses."""
+"""Marking jobs as stale and queueing their diagnoses, and the coverage gaps that a diagnosis reports."""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -16,7 +16,7 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import MOST_IDS, enqueue
 from ingest.storable import indexable
 
-# More jobs than this at once are history being filled in, which must not hold up a job that has just failed.
+# More jobs than this at once are a backfill, which must not hold up a job that has just failed.
 MAX_URGENT_JOBS = 20
 
 MAX_GAPS_NAMED = 3
@@ -28,7 +28,7 @@ def mark_stale(job_ids: Iterable[int]) -> None:
 
 
 def request_diagnoses(cluster_id: int, job_ids: Collection[int]) -> None:
-    """Only the stale jobs are diagnosed. Name the others too, so that an upload waits for whoever has them."""
+    """Only stale jobs are diagnosed. Pass the others too, so that an upload waits for the task that has them."""
     enqueue(
         "ingest.tasks.diagnose_jobs", cluster_id, job_ids, queue=Queue.LARGE if len(job_ids) > MAX_URGENT_JOBS else ""
     )

@@ -1,4 +1,4 @@
-"""Applying other rules to what is stored."""
+"""Applying other rules to stored evidence: `rediagnose` saves the results, and `backtest` only compares them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from ingest.outbox.entries import MOST_IDS
 # Jobs with output are held in memory with their scans.
 STREAMS_PER_BATCH = 50
 
-# Other wording or another line of context is not another diagnosis.
+# A change of wording or of a context line does not count as another diagnosis.
 COMPARED_FIELDS = ("outcome", "sub_domain", "cause", "confidence", "nodes", "ranks", "component", "suspect_nodes")
 
 
@@ -25,13 +25,19 @@ class RediagnosisProgress(NamedTuple):
     new_diagnoses: int
 
 
+class DiagnosisChange(NamedTuple):
+    attempt: Attempt
+    old: DiagnosisResult
+    new: DiagnosisResult
+
+
 def rediagnose(cluster: Cluster, rules: RuleSet) -> Iterator[RediagnosisProgress]:
-    """Done in this process, so that the caller knows when it has ended. If it is interrupted, run it again."""
-    library = ScanCache(rules)
+    """Runs in this process, so that the caller knows when it has ended. If it is interrupted, run it again."""
+    scan_cache = ScanCache(rules)
     for stream in list(cluster.streams.filter(kind__in=NODE_KINDS, pruned_at=None).exclude(scan__ruleset=rules.hash)):
-        library.rescan(stream)
+        scan_cache.rescan(stream)
     for jobs in job_batches(cluster):
-        yield RediagnosisProgress(len(jobs), diagnose_batch(cluster, jobs, library).new_diagnoses)
+        yield RediagnosisProgress(len(jobs), diagnose_batch(cluster, jobs, scan_cache).new_diagnoses)
 
 
 def job_batches(cluster: Cluster) -> Iterator[list[Job]]:
@@ -42,32 +48,26 @@ def job_batches(cluster: Cluster) -> Iterator[list[Job]]:
         yield [job for job in batch if job.pk <= after]
 
 
-class DiagnosisChange(NamedTuple):
-    attempt: Attempt
-    old: DiagnosisResult
-    new: DiagnosisResult
-
-
 def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[DiagnosisChange]:
     """Each attempt whose outcome, cause, confidence or place would differ, in one cluster or in all."""
     for one in [cluster] if cluster else Cluster.objects.all():
         yield from _changes(one, ScanCache(rules, read_only=True))
 
 
-def _changes(cluster: Cluster, library: ScanCache) -> Iterator[DiagnosisChange]:
+def _changes(cluster: Cluster, scan_cache: ScanCache) -> Iterator[DiagnosisChange]:
     for jobs in job_batches(cluster):
-        cases = load_inputs(cluster, jobs, library)
-        rows = rows_by_job(list(cases))
+        inputs = load_inputs(cluster, jobs, scan_cache)
+        rows = rows_by_job(list(inputs))
         pairs = [
-            (case, row)
+            (attempt_input, row)
             for pk in sorted(rows)
-            for case, row in match_rows(cases[pk], rows[pk])[0].items()
+            for attempt_input, row in match_rows(inputs[pk], rows[pk])[0].items()
             if not row.pruned_at
         ]
         stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
-        gatherer = EvidenceLoader(cluster, library, [case for case, _ in pairs])
-        for case, row in pairs:
+        loader = EvidenceLoader(cluster, scan_cache, [attempt_input for attempt_input, _ in pairs])
+        for attempt_input, row in pairs:
             if row.diagnosis_id:
-                old, new = stored[row.diagnosis_id].answer, gatherer.diagnose(case).answer
+                old, new = stored[row.diagnosis_id].answer, loader.diagnose(attempt_input).answer
                 if any(getattr(old, name) != getattr(new, name) for name in COMPARED_FIELDS):
                     yield DiagnosisChange(row, old, new)

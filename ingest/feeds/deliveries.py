@@ -1,4 +1,4 @@
-"""The work of filing a feed's deliveries."""
+"""Importing a feed's deliveries. Only the new bytes of a log are stored and scanned."""
 
 import logging
 from datetime import timedelta
@@ -37,7 +37,7 @@ from ingest.uploads import relative_path
 
 logger = logging.getLogger(__name__)
 
-# After this many, other work gets its turn.
+# After this many deliveries, other tasks get a turn.
 DELIVERIES_PER_TASK = 10
 # A log that was written longer ago is history, which waits for the jobs that have just failed.
 RECENT = timedelta(minutes=15)
@@ -53,7 +53,7 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet)
     if piece.offset > stream.size or not stream.size + len(data):
         return set()
     if not (data or (piece.last and cursor.scanner_state is not None)):
-        # A try that was cut short has filed it, but has not asked for the diagnoses.
+        # An interrupted try has saved this piece, but has not requested the diagnoses.
         return {stream.job_id} if stream.job_id else set()
     scan, pause = _scan(stream, cursor, data, rules)
     scan = with_heading(scan, stream, data)
@@ -65,22 +65,31 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet)
         stream.written_at = piece.written_at or stream.written_at
         extend(stream, extension)
         save_scan(stream, packed)
-        concerned = set()
+        affected = set()
         if stream.job_id:
             lock_jobs([stream.job_id])
             resumed = _update_progress(cursor, stream.job_id, scan, piece)
-            concerned = {stream.job_id} if piece.last or resumed or _needs_diagnosis(cursor, stream, scan) else set()
+            affected = {stream.job_id} if piece.last or resumed or _needs_diagnosis(cursor, stream, scan) else set()
         else:
             _save_node_log(stream, scan, before)
-        if concerned:
+        if affected:
             cursor.diagnosed_lines = stream.lines
-            mark_stale(concerned)
+            mark_stale(affected)
         cursor.stream, cursor.scanner_state = stream, None if piece.last else zstandard.compress(pause, 1)
         cursor.save(update_fields=["stream", "scanner_state", "diagnosed_lines", "progress"])
     if not piece.log.job and scan.matches and (gpus := gpus_in_scan(scan, stream.host or None)):
-        reading = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
-        save_node_facts(stream, reading, piece.read_at)
-    return concerned
+        parsed = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
+        save_node_facts(stream, parsed, piece.read_at)
+    return affected
+
+
+def read_deliveries(cluster_id: int, feed_id: int) -> None:
+    rules, waiting = rules_for_tasks(), Delivery.objects.filter(feed_id=feed_id).order_by("pk")
+    for _ in range(DELIVERIES_PER_TASK):
+        if (delivery := waiting.first()) is None:
+            return
+        _import_delivery(cluster_id, delivery, unpack(delivery), rules)
+    enqueue("ingest.tasks.read_deliveries", cluster_id, [feed_id])
 
 
 def _new_stream(cluster_id: int, log: FollowedLog) -> Stream:
@@ -121,7 +130,7 @@ def _update_progress(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk
 
 
 def _needs_diagnosis(cursor: LogCursor, stream: Stream, scan: Scan) -> bool:
-    """Steps alone change the answer only for a job that is thought to be in trouble, or to have ended."""
+    """New steps alone change the diagnosis only of a job that is thought to be in trouble or to have ended."""
     if stream.lines >= 2 * cursor.diagnosed_lines or _has_matches_from(cursor.diagnosed_lines, scan):
         return True
     latest = Attempt.objects.filter(parent_job=stream.job_id).order_by("-number")[:1]
@@ -141,15 +150,6 @@ def _save_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
 
 def _hosts_and_days(scan: Scan) -> object:
     return scan.hosts, days_between(scan.first_stamp, scan.last_stamp)
-
-
-def read_deliveries(cluster_id: int, feed_id: int) -> None:
-    rules, waiting = rules_for_tasks(), Delivery.objects.filter(feed_id=feed_id).order_by("pk")
-    for _ in range(DELIVERIES_PER_TASK):
-        if (delivery := waiting.first()) is None:
-            return
-        _import_delivery(cluster_id, delivery, unpack(delivery), rules)
-    enqueue("ingest.tasks.read_deliveries", cluster_id, [feed_id])
 
 
 def _import_delivery(cluster_id: int, delivery: Delivery, contents: DeliveryContents, rules: RuleSet) -> None:

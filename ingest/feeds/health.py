@@ -1,4 +1,4 @@
-"""How each feed is doing, on its side and on the server's."""
+"""Recording each feed's contacts, and reporting whether it is alive and keeping up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +16,22 @@ MISSED_CONTACTS = 3
 MAX_ERRORS, MAX_ERROR_LENGTH = 20, 1000
 
 
+@dataclass(frozen=True)
+class FeedHealth:
+    feed: Feed
+    unfiled_bytes: int  # received, and waiting for a worker
+    errors: list[str]
+
+    @property
+    def state(self) -> str:
+        return "failing" if self.errors and self.feed.state == "ok" else self.feed.state
+
+
 def record_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
-    """The feed, made if it is new. The server's own queries of a service count as contact too."""
+    """Returns the feed, which is created if it is new. The server's own queries of a source count as contact too."""
     now, promised = timezone.now(), status.next_contact_seconds
     errors = _masked_errors(status.errors)
-    told = {
+    fields = {
         "kind": storable(status.kind),
         "host": storable(status.host),
         "last_contact": now,
@@ -31,7 +42,7 @@ def record_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
         "failing": bool(errors),
         **({"last_error": errors[0], "last_error_at": now} if errors else {}),
     }
-    return Feed.objects.update_or_create(cluster_id=cluster_id, name=name, defaults=told)[0]
+    return Feed.objects.update_or_create(cluster_id=cluster_id, name=name, defaults=fields)[0]
 
 
 def quiet_or_failing() -> Q:
@@ -39,23 +50,8 @@ def quiet_or_failing() -> Q:
 
 
 def quiet_feeds() -> QuerySet[Feed]:
-    """Those that have missed several contacts. A cluster's figures are incomplete since their `last_contact`."""
+    """The feeds that have missed several contacts. A cluster's figures are incomplete since their `last_contact`."""
     return Feed.objects.filter(quiet_at__lt=timezone.now())
-
-
-def _masked_errors(errors: Sequence[str]) -> list[str]:
-    return [storable(mask_secrets(error[: 4 * MAX_ERROR_LENGTH]))[:MAX_ERROR_LENGTH] for error in errors[:MAX_ERRORS]]
-
-
-@dataclass(frozen=True)
-class FeedHealth:
-    feed: Feed
-    unfiled_bytes: int  # received, and waiting for a worker
-    errors: list[str]
-
-    @property
-    def state(self) -> str:
-        return "failing" if self.errors and self.feed.state == "ok" else self.feed.state
 
 
 def health_of(feeds: Sequence[Feed]) -> list[FeedHealth]:
@@ -71,3 +67,7 @@ def health_of(feeds: Sequence[Feed]) -> list[FeedHealth]:
         )
         for feed in feeds
     ]
+
+
+def _masked_errors(errors: Sequence[str]) -> list[str]:
+    return [storable(mask_secrets(error[: 4 * MAX_ERROR_LENGTH]))[:MAX_ERROR_LENGTH] for error in errors[:MAX_ERRORS]]

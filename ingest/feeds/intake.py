@@ -1,4 +1,4 @@
-"""Taking in what a feed sends. Once `receive` returns, the bytes and the work to file them are durable."""
+"""Accepting what collectors and log shippers send. On return, the bytes and the task that reads them are durable."""
 
 import hashlib
 import io
@@ -35,7 +35,7 @@ from ingest.readers.results import UnreadableError
 from ingest.storable import storable
 from ingest.uploads import IncomingFile, accept_upload
 
-# A feed's deliveries are filed in order, so news waits for all the history that was sent before it.
+# A feed's deliveries are imported in order, so new data waits for all the history that was sent before it.
 BUSY_DELIVERIES = 2
 
 LINES_FEED_KIND = "lines"
@@ -49,6 +49,12 @@ class DeliveryContents(Struct, frozen=True):
     pieces: Sequence[LogChunk]
     gaps: Sequence[EvidenceGap] = ()
     watching: WatchedJobs | None = None
+
+
+class LinesReceipt(NamedTuple):
+    accepted: int
+    refused: int
+    errors: list[str]
 
 
 def receive(cluster: Cluster, name: str, parcel: FeedMessage, sender_key: str = "") -> FeedReceipt:
@@ -82,13 +88,30 @@ def unpack(delivery: Delivery) -> DeliveryContents:
     return msgspec.msgpack.decode(zstandard.decompress(delivery.packed), type=DeliveryContents)
 
 
+def receive_lines(cluster: Cluster, name: str, body: bytes) -> LinesReceipt:
+    """Takes a shipper's JSON lines as the system logs of the nodes that they name. Raises ValidationError.
+
+    A bad line does not stop the others, since the shipper would drop them all.
+    """
+    logs, refusals = _group_by_log(body, cluster.zone)
+    errors = refusals[:MAX_ERRORS_REPORTED]
+    feed = record_contact(cluster.pk, name, FeedStatus(LINES_FEED_KIND, errors=errors))
+    if refusals and not logs:
+        raise ValidationError(f"No line could be used. {errors[0]}")
+    with atomic():
+        lock_rows(cluster.feeds.filter(pk=feed.pk))
+        if pieces := [piece for log, lines in logs.items() if (piece := _piece(feed, log, b"".join(lines)))]:
+            queue_delivery(feed, DeliveryContents(pieces))
+    return LinesReceipt(sum(map(len, logs.values())), len(refusals), errors)
+
+
 def _is_busy(feed: Feed) -> bool:
     unread = OutboxEntry.objects.filter(cluster=feed.cluster_id, task="ingest.tasks.read_uploads").exclude(due_at=None)
     return feed.deliveries.all()[BUSY_DELIVERIES - 1 :].exists() or unread[4 * BUSY_DELIVERIES :].exists()
 
 
 def _new_bytes(feed: Feed, pieces: Sequence[LogChunk]) -> tuple[list[LogChunk], dict[str, int]]:
-    """The pieces without what has come before, and the offsets of the logs in which one would leave a hole."""
+    """The pieces without the bytes that came before, and the offset of each log in which a piece would leave a hole."""
     cursors: dict[str, LogCursor] = {}
     for keys in chunked({storable(piece.key) for piece in pieces}, 1000):
         cursors |= {cursor.key: cursor for cursor in feed.cursors.filter(key__in=keys).defer("scanner_state")}
@@ -105,26 +128,6 @@ def _new_bytes(feed: Feed, pieces: Sequence[LogChunk]) -> tuple[list[LogChunk], 
             cursor.received += len(data)
             cursor.save(update_fields=["received"] if cursor.pk else None)
     return taken, holes
-
-
-class LinesReceipt(NamedTuple):
-    accepted: int
-    refused: int
-    errors: list[str]
-
-
-def receive_lines(cluster: Cluster, name: str, body: bytes) -> LinesReceipt:
-    """A bad line does not stop the others, since the shipper would drop them all. Raises ValidationError."""
-    logs, refusals = _group_by_log(body, cluster.zone)
-    errors = refusals[:MAX_ERRORS_REPORTED]
-    feed = record_contact(cluster.pk, name, FeedStatus(LINES_FEED_KIND, errors=errors))
-    if refusals and not logs:
-        raise ValidationError(f"No line could be used. {errors[0]}")
-    with atomic():
-        lock_rows(cluster.feeds.filter(pk=feed.pk))
-        if pieces := [piece for log, lines in logs.items() if (piece := _piece(feed, log, b"".join(lines)))]:
-            queue_delivery(feed, DeliveryContents(pieces))
-    return LinesReceipt(sum(map(len, logs.values())), len(refusals), errors)
 
 
 def _group_by_log(body: bytes, zone: tzinfo) -> tuple[dict[FollowedLog, list[bytes]], list[str]]:
@@ -146,7 +149,7 @@ def _group_by_log(body: bytes, zone: tzinfo) -> tuple[dict[FollowedLog, list[byt
 
 
 def _objects(body: bytes) -> Iterator[bytes]:
-    """Both shippers send an array unless they are told otherwise."""
+    """Vector and Fluent Bit both send an array unless they are told otherwise."""
     if not body.lstrip().startswith(b"["):
         return (line.decode(errors="replace").encode() for line in io.BytesIO(body) if line.strip())
     try:

@@ -31,34 +31,34 @@ def progress_in(scan: Scan) -> int:
 
 def record_progress(job_id: int, at: datetime) -> bool:
     """True if the job was thought to have stalled."""
-    watch = JobProgress.objects.filter(job_id=job_id).first() or JobProgress(job_id=job_id, silent_since=at)
-    was_stalled = watch.as_of is not None
-    if watch.seen_at and not was_stalled:
-        watch.longest_pause = max(watch.longest_pause, (watch.seen_at - watch.silent_since).total_seconds())
-    watch.alive_at, watch.silent_since, watch.as_of = watch.seen_at, max(at, watch.silent_since), None
-    patience = max(settings.STALL_SECONDS, PAUSES_TOLERATED * watch.longest_pause)
-    watch.check_at = watch.silent_since + timedelta(seconds=patience)
-    watch.save()
+    progress = JobProgress.objects.filter(job_id=job_id).first() or JobProgress(job_id=job_id, silent_since=at)
+    was_stalled = progress.as_of is not None
+    if progress.seen_at and not was_stalled:
+        progress.longest_pause = max(progress.longest_pause, (progress.seen_at - progress.silent_since).total_seconds())
+    progress.alive_at, progress.silent_since, progress.as_of = progress.seen_at, max(at, progress.silent_since), None
+    patience = max(settings.STALL_SECONDS, PAUSES_TOLERATED * progress.longest_pause)
+    progress.check_at = progress.silent_since + timedelta(seconds=patience)
+    progress.save()
     return was_stalled
 
 
 def find_stalled_jobs(cluster_id: int, watching: WatchedJobs) -> set[int]:
     """Call it in a transaction. Returns the ids of the jobs that may have stalled."""
-    at, watches = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
-    watched = watches.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
+    at, rows = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
+    watched = rows.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
     lock_jobs(list(watched.values_list("pk", flat=True)))
     for jobs in chunked(map(indexable, watching.suspended), BATCH_SIZE):
         check_at = at + timedelta(seconds=settings.STALL_SECONDS)
-        watches.filter(job__scheduler_id__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
+        rows.filter(job__scheduler_id__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
     silent = set()
     for jobs in chunked(map(indexable, watching.jobs), BATCH_SIZE):
-        seen = watches.filter(job__scheduler_id__in=jobs)
+        seen = rows.filter(job__scheduler_id__in=jobs)
         seen.update(seen_at=at)
-        for watch in seen.filter(check_at__lte=at):
-            watch.as_of, watch.check_at = at, at + (at - watch.silent_since) * RECHECK_SHARE
-            watch.save(update_fields=["as_of", "check_at"])
-            silent.add(watch.job_id)
-    thought_well = Attempt.objects.filter(parent_job__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
-    concerned = set(thought_well.values_list("parent_job_id", flat=True))
-    mark_stale(concerned)
-    return concerned
+        for progress in seen.filter(check_at__lte=at):
+            progress.as_of, progress.check_at = at, at + (at - progress.silent_since) * RECHECK_SHARE
+            progress.save(update_fields=["as_of", "check_at"])
+            silent.add(progress.job_id)
+    seemed_healthy = Attempt.objects.filter(parent_job__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
+    affected = set(seemed_healthy.values_list("parent_job_id", flat=True))
+    mark_stale(affected)
+    return affected

@@ -1,4 +1,4 @@
-"""Unpacking, storing and reading an upload's files. One that cannot be read is reported, and the others go on."""
+"""Unpacking and parsing an upload's files, and saving the result of each. A file that cannot be read is skipped."""
 
 import io
 import logging
@@ -48,39 +48,9 @@ MAX_EPOCH_SECONDS = 2**33
 
 class FileResult(NamedTuple):
     upload: Upload
-    arrival: ReceivedFile
+    received: ReceivedFile
     placed: StoredFile
     attached_to: str
-
-
-def save_file_results(files: Iterable[FileResult]) -> None:
-    """An earlier try's word stands, since this one finds its files unchanged."""
-    rows: dict[tuple[int, int, str], tuple[object, ...]] = {}
-    for upload, arrival, (stream, result), attached_to in files:
-        if result == UploadFile.Result.NEW or not upload.files.filter(stream=stream, path=arrival.path).exists():
-            warnings = [storable(mask_secrets(warning)) for warning in arrival.warnings]
-            told = result, stream.kind, stream.format, storable(attached_to), warnings, arrival.content.lines
-            rows.setdefault((upload.pk, stream.pk, arrival.path), told)
-    columns = ("upload", "stream", "path", "result", "kind", "format", "attached_to", "warnings", "lines")
-    insert_rows(UploadFile, columns, ((*file, *told) for file, told in rows.items()))
-
-
-def save_skipped_file(upload: Upload, path: str, reason: str) -> None:
-    upload.files.create(path=path, result=UploadFile.Result.SKIPPED, reason=storable(mask_secrets(reason)))
-
-
-def describe_jobs(jobs: Collection[str]) -> str:
-    if len(jobs) > MAX_JOBS_NAMED:
-        return f"{len(jobs):,} jobs"
-    return f"{'job' if len(jobs) == 1 else 'jobs'} {', '.join(sorted(jobs, key=job_order))}" if jobs else ""
-
-
-def describe_nodes(hosts: Collection[str]) -> str:
-    hosts = set(map(short_host, hosts))
-    folded = fold_hosts(hosts)
-    if len(folded) > MAX_HOST_LIST_LENGTH:
-        return f"{len(hosts):,} nodes"
-    return f"{'node' if len(hosts) == 1 else 'nodes'} {folded}" if hosts else ""
 
 
 @dataclass
@@ -89,76 +59,6 @@ class UploadRead:
     rules: RuleSet
     crashes: list[str] = field(default_factory=list)
     fatal: set[str] = field(default_factory=set)  # the file that the worker died reading, on the last try but one
-
-
-def read_upload_files(unpacking: UploadRead, parts: Iterable[UploadPart]) -> Iterator[ReceivedFile]:
-    files = unpacking.upload.files
-    if task_tries() > MAX_RETRIES:
-        unpacking.fatal.update(files.filter(reason=DIED).values_list("path", flat=True))
-    if task_is_repeat():
-        with atomic():
-            files.filter(result=UploadFile.Result.SKIPPED).delete()
-    for part in parts:
-        with default_storage.open(part.stored_as) as content:
-            stored = ByteStream(as_store_error()(content.read)).as_binary()
-            members = walk_stream(stored, part.path, reopen=partial(default_storage.open, part.stored_as))
-            for arrival in _read_members(unpacking, part.path, members):
-                yield replace(arrival, job=part.job)
-
-
-def _read_members(unpacking: UploadRead, part: str, files: Iterable[InputFile | SkippedFile]) -> Iterator[ReceivedFile]:
-    try:
-        for file in files:
-            if isinstance(file, SkippedFile):
-                skip_file(unpacking, relative_path(file.name), file.reason)
-            elif arrival := _read_unless_fatal(unpacking, file):
-                yield arrival
-    except UnreadableError as error:
-        skip_file(unpacking, part, str(error))
-
-
-def _read_unless_fatal(unpacking: UploadRead, file: InputFile) -> ReceivedFile | None:
-    """A file that kills the worker must not keep the upload's others from being read."""
-    path = relative_path(file.name)
-    if path in unpacking.fatal:
-        skip_file(unpacking, path, DIED)
-        unpacking.crashes.append(path)
-        return None
-    if task_tries() != MAX_RETRIES:
-        return _read_one(unpacking, file)
-    skip_file(unpacking, path, DIED)
-    try:
-        return _read_one(unpacking, file)
-    finally:
-        with atomic():
-            unpacking.upload.files.filter(reason=DIED).delete()
-
-
-def _read_one(unpacking: UploadRead, file: InputFile) -> ReceivedFile | None:
-    path, cluster = relative_path(file.name), unpacking.upload.cluster
-    recorder, zone = SegmentWriter(file.stream, cluster.pk), TrackedTimezone(cluster.zone)
-    try:
-        reading = read_file(path, (reader := io.BufferedReader(recorder)), unpacking.rules, zone)
-        content = recorder.finish()
-        reader.close()
-    except (OSError, StoreError, DatabaseError, ClaimLostError):
-        raise  # not the file's fault
-    except UnreadableError as error:
-        skip_file(unpacking, path, str(error) if error.line is None else f"line {error.line}: {error}")
-    except Exception as error:
-        logger.exception("The reader failed on %r.", path)
-        skip_file(unpacking, path, f"{CRASHED} ({type(error).__name__}: {error}).")
-        unpacking.crashes.append(path)
-    else:
-        read_in = cluster.timezone if zone.was_needed else ""
-        return ReceivedFile(path, content, reading, [*file.warnings, *reading.warnings], timezone=read_in)
-    discard_later(cluster.pk, recorder.segments)
-    return None
-
-
-def skip_file(unpacking: UploadRead, path: str, reason: str) -> None:
-    with atomic():
-        save_skipped_file(unpacking.upload, path, reason)
 
 
 @dataclass
@@ -196,3 +96,103 @@ class UploadedJobs:
         upload.other_nodes = sorted(node for node, stem in heard if stem not in stems)
         upload.jobs_from, upload.jobs_until = self.first, self.last
         upload.save(update_fields=["other_nodes", "jobs_from", "jobs_until"])
+
+
+def save_file_results(files: Iterable[FileResult]) -> None:
+    """The result that an earlier try saved is kept, since a repeated try finds its files unchanged."""
+    rows: dict[tuple[int, int, str], tuple[object, ...]] = {}
+    for upload, received, (stream, result), attached_to in files:
+        if result == UploadFile.Result.NEW or not upload.files.filter(stream=stream, path=received.path).exists():
+            warnings = [storable(mask_secrets(warning)) for warning in received.warnings]
+            fields = result, stream.kind, stream.format, storable(attached_to), warnings, received.content.lines
+            rows.setdefault((upload.pk, stream.pk, received.path), fields)
+    columns = ("upload", "stream", "path", "result", "kind", "format", "attached_to", "warnings", "lines")
+    insert_rows(UploadFile, columns, ((*file, *fields) for file, fields in rows.items()))
+
+
+def save_skipped_file(upload: Upload, path: str, reason: str) -> None:
+    upload.files.create(path=path, result=UploadFile.Result.SKIPPED, reason=storable(mask_secrets(reason)))
+
+
+def describe_jobs(jobs: Collection[str]) -> str:
+    if len(jobs) > MAX_JOBS_NAMED:
+        return f"{len(jobs):,} jobs"
+    return f"{'job' if len(jobs) == 1 else 'jobs'} {', '.join(sorted(jobs, key=job_order))}" if jobs else ""
+
+
+def describe_nodes(hosts: Collection[str]) -> str:
+    hosts = set(map(short_host, hosts))
+    folded = fold_hosts(hosts)
+    if len(folded) > MAX_HOST_LIST_LENGTH:
+        return f"{len(hosts):,} nodes"
+    return f"{'node' if len(hosts) == 1 else 'nodes'} {folded}" if hosts else ""
+
+
+def read_upload_files(state: UploadRead, parts: Iterable[UploadPart]) -> Iterator[ReceivedFile]:
+    files = state.upload.files
+    if task_tries() > MAX_RETRIES:
+        state.fatal.update(files.filter(reason=DIED).values_list("path", flat=True))
+    if task_is_repeat():
+        with atomic():
+            files.filter(result=UploadFile.Result.SKIPPED).delete()
+    for part in parts:
+        with default_storage.open(part.stored_as) as content:
+            stored = ByteStream(as_store_error()(content.read)).as_binary()
+            members = walk_stream(stored, part.path, reopen=partial(default_storage.open, part.stored_as))
+            for received in _read_members(state, part.path, members):
+                yield replace(received, job=part.job)
+
+
+def skip_file(state: UploadRead, path: str, reason: str) -> None:
+    with atomic():
+        save_skipped_file(state.upload, path, reason)
+
+
+def _read_members(state: UploadRead, part: str, files: Iterable[InputFile | SkippedFile]) -> Iterator[ReceivedFile]:
+    try:
+        for file in files:
+            if isinstance(file, SkippedFile):
+                skip_file(state, relative_path(file.name), file.reason)
+            elif received := _read_unless_fatal(state, file):
+                yield received
+    except UnreadableError as error:
+        skip_file(state, part, str(error))
+
+
+def _read_unless_fatal(state: UploadRead, file: InputFile) -> ReceivedFile | None:
+    """A file that kills the worker must not keep the upload's other files from being read."""
+    path = relative_path(file.name)
+    if path in state.fatal:
+        skip_file(state, path, DIED)
+        state.crashes.append(path)
+        return None
+    if task_tries() != MAX_RETRIES:
+        return _read_one(state, file)
+    skip_file(state, path, DIED)
+    try:
+        return _read_one(state, file)
+    finally:
+        with atomic():
+            state.upload.files.filter(reason=DIED).delete()
+
+
+def _read_one(state: UploadRead, file: InputFile) -> ReceivedFile | None:
+    path, cluster = relative_path(file.name), state.upload.cluster
+    recorder, zone = SegmentWriter(file.stream, cluster.pk), TrackedTimezone(cluster.zone)
+    try:
+        parsed = read_file(path, (reader := io.BufferedReader(recorder)), state.rules, zone)
+        content = recorder.finish()
+        reader.close()
+    except (OSError, StoreError, DatabaseError, ClaimLostError):
+        raise  # not the file's fault
+    except UnreadableError as error:
+        skip_file(state, path, str(error) if error.line is None else f"line {error.line}: {error}")
+    except Exception as error:
+        logger.exception("The reader failed on %r.", path)
+        skip_file(state, path, f"{CRASHED} ({type(error).__name__}: {error}).")
+        state.crashes.append(path)
+    else:
+        read_in = cluster.timezone if zone.was_needed else ""
+        return ReceivedFile(path, content, parsed, [*file.warnings, *parsed.warnings], timezone=read_in)
+    discard_later(cluster.pk, recorder.segments)
+    return None

@@ -1,4 +1,4 @@
-"""Filing all that one file says about nodes. Filing it again changes nothing."""
+"""Saving a file's inventory, node states and GPU locations. Saving the same file again changes nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,15 +32,21 @@ NODES_PER_TRANSACTION = 1000
 AnyNodeRecord = TypeVar("Record", GpuRecord, NodeRecord, OutageRecord)
 
 
-def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> GpuTimes:
+class PeriodValues(NamedTuple):
+    start: datetime | None
+    end: datetime | None
+    gpus: int | None
+
+
+def times_seen(parsed: ParsedFile, zone: tzinfo, sent_at: datetime) -> GpuTimes:
     clock = Clock(zone, (sent_at - HALF_A_YEAR).timestamp())
     times: dict[tuple[str | None, str], list[float]] = defaultdict(list)
-    for found in reading.scan.matches if reading.scan else ():
+    for found in parsed.scan.matches if parsed.scan else ():
         if identifies_gpu(found):
             known = [time for stamp in (found.stamp, found.last_stamp) if (time := clock.resolve(stamp))]
             for name in ("uuid", "serial"):
-                times[found.node or reading.host, found.details.get(name, "")] += known
-    for series in reading.series:
+                times[found.node or parsed.host, found.details.get(name, "")] += known
+    for series in parsed.series:
         for label, value in series.labels.items():
             if label.lower() == "uuid":
                 times[series.node, value] += [series.samples[0][0], series.samples[-1][0]]
@@ -48,7 +54,7 @@ def times_seen(reading: ParsedFile, zone: tzinfo, sent_at: datetime) -> GpuTimes
 
 
 def save_gpu_locations(records: Mapping[int, Sequence[GpuRecord]], times: GpuTimes, sent_at: datetime) -> None:
-    """By node id. Evidence with no time counts as seen when it was sent."""
+    """`records` are by node id. Evidence with no time counts as seen when it was sent."""
     rows = {(row.node_id, row.uuid, row.serial, row.pci): row for row in GpuLocation.objects.filter(node__in=records)}
     for node, gpus in records.items():
         for gpu in gpus:
@@ -69,14 +75,8 @@ def save_gpu_locations(records: Mapping[int, Sequence[GpuRecord]], times: GpuTim
     GpuLocation.objects.bulk_create(added, BATCH_SIZE)
 
 
-class PeriodValues(NamedTuple):
-    start: datetime | None
-    end: datetime | None
-    gpus: int | None
-
-
 def save_inventory(cluster_id: int, records: Mapping[int, Sequence[NodeRecord]], path: str, at: datetime) -> set[int]:
-    """By node id. A later file of the same path corrects the nodes that it lists. Returns those that changed."""
+    """`records` are by node id. A later file of the same path corrects an earlier one. Returns the changed nodes."""
     held: dict[int, list[InventoryEntry]] = defaultdict(list)
     for entry in InventoryEntry.objects.filter(node__in=list(records)):
         held[entry.node_id].append(entry)
@@ -99,6 +99,33 @@ def save_inventory(cluster_id: int, records: Mapping[int, Sequence[NodeRecord]],
     return set(changed)
 
 
+def save_node_facts(stream: Stream, parsed: ParsedFile, sent_at: datetime) -> None:
+    cluster_id = stream.cluster_id
+    for batch in _batches(_inventory(parsed)):
+        with atomic():
+            path, at = ("", parsed.taken_at or sent_at) if parsed.is_snapshot else (stream.path, sent_at)
+            changed = save_inventory(cluster_id, _by_locked_node(cluster_id, batch), path, at)
+            send_changes(ImportedChanges(cluster_id, inventory_node_ids=sorted(changed)))
+    if parsed.is_snapshot:
+        with atomic():
+            lock_snapshots(cluster_id)
+            nodes = ensure_nodes(cluster_id, parsed.listed_nodes())
+            lock_nodes(nodes.values())
+            send_changes(
+                ImportedChanges(cluster_id, state_node_ids=sorted(save_snapshot(parsed, nodes, stream, sent_at)))
+            )
+    else:
+        for records in _batches(parsed.outages):
+            with atomic():
+                changed = save_node_states(_by_locked_node(cluster_id, records), stream, sent_at)
+                send_changes(ImportedChanges(cluster_id, state_node_ids=sorted(changed)))
+    if parsed.gpus:
+        times = times_seen(parsed, stream.cluster.zone, sent_at)
+        for gpus in _batches(parsed.gpus):
+            with atomic():
+                save_gpu_locations(_by_locked_node(cluster_id, gpus), times, sent_at)
+
+
 def _entry(node: int, record: NodeRecord, path: str, at: datetime) -> InventoryEntry:
     start, end, rack = record.in_service_from, record.in_service_to, indexable(record.rack)
     return InventoryEntry(node_id=node, path=path, sent_at=at, gpus=record.gpus, rack=rack, start=start, end=end)
@@ -109,7 +136,7 @@ def _gpu_counts(entries: Iterable[InventoryEntry]) -> set[int | None]:
 
 
 def _derive_periods(entries: Sequence[InventoryEntry]) -> tuple[list[PeriodValues], str]:
-    """What is said beats what is left out, a table beats a snapshot, and a later file an earlier one."""
+    """A given value beats a missing one, a table beats a snapshot, and a later file beats an earlier one."""
     if not entries:
         return [], ""
     ranked = sorted(entries, key=lambda e: (bool(e.path), e.sent_at, e.path, e.start or LONG_AGO, e.gpus or 0, e.rack))
@@ -117,12 +144,12 @@ def _derive_periods(entries: Sequence[InventoryEntry]) -> tuple[list[PeriodValue
     first = starts[0] if starts else None
     if not first or any(not entry.start and entry.end and entry.end <= first for entry in ranked):
         starts.insert(0, None)
-    spells = [_period(ranked, start, following) for start, following in pairwise([*starts, None])]
-    return spells, next((entry.rack for entry in reversed(ranked) if entry.rack), "")
+    periods = [_period(ranked, start, following) for start, following in pairwise([*starts, None])]
+    return periods, next((entry.rack for entry in reversed(ranked) if entry.rack), "")
 
 
 def _period(ranked: Sequence[InventoryEntry], start: datetime | None, following: datetime | None) -> PeriodValues:
-    """A row with no start speaks of whichever spell it fits."""
+    """An entry with no start applies to whichever period it fits."""
     end = gpus = None
     for entry in ranked:
         fits = not entry.end or ((start or LONG_AGO) < entry.end <= (following or entry.end))
@@ -136,52 +163,25 @@ def _period(ranked: Sequence[InventoryEntry], start: datetime | None, following:
 def _save_periods(cluster_id: int, changed: Mapping[int, tuple[list[PeriodValues], str]]) -> None:
     ServicePeriod.objects.filter(node__in=list(changed)).delete()
     rows = (
-        ServicePeriod(cluster_id=cluster_id, node_id=node, **spell._asdict())
-        for node, (spells, _) in changed.items()
-        for spell in spells
+        ServicePeriod(cluster_id=cluster_id, node_id=node, **period._asdict())
+        for node, (periods, _) in changed.items()
+        for period in periods
     )
     ServicePeriod.objects.bulk_create(rows, BATCH_SIZE)
     alike: dict[tuple[int | None, str, datetime | None], list[int]] = defaultdict(list)
-    for node, (spells, rack) in changed.items():
-        alike[spells[-1].gpus, rack, spells[-1].end].append(node)
+    for node, (periods, rack) in changed.items():
+        alike[periods[-1].gpus, rack, periods[-1].end].append(node)
     for (gpus, rack, retired_at), nodes in alike.items():
         Node.objects.filter(pk__in=nodes).update(listed=True, gpus=gpus, rack=rack, retired_at=retired_at)
 
 
-def save_node_facts(stream: Stream, reading: ParsedFile, sent_at: datetime) -> None:
-    cluster_id = stream.cluster_id
-    for batch in _batches(_inventory(reading)):
-        with atomic():
-            path, at = ("", reading.taken_at or sent_at) if reading.is_snapshot else (stream.path, sent_at)
-            changed = save_inventory(cluster_id, _by_locked_node(cluster_id, batch), path, at)
-            send_changes(ImportedChanges(cluster_id, inventory_node_ids=sorted(changed)))
-    if reading.is_snapshot:
-        with atomic():
-            lock_snapshots(cluster_id)
-            nodes = ensure_nodes(cluster_id, reading.listed_nodes())
-            lock_nodes(nodes.values())
-            send_changes(
-                ImportedChanges(cluster_id, state_node_ids=sorted(save_snapshot(reading, nodes, stream, sent_at)))
-            )
-    else:
-        for records in _batches(reading.outages):
-            with atomic():
-                changed = save_node_states(_by_locked_node(cluster_id, records), stream, sent_at)
-                send_changes(ImportedChanges(cluster_id, state_node_ids=sorted(changed)))
-    if reading.gpus:
-        times = times_seen(reading, stream.cluster.zone, sent_at)
-        for gpus in _batches(reading.gpus):
-            with atomic():
-                save_gpu_locations(_by_locked_node(cluster_id, gpus), times, sent_at)
-
-
-def _inventory(reading: ParsedFile) -> Iterable[NodeRecord]:
+def _inventory(parsed: ParsedFile) -> Iterable[NodeRecord]:
     """A list of the nodes that are down is no inventory: taken for one, it would be a cluster that is always down."""
-    return () if reading.lists_only_down else reading.nodes
+    return () if parsed.lists_only_down else parsed.nodes
 
 
 def _batches(records: Iterable[AnyNodeRecord]) -> Iterator[list[AnyNodeRecord]]:
-    """Each has all the records of its nodes."""
+    """Each batch has all the records of its nodes."""
     by_name: dict[str, list[AnyNodeRecord]] = defaultdict(list)
     for record in records:
         by_name[node_name(record.node)].append(record)

@@ -1,4 +1,7 @@
-"""Filing the outage records of tables, accounting, reservations and slurmctld's log."""
+"""Saving the times when nodes were out of service, from tables, accounting, slurmctld's log and snapshots.
+
+One row stands for all the consecutive snapshots that show the same outage.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,6 +23,24 @@ BATCH_SIZE = 1000
 MAX_REASON_LENGTH = 2000
 
 
+class LaterSnapshots:
+    """The snapshots taken after a given time. There are none unless snapshots arrive out of order."""
+
+    def __init__(self, cluster_id: int, after: datetime) -> None:
+        self._cluster_id, self._after = cluster_id, after
+        self._snapshots: Sequence[tuple[datetime, Collection[str], bool]] | None = None
+
+    def first_to_cover(self, name: str, state: str) -> datetime | None:
+        if self._snapshots is None:
+            later = Snapshot.objects.filter(cluster_id=self._cluster_id, taken_at__gt=self._after)
+            firsts = later.values_list("nodes", "lists_all_down").annotate(first=Min("taken_at")).order_by("first")
+            self._snapshots = [(first, set(expand_hosts(nodes)), all_down) for nodes, all_down, first in firsts]
+        covering = (
+            at for at, names, all_down in self._snapshots if name in names or (all_down and needs_reason(state))
+        )
+        return next(covering, None)
+
+
 def state_row(node: int, record: OutageRecord, stream: Stream, at: datetime) -> NodeState:
     return NodeState(
         node_id=node,
@@ -39,7 +60,7 @@ def state_row(node: int, record: OutageRecord, stream: Stream, at: datetime) -> 
 
 
 def save_node_states(records: Mapping[int, Sequence[OutageRecord]], stream: Stream, at: datetime) -> set[int]:
-    """By node id. Returns the nodes of which anything new was said."""
+    """`records` are by node id. Returns the nodes whose states changed."""
     arrived = {
         _content(row): row
         for node, listed in records.items()
@@ -59,6 +80,55 @@ def save_node_states(records: Mapping[int, Sequence[OutageRecord]], stream: Stre
     ]
     NodeState.objects.filter(pk__in=[row.pk for row in still_open]).update(last_reported_at=at)
     return {row.node_id for row in (*new, *corrected, *still_open)}
+
+
+def lock_snapshots(cluster_id: int) -> None:
+    """A snapshot ends the outages that earlier ones began, so snapshots are saved one after another."""
+    lock_keys(cluster_id, "snapshots")
+
+
+def save_snapshot(parsed: ParsedFile, nodes: Mapping[str, int], stream: Stream, sent_at: datetime) -> set[int]:
+    """`nodes` has the id of each node in the snapshot. Returns the nodes whose outages may have changed."""
+    cluster_id, at = stream.cluster_id, parsed.taken_at or sent_at
+    names = {node: node_name(host) for host, node in nodes.items()}
+    Snapshot.objects.get_or_create(
+        cluster_id=cluster_id, taken_at=at, nodes=fold_hosts(names.values()), lists_all_down=parsed.lists_all_down
+    )
+    _update_current_states(parsed, nodes, at)
+    shown: dict[int, list[NodeState]] = defaultdict(list)
+    for record in parsed.outages:
+        shown[nodes[record.node]].append(state_row(nodes[record.node], record, stream, at))
+    of_cluster = NodeState.objects.filter(node__cluster_id=cluster_id)
+    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=OutageOrigin.SNAPSHOT, first_reported_at__lte=at)
+    seen, ended = [], []
+    for row in running.select_related("node"):
+        if same := [other for other in shown[row.node_id] if _is_same(row, other)]:
+            seen.append(row)
+            shown[row.node_id].remove(same[0])
+        elif row.last_reported_at != at and (
+            row.node_id in names or (parsed.lists_all_down and needs_reason(row.state))
+        ):
+            names[row.node_id] = row.node.name
+            ended.append(row)
+    new = [row for rows in shown.values() for row in rows]
+    for row in new:
+        row.dated = bool(parsed.taken_at)
+    later = LaterSnapshots(cluster_id, at)
+    for row in new:
+        row.end = later.first_to_cover(names[row.node_id], row.state)
+    new += filter(None, (_after_gap(row, later.first_to_cover(row.node.name, row.state), at) for row in ended))
+    NodeState.objects.bulk_create(new, BATCH_SIZE)
+    for batch in chunked(ended, BATCH_SIZE):
+        of_cluster.filter(pk__in=[row.pk for row in batch]).update(end=at)
+        of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__gt=at).update(last_reported_at=at)
+    for batch in chunked(seen, BATCH_SIZE):
+        seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__lt=at)
+        seen_before.update(last_reported_at=at, dated=bool(parsed.taken_at))
+    # Slurm's own records that were still open give way to the first snapshot after them.
+    unclosed = of_cluster.filter(
+        origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_reported_at__lt=at
+    )
+    return {*(row.node_id for row in (*new, *ended)), *unclosed.values_list("node_id", flat=True)}
 
 
 def _content(row: NodeState) -> tuple[object, ...]:
@@ -83,55 +153,6 @@ def _corrected(held: Sequence[NodeState], arrived: Iterable[NodeState], at: date
     return [old for old in held if old.last_reported_at < at and any(corrects(new, old) for new in rows[old.node_id])]
 
 
-def lock_snapshots(cluster_id: int) -> None:
-    """A snapshot ends the outages that earlier ones began, so snapshots are saved one after another."""
-    lock_keys(cluster_id, "snapshots")
-
-
-def save_snapshot(reading: ParsedFile, nodes: Mapping[str, int], stream: Stream, sent_at: datetime) -> set[int]:
-    """`nodes` has the id of each that it names. Returns those whose outages may have changed."""
-    cluster_id, at = stream.cluster_id, reading.taken_at or sent_at
-    names = {node: node_name(host) for host, node in nodes.items()}
-    Snapshot.objects.get_or_create(
-        cluster_id=cluster_id, taken_at=at, nodes=fold_hosts(names.values()), lists_all_down=reading.lists_all_down
-    )
-    _update_current_states(reading, nodes, at)
-    shown: dict[int, list[NodeState]] = defaultdict(list)
-    for record in reading.outages:
-        shown[nodes[record.node]].append(state_row(nodes[record.node], record, stream, at))
-    of_cluster = NodeState.objects.filter(node__cluster_id=cluster_id)
-    running = of_cluster.filter(Q(end=None) | Q(end__gt=at), origin=OutageOrigin.SNAPSHOT, first_reported_at__lte=at)
-    seen, ended = [], []
-    for row in running.select_related("node"):
-        if same := [other for other in shown[row.node_id] if _is_same(row, other)]:
-            seen.append(row)
-            shown[row.node_id].remove(same[0])
-        elif row.last_reported_at != at and (
-            row.node_id in names or (reading.lists_all_down and needs_reason(row.state))
-        ):
-            names[row.node_id] = row.node.name
-            ended.append(row)
-    new = [row for rows in shown.values() for row in rows]
-    for row in new:
-        row.dated = bool(reading.taken_at)
-    later = LaterSnapshots(cluster_id, at)
-    for row in new:
-        row.end = later.first_to_cover(names[row.node_id], row.state)
-    new += filter(None, (_after_gap(row, later.first_to_cover(row.node.name, row.state), at) for row in ended))
-    NodeState.objects.bulk_create(new, BATCH_SIZE)
-    for batch in chunked(ended, BATCH_SIZE):
-        of_cluster.filter(pk__in=[row.pk for row in batch]).update(end=at)
-        of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__gt=at).update(last_reported_at=at)
-    for batch in chunked(seen, BATCH_SIZE):
-        seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__lt=at)
-        seen_before.update(last_reported_at=at, dated=bool(reading.taken_at))
-    # Slurm's own records that were still open give way to the first snapshot after them.
-    unclosed = of_cluster.filter(
-        origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_reported_at__lt=at
-    )
-    return {*(row.node_id for row in (*new, *ended)), *unclosed.values_list("node_id", flat=True)}
-
-
 def _is_same(row: NodeState, other: NodeState) -> bool:
     """sinfo cuts reasons, and `sinfo -R` shows no state."""
     same_reason = row.reason.startswith(other.reason) and bool(other.reason) == bool(row.reason)
@@ -147,29 +168,11 @@ def _after_gap(row: NodeState, following: datetime | None, at: datetime) -> Node
     return rest
 
 
-def _update_current_states(reading: ParsedFile, nodes: Mapping[str, int], at: datetime) -> None:
+def _update_current_states(parsed: ParsedFile, nodes: Mapping[str, int], at: datetime) -> None:
     alike: dict[str, list[int]] = defaultdict(list)
-    for record in reading.nodes:
+    for record in parsed.nodes:
         if record.state:
             alike[record.state[:200]].append(nodes[record.node])
     for state, ids in sorted(alike.items()):
         for batch in chunked(ids, BATCH_SIZE):
             Node.objects.filter(Q(state_at=None) | Q(state_at__lt=at), pk__in=batch).update(state=state, state_at=at)
-
-
-class LaterSnapshots:
-    """Those after an instant. There are none unless snapshots arrive out of order."""
-
-    def __init__(self, cluster_id: int, after: datetime) -> None:
-        self._cluster_id, self._after = cluster_id, after
-        self._snapshots: Sequence[tuple[datetime, Collection[str], bool]] | None = None
-
-    def first_to_cover(self, name: str, state: str) -> datetime | None:
-        if self._snapshots is None:
-            later = Snapshot.objects.filter(cluster_id=self._cluster_id, taken_at__gt=self._after)
-            firsts = later.values_list("nodes", "lists_all_down").annotate(first=Min("taken_at")).order_by("first")
-            self._snapshots = [(first, set(expand_hosts(nodes)), all_down) for nodes, all_down, first in firsts]
-        covering = (
-            at for at, names, all_down in self._snapshots if name in names or (all_down and needs_reason(state))
-        )
-        return next(covering, None)

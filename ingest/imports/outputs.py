@@ -1,4 +1,4 @@
-"""Filing job output under its job, and moving it when a later record shows whose it is."""
+"""Finding the job that wrote an output file, and moving the file when a later record shows that it is another's."""
 
 import re
 from collections import defaultdict
@@ -21,11 +21,48 @@ from ingest.readers.results import FileKind
 from ingest.storable import indexable
 
 MAX_HINTS = 20
-# A file name that more jobs than this have written to says nothing.
+# A file name that more jobs than this have written to identifies none of them.
 MAX_JOBS_PER_FILE_NAME = 200
 _PER_PROCESS = re.compile(
     r"(?<![a-z])(?:rank|node|gpu|host|worker|task|proc|attempt)[-_.]?\d+|(?<![^/])\d+(?=/)|std(?:out|err)", re.I
 )
+
+
+class CandidateRecords:
+    """The records that some outputs may belong to, looked up together."""
+
+    def __init__(self, cluster_id: int, outputs: Sequence[tuple[str, Scan]], came_with: Iterable[str] = ()) -> None:
+        self._cluster_id = cluster_id
+        self._files = values_present(JobAlias.objects.all(), "alias", (file_alias(path) for path, _ in outputs))
+        names = {*filter(None, came_with), *(hint for output in outputs for hint in id_hints(*output))}
+        aliases = defaultdict(list)
+        for job_id, alias in JobAlias.objects.filter(alias__among=names).values_list("job", "alias"):
+            aliases[job_id].append(alias)
+        named = Q(cluster_id=cluster_id, unnamed=False, scheduler_id__among=names) | Q(pk__among=aliases.keys())
+        self._named: dict[str, list[Job]] = defaultdict(list)
+        for job in Job.objects.filter(named):
+            for name in (job.scheduler_id, *aliases[job.pk]) if job.cluster_id == cluster_id else ():
+                self._named[name].append(job)
+
+    def named(self, names: Iterable[str]) -> list[AttemptRecord]:
+        jobs = {job.pk: job for name in names for job in self._named[name]}
+        return [stored.record for pk in sorted(jobs) for stored in stored_records(jobs[pk])]
+
+    def of(self, path: str, scan: Scan, among: Collection[str] = ()) -> list[AttemptRecord]:
+        return [*self.named(id_hints(path, scan)), *self._writers(path, among)]
+
+    def _writers(self, path: str, among: Collection[str]) -> list[AttemptRecord]:
+        if file_alias(path) not in self._files:
+            return []
+        writers = Job.objects.filter(cluster_id=self._cluster_id, aliases__alias=file_alias(path))
+        if 0 < len(among) <= MAX_JOBS_PER_FILE_NAME:
+            writers = writers.filter(scheduler_id__in=among)
+        found = list(writers[: MAX_JOBS_PER_FILE_NAME + 1])
+        return (
+            []
+            if len(found) > MAX_JOBS_PER_FILE_NAME
+            else [stored.record for d in found for stored in stored_records(d)]
+        )
 
 
 def names_a_job(path: str, scan: Scan) -> bool:
@@ -47,41 +84,6 @@ def id_hints(path: str, scan: Scan) -> list[str]:
 def is_named_by_a_record(cluster_id: int, path: str) -> bool:
     """Some job's StdOut or StdErr has this file's name."""
     return JobAlias.objects.filter(job__cluster=cluster_id, alias=file_alias(path)).exists()
-
-
-class CandidateRecords:
-    """The records that some outputs may belong to, looked up together."""
-
-    def __init__(self, cluster_id: int, outputs: Sequence[tuple[str, Scan]], came_with: Iterable[str] = ()) -> None:
-        self._cluster_id = cluster_id
-        self._files = values_present(JobAlias.objects.all(), "alias", (file_alias(path) for path, _ in outputs))
-        names = {*filter(None, came_with), *(hint for output in outputs for hint in id_hints(*output))}
-        aliases = defaultdict(list)
-        for job_id, alias in JobAlias.objects.filter(alias__among=names).values_list("job", "alias"):
-            aliases[job_id].append(alias)
-        named = Q(cluster_id=cluster_id, unnamed=False, scheduler_id__among=names) | Q(pk__among=aliases.keys())
-        self._named: dict[str, list[Job]] = defaultdict(list)
-        for job in Job.objects.filter(named):
-            for name in (job.scheduler_id, *aliases[job.pk]) if job.cluster_id == cluster_id else ():
-                self._named[name].append(job)
-
-    def named(self, names: Iterable[str]) -> list[AttemptRecord]:
-        jobs = {job.pk: job for name in names for job in self._named[name]}
-        return [filed.record for pk in sorted(jobs) for filed in stored_records(jobs[pk])]
-
-    def of(self, path: str, scan: Scan, among: Collection[str] = ()) -> list[AttemptRecord]:
-        return [*self.named(id_hints(path, scan)), *self._writers(path, among)]
-
-    def _writers(self, path: str, among: Collection[str]) -> list[AttemptRecord]:
-        if file_alias(path) not in self._files:
-            return []
-        writers = Job.objects.filter(cluster_id=self._cluster_id, aliases__alias=file_alias(path))
-        if 0 < len(among) <= MAX_JOBS_PER_FILE_NAME:
-            writers = writers.filter(scheduler_id__in=among)
-        found = list(writers[: MAX_JOBS_PER_FILE_NAME + 1])
-        return (
-            [] if len(found) > MAX_JOBS_PER_FILE_NAME else [filed.record for d in found for filed in stored_records(d)]
-        )
 
 
 def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str], cluster_id: int) -> list[str]:
@@ -116,7 +118,7 @@ def job_of(stream: Stream, scan: Scan, candidates: CandidateRecords) -> str | No
 
 
 def assign_new_outputs(cluster_id: int, outputs: Sequence[tuple[Stream, Scan]]) -> None:
-    """`assign_output` for many new streams. One whose job cannot be told is left with no job."""
+    """`assign_output` for many new streams. A stream whose job is not evident is left without one."""
     named = [(stream.path, scan) for stream, scan in outputs]
     candidates = CandidateRecords(cluster_id, named, (stream.came_with for stream, _ in outputs))
     owned = [(stream, scan, indexable(job)) for stream, scan in outputs if (job := job_of(stream, scan, candidates))]
@@ -134,7 +136,7 @@ def assign_new_outputs(cluster_id: int, outputs: Sequence[tuple[Stream, Scan]]) 
 
 
 def assign_output(stream: Stream, scan: Scan, sibling: Stream | None = None) -> set[int]:
-    """Put the stream under its job, in the caller's transaction. Returns the jobs concerned."""
+    """Assign the stream to its job, in the caller's transaction. Returns the jobs affected."""
     hints, had = _hints(stream, scan), set(stream.hints.values_list("hint", flat=True))
     if had - hints:
         stream.hints.filter(hint__in=had - hints).delete()
@@ -145,25 +147,25 @@ def assign_output(stream: Stream, scan: Scan, sibling: Stream | None = None) -> 
 
 
 def await_record(stream: Stream) -> None:
-    """For new output that is filed under no job, so that a record which names the file finds it."""
+    """For new output that has no job, so that a later record which names the file finds it."""
     StreamHint.objects.create(stream=stream, hint=file_alias(stream.path))
 
 
 def assign_to_job(stream: Stream, job: str) -> set[int]:
-    """Called directly for output whose job is certain. That has no hints, so no later record moves it."""
+    """Output whose job is certain comes straight here. It gets no hints, so no later record moves it."""
     return _move(stream, ensure_job(stream.cluster_id, job))
 
 
 def reassign_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[int]:
-    """Let records that have just been filed adopt the output that came before them."""
+    """Give newly saved records the output that arrived before them. Returns the jobs affected."""
     names = {name for record in records for name in (indexable(record.job), *aliases_of(record))}
     hinted = set(StreamHint.objects.filter(hint__among=names).values_list("stream", flat=True))
-    concerned: set[int] = set()
+    affected: set[int] = set()
     # One at a time, since a move can delete the job that the next stream was read with.
     for pk in sorted(hinted):
         if stream := Stream.objects.select_for_update(no_key=True).filter(cluster_id=cluster_id, pk=pk).first():
-            concerned |= assign_output(stream, stored_outline(stream))
-    return concerned
+            affected |= assign_output(stream, stored_outline(stream))
+    return affected
 
 
 def names_of_output(path: str, scan: Scan, came_with: str) -> set[str]:
@@ -188,7 +190,7 @@ def _unnamed_job(stream: Stream, scan: Scan, sibling: Stream | None) -> Job:
 
 
 def _dumped_together(stream: Stream, scan: Scan) -> Job | None:
-    """Dumps that name no job, and come one by one, belong together if they are of one time."""
+    """Dumps that name no job and arrive one by one belong together if they were taken at about the same time."""
     jobs = Job.objects.filter(cluster_id=stream.cluster_id, unnamed=True, streams__kind=FileKind.DUMP)
     for job in jobs.filter(scheduler_id=indexable(provisional_job(stream.path, scan))).distinct().order_by("-pk")[:5]:
         others = job.streams.filter(kind=FileKind.DUMP).order_by("pk")[:5]
@@ -205,12 +207,12 @@ def _move(stream: Stream, job: Job) -> set[int]:
     lock_jobs([job.pk, *([old.pk] if old else [])])
     stream.job = job
     stream.save(update_fields=["job"])
-    concerned = {job.pk}
+    affected = {job.pk}
     if old:
-        concerned.add(old.pk)
+        affected.add(old.pk)
         job.uploads.add(*old.uploads.filter(files__stream=stream))
         if not old.records and not old.streams.exists():
             old.attempts.update(parent_job=job)
             old.delete()
-    mark_stale(concerned)
-    return concerned
+    mark_stale(affected)
+    return affected

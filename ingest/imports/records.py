@@ -1,4 +1,4 @@
-"""Filing the scheduler's records. Every distinct one is kept, and they are merged only when attempts are derived."""
+"""Saving the scheduler's records. Every distinct record is kept, and they are merged when attempts are derived."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -16,7 +16,7 @@ from ingest.readers.hosts import without_extensions
 from ingest.readers.jobs.attempts import is_same_job
 from ingest.storable import indexable
 
-# A record may come every hour for months. The first and the last few times tell all that is needed.
+# A record may be uploaded every hour for months. Only its first and last few uploads are needed.
 UPLOADS_KEPT = 10
 
 
@@ -28,12 +28,12 @@ def stored_records(job: Job) -> list[StoredRecord]:
 
 
 def are_of_different_jobs(output: Stream, upload_id: int) -> bool:
-    """Whether this output came with the records of one job, and the upload has only those of another with its id."""
-    if not (upload_id and output.job and len(filed := stored_records(output.job)) > 1):
+    """Whether the output came with one job's records, and this upload has only those of another job with that id."""
+    if not (upload_id and output.job and len(stored := stored_records(output.job)) > 1):
         return False
     earlier = set(output.upload_files.values_list("upload", flat=True))
-    ours = [one.record for one in filed if upload_id in one.uploads]
-    theirs = [one.record for one in filed if not earlier.isdisjoint(one.uploads)]
+    ours = [one.record for one in stored if upload_id in one.uploads]
+    theirs = [one.record for one in stored if not earlier.isdisjoint(one.uploads)]
     return bool(ours and theirs) and not any(is_same_job(a, b) and is_same_job(b, a) for a in ours for b in theirs)
 
 
@@ -50,7 +50,7 @@ def aliases_of(record: AttemptRecord) -> set[str]:
 
 
 def lock_job_names(cluster_id: int, names: Iterable[str]) -> None:
-    """A record and an output find each other by a job id or an alias, so both lock it and one sees the other."""
+    """Records and output find each other by job id or alias. Both lock that name, so the later one sees the earlier."""
     lock_keys(cluster_id, "job name", names)
 
 
@@ -63,7 +63,7 @@ def ensure_job(cluster_id: int, job: str) -> Job:
 def save_records(
     cluster_id: int, records: Iterable[StoredRecord], *, read_again: Collection[str] = ()
 ) -> dict[str, int]:
-    """Add these to their jobs, in the caller's transaction. Returns the id of each job's row.
+    """Add the records to their jobs, in the caller's transaction. Returns each job's primary key by scheduler id.
 
     For the jobs in `read_again`, they take the place of those that were read from the same file before.
     """
@@ -74,9 +74,9 @@ def save_records(
         scheduler_id: {alias for one in its for alias in aliases_of(one.record)} for scheduler_id, its in by_job.items()
     }
     lock_job_names(cluster_id, chain(by_job, *aliases_by_job.values()))
-    filed = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=by_job.keys())
-    filed = filed.select_for_update(no_key=True).order_by("pk")
-    known = {job.scheduler_id: job for job in filed}
+    stored = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=by_job.keys())
+    stored = stored.select_for_update(no_key=True).order_by("pk")
+    known = {job.scheduler_id: job for job in stored}
     new = [scheduler_id for scheduler_id in by_job if scheduler_id not in known]
     ids = dict(zip(new, new_ids(Job, len(new)), strict=True))
     rows = ((ids[scheduler_id], cluster_id, scheduler_id, pack_records(by_job[scheduler_id])) for scheduler_id in new)
@@ -103,17 +103,17 @@ def save_records(
 
 
 def pack_records(records: Sequence[StoredRecord]) -> bytes:
-    """Of records that differ only in where they were read, the first by file and line stands for all."""
+    """Records that differ only in where they were read are stored once, as the first by file and line."""
     if len(records) == 1:
         return msgspec.json.encode(records)
     alike: dict[bytes, list[StoredRecord]] = defaultdict(list)
-    for filed in sorted(records, key=lambda filed: (filed.record.file, filed.record.line or 0)):
-        alike[_content(filed)].append(filed)
+    for stored in sorted(records, key=lambda stored: (stored.record.file, stored.record.line or 0)):
+        alike[_content(stored)].append(stored)
     return msgspec.json.encode([_merge_copies(alike[key]) for key in sorted(alike)])
 
 
-def _content(filed: StoredRecord) -> bytes:
-    record = filed.record
+def _content(stored: StoredRecord) -> bytes:
+    record = stored.record
     # Rows with no time at all are told apart only by their place.
     if record.submit or record.start or record.end:
         record = structs.replace(record, file="", line=None, number=1)

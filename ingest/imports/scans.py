@@ -1,4 +1,4 @@
-"""Keeping what the scanner found, so that a stream is read once for each rule set."""
+"""Storing and loading scans, so that a stream is scanned once for each rule set, and reading a stored file again."""
 
 from collections.abc import Iterable, Iterator
 from datetime import tzinfo
@@ -54,7 +54,7 @@ def stored_outline(stream: Stream) -> Scan:
 
 
 def stored_scan(stream: Stream, rules: RuleSet) -> Scan | None:
-    """The scan under these rules, if that is the one kept. For node evidence it lacks the matches."""
+    """The stored scan, if these rules made it. For node evidence it lacks the rule matches."""
     whole = StoredScan.objects.filter(stream=stream, ruleset=rules.hash).values_list("whole", flat=True).first()
     return None if whole is None else _unpacked(whole)
 
@@ -64,7 +64,7 @@ def source_of(followed: Stream) -> EvidenceSource:
 
 
 def last_scan(stream_id: int) -> Scan | None:
-    """The one that the stream's attempts were last diagnosed from, under whatever rules."""
+    """The scan that the stream's attempts were last diagnosed from, whichever rules made it."""
     whole = StoredScan.objects.filter(stream_id=stream_id).values_list("whole", flat=True).first()
     return _unpacked(whole) if whole else None
 
@@ -75,10 +75,6 @@ def last_scans(stream_ids: Iterable[int]) -> Iterator[tuple[int, Scan | None]]:
         wholes = dict(StoredScan.objects.filter(pk__among=batch).values_list("pk", "whole"))
         for pk in batch:
             yield pk, _unpacked(whole) if (whole := wholes.get(pk)) else None
-
-
-def _unpacked(whole: bytes | memoryview) -> Scan:
-    return msgspec.msgpack.decode(zstandard.decompress(whole), type=Scan)
 
 
 def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan:
@@ -100,12 +96,16 @@ def scan_again(stream: Stream, rules: RuleSet) -> Scan:
 
 
 def read_again(stream: Stream, zone: tzinfo) -> ParsedFile | None:
-    """None if its bytes are gone, or if today's readers do not take it for what it was."""
+    """None if the file has been pruned, or if today's readers take it for another kind."""
     if stream.pruned_at:
         return None
     try:
         with open_stream(stream) as file:
-            reading = read_file(stream.path, file, rules_for_tasks(), zone)
+            parsed = read_file(stream.path, file, rules_for_tasks(), zone)
     except UnreadableError:
         return None
-    return reading if reading.kind == stream.kind else None
+    return parsed if parsed.kind == stream.kind else None
+
+
+def _unpacked(whole: bytes | memoryview) -> Scan:
+    return msgspec.msgpack.decode(zstandard.decompress(whole), type=Scan)

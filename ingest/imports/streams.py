@@ -1,4 +1,4 @@
-"""Which stream a file is: one already stored, its continuation, or a new generation."""
+"""Giving each received file its stream: one that is already stored, an extension of one, or a new generation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,18 +28,18 @@ CONTENT_FIELDS = ("kind", "format", "host", "size", "lines", "head", "digest", "
 
 @dataclass(frozen=True)
 class ReceivedFile:
-    """A file that has been stored and read, but not yet filed."""
+    """A file whose bytes are in the store and have been parsed, but which has no rows yet."""
 
     path: str
     content: StoredContent
-    reading: ParsedFile
+    parsed: ParsedFile
     warnings: Sequence[str]
     job: str = ""  # a collector found it among this job's files
     timezone: str = ""  # as in Stream
 
 
 class FileToStore(NamedTuple):
-    arrival: ReceivedFile
+    received: ReceivedFile
     came_with: str = ""
     grows: bool = True  # a later file may continue it
     upload_id: int = 0  # given for job output
@@ -51,11 +51,11 @@ class StoredFile(NamedTuple):
 
 
 def store_files(cluster_id: int, files: Sequence[FileToStore]) -> list[StoredFile]:
-    """Give each file its stream. Call it in a transaction, and file what is derived from them before that ends."""
-    lock_keys(cluster_id, "path", (one.arrival.path for one in files))
-    lock_segments(cluster_id, (segment.sha256 for one in files for segment in one.arrival.content.segments))
-    taken = values_present(Stream.objects.filter(cluster_id=cluster_id), "path", (one.arrival.path for one in files))
-    first = {one.arrival.path: at for at, one in reversed(list(enumerate(files))) if one.arrival.path not in taken}
+    """Give each file its stream. Call it in a transaction, and save what is derived from the files in the same one."""
+    lock_keys(cluster_id, "path", (one.received.path for one in files))
+    lock_segments(cluster_id, (segment.sha256 for one in files for segment in one.received.content.segments))
+    taken = values_present(Stream.objects.filter(cluster_id=cluster_id), "path", (one.received.path for one in files))
+    first = {one.received.path: at for at, one in reversed(list(enumerate(files))) if one.received.path not in taken}
     places = sorted(first.values())
     new = dict(zip(places, _add(cluster_id, [files[at] for at in places], generation=1), strict=True))
     return [
@@ -65,8 +65,8 @@ def store_files(cluster_id: int, files: Sequence[FileToStore]) -> list[StoredFil
 
 
 def _store_at_known_path(cluster_id: int, sent: FileToStore) -> StoredFile:
-    content = sent.arrival.content
-    same_path = Stream.objects.filter(cluster_id=cluster_id, path=sent.arrival.path).order_by("-generation")
+    content = sent.received.content
+    same_path = Stream.objects.filter(cluster_id=cluster_id, path=sent.received.path).order_by("-generation")
     newest = same_path.values_list("generation", flat=True)[0]
     alike = (one for one in _candidates(same_path, newest, sent) if _one_continues_other(one, content))
     # Two jobs that had one id may begin their output alike.
@@ -77,7 +77,7 @@ def _store_at_known_path(cluster_id: int, sent: FileToStore) -> StoredFile:
         match.came_with = sent.came_with
         match.save(update_fields=["came_with"])
     if content.size > match.size:
-        _extend(match, sent.arrival)
+        _extend(match, sent.received)
         return StoredFile(match, Result.EXTENDED)
     if match.pruned_at:
         discard_later(cluster_id, content.segments)
@@ -87,8 +87,8 @@ def _store_at_known_path(cluster_id: int, sent: FileToStore) -> StoredFile:
 
 
 def _candidates(same_path: QuerySet[Stream], newest: int, sent: FileToStore) -> list[Stream]:
-    content = sent.arrival.content
-    streams = same_path.filter(kind=sent.arrival.reading.kind).exclude(format=FOLLOWED)  # only its feed adds to one
+    content = sent.received.content
+    streams = same_path.filter(kind=sent.received.parsed.kind).exclude(format=FOLLOWED)  # only its feed adds to one
     if sent.came_with:
         streams = streams.filter(came_with__in=["", sent.came_with])
     same = sorted(streams.filter(digest=content.digest).order_by(), key=lambda stream: -stream.generation)
@@ -96,7 +96,7 @@ def _candidates(same_path: QuerySet[Stream], newest: int, sent: FileToStore) -> 
         return same
     shorter_heads = [content.head[:end] for end in range(2, min(len(content.head), 2 * HEAD_BYTES), 2)]
     alike = streams.filter(Q(head__startswith=content.head) | Q(head__among=shorter_heads))
-    # A pruned one has no bytes to compare with.
+    # A pruned stream has no bytes to compare with.
     alike = alike.filter(pruned_at=None, generation__gt=newest - GENERATIONS_SEARCHED).exclude(size=content.size)
     return list(alike[:GENERATIONS_COMPARED])
 
@@ -113,23 +113,23 @@ def _one_continues_other(stream: Stream, content: StoredContent) -> bool:
 
 def _add(cluster_id: int, files: Sequence[FileToStore], generation: int) -> list[Stream]:
     streams = [
-        Stream(pk=pk, cluster_id=cluster_id, path=one.arrival.path, generation=generation, came_with=one.came_with)
+        Stream(pk=pk, cluster_id=cluster_id, path=one.received.path, generation=generation, came_with=one.came_with)
         for pk, one in zip(new_ids(Stream, len(files)), files, strict=True)
     ]
     for stream, one in zip(streams, files, strict=True):
-        _set_content_fields(stream, one.arrival)
-        stream.updated_at, stream.timezone = timezone.now(), one.arrival.timezone
+        _set_content_fields(stream, one.received)
+        stream.updated_at, stream.timezone = timezone.now(), one.received.timezone
     columns = ("id", "cluster_id", "path", "generation", "came_with", "updated_at", "timezone", *CONTENT_FIELDS)
     insert_rows(Stream, columns, ([getattr(stream, column) for column in columns] for stream in streams))
-    contents = zip(streams, (one.arrival.content for one in files), strict=True)
+    contents = zip(streams, (one.received.content for one in files), strict=True)
     _add_segments([(stream, segment) for stream, content in contents for segment in content.segments])
     return streams
 
 
-def _extend(stream: Stream, arrival: ReceivedFile) -> None:
-    held, segments = list(stream.segments.order_by("offset")), arrival.content.segments
-    _set_content_fields(stream, arrival)
-    stream.timezone = stream.timezone or arrival.timezone
+def _extend(stream: Stream, received: ReceivedFile) -> None:
+    held, segments = list(stream.segments.order_by("offset")), received.content.segments
+    _set_content_fields(stream, received)
+    stream.timezone = stream.timezone or received.timezone
     stream.save(update_fields=[*CONTENT_FIELDS, "updated_at", "timezone"])
     if held and held[-1].sha256 != segments[len(held) - 1].sha256:
         discard_later(stream.cluster_id, held[-1:])
@@ -137,11 +137,11 @@ def _extend(stream: Stream, arrival: ReceivedFile) -> None:
     _add_segments([(stream, segment) for segment in segments[len(held) :]])
 
 
-def _set_content_fields(stream: Stream, arrival: ReceivedFile) -> None:
-    content, reading = arrival.content, arrival.reading
-    stream.kind, stream.format, stream.host = reading.kind, storable(reading.format), indexable(reading.host or "")
+def _set_content_fields(stream: Stream, received: ReceivedFile) -> None:
+    content, parsed = received.content, received.parsed
+    stream.kind, stream.format, stream.host = parsed.kind, storable(parsed.format), indexable(parsed.host or "")
     stream.size, stream.lines, stream.head, stream.digest = content.size, content.lines, content.head, content.digest
-    stream.utc_offset = written_offset(bytes.fromhex(content.head), reading.scan)
+    stream.utc_offset = written_offset(bytes.fromhex(content.head), parsed.scan)
 
 
 def _add_segments(segments: Sequence[tuple[Stream, Segment]]) -> None:

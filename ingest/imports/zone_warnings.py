@@ -1,4 +1,4 @@
-"""Signs in an upload that the cluster's time zone is not that of its clocks."""
+"""Warning the sender when an upload shows that the cluster's time zone is not the zone of its clocks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,14 +22,17 @@ MAX_OFFSET_HOURS = 14
 BEFORE_THE_END, AFTER_THE_END = 900, 120
 
 
+_Shift = tuple[AttemptRecord, int, str]
+
+
 def written_offset(head: bytes, scan: Scan | None) -> int | None:
-    """Machines keep UTC anywhere, so only another offset tells where a file was written."""
+    """Machines anywhere may keep UTC, so only another offset shows where a file was written."""
     lines = [*head.decode(errors="replace").splitlines(), *(one.text for one in (scan.matches[:5] if scan else ()))]
     return next(filter(None, map(find_utc_offset, lines)), None)
 
 
 def warn_of_another_zone(upload: Upload, job_ids: Sequence[int]) -> None:
-    """On the receipt of the upload's records, or else of its first file. Call it in a transaction."""
+    """Add the warning to the upload's file of records, or else to its first file. Call it in a transaction."""
     cluster = upload.cluster
     if not (sign := _written_offsets(upload) or _shifted_times(upload, job_ids[:MAX_JOBS_CHECKED])):
         return
@@ -70,14 +73,14 @@ def _written_offsets(upload: Upload) -> str:
 
 
 def _shifted_times(upload: Upload, job_ids: Sequence[int]) -> str:
-    """Times in UTC that meet a job's record only when that is moved by whole hours."""
+    """Describes a time in UTC that fits a job's record only when the record is moved by a zone's offset."""
     ended: list[AttemptRecord] = []
     for job in Job.objects.filter(pk__among=job_ids):
-        filed = [one for one in stored_records(job)[:MAX_JOBS_CHECKED] if one.record.start and one.record.end]
-        for local, exact in permutations(filed, 2):
+        stored = [one for one in stored_records(job)[:MAX_JOBS_CHECKED] if one.record.start and one.record.end]
+        for local, exact in permutations(stored, 2):
             if local.timezone and exact.timezone == "" and (shift := _shift_between(local.record, exact.record)):
                 return _describe_shift(upload.cluster, local.record, shift, exact.record.file)
-        ended += (one.record for one in filed if one.timezone)
+        ended += (one.record for one in stored if one.timezone)
     if not ended:
         return ""
     sign = next(chain(_outputs_beside(ended, job_ids), _faults_beside(upload, ended)), None)
@@ -113,9 +116,6 @@ def _shift_to_end(time: float, record: AttemptRecord, records: Sequence[AttemptR
     return shift if -AFTER_THE_END <= gap - shift <= BEFORE_THE_END and abs(shift) <= MAX_OFFSET_HOURS * HOUR else 0
 
 
-_Shift = tuple[AttemptRecord, int, str]
-
-
 def _outputs_beside(records: Sequence[AttemptRecord], job_ids: Sequence[int]) -> Iterator[_Shift]:
     outputs = Stream.objects.filter(job__among=job_ids, kind=FileKind.JOB_OUTPUT).order_by("pk")[:MAX_JOBS_CHECKED]
     for job, path, outline in outputs.values_list("job__scheduler_id", "path", "scan__outline"):
@@ -126,7 +126,7 @@ def _outputs_beside(records: Sequence[AttemptRecord], job_ids: Sequence[int]) ->
 
 
 def _faults_beside(upload: Upload, records: Sequence[AttemptRecord]) -> Iterator[_Shift]:
-    """Only if no failure of the upload has an event beside it as it is: among many, some meet by chance."""
+    """Yields nothing if any failure already has an event near its end, since among many events some fit by chance."""
     failed = [one for one in records if one.outcome is Outcome.FAILED]
     events = (
         NodeEvent.objects.filter(stream__upload_files__upload=upload)

@@ -1,4 +1,4 @@
-"""Jobs, their attempts, and the engine's answers."""
+"""Jobs, their attempts, and their diagnoses."""
 
 from functools import cached_property
 
@@ -12,13 +12,13 @@ from ingest.models.streams import Stream
 
 
 class Job(models.Model):
-    """All that has arrived under one job id. Attempts are derived from it, so they do not depend on order."""
+    """Everything imported under one scheduler id. Its attempts are derived from it, so import order does not matter."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="jobs", db_index=False)
     scheduler_id = models.TextField()  # such as "4242" or "15_0"
-    # Output that names no job is filed under a made-up id, which other such output may share.
+    # Output that names no job is stored under a made-up id, which other such output may share.
     unnamed = models.BooleanField(default=False)
-    records = models.BinaryField(default=b"")  # see ingest.imports.records
+    records = models.BinaryField(default=b"")  # a JSON list of ingest.assignment.StoredRecord
     version = models.BigIntegerField(default=1)  # raised by every new input
     stale = models.BooleanField(default=True)  # the diagnoses are older than `version`
 
@@ -72,12 +72,12 @@ class Attempt(models.Model):
     node_list = models.TextField(blank=True)  # folded: "gpu-[01-04]"
     nodes = models.ManyToManyField(Node, related_name="attempts", through="Allocation")
     other_hosts = models.ManyToManyField(Node, related_name="+")  # named by its output, but not by its record
-    # The days whose node evidence can bear on it.
+    # The days from which node evidence is read for this attempt.
     first_day = models.DateField(null=True)
     last_day = models.DateField(null=True)
     pruned_at = models.DateTimeField(null=True)  # some of its evidence is gone, so it is not diagnosed again
 
-    # The newest diagnosis, null until there is one, and the parts of it by which lists filter.
+    # The newest diagnosis, or null if there is none yet, and copies of the fields that lists filter by.
     # A diagnosis is deleted only with its attempt, so this key needs neither an index nor a check.
     diagnosis = models.ForeignKey(
         "Diagnosis", models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
@@ -133,7 +133,7 @@ class OutputRange(models.Model):
 
 
 class Diagnosis(models.Model):
-    """Never changed. A new one is added only when the answer differs from the last."""
+    """A diagnosis is never changed. A new row is added only when the engine's answer differs from the last."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="diagnoses")
     created_at = models.DateTimeField(auto_now_add=True)

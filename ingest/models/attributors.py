@@ -11,7 +11,7 @@ class Attributor(models.Model):
     public_id = models.BigIntegerField()
     workload = models.BinaryField()  # as JSON
     size = models.BigIntegerField(default=0)  # of its observations, unpacked
-    imported = models.IntegerField(null=True)  # how many of them have been sent on to the dashboard
+    imported = models.IntegerField(null=True)  # how many of its observations have been imported as evidence
     used_at = models.DateTimeField()
 
     class Meta:

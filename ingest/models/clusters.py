@@ -1,4 +1,4 @@
-"""A cluster and what it is made of."""
+"""A cluster, its nodes, and the NVLink blocks and switches that connect them."""
 
 from zoneinfo import ZoneInfo
 

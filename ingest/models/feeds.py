@@ -1,4 +1,4 @@
-"""What sends evidence by itself, and the logs that it follows."""
+"""Feeds, which send evidence by themselves, and the logs and running jobs that they follow."""
 
 from datetime import datetime
 
@@ -28,8 +28,8 @@ class Feed(models.Model):
     quiet_at = models.DateTimeField(null=True)  # when it is overdue; null if it has promised no next contact
     backlog_bytes = models.BigIntegerField(default=0)  # in its own spool
     acts = models.BooleanField(default=False)  # it carries out drains and returns
-    errors = models.JSONField(default=list)  # those of its last contact
-    failing = models.BooleanField(default=False)  # there are some
+    errors = models.JSONField(default=list)  # the errors of its last contact
+    failing = models.BooleanField(default=False)  # `errors` is not empty
     last_error = models.TextField(blank=True)  # stays after the feed has recovered
     last_error_at = models.DateTimeField(null=True)
 
@@ -47,7 +47,7 @@ class Feed(models.Model):
 
 
 class Delivery(models.Model):
-    """What a feed has sent and a worker has not filed yet. A feed's deliveries are filed in order."""
+    """Data that a feed has sent and no worker has imported yet. A feed's deliveries are imported in order."""
 
     feed = models.ForeignKey(Feed, models.CASCADE, related_name="deliveries")
     size = models.BigIntegerField()
@@ -61,14 +61,14 @@ class Delivery(models.Model):
 
 
 class LogCursor(models.Model):
-    """The place that a feed has reached in one log."""
+    """The position that a feed has reached in one log."""
 
     feed = models.ForeignKey(Feed, models.CASCADE, related_name="cursors", db_index=False)
     key = models.CharField(max_length=200)
-    received = models.BigIntegerField(default=0)  # bytes, filed or not
-    batches = models.JSONField(default=list)  # digests of the latest from a shipper, which knows no offsets
+    received = models.BigIntegerField(default=0)  # bytes, imported or not
+    batches = models.JSONField(default=list)  # digests of a shipper's latest batches, since it sends no offsets
     stream = models.OneToOneField(Stream, models.CASCADE, null=True, related_name="cursor")
-    scanner_state = models.BinaryField(null=True)  # the scanner's, while the log is open
+    scanner_state = models.BinaryField(null=True)  # where the scanner paused, while the log is open
     diagnosed_lines = models.BigIntegerField(default=0)
     progress = models.BigIntegerField(default=0)  # see ingest.feeds.stalls
 
@@ -86,9 +86,9 @@ class JobProgress(models.Model):
     seen_at = models.DateTimeField(null=True)  # when its output was last read to the end
     alive_at = models.DateTimeField(null=True)  # it logged progress after this
     silent_since = models.DateTimeField()  # and none after this
-    longest_pause = models.FloatField(default=0)  # seconds, of those that it has ended by itself
-    check_at = models.DateTimeField()  # once it is seen to be silent until then, the engine is asked
-    as_of = models.DateTimeField(null=True)  # when that last was; null again once it goes on
+    longest_pause = models.FloatField(default=0)  # in seconds, of the pauses that ended by themselves
+    check_at = models.DateTimeField()  # if it is still silent then, it is diagnosed again
+    as_of = models.DateTimeField(null=True)  # when it was last found stalled; null once it makes progress
 
     class Meta:
         verbose_name_plural = "job progress"
@@ -97,7 +97,7 @@ class JobProgress(models.Model):
         return f"silent since {self.silent_since}"
 
     def observation(self, start: datetime | None) -> ObservedProgress | None:
-        """None if all that was seen is an earlier attempt's."""
+        """None if all the progress that was seen belongs to an earlier attempt."""
         if start and self.silent_since < start:
             return None
         alive_at, as_of = (time.timestamp() if time else None for time in (self.alive_at, self.as_of))
@@ -105,7 +105,7 @@ class JobProgress(models.Model):
 
 
 class CoverageGap(models.Model):
-    """Evidence of a job that was looked for and could not be had. Its diagnosis says so."""
+    """A job's evidence that could not be collected. Its diagnosis says so."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="gaps")
     start = models.DateTimeField(null=True)  # of the attempt; null for all of them

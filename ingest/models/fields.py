@@ -16,7 +16,7 @@ else:
 
 
 class NameField(_Text):
-    """It keeps the case that it was given, and every query and check for uniqueness ignores it."""
+    """A name that keeps its case, which every query and uniqueness check ignores."""
 
 
 @NameField.register_lookup

@@ -1,4 +1,7 @@
-"""Evidence that belongs to a node and a time. Days are as written; a yearless one lies in the placeholder year."""
+"""What is known about nodes: events, metrics, inventory, states out of service, and which GPU sits where.
+
+A day is stored as it was written. A day with no year lies in the placeholder year.
+"""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -29,7 +32,7 @@ class NodeLogCoverage(models.Model):
 
 
 class NodeEvent(models.Model):
-    """One match. Without a node or a day it serves only the attempts that were uploaded with it."""
+    """One rule match in a node's log. Without a node or a day, only attempts from the same upload use it."""
 
     stream = models.ForeignKey(Stream, models.CASCADE, related_name="events", db_index=False)
     position = models.IntegerField()  # among the scan's matches
@@ -90,7 +93,7 @@ class InventoryEntry(models.Model):
 
 
 class ServicePeriod(models.Model):
-    """A node belonged to the cluster from `start` until `end`. Derived from its entries; a node's never overlap."""
+    """A period in which a node belonged to the cluster, derived from its inventory entries. They never overlap."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="service_periods")
     node = models.ForeignKey(Node, models.CASCADE, related_name="service_periods")
@@ -103,7 +106,7 @@ class ServicePeriod(models.Model):
 
 
 class Snapshot(models.Model):
-    """A look at the nodes' states. It ends the outages that it covers and does not show."""
+    """The nodes' states at one time. It ends an outage of a node that it covers and shows as up."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="snapshots", db_index=False)
     taken_at = models.DateTimeField()
@@ -118,17 +121,17 @@ class Snapshot(models.Model):
 
 
 class NodeState(models.Model):
-    """One source's word that a node was out of service. These overlap; outages are derived from them."""
+    """One source's report that a node was out of service. Reports may overlap, and outages are derived from them."""
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="states", db_index=False)
     origin = models.CharField(max_length=20)  # an Origin
     start = models.DateTimeField(null=True)  # null: the source does not say
-    end = models.DateTimeField(null=True)  # for a snapshot's, when the next one no longer showed it
+    end = models.DateTimeField(null=True)  # from a snapshot: when the next snapshot no longer showed it
     state = models.TextField(blank=True)
     reason = models.TextField(blank=True)
     who = models.TextField(blank=True)
     planned = models.BooleanField(null=True)
-    # When the source first and last said so: the time of a snapshot that gives one, else that of the upload.
+    # When the source first and last reported it: a snapshot's own time if it has one, or else the upload's.
     first_reported_at = models.DateTimeField()
     last_reported_at = models.DateTimeField()
     dated = models.BooleanField(default=False)  # `last_reported_at` is a snapshot's own time
@@ -159,7 +162,7 @@ class GpuLocation(models.Model):
 
 
 def overlapping(runs: Iterable[DayRange], first: str = "first_day", last: str = "last_day") -> Q:
-    """Rows whose days, from column `first` to column `last`, meet any of these."""
+    """Matches rows whose days, from column `first` to column `last`, overlap any of these ranges."""
     matches = Q(pk__in=[])
     for run in runs:
         matches |= Q(**{f"{first}__lte": run.last, f"{last}__gte": run.first})

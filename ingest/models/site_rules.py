@@ -5,7 +5,7 @@ from django.utils import timezone
 
 
 class SiteRules(models.Model):
-    """The files of a rule folder as they were loaded. The newest row is in force."""
+    """The files of a rule folder as they were loaded. The newest row holds the current rules."""
 
     folder = models.TextField()
     changed_ns = models.BigIntegerField()  # when the folder had last changed, by its file system's clock

@@ -1,4 +1,4 @@
-"""A cluster's Prometheus and Loki, what is to be asked of them, and what has been."""
+"""A cluster's Prometheus and Loki, the periods that are to be fetched from them, and the periods that have been."""
 
 import ssl
 from string import Template
@@ -74,7 +74,7 @@ class DataSource(models.Model):
 
 
 class BackfillRequest(models.Model):
-    """An attempt that ended badly, and so wants its nodes' evidence from a source."""
+    """A request to fetch the node evidence of an attempt that ended badly from a data source."""
 
     source = models.ForeignKey(DataSource, models.CASCADE, related_name="backfill_requests", db_index=False)
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+")
@@ -94,7 +94,7 @@ class BackfillRequest(models.Model):
 
 
 class BackfilledPeriod(models.Model):
-    """A source has answered for one node and period, so other attempts there need not ask again."""
+    """A period that has been fetched for one node, so that other attempts on that node need not fetch it again."""
 
     source = models.ForeignKey(DataSource, models.CASCADE, related_name="backfilled_periods", db_index=False)
     node = models.ForeignKey(Node, models.CASCADE, related_name="+", db_index=False)

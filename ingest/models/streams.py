@@ -1,4 +1,4 @@
-"""Evidence as received."""
+"""Evidence files as they were received, and their scans."""
 
 from django.db import models
 
@@ -13,7 +13,7 @@ class Stream(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="streams", db_index=False)
     path = models.TextField()
     generation = models.IntegerField(default=1)
-    host = models.TextField(blank=True)  # told from the path
+    host = models.TextField(blank=True)  # read from the path
     kind = models.CharField(max_length=40)  # a reader's Kind
     format = models.TextField(blank=True)
     size = models.BigIntegerField(default=0)
@@ -28,7 +28,7 @@ class Stream(models.Model):
     utc_offset = models.IntegerField(null=True)  # in seconds, if its times are written with one other than UTC's
     dated_near = models.DateTimeField(null=True)  # a node log's lines with no year are read in the year nearest to this
 
-    # For job output: where it is filed, and the job that it came with if it names none itself.
+    # For job output: its job, and the id of the job that it was uploaded with if it names none itself.
     job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="streams")
     came_with = models.TextField(blank=True)
     # For followed output: the start of the attempt that began it, and when it was last written to.
@@ -91,7 +91,7 @@ class StoredScan(models.Model):
 
 
 class StreamHint(models.Model):
-    """A job id or alias that some output may belong to, by which a record that comes later finds it."""
+    """A job id or alias that this output may belong to. A record that arrives later finds the output by it."""
 
     stream = models.ForeignKey(Stream, models.CASCADE, related_name="hints")
     hint = models.TextField(db_index=True)

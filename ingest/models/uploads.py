@@ -23,15 +23,15 @@ class Upload(models.Model):
     size = models.BigIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
-    # The jobs that came with node evidence, some of which serves only them.
+    # If the upload holds node evidence, its jobs. Some of that evidence is used only for these jobs.
     jobs = models.ManyToManyField(Job, related_name="uploads")
     jobs_from = models.DateTimeField(null=True)  # the span of those jobs, which gives a node's log its year
     jobs_until = models.DateTimeField(null=True)
-    other_nodes = models.JSONField(default=list)  # the ids of the nodes in that evidence on which none of them ran
+    other_nodes = models.JSONField(default=list)  # the nodes in that evidence on which none of those jobs ran
 
     class Meta:
         indexes = [
-            # Those that the Import page lists.
+            # The uploads that the Import page lists.
             models.Index(
                 fields=["created_at", "id"],
                 condition=models.Q(feed=None) | models.Q(status="failed"),
@@ -50,14 +50,14 @@ class UploadPart(models.Model):
     path = models.TextField()
     size = models.BigIntegerField()
     stored_as = models.TextField()
-    job = models.TextField(blank=True)  # a collector found it among this job's files, so it speaks of nothing else
+    job = models.TextField(blank=True)  # set if a collector found it among one job's files, so no other job uses it
 
     def __str__(self) -> str:
         return self.path
 
 
 class UploadFile(models.Model):
-    """The result of one file, or of one member of an archive."""
+    """The result of importing one file, or one member of an archive."""
 
     class Result(models.TextChoices):
         NEW = "new"

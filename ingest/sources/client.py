@@ -1,4 +1,4 @@
-"""Talking to Prometheus or Loki over HTTP, and what their queries have in common."""
+"""The HTTP client for Prometheus and Loki, and what their queries have in common."""
 
 import json
 import re
@@ -45,7 +45,7 @@ class QueryTooLargeError(SourceError):
 
 
 class BadQueryError(SourceError):
-    """The service is up, and refuses this one question."""
+    """The service is up, but refuses this query."""
 
 
 class RangeQuery(NamedTuple):
@@ -55,7 +55,7 @@ class RangeQuery(NamedTuple):
 
 
 class QueryResult(NamedTuple):
-    question: RangeQuery  # the part that this answers, which reaches to the end that was asked for
+    query: RangeQuery  # the part that this answers, which reaches to the end that was asked for
     files: Mapping[str, bytes]  # by path
     heard: Collection[str]
     warnings: Sequence[str] = ()
@@ -157,10 +157,6 @@ def host_in(labels: Mapping[str, str], names: Sequence[str], hosts: Collection[s
     return next((host for host in values if host in hosts), None)
 
 
-def _spellings(value: str) -> tuple[str, str]:
-    return _PORT.sub("", value), value
-
-
 def fill_query(query: str, **values: str) -> str:
     return Template(query).safe_substitute(values)
 
@@ -169,6 +165,10 @@ def label_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def period_name(question: RangeQuery) -> str:
-    start, end = (time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(at)) for at in (question.start, question.end))
+def period_name(range_query: RangeQuery) -> str:
+    start, end = (time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(at)) for at in (range_query.start, range_query.end))
     return f"{start}-{end}"
+
+
+def _spellings(value: str) -> tuple[str, str]:
+    return _PORT.sub("", value), value

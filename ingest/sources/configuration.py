@@ -1,4 +1,4 @@
-"""Setting up, trying and removing a source."""
+"""Saving, testing and removing a data source's settings."""
 
 from collections.abc import Collection
 from contextlib import closing
@@ -51,7 +51,7 @@ def stored_secret_for(source: DataSource, url: str) -> str:
 
 
 def save_source(source: DataSource) -> None:
-    """What the old settings could not get is asked for again at once."""
+    """Whatever could not be fetched with the old settings is requested again at once."""
     with atomic():
         now = timezone.now()
         source.revision, source.failures, source.resting_until = source.revision + 1, 0, now
@@ -60,7 +60,7 @@ def save_source(source: DataSource) -> None:
 
 
 def remove_source(source: DataSource) -> None:
-    """The evidence that it gave stays."""
+    """The evidence that came from the source is kept."""
     with atomic():
         source.delete()
         Feed.objects.filter(cluster_id=source.cluster_id, name=source.kind, kind=source.kind).delete()
@@ -73,16 +73,16 @@ def apply_settings(cluster_id: int, kind: str) -> None:
     gaps = CoverageGap.objects.filter(
         job__cluster=cluster_id, source=SOURCE_TYPES[kind].gives, subject=DataSource.Kind(kind).label
     )
-    concerned = set(gaps.values_list("job_id", flat=True))
+    affected = set(gaps.values_list("job_id", flat=True))
     with atomic():
         if source := sources.first():
             lacking = source.backfill_requests.filter(attempt__parent_job__in=gaps.values("job"))
             lacking.update(due_at=now, empty_answers=0, failures=0)
             schedule_query(source, now)
         else:
-            mark_stale(concerned)
+            mark_stale(affected)
             gaps.delete()
-        request_diagnoses(cluster_id, concerned)
+        request_diagnoses(cluster_id, affected)
     recent = Attempt.objects.filter(cluster_id=cluster_id, when__gte=now - LOOK_BACK)
     for batch in chunked(
         recent.exclude(outcome=Outcome.COMPLETED).values_list("pk", flat=True) if source else (), BATCH_SIZE
@@ -94,39 +94,37 @@ def apply_settings(cluster_id: int, kind: str) -> None:
 
 
 def try_source(source: DataSource) -> ConnectionTest:
-    """Ask about the last minutes of the nodes that ran jobs last. It needs no saving, and keeps nothing."""
+    """Query the last minutes of the nodes that ran jobs last. The source need not be saved, and nothing is stored."""
     latest = source.cluster.attempts.filter(node_count__gt=0).order_by("-when").values_list("pk", flat=True)
     nodes = source.cluster.nodes.filter(attempts__in=list(latest[:NODES_TRIED])).distinct()
     hosts = list((nodes if nodes.exists() else source.cluster.nodes).values_list("name", flat=True)[:NODES_TRIED])
     end = int(timezone.now().timestamp())
-    with closing(SourceClient(source)) as service:
+    with closing(SourceClient(source)) as client:
         try:
-            findings = SOURCE_TYPES[source.kind].ask(
-                service, RangeQuery(hosts or ["none"], end - MINUTES_TRIED * 60, end)
-            )
+            result = SOURCE_TYPES[source.kind].ask(client, RangeQuery(hosts or ["none"], end - MINUTES_TRIED * 60, end))
         except SourceError as error:
             return ConnectionTest(False, f"{source}: {error}")
-        warnings = "".join(f" {sanitize(warning)}" for warning in dict.fromkeys(findings.warnings))
+        warnings = "".join(f" {sanitize(warning)}" for warning in dict.fromkeys(result.warnings))
         if not hosts:
             untried = f"{source} takes the query. The cluster has no nodes yet to try it on."
-            return ConnectionTest(True, untried + _examples(service))
-        if not findings.heard:
-            advice = f"Check the host labels.{warnings}{_examples(service)}"
+            return ConnectionTest(True, untried + _examples(client))
+        if not result.heard:
+            advice = f"Check the host labels.{warnings}{_examples(client)}"
             return ConnectionTest(False, f"{source} takes the query.{_nothing_from(hosts)} {advice}")
-    rest = _nothing_from(set(hosts).difference(findings.heard)) + warnings
-    return ConnectionTest(True, f"{source} answers for {len(findings.heard)} of the {len(hosts)} nodes tried.{rest}")
+    rest = _nothing_from(set(hosts).difference(result.heard)) + warnings
+    return ConnectionTest(True, f"{source} answers for {len(result.heard)} of the {len(hosts)} nodes tried.{rest}")
 
 
 def _nothing_from(hosts: Collection[str]) -> str:
     return f" It has nothing from {fold_hosts(hosts)} in the last {MINUTES_TRIED} minutes." if hosts else ""
 
 
-def _examples(service: SourceClient) -> str:
+def _examples(client: SourceClient) -> str:
     """How the source spells its hosts."""
-    kind, found = SOURCE_TYPES[service.source.kind], []
-    for label in label_names(service.source.host_labels or kind.host_labels):
+    kind, found = SOURCE_TYPES[client.source.kind], []
+    for label in label_names(client.source.host_labels or kind.host_labels):
         try:
-            values = service.get(kind.label_values.format(label), {}, _LabelValues).data or []
+            values = client.get(kind.label_values.format(label), {}, _LabelValues).data or []
         except SourceError:
             return ""
         found += [f'{label}="{sanitize(value[:80])}"' for value in islice(values, 2)]

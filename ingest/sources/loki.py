@@ -1,4 +1,4 @@
-"""Asking Loki for nodes' system logs, a page at a time from the newest line back."""
+"""Querying Loki for nodes' system logs, a page at a time from the newest line back."""
 
 import re
 from collections import defaultdict
@@ -55,29 +55,29 @@ class _LokiLine(NamedTuple):
     text: str
 
 
-def run_query(service: SourceClient, question: RangeQuery) -> QueryResult:
-    """Of a period with very many lines it answers only the end, and the rest is asked for next."""
-    source, hosts = service.source, set(question.hosts)
+def run_query(client: SourceClient, range_query: RangeQuery) -> QueryResult:
+    """For a period with very many lines it returns only the end, and the rest is queried next."""
+    source, hosts = client.source, set(range_query.hosts)
     labels, pattern = label_names(source.host_labels or HOST_LABELS), host_pattern(hosts)
-    start, lines, warnings = question.start, list[_LokiLine](), list[str]()
+    start, lines, warnings = range_query.start, list[_LokiLine](), list[str]()
     for index, label in enumerate(labels):
         # LogQL has no `or` between selectors. A stream with two of the labels must come only once.
         matchers = ", ".join([f"{label}=~{pattern}", *(f"{earlier}!~{pattern}" for earlier in labels[:index])])
         start = _read_back(
-            service, fill_query(source.query or QUERY, hosts=matchers), start, question.end, lines, warnings
+            client, fill_query(source.query or QUERY, hosts=matchers), start, range_query.end, lines, warnings
         )
     in_order = sorted((line for line in lines if line.nanoseconds >= start * SECOND), key=lambda line: line.nanoseconds)
     logs = defaultdict(list)
     for line in in_order:
         if host := host_in(line.labels, labels, hosts):
             logs[host].append(syslog_line(line.nanoseconds, host, _message(line.text)) + "\n")
-    answered = question._replace(start=start)
+    answered = range_query._replace(start=start)
     files = {f"loki/{host}/syslog-{period_name(answered)}.log": "".join(log).encode() for host, log in logs.items()}
     return QueryResult(answered, files, set(logs), warnings)
 
 
 def _read_back(
-    service: SourceClient, query: str, start: int, end: int, lines: list[_LokiLine], warnings: list[str]
+    client: SourceClient, query: str, start: int, end: int, lines: list[_LokiLine], warnings: list[str]
 ) -> int:
     """Adds to `lines`, and returns the second from which they are complete."""
     before, limit, pages = end * SECOND, PAGE_LINES, 0
@@ -88,7 +88,7 @@ def _read_back(
         if pages >= 2 * PAGES_PER_QUERY:
             warnings.append("One second holds more lines than are fetched at a time, and some were left out.")
             return end - 1
-        page, limit = _page(service, query, start * SECOND, before, limit)
+        page, limit = _page(client, query, start * SECOND, before, limit)
         pages += 1
         if len(page) < limit:
             lines += page
@@ -105,14 +105,14 @@ def _read_back(
     return start
 
 
-def _page(service: SourceClient, query: str, start: int, end: int, limit: int) -> tuple[list[_LokiLine], int]:
+def _page(client: SourceClient, query: str, start: int, end: int, limit: int) -> tuple[list[_LokiLine], int]:
     parameters: dict[str, str | int] = {"query": query, "start": start, "end": end, "direction": "backward"}
     try:
-        answer = service.get("loki/api/v1/query_range", {**parameters, "limit": limit}, _LokiResponse)
+        answer = client.get("loki/api/v1/query_range", {**parameters, "limit": limit}, _LokiResponse)
     except SourceError as error:
         if not (allowed := _LOWER_LIMIT.search(str(error))) or int(allowed[1]) >= limit:
             raise
-        return _page(service, query, start, end, int(allowed[1]))
+        return _page(client, query, start, end, int(allowed[1]))
     entries = ((one.stream, entry) for one in answer.data.result for entry in reversed(one.values))
     return [_LokiLine(e.nanoseconds, labels, e.text) for labels, e in entries if start <= e.nanoseconds < end], limit
 

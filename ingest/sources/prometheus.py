@@ -1,4 +1,4 @@
-"""Asking Prometheus for the series that the rules read."""
+"""Querying Prometheus for the series that the rules read."""
 
 import msgspec
 from msgspec import Struct
@@ -35,28 +35,28 @@ class _PrometheusResponse(Struct):
     warnings: list[str] = []
 
 
-def run_query(service: SourceClient, question: RangeQuery) -> QueryResult:
+def run_query(client: SourceClient, range_query: RangeQuery) -> QueryResult:
     """Periods that meet share their outermost sample, so that a change between them is seen, and only once."""
-    source, hosts = service.source, set(question.hosts)
+    source, hosts = client.source, set(range_query.hosts)
     labels, pattern = label_names(source.host_labels or HOST_LABELS), host_pattern(hosts)
     metrics = "|".join(sorted({name for rule in rules_for_tasks().metrics for name in rule.names}))
     # Each exporter has its own label for the host.
     selections = (fill_query(source.query or QUERY, metrics=metrics, hosts=f"{label}=~{pattern}") for label in labels)
     form: dict[str, str | int] = {
         "query": " or ".join(f"({selection})" for selection in selections),
-        "start": question.start,
-        "end": question.end,
+        "start": range_query.start,
+        "end": range_query.end,
         "step": STEP_SECONDS,
         "timeout": source.timeout_seconds,
     }
-    answer = service.post("api/v1/query_range", form, _PrometheusResponse)
+    answer = client.post("api/v1/query_range", form, _PrometheusResponse)
     named = [one for one in answer.data.result if "__name__" in one.metric]
     kept = [_for_host(host, one) for one in named if (host := host_in(one.metric, labels, hosts))]
     warnings = [f"It warns: {warning}" for warning in answer.warnings[:1]]
     if len(named) < len(answer.data.result):
         warnings.append("Some series have no metric name. Query the metrics themselves, with no function around them.")
-    files = {f"prometheus/{period_name(question)}.json": msgspec.json.encode(kept)} if kept else {}
-    return QueryResult(question, files, {one.metric["Hostname"] for one in kept}, warnings)
+    files = {f"prometheus/{period_name(range_query)}.json": msgspec.json.encode(kept)} if kept else {}
+    return QueryResult(range_query, files, {one.metric["Hostname"] for one in kept}, warnings)
 
 
 def _for_host(host: str, series: _PrometheusSeries) -> _PrometheusSeries:

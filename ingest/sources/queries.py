@@ -1,4 +1,4 @@
-"""The work of querying a source: a few requests, one at a time, and then a rest that keeps to its rate."""
+"""Querying a data source: a few requests, one at a time, and then a pause that keeps to its rate limit."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -60,7 +60,7 @@ def query_source(source_id: int) -> None:
         try:
             request_diagnoses(source.cluster_id, _run_due_queries(source))
         except _SettingsChangedError:
-            return  # whoever changed them has set the alarm
+            return  # saving the settings has queued another task
     with atomic():
         if due := source.backfill_requests.aggregate(first=Min("due_at"))["first"]:
             schedule_query(source, due)
@@ -69,60 +69,60 @@ def query_source(source_id: int) -> None:
 def _run_due_queries(source: DataSource) -> set[int]:
     """Returns the jobs whose coverage may have changed."""
     plan, deadline = BackfillPlan(source, timezone.now()), time.monotonic() + SECONDS_PER_TASK
-    questions, warnings, failure = plan.questions(), list[str](), None
-    with closing(SourceClient(source)) as service:
-        while questions and service.requests < REQUESTS_PER_TASK and time.monotonic() < deadline:
-            question = questions.pop(0)
+    queries, warnings, failure = plan.queries(), list[str](), None
+    with closing(SourceClient(source)) as client:
+        while queries and client.requests < REQUESTS_PER_TASK and time.monotonic() < deadline:
+            range_query = queries.pop(0)
             try:
-                findings = _query_in_halves(service, question, questions)
+                result = _query_in_halves(client, range_query, queries)
             except SourceError as error:
-                failure = question, error
+                failure = range_query, error
                 break
-            warnings += findings.warnings
-            plan.add(_save_result(source, plan, findings))
+            warnings += result.warnings
+            plan.add(_save_result(source, plan, result))
     with atomic():
         _check_unchanged(source)
-        lock_jobs({inquiry.attempt.parent_job_id for inquiry in plan.inquiries})
+        lock_jobs({request.attempt.parent_job_id for request in plan.requests})
         now, settled = timezone.now(), list[BackfillRequest]()
-        for inquiry in plan.inquiries:
-            if plan.is_answered(inquiry):
-                _record_answer(source, inquiry, plan.silent_hosts(inquiry), now)
-            elif failure and (_is_down(failure[1]) or plan.is_part_of(inquiry, failure[0])):
-                _record_failure(source, inquiry, failure[1], now)
+        for request in plan.requests:
+            if plan.is_answered(request):
+                _record_answer(source, request, plan.silent_hosts(request), now)
+            elif failure and (_is_down(failure[1]) or plan.is_part_of(request, failure[0])):
+                _record_failure(source, request, failure[1], now)
             else:
                 continue
-            settled.append(inquiry)
+            settled.append(request)
         BackfillRequest.objects.bulk_update(settled, ["due_at", "empty_answers", "failures"])
-        if service.requests:
-            _set_backoff(source, service.requests, failure[1] if failure else None, now)
+        if client.requests:
+            _set_backoff(source, client.requests, failure[1] if failure else None, now)
             errors = [str(failure[1])] if failure else list(dict.fromkeys(warnings))
             record_contact(source.cluster_id, source.kind, FeedStatus(source.kind, errors=errors))
         source.backfilled_periods.filter(asked_at__lt=now - KEEP_PERIODS_FOR).delete()
-    return {inquiry.attempt.parent_job_id for inquiry in settled}
+    return {request.attempt.parent_job_id for request in settled}
 
 
-def _query_in_halves(service: SourceClient, question: RangeQuery, later: list[RangeQuery]) -> QueryResult:
-    """Halves the question until the source takes it. The other halves go to the front of `later`."""
+def _query_in_halves(client: SourceClient, range_query: RangeQuery, later: list[RangeQuery]) -> QueryResult:
+    """Halves the query until the source accepts it. The other halves go to the front of `later`."""
     while True:
         try:
-            return SOURCE_TYPES[service.source.kind].ask(service, question)
+            return SOURCE_TYPES[client.source.kind].ask(client, range_query)
         except QueryTooLargeError:
-            hosts, start, end = question
+            hosts, start, end = range_query
             middle = (start + end) // 2 // GRID * GRID
             if len(hosts) > 1:
-                question, rest = (RangeQuery(half, start, end) for half in (hosts[::2], hosts[1::2]))
+                range_query, rest = (RangeQuery(half, start, end) for half in (hosts[::2], hosts[1::2]))
             elif start < middle:
-                question, rest = RangeQuery(hosts, middle, end), RangeQuery(hosts, start, middle)
+                range_query, rest = RangeQuery(hosts, middle, end), RangeQuery(hosts, start, middle)
             else:
                 raise
             later.insert(0, rest)
 
 
-def _save_result(source: DataSource, plan: BackfillPlan, findings: QueryResult) -> Sequence[BackfilledPeriod]:
-    (hosts, start, end), now = findings.question, timezone.now()
-    nodes = {plan.node_ids[host]: host not in findings.heard for host in hosts}
+def _save_result(source: DataSource, plan: BackfillPlan, result: QueryResult) -> Sequence[BackfilledPeriod]:
+    (hosts, start, end), now = result.query, timezone.now()
+    nodes = {plan.node_ids[host]: host not in result.heard for host in hosts}
     # If the worker dies after this, the same files come again, which changes nothing.
-    if files := [IncomingFile(path, BytesIO(content)) for path, content in findings.files.items()]:
+    if files := [IncomingFile(path, BytesIO(content)) for path, content in result.files.items()]:
         accept_upload(source.cluster, files, sender=str(source))
     with atomic():
         _check_unchanged(source)
@@ -142,30 +142,30 @@ def _is_down(error: SourceError) -> bool:
     return not isinstance(error, BadQueryError | QueryTooLargeError)
 
 
-def _record_answer(source: DataSource, inquiry: BackfillRequest, silent: Sequence[str], now: datetime) -> None:
-    ends = [*check_times(inquiry.ended_at), datetime.fromtimestamp(max(end for _, end in inquiry.periods), UTC)]
+def _record_answer(source: DataSource, request: BackfillRequest, silent: Sequence[str], now: datetime) -> None:
+    ends = [*check_times(request.ended_at), datetime.fromtimestamp(max(end for _, end in request.periods), UTC)]
     # What a source does not hold a day later will hardly come, so history is asked for only once more.
-    delays = DELAYS_AFTER_EMPTY if now - inquiry.ended_at < timedelta(days=1) else DELAYS_AFTER_EMPTY[-1:]
-    next_times = [end + LAG for end in ends if horizon(inquiry) < end.timestamp()]
-    if silent and inquiry.empty_answers < len(delays):
-        next_times.append(now + delays[inquiry.empty_answers])
-        inquiry.empty_answers += 1
-    inquiry.due_at, inquiry.failures = min(next_times, default=None), 0
+    delays = DELAYS_AFTER_EMPTY if now - request.ended_at < timedelta(days=1) else DELAYS_AFTER_EMPTY[-1:]
+    next_times = [end + LAG for end in ends if horizon(request) < end.timestamp()]
+    if silent and request.empty_answers < len(delays):
+        next_times.append(now + delays[request.empty_answers])
+        request.empty_answers += 1
+    request.due_at, request.failures = min(next_times, default=None), 0
     nothing = f"It has nothing from {fold_hosts(silent)[:MAX_HOST_LIST_LENGTH]} for that time."
-    _set_request_gap(source, inquiry, nothing if silent else "")
+    _set_request_gap(source, request, nothing if silent else "")
 
 
-def _record_failure(source: DataSource, inquiry: BackfillRequest, error: SourceError, now: datetime) -> None:
-    delay = min(FIRST_BACKOFF * 2**inquiry.failures, MAX_DELAY)
-    inquiry.failures += 1
-    inquiry.due_at = now + delay if inquiry.failures < MAX_FAILURES else None
-    _set_request_gap(source, inquiry, str(error))
+def _record_failure(source: DataSource, request: BackfillRequest, error: SourceError, now: datetime) -> None:
+    delay = min(FIRST_BACKOFF * 2**request.failures, MAX_DELAY)
+    request.failures += 1
+    request.due_at = now + delay if request.failures < MAX_FAILURES else None
+    _set_request_gap(source, request, str(error))
 
 
-def _set_request_gap(source: DataSource, inquiry: BackfillRequest, problem: str) -> None:
-    attempt = inquiry.attempt
-    if BackfillRequest.objects.filter(pk=inquiry.pk).exists():  # its attempt may have joined another meanwhile
-        reason = problem + (" It will be asked again." if problem and inquiry.due_at else "")
+def _set_request_gap(source: DataSource, request: BackfillRequest, problem: str) -> None:
+    attempt = request.attempt
+    if BackfillRequest.objects.filter(pk=request.pk).exists():  # its attempt may have joined another meanwhile
+        reason = problem + (" It will be asked again." if problem and request.due_at else "")
         set_gap(attempt.parent_job_id, attempt.start, SOURCE_TYPES[source.kind].gives, str(source), reason)
 
 

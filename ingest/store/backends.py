@@ -15,7 +15,7 @@ from django.core.files.storage import FileSystemStorage
 
 
 class StoreError(Exception):
-    """The store failed. It is no OSError, which the readers would take for a fault of the file and skip that."""
+    """The store failed. This is not an OSError, because the readers would blame the file for one and skip it."""
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""Deleting stored files that nothing uses: a pruned log, the old end of one that has grown, an upload that was read."""
+"""Deleting stored files that nothing uses: a pruned log, the old end of a grown log, an upload that was imported.
+
+No file is deleted while a backup runs. A backup takes its lock before its snapshot of the database. A file is deleted
+after its row, so a task that then finds the lock free knows that no snapshot can name the file.
+"""
 
 import fcntl
 import logging
@@ -57,16 +61,6 @@ def backup_is_running() -> bool:
     return False
 
 
-@contextmanager
-def _spool_folder() -> Iterator[int]:
-    """A lock file that root's backup had made would be closed to the service."""
-    descriptor = os.open(settings.FILE_UPLOAD_TEMP_DIR, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def discard_later(cluster_id: int, segments: Iterable[Segment]) -> None:
     digests = {segment.sha256 for segment in segments}
     enqueue("ingest.tasks.discard_segments", cluster_id, digests, not_before=timezone.now() + GRACE)
@@ -108,18 +102,6 @@ def delete_files(names: Iterable[str]) -> None:
             logger.warning("Could not delete %s: %s", name, error)
 
 
-def _delete_unused(cluster_id: int, digests: Iterable[str]) -> bool:
-    """False if a backup needs them."""
-    for digest in digests:
-        with atomic():
-            if backup_is_running():
-                return False
-            lock_segments(cluster_id, [digest], exclusive=True)
-            if not Segment.objects.filter(sha256=digest, stream__cluster_id=cluster_id).exists():
-                default_storage.delete(segment_name(cluster_id, digest))
-    return True
-
-
 def drop_bytes(stream: Stream, kept: Iterable[KeptLine], now: datetime) -> None:
     """Call it in a transaction."""
     KeptLine.objects.bulk_create(kept, 1000)
@@ -130,3 +112,25 @@ def drop_bytes(stream: Stream, kept: Iterable[KeptLine], now: datetime) -> None:
     if not stream.citations.exists():
         stream.series.all().delete()
     Stream.objects.filter(pk=stream.pk).update(pruned_at=now)
+
+
+@contextmanager
+def _spool_folder() -> Iterator[int]:
+    """A lock file that root's backup had made would be closed to the service."""
+    descriptor = os.open(settings.FILE_UPLOAD_TEMP_DIR, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _delete_unused(cluster_id: int, digests: Iterable[str]) -> bool:
+    """False if a backup needs them."""
+    for digest in digests:
+        with atomic():
+            if backup_is_running():
+                return False
+            lock_segments(cluster_id, [digest], exclusive=True)
+            if not Segment.objects.filter(sha256=digest, stream__cluster_id=cluster_id).exists():
+                default_storage.delete(segment_name(cluster_id, digest))
+    return True

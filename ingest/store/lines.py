@@ -1,4 +1,4 @@
-"""Evidence as people may see it, with secrets masked."""
+"""The lines of a stored file as people may see them, with secrets masked, and the lines that outlast pruning."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from ingest.storable import storable
 from ingest.store.segments import read_all, read_raw_lines
 
 MAX_LINE_LENGTH = 8192
-# Read past the cut, so that a secret that straddles it is still known for one.
+# Read past the cut, so that a secret that straddles it is still recognised.
 _MARGIN = 1024
 _MAX_PIECE_BYTES = 4 * 2**20
 
@@ -57,6 +57,13 @@ def lines_with(clue: "re2._Regexp", block: bytes) -> Iterator[tuple[int, int]]:
         at = end + 1
 
 
+def lines_to_keep(stream: Stream, numbers: Iterable[int]) -> list[KeptLine]:
+    wanted = {near for number in numbers for near in range(number - LINES_AROUND, number + LINES_AROUND + 1)}
+    runs = (list(run) for run in consecutive_groups(sorted(wanted)))
+    lines = (line for run in runs for line in read_lines(stream, run[0], run[-1]))
+    return [KeptLine(stream=stream, number=line.number, text=storable(line.text), cut=line.cut) for line in lines]
+
+
 def _masked(piece: bytes) -> bytes:
     parts, done = [], 0
     for start, end in lines_with(secret_prefilter(), piece):
@@ -78,10 +85,3 @@ def _whole_lines(frames: Iterable[bytes]) -> Iterator[bytes]:
             rest = rest[end:]
     if rest:
         yield rest
-
-
-def lines_to_keep(stream: Stream, numbers: Iterable[int]) -> list[KeptLine]:
-    wanted = {near for number in numbers for near in range(number - LINES_AROUND, number + LINES_AROUND + 1)}
-    runs = (list(run) for run in consecutive_groups(sorted(wanted)))
-    lines = (line for run in runs for line in read_lines(stream, run[0], run[-1]))
-    return [KeptLine(stream=stream, number=line.number, text=storable(line.text), cut=line.cut) for line in lines]

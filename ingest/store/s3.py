@@ -23,7 +23,7 @@ def _failing_like_a_disk() -> Iterator[None]:
 
 
 class Bucket(S3Storage):  # type: ignore[misc]
-    """Its callers handle OSError, as they do for a folder."""
+    """An S3 bucket that raises OSError, as a folder does."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(

@@ -1,7 +1,10 @@
-"""Storing bytes as they pass.
+"""Writing, extending and reading a stream's bytes, which are stored as segments of zstd frames.
 
 Segments and frames are cut at fixed offsets, not at line ends. So one huge line costs no more than other bytes, and
 a log that has grown shares all but its last segment with what was stored before.
+
+The open end of a followed log stays in its segment's row until it is worth a file. Once the small segments would fill
+a whole one, or the log ends, they are joined, so a finished log is stored exactly as an upload of it would be.
 """
 
 import hashlib
@@ -109,16 +112,35 @@ class SegmentWriter(io.RawIOBase):
         self._start_segment()
 
 
-def _with_size_table(frames: list[bytes]) -> bytes:
-    """Lead with the frames' sizes, in a frame that zstd skips. They vary with its version, so no row holds them."""
-    table = b"".join(len(frame).to_bytes(4, "little") for frame in frames)
-    return b"".join([b"\x50\x2a\x4d\x18", len(table).to_bytes(4, "little"), table, *frames])
-
-
 class RawLine(NamedTuple):
     number: int
     start: bytes
     cut: bool  # the line goes on after `start`
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview | bytearray") -> int:  # type: ignore[override]
+        self._unread = self._unread or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._unread))
+        buffer[:count] = self._unread[:count]
+        self._unread = self._unread[count:]
+        return count
+
+
+class StreamExtension(NamedTuple):
+    """Segments that are in the store, and those of the stream that they replace."""
+
+    old: Sequence[Segment]
+    new: Sequence[Segment]
+    data: bytes
+    digest: str
 
 
 def read_frames(cluster_id: int, segment: Segment, first: int = 0) -> Iterator[bytes]:
@@ -177,31 +199,6 @@ def read_from_line(stream: Stream, number: int) -> Iterator[bytes]:
         segment, first = segments.filter(offset__gt=segment.offset).first(), 0
 
 
-class _Joined(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._unread = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview | bytearray") -> int:  # type: ignore[override]
-        self._unread = self._unread or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._unread))
-        buffer[:count] = self._unread[:count]
-        self._unread = self._unread[count:]
-        return count
-
-
-class StreamExtension(NamedTuple):
-    """Segments that are in the store, and those of the stream that they replace."""
-
-    old: Sequence[Segment]
-    new: Sequence[Segment]
-    data: bytes
-    digest: str
-
-
 def store_more(stream: Stream, data: bytes, *, last: bool) -> StreamExtension:
     held = list(stream.segments.order_by("offset")) if stream.pk else []
     whole = FRAME_BYTES * FRAMES_PER_SEGMENT
@@ -222,7 +219,7 @@ def store_more(stream: Stream, data: bytes, *, last: bool) -> StreamExtension:
 
 
 def extend(stream: Stream, extension: StreamExtension) -> None:
-    """Call it in the transaction that files the new bytes."""
+    """Call it in the transaction that saves the scan of the new bytes."""
     old, new, data, stream.digest = extension
     if data:
         stream.head = (stream.head + data[:HEAD_BYTES].hex())[: 2 * HEAD_BYTES]
@@ -234,6 +231,12 @@ def extend(stream: Stream, extension: StreamExtension) -> None:
     for segment in new:
         segment.stream = stream
     Segment.objects.bulk_create(new)
+
+
+def _with_size_table(frames: list[bytes]) -> bytes:
+    """Lead with the frames' sizes, in a frame that zstd skips. They vary with its version, so no row holds them."""
+    table = b"".join(len(frame).to_bytes(4, "little") for frame in frames)
+    return b"".join([b"\x50\x2a\x4d\x18", len(table).to_bytes(4, "little"), table, *frames])
 
 
 def _inline(data: bytes) -> Segment:
