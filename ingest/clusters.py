@@ -99,23 +99,18 @@ def stem_of(name: str) -> str:
 
 def related_nodes(cluster_id: int, nodes: QuerySet[Node]) -> set[int]:
     """The nodes whose evidence is read with these nodes': their other names, and the rest of their NVLink blocks."""
-    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem")))
+    return _ids(_with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem"))))
 
 
 def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
     """Like `related_nodes`, for host names that may have no node yet."""
-    stems = {stem_of(node_name(host)) for host in hosts}
-    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
+    return _ids(_with_their_blocks(_same_machines(cluster_id, hosts)))
 
 
 def evidence_versions(cluster_id: int, hosts: Iterable[str]) -> set[tuple[int, int]]:
     """The id and evidence version of each node that has evidence which is read for these hosts."""
-    same = Node.objects.filter(cluster_id=cluster_id, stem__among={stem_of(node_name(host)) for host in hosts})
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
-    related = (same, Node.objects.filter(components__in=blocks))
-    return {
-        row for nodes in related for row in nodes.filter(evidence_version__gt=0).values_list("pk", "evidence_version")
-    }
+    related = (nodes.filter(evidence_version__gt=0) for nodes in _with_their_blocks(_same_machines(cluster_id, hosts)))
+    return {row for nodes in related for row in nodes.values_list("pk", "evidence_version")}
 
 
 def raise_evidence_versions(node_ids: Iterable[int]) -> None:
@@ -138,12 +133,17 @@ def delete_cluster(cluster: Cluster) -> None:
     _delete_folder(cluster_folder(cluster_id))
 
 
-def _with_their_blocks(same: QuerySet[Node]) -> set[int]:
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=same)
-    return {
-        *same.values_list("pk", flat=True),
-        *Node.objects.filter(components__in=blocks).values_list("pk", flat=True),
-    }
+def _same_machines(cluster_id: int, hosts: Iterable[str]) -> QuerySet[Node]:
+    return Node.objects.filter(cluster_id=cluster_id, stem__among={stem_of(node_name(host)) for host in hosts})
+
+
+def _with_their_blocks(nodes: QuerySet[Node]) -> list[QuerySet[Node]]:
+    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=nodes)
+    return [nodes, Node.objects.filter(components__in=blocks)]
+
+
+def _ids(querysets: Iterable[QuerySet[Node]]) -> set[int]:
+    return {pk for nodes in querysets for pk in nodes.values_list("pk", flat=True)}
 
 
 def _delete_folder(folder: str) -> None:

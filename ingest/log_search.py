@@ -35,7 +35,7 @@ class LineFilter(NamedTuple):
 
 
 class MatchLines(Struct, gc=False):
-    """A sighting without its text and details, which are most of the cost of reading a storm."""
+    """A rule match without its text and details, which are most of the cost of reading a storm."""
 
     symptom: str
     line: int | None
@@ -43,7 +43,7 @@ class MatchLines(Struct, gc=False):
 
 
 class _ScanMatches(Struct):
-    sightings: list[MatchLines] = []
+    matches: list[MatchLines] = msgspec.field(default_factory=list, name="sightings")  # as Scan stores them
 
 
 class _ScanPlacements(Struct):
@@ -101,7 +101,7 @@ def by_node(node: str, placements: Sequence[Placement]) -> LineFilter:
 
 
 def matches_in(stream: Stream) -> list[MatchLines]:
-    return _part(stream, _ScanMatches).sightings
+    return _part(stream, _ScanMatches).matches
 
 
 def placements_in(stream: Stream) -> list[Placement]:

@@ -44,16 +44,44 @@ TimeMoves = dict[datetime, datetime]  # each time as it was read, and as it is r
 RECORD_BATCH_SIZE = 1000
 
 
-def in_zone(moment: datetime, read_in: str, zone: tzinfo) -> datetime:
+def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
+    """Files that were read in another zone than the cluster's are always read again.
+
+    With the reason "rebuild", all job records and snapshots are too. With "timezone", so are pruned attempts.
+    """
+    cluster = Cluster.objects.get(pk=cluster_id)
+    others = cluster.streams.exclude(timezone__in=["", cluster.timezone]).order_by("pk")
+    moving = [stream for stream in list(others) if _needed_its_zone(stream)]
+    _move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
+    records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
+    for batch in _job_id_batches(cluster):
+        with atomic():
+            _move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
+    if "rebuild" in reasons:
+        _reopen_outages_left_out(cluster)
+        records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
+    for stream in records:
+        _read_records_again(cluster, stream)
+    for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
+        update_log_year(cluster_id, stream.pk)
+    if "timezone" in reasons:
+        _diagnose_pruned_attempts(cluster)
+    diagnose_again(cluster_id, flatten(_job_id_batches(cluster)))
+    with atomic():
+        nodes = list(cluster.nodes.order_by("pk").values_list("pk", flat=True))
+        send_changes(ImportedChanges(cluster.pk, node_ids=nodes, state_node_ids=nodes))
+
+
+def _in_zone(moment: datetime, read_in: str, zone: tzinfo) -> datetime:
     """What the same written time means in another zone."""
     return moment.astimezone(ZoneInfo(read_in)).replace(tzinfo=zone).astimezone(UTC)
 
 
-def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
+def _move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
     """Call it in a transaction."""
 
     def moved(seconds: float) -> float:
-        return in_zone(datetime.fromtimestamp(seconds, UTC), stream.timezone, cluster.zone).timestamp()
+        return _in_zone(datetime.fromtimestamp(seconds, UTC), stream.timezone, cluster.zone).timestamp()
 
     def stamp(one: Timestamp | None) -> Timestamp | None:
         return structs.replace(one, seconds=moved(one.seconds)) if one else None
@@ -80,12 +108,12 @@ def move_pruned_metrics(stream: Stream, cluster: Cluster) -> None:
     save_metric_series(stream, series)
 
 
-def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
+def _move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
     """Call it in a transaction. Its entries are those of its path that no later file has corrected."""
     for sent_at in set(stream.upload_files.values_list("upload__created_at", flat=True)):
         records: dict[int, list[NodeRecord]] = {}
         for one in InventoryEntry.objects.filter(node__cluster=cluster, path=stream.path, sent_at=sent_at):
-            start, end = (time and in_zone(time, stream.timezone, cluster.zone) for time in (one.start, one.end))
+            start, end = (time and _in_zone(time, stream.timezone, cluster.zone) for time in (one.start, one.end))
             record = NodeRecord(node="", gpus=one.gpus, rack=one.rack, in_service_from=start, in_service_to=end)
             records.setdefault(one.node_id, []).append(record)
         lock_nodes(records)
@@ -96,8 +124,8 @@ def move_pruned_inventory(stream: Stream, cluster: Cluster) -> None:
         )
 
 
-def diagnose_pruned_attempts(cluster: Cluster) -> None:
-    """Uses what the rules had found in the pruned files. The old diagnoses have times that were read in the old zone."""
+def _diagnose_pruned_attempts(cluster: Cluster) -> None:
+    """Uses what the rules had found in the pruned files. The old diagnoses' times were read in the old zone."""
     pruned = (
         cluster.attempts.exclude(pruned_at=None).order_by("parent_job").values_list("parent_job", flat=True).distinct()
     )
@@ -108,7 +136,7 @@ def diagnose_pruned_attempts(cluster: Cluster) -> None:
             left = diagnose_batch(cluster, jobs, scan_cache, pruned_too=True).overtaken
 
 
-def opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
+def _opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
     """A stream's first bytes outlast pruning, and are nearly always enough."""
     if stream.format != SINFO:
         return None
@@ -118,7 +146,7 @@ def opening_of(stream: Stream, zone: tzinfo) -> SinfoPreamble | None:
     return SinfoPreamble(parsed.taken_at, parsed.lists_all_down) if parsed else None
 
 
-def reopen_outages_left_out(cluster: Cluster) -> None:
+def _reopen_outages_left_out(cluster: Cluster) -> None:
     """Release 0.1.0 took each `sinfo -R` for a list of all the nodes that were down.
 
     A list that may have been narrowed no longer ends the outages of the nodes that it leaves out.
@@ -138,7 +166,7 @@ def reopen_outages_left_out(cluster: Cluster) -> None:
             update_rows(NodeState, ["end"], [(pk, since.first_to_cover(name, state)) for pk, name, state in states])
 
 
-def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
+def _move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
     """The rows move in place and all at once, so that outages keep their ids, and a second try moves nothing twice."""
     if not streams:
         return
@@ -169,7 +197,7 @@ def move_node_facts(cluster: Cluster, streams: Sequence[Stream]) -> None:
         Stream.objects.filter(pk__among=[stream.pk for stream in streams]).update(timezone=cluster.timezone)
 
 
-def move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
+def _move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int, str]) -> None:
     """Call it in a transaction. `read_in` has the zone of each stream that was read in another.
 
     A job's records and the copies in its attempts move together, so that each attempt is still found by its times.
@@ -193,13 +221,13 @@ def move_records(cluster: Cluster, job_ids: Sequence[int], read_in: Mapping[int,
     update_rows(Attempt, ["record_json"], attempts)
 
 
-def read_records_again(cluster: Cluster, stream: Stream) -> None:
+def _read_records_again(cluster: Cluster, stream: Stream) -> None:
     zone = TrackedTimezone(cluster.zone)
     parsed = read_again(stream, zone)
     timezone = cluster.timezone if zone.was_needed or (stream.timezone and not parsed) else ""
     sent = list(stream.upload_files.order_by("upload").values_list("upload", "lines"))
 
-    def filed(record: AttemptRecord) -> StoredRecord:
+    def stored(record: AttemptRecord) -> StoredRecord:
         uploads = tuple(upload for upload, lines in sent if (record.line or 0) <= (lines or stream.lines))
         return StoredRecord(record, stream.pk, timezone, min(uploads, default=0), uploads[:1] + uploads[1:][-9:])
 
@@ -207,39 +235,11 @@ def read_records_again(cluster: Cluster, stream: Stream) -> None:
     for batch in chunked(parsed.attempts if parsed else (), RECORD_BATCH_SIZE):
         jobs = {indexable(record.job) for record in batch}
         with atomic():
-            save_records(cluster.pk, map(filed, batch), read_again=jobs - seen)
+            save_records(cluster.pk, map(stored, batch), read_again=jobs - seen)
             reassign_outputs(cluster.pk, batch)
         seen |= jobs
     with atomic():
         Stream.objects.filter(pk=stream.pk).update(timezone=timezone)
-
-
-def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
-    """Files that were read in another zone than the cluster's are always read again.
-
-    With the reason "rebuild", all job records and snapshots are too. With "timezone", so are pruned attempts.
-    """
-    cluster = Cluster.objects.get(pk=cluster_id)
-    others = cluster.streams.exclude(timezone__in=["", cluster.timezone]).order_by("pk")
-    moving = [stream for stream in list(others) if _needed_its_zone(stream)]
-    move_node_facts(cluster, [stream for stream in moving if stream.kind != FileKind.JOB_RECORDS])
-    records = [stream for stream in moving if stream.kind == FileKind.JOB_RECORDS]
-    for batch in _job_id_batches(cluster):
-        with atomic():
-            move_records(cluster, batch, {stream.pk: stream.timezone for stream in records})
-    if "rebuild" in reasons:
-        reopen_outages_left_out(cluster)
-        records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
-    for stream in records:
-        read_records_again(cluster, stream)
-    for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
-        update_log_year(cluster_id, stream.pk)
-    if "timezone" in reasons:
-        diagnose_pruned_attempts(cluster)
-    diagnose_again(cluster_id, flatten(_job_id_batches(cluster)))
-    with atomic():
-        nodes = list(cluster.nodes.order_by("pk").values_list("pk", flat=True))
-        send_changes(ImportedChanges(cluster.pk, node_ids=nodes, state_node_ids=nodes))
 
 
 def _narrowed_snapshots(cluster: Cluster) -> dict[int, datetime]:
@@ -248,7 +248,7 @@ def _narrowed_snapshots(cluster: Cluster) -> dict[int, datetime]:
         return {}
     times: dict[bool, set[datetime]] = {True: set(), False: set()}
     for stream in list(cluster.streams.filter(format=SINFO)):
-        if opening := opening_of(stream, cluster.zone):
+        if opening := _opening_of(stream, cluster.zone):
             sent = stream.upload_files.values_list("upload__created_at", flat=True)
             times[opening.asks_for_all_nodes].update([opening.taken_at] if opening.taken_at else sent)
     return {pk: time for pk, time in whole.items() if time in times[False] and time not in times[True]}
@@ -258,9 +258,9 @@ def _move_unreadable_file(cluster: Cluster, stream: Stream) -> TimeMoves:
     """For a file that cannot be read again. Returns the move of its time, if it is a snapshot that gives one."""
     if stream.kind in (FileKind.METRICS, FileKind.INVENTORY):
         with atomic():
-            (move_pruned_metrics if stream.kind == FileKind.METRICS else move_pruned_inventory)(stream, cluster)
+            (_move_pruned_metrics if stream.kind == FileKind.METRICS else _move_pruned_inventory)(stream, cluster)
             Stream.objects.filter(pk=stream.pk).update(timezone=cluster.timezone)
-    old, new = opening_of(stream, ZoneInfo(stream.timezone)), opening_of(stream, cluster.zone)
+    old, new = _opening_of(stream, ZoneInfo(stream.timezone)), _opening_of(stream, cluster.zone)
     return {old.taken_at: new.taken_at} if old and new and old.taken_at and new.taken_at else {}
 
 
@@ -282,7 +282,7 @@ def _move_states(
         after = [time and taken.get(time, time) if row.origin == OutageOrigin.SNAPSHOT else time for time in before]
         for at, time in enumerate(written):
             if time and (zone := read_in.get(row.stream_id or 0)):
-                after[at] = exact.get(row.stream_id or 0, {}).get(time) or in_zone(time, zone, cluster.zone)
+                after[at] = exact.get(row.stream_id or 0, {}).get(time) or _in_zone(time, zone, cluster.zone)
         if tuple(after) != before:
             rows.append((row.pk, *after))
             moved[row.node_id] |= {old: new for old, new in zip(before, after, strict=True) if old and new}
@@ -295,7 +295,7 @@ def _times(record: AttemptRecord) -> dict[str, datetime]:
 
 
 def _moved(record: AttemptRecord, read_in: str, zone: tzinfo) -> AttemptRecord:
-    moved = structs.replace(record, **{name: in_zone(time, read_in, zone) for name, time in _times(record).items()})
+    moved = structs.replace(record, **{name: _in_zone(time, read_in, zone) for name, time in _times(record).items()})
     # Only where the clocks change can it now end before it starts.
     return structs.replace(moved, end=moved.start) if moved.start and moved.end and moved.end < moved.start else moved
 

@@ -48,11 +48,7 @@ class EvidenceVersions:
             return []
         related = related_nodes(self._cluster_id, Node.objects.filter(pk__among=changed))
         stems = set(Node.objects.filter(pk__among=related).values_list("stem", flat=True))
-        return [
-            attempt_input
-            for attempt_input in self._inputs
-            if any(stem_of(node_name(host)) in stems for host in hosts_of([attempt_input]))
-        ]
+        return [one for one in self._inputs if any(stem_of(node_name(host)) in stems for host in hosts_of([one]))]
 
 
 class BatchDiagnoses:
@@ -78,6 +74,27 @@ class BatchDiagnoses:
         self.logs_to_date |= loader.of_other_years
 
 
+def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
+    jobs = Job.objects.filter(pk__among=job_ids)
+    if task_is_repeat():
+        with atomic():
+            mark_stale(job_ids)  # the last run may have stopped before it looked for node evidence that it had missed
+    stale = list(jobs.filter(stale=True).order_by("pk"))
+    _wait_for_later_stages(cluster_id, set(job_ids).difference(job.pk for job in stale))
+    is_small = _have_little_output([job.pk for job in stale])
+    if len(job_ids) > 1:
+        # After two failures or worker deaths each job goes alone, so that only the faulty job fails again.
+        alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
+        split_off(sorted(alone))
+        stale = [job for job in stale if job.pk not in alone]
+    with_output = chunked((job for job in stale if job.pk in is_small), JOBS_WITH_OUTPUT_PER_BATCH)
+    cluster = Cluster.objects.get(pk=cluster_id)
+    for batch in ([job for job in stale if job.pk not in is_small], *with_output):
+        while batch:
+            overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
+            batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
+
+
 def diagnose_batch(
     cluster: Cluster, jobs: Sequence[Job], scan_cache: ScanCache, *, pruned_too: bool = False
 ) -> BatchResult:
@@ -97,27 +114,6 @@ def diagnose_batch(
     if diagnoses.errors:
         raise next(iter(diagnoses.errors.values()))
     return diagnosed
-
-
-def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
-    jobs = Job.objects.filter(pk__among=job_ids)
-    if task_is_repeat():
-        with atomic():
-            mark_stale(job_ids)  # the last run may have stopped before it looked for node evidence that it had missed
-    stale = list(jobs.filter(stale=True).order_by("pk"))
-    _wait_for_later_stages(cluster_id, set(job_ids).difference(job.pk for job in stale))
-    is_small = _have_little_output([job.pk for job in stale])
-    if len(job_ids) > 1:
-        # If this task has failed twice or has killed its worker, each job goes alone, so that only the faulty one fails.
-        alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
-        split_off(sorted(alone))
-        stale = [job for job in stale if job.pk not in alone]
-    with_output = chunked((job for job in stale if job.pk in is_small), JOBS_WITH_OUTPUT_PER_BATCH)
-    cluster = Cluster.objects.get(pk=cluster_id)
-    for batch in ([job for job in stale if job.pk not in is_small], *with_output):
-        while batch:
-            overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
-            batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
 
 
 def _save(

@@ -12,7 +12,6 @@ import msgspec
 import zstandard
 from django.core.exceptions import ValidationError
 from django.utils import timezone
-from more_itertools import chunked
 from msgspec import Struct, structs
 
 from ingest.clusters import has_history, node_name, set_timezone
@@ -112,9 +111,8 @@ def _is_busy(feed: Feed) -> bool:
 
 def _new_bytes(feed: Feed, pieces: Sequence[LogChunk]) -> tuple[list[LogChunk], dict[str, int]]:
     """The pieces without the bytes that came before, and the offset of each log in which a piece would leave a hole."""
-    cursors: dict[str, LogCursor] = {}
-    for keys in chunked({storable(piece.key) for piece in pieces}, 1000):
-        cursors |= {cursor.key: cursor for cursor in feed.cursors.filter(key__in=keys).defer("scanner_state")}
+    known = feed.cursors.filter(key__among={storable(piece.key) for piece in pieces}).defer("scanner_state")
+    cursors = {cursor.key: cursor for cursor in known}
     taken, holes = [], {}
     for piece in pieces:
         key = storable(piece.key)

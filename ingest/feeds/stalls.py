@@ -7,7 +7,6 @@ or behind never makes a job look stalled.
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from more_itertools import chunked
 
 from attribution.enums import Outcome, SubDomain
 from attribution.evidence import Scan
@@ -17,7 +16,6 @@ from ingest.locks import lock_jobs
 from ingest.models import Attempt, JobProgress
 from ingest.storable import indexable
 
-BATCH_SIZE = 1000
 # Output that is buffered comes in bursts, and some jobs pause to evaluate.
 PAUSES_TOLERATED = 3
 # The engine may know the job to be slower than that, and is asked again when the silence has grown by this share.
@@ -45,19 +43,17 @@ def record_progress(job_id: int, at: datetime) -> bool:
 def find_stalled_jobs(cluster_id: int, watching: WatchedJobs) -> set[int]:
     """Call it in a transaction. Returns the ids of the jobs that may have stalled."""
     at, rows = watching.at, JobProgress.objects.filter(job__cluster_id=cluster_id)
-    watched = rows.filter(job__scheduler_id__among=[indexable(job) for job in (*watching.jobs, *watching.suspended)])
-    lock_jobs(list(watched.values_list("pk", flat=True)))
-    for jobs in chunked(map(indexable, watching.suspended), BATCH_SIZE):
-        check_at = at + timedelta(seconds=settings.STALL_SECONDS)
-        rows.filter(job__scheduler_id__in=jobs, as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
+    running = rows.filter(job__scheduler_id__among=[indexable(job) for job in watching.jobs])
+    suspended = rows.filter(job__scheduler_id__among=[indexable(job) for job in watching.suspended])
+    lock_jobs(list((running | suspended).values_list("pk", flat=True)))
+    check_at = at + timedelta(seconds=settings.STALL_SECONDS)
+    suspended.filter(as_of=None).update(silent_since=at, seen_at=at, check_at=check_at)
+    running.update(seen_at=at)
     silent = set()
-    for jobs in chunked(map(indexable, watching.jobs), BATCH_SIZE):
-        seen = rows.filter(job__scheduler_id__in=jobs)
-        seen.update(seen_at=at)
-        for progress in seen.filter(check_at__lte=at):
-            progress.as_of, progress.check_at = at, at + (at - progress.silent_since) * RECHECK_SHARE
-            progress.save(update_fields=["as_of", "check_at"])
-            silent.add(progress.job_id)
+    for progress in running.filter(check_at__lte=at):
+        progress.as_of, progress.check_at = at, at + (at - progress.silent_since) * RECHECK_SHARE
+        progress.save(update_fields=["as_of", "check_at"])
+        silent.add(progress.job_id)
     seemed_healthy = Attempt.objects.filter(parent_job__in=silent, outcome=Outcome.RUNNING, sub_domain=SubDomain.NONE)
     affected = set(seemed_healthy.values_list("parent_job_id", flat=True))
     mark_stale(affected)

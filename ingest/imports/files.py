@@ -49,7 +49,7 @@ MAX_EPOCH_SECONDS = 2**33
 class FileResult(NamedTuple):
     upload: Upload
     received: ReceivedFile
-    placed: StoredFile
+    stored_file: StoredFile
     attached_to: str
 
 

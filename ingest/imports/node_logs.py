@@ -242,7 +242,7 @@ def _possible_periods(stamps: Sequence[Timestamp], stream: Stream) -> list[LogPe
 
 
 def _choose_period(stream: Stream, spans: Sequence[LogPeriod], matches: Sequence[RuleMatch]) -> LogPeriod:
-    """The jobs that were uploaded with the log decide. Failing that, the cluster's jobs do, and then the upload time."""
+    """The jobs in the log's upload decide. Failing that, the cluster's jobs do, and then the upload time."""
     past = [span for span in spans if span.last <= stream.updated_at + 2 * DAY]
     uploads = Upload.objects.filter(files__stream=stream).exclude(jobs_until=None).order_by("jobs_until")
     beside: list[LogPeriod] = []

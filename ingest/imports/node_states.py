@@ -4,12 +4,13 @@ One row stands for all the consecutive snapshots that show the same outage.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from django.db.models import Min, Q
-from more_itertools import chunked
 
 from attribution.hostlist import expand_hosts, fold_hosts
 from ingest.clusters import node_name
@@ -23,22 +24,22 @@ BATCH_SIZE = 1000
 MAX_REASON_LENGTH = 2000
 
 
+@dataclass
 class LaterSnapshots:
     """The snapshots taken after a given time. There are none unless snapshots arrive out of order."""
 
-    def __init__(self, cluster_id: int, after: datetime) -> None:
-        self._cluster_id, self._after = cluster_id, after
-        self._snapshots: Sequence[tuple[datetime, Collection[str], bool]] | None = None
+    cluster_id: int
+    after: datetime
 
     def first_to_cover(self, name: str, state: str) -> datetime | None:
-        if self._snapshots is None:
-            later = Snapshot.objects.filter(cluster_id=self._cluster_id, taken_at__gt=self._after)
-            firsts = later.values_list("nodes", "lists_all_down").annotate(first=Min("taken_at")).order_by("first")
-            self._snapshots = [(first, set(expand_hosts(nodes)), all_down) for nodes, all_down, first in firsts]
-        covering = (
-            at for at, names, all_down in self._snapshots if name in names or (all_down and needs_reason(state))
-        )
+        covering = (at for at, names, all_down in self._firsts if name in names or (all_down and needs_reason(state)))
         return next(covering, None)
+
+    @cached_property
+    def _firsts(self) -> list[tuple[datetime, set[str], bool]]:
+        later = Snapshot.objects.filter(cluster_id=self.cluster_id, taken_at__gt=self.after)
+        firsts = later.values_list("nodes", "lists_all_down").annotate(first=Min("taken_at")).order_by("first")
+        return [(first, set(expand_hosts(nodes)), all_down) for nodes, all_down, first in firsts]
 
 
 def state_row(node: int, record: OutageRecord, stream: Stream, at: datetime) -> NodeState:
@@ -118,12 +119,11 @@ def save_snapshot(parsed: ParsedFile, nodes: Mapping[str, int], stream: Stream, 
         row.end = later.first_to_cover(names[row.node_id], row.state)
     new += filter(None, (_after_gap(row, later.first_to_cover(row.node.name, row.state), at) for row in ended))
     NodeState.objects.bulk_create(new, BATCH_SIZE)
-    for batch in chunked(ended, BATCH_SIZE):
-        of_cluster.filter(pk__in=[row.pk for row in batch]).update(end=at)
-        of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__gt=at).update(last_reported_at=at)
-    for batch in chunked(seen, BATCH_SIZE):
-        seen_before = of_cluster.filter(pk__in=[row.pk for row in batch], last_reported_at__lt=at)
-        seen_before.update(last_reported_at=at, dated=bool(parsed.taken_at))
+    ended_rows = of_cluster.filter(pk__among=[row.pk for row in ended])
+    ended_rows.update(end=at)
+    ended_rows.filter(last_reported_at__gt=at).update(last_reported_at=at)
+    seen_before = of_cluster.filter(pk__among=[row.pk for row in seen], last_reported_at__lt=at)
+    seen_before.update(last_reported_at=at, dated=bool(parsed.taken_at))
     # Slurm's own records that were still open give way to the first snapshot after them.
     unclosed = of_cluster.filter(
         origin__in=[OutageOrigin.ACCOUNTING, OutageOrigin.CONTROLLER_LOG], end=None, last_reported_at__lt=at
@@ -174,5 +174,4 @@ def _update_current_states(parsed: ParsedFile, nodes: Mapping[str, int], at: dat
         if record.state:
             alike[record.state[:200]].append(nodes[record.node])
     for state, ids in sorted(alike.items()):
-        for batch in chunked(ids, BATCH_SIZE):
-            Node.objects.filter(Q(state_at=None) | Q(state_at__lt=at), pk__in=batch).update(state=state, state_at=at)
+        Node.objects.filter(Q(state_at=None) | Q(state_at__lt=at), pk__among=ids).update(state=state, state_at=at)

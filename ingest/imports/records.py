@@ -65,7 +65,7 @@ def save_records(
 ) -> dict[str, int]:
     """Add the records to their jobs, in the caller's transaction. Returns each job's primary key by scheduler id.
 
-    For the jobs in `read_again`, they take the place of those that were read from the same file before.
+    For the jobs in `read_again`, they replace the records that were read from the same file before.
     """
     by_job: dict[str, list[StoredRecord]] = defaultdict(list)
     for one in records:
@@ -83,17 +83,15 @@ def save_records(
     insert_rows(Job, ["id", "cluster", "scheduler_id", "records"], rows)
     changed = []
     for scheduler_id, job in known.items():
+        arrived = by_job[scheduler_id]
         held = kept = stored_records(job)
         if scheduler_id in read_again:
-            same, stream_id = set(map(_content, by_job[scheduler_id])), by_job[scheduler_id][0].stream_id
+            same, stream_id = set(map(_content, arrived)), arrived[0].stream_id
             kept = [one for one in held if one.stream_id != stream_id or _content(one) in same]
-        if (
-            packed := pack_records(
-                [*by_job[scheduler_id], *kept] if scheduler_id in read_again else [*kept, *by_job[scheduler_id]]
-            )
-        ) != bytes(job.records):
-            is_news = [one.record for one in _decoder.decode(packed)] != [one.record for one in held]
-            changed.append((job.pk, packed, job.version + is_news, job.stale or is_news))
+        packed = pack_records([*arrived, *kept] if scheduler_id in read_again else [*kept, *arrived])
+        if packed != bytes(job.records):
+            differs = [one.record for one in _decoder.decode(packed)] != [one.record for one in held]
+            changed.append((job.pk, packed, job.version + differs, job.stale or differs))
             ids[scheduler_id] = job.pk
     update_rows(Job, ["records", "version", "stale"], changed)
     aliases = {(pk, alias) for scheduler_id, pk in ids.items() for alias in aliases_by_job[scheduler_id]}

@@ -130,12 +130,10 @@ def import_files(cluster_id: int, received_files: Sequence[tuple[UploadImport, R
             _import_file_of_job(state, received, received.job)
             continue
         if parsed.kind in (FileKind.JOB_OUTPUT, FileKind.DUMP) and parsed.scan:
-            light = replace(received, parsed=structs.replace(parsed, scan=None))
-            packed, is_uninformative = (
-                pack_scan(parsed.scan, state.rules),
-                _is_uninformative(received.path, parsed.scan),
-            )
-            state.outputs.append(PendingOutput(light, outline_of(parsed.scan), packed, is_uninformative))
+            without_scan = replace(received, parsed=structs.replace(parsed, scan=None))
+            packed = pack_scan(parsed.scan, state.rules)
+            is_uninformative = _is_uninformative(received.path, parsed.scan)
+            state.outputs.append(PendingOutput(without_scan, outline_of(parsed.scan), packed, is_uninformative))
             state.uploaded_jobs.add_output(parsed.scan)
         elif parsed.scan:
             _import_node_evidence(state, received, parsed.scan)
@@ -154,10 +152,10 @@ def import_pending_outputs(cluster_id: int, states: Iterable[UploadImport]) -> N
         state.outputs.sort(key=lambda output: output.received.parsed.kind is FileKind.DUMP)
         named = [(output.received.path, output.outline) for output in state.outputs]
         jobs = jobs_came_with(named, state.recorded_jobs, cluster_id)
-        telling = {sibling_key(one.received.path, one.outline) for one in state.outputs if not one.is_uninformative}
+        informative = {sibling_key(one.received.path, one.outline) for one in state.outputs if not one.is_uninformative}
         for output, job in zip(state.outputs, jobs, strict=True):
             path = output.received.path
-            if job or sibling_key(path, output.outline) in telling or is_named_by_a_record(cluster_id, path):
+            if job or sibling_key(path, output.outline) in informative or is_named_by_a_record(cluster_id, path):
                 waiting.append((state, output, job))
             elif LOG_NAME.search(path):
                 _keep_for_a_later_record(state, output)
@@ -169,26 +167,28 @@ def import_pending_outputs(cluster_id: int, states: Iterable[UploadImport]) -> N
             names = (outputs.names_of_output(output.received.path, output.outline, job) for _, output, job in batch)
             lock_job_names(cluster_id, chain.from_iterable(names))
             sent = [FileToStore(output.received, job, upload_id=state.upload.pk) for state, output, job in batch]
-            places = store_files(cluster_id, sent)
-            placed = [(state, output, one) for (state, output, _), one in zip(batch, places, strict=True)]
-            new = [(stream, output) for _, output, (stream, result) in placed if result == Result.NEW]
+            stored_files = store_files(cluster_id, sent)
+            rows = [(state, output, one) for (state, output, _), one in zip(batch, stored_files, strict=True)]
+            new = [(stream, output) for _, output, (stream, result) in rows if result == Result.NEW]
             add_scans((stream, output.packed) for stream, output in new)
             outputs.assign_new_outputs(cluster_id, [(stream, output.outline) for stream, output in new])
-            save_file_results([_import_output(*one) for one in placed])
+            save_file_results([_import_output(*one) for one in rows])
 
 
 def _keep_for_a_later_record(state: UploadImport, output: PendingOutput) -> None:
     """The file is named like a log, but it gets no job unless some record's StdOut names it."""
     with atomic():
         lock_job_names(state.upload.cluster_id, [file_alias(output.received.path)])
-        [placed] = store_files(state.upload.cluster_id, [FileToStore(output.received)])
-        if placed.result == Result.NEW:
-            outputs.await_record(placed.stream)
-        if placed.result != Result.UNCHANGED:
-            save_scan(placed.stream, output.packed)
+        [stored_file] = store_files(state.upload.cluster_id, [FileToStore(output.received)])
+        if stored_file.result == Result.NEW:
+            outputs.await_record(stored_file.stream)
+        if stored_file.result != Result.UNCHANGED:
+            save_scan(stored_file.stream, output.packed)
         if is_named_by_a_record(state.upload.cluster_id, output.received.path):  # a record may have just arrived
-            state.affected |= outputs.assign_output(placed.stream, output.outline)
-        save_file_results([FileResult(state.upload, output.received, placed, "no job, since nothing in it shows one")])
+            state.affected |= outputs.assign_output(stored_file.stream, output.outline)
+        save_file_results(
+            [FileResult(state.upload, output.received, stored_file, "no job, since nothing in it shows one")]
+        )
 
 
 def _is_uninformative(path: str, scan: Scan) -> bool:
@@ -196,8 +196,8 @@ def _is_uninformative(path: str, scan: Scan) -> bool:
     return scan.source is EvidenceSource.JOB and not found and scan.lines <= MAX_UNINFORMATIVE_LINES
 
 
-def _import_output(state: UploadImport, output: PendingOutput, placed: StoredFile) -> FileResult:
-    stream, result = placed
+def _import_output(state: UploadImport, output: PendingOutput, stored_file: StoredFile) -> FileResult:
+    stream, result = stored_file
     key = sibling_key(output.received.path, output.outline)
     is_dump = output.received.parsed.kind is FileKind.DUMP
     if is_dump and len(state.written) == 1:
@@ -219,7 +219,7 @@ def _import_output(state: UploadImport, output: PendingOutput, placed: StoredFil
     state.siblings[key] = stream
     if not is_dump:
         state.written[job.pk] = stream
-    return FileResult(state.upload, output.received, placed, describe_jobs({job.scheduler_id}))
+    return FileResult(state.upload, output.received, stored_file, describe_jobs({job.scheduler_id}))
 
 
 def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -> None:
@@ -232,11 +232,11 @@ def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -
     packed = pack_scan(scan, state.rules)
     with atomic():
         lock_job_names(state.upload.cluster_id, [job])
-        [placed] = store_files(state.upload.cluster_id, [FileToStore(received, job)])
-        save_scan(placed.stream, packed)
-        mark_stale(jobs := outputs.assign_to_job(placed.stream, job))
+        [stored_file] = store_files(state.upload.cluster_id, [FileToStore(received, job)])
+        save_scan(stored_file.stream, packed)
+        mark_stale(jobs := outputs.assign_to_job(stored_file.stream, job))
         state.own |= jobs
-        save_file_results([FileResult(state.upload, received, placed, describe_jobs({job}))])
+        save_file_results([FileResult(state.upload, received, stored_file, describe_jobs({job}))])
 
 
 def _import_records(cluster_id: int, received_files: Sequence[tuple[UploadImport, ReceivedFile]]) -> None:
@@ -246,16 +246,18 @@ def _import_records(cluster_id: int, received_files: Sequence[tuple[UploadImport
         state.recorded_jobs.update(jobs)
         attached.append(describe_jobs(jobs) or describe_nodes(received.parsed.listed_nodes()))
     with atomic():
-        places = store_files(
+        stored_files = store_files(
             cluster_id, [FileToStore(one, grows=not one.parsed.is_snapshot) for _, one in received_files]
         )
-        files = list(zip(received_files, places, attached, strict=True))
-        save_file_results(FileResult(state.upload, received, placed, to) for (state, received), placed, to in files)
-    for (state, received), placed, _ in files:
-        _import_node_facts(state, received, placed.stream)
+        files = list(zip(received_files, stored_files, attached, strict=True))
+        save_file_results(
+            FileResult(state.upload, received, stored_file, to) for (state, received), stored_file, to in files
+        )
+    for (state, received), stored_file, _ in files:
+        _import_node_facts(state, received, stored_file.stream)
     records = (
         _record_of(state, received, stream_id, record)
-        for (state, received), stream_id in zip(received_files, [stream.pk for stream, _ in places], strict=True)
+        for (state, received), stream_id in zip(received_files, [stream.pk for stream, _ in stored_files], strict=True)
         for record in received.parsed.attempts
     )
     for batch in chunked(records, RECORD_BATCH_SIZE):
@@ -301,13 +303,13 @@ def _import_node_evidence(state: UploadImport, received: ReceivedFile, scan: Sca
     attached = describe_nodes(node_logs.hosts_covered(scan, host)) or "an unknown node"
     attached += "" if grows else ", for the jobs of this upload only"
     with atomic():
-        [placed] = store_files(state.upload.cluster_id, [FileToStore(received, grows=grows)])
-        stream, result = placed
+        [stored_file] = store_files(state.upload.cluster_id, [FileToStore(received, grows=grows)])
+        stream, result = stored_file
         if result != Result.UNCHANGED:
             save_scan(stream, packed)
             node_logs.save_node_events(stream, scan)
             node_logs.save_metric_series(stream, received.parsed.series)
-        save_file_results([FileResult(state.upload, received, placed, attached)])
+        save_file_results([FileResult(state.upload, received, stored_file, attached)])
     _import_node_facts(state, received, stream)
     state.node_logs.append(stream.pk)
     if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is TimeBasis.YEARLESS):

@@ -89,7 +89,8 @@ def _shifted_times(upload: Upload, job_ids: Sequence[int]) -> str:
 
 def _describe_shift(cluster: Cluster, record: AttemptRecord, shift: int, path: str) -> str:
     now = (record.end or datetime.now(UTC)).astimezone(cluster.zone).utcoffset() or timedelta()
-    return f"job {record.job} meets the times in {path} if its record is in {_describe_offset(int(now.total_seconds()) + shift)}"
+    offset = _describe_offset(int(now.total_seconds()) + shift)
+    return f"job {record.job} meets the times in {path} if its record is in {offset}"
 
 
 def _shift_between(local: AttemptRecord, exact: AttemptRecord) -> int:

@@ -51,8 +51,9 @@ class BackfillPlan:
         self._fetched: dict[int, list[BackfilledPeriod]] = defaultdict(list)
         if periods := [period for one in self.requests for period in one.periods]:
             first, last = min(start for start, _ in periods), max(end for _, end in periods)
-            for nodes in chunked(self.node_ids.values(), 2000):
-                self.add(source.backfilled_periods.filter(node__in=nodes, end__gt=first, start__lt=last))
+            self.add(
+                source.backfilled_periods.filter(node__among=self.node_ids.values(), end__gt=first, start__lt=last)
+            )
 
     def add(self, answers: Iterable[BackfilledPeriod]) -> None:
         for answer in answers:

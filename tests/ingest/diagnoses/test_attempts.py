@@ -5,9 +5,8 @@ from django.db import connection
 from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
+from ingest.clusters import ensure_nodes
 from ingest.diagnoses import evidence
-from ingest.diagnoses import jobs as batches
-from ingest.diagnoses import jobs as dossiers
 from ingest.diagnoses.reruns import rediagnose
 from ingest.models import Attempt, Job, OutboxEntry
 from ingest.outbox.inline import run_due_tasks, run_next
@@ -100,7 +99,7 @@ def test_evidence_that_arrives_while_the_engine_runs_is_not_missed(cluster, monk
 
 
 def test_node_evidence_that_is_committed_just_before_a_new_attempt_is_not_missed(send, cluster, monkeypatch):
-    files, ensure_nodes = lost_gpu(), dossiers.ensure_nodes
+    files = lost_gpu()
     syslog = {"syslog/messages": files.pop("syslog/messages")}
 
     def after_the_syslog(*arguments):
@@ -108,7 +107,7 @@ def test_node_evidence_that_is_committed_just_before_a_new_attempt_is_not_missed
         send(cluster, syslog)
         return ensure_nodes(*arguments)
 
-    monkeypatch.setattr(dossiers, "ensure_nodes", after_the_syslog)
+    monkeypatch.setattr("ingest.diagnoses.jobs.ensure_nodes", after_the_syslog)
     send(cluster, files)
 
     assert Attempt.objects.get().sub_domain == "hardware"
@@ -151,7 +150,7 @@ def test_records_with_no_logs_are_diagnosed_in_batches(send, cluster, jobs, djan
     assert Attempt.objects.filter(sub_domain="none").count() == jobs
 
 
-def test_jobs_that_arrive_close_together_are_filed_and_diagnosed_together(cluster):
+def test_jobs_that_arrive_close_together_are_imported_and_diagnosed_together(cluster):
     def queries_for(jobs):
         for job in jobs:
             queue(cluster, {f"sacct-{job}.txt": sacct(record(job=job)), f"slurm-{job}.out": KEY_ERROR})
@@ -175,16 +174,16 @@ def test_an_upload_does_not_fail_with_another_that_was_diagnosed_beside_it(clust
     assert [upload.status for upload in cluster.uploads.order_by("pk")] == ["done", "failed", "done"]
 
 
-def test_a_batch_leaves_a_job_whose_upload_is_still_being_filed(send, cluster):
-    half_filed = Job.objects.create(cluster=cluster, scheduler_id="1")
+def test_a_batch_leaves_a_job_whose_upload_is_still_being_imported(send, cluster):
+    half_imported = Job.objects.create(cluster=cluster, scheduler_id="1")
 
     send(cluster, {"slurm-2.out": KEY_ERROR})
 
-    assert not half_filed.attempts.exists()
+    assert not half_imported.attempts.exists()
 
 
 def test_a_job_with_a_large_log_does_not_hold_up_its_batch(cluster, monkeypatch):
-    monkeypatch.setattr(batches, "MAX_BATCHED_BYTES", len(KEY_ERROR))
+    monkeypatch.setattr("ingest.diagnoses.jobs.MAX_BATCHED_BYTES", len(KEY_ERROR))
     queue(cluster, {"slurm-1.out": KEY_ERROR * 2, "slurm-2.out": KEY_ERROR})
 
     run_next()

@@ -25,6 +25,10 @@ IN_ANY_ORDER = {
     },
 }
 TOGETHER = {
+    "a reused job id, and output with no times that names the first job's node": {
+        "sacct.txt": sacct(record(user="u2", day="2025-06-02", on="gpu-[03-04]"), record()),
+        "slurm-4242.out": KEY_ERROR + "srun: error: gpu-03: task 3: Exited with exit code 1\n",
+    },
     "output alone": {"slurm-7.out": KEY_ERROR},
     "output and a kernel log with no times": {
         "train.log": timeouts(),

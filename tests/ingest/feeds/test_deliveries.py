@@ -180,7 +180,7 @@ def test_a_log_that_crashes_the_scanner_does_not_hold_up_the_others(wire, monkey
     assert "Firstfault failed on it after 0 bytes" in str(Attempt.objects.get(job="7").diagnosis.body["coverage"])
 
 
-def test_a_worker_that_stops_between_filing_and_asking_for_the_diagnosis_loses_nothing(wire, monkeypatch):
+def test_a_worker_that_stops_between_saving_and_asking_for_the_diagnosis_loses_nothing(wire, monkeypatch):
     outcomes = iter([OSError("stopped")])
     request = deliveries.request_diagnoses
 

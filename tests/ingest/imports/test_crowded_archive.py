@@ -3,7 +3,7 @@ from tests.ingest.readers.test_files import tar_of
 from tests.ingest.sending import send
 
 
-def test_an_uploaded_tar_of_too_many_files_is_refused_before_most_are_filed(cluster, monkeypatch):
+def test_an_uploaded_tar_of_too_many_files_is_refused_before_most_are_imported(cluster, monkeypatch):
     monkeypatch.setattr(compression, "COUNT_AHEAD_AFTER_MEMBERS", 1)
     monkeypatch.setattr(compression, "MAX_MEMBERS", 5)
 

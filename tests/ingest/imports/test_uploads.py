@@ -11,8 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from ingest.diagnoses.requests import MAX_URGENT_JOBS
-from ingest.imports import files as arrivals
-from ingest.imports import uploads as sorting
+from ingest.imports import uploads
 from ingest.models import Attempt, Diagnosis, OutboxEntry, Queue, Stream, Upload
 from ingest.outbox.inline import run_due_tasks, run_next
 from ingest.store.backends import DurableFolder
@@ -69,22 +68,22 @@ def test_a_backfill_does_not_hold_up_the_job_that_has_just_failed(cluster):
 
 
 @pytest.mark.parametrize(("log", "early"), [({}, ["1", "3"]), ({"slurm-1.out": KEY_ERROR}, [])])
-def test_a_long_table_is_diagnosed_while_it_is_filed_but_no_job_before_all_of_it_has_come(
+def test_a_long_table_is_diagnosed_while_it_is_imported_but_no_job_before_all_of_it_has_come(
     cluster, monkeypatch, log, early
 ):
     records = [record(1), record(2, state="NODE_FAIL"), record(2, day="2026-03-03"), record(3)]
     upload = queue(cluster, {"sacct.txt": sacct(*records)} | log)
-    file_batch, diagnosed = sorting._save_record_batch, []
+    save_batch, diagnosed = uploads._save_record_batch, []
 
     def with_another_worker(*batch):
-        adopting = file_batch(*batch)
+        adopting = save_batch(*batch)
         run_due_tasks(~Q(task="ingest.tasks.read_uploads"))
         diagnosed[:] = sorted(Attempt.objects.values_list("job", flat=True))
         return adopting
 
     monkeypatch.setattr("ingest.imports.uploads.SMALL_BYTES", 0)
-    monkeypatch.setattr(sorting, "RECORD_BATCH_SIZE", 2)
-    monkeypatch.setattr(sorting, "_save_record_batch", with_another_worker)
+    monkeypatch.setattr(uploads, "RECORD_BATCH_SIZE", 2)
+    monkeypatch.setattr(uploads, "_save_record_batch", with_another_worker)
     try_again(upload)
 
     assert diagnosed == early
@@ -101,7 +100,7 @@ def test_bad_files_are_skipped_with_their_cause_and_the_others_are_read(send, cl
     assert "empty" in reasons["empty.log"]
 
 
-def test_the_members_of_an_archive_are_filed_one_by_one(send, cluster):
+def test_the_members_of_an_archive_are_imported_one_by_one(send, cluster):
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path, text in lost_gpu().items():
@@ -135,7 +134,9 @@ def test_text_that_no_database_takes_is_stored_all_the_same(send, cluster):
 def test_a_file_that_crashes_its_reader_fails_the_upload_alone_and_is_kept_for_a_retry(send, cluster, monkeypatch):
     read_file = arrivals.read_file
     with monkeypatch.context() as patch:
-        patch.setattr(arrivals, "read_file", lambda name, *rest: 1 / 0 if "7" in name else read_file(name, *rest))
+        patch.setattr(
+            "ingest.imports.files.read_file", lambda name, *rest: 1 / 0 if "7" in name else read_file(name, *rest)
+        )
         upload = send(cluster, lost_gpu() | {"slurm-7.out": KEY_ERROR})
     assert (upload.status, "slurm-7.out" in upload.error) == ("failed", True)
     assert Attempt.objects.get().sub_domain == "hardware"
@@ -205,11 +206,11 @@ def test_broken_site_rules_fail_the_upload_with_their_place(send, cluster, setti
 def test_uploads_that_wait_together_each_hear_of_their_own_files(cluster):
     log, longer = "step 1\n", "step 1\nstep 2\n"
     sent = [{"slurm-1.out": log}, {"slurm-1.out": log}, {"slurm-1.out": longer}, {"slurm-2.out": log * 100_000}]
-    uploads = [queue(cluster, files) for files in sent]
+    queued = [queue(cluster, files) for files in sent]
 
     run_due_tasks()
 
-    assert [[file.result for file in upload.files.all()] for upload in uploads] == [
+    assert [[file.result for file in upload.files.all()] for upload in queued] == [
         ["new"],
         ["unchanged"],
         ["extended"],

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ingest.models import Segment, Stream
 from ingest.store import segments
+from ingest.store.backends import segment_name
 from ingest.store.lines import MAX_LINE_LENGTH, read_lines, read_masked
 from ingest.store.segments import read_all, read_raw_lines
 
@@ -53,7 +54,7 @@ def test_any_run_of_lines_reads_as_sed_would_give_it(store, text, first, count, 
 
 def test_a_segment_is_a_plain_zstd_file(store, cluster):
     segment = store(b"one\ntwo\nthree\n").segments.get()
-    packed = Path(default_storage.path(segments.segment_name(cluster.pk, segment.sha256))).read_bytes()
+    packed = Path(default_storage.path(segment_name(cluster.pk, segment.sha256))).read_bytes()
 
     assert zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True).readall() == b"one\ntwo\nthree\n"
 

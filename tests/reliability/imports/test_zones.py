@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Q
 
 from ingest.clusters import ensure_cluster, set_timezone
-from ingest.imports import uploads as reading_uploads
+from ingest.imports import uploads
 from ingest.models import MetricSeries, NodeEvent, ServicePeriod, Snapshot
 from ingest.outbox.inline import run_due_tasks, run_next
 from reliability.retention import RetentionPolicy, prune
@@ -191,14 +191,14 @@ def test_a_table_that_is_sent_again_before_the_history_has_moved_moves_once(send
 
 
 def test_a_file_that_was_being_read_when_the_zone_changed_follows_it(send, cluster, monkeypatch):
-    file_arrivals = reading_uploads.file_arrivals
+    import_files = uploads.import_files
 
     def change_the_zone_first(*arguments):
         set_timezone(cluster, "Asia/Tokyo")
         run_due_tasks(Q(task="ingest.tasks.reread_history"))
-        file_arrivals(*arguments)
+        import_files(*arguments)
 
-    monkeypatch.setattr(reading_uploads, "file_arrivals", change_the_zone_first)
+    monkeypatch.setattr(uploads, "import_files", change_the_zone_first)
     send(cluster, {"sacct.txt": HEADER + JOB})
 
     assert cluster.attempts.get().start == datetime(2026, 3, 2, 10, tzinfo=UTC)
