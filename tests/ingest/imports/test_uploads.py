@@ -14,6 +14,7 @@ from ingest.diagnoses.requests import MAX_URGENT_JOBS
 from ingest.imports import uploads
 from ingest.models import Attempt, Diagnosis, OutboxEntry, Queue, Stream, Upload
 from ingest.outbox.inline import run_due_tasks, run_next
+from ingest.readers.detection import read_file
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
 from tests.ingest.sending import queue, run_periodic_tasks
@@ -132,7 +133,6 @@ def test_text_that_no_database_takes_is_stored_all_the_same(send, cluster):
 
 
 def test_a_file_that_crashes_its_reader_fails_the_upload_alone_and_is_kept_for_a_retry(send, cluster, monkeypatch):
-    read_file = arrivals.read_file
     with monkeypatch.context() as patch:
         patch.setattr(
             "ingest.imports.files.read_file", lambda name, *rest: 1 / 0 if "7" in name else read_file(name, *rest)
