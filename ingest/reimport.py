@@ -62,7 +62,7 @@ def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
         records = list(cluster.streams.filter(kind=FileKind.JOB_RECORDS).order_by("pk"))
     for stream in records:
         _read_records_again(cluster, stream)
-    for stream in list(cluster.streams.filter(hearings__first_day__year=PLACEHOLDER_YEAR).distinct()):
+    for stream in list(cluster.streams.filter(log_coverage__first_day__year=PLACEHOLDER_YEAR).distinct()):
         update_log_year(cluster_id, stream.pk)
     if "timezone" in reasons:
         _diagnose_pruned_attempts(cluster)
