@@ -20,7 +20,6 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import Conninfo
 
 from ingest.store.backends import make_folders
-from ingest.store.deletion import backing_up
 from webapp.data_folder import DATABASE, SECRET_KEY, STORE
 
 FORMAT = 1
@@ -38,6 +37,9 @@ def back_up(target: Path) -> list[str]:
 
     Returns the names of waiting uploads' files that the store has lost.
     """
+    # This imports the models, and restoring must work before Django is set up.
+    from ingest.store.deletion import backing_up
+
     folder = settings.DATA_DIR
     with (
         backing_up(),
