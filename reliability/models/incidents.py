@@ -1,6 +1,6 @@
 """Incidents, node faults, and the stored keys by which they are grouped."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from django.conf import settings
 from django.db import models
@@ -8,6 +8,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from ingest.models import Attempt, Cluster, Node, Stream
+
+if TYPE_CHECKING:
+    from reliability.models import IncidentAttempt, IncidentOutage, Outage, Verdict
 
 LIVE = Q(merged_into=None, retracted=False)
 
@@ -60,8 +63,12 @@ class Incident(models.Model):
     confidence = models.CharField(max_length=10, blank=True)
     # The attempt that shows the fault best.
     primary_attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="+")
-    outages = models.ManyToManyField("Outage", through="IncidentOutage", related_name="+")
-    verdicts = models.ManyToManyField("Verdict", through="IncidentAttempt", related_name="+")
+    outages: "models.ManyToManyField[Outage, IncidentOutage]" = models.ManyToManyField(
+        "Outage", through="IncidentOutage", related_name="+"
+    )
+    verdicts: "models.ManyToManyField[Verdict, IncidentAttempt]" = models.ManyToManyField(
+        "Verdict", through="IncidentAttempt", related_name="+"
+    )
     component = models.TextField(blank=True)
     nodes = models.ManyToManyField(Node, related_name="incidents")  # at fault, not merely in a job
     node_list = models.TextField(blank=True)  # `nodes` as a host list
