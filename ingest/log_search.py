@@ -50,7 +50,7 @@ class _ScanPlacements(Struct):
     placements: list[Placement] = []
 
 
-ScanPart = TypeVar("Part", _ScanMatches, _ScanPlacements)
+ScanPart = TypeVar("ScanPart", _ScanMatches, _ScanPlacements)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 NODES_PER_TRANSACTION = 1000
 
-AnyNodeRecord = TypeVar("Record", GpuRecord, NodeRecord, OutageRecord)
+AnyNodeRecord = TypeVar("AnyNodeRecord", GpuRecord, NodeRecord, OutageRecord)
 
 
 class PeriodValues(NamedTuple):

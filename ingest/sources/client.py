@@ -29,7 +29,7 @@ _ADVICE = {
     404: " Give the address of the service itself, without /api/v1.",
 }
 _PORT = re.compile(r"(?<!:):\d+$")
-_Response = TypeVar("_Answer")
+_Response = TypeVar("_Response")
 
 
 class SourceError(Exception):

@@ -30,7 +30,10 @@ JOBS_SHOWN = 5
 UPLOAD_COLUMNS = attributes(
     "id", "status", "sender", "error", cluster="cluster.name", bytes="size", sent_utc="created_at"
 )
-FILE_COLUMNS = attributes("path", fate="result") | attributes("kind", "format", "attached_to", "reason", "warnings")
+FILE_COLUMNS = {
+    **attributes("path", fate="result"),
+    **attributes("kind", "format", "attached_to", "reason", "warnings"),
+}
 
 
 class ImportForm(forms.Form):

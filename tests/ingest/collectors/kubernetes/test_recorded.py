@@ -16,4 +16,4 @@ def test_the_recorded_story_with_the_server_away_for_its_middle(cluster, tmp_pat
         assert wire.run(KubernetesCollector(replay)).errors == []
 
     story.check_outcome()
-    assert not Upload.objects.filter(files__fate="skipped").exists()
+    assert not Upload.objects.filter(files__result="skipped").exists()
