@@ -1,4 +1,4 @@
-"""An incident as somebody may know it who sees only some of its jobs."""
+"""Incidents as they are shown to a viewer who is limited to some jobs."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,25 @@ from reliability.models import Incident, Verdict
 
 
 def redact_incidents(incidents: Sequence[Incident], own: QuerySet[Attempt] | None) -> None:
-    """Tell each from these attempts alone, in memory. Do not save them afterwards. None leaves them whole."""
+    """Summarise each incident from the `own` attempts alone, in memory. Never save the incidents afterwards.
+
+    If `own` is None, the reader sees all jobs, and nothing changes.
+    """
     if own is None or not incidents:
         return
     verdicts = Verdict.objects.filter(grouping__incident__in=incidents, attempt__in=own)
     totals, leads = attempt_totals(verdicts), primary_verdicts(verdicts)
     restricted = set(verdicts.filter(override__reason_restricted=True).values_list("pk", flat=True))
     for incident in incidents:
-        its = totals.get(incident.pk, AttemptTotals())
-        incident.attempt_count, incident.job_loss, incident.loss_estimated = its.number, its.loss, its.estimated > 0
-        incident.gpu_hours_lost = its.loss + incident.capacity_loss
-        incident.start, incident.end = its.first_fault or incident.start, None if its.running else its.last_end
-        # People write these with the whole incident in mind.
+        total = totals.get(incident.pk, AttemptTotals())
+        incident.attempt_count, incident.job_loss, incident.loss_estimated = (
+            total.number,
+            total.loss,
+            total.estimated > 0,
+        )
+        incident.gpu_hours_lost = total.loss + incident.capacity_loss
+        incident.start, incident.end = total.first_fault or incident.start, None if total.running else total.last_end
+        # People write these fields with the whole incident in mind.
         incident.follow_up = incident.ticket = incident.title = incident.summary = incident.action = ""
         incident.primary_attempt_id = None
         if lead := leads.get(incident.pk):

@@ -208,7 +208,7 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "Firstfault",
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",
-    "POSTPROCESSING_HOOKS": ["webapp.api.schema.add_structs", "webapp.api.schema.mend_nullable_links"],
+    "POSTPROCESSING_HOOKS": ["webapp.api.schema.add_structs", "webapp.api.schema.fix_nullable_links"],
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],

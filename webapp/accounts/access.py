@@ -18,16 +18,6 @@ from webapp.accounts.models import Principal, Token
 ACCESS_ACTION_PREFIX = "access."
 
 
-def record_access_change(actor: Actor | None, did: str, subject: Principal) -> None:
-    """`did` is added, changed, linked or revoked. No actor stands for a command on the server."""
-    limits = ", ".join([*subject.slurm_accounts, *subject.slurm_users])
-    standing = subject.role + (f", limited to {limits}" if limits else "")
-    standing += "" if getattr(subject, "is_active", True) else ", disabled"
-    verb = "Made a sign-in link for" if did == "linked" else did.capitalize()
-    reason = "" if actor else "By a command on the server."
-    audit.record(actor, ACCESS_ACTION_PREFIX + did, f"{verb} {subject} ({standing}).", reason=reason)
-
-
 def visible_attempts(principal: Principal, attempts: QuerySet[Attempt] | None = None) -> QuerySet[Attempt]:
     attempts = Attempt.objects.all() if attempts is None else attempts
     if not principal.can_read:
@@ -49,33 +39,33 @@ def visible_streams(principal: Principal, streams: QuerySet[Stream] | None = Non
 
 
 def visible_unexplained_lines(principal: Principal) -> QuerySet[UnexplainedLine]:
-    if principal.can_read and not principal.is_limited:
+    if principal.can_read_fleet:
         return UnexplainedLine.objects.all()
     return UnexplainedLine.objects.filter(
-        _points_at(visible_attempts(principal), "attempt"), _points_at(visible_streams(principal), "stream")
+        _refers_to(visible_attempts(principal), "attempt"), _refers_to(visible_streams(principal), "stream")
     )
 
 
 def own_attempts(principal: Principal) -> QuerySet[Attempt] | None:
-    """What to narrow an incident to, with `reliability.redaction`. None for those who see all."""
-    return None if principal.can_read and not principal.is_limited else visible_attempts(principal)
+    """The attempts to which `redact_incidents` limits an incident. None for a reader who sees all jobs."""
+    return None if principal.can_read_fleet else visible_attempts(principal)
 
 
 def visible_incidents(principal: Principal) -> IncidentQuerySet:
-    """A limited viewer sees those with one of its jobs, and the addresses that redirect to those."""
+    """A limited viewer sees the incidents that struck its jobs, and any that were merged into such an incident."""
     if (own := own_incident_attempts(principal)) is None:
         return Incident.objects.all()
     return Incident.objects.filter(Exists(own.filter(incident=Coalesce(OuterRef("merged_into"), OuterRef("pk")))))
 
 
 def listed_incidents(principal: Principal) -> IncidentQuerySet:
-    """The visible ones that are live."""
+    """The visible incidents that are live, and so belong in lists."""
     own, live = own_incident_attempts(principal), Incident.objects.live()
     return live if own is None else live.filter(pk__in=own.values("incident"))
 
 
 def own_incident_attempts(principal: Principal) -> QuerySet[IncidentAttempt] | None:
-    """Those of `own_attempts` that are in an incident."""
+    """The incident memberships of `own_attempts`. None for a reader who sees all jobs."""
     if not principal.can_read:
         return IncidentAttempt.objects.none()
     return (
@@ -87,7 +77,7 @@ def visible_notes(principal: Principal) -> QuerySet[Note]:
     """A note on an incident or a node may tell of any team's jobs."""
     if (own := own_attempts(principal)) is None:
         return Note.objects.all()
-    return Note.objects.filter(_points_at(own, "attempt") | _points_at(visible_streams(principal), "stream"))
+    return Note.objects.filter(_refers_to(own, "attempt") | _refers_to(visible_streams(principal), "stream"))
 
 
 def visible_audit(principal: Principal) -> QuerySet[AuditEntry]:
@@ -118,12 +108,12 @@ def visible_uploads(principal: Principal, uploads: QuerySet[Upload] | None = Non
 
 
 def visible_feeds(principal: Principal) -> QuerySet[Feed]:
-    """Their errors may tell of other teams' jobs, so a limited viewer sees none."""
-    return Feed.objects.all() if principal.can_read and not principal.is_limited else Feed.objects.none()
+    """Feeds' errors may tell of other teams' jobs, so a limited viewer sees none."""
+    return Feed.objects.all() if principal.can_read_fleet else Feed.objects.none()
 
 
 def visible_answer(principal: Principal, diagnosis: Diagnosis) -> DiagnosisResult:
-    """What was set aside in a node's log may be another team's, so a limited viewer is not shown it."""
+    """A context line from a node's log may be about another team's job, so a limited viewer is not shown it."""
     answer = diagnosis.answer
     if not principal.is_limited or all(item.role is not EvidenceRole.CONTEXT for item in answer.evidence):
         return answer
@@ -146,10 +136,23 @@ def may_remove_note(principal: Principal, note: Note) -> bool:
     return note.author_key == principal.key or principal.is_admin
 
 
+def record_access_change(actor: Actor | None, verb: str, subject: Principal) -> None:
+    """Audit a change of rights; only admins see it. `verb` is added, changed, linked or revoked.
+
+    Without an actor, the change was made by a command on the server.
+    """
+    limits = ", ".join([*subject.slurm_accounts, *subject.slurm_users])
+    rights = subject.role + (f", limited to {limits}" if limits else "")
+    rights += "" if getattr(subject, "is_active", True) else ", disabled"
+    words = "Made a sign-in link for" if verb == "linked" else verb.capitalize()
+    reason = "" if actor else "By a command on the server."
+    audit.record(actor, ACCESS_ACTION_PREFIX + verb, f"{words} {subject} ({rights}).", reason=reason)
+
+
 def _owned_by(principal: Principal) -> Q:
     return Q(account__in=principal.slurm_accounts) | Q(user__in=principal.slurm_users)
 
 
-def _points_at(rows: QuerySet[Attempt] | QuerySet[Stream], field: str) -> Exists:
+def _refers_to(rows: QuerySet[Attempt] | QuerySet[Stream], field: str) -> Exists:
     """Each key is looked up by itself. For `IN`, PostgreSQL may first read all of a team's jobs."""
     return Exists(rows.filter(pk=OuterRef(field)))

@@ -38,7 +38,7 @@ def first_sign_in_link(base_url: str) -> str:
 
 
 def redeem_link(link: str) -> User | None:
-    """It takes a whole link, or the secret alone."""
+    """`link` is a whole link, or the secret alone."""
     links = SignInLink.objects.filter(digest=digest_of(link.rpartition("#")[2].strip()))
     valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True).select_related("user").first()
     # Of two requests at once, only one deletes the row.

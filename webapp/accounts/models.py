@@ -43,7 +43,7 @@ class Principal(models.Model):
 
     @property
     def key(self) -> str:
-        """Names it for good, in records such as `Upload.sender_key`."""
+        """A permanent name for the person or token, in records such as `Upload.sender_key`."""
         return f"{self._meta.model_name}:{self.pk}"
 
     @property
@@ -53,6 +53,11 @@ class Principal(models.Model):
     @property
     def can_read(self) -> bool:
         return self.role in PEOPLE_ROLES
+
+    @property
+    def can_read_fleet(self) -> bool:
+        """A node's history tells of every team's jobs, so a limited viewer may not read it."""
+        return self.can_read and not self.is_limited
 
     @property
     def can_review(self) -> bool:
@@ -109,12 +114,12 @@ class User(Principal, AbstractBaseUser):
 
 
 def reviewers() -> models.QuerySet[User]:
-    """Those to whom an incident can be assigned."""
+    """The people to whom an incident can be assigned."""
     return User.objects.filter(is_active=True, role__in=[Role.REVIEWER, Role.ADMIN]).order_by("username")
 
 
 class Token(Principal):
-    """A credential for programs. It stands as `request.user`, so that one set of rules serves both."""
+    """A credential for programs. It takes the place of `request.user`, so that one set of rules serves both."""
 
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True, editable=False)

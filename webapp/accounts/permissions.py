@@ -24,66 +24,60 @@ def principal_of(request: HttpRequest | Request) -> Principal:
     return request.user
 
 
-class CanRead(BasePermission):
+class RolePermission(BasePermission):
+    """A subclass names the property of `Principal` that a read needs, and the one that a change needs."""
+
+    to_read: str
+    to_change: str
+
+    def has_permission(self, request: Request, view: APIView) -> bool:
+        needed = self.to_read if request.method in SAFE_METHODS else self.to_change
+        return isinstance(request.user, Principal) and bool(getattr(request.user, needed))
+
+
+class CanRead(RolePermission):
     message = "An ingest token can only upload and read its own uploads. Use a viewer's token."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        return isinstance(request.user, Principal) and request.user.can_read
+    to_read = to_change = "can_read"
 
 
-class CanReadFleet(BasePermission):
+class CanReadFleet(RolePermission):
     message = "A node's history tells of every team's jobs, so this needs a viewer who is not limited to some."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        return isinstance(request.user, Principal) and request.user.can_read and not request.user.is_limited
+    to_read = to_change = "can_read_fleet"
 
 
-class CanReviewOrReadFleet(BasePermission):
-    message = "Reading needs a viewer who is not limited to some jobs; changing needs the role reviewer or admin."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        needed = CanReadFleet() if request.method in SAFE_METHODS else CanReview()
-        return needed.has_permission(request, view)
-
-
-class CanUpload(BasePermission):
+class CanUpload(RolePermission):
     message = "Uploads need the role reviewer, admin or ingest."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        return isinstance(request.user, Principal) and request.user.can_upload
+    to_read = to_change = "can_upload"
 
 
-class CanReview(BasePermission):
+class CanReview(RolePermission):
     message = "This needs the role reviewer or admin."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        return isinstance(request.user, Principal) and request.user.can_review
+    to_read = to_change = "can_review"
 
 
-class IsAdmin(BasePermission):
+class IsAdmin(RolePermission):
     message = "This needs the role admin."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        return isinstance(request.user, Principal) and request.user.is_admin
+    to_read = to_change = "is_admin"
 
 
-class IsAdminOrReadOnly(BasePermission):
-    message = "Reading needs the role viewer, reviewer or admin; changing needs admin."
-
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        needed = CanRead() if request.method in SAFE_METHODS else IsAdmin()
-        return needed.has_permission(request, view)
+class CanReviewOrReadFleet(RolePermission):
+    message = "Reading needs a viewer who is not limited to some jobs; changing needs the role reviewer or admin."
+    to_read, to_change = "can_read_fleet", "can_review"
 
 
-class CanReviewOrReadOnly(BasePermission):
+class CanReviewOrReadOnly(RolePermission):
     message = "Reading needs the role viewer, reviewer or admin; changing needs reviewer or admin."
+    to_read, to_change = "can_read", "can_review"
 
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        needed = CanRead() if request.method in SAFE_METHODS else CanReview()
-        return needed.has_permission(request, view)
+
+class IsAdminOrReadOnly(RolePermission):
+    message = "Reading needs the role viewer, reviewer or admin; changing needs admin."
+    to_read, to_change = "can_read", "is_admin"
 
 
 def _guard(allows: Callable[[Principal], bool]) -> Callable[[View], View]:
+    """A decorator for pages. A stranger is sent to sign in, and a role that falls short gets a 403."""
+
     def decorate(view: View) -> View:
         @wraps(view)
         @cache_control(private=True)
@@ -100,7 +94,6 @@ def _guard(allows: Callable[[Principal], bool]) -> Callable[[View], View]:
 
 
 for_viewers = _guard(lambda principal: principal.can_read)
-# A node's history tells of every team's jobs.
-for_fleet_viewers = _guard(lambda principal: principal.can_read and not principal.is_limited)
+for_fleet_viewers = _guard(lambda principal: principal.can_read_fleet)
 for_reviewers = _guard(lambda principal: principal.can_review)
 for_admins = _guard(lambda principal: principal.is_admin)

@@ -20,7 +20,7 @@ def is_trusted(address: str) -> bool:
 
 
 def client_address(request: HttpRequest) -> str:
-    """The nearest address that is no proxy of ours. Any before it were written by the client."""
+    """The nearest address that is no proxy of ours. Earlier addresses were written by the client."""
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     return next((hop.strip() for hop in reversed(hops) if hop.strip() and not is_trusted(hop.strip())), hops[-1])
 

@@ -11,7 +11,7 @@ from webapp.accounts.models import SignInLink, User
 
 @receiver(pre_save, sender=User)
 def end_sessions_of_the_disabled(instance: User, **_: object) -> None:
-    """Also when they are enabled again, for a sign-in that was under way at the moment of disabling."""
+    """This also runs when a person is enabled again, to end a sign-in that was under way as they were disabled."""
     if instance.pk and (not instance.is_active or User.objects.filter(pk=instance.pk, is_active=False).exists()):
         SignInLink.objects.filter(user=instance).delete()
         # Django keeps a session's person only inside its signed data.

@@ -19,6 +19,7 @@ from webapp.accounts.models import Role, Token, digest_of
 TOKEN_PREFIX = "ff_"  # lets secret scanners recognise a token
 LAST_USE_PRECISION = timedelta(minutes=5)  # so that reading does not cost a write each time
 
+# Probe tokens are issued to jobs as they start. There are as many as jobs, so they expire by themselves.
 PROBE_TOKEN_IDLE_LIFETIME = timedelta(days=7)
 _PROBE_NAME_PREFIX = "issued-probe-"
 ISSUED_TO_JOBS = Q(role=Role.PROBE, name__startswith=_PROBE_NAME_PREFIX)

@@ -32,7 +32,7 @@ class ThrottledSignInForm(AuthenticationForm):
             try:
                 super().clean()
             except ValidationError as error:
-                self.add_error(None, error)  # raised, it would roll back the record of the failed try
+                self.add_error(None, error)  # raising it would roll back the record of the failed try
         return self.cleaned_data
 
     def get_invalid_login_error(self) -> ValidationError:

@@ -19,7 +19,7 @@ from ingest.uploads import accept_upload, with_paths
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import CanUpload, IsAdmin, IsAdminOrReadOnly, principal_of
 from webapp.api.errors import error_response
-from webapp.api.requests import check_writes_to, validated
+from webapp.api.requests import check_upload_allowed, validated
 from webapp.api.uploads import UploadSerializer
 from webapp.cluster_changes import change_cluster, cluster_for_import, remove_cluster
 from webapp.uploads import too_large_message
@@ -99,8 +99,8 @@ class ClusterViewSet(
 
 
 def _check_target(request: Request, name: str) -> None:
-    """Before the body is read, so that a refusal does not wait for gigabytes."""
-    check_writes_to(request, name)
+    """This runs before the body is read, so that a refusal does not wait for gigabytes."""
+    check_upload_allowed(request, name)
     validate_cluster_name(name)
     if not principal_of(request).is_admin and not Cluster.objects.filter(name=name).exists():
         raise NotFound(f"There is no cluster named {name}, and only an admin can make one.")

@@ -1,4 +1,4 @@
-"""Every refusal as JSON that names its cause."""
+"""Every error as JSON that names its cause."""
 
 from typing import Any
 

@@ -21,10 +21,10 @@ from ingest.store.free_space import require_room
 from webapp.accounts.access import visible_feeds
 from webapp.accounts.permissions import CanUpload, IsAdminOrReadOnly, principal_of
 from webapp.api.errors import error_response
-from webapp.api.requests import check_writes_to, read_body, read_message
+from webapp.api.requests import check_upload_allowed, read_body, read_message
 from webapp.api.schema import schema_of
 
-LARGEST_BATCH = 16 * 2**20
+MAX_BATCH_BYTES = 16 * 2**20
 
 
 class FeedSerializer(serializers.Serializer[FeedHealth]):
@@ -75,7 +75,7 @@ class ParcelView(APIView):
     @extend_schema(request={"application/json": schema_of(FeedMessage)}, responses={202: schema_of(FeedReceipt)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """What `firstfault collect` sends. The body may be packed with gzip."""
-        cluster = fed_cluster(request, name, feed)
+        cluster = cluster_of_feed(request, name, feed)
         parcel = read_message(request, FeedMessage)
         if parcel.load.pieces or parcel.load.reports:
             require_room(sum(len(piece.data) for piece in parcel.load.pieces))
@@ -98,14 +98,14 @@ class LinesView(APIView):
     @extend_schema(request={"application/x-ndjson": str}, responses={202: TakenSerializer})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """Nodes' log lines from Vector or Fluent Bit: JSON objects with a message, a host and a time."""
-        cluster, body = fed_cluster(request, name, feed), read_body(request, LARGEST_BATCH)
+        cluster, body = cluster_of_feed(request, name, feed), read_body(request, MAX_BATCH_BYTES)
         require_room(len(body))
         taken = receive_lines(cluster, feed, body)
         return Response(TakenSerializer(taken).data, status.HTTP_202_ACCEPTED)
 
 
-def fed_cluster(request: Request, name: str, feed: str) -> Cluster:
-    check_writes_to(request, name)
+def cluster_of_feed(request: Request, name: str, feed: str) -> Cluster:
+    check_upload_allowed(request, name)
     validate_feed_name(feed)
     if "\x00" in name or not (cluster := Cluster.objects.filter(name=name, simulated=False).first()):
         raise NotFound(f"There is no real cluster named {name}. Making an ingest token for it makes it too.")

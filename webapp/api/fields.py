@@ -17,6 +17,7 @@ class IdField(serializers.IntegerField):
 
 
 class MaskingSerializer(serializers.ModelSerializer[ModelT]):
+    # Names and paths are stored as they came, so secrets in these fields are masked on their way out.
     masked: tuple[str, ...] = ()
 
     def to_representation(self, instance: ModelT) -> dict[str, Any]:

@@ -42,7 +42,7 @@ from webapp.api.policies import AnyFormat, DescendingPagination
 from webapp.api.requests import validated
 from webapp.api.schema import schema_of
 
-MOST_AT_ONCE = 1000
+MAX_INCIDENTS_PER_CHANGE = 1000
 
 MARKUPS = {"markdown": (as_markdown, "text/markdown"), "jira": (as_jira, "text/plain"), "html": (as_html, "text/html")}
 FORMAT = OpenApiParameter("format", enum=["json", *MARKUPS])
@@ -140,7 +140,7 @@ class EditSerializer(ChangeSerializer):
 
 
 def _ids(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=IdField(), max_length=MOST_AT_ONCE, **options)
+    return serializers.ListField(child=IdField(), max_length=MAX_INCIDENTS_PER_CHANGE, **options)
 
 
 class BulkSerializer(ChangeSerializer):
@@ -160,7 +160,7 @@ class SplitSerializer(ReasonSerializer):
 TICKETS = {(200, "application/json"): TicketSerializer} | {(200, kind): str for _, kind in MARKUPS.values()}
 
 
-class IncidentPages(DescendingPagination):
+class IncidentPagination(DescendingPagination):
     def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
         page = super().get_paginated_response_schema(schema)
         about = "`q` was not looked for in the texts of incidents that began before this. See `thorough`."
@@ -175,7 +175,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     serializer_class = IncidentSerializer
     permission_classes = [CanReviewOrReadOnly]
     content_negotiation_class = AnyFormat
-    pagination_class = IncidentPages
+    pagination_class = IncidentPagination
     filterset_class = IncidentFilter
 
     def get_queryset(self) -> QuerySet[Incident]:
@@ -195,7 +195,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
             raise translate_validation(search.errors)
         order = validated(IncidentOrder, query)["ordering"].removeprefix("-")
         # The order by cost, and the cursor, would tell a limited viewer what other teams' jobs lost.
-        paginator = IncidentPages("start" if principal.is_limited else order)
+        paginator = IncidentPagination("start" if principal.is_limited else order)
         response = paginator.get_paginated_response(self._shown(paginator.paginate_queryset(search.qs, request)))
         response.data["texts_from"] = search.texts_from
         return response
@@ -223,7 +223,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def partial_update(self, request: Request, pk: str) -> Response:
         """Acknowledge, assign, link, resolve or dismiss it."""
         incident = self.get_object()
-        changes = validated(EditSerializer, self._without_sent_back(incident, request.data))
+        changes = validated(EditSerializer, self._without_read_only(incident, request.data))
         revision, reason = changes.pop("revision", None), changes.pop("reason")
         edited = incident_edits.edit(principal_of(request), incident, changes, revision=revision, reason=reason)
         return Response(self._shown([edited])[0])
@@ -233,7 +233,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def bulk(self, request: Request) -> Response:
         """The same change to each of them, or to none."""
         changes = validated(BulkSerializer, request.data)
-        incidents, reason = self._named(changes.pop("incidents")), changes.pop("reason")
+        incidents, reason = self._with_ids(changes.pop("incidents")), changes.pop("reason")
         with transaction.atomic():
             edited = [
                 incident_edits.edit(principal_of(request), incident, changes, reason=reason) for incident in incidents
@@ -245,7 +245,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def merge(self, request: Request, pk: str) -> Response:
         """Their members, notes and history move here, and their addresses redirect."""
         into, given = self.get_object(), validated(MergeSerializer, request.data)
-        merged = incident_edits.merge(principal_of(request), into, self._named(given["incidents"]), given["reason"])
+        merged = incident_edits.merge(principal_of(request), into, self._with_ids(given["incidents"]), given["reason"])
         return Response(self._shown([merged])[0])
 
     @extend_schema(request=SplitSerializer, responses={201: IncidentSerializer})
@@ -262,14 +262,14 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def overrides(self, request: Request, pk: str) -> Response:
         """Override each of its attempts."""
         made = overrides.override_incident(principal_of(request), self.get_object(), *answer_in(request))
-        return _made(made, request)
+        return _overrides_created(made, request)
 
     @extend_schema(request=ReasonSerializer, responses={201: OverrideSerializer(many=True)})
     @action(detail=True, methods=["post"], pagination_class=None)
     def confirm(self, request: Request, pk: str) -> Response:
         """Confirm the diagnosis of each of its attempts."""
         made = overrides.override_incident(principal_of(request), self.get_object(), None, reason_in(request))
-        return _made(made, request)
+        return _overrides_created(made, request)
 
     @extend_schema(request=ReasonSerializer, responses={204: None})
     @action(detail=True, methods=["post"])
@@ -296,8 +296,11 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         file.seek(0)
         return FileResponse(file, as_attachment=True, filename=f"incident-{incident.pk}.zip")
 
-    def _without_sent_back(self, incident: Incident, given: Any) -> Any:
-        """A whole record, which has its `id`, or a field as it stands. Alone, another `sub_domain` is a mistake."""
+    def _without_read_only(self, incident: Incident, given: Any) -> Any:
+        """Drop the read-only fields of a whole record, which has its `id`, and any that repeat their current value.
+
+        Other read-only fields stay, so that an attempt to change `sub_domain` is refused.
+        """
         if not isinstance(given, dict) or isinstance(given, QueryDict):
             return given
         read_only = (given.keys() & set(TicketSerializer.Meta.fields)) - EditSerializer().fields.keys()
@@ -310,7 +313,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         incident = self.get_object()
         return incident.merged_into or incident
 
-    def _named(self, ids: Sequence[int]) -> Sequence[Incident]:
+    def _with_ids(self, ids: Sequence[int]) -> Sequence[Incident]:
         """In the order in which their clusters are locked, so that two callers never wait for each other."""
         found = self.get_queryset().filter(pk__in=ids).order_by("cluster_id", "pk")
         if missing := set(ids) - {incident.pk for incident in found}:
@@ -323,5 +326,5 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         return self.get_serializer(incidents, many=True).data
 
 
-def _made(rows: Sequence[Override], request: Request) -> Response:
+def _overrides_created(rows: Sequence[Override], request: Request) -> Response:
     return Response(OverrideSerializer(rows, many=True, context={"request": request}).data, status.HTTP_201_CREATED)

@@ -108,19 +108,13 @@ class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
     @action(detail=True)
     def diagnoses(self, request: Request, pk: str) -> Response:
         """Every diagnosis that the attempt has had, oldest first."""
-        paginator = IdPagination()
-        page = paginator.paginate_queryset(self.get_object().diagnoses.prefetch_related("cited_files"), request, self)
-        past = PastDiagnosisSerializer(page or [], many=True, context={"request": request})
-        return paginator.get_paginated_response(past.data)
+        return self._page_by_id(self.get_object().diagnoses.prefetch_related("cited_files"), PastDiagnosisSerializer)
 
     @extend_schema(responses=OverrideSerializer(many=True), filters=False)
     @action(detail=True, permission_classes=[CanReviewOrReadOnly])
     def overrides(self, request: Request, pk: str) -> Response:
         """Its overrides and confirmations, oldest first, withdrawn ones included."""
-        paginator = IdPagination()
-        page = paginator.paginate_queryset(self.get_object().overrides.all(), request, self)
-        rows = OverrideSerializer(page or [], many=True, context={"request": request})
-        return paginator.get_paginated_response(rows.data)
+        return self._page_by_id(self.get_object().overrides.all(), OverrideSerializer)
 
     @extend_schema(request=AnswerSerializer, responses={201: OverrideSerializer})
     @overrides.mapping.post
@@ -135,6 +129,11 @@ class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
         """Agree with the newest diagnosis. It then stands, whatever the engine says later."""
         made = confirm(principal_of(request), self.get_object(), reason_in(request))
         return Response(OverrideSerializer(made, context={"request": request}).data, status.HTTP_201_CREATED)
+
+    def _page_by_id(self, rows: QuerySet[Any], serializer: type[serializers.ModelSerializer[Any]]) -> Response:
+        paginator = IdPagination()
+        page = paginator.paginate_queryset(rows, self.request, self) or []
+        return paginator.get_paginated_response(serializer(page, many=True, context={"request": self.request}).data)
 
 
 def _diagnosed(request: Request, pk: int) -> tuple[Attempt, DiagnosisResult]:

@@ -26,7 +26,7 @@ from webapp.figures.parameters import owners_for
 logger = logging.getLogger(__name__)
 
 WINDOW_DAYS = (7, 28)
-# Each name with its help, and the label that it has beside `cluster` and `window`.
+# Each gauge's name with its help text, and the label that it has beside `cluster` and `window`.
 GAUGES = {
     "failures": ("Incidents that are infrastructure or hold a fault outage.", ""),
     "unexplained_incidents": ("Other incidents, ambiguous or unattributed.", ""),
@@ -48,6 +48,7 @@ GAUGES = {
 @never_cache
 @require_safe
 def health(request: HttpRequest) -> JsonResponse:
+    """The health checks need no token, so they give counts and name nothing."""
     try:
         return JsonResponse({"status": "ok", "work": backlog()._asdict(), "takes_uploads": takes_uploads()})
     except DatabaseError:

@@ -32,7 +32,7 @@ from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
 from reliability.nodes.status import FleetMap, Grouping, NodeStatus, NodeSummary, fleet_map, machines, node_summaries
 from webapp.accounts.permissions import CanRead, CanReadFleet, CanReview, CanUpload, principal_of
-from webapp.api.feeds import fed_cluster
+from webapp.api.feeds import cluster_of_feed
 from webapp.api.requests import cluster_named, read_message, validated
 from webapp.api.schema import schema_of
 
@@ -207,6 +207,6 @@ class OrdersView(APIView):
     @extend_schema(request={"application/json": schema_of(ActionResults)}, responses={200: schema_of(ActionOrders)})
     def post(self, request: Request, name: str, feed: str) -> Response:
         """For a collector: report what it has done, and take what is to be done."""
-        collector = get_object_or_404(fed_cluster(request, name, feed).feeds, name=feed)
+        collector = get_object_or_404(cluster_of_feed(request, name, feed).feeds, name=feed)
         orders = exchange_orders(collector, read_message(request, ActionResults).results, principal_of(request))
         return Response(msgspec.to_builtins(ActionOrders(orders)), status.HTTP_200_OK)

@@ -106,14 +106,14 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
         added = review.add_outages(
             principal_of(request), *(sent[name] for name in ("cluster", "nodes", "start", "end", "kind", "reason"))
         )
-        return self._standing([outage.pk for outage in added], status.HTTP_201_CREATED)
+        return self._existing([outage.pk for outage in added], status.HTTP_201_CREATED)
 
     @_change(OutageClassSerializer)
     @action(detail=False, methods=["post"])
     def reclassify(self, request: Request) -> Response:
         sent = validated(OutageClassSerializer, request.data)
         review.reclassify(principal_of(request), **sent)
-        return self._standing(sent["ids"])
+        return self._existing(sent["ids"])
 
     @_change(OutageCorrectionSerializer)
     @action(detail=False, methods=["post"])
@@ -123,7 +123,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
         reopens = "end" in sent and sent["end"] is None
         correction = review.Correction(sent.get("start"), sent.get("end"), reopens, sent["outage_reason"])
         review.correct(principal_of(request), sent["ids"], correction, sent["reason"])
-        return self._standing(sent["ids"])
+        return self._existing(sent["ids"])
 
     @_change(OutageChangeSerializer)
     @action(detail=False, methods=["post"])
@@ -131,7 +131,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
         """Take back all that reviewers did to these."""
         sent = validated(OutageChangeSerializer, request.data)
         review.withdraw(principal_of(request), **sent)
-        return self._standing(sent["ids"])
+        return self._existing(sent["ids"])
 
     @extend_schema(responses=OutageRecordSerializer(many=True), filters=False)
     @action(detail=True)
@@ -139,7 +139,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
         """What files said of the node while it was out."""
         return Response(OutageRecordSerializer(node_states_during(self.get_object()), many=True).data)
 
-    def _standing(self, ids: list[int], code: int = status.HTTP_200_OK) -> Response:
+    def _existing(self, ids: list[int], code: int = status.HTTP_200_OK) -> Response:
         return Response(OutageSerializer(self.get_queryset().filter(pk__in=ids).order_by("pk"), many=True).data, code)
 
 

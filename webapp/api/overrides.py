@@ -1,4 +1,4 @@
-"""People's answers for attempts."""
+"""Reviewers' overrides and confirmations of attempts' verdicts."""
 
 from typing import Any
 

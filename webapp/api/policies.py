@@ -18,13 +18,14 @@ from rest_framework.utils.urls import replace_query_param
 from webapp.accounts.models import Principal
 from webapp.pagination import page_of
 
-_EDGE = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?_[0-9]{1,18}")
+_CURSOR_KEY = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?_[0-9]{1,18}")
 
 if TYPE_CHECKING:
     from rest_framework.views import APIView
 
 
 class IdPagination(CursorPagination):
+    # The cursor is on the id, because DRF's cursor would loop for ever on a column with many ties.
     ordering = "id"
     page_size = 100
     page_size_query_param = "limit"
@@ -38,7 +39,7 @@ class IdPagination(CursorPagination):
 
 
 class DescendingPagination(IdPagination):
-    """Keyed on a time or a number, and the id."""
+    """Newest or largest first. The cursor is on a time or a number, and the id."""
 
     def __init__(self, field: str = "") -> None:
         self.field = field
@@ -47,7 +48,7 @@ class DescendingPagination(IdPagination):
         side, _, edge = (cursor := request.query_params.get(self.cursor_query_param, "")).partition(":")
         query = QueryDict(mutable=True)
         query[side] = edge
-        if cursor and (side not in ("before", "after") or not _EDGE.fullmatch(edge)):
+        if cursor and (side not in ("before", "after") or not _CURSOR_KEY.fullmatch(edge)):
             raise NotFound(self.invalid_cursor_message)
         self.address = request.build_absolute_uri()
         self.found = page_of(queryset, self.field, query, self.get_page_size(request) or self.page_size)
@@ -64,11 +65,14 @@ class DescendingPagination(IdPagination):
 
 
 class RequestsPerMinute(BaseThrottle):
-    """DRF's own throttles keep every request's time, which is slow at tens of thousands a minute."""
+    """Stops a runaway client. Each web process counts for itself, so a request costs no query.
+
+    DRF's own throttles keep every request's time, which is slow at tens of thousands a minute.
+    """
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
         if not isinstance(request.user, Principal):
-            return True  # it is refused anyway
+            return True  # the permission check refuses a stranger
         key = f"requests:{request.user.key}:{int(time.time() // 60)}"
         cache.add(key, 0, timeout=120)
         return bool(cache.incr(key) <= settings.REQUESTS_PER_MINUTE)
@@ -78,7 +82,7 @@ class RequestsPerMinute(BaseThrottle):
 
 
 class AnyFormat(DefaultContentNegotiation):
-    """DRF would refuse a `format` or an Accept header that it has no renderer for."""
+    """For calls that choose their own format, which DRF would refuse for want of a renderer. Errors stay JSON."""
 
     def select_renderer(self, *_: Any, **__: Any) -> tuple[JSONRenderer, str]:
         return JSONRenderer(), JSONRenderer.media_type

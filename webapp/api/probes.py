@@ -22,13 +22,13 @@ from reliability.runs.progress import ProgressReport, report_progress
 from webapp.accounts.models import Role, Token
 from webapp.accounts.permissions import CanUpload
 from webapp.accounts.tokens import issue_probe_token
-from webapp.api.requests import check_writes_to, cluster_named, read_message, validated
+from webapp.api.requests import check_upload_allowed, cluster_named, read_message, validated
 from webapp.api.schema import schema_of
 
 MAX_HEARTBEATS_BYTES = 4 * 2**20
 _STATUS = {200: schema_of(ProbeStatus)}
 
-MOST_MARKS = 5000
+MAX_MARKS = 5000
 
 
 class IsProbe(BasePermission):
@@ -67,7 +67,7 @@ class ProbeTokenView(APIView):
     @extend_schema(request=ProbeTokenSerializer, responses={201: ProbeTokenSerializer})
     def post(self, request: Request, name: str) -> Response:
         """A token for one job's heartbeats. Asking again gives the same one, so each node's prolog can ask."""
-        check_writes_to(request, name)
+        check_upload_allowed(request, name)
         cluster = cluster_named(name)
         job = validated(ProbeTokenSerializer, request.data)["job"]
         return Response({"job": job, "token": issue_probe_token(cluster, job)}, status.HTTP_201_CREATED)
@@ -104,7 +104,7 @@ class ProgressSerializer(serializers.Serializer[None]):
     run = serializers.CharField(
         default="", max_length=MAX_RUN_ID_LENGTH, help_text="Jobs that give the same are one run."
     )
-    marks = serializers.ListField(child=ProgressMarkSerializer(), default=list, max_length=MOST_MARKS)
+    marks = serializers.ListField(child=ProgressMarkSerializer(), default=list, max_length=MAX_MARKS)
 
 
 class ProgressView(APIView):
@@ -113,7 +113,7 @@ class ProgressView(APIView):
     @extend_schema(request=ProgressSerializer, responses={204: None})
     def post(self, request: Request, name: str) -> Response:
         """Marks may be sent twice, in any order, and before the job's record. They take the place of its log's."""
-        check_writes_to(request, name)
+        check_upload_allowed(request, name)
         cluster = cluster_named(name)
         sent = validated(ProgressSerializer, request.data)
         report_progress(cluster.pk, sent["job"], sent["marks"], sent["run"])

@@ -18,7 +18,7 @@ from reliability.models import Run
 from reliability.runs.queries import RunDetail, runs_during
 from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
 from webapp.api.fields import MaskingSerializer
-from webapp.api.requests import cluster_asked_for
+from webapp.api.requests import requested_cluster
 from webapp.api.schema import schema_of
 from webapp.figures.formats import as_data
 from webapp.figures.parameters import FigureParameters, visible_run
@@ -50,7 +50,7 @@ class ReliabilityView(APIView):
     def get(self, request: Request) -> Response:
         """What `firstfault report --format json` prints. A limited viewer gets the figures of its own jobs."""
         question = FigureParameters(request.query_params, principal_of(request))
-        metrics_query = question.metrics_query(cluster_asked_for(question.cluster_name))
+        metrics_query = question.metrics_query(requested_cluster(question.cluster_name))
         return Response(as_data(metrics_query.figures(question.grain, question.by)))
 
 
@@ -62,7 +62,7 @@ class NodeAdviceView(APIView):
         """Repeat offenders, nodes on probation, and repairs that did not hold. By default, of the last 90 days."""
         principal = principal_of(request)
         question = FigureParameters(request.query_params, principal)
-        cluster = cluster_asked_for(question.cluster_name)
+        cluster = requested_cluster(question.cluster_name)
         window = question.window(cluster, history_until(time.time()))
         return Response(as_data(advise_on_nodes(cluster, window)))
 
@@ -90,7 +90,7 @@ class RunViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Run]):
 
     def get_queryset(self) -> QuerySet[Run]:
         question = FigureParameters(self.request.query_params, principal_of(self.request))
-        cluster = cluster_asked_for(question.cluster_name)
+        cluster = requested_cluster(question.cluster_name)
         return runs_during(cluster, question.window(cluster), question.scope)
 
     @extend_schema(

@@ -74,7 +74,7 @@ class ReportFilter(filters.FilterSet):  # type: ignore[misc]
     published = filters.BooleanFilter("published_at", "isnull", exclude=True)
 
 
-_MADE_OR_FOUND = {200: WholeReportSerializer, 201: WholeReportSerializer}
+_CREATED_OR_FOUND = {200: WholeReportSerializer, 201: WholeReportSerializer}
 
 
 class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
@@ -95,20 +95,20 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
     def retrieve(self, request: Request, pk: str) -> HttpResponseBase:
         if (format := request.query_params.get("format", "json")) not in FORMATS:
             raise NotFound(f"`format` is one of {', '.join(FORMATS)}.")
-        return _whole(self.get_object()) if format == "json" else download(request, self.get_object(), format)
+        return _report_response(self.get_object()) if format == "json" else download(request, self.get_object(), format)
 
-    @extend_schema(request=PeriodSerializer, responses=_MADE_OR_FOUND)
+    @extend_schema(request=PeriodSerializer, responses=_CREATED_OR_FOUND)
     def create(self, request: Request) -> Response:
         """Draft the report of any period. If it has one, the answer is 200 and its newest issue."""
         asked = validated(PeriodSerializer, request.data)
         window = window_between(asked["from"], asked["to"], asked["cluster"].zone)
-        return _whole(*drafts.draft(principal_of(request), asked["cluster"], window))
+        return _report_response(*drafts.draft(principal_of(request), asked["cluster"], window))
 
     @extend_schema(request=CommentarySerializer, responses=WholeReportSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         report = self.get_object()
         drafts.comment(principal_of(request), report, validated(CommentarySerializer, request.data)["commentary"])
-        return _whole(report)
+        return _report_response(report)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Discard a draft."""
@@ -120,16 +120,16 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
     def publish(self, request: Request, pk: str) -> Response:
         """Freeze it, and send it to the targets that take reports."""
         drafts.publish(principal_of(request), report := self.get_object())
-        return _whole(report)
+        return _report_response(report)
 
-    @extend_schema(request=None, responses=_MADE_OR_FOUND)
+    @extend_schema(request=None, responses=_CREATED_OR_FOUND)
     @action(detail=True, methods=["post"])
     def reissue(self, request: Request, pk: str) -> Response:
         """Draft the period's next issue. If there is a draft already, the answer is 200 and that one."""
-        return _whole(*drafts.reissue(principal_of(request), self.get_object()))
+        return _report_response(*drafts.reissue(principal_of(request), self.get_object()))
 
 
-def _whole(report: Report, is_new: bool = False) -> Response:
+def _report_response(report: Report, is_new: bool = False) -> Response:
     content = content_of(report)
     data = {**ReportSerializer(report).data, "content": as_data(content), "changes": changes_since(report, content)}
     return Response(data, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)

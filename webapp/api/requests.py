@@ -59,8 +59,8 @@ def cluster_named(name: str) -> Cluster:
     return cluster
 
 
-def cluster_asked_for(name: str) -> Cluster:
-    """The name may be left out while there is only one."""
+def requested_cluster(name: str) -> Cluster:
+    """The name may be left out while there is only one cluster."""
     clusters = [cluster_named(name)] if name else list(Cluster.objects.all()[:2])
     if len(clusters) > 1:
         raise ValidationError("There are several clusters. Name one with `cluster`.")
@@ -69,6 +69,6 @@ def cluster_asked_for(name: str) -> Cluster:
     return clusters[0]
 
 
-def check_writes_to(request: Request, name: str) -> None:
+def check_upload_allowed(request: Request, name: str) -> None:
     if not may_upload_to(principal_of(request), name):
         raise PermissionDenied(f"This token writes to another cluster than {name}.")

@@ -1,4 +1,4 @@
-"""What drf-spectacular cannot work out for the OpenAPI schema."""
+"""The OpenAPI schema: its generator, and what drf-spectacular cannot work out by itself."""
 
 import re
 from functools import cache
@@ -40,7 +40,7 @@ class DiagnosisField(serializers.JSONField):
 
 
 def add_structs(result: dict[str, Any], **_: object) -> dict[str, Any]:
-    """Made from the types themselves, so that the two cannot differ."""
+    """The components are made from the structs themselves, so that the schema cannot differ from the answers."""
     for struct in sorted(_STRUCTS):
         for name, component in _components_of(_STRUCTS[struct]).items():
             if "." in name or result["components"]["schemas"].setdefault(name, component) != component:
@@ -55,7 +55,7 @@ def _components_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
     return msgspec.json.decode(text, type=dict[str, Any])
 
 
-def mend_nullable_links(result: dict[str, Any], **_: object) -> dict[str, Any]:
+def fix_nullable_links(result: dict[str, Any], **_: object) -> dict[str, Any]:
     """DRF marks a page's `next` and `previous` as `nullable`, which OpenAPI 3.1 ignores."""
     lists = (calls.get("get", {}).get("responses", {}).get("200", {}) for calls in result["paths"].values())
     inline = (body.get("schema", {}) for answer in lists for body in answer.get("content", {}).values())

@@ -1,4 +1,4 @@
-"""A filter or field that a call does not know is refused by name. What a call knows is read from its OpenAPI schema."""
+"""Refuses by name any filter or field that is not in a call's OpenAPI schema."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -18,10 +18,10 @@ from webapp.api.schema import SchemaGenerator
 
 Schema = Mapping[str, Any]
 Problems = Iterable[tuple[str, str]]
-MOST_NAMED = 20
-LONGEST_NAME = 80
+MAX_ERRORS = 20
+MAX_NAME_LENGTH = 80
 FLAGS = ("", "true", "false", "1", "0")
-WITH_A_BODY = ("post", "put", "patch")
+METHODS_WITH_BODY = ("post", "put", "patch")
 
 
 class CallInput(NamedTuple):
@@ -51,11 +51,11 @@ def _strict_view(route: URLPattern) -> Any:
 
 def _check(request: Request, view: APIView, route: URLPattern) -> None:
     method = "get" if request.method == "HEAD" else (request.method or "").lower()
-    if method == "options" or not (request.query_params or method in WITH_A_BODY):
+    if method == "options" or not (request.query_params or method in METHODS_WITH_BODY):
         return
     call = _calls_of(route).get(method, CallInput((), None, frozenset(), takes_files=False))
     _refuse(_in_query(request, view, call))
-    if method not in WITH_A_BODY or call.fields is None:
+    if method not in METHODS_WITH_BODY or call.fields is None:
         return
     if call.takes_files and request.auth:
         # The view refuses what it can before it reads gigabytes. With a session, the CSRF check has read them.
@@ -105,13 +105,13 @@ def _takes(names: Sequence[str]) -> str:
 
 
 def _refuse(problems: Problems) -> None:
-    if found := list(dict(problems).items())[:MOST_NAMED]:
-        raise ValidationError({sanitize(storable(name))[:LONGEST_NAME]: [cause] for name, cause in found})
+    if found := list(dict(problems).items())[:MAX_ERRORS]:
+        raise ValidationError({sanitize(storable(name))[:MAX_NAME_LENGTH]: [cause] for name, cause in found})
 
 
 @cache
 def _calls_of(route: URLPattern) -> dict[str, CallInput]:
-    """By method. One route's schema takes milliseconds to make, where the whole API's takes a second."""
+    """The input of each method. One route's schema takes milliseconds to make, and the whole API's a second."""
     generator: Any = SchemaGenerator(patterns=[route])  # type: ignore[no-untyped-call]
     operations: Schema = next(iter(generator.parse(None, public=True).values()), {})
     components = generator.registry.build({}).get("schemas", {})
@@ -137,11 +137,11 @@ def _answers(operation: Schema) -> Iterator[str]:
 
 
 def _name_in(schema: Schema) -> str:
-    """The component that it, or each of its items, is."""
+    """The name of the component that the schema, or the schema of its items, refers to."""
     return str(schema.get("items", schema).get("$ref", "")).rpartition("/")[2]
 
 
 def _fields(name: str, components: Schema) -> Schema:
-    """Each with its own fields, if it has any."""
+    """A component's fields, each with its nested fields if it has any."""
     properties = components.get(name, {}).get("properties", {})
     return {field: _fields(_name_in(schema), components) for field, schema in properties.items()}

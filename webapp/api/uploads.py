@@ -1,4 +1,4 @@
-"""What became of the files that were sent."""
+"""Uploads, and the result for each of their files."""
 
 from django.db.models import QuerySet
 from django_filters import rest_framework as filters

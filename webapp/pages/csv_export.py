@@ -25,7 +25,7 @@ RowT = TypeVar("RowT")
 Columns = Mapping[str, Callable[[RowT], object]]
 
 BATCH_SIZE = 1000
-LONGEST_CELL = 32_000  # Excel takes 32,767 characters
+MAX_CELL_LENGTH = 32_000  # Excel takes 32,767 characters
 BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each. The last four are full-width.
 _FORMULA_START = re.compile(r"(^|;)(?=[ \"]*[-+=@\uff0d\uff0b\uff1d\uff20])")
@@ -46,7 +46,7 @@ def csv_response(name: str, columns: Columns[RowT], rows: Iterable[RowT]) -> Str
     cells = ([cell(value_of(row)) for value_of in columns.values()] for row in each)
     disposition = content_disposition_header(True, f"{re.sub(r'[^A-Za-z0-9._-]+', '-', mask_secrets(name))}.csv")
     return StreamingHttpResponse(
-        chain([BYTE_ORDER_MARK], _pieces(chain([[cell(heading) for heading in columns]], cells))),
+        chain([BYTE_ORDER_MARK], _csv_chunks(chain([[cell(heading) for heading in columns]], cells))),
         content_type="text/csv; charset=utf-8",
         headers={"Content-Disposition": disposition},
     )
@@ -67,17 +67,17 @@ def cell(value: object) -> str:
         case date():
             return value.isoformat()
         case list() | tuple():
-            return _defused(" ".join(map(str, value)))
+            return _safe_text(" ".join(map(str, value)))
         case _:
-            return _defused(str(value))
+            return _safe_text(str(value))
 
 
-def _defused(text: str) -> str:
+def _safe_text(text: str) -> str:
     one_line = " ".join(sanitize(text).split())
-    return _FORMULA_START.sub(r"\1'", one_line)[:LONGEST_CELL]
+    return _FORMULA_START.sub(r"\1'", one_line)[:MAX_CELL_LENGTH]
 
 
-def _pieces(rows: Iterable[list[str]]) -> Iterator[str]:
+def _csv_chunks(rows: Iterable[list[str]]) -> Iterator[str]:
     for some in chunked(rows, BATCH_SIZE):
         piece = io.StringIO()
         csv.writer(piece).writerows(some)

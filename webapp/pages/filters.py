@@ -1,4 +1,4 @@
-"""What the pages' filters share."""
+"""What the lists' filters share: the base of their filter sets, their fields, and the choice of a cluster."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from django_filters import Filter, FilterSet
 from ingest.models import Cluster
 from reliability.filters import Rows, choices_of, unchanged
 
-MOST_COUNTED = 5000  # beyond this a list's choices show no counts, so that it never reads every row
+MAX_COUNTED = 5000  # beyond this a list's choices show no counts, so that it never reads every row
 SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
 YEARS = range(1970, 9000)
 _LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives as a space unless it was encoded
@@ -90,13 +90,13 @@ def search_field(placeholder: str) -> forms.CharField:
 
 
 def chosen_cluster(clusters: Sequence[Cluster], name: str) -> Cluster | None:
-    """By default the first real one."""
+    """By default the first cluster that is not simulated."""
     if name and not any(cluster.is_named(name) for cluster in clusters):
         raise Http404
     return min(clusters, key=lambda cluster: (not cluster.is_named(name), cluster.simulated), default=None)
 
 
-class MomentField(forms.Field):
+class LocalTimeField(forms.Field):
     """An ISO 8601 day or time. Without an offset it is in `zone`, and it is always shown in `zone`."""
 
     def __init__(self, label: str, zone: tzinfo) -> None:
@@ -124,7 +124,7 @@ class MomentField(forms.Field):
 
 class FleetContext(NamedTuple):
     clusters: list[Cluster]
-    cluster: Cluster | None  # None until there is one
+    cluster: Cluster | None  # None until a cluster exists
     tabs: Sequence[tuple[str, str]] = FLEET_TABS
 
 

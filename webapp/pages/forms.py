@@ -32,20 +32,20 @@ class ChangeForm(forms.Form):
     title = ""
     button = "Save"
     advice = ""
-    address = ""  # where it is posted
-    leads_to = ""  # where it goes afterwards, if not back
+    address = ""  # where the form is posted
+    redirect_to = ""  # the next page, if it is not the page that the form came from
 
     def __init__(self, data: QueryDict | None, key: str, initial: Mapping[str, Any] | None = None) -> None:
         """`key` is the id of its dialog, and keeps the ids of its fields apart from those of the page's other forms."""
         super().__init__(data, auto_id=f"{key}-%s", initial=dict(initial or {}))
         self.key = key
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         """Returns what was done, in words."""
         raise NotImplementedError
 
-    def caught_up(self) -> Mapping[str, list[str]]:
-        """The hidden values by which it may be sent again, once its sender has been told of a conflict."""
+    def current_versions(self) -> Mapping[str, list[str]]:
+        """The hidden values with which the form can be sent again, once its sender has been told of a conflict."""
         return {}
 
 
@@ -54,11 +54,11 @@ def submit(request: HttpRequest, form: ChangeForm) -> HttpResponse:
     try:
         if form.is_valid():
             with transaction.atomic():
-                messages.success(request, form.carry_out(principal_of(request)))
-            return redirect(form.leads_to or return_address(request))
+                messages.success(request, form.make_change(principal_of(request)))
+            return redirect(form.redirect_to or return_address(request))
     except ConflictError as conflict:
         status, data = 409, request.POST.copy()
-        for name, values in form.caught_up().items():
+        for name, values in form.current_versions().items():
             data.setlist(name, values)
         form.data = data
         form.add_error(None, conflict)
@@ -80,6 +80,7 @@ def return_address(request: HttpRequest) -> str:
 
 @contextmanager
 def errors_as_messages(request: HttpRequest) -> Iterator[None]:
+    """Tell the person, on the next page, that a change was refused."""
     try:
         yield
     except ValidationError as error:

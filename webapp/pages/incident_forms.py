@@ -19,18 +19,18 @@ from webapp.accounts.models import reviewers
 from webapp.accounts.permissions import for_reviewers
 from webapp.pages.forms import ChangeForm, render_form, return_address, submit, text_field
 
-MOST_AT_ONCE = 200
+MAX_INCIDENTS_PER_CHANGE = 200
 _CHOICE = re.compile(r"([0-9]{1,18}):([0-9]{1,9})")  # an incident's id, and the revision that the page showed
 Status = Incident.Status
 
 
-class ManyHidden(forms.Field):
+class MultipleHiddenField(forms.Field):
     widget = forms.MultipleHiddenInput
 
 
 class IncidentsForm(ChangeForm):
     verb = done = ""
-    incident = ManyHidden()
+    incident = MultipleHiddenField()
 
     def __init__(self, data: QueryDict | None, incidents: Sequence[Incident], **initial: Any) -> None:
         super().__init__(data, self.verb, {"incident": [f"{one.pk}:{one.revision}" for one in incidents], **initial})
@@ -39,14 +39,14 @@ class IncidentsForm(ChangeForm):
     def changes(self, incident: Incident) -> Mapping[str, Any]:
         return {name: value for name, value in self.cleaned_data.items() if name in incident_edits.EDITABLE_FIELDS}
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         revisions, reason = _revisions(self.cleaned_data["incident"]), self.cleaned_data.get("reason", "")
         changed = [incident for incident in self.incidents if self.changes(incident)]
         for incident in changed:
             incident_edits.edit(actor, incident, self.changes(incident), revision=revisions[incident.pk], reason=reason)
         return f"{self.done} {changed[0] if len(changed) == 1 else f'{len(changed):,} incidents'}."
 
-    def caught_up(self) -> Mapping[str, list[str]]:
+    def current_versions(self) -> Mapping[str, list[str]]:
         now = Incident.objects.filter(pk__in=[one.pk for one in self.incidents]).select_related("merged_into")
         return {"incident": [f"{one.pk}:{one.revision}" for one in (each.merged_into or each for each in now)]}
 
@@ -113,16 +113,16 @@ class MergeForm(IncidentsForm):
     def __init__(self, data: QueryDict | None, incidents: Sequence[Incident], **initial: Any) -> None:
         super().__init__(data, incidents, into=incidents[0].pk if len(incidents) > 1 else None, **initial)
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         into = Incident.objects.filter(pk=self.cleaned_data["into"]).first()
         if into is None:
             raise ValidationError(f"There is no incident {self.cleaned_data['into']}. Check its number in the queue.")
         into = incident_edits.merge(actor, into, self.incidents, self.cleaned_data["reason"])
-        self.leads_to = reverse("incident", args=[into.pk])
+        self.redirect_to = reverse("incident", args=[into.pk])
         return f"Merged into {into}."
 
 
-class IdsField(ManyHidden):
+class IdsField(MultipleHiddenField):
     def to_python(self, value: Any) -> list[int]:
         if not all(re.fullmatch("[0-9]{1,18}", each) for each in value or ()):
             raise ValidationError("The choice cannot be read. Go back, and choose again.")
@@ -135,10 +135,10 @@ class SplitForm(IncidentsForm):
     attempt_ids, outage_ids, fault_ids = (IdsField(required=False) for _ in range(3))
     reason = text_field("Reason (optional)")
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         chosen = {name: value for name, value in self.cleaned_data.items() if name != "incident"}
         new = incident_edits.split(actor, self.incidents[0], **chosen)
-        self.leads_to = reverse("incident", args=[new.pk])
+        self.redirect_to = reverse("incident", args=[new.pk])
         return f"Split this from {self.incidents[0]}."
 
 
@@ -146,19 +146,21 @@ INCIDENT_FORMS = {form.verb: form for form in IncidentsForm.__subclasses__()}
 
 
 def _revisions(choices: Sequence[str]) -> dict[int, int]:
-    return {int(found[1]): int(found[2]) for found in map(_CHOICE.fullmatch, choices[:MOST_AT_ONCE]) if found}
+    return {
+        int(found[1]): int(found[2]) for found in map(_CHOICE.fullmatch, choices[:MAX_INCIDENTS_PER_CHANGE]) if found
+    }
 
 
 @for_reviewers
 @require_POST
 def change_incidents(request: HttpRequest, verb: str) -> HttpResponse:
-    """With `render_form`, it answers with the form still to be filled in."""
+    """If the request has the field `ask`, the answer is the form, still to be filled in."""
     if verb not in INCIDENT_FORMS:
         raise Http404
     choices = request.POST.getlist("incident")
     incidents = list(Incident.objects.filter(pk__in=_revisions(choices)).order_by("cluster", "start", "pk"))
-    if not incidents or len(choices) > MOST_AT_ONCE:
-        messages.error(request, f"Nothing was changed. Select from 1 to {MOST_AT_ONCE} incidents.")
+    if not incidents or len(choices) > MAX_INCIDENTS_PER_CHANGE:
+        messages.error(request, f"Nothing was changed. Select from 1 to {MAX_INCIDENTS_PER_CHANGE} incidents.")
         return redirect(return_address(request))
     if "ask" in request.POST:
         return render_form(request, INCIDENT_FORMS[verb](None, incidents, incident=choices))

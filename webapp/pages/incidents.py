@@ -36,9 +36,9 @@ from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages import incident_forms
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
 from webapp.pages.filters import (
-    MOST_COUNTED,
+    MAX_COUNTED,
     CheckboxField,
-    MomentField,
+    LocalTimeField,
     PageFilter,
     hidden_choice_field,
     search_field,
@@ -61,11 +61,11 @@ COLUMNS = {
     **attributes("status", "dismissed", "assignee", "ticket", "fix", "follow_up", "follow_up_done"),
 }
 
-MOST_ROOTS = 3
-MOST_SYMPTOMS = 6
-MOST_SIMILAR = 5
-MOST_LISTED = 100
-MOST_LINKED_NODES = 4
+MAX_ROOTS = 3
+MAX_SYMPTOMS = 6
+MAX_SIMILAR = 5
+MAX_LISTED = 100
+MAX_LINKED_NODES = 4
 
 
 class IncidentPageFilter(PageFilter, IncidentFilter):
@@ -88,8 +88,8 @@ class IncidentPageFilter(PageFilter, IncidentFilter):
             "thorough": CheckboxField(),
             "cluster": self.cluster_field(),
             "assignee": select_field("Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *assignees]),
-            "from": MomentField("Going on from" if self.data.get("overlapping") else "Began from", self.zone),
-            "to": MomentField("Began before", self.zone),
+            "from": LocalTimeField("Going on from" if self.data.get("overlapping") else "Began from", self.zone),
+            "to": LocalTimeField("Began before", self.zone),
         }
 
     def more(self) -> list[forms.BoundField]:
@@ -122,8 +122,8 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
     own, order = own_attempts(principal), "start" if principal.is_limited else ORDERS[filters.value_of("order")]
     if wants_csv(request) and form.is_valid():
         return csv_response("incidents", COLUMNS, _redacted(incidents.order_by(f"-{order}", "-pk"), own))
-    rows = list(filters.qs.values_list("pk", "sub_domain", "gpu_hours_lost")[: MOST_COUNTED + 1])
-    counts, counted = Counter(sub_domain for _, sub_domain, _ in rows), len(rows) <= MOST_COUNTED
+    rows = list(filters.qs.values_list("pk", "sub_domain", "gpu_hours_lost")[: MAX_COUNTED + 1])
+    counts, counted = Counter(sub_domain for _, sub_domain, _ in rows), len(rows) <= MAX_COUNTED
     chosen = {pk: cost for pk, sub_domain, cost in rows if chosen_sub_domain in ("", sub_domain)}
     listed = Incident.objects.filter(pk__among=chosen) if counted else incidents
     page = page_of(_with_names(listed), order, request.GET)
@@ -143,7 +143,7 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
         "total_cost": sum(chosen.values()),
         "page": page,
         "texts_from": filters.texts_from,
-        "dearest": max((incident.gpu_hours_lost for incident in page.items), default=0),
+        "highest_cost": max((incident.gpu_hours_lost for incident in page.items), default=0),
         "has_any": bool(page.items) or visible.exists(),
     }
     return render(request, "incidents/queue.html", context)
@@ -187,19 +187,19 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
         messages.info(request, f"Incident {pk} is now part of this one.")
         return redirect("incident", incident.merged_into_id)
 
-    similar = similar_incidents(incident, listed_incidents(principal), MOST_SIMILAR)
+    similar = similar_incidents(incident, listed_incidents(principal), MAX_SIMILAR)
     redact_incidents([incident, *(one.incident for one in similar)], own_attempts(principal))
     attempts = visible_attempts(principal).filter(verdict__grouping__incident=incident).defer("record_json")
     listed = list(
         attempts.select_related("verdict__override", "verdict__grouping").order_by(
             "verdict__grouping__fault_time", "pk"
-        )[:MOST_LISTED]
+        )[:MAX_LISTED]
     )
     lead = attempts.select_related("diagnosis", "verdict__override").filter(pk=incident.primary_attempt_id or 0).first()
     # What a node's log says may tell of another team's job.
     outages, faults = incident.outages.select_related("node"), incident.faults.select_related("node", "stream")
-    own_faults = [] if principal.is_limited else list(faults.filter(attempt=None).order_by("start", "pk")[:MOST_LISTED])
-    own_outages = list(outages.order_by("start", "pk")[:MOST_LISTED])
+    own_faults = [] if principal.is_limited else list(faults.filter(attempt=None).order_by("start", "pk")[:MAX_LISTED])
+    own_outages = list(outages.order_by("start", "pk")[:MAX_LISTED])
     context = {
         "api": f"/api/v1/incidents/{pk}/",
         "splittable": principal.can_review and len(listed) + len(own_outages) + len(own_faults) > 1,
@@ -208,28 +208,28 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
         "attempts": listed,
         "outages": own_outages,
         "faults": own_faults,
-        "nodes": list(incident.nodes.order_by("name")[: MOST_LINKED_NODES + 1]),
-        "most_linked_nodes": MOST_LINKED_NODES,
+        "nodes": list(incident.nodes.order_by("name")[: MAX_LINKED_NODES + 1]),
+        "most_linked_nodes": MAX_LINKED_NODES,
         "similar": similar,
-        "dialogs": _dialogs(incident) if principal.can_review else [],
+        "dialogs": _dialog_forms(incident) if principal.can_review else [],
         "assign": incident_forms.AssignForm(None, [incident], assignee=incident.assignee_id),
-        **_grounds(incident, lead, own_faults, principal),
+        **_evidence(incident, lead, own_faults, principal),
     }
     return render(request, "incidents/detail.html", context)
 
 
-def _grounds(
+def _evidence(
     incident: Incident, lead: Attempt | None, faults: Sequence[NodeFault], principal: Principal
 ) -> dict[str, Any]:
     answer = visible_answer(principal, lead.diagnosis) if lead and lead.diagnosis else None
     evidence = answer.evidence if answer else ()
     roots = (
-        _cited(lead, [item for item in evidence if item.role is EvidenceRole.ROOT][:MOST_ROOTS], principal)
+        _cited(lead, [item for item in evidence if item.role is EvidenceRole.ROOT][:MAX_ROOTS], principal)
         if lead
         else []
     )
     if not roots or (lead and lead.verdict.sub_domain != incident.sub_domain):
-        roots = [*map(_seen_on_a_node, faults), *roots][:MOST_ROOTS]
+        roots = [*map(_from_node_fault, faults), *roots][:MAX_ROOTS]
     places = [root.place for root in roots if root.place]
     notes = notes_by_line(principal, places, places)
     return {
@@ -237,7 +237,7 @@ def _grounds(
         "answer": answer,
         "roots": [(root, root.place and notes.get(root.place)) for root in roots],
         "symptoms": list({item.title: item for item in evidence if item.role is EvidenceRole.SYMPTOM}.values())[
-            :MOST_SYMPTOMS
+            :MAX_SYMPTOMS
         ],
         "device": next((root.found.device for root in roots if root.found.device), ""),
         "gaps": [coverage for coverage in (answer.coverage if answer else ()) if coverage.status != "present"],
@@ -253,12 +253,12 @@ def _cited(lead: Attempt, citations: Sequence[Citation], principal: Principal) -
     ]
 
 
-def _seen_on_a_node(fault: NodeFault) -> RootEvidence:
+def _from_node_fault(fault: NodeFault) -> RootEvidence:
     reason = f"Seen in the evidence of {fault.node.name}, whether or not a job was running."
     return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start)
 
 
-def _dialogs(incident: Incident) -> list[ChangeForm]:
+def _dialog_forms(incident: Incident) -> list[ChangeForm]:
     initial = {name: getattr(incident, name) for name in ("ticket", "fix", "follow_up", "follow_up_done")}
     verbs = ("resolve", "ticket", "follow-up", "dismiss", "merge", "split")
     return [incident_forms.INCIDENT_FORMS[verb](None, [incident], **initial) for verb in verbs]

@@ -39,7 +39,7 @@ from webapp.charts.lanes import lanes_chart
 from webapp.charts.phases import attempts_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
-    MOST_COUNTED,
+    MAX_COUNTED,
     CheckboxField,
     PageFilter,
     hidden_choice_field,
@@ -52,22 +52,22 @@ from webapp.pages.rank_grid import rank_grid
 from webapp.pages.trail import Trail, arrange_trail
 from webapp.pagination import page_of
 
-READING = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
+IMPORT_TASKS = ("ingest.tasks.read_uploads", "ingest.tasks.diagnose_jobs", "ingest.tasks.load_demo")
 MORE_FILTERS = ("user", "account", "partition", "node", "cause", "incident", "since", "until", "overridden")
 MAX_DIAGNOSES = 8
 
-MOST_LISTED = 50
+MAX_LISTED = 50
 
 
-def _of_verdict(name: str) -> Callable[[object], object]:
+def _verdict_column(name: str) -> Callable[[object], object]:
     return lambda attempt: getattr(getattr(attempt, "verdict", None), name, None)
 
 
 COLUMNS = {
     **attributes("id", cluster="cluster.name", job="job", attempt="number"),
     **attributes("name", "user", "account", "partition", "outcome"),
-    **{name: _of_verdict(name) for name in ("sub_domain", "cause", "nodes", "overridden", "gpu_hours_lost")},
-    "incident": _of_verdict("incident_id"),
+    **{name: _verdict_column(name) for name in ("sub_domain", "cause", "nodes", "overridden", "gpu_hours_lost")},
+    "incident": _verdict_column("incident_id"),
     **attributes(engine_sub_domain="sub_domain", engine_confidence="confidence", engine_summary="summary"),
     **attributes("gpus", "node_count", "node_list", submit_utc="submit", start_utc="start", end_utc="end"),
 }
@@ -76,7 +76,7 @@ COLUMNS = {
 class JobPageFilter(PageFilter, AttemptFilter):
     plain, facet = ("user", "account", "partition", "cause", "incident"), "sub_domain"
 
-    # The page goes by time, and its query plans need these two without the joins that the API's filters make.
+    # The page goes by time and the API by id, so these two filters make other SQL here: neither joins a table.
     cluster = CharFilter(method="by_cluster")
     node = CharFilter(method="by_node")
     since = DateFilter(method="by_day")
@@ -125,15 +125,15 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
     form, sub_domain = filters.form, filters.value_of("sub_domain")
     attempts, texts_from = search_jobs(filters.qs, filters.value_of("q"), thorough=filters.value_of("thorough"))
 
-    counted = not attempts[MOST_COUNTED:].exists()
+    counted = not attempts[MAX_COUNTED:].exists()
     counts = Counter(dict(attempts.values_list("verdict__sub_domain").annotate(Count("pk"))) if counted else {})
     attempts = filters.by_facet(attempts)
-    # The two times are equal. The verdict's is the one in the indexes by sub-domain and cause, which omit `none`.
+    # The two times are equal. The verdict's time is in the indexes by sub-domain and cause, which omit `none`.
     by_verdict = {sub_domain, filters.value_of("cause")} - {"", SubDomain.NONE}
     attempts = attempts.annotate(listed_at=F("verdict__when" if by_verdict else "when"))
     attempts = attempts.select_related("cluster", "verdict__override").defer("record_json")
     if wants_csv(request) and form.is_valid():
-        return csv_response("jobs", COLUMNS, attempts.order_by("-listed_at", "-pk"))
+        return csv_response("jobs", COLUMNS, attempts.select_related("verdict__grouping").order_by("-listed_at", "-pk"))
     context = {
         "filters": filters,
         "form": form,
@@ -143,30 +143,30 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
         "total": (counts[sub_domain] if sub_domain else counts.total()) if counted else None,
         "page": page_of(attempts.defer("node_list"), "listed_at", request.GET),
         "texts_from": texts_from,
-        "importing": active_entries().filter(task__in=READING).exists(),
+        "importing": active_entries().filter(task__in=IMPORT_TASKS).exists(),
     }
     return render(request, "jobs/list.html", context)
 
 
 @dataclass(frozen=True)
-class DiagnosisChange:
+class DiagnosisHistoryRow:
     diagnosis: Diagnosis
     changes: list[str]
 
 
-def revisions_of(attempt: Attempt) -> list[DiagnosisChange]:
+def diagnosis_history(attempt: Attempt) -> list[DiagnosisHistoryRow]:
     diagnoses = list(attempt.diagnoses.order_by("-pk")[: MAX_DIAGNOSES + 1])
     return [
-        DiagnosisChange(new, describe_changes(old.answer, new.answer) if old else ["The first diagnosis."])
+        DiagnosisHistoryRow(new, describe_changes(old.answer, new.answer) if old else ["The first diagnosis."])
         for new, old in zip_longest(diagnoses, diagnoses[1:])
     ][:MAX_DIAGNOSES]
 
 
 def describe_changes(old: DiagnosisResult, new: DiagnosisResult) -> list[str]:
-    return [*_new_inputs(old, new), *_new_answers(old, new)] or ["The same verdict, with other details."]
+    return [*_changed_inputs(old, new), *_changed_results(old, new)] or ["The same verdict, with other details."]
 
 
-def _new_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
+def _changed_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     had = {coverage.source: coverage.status for coverage in old.coverage}
     for coverage in new.coverage:
         if had.get(coverage.source, "missing") != coverage.status:
@@ -177,7 +177,7 @@ def _new_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
         yield "The rules changed."
 
 
-def _new_answers(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
+def _changed_results(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     for label, before, after in (
         ("Verdict", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
         ("Cause", old.cause, new.cause),
@@ -197,20 +197,20 @@ def job_page(request: HttpRequest, pk: int) -> HttpResponse:
     attempt = get_object_or_404(attempts.select_related("cluster", "diagnosis", "verdict__grouping__incident"), pk=pk)
     diagnosis = chosen_diagnosis(attempt, request.GET.get("diagnosis", ""))
     outputs = attempt.outputs.filter(stream__in=visible_streams(principal)).select_related("stream")
-    others = attempts.filter(parent_job=attempt.parent_job_id).annotate(standing=F("verdict__sub_domain"))
-    siblings = list(others.only("number", "when").order_by("-number")[:MOST_LISTED])
+    others = attempts.filter(parent_job=attempt.parent_job_id).annotate(verdict_sub_domain=F("verdict__sub_domain"))
+    siblings = list(others.only("number", "when").order_by("-number")[:MAX_LISTED])
     context: dict[str, Any] = {
         "attempt": attempt,
         "zone": attempt.cluster.zone,
         "siblings": siblings,
-        "outputs": list(outputs.order_by("stream__path")[:MOST_LISTED]),
-        "revisions": revisions_of(attempt),
+        "outputs": list(outputs.order_by("stream__path")[:MAX_LISTED]),
+        "revisions": diagnosis_history(attempt),
     }
     if diagnosis:
-        context |= _about(diagnosis, attempt, principal)
-        context |= _review(attempt, context["answer"], context["trail"], context["superseded"], principal)
-        verdicts = {sibling.pk: sibling.standing for sibling in siblings}
-        context |= _pictures(attempt, context["answer"], context["trail"], verdicts, principal)
+        context |= _diagnosis_context(diagnosis, attempt, principal)
+        context |= _review_context(attempt, context["answer"], context["trail"], context["superseded"], principal)
+        verdicts = {sibling.pk: sibling.verdict_sub_domain for sibling in siblings}
+        context |= _charts(attempt, context["answer"], context["trail"], verdicts, principal)
     return render(request, "jobs/detail.html", context)
 
 
@@ -223,7 +223,7 @@ def chosen_diagnosis(attempt: Attempt, wanted: str) -> Diagnosis | None:
         raise Http404 from error
 
 
-def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict[str, Any]:
+def _diagnosis_context(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict[str, Any]:
     answer, superseded = visible_answer(principal, diagnosis), diagnosis.pk != attempt.diagnosis_id
     streams = dict(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
     log_query = urlencode({"attempt": attempt.pk, **({"diagnosis": diagnosis.pk} if superseded else {})})
@@ -234,7 +234,7 @@ def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict
         "diagnosis": diagnosis,
         "answer": answer,
         "superseded": superseded,
-        "trail": arrange_trail(answer, streams, _catalogued(), log_query),
+        "trail": arrange_trail(answer, streams, _known_symptoms(), log_query),
         "device": ", ".join(sorted(devices)) if len(answer.nodes) == 1 else "",
         "recovery": list(recovery_facts(answer)),
         "last_step": _last(answer, ProgressKind.STEP),
@@ -243,27 +243,27 @@ def _about(diagnosis: Diagnosis, attempt: Attempt, principal: Principal) -> dict
     }
 
 
-def _review(
+def _review_context(
     attempt: Attempt, answer: DiagnosisResult, trail: Trail, superseded: bool, principal: Principal
 ) -> dict[str, Any]:
     verdict: Verdict | None = getattr(attempt, "verdict", None)
-    # Where two items cite one line, its notes stand at the first.
+    # Where two items cite one line, the line's notes are shown at the first.
     cited = {(item.stream, item.citation.line): item for item in reversed(trail.items)}
     places = {(stream, line): item for (stream, line), item in cited.items() if stream and line}
-    found = {places[place].index: margin for place, margin in notes_by_line(principal, places, places).items()}
+    found = {places[place].index: notes for place, notes in notes_by_line(principal, places, places).items()}
     lone_speakers = [item.speakers.nodes for item in trail.items if item.speakers.node_count == 1]
-    named = [*answer.nodes[:MOST_LISTED], *answer.suspect_nodes[:MOST_LISTED], *lone_speakers]
-    named += verdict.nodes[:MOST_LISTED] if verdict else []
+    named = [*answer.nodes[:MAX_LISTED], *answer.suspect_nodes[:MAX_LISTED], *lone_speakers]
+    named += verdict.nodes[:MAX_LISTED] if verdict else []
     nodes = {node.name: node for node in attempt.cluster.nodes.filter(name__in=set(map(node_name, named)))}
     return {
         "overridden": verdict if verdict and verdict.overridden and not superseded else None,
-        "margins": found,
+        "notes_by_item": found,
         "notes_set_aside": any(item.index in found and found[item.index].notes for item in trail.set_aside),
         "known_nodes": {name: nodes.get(node_name(name)) for name in named},
     }
 
 
-def _pictures(
+def _charts(
     attempt: Attempt, answer: DiagnosisResult, trail: Trail, verdicts: Mapping[int, str], principal: Principal
 ) -> dict[str, Any]:
     timeline, zone = timeline_of(attempt, answer, visible_attempts(principal)), attempt.cluster.zone
@@ -279,7 +279,7 @@ def _pictures(
     }
 
 
-def _catalogued() -> Container[str]:
+def _known_symptoms() -> Container[str]:
     """A verdict stays readable while the site's rules are broken."""
     try:
         return current_rules().symptoms
@@ -294,6 +294,7 @@ def _last(answer: DiagnosisResult, kind: ProgressKind) -> Milestone | None:
 @for_viewers
 @require_safe
 def job_metrics(request: HttpRequest, pk: int) -> HttpResponse:
+    """The metrics are fetched after the page, so that the verdict never waits for them."""
     principal = principal_of(request)
     diagnosed = visible_attempts(principal).exclude(diagnosis=None).select_related("cluster", "diagnosis", "verdict")
     attempt = get_object_or_404(diagnosed, pk=pk)

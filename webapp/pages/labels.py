@@ -108,7 +108,7 @@ NODE_PART_BADGES: dict[str, Badge] = {
 
 
 class FilterChoice(NamedTuple):
-    """One of a row of filters."""
+    """One choice in a row of filters by node status or outage kind."""
 
     value: str
     look: Badge

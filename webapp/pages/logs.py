@@ -1,4 +1,4 @@
-"""Any evidence file, at any line."""
+"""The log viewer, which opens any evidence file at any line."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from webapp.pages.notes import LineNotes, notes_by_line
 from webapp.pages.templatetags.console import base_name, shown
 
 LINES_BEFORE = 100
-LINES_A_PAGE = 300
+LINES_PER_PAGE = 300
 
 
 def _short(label: str) -> dict[str, str]:
@@ -36,8 +36,8 @@ class LogQuery(forms.Form):
     )
     rank = forms.IntegerField(required=False, min_value=0, max_value=10**7, widget=forms.NumberInput(_short("Rank")))
     node = forms.CharField(required=False, max_length=255, widget=forms.TextInput(_short("Node")))
-    line = forms.IntegerField(required=False, min_value=1)  # to show and mark
-    start = forms.IntegerField(required=False, min_value=1)  # the first to show or search
+    line = forms.IntegerField(required=False, min_value=1)  # the line to show and mark
+    start = forms.IntegerField(required=False, min_value=1)  # the first line to show or search
     attempt = forms.IntegerField(required=False)  # whose diagnosis marks the lines
 
 
@@ -47,7 +47,7 @@ class LogRow:
     pieces: list[str]  # the text, split so that every second piece is a match
     citation: Citation | None
     is_event: bool
-    margin: LineNotes | None
+    line_notes: LineNotes | None
 
 
 @for_viewers
@@ -71,11 +71,11 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
     lines, last = (found.lines, (found.resume_at or stream.lines + 1) - 1) if found else _page(stream, first)
     at = current or first - 1
     events = events_near(stream, at, [line.number for line in lines], cited)
-    beside = notes_by_line(
+    notes = notes_by_line(
         principal, [(stream.pk, line.number) for line in lines], [(stream.pk, current)] if current else []
     )
     rows = [
-        LogRow(line, _split(line.text, text), cited.get(n), n in events.in_view, beside.get((stream.pk, n)))
+        LogRow(line, _split(line.text, text), cited.get(n), n in events.in_view, notes.get((stream.pk, n)))
         for n, line in ((line.number, line) for line in lines)
     ]
     context = {
@@ -91,7 +91,7 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
         "found": found,
         "first": first,
         "last": last,
-        "earlier": max(1, first - LINES_A_PAGE) if first > 1 else None,
+        "earlier": max(1, first - LINES_PER_PAGE) if first > 1 else None,
         "later": last + 1 if last < stream.lines else None,
         "past_the_end": (asked.get("line") or 0) > stream.lines,
     }
@@ -111,18 +111,18 @@ def log_download(request: HttpRequest, pk: int) -> HttpResponseBase:
 
 
 def _page(stream: Stream, first: int) -> tuple[list[MaskedLine], int]:
-    """Its lines, and the number of the last that it covers."""
+    """A page's lines, and the number of the last line that the page covers."""
     if stream.pruned_at:
-        kept = kept_lines(stream, first, LINES_A_PAGE)
-        return kept, kept[-1].number if len(kept) == LINES_A_PAGE else stream.lines
-    last = min(first + LINES_A_PAGE - 1, stream.lines)
+        kept = kept_lines(stream, first, LINES_PER_PAGE)
+        return kept, kept[-1].number if len(kept) == LINES_PER_PAGE else stream.lines
+    last = min(first + LINES_PER_PAGE - 1, stream.lines)
     return read_lines(stream, first, last), last
 
 
 def _cited_lines(diagnosis: Diagnosis, stream: Stream) -> dict[int, Citation]:
     streams = diagnosis.streams_by_file()
     ours = [item for item in diagnosis.answer.evidence if streams.get(item.file) == stream.pk]
-    # Where one line is cited twice, its weightier role is written last and stays.
+    # Where one line is cited twice, its more important role is written last and stays.
     ours.sort(key=lambda item: -list(EvidenceRole).index(item.role))
     return {item.line: item for item in ours if item.line}
 

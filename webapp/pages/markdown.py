@@ -15,12 +15,12 @@ _BARE_ADDRESS = re.compile(r"(https?://[^\s<>\[\]]*[^\s<>\[\].,;:!?)'\"])")
 _HEADING_DROP = 3  # a note sits under the page's own headings
 
 
-class _Notes(MarkdownIt):
+class _NoteParser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return bool(_SAFE_ADDRESS.match(url))
 
 
-def _tame(state: StateCore) -> None:
+def _restrict_markup(state: StateCore) -> None:
     for block in state.tokens:
         if block.type.startswith("heading_"):
             block.tag = f"h{min(6, int(block.tag[1]) + _HEADING_DROP)}"
@@ -48,8 +48,8 @@ def _with_bare_links(tokens: list[Token]) -> Iterator[Token]:
 
 
 # With images off, `![alt](address)` is a plain link.
-_PARSER = _Notes("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
-_PARSER.core.ruler.push("tame", _tame)
+_PARSER = _NoteParser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
+_PARSER.core.ruler.push("tame", _restrict_markup)
 
 
 def markdown(text: str) -> SafeString:

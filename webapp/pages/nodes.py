@@ -29,7 +29,7 @@ from reliability.nodes.status import Grouping, NodeStatus, NodeSummary, fleet_ma
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.charts.histories import history_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import MomentField, fleet_context, hidden_choice_field, search_field, select_field
+from webapp.pages.filters import LocalTimeField, fleet_context, hidden_choice_field, search_field, select_field
 from webapp.pages.forms import errors_as_messages
 from webapp.pages.labels import NODE_STATUS_BADGES, FilterChoice
 from webapp.pages.outages import AddOutageForm
@@ -54,13 +54,13 @@ UNHEALTHY = {NodeStatus.FAULT, NodeStatus.SUSPECT}
 SEVERITY = list(NodeStatus)
 
 PERIODS = {"2": "2 days", "7": "Week", "35": "5 weeks", "365": "Year"}
-USUAL = "35"
-MOST_ROWS = 100
+DEFAULT_PERIOD = "35"
+MAX_ROWS = 100
 
 PLANNED = {"fault": False, "planned": True}
 
 
-class NodeFilters(forms.Form):
+class NodeListForm(forms.Form):
     q = search_field("Name, host list, rack, reason, or a GPU's UUID or serial")
     order = select_field(
         "Order",
@@ -74,17 +74,17 @@ class NodeFilters(forms.Form):
 @require_safe
 def node_list(request: HttpRequest) -> HttpResponseBase:
     """`?name=` opens that node, for pages that know only its name."""
-    frame, form = fleet_context(request), NodeFilters(request.GET)
+    fleet_page, form = fleet_context(request), NodeListForm(request.GET)
     chosen = form.cleaned_data if form.is_valid() else {}
     if name := chosen.get("name"):
-        if node := Node.objects.filter(cluster=frame.cluster, name=node_name(name)).first():
+        if node := Node.objects.filter(cluster=fleet_page.cluster, name=node_name(name)).first():
             return redirect("node", node.pk)
         chosen["q"] = name
     # Blocks and failures take long to read for a whole fleet, and mostly only the nodes that are shown need them.
     with_blocks = wants_csv(request) or bool(chosen.get("q") or chosen.get("block"))
     with_failures = wants_csv(request) or chosen.get("order") in ("failures", "recent")
     known = node_summaries(
-        machines().filter(cluster=frame.cluster), with_blocks=with_blocks, with_failures=with_failures
+        machines().filter(cluster=fleet_page.cluster), with_blocks=with_blocks, with_failures=with_failures
     )
     nodes = matching_nodes(known, chosen["q"]) if chosen.get("q") else known if chosen else []
     for part in ("rack", "block"):
@@ -98,7 +98,7 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
     whole = {node.id: node for node in node_summaries(Node.objects.filter(pk__in=[node.id for node in page]))}
     page.object_list = [whole.get(node.id, node) for node in page]
     context = {
-        **frame._asdict(),
+        **fleet_page._asdict(),
         "form": form,
         "has_any": bool(known),
         "choices": [FilterChoice(status, NODE_STATUS_BADGES[status], counts[status]) for status in NodeStatus],
@@ -110,8 +110,10 @@ def node_list(request: HttpRequest) -> HttpResponseBase:
 @for_fleet_viewers
 @require_safe
 def map_page(request: HttpRequest) -> HttpResponse:
-    frame = fleet_context(request)
-    nodes = node_summaries(machines().filter(cluster=frame.cluster), with_failures=False) if frame.cluster else []
+    fleet_page = fleet_context(request)
+    nodes = (
+        node_summaries(machines().filter(cluster=fleet_page.cluster), with_failures=False) if fleet_page.cluster else []
+    )
     fleet = fleet_map(nodes, next((by for by in Grouping if by == request.GET.get("by")), None))
     drawn, is_large = fleet.groups, len(nodes) > MAX_DRAWN_NODES
     if is_large:
@@ -119,10 +121,10 @@ def map_page(request: HttpRequest) -> HttpResponse:
         broken.sort(key=lambda group: (SEVERITY.index(group.worst_status), group.usable - len(group.nodes)))
         sizes = accumulate(len(group.nodes) for group in broken)
         drawn = [group for group, size in zip(broken, sizes, strict=True) if size <= MAX_DRAWN_NODES]
-    ailing = [node for node in nodes if node.status in UNHEALTHY]
-    ailing.sort(key=lambda node: (node.status is NodeStatus.SUSPECT, node.since or 0), reverse=True)
+    unhealthy = [node for node in nodes if node.status in UNHEALTHY]
+    unhealthy.sort(key=lambda node: (node.status is NodeStatus.SUSPECT, node.since or 0), reverse=True)
     context = {
-        **frame._asdict(),
+        **fleet_page._asdict(),
         "fleet": fleet,
         "serving": len(nodes) - fleet.statuses[NodeStatus.RETIRED],
         "usable": sum(group.usable for group in fleet.groups),
@@ -135,14 +137,14 @@ def map_page(request: HttpRequest) -> HttpResponse:
             for s, count in fleet.statuses.items()
             if s is not NodeStatus.RETIRED
         ],
-        "ailing": ailing[:MAX_UNHEALTHY_NODES],
-        "more_ailing": len(ailing[MAX_UNHEALTHY_NODES:]),
+        "unhealthy": unhealthy[:MAX_UNHEALTHY_NODES],
+        "more_unhealthy": len(unhealthy[MAX_UNHEALTHY_NODES:]),
     }
     return render(request, "nodes/map.html", context)
 
 
 def _end(request: HttpRequest, node: Node) -> datetime | None:
-    field: forms.Field = MomentField("To", node.cluster.zone)
+    field: forms.Field = LocalTimeField("To", node.cluster.zone)
     try:
         end: datetime | None = field.clean(request.GET.get("to"))
     except ValidationError:
@@ -154,19 +156,19 @@ def _end(request: HttpRequest, node: Node) -> datetime | None:
 @require_safe
 def node_page(request: HttpRequest, pk: int) -> HttpResponse:
     node = get_object_or_404(Node.objects.select_related("cluster"), pk=pk)
-    now, zone, (standing,) = timezone.now(), node.cluster.zone, node_summaries(Node.objects.filter(pk=pk))
-    days = asked if (asked := request.GET.get("days", "")) in PERIODS else USUAL
+    now, zone, (summary,) = timezone.now(), node.cluster.zone, node_summaries(Node.objects.filter(pk=pk))
+    days = asked if (asked := request.GET.get("days", "")) in PERIODS else DEFAULT_PERIOD
     length, end = timedelta(days=int(days)), _end(request, node) or default_end(node)
     history = history_of(node, end - length, end, rules_for_pages())
-    notes = list(node.notes.filter(created_at__range=(history.start, history.end)).order_by("-pk")[:MOST_ROWS])
+    notes = list(node.notes.filter(created_at__range=(history.start, history.end)).order_by("-pk")[:MAX_ROWS])
     components = list(node.components.order_by("-pk").values_list("kind", "name"))
     own = [each for each in history.incidents if each.part is not NodeInvolvement.IN_JOB]
     context = {
         "node": node,
         "zone": zone,
         "now": now,
-        "standing": standing,
-        "incident": Incident.objects.filter(pk=standing.incident).first() if standing.incident else None,
+        "summary": summary,
+        "incident": Incident.objects.filter(pk=summary.incident).first() if summary.incident else None,
         "coming": Outage.objects.filter(node=node, start__gt=now).order_by("start").first(),
         "history": history,
         "chart": history_chart(node.name, history, notes, zone),
@@ -174,14 +176,14 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
         "days": days,
         "earlier": f"{history.start.astimezone(zone):%Y-%m-%dT%H:%M}",
         "later": f"{(end + length).astimezone(zone):%Y-%m-%dT%H:%M}" if end + timedelta(minutes=1) < now else "",
-        "own": own[:MOST_ROWS],
-        "bystander": [each for each in history.incidents if each.part is NodeInvolvement.IN_JOB][:MOST_ROWS],
+        "own": own[:MAX_ROWS],
+        "bystander": [each for each in history.incidents if each.part is NodeInvolvement.IN_JOB][:MAX_ROWS],
         "at_fault": sum(each.part is NodeInvolvement.AT_FAULT for each in own),
         "jobs_failed": sum(job.part is NodeInvolvement.AT_FAULT for job in history.jobs),
         "in_job": len(history.incidents) - len(own),
         "fault_outages": sum(outage.kind == Outage.Kind.FAULT for outage in history.outages),
-        "outages": history.outages[:MOST_ROWS],
-        "events": history.events[:MOST_ROWS],
+        "outages": history.outages[:MAX_ROWS],
+        "events": history.events[:MAX_ROWS],
         "gpus": gpus_of(node),
         "spells": list(node.service_periods.order_by("start")),
         "switches": [name for kind, name in components if kind == ComponentKind.SWITCH],

@@ -27,7 +27,7 @@ from webapp.pages.filters import PageFilter, search_field
 from webapp.pages.forms import ChangeForm, errors_as_messages, return_address, submit, text_field
 from webapp.pagination import page_of
 
-MOST_NOTES = 300
+MAX_NOTES = 300
 LineKey = tuple[int, int]  # a stream's id, and a line
 
 AUDIT_COLUMNS = {
@@ -47,7 +47,7 @@ class NoteForm(ChangeForm):
         super().__init__(data, "-".join(map(str, ["note", kind, *ids])))
         self.subject, self.address = subject, reverse(f"note-{kind}", args=ids)
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         add_note(actor, self.subject, self.cleaned_data["text"])
         return "Added your note."
 
@@ -88,7 +88,7 @@ def notes_by_line(
     """One query. A reviewer gets a form at each of the `writable` places."""
     notes: defaultdict[LineKey, list[Note]] = defaultdict(list)
     near = visible_notes(principal).filter(stream__in={at for at, _ in places}, line__in={line for _, line in places})
-    for note in list(near.order_by("-pk")[:MOST_NOTES])[::-1]:
+    for note in list(near.order_by("-pk")[:MAX_NOTES])[::-1]:
         notes[note.stream_id or 0, note.line or 0].append(note)
     forms = {
         (stream, line): NoteForm(None, EvidenceLine(Stream(pk=stream), line))

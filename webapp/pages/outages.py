@@ -25,8 +25,8 @@ from reliability.outages.classifier import PATTERN_FIELDS, built_in_patterns, de
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
-    MOST_COUNTED,
-    MomentField,
+    MAX_COUNTED,
+    LocalTimeField,
     PageFilter,
     fleet_context,
     hidden_choice_field,
@@ -49,18 +49,18 @@ KIND_CHOICES = [
     ("neither", "Neither: power saving, a loan, a controller's restart"),
 ]
 
-MOST_ENTRIES = 50
+MAX_AUDIT_ENTRIES = 50
 COLUMNS = {
     **attributes("id", cluster="cluster.name", node="node.name", start_utc="start", end_utc="end"),
     **attributes("kind", "reason", sub_domain="effective_sub_domain", cause="effective_cause", incident="incident_id"),
     **attributes("gpus", "recorded_kind", "origins", "overridden", "edited"),
 }
 
-MOST_UNMATCHED = 10
-CLASSED_AGAIN = "Outages are being classed again."
+MAX_UNMATCHED = 10
+RECLASSIFYING = "Outages are being classed again."
 
 
-def _some(count: int) -> str:
+def _outage_count(count: int) -> str:
     return f"{count:,} outage{pluralize(count)}"
 
 
@@ -74,13 +74,13 @@ class AddOutageForm(ChangeForm):
         super().__init__(data, "add-outage", {"nodes": node})
         self.cluster, self.address = cluster, reverse("add-outage", args=[cluster.pk])
         self.advice = f"Times are in {cluster.timezone}. It merges with any outage that it overlaps."
-        self.fields |= {"start": MomentField("Start", cluster.zone), "end": MomentField("End", cluster.zone)}
+        self.fields |= {"start": LocalTimeField("Start", cluster.zone), "end": LocalTimeField("End", cluster.zone)}
         self.fields["start"].required, self.fields["end"].help_text = True, "Leave it empty if the node is still out."
         self.order_fields(["nodes", "start", "end"])
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         given = (self.cleaned_data[name] for name in ("nodes", "start", "end", "kind", "reason"))
-        return f"Added {_some(len(review.add_outages(actor, self.cluster, *given)))}."
+        return f"Added {_outage_count(len(review.add_outages(actor, self.cluster, *given)))}."
 
 
 class OutagesForm(ChangeForm):
@@ -97,10 +97,10 @@ class OutagesForm(ChangeForm):
         return {}
 
     def done(self, words: str) -> str:
-        """One that is gone has no page to go back to."""
+        """An outage that the change removed has no page to go back to."""
         if not Outage.objects.filter(pk=self.ids[0]).exists():
-            self.leads_to = reverse("node", args=[self.outages[0].node_id]) if len(self.ids) == 1 else ""
-        return f"{words} {_some(len(self.ids))}."
+            self.redirect_to = reverse("node", args=[self.outages[0].node_id]) if len(self.ids) == 1 else ""
+        return f"{words} {_outage_count(len(self.ids))}."
 
 
 class ReclassifyForm(OutagesForm):
@@ -117,13 +117,13 @@ class ReclassifyForm(OutagesForm):
     def shown(self) -> Mapping[str, Any]:
         return {"kind": "planned" if self.outages[0].kind == "fault" else "fault"}
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         review.reclassify(actor, self.ids, *(self.cleaned_data[n] for n in ("kind", "reason", "sub_domain", "cause")))
         return self.done("Reclassified")
 
 
 class CorrectForm(OutagesForm):
-    """It sends back the times that it showed, so that one that was left alone undoes nobody else's change."""
+    """The form sends back the times that it showed, so that an unchanged time undoes nobody else's change."""
 
     verb, title, button = "correct", "Correct", "Correct"
     reopens = forms.BooleanField(label="It is not over: take its end away", required=False)
@@ -134,7 +134,7 @@ class CorrectForm(OutagesForm):
         zone = outages[0].cluster.zone
         self.advice = f"Times are in {zone}. What you leave alone goes on following the records."
         for name in ("start", "end"):
-            self.fields |= {name: MomentField(name.capitalize(), zone), f"{name}_was": MomentField("", zone)}
+            self.fields |= {name: LocalTimeField(name.capitalize(), zone), f"{name}_was": LocalTimeField("", zone)}
             self.fields[f"{name}_was"].widget = forms.HiddenInput()
         self.order_fields(["start", "end"])
 
@@ -142,7 +142,7 @@ class CorrectForm(OutagesForm):
         times = {"start": self.outages[0].start, "end": self.outages[0].end} if len(self.outages) == 1 else {}
         return {key: time.isoformat() for name, time in times.items() if time for key in (name, f"{name}_was")}
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         given = self.cleaned_data
         correction = review.Correction(self._new("start"), self._new("end"), given["reopens"], given["text"])
         review.correct(actor, self.ids, correction, given["reason"])
@@ -157,7 +157,7 @@ class WithdrawOutageForm(OutagesForm):
     verb, title, button = "withdraw", "Withdraw the reviewers' changes", "Withdraw"
     advice = "The records stand again. An outage that a reviewer added is removed."
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         review.withdraw(actor, self.ids, self.cleaned_data["reason"])
         return self.done("Withdrew the changes to")
 
@@ -176,7 +176,7 @@ def add_outage(request: HttpRequest, pk: int) -> HttpResponse:
 @for_reviewers
 @require_POST
 def change_outages(request: HttpRequest, verb: str) -> HttpResponse:
-    """With `ask`, as the list's buttons send it, it only shows the form."""
+    """If the request has the field `ask`, as the list's buttons send it, the answer is only the form."""
     if verb not in OUTAGE_FORMS:
         raise Http404
     ids = {int(pk) for pk in request.POST.getlist("outage") if pk.isascii() and pk.isdecimal() and len(pk) < 18}
@@ -198,8 +198,8 @@ class OutagePageFilter(PageFilter, OutageFilter):
             "q": search_field("Node, host list or words of the reason"),
             "show": select_field("Which outages", SHOW_CHOICES),
             "kind": hidden_choice_field(Outage.Kind),
-            "from": MomentField("From", self.zone),
-            "to": MomentField("To", self.zone),
+            "from": LocalTimeField("From", self.zone),
+            "to": LocalTimeField("To", self.zone),
         }
 
     def filter_queryset(self, rows: Rows) -> Rows:
@@ -215,16 +215,16 @@ class OutagePageFilter(PageFilter, OutageFilter):
 @for_fleet_viewers
 @require_safe
 def outage_list(request: HttpRequest) -> HttpResponseBase:
-    frame = fleet_context(request)
-    known = Outage.objects.filter(cluster=frame.cluster)
-    filters = OutagePageFilter(request.GET, known, [frame.cluster] if frame.cluster else [])
-    counts = Counter(filters.qs.values_list("kind", flat=True)[: MOST_COUNTED + 1])
-    counted = counts.total() <= MOST_COUNTED
+    fleet_page = fleet_context(request)
+    known = Outage.objects.filter(cluster=fleet_page.cluster)
+    filters = OutagePageFilter(request.GET, known, [fleet_page.cluster] if fleet_page.cluster else [])
+    counts = Counter(filters.qs.values_list("kind", flat=True)[: MAX_COUNTED + 1])
+    counted = counts.total() <= MAX_COUNTED
     outages = filters.by_facet(filters.qs).select_related("node", "cluster", "override", "grouping")
     if wants_csv(request) and filters.is_valid():
         return csv_response("outages", COLUMNS, outages.order_by("-start", "-pk"))
     context = {
-        **frame._asdict(),
+        **fleet_page._asdict(),
         "filters": filters,
         "form": filters.form,
         "now": timezone.now(),
@@ -233,7 +233,7 @@ def outage_list(request: HttpRequest) -> HttpResponseBase:
             FilterChoice(kind, look, counts[kind] if counted else None) for kind, look in OUTAGE_KIND_BADGES.items()
         ],
         "page": page_of(outages, "start", request.GET),
-        "add_form": frame.cluster and AddOutageForm(None, frame.cluster),
+        "add_form": fleet_page.cluster and AddOutageForm(None, fleet_page.cluster),
     }
     return render(request, "outages/list.html", context)
 
@@ -250,7 +250,7 @@ def outage_page(request: HttpRequest, pk: int) -> HttpResponse:
         "zone": outage.cluster.zone,
         "now": timezone.now(),
         "records": node_states_during(outage),
-        "entries": list(outage.audit.order_by("-pk")[:MOST_ENTRIES]),
+        "entries": list(outage.audit.order_by("-pk")[:MAX_AUDIT_ENTRIES]),
         "query": f"node={outage.node_id}",
         "dialogs": [OUTAGE_FORMS[verb](None, [outage]) for verb in verbs],
     }
@@ -276,30 +276,30 @@ class PatternForm(ChangeForm):
         self.row, self.title = row, "Change the pattern" if row.pk else "Add a pattern"
         self.address = reverse("change-pattern" if row.pk else "add-pattern", args=[row.pk or row.cluster_id])
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         for name in PATTERN_FIELDS:
             setattr(self.row, name, self.cleaned_data[name])
         save_pattern(actor, self.row)
-        return f"Saved the pattern. {CLASSED_AGAIN}"
+        return f"Saved the pattern. {RECLASSIFYING}"
 
 
 @for_fleet_viewers
 @require_safe
 def pattern_list(request: HttpRequest) -> HttpResponseBase:
-    frame = fleet_context(request)
-    own = list(ReasonPattern.objects.filter(cluster=frame.cluster).order_by("-pk"))
+    fleet_page = fleet_context(request)
+    own = list(ReasonPattern.objects.filter(cluster=fleet_page.cluster).order_by("-pk"))
     if wants_csv(request):
         return csv_response("reason-patterns", attributes(*PATTERN_FIELDS), own)
     unmatched = Outage.objects.filter(
-        cluster=frame.cluster, kind=Outage.Kind.FAULT, basis="", sub_domain=SubDomain.UNATTRIBUTED, override=None
+        cluster=fleet_page.cluster, kind=Outage.Kind.FAULT, basis="", sub_domain=SubDomain.UNATTRIBUTED, override=None
     )
     commonest = unmatched.exclude(reason="").values_list("reason").annotate(n=Count("pk")).order_by("-n", "reason")
     context = {
-        **frame._asdict(),
+        **fleet_page._asdict(),
         "forms": [PatternForm(None, row) for row in own],
-        "new": frame.cluster and PatternForm(None, ReasonPattern(cluster=frame.cluster)),
+        "new": fleet_page.cluster and PatternForm(None, ReasonPattern(cluster=fleet_page.cluster)),
         "built_in": built_in_patterns(),
-        "unmatched": commonest[:MOST_UNMATCHED],
+        "unmatched": commonest[:MAX_UNMATCHED],
     }
     return render(request, "outages/patterns.html", context)
 
@@ -320,5 +320,5 @@ def change_pattern(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def remove_pattern(request: HttpRequest, pk: int) -> HttpResponse:
     delete_pattern(principal_of(request), get_object_or_404(ReasonPattern, pk=pk))
-    messages.success(request, f"Deleted the pattern. {CLASSED_AGAIN}")
+    messages.success(request, f"Deleted the pattern. {RECLASSIFYING}")
     return redirect(return_address(request))

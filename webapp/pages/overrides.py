@@ -36,7 +36,7 @@ class VerdictForm(ChangeForm):
                 required=False,
             )
 
-    def carry_out(self, actor: Actor) -> str:
+    def make_change(self, actor: Actor) -> str:
         with lock_if_unchanged(self.verdict.attempt, self.cleaned_data["seen"]) as verdict:
             incident = verdict.incident if self.cleaned_data.get("whole_incident") else None
             return self.decide(actor, verdict, incident, self.cleaned_data["reason"])
@@ -44,7 +44,7 @@ class VerdictForm(ChangeForm):
     def decide(self, actor: Actor, verdict: Verdict, incident: Incident | None, reason: str) -> str:
         raise NotImplementedError
 
-    def caught_up(self) -> Mapping[str, list[str]]:
+    def current_versions(self) -> Mapping[str, list[str]]:
         return {"seen": [verdict_etag(Verdict.objects.get(pk=self.verdict.pk))]}
 
 
@@ -84,10 +84,10 @@ class OverrideForm(ConfirmForm):
     def __init__(self, data: QueryDict | None, verdict: Verdict, *, whole_incident: bool = False) -> None:
         super().__init__(data, verdict, whole_incident=whole_incident)
         self.initial = {**self.initial, "sub_domain": verdict.sub_domain}
-        # Left empty, they are taken from each attempt's own diagnosis as far as that still fits.
-        standing = verdict.override if verdict.overridden else None
-        if standing:
-            self.initial = {**self.initial, "cause": standing.cause, "nodes": sanitize(fold_hosts(standing.nodes))}
+        # Left empty, the cause and the nodes are taken from each attempt's own diagnosis as far as that still fits.
+        current = verdict.override if verdict.overridden else None
+        if current:
+            self.initial = {**self.initial, "cause": current.cause, "nodes": sanitize(fold_hosts(current.nodes))}
         kept = "The engine's, if it still fits"
         for name in ("cause", "nodes"):
             self.fields[name].widget.attrs["placeholder"] = kept

@@ -25,7 +25,7 @@ TOKEN_COLUMNS = attributes("name", *ACCESS, "cluster", starts_with="prefix", las
 
 
 class OneTimeSecret(NamedTuple):
-    """Shown in the answer that made it, and kept nowhere."""
+    """A token or a sign-in link. It is shown once, and kept nowhere."""
 
     title: str
     advice: str

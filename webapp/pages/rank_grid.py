@@ -1,4 +1,4 @@
-"""Ranks against collectives, with an arrow from those that wait to those that they wait for."""
+"""A grid of ranks against collectives, with arrows from waiting ranks to the ranks that they wait for."""
 
 from collections import defaultdict
 from typing import NamedTuple

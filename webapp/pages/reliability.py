@@ -38,18 +38,18 @@ from webapp.figures.parameters import (
     visible_run,
 )
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
-from webapp.pages.filters import MOST_COUNTED, chosen_cluster
+from webapp.pages.filters import MAX_COUNTED, chosen_cluster
 from webapp.pages.labels import Chip
 from webapp.pages.tiles import last_day_shown, tiles_of
 from webapp.pagination import page_of
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
-MOST_LISTED = 6
+MAX_LISTED = 6
 
-DEFAULT_DAYS, MOST_BY_DAY = 28, 45
+DEFAULT_DAYS, MAX_DAYS_SHOWN_DAILY = 28, 45
 PRESETS = {7: "Week", 28: "4 weeks", 91: "13 weeks", 364: "Year"}
 DOWNLOADS = {"csv": ("text/csv", "csv"), "json": ("application/json", "json"), "markdown": ("text/markdown", "md")}
-MOST_RUNS = 8
+MAX_RUNS = 8
 NOTES = {
     "rest": "Checkpoint is the part of a save for which training stands still. Lost work had to be done again. "
     "Recovery is the stall, the queue and the restart.",
@@ -87,9 +87,9 @@ def overview(request: HttpRequest) -> HttpResponse:
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"
-    incidents = list(waiting.order_by(order, "-pk").defer("summary", "action")[:MOST_LISTED])
+    incidents = list(waiting.order_by(order, "-pk").defer("summary", "action")[:MAX_LISTED])
     redact_incidents(incidents, own_attempts(principal))
-    count = waiting[: MOST_COUNTED + 1].count()
+    count = waiting[: MAX_COUNTED + 1].count()
     quiet = visible_feeds(principal).filter(cluster=cluster, quiet_at__lt=timezone.now())
     context = {
         "cluster": cluster,
@@ -101,9 +101,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         "tiles": tiles_of(now, before, FigureLinks(cluster, week, scope), whole_fleet=scope.is_whole_fleet),
         "loss": daily.loss(),
         "incidents": incidents,
-        "open_count": f"{MOST_COUNTED:,}+" if count > MOST_COUNTED else f"{count:,}",
-        "nodes": None if principal.is_limited else nodes_needing_action(cluster, MOST_LISTED),
-        "quiet_feeds": list(quiet.order_by("last_contact")[:MOST_LISTED]),
+        "open_count": f"{MAX_COUNTED:,}+" if count > MAX_COUNTED else f"{count:,}",
+        "nodes": None if principal.is_limited else nodes_needing_action(cluster, MAX_LISTED),
+        "quiet_feeds": list(quiet.order_by("last_contact")[:MAX_LISTED]),
     }
     return render(request, "figures/overview.html", context)
 
@@ -112,7 +112,7 @@ class ChartPanel(NamedTuple):
     title: str
     chart: Chart | None
     formula: str
-    empty: str  # how to fill it
+    empty: str  # shown in place of the chart, to say how to get one
 
 
 @for_viewers
@@ -125,7 +125,9 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
     try:
         question = FigureParameters(request.GET, principal_of(request))
         metrics_query = question.metrics_query(cluster, last_days(DEFAULT_DAYS, zone, last_day))
-        grain = question.grain or (Grain.DAY if metrics_query.window.seconds <= MOST_BY_DAY * DAY else Grain.WEEK)
+        grain = question.grain or (
+            Grain.DAY if metrics_query.window.seconds <= MAX_DAYS_SHOWN_DAILY * DAY else Grain.WEEK
+        )
         if metrics_query.window.seconds > MAX_PERIODS * 7 * DAY:
             raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Shorten the window.")
     except ValidationError as error:
@@ -156,8 +158,8 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
 
 @for_viewers
 @require_safe
-def advice_part(request: HttpRequest) -> HttpResponse:
-    """It reads at least 90 days whatever the window, so the page asks for it afterwards."""
+def node_advice_fragment(request: HttpRequest) -> HttpResponse:
+    """The advice reads at least 90 days whatever the window, so the page fetches it after loading."""
     principal = principal_of(request)
     cluster = chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))
     if principal.is_limited or not cluster:
@@ -196,7 +198,7 @@ def _shown(metrics_query: MetricsQuery, figures: Figures, by: str) -> dict[str, 
             if group.goodput.allocated_gpu_hours or group.gpu_hours_lost
             for own in [{by: group.name}]
         ],
-        "runs": list(runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")[:MOST_RUNS]),
+        "runs": list(runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")[:MAX_RUNS]),
         "all_runs": links.page("runs"),
         "advice_link": links.page("reliability-nodes") if scope.is_whole_fleet else None,
     }

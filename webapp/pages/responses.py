@@ -8,6 +8,7 @@ from django.template.loader import render_to_string
 
 from webapp.failures import service_failure
 
+# A second line of defence against hostile log text: the browser runs and fetches only what this server serves.
 # Charts set styles inline.
 POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
@@ -27,5 +28,6 @@ def content_security_policy(get_response: Handler) -> Handler:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    """This is no middleware, which would miss an exception raised while the CSRF check reads an upload."""
     failure = service_failure(sys.exception())
     return HttpResponse(render_to_string("500.html", {"failure": failure}), status=failure.status if failure else 500)

@@ -20,8 +20,8 @@ from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages.csv_export import Columns, attributes, csv_response, wants_csv
 from webapp.pages.labels import Chip
 
-MOST_OPEN = 3
-MOST_EXAMPLES = 4
+MAX_UNFOLDED = 3
+MAX_EXAMPLES = 4
 KIND_NAMES = {
     SymptomKind.FAULT: "Can be the root",
     SymptomKind.VICTIM: "Follows another fault",
@@ -57,7 +57,7 @@ class CatalogueEntry:
             for rule in self.patterns
             for line in rule.matches
             if rule.emits == self.symptom.id or re.search(rf": {re.escape(code)},", line)
-        ][:MOST_EXAMPLES]
+        ][:MAX_EXAMPLES]
 
     def mentions(self, words: list[str]) -> bool:
         symptom = self.symptom
@@ -109,7 +109,7 @@ def rule_catalogue(request: HttpRequest) -> HttpResponseBase:
     context = {
         "rules": rules,
         "entries": entries,
-        "unfolded": len(entries) <= MOST_OPEN,
+        "unfolded": len(entries) <= MAX_UNFOLDED,
         "search": search,
         "sub_domain": sub_domain,
         "filtered": bool(search or wanted or sub_domain),

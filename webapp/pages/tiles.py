@@ -1,4 +1,4 @@
-"""What the pages of figures share: the cluster, the window that opens by default, and the headline tiles."""
+"""The headline tiles, and the last day of the window that they show by default."""
 
 from datetime import date
 from typing import NamedTuple
@@ -14,11 +14,11 @@ from webapp.figures.headlines import HeadlineText, headlines_of
 from webapp.figures.numbers import percent
 from webapp.figures.parameters import FigureLinks
 
-SMALLEST_CHANGE = 0.0005
+MIN_RELATIVE_CHANGE = 0.0005
 
 
 def last_day_shown(cluster: Cluster) -> date | None:
-    """None for today. A history that was imported opens on its last days, but a feed's silence is there to be seen."""
+    """None for today. An imported history opens on its last days. With a feed it does not, so that silence shows."""
     if cluster.feeds.exists():
         return None
     outages = cluster.outages.aggregate(Max("start"), Max("end")).values()
@@ -47,7 +47,7 @@ def change_of(now: HeadlineText, before: HeadlineText | None) -> tuple[str, str]
     if before is None or now.value is None or before.value is None or now.incomplete or before.incomplete:
         return "", "muted"
     rise = now.value - before.value
-    if now.shown == before.shown or abs(rise) < SMALLEST_CHANGE * abs(before.value):
+    if now.shown == before.shown or abs(rise) < MIN_RELATIVE_CHANGE * abs(before.value):
         return "As before", "muted"
     arrow, tone = "▲" if rise > 0 else "▼", "good" if (rise > 0) == now.higher_is_better else "bad"
     relative = f" {percent(abs(rise) / before.value, 0)}" if before.value and not now.shown.endswith("%") else ""

@@ -13,13 +13,15 @@ from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.timeline.lanes import hosts_of
 from webapp.pages.labels import duration
 
-LONGEST_NAMED = 28
+MAX_LIST_LENGTH = 28
 
-MOST_RIVALS = 3
+MAX_ALTERNATIVES = 3
 
 
 @dataclass(frozen=True)
 class Speakers:
+    """The nodes and ranks that printed a line. A few are shown by name, and many by their number."""
+
     nodes: str  # folded
     node_count: int
     ranks: str  # folded
@@ -32,17 +34,17 @@ class Speakers:
 
     @property
     def brief_ranks(self) -> str:
-        if len(self.ranks) > LONGEST_NAMED:
+        if len(self.ranks) > MAX_LIST_LENGTH:
             return f"{self.rank_count:,} ranks"
         return self.ranks and f"rank{'' if self.rank_count == 1 else 's'} {self.ranks}"
 
     @property
     def is_abridged(self) -> bool:
-        return not self._names_nodes or len(self.ranks) > LONGEST_NAMED
+        return not self._names_nodes or len(self.ranks) > MAX_LIST_LENGTH
 
     @property
     def _names_nodes(self) -> bool:
-        return self.node_count == 1 or len(self.nodes) <= LONGEST_NAMED
+        return self.node_count == 1 or len(self.nodes) <= MAX_LIST_LENGTH
 
 
 def speakers_of(citations: Sequence[Citation]) -> Speakers:
@@ -64,8 +66,8 @@ def _ranges(folded: str) -> Iterator[range]:
 class TrailItem:
     index: int
     citation: Citation
-    url: str | None  # of its line in the log viewer
-    has_rule: bool  # the catalogue explains it
+    url: str | None  # the cited line in the log viewer
+    has_rule: bool  # the rule catalogue explains the symptom
     speakers: Speakers
     stream: int | None  # the file, if this reader may open it
 
@@ -99,7 +101,7 @@ class Trail:
     causal: list[TrailItem]
     set_aside: list[TrailItem]
     chain: list[ChainBox]
-    grounds: list[TrailItem]  # the root's line, or each rival's
+    grounds: list[TrailItem]  # the root's line, or the line of each alternative
 
     @property
     def has_chain(self) -> bool:
@@ -128,7 +130,7 @@ def arrange_trail(
             effects[item.citation.explained_by].append(item)
     roots = [item for item in causal if item.citation.role is EvidenceRole.ROOT]
     chain = _links(roots, effects, answer.fault_time)
-    grounds = [link.item for link in chain[: MOST_RIVALS if answer.sub_domain is SubDomain.AMBIGUOUS else 1]]
+    grounds = [link.item for link in chain[: MAX_ALTERNATIVES if answer.sub_domain is SubDomain.AMBIGUOUS else 1]]
     return Trail(items, causal, [item for item in items if item.citation.role is EvidenceRole.CONTEXT], chain, grounds)
 
 

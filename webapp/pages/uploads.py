@@ -1,4 +1,4 @@
-"""Sending evidence from the browser, and seeing what became of it."""
+"""The Import page: uploading evidence from the browser, and the result for each file."""
 
 from typing import Any
 
@@ -25,8 +25,8 @@ from webapp.pagination import page_of
 UNFINISHED = (Upload.Status.QUEUED, Upload.Status.RUNNING)
 SKIPPED = Q(result=UploadFile.Result.SKIPPED)
 WARNED = ~Q(warnings=[])
-FILES_A_PAGE = 200
-JOBS_SHOWN = 5
+FILES_PER_PAGE = 200
+MAX_JOBS = 5
 UPLOAD_COLUMNS = attributes(
     "id", "status", "sender", "error", cluster="cluster.name", bytes="size", sent_utc="created_at"
 )
@@ -67,18 +67,18 @@ def import_page(request: HttpRequest) -> HttpResponseBase:
         "form": form,
         "clusters": clusters,
         "page": uploads,
-        "rows": _with_tallies(uploads.items),
+        "rows": _with_file_counts(uploads.items),
         "importing": any(upload.status in UNFINISHED for upload in uploads.items),
         "most_files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
     }
     return render(request, "imports/list.html", context)
 
 
-def _with_tallies(uploads: list[Upload]) -> list[tuple[Upload, Any]]:
+def _with_file_counts(uploads: list[Upload]) -> list[tuple[Upload, Any]]:
     skipped = Count("pk", filter=SKIPPED)
     files = UploadFile.objects.filter(upload__in=uploads).order_by().values("upload")
-    tallies = {tally["upload"]: tally for tally in files.annotate(total=Count("pk"), skipped=skipped)}
-    return [(upload, tallies.get(upload.pk)) for upload in uploads]
+    counts = {row["upload"]: row for row in files.annotate(total=Count("pk"), skipped=skipped)}
+    return [(upload, counts.get(upload.pk)) for upload in uploads]
 
 
 def _accept(request: HttpRequest, chosen: dict[str, str]) -> Upload:
@@ -113,13 +113,13 @@ def upload_page(request: HttpRequest, pk: int) -> HttpResponseBase:
     context = {
         "upload": upload,
         "unfinished": upload.status in UNFINISHED,
-        "files": Paginator(files, FILES_A_PAGE).get_page(request.GET.get("page")),
-        "tally": upload.files.aggregate(
+        "files": Paginator(files, FILES_PER_PAGE).get_page(request.GET.get("page")),
+        "counts": upload.files.aggregate(
             skipped=Count("pk", filter=SKIPPED),
             warned=Count("pk", filter=WARNED),
             changed=Count("pk", filter=Q(result__in=[UploadFile.Result.NEW, UploadFile.Result.EXTENDED])),
         ),
-        "attempts": list(attempts.order_by("-when", "-pk")[:JOBS_SHOWN]),
+        "attempts": list(attempts.order_by("-when", "-pk")[:MAX_JOBS]),
     }
     return render(request, "imports/detail.html", context)
 

@@ -30,7 +30,7 @@ from webapp.pages import (
 urlpatterns = [
     path("", reliability.overview, name="home"),
     path("reliability/", reliability.reliability_page, name="reliability"),
-    path("reliability/nodes/", reliability.advice_part, name="reliability-nodes"),
+    path("reliability/nodes/", reliability.node_advice_fragment, name="reliability-nodes"),
     path("runs/", reliability.run_list, name="runs"),
     path("runs/<int:pk>/", reliability.run_page, name="run"),
     path("jobs/", jobs.job_list, name="jobs"),

@@ -21,6 +21,13 @@ def test_the_schema_is_valid_openapi_and_is_made_without_guessing(tmp_path):
     assert "/api/v1/clusters/{name}/uploads/" in (tmp_path / "schema.yaml").read_text()
 
 
+def test_the_served_schema_is_made_once_and_still_needs_a_token(admin, client, schema, monkeypatch):
+    monkeypatch.delattr("drf_spectacular.generators.SchemaGenerator.parse")
+
+    assert admin.get("/api/v1/schema/").json() == schema
+    assert client.get("/api/v1/schema/").status_code == 401
+
+
 def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
     upload = send(cluster, lost_gpu())
     ids = {"uploads": upload, "attempts": Attempt.objects.get(), "logs": Stream.objects.first()}

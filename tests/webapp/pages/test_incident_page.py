@@ -4,7 +4,7 @@ from ingest.models import Node, Stream
 from reliability.models import Incident, Note, Override
 from reliability.review.overrides import verdict_etag
 from tests.reliability.scenes import DAY, IMPORT_ERROR, attempt, incident_of, job, killed, outage, xid
-from tests.webapp.pages.test_csv_lists import rows_of
+from tests.webapp.pages.test_csv_export import rows_of
 from tests.webapp.pages.test_incident_queue import choice
 from tests.webapp.people import signed_in
 

@@ -4,7 +4,7 @@ import pytest
 
 from reliability.models import Incident
 from tests.reliability.scenes import DAY, IMPORT_ERROR, incident_of, job, killed, outage
-from tests.webapp.pages.test_csv_lists import rows_of
+from tests.webapp.pages.test_csv_export import rows_of
 from tests.webapp.people import person, signed_in
 
 

@@ -1,6 +1,7 @@
 """The small components that every page shares."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime, tzinfo
 from functools import cache
 from html import escape
@@ -147,3 +148,20 @@ def line_link(context: template.RequestContext, line: int) -> str:
     """The address of a line of the open log among its neighbours, still marked by the same diagnosis."""
     kept = {name: value for name, value in context.request.GET.items() if name in ("attempt", "diagnosis")}
     return f"?{urlencode({**kept, 'line': line})}"
+
+
+@register.filter
+def short_groups(text: str) -> str:
+    """Megatron's TENSOR_MODEL_PARALLEL_GROUP, as "tensor group", to fit a table."""
+    return re.sub(r"\b([A-Z_]+?)(?:_MODEL)?(?:_PARALLEL)?_GROUP\b", lambda found: f"{found[1].lower()} group", text)
+
+
+@register.filter
+def column_head(text: str) -> str:
+    """Words that can wrap: "_reduce_scatter_base" as "reduce scatter"."""
+    return re.sub(r"_base\b| group\b", "", short_groups(text)).replace("_", " ").strip()
+
+
+@register.filter
+def at(mapping: Mapping[object, object], key: object) -> object:
+    return mapping.get(key)

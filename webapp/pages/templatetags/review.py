@@ -29,9 +29,9 @@ from webapp.pages.templatetags.console import cause_name, icon, shown
 register = template.Library()
 register.filter(downtime)
 
-MOST_NOTES = 100
-MOST_ENTRIES = 8
-LONGEST_TICKET_NAME = 24
+MAX_NOTES = 100
+MAX_AUDIT_ENTRIES = 8
+MAX_TICKET_NAME_LENGTH = 24
 STATES = {"open": ("alert", "bad"), "acknowledged": ("half", "warn"), "resolved": ("none", "good")}
 
 
@@ -68,11 +68,11 @@ def notes_on(
 ) -> dict[str, Any]:
     """One query."""
     notes = visible_notes(principal_of(context.request)).filter(**{type(subject).__name__.lower(): subject})
-    newest = list((notes.filter(line=line) if line else notes).order_by("-pk")[: MOST_NOTES + 1])
+    newest = list((notes.filter(line=line) if line else notes).order_by("-pk")[: MAX_NOTES + 1])
     return {
         **_page(context),
-        "notes": newest[:MOST_NOTES][::-1],
-        "has_older": len(newest) > MOST_NOTES,
+        "notes": newest[:MAX_NOTES][::-1],
+        "has_older": len(newest) > MAX_NOTES,
         "line": line,
         "form": NoteForm(None, EvidenceLine(subject, line) if isinstance(subject, Stream) else subject),
     }
@@ -83,7 +83,7 @@ def audit_of(context: template.RequestContext, subject: Incident | Attempt | Nod
     """One query."""
     kind = type(subject).__name__.lower()
     entries = visible_audit(principal_of(context.request)).filter(**{kind: subject}).order_by("-pk")
-    return {**_page(context), "entries": list(entries[:MOST_ENTRIES]), "query": f"{kind}={subject.pk}"}
+    return {**_page(context), "entries": list(entries[:MAX_AUDIT_ENTRIES]), "query": f"{kind}={subject.pk}"}
 
 
 @register.simple_tag
@@ -99,7 +99,7 @@ def ticket_link(incident: Incident) -> str:
     if not incident.ticket.lower().startswith(("http://", "https://")):
         return ""
     parts = urlsplit(incident.ticket)
-    name = shown(parts.path.rstrip("/").rpartition("/")[2] or parts.hostname)[:LONGEST_TICKET_NAME]
+    name = shown(parts.path.rstrip("/").rpartition("/")[2] or parts.hostname)[:MAX_TICKET_NAME_LENGTH]
     return format_html('<a class="above" href="{}" rel="noreferrer">{} {}</a>', incident.ticket, name, icon("away"))
 
 

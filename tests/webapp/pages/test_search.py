@@ -3,7 +3,7 @@
 import pytest
 
 from tests.reliability.scenes import DAY, IMPORT_ERROR, incident_of, job, killed
-from tests.webapp.pages.test_csv_lists import rows_of
+from tests.webapp.pages.test_csv_export import rows_of
 from tests.webapp.pages.test_job_list import listed
 from tests.webapp.people import signed_in, with_token
 
