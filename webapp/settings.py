@@ -116,6 +116,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "webapp.pages.responses.content_security_policy",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "webapp.urls"
 TEMPLATES = [
@@ -180,13 +181,13 @@ LOGIN_REDIRECT_URL = "/"
 AXES_HANDLER = "webapp.accounts.throttle.SignInHandler"
 AXES_USERNAME_CALLABLE = "webapp.accounts.throttle.name_of"
 AXES_CLIENT_IP_CALLABLE = "webapp.accounts.throttle.address_of"
+AXES_LOCKOUT_CALLABLE = "webapp.accounts.throttle.lockout_response"
 AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False  # a refused try must not prolong the wait
 AXES_DISABLE_ACCESS_LOG = True
-SILENCED_SYSTEM_CHECKS = ["axes.W002"]  # the sign-in form tells of a lockout, in place of the middleware of axes
 TIME_ZONE = "UTC"
 USE_I18N = False
 

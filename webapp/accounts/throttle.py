@@ -8,7 +8,7 @@ from typing import Any
 from axes.handlers.database import AxesDatabaseHandler
 from django.db.models import Sum
 from django.db.transaction import atomic
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 
 from ingest.locks import lock_keys
 from webapp.accounts.proxy import client_address
@@ -45,6 +45,11 @@ def address_of(request: HttpRequest) -> str | None:
     with suppress(ValueError):
         return str(ip_address(client_address(request)))
     return None
+
+
+def lockout_response(request: HttpRequest, response: HttpResponse, credentials: Credentials) -> HttpResponse:
+    """The sign-in form itself tells of a lockout."""
+    return response
 
 
 @contextmanager
