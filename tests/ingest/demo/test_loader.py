@@ -28,7 +28,7 @@ def shortened(now):
 
 
 def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed(monkeypatch):
-    monkeypatch.setattr("ingest.demo.loader.play", shortened)
+    monkeypatch.setattr("ingest.demo.loader.simulate", shortened)
     loaded = CliRunner().invoke(main, ["demo", "load"])
     attempts = shortened(Cluster.objects.get(simulated=True).created_at).attempts
     found = {(each.job, each.start): each.diagnosis.answer for each in Attempt.objects.select_related("diagnosis")}
