@@ -6,7 +6,7 @@ A search finds ids and owners at any age. No index finds a part of a text, so a 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django import forms
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -150,7 +150,7 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
         self.texts_from: datetime | None = None  # `qs` did not read the texts of incidents that began before this
 
     def filter_queryset(self, incidents: Rows) -> Rows:
-        incidents, given = super().filter_queryset(incidents), self.form.cleaned_data
+        incidents, given = cast(Rows, super().filter_queryset(incidents)), self.form.cleaned_data
         lookups = {
             lookup: given[name] for name, lookup in self.ATTEMPT_LOOKUPS.items() if given[name] not in ("", None)
         }

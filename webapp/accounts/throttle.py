@@ -19,7 +19,7 @@ ADDRESS_FACTOR = 10  # an address may fail this many times as often as a name, s
 NO_CLUSTER = 0
 
 
-class SignInHandler(AxesDatabaseHandler):  # type: ignore[misc]
+class SignInHandler(AxesDatabaseHandler):
     def get_failures(self, request: HttpRequest, credentials: Credentials = None) -> int:
         by_name, by_address = (
             attempts.aggregate(total=Sum("failures_since_start", default=0))["total"]
