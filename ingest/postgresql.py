@@ -36,10 +36,10 @@ def renew_statistics_if_due() -> None:
 
     Until then the planner takes any ten ids to match a twentieth of a table, and reads all of it for each batch.
     """
-    global _next_look
-    if connection.vendor != "postgresql" or connection.in_atomic_block or time.monotonic() < _next_look:
+    global _next_check
+    if connection.vendor != "postgresql" or connection.in_atomic_block or time.monotonic() < _next_check:
         return
-    _next_look = time.monotonic() + CHECK_INTERVAL_SECONDS
+    _next_check = time.monotonic() + CHECK_INTERVAL_SECONDS
     try:
         analyse_grown_tables()
     except DatabaseError as error:
