@@ -20,7 +20,7 @@ class NodeActionQuerySet(models.QuerySet["NodeAction"]):
 
 
 class NodeAction(models.Model):
-    """Made and changed only by `reliability.acting`, which audits it."""
+    """Made and changed only by `reliability.drains`, which audits it."""
 
     class Kind(models.TextChoices):
         DRAIN = "drain"
