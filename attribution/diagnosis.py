@@ -11,7 +11,17 @@ PRESENT, PARTIAL, MISSING = "present", "partial", "missing"
 
 
 class Citation(Struct, frozen=True, kw_only=True):
-    """One event in the evidence trail, with its repeats counted. Secrets in `text` are masked."""
+    """One event in the evidence trail, with its repeats counted. Secrets in `text` are masked.
+
+    `line` counts newlines from 1, as `sed -n` does. `demoted_by` says why a context item was set aside:
+
+    - `other-node`, `other-job`: it concerns another node or job.
+    - `before-start`, `after-end`: it lies outside the attempt.
+    - `boot`, `notice`: it is part of a node's start-up, or it never ends a job.
+    - `survived`, `recovered`: the job outlived it, or a later event cleared it.
+    - `after-stop`: it came when the job had already stopped working.
+    - `outranked`, `no-failure`: it could end a job, but another fault ended this job, or the job completed.
+    """
 
     role: EvidenceRole
     symptom: str
@@ -69,7 +79,14 @@ class Candidate(Struct, frozen=True, kw_only=True):
 
 
 class TrainingFinding(Struct, frozen=True, kw_only=True):
-    """A lasting problem with the training itself, such as a loss that became NaN."""
+    """A lasting problem with the training itself, found from its log alone.
+
+    - `loss_not_finite`: the last three or more losses are NaN or infinite. The sub-domain is then `application`, unless
+      another fault explains it.
+    - `loss_jumped`: the loss rose to 1.5 times the median of the ten before, and the last five or more stayed above
+      1.25 times. This does not change the verdict.
+    - `slowed_down`: the time of a step rose in the same way, and the batch did not grow.
+    """
 
     kind: str  # "loss_not_finite", "loss_jumped" or "slowed_down"
     summary: str
@@ -83,7 +100,15 @@ class ResumePoint(Struct, frozen=True):
 
 
 class Recovery(Struct, frozen=True, kw_only=True):
-    """What a restart script should do. A diagnosis that release 0.1.0 stored has the defaults."""
+    """What a restart script should do. A diagnosis that release 0.1.0 stored has the defaults.
+
+    - `retry` is true after an infrastructure fault, a preemption, or a time limit with a checkpoint. It is false after
+      the job's own error, a lasting NaN, a cancellation or a success, and null when the evidence cannot say. A
+      symptom's own `retry` can change this.
+    - `exclude` lists the suspect nodes.
+    - `resume_from` is the last complete checkpoint from before the trouble, or else the checkpoint that the attempt
+      loaded. It is null when there is none or no work is left, and its `path` is null when the log gives none.
+    """
 
     retry: bool | None = None  # whether running it again unchanged should help; null when the evidence cannot say
     exclude: tuple[str, ...] = ()
@@ -91,6 +116,24 @@ class Recovery(Struct, frozen=True, kw_only=True):
 
 
 class DiagnosisResult(Struct, frozen=True, kw_only=True):
+    """The engine's answer for one attempt.
+
+    - `outcome` is how it ended. A crash that Slurm calls COMPLETED is `failed`.
+    - `sub_domain` is whose problem it is. `cause` names the fault, `summary` describes it, and `action` is what to do.
+    - `confidence` is the root symptom's own, lowered when the root was chosen on weak evidence.
+    - `nodes` and the global `ranks` are where it began. Both are empty if that is unknown, or if it began everywhere.
+    - `component` is the NVLink block, switch or file server, when a shared part is at fault.
+    - `suspect_nodes` have a fault of their own that needs an operator, whether or not it is the root.
+    - `slow_ranks` and `rank_picture` come from comparing the ranks' dumps.
+    - `alternatives` are the possible causes of an `ambiguous` answer.
+    - `evidence` has the root first, then the symptoms, then the context that was set aside. With no root, it begins
+      with up to three lines that look like errors.
+    - `coverage` says which sources were `present`, `partial` or `missing`, and how to get the rest.
+    - `milestones` are in order. The last `step` and the last `saved` are the training's last step and checkpoint.
+    - `candidates` are the root and up to five runners-up.
+    - `ruleset` is the hash of the rules that were used.
+    """
+
     job: str
     attempt: int
     outcome: Outcome

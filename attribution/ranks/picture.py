@@ -78,6 +78,14 @@ class Lateness(Struct, frozen=True, kw_only=True):
 
 
 class RankPicture(Struct, frozen=True, kw_only=True):
+    """The comparison of a job's ranks. A diagnosis without dumps has none.
+
+    - `world` counts the job's ranks, and `heard` counts the ranks that left a trace.
+    - `group_only` means that the hang, or else the slowdown, can be narrowed to a group of ranks and no further.
+    - `collectives` has at most 16 operations, and `lanes` has at most 32 sets of ranks that are in the same state.
+    - `lateness` has at most 128 bars, each with the seconds by which a rank is typically late.
+    """
+
     sources: tuple[str, ...]  # "Flight Recorder", "NCCL RAS", "NCCL Inspector"
     summary: str
     world: int  # the job's ranks, as far as the evidence shows
