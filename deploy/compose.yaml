@@ -40,7 +40,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    command: [redis-server, --save, ""]  # it carries only wake-ups
+    command: [redis-server, --save, ""]  # a lost message is sent again from the outbox in PostgreSQL
 
 volumes:
   data:

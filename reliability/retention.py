@@ -33,6 +33,7 @@ PAGE_SIZE = 500
 # Far longer than an incident is watched, so that no incident is alerted twice.
 ALERTS_KEPT = timedelta(days=90)
 
+# With or without a limit, what a feed sent leaves the list of uploads after this long.
 RECEIPTS_KEPT = timedelta(days=7)
 DELETE_BATCH_SIZE = 200
 # The figures need the scans of these kinds of file.

@@ -16,6 +16,7 @@ from ingest.sources.client import RangeQuery
 # Periods are widened to this grid, so that attempts which end close together share their queries.
 GRID = 300
 BEFORE_START, AFTER_END = 120, 120
+# A job may have hung for longer than the source's window, so this much is also fetched around its last step.
 AROUND_LAST_STEP = 900
 # A sample or a line takes a while to reach the source.
 LAG = timedelta(seconds=15)

@@ -24,8 +24,11 @@ from ingest.sources.client import BadQueryError, QueryResult, QueryTooLargeError
 from ingest.uploads import IncomingFile, accept_upload
 
 REQUESTS_PER_TASK, SECONDS_PER_TASK = 10, 10
+# A source that has nothing from a node is asked again after each of these, since the node's data may arrive late.
 DELAYS_AFTER_EMPTY = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360)]
+# After a failure the whole source rests, for a time that doubles from the first of these to the second.
 FIRST_BACKOFF, MAX_BACKOFF = timedelta(seconds=15), timedelta(minutes=15)
+# One attempt's request is repeated at doubling intervals up to this long, until it has failed this often.
 MAX_DELAY, MAX_FAILURES = timedelta(hours=6), 40
 KEEP_PERIODS_FOR = timedelta(days=45)
 MAX_HOST_LIST_LENGTH = 300

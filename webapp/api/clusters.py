@@ -44,11 +44,13 @@ class FilesSerializer(serializers.Serializer[None]):
     file = serializers.ListField(
         child=serializers.FileField(allow_empty_file=True),
         error_messages={"required": "Send at least one file, as the multipart field `file`."},
+        help_text="Up to 20,000 files. An archive counts as one.",
     )
     path = serializers.ListField(
         child=serializers.CharField(allow_blank=True, trim_whitespace=False),
         default=list,
-        help_text="Each file's name with its folders, which may tell the host. In the order of the files.",
+        help_text="Each file's name with its folders, which may tell the host. In the order of the files. If there "
+        "are fewer paths than files, each goes to the file of its base name.",
     )
     timezone = serializers.CharField(default="", allow_blank=True, help_text="The cluster's. Only an admin can set it.")
 

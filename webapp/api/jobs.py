@@ -58,10 +58,16 @@ class AttemptSerializer(MaskingSerializer[Attempt]):
     attempt = serializers.IntegerField(source="number")
     incident = serializers.IntegerField(source="verdict.incident_id", allow_null=True)
     diagnosis = VisibleDiagnosisField(allow_null=True)
-    verdict = VerdictSerializer(allow_null=True)
+    verdict = VerdictSerializer(allow_null=True, help_text="The override if there is one, or else the diagnosis.")
     override = OverrideSerializer(source="verdict.override", allow_null=True, help_text="The one that stands.")
-    engine_changed = serializers.BooleanField(source="verdict.engine_changed", allow_null=True)
-    gpu_hours_lost = serializers.FloatField(source="verdict.gpu_hours_lost", allow_null=True)
+    engine_changed = serializers.BooleanField(
+        source="verdict.engine_changed",
+        allow_null=True,
+        help_text="Whether the engine has changed its answer since the override.",
+    )
+    gpu_hours_lost = serializers.FloatField(
+        source="verdict.gpu_hours_lost", allow_null=True, help_text="Its lost work and recovery."
+    )
     logs = _logs("diagnosis.streams_by_file")
 
     class Meta:
@@ -71,6 +77,11 @@ class AttemptSerializer(MaskingSerializer[Attempt]):
             *("outcome", "submit", "start", "end", "gpus", "node_count", "node_list", "pruned_at"),
             *("incident", "verdict", "override", "engine_changed", "gpu_hours_lost", "diagnosis", "logs"),
         ]
+        extra_kwargs = {
+            "id": {"help_text": "It never changes. Only a provisional attempt that proves part of another goes away."},
+            "provisional": {"help_text": "Whether the attempt is known from its output alone."},
+            "pruned_at": {"help_text": "When retention deleted its evidence."},
+        }
 
 
 class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
@@ -84,7 +95,12 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
 
 
 class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
-    """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed."""
+    """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed.
+
+    `diagnosis` is the newest one, as `firstfault diagnose --format json` gives it. The filters `from` and `to` apply
+    to the time at which an attempt ended, or else started. With either of them, the latest attempts come first.
+    Otherwise they come in the order of their arrival, which `ordering=-id` reverses.
+    """
 
     queryset = Attempt.objects.select_related(
         "cluster", "diagnosis", "verdict__override", "verdict__grouping"

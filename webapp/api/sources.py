@@ -12,6 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from ingest.models import Cluster, DataSource
+from ingest.sources import loki, prometheus
 from ingest.sources.configuration import SETTINGS, stored_secret_for, try_source
 from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import IsAdmin, principal_of
@@ -25,7 +26,24 @@ class SourceSerializer(serializers.ModelSerializer[DataSource]):
     class Meta:
         model = DataSource
         fields = ["kind", *SETTINGS, "has_secret"]
-        extra_kwargs = {"secret": {"write_only": True, "help_text": "Left out, the stored one stays."}}
+        extra_kwargs = {
+            "url": {"help_text": "The address without `/api/v1`. Redirects are not followed, and no proxy is used."},
+            "username": {"help_text": "For basic authentication. Without it, the secret is sent as a bearer token."},
+            "secret": {
+                "write_only": True,
+                "help_text": "Left out, the stored one stays. It must be given again when `url` names another server.",
+            },
+            "tenant": {"help_text": "Sent as `X-Scope-OrgID`."},
+            "ca_certificate": {"help_text": "In PEM form. Default: the system's certificates."},
+            "query": {"help_text": "`$hosts` selects the job's nodes, and `$metrics` the names that the rules read."},
+            "host_labels": {
+                "help_text": "The labels that may hold a node's name. "
+                f"Default: `{prometheus.HOST_LABELS}` for Prometheus, and `{loki.HOST_LABELS}` for Loki."
+            },
+            "window_minutes": {"help_text": "How much of an attempt's end is fetched. Default: 120."},
+            "timeout_seconds": {"help_text": "For one request. Default: 30."},
+            "requests_per_minute": {"help_text": "An average. Only one request is under way at a time. Default: 60."},
+        }
 
     def get_has_secret(self, source: DataSource) -> bool:
         return bool(source.secret)

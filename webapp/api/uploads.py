@@ -25,6 +25,12 @@ class UploadFileSerializer(MaskingSerializer[UploadFile]):
     class Meta:
         model = UploadFile
         fields = ["path", "fate", "kind", "format", "attached_to", "reason", "warnings", "log"]
+        extra_kwargs = {
+            "path": {"help_text": "For a file in an archive, `archive/member`."},
+            "kind": {"help_text": "The type of evidence that the file was recognised as."},
+            "attached_to": {"help_text": "Its jobs or nodes, in words."},
+            "reason": {"help_text": "Why the file was skipped."},
+        }
 
 
 class UploadSerializer(serializers.ModelSerializer[Upload]):
@@ -51,7 +57,7 @@ class UploadFilter(filters.FilterSet):  # type: ignore[misc]
 
 
 class UploadViewSet(viewsets.ReadOnlyModelViewSet[Upload]):
-    """An upload is `done` when its files are read and every job that they bear on is diagnosed."""
+    """An upload is `done` when its files are read and every job that they concern is diagnosed."""
 
     queryset = Upload.objects.select_related("cluster")
     filterset_class = UploadFilter

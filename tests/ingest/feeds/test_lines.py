@@ -57,9 +57,8 @@ def test_a_shipped_xid_opens_an_incident_on_its_node(ship, entry):
     assert (incident.node_list, incident.start.isoformat()) == ("gpu-01", "2026-03-02T10:59:50.250000+00:00")
 
 
-def test_what_vector_sends_under_the_manuals_configuration_is_accepted(cluster, client):
-    manual = (Path(__file__).parents[3] / "docs/collectors.md").read_text()
-    settings = yaml.safe_load(re.search(r"```yaml\n(# vector.yaml.*?)```", manual, re.DOTALL)[1])
+def test_what_vector_sends_under_the_example_configuration_is_accepted(cluster, client):
+    settings = yaml.safe_load((Path(__file__).parents[3] / "deploy/log-shippers/vector.yaml").read_text())
     (sink,) = settings["sinks"].values()
     (source,) = (settings["sources"][name] for name in sink["inputs"])
     backend = re.fullmatch(r"SECRET\[(\w+)\.\w+\]", sink["auth"]["token"])[1]
