@@ -25,7 +25,7 @@ from benchmarks.page_times import pages
 from tests.services.site import COMMAND, Site, alive_in_group, wait_for
 
 CLUSTER = "alpha"
-STEADY = 20  # attempts a second: twelve million a week
+STEADY = 40  # attempts a second
 NOW = datetime.now(UTC)
 HEADER = "JobID|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
 STATES = {"COMPLETED": 900, "FAILED": 60, "CANCELLED": 25, "TIMEOUT": 12, "NODE_FAIL": 3}

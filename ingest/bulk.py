@@ -39,13 +39,14 @@ def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterabl
     rest = [field for field in model._meta.concrete_fields if field not in given and not field.primary_key]
     defaults = [_default(field) for field in rest]
     fields = [*given, *rest]
-    values = _converted(fields, ((*row, *defaults) for row in rows))
+    values = _converted(fields, ((*row, *defaults) for row in rows), binary=connection.vendor == "postgresql")
     target = f"{model._meta.db_table} ({', '.join(map(_quoted, fields))})"
     with connection.cursor() as cursor:
         if connection.vendor != "postgresql":
             cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(values))
             return
-        with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(list(map(_binary_type, fields)))
             for row in values:
                 copy.write_row(row)
 
@@ -123,8 +124,10 @@ def _default(field: "models.Field[Any, Any]") -> object:
     return timezone.now() if stamped else field.get_default()
 
 
-def _converted(fields: Sequence["models.Field[Any, Any]"], rows: Iterable[RowValues]) -> Iterator[RowValues]:
-    converters = [(place, convert) for place, field in enumerate(fields) if (convert := _converter(field))]
+def _converted(
+    fields: Sequence["models.Field[Any, Any]"], rows: Iterable[RowValues], *, binary: bool = False
+) -> Iterator[RowValues]:
+    converters = [(place, convert) for place, field in enumerate(fields) if (convert := _converter(field, binary))]
     for row in rows:
         cells = list(row)
         for place, convert in converters:
@@ -133,9 +136,18 @@ def _converted(fields: Sequence["models.Field[Any, Any]"], rows: Iterable[RowVal
         yield cells
 
 
-def _converter(field: "models.Field[Any, Any]") -> Callable[[Any], object] | None:
+def _binary_type(field: "models.Field[Any, Any]") -> str:
+    return "text" if isinstance(field, models.JSONField) else str(field.db_type(connection)).partition("(")[0]
+
+
+def _binary_jsonb(value: object) -> str:
+    """In PostgreSQL's binary format, a jsonb value is its format's version and then its text."""
+    return "\x01" + json_text(value)
+
+
+def _converter(field: "models.Field[Any, Any]", binary: bool) -> Callable[[Any], object] | None:
     if isinstance(field, models.JSONField):
-        return json_text
+        return _binary_jsonb if binary else json_text
     if isinstance(field, models.DateField) and connection.vendor != "postgresql":
         return partial(field.get_db_prep_value, connection=connection, prepared=True)
     return None

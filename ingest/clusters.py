@@ -1,13 +1,13 @@
 """Creating, changing and deleting clusters, and finding their nodes by host name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
 from django.core.exceptions import ValidationError
 from django.core.files.storage import default_storage
 from django.db import IntegrityError
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from attribution.attempt import AttemptRecord
 from attribution.hostlist import short_host
@@ -23,17 +23,16 @@ from ingest.storable import indexable
 from ingest.store.backends import cluster_folder
 
 DELETE_BATCH_SIZE = 500
+MANY_HOSTS = 1000  # for more, it is quicker to read all the nodes of the cluster than to look each up
 
 
 def ensure_cluster(name: str, timezone: str | None = None) -> Cluster:
-    """The cluster to import real files into, created if need be. Raises ValidationError."""
+    """The cluster to import real files into. The time zone is for a new one. Raises ValidationError."""
     wanted = Cluster(name=name, timezone=timezone or "UTC")
     wanted.clean_fields()
     cluster, _ = Cluster.objects.get_or_create(name=name, defaults={"timezone": wanted.timezone})
     if cluster.simulated:
         raise ValidationError(f"{name} is the simulated cluster. Give your own cluster another name.")
-    if timezone:
-        set_timezone(cluster, timezone)
     return cluster
 
 
@@ -71,7 +70,8 @@ def node_name(host: str) -> str:
 def known_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
     """The node id of each host that has a node, keyed by the host name as given."""
     names = {host: node_name(host) for host in hosts}
-    ids = dict(Node.objects.filter(cluster_id=cluster_id, name__among=set(names.values())).values_list("name", "pk"))
+    named = Q() if len(names) > MANY_HOSTS else Q(name__among=set(names.values()))
+    ids = dict(Node.objects.filter(named, cluster_id=cluster_id).values_list("name", "pk"))
     return {host: ids[name] for host, name in names.items() if name in ids}
 
 
@@ -107,10 +107,12 @@ def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
     return _ids(_with_their_blocks(_same_machines(cluster_id, hosts)))
 
 
-def evidence_versions(cluster_id: int, hosts: Iterable[str]) -> set[tuple[int, int]]:
-    """The id and evidence version of each node that has evidence which is read for these hosts."""
-    related = (nodes.filter(evidence_version__gt=0) for nodes in _with_their_blocks(_same_machines(cluster_id, hosts)))
-    return {row for nodes in related for row in nodes.values_list("pk", "evidence_version")}
+def evidence_versions(cluster_id: int, hosts: Collection[str]) -> set[tuple[int, int]]:
+    """The id and evidence version of each node that has evidence which is read for these hosts, and perhaps more."""
+    every_node = [Node.objects.filter(cluster_id=cluster_id)]
+    related = every_node if len(hosts) > MANY_HOSTS else _with_their_blocks(_same_machines(cluster_id, hosts))
+    with_evidence = (nodes.filter(evidence_version__gt=0) for nodes in related)
+    return {row for nodes in with_evidence for row in nodes.values_list("pk", "evidence_version")}
 
 
 def raise_evidence_versions(node_ids: Iterable[int]) -> None:

@@ -28,7 +28,7 @@ def change_cluster(
 
 def cluster_for_import(actor: Actor | None, name: str, timezone: str | None) -> Cluster:
     """An import that names another time zone changes the cluster's. The actor is None for a command on the server."""
-    cluster = ensure_cluster(name, None if Cluster.objects.filter(name=name).exists() else timezone)
+    cluster = ensure_cluster(name, timezone)
     if timezone and timezone != cluster.timezone:
         change_cluster(actor, cluster, timezone=timezone)
     return cluster

@@ -18,11 +18,13 @@ from attribution.times import Timestamp, find_stamp
 MAX_RUN_ID_LENGTH = 200
 MAX_TEXT_LENGTH = 500
 
+_KINDS = {PROGRESS + kind: kind for kind in ProgressKind}
 _DURATION = re.compile(r"(?:(?:(\d{1,5}):)?(\d{1,2}):)?(\d{1,9}(?:\.\d{1,20})?)", re.ASCII)
 # Where a rule does not capture the loss, the step or the path, they are sought in the usual words.
 _LOSS = re.compile(
-    r"(?<!val[_/ ])(?<!valid[_/ ])(?<!validation[_/ ])(?<!test[_/ ])(?<!best[_/ ])loss(?: \(?\w{1,8}\)?)?['\"]?"
-    r"[:= ]{1,6}(?:tensor\()?['\"]?(-?(?:\d{1,12}\.?\d{0,20}(?:e[+-]?\d{1,3})?|nan|inf)\b)"
+    # The word comes before the look-behinds, so that the search can skip straight to it.
+    r"loss(?<!val[_/ ]loss)(?<!valid[_/ ]loss)(?<!validation[_/ ]loss)(?<!test[_/ ]loss)(?<!best[_/ ]loss)"
+    r"(?: \(?\w{1,8}\)?)?['\"]?[:= ]{1,6}(?:tensor\()?['\"]?(-?(?:\d{1,12}\.?\d{0,20}(?:e[+-]?\d{1,3})?|nan|inf)\b)"
 )
 # Hugging Face logs a loss that is not finite as zero, and Megatron leaves it out.
 _HIDDEN_NAN = re.compile(r"'loss': '?0(?:\.0)?'?, 'grad_norm': '?nan|^(?!.*lm loss).*number of nan iterations: +[1-9]")
@@ -65,6 +67,7 @@ class StepReader:
     def __init__(self, rules: Sequence[CompiledRule], builder: ScanBuilder, state: StepState) -> None:
         self.state = state
         self._rules = rules
+        self._ranked: dict[tuple[int, ...], list[CompiledRule]] = {}
         self._builder = builder
         self._step_rules = {
             index for index, compiled in enumerate(rules) if ROUTINE_KINDS.get(compiled.rule.emits) is ProgressKind.STEP
@@ -110,7 +113,9 @@ class StepReader:
     def _best_matches(self, text: str, rules: Sequence[int]) -> Iterator[tuple[CompiledRule, re.Match[str]]]:
         """At most one match for work and one for an ending, since a last message often shares a progress bar's line."""
         found = set()
-        for compiled in sorted((self._rules[index] for index in rules), key=rule_priority):
+        if (ranked := self._ranked.get(key := tuple(rules))) is None:
+            ranked = self._ranked[key] = sorted((self._rules[index] for index in rules), key=rule_priority)
+        for compiled in ranked:
             ends = ROUTINE_KINDS[compiled.rule.emits] is ProgressKind.ENDED
             if ends not in found and (match := compiled.search(text)) and not (ends and is_quoted(text, match.start())):
                 found.add(ends)
@@ -120,7 +125,7 @@ class StepReader:
 def parse_progress(
     rule: Rule, text: str, line: int, stamp: Timestamp | None, captures: Mapping[str, str | None], ordinal: int
 ) -> ProgressPoint:
-    kind = ProgressKind(rule.emits.removeprefix(PROGRESS))
+    kind = _KINDS[rule.emits]
     if kind is ProgressKind.RUN:  # no sign of life, so its time is not kept
         return ProgressPoint(kind, line, ordinal=ordinal, run=(captures.get("run") or "")[:MAX_RUN_ID_LENGTH])
     milliseconds = _duration(captures.get("milliseconds"))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.core.files.storage import default_storage
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -16,8 +15,7 @@ from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
 from ingest.readers.results import ParsedFile
 from ingest.storable import indexable, storable
-from ingest.store.backends import segment_name
-from ingest.store.deletion import discard_later, lock_segments
+from ingest.store.deletion import discard_later, hold_segments
 from ingest.store.segments import HEAD_BYTES, StoredContent, read_frames
 
 Result = UploadFile.Result
@@ -53,7 +51,6 @@ class StoredFile(NamedTuple):
 def store_files(cluster_id: int, files: Sequence[FileToStore]) -> list[StoredFile]:
     """Give each file its stream. Call it in a transaction, and save what is derived from the files in the same one."""
     lock_keys(cluster_id, "path", (one.received.path for one in files))
-    lock_segments(cluster_id, (segment.sha256 for one in files for segment in one.received.content.segments))
     taken = values_present(Stream.objects.filter(cluster_id=cluster_id), "path", (one.received.path for one in files))
     first = {one.received.path: at for at, one in reversed(list(enumerate(files))) if one.received.path not in taken}
     places = sorted(first.values())
@@ -145,9 +142,8 @@ def _set_content_fields(stream: Stream, received: ReceivedFile) -> None:
 
 
 def _add_segments(segments: Sequence[tuple[Stream, Segment]]) -> None:
-    for stream, segment in segments:
-        if not default_storage.exists(segment_name(stream.cluster_id, segment.sha256)):
-            raise FileNotFoundError(f"A segment of {stream.path} was discarded while the file was being read.")
+    if segments:
+        hold_segments(segments[0][0].cluster_id, [segment for _, segment in segments])
     columns = ("offset", "size", "sha256", "newlines_before", "newlines")
     rows = ((stream.pk, *(getattr(segment, column) for column in columns)) for stream, segment in segments)
     insert_rows(Segment, ("stream", *columns), rows)

@@ -364,11 +364,11 @@ def _link_node_logs(state: UploadImport) -> None:
 
 
 def _queue_diagnoses(cluster_id: int, states: Sequence[UploadImport]) -> None:
+    if by_hand := {state.upload: state.own for state in states if not state.upload.feed_id}:
+        warn_of_another_zone(states[0].upload.cluster, by_hand)
     few_jobs: dict[int, Collection[int]] = {}
     for state in states:
         upload = state.upload
-        if not upload.feed_id:
-            warn_of_another_zone(upload, sorted(state.own))
         # `apply_node_logs` finds the upload's own jobs too.
         enqueue("ingest.tasks.apply_node_logs", cluster_id, set(state.node_logs), uploads=[upload.pk])
         jobs = state.affected if state.node_logs else state.own | state.affected

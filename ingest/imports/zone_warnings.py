@@ -1,11 +1,13 @@
 """Warning the sender when an upload shows that the cluster's time zone is not the zone of its clocks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain, permutations
+from operator import itemgetter
 
 import msgspec
+from more_itertools import flatten, map_reduce
 
 from attribution.attempt import AttemptRecord
 from attribution.enums import Outcome
@@ -23,6 +25,7 @@ BEFORE_THE_END, AFTER_THE_END = 900, 120
 
 
 _Shift = tuple[AttemptRecord, int, str]
+_JobWithOutputs = tuple[Job, list[tuple[str, bytes]]]  # each output is its path and its scan's outline
 
 
 def written_offset(head: bytes, scan: Scan | None) -> int | None:
@@ -31,12 +34,21 @@ def written_offset(head: bytes, scan: Scan | None) -> int | None:
     return next(filter(None, map(find_utc_offset, lines)), None)
 
 
-def warn_of_another_zone(upload: Upload, job_ids: Sequence[int]) -> None:
-    """Add the warning to the upload's file of records, or else to its first file. Call it in a transaction."""
-    cluster = upload.cluster
-    if not (sign := _written_offsets(upload) or _shifted_times(upload, job_ids[:MAX_JOBS_CHECKED])):
-        return
-    files = upload.files.exclude(stream=None)
+def warn_of_another_zone(cluster: Cluster, job_ids: Mapping[Upload, Collection[int]]) -> None:
+    """Takes each upload's own jobs. The warning goes to its file of records, or else to its first file."""
+    checked = {upload: sorted(ids)[:MAX_JOBS_CHECKED] for upload, ids in job_ids.items()}
+    jobs = Job.objects.filter(pk__among=flatten(checked.values())).in_bulk()
+    outputs = Stream.objects.filter(job__among=jobs.keys(), kind=FileKind.JOB_OUTPUT).order_by("pk")
+    rows = outputs.values_list("job", "path", "scan__outline")[: MAX_JOBS_CHECKED * len(checked)]
+    outputs_by_job, written = map_reduce(rows, itemgetter(0), itemgetter(1, 2)), _usual_written_offset(cluster)
+    for upload, ids in checked.items():
+        own = [(jobs[pk], outputs_by_job.get(pk, [])) for pk in ids if pk in jobs]
+        if sign := written if written and _has_to_do_with_zones(upload) else _shifted_times(upload, own):
+            _add_warning(upload, sign)
+
+
+def _add_warning(upload: Upload, sign: str) -> None:
+    cluster, files = upload.cluster, upload.files.exclude(stream=None)
     warning = (
         f"the files point to another time zone than {cluster.timezone}, in which {cluster} reads times that give none: "
         f"{sign}. If the cluster's clocks keep that zone, set it with --timezone or under Settings."
@@ -54,28 +66,28 @@ def _describe_offset(offset: int) -> str:
     return f"UTC{'-' if offset < 0 else '+'}{abs(offset) // HOUR:02}:{abs(offset) % HOUR // 60:02}"
 
 
-def _written_offsets(upload: Upload) -> str:
-    """The file that gives an offset and the one that gives none may come in either order."""
-    sent = list(
-        upload.files.exclude(stream=None).values_list("stream__timezone", "stream__utc_offset").distinct().order_by()
-    )
-    streams, own = upload.cluster.streams, _own_offsets(upload.cluster)
-    needs_zone, names_another = any(zone for zone, _ in sent), any(one and one not in own for _, one in sent)
-    if not (needs_zone or (names_another and streams.exclude(timezone="").exists())):
-        return ""
-    written = (
-        streams.filter(utc_offset__isnull=False).order_by("-pk").values_list("utc_offset", "path")[:MAX_JOBS_CHECKED]
-    )
+def _usual_written_offset(cluster: Cluster) -> str:
+    """Describes the offset that the cluster's latest files give most often, if it is not that of the cluster's zone."""
+    latest = cluster.streams.filter(utc_offset__isnull=False).order_by("-pk")
+    written = latest.values_list("utc_offset", "path")[:MAX_JOBS_CHECKED]
     counts = Counter(offset for offset, _ in written if offset)
-    if not counts or (usual := counts.most_common(1)[0][0]) in own:
+    if not counts or (usual := counts.most_common(1)[0][0]) in _own_offsets(cluster):
         return ""
     return f"{next(path for offset, path in written if offset == usual)} is written in {_describe_offset(usual)}"
 
 
-def _shifted_times(upload: Upload, job_ids: Sequence[int]) -> str:
+def _has_to_do_with_zones(upload: Upload) -> bool:
+    """The file that gives an offset and the one that gives none may come in either order."""
+    sent = upload.files.exclude(stream=None).values_list("stream__timezone", "stream__utc_offset").distinct().order_by()
+    own = _own_offsets(upload.cluster)
+    needs_zone, names_another = any(zone for zone, _ in sent), any(one and one not in own for _, one in sent)
+    return needs_zone or (names_another and upload.cluster.streams.exclude(timezone="").exists())
+
+
+def _shifted_times(upload: Upload, jobs: Sequence[_JobWithOutputs]) -> str:
     """Describes a time in UTC that fits a job's record only when the record is moved by a zone's offset."""
     ended: list[AttemptRecord] = []
-    for job in Job.objects.filter(pk__among=job_ids):
+    for job, _ in jobs:
         stored = [one for one in stored_records(job)[:MAX_JOBS_CHECKED] if one.record.start and one.record.end]
         for local, exact in permutations(stored, 2):
             if local.timezone and exact.timezone == "" and (shift := _shift_between(local.record, exact.record)):
@@ -83,7 +95,7 @@ def _shifted_times(upload: Upload, job_ids: Sequence[int]) -> str:
         ended += (one.record for one in stored if one.timezone)
     if not ended:
         return ""
-    sign = next(chain(_outputs_beside(ended, job_ids), _faults_beside(upload, ended)), None)
+    sign = next(chain(_outputs_beside(ended, jobs), _faults_beside(upload, ended)), None)
     return _describe_shift(upload.cluster, *sign) if sign else ""
 
 
@@ -117,9 +129,8 @@ def _shift_to_end(time: float, record: AttemptRecord, records: Sequence[AttemptR
     return shift if -AFTER_THE_END <= gap - shift <= BEFORE_THE_END and abs(shift) <= MAX_OFFSET_HOURS * HOUR else 0
 
 
-def _outputs_beside(records: Sequence[AttemptRecord], job_ids: Sequence[int]) -> Iterator[_Shift]:
-    outputs = Stream.objects.filter(job__among=job_ids, kind=FileKind.JOB_OUTPUT).order_by("pk")[:MAX_JOBS_CHECKED]
-    for job, path, outline in outputs.values_list("job__scheduler_id", "path", "scan__outline"):
+def _outputs_beside(records: Sequence[AttemptRecord], jobs: Sequence[_JobWithOutputs]) -> Iterator[_Shift]:
+    for job, path, outline in ((job.scheduler_id, *output) for job, outputs in jobs for output in outputs):
         last = msgspec.msgpack.decode(outline, type=Scan).last_stamp if outline else None
         for record in (one for one in records if one.job == job):
             if last and last.basis is TimeBasis.UTC and (shift := _shift_to_end(last.seconds, record, records)):

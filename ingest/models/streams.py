@@ -36,7 +36,13 @@ class Stream(models.Model):
     written_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["cluster", "pruned_at", "updated_at"]), models.Index(fields=["digest"])]
+        indexes = [
+            models.Index(fields=["cluster", "pruned_at", "updated_at"]),
+            models.Index(fields=["digest"]),
+            models.Index(
+                fields=["cluster", "id"], condition=models.Q(utc_offset__isnull=False), name="streams_with_offsets"
+            ),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["cluster", "path", "generation"], name="one_stream_a_generation")
         ]

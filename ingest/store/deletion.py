@@ -66,9 +66,11 @@ def discard_later(cluster_id: int, segments: Iterable[Segment]) -> None:
     enqueue("ingest.tasks.discard_segments", cluster_id, digests, not_before=timezone.now() + GRACE)
 
 
-def lock_segments(cluster_id: int, digests: Iterable[str], *, exclusive: bool = False) -> None:
-    """Keeps a segment's file from being deleted just as another stream begins to use it."""
-    lock_for_use(cluster_id, "segment", (digest[:2] for digest in digests), exclusive=exclusive)
+def hold_segments(cluster_id: int, segments: Collection[Segment]) -> None:
+    """Keep the files of these segments from being deleted until the transaction that begins to use them has ended."""
+    lock_for_use(cluster_id, "segment", (segment.sha256[:2] for segment in segments))
+    if not all(default_storage.exists(segment_name(cluster_id, digest)) for digest in {one.sha256 for one in segments}):
+        raise FileNotFoundError("A segment was discarded while its file was being read.")
 
 
 def discard_segments(cluster_id: int, digests: Collection[str]) -> None:
@@ -130,7 +132,7 @@ def _delete_unused(cluster_id: int, digests: Iterable[str]) -> bool:
         with atomic():
             if backup_is_running():
                 return False
-            lock_segments(cluster_id, [digest], exclusive=True)
+            lock_for_use(cluster_id, "segment", [digest[:2]], exclusive=True)
             if not Segment.objects.filter(sha256=digest, stream__cluster_id=cluster_id).exists():
                 default_storage.delete(segment_name(cluster_id, digest))
     return True

@@ -19,7 +19,7 @@ from django.core.files.storage import default_storage
 
 from ingest.models import Segment, Stream
 from ingest.store.backends import as_store_error, segment_name
-from ingest.store.deletion import discard_later
+from ingest.store.deletion import discard_later, hold_segments
 
 FRAME_BYTES = 2**20
 FRAMES_PER_SEGMENT = 16
@@ -228,6 +228,7 @@ def extend(stream: Stream, extension: StreamExtension) -> None:
     stream.save(update_fields=["head", "size", "lines", "digest", "written_at", "updated_at"] if stream.pk else None)
     Segment.objects.filter(pk__in=[segment.pk for segment in old]).delete()
     discard_later(stream.cluster_id, (segment for segment in old if segment.inline is None))
+    hold_segments(stream.cluster_id, [segment for segment in new if segment.inline is None])
     for segment in new:
         segment.stream = stream
     Segment.objects.bulk_create(new)

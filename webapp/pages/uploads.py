@@ -93,7 +93,7 @@ def _accept(request: HttpRequest, chosen: dict[str, str]) -> Upload:
     if not is_known and not principal.is_admin:
         raise ValidationError(f"There is no cluster named {chosen['cluster']}, and only an admin can make one.")
     incoming = with_paths(files, paths)
-    cluster = ensure_cluster(chosen["cluster"], None if is_known else chosen["timezone"])
+    cluster = ensure_cluster(chosen["cluster"], chosen["timezone"])
     try:
         return accept_upload(cluster, incoming, sender=str(principal), sender_key=principal.key)
     except OSError as error:

@@ -199,7 +199,7 @@ def _cluster(token: Token, request: NewAttributor) -> Cluster:
         exists = Cluster.objects.filter(name=name).exists()
         if not exists and not token.is_admin:
             raise ProtocolError(403, detail=f"There is no cluster named {name}, and only an admin can make one.")
-        return ensure_cluster(name, None if exists else request.workload.timezone)
+        return ensure_cluster(name, request.workload.timezone)
     except ValidationError as error:
         raise validation_error("value_error", ["body", "metadata", "cluster"], " ".join(error.messages)) from None
 
