@@ -30,7 +30,7 @@ from ingest.imports.scans import pack_scan, read_again, save_scan, stored_outlin
 from ingest.locks import lock_jobs, lock_nodes, lock_rows
 from ingest.models import Attempt, Cluster, InventoryEntry, Job, Node, NodeState, StoredScan, Stream
 from ingest.outbox.claims import atomic
-from ingest.outbox.entries import MOST_IDS
+from ingest.outbox.entries import MAX_IDS_PER_ENTRY
 from ingest.readers.nodes.records import NodeRecord, OutageOrigin
 from ingest.readers.nodes.sinfo import SINFO, SinfoPreamble, read_sinfo_preamble
 from ingest.readers.results import FileKind, ParsedFile
@@ -301,7 +301,7 @@ def _moved(record: AttemptRecord, read_in: str, zone: tzinfo) -> AttemptRecord:
 
 
 def _job_id_batches(cluster: Cluster) -> list[list[int]]:
-    return list(chunked(cluster.jobs.order_by("pk").values_list("pk", flat=True), MOST_IDS))
+    return list(chunked(cluster.jobs.order_by("pk").values_list("pk", flat=True), MAX_IDS_PER_ENTRY))
 
 
 def _needed_its_zone(stream: Stream) -> bool:

@@ -16,7 +16,7 @@ from ingest.clusters import ensure_nodes, evidence_versions, node_name, related_
 from ingest.diagnoses.attempts import hosts_of, save_attempts
 from ingest.diagnoses.evidence import EvidenceLoader, NewDiagnosis
 from ingest.diagnoses.inputs import ScanCache, load_inputs
-from ingest.diagnoses.requests import mark_stale
+from ingest.diagnoses.requests import mark_stale, request_diagnoses
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Node, Stream
 from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
@@ -27,6 +27,8 @@ from ingest.sources.backfills import request_backfills
 
 # The scans of a batch are in memory together.
 JOBS_WITH_OUTPUT_PER_BATCH = 32
+# Such a job takes a hundred times as long as a bare record, so workers share them in smaller entries.
+JOBS_WITH_OUTPUT_PER_ENTRY = 256
 MAX_BATCHED_FILES, MAX_BATCHED_BYTES = 16, 4 * 2**20
 
 
@@ -87,7 +89,10 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
         alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
         split_off(sorted(alone))
         stale = [job for job in stale if job.pk not in alone]
-    with_output = chunked((job for job in stale if job.pk in is_small), JOBS_WITH_OUTPUT_PER_BATCH)
+    logged = [job for job in stale if job.pk in is_small]
+    for others in chunked(logged[JOBS_WITH_OUTPUT_PER_ENTRY:], JOBS_WITH_OUTPUT_PER_ENTRY):
+        request_diagnoses(cluster_id, [job.pk for job in others])
+    with_output = chunked(logged[:JOBS_WITH_OUTPUT_PER_ENTRY], JOBS_WITH_OUTPUT_PER_BATCH)
     cluster = Cluster.objects.get(pk=cluster_id)
     for batch in ([job for job in stale if job.pk not in is_small], *with_output):
         while batch:

@@ -13,7 +13,7 @@ from attribution.masking import mask_secrets, printable
 from ingest.locks import lock_jobs
 from ingest.models import CoverageGap, Job, Queue
 from ingest.outbox.claims import atomic
-from ingest.outbox.entries import MOST_IDS, enqueue
+from ingest.outbox.entries import MAX_IDS_PER_ENTRY, enqueue
 from ingest.storable import indexable
 
 # More jobs than this at once are a backfill, which must not hold up a job that has just failed.
@@ -35,7 +35,7 @@ def request_diagnoses(cluster_id: int, job_ids: Collection[int]) -> None:
 
 
 def diagnose_again(cluster_id: int, job_ids: Iterable[int]) -> None:
-    for batch in chunked(sorted(job_ids), MOST_IDS):
+    for batch in chunked(sorted(job_ids), MAX_IDS_PER_ENTRY):
         with atomic():
             mark_stale(batch)
             request_diagnoses(cluster_id, batch)

@@ -11,7 +11,7 @@ from ingest.diagnoses.inputs import ScanCache, load_inputs
 from ingest.diagnoses.jobs import diagnose_batch
 from ingest.imports.scans import NODE_KINDS
 from ingest.models import Attempt, Cluster, Diagnosis, Job, Stream
-from ingest.outbox.entries import MOST_IDS
+from ingest.outbox.entries import MAX_IDS_PER_ENTRY
 
 # Jobs with output are held in memory with their scans.
 STREAMS_PER_BATCH = 50
@@ -42,7 +42,7 @@ def rediagnose(cluster: Cluster, rules: RuleSet) -> Iterator[RediagnosisProgress
 
 def job_batches(cluster: Cluster) -> Iterator[list[Job]]:
     after = 0
-    while batch := list(cluster.jobs.filter(pk__gt=after).order_by("pk")[:MOST_IDS]):
+    while batch := list(cluster.jobs.filter(pk__gt=after).order_by("pk")[:MAX_IDS_PER_ENTRY]):
         owners = Stream.objects.filter(job__in=batch).order_by("job_id").values_list("job_id", flat=True)
         after = next(iter(owners[STREAMS_PER_BATCH : STREAMS_PER_BATCH + 1]), None) or batch[-1].pk
         yield [job for job in batch if job.pk <= after]

@@ -43,7 +43,7 @@ from ingest.imports.zone_warnings import warn_of_another_zone
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Queue, StoredScan, Stream, Upload, UploadPart
 from ingest.outbox.claims import atomic, task_is_repeat
-from ingest.outbox.entries import MOST_IDS, enqueue, enqueue_for_uploads, split_off
+from ingest.outbox.entries import MAX_IDS_PER_ENTRY, enqueue, enqueue_for_uploads, split_off
 from ingest.outbox.task import PermanentError
 from ingest.readers.ownership import job_hints
 from ingest.readers.results import FileKind
@@ -51,7 +51,7 @@ from ingest.rules import rules_for_tasks
 from ingest.storable import indexable
 from ingest.store.deletion import discard_later, discard_upload_parts
 
-RECORD_BATCH_SIZE, OUTPUT_BATCH_SIZE = 1000, 100
+RECORD_BATCH_SIZE, OUTPUT_BATCH_SIZE = MAX_IDS_PER_ENTRY, 100
 # A longer text may be the output of a program that no rule knows, which a later record can still claim.
 MAX_UNINFORMATIVE_LINES = 20
 LOG_NAME = re.compile(r"\.(?:log|out|err)\b", re.I)
@@ -354,7 +354,7 @@ def _finish(cluster_id: int, states: Sequence[UploadImport], parts: Mapping[int,
 
 def _link_node_logs(state: UploadImport) -> None:
     """Node evidence that has no time or no host is used only for the jobs that were uploaded with it."""
-    for batch in chunked(sorted(state.own), MOST_IDS):
+    for batch in chunked(sorted(state.own), MAX_IDS_PER_ENTRY):
         with atomic():
             state.upload.jobs.add(*lock_jobs(batch))
     with atomic():

@@ -20,7 +20,8 @@ from ingest.outbox.claims import UploadLink, atomic, current_claim, updating_sta
 
 logger = logging.getLogger(__name__)
 
-MOST_IDS = 2000  # in one entry, so that workers can share a large import
+# Workers share a large import in entries of this size. With 1,000, a row of sacct costs a third more.
+MAX_IDS_PER_ENTRY = 5000
 FEW_IDS = 20  # more than these, from a task in the large queue, stay in that queue
 A_MOMENT = timedelta(seconds=15)
 TASK_ID_PREFIX = "outbox-"
@@ -55,7 +56,7 @@ def enqueue(
         uploads = claim.uploads() if claim and not not_before else ()
     if not queue and claim and claim.queue == Queue.LARGE and len(ids or ()) > FEW_IDS:
         queue = Queue.LARGE
-    batches = list(chunked(sorted(ids or ()), MOST_IDS)) or [[]]
+    batches = list(chunked(sorted(ids or ()), MAX_IDS_PER_ENTRY)) or [[]]
     _add(task, cluster_id, [(batch, uploads) for batch in batches], queue, not_before)
 
 

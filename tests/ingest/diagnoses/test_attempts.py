@@ -194,6 +194,18 @@ def test_a_job_with_a_large_log_does_not_hold_up_its_batch(cluster, monkeypatch)
     assert (first, Attempt.objects.exclude(diagnosis=None).count()) == (["2"], 2)
 
 
+def test_many_jobs_with_logs_are_shared_among_workers(cluster, monkeypatch):
+    monkeypatch.setattr("ingest.diagnoses.jobs.JOBS_WITH_OUTPUT_PER_ENTRY", 2)
+    upload = queue(cluster, {f"slurm-{job}.out": KEY_ERROR for job in range(1, 6)})
+
+    run_next()
+    run_next()
+    left = [len(entry.ids) for entry in upload.outbox.filter(task="ingest.tasks.diagnose_jobs").order_by("pk")]
+    run_due_tasks()
+
+    assert (left, Attempt.objects.filter(sub_domain="application").count()) == ([2, 1], 5)
+
+
 def test_a_job_that_breaks_the_engine_fails_alone(cluster, monkeypatch):
     diagnose = evidence.diagnose
     monkeypatch.setattr(evidence, "diagnose", lambda r, *a, **k: 1 / 0 if r.job == "2" else diagnose(r, *a, **k))

@@ -103,9 +103,9 @@ def test_a_message_that_comes_twice_is_done_once(call, cluster):
 
 
 def test_a_long_list_of_ids_is_split_so_that_workers_can_share_it(call):
-    call(print, range(4500))
+    call(print, range(10_500))
 
-    assert [len(entry.ids) for entry in OutboxEntry.objects.order_by("pk")] == [2000, 2000, 500]
+    assert [len(entry.ids) for entry in OutboxEntry.objects.order_by("pk")] == [5000, 5000, 500]
 
 
 @pytest.mark.parametrize("error", [ValueError, PermanentError])
