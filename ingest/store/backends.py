@@ -64,7 +64,7 @@ def storage_options(url: str) -> dict[str, Any]:
     """The entry of Django's STORAGES for a path, a file:// address or an s3:// one."""
     parts = urlsplit(url)
     if parts.scheme == "s3":
-        return {"BACKEND": "ingest.store.s3.Bucket", "OPTIONS": _bucket_options(parts)}
+        return {"BACKEND": "ingest.store.s3.S3Store", "OPTIONS": _bucket_options(parts)}
     if parts.scheme not in ("", "file"):
         raise ImproperlyConfigured(f"FIRSTFAULT_STORAGE_URL takes a folder, file:// or s3://, not {parts.scheme}://")
     location = unquote(parts.path) if parts.scheme else url

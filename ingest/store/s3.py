@@ -22,7 +22,7 @@ def _failing_like_a_disk() -> Iterator[None]:
         raise OSError(errno.EIO, str(error).rstrip(".")) from error
 
 
-class Bucket(S3Storage):  # type: ignore[misc]
+class S3Store(S3Storage):  # type: ignore[misc]
     """An S3 bucket that raises OSError, as a folder does."""
 
     def __init__(self, **options: Any) -> None:
