@@ -22,7 +22,10 @@ class Packed(Aggregate):
     output_field = models.BinaryField()
 
     def as_postgresql(self, compiler: Any, connection: Any) -> Any:
-        return self.as_sql(compiler, connection, template=self.postgresql_template)
+        # Django's aggregates cannot take both a filter and a template as an argument.
+        aggregate = self.copy()
+        aggregate.template = self.postgresql_template
+        return aggregate.as_sql(compiler, connection)
 
     def get_db_converters(self, connection: Any) -> list[Any]:
         return [lambda packed, *_: self.unpacked(packed or b"")]

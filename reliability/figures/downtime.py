@@ -78,8 +78,8 @@ class FaultColumns(NamedTuple):
 class FleetDowntime:
     """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
 
-    def __init__(self, cluster: Cluster, window: Interval, sub_domain: str = "") -> None:
-        self._cluster, self._window, self._sub_domain = cluster, window, sub_domain
+    def __init__(self, cluster: Cluster, window: Interval, service: ServiceColumns, sub_domain: str) -> None:
+        self._cluster, self._window, self._service, self._sub_domain = cluster, window, service, sub_domain
 
     def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
         return capacity_by_period(periods, self._service, self._outages[0])
@@ -110,17 +110,13 @@ class FleetDowntime:
             )
         return OutageColumns(node, start, open_ended(end), kinds), incident
 
-    @cached_property
-    def _service(self) -> ServiceColumns:
-        return service_columns(self._cluster)
-
 
 def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
     """Each period's capacity. In this module, periods are consecutive, and empty periods may follow them."""
     gpus = np.nan_to_num(service.gpus)
     starts, ends, distinct_index = _distinct_intervals(service.start, service.end)
     sums = [_hours_in(periods, starts, ends, np.bincount(distinct_index, gpus), np.bincount(distinct_index))]
-    outage, service_row = _join_service(outages, service)
+    outage, service_row = _join_service(outages.node, service)
     start = np.maximum(outages.start[outage], service.start[service_row])
     end = np.minimum(outages.end[outage], service.end[service_row])
     for kind in range(len(OUTAGE_KINDS)):
@@ -187,10 +183,11 @@ def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -
 
 def _retirements(outages: OutageColumns, service: ServiceColumns) -> Numbers:
     """For each open outage, when its node was retired and so stopped waiting for repair. Otherwise infinity."""
-    outage, service_row = _join_service(outages, service)
+    still_open = np.flatnonzero(outages.end == inf)
+    outage, service_row = _join_service(outages.node[still_open], service)
     last = np.full(len(outages.node), -inf)
-    np.maximum.at(last, outage, service.end[service_row])
-    return np.where((outages.end == inf) & (last > -inf), last, inf)
+    np.maximum.at(last, still_open[outage], service.end[service_row])
+    return np.where(last > -inf, last, inf)
 
 
 def _hours_in(
@@ -210,11 +207,9 @@ def _distinct_intervals(start: Numbers, end: Numbers) -> tuple[Numbers, Numbers,
     return starts[of_start[example]], ends[of_end[example]], distinct_index
 
 
-def _join_service(outages: OutageColumns, service: ServiceColumns) -> tuple[Indexes, Indexes]:
-    """Index pairs that match each outage with every service period of its node."""
-    return _expand_ranges(
-        np.searchsorted(service.node, outages.node), np.searchsorted(service.node, outages.node, "right")
-    )
+def _join_service(nodes: Numbers, service: ServiceColumns) -> tuple[Indexes, Indexes]:
+    """Index pairs that match each of these nodes with every one of its service periods."""
+    return _expand_ranges(np.searchsorted(service.node, nodes), np.searchsorted(service.node, nodes, "right"))
 
 
 def _expand_ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from django.db.models import Q, QuerySet, Sum
-from msgspec.structs import replace
+from more_itertools import map_reduce
 
 from ingest.models import Cluster
-from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, columns_of, flag
+from reliability.figures.columns import Numbers, Packed, PackedTimes, columns_of
 from reliability.figures.scope import MetricsScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
@@ -22,12 +22,21 @@ MAX_ID_LOOKUPS = 5000  # up to this many incidents are looked up by id
 
 
 class CauseIncidents(NamedTuple):
-    """The incidents of one cause that began in a window."""
+    """The incidents of one cause that began in a window: either those that are failures, or the others."""
 
-    cause: Cause
-    ids: Numbers
+    sub_domain: str
+    cause: str
+    are_failures: bool
+    gpu_hours_lost: float
     starts: Numbers
-    are_failures: Mask
+    ids: Numbers  # in the order of `starts`; it may be empty unless these are failures
+
+
+class ScopeLosses(NamedTuple):
+    """The sorted ids of all incidents that hit a scope's jobs, and what those jobs lost in each."""
+
+    incidents: Numbers
+    gpu_hours: Numbers
 
 
 def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
@@ -36,39 +45,33 @@ def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
     return Incident.objects.live().filter(in_window, cluster=cluster, dismissed=False)
 
 
-def incidents_by_cause(cluster: Cluster, window: Interval, scope: MetricsScope) -> list[CauseIncidents]:
-    """A scope narrower than the fleet gets only the incidents that hit its jobs, and only those jobs' loss."""
-    incidents = incidents_in(cluster, window).filter(scope.sub_domain_filter())
-    if scope.is_whole_fleet:
-        return _by_cause(incidents)
-    # A join takes the database twice as long as reading both sides.
-    verdicts = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
-    affected, losses = columns_of(verdicts, "incident", "gpu_hours_lost")
-    if len(affected) <= MAX_ID_LOOKUPS:
-        incidents = incidents.filter(pk__among=affected.astype(int).tolist())
-    affected, of_incident = np.unique(affected, return_inverse=True)
-    lost, found = np.bincount(of_incident, losses), []
-    for cause, ids, starts, are_failures in _by_cause(incidents):
-        indexes = np.searchsorted(affected, ids).clip(max=len(affected) - 1)
-        if (in_scope := affected[indexes] == ids).any():
-            charged = replace(
-                cause, incidents=int(in_scope.sum()), gpu_hours_lost=fsum(lost[indexes[in_scope]].tolist())
-            )
-            found.append(CauseIncidents(charged, ids[in_scope], starts[in_scope], are_failures[in_scope]))
-    return found
+def losses_of(scope: MetricsScope) -> ScopeLosses:
+    attempts = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
+    incidents, losses = columns_of(attempts, "incident", "gpu_hours_lost")
+    incidents, of_incident = np.unique(incidents, return_inverse=True)
+    return ScopeLosses(incidents, np.bincount(of_incident, losses).astype(float))
 
 
-def _by_cause(incidents: QuerySet[Incident]) -> list[CauseIncidents]:
-    rows = incidents.values_list("sub_domain", "cause").annotate(
-        lost=Sum("gpu_hours_lost"),
-        ids=Packed("pk"),
-        starts=PackedTimes("start"),
-        flags=Packed(flag(Q(is_failure=True))),
+def incidents_by_cause(incidents: QuerySet[Incident], *, all_ids: bool = False) -> list[CauseIncidents]:
+    ids = Packed("pk", filter=None if all_ids else Q(is_failure=True))
+    rows = incidents.values_list("sub_domain", "cause", "is_failure").annotate(
+        lost=Sum("gpu_hours_lost"), starts=PackedTimes("start"), ids=ids
     )
-    return [
-        CauseIncidents(Cause(sub_domain, cause, len(ids), lost), ids, starts, flags == 1)
-        for sub_domain, cause, lost, ids, starts, flags in rows
-    ]
+    return [CauseIncidents(*row) for row in rows]
+
+
+def scope_incidents_by_cause(incidents: QuerySet[Incident], losses: ScopeLosses) -> list[CauseIncidents]:
+    """Only the incidents that hit a scope's jobs, with only those jobs' loss."""
+    # A join takes the database twice as long as reading both sides.
+    if len(losses.incidents) <= MAX_ID_LOOKUPS:
+        incidents = incidents.filter(pk__among=losses.incidents.astype(int).tolist())
+    found = []
+    for group in incidents_by_cause(incidents, all_ids=True):
+        indexes = np.searchsorted(losses.incidents, group.ids).clip(max=len(losses.incidents) - 1)
+        if (hit := losses.incidents[indexes] == group.ids).any():
+            lost = fsum(losses.gpu_hours[indexes[hit]].tolist())
+            found.append(group._replace(gpu_hours_lost=lost, ids=group.ids[hit], starts=group.starts[hit]))
+    return found
 
 
 def counts_by_period(periods: Sequence[Interval], groups: Sequence[CauseIncidents]) -> tuple[list[int], list[int]]:
@@ -78,15 +81,17 @@ def counts_by_period(periods: Sequence[Interval], groups: Sequence[CauseIncident
         indexes = np.searchsorted([period.start for period in periods[1:]], np.concatenate([[], *starts]), "right")
         return list(map(int, np.bincount(indexes, minlength=len(periods))))
 
-    unexplained = [group.starts[~group.are_failures] for group in groups if group.cause.sub_domain in UNEXPLAINED]
-    return counts([group.starts[group.are_failures] for group in groups]), counts(unexplained)
+    unexplained = [group.starts for group in groups if not group.are_failures and group.sub_domain in UNEXPLAINED]
+    return counts([group.starts for group in groups if group.are_failures]), counts(unexplained)
 
 
 def top_causes(groups: Sequence[CauseIncidents]) -> list[Cause]:
     """The costliest causes and the most frequent causes together, sorted by cost."""
-    causes = sorted(
-        (entry.cause for entry in groups), key=lambda entry: (-entry.gpu_hours_lost, -entry.incidents, entry.cause)
-    )
+    causes = [
+        Cause(sub_domain, cause, sum(len(part.starts) for part in parts), sum(part.gpu_hours_lost for part in parts))
+        for (sub_domain, cause), parts in map_reduce(groups, lambda group: (group.sub_domain, group.cause)).items()
+    ]
+    causes.sort(key=lambda entry: (-entry.gpu_hours_lost, -entry.incidents, entry.cause))
     most_frequent = set(sorted(causes, key=lambda entry: -entry.incidents)[:MAX_CAUSES])
     return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in most_frequent]
 

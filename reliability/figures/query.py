@@ -16,8 +16,18 @@ from msgspec import structs
 from ingest.models import Cluster
 from reliability.backlog import is_updating
 from reliability.figures.columns import Numbers, columns_of
-from reliability.figures.downtime import FleetDowntime, episodes_among
-from reliability.figures.incidents import CauseIncidents, agreement_in, counts_by_period, incidents_by_cause, top_causes
+from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns
+from reliability.figures.incidents import (
+    CauseIncidents,
+    ScopeLosses,
+    agreement_in,
+    counts_by_period,
+    incidents_by_cause,
+    incidents_in,
+    losses_of,
+    scope_incidents_by_cause,
+    top_causes,
+)
 from reliability.figures.scope import WHOLE_CLUSTER, MetricsScope
 from reliability.figures.types import (
     Cost,
@@ -30,7 +40,7 @@ from reliability.figures.types import (
     Mtbf,
     TimeToResume,
 )
-from reliability.figures.usage import JOB_FEEDS, Amounts, UsageReader, UsageTotals, size_classes
+from reliability.figures.usage import JOB_FEEDS, Amounts, UsageReader, UsageTotals, jobs_heard_until, size_classes
 from reliability.metrics.intervals import (
     HOUR,
     Grain,
@@ -59,16 +69,13 @@ NO_CAPACITY, NO_REPAIRS = Capacity(ServiceHours(), ServiceHours(), 0.0), Repairs
 class FeedHistory:
     """The times that a cluster's job and node feeds have covered. A dead feed must not look like a good week."""
 
-    def __init__(self, cluster: Cluster, days_with_jobs: Iterable[date], jobs_until: float | None, now: float) -> None:
+    def __init__(self, cluster: Cluster, jobs_until: float | None, now: float) -> None:
         # A collector resumes from its cursor, so once it is back in contact it has missed nothing.
         in_contact = [
             Interval(feed.first_contact.timestamp(), feed.last_contact.timestamp() if feed.state == "quiet" else now)
             for feed in cluster.feeds.filter(kind__in=JOB_FEEDS)
         ]
-        zone = cluster.zone
-        days = [Interval(midnight(day, zone), midnight(day + timedelta(1), zone)) for day in days_with_jobs]
-        self._jobs = union([*in_contact, *(day.within(Interval(day.start, jobs_until or 0)) for day in days)])
-        self._has_jobs = jobs_until is not None
+        self._in_contact, self._jobs_until, self._zone = in_contact, jobs_until, cluster.zone
         # Outages are too rare to prove each day, so they cover the time from the first known outage to the last.
         outages = cluster.outages.aggregate(Min("start"), Max("start"), Max("end"))
         snapshots = cluster.snapshots.aggregate(Min("taken_at"), Max("taken_at"))
@@ -78,8 +85,16 @@ class FeedHistory:
         self._quiet = [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
         self._updating = is_updating(cluster)
 
-    def coverage(self, period: Interval, *, whole_fleet: bool) -> FeedCoverage:
-        jobs = _covered_share(self._jobs, period) if self._has_jobs else None
+    def coverage(
+        self, periods: Sequence[Interval], days_with_jobs: Iterable[date], *, whole_fleet: bool
+    ) -> list[FeedCoverage]:
+        days = [Interval(midnight(day, self._zone), midnight(day + timedelta(1), self._zone)) for day in days_with_jobs]
+        heard = (day.within(Interval(day.start, self._jobs_until or 0)) for day in days)
+        with_jobs = union([*self._in_contact, *heard])
+        return [self._coverage(period, with_jobs, whole_fleet=whole_fleet) for period in periods]
+
+    def _coverage(self, period: Interval, with_jobs: Sequence[Interval], *, whole_fleet: bool) -> FeedCoverage:
+        jobs = None if self._jobs_until is None else _covered_share(with_jobs, period)
         nodes = _covered_share(self._nodes, period) if self._nodes is not None and whole_fleet else None
         known = [part for part in (jobs, nodes) if part is not None]
         coverage_by_figure = {
@@ -98,17 +113,42 @@ class FeedHistory:
         )
 
 
+class SharedFacts:
+    """The facts that are the same for every window. They are kept no longer than the queries that share them."""
+
+    def __init__(self, cluster: Cluster, scope: MetricsScope) -> None:
+        self._cluster, self._scope = cluster, scope
+        self.now, self.heard_until = time.time(), jobs_heard_until(cluster)
+
+    @cached_property
+    def feed_history(self) -> FeedHistory:
+        return FeedHistory(self._cluster, self.heard_until, self.now)
+
+    @cached_property
+    def service(self) -> ServiceColumns:
+        return service_columns(self._cluster)
+
+    @cached_property
+    def losses(self) -> ScopeLosses:
+        return losses_of(self._scope)
+
+
 class MetricsQuery:
     """Reads each kind of fact once, however many figures are asked for."""
 
-    def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope = WHOLE_CLUSTER) -> None:
+    def __init__(
+        self, cluster: Cluster, window: Interval, scope: MetricsScope = WHOLE_CLUSTER, shared: SharedFacts | None = None
+    ) -> None:
         self.cluster, self.window, self.scope = cluster, window, scope
-        self._now = time.time()
-        self._usage = UsageReader(cluster, window, self._now)
-        self._fleet = FleetDowntime(cluster, self._past(window), scope.sub_domain)
+        self._shared = shared or SharedFacts(cluster, scope)
+        self._usage = UsageReader(cluster, window, self._shared.heard_until, self._shared.now)
+
+    def during(self, window: Interval) -> "MetricsQuery":
+        """The same query for another window. It does not read again what the two have in common."""
+        return MetricsQuery(self.cluster, window, self.scope, self._shared)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        failures = np.concatenate([[], *(group.ids[group.are_failures] for group in self._incidents)])
+        failures = np.concatenate([[], *(group.ids for group in self._incidents if group.are_failures)])
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
@@ -157,6 +197,7 @@ class MetricsQuery:
         past, whole_fleet = list(map(self._past, periods)), self.scope.is_whole_fleet
         capacities = self._fleet.capacity(past) if whole_fleet else [NO_CAPACITY] * len(past)
         repairs = self._fleet.repairs(past) if whole_fleet else [NO_REPAIRS] * len(past)
+        coverage = self._shared.feed_history.coverage(past, self._usage.days_with_jobs, whole_fleet=whole_fleet)
         headlines = []
         for index, period in enumerate(periods):
             lost = _lost(sums[index], capacities[index])
@@ -173,14 +214,14 @@ class MetricsQuery:
                 gpu_hours_lost=lost,
                 cost=_cost(self.cluster, lost),
                 interruptions=sums[index].interruptions,
-                coverage=self._feed_history.coverage(past[index], whole_fleet=whole_fleet),
+                coverage=coverage[index],
             )
             headlines.append(headline)
         return headlines
 
     def _past(self, period: Interval) -> Interval:
         """The part of a period that has passed, since future hours are not uptime."""
-        return period.within(Interval(period.start, self._now))
+        return period.within(Interval(period.start, self._shared.now))
 
     def _sums_by(self, name: str) -> dict[Any, UsageTotals]:
         sums: dict[Any, UsageTotals] = defaultdict(UsageTotals)
@@ -194,7 +235,10 @@ class MetricsQuery:
 
     @cached_property
     def _incidents(self) -> list[CauseIncidents]:
-        return incidents_by_cause(self.cluster, self.window, self.scope)
+        incidents = incidents_in(self.cluster, self.window).filter(self.scope.sub_domain_filter())
+        if self.scope.is_whole_fleet:
+            return incidents_by_cause(incidents)
+        return scope_incidents_by_cause(incidents, self._shared.losses)
 
     @cached_property
     def _resumes(self) -> tuple[Numbers, Numbers]:
@@ -205,9 +249,8 @@ class MetricsQuery:
         return np.sort(moments), seconds[np.argsort(moments)]
 
     @cached_property
-    def _feed_history(self) -> FeedHistory:
-        daily = self._daily if self.scope.is_whole_fleet else self._usage.by(WHOLE_CLUSTER, "day")
-        return FeedHistory(self.cluster, {key[0] for key in daily}, self._usage.heard_until, self._now)
+    def _fleet(self) -> FleetDowntime:
+        return FleetDowntime(self.cluster, self._past(self.window), self._shared.service, self.scope.sub_domain)
 
 
 def _covered_share(covered: Iterable[Interval], period: Interval) -> float:

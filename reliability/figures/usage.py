@@ -1,13 +1,13 @@
 """Where jobs' GPU time went in a window: whole days and months from rollups, and parts of days from the ledger."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
 from dateutil.relativedelta import relativedelta
-from django.db.models import Max, Q, Sum
+from django.db.models import Field, Max, Q, Sum
 from msgspec import structs
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
@@ -21,15 +21,23 @@ from reliability.metrics.timeline import LOSSES, Bucket, goodput
 from reliability.models import LedgerEntry, Rollup
 from reliability.runs.rollups import decode_entry
 
-Amounts = Counter[str]  # by measure or bucket
+Amounts = dict[str, int]  # for each of MEASURES
 JOB_FEEDS = ("slurm", "kubernetes")
 
+LOST_MEASURES = (*LOSSES, Measure.ESTIMATED)
 UNEXPLAINED = (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
 
 
+def jobs_heard_until(cluster: Cluster) -> float | None:
+    """The latest time for which anything is known about jobs."""
+    contact = cluster.feeds.filter(kind__in=JOB_FEEDS).aggregate(at=Max("last_contact"))["at"]
+    latest = LedgerEntry.objects.filter(cluster=cluster).aggregate(at=Max("end"))["at"]
+    return max(filter(None, [latest, contact and contact.timestamp()]), default=None)
+
+
 class UsageReader:
-    def __init__(self, cluster: Cluster, window: Interval, now: float) -> None:
-        self._cluster, self._window, self._now = cluster, window, now
+    def __init__(self, cluster: Cluster, window: Interval, heard_until: float | None, now: float) -> None:
+        self._cluster, self._window, self._heard_until, self._now = cluster, window, heard_until, now
         zone = cluster.zone
         first = day_of(window.start, zone)
         self._first = first if midnight(first, zone) == window.start else first + timedelta(1)
@@ -46,10 +54,10 @@ class UsageReader:
         )
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
-        sums: dict[tuple[Any, ...], Amounts] = defaultdict(Counter)
-        for row in rows.values_list(*names).annotate(*(Sum(measure) for measure in MEASURES)):
-            totals = zip(MEASURES, row[len(names) :], strict=True)
-            sums[row[: len(names)]] = Counter({measure: int(total) for measure, total in totals if total})
+        sums: dict[tuple[Any, ...], Amounts] = defaultdict(lambda: dict.fromkeys(MEASURES, 0))
+        # With a plain Field, Django does not convert the sums one by one, which is a third of the time for a year.
+        for row in rows.values_list(*names).annotate(*(Sum(measure, output_field=Field()) for measure in MEASURES)):
+            sums[row[: len(names)]] = dict(zip(MEASURES, map(int, row[len(names) :]), strict=True))
         for day, entry, amounts in self._outside_rollups:
             if scope.holds(entry):
                 for sub_domain, measure, amount in amounts:
@@ -60,16 +68,15 @@ class UsageReader:
         return sums
 
     @cached_property
-    def heard_until(self) -> float | None:
-        """The latest time for which anything is known about jobs."""
-        contact = self._cluster.feeds.filter(kind__in=JOB_FEEDS).aggregate(at=Max("last_contact"))["at"]
-        latest = self._ledger.aggregate(at=Max("end"))["at"]
-        return max(filter(None, [latest, contact and contact.timestamp()]), default=None)
+    def days_with_jobs(self) -> set[date]:
+        """The window's days on which the cluster ran any job."""
+        rows = Rollup.objects.filter(_days(self._first, self._last), cluster=self._cluster, detail=Rollup.Detail.NONE)
+        return {*rows.values_list("day", flat=True).distinct(), *(day for day, _, _ in self._outside_rollups)}
 
     @property
     def _last_rollup_day(self) -> date:
         """The last whole day, or the end of its month if nothing later is known, since a month is cheaper to read."""
-        is_last = day_of((self.heard_until or 0) + 1, self._cluster.zone) <= self._last
+        is_last = day_of((self._heard_until or 0) + 1, self._cluster.zone) <= self._last
         return self._last + relativedelta(day=31) if is_last else self._last
 
     @cached_property
@@ -93,20 +100,21 @@ class UsageReader:
         """A running job holds its GPUs from its last sign of life until the cluster was last heard from."""
         running = self._ledger.filter(running=True, start__lt=self._window.end)
         for entry in map(decode_entry, running.values_list("packed", flat=True)):
-            until = min(self._now, self.heard_until or entry.end)
+            until = min(self._now, self._heard_until or entry.end)
             if until > entry.end:
                 yield structs.replace(entry, start=entry.end, end=until, failed_at=None, estimated=False, spans=None)
 
 
 class UsageTotals:
     def __init__(self) -> None:
-        self._total: Amounts = Counter()
-        self._lost: Amounts = Counter()  # by sub-domain, as is the next counter
-        self._interruptions: Amounts = Counter()
+        self._total: Amounts = dict.fromkeys(MEASURES, 0)
+        self._lost: dict[str, int] = defaultdict(int)  # by sub-domain, as are the interruptions
+        self._interruptions: dict[str, int] = defaultdict(int)
 
     def add(self, sub_domain: str, amounts: Amounts) -> None:
-        self._total.update(amounts)
-        self._lost[sub_domain] += sum(amounts[measure] for measure in (*LOSSES, Measure.ESTIMATED))
+        for measure, amount in amounts.items():
+            self._total[measure] += amount
+        self._lost[sub_domain] += sum(map(amounts.__getitem__, LOST_MEASURES))
         self._interruptions[sub_domain] += amounts[Measure.INTERRUPTIONS]
 
     def hours(self, measure: str) -> float:

@@ -131,16 +131,16 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
 
 
 def _figures(cluster: Cluster, window: Interval) -> Figures:
-    zone, periods = cluster.zone, [window]
+    zone, periods, metrics_query = cluster.zone, [window], MetricsQuery(cluster, window)
     while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
         periods.insert(0, before)
     cuts = [period.start for period in periods[1:]]
     # Periods that start at midnight can share one query.
     if all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
-        trend = MetricsQuery(cluster, window._replace(start=periods[0].start)).split_at(*cuts)
+        trend = metrics_query.during(window._replace(start=periods[0].start)).split_at(*cuts)
     else:
-        trend = [MetricsQuery(cluster, period).headlines() for period in periods]
-    return msgspec.structs.replace(MetricsQuery(cluster, window).figures(), trend=trend)
+        trend = [metrics_query.during(period).headlines() for period in periods]
+    return msgspec.structs.replace(metrics_query.figures(), trend=trend)
 
 
 def _reported_incidents(incidents: QuerySet[Incident], limit: int = MAX_LISTED) -> list[ReportedIncident]:

@@ -30,7 +30,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timezone, tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata, resources
 from typing import Any, NamedTuple
 
@@ -134,10 +134,7 @@ def label(text: object, limit: int = 80) -> str:
 
 def hover(title: object, *details: object) -> str:
     """A bold title over details, wrapped to fit a phone. Empty details are left out."""
-    heading, *rest = (
-        "<br>".join(line.translate(_ENTITIES) for line in _wrapped(_plain(part)))
-        for part in (title, *filter(None, details))
-    )
+    heading, *rest = (_hover_lines(str(part)) for part in (title, *filter(None, details)))
     return "<br>".join([f"<b>{heading}</b>", *rest])
 
 
@@ -209,6 +206,12 @@ def _compressed() -> bytes:
 
 def _plain(text: object) -> str:
     return " ".join(sanitize(str(text)).split())
+
+
+@lru_cache(maxsize=256)
+def _hover_lines(text: str) -> str:
+    """Every trace of a trend repeats the names of its periods."""
+    return "<br>".join(line.translate(_ENTITIES) for line in _wrapped(_plain(text)))
 
 
 def _wrapped(text: str) -> list[str]:

@@ -1,8 +1,9 @@
 """The figures' query parameters: reading them from a request, and writing the links to the records behind a figure."""
 
 from datetime import tzinfo
+from functools import cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote_plus
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -89,7 +90,9 @@ def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] 
 
 class FigureLinks:
     def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope) -> None:
-        self._zone, self._window, self._incidents_url = cluster.zone, window, reverse("incidents")
+        self._zone, self._window = cluster.zone, window
+        # A page has hundreds of these links, which repeat a few routes and values.
+        self._path, self._quoted = cache(reverse), cache(quote_plus)
         scope_values = {name: getattr(scope, name) for name in ("partition", "account", "user", "size", "sub_domain")}
         self._scope_parameters = {"cluster": cluster.name, **_masked(scope_values)}
 
@@ -99,7 +102,7 @@ class FigureLinks:
         if (size := given.pop("size", None)) is not None:
             gpus = gpus_in(int(str(size)))
             given |= {"min_gpus": gpus[0], "max_gpus": gpus[-1]}
-        return f"{self._incidents_url}?{urlencode(given)}"
+        return self._link("incidents", given)
 
     def failures(self, period: Interval | None = None, **more: object) -> str:
         return self.incidents(period, failures="true", **more)
@@ -111,11 +114,15 @@ class FigureLinks:
     def losses(self, period: Interval, sub_domain: str) -> str:
         """The link to a sub-domain's losses. A time limit or preemption opens no incident, so those link to runs."""
         if sub_domain == SubDomain.SCHEDULER:
-            return f"{reverse('runs')}?{urlencode(self._parameters(period, {'sub_domain': ''}))}"
+            return self._link("runs", self._parameters(period, {"sub_domain": ""}))
         return self.overlapping(period, sub_domain=sub_domain)
 
     def page(self, route: str, **more: object) -> str:
-        return f"{reverse(route)}?{urlencode(self._parameters(None, more))}"
+        return self._link(route, self._parameters(None, more))
+
+    def _link(self, route: str, parameters: dict[str, object]) -> str:
+        query = "&".join(f"{name}={self._quoted(str(value))}" for name, value in parameters.items())
+        return f"{self._path(route)}?{query}"
 
     def _parameters(self, period: Interval | None, more: dict[str, object]) -> dict[str, object]:
         start, end = (time_parameter(time, self._zone) for time in period or self._window)

@@ -181,7 +181,7 @@ def _shown(metrics_query: MetricsQuery, figures: Figures, by: str) -> dict[str, 
     cluster, window, scope = metrics_query.cluster, metrics_query.window, metrics_query.scope
     links = FigureLinks(cluster, window, scope)
     earlier = previous_window(window, cluster.zone)
-    before = MetricsQuery(cluster, earlier, scope).headlines() if earlier.seconds and earlier.start > 0 else None
+    before = metrics_query.during(earlier).headlines() if earlier.seconds and earlier.start > 0 else None
     panels = _panels(figures, links, cluster, whole_fleet=scope.is_whole_fleet)
     return {
         "cluster": cluster,

@@ -8,8 +8,8 @@ from ingest.outbox.inline import run_due_tasks
 from reliability.figures.query import MetricsQuery
 from reliability.figures.scope import JobOwners, last_days, window_between
 from reliability.figures.types import ReviewAgreement
-from reliability.metrics.intervals import Grain
-from reliability.models import Outage
+from reliability.metrics.intervals import Grain, Interval
+from reliability.models import Incident, Outage
 from reliability.outages.review import Correction, correct
 from reliability.review.overrides import OverrideInput, confirm, override
 from tests.reliability.figures.training import buckets, figures, metrics_query, record, worked_example
@@ -109,6 +109,31 @@ def test_figures_for_some_jobs_only(cluster, send):
         ("ann", 95),
         ("bob", 4),
     ]
+
+
+def test_another_window_of_a_query_has_the_figures_of_a_new_query(cluster, send):
+    bobs = record(2, DAY + 600, DAY + 660, "NODE_FAIL", user="bob", gpus=8, on="gpu-20")
+    send(cluster, worked_example() | xid("gpu-05", 195.2) | bobs | fleet(4, (0, 5, 65)))
+    second_day = Interval(at(DAY).timestamp(), at(2 * DAY).timestamp())
+
+    for scope, failures in (({}, (2, 1)), ({"user": "bob"}, (0, 1))):
+        first_day = metrics_query(cluster, (0, DAY), **scope)
+        first, second = first_day.figures(), first_day.during(second_day).figures()
+
+        assert (first.failures, second.failures) == failures
+        assert second == figures(cluster, (DAY, 2 * DAY), **scope)
+
+
+def test_a_cause_has_one_row_when_only_some_of_its_incidents_are_failures(cluster):
+    for is_failure, lost in ((True, 3), (False, 4), (False, 5)):
+        Incident.objects.create(
+            cluster=cluster, start=at(1), sub_domain="unattributed", is_failure=is_failure, gpu_hours_lost=lost
+        )
+
+    found = figures(cluster)
+
+    assert (found.failures, found.episodes, found.unexplained) == (1, 1, 2)
+    assert [(cause.incidents, cause.gpu_hours_lost) for cause in found.causes] == [(3, 12)]
 
 
 def test_a_price_turns_losses_into_money(cluster, send):
