@@ -80,7 +80,7 @@ def new_jobs(count):
 
 
 def send(site, jobs, a_second=math.inf):
-    """Returns when each upload was accepted, and when it was done: diagnosed, grouped and tallied."""
+    """Returns when each upload was accepted, and when it was done: diagnosed, added to the rollups and grouped."""
     began = time.monotonic()
 
     def send_in_turn(place, files):

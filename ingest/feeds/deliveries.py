@@ -179,7 +179,7 @@ def _import_piece_or_gap(cluster_id: int, feed_id: int, piece: LogChunk, rules: 
     except Exception as error:
         if task_tries() == 1:
             raise
-        logger.exception("Filing %r has failed twice. The rest of it is left out.", piece.log.path)
+        logger.exception("Importing %r has failed twice. The rest of it is left out.", piece.log.path)
         reason = f"Firstfault failed on it after {piece.offset:,} bytes ({type(error).__name__}). Import the file."
     if not piece.log.job:
         return set()

@@ -60,7 +60,7 @@ def health_of(feeds: Sequence[Feed]) -> list[FeedHealth]:
     uploads = Upload.objects.filter(feed__in=feeds, status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING])
     sizes = [dict(rows.values_list("feed").annotate(Sum("size"))) for rows in (deliveries, uploads)]
     failed = OutboxEntry.objects.filter(task="ingest.tasks.read_deliveries").exclude(error="")
-    causes = {ids[0]: f"Filing what it sent failed: {error}" for ids, error in failed.values_list("ids", "error")}
+    causes = {ids[0]: f"Importing what it sent failed: {error}" for ids, error in failed.values_list("ids", "error")}
     return [
         FeedHealth(
             feed, sum(size.get(feed.pk, 0) for size in sizes), [*feed.errors, *filter(None, [causes.get(feed.pk)])]

@@ -12,11 +12,10 @@ from typing import Any
 
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
-from django.db.models import Case, Exists, F, OuterRef, QuerySet, Subquery, TextField, Value, When
-from django.db.models.functions import Coalesce
+from django.db.models import F, QuerySet
 from django.utils import timezone
+from more_itertools import map_reduce
 
-from ingest.locks import lock_rows
 from ingest.models import OutboxEntry, Upload
 
 logger = logging.getLogger(__name__)
@@ -128,23 +127,18 @@ def task_is_repeat() -> bool:
 @contextmanager
 def updating_status(upload_ids: Collection[int]) -> Iterator[None]:
     """Afterwards an upload is done if it waits for no task, and has failed if one of its tasks has."""
-    uploads = Upload.objects.filter(pk__among=upload_ids)
-    lock_rows(uploads)  # or two tasks that end together would each see the other as unfinished
+    uploads = Upload.objects.filter(pk__among=upload_ids).select_for_update(no_key=True).order_by("pk")
+    # The lock keeps two tasks that end together from each seeing the other as unfinished.
+    before = {pk: (status, error) for pk, status, error in uploads.values_list("pk", "status", "error")}
     yield
-    links = UploadLink.objects.filter(upload=OuterRef("pk"))
-    failed = links.filter(outboxentry__due_at=None)
-    waits, has_failed = Exists(links), Exists(failed)
-    uploads.update(
-        status=Case(
-            When(has_failed, then=Value(Upload.Status.FAILED)),
-            When(waits, then=Value(Upload.Status.RUNNING)),
-            default=Value(Upload.Status.DONE),
-        ),
-        error=Coalesce(
-            Subquery(failed.order_by("pk").values("outboxentry__error")[:1]), Value(""), output_field=TextField()
-        ),
-        finished_at=Case(When(has_failed | ~waits, then=Value(timezone.now()))),
-    )
+    after: dict[int, tuple[str, str]] = dict.fromkeys(before, (Upload.Status.DONE, ""))
+    links = UploadLink.objects.filter(upload__among=before.keys()).order_by("pk")
+    for upload, due_at, error in links.values_list("upload", "outboxentry__due_at", "outboxentry__error"):
+        if after[upload][0] != Upload.Status.FAILED:
+            after[upload] = (Upload.Status.RUNNING, "") if due_at else (Upload.Status.FAILED, error)
+    for (status, error), pks in map_reduce((pk for pk in after if after[pk] != before[pk]), after.__getitem__).items():
+        finished_at = None if status == Upload.Status.RUNNING else timezone.now()
+        Upload.objects.filter(pk__among=pks).update(status=status, error=error, finished_at=finished_at)
 
 
 def _end_of_lease() -> datetime:

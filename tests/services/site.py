@@ -37,7 +37,7 @@ def alive_in_group(leader):
 
 
 def piecemeal(files):
-    """Pads the syslog, so that the upload is too large for one transaction and can be interrupted half filed."""
+    """Pads the syslog, so that the upload is too large for one transaction and can be interrupted half imported."""
     return files | {"syslog/messages": files["syslog/messages"] + " " * 600_000 + "\n"}
 
 
@@ -99,7 +99,7 @@ class Site:
 
     @contextmanager
     def stalled_store(self):
-        """A worker that reaches the last file of the waiting upload blocks on it, having filed the others."""
+        """A worker that reaches the last file of the waiting upload blocks on it, having imported the others."""
         part = max(Path(self.env["FIRSTFAULT_DATA_DIR"]).glob("store/**/incoming/*"), key=lambda p: p.stat().st_size)
         kept = part.rename(self.folder / "kept")
         os.mkfifo(part)

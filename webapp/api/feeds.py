@@ -65,7 +65,7 @@ class FeedViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Any]):
 
     def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         if self.get_object().deliveries.exists():
-            return error_response("What it sent last is still being filed. Try again.", status.HTTP_409_CONFLICT)
+            return error_response("What it sent last is still being imported. Try again.", status.HTTP_409_CONFLICT)
         return super().destroy(request, *args, **kwargs)
 
 

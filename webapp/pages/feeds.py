@@ -44,7 +44,7 @@ def feeds_page(request: HttpRequest) -> HttpResponseBase:
 def remove_feed(request: HttpRequest, pk: int) -> HttpResponse:
     feed = get_object_or_404(Feed, pk=pk)
     if feed.deliveries.exists():
-        messages.error(request, f"What {feed} sent last is still being filed. Try again.")
+        messages.error(request, f"What {feed} sent last is still being imported. Try again.")
     else:
         feed.delete()
         messages.success(request, f"Removed the feed {feed}. Its evidence stays.")

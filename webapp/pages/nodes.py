@@ -185,7 +185,7 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
         "outages": history.outages[:MAX_ROWS],
         "events": history.events[:MAX_ROWS],
         "gpus": gpus_of(node),
-        "spells": list(node.service_periods.order_by("start")),
+        "service_periods": list(node.service_periods.order_by("start")),
         "switches": [name for kind, name in components if kind == ComponentKind.SWITCH],
         "fabric": next((name.split(".") for _, name in components if is_named_by_fabric(name)), None),
         "add_form": AddOutageForm(None, node.cluster, node.name),

@@ -11,7 +11,7 @@ def day(number, hour=0):
     return datetime(2026, 3, number, hour, tzinfo=UTC)
 
 
-def spells():
+def service_periods():
     return list(ServicePeriod.objects.order_by("node__name", "start").values_list("node__name", "start", "end", "gpus"))
 
 
@@ -24,7 +24,7 @@ def test_inventories_add_up_in_any_order(cluster, send, order):
     for file in files[::order] * 2:
         send(cluster, file)
 
-    assert spells() == [("gpu-01", day(1), day(9), 8)]
+    assert service_periods() == [("gpu-01", day(1), day(9), 8)]
     assert list(Node.objects.values_list("listed", "gpus", "rack", "retired_at")) == [(True, 8, "r1", day(9))]
 
 
@@ -32,14 +32,14 @@ def test_a_node_can_leave_service_and_return_with_more_gpus(cluster, send):
     rows = "gpu-01,4,2026-03-01,2026-03-05\ngpu-01,8,2026-03-09,\n"
     send(cluster, {"nodes.csv": "node,gpus,in_service_from,in_service_to\n" + rows})
 
-    assert spells() == [("gpu-01", day(1), day(5), 4), ("gpu-01", day(9), None, 8)]
+    assert service_periods() == [("gpu-01", day(1), day(5), 4), ("gpu-01", day(9), None, 8)]
 
 
 def test_an_inventory_sent_again_under_its_name_corrects_the_nodes_that_it_lists(cluster, send):
     send(cluster, {"nodes.csv": "node,gpus,in_service_from\ngpu-[01-02],8,2026-03-01\n"})
     send(cluster, {"nodes.csv": "node,gpus,in_service_from\ngpu-02,4,2026-03-02\n"})
 
-    assert spells() == [("gpu-01", day(1), None, 8), ("gpu-02", day(2), None, 4)]
+    assert service_periods() == [("gpu-01", day(1), None, 8), ("gpu-02", day(2), None, 4)]
 
 
 def test_a_list_of_the_nodes_that_are_down_is_no_inventory(cluster, send):
@@ -48,7 +48,7 @@ def test_a_list_of_the_nodes_that_are_down_is_no_inventory(cluster, send):
         {"down.txt": "REASON   USER  TIMESTAMP           NODELIST\nXid 79   root  2026-03-01T10:00:00 gpu-01\n"},
     )
 
-    assert (spells(), NodeState.objects.get().reason) == ([], "Xid 79")
+    assert (service_periods(), NodeState.objects.get().reason) == ([], "Xid 79")
 
 
 def test_snapshots_that_show_the_same_outage_share_a_row(cluster, send):
@@ -88,5 +88,5 @@ def test_a_gpu_is_seen_from_its_first_report_to_its_last(cluster, send):
 def test_a_node_whose_gpu_count_is_spoilt_stays_in_the_inventory_with_a_warning(cluster, send):
     upload = send(cluster, {"nodes.csv": "node,gpus\ngpu-01,\uff18\ngpu-02,#REF!\n"})
 
-    assert [gpus for *_, gpus in spells()] == [8, None]
+    assert [gpus for *_, gpus in service_periods()] == [8, None]
     assert "kept with no GPU count" in upload.files.get().warnings[0]

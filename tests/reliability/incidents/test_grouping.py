@@ -259,10 +259,10 @@ def test_when_late_evidence_joins_two_incidents_the_notes_move_and_the_address_r
 
     send(cluster, xid("gpu-01", 99))
 
-    heir = Incident.objects.live().get()
-    assert heir in (one, other)
-    assert heir.notes.count() == 2
-    assert Incident.objects.get(pk=one.pk + other.pk - heir.pk).merged_into == heir
+    kept = Incident.objects.live().get()
+    assert kept in (one, other)
+    assert kept.notes.count() == 2
+    assert Incident.objects.get(pk=one.pk + other.pk - kept.pk).merged_into == kept
 
 
 def test_a_running_jobs_incident_is_provisional_until_the_job_ends(send, cluster):
