@@ -151,10 +151,13 @@ def _listen(bind: str) -> socket.socket:
         raise click.BadParameter(f"{bind!r} is not HOST:PORT, such as 127.0.0.1:8000.", param_hint="--bind")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
+        listener = socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise click.ClickException(f"Cannot listen on {bind}: {cause}. Choose another with --bind.") from error
+    # Gunicorn sets this too, but too late for a client that connects while it starts, whose answers would lag by 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _set_up_tls() -> "Certificate":
