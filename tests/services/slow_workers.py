@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tests.services.site import wait_for
 
+ONE_TRANSACTION_AN_ID = ("find_unexplained_errors",)
+
 of_an_incident = itemgetter("title", "sub_domain", "cause", "start", "end", "status", "nodes", "gpu_hours_lost")
 of_the_figures = itemgetter("failures", "availability", "mtbf", "mttr", "goodput", "gpu_hours_lost")
 
@@ -49,9 +51,10 @@ def _slow_down(seconds_a_job, gate):
     claim_entry, run_claimed, finish = OutboxTask._claim, OutboxTask._run_claimed, Claim.finish
     add_to_rows, commit, waited = rollups.add_to_rows, BaseDatabaseWrapper.commit, []
 
-    def wait():
+    def wait(*, inside):
         if claim := current_claim.get():
-            time.sleep(seconds_a_job * len(claim.ids))
+            for_one_id = inside and claim.task.endswith(ONE_TRANSACTION_AN_ID)
+            time.sleep(seconds_a_job * (1 if for_one_id else len(claim.ids)))
 
     def claim_after_the_gate(task, entry_id):
         while not gate.exists():
@@ -59,18 +62,18 @@ def _slow_down(seconds_a_job, gate):
         return claim_entry(task, entry_id)
 
     def wait_and_run(task, claim):
-        wait()
+        wait(inside=False)
         run_claimed(task, claim)
 
     def wait_and_add_to_rollups(*arguments):
         """This one statement ends its stage. All workers add to the same rows, so the stage's work comes before it."""
-        wait()
+        wait(inside=True)
         waited.append(True)
         add_to_rows(*arguments)
 
     def wait_and_commit(database):
         if not waited:
-            wait()
+            wait(inside=True)
         waited.clear()
         commit(database)
 
