@@ -8,7 +8,7 @@ import msgspec
 from django.db import connection, models
 from django.utils import timezone
 
-from ingest.storable import json_text
+from ingest.database_text import json_text
 
 RowValues = Sequence[Any]
 VALUES_PER_QUERY = 200

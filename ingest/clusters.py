@@ -14,12 +14,12 @@ from attribution.hostlist import short_host
 from attribution.scope.places import Places
 from attribution.topology import ComponentKind
 from ingest.bulk import insert_rows, new_ids
+from ingest.database_text import indexable
 from ingest.locks import lock_keys, lock_nodes
 from ingest.models import Cluster, Component, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.signals import zone_changed
-from ingest.storable import indexable
 from ingest.store.backends import cluster_folder
 
 DELETE_BATCH_SIZE = 500
@@ -92,7 +92,7 @@ def ensure_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
 
 @lru_cache(maxsize=65536)
 def stem_of(name: str) -> str:
-    """The name that all of one machine's names share. The engine picks it from the names that this could stand for."""
+    """The name that all of one machine's names share: `gpu-01-ib0` gives `gpu-01`. The engine matches the prefixes."""
     possible = (*(name[:end] for end in range(1, len(name))), f"ip-{name.replace('.', '-')}")
     return Places(AttemptRecord(job="", nodes=possible), []).host(name)
 

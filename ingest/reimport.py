@@ -15,14 +15,15 @@ from msgspec import structs
 from attribution.attempt import AttemptRecord
 from attribution.evidence import TimeSeries
 from attribution.times import PLACEHOLDER_YEAR, Timestamp
-from ingest.assignment import StoredRecord
+from ingest.attempt_inputs import StoredRecord
 from ingest.bulk import update_rows
+from ingest.database_text import indexable
 from ingest.diagnoses.attempts import rows_by_job
 from ingest.diagnoses.inputs import ScanCache
 from ingest.diagnoses.jobs import JOBS_WITH_OUTPUT_PER_BATCH, diagnose_batch
-from ingest.diagnoses.requests import diagnose_again
+from ingest.diagnoses.stale_jobs import diagnose_again
+from ingest.imports.node_evidence import save_metric_series, save_node_events, update_log_year
 from ingest.imports.node_facts import save_inventory, save_node_facts
-from ingest.imports.node_logs import save_metric_series, save_node_events, update_log_year
 from ingest.imports.node_states import LaterSnapshots, lock_snapshots
 from ingest.imports.outputs import reassign_outputs
 from ingest.imports.records import pack_records, save_records, stored_records
@@ -37,7 +38,6 @@ from ingest.readers.results import FileKind, ParsedFile
 from ingest.readers.tables.cells import TrackedTimezone
 from ingest.rules import rules_for_tasks
 from ingest.signals import ImportedChanges, send_changes, states_moved
-from ingest.storable import indexable
 
 TimeMoves = dict[datetime, datetime]  # each time as it was read, and as it is read now
 

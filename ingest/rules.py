@@ -12,9 +12,9 @@ from django.db.models import Max
 from attribution.enums import EvidenceSource
 from attribution.extract.scanner import matcher_for
 from attribution.ruleset import RuleError, RuleFile, RuleSet, build_ruleset, read_site_files
+from ingest.database_text import storable
 from ingest.models import Attempt, Diagnosis, SiteRules
 from ingest.outbox.task import PermanentError
-from ingest.storable import storable
 
 
 class _RuleFolder(NamedTuple):

@@ -17,7 +17,7 @@ class ImportedChanges:
     merged: Mapping[int, int] = field(default_factory=dict)
 
 
-# Sent with `news=News(...)` inside the transaction that made it. A receiver should do little more than `enqueue`.
+# Sent with `changes=ImportedChanges(...)` inside the transaction that made it.
 changes_imported = Signal()
 # Sent with `cluster_id` inside the transaction that changes a cluster's zone.
 zone_changed = Signal()
@@ -25,6 +25,12 @@ zone_changed = Signal()
 states_moved = Signal()
 
 
-def send_changes(news: ImportedChanges) -> None:
-    if news.attempt_ids or news.node_ids or news.merged or news.state_node_ids or news.inventory_node_ids:
-        changes_imported.send(ImportedChanges, news=news)
+def send_changes(changes: ImportedChanges) -> None:
+    if (
+        changes.attempt_ids
+        or changes.node_ids
+        or changes.merged
+        or changes.state_node_ids
+        or changes.inventory_node_ids
+    ):
+        changes_imported.send(ImportedChanges, changes=changes)

@@ -1,11 +1,11 @@
 """The Celery tasks that turn evidence into diagnoses. `enqueue` calls them by name; webapp/celery.py routes them."""
 
 from ingest import reimport
-from ingest.attributors import sessions
+from ingest.attribution_protocol import sessions
 from ingest.demo import loader
 from ingest.diagnoses import jobs
 from ingest.feeds import deliveries
-from ingest.imports import node_logs, uploads
+from ingest.imports import node_evidence, uploads
 from ingest.models import OutboxEntry
 from ingest.outbox.entries import retry_failed
 from ingest.outbox.task import outbox_task
@@ -33,19 +33,19 @@ def diagnose_jobs(cluster_id: int, job_ids: list[int]) -> None:
 
 
 @outbox_task(batch_size=32)
-def apply_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
-    node_logs.diagnose_jobs_using_logs(cluster_id, stream_ids)
+def diagnose_jobs_using_logs(cluster_id: int, stream_ids: list[int]) -> None:
+    node_evidence.diagnose_jobs_using_logs(cluster_id, stream_ids)
 
 
 @outbox_task()
-def apply_topology(cluster_id: int, node_ids: list[int]) -> None:
-    node_logs.diagnose_jobs_on_nodes(cluster_id, node_ids)
+def diagnose_jobs_on_nodes(cluster_id: int, node_ids: list[int]) -> None:
+    node_evidence.diagnose_jobs_on_nodes(cluster_id, node_ids)
 
 
 @outbox_task(batch_size=32)
-def date_node_logs(cluster_id: int, stream_ids: list[int]) -> None:
+def update_log_years(cluster_id: int, stream_ids: list[int]) -> None:
     for stream_id in stream_ids:
-        node_logs.update_log_year(cluster_id, stream_id)
+        node_evidence.update_log_year(cluster_id, stream_id)
 
 
 @outbox_task(one_at_a_time="cluster", **LONG)
@@ -81,13 +81,13 @@ def expire_attributors(cluster_id: int, _ids: list[int]) -> None:
 
 
 @outbox_task()
-def retry_after_outage(cluster_id: int, _ids: list[int]) -> None:
+def retry_temporary_failures(cluster_id: int, _ids: list[int]) -> None:
     """Nobody should have to retry by hand each upload that came while a disk was full."""
     retry_failed(OutboxEntry.objects.filter(cluster=cluster_id, error_is_temporary=True))
 
 
 @outbox_task()
-def retry_unattended(cluster_id: int, _ids: list[int]) -> None:
+def retry_tasks_without_upload(cluster_id: int, _ids: list[int]) -> None:
     """A failed task that no upload waits for has no Retry button."""
     retry_failed(OutboxEntry.objects.filter(cluster=cluster_id).exclude(uploads__isnull=False))
 

@@ -13,10 +13,10 @@ from django.core.files.base import File
 from django.core.files.storage import default_storage
 
 from ingest.bulk import insert_rows
+from ingest.database_text import indexable, storable
 from ingest.models import Cluster, Feed, Queue, Upload, UploadPart
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue, retry_failed
-from ingest.storable import indexable, storable
 from ingest.store.backends import cluster_folder
 from ingest.store.deletion import delete_files
 from ingest.store.free_space import require_room

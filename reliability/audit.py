@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol, TypedDict, Unpack
 
 from attribution.masking import mask_secrets, printable
+from ingest.database_text import storable, storable_json
 from ingest.models import Attempt, Node
-from ingest.storable import storable, storable_json
 from reliability.models import AuditEntry, Incident, Outage
 
 SYSTEM_ACTOR = "Firstfault"

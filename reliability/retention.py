@@ -11,7 +11,7 @@ from django.utils import timezone
 from more_itertools import ilen
 
 from attribution.enums import Outcome
-from ingest.imports.node_logs import jobs_using_log
+from ingest.imports.node_evidence import jobs_using_log
 from ingest.imports.scans import NODE_KINDS
 from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attempt, CitedFile, Cluster, Job, LogCursor, NodeEvent, Stream, Upload, UploadFile

@@ -24,22 +24,22 @@ from reliability.models import (
     Verdict,
 )
 from reliability.runs.updates import rebuild_runs
-from reliability.unexplained import reset_unexplained_lines
+from reliability.unexplained_errors import reset_unexplained_lines
 from reliability.verdicts import add_clean_verdicts, update_verdicts
 
 
 @receiver(changes_imported)
-def queue_next_stages(news: ImportedChanges, **_: Any) -> None:
-    cluster_id, targets = news.cluster_id, set(news.merged.values())
-    _move_to_merge_targets(news.merged)
-    clean = add_clean_verdicts(cluster_id, set(news.attempt_ids) - targets)
-    enqueue("reliability.tasks.update_runs", cluster_id, {*news.attempt_ids, *targets, *news.merged})
-    if others := targets.union(news.attempt_ids).difference(clean):
+def queue_next_stages(changes: ImportedChanges, **_: Any) -> None:
+    cluster_id, targets = changes.cluster_id, set(changes.merged.values())
+    _move_to_merge_targets(changes.merged)
+    clean = add_clean_verdicts(cluster_id, set(changes.attempt_ids) - targets)
+    enqueue("reliability.tasks.update_runs", cluster_id, {*changes.attempt_ids, *targets, *changes.merged})
+    if others := targets.union(changes.attempt_ids).difference(clean):
         update_verdicts(cluster_id, others)
         reset_unexplained_lines(cluster_id, others)
-    _pass_on_incidents(news.merged)
-    enqueue("reliability.tasks.derive_outages", cluster_id, {*news.state_node_ids, *news.inventory_node_ids})
-    enqueue("reliability.tasks.group_nodes", cluster_id, news.node_ids)
+    _pass_on_incidents(changes.merged)
+    enqueue("reliability.tasks.derive_outages", cluster_id, {*changes.state_node_ids, *changes.inventory_node_ids})
+    enqueue("reliability.tasks.group_nodes", cluster_id, changes.node_ids)
 
 
 @receiver(zone_changed)

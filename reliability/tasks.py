@@ -2,7 +2,7 @@
 
 from ingest.outbox.task import outbox_task
 from ingest.tasks import LONG
-from reliability import demo, retention, unexplained
+from reliability import demo, retention, unexplained_errors
 from reliability.alerts import triggers
 from reliability.drains import actions
 from reliability.incidents import grouping
@@ -40,7 +40,7 @@ def age_open_outages(cluster_id: int, _ids: list[int]) -> None:
 @outbox_task(batch_size=64)
 def find_unexplained_errors(_cluster_id: int, attempt_ids: list[int]) -> None:
     for attempt_id in attempt_ids:
-        unexplained.find_unexplained(attempt_id)
+        unexplained_errors.find_unexplained(attempt_id)
 
 
 @outbox_task(one_at_a_time="ids")

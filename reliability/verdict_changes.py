@@ -7,7 +7,7 @@ from django.db.models import Max
 from attribution.diagnosis import DiagnosisResult
 from ingest.models import Cluster
 from reliability.models import Override, Verdict
-from reliability.verdicts import NONE, Ruling
+from reliability.verdicts import NONE, VerdictFields
 
 
 class VerdictChanges:
@@ -24,7 +24,7 @@ class VerdictChanges:
         return len({pk for pk, _ in self._before ^ self._read()})
 
     def _read(self) -> set[tuple[int, int]]:
-        rows = self._verdicts.values_list("pk", *Ruling._fields).iterator()
+        rows = self._verdicts.values_list("pk", *VerdictFields._fields).iterator()
         return {(pk, hash(repr(ruling))) for pk, *ruling in rows}
 
 

@@ -10,12 +10,12 @@ from more_itertools import chunked
 from attribution.enums import INFRASTRUCTURE, Outcome, SubDomain
 from ingest.bulk import insert_rows, update_rows
 from ingest.clusters import ensure_nodes
+from ingest.database_text import indexable
 from ingest.locks import lock_jobs
 from ingest.models import Attempt
-from ingest.storable import indexable
 from reliability.models import Override, Verdict
 
-BLAMELESS = (SubDomain.NONE, SubDomain.SCHEDULER)
+NOT_A_FAULT = (SubDomain.NONE, SubDomain.SCHEDULER)
 SLOWDOWNS = ("straggler", "step_time_degraded")
 
 BATCH_SIZE = 1000
@@ -30,7 +30,7 @@ UPDATED_FIELDS = [
 DiagnosisBody = Mapping[str, Any]
 
 
-class Ruling(NamedTuple):
+class VerdictFields(NamedTuple):
     """The parts of a diagnosis that an override can replace."""
 
     sub_domain: str
@@ -46,7 +46,7 @@ def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[in
     """
     if not attempt_ids:
         return []
-    # Filtering on these columns would tempt the planner away from the primary key.
+    # Filtering on these columns would make the query planner use a slower index.
     clean_columns = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
     rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED_FIELDS, *clean_columns)
     clean = sorted(row[: -len(clean_columns)] for row in rows if row[-len(clean_columns) :] == (None, NONE, NONE, []))
@@ -66,12 +66,12 @@ def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
     return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
 
 
-def ruling_in(body: DiagnosisBody) -> Ruling:
-    return Ruling(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
+def fields_of_diagnosis(body: DiagnosisBody) -> VerdictFields:
+    return VerdictFields(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
 
 
-def ruling_of(answer: Override | Verdict) -> Ruling:
-    return Ruling(answer.sub_domain, answer.cause, answer.nodes, answer.component)
+def fields_of(answer: Override | Verdict) -> VerdictFields:
+    return VerdictFields(answer.sub_domain, answer.cause, answer.nodes, answer.component)
 
 
 def nodes_at_fault(verdict: Verdict, body: DiagnosisBody) -> list[str]:
@@ -103,7 +103,7 @@ def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
         verdict = _build_verdict(pk, when, body, effective.get(pk))
         verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
         verdict.version = (version or 0) + 1
-        verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in BLAMELESS or body["suspect_nodes"])
+        verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in NOT_A_FAULT or body["suspect_nodes"])
         verdicts.append(verdict)
         blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]
         known.update([pk] if version else [])
@@ -115,9 +115,9 @@ def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
 
 
 def _build_verdict(attempt_id: int, when: datetime, body: DiagnosisBody, override: Override | None) -> Verdict:
-    engine = ruling_in(body)
-    seen = override and override.diagnosis and ruling_in(override.diagnosis.body)
-    changed = override is not None and seen != engine
+    current_fields = fields_of_diagnosis(body)
+    fields_when_reviewed = override and override.diagnosis and fields_of_diagnosis(override.diagnosis.body)
+    changed = override is not None and fields_when_reviewed != current_fields
     return Verdict(
         attempt_id=attempt_id,
         when=when,
@@ -125,7 +125,7 @@ def _build_verdict(attempt_id: int, when: datetime, body: DiagnosisBody, overrid
         override_id=override.pk if override else None,
         overridden=override is not None and (changed or not override.confirms),
         engine_changed=changed,
-        **(ruling_of(override) if override else engine)._asdict(),
+        **(fields_of(override) if override else current_fields)._asdict(),
     )
 
 

@@ -36,7 +36,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup, django_db_blocker):
     """Commands that run in this process must find nothing to migrate."""
-    from webapp.schema import record_migrations
+    from webapp.new_database import record_migrations
 
     with django_db_blocker.unblock():
         record_migrations()

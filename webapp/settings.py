@@ -104,7 +104,7 @@ INSTALLED_APPS = [
     "webapp.pages",
 ]
 MIDDLEWARE = [
-    "webapp.v2.middleware.take_token_from_path",
+    "webapp.attribution_protocol.middleware.take_token_from_path",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -15,9 +15,9 @@ def send_message(_cluster_id: int, message_ids: list[int]) -> None:
     waiting = Message.objects.filter(pk__in=message_ids, status=Message.Status.WAITING)
     if not (message := waiting.select_related("target", "cluster", "report").first()):
         return
-    if not (letter := report_notification(message.report) if message.report else alerts_notification(message)):
+    if not (notification := report_notification(message.report) if message.report else alerts_notification(message)):
         waiting.delete()
         return
-    error = send(message.target.url, letter) if message.target.on else "The target was switched off."
-    if delay := record_delivery(message, letter.title, error, for_good=not message.target.on):
+    error = send(message.target.url, notification) if message.target.on else "The target was switched off."
+    if delay := record_delivery(message, notification.title, error, for_good=not message.target.on):
         raise send_message.retry(countdown=delay.total_seconds())

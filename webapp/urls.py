@@ -9,8 +9,8 @@ urlpatterns = [
     path("readyz", readiness),
     path("metrics", MetricsView.as_view()),
     path("", include("webapp.accounts.urls")),
-    path("v2/", include("webapp.v2.urls")),
-    path("latest/", include("webapp.v2.urls")),
+    path("v2/", include("webapp.attribution_protocol.urls")),
+    path("latest/", include("webapp.attribution_protocol.urls")),
     path("api/v1/", include("webapp.api.urls")),
     path("", include("webapp.pages.urls")),
 ]

@@ -1,4 +1,4 @@
-"""Stage 2, extract: one Hyperscan pass finds the lines that matter, and only those are parsed."""
+"""One Hyperscan pass finds the lines that matter, and only those are parsed."""
 
 import threading
 from collections.abc import Iterable, Iterator

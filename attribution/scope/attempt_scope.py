@@ -1,4 +1,4 @@
-"""Stage 1, scope: the evidence as one attempt sees it, with hosts, ranks and times resolved."""
+"""The evidence as one attempt sees it, with hosts, ranks and times resolved."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""When an attempt stopped doing useful work, and how it ended. The most authoritative speaker is believed."""
+"""When an attempt stopped doing useful work, and how it ended. When sources disagree, the most reliable one counts."""
 
 from collections.abc import Sequence
 from math import inf

@@ -20,13 +20,13 @@ from attribution.ruleset import load_rules
 from ingest.collectors.commands import CommandError, RunCommand, in_background
 from ingest.collectors.messages import FollowedLog
 from ingest.collectors.poll_cycle import MAX_FILE_BYTES, PollCycle
+from ingest.database_text import storable
 from ingest.readers.health.check import dated_path
 from ingest.readers.health.nvidia_smi import read_nvidia_smi
 from ingest.readers.limits import MAX_REPORT_BYTES
 from ingest.readers.node_logs import NodeLogEntry, daily_path, parse_log_entry
 from ingest.readers.results import UnreadableError
 from ingest.readers.streams import ByteStream, take_sample
-from ingest.storable import storable
 
 QUERY_SECONDS, QUERY_SECONDS_AFTER_XID = 600, 30
 # The cycle that starts nvidia-smi waits WAIT_SECONDS for it. After HUNG_SECONDS it is reported as hung.

@@ -11,12 +11,12 @@ from more_itertools import flatten
 from attribution.attempt import AttemptRecord
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts
-from ingest.assignment import AttemptInput
+from ingest.attempt_inputs import AttemptInput
 from ingest.bulk import RowValues, insert_rows, new_ids, update_rows
+from ingest.database_text import indexable, storable, storable_json
 from ingest.diagnoses.evidence import NewDiagnosis
 from ingest.models import Allocation, Attempt, CitedFile, Diagnosis, OutputRange, Stream
 from ingest.signals import ImportedChanges, send_changes
-from ingest.storable import indexable, storable, storable_json
 
 DIAGNOSIS_COLUMNS = ("diagnosis", "outcome", "sub_domain", "cause", "confidence", "summary")
 
@@ -84,11 +84,11 @@ def match_rows(
             found[earlier] = row
             spare.remove(row)
 
-    # A provisional attempt stood for the end of the output, which the last attempt that has any wrote.
-    def claim(index: int) -> tuple[bool, bool, bool, int]:
+    # A provisional attempt is merged into the last attempt that has output.
+    def merge_priority(index: int) -> tuple[bool, bool, bool, int]:
         return bool(inputs[index].outputs), inputs[index].record_stream is None, index not in found, index
 
-    merge_target = max(range(len(inputs)), key=claim)
+    merge_target = max(range(len(inputs)), key=merge_priority)
     if spare and merge_target not in found:
         found[merge_target] = spare.pop(0)
     merges = [
@@ -136,9 +136,13 @@ def save_attempts(
         for attempt_input, pk in ids.items()
         if attempt_input in diagnoses and pk not in pruned
     }
-    listed = add_diagnoses(found, [row.pk for row in rows.values()])
-    update_rows(Attempt, DIAGNOSIS_COLUMNS, ((row.pk, *listed[row.pk]) for row in rows.values() if row.pk in listed))
-    _insert(cluster_id, {ids[attempt_input]: attempt_input for attempt_input in new}, listed)
+    diagnosis_columns = add_diagnoses(found, [row.pk for row in rows.values()])
+    update_rows(
+        Attempt,
+        DIAGNOSIS_COLUMNS,
+        ((row.pk, *diagnosis_columns[row.pk]) for row in rows.values() if row.pk in diagnosis_columns),
+    )
+    _insert(cluster_id, {ids[attempt_input]: attempt_input for attempt_input in new}, diagnosis_columns)
 
     relinked = {
         row.pk: attempt_input for attempt_input, row in rows.items() if row.pk in changed or attempt_input.outputs
@@ -146,10 +150,10 @@ def save_attempts(
     _unlink(list(relinked), [row.pk for row in rows.values()])
     _link(relinked | {ids[attempt_input]: attempt_input for attempt_input in new}, nodes)
     merged = {row.pk: ids[attempt_input] for row, attempt_input in merges}
-    send_changes(ImportedChanges(cluster_id, attempt_ids=sorted({*changed, *listed}), merged=merged))
+    send_changes(ImportedChanges(cluster_id, attempt_ids=sorted({*changed, *diagnosis_columns}), merged=merged))
     if merged:
         Attempt.objects.filter(pk__in=merged).delete()
-    return SavedAttempts({pk: diagnosis.answer for pk, diagnosis in found.items()}, len(listed))
+    return SavedAttempts({pk: diagnosis.answer for pk, diagnosis in found.items()}, len(diagnosis_columns))
 
 
 def _diagnosis_columns(diagnosis_id: int, diagnosis: NewDiagnosis) -> RowValues:
@@ -178,12 +182,12 @@ def _when(record: AttemptRecord) -> datetime | None:
     return record.end or record.start or record.submit
 
 
-def _insert(cluster_id: int, inputs: Mapping[int, AttemptInput], listed: Mapping[int, RowValues]) -> None:
+def _insert(cluster_id: int, inputs: Mapping[int, AttemptInput], diagnosis_columns: Mapping[int, RowValues]) -> None:
     now = timezone.now()
     rows = (
         (
             *(pk, cluster_id, attempt_input.job_id, _when(attempt_input.record) or now, *_columns_of(attempt_input)),
-            *(listed.get(pk) or (None, attempt_input.record.outcome, "", "", "", "")),
+            *(diagnosis_columns.get(pk) or (None, attempt_input.record.outcome, "", "", "", "")),
         )
         for pk, attempt_input in inputs.items()
     )

@@ -18,12 +18,12 @@ from attribution.evidence import Evidence, Scan
 from attribution.scope.progress import ObservedProgress
 from attribution.scope.years import long_log_half_span, with_years
 from attribution.times import PLACEHOLDER_YEAR
-from ingest.assignment import AttemptInput, EvidenceFile, without_copies
+from ingest.attempt_inputs import AttemptInput, EvidenceFile, without_copies
 from ingest.clusters import nodes_related_to
 from ingest.days import DayRange
 from ingest.diagnoses.inputs import EventSelection, ScanCache, evidence_file
-from ingest.diagnoses.requests import with_gaps
-from ingest.imports.node_logs import HALF_A_YEAR, middle_of
+from ingest.diagnoses.stale_jobs import with_gaps
+from ingest.imports.node_evidence import HALF_A_YEAR, middle_of
 from ingest.imports.scans import NODE_KINDS, stored_outline
 from ingest.models import Cluster, Component, CoverageGap, JobProgress, NodeLogCoverage, Stream, Upload, UploadFile
 from ingest.models.nodes import overlapping
@@ -36,7 +36,7 @@ class NewDiagnosis(NamedTuple):
     digest: str
 
 
-class EvidenceLoader:
+class AttemptDiagnoser:
     """Loads the evidence for a batch of attempts, so that what they share is looked up once."""
 
     def __init__(self, cluster: Cluster, scan_cache: ScanCache, inputs: Sequence[AttemptInput]) -> None:
@@ -56,8 +56,10 @@ class EvidenceLoader:
         span = _with_yearless(DayRange(min(d.first for d in days), max(d.last for d in days))) if days else []
         coverage = NodeLogCoverage.objects.filter(overlapping(span), node__cluster=cluster)
         self._has_node_logs = bool(span) and coverage.exists()
-        self._reaches: dict[int, timedelta] = {}
-        self.of_other_years: set[int] = set()  # logs with no year that an attempt would use if they were of its year
+        self._half_spans: dict[int, timedelta] = {}
+        self.logs_needing_year_check: set[int] = (
+            set()
+        )  # logs with no year that an attempt would use if they were of its year
 
     def diagnose(self, attempt_input: AttemptInput) -> NewDiagnosis:
         named = _with_distinct_names([*attempt_input.files, *self._node_scans(attempt_input)])
@@ -91,7 +93,7 @@ class EvidenceLoader:
         nodes = nodes_related_to(self._cluster.pk, (*attempt_input.record.nodes, *attempt_input.output_hosts))
         days = _with_yearless(attempt_input.days) if attempt_input.days else []
         # Output names only some of a job's nodes, and may have no times, so without a record its upload decides.
-        unplaced = bool(attempt_input.outputs or attempt_input.dumps) and not (
+        lacks_nodes_or_start = bool(attempt_input.outputs or attempt_input.dumps) and not (
             attempt_input.record.nodes and attempt_input.record.start
         )
         selections: dict[Stream, EventSelection | None] = {}
@@ -99,10 +101,10 @@ class EvidenceLoader:
             selections |= dict.fromkeys(
                 self._streams_covering(nodes, attempt_input.days), EventSelection(nodes, days, own=False)
             )
-        if uploads and unplaced:
+        if uploads and lacks_nodes_or_start:
             selections |= dict.fromkeys(self._own_streams(uploads, None))
         elif uploads:
-            # A host on which none of the upload's jobs ran may be one of theirs under another name.
+            # Include the upload's unmatched hosts, which may be aliases of the job's nodes.
             hosts = nodes.union(*(self._other_nodes[upload] for upload in uploads))
             selection = EventSelection(hosts, days, own=True) if attempt_input.days else None
             selections |= dict.fromkeys(self._own_streams(uploads, hosts), selection)
@@ -126,16 +128,16 @@ class EvidenceLoader:
         on_nodes = NodeLogCoverage.objects.filter(node__in=nodes)
         dated = Stream.objects.filter(pk__in=on_nodes.filter(overlapping([days])).values("stream"))
         yearless = Stream.objects.filter(pk__in=on_nodes.filter(overlapping(days.without_year())).values("stream"))
-        heard = set(dated)
+        covering = set(dated)
         for stream in yearless:
-            if stream.pk not in self._reaches:
-                self._reaches[stream.pk] = max(HALF_A_YEAR, long_log_half_span(stored_outline(stream)))
-            middle, reach = middle_of(stream).date(), self._reaches[stream.pk]
+            if stream.pk not in self._half_spans:
+                self._half_spans[stream.pk] = max(HALF_A_YEAR, long_log_half_span(stored_outline(stream)))
+            middle, reach = middle_of(stream).date(), self._half_spans[stream.pk]
             if days.first.year <= PLACEHOLDER_YEAR or days.first - reach <= middle <= days.last + reach:
-                heard.add(stream)
-            if stream not in heard or not stream.dated_near:
-                self.of_other_years.add(stream.pk)
-        return heard
+                covering.add(stream)
+            if stream not in covering or not stream.dated_near:
+                self.logs_needing_year_check.add(stream.pk)
+        return covering
 
     @cached_property
     def _other_nodes(self) -> dict[int, list[int]]:

@@ -1,4 +1,4 @@
-"""Loading the stored records and scans of jobs, from which `ingest.assignment` makes their attempts."""
+"""Loading the stored records and scans of jobs, from which `ingest.attempt_inputs` makes their attempts."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -12,10 +12,10 @@ from msgspec import structs
 
 from attribution.evidence import RuleMatch, Scan
 from attribution.ruleset import RuleSet
-from ingest.assignment import AttemptInput, EvidenceFile, assign_to_attempts
+from ingest.attempt_inputs import AttemptInput, EvidenceFile, assign_to_attempts
 from ingest.clusters import node_name
 from ingest.days import DayRange, day_of
-from ingest.imports.node_logs import save_node_events
+from ingest.imports.node_evidence import save_node_events
 from ingest.imports.records import stored_records
 from ingest.imports.scans import NODE_KINDS, last_scan, pack_scan, save_scan, scan_again, stored_outline, stored_scan
 from ingest.locks import lock_rows

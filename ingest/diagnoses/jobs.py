@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 from django.db.models import Count, Sum
-from more_itertools import chunked, flatten
+from more_itertools import chunked, flatten, partition
 
-from ingest.assignment import AttemptInput
+from ingest.attempt_inputs import AttemptInput
 from ingest.clusters import ensure_nodes, evidence_versions, node_name, related_nodes, stem_of
 from ingest.diagnoses.attempts import hosts_of, save_attempts
-from ingest.diagnoses.evidence import EvidenceLoader, NewDiagnosis
+from ingest.diagnoses.evidence import AttemptDiagnoser, NewDiagnosis
 from ingest.diagnoses.inputs import ScanCache, load_inputs
-from ingest.diagnoses.requests import mark_stale, request_diagnoses
+from ingest.diagnoses.stale_jobs import mark_stale, request_diagnoses
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Node, Stream
 from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
@@ -60,20 +60,20 @@ class BatchDiagnoses:
         self._cluster, self._scan_cache = cluster, scan_cache
         self.by_input: dict[AttemptInput, NewDiagnosis] = {}
         self.errors: dict[int, Exception] = {}  # by job
-        self.logs_to_date: set[int] = set()
+        self.logs_needing_year_check: set[int] = set()
 
     def add(self, inputs: Sequence[AttemptInput]) -> None:
         if not inputs:
             return
-        loader = EvidenceLoader(self._cluster, self._scan_cache, inputs)
+        diagnoser = AttemptDiagnoser(self._cluster, self._scan_cache, inputs)
         for attempt_input in inputs:
             try:
-                self.by_input[attempt_input] = loader.diagnose(attempt_input)
+                self.by_input[attempt_input] = diagnoser.diagnose(attempt_input)
             except (ClaimLostError, DatabaseError):
                 raise
             except Exception as error:
                 self.errors[attempt_input.job_id] = error
-        self.logs_to_date |= loader.of_other_years
+        self.logs_needing_year_check |= diagnoser.logs_needing_year_check
 
 
 def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
@@ -82,19 +82,18 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
         with atomic():
             mark_stale(job_ids)  # the last run may have stopped before it looked for node evidence that it had missed
     stale = list(jobs.filter(stale=True).order_by("pk"))
-    _wait_for_later_stages(cluster_id, set(job_ids).difference(job.pk for job in stale))
-    is_small = _have_little_output([job.pk for job in stale])
+    _queue_later_stages_again(cluster_id, set(job_ids).difference(job.pk for job in stale))
+    with_output, with_much_output = _jobs_with_output([job.pk for job in stale])
     if len(job_ids) > 1:
         # After two failures or worker deaths each job goes alone, so that only the faulty job fails again.
-        alone = {job.pk for job in stale if task_tries() > 2 or not is_small.get(job.pk, True)}
+        alone = {job.pk for job in stale} if task_tries() > 2 else with_much_output
         split_off(sorted(alone))
         stale = [job for job in stale if job.pk not in alone]
-    logged = [job for job in stale if job.pk in is_small]
-    for others in chunked(logged[JOBS_WITH_OUTPUT_PER_ENTRY:], JOBS_WITH_OUTPUT_PER_ENTRY):
+    quick_jobs, slow_jobs = map(list, partition(lambda job: job.pk in with_output, stale))
+    for others in chunked(slow_jobs[JOBS_WITH_OUTPUT_PER_ENTRY:], JOBS_WITH_OUTPUT_PER_ENTRY):
         request_diagnoses(cluster_id, [job.pk for job in others])
-    with_output = chunked(logged[:JOBS_WITH_OUTPUT_PER_ENTRY], JOBS_WITH_OUTPUT_PER_BATCH)
     cluster = Cluster.objects.get(pk=cluster_id)
-    for batch in ([job for job in stale if job.pk not in is_small], *with_output):
+    for batch in (quick_jobs, *chunked(slow_jobs[:JOBS_WITH_OUTPUT_PER_ENTRY], JOBS_WITH_OUTPUT_PER_BATCH)):
         while batch:
             overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
             batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
@@ -136,17 +135,18 @@ def _save(
         saved = save_attempts(cluster.pk, current, diagnoses.by_input, nodes, pruned_too=pruned_too)
         Job.objects.filter(pk__among=current.keys() - diagnoses.errors.keys()).update(stale=False)
         request_backfills(cluster.sources.all(), saved.answers)
-        enqueue("ingest.tasks.date_node_logs", cluster.pk, diagnoses.logs_to_date)
+        enqueue("ingest.tasks.update_log_years", cluster.pk, diagnoses.logs_needing_year_check)
     return BatchResult(saved.new_diagnoses, [pk for pk in versions if pk not in current])
 
 
-def _have_little_output(job_ids: Collection[int]) -> dict[int, bool]:
-    """For each job that has output, whether it is little enough for a batch."""
+def _jobs_with_output(job_ids: Collection[int]) -> tuple[set[int], set[int]]:
+    """The jobs that have output, and those of them that have too much for a batch."""
     outputs = Stream.objects.filter(job__among=job_ids).values_list("job").annotate(Count("pk"), Sum("size"))
-    return {pk: files <= MAX_BATCHED_FILES and size <= MAX_BATCHED_BYTES for pk, files, size in outputs}
+    too_much = {pk for pk, files, size in outputs if files > MAX_BATCHED_FILES or size > MAX_BATCHED_BYTES}
+    return {pk for pk, _, _ in outputs}, too_much
 
 
-def _wait_for_later_stages(cluster_id: int, job_ids: Collection[int]) -> None:
+def _queue_later_stages_again(cluster_id: int, job_ids: Collection[int]) -> None:
     """Another task has diagnosed these jobs. This task's uploads are not done until their incidents are up to date."""
     if job_ids and active_entries().filter(cluster=cluster_id).exclude(task__startswith="ingest.").exists():
         with atomic():

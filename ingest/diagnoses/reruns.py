@@ -6,7 +6,7 @@ from typing import NamedTuple
 from attribution.diagnosis import DiagnosisResult
 from attribution.ruleset import RuleSet
 from ingest.diagnoses.attempts import match_rows, rows_by_job
-from ingest.diagnoses.evidence import EvidenceLoader
+from ingest.diagnoses.evidence import AttemptDiagnoser
 from ingest.diagnoses.inputs import ScanCache, load_inputs
 from ingest.diagnoses.jobs import diagnose_batch
 from ingest.imports.scans import NODE_KINDS
@@ -65,7 +65,7 @@ def _changes(cluster: Cluster, scan_cache: ScanCache) -> Iterator[DiagnosisChang
             if not row.pruned_at
         ]
         stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
-        loader = EvidenceLoader(cluster, scan_cache, [attempt_input for attempt_input, _ in pairs])
+        loader = AttemptDiagnoser(cluster, scan_cache, [attempt_input for attempt_input, _ in pairs])
         for attempt_input, row in pairs:
             if row.diagnosis_id:
                 old, new = stored[row.diagnosis_id].answer, loader.diagnose(attempt_input).answer

@@ -14,11 +14,12 @@ from attribution.evidence import Scan
 from attribution.extract.scanner import StaleScanStateError, resume_scan
 from attribution.ruleset import RuleSet
 from ingest.collectors.messages import EvidenceGap, FollowedLog, LogChunk
+from ingest.database_text import indexable
 from ingest.days import days_between
-from ingest.diagnoses.requests import MAX_URGENT_JOBS, mark_stale, request_diagnoses, set_gap
+from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS, mark_stale, request_diagnoses, set_gap
 from ingest.feeds.intake import DeliveryContents, unpack
 from ingest.feeds.stalls import find_stalled_jobs, progress_in, record_progress
-from ingest.imports import node_logs
+from ingest.imports import node_evidence
 from ingest.imports.node_facts import save_node_facts
 from ingest.imports.records import ensure_job
 from ingest.imports.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
@@ -30,7 +31,6 @@ from ingest.outbox.entries import enqueue
 from ingest.readers.nodes.records import gpus_in_scan
 from ingest.readers.results import FileKind, ParsedFile
 from ingest.rules import rules_for_tasks
-from ingest.storable import indexable
 from ingest.store.backends import StoreError
 from ingest.store.segments import extend, read_all, store_more
 from ingest.uploads import relative_path
@@ -144,8 +144,8 @@ def _has_matches_from(last_line: int, scan: Scan) -> bool:
 
 def _save_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
     if not before or _has_matches_from(before.lines, scan) or _hosts_and_days(before) != _hosts_and_days(scan):
-        node_logs.save_node_events(stream, scan)
-        enqueue("ingest.tasks.apply_node_logs", stream.cluster_id, [stream.pk])
+        node_evidence.save_node_events(stream, scan)
+        enqueue("ingest.tasks.diagnose_jobs_using_logs", stream.cluster_id, [stream.pk])
 
 
 def _hosts_and_days(scan: Scan) -> object:

@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from attribution.masking import mask_secrets
 from ingest.collectors.messages import FeedStatus
+from ingest.database_text import storable
 from ingest.models import Delivery, Feed, OutboxEntry, Upload
-from ingest.storable import storable
 
 MISSED_CONTACTS = 3
 MAX_ERRORS, MAX_ERROR_LENGTH = 20, 1000

@@ -24,6 +24,7 @@ from ingest.collectors.messages import (
     LogChunk,
     WatchedJobs,
 )
+from ingest.database_text import storable
 from ingest.feeds.health import record_contact
 from ingest.locks import lock_rows
 from ingest.models import Cluster, Delivery, Feed, LogCursor, OutboxEntry
@@ -31,7 +32,6 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.node_logs import daily_path, parse_log_entry
 from ingest.readers.results import UnreadableError
-from ingest.storable import storable
 from ingest.uploads import IncomingFile, accept_upload
 
 # A feed's deliveries are imported in order, so new data waits for all the history that was sent before it.

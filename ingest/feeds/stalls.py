@@ -11,10 +11,10 @@ from django.conf import settings
 from attribution.enums import Outcome, SubDomain
 from attribution.evidence import Scan
 from ingest.collectors.messages import WatchedJobs
-from ingest.diagnoses.requests import mark_stale
+from ingest.database_text import indexable
+from ingest.diagnoses.stale_jobs import mark_stale
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, JobProgress
-from ingest.storable import indexable
 
 # Output that is buffered comes in bursts, and some jobs pause to evaluate.
 PAUSES_TOLERATED = 3

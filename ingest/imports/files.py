@@ -19,6 +19,7 @@ from attribution.ruleset import RuleSet
 from attribution.times import TimeBasis
 from ingest.bulk import insert_rows
 from ingest.clusters import node_name, stem_of
+from ingest.database_text import storable
 from ingest.imports.streams import ReceivedFile, StoredFile
 from ingest.models import NodeLogCoverage, Upload, UploadFile, UploadPart
 from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
@@ -29,7 +30,6 @@ from ingest.readers.jobs.attempts import job_order
 from ingest.readers.results import UnreadableError
 from ingest.readers.streams import ByteStream
 from ingest.readers.tables.cells import TrackedTimezone
-from ingest.storable import storable
 from ingest.store.backends import StoreError, as_store_error
 from ingest.store.deletion import discard_later
 from ingest.store.segments import SegmentWriter
@@ -57,8 +57,8 @@ class FileResult(NamedTuple):
 class UploadRead:
     upload: Upload
     rules: RuleSet
-    crashes: list[str] = field(default_factory=list)
-    fatal: set[str] = field(default_factory=set)  # the file that the worker died reading, on the last try but one
+    unread_paths: list[str] = field(default_factory=list)  # a reader failed on these
+    fatal_paths: set[str] = field(default_factory=set)  # the worker died reading these
 
 
 @dataclass
@@ -131,7 +131,7 @@ def describe_nodes(hosts: Collection[str]) -> str:
 def read_upload_files(state: UploadRead, parts: Iterable[UploadPart]) -> Iterator[ReceivedFile]:
     files = state.upload.files
     if task_tries() > MAX_RETRIES:
-        state.fatal.update(files.filter(reason=DIED).values_list("path", flat=True))
+        state.fatal_paths.update(files.filter(reason=DIED).values_list("path", flat=True))
     if task_is_repeat():
         with atomic():
             files.filter(result=UploadFile.Result.SKIPPED).delete()
@@ -162,12 +162,13 @@ def _read_members(state: UploadRead, part: str, files: Iterable[InputFile | Skip
 def _read_unless_fatal(state: UploadRead, file: InputFile) -> ReceivedFile | None:
     """A file that kills the worker must not keep the upload's other files from being read."""
     path = relative_path(file.name)
-    if path in state.fatal:
+    if path in state.fatal_paths:
         skip_file(state, path, DIED)
-        state.crashes.append(path)
+        state.unread_paths.append(path)
         return None
     if task_tries() != MAX_RETRIES:
         return _read_one(state, file)
+    # Mark the file first. If the worker dies, the mark remains, and the last try skips the file.
     skip_file(state, path, DIED)
     try:
         return _read_one(state, file)
@@ -190,7 +191,7 @@ def _read_one(state: UploadRead, file: InputFile) -> ReceivedFile | None:
     except Exception as error:
         logger.exception("The reader failed on %r.", path)
         skip_file(state, path, f"{CRASHED} ({type(error).__name__}: {error}).")
-        state.crashes.append(path)
+        state.unread_paths.append(path)
     else:
         read_in = cluster.timezone if zone.was_needed else ""
         return ReceivedFile(path, content, parsed, [*file.warnings, *parsed.warnings], timezone=read_in)

@@ -10,6 +10,7 @@ from more_itertools import chunked
 
 from attribution.times import Clock
 from ingest.clusters import ensure_nodes, node_name
+from ingest.database_text import indexable
 from ingest.imports.node_states import lock_snapshots, save_node_states, save_snapshot
 from ingest.locks import lock_nodes
 from ingest.models import GpuLocation, InventoryEntry, Node, ServicePeriod, Stream
@@ -17,7 +18,6 @@ from ingest.outbox.claims import atomic
 from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord, identifies_gpu
 from ingest.readers.results import ParsedFile
 from ingest.signals import ImportedChanges, send_changes
-from ingest.storable import indexable
 
 BATCH_SIZE = 1000
 HALF_A_YEAR = timedelta(days=180)  # a log with no year is of the year before it arrived

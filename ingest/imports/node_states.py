@@ -14,11 +14,11 @@ from django.db.models import Min, Q
 
 from attribution.hostlist import expand_hosts, fold_hosts
 from ingest.clusters import node_name
+from ingest.database_text import storable
 from ingest.locks import lock_keys
 from ingest.models import Node, NodeState, Snapshot, Stream
 from ingest.readers.nodes.records import OutageOrigin, OutageRecord, needs_reason
 from ingest.readers.results import ParsedFile
-from ingest.storable import storable
 
 BATCH_SIZE = 1000
 MAX_REASON_LENGTH = 2000

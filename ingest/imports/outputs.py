@@ -10,7 +10,8 @@ from attribution.attempt import AttemptRecord
 from attribution.evidence import Scan
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT
 from ingest.bulk import insert_rows, new_ids, update_rows, values_present
-from ingest.diagnoses.requests import mark_stale
+from ingest.database_text import indexable
+from ingest.diagnoses.stale_jobs import mark_stale
 from ingest.imports.records import aliases_of, ensure_job, file_alias, stored_records
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_jobs
@@ -18,7 +19,6 @@ from ingest.models import Job, JobAlias, Stream, StreamHint
 from ingest.readers import ownership
 from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
 from ingest.readers.results import FileKind
-from ingest.storable import indexable
 
 MAX_HINTS = 20
 # A file name that more jobs than this have written to identifies none of them.

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import structs
 
 from attribution.attempt import AttemptRecord
-from ingest.assignment import StoredRecord
+from ingest.attempt_inputs import StoredRecord
 from ingest.bulk import insert_rows, new_ids, update_rows
+from ingest.database_text import indexable
 from ingest.locks import lock_keys
 from ingest.models import Job, JobAlias, Stream
 from ingest.readers.hosts import without_extensions
 from ingest.readers.jobs.attempts import is_same_job
-from ingest.storable import indexable
 
 # A record may be uploaded every hour for months. Only its first and last few uploads are needed.
 UPLOADS_KEPT = 10
@@ -49,14 +49,14 @@ def aliases_of(record: AttemptRecord) -> set[str]:
     return ids | {file_alias(path) for path in record.output_paths}
 
 
-def lock_job_names(cluster_id: int, names: Iterable[str]) -> None:
+def lock_job_ids_and_aliases(cluster_id: int, names: Iterable[str]) -> None:
     """Records and output find each other by job id or alias. Both lock that name, so the later one sees the earlier."""
     lock_keys(cluster_id, "job name", names)
 
 
 def ensure_job(cluster_id: int, job: str) -> Job:
     """Call it in a transaction."""
-    lock_job_names(cluster_id, [job])
+    lock_job_ids_and_aliases(cluster_id, [job])
     return Job.objects.get_or_create(cluster_id=cluster_id, scheduler_id=job, unnamed=False)[0]
 
 
@@ -73,7 +73,7 @@ def save_records(
     aliases_by_job = {
         scheduler_id: {alias for one in its for alias in aliases_of(one.record)} for scheduler_id, its in by_job.items()
     }
-    lock_job_names(cluster_id, chain(by_job, *aliases_by_job.values()))
+    lock_job_ids_and_aliases(cluster_id, chain(by_job, *aliases_by_job.values()))
     stored = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=by_job.keys())
     stored = stored.select_for_update(no_key=True).order_by("pk")
     known = {job.scheduler_id: job for job in stored}

@@ -26,6 +26,7 @@ SCANS_PER_QUERY = 50
 
 
 def outline_of(scan: Scan) -> Scan:
+    """The scan without its matches, progress points, placements and traces."""
     return structs.replace(scan, matches=[], progress_points=[], placements=[], traces=[])
 
 

@@ -8,13 +8,13 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ingest.bulk import insert_rows, new_ids, values_present
+from ingest.database_text import indexable, storable
 from ingest.imports.records import are_of_different_jobs
 from ingest.imports.zone_warnings import written_offset
 from ingest.locks import lock_keys
 from ingest.models import Segment, Stream, UploadFile
 from ingest.models.streams import FOLLOWED
 from ingest.readers.results import ParsedFile
-from ingest.storable import indexable, storable
 from ingest.store.deletion import discard_later, hold_segments
 from ingest.store.segments import HEAD_BYTES, StoredContent, read_frames
 

@@ -19,9 +19,10 @@ from attribution.attempt import AttemptRecord
 from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
 from attribution.times import TimeBasis
-from ingest.assignment import StoredRecord
-from ingest.diagnoses.requests import MAX_URGENT_JOBS, mark_stale, request_diagnoses
-from ingest.imports import node_logs, outputs
+from ingest.attempt_inputs import StoredRecord
+from ingest.database_text import indexable
+from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS, mark_stale, request_diagnoses
+from ingest.imports import node_evidence, outputs
 from ingest.imports.files import (
     CRASHED,
     FileResult,
@@ -33,10 +34,10 @@ from ingest.imports.files import (
     save_file_results,
     skip_file,
 )
+from ingest.imports.node_evidence import update_log_year
 from ingest.imports.node_facts import save_node_facts
-from ingest.imports.node_logs import update_log_year
 from ingest.imports.outputs import is_named_by_a_record, jobs_came_with, sibling_key
-from ingest.imports.records import file_alias, lock_job_names, save_records
+from ingest.imports.records import file_alias, lock_job_ids_and_aliases, save_records
 from ingest.imports.scans import add_scans, outline_of, pack_scan, read_again, save_scan, stored_outline
 from ingest.imports.streams import FileToStore, ReceivedFile, Result, StoredFile, store_files
 from ingest.imports.zone_warnings import warn_of_another_zone
@@ -48,7 +49,6 @@ from ingest.outbox.task import PermanentError
 from ingest.readers.ownership import job_hints
 from ingest.readers.results import FileKind
 from ingest.rules import rules_for_tasks
-from ingest.storable import indexable
 from ingest.store.deletion import discard_later, discard_upload_parts
 
 RECORD_BATCH_SIZE, OUTPUT_BATCH_SIZE = MAX_IDS_PER_ENTRY, 100
@@ -77,17 +77,17 @@ class UploadImport(UploadRead):
     """The state of one upload while it is imported."""
 
     only_path: str = ""  # the path of its only part, if it has just one
-    in_pieces: bool = False  # it is saved in several transactions
+    is_large: bool = False  # its files are saved one by one, not together with other uploads
     uploaded_jobs: UploadedJobs = field(default_factory=UploadedJobs)
     recorded_jobs: Counter[str] = field(default_factory=Counter)  # how many records each has
-    own: set[int] = field(default_factory=set)  # the jobs of its records and output that are not queued yet
-    affected: set[int] = field(default_factory=set)  # the other jobs whose evidence it changes
+    own_job_ids: set[int] = field(default_factory=set)  # the jobs of its records and output that are not queued yet
+    other_job_ids: set[int] = field(default_factory=set)  # the other jobs whose evidence it changes
     node_logs: list[int] = field(default_factory=list)  # the ids of its streams of node evidence
-    yearless: list[Stream] = field(default_factory=list)  # node logs whose year its jobs may settle
+    logs_without_year: list[Stream] = field(default_factory=list)  # node logs whose year its jobs may settle
     # Output waits for the upload's other files, which may say whose it is.
     outputs: list[PendingOutput] = field(default_factory=list)
     siblings: dict[str, Stream] = field(default_factory=dict)  # the last output saved, by `sibling_key`
-    written: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each job
+    output_by_job: dict[int, Stream] = field(default_factory=dict)  # a stream of job output for each job
 
 
 class _PendingRecord(NamedTuple):
@@ -106,10 +106,10 @@ def read_uploads(cluster_id: int, upload_ids: Collection[int]) -> None:
         state = UploadImport(upload, rules, only_path=parts[upload.pk][0].path if len(parts[upload.pk]) == 1 else "")
         if task_is_repeat() and upload.files.exclude(stream=None).exists():
             # Files that the interrupted try saved look unchanged to this try, so their jobs would be missed.
-            state.affected.update(upload.cluster.jobs.filter(stale=True).values_list("pk", flat=True))
+            state.other_job_ids.update(upload.cluster.jobs.filter(stale=True).values_list("pk", flat=True))
         received_files = read_upload_files(state, parts[upload.pk])
         first, is_all = _read_ahead(received_files) if upload.size <= SMALL_BYTES else ([], False)
-        if is_all and not state.crashes:
+        if is_all and not state.unread_paths:
             small.append((state, first))
         elif len(upload_ids) > 1:
             split_off([upload.pk])
@@ -141,7 +141,7 @@ def import_files(cluster_id: int, received_files: Sequence[tuple[UploadImport, R
             records.append((state, received))
         if parsed.components:
             with atomic():
-                node_logs.save_components(cluster_id, parsed.components)
+                node_evidence.save_components(cluster_id, parsed.components)
     if records:
         _import_records(cluster_id, records)
 
@@ -165,7 +165,7 @@ def import_pending_outputs(cluster_id: int, states: Iterable[UploadImport]) -> N
     for batch in chunked(waiting, OUTPUT_BATCH_SIZE):
         with atomic():
             names = (outputs.names_of_output(output.received.path, output.outline, job) for _, output, job in batch)
-            lock_job_names(cluster_id, chain.from_iterable(names))
+            lock_job_ids_and_aliases(cluster_id, chain.from_iterable(names))
             sent = [FileToStore(output.received, job, upload_id=state.upload.pk) for state, output, job in batch]
             stored_files = store_files(cluster_id, sent)
             rows = [(state, output, one) for (state, output, _), one in zip(batch, stored_files, strict=True)]
@@ -178,14 +178,14 @@ def import_pending_outputs(cluster_id: int, states: Iterable[UploadImport]) -> N
 def _keep_for_a_later_record(state: UploadImport, output: PendingOutput) -> None:
     """The file is named like a log, but it gets no job unless some record's StdOut names it."""
     with atomic():
-        lock_job_names(state.upload.cluster_id, [file_alias(output.received.path)])
+        lock_job_ids_and_aliases(state.upload.cluster_id, [file_alias(output.received.path)])
         [stored_file] = store_files(state.upload.cluster_id, [FileToStore(output.received)])
         if stored_file.result == Result.NEW:
             outputs.await_record(stored_file.stream)
         if stored_file.result != Result.UNCHANGED:
             save_scan(stored_file.stream, output.packed)
         if is_named_by_a_record(state.upload.cluster_id, output.received.path):  # a record may have just arrived
-            state.affected |= outputs.assign_output(stored_file.stream, output.outline)
+            state.other_job_ids |= outputs.assign_output(stored_file.stream, output.outline)
         save_file_results(
             [FileResult(state.upload, output.received, stored_file, "no job, since nothing in it shows one")]
         )
@@ -200,8 +200,8 @@ def _import_output(state: UploadImport, output: PendingOutput, stored_file: Stor
     stream, result = stored_file
     key = sibling_key(output.received.path, output.outline)
     is_dump = output.received.parsed.kind is FileKind.DUMP
-    if is_dump and len(state.written) == 1:
-        state.siblings[key] = next(iter(state.written.values()))
+    if is_dump and len(state.output_by_job) == 1:
+        state.siblings[key] = next(iter(state.output_by_job.values()))
     if result != Result.NEW:
         stream.refresh_from_db(fields=["job"])  # a copy in this batch may have been given a job meanwhile
     if result == Result.EXTENDED:
@@ -213,12 +213,12 @@ def _import_output(state: UploadImport, output: PendingOutput, stored_file: Stor
         mark_stale([stream.job_id or 0])
     if result != Result.NEW or not stream.job_id:
         outline = stored_outline(stream) if result == Result.UNCHANGED else output.outline
-        state.affected |= outputs.assign_output(stream, outline, state.siblings.get(key))
+        state.other_job_ids |= outputs.assign_output(stream, outline, state.siblings.get(key))
     job = cast(Job, stream.job)
-    state.own.add(job.pk)
+    state.own_job_ids.add(job.pk)
     state.siblings[key] = stream
     if not is_dump:
-        state.written[job.pk] = stream
+        state.output_by_job[job.pk] = stream
     return FileResult(state.upload, output.received, stored_file, describe_jobs({job.scheduler_id}))
 
 
@@ -231,11 +231,11 @@ def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -
         return
     packed = pack_scan(scan, state.rules)
     with atomic():
-        lock_job_names(state.upload.cluster_id, [job])
+        lock_job_ids_and_aliases(state.upload.cluster_id, [job])
         [stored_file] = store_files(state.upload.cluster_id, [FileToStore(received, job)])
         save_scan(stored_file.stream, packed)
         mark_stale(jobs := outputs.assign_to_job(stored_file.stream, job))
-        state.own |= jobs
+        state.own_job_ids |= jobs
         save_file_results([FileResult(state.upload, received, stored_file, describe_jobs({job}))])
 
 
@@ -261,13 +261,13 @@ def _import_records(cluster_id: int, received_files: Sequence[tuple[UploadImport
         for record in received.parsed.attempts
     )
     for batch in chunked(records, RECORD_BATCH_SIZE):
-        adopting = _save_record_batch(cluster_id, batch)
+        reassigned_job_ids = _save_record_batch(cluster_id, batch)
         for state, _ in received_files:
-            state.affected |= adopting
+            state.other_job_ids |= reassigned_job_ids
 
 
 def _import_node_facts(state: UploadImport, received: ReceivedFile, stream: Stream) -> None:
-    """A stream's node facts move to a new time zone together. Until they have, new facts are read in the old zone."""
+    """If the stream was read in another time zone, the file is parsed again in that zone, so that its times agree."""
     has_facts = received.parsed.is_snapshot or received.parsed.listed_nodes()
     is_in_step = not (received.timezone and has_facts) or stream.timezone in ("", received.timezone)
     if parsed := received.parsed if is_in_step else read_again(stream, ZoneInfo(stream.timezone)):
@@ -279,41 +279,41 @@ def _record_of(state: UploadImport, received: ReceivedFile, stream_id: int, reco
     if not is_alone:
         state.uploaded_jobs.add_record(record)
     stored = StoredRecord(record, stream_id, received.timezone, upload, () if is_alone else (upload,))
-    return _PendingRecord(state, stored, is_alone and state.in_pieces)
+    return _PendingRecord(state, stored, is_alone and state.is_large)
 
 
 def _save_record_batch(cluster_id: int, batch: Sequence[_PendingRecord]) -> set[int]:
     """Returns the jobs that gained or lost earlier output because of these records."""
     with atomic():
         jobs = save_records(cluster_id, (one.stored for one in batch))
-        adopting = outputs.reassign_outputs(cluster_id, (one.stored.record for one in batch))
-        whole: set[int] = set()
+        reassigned_job_ids = outputs.reassign_outputs(cluster_id, (one.stored.record for one in batch))
+        ready_job_ids: set[int] = set()
         for state, stored, of_only_file in batch:
             # The upload has nothing more for such a job, so other workers can diagnose it during the import.
-            is_whole = of_only_file and state.recorded_jobs[stored.record.job] == 1
-            (whole if is_whole else state.own).add(jobs[indexable(stored.record.job)])
-        request_diagnoses(cluster_id, whole)
-    return adopting
+            is_ready = of_only_file and state.recorded_jobs[stored.record.job] == 1
+            (ready_job_ids if is_ready else state.own_job_ids).add(jobs[indexable(stored.record.job)])
+        request_diagnoses(cluster_id, ready_job_ids)
+    return reassigned_job_ids
 
 
 def _import_node_evidence(state: UploadImport, received: ReceivedFile, scan: Scan) -> None:
     host = received.parsed.host
     packed = pack_scan(scan, state.rules)
-    grows = node_logs.can_grow(scan, host)
-    attached = describe_nodes(node_logs.hosts_covered(scan, host)) or "an unknown node"
+    grows = node_evidence.can_grow(scan, host)
+    attached = describe_nodes(node_evidence.hosts_covered(scan, host)) or "an unknown node"
     attached += "" if grows else ", for the jobs of this upload only"
     with atomic():
         [stored_file] = store_files(state.upload.cluster_id, [FileToStore(received, grows=grows)])
         stream, result = stored_file
         if result != Result.UNCHANGED:
             save_scan(stream, packed)
-            node_logs.save_node_events(stream, scan)
-            node_logs.save_metric_series(stream, received.parsed.series)
+            node_evidence.save_node_events(stream, scan)
+            node_evidence.save_metric_series(stream, received.parsed.series)
         save_file_results([FileResult(state.upload, received, stored_file, attached)])
     _import_node_facts(state, received, stream)
     state.node_logs.append(stream.pk)
     if stream.dated_near or (scan.first_stamp and scan.first_stamp.basis is TimeBasis.YEARLESS):
-        state.yearless.append(stream)
+        state.logs_without_year.append(stream)
 
 
 def _read_ahead(received_files: Iterator[ReceivedFile]) -> tuple[list[ReceivedFile], bool]:
@@ -327,7 +327,7 @@ def _read_ahead(received_files: Iterator[ReceivedFile]) -> tuple[list[ReceivedFi
 
 
 def _import_one_by_one(state: UploadImport, received_files: Iterable[ReceivedFile]) -> None:
-    state.in_pieces = True
+    state.is_large = True
     with atomic():
         Upload.objects.filter(pk=state.upload.pk).update(status=Upload.Status.RUNNING)
     for received in received_files:
@@ -339,39 +339,39 @@ def _finish(cluster_id: int, states: Sequence[UploadImport], parts: Mapping[int,
     for state in states:
         if state.node_logs:
             _link_node_logs(state)
-    whole = [state.upload.pk for state in states if not state.crashes]
+    fully_read = [state.upload.pk for state in states if not state.unread_paths]
     with atomic():
         _queue_diagnoses(cluster_id, states)
         # The cluster's zone may have changed while the files were being read.
         zones = set(Cluster.objects.filter(pk=cluster_id).values_list("timezone", flat=True))
         if zones != {state.upload.cluster.timezone for state in states}:
             enqueue("ingest.tasks.reread_history", cluster_id)
-        UploadPart.objects.filter(upload__among=whole).delete()
-    discard_upload_parts(cluster_id, [part.stored_as for pk in whole for part in parts[pk]])
-    if crashes := [path for state in states for path in state.crashes]:
-        raise PermanentError(f"{CRASHED}: {', '.join(crashes[:MAX_CRASHES_NAMED])}. The other files were read.")
+        UploadPart.objects.filter(upload__among=fully_read).delete()
+    discard_upload_parts(cluster_id, [part.stored_as for pk in fully_read for part in parts[pk]])
+    if unread_paths := [path for state in states for path in state.unread_paths]:
+        raise PermanentError(f"{CRASHED}: {', '.join(unread_paths[:MAX_CRASHES_NAMED])}. The other files were read.")
 
 
 def _link_node_logs(state: UploadImport) -> None:
     """Node evidence that has no time or no host is used only for the jobs that were uploaded with it."""
-    for batch in chunked(sorted(state.own), MAX_IDS_PER_ENTRY):
+    for batch in chunked(sorted(state.own_job_ids), MAX_IDS_PER_ENTRY):
         with atomic():
             state.upload.jobs.add(*lock_jobs(batch))
     with atomic():
         state.uploaded_jobs.save(state.upload)
-    for stream in state.yearless if state.uploaded_jobs.last else ():
+    for stream in state.logs_without_year if state.uploaded_jobs.last else ():
         update_log_year(stream.cluster_id, stream.pk)
 
 
 def _queue_diagnoses(cluster_id: int, states: Sequence[UploadImport]) -> None:
-    if by_hand := {state.upload: state.own for state in states if not state.upload.feed_id}:
+    if by_hand := {state.upload: state.own_job_ids for state in states if not state.upload.feed_id}:
         warn_of_another_zone(states[0].upload.cluster, by_hand)
     few_jobs: dict[int, Collection[int]] = {}
     for state in states:
         upload = state.upload
-        # `apply_node_logs` finds the upload's own jobs too.
-        enqueue("ingest.tasks.apply_node_logs", cluster_id, set(state.node_logs), uploads=[upload.pk])
-        jobs = state.affected if state.node_logs else state.own | state.affected
+        # `diagnose_jobs_using_logs` finds the upload's own jobs too.
+        enqueue("ingest.tasks.diagnose_jobs_using_logs", cluster_id, set(state.node_logs), uploads=[upload.pk])
+        jobs = state.other_job_ids if state.node_logs else state.own_job_ids | state.other_job_ids
         if len(jobs) > MAX_URGENT_JOBS:
             enqueue("ingest.tasks.diagnose_jobs", cluster_id, jobs, queue=Queue.LARGE, uploads=[upload.pk])
         else:

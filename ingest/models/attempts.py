@@ -18,7 +18,7 @@ class Job(models.Model):
     scheduler_id = models.TextField()  # such as "4242" or "15_0"
     # Output that names no job is stored under a made-up id, which other such output may share.
     unnamed = models.BooleanField(default=False)
-    records = models.BinaryField(default=b"")  # a JSON list of ingest.assignment.StoredRecord
+    records = models.BinaryField(default=b"")  # a JSON list of ingest.attempt_inputs.StoredRecord
     version = models.BigIntegerField(default=1)  # raised by every new input
     stale = models.BooleanField(default=True)  # the diagnoses are older than `version`
 

@@ -14,7 +14,7 @@ class Stream(models.Model):
     path = models.TextField()
     generation = models.IntegerField(default=1)
     host = models.TextField(blank=True)  # read from the path
-    kind = models.CharField(max_length=40)  # a reader's Kind
+    kind = models.CharField(max_length=40)  # a FileKind
     format = models.TextField(blank=True)
     size = models.BigIntegerField(default=0)
     lines = models.BigIntegerField(default=0)

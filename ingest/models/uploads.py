@@ -68,7 +68,7 @@ class UploadFile(models.Model):
     upload = models.ForeignKey(Upload, models.CASCADE, related_name="files")
     path = models.TextField()
     result = models.CharField(max_length=10, choices=Result)
-    kind = models.CharField(max_length=40, blank=True)  # a reader's Kind
+    kind = models.CharField(max_length=40, blank=True)  # a FileKind
     format = models.TextField(blank=True)
     attached_to = models.TextField(blank=True)  # in words: "job 4242", "nodes gpu-[01-04]"
     reason = models.TextField(blank=True)  # why it was skipped

@@ -33,10 +33,10 @@ class ClaimLostError(Exception):
 class Claim:
     """Make it in a transaction that has locked the entries. The first of them is the one that the message named."""
 
-    def __init__(self, entries: Sequence[OutboxEntry], *, is_one_call: bool = False) -> None:
+    def __init__(self, entries: Sequence[OutboxEntry], *, fails_together: bool = False) -> None:
         self.entries, first = entries, entries[0]
         self.task, self.cluster_id, self.queue, self.tries = first.task, first.cluster_id, first.queue, first.tries + 1
-        self.is_batch = len(entries) > 1 and not is_one_call
+        self.is_batch = len(entries) > 1 and not fails_together
         self.is_repeat = not all(
             entry.batchable for entry in entries
         )  # an earlier run may have done a part of the work

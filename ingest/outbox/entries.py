@@ -20,10 +20,10 @@ from ingest.outbox.claims import UploadLink, atomic, current_claim, updating_sta
 
 logger = logging.getLogger(__name__)
 
-# Workers share a large import in entries of this size. With 1,000, a row of sacct costs a third more.
+# Workers share a large import in entries of this size. Entries of 1,000 made it a third slower.
 MAX_IDS_PER_ENTRY = 5000
-FEW_IDS = 20  # more than these, from a task in the large queue, stay in that queue
-A_MOMENT = timedelta(seconds=15)
+MAX_IDS_FOR_DEFAULT_QUEUE = 20  # more than these, from a task in the large queue, stay in that queue
+DUE_SOON = timedelta(seconds=15)
 TASK_ID_PREFIX = "outbox-"
 
 Ids = Collection[int] | Collection[str]
@@ -54,7 +54,7 @@ def enqueue(
     claim = current_claim.get()
     if uploads is None:
         uploads = claim.uploads() if claim and not not_before else ()
-    if not queue and claim and claim.queue == Queue.LARGE and len(ids or ()) > FEW_IDS:
+    if not queue and claim and claim.queue == Queue.LARGE and len(ids or ()) > MAX_IDS_FOR_DEFAULT_QUEUE:
         queue = Queue.LARGE
     batches = list(chunked(sorted(ids or ()), MAX_IDS_PER_ENTRY)) or [[]]
     _add(task, cluster_id, [(batch, uploads) for batch in batches], queue, not_before)
@@ -67,7 +67,7 @@ def enqueue_for_uploads(task: str, cluster_id: int, ids_by_upload: dict[int, Col
 
 
 def split_off(ids: Iterable[int]) -> None:
-    """Leave these ids of the running task to runs of their own."""
+    """Queue a separate call of the running task for each of these ids."""
     if claim := current_claim.get():
         calls = [([one], claim.uploads(one)) for one in ids]
         _add(claim.task, claim.cluster_id, calls, claim.queue, batchable=False)
@@ -130,7 +130,7 @@ def due_entries() -> QuerySet[OutboxEntry]:
 
 def active_entries() -> QuerySet[OutboxEntry]:
     """Those that are running or due, or will be in a moment, as after a failed try."""
-    return OutboxEntry.objects.filter(Q(due_at__lte=timezone.now() + A_MOMENT) | Q(claim__isnull=False))
+    return OutboxEntry.objects.filter(Q(due_at__lte=timezone.now() + DUE_SOON) | Q(claim__isnull=False))
 
 
 def retry_failed(entries: QuerySet[OutboxEntry]) -> bool:

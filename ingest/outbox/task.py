@@ -13,12 +13,12 @@ from django.db.models import Q
 from django.utils import timezone
 
 from attribution.masking import mask_secrets
+from ingest.database_text import storable
 from ingest.locks import is_deadlock, lock_keys
 from ingest.models import OutboxEntry, Queue
 from ingest.outbox.claims import Claim, ClaimLostError
 from ingest.outbox.entries import TASK_ID_PREFIX, due_entries
 from ingest.postgresql import renew_statistics_if_due
-from ingest.storable import storable
 from ingest.store.backends import StoreError
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class OutboxTask(Task):  # type: ignore[type-arg]
             return None
         waiting = others.filter(Q(due_at=None) | Q(due_at__lte=timezone.now()))
         entries = [entry, *waiting.select_for_update(no_key=True, skip_locked=True)]
-        return Claim(entries, is_one_call=True)
+        return Claim(entries, fails_together=True)
 
     def _run_claimed(self, claim: Claim) -> None:
         if claim.tries > (most_tries := (self.max_retries or 0) + 1):

@@ -95,7 +95,7 @@ def read_file(name: str, stream: BinaryIO, rules: RuleSet, zone: tzinfo) -> Pars
     sample = take_sample(content)
     if sample.whole and not sample.text.strip():
         raise UnreadableError("it is empty.")
-    parsed = _read_json(name, content, sample, rules, zone) or _read_report(name, content, sample, rules, zone)
+    parsed = _read_json(name, content, sample, rules, zone) or _read_command_output(name, content, sample, rules, zone)
     return parsed or _read_log(name, content, sample, rules, zone)
 
 
@@ -177,7 +177,9 @@ def _is_yaml(name: str, lines: list[str]) -> bool:
     return nests and not re.search("(?i)error|fail|fatal|exception", "".join(lines))
 
 
-def _read_report(name: str, content: ByteStream, sample: TextSample, rules: RuleSet, zone: tzinfo) -> ParsedFile | None:
+def _read_command_output(
+    name: str, content: ByteStream, sample: TextSample, rules: RuleSet, zone: tzinfo
+) -> ParsedFile | None:
     """Read a listing, a table or a health check: text that a tool printed on request, as opposed to a log."""
     if is_listing(sample, JOB_START):
         return read_scontrol_jobs(name, content, zone)

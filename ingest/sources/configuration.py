@@ -15,7 +15,7 @@ from msgspec import Struct
 from attribution.enums import Outcome
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
-from ingest.diagnoses.requests import mark_stale, request_diagnoses
+from ingest.diagnoses.stale_jobs import mark_stale, request_diagnoses
 from ingest.locks import lock_rows
 from ingest.models import Attempt, CoverageGap, DataSource, Feed, Job
 from ingest.outbox.claims import atomic

@@ -13,7 +13,7 @@ from django.utils import timezone
 from attribution.enums import EvidenceSource
 from attribution.hostlist import fold_hosts
 from ingest.collectors.messages import FeedStatus
-from ingest.diagnoses.requests import request_diagnoses, set_gap
+from ingest.diagnoses.stale_jobs import request_diagnoses, set_gap
 from ingest.feeds.health import record_contact
 from ingest.locks import lock_jobs, lock_rows
 from ingest.models import BackfilledPeriod, BackfillRequest, DataSource

@@ -7,8 +7,8 @@ import re2
 from more_itertools import consecutive_groups
 
 from attribution.masking import mask_secrets, printable, secret_prefilter
+from ingest.database_text import storable
 from ingest.models import KeptLine, Stream
-from ingest.storable import storable
 from ingest.store.segments import read_all, read_raw_lines
 
 MAX_LINE_LENGTH = 8192

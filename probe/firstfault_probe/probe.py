@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 from firstfault_probe import collectives
-from firstfault_probe.agreeing import RankAgreement
+from firstfault_probe.agreement import RankAgreement
+from firstfault_probe.batch_sizes import Sizes
 from firstfault_probe.checks import Checks
 from firstfault_probe.guard import guarded
 from firstfault_probe.identity import identify, replica_set
@@ -19,7 +20,6 @@ from firstfault_probe.journal import Journal
 from firstfault_probe.pace import StepTimer
 from firstfault_probe.post import HeartbeatClient
 from firstfault_probe.sender import Sender
-from firstfault_probe.sizes import Sizes
 
 
 class Probe:

@@ -11,7 +11,7 @@ from more_itertools import map_reduce
 
 from ingest.models import Cluster
 from reliability.figures.columns import Numbers, Packed, PackedTimes, columns_of
-from reliability.figures.scope import MetricsScope
+from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
 from reliability.metrics.intervals import Interval, utc_datetime
@@ -45,7 +45,7 @@ def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
     return Incident.objects.live().filter(in_window, cluster=cluster, dismissed=False)
 
 
-def losses_of(scope: MetricsScope) -> ScopeLosses:
+def losses_of(scope: FiguresScope) -> ScopeLosses:
     attempts = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
     incidents, losses = columns_of(attempts, "incident", "gpu_hours_lost")
     incidents, of_incident = np.unique(incidents, return_inverse=True)
@@ -96,7 +96,7 @@ def top_causes(groups: Sequence[CauseIncidents]) -> list[Cause]:
     return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in most_frequent]
 
 
-def agreement_in(cluster: Cluster, window: Interval, scope: MetricsScope) -> list[ReviewAgreement]:
+def agreement_in(cluster: Cluster, window: Interval, scope: FiguresScope) -> list[ReviewAgreement]:
     """Count confirmations and corrections. An incident counts once, and as corrected if any of its attempts was."""
     overridden = Verdict.objects.filter(
         scope.job_filter(),

@@ -14,7 +14,6 @@ from django.db.models import Max, Min
 from msgspec import structs
 
 from ingest.models import Cluster
-from reliability.backlog import is_updating
 from reliability.figures.columns import Numbers, columns_of
 from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns
 from reliability.figures.incidents import (
@@ -28,7 +27,7 @@ from reliability.figures.incidents import (
     scope_incidents_by_cause,
     top_causes,
 )
-from reliability.figures.scope import WHOLE_CLUSTER, MetricsScope
+from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope
 from reliability.figures.types import (
     Cost,
     FeedCoverage,
@@ -57,6 +56,7 @@ from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
 from reliability.models import RunResumption
+from reliability.pending_updates import is_updating
 
 MIN_COVERAGE = 0.9
 MAX_QUIET_FEEDS = 20
@@ -116,7 +116,7 @@ class FeedHistory:
 class SharedFacts:
     """The facts that are the same for every window. They are kept no longer than the queries that share them."""
 
-    def __init__(self, cluster: Cluster, scope: MetricsScope) -> None:
+    def __init__(self, cluster: Cluster, scope: FiguresScope) -> None:
         self._cluster, self._scope = cluster, scope
         self.now, self.heard_until = time.time(), jobs_heard_until(cluster)
 
@@ -133,19 +133,19 @@ class SharedFacts:
         return losses_of(self._scope)
 
 
-class MetricsQuery:
+class FiguresQuery:
     """Reads each kind of fact once, however many figures are asked for."""
 
     def __init__(
-        self, cluster: Cluster, window: Interval, scope: MetricsScope = WHOLE_CLUSTER, shared: SharedFacts | None = None
+        self, cluster: Cluster, window: Interval, scope: FiguresScope = WHOLE_CLUSTER, shared: SharedFacts | None = None
     ) -> None:
         self.cluster, self.window, self.scope = cluster, window, scope
         self._shared = shared or SharedFacts(cluster, scope)
         self._usage = UsageReader(cluster, window, self._shared.heard_until, self._shared.now)
 
-    def during(self, window: Interval) -> "MetricsQuery":
+    def during(self, window: Interval) -> "FiguresQuery":
         """The same query for another window. It does not read again what the two have in common."""
-        return MetricsQuery(self.cluster, window, self.scope, self._shared)
+        return FiguresQuery(self.cluster, window, self.scope, self._shared)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
         failures = np.concatenate([[], *(group.ids for group in self._incidents if group.are_failures)])

@@ -22,7 +22,7 @@ class JobOwners(Struct, frozen=True):
     users: tuple[str, ...]
 
 
-class MetricsScope(Struct, frozen=True):
+class FiguresScope(Struct, frozen=True):
     partition: str = ""
     account: str = ""
     user: str = ""
@@ -66,7 +66,7 @@ class MetricsScope(Struct, frozen=True):
         return named & (Q(account__in=self.owners.accounts) | Q(user__in=self.owners.users))
 
 
-WHOLE_CLUSTER = MetricsScope()
+WHOLE_CLUSTER = FiguresScope()
 
 
 def last_days(count: int, zone: tzinfo, until: date | None = None) -> Interval:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
-from reliability.figures.scope import MetricsScope
+from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Goodput, Interruptions, SizeClass
 from reliability.metrics.intervals import DAY, Interval, day_of, midnight, share, split_by_day
 from reliability.metrics.ledger import MEASURES, MILLISECONDS_PER_HOUR, AttemptUsage, Measure
@@ -46,7 +46,7 @@ class UsageReader:
         self._edges = list(window.without([days]))
         self._ledger = LedgerEntry.objects.filter(cluster=cluster)
 
-    def by(self, scope: MetricsScope, *names: str) -> dict[tuple[Any, ...], Amounts]:
+    def by(self, scope: FiguresScope, *names: str) -> dict[tuple[Any, ...], Amounts]:
         """The amounts grouped by `names`, which may be day, partition, account, user, size and sub_domain."""
         rows = Rollup.objects.filter(scope.rollup_filter(), cluster=self._cluster, detail=_detail_for(scope, names))
         rows = rows.filter(
@@ -164,7 +164,7 @@ def size_classes(by_size: Mapping[int, UsageTotals]) -> list[SizeClass]:
     return classes
 
 
-def _detail_for(scope: MetricsScope, names: Sequence[str]) -> Rollup.Detail:
+def _detail_for(scope: FiguresScope, names: Sequence[str]) -> Rollup.Detail:
     if scope.user or (scope.owners and scope.owners.users) or "user" in names:
         return Rollup.Detail.USERS
     return Rollup.Detail.TEAMS if scope.has_name_filter or {"partition", "account"} & set(names) else Rollup.Detail.NONE

@@ -8,6 +8,7 @@ from django.db.models import F
 from ingest.bulk import insert_rows, new_ids, update_rows
 from reliability import audit
 from reliability.audit import Actor
+from reliability.incidents.groups import MemberGroup, partition
 from reliability.incidents.keys import GroupingKey, GroupMember, MemberId, MemberKind
 from reliability.incidents.neighbours import (
     StoredGrouping,
@@ -18,7 +19,6 @@ from reliability.incidents.neighbours import (
     series_continuations,
     stored_keys_of,
 )
-from reliability.incidents.partition import MemberGroup, partition
 from reliability.incidents.summaries import update_summaries
 from reliability.models import Incident, IncidentAttempt, IncidentOutage, NodeFault, StoredGroupingKey
 

@@ -16,12 +16,12 @@ from attribution.scope.clocks import HALF_HOUR
 from attribution.scope.years import with_long_log_year
 from attribution.times import Clock, Timestamp
 from ingest.clusters import ensure_nodes
-from ingest.imports.node_logs import middle_of
+from ingest.database_text import storable
+from ingest.imports.node_evidence import middle_of
 from ingest.imports.scans import NODE_KINDS
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
-from ingest.storable import storable
 from reliability.incidents.keys import FOLLOW_UP_WINDOW, SAME_TIME_WINDOW
 from reliability.incidents.summaries import cause_in_words
 from reliability.models import NodeFault, Verdict

@@ -39,7 +39,7 @@ from reliability.models import (
     StoredGroupingKey,
     Verdict,
 )
-from reliability.verdicts import BLAMELESS, lock_jobs_of, was_only_slowed
+from reliability.verdicts import NOT_A_FAULT, lock_jobs_of, was_only_slowed
 
 MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
 
@@ -160,7 +160,7 @@ def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
         if hasattr(verdict, "grouping"):
             if row != saved(verdict.grouping):
                 changed.append(row)
-        elif verdict.sub_domain not in BLAMELESS or loss != NO_LOSS:
+        elif verdict.sub_domain not in NOT_A_FAULT or loss != NO_LOSS:
             new.append(row)
     insert_rows(IncidentAttempt, ("verdict", *SAVED_FIELDS), new)
     update_rows(IncidentAttempt, SAVED_FIELDS, changed)
@@ -169,7 +169,7 @@ def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
 def _estimated_loss(verdict: Verdict) -> tuple[float, bool]:
     """The GPU-hours and whether they are an estimate: the attempt's run time, at most 30 minutes, times its GPUs."""
     attempt = verdict.attempt
-    if verdict.sub_domain in BLAMELESS or was_only_slowed(attempt.outcome, attempt.cause):
+    if verdict.sub_domain in NOT_A_FAULT or was_only_slowed(attempt.outcome, attempt.cause):
         return NO_LOSS
     if attempt.start is None or attempt.gpus is None:
         return 0.0, True

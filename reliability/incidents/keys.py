@@ -23,7 +23,7 @@ from ingest.clusters import node_name, stem_of
 from ingest.models import Attempt, Component
 from ingest.rules import rules_for_tasks
 from reliability.models import NodeFault, Outage, Verdict
-from reliability.verdicts import BLAMELESS, nodes_at_fault
+from reliability.verdicts import NOT_A_FAULT, nodes_at_fault
 
 # How far each kind of key reaches beyond its fault. docs/incidents.md lists them.
 BURST_WINDOW = timedelta(minutes=2)
@@ -156,7 +156,7 @@ def _possible_outage_keys(nodes: Iterable[str], verdict: Verdict, window: timede
 
 
 def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) -> Iterator[GroupingKey]:
-    if verdict.sub_domain in BLAMELESS or verdict.attempt.diagnosis is None:
+    if verdict.sub_domain in NOT_A_FAULT or verdict.attempt.diagnosis is None:
         return
     answer, time = verdict.attempt.diagnosis.answer, verdict.fault_time
     if faulty_nodes := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):

@@ -11,8 +11,8 @@ from django.db.models import Max, Min, Q, QuerySet
 from more_itertools import chunked, map_reduce
 
 from ingest.locks import lock_keys, lock_rows
+from reliability.incidents.groups import KeyedMember, by_digest, overlapping_runs
 from reliability.incidents.keys import GroupingKey, GroupMember, KeyRole, MemberId, MemberKind, keys_interact
-from reliability.incidents.partition import KeyedMember, by_digest, overlapping_runs
 from reliability.models import Incident, StoredGroupingKey
 
 BATCH_SIZE = 2000

@@ -126,7 +126,7 @@ class Rollup(RollupDimensions):
     detail = models.SmallIntegerField(choices=Detail)
     monthly = models.BooleanField()
     day = models.DateField()  # a month's first
-    key = models.CharField(max_length=24)  # a hash of the slice, whose names could be too long for one index
+    key = models.CharField(max_length=24)  # a hash of the dimensions, whose names could be too long for one index
     # GPU-milliseconds
     allocated = models.BigIntegerField()
     measured = models.BigIntegerField()

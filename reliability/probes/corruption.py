@@ -9,9 +9,9 @@ from msgspec import structs
 
 from attribution.ranks.traces import Alarm, AlarmKind
 from ingest.clusters import node_name
+from ingest.database_text import storable
 from ingest.readers.ranks.dumps import safe_name
 from ingest.readers.ranks.heartbeats import RankHeartbeat
-from ingest.storable import storable
 from reliability.models import DeviceAnomaly
 from reliability.probes.state import GoodCheckpoint, ProbeState
 

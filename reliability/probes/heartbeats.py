@@ -12,10 +12,10 @@ from msgspec import structs
 
 from attribution.evidence import ProgressKind
 from attribution.ranks.traces import AlarmKind
+from ingest.database_text import storable
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.ranks.heartbeats import RankHeartbeat, ReceivedHeartbeat
-from ingest.storable import storable
 from reliability.models import Heartbeat, ProbedJob
 from reliability.probes.stalls import silence_allowed
 from reliability.probes.state import ProbeStatus, Suspect, state_of

@@ -20,7 +20,7 @@ from reliability.figures.node_advice import (
     history_until,
     nodes_needing_action,
 )
-from reliability.figures.query import MetricsQuery
+from reliability.figures.query import FiguresQuery
 from reliability.figures.types import Figures
 from reliability.filters import INCIDENT_STATUSES
 from reliability.metrics.intervals import HOUR, Interval, day_of, midnight, previous_window, utc_datetime
@@ -131,7 +131,7 @@ def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
 
 
 def _figures(cluster: Cluster, window: Interval) -> Figures:
-    zone, periods, metrics_query = cluster.zone, [window], MetricsQuery(cluster, window)
+    zone, periods, metrics_query = cluster.zone, [window], FiguresQuery(cluster, window)
     while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
         periods.insert(0, before)
     cuts = [period.start for period in periods[1:]]

@@ -13,10 +13,10 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability import audit
 from reliability.audit import Actor
-from reliability.backlog import is_updating
 from reliability.demo import RETRY_DELAY, REVIEWER
 from reliability.metrics.intervals import week_of
 from reliability.models import Report, ReportSchedule
+from reliability.pending_updates import is_updating
 from reliability.reports.content import ReportContent, compile_content
 from reliability.reports.drafts import comment, draft, publish
 from reliability.review.validation import ConflictError

@@ -27,7 +27,14 @@ from reliability.incidents.summaries import UNNAMED_CAUSE
 from reliability.models import AuditEntry, Incident, Override, Verdict
 from reliability.review.incident_edits import lock_incident
 from reliability.review.validation import ConflictError, checked_text
-from reliability.verdicts import BATCH_SIZE, Ruling, lock_jobs_of, ruling_in, ruling_of, update_verdicts
+from reliability.verdicts import (
+    BATCH_SIZE,
+    VerdictFields,
+    fields_of,
+    fields_of_diagnosis,
+    lock_jobs_of,
+    update_verdicts,
+)
 
 MAX_CAUSE_LENGTH = 200
 MAX_OVERRIDE_NODES = 20_000
@@ -52,7 +59,7 @@ class OverrideInput(NamedTuple):
             self.sub_domain, cause, None if self.nodes is None else _known_nodes(cluster_id, self.nodes)
         )
 
-    def applied_to(self, engine: Ruling) -> Ruling:
+    def applied_to(self, engine: VerdictFields) -> VerdictFields:
         same = self.sub_domain == engine.sub_domain
         cause = self.cause or (engine.cause if same else _DEFAULT_CAUSES.get(self.sub_domain, UNNAMED_CAUSE))
         # The node on which a user's exception was raised is not blamed unless the person names it.
@@ -60,7 +67,7 @@ class OverrideInput(NamedTuple):
         kept = engine.nodes if same or not (newly_blamed or self.sub_domain in _WITHOUT_NODES) else []
         nodes = kept if self.nodes is None else list(self.nodes)
         component = engine.component if self.sub_domain in INFRASTRUCTURE and not nodes else ""
-        return Ruling(self.sub_domain, cause, nodes, component)
+        return VerdictFields(self.sub_domain, cause, nodes, component)
 
 
 def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
@@ -121,7 +128,7 @@ def known_causes() -> list[str]:
     return sorted({one.cause or one.id.replace(".", "_") for one in symptoms if one.kind is SymptomKind.FAULT})
 
 
-def describe_ruling(ruling: Ruling) -> str:
+def describe_ruling(ruling: VerdictFields) -> str:
     place = ruling.component or fold_hosts(ruling.nodes)
     return f"{ruling.sub_domain.replace('_', ' ')}, {ruling.cause}" + (f", on {place}" if place else "")
 
@@ -142,7 +149,7 @@ def lock_if_unchanged(attempt: Attempt, etag: str) -> Iterator[Verdict]:
             where = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
             raise ConflictError(
                 f"The verdict has changed since you opened the page. By {source}, it is now "
-                f"{describe_ruling(ruling_of(verdict))}{where}. "
+                f"{describe_ruling(fields_of(verdict))}{where}. "
                 "Nothing was saved: save again if yours should still apply."
             )
         yield verdict
@@ -178,7 +185,7 @@ def _override(
         for verdict in verdicts.filter(pk__in=batch):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
-            engine = ruling_in(diagnosis.body)
+            engine = fields_of_diagnosis(diagnosis.body)
             ruling = answer.applied_to(engine) if answer else engine
             row = Override(cluster_id=cluster_id, attempt_id=verdict.pk, diagnosis=diagnosis, **ruling._asdict())
             row.confirms, row.reason, row.author = answer is None, reason, str(actor)
@@ -189,7 +196,7 @@ def _override(
                 "attempt.overridden" if answer else "attempt.confirmed",
                 f"{'Overrode' if answer else 'Confirmed'} {verdict.attempt}: {describe_ruling(ruling)}.",
                 reason=reason,
-                changes=audit.differences(ruling_of(verdict)._asdict(), ruling._asdict()),
+                changes=audit.differences(fields_of(verdict)._asdict(), ruling._asdict()),
                 attempt=verdict.attempt,
             )
             entry.incident_id, entry.reason_restricted = verdict.incident_id, restricted

@@ -21,7 +21,7 @@ from reliability.metrics.progress import merge_progress, steps_in
 from reliability.metrics.run_links import RunCandidate
 from reliability.metrics.segments import TrainingSegment, segments_in, with_nan_onset
 from reliability.runs.progress import attempts_with_output, logged_progress, reported_progress
-from reliability.verdicts import BLAMELESS, was_only_slowed
+from reliability.verdicts import NOT_A_FAULT, was_only_slowed
 
 RUN_ID_PREFIX = "+"  # begins the family of a run id
 # Times and sizes beyond these are a mistake, which must not fill the rollups with days or overflow them.
@@ -52,7 +52,7 @@ class AttemptBatch:
     job_ids: set[int] = field(default_factory=set)
     versions: set[tuple[int, int | None]] = field(default_factory=set)  # of each attempt's verdict
     needing_grouping: list[int] = field(default_factory=list)
-    job_names: set[str] = field(default_factory=set)
+    scheduler_ids: set[str] = field(default_factory=set)
     reported: dict[str, list[TimedPoint]] = field(default_factory=dict)
     members: dict[int, RunMember] = field(default_factory=dict)
     record_only: dict[int, AttemptUsage] = field(default_factory=dict)  # attempts that cannot be in a run
@@ -81,8 +81,8 @@ def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> AttemptBatc
     """Read these attempts and the other attempts of their jobs, which share a run id and a log."""
     batch = AttemptBatch(set(attempt_ids))
     jobs = _rows_by_job(batch)
-    batch.job_names = {rows[0].job for rows in jobs}
-    reported = batch.reported = reported_progress(cluster, batch.job_names)
+    batch.scheduler_ids = {rows[0].job for rows in jobs}
+    reported = batch.reported = reported_progress(cluster, batch.scheduler_ids)
     with_output = attempts_with_output(batch.ids)
     others = []
     for rows in jobs:
@@ -103,7 +103,7 @@ def is_current(cluster: Cluster, batch: AttemptBatch) -> bool:
     versions = Attempt.objects.filter(parent_job__among=batch.job_ids).values_list("pk", "verdict__version")
     return (
         set(versions) == batch.versions
-        and reported_progress(cluster, batch.job_names) == batch.reported
+        and reported_progress(cluster, batch.scheduler_ids) == batch.reported
         and Cluster.objects.filter(pk=cluster.pk, timezone=cluster.timezone).exists()
     )
 
@@ -151,7 +151,7 @@ def _members(
     for row in rows:
         # What a job reports itself is exact, and its log is then not needed.
         files = [by_attempt[row.pk]] if steps_in(by_attempt[row.pk]) else [*logged.get(row.pk, ()), by_attempt[row.pk]]
-        stopped = row.end if row.sub_domain in BLAMELESS else row.fault_time
+        stopped = row.end if row.sub_domain in NOT_A_FAULT else row.fault_time
         segments = segments_in(merge_progress(files), stopped)
         logs = {str(number): points for number, points in enumerate(logged.get(row.pk, ()))}
         if segments and (onset := lasting_nan(TrainingProgress(logs))):
@@ -185,7 +185,7 @@ def _digest(*parts: object) -> str:
 
 
 def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsage:
-    faulty = row.sub_domain not in BLAMELESS
+    faulty = row.sub_domain not in NOT_A_FAULT
     if (end := row.end) is None:
         known = [row.start, *(segment.end for segment in segments), *([row.fault_time] if faulty else ())]
         end = min(max(known), row.start + MAX_ATTEMPT_SECONDS)

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from ingest.models import Cluster
 from reliability.figures.node_advice import history_until
-from reliability.figures.query import MetricsQuery
-from reliability.figures.scope import WHOLE_CLUSTER, MetricsScope, last_days
+from reliability.figures.query import FiguresQuery
+from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope, last_days
 from reliability.metrics.intervals import DAY, HOUR, Interval, day_of, utc_datetime
 from reliability.metrics.rates import CheckpointAdvice, advise_interval
 from reliability.metrics.run_links import LinkReason
@@ -64,23 +64,23 @@ class RunDetail(Struct, frozen=True):
     spans: list[RunSpan]
 
 
-def runs_of(scope: MetricsScope) -> QuerySet[Run]:
+def runs_of(scope: FiguresScope) -> QuerySet[Run]:
     """A viewer who is limited to some owners' jobs sees no run that several owners share."""
     runs = Run.objects.filter(scope.rollup_filter()).select_related("cluster")
     return runs.filter(shared=False) if scope.owners else runs
 
 
-def run_of_attempt(attempt_id: int, scope: MetricsScope) -> Run | None:
+def run_of_attempt(attempt_id: int, scope: FiguresScope) -> Run | None:
     return runs_of(scope).filter(pk__in=TrainingAttempt.objects.filter(pk=attempt_id).values("run_id")).first()
 
 
-def runs_during(cluster: Cluster, window: Interval, scope: MetricsScope) -> QuerySet[Run]:
+def runs_during(cluster: Cluster, window: Interval, scope: FiguresScope) -> QuerySet[Run]:
     return runs_of(scope).filter(
         cluster=cluster, end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)
     )
 
 
-def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None:
+def detail_of(run: Run, scope: FiguresScope = WHOLE_CLUSTER) -> RunDetail | None:
     """None if the run has been deleted meanwhile. The advice uses the failure rate of the jobs in `scope`."""
     linked = [decode_member(row) for row in TrainingAttempt.objects.filter(run_id=run.pk).order_by("start", "pk")]
     if not linked:
@@ -138,7 +138,7 @@ def detail_of(run: Run, scope: MetricsScope = WHOLE_CLUSTER) -> RunDetail | None
 
 
 def _advice(
-    run: Run, segments: Sequence[TrainingSegment], timeline: RunTimeline, scope: MetricsScope
+    run: Run, segments: Sequence[TrainingSegment], timeline: RunTimeline, scope: FiguresScope
 ) -> CheckpointAdvice | str:
     """Advice on the checkpoint interval, or a sentence that says why there is none."""
     pauses = [save.end - save.begin for segment in segments for save in segment.saves if save.end > save.begin]
@@ -158,11 +158,11 @@ def _advice(
     return advise_interval(median(gaps), median(pauses), recovery, mtbf * HOUR / run.gpus, run.gpus)
 
 
-def _gpu_hours_between_interruptions(run: Run, scope: MetricsScope) -> float | None:
+def _gpu_hours_between_interruptions(run: Run, scope: FiguresScope) -> float | None:
     """From the jobs' rate of interruptions, or else the fleet's MTBF."""
     zone, end = run.cluster.zone, run.end.timestamp()
     days = last_days(round(history_until(end).seconds / DAY), zone, day_of(end, zone))
-    metrics_query = MetricsQuery(run.cluster, days, scope)
+    metrics_query = FiguresQuery(run.cluster, days, scope)
     if rate := metrics_query.interruptions().per_1000_gpu_hours_with_unexplained:
         return 1000 / rate
     return metrics_query.headlines().mtbf.gpu_hours

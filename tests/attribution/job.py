@@ -8,7 +8,7 @@ from io import BytesIO
 
 from attribution.hostlist import expand_hosts
 from attribution.ruleset import load_rules
-from ingest.offline import diagnose_all, read_files
+from ingest.local_diagnosis import diagnose_all, read_files
 from ingest.readers.files import InputFile
 
 OUTPUT = "slurm-4242.out"

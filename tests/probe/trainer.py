@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from firstfault_probe import Probe, collectives, recorder
+from firstfault_probe.batch_sizes import Sizes
 from firstfault_probe.checks import Checks, canary, digest
-from firstfault_probe.sizes import Sizes
 from torch.nn.parallel import DistributedDataParallel
 
 WORLD, FAULT_AT = 4, 12

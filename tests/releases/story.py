@@ -14,9 +14,9 @@ from tests.releases.instance import HOST
 from tests.releases.sequel import PASSWORD, PERSON, beats, piece
 from tests.reliability.figures.training import worked_example
 from tests.reliability.scenes import DAY, HOUR, at, job, kernel, killed
+from tests.webapp.attribution_protocol.exchange import XID, entry, observation, workload
 from tests.webapp.pages.evidence import traceback
 from tests.webapp.reporting.receivers import Webhook, serving
-from tests.webapp.v2.exchange import XID, entry, observation, workload
 
 BEGINNING, NOW = at(-5 * DAY), at(7 * DAY + 10 * HOUR)
 FLEET = {

@@ -2,7 +2,7 @@ import pytest
 
 from ingest.models import Attempt
 from reliability.models import UnexplainedLine
-from reliability.unexplained import commonest_errors, shape_of
+from reliability.unexplained_errors import commonest_errors, shape_of
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
 from tests.webapp.people import signed_in, with_token
 

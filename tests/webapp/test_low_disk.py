@@ -9,9 +9,9 @@ import pytest
 
 from ingest.collectors.loop import ServerRefusedError, ServerUnavailableError
 from ingest.models import Delivery, Stream, Upload
+from tests.webapp.attribution_protocol.exchange import XID, Session, entry
 from tests.webapp.cli.running import folder_of, run
 from tests.webapp.people import signed_in, with_token
-from tests.webapp.v2.exchange import XID, Session, entry
 
 GIB = 2**30
 UPLOADS = "/api/v1/clusters/alpha/uploads/"

@@ -5,10 +5,10 @@ import sys
 import pytest
 from django.test import Client
 
-from tests.webapp.v2.exchange import XID, Session, entry
+from tests.webapp.attribution_protocol.exchange import XID, Session, entry
 from webapp.accounts.tokens import create_token
+from webapp.attribution_protocol.middleware import mask_record
 from webapp.log_format import MaskingFormatter
-from webapp.v2.middleware import mask_record
 
 SECRET = "Zq3-" + "aB9_" * 9 + "xyz"
 

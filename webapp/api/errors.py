@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from reliability.review.validation import ConflictError
-from webapp.failures import service_failure
+from webapp.service_errors import service_failure
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:

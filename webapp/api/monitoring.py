@@ -15,8 +15,8 @@ from rest_framework.views import APIView
 from ingest.models import Cluster
 from ingest.outbox.entries import backlog
 from ingest.store.free_space import takes_uploads
-from reliability.figures.query import MetricsQuery
-from reliability.figures.scope import MetricsScope, last_days
+from reliability.figures.query import FiguresQuery
+from reliability.figures.scope import FiguresScope, last_days
 from reliability.figures.types import Headlines
 from reliability.metrics.intervals import HOUR
 from webapp.accounts.permissions import CanRead, principal_of
@@ -73,14 +73,14 @@ class MetricsView(APIView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
-        registry, scope = CollectorRegistry(), MetricsScope(owners=owners_for(principal_of(request)))
+        registry, scope = CollectorRegistry(), FiguresScope(owners=owners_for(principal_of(request)))
         gauges = {
             name: Gauge(f"firstfault_{name}", text, ["cluster", "window", *filter(None, [label])], registry=registry)
             for name, (text, label) in GAUGES.items()
         }
         for cluster in Cluster.objects.all():
             for days in WINDOW_DAYS:
-                headlines = MetricsQuery(cluster, last_days(days, cluster.zone), scope).headlines()
+                headlines = FiguresQuery(cluster, last_days(days, cluster.zone), scope).headlines()
                 for name, label, value in _samples(headlines):
                     if value is not None:
                         gauge = gauges[name].labels(cluster.name, f"{days}d", *filter(None, [label]))

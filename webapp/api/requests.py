@@ -11,8 +11,8 @@ from rest_framework.exceptions import APIException, NotFound, ParseError, Permis
 from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
+from ingest.database_text import storable
 from ingest.models import Cluster
-from ingest.storable import storable
 from webapp.accounts.access import may_upload_to
 from webapp.accounts.permissions import principal_of
 

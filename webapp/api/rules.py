@@ -9,7 +9,7 @@ from rest_framework.views import APIView
 from attribution.rule_schema import Symptom
 from attribution.ruleset import RuleError
 from ingest.rules import current_rules
-from reliability.unexplained import UnexplainedError, commonest_errors
+from reliability.unexplained_errors import UnexplainedError, commonest_errors
 from webapp.accounts.access import visible_unexplained_lines
 from webapp.accounts.permissions import CanRead, principal_of
 from webapp.api.errors import error_response

@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from attribution.masking import sanitize
-from ingest.storable import storable
+from ingest.database_text import storable
 from webapp.api.schema import SchemaGenerator
 
 Schema = Mapping[str, Any]

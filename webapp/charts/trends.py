@@ -68,7 +68,7 @@ class TrendCharts:
         }
         return self._chart("Goodput", [trace], columns, self._overlapping, {"tickformat": ".1~%"})
 
-    def rest(self) -> Chart | None:
+    def unproductive_hours(self) -> Chart | None:
         buckets = ("checkpoint", "lost_work", "recovery")
         traces = [
             self._bars(BUCKET_NAMES[name], _bucket(name), BUCKET_MARKERS[name], self._overlapping) for name in buckets

@@ -105,9 +105,9 @@ def update_figures(cluster: "Cluster") -> None:
 
     from ingest.outbox.entries import retry_failed
     from ingest.outbox.inline import run_until
-    from reliability.backlog import HISTORY_TASKS
+    from reliability.pending_updates import HISTORY_TASKS
 
-    diagnosing = Q(task__in=["ingest.tasks.diagnose_jobs", "ingest.tasks.apply_node_logs"])
+    diagnosing = Q(task__in=["ingest.tasks.diagnose_jobs", "ingest.tasks.diagnose_jobs_using_logs"])
     own = (HISTORY_TASKS | diagnosing) & Q(cluster=cluster)
     retry_failed(cluster.outbox.filter(HISTORY_TASKS))
     run_until(lambda: not cluster.outbox.filter(own).exclude(due_at=None).exists(), own)
@@ -120,7 +120,7 @@ def _migrate() -> None:
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
-    from webapp.schema import create_tables
+    from webapp.new_database import create_tables
 
     try:
         if connection.vendor == "postgresql":

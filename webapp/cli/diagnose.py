@@ -20,7 +20,7 @@ from attribution.masking import printable
 from attribution.render.markdown import as_markdown
 from attribution.render.text import as_text
 from attribution.ruleset import RuleError, load_rules
-from ingest.offline import FileContents, diagnose_all, read_files
+from ingest.local_diagnosis import FileContents, diagnose_all, read_files
 from ingest.readers.files import InputFile, SkippedFile, walk, walk_stream
 from ingest.readers.streams import ByteStream
 from webapp.cli.options import STDIN, named_paths, rules_option, to_zone

@@ -22,8 +22,8 @@ import msgspec
 from msgspec import Struct
 
 from attribution.masking import printable
+from ingest.database_text import storable
 from ingest.readers.files import TOOL_FOLDERS, SkippedFile
-from ingest.storable import storable
 from webapp.cli.database import open_database, update_figures
 from webapp.cli.options import STDIN, named_paths
 from webapp.processes.limits import allow_many_open_files, reduce_garbage_collection

@@ -37,7 +37,7 @@ def report_command(name: str, start: str, end: str, form: str) -> None:
     open_database()
     from django.core.exceptions import ValidationError
 
-    from reliability.figures.query import MetricsQuery
+    from reliability.figures.query import FiguresQuery
     from reliability.figures.scope import window_between
     from webapp.figures.formats import FORMATS
 
@@ -46,4 +46,4 @@ def report_command(name: str, start: str, end: str, form: str) -> None:
         window = window_between(start, end, cluster.zone)
     except ValidationError as error:
         raise click.UsageError(" ".join(error.messages)) from error
-    click.echo(FORMATS[form](MetricsQuery(cluster, window).figures()), nl=False)
+    click.echo(FORMATS[form](FiguresQuery(cluster, window).figures()), nl=False)

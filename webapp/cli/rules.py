@@ -110,7 +110,7 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
     from ingest.diagnoses.reruns import backtest
     from reliability.review.overrides import describe_ruling
     from reliability.verdict_changes import AgreementChange, agreement_change, effective_override
-    from reliability.verdicts import ruling_of
+    from reliability.verdicts import fields_of
 
     chosen = None if name is None else cluster_named(name)
     totals: Counter[str] = Counter()
@@ -121,7 +121,7 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
             click.echo(printable(f"  stored    {_summary(old)}\n  would be  {_summary(new)}"))
             if override := effective_override(attempt.pk):
                 totals[effect := agreement_change(old, new, override)] += 1
-                said = f"{override.author}: {describe_ruling(ruling_of(override))}"
+                said = f"{override.author}: {describe_ruling(fields_of(override))}"
                 click.echo(printable(f"  reviewed  {said}. The engine {effect}."))
     except RuleError as error:
         raise click.ClickException(printable(str(error))) from error

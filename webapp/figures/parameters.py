@@ -13,8 +13,8 @@ from django.urls import reverse
 from attribution.enums import SubDomain
 from attribution.masking import sanitize
 from ingest.models import Cluster
-from reliability.figures.query import GROUPINGS, MetricsQuery
-from reliability.figures.scope import JobOwners, MetricsScope, window_between
+from reliability.figures.query import GROUPINGS, FiguresQuery
+from reliability.figures.scope import FiguresScope, JobOwners, window_between
 from reliability.metrics.intervals import DAY, Grain, Interval, utc_datetime
 from reliability.metrics.ledger import gpus_in, size_class
 from reliability.models import Run
@@ -68,28 +68,28 @@ class FigureParameters:
         self.by: str = given["by"]
         size = None if given["size"] is None else size_class(given["size"])
         names = given["partition"], given["account"], given["user"]
-        self.scope = MetricsScope(*names, size, given["sub_domain"], owners_for(principal))
+        self.scope = FiguresScope(*names, size, given["sub_domain"], owners_for(principal))
 
     def window(self, cluster: Cluster, default: Interval | None = None) -> Interval:
         given = self.start or self.end
         return default if default and not given else window_between(self.start, self.end, cluster.zone)
 
-    def metrics_query(self, cluster: Cluster, default: Interval | None = None) -> MetricsQuery:
+    def metrics_query(self, cluster: Cluster, default: Interval | None = None) -> FiguresQuery:
         window = self.window(cluster, default)
         if self.grain and window.seconds > MAX_PERIODS * DAY * (1 if self.grain is Grain.DAY else 7):
             raise ValidationError(f"A trend has at most {MAX_PERIODS} points. Shorten the window, or go by week.")
-        return MetricsQuery(cluster, window, self.scope)
+        return FiguresQuery(cluster, window, self.scope)
 
 
 def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] | None:
-    scope = MetricsScope(owners=owners_for(principal))
+    scope = FiguresScope(owners=owners_for(principal))
     run = run_of_attempt(attempt_id, scope)
     detail = run and detail_of(run, scope)
     return (run, detail) if run and detail else None
 
 
 class FigureLinks:
-    def __init__(self, cluster: Cluster, window: Interval, scope: MetricsScope) -> None:
+    def __init__(self, cluster: Cluster, window: Interval, scope: FiguresScope) -> None:
         self._zone, self._window = cluster.zone, window
         # A page has hundreds of these links, which repeat a few routes and values.
         self._path, self._quoted = cache(reverse), cache(quote_plus)

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from ingest.demo.loader import DemoError, load_demo, remove_demo
 from ingest.models import Cluster
-from reliability.backlog import is_updating
+from reliability.pending_updates import is_updating
 from webapp.accounts.permissions import for_admins, principal_of
 from webapp.cluster_changes import change_cluster, remove_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv

@@ -11,8 +11,8 @@ from django.views.decorators.http import require_safe
 from attribution.enums import SubDomain
 from ingest.models import Cluster
 from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
-from reliability.figures.query import GROUPINGS, MetricsQuery
-from reliability.figures.scope import MetricsScope, last_days
+from reliability.figures.query import GROUPINGS, FiguresQuery
+from reliability.figures.scope import FiguresScope, last_days
 from reliability.figures.types import Figures
 from reliability.metrics.intervals import DAY, Grain, previous_window, share, utc_datetime
 from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
@@ -79,9 +79,9 @@ def overview(request: HttpRequest) -> HttpResponse:
     principal, clusters = principal_of(request), list(Cluster.objects.all())
     if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
         return render(request, "figures/nothing.html", {"title": "Overview"})
-    zone, scope, last_day = cluster.zone, MetricsScope(owners=owners_for(principal)), last_day_shown(cluster)
+    zone, scope, last_day = cluster.zone, FiguresScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
-    metrics_query = MetricsQuery(cluster, month, scope)
+    metrics_query = FiguresQuery(cluster, month, scope)
     _, before, now = metrics_query.split_at(previous_window(week, zone).start, week.start)
     daily = TrendCharts(metrics_query.trend(Grain.DAY), zone, FigureLinks(cluster, month, scope))
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
@@ -123,16 +123,16 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
         return render(request, "figures/nothing.html", {"title": "Reliability"})
     zone, last_day = cluster.zone, last_day_shown(cluster)
     try:
-        question = FigureParameters(request.GET, principal_of(request))
-        metrics_query = question.metrics_query(cluster, last_days(DEFAULT_DAYS, zone, last_day))
-        grain = question.grain or (
+        parameters = FigureParameters(request.GET, principal_of(request))
+        metrics_query = parameters.metrics_query(cluster, last_days(DEFAULT_DAYS, zone, last_day))
+        grain = parameters.grain or (
             Grain.DAY if metrics_query.window.seconds <= MAX_DAYS_SHOWN_DAILY * DAY else Grain.WEEK
         )
         if metrics_query.window.seconds > MAX_PERIODS * 7 * DAY:
             raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Shorten the window.")
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
-    by, window = question.by or "account", metrics_query.window
+    by, window = parameters.by or "account", metrics_query.window
     figures = metrics_query.figures(grain, by)
     if (form := request.GET.get("format", "")) in DOWNLOADS:
         media_type, suffix = DOWNLOADS[form]
@@ -151,7 +151,7 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
         "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
         "grain": grain,
         "groupings": GROUPINGS,
-        **_shown(metrics_query, figures, by),
+        **_figures_context(metrics_query, figures, by),
     }
     return render(request, "figures/reliability.html", context)
 
@@ -177,7 +177,7 @@ def node_advice_fragment(request: HttpRequest) -> HttpResponse:
     return render(request, "figures/advice.html", context)
 
 
-def _shown(metrics_query: MetricsQuery, figures: Figures, by: str) -> dict[str, Any]:
+def _figures_context(metrics_query: FiguresQuery, figures: Figures, by: str) -> dict[str, Any]:
     cluster, window, scope = metrics_query.cluster, metrics_query.window, metrics_query.scope
     links = FigureLinks(cluster, window, scope)
     earlier = previous_window(window, cluster.zone)
@@ -212,7 +212,7 @@ def _panels(figures: Figures, links: FigureLinks, cluster: Cluster, *, whole_fle
     by_count, by_loss = (breakdowns.pareto(figures.causes, links, figures.cost, by_loss=one) for one in (False, True))
     panels = [
         ChartPanel("Goodput", trends.goodput(), FORMULAS["goodput"], no_steps),
-        ChartPanel("Where the rest went, in GPU-hours", trends.rest(), NOTES["rest"], no_steps),
+        ChartPanel("Where the rest went, in GPU-hours", trends.unproductive_hours(), NOTES["rest"], no_steps),
         ChartPanel("MTBF, in GPU-hours", trends.mtbf(), FORMULAS["mtbf"], "Import job records or a node inventory."),
         ChartPanel(
             "GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], "No job is known to have lost work."
@@ -251,19 +251,19 @@ def run_list(request: HttpRequest) -> HttpResponseBase:
     if not (cluster := chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))):
         return render(request, "figures/nothing.html", {"title": "Runs"})
     try:
-        question = FigureParameters(request.GET, principal_of(request))
-        window = question.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
+        parameters = FigureParameters(request.GET, principal_of(request))
+        window = parameters.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Runs", "errors": error.messages}, status=400)
-    runs = runs_during(cluster, window, question.scope)
+    runs = runs_during(cluster, window, parameters.scope)
     if wants_csv(request):
         return csv_response("runs", RUN_COLUMNS, runs.order_by("-gpu_hours_lost", "-pk").iterator(BATCH_SIZE))
     context = {
         "cluster": cluster,
-        "scope": question.scope,
+        "scope": parameters.scope,
         "period": period_name(utc_datetime(window.start), utc_datetime(window.end), cluster.zone),
         "page": page_of(runs, "gpu_hours_lost", request.GET),
-        "figures_link": FigureLinks(cluster, window, question.scope).page("reliability"),
+        "figures_link": FigureLinks(cluster, window, parameters.scope).page("reliability"),
     }
     return render(request, "figures/runs.html", context)
 

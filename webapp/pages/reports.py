@@ -10,8 +10,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
+from ingest.database_text import storable
 from ingest.models import Cluster
-from ingest.storable import storable
 from reliability.figures.scope import window_between
 from reliability.metrics.intervals import Interval, day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule

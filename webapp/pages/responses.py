@@ -6,7 +6,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.loader import render_to_string
 
-from webapp.failures import service_failure
+from webapp.service_errors import service_failure
 
 # A second line of defence against hostile log text: the browser runs and fetches only what this server serves.
 # Charts set styles inline.

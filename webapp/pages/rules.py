@@ -11,10 +11,10 @@ from django.views.decorators.http import require_safe
 from attribution.enums import SubDomain
 from attribution.rule_schema import MetricRule, Rule, Symptom, SymptomKind
 from attribution.ruleset import RuleError, RuleSet
+from ingest.database_text import storable
 from ingest.models import Cluster
 from ingest.rules import current_rules
-from ingest.storable import storable
-from reliability.unexplained import MAX_COUNTED_LINES, commonest_errors
+from reliability.unexplained_errors import MAX_COUNTED_LINES, commonest_errors
 from webapp.accounts.access import visible_unexplained_lines
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages.csv_export import Columns, attributes, csv_response, wants_csv

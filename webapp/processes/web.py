@@ -8,9 +8,9 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
+from webapp.attribution_protocol.middleware import mask_record
 from webapp.processes.limits import allow_many_open_files, reduce_garbage_collection
 from webapp.tls import Certificate
-from webapp.v2.middleware import mask_record
 from webapp.wsgi import application
 
 OPTIONS = {

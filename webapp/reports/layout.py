@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from reliability.figures.query import MetricsQuery
+from reliability.figures.query import FiguresQuery
 from reliability.figures.types import Figures, Headlines
 from reliability.models import Report
 from reliability.reports.content import ReportContent, content_of
@@ -67,7 +67,7 @@ def changes_since(report: Report, content: ReportContent) -> list[str]:
     """The visible figures that have changed. Incidents' costs are left out, since they grow while a repair is open."""
     if not report.published_at:
         return []
-    return list(_changes(content.figures, MetricsQuery(report.cluster, report.window).figures()))
+    return list(_changes(content.figures, FiguresQuery(report.cluster, report.window).figures()))
 
 
 def _summary(content: ReportContent) -> Iterator[str]:

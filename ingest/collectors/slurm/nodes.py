@@ -11,9 +11,9 @@ from ingest.collectors.loop import ActionError
 from ingest.collectors.messages import ActionOrder
 from ingest.collectors.poll_cycle import PollCycle
 from ingest.collectors.slurm.accounting import slurm_time
+from ingest.database_text import storable
 from ingest.readers.health.check import dated_path
 from ingest.readers.nodes.records import is_drained, needs_reason, parse_node_state, runs_a_job
-from ingest.storable import storable
 
 UTC_TIMES = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%Y-%m-%dT%H:%M:%SZ"}
 # Which nodes are busy changes all the time, so that alone is worth a snapshot only this often.

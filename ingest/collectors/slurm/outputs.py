@@ -16,7 +16,7 @@ from ingest.collectors.messages import EvidenceGap, FollowedLog
 from ingest.collectors.poll_cycle import MAX_FILE_BYTES, FileReplacedError, PollCycle
 from ingest.collectors.slurm.accounting import SacctRow, SqueueDetails
 from ingest.collectors.slurm.owner_files import FileState, FilesUnavailableError, JobOwner, OwnerFiles, OwnerProcesses
-from ingest.storable import storable
+from ingest.database_text import storable
 
 NO_TASK = "4294967294"
 MAX_FIELD_WIDTH = 10

@@ -19,12 +19,12 @@ from attribution.ranks.traces import (
     Trace,
 )
 from attribution.times import TimeBasis, Timestamp
+from ingest.database_text import storable
 from ingest.readers.limits import MAX_JSON_BYTES
 from ingest.readers.ranks.dumps import parsed_dump, safe_name
 from ingest.readers.ranks.flight_recorder import DEFAULT_GROUP, FlightDump, trace_of
 from ingest.readers.results import ParsedFile, UnreadableError
 from ingest.readers.streams import ByteStream, read_whole
-from ingest.storable import storable
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Seconds = Annotated[float, Meta(ge=0, le=10**8)]

@@ -222,8 +222,8 @@ def test_a_job_that_breaks_the_engine_fails_alone(cluster, monkeypatch):
 def test_other_apps_hear_of_each_new_diagnosis_once(send, cluster):
     heard = []
 
-    def listen(news, **_):
-        heard.extend(news.attempt_ids)
+    def listen(changes, **_):
+        heard.extend(changes.attempt_ids)
 
     changes_imported.connect(listen)
     send(cluster, lost_gpu())

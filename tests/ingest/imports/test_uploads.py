@@ -10,7 +10,7 @@ from django.core.files.storage import default_storage
 from django.db.models import Q
 from django.utils import timezone
 
-from ingest.diagnoses.requests import MAX_URGENT_JOBS
+from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS
 from ingest.imports import uploads
 from ingest.models import Attempt, Diagnosis, OutboxEntry, Queue, Stream, Upload
 from ingest.outbox.inline import run_due_tasks, run_next

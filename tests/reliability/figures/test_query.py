@@ -5,7 +5,7 @@ from pytest import approx  # noqa: PT013
 
 from ingest.models import Attempt, Cluster, Feed
 from ingest.outbox.inline import run_due_tasks
-from reliability.figures.query import MetricsQuery
+from reliability.figures.query import FiguresQuery
 from reliability.figures.scope import JobOwners, last_days, window_between
 from reliability.figures.types import ReviewAgreement
 from reliability.metrics.intervals import Grain, Interval
@@ -52,7 +52,7 @@ def test_the_week_in_which_the_clocks_go_forward(db, send):
     berlin = Cluster.objects.create(name="berlin", timezone="Europe/Berlin")
     send(berlin, fleet(1, (0, 0, 1)) | record(1, 26 * DAY + 23 * HOUR, 28 * DAY + HOUR))
 
-    week = MetricsQuery(berlin, window_between("2026-03-23", "2026-03-30", berlin.zone))
+    week = FiguresQuery(berlin, window_between("2026-03-23", "2026-03-30", berlin.zone))
 
     assert week.headlines().mtbf.exposure_gpu_hours == 167 * 8
     assert [day.goodput.allocated_gpu_hours for day in week.trend(Grain.DAY)][-2:] == [60, 23 * 60]
@@ -146,11 +146,11 @@ def test_a_price_turns_losses_into_money(cluster, send):
 def test_a_dead_feed_does_not_look_like_a_good_week(cluster):
     now = timezone.now()
     feed = Feed.objects.create(cluster=cluster, name="login-1", kind="slurm", first_contact=now - timedelta(30))
-    alive = MetricsQuery(cluster, last_days(7, UTC)).headlines().coverage
+    alive = FiguresQuery(cluster, last_days(7, UTC)).headlines().coverage
 
     feed.last_contact = feed.quiet_at = now - timedelta(4)
     feed.save()
-    dead = MetricsQuery(cluster, last_days(7, UTC)).headlines().coverage
+    dead = FiguresQuery(cluster, last_days(7, UTC)).headlines().coverage
 
     assert (alive.jobs, alive.quiet_feeds) == (approx(1), [])
     assert "mtbf" not in alive.incomplete
@@ -163,6 +163,6 @@ def test_hours_still_to_come_are_not_time_up(cluster, send):
     send(cluster, fleet(1, (0, 0, 1)))
     start = datetime.now(UTC) - timedelta(hours=10)
 
-    found = MetricsQuery(cluster, window_between(start.isoformat(), (start + timedelta(7)).isoformat(), UTC))
+    found = FiguresQuery(cluster, window_between(start.isoformat(), (start + timedelta(7)).isoformat(), UTC))
 
     assert found.headlines().mtbf.exposure_gpu_hours == approx(80, abs=0.1)

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from reliability.figures.query import MetricsQuery
-from reliability.figures.scope import MetricsScope
+from reliability.figures.query import FiguresQuery
+from reliability.figures.scope import FiguresScope
 from reliability.metrics.intervals import Interval
 from tests.reliability.scenes import DAY, at
 from tests.webapp.pages.evidence import HEADER
@@ -64,7 +64,7 @@ def worked_example(**fields):
 
 
 def metrics_query(cluster, window=WEEK, **scope):
-    return MetricsQuery(cluster, Interval(*(at(minute).timestamp() for minute in window)), MetricsScope(**scope))
+    return FiguresQuery(cluster, Interval(*(at(minute).timestamp() for minute in window)), FiguresScope(**scope))
 
 
 def figures(cluster, window=WEEK, **scope):

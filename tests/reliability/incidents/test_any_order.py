@@ -8,8 +8,8 @@ from ingest.clusters import ensure_nodes
 from ingest.models import Attempt, Cluster, Diagnosis, Job
 from ingest.outbox.inline import run_due_tasks
 from reliability.incidents.grouping import regroup_attempts
+from reliability.incidents.groups import partition
 from reliability.incidents.keys import fault_member, outage_member, verdict_members
-from reliability.incidents.partition import partition
 from reliability.models import Incident, NodeFault, Outage, StoredGroupingKey, Verdict
 from reliability.review.incident_edits import merge
 from reliability.verdicts import update_verdicts

@@ -8,7 +8,7 @@ from django import template
 
 from ingest.models import Attempt, Node
 from reliability.figures.node_advice import HISTORY_DAYS, advise_on_nodes, history_until
-from reliability.figures.scope import MetricsScope
+from reliability.figures.scope import FiguresScope
 from reliability.runs.queries import run_of_attempt
 from webapp.accounts.permissions import principal_of
 from webapp.figures import numbers
@@ -43,6 +43,6 @@ def node_advice(node: Node) -> dict[str, Any]:
     return {"advice": advice, "zone": node.cluster.zone, "days": HISTORY_DAYS}
 
 
-@register.inclusion_tag("figures/run_of.html", takes_context=True)
+@register.inclusion_tag("figures/run_link.html", takes_context=True)
 def run_of(context: template.RequestContext, attempt: Attempt) -> dict[str, Any]:
-    return {"run": run_of_attempt(attempt.pk, MetricsScope(owners=owners_for(principal_of(context.request))))}
+    return {"run": run_of_attempt(attempt.pk, FiguresScope(owners=owners_for(principal_of(context.request))))}

@@ -10,7 +10,7 @@ import pytest
 from attribution.enums import Outcome, SubDomain
 from attribution.ranks.picture import RankProblem
 from attribution.ranks.traces import OperationState, expand_rank_ranges, to_rank_ranges
-from ingest.offline import diagnose_all, read_files
+from ingest.local_diagnosis import diagnose_all, read_files
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, walk
 from ingest.readers.results import FileKind, UnreadableError

@@ -1,8 +1,8 @@
 import pytest
 
-from ingest.attributors import sessions
+from ingest.attribution_protocol import sessions
 from ingest.models import Attributor
-from tests.webapp.v2.exchange import XID, entry, observation, post, workload
+from tests.webapp.attribution_protocol.exchange import XID, entry, observation, post, workload
 
 VALIDATION = "Validation failed. Please check the errors."
 

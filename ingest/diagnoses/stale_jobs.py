@@ -10,11 +10,11 @@ from msgspec import structs
 from attribution.diagnosis import MISSING, PARTIAL, DiagnosisResult, EvidenceCoverage
 from attribution.enums import EvidenceSource
 from attribution.masking import mask_secrets, printable
+from ingest.database_text import indexable
 from ingest.locks import lock_jobs
 from ingest.models import CoverageGap, Job, Queue
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import MAX_IDS_PER_ENTRY, enqueue
-from ingest.storable import indexable
 
 # More jobs than this at once are a backfill, which must not hold up a job that has just failed.
 MAX_URGENT_JOBS = 20
@@ -28,7 +28,7 @@ def mark_stale(job_ids: Iterable[int]) -> None:
 
 
 def request_diagnoses(cluster_id: int, job_ids: Collection[int]) -> None:
-    """Only stale jobs are diagnosed. Pass the others too, so that an upload waits for the task that has them."""
+    """Only stale jobs are diagnosed. Pass up-to-date ones too, so that the upload waits for their later stages."""
     enqueue(
         "ingest.tasks.diagnose_jobs", cluster_id, job_ids, queue=Queue.LARGE if len(job_ids) > MAX_URGENT_JOBS else ""
     )

@@ -13,8 +13,8 @@ from msgspec import UNSET, Struct, UnsetType
 from attribution.diagnosis import Citation, DiagnosisResult
 from attribution.enums import INFRASTRUCTURE, EvidenceRole, Outcome, SubDomain
 from attribution.masking import sanitize
-from ingest.attributors.observations import METRIC_SOURCES, EntryOrigin, SessionFile
-from ingest.attributors.requests import EntrySource, Workload
+from ingest.attribution_protocol.observations import METRIC_SOURCES, EntryOrigin, SessionFile
+from ingest.attribution_protocol.requests import EntrySource, Workload
 
 RECORD_ID = 0  # stands for the workload itself, which is no observation
 MAX_LINE_LENGTH = 4000

@@ -10,12 +10,12 @@ from django.db.models import Count, Max, QuerySet
 from attribution.enums import EvidenceRole, SubDomain
 from attribution.masking import mask_secrets, printable
 from attribution.rule_schema import Trait
+from ingest.database_text import storable
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Diagnosis, OutputRange
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_tasks
-from ingest.storable import storable
 from reliability.models import UnexplainedLine
 
 MAX_SHAPE_LENGTH = 200

@@ -3,12 +3,12 @@ import logging
 import pytest
 from django.test import Client
 
-from ingest.attributors import sessions
+from ingest.attribution_protocol import sessions
 from ingest.models import Attributor, Cluster
+from tests.webapp.attribution_protocol.exchange import XID, Session, entry, post, workload
 from tests.webapp.people import signed_in, with_token
-from tests.webapp.v2.exchange import XID, Session, entry, post, workload
 from webapp.accounts.tokens import create_token, revoke_token
-from webapp.v2.middleware import mask_record
+from webapp.attribution_protocol.middleware import mask_record
 
 
 @pytest.fixture

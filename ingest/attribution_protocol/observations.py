@@ -19,7 +19,7 @@ from msgspec import Struct
 from attribution.extract.log_lines import parse_node_line
 from attribution.hostlist import short_host
 from attribution.ruleset import RuleSet
-from ingest.attributors.requests import (
+from ingest.attribution_protocol.requests import (
     EntrySource,
     NewObservation,
     NodeResource,

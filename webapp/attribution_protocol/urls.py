@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from webapp.v2 import views
+from webapp.attribution_protocol import views
 
 urlpatterns = [
     path("healthz", views.health),

@@ -9,18 +9,25 @@ import zstandard
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from ingest.attributors.observations import (
+from ingest.attribution_protocol.observations import (
     AcceptedEntry,
     FilteredEntries,
     StoredObservation,
     filter_entries,
     session_files,
 )
-from ingest.attributors.requests import EntrySource, NewAttributor, NewObservation, Workload, WorkloadError, id_of
-from ingest.attributors.responses import AttributionResponse, attribution_of
+from ingest.attribution_protocol.requests import (
+    EntrySource,
+    NewAttributor,
+    NewObservation,
+    Workload,
+    WorkloadError,
+    id_of,
+)
+from ingest.attribution_protocol.responses import AttributionResponse, attribution_of
+from ingest.local_diagnosis import diagnose_all, read_files
 from ingest.locks import lock_keys, lock_rows
 from ingest.models import Attributor, Cluster
-from ingest.offline import diagnose_all, read_files
 from ingest.outbox.claims import atomic
 from ingest.readers.files import InputFile
 from ingest.rules import current_rules

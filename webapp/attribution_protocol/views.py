@@ -13,9 +13,9 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework.fields import BooleanField
 
 from attribution.masking import mask_secrets
-from ingest.attributors import sessions
-from ingest.attributors.observations import InvalidEntriesError, UnsupportedSourceError
-from ingest.attributors.requests import (
+from ingest.attribution_protocol import sessions
+from ingest.attribution_protocol.observations import InvalidEntriesError, UnsupportedSourceError
+from ingest.attribution_protocol.requests import (
     ENTRY_FORMAT,
     NewAttributor,
     NewObservation,
@@ -31,7 +31,7 @@ from ingest.store.free_space import require_room
 from webapp.accounts.access import may_upload_to
 from webapp.accounts.models import Token
 from webapp.accounts.tokens import bearer_secret, use_token
-from webapp.failures import service_failure
+from webapp.service_errors import service_failure
 
 MAX_ECHOED_BYTES = 64 * 1024
 _ERROR_LOCATION = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$(.*)`)?", re.S)

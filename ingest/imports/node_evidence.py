@@ -27,8 +27,9 @@ from attribution.scope.years import (
 from attribution.times import EPOCH, Clock, Timestamp
 from ingest.bulk import insert_rows, new_ids
 from ingest.clusters import ensure_nodes, node_name, raise_evidence_versions, related_nodes, stem_of
+from ingest.database_text import indexable, storable, storable_json
 from ingest.days import DayRange, day_of, days_between
-from ingest.diagnoses.requests import diagnose_again
+from ingest.diagnoses.stale_jobs import diagnose_again
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_keys
 from ingest.models import (
@@ -48,7 +49,6 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_tasks
 from ingest.signals import ImportedChanges, send_changes
-from ingest.storable import indexable, storable, storable_json
 
 HALF_A_YEAR, MONTH, DAY = timedelta(days=183), timedelta(days=31), timedelta(days=1)
 LEAP_YEAR = 366 * 86400
@@ -123,7 +123,7 @@ def save_node_events(stream: Stream, scan: Scan) -> None:
         if event.node_id and event.day and not any(days.holds(event.day) for days in ranges)
     }
     raise_evidence_versions({*nodes.values(), *stream.log_coverage.values_list("node", flat=True)})
-    with_news = {*stream.events.values_list("node_id", flat=True).distinct(), *(event.node_id for event in events)}
+    changed_nodes = {*stream.events.values_list("node_id", flat=True).distinct(), *(event.node_id for event in events)}
     stream.events.all().delete()
     stream.log_coverage.all().delete()
     NodeEvent.objects.bulk_create(events, BATCH_SIZE)
@@ -135,7 +135,7 @@ def save_node_events(stream: Stream, scan: Scan) -> None:
         BATCH_SIZE,
     )
     settle_year(stream, scan)
-    send_changes(ImportedChanges(stream.cluster_id, node_ids=sorted(node for node in with_news if node)))
+    send_changes(ImportedChanges(stream.cluster_id, node_ids=sorted(node for node in changed_nodes if node)))
 
 
 def save_metric_series(stream: Stream, series: Sequence[TimeSeries]) -> None:
@@ -179,7 +179,7 @@ def save_components(cluster_id: int, components: Sequence[topology.TopologyCompo
     known.filter(pk__among=[pk for pk in added if added[pk]]).update(version=F("version") + 1)
     raise_evidence_versions(affected)
     send_changes(ImportedChanges(cluster_id, node_ids=sorted(affected)))
-    enqueue("ingest.tasks.apply_topology", cluster_id, affected)
+    enqueue("ingest.tasks.diagnose_jobs_on_nodes", cluster_id, affected)
 
 
 def update_log_year(cluster_id: int, stream_id: int) -> None:
@@ -191,7 +191,7 @@ def update_log_year(cluster_id: int, stream_id: int) -> None:
         if settle_year(stream, structs.replace(stored_outline(stream), matches=[one.match for one in events])):
             raise_evidence_versions(set(stream.log_coverage.values_list("node", flat=True)))
             send_changes(ImportedChanges(cluster_id, node_ids=sorted({one.node_id for one in events if one.node_id})))
-            enqueue("ingest.tasks.apply_node_logs", cluster_id, [stream_id])
+            enqueue("ingest.tasks.diagnose_jobs_using_logs", cluster_id, [stream_id])
 
 
 def diagnose_jobs_using_logs(cluster_id: int, stream_ids: Collection[int]) -> None:

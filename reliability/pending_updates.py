@@ -8,7 +8,7 @@ from ingest.models import Cluster, Queue
 HISTORY_TASKS = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
     task__in=[
         "ingest.tasks.reread_history",
-        "ingest.tasks.date_node_logs",
+        "ingest.tasks.update_log_years",
         "reliability.tasks.derive_outages",
         "reliability.tasks.group_attempts",
         "reliability.tasks.group_nodes",

@@ -21,7 +21,7 @@ from attribution.scope.attempt_scope import LOOK_AHEAD, LOOK_BACK
 from attribution.scope.years import assign_years
 from attribution.times import Clock
 from attribution.topology import Topology, TopologyComponent
-from ingest.assignment import EvidenceFile, StoredRecord, assign_to_attempts
+from ingest.attempt_inputs import EvidenceFile, StoredRecord, assign_to_attempts
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, SkippedFile
 from ingest.readers.jobs.attempts import job_order

@@ -6,7 +6,7 @@ from django.db.models import F
 from ingest.models import Attempt, Attributor, AttributorObservation, Stream, Upload
 from ingest.outbox.inline import run_due_tasks
 from tests.ingest.sending import run_periodic_tasks
-from tests.webapp.v2.exchange import XID, Session, entry
+from tests.webapp.attribution_protocol.exchange import XID, Session, entry
 
 TRACEBACK = [
     "[rank3]: Traceback (most recent call last):",

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.webapp.attribution_protocol.exchange import Session
 from tests.webapp.people import with_token
-from tests.webapp.v2.exchange import Session
 
 
 @pytest.fixture
