@@ -54,13 +54,14 @@ def read(owner, path):
 def collector(request, monkeypatch):
     """The unprivileged one is in both users' groups, as a site would arrange."""
     if request.param == "unprivileged":
+        opener = owner_files.FileOpener
 
         def as_collector(owner):
             os.setgroups([ALICE.gid, BOB.gid])
             os.setresuid(*[COLLECTOR] * 3)
-            return owner_files.FileOpener(owner)
+            return opener(owner)
 
-        monkeypatch.setattr(owner_files, "Opener", as_collector)
+        monkeypatch.setattr(owner_files, "FileOpener", as_collector)
 
 
 FORBIDDEN = {
