@@ -16,7 +16,7 @@ from ingest.bulk import insert_rows
 from ingest.database_text import indexable, storable
 from ingest.models import Cluster, Feed, Queue, Upload, UploadPart
 from ingest.outbox.claims import atomic
-from ingest.outbox.entries import enqueue, retry_failed
+from ingest.outbox.entries import enqueue, enqueue_for_uploads, retry_failed
 from ingest.store.backends import cluster_folder
 from ingest.store.deletion import delete_files
 from ingest.store.free_space import require_room
@@ -71,8 +71,10 @@ def accept_upload(
         )
         columns = ["upload", "path", "size", "stored_as", "job"]
         insert_rows(UploadPart, columns, ((upload.pk, p.path, p.size, p.stored_as, p.job) for p in parts))
-        queue = Queue.LARGE if size >= LARGE_UPLOAD_BYTES else Queue.DEFAULT
-        enqueue("ingest.tasks.read_uploads", cluster.pk, [upload.pk], queue=queue, uploads=[upload.pk])
+        if size >= LARGE_UPLOAD_BYTES:
+            enqueue("ingest.tasks.read_uploads", cluster.pk, [upload.pk], queue=Queue.LARGE, uploads=[upload.pk])
+        else:
+            enqueue_for_uploads("ingest.tasks.read_uploads", cluster.pk, {upload.pk: [upload.pk]})
     return upload
 
 

@@ -5,6 +5,8 @@ Every worker runs one. That does no harm, because a periodic task is added only 
 
 import logging
 import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -69,11 +71,27 @@ def send_due_entries() -> bool:
             return False
         due = due_entries().filter(known_tasks(), queue=queue)
         # If entries are due while their queue is empty, their messages have been lost.
-        entries = list((due.filter(sent=False) if length else due).order_by("due_at")[:SENT_AT_ONCE])
+        entries = list(
+            _first_of_each_batch((due.filter(sent=False) if length else due).order_by("due_at")[:SENT_AT_ONCE])
+        )
         due.filter(pk__among=[entry.pk for entry in entries if not entry.sent]).update(sent=True)
         if entries and not send(entries):
             return False
     return True
+
+
+def _first_of_each_batch(entries: Iterable[OutboxEntry]) -> Iterator[OutboxEntry]:
+    """A task claims the entries that wait behind its own, so those need no message."""
+    room: Counter[tuple[str, int]] = Counter()
+    for entry in entries:
+        key, size = (entry.task, entry.cluster_id), len(entry.ids)
+        if not (entry.batchable and entry.queue == Queue.DEFAULT and size):
+            yield entry
+        elif size <= room[key]:
+            room[key] -= size
+        else:
+            room[key] = getattr(current_app.tasks[entry.task], "batch_size", 1) - size
+            yield entry
 
 
 def _queue_length(queue: str) -> int | None:

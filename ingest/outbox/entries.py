@@ -1,7 +1,8 @@
 """Adding tasks to the outbox, sending them to the broker, and looking at what is in it."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,9 +25,12 @@ logger = logging.getLogger(__name__)
 MAX_IDS_PER_ENTRY = 5000
 MAX_IDS_FOR_DEFAULT_QUEUE = 20  # more than these, from a task in the large queue, stay in that queue
 DUE_SOON = timedelta(seconds=15)
+SECONDS_BETWEEN_MESSAGES = 0.25
 TASK_ID_PREFIX = "outbox-"
 
 Ids = Collection[int] | Collection[str]
+
+_last_messages: dict[str, float] = {}  # by task
 
 
 class Backlog(NamedTuple):
@@ -60,10 +64,15 @@ def enqueue(
     _add(task, cluster_id, [(batch, uploads) for batch in batches], queue, not_before)
 
 
-def enqueue_for_uploads(task: str, cluster_id: int, ids_by_upload: dict[int, Collection[int]]) -> None:
-    """Each upload gets an entry of its own, so that one which fails does not fail the others."""
-    calls = [(sorted(ids), [upload]) for upload, ids in ids_by_upload.items() if ids]
-    _add(task, cluster_id, calls, Queue.DEFAULT, one_message=True)
+def enqueue_for_uploads(task: str, cluster_id: int, ids_by_upload: Mapping[int, Collection[int]]) -> None:
+    """Each upload gets an entry of its own, so that one which fails does not fail the others.
+
+    They run in batches, so most need no message. Beat sends those that no batch has taken.
+    """
+    if calls := [(sorted(ids), [upload]) for upload, ids in ids_by_upload.items() if ids]:
+        if needs_message := time.monotonic() > _last_messages.get(task, 0) + SECONDS_BETWEEN_MESSAGES:
+            _last_messages[task] = time.monotonic()
+        _add(task, cluster_id, calls, Queue.DEFAULT, max_messages=int(needs_message))
 
 
 def split_off(ids: Iterable[int]) -> None:
@@ -81,13 +90,13 @@ def _add(
     not_before: datetime | None = None,
     *,
     batchable: bool = True,
-    one_message: bool = False,
+    max_messages: int | None = None,
 ) -> None:
-    """Each call is its ids and the uploads that wait for it. One message will do for calls that will run as a batch."""
+    """Each call is its ids and the uploads that wait for it."""
     if not calls:
         return
     queue = queue or current_app.amqp.router.route({}, task)["queue"].name
-    to_send = 0 if not_before or not settings.REDIS_URL else 1 if one_message else len(calls)
+    to_send = 0 if not_before or not settings.REDIS_URL else len(calls[:max_messages])
     due_at = not_before or timezone.now()
     with atomic():
         pks = new_ids(OutboxEntry, len(calls))

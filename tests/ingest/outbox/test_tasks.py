@@ -11,6 +11,7 @@ from django.utils import timezone
 from psycopg.errors import DeadlockDetected
 
 from ingest.models import Node, OutboxEntry
+from ingest.outbox import beat
 from ingest.outbox.beat import enqueue_periodic
 from ingest.outbox.claims import ClaimLostError, atomic
 from ingest.outbox.entries import enqueue
@@ -233,3 +234,18 @@ def test_a_periodic_task_is_in_the_outbox_once_however_many_workers_run_beat_and
         assert OutboxEntry.objects.get().due_at is not None
         run_due_tasks()
         assert OutboxEntry.objects.get().due_at is None
+
+
+@pytest.mark.parametrize(("queue_length", "second_tick"), [(0, [[1], [4], [9]]), (5, [[2], [6]])])
+def test_beat_sends_one_message_a_batch_and_sends_again_only_to_an_empty_queue(
+    call, monkeypatch, queue_length, second_tick
+):
+    sent = []
+    monkeypatch.setattr(beat, "_queue_length", lambda _queue: queue_length)
+    monkeypatch.setattr(beat, "send", lambda entries: sent.append([entry.ids for entry in entries]) or True)
+    call(print, [1], [2], [3], [4], [5], [6])
+    call(print, [9], task="test in turn")
+
+    assert (beat.send_due_entries(), beat.send_due_entries()) == (True, True)
+
+    assert sent == [[[1], [4], [9]], second_tick]
