@@ -99,20 +99,19 @@ def stem_of(name: str) -> str:
 
 def related_nodes(cluster_id: int, nodes: QuerySet[Node]) -> set[int]:
     """The nodes whose evidence is read with these nodes': their other names, and the rest of their NVLink blocks."""
-    return _ids(_with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem"))))
+    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__in=nodes.values("stem")))
 
 
 def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
     """Like `related_nodes`, for host names that may have no node yet."""
-    return _ids(_with_their_blocks(_same_machines(cluster_id, hosts)))
+    stems = {stem_of(node_name(host)) for host in hosts}
+    return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
 
 
 def evidence_versions(cluster_id: int, hosts: Collection[str]) -> set[tuple[int, int]]:
     """The id and evidence version of each node that has evidence which is read for these hosts, and perhaps more."""
-    every_node = [Node.objects.filter(cluster_id=cluster_id)]
-    related = every_node if len(hosts) > MANY_HOSTS else _with_their_blocks(_same_machines(cluster_id, hosts))
-    with_evidence = (nodes.filter(evidence_version__gt=0) for nodes in related)
-    return {row for nodes in with_evidence for row in nodes.values_list("pk", "evidence_version")}
+    related = Q(cluster_id=cluster_id) if len(hosts) > MANY_HOSTS else Q(pk__among=nodes_related_to(cluster_id, hosts))
+    return set(Node.objects.filter(related, evidence_version__gt=0).values_list("pk", "evidence_version"))
 
 
 def raise_evidence_versions(node_ids: Iterable[int]) -> None:
@@ -135,17 +134,12 @@ def delete_cluster(cluster: Cluster) -> None:
     _delete_folder(cluster_folder(cluster_id))
 
 
-def _same_machines(cluster_id: int, hosts: Iterable[str]) -> QuerySet[Node]:
-    return Node.objects.filter(cluster_id=cluster_id, stem__among={stem_of(node_name(host)) for host in hosts})
-
-
-def _with_their_blocks(nodes: QuerySet[Node]) -> list[QuerySet[Node]]:
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, nodes__in=nodes)
-    return [nodes, Node.objects.filter(components__in=blocks)]
-
-
-def _ids(querysets: Iterable[QuerySet[Node]]) -> set[int]:
-    return {pk for nodes in querysets for pk in nodes.values_list("pk", flat=True)}
+def _with_their_blocks(nodes: QuerySet[Node]) -> set[int]:
+    """It asks in steps. As one join, the query planner starts from every block of the cluster."""
+    ids, links = set(nodes.values_list("pk", flat=True)), Component.nodes.through.objects
+    components = set(links.filter(node__among=ids).values_list("component", flat=True))
+    blocks = Component.objects.filter(pk__among=components, kind=ComponentKind.BLOCK)
+    return ids.union(links.filter(component__in=blocks).values_list("node", flat=True))
 
 
 def _delete_folder(folder: str) -> None:

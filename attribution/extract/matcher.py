@@ -112,8 +112,12 @@ class Matcher:
 
     def groups_emitting(self, symptoms: Collection[str]) -> set[int]:
         """The groups all of whose rules emit one of these."""
-        emitted = ({self.rules[index].rule.emits for index in group} for group in self.groups)
-        return {group for group, names in enumerate(emitted) if all(name in symptoms for name in names)}
+        wanted = set(symptoms)
+        return {group for group, emitted in enumerate(self._emitted_by_group) if emitted <= wanted}
+
+    @cached_property
+    def _emitted_by_group(self) -> list[set[str]]:
+        return [{self.rules[index].rule.emits for index in group} for group in self.groups]
 
     def _load_database(self, expressions: list[bytes]) -> hyperscan.Database:
         key = cache_key("hyperscan", vars(hyperscan)["__version__"], platform.machine(), expressions)
