@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 from django.db import connection, models
 from django.utils import timezone
+from more_itertools import flatten
 
 from ingest.database_text import json_text
 
 RowValues = Sequence[Any]
+MIN_ROWS_TO_COPY = 4  # COPY takes one more exchange with the server than INSERT
 VALUES_PER_QUERY = 200
 
 
@@ -39,11 +41,16 @@ def insert_rows(model: type[models.Model], columns: Sequence[str], rows: Iterabl
     rest = [field for field in model._meta.concrete_fields if field not in given and not field.primary_key]
     defaults = [_default(field) for field in rest]
     fields = [*given, *rest]
-    values = _converted(fields, ((*row, *defaults) for row in rows), binary=connection.vendor == "postgresql")
+    copies = connection.vendor == "postgresql" and len(rows) >= MIN_ROWS_TO_COPY
+    values = _converted(fields, ((*row, *defaults) for row in rows), binary=copies)
     target = f"{model._meta.db_table} ({', '.join(map(_quoted, fields))})"
     with connection.cursor() as cursor:
+        places = f"({', '.join(['%s'] * len(fields))})"
         if connection.vendor != "postgresql":
-            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(fields))})", list(values))
+            cursor.executemany(f"INSERT INTO {target} VALUES {places}", list(values))
+            return
+        if not copies:
+            cursor.execute(f"INSERT INTO {target} VALUES {', '.join([places] * len(rows))}", list(flatten(values)))
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(list(map(_binary_type, fields)))

@@ -1,7 +1,7 @@
 """Turns the lines that progress rules match into progress points. Of millions of step lines, only some are parsed."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import inf, isfinite
 
@@ -67,7 +67,7 @@ class StepReader:
     def __init__(self, rules: Sequence[CompiledRule], builder: ScanBuilder, state: StepState) -> None:
         self.state = state
         self._rules = rules
-        self._ranked: dict[tuple[int, ...], list[CompiledRule]] = {}
+        self._ranked: dict[tuple[int, ...], list[tuple[CompiledRule, bool]]] = {}
         self._builder = builder
         self._step_rules = {
             index for index, compiled in enumerate(rules) if ROUTINE_KINDS.get(compiled.rule.emits) is ProgressKind.STEP
@@ -104,22 +104,20 @@ class StepReader:
             series.unparsed, series.parse_until = [], series.count + NEARBY_STEPS
 
     def _parse(self, line: bytes, number: int, rules: Sequence[int], ordinal: int) -> None:
-        text = line.decode(errors="replace")
-        for compiled, match in self._best_matches(text, rules):
-            captures = match.groupdict()
-            stamp = find_stamp(captures.get("time") or text[: match.start() + 1])
-            self._builder.add_point(parse_progress(compiled.rule, text, number, stamp, captures, ordinal))
-
-    def _best_matches(self, text: str, rules: Sequence[int]) -> Iterator[tuple[CompiledRule, re.Match[str]]]:
-        """At most one match for work and one for an ending, since a last message often shares a progress bar's line."""
-        found = set()
-        if (ranked := self._ranked.get(key := tuple(rules))) is None:
-            ranked = self._ranked[key] = sorted((self._rules[index] for index in rules), key=rule_priority)
-        for compiled in ranked:
-            ends = ROUTINE_KINDS[compiled.rule.emits] is ProgressKind.ENDED
+        """At most one point for work and one for an ending, since a last message often shares a progress bar's line."""
+        text, found = line.decode(errors="replace"), []
+        for compiled, ends in self._ranked.get(key := tuple(rules)) or self._rank(key):
             if ends not in found and (match := compiled.search(text)) and not (ends and is_quoted(text, match.start())):
-                found.add(ends)
-                yield compiled, match
+                found.append(ends)
+                captures = match.groupdict()
+                stamp = find_stamp(captures.get("time") or text[: match.start() + 1])
+                self._builder.add_point(parse_progress(compiled.rule, text, number, stamp, captures, ordinal))
+
+    def _rank(self, rules: tuple[int, ...]) -> list[tuple[CompiledRule, bool]]:
+        """The rules in the order in which they are tried, each with whether it marks an ending."""
+        ranked = sorted((self._rules[index] for index in rules), key=rule_priority)
+        self._ranked[rules] = [(one, ROUTINE_KINDS[one.rule.emits] is ProgressKind.ENDED) for one in ranked]
+        return self._ranked[rules]
 
 
 def parse_progress(

@@ -13,7 +13,7 @@ from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
 from reliability.metrics.ledger import MEASURES, AttemptUsage
-from reliability.models import LedgerEntry, Rollup, RunResumption
+from reliability.models import IncidentAttempt, LedgerEntry, Rollup, RunResumption
 
 decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -33,7 +33,7 @@ class LedgerChanges(NamedTuple):
     entries: list[RowValues]
     resumptions: list[RowValues]
     differences: list[RowValues]
-    in_runs: dict[int, AttemptUsage]  # the new entries of attempts that are in a run, or were
+    with_other_losses: set[int]  # the attempts in runs whose loss may have changed
 
 
 def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> LedgerChanges:
@@ -42,13 +42,20 @@ def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None])
     known = {pk: decode_entry(packed) for pk, packed in stored}
     old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
     new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
+    in_runs = {pk for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)}
     return LedgerChanges(
         replaced=list(old),
         entries=[_entry_row(cluster.pk, pk, entry) for pk, entry in new.items()],
         resumptions=list(_resumption_rows(cluster.pk, new)),
         differences=_rollup_differences(cluster, old.values(), new.values()),
-        in_runs={pk: entry for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)},
+        with_other_losses=_with_losses(in_runs, old, new),
     )
+
+
+def _with_losses(attempt_ids: set[int], *ledgers: Mapping[int, AttemptUsage]) -> set[int]:
+    """Most attempts of a run lose nothing. A rebuild has no old entries, so the saved losses count too."""
+    lossy = {pk for ledger in ledgers for pk in attempt_ids & ledger.keys() if ledger[pk].loss or ledger[pk].estimated}
+    return lossy.union(IncidentAttempt.objects.filter(pk__among=attempt_ids - lossy).values_list("pk", flat=True))
 
 
 def save_ledger_changes(cluster_id: int, changes: LedgerChanges) -> None:

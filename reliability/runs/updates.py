@@ -36,7 +36,7 @@ def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
         ledger = ledger_changes(cluster, entries)
         save_runs(cluster_id, changes, runs)
         # What an attempt has lost changes with the later attempts of its run.
-        enqueue("reliability.tasks.group_attempts", cluster_id, {*batch.needing_grouping, *ledger.in_runs})
+        enqueue("reliability.tasks.group_attempts", cluster_id, {*batch.needing_grouping, *ledger.with_other_losses})
         save_ledger_changes(cluster_id, ledger)  # last, since other workers add to the same rollups
 
 

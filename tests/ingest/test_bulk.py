@@ -13,6 +13,11 @@ AWKWARD = "tab\t line\n back\\slash \\N 'quote' \"twice\" 100%s {é}"
 MOMENT = datetime(2026, 7, 1, 12, 0, 0, 250, ZoneInfo("Europe/Berlin"))
 
 
+@pytest.fixture(autouse=True, params=[1, 10**6], ids=["copied", "inserted"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setattr("ingest.bulk.MIN_ROWS_TO_COPY", request.param)
+
+
 @pytest.fixture
 def job():
     return Job.objects.create(cluster=Cluster.objects.create(name="bulk"), scheduler_id=AWKWARD)
