@@ -1,7 +1,7 @@
 """How the rate of work on one cluster grows with the number of workers, when the processor is not the limit.
 
     FIRSTFAULT_DATABASE_URL=postgresql://.../postgres FIRSTFAULT_REDIS_URL=redis://... \\
-    .venv/bin/python -m benchmarks.worker_scaling [--jobs 1024] [--wait 0.02] [--workers 8 1]
+    .venv/bin/python -m benchmarks.worker_scaling [--jobs 1024] [--wait 0.03] [--workers 8 1]
 
 Every stage waits for a fixed time per job, once outside its transactions and once inside each, with its locks held.
 Each run makes a database of its own, accepts all the uploads, and then lets the workers go.
@@ -61,7 +61,7 @@ def run(site, workers, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=1024)
-    parser.add_argument("--wait", type=float, default=0.02, help="seconds for each job, in each place")
+    parser.add_argument("--wait", type=float, default=0.03, help="seconds for each job, in each place")
     parser.add_argument("--workers", type=int, nargs="+", default=[8, 1])
     options, url, results = parser.parse_args(), os.environ["FIRSTFAULT_DATABASE_URL"], {}
     for workers in options.workers:

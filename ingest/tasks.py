@@ -16,7 +16,7 @@ from ingest.store import deletion
 LONG = {"soft_time_limit": 12 * 3600, "time_limit": 12 * 3600 + 60}
 
 
-@outbox_task(batch_size=16, **LONG)
+@outbox_task(batch_size=32, **LONG)
 def read_uploads(cluster_id: int, upload_ids: list[int]) -> None:
     uploads.read_uploads(cluster_id, upload_ids)
 
@@ -27,7 +27,7 @@ def read_deliveries(cluster_id: int, feed_ids: list[int]) -> None:
         deliveries.read_deliveries(cluster_id, feed_id)
 
 
-@outbox_task(batch_size=32, **LONG)
+@outbox_task(batch_size=64, **LONG)
 def diagnose_jobs(cluster_id: int, job_ids: list[int]) -> None:
     jobs.diagnose_stale_jobs(cluster_id, job_ids)
 

@@ -26,7 +26,7 @@ from ingest.signals import ImportedChanges, send_changes
 from ingest.sources.backfills import request_backfills
 
 # The scans of a batch are in memory together.
-JOBS_WITH_OUTPUT_PER_BATCH = 32
+JOBS_WITH_OUTPUT_PER_BATCH = 64
 # Such a job takes a hundred times as long as a bare record, so workers share them in smaller entries.
 JOBS_WITH_OUTPUT_PER_ENTRY = 256
 MAX_BATCHED_FILES, MAX_BATCHED_BYTES = 16, 4 * 2**20
