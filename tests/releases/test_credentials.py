@@ -12,9 +12,9 @@ from tests.releases.reopened import Reopened
 READ = """
 from webapp.cli.database import open_database
 open_database()
-from ingest.models import Source
+from ingest.models import DataSource
 from reliability.models import AlertTarget
-print(AlertTarget.objects.get().url, Source.objects.get().secret)
+print(AlertTarget.objects.get().url, DataSource.objects.get().secret)
 """
 
 

@@ -27,10 +27,10 @@ of_an_incident = itemgetter("title", "sub_domain", "cause", "start", "end", "sta
 of_the_figures = itemgetter("failures", "availability", "mtbf", "mttr", "goodput")
 KILLED_BY_POISON = """
 import os
-from ingest.readers import detect
+from ingest.readers import detection
 from webapp.cli.main import main
-read = detect.read_file
-detect.read_file = lambda name, *rest: os.kill(os.getpid(), 9) if name == "poison.log" else read(name, *rest)
+read = detection.read_file
+detection.read_file = lambda name, *rest: os.kill(os.getpid(), 9) if name == "poison.log" else read(name, *rest)
 main()
 """
 
