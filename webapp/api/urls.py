@@ -16,9 +16,10 @@ from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
 from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
-from webapp.api.reliability import NodeAdviceView, ReliabilityView, RunViewSet
+from webapp.api.reliability import NodeAdviceView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, UnexplainedView
+from webapp.api.runs import RunViewSet
 from webapp.api.strict_input import with_strict_input
 from webapp.api.uploads import UploadViewSet
 

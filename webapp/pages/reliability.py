@@ -1,10 +1,10 @@
-"""The pages of figures: the overview, the Reliability page, and runs."""
+"""The pages of figures: the overview and the Reliability page."""
 
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import redirect, render
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
@@ -14,9 +14,8 @@ from reliability.figures.node_advice import advise_on_nodes, history_until, node
 from reliability.figures.query import GROUPINGS, FiguresQuery
 from reliability.figures.scope import FiguresScope, last_days
 from reliability.figures.types import Figures
-from reliability.metrics.intervals import DAY, Grain, previous_window, share, utc_datetime
+from reliability.metrics.intervals import DAY, Grain, previous_window
 from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
-from reliability.metrics.timeline import GOODPUT_BUCKETS
 from reliability.models import Incident
 from reliability.redaction import redact_incidents
 from reliability.runs.queries import runs_during
@@ -24,10 +23,9 @@ from webapp.accounts.access import listed_incidents, own_attempts, visible_feeds
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.charts import breakdowns
 from webapp.charts.chart import Chart
-from webapp.charts.histories import run_timeline
 from webapp.charts.trends import TrendCharts
 from webapp.figures.formats import FORMATS
-from webapp.figures.headlines import BUCKET_NAMES, FORMULAS, gaps_in
+from webapp.figures.headlines import FORMULAS, gaps_in
 from webapp.figures.numbers import period_name, size_name
 from webapp.figures.parameters import (
     MAX_PERIODS,
@@ -35,13 +33,10 @@ from webapp.figures.parameters import (
     FigureParameters,
     owners_for,
     time_parameter,
-    visible_run,
 )
-from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
 from webapp.pages.filters import MAX_COUNTED, chosen_cluster
 from webapp.pages.labels import Chip
 from webapp.pages.tiles import last_day_shown, tiles_of
-from webapp.pagination import page_of
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
 MAX_LISTED = 6
@@ -59,17 +54,6 @@ NOTES = {
     "allocated GPU-hours / (interruptions \u00d7 GPUs), as if every GPU failed independently at the same rate.",
     "agreement": "Incidents whose verdict a reviewer has confirmed, of all whose verdict was reviewed, by what the "
     "engine had said. Reviewers choose what to look at, so this is not the engine's accuracy.",
-}
-
-RUN_COLUMNS = {
-    **attributes("id", "name", "user", "account", "partition", "gpus", start_utc="start", end_utc="end"),
-    **attributes("goodput", "gpu_hours_lost", attempts="attempt_count"),
-}
-RUN_LINK_NAMES = {
-    "run_id": "Same run id",
-    "requeue": "Requeued",
-    "checkpoint": "Loaded its checkpoint",
-    "resubmission": "Resubmitted",
 }
 
 
@@ -243,51 +227,3 @@ def _panels(figures: Figures, links: FigureLinks, cluster: Cluster, *, whole_fle
             "Nobody has confirmed or overridden a verdict of this period.",
         ),
     ]
-
-
-@for_viewers
-@require_safe
-def run_list(request: HttpRequest) -> HttpResponseBase:
-    if not (cluster := chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))):
-        return render(request, "figures/nothing.html", {"title": "Runs"})
-    try:
-        parameters = FigureParameters(request.GET, principal_of(request))
-        window = parameters.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
-    except ValidationError as error:
-        return render(request, "figures/nothing.html", {"title": "Runs", "errors": error.messages}, status=400)
-    runs = runs_during(cluster, window, parameters.scope)
-    if wants_csv(request):
-        return csv_response("runs", RUN_COLUMNS, runs.order_by("-gpu_hours_lost", "-pk").iterator(BATCH_SIZE))
-    context = {
-        "cluster": cluster,
-        "scope": parameters.scope,
-        "period": period_name(utc_datetime(window.start), utc_datetime(window.end), cluster.zone),
-        "page": page_of(runs, "gpu_hours_lost", request.GET),
-        "figures_link": FigureLinks(cluster, window, parameters.scope).page("reliability"),
-    }
-    return render(request, "figures/runs.html", context)
-
-
-@for_viewers
-@require_safe
-def run_page(request: HttpRequest, pk: int) -> HttpResponse:
-    if not (found := visible_run(pk, principal_of(request))):
-        raise Http404
-    row, run = found
-    if run.id != pk:
-        return redirect("run", run.id)
-    wall = sum(run.hours.values())
-    context = {
-        "cluster": row.cluster,
-        "row": row,
-        "run": run,
-        "wall_hours": wall,
-        "buckets": [
-            (name, run.hours[key], run.gpu_hours[key], share(run.hours[key], wall), key in GOODPUT_BUCKETS)
-            for key, name in BUCKET_NAMES.items()
-        ],
-        "attempts": [(attempt, RUN_LINK_NAMES.get(attempt.tie or "", "")) for attempt in run.attempts],
-        "timeline": run_timeline(run, row.cluster),
-        "formula": FORMULAS["goodput"],
-    }
-    return render(request, "figures/run.html", context)

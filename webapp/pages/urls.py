@@ -23,6 +23,7 @@ from webapp.pages import (
     reliability,
     reports,
     rules,
+    runs,
     sources,
     uploads,
 )
@@ -31,8 +32,8 @@ urlpatterns = [
     path("", reliability.overview, name="home"),
     path("reliability/", reliability.reliability_page, name="reliability"),
     path("reliability/nodes/", reliability.node_advice_fragment, name="reliability-nodes"),
-    path("runs/", reliability.run_list, name="runs"),
-    path("runs/<int:pk>/", reliability.run_page, name="run"),
+    path("runs/", runs.run_list, name="runs"),
+    path("runs/<int:pk>/", runs.run_page, name="run"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<int:pk>/", jobs.job_page, name="job"),
     path("jobs/<int:pk>/metrics/", jobs.job_metrics, name="job-metrics"),

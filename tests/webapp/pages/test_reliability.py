@@ -1,4 +1,3 @@
-import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -8,7 +7,7 @@ from ingest.models import Attempt, Feed
 from reliability.models import Incident
 from reliability.review.overrides import confirm
 from tests.reliability.figures.test_query import fleet
-from tests.reliability.figures.training import first_attempt, record, together, worked_example
+from tests.reliability.figures.training import record, worked_example
 from tests.reliability.scenes import DAY, HOUR, at, xid
 from tests.webapp.charts.checks import check
 from tests.webapp.people import person, signed_in
@@ -80,18 +79,6 @@ def test_a_price_shows_money(history, admin, cluster):
     assert "198\u00a0EUR" in admin.get(f"/reliability/?{WEEK}").text
 
 
-def test_a_runs_page_is_reached_from_any_of_its_attempts(history, viewer):
-    first, second = Attempt.objects.filter(job="1").order_by("number")
-
-    page = viewer.get(f"/runs/{second.pk}/", follow=True)
-
-    assert page.request["PATH_INFO"] == f"/runs/{first.pk}/"
-    assert f'href="/runs/{first.pk}/"' in viewer.get(f"/jobs/{second.pk}/").text
-    assert sum(page.context["run"].hours.values()) == pytest.approx(410 / 60)
-    assert re.search(r"Save every <strong>5\d(\.\d)? min</strong> instead of every 2 h", page.text)
-    assert len(check(page.context["timeline"])["traces"]) == 5
-
-
 def test_a_limited_viewer_sees_only_their_own_figures(history):
     bob = signed_in("viewer", slurm_users=["bob"])
     run = Attempt.objects.get(job="1", number=1).pk
@@ -136,11 +123,3 @@ def test_advice_on_a_node_shows_on_its_page_and_among_the_figures(cluster, send,
     assert all(words in node for words in ("On probation until", "on its first day", "failed again 5h later"))
     assert all(words in figures for words in ("First day", "1 of 2 in 90 days"))
     assert signed_in("viewer", slurm_users=["bob"]).get(part).status_code == 404
-
-
-@pytest.mark.parametrize("runs", [1, 4])
-def test_the_list_of_runs_makes_a_fixed_number_of_queries(cluster, send, viewer, django_assert_num_queries, runs):
-    send(cluster, together(*(first_attempt(job, name=f"run-{job}") for job in range(1, runs + 1))))
-
-    with django_assert_num_queries(7):
-        assert len(viewer.get(f"/runs/?{WEEK}").context["page"].items) == runs

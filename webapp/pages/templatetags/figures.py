@@ -43,6 +43,6 @@ def node_advice(node: Node) -> dict[str, Any]:
     return {"advice": advice, "zone": node.cluster.zone, "days": HISTORY_DAYS}
 
 
-@register.inclusion_tag("figures/run_link.html", takes_context=True)
+@register.inclusion_tag("runs/link.html", takes_context=True)
 def run_of(context: template.RequestContext, attempt: Attempt) -> dict[str, Any]:
     return {"run": run_of_attempt(attempt.pk, FiguresScope(owners=owners_for(principal_of(context.request))))}
