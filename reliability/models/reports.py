@@ -1,5 +1,7 @@
 """Reliability reports, and when they are drafted."""
 
+from hashlib import sha256
+
 from django.db import models
 from django.utils import timezone
 
@@ -31,6 +33,11 @@ class Report(models.Model):
     @property
     def window(self) -> Interval:
         return Interval(self.start.timestamp(), self.end.timestamp())
+
+    @property
+    def commentary_version(self) -> str:
+        """A change may name the version that its sender saw, so that it cannot undo a newer one unseen."""
+        return sha256(self.commentary.encode()).hexdigest()[:16]
 
     @property
     def status(self) -> str:

@@ -40,24 +40,29 @@ def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Repo
     return report, True
 
 
-def comment(actor: Actor | None, report: Report, commentary: str) -> None:
+def comment(actor: Actor | None, report: Report, commentary: str, seen: str = "") -> bool:
+    """Returns whether it changed. Here and below, `seen` is the `commentary_version` that the sender was shown."""
     commentary = checked_text(commentary, "commentary")
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
-        if commentary != report.commentary:
-            changes = {"commentary": [report.commentary, commentary]}
-            report.commentary = commentary
-            report.save(update_fields=["commentary"])
-            audit.record(
-                actor, "report.commented", f"Commented on {report}.", changes=changes, cluster_id=report.cluster_id
-            )
+        if commentary == report.commentary:
+            return False
+        _require_seen(report, seen)
+        changes = {"commentary": [report.commentary, commentary]}
+        report.commentary = commentary
+        report.save(update_fields=["commentary"])
+        audit.record(
+            actor, "report.commented", f"Commented on {report}.", changes=changes, cluster_id=report.cluster_id
+        )
+    return True
 
 
-def publish(actor: Actor | None, report: Report, content: ReportContent | None = None) -> None:
+def publish(actor: Actor | None, report: Report, content: ReportContent | None = None, seen: str = "") -> None:
     """Freeze the report's content, and queue it for the targets that take reports."""
     content = content or compile_content(report.cluster, report.window)
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
+        _require_seen(report, seen)
         report.frozen, report.publish_at = msgspec.to_builtins(content), None
         report.published_at, report.published_by = timezone.now(), str(actor or audit.SYSTEM_ACTOR)
         report.save()
@@ -82,9 +87,10 @@ def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
     return new_issue, True
 
 
-def discard(actor: Actor, report: Report) -> None:
+def discard(actor: Actor, report: Report, seen: str = "") -> None:
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
+        _require_seen(report, seen)
         _audit(actor, report, "discarded")
         report.delete()
 
@@ -103,6 +109,14 @@ def _require_draft(report: Report) -> None:
         raise ConflictError("Somebody has discarded this draft. Draft the period again.") from None
     if report.published_at:
         raise ConflictError(f"{report.published_by} has published this report, so it is frozen. Reissue it instead.")
+
+
+def _require_seen(report: Report, seen: str) -> None:
+    if seen and seen != report.commentary_version:
+        raise ConflictError(
+            "The commentary was changed after you opened this report, so nothing was saved, published or discarded. "
+            "Read the new commentary, and then try again."
+        )
 
 
 def _audit(actor: Actor | None, report: Report, action: str) -> None:

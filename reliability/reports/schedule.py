@@ -44,7 +44,8 @@ def next_draft_at(schedule: ReportSchedule) -> datetime:
     return datetime.combine(schedule.next_week + WEEK, DRAFTED_AT, schedule.cluster.zone)
 
 
-def set_mode(actor: Actor, cluster: Cluster, mode: str) -> ReportSchedule:
+def set_mode(actor: Actor, cluster: Cluster, mode: str) -> bool:
+    """Returns whether the mode changed."""
     if cluster.simulated:
         raise ValidationError("The simulated cluster gets no new evidence, so it has no weekly schedule.")
     if mode not in Mode.values:
@@ -52,14 +53,14 @@ def set_mode(actor: Actor, cluster: Cluster, mode: str) -> ReportSchedule:
     with atomic():
         lock_keys(cluster.pk, "report schedule")
         [schedule] = schedules_of([cluster])
-        if mode != schedule.mode:
+        if changed := mode != schedule.mode:
             summary, changes = f"Set the weekly report of {cluster} to {mode}.", {"mode": [schedule.mode, mode]}
             audit.record(actor, "report.scheduled", summary, changes=changes, cluster_id=cluster.pk)
         schedule.mode = mode
         schedule.save()
         if mode != Mode.PUBLISH:
             Report.objects.filter(cluster=cluster).update(publish_at=None)
-    return schedule
+    return changed
 
 
 def issue_weekly_reports(cluster_id: int) -> None:

@@ -107,10 +107,10 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
-// Keeps empty filters out of the address.
+// Keeps empty filters out of the address. "All clusters" stays in, so that the last choice of a cluster is forgotten.
 document.addEventListener("formdata", ({ target, formData }) => {
   if (!target.matches("[data-filters]")) return;
-  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+  for (const [name, value] of [...formData]) if (value === "" && name !== "cluster") formData.delete(name);
 }, true);
 
 // data-key="n" makes a key press a link, or focus a field.

@@ -179,6 +179,7 @@ def test_no_list_makes_more_queries_as_it_grows(cluster, send):
         return counts
 
     grow([1, 2])
+    admin.get(f"/{window}")  # a remembered cluster costs each page one query
     few = counted()
     grow([3, 4, 5])
 

@@ -30,10 +30,14 @@ from webapp.reports.layout import changes_since
 class ReportSerializer(serializers.ModelSerializer[Report]):
     cluster = serializers.CharField(source="cluster.name")
     status = serializers.CharField(help_text="`draft` or `published`.")
+    commentary_version = serializers.CharField(help_text="It changes with the commentary.")
 
     class Meta:
         model = Report
-        fields = ["id", "cluster", "issue", "status", "commentary", "publish_at", "published_at", "published_by"]
+        fields = [
+            *("id", "cluster", "issue", "status", "commentary", "commentary_version"),
+            *("publish_at", "published_at", "published_by"),
+        ]
 
     def get_fields(self) -> dict[str, Any]:
         ends = {"from": serializers.DateTimeField(source="start"), "to": serializers.DateTimeField(source="end")}
@@ -65,7 +69,13 @@ class PeriodSerializer(serializers.Serializer[None]):
         }
 
 
-class CommentarySerializer(serializers.Serializer[None]):
+class SeenCommentarySerializer(serializers.Serializer[None]):
+    commentary_version = serializers.CharField(
+        default="", help_text="The version that you read. If the commentary has changed since, the answer is 409."
+    )
+
+
+class CommentarySerializer(SeenCommentarySerializer):
     commentary = serializers.CharField(allow_blank=True, help_text="Markdown.")
 
 
@@ -106,20 +116,22 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
 
     @extend_schema(request=CommentarySerializer, responses=WholeReportSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
-        report = self.get_object()
-        drafts.comment(principal_of(request), report, validated(CommentarySerializer, request.data)["commentary"])
+        report, asked = self.get_object(), validated(CommentarySerializer, request.data)
+        drafts.comment(principal_of(request), report, asked["commentary"], asked["commentary_version"])
         return _report_response(report)
 
+    @extend_schema(parameters=[SeenCommentarySerializer])
     def destroy(self, request: Request, pk: str) -> Response:
         """Discard a draft."""
-        drafts.discard(principal_of(request), self.get_object())
+        drafts.discard(principal_of(request), self.get_object(), request.query_params.get("commentary_version", ""))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(request=None, responses=WholeReportSerializer)
+    @extend_schema(request=SeenCommentarySerializer, responses=WholeReportSerializer)
     @action(detail=True, methods=["post"])
     def publish(self, request: Request, pk: str) -> Response:
         """Freeze it, and send it to the targets that take reports."""
-        drafts.publish(principal_of(request), report := self.get_object())
+        report, seen = self.get_object(), validated(SeenCommentarySerializer, request.data)["commentary_version"]
+        drafts.publish(principal_of(request), report, seen=seen)
         return _report_response(report)
 
     @extend_schema(request=None, responses=_CREATED_OR_FOUND)
@@ -149,7 +161,8 @@ class ReportScheduleView(APIView):
 
     def put(self, request: Request, name: str) -> Response:
         cluster, mode = cluster_named(name), validated(self.serializer_class, request.data)["mode"]
-        return _schedule(set_mode(principal_of(request), cluster, mode))
+        set_mode(principal_of(request), cluster, mode)
+        return _schedule(*schedules_of([cluster]))
 
 
 def _schedule(schedule: ReportSchedule) -> Response:

@@ -1,4 +1,4 @@
-"""What the lists' filters share: the base of their filter sets, their fields, and the choice of a cluster."""
+"""What the lists' filters share: the base of their filter sets, and their fields."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,11 +6,12 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple, cast
 
 from django import forms
-from django.http import Http404, HttpRequest, QueryDict
+from django.http import HttpRequest, QueryDict
 from django_filters import Filter, FilterSet
 
 from ingest.models import Cluster
 from reliability.filters import Rows, choices_of, unchanged
+from webapp.pages.cluster_choice import chosen_cluster
 
 MAX_COUNTED = 5000  # beyond this a list's choices show no counts, so that it never reads every row
 SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
@@ -89,13 +90,6 @@ def search_field(placeholder: str) -> forms.CharField:
     return forms.CharField(label="Search", required=False, widget=box)
 
 
-def chosen_cluster(clusters: Sequence[Cluster], name: str) -> Cluster | None:
-    """By default the first cluster that is not simulated."""
-    if name and not any(cluster.is_named(name) for cluster in clusters):
-        raise Http404
-    return min(clusters, key=lambda cluster: (not cluster.is_named(name), cluster.simulated), default=None)
-
-
 class LocalTimeField(forms.Field):
     """An ISO 8601 day or time. Without an offset it is in `zone`, and it is always shown in `zone`."""
 
@@ -130,4 +124,4 @@ class FleetContext(NamedTuple):
 
 def fleet_context(request: HttpRequest) -> FleetContext:
     clusters = list(Cluster.objects.all())
-    return FleetContext(clusters, chosen_cluster(clusters, request.GET.get("cluster", "")))
+    return FleetContext(clusters, chosen_cluster(request, clusters))

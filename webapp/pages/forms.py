@@ -34,6 +34,7 @@ class ChangeForm(forms.Form):
     advice = ""
     address = ""  # where the form is posted
     redirect_to = ""  # the next page, if it is not the page that the form came from
+    undo_address = ""  # `make_change` may set it, to put an Undo button that posts there in its message
 
     def __init__(self, data: QueryDict | None, key: str, initial: Mapping[str, Any] | None = None) -> None:
         """`key` is the id of its dialog, and keeps the ids of its fields apart from those of the page's other forms."""
@@ -41,7 +42,7 @@ class ChangeForm(forms.Form):
         self.key = key
 
     def make_change(self, actor: Actor) -> str:
-        """Returns what was done, in words."""
+        """Returns what was done, in words, or an empty string if everything was already as asked."""
         raise NotImplementedError
 
     def current_versions(self) -> Mapping[str, list[str]]:
@@ -54,7 +55,8 @@ def submit(request: HttpRequest, form: ChangeForm) -> HttpResponse:
     try:
         if form.is_valid():
             with transaction.atomic():
-                messages.success(request, form.make_change(principal_of(request)))
+                outcome = form.make_change(principal_of(request))
+            announce(request, outcome, undo=form.undo_address)
             return redirect(form.redirect_to or return_address(request))
     except ConflictError as conflict:
         status, data = 409, request.POST.copy()
@@ -65,6 +67,14 @@ def submit(request: HttpRequest, form: ChangeForm) -> HttpResponse:
     except ValidationError as error:
         form.add_error(None, error.messages)
     return render_form(request, form, status)
+
+
+def announce(request: HttpRequest, outcome: str, *, changed: bool = True, undo: str = "") -> None:
+    """Tell the person, on the next page, what was done. An Undo button posts to `undo`, with `next`."""
+    if outcome and changed:
+        messages.success(request, outcome, extra_tags=undo)
+    else:
+        messages.info(request, "Nothing was changed, because it was already as you asked.")
 
 
 def render_form(request: HttpRequest, form: ChangeForm, status: int = 200) -> HttpResponse:

@@ -34,7 +34,8 @@ from webapp.figures.parameters import (
     owners_for,
     time_parameter,
 )
-from webapp.pages.filters import MAX_COUNTED, chosen_cluster
+from webapp.pages.cluster_choice import chosen_cluster
+from webapp.pages.filters import MAX_COUNTED
 from webapp.pages.labels import Chip
 from webapp.pages.tiles import last_day_shown, tiles_of
 
@@ -61,7 +62,7 @@ NOTES = {
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
     principal, clusters = principal_of(request), list(Cluster.objects.all())
-    if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
+    if not (cluster := chosen_cluster(request, clusters)):
         return render(request, "figures/nothing.html", {"title": "Overview"})
     zone, scope, last_day = cluster.zone, FiguresScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
@@ -103,7 +104,7 @@ class ChartPanel(NamedTuple):
 @require_safe
 def reliability_page(request: HttpRequest) -> HttpResponse:
     clusters = list(Cluster.objects.all())
-    if not (cluster := chosen_cluster(clusters, request.GET.get("cluster", ""))):
+    if not (cluster := chosen_cluster(request, clusters)):
         return render(request, "figures/nothing.html", {"title": "Reliability"})
     zone, last_day = cluster.zone, last_day_shown(cluster)
     try:
@@ -145,7 +146,7 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
 def node_advice_fragment(request: HttpRequest) -> HttpResponse:
     """The advice reads at least 90 days whatever the window, so the page fetches it after loading."""
     principal = principal_of(request)
-    cluster = chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))
+    cluster = chosen_cluster(request, list(Cluster.objects.all()))
     if principal.is_limited or not cluster:
         raise Http404
     try:

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from ingest.database_text import storable
 from ingest.models import Cluster
+from reliability.audit import clean_text
 from reliability.figures.scope import window_between
 from reliability.metrics.intervals import Interval, day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule
@@ -19,8 +20,9 @@ from reliability.reports import drafts
 from reliability.reports.schedule import next_draft_at, schedules_of, set_mode
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.figures.numbers import period_name
+from webapp.pages.cluster_choice import chosen_cluster, remembered_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.forms import errors_as_messages
+from webapp.pages.forms import announce, errors_as_messages
 from webapp.pagination import page_of
 from webapp.reports.formats import FORMATS, download
 from webapp.reports.layout import changes_since, layout_of
@@ -45,6 +47,7 @@ def report_list(request: HttpRequest) -> HttpResponseBase:
         "page": page,
         "rows": [(one, period_name(one.start, one.end, one.cluster.zone)) for one in page.items],
         "clusters": clusters,
+        "draft_cluster": remembered_cluster(request) or (None if name else chosen_cluster(request, clusters)),
         "schedules": [(one, next_draft_at(one)) for one in schedules_of(c for c in clusters if not c.simulated)],
         "modes": ReportSchedule.Mode.choices,
         "first_day": today - timedelta(today.weekday() + 7),
@@ -81,14 +84,16 @@ def draft_report(request: HttpRequest) -> HttpResponse:
 @require_POST
 def change_report(request: HttpRequest, pk: int) -> HttpResponse:
     """Save the commentary, and publish if that is the button that was pressed."""
-    report, actor, commentary = _report(pk), principal_of(request), request.POST.get("commentary", "")
+    report, actor = _report(pk), principal_of(request)
     with errors_as_messages(request):
-        drafts.comment(actor, report, commentary)
+        changed = drafts.comment(actor, report, request.POST.get("commentary", ""), request.POST.get("seen", ""))
         if "publish" in request.POST:
-            drafts.publish(actor, report)
-        messages.success(request, "Published." if report.published_at else "Saved the commentary.")
+            drafts.publish(actor, report, seen=report.commentary_version)
+            announce(request, "Published the report.")
+        else:
+            announce(request, "Saved the commentary.", changed=changed)
         return redirect("report", pk)
-    return _show(request, report, commentary, status=400)
+    return _show_refused(request, report)
 
 
 @for_reviewers
@@ -100,10 +105,12 @@ def reissue_report(request: HttpRequest, pk: int) -> HttpResponse:
 @for_reviewers
 @require_POST
 def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
+    report = _report(pk)
     with errors_as_messages(request):
-        drafts.discard(principal_of(request), _report(pk))
+        drafts.discard(principal_of(request), report, request.POST.get("seen", ""))
         messages.success(request, "Discarded the draft.")
-    return redirect("reports")
+        return redirect("reports")
+    return _show_refused(request, report)
 
 
 @for_reviewers
@@ -111,8 +118,8 @@ def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
 def change_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     cluster, mode = get_object_or_404(Cluster, pk=pk), request.POST.get("mode", "")
     with errors_as_messages(request):
-        set_mode(principal_of(request), cluster, mode)
-        messages.success(request, f"Saved {cluster}'s schedule.")
+        changed = set_mode(principal_of(request), cluster, mode)
+        announce(request, f"Saved the weekly schedule of {cluster}.", changed=changed)
     return redirect("reports")
 
 
@@ -132,6 +139,14 @@ def _days(cluster: Cluster, first: str, last: str) -> Interval:
     return window._replace(end=midnight(day_of(window.end, cluster.zone) + timedelta(1), cluster.zone))
 
 
+def _show_refused(request: HttpRequest, report: Report) -> HttpResponse:
+    """The box keeps what the person typed. If they typed nothing, it gets the commentary as it is now."""
+    sent, seen = request.POST.get("commentary", ""), request.POST.get("seen", "")
+    is_untouched = Report(commentary=clean_text(sent)).commentary_version == seen
+    is_stale = seen not in ("", report.commentary_version)
+    return _show(request, report, report.commentary if is_untouched else sent, status=409 if is_stale else 400)
+
+
 def _show(request: HttpRequest, report: Report, commentary: str, status: int = 200) -> HttpResponse:
     layout = layout_of(report, "")
     context = {
@@ -139,6 +154,7 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "layout": layout,
         "in_app": True,
         "commentary": commentary,
+        "rival_commentary": status == 409 and commentary != report.commentary,
         "changes": changes_since(report, layout.content),
         "later": drafts.issues_of(report.cluster, report.window).filter(issue__gt=report.issue).first(),
         "targets": [one.name for one in AlertTarget.objects.for_cluster(report.cluster) if "report" in one.events],

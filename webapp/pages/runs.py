@@ -19,8 +19,8 @@ from webapp.figures.parameters import (
     FigureParameters,
     visible_run,
 )
+from webapp.pages.cluster_choice import chosen_cluster
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
-from webapp.pages.filters import chosen_cluster
 from webapp.pages.tiles import last_day_shown
 from webapp.pagination import page_of
 
@@ -40,7 +40,7 @@ RUN_LINK_NAMES = {
 @for_viewers
 @require_safe
 def run_list(request: HttpRequest) -> HttpResponseBase:
-    if not (cluster := chosen_cluster(list(Cluster.objects.all()), request.GET.get("cluster", ""))):
+    if not (cluster := chosen_cluster(request, list(Cluster.objects.all()))):
         return render(request, "figures/nothing.html", {"title": "Runs"})
     try:
         parameters = FigureParameters(request.GET, principal_of(request))

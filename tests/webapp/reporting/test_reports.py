@@ -133,6 +133,30 @@ def test_a_commentary_that_comes_too_late_is_shown_back(cluster, reviewer):
     assert ("so it is frozen" in page, "An hour&#x27;s work" in page) == (True, True)
 
 
+def test_an_older_tab_cannot_replace_publish_or_discard_a_commentary_that_it_has_not_seen(cluster, reviewer):
+    first = reviewer.post("/api/v1/reports/", WEEK, JSON).json()
+    page, call, seen = f"/reports/{first['id']}/", f"/api/v1/reports/{first['id']}/", first["commentary_version"]
+    reviewer.post(f"{page}change/", {"commentary": "Newer words", "seen": seen})
+
+    untouched = reviewer.post(f"{page}change/", {"commentary": "", "seen": seen, "publish": 1})
+    typed = reviewer.post(f"{page}change/", {"commentary": "Older words", "seen": seen, "publish": 1})
+    others = [
+        reviewer.post(f"{page}discard/", {"seen": seen}),
+        reviewer.patch(call, {"commentary": "", "commentary_version": seen}, JSON),
+        reviewer.post(f"{call}publish/", {"commentary_version": seen}, JSON),
+        reviewer.delete(f"{call}?commentary_version={seen}"),
+    ]
+
+    assert {answer.status_code for answer in (untouched, typed, *others)} == {409}
+    assert "Newer words</textarea>" in untouched.text
+    assert ("Older words</textarea>" in typed.text, "<pre>Newer words</pre>" in typed.text) == (True, True)
+    report = Report.objects.get()
+    assert (report.commentary, report.status) == ("Newer words", "draft")
+    assert "Nothing was changed" in reviewer.post(f"{page}change/", {"commentary": "Newer words"}, follow=True).text
+    reviewer.post(f"{page}change/", {"commentary": "Both", "seen": report.commentary_version, "publish": 1})
+    assert Report.objects.filter(commentary="Both", published_at__isnull=False).exists()
+
+
 def test_a_viewer_changes_nothing_and_a_limited_one_reads_nothing(cluster, reviewer):
     pk = reviewer.post("/api/v1/reports/", WEEK, JSON).json()["id"]
     viewer, limited = signed_in("viewer"), signed_in("viewer", slurm_accounts=["speech"])

@@ -21,6 +21,7 @@ from attribution.rule_schema import fill_template
 from reliability.models import Override, Verdict
 from webapp.charts.chart import ChartTable
 from webapp.pages import labels
+from webapp.pages.cluster_choice import remembered_cluster
 from webapp.pages.markdown import markdown
 
 register = template.Library()
@@ -136,11 +137,18 @@ def moment(time: datetime, zone: tzinfo | None = None, seconds: bool = False) ->
 
 
 @register.simple_tag(takes_context=True)
-def tab(context: template.RequestContext, route: str, label: str, *prefixes: str) -> SafeString:
+def tab(context: template.RequestContext, route: str, label: str, *prefixes: str, query: str = "") -> SafeString:
     """A navigation link, marked as current on its own page and under any of `prefixes`."""
     address = reverse(route)
-    current = context.request.path.startswith(prefixes or address)
-    return format_html('<a href="{}"{}>{}</a>', address, SafeString(' aria-current="page"') if current else "", label)
+    current = SafeString(' aria-current="page"') if context.request.path.startswith(prefixes or address) else ""
+    return format_html('<a href="{}{}"{}>{}</a>', address, query, current, label)
+
+
+@register.simple_tag(takes_context=True)
+def cluster_query(context: template.RequestContext) -> str:
+    """What narrows a list of all clusters to the one that was chosen last."""
+    cluster = remembered_cluster(context.request)
+    return f"?cluster={cluster.name}" if cluster else ""
 
 
 @register.simple_tag(takes_context=True)
