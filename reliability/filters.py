@@ -18,8 +18,10 @@ from django_filters.widgets import BooleanWidget
 
 from attribution.enums import Confidence, Outcome, SubDomain
 from attribution.hostlist import HostListError, expand_hosts, short_host
+from attribution.titles import CAUSE_TITLES
 from ingest.clusters import node_name
 from ingest.models import Allocation, Attempt, GpuLocation, NodeState
+from reliability.causes import cause_named
 from reliability.models import Incident, IncidentAttempt, Outage
 from reliability.nodes.status import NodeSummary
 
@@ -72,6 +74,17 @@ class NodeNameFilter(CharFilter):  # type: ignore[misc]
         return rows.filter(**{self.field_name: node_name(name)}) if name else rows
 
 
+class CauseFilter(CharFilter):  # type: ignore[misc]
+    """Takes a cause, or its title as the pages show it."""
+
+    def filter(self, rows: Rows, text: str) -> Rows:
+        if not text:
+            return rows
+        as_typed = rows.filter(**{self.field_name: text})
+        cause = text if text in CAUSE_TITLES else cause_named(text)
+        return as_typed if cause == text or as_typed.exists() else rows.filter(**{self.field_name: cause})
+
+
 def choices_of(values: Iterable[str]) -> list[tuple[str, str]]:
     return [(str(value), str(value)) for value in values]
 
@@ -98,7 +111,7 @@ class AttemptFilter(window_filters("when", "It ended, or else started, then or l
     cluster = CharFilter("cluster__name")
     outcome = ChoiceFilter(choices=choices_of(Outcome))
     sub_domain = ChoiceFilter("verdict__sub_domain", choices=choices_of(SubDomain))
-    cause = CharFilter("verdict__cause", label="Cause")
+    cause = CauseFilter("verdict__cause", label="Cause")
     overridden = FlagFilter("verdict__overridden")
     engine_changed = FlagFilter("verdict__engine_changed")
     incident = IdFilter("verdict__grouping__incident", label="Incident")
@@ -125,7 +138,7 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
     cluster = CharFilter("cluster__name")
     status = ChoiceFilter(choices=choices_of(INCIDENT_STATUSES), method="by_status")
     sub_domain = ChoiceFilter(choices=choices_of(SubDomain))
-    cause = CharFilter()
+    cause = CauseFilter()
     node = CharFilter(method="by_node", label="Node at fault", help_text="This node was at fault.")
     component = CharFilter(label="Shared part")
     assignee = CharFilter(method="by_assignee", help_text=f"A username, or {UNASSIGNED}.")

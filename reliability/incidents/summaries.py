@@ -17,14 +17,15 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, Outcome, SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
+from attribution.titles import UNNAMED_CAUSE, sub_domain_name
 from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability import audit
+from reliability.causes import cause_title
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
 MAX_PLACE_LENGTH = 60
 MAX_REASON_LENGTH = 120
-UNNAMED_CAUSE = "other"
 _ACTIONS = {
     SubDomain.APPLICATION.value: "Tell the job's owner.",
     SubDomain.AMBIGUOUS.value: "Check each of the causes that fit.",
@@ -133,8 +134,7 @@ def headline_of(
 def cause_in_words(sub_domain: str, cause: str) -> str:
     if sub_domain == SubDomain.UNATTRIBUTED:
         return "Unexplained hang" if cause == "hang" else "Unexplained failure"
-    words = sanitize(f"{sub_domain} fault" if cause in ("", UNNAMED_CAUSE) else cause).replace("_", " ")
-    return words[:1].upper() + words[1:]
+    return f"{sub_domain_name(sub_domain)} fault" if cause in ("", UNNAMED_CAUSE) else sanitize(cause_title(cause))
 
 
 def reopen(incident: Incident, reason: str) -> None:
@@ -166,13 +166,13 @@ def _verdict_headline(primary: PrimaryVerdict, on: str) -> IncidentHeadline:
 
 def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on: str) -> IncidentHeadline:
     title = cause_in_words(sub_domain, cause) + on
-    action = _ACTIONS.get(sub_domain, f"Have the fault{on} mended, and record the fix.")
-    summary = f"{title}, says {author}" + (f": {sanitize(reason)}" if reason else ".")
+    action = _ACTIONS.get(sub_domain, f"Have the fault{on} repaired, and record the fix.")
+    summary = f"{title}, according to {author}" + (f": {sanitize(reason)}" if reason else ".")
     return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
 
 
 def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
-    summary = f"{fault.title}{on}. No job is known to have failed of it."
+    summary = f"{fault.title}{on}. No job is known to have failed because of it."
     action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
     return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
 

@@ -12,18 +12,16 @@ from more_itertools import chunked
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts
-from attribution.rule_schema import SymptomKind
-from attribution.ruleset import RuleError
+from attribution.titles import UNNAMED_CAUSE
 from ingest.clusters import node_name
 from ingest.locks import retry_on_deadlock
 from ingest.models import Attempt, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from ingest.rules import current_rules
 from reliability import audit
 from reliability.audit import Actor, clean_text
+from reliability.causes import verdict_title
 from reliability.incidents.grouping import regroup_attempts
-from reliability.incidents.summaries import UNNAMED_CAUSE
 from reliability.models import AuditEntry, Incident, Override, Verdict
 from reliability.review.incident_edits import lock_incident
 from reliability.review.validation import ConflictError, checked_text
@@ -119,18 +117,9 @@ def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -
         return _withdraw(actor, incident.cluster_id, effective, reason)
 
 
-def known_causes() -> list[str]:
-    """The causes that the rules can give. The list is empty while the site's rules are broken."""
-    try:
-        symptoms = current_rules().symptoms.values()
-    except RuleError:
-        return []
-    return sorted({one.cause or one.id.replace(".", "_") for one in symptoms if one.kind is SymptomKind.FAULT})
-
-
 def describe_ruling(ruling: VerdictFields) -> str:
     place = ruling.component or fold_hosts(ruling.nodes)
-    return f"{ruling.sub_domain.replace('_', ' ')}, {ruling.cause}" + (f", on {place}" if place else "")
+    return verdict_title(ruling.sub_domain, ruling.cause) + (f", on {place}" if place else "")
 
 
 def verdict_etag(verdict: Verdict) -> str:

@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 from attribution.masking import sanitize
 from attribution.render.markdown import code_block, escape_markdown
+from attribution.titles import outcome_name, sub_domain_name
+from reliability.causes import cause_title, verdict_title
 from reliability.models import Incident
 from reliability.tickets.details import TicketAttempt, TicketDetails
 
@@ -130,7 +132,7 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
     ]
     yield from _section("Outages", TableBlock(("Node", "From", "To", "Reason"), outages[:rows]), len(outages))
     if details.root_lines:
-        yield HeadingBlock("Root lines")
+        yield HeadingBlock("Log lines that show the cause")
     for line in details.root_lines[:rows]:
         where = ", ".join(filter(None, [line.node, line.file, f"line {line.line}" if line.line else ""]))
         yield from (ParagraphBlock(f"{line.title} ({where}):"), CodeBlock(line.text))
@@ -152,12 +154,13 @@ def _section(title: str, body: BulletsBlock | TableBlock, total: int) -> Iterato
 
 
 def _facts(incident: Incident) -> Iterator[str]:
-    confidence = f", {incident.confidence} confidence" if incident.confidence else ""
     status = "dismissed" if incident.dismissed else incident.status
-    status = "retracted, since nothing is left in it" if incident.retracted else status
+    status = "retracted, since it no longer has any job, outage or fault" if incident.retracted else status
     facts = {
         "Cluster": incident.cluster.name,
-        "Verdict": f"{incident.sub_domain}, {incident.cause}{confidence}",
+        "Sub-domain": sub_domain_name(incident.sub_domain),
+        "Cause": cause_title(incident.cause),
+        "Confidence": incident.confidence,
         "Nodes": incident.node_list,
         "Component": incident.component,
         "Began": in_utc(incident.start),
@@ -171,10 +174,10 @@ def _facts(incident: Incident) -> Iterator[str]:
 
 def _overrides(details: TicketDetails) -> Iterator[str]:
     for override in details.overrides:
-        engine = f"The engine says {override.engine_sub_domain}, {override.engine_cause}."
-        yield f"{engine} {override.author} says {override.sub_domain}, {override.cause}" + (
-            f": {override.reason}" if override.reason else "."
-        )
+        before = verdict_title(override.engine_sub_domain, override.engine_cause)
+        after = verdict_title(override.sub_domain, override.cause)
+        reason = f" Reason: {override.reason}" if override.reason else ""
+        yield f"{override.author} changed the verdict from “{before}” to “{after}”.{reason}"
 
 
 def _impact(incident: Incident) -> Iterator[str]:
@@ -186,7 +189,7 @@ def _impact(incident: Incident) -> Iterator[str]:
         so_far = "" if incident.end else " so far"
         yield f"{outages:,} outage{'s' * (outages > 1)}: {incident.capacity_loss:,.1f} GPU-hours of downtime{so_far}"
     if not attempts and not outages:
-        yield "No job is known to have failed of it, and no outage is recorded."
+        yield "No job is known to have failed because of it, and no outage is recorded."
 
 
 def _job(attempt: TicketAttempt) -> tuple[str, ...]:
@@ -195,7 +198,7 @@ def _job(attempt: TicketAttempt) -> tuple[str, ...]:
         ", ".join(filter(None, [attempt.user, attempt.account])),
         "" if attempt.gpus is None else f"{attempt.gpus:,}",
     )
-    return job, attempt.name, owner, attempt.outcome, gpus, f"{attempt.gpu_hours_lost:,.1f}"
+    return job, attempt.name, owner, outcome_name(attempt.outcome), gpus, f"{attempt.gpu_hours_lost:,.1f}"
 
 
 def _clipped(block: TicketBlock, max_length: int) -> TicketBlock:

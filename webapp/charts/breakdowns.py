@@ -28,7 +28,7 @@ def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by
     total = sum(map(measure, ranked))
     shares = [percent(so_far / total, 0) for so_far in accumulate(map(measure, ranked))]
     prices = [price_of(cause.gpu_hours_lost, cost) for cause in ranked]
-    names = [cause_name(cause.cause) or "no cause given" for cause in ranked]
+    names = [cause_name(cause.cause) for cause in ranked]
     addresses = [links.incidents(sub_domain=cause.sub_domain, cause=cause.cause) for cause in ranked]
     texts, hovers, rows = [], [], []
     for cause, name, so_far, price, address in zip(ranked, names, shares, prices, addresses, strict=True):

@@ -11,6 +11,8 @@ from django.template.loader import render_to_string
 
 from attribution.masking import printable, sanitize
 from attribution.render.markdown import escape_markdown
+from attribution.titles import sub_domain_name
+from reliability.causes import cause_title
 from reliability.figures.types import Figures
 from webapp.figures.headlines import BUCKET_NAMES, gaps_in, headlines_of
 from webapp.figures.numbers import bounds, counted, format_hours, number, period_name, price_of, size_name
@@ -83,10 +85,6 @@ FORMATS: dict[str, Callable[[Figures], str]] = {
 }
 
 
-def _in_words(name: str) -> str:
-    return sanitize(name).replace("_", " ")
-
-
 def _tables(figures: Figures) -> Iterator[TextTable]:
     rows = []
     for item in headlines_of(figures):
@@ -103,7 +101,12 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
     )
     cost = figures.cost
     rows = [
-        [_in_words(item.cause), _in_words(item.sub_domain), f"{item.incidents:,}", number(item.gpu_hours_lost)]
+        [
+            sanitize(cause_title(item.cause)),
+            sub_domain_name(item.sub_domain),
+            f"{item.incidents:,}",
+            number(item.gpu_hours_lost),
+        ]
         + ([price_of(item.gpu_hours_lost, cost)] if cost else [])
         for item in figures.causes[:MAX_CAUSES]
     ]
@@ -120,7 +123,9 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
         for item in figures.by_size
     ]
     yield TextTable("Time to failure by job size", ["Size", "Interruptions", "Observed", "95%", "Projected"], rows)
-    rows = [[_in_words(item.sub_domain), f"{item.confirmed:,}", f"{item.corrected:,}"] for item in figures.agreement]
+    rows = [
+        [sub_domain_name(item.sub_domain), f"{item.confirmed:,}", f"{item.corrected:,}"] for item in figures.agreement
+    ]
     yield TextTable("Reviews of the engine", ["The engine said", "Confirmed", "Corrected"], rows)
 
 

@@ -22,6 +22,7 @@ from attribution.hostlist import fold_hosts
 from attribution.render.markdown import as_markdown
 from attribution.render.phrases import recovery_facts
 from attribution.ruleset import RuleError
+from attribution.titles import outcome_name, source_name
 from ingest.clusters import node_name
 from ingest.fault_metrics import metrics_around
 from ingest.models import Attempt, Cluster, Diagnosis
@@ -46,7 +47,7 @@ from webapp.pages.filters import (
     search_field,
     select_field,
 )
-from webapp.pages.labels import Chip, source_name, sub_domain_name
+from webapp.pages.labels import Chip, cause_name, sub_domain_name
 from webapp.pages.notes import notes_by_line
 from webapp.pages.rank_grid import rank_grid
 from webapp.pages.trail import Trail, arrange_trail
@@ -180,10 +181,10 @@ def _changed_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]
 def _changed_results(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     for label, before, after in (
         ("Verdict", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
-        ("Cause", old.cause, new.cause),
+        ("Cause", cause_name(old.cause), cause_name(new.cause)),
         ("Nodes", fold_hosts(old.nodes), fold_hosts(new.nodes)),
         ("Confidence", old.confidence, new.confidence),
-        ("Outcome", old.outcome, new.outcome),
+        ("Outcome", outcome_name(old.outcome), outcome_name(new.outcome)),
     ):
         if before != after:
             yield f"{label}: {before or 'none'} → {after or 'none'}"

@@ -3,10 +3,11 @@
 from datetime import timedelta
 from typing import NamedTuple
 
+from attribution.titles import sub_domain_name as sub_domain_name
+from reliability.causes import cause_title
 from reliability.nodes.history import NodeInvolvement
 from reliability.nodes.status import NodeStatus
 
-SUB_DOMAIN_NAMES = {"system_software": "System software", "none": "No fault"}
 SUB_DOMAIN_SCOPES = {
     "hardware": "GPU, NVLink, PCIe, CPU, memory, power, a node that died",
     "network": "InfiniBand, RoCE, Ethernet",
@@ -18,30 +19,6 @@ SUB_DOMAIN_SCOPES = {
     "unattributed": "The evidence shows no cause",
     "none": "Nothing went wrong, as far as the evidence shows",
 }
-ACRONYMS = {
-    name.lower(): name
-    for name in (
-        "CPU",
-        "CUDA",
-        "ECC",
-        "GPU",
-        "GSP",
-        "InfiniBand",
-        "NCCL",
-        "NFS",
-        "NVLink",
-        "OOM",
-        "PCIe",
-        "Python",
-        "Xid",
-    )
-}
-SOURCE_NAMES = {
-    "record": "Scheduler record",
-    "job": "Job output",
-    "health": "Health checks",
-    "dumps": "Dumps of collectives",
-}
 
 
 class Chip(NamedTuple):
@@ -51,20 +28,12 @@ class Chip(NamedTuple):
     total: int | None
 
 
-def sub_domain_name(sub_domain: str) -> str:
-    return SUB_DOMAIN_NAMES.get(sub_domain, sub_domain.capitalize())
-
-
 def sub_domain_scope(sub_domain: str) -> str:
     return SUB_DOMAIN_SCOPES[sub_domain]
 
 
 def cause_name(cause: str) -> str:
-    return " ".join(ACRONYMS.get(word, word) for word in cause.split("_"))
-
-
-def source_name(source: str) -> str:
-    return SOURCE_NAMES.get(source, source.capitalize())
+    return cause_title(cause)
 
 
 def duration(span: timedelta) -> str:

@@ -23,6 +23,7 @@ from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
 from reliability.outages.classifier import PATTERN_FIELDS, built_in_patterns, delete_pattern, save_pattern
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
+from webapp.pages.cause_field import CauseField
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
     MAX_COUNTED,
@@ -112,7 +113,7 @@ class ReclassifyForm(OutagesForm):
         required=False,
         choices=[("", "As its reason says"), *((name, sub_domain_name(name)) for name in review.SUB_DOMAINS)],
     )
-    cause = forms.CharField(required=False, max_length=100, help_text="Optional, such as gpu_memory_error.")
+    cause = CauseField(required=False, max_length=100, help_text="Optional, such as “GPU memory error”.")
 
     def shown(self) -> Mapping[str, Any]:
         return {"kind": "planned" if self.outages[0].kind == "fault" else "fault"}
@@ -269,7 +270,7 @@ class PatternForm(ChangeForm):
         required=False,
         choices=[("", "Not said"), *((s.value, sub_domain_name(s)) for s in SubDomain if s in INFRASTRUCTURE)],
     )
-    cause = forms.CharField(required=False, max_length=100, help_text="Optional, such as gpu_memory_error.")
+    cause = CauseField(required=False, max_length=100, help_text="Optional, such as “GPU memory error”.")
 
     def __init__(self, data: QueryDict | None, row: ReasonPattern) -> None:
         super().__init__(data, f"pattern-{row.pk or 'new'}", {name: getattr(row, name) for name in PATTERN_FIELDS})

@@ -18,6 +18,7 @@ from reliability.models import Incident, Verdict
 from reliability.review import overrides
 from reliability.review.overrides import MAX_CAUSE_LENGTH, OverrideInput, lock_if_unchanged, verdict_etag
 from webapp.accounts.permissions import for_reviewers
+from webapp.pages.cause_field import CauseField
 from webapp.pages.forms import ChangeForm, submit, text_field
 from webapp.pages.labels import sub_domain_name, sub_domain_scope
 
@@ -72,11 +73,11 @@ class OverrideForm(ConfirmForm):
         label="Whose problem it is",
         choices=[(name.value, f"{sub_domain_name(name)}: {sub_domain_scope(name)}") for name in SubDomain],
     )
-    cause = forms.CharField(
+    cause = CauseField(
         required=False,
         max_length=MAX_CAUSE_LENGTH,
         widget=forms.TextInput({"list": "causes", "autocomplete": "off"}),
-        help_text="Pick a known cause, so that it is counted with its like, or name a new one.",
+        help_text="Pick a known cause, so that the charts count them together, or type a new one.",
     )
     nodes = forms.CharField(label="Nodes where it began", required=False, help_text="A name, a list, or gpu-[01-04].")
     reason = text_field("Reason", required=True, placeholder="What did you see that the engine did not?")

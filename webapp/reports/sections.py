@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from django.urls import reverse
-from django.utils.text import Truncator, capfirst
+from django.utils.text import Truncator
 
 from attribution.hostlist import fold_hosts
 from reliability.metrics.timeline import GOODPUT_BUCKETS
@@ -66,7 +66,7 @@ def _causes(content: ReportContent) -> ReportSection:
     causes, cost = content.figures.causes, content.figures.cost
     rows = [
         ReportRow(
-            capfirst(cause_name(_short(cause.cause or "unknown"))),
+            _short(cause_name(cause.cause)),
             sub_domain_name(cause.sub_domain),
             [f"{cause.incidents:,}", number(cause.gpu_hours_lost)]
             + ([price_of(cause.gpu_hours_lost, cost)] if cost else []),

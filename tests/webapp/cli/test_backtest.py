@@ -13,5 +13,5 @@ def test_it_says_how_the_changes_compare_with_what_people_said(send, cluster, tm
 
     said = run("rules", "backtest", "--rules", write_rules(tmp_path)).stdout
 
-    assert "rita: storage, vault. The engine would now agree." in said
+    assert "rita: Storage: Vault. The engine would now agree." in said
     assert "1 would now agree, 1 would no longer agree." in said

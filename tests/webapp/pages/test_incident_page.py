@@ -82,7 +82,7 @@ def test_an_override_of_all_its_attempts_shows_everywhere_until_it_is_withdrawn(
 
     text = page(rita, incident_of(1))
     assert ("Overridden by rita" in text, "The engine says" in text) == (True, True)
-    assert rita.get("/jobs/?sub_domain=network").text.count("Network: bad cable, on gpu-01") == 2
+    assert rita.get("/jobs/?sub_domain=network").text.count("Network: Bad cable, on gpu-01") == 2
     assert rita.get("/jobs/?sub_domain=hardware").context["total"] == 0
 
     judge(rita, 1, "withdraw", whole_incident="on")

@@ -34,7 +34,7 @@ def test_an_override_leads_and_the_engines_advice_steps_back_but_stays(viewer, a
     override(person("reviewer"), attempt, OverrideInput("network", "bad_cable", ["gpu-01"]), "The cable was loose.")
     engine, card, page = attempt.diagnosis.answer, verdict_card(viewer), unescape(viewer.get(job_address()).text)
 
-    assert "Network: bad cable, on gpu-01." in card
+    assert "Network: Bad cable, on gpu-01." in card
     assert engine.action not in card
     assert all(text in page.partition('aria-label="Review"')[2] for text in (engine.summary, engine.action, "loose"))
 

@@ -18,6 +18,8 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.rule_schema import fill_template
+from attribution.titles import source_name, title_from_words
+from reliability.causes import verdict_title
 from reliability.models import Override, Verdict
 from webapp.charts.chart import ChartTable
 from webapp.pages import labels
@@ -27,7 +29,7 @@ from webapp.pages.markdown import markdown
 register = template.Library()
 register.filter(labels.sub_domain_name)
 register.filter(labels.sub_domain_scope)
-register.filter(labels.source_name)
+register.filter(source_name)
 register.filter(markdown)
 
 # An icon and a tone for each state of an attempt, an upload, a file or a source of evidence.
@@ -66,11 +68,14 @@ def cause_name(cause: str) -> str:
 
 
 @register.filter
+def in_words(name: str) -> str:
+    return shown(title_from_words(name))
+
+
+@register.filter
 def ruling(answer: Override | Verdict | DiagnosisResult) -> str:
-    """A person's answer in words: "Hardware: GPU fell off bus, on gpu-07"."""
-    text = labels.sub_domain_name(answer.sub_domain)
-    if answer.cause not in ("", "none", answer.sub_domain):
-        text += f": {cause_name(answer.cause)}"
+    """A person's answer in words: "Hardware: GPU fell off the bus, on gpu-07"."""
+    text = shown(verdict_title(answer.sub_domain, answer.cause))
     place = shown(answer.component or "") or hosts(answer.nodes)
     return f"{text}, on {place}" if place else text
 

@@ -16,10 +16,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from ingest.models import Attempt, Node, Stream
+from reliability.causes import known_titles
 from reliability.incidents.summaries import downtime
 from reliability.models import Incident, Verdict
 from reliability.review.notes import EvidenceLine
-from reliability.review.overrides import known_causes
 from webapp.accounts.access import visible_audit, visible_notes, visible_override
 from webapp.accounts.permissions import principal_of
 from webapp.pages.notes import NoteForm
@@ -58,7 +58,7 @@ def verdict_review(context: template.RequestContext, attempt: Attempt, whole_inc
         "verdict": verdict,
         "engine": attempt.diagnosis and attempt.diagnosis.answer,
         "dialogs": dialogs,
-        "causes": known_causes() if dialogs else (),
+        "causes": sorted(known_titles().values(), key=str.casefold) if dialogs else (),
     }
 
 
