@@ -54,7 +54,16 @@ def test_a_ticket_has_what_a_repair_needs(send, cluster, markup):
 
     text = written(markup, incident_of(4242))
 
-    wanted = ["hardware", "gpu-01", "4242", "4.0 GPU-hours lost", "8.0 GPU-hours of downtime", "0000:4c:00", "1650001"]
+    wanted = [
+        "Sub-domain: Hardware",
+        "Cause: GPU fell off the bus",
+        "gpu-01",
+        "4242",
+        "4.0 GPU-hours lost",
+        "8.0 GPU-hours of downtime",
+        "0000:4c:00",
+        "1650001",
+    ]
     wanted += ["NVRM: Xid (PCI:0000:4c:00): 79", "2026-03-02 01:39:00 UTC", "gpu-01 came back", "Drain gpu-01", ADDRESS]
     assert [words for words in wanted if words not in text] == []
     assert "1650002" not in text
