@@ -5,6 +5,7 @@ Some tables have millions of rows. Those that are written under a lock, from row
 """
 
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence
+from reliability.models.changes import Change
 from reliability.models.drains import NodeAction
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
@@ -18,6 +19,7 @@ __all__ = [
     "Alert",
     "AlertTarget",
     "AuditEntry",
+    "Change",
     "DeviceAnomaly",
     "Heartbeat",
     "Incident",

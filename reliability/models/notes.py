@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from ingest.models import Attempt, Cluster, Node, Stream
+from reliability.models.changes import Change
 from reliability.models.incidents import Incident
 from reliability.models.outages import Outage
 
@@ -42,6 +43,7 @@ class AuditEntry(models.Model):
     reason_restricted = models.BooleanField(default=False)  # as an override's
     changes = models.JSONField(default=dict)  # {field: [before, after]}
     revision = models.IntegerField(null=True)  # the incident's, after these changes
+    change = models.ForeignKey(Change, models.SET_NULL, null=True, related_name="entries")  # if it can be undone
 
     # The entry appears in the history of each of these.
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="audit")

@@ -1,0 +1,20 @@
+"""Reviewers' changes that can be undone."""
+
+from django.db import models
+from django.utils import timezone
+
+
+class Change(models.Model):
+    """All that one request of a reviewer did to incidents, outages or reason patterns.
+
+    Its audit `entries` say what that was. They may be of several clusters, and it is deleted with any of them.
+    """
+
+    at = models.DateTimeField(default=timezone.now)
+    actor = models.TextField()
+    steps = models.JSONField(default=list)  # each a `reliability.review.changes.Step`
+    undone_at = models.DateTimeField(null=True)
+    undone_by = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"change by {self.actor}"
