@@ -2,6 +2,8 @@ import os
 import tempfile
 
 import pytest
+from django.conf import settings as django_settings
+from django.test import override_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -43,9 +45,10 @@ def django_db_setup(django_db_setup, django_db_blocker):
 
 
 @pytest.fixture(autouse=True)
-def _own_store(settings, tmp_path_factory):
+def _own_store(tmp_path_factory):
     folder = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())  # mktemp lists every earlier folder to number it
-    settings.STORAGES = {**settings.STORAGES, "default": storage_options(folder)}
+    with override_settings(STORAGES={**django_settings.STORAGES, "default": storage_options(folder)}):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,12 +66,25 @@ def cluster(db):
     return Cluster.objects.create(name="alpha")
 
 
+@pytest.fixture(scope="module")
+def _replays():
+    from tests.ingest.replaying import Replays
+
+    return Replays()
+
+
 @pytest.fixture
-def send(db):
+def send(db, request, monkeypatch, _replays):
     """send(cluster, {path: text or bytes}) uploads the files together, runs the work, and returns the upload."""
+    from tests.ingest.replaying import INTERFERING_FIXTURES
     from tests.ingest.sending import send
 
-    return send
+    def send_or_copy(cluster, files):
+        # pytest-django asks for `monkeypatch` in every test, so what counts is whether it has been used.
+        is_special = monkeypatch._setattr or monkeypatch._setitem or INTERFERING_FIXTURES & set(request.fixturenames)
+        return send(cluster, files) if is_special else _replays.send(cluster, files)
+
+    return send_or_copy
 
 
 def pytest_sessionfinish(session):

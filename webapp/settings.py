@@ -145,6 +145,8 @@ if _database["ENGINE"].endswith("sqlite3"):
         make_database_private(Path(_database["NAME"]))
     # A deferred transaction that reads and then writes fails at once when another writer is active.
     _database["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": "PRAGMA journal_mode=WAL"}
+    # One upload takes some 200 different statements, so with the default of 128 each is compiled anew every time.
+    _database["OPTIONS"]["cached_statements"] = 1024
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -1,5 +1,6 @@
 """Visits all that a client can read. It starts from the routes themselves, so a new page or call is covered."""
 
+import html
 import io
 import re
 import zipfile
@@ -13,6 +14,7 @@ from django.urls import get_resolver, resolve
 
 ROUTES = sorted({simplify_regex(path) for _, path, *_ in extract_views_from_urlpatterns(get_resolver().url_patterns)})
 PARAMETER = re.compile(r"<[^>]*>")
+LINK = re.compile(r"""\s(?:href|src|hx-get)=(["'])(.*?)\1""", re.DOTALL)
 SKIPPED = ("/static/", "/charts/", "/api/v1/schema/")  # long, and the same for every site
 FORMATS = ("csv", "markdown", "jira")
 MOST_ALIKE = 6
@@ -46,9 +48,6 @@ class Markup(HTMLParser):
         if self._in_script:
             self.scripts.append((self.tags[-1][1].get("type"), data))
 
-    def addresses(self):
-        return [value for _, attrs in self.tags for name, value in attrs.items() if name in ("href", "src", "hx-get")]
-
 
 def crawl(client, also=()):
     """Follows links, and tries on each route the ids that were listed or linked to under its section's name."""
@@ -77,9 +76,9 @@ def crawl(client, also=()):
     return visits
 
 
-def readable_routes(client):
-    """Those that answer GET. Any id will do, since the method is checked first."""
-    answering = [route for route in ROUTES if not route.startswith(SKIPPED)]
+def readable_routes(client, *, but):
+    """The other routes that answer GET. Any id will do, since the method is checked first."""
+    answering = [route for route in ROUTES if route not in but and not route.startswith(SKIPPED)]
     return {route for route in answering if client.get(PARAMETER.sub("1", route)).status_code != 405}
 
 
@@ -96,8 +95,8 @@ def _visit(client, address, route):
 
 def _leads(visit):
     if visit.kind == "text/html":
-        for link in Markup(visit.text).addresses():
-            if (address := urljoin(visit.address, link).partition("#")[0]).startswith("/"):
+        for _, link in dict.fromkeys(LINK.findall(visit.text)):
+            if (address := urljoin(visit.address, html.unescape(link)).partition("#")[0]).startswith("/"):
                 yield address
     elif visit.kind == "application/json" and "?" not in visit.address:
         yield from (f"{visit.address}?format={name}" for name in FORMATS)

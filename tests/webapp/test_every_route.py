@@ -124,7 +124,7 @@ def test_hostile_text_stays_text_and_secrets_are_masked_on_every_page_and_export
     found = [f"{visit.address}: {danger!r}" for visit in visits for danger in dangers(visit)]
     assert not found, "\n".join(found)
     reached = {visit.route for visit in visits if visit.status < 500 and visit.status != 404}
-    unreached = {route for route in readable_routes(admin) - reached if not UNREACHABLE.match(route)}
+    unreached = {route for route in readable_routes(admin, but=reached) if not UNREACHABLE.match(route)}
     assert unreached == set(), "Give `hostile` what these routes show."
     carrying = {visit.kind for visit in visits if "alert(1)" in visit.text.replace("\\", "")}
     assert carrying >= {"text/html", "application/json", "text/csv", "text/markdown", "text/plain", "application/zip"}

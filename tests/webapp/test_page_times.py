@@ -16,4 +16,4 @@ class Ones(dict):
 def test_the_benchmark_times_every_route_that_reads(db):
     timed = {simplify_regex(resolve(urlsplit(address.format_map(Ones())).path).route) for _, address in ADDRESSES}
 
-    assert {route for route in readable_routes(signed_in("admin")) - timed if not UNTIMED.search(route)} == set()
+    assert {route for route in readable_routes(signed_in("admin"), but=timed) if not UNTIMED.search(route)} == set()

@@ -144,7 +144,8 @@ def mistakes(client, role, means, route):
 
 
 @pytest.mark.parametrize(("role", "means"), CALLERS)
-def test_each_may_do_what_the_table_says_and_no_more(cluster, role, means):
+def test_each_may_do_what_the_table_says_and_no_more(cluster, settings, role, means):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.cached_db"  # spares a query in each of the calls
     client = CALLERS[role, means](cluster)
 
     found = [mistake for route in ROUTES for mistake in mistakes(client, role, means, route)]
