@@ -69,7 +69,8 @@ def node_name(host: str) -> str:
 
 def known_nodes(cluster_id: int, hosts: Iterable[str]) -> dict[str, int]:
     """The node id of each host that has a node, keyed by the host name as given."""
-    names = {host: node_name(host) for host in hosts}
+    if not (names := {host: node_name(host) for host in hosts}):
+        return {}
     named = Q() if len(names) > MANY_HOSTS else Q(name__among=set(names.values()))
     ids = dict(Node.objects.filter(named, cluster_id=cluster_id).values_list("name", "pk"))
     return {host: ids[name] for host, name in names.items() if name in ids}
@@ -104,7 +105,8 @@ def related_nodes(cluster_id: int, nodes: QuerySet[Node]) -> set[int]:
 
 def nodes_related_to(cluster_id: int, hosts: Iterable[str]) -> set[int]:
     """Like `related_nodes`, for host names that may have no node yet."""
-    stems = {stem_of(node_name(host)) for host in hosts}
+    if not (stems := {stem_of(node_name(host)) for host in hosts}):
+        return set()
     return _with_their_blocks(Node.objects.filter(cluster_id=cluster_id, stem__among=stems))
 
 
@@ -137,7 +139,8 @@ def delete_cluster(cluster: Cluster) -> None:
 def _with_their_blocks(nodes: QuerySet[Node]) -> set[int]:
     """It asks in steps. As one join, the query planner starts from every block of the cluster."""
     ids, links = set(nodes.values_list("pk", flat=True)), Component.nodes.through.objects
-    components = set(links.filter(node__among=ids).values_list("component", flat=True))
+    if not ids or not (components := set(links.filter(node__among=ids).values_list("component", flat=True))):
+        return ids
     blocks = Component.objects.filter(pk__among=components, kind=ComponentKind.BLOCK)
     return ids.union(links.filter(component__in=blocks).values_list("node", flat=True))
 

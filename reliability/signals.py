@@ -31,7 +31,8 @@ from reliability.verdicts import add_clean_verdicts, update_verdicts
 @receiver(changes_imported)
 def queue_next_stages(changes: ImportedChanges, **_: Any) -> None:
     cluster_id, targets = changes.cluster_id, set(changes.merged.values())
-    _move_to_merge_targets(changes.merged)
+    if changes.merged:
+        _move_to_merge_targets(changes.merged)
     clean = add_clean_verdicts(cluster_id, set(changes.attempt_ids) - targets)
     enqueue("reliability.tasks.update_runs", cluster_id, {*changes.attempt_ids, *targets, *changes.merged})
     if others := targets.union(changes.attempt_ids).difference(clean):

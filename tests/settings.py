@@ -13,7 +13,6 @@ for _name in [name for name in os.environ if name.startswith("FIRSTFAULT_") and 
 os.environ["FIRSTFAULT_DATA_DIR"] = f"{_scratch}/data"
 os.environ["FIRSTFAULT_DATABASE_URL"] = os.environ.get("FIRSTFAULT_TEST_DATABASE_URL", "")
 os.environ["XDG_CACHE_HOME"] = f"{_scratch}/cache"
-os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = f"{_scratch}/hypothesis"
 
 from webapp.settings import *  # noqa: E402, F403
 from webapp.settings import DATABASE_URL, DATABASES  # noqa: E402

@@ -147,7 +147,8 @@ def save_attempts(
     relinked = {
         row.pk: attempt_input for attempt_input, row in rows.items() if row.pk in changed or attempt_input.outputs
     }
-    _unlink(list(relinked), [row.pk for row in rows.values()])
+    if rows:
+        _unlink(list(relinked), [row.pk for row in rows.values()])
     _link(relinked | {ids[attempt_input]: attempt_input for attempt_input in new}, nodes)
     merged = {row.pk: ids[attempt_input] for row, attempt_input in merges}
     send_changes(ImportedChanges(cluster_id, attempt_ids=sorted({*changed, *diagnosis_columns}), merged=merged))

@@ -96,7 +96,7 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
     for batch in (quick_jobs, *chunked(slow_jobs[:JOBS_WITH_OUTPUT_PER_ENTRY], JOBS_WITH_OUTPUT_PER_BATCH)):
         while batch:
             overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
-            batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk"))
+            batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk")) if overtaken else []
 
 
 def diagnose_batch(

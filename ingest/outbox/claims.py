@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -21,6 +21,7 @@ from ingest.models import OutboxEntry, Upload
 logger = logging.getLogger(__name__)
 
 UploadLink = OutboxEntry.uploads.through
+_ENTRIES, _LINKS = OutboxEntry._meta.db_table, UploadLink._meta.db_table
 
 current_claim: ContextVar["Claim | None"] = ContextVar("current_claim", default=None)
 _in_transaction = ContextVar("in_transaction", default=False)
@@ -41,13 +42,19 @@ class Claim:
             entry.batchable for entry in entries
         )  # an earlier run may have done a part of the work
         self.ids: list[Any] = sorted({one for entry in entries for one in entry.ids})
-        self._token, pks = uuid.uuid4(), [entry.pk for entry in entries]
+        self._token = uuid.uuid4().hex
+        # Every task claims, renews and finishes. Those steps are plain SQL, as the ORM would take most of their time.
+        self._listed = f"({', '.join(str(entry.pk) for entry in entries)})"
         self._uploads: dict[int, set[int]] = defaultdict(set)
-        for entry, upload in UploadLink.objects.filter(outboxentry__among=pks).values_list("outboxentry", "upload"):
-            self._uploads[entry].add(upload)
-        OutboxEntry.objects.filter(pk__among=pks).update(
-            claim=self._token, due_at=_end_of_lease(), tries=self.tries, batchable=False, sent=False
-        )
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT outboxentry_id, upload_id FROM {_LINKS} WHERE outboxentry_id IN {self._listed}")
+            for entry, upload in cursor.fetchall():
+                self._uploads[entry].add(upload)
+            cursor.execute(
+                f"""UPDATE {_ENTRIES} SET claim = %s, due_at = %s, tries = %s, batchable = false, sent = false
+                    WHERE id IN {self._listed}""",
+                [self._token, _end_of_lease(), self.tries],
+            )
 
     def uploads(self, of_id: object = None) -> set[int]:
         """The uploads that wait for this task, or for one of its ids."""
@@ -65,11 +72,16 @@ class Claim:
             current_claim.reset(token)
 
     def renew(self) -> bool:
-        return self._rows().update(due_at=_end_of_lease()) == len(self.entries)
+        with connection.cursor() as cursor:
+            sql = f"UPDATE {_ENTRIES} SET due_at = %s WHERE id IN {self._listed} AND claim = %s"
+            cursor.execute(sql, [_end_of_lease(), self._token])
+            return bool(cursor.rowcount == len(self.entries))
 
     def finish(self) -> None:
-        with atomic(), updating_status(self.uploads()):
-            self._rows().only("pk").delete()
+        own = f"FROM {_ENTRIES} WHERE id IN {self._listed} AND claim = %s"
+        with atomic(), updating_status(self.uploads()), connection.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {_LINKS} WHERE outboxentry_id IN (SELECT id {own})", [self._token])
+            cursor.execute(f"DELETE {own}", [self._token])
 
     def postpone(self, seconds: float, error: str) -> None:
         self._rows().update(claim=None, due_at=timezone.now() + timedelta(seconds=seconds), error=error)
@@ -127,6 +139,9 @@ def task_is_repeat() -> bool:
 @contextmanager
 def updating_status(upload_ids: Collection[int]) -> Iterator[None]:
     """Afterwards an upload is done if it waits for no task, and has failed if one of its tasks has."""
+    if not upload_ids:
+        yield
+        return
     uploads = Upload.objects.filter(pk__among=upload_ids).select_for_update(no_key=True).order_by("pk")
     # The lock keeps two tasks that end together from each seeing the other as unfinished.
     before = {pk: (status, error) for pk, status, error in uploads.values_list("pk", "status", "error")}
@@ -141,5 +156,5 @@ def updating_status(upload_ids: Collection[int]) -> Iterator[None]:
         Upload.objects.filter(pk__among=pks).update(status=status, error=error, finished_at=finished_at)
 
 
-def _end_of_lease() -> datetime:
-    return timezone.now() + timedelta(seconds=settings.LEASE_SECONDS)
+def _end_of_lease() -> str | None:
+    return connection.ops.adapt_datetimefield_value(timezone.now() + timedelta(seconds=settings.LEASE_SECONDS))
