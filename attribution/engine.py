@@ -79,7 +79,8 @@ def _diagnose_with_clock_errors(judge_with: Callable[[ClockErrors], tuple[Judgem
     root, error = moved[0]
     note = (
         f"The clock of {root.node} in {root.file} seems to be {format_duration(abs(error))} "
-        f"{'behind' if error > 0 else 'ahead of'} Slurm's: its fault then falls when the job stopped."
+        f"{'behind' if error > 0 else 'ahead of'} Slurm's. "
+        "With that corrected, the node's fault happened just when the job stopped."
     )
     confidence = Confidence.MEDIUM if corrected.confidence is Confidence.HIGH else corrected.confidence
     return structs.replace(corrected, confidence=confidence, notes=(note, *corrected.notes))

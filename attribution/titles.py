@@ -2,19 +2,31 @@
 
 import re
 
-from attribution.enums import Outcome, SubDomain
+from attribution.diagnosis import MISSING, PARTIAL, PRESENT
+from attribution.enums import Confidence, EvidenceRole, Outcome, SubDomain
 
 UNNAMED_CAUSE = "other"  # of an override that gives only a sub-domain
 
 _SUB_DOMAIN_NAMES: dict[str, str] = {SubDomain.NONE: "No fault"}
 _OUTCOME_NAMES: dict[str, str] = {Outcome.TIMEOUT: "Timed out", Outcome.UNKNOWN: "Outcome unknown"}
+_ROLE_NAMES: dict[str, str] = {
+    EvidenceRole.ROOT: "Root cause",
+    EvidenceRole.SYMPTOM: "Symptom",
+    EvidenceRole.CONTEXT: "Set aside",
+}
+_CONFIDENCE_MEANINGS: dict[str, str] = {
+    Confidence.HIGH: "the evidence shows this clearly",
+    Confidence.MEDIUM: "this is the most likely answer, but the evidence leaves room for another",
+    Confidence.LOW: "the evidence is too weak to be sure, so check before you act",
+}
+COVERAGE_NAMES = {PRESENT: "Available", PARTIAL: "Incomplete", MISSING: "Missing"}
 _SOURCE_NAMES = {
     "record": "Scheduler record",
     "job": "Job output",
     "syslog": "Node logs",
     "metrics": "GPU and node metrics",
     "health": "Health checks",
-    "dumps": "Rank dumps",
+    "dumps": "Collective dumps",
     "topology": "Network topology",
 }
 
@@ -200,6 +212,16 @@ def sub_domain_name(sub_domain: str) -> str:
 
 def outcome_name(outcome: str) -> str:
     return _OUTCOME_NAMES.get(outcome, outcome.capitalize())
+
+
+def role_name(role: str, sub_domain: str) -> str:
+    """A diagnosis that names no sub-domain has found no root cause, though its best evidence has the role of root."""
+    is_lead = role == EvidenceRole.ROOT and sub_domain in (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
+    return "Best lead" if is_lead else _ROLE_NAMES[role]
+
+
+def confidence_meaning(confidence: str) -> str:
+    return _CONFIDENCE_MEANINGS[confidence]
 
 
 def source_name(source: str) -> str:

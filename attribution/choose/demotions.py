@@ -89,10 +89,10 @@ def _of_other_jobs(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
         (event.node, event.match.pid): event.details["job"] for event in named if event.match.pid
     }
     for event in named:
-        yield event, f"It concerns job {event.details['job']}."
+        yield event, f"This is about another job, {event.details['job']}."
     for event in events if owners else ():
         if event.on_node and (job := owners.get((event.node, event.match.pid))):
-            yield event, f"It concerns job {job}."
+            yield event, f"This is about another job, {job}."
 
 
 def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
@@ -111,14 +111,14 @@ def _of_earlier_runs(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     }
     for event in events if ends else ():
         if event.in_job and event.line <= ends.get(event.file, 0):
-            yield event, "It belongs to an earlier run that wrote to the same file."
+            yield event, "This is from an earlier job or attempt that wrote to the same file."
 
 
 def _before_start(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for event in events:
         # The fault that ended the node's previous job can be within the clock skew of this job's start.
         if event.on_node and event.latest < scope.start:
-            yield event, f"It came {format_duration(scope.start - event.latest)} before the job started."
+            yield event, f"This happened {format_duration(scope.start - event.latest)} before the job started."
 
 
 def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
@@ -127,7 +127,7 @@ def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
         # A health check reports what is still wrong, and a node that died logs again after it has restarted.
         late = event.symptom.reported_late and (event.source is EvidenceSource.HEALTH or node_died)
         if event.on_node and event.earliest > scope.end + MAX_CLOCK_SKEW and not late:
-            yield event, f"It came {format_duration(event.earliest - scope.end)} after the job ended."
+            yield event, f"This happened {format_duration(event.earliest - scope.end)} after the job ended."
 
 
 def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
@@ -137,22 +137,30 @@ def _part_of_booting(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
         if event.has(Trait.BOOT):
             boots[event.file, event.node] = event
             if event.time is None or scope.start == -inf:
-                yield event, "Every kernel log begins with a boot, and nothing shows that this one cut the job short."
+                yield event, "Every kernel log begins with a boot. Nothing shows that this boot interrupted the job."
         elif event.symptom.survivable and not event.has(Trait.OUTLASTS_BOOT):
             boot = boots.get((event.file, event.node))
             just_up = stamp and stamp.basis is TimeBasis.UPTIME and stamp.seconds < BOOT_SECONDS
             if just_up or (boot and 0 <= min_gap(boot, event) < BOOT_SECONDS):
-                yield event, "It came while the node was starting up."
+                yield event, "This happened while the node was starting up."
 
 
 def _notices(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
-    return ((event, "This does not end a job.") for event in events if event.symptom.kind is SymptomKind.NOTICE)
+    return (
+        (event, "This kind of event does not end a job.")
+        for event in events
+        if event.symptom.kind is SymptomKind.NOTICE
+    )
 
 
 def _survived(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     progress = scope.progress
     last = progress.last_step
-    reason = f"Training went on to step {last.point.step}." if last and last.point.step else "Training went on."
+    reason = (
+        f"Training continued afterwards, to step {last.point.step}."
+        if last and last.point.step
+        else "Training continued afterwards."
+    )
     for event in events:
         summary = event.source is EvidenceSource.RECORD or event.match.speaker is Speaker.ACCOUNTING
         # In one file the order of the lines is surer than two clocks, which may keep different zones.
@@ -166,7 +174,7 @@ def _survived(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
 def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for fault, later in find_recoveries([event for event in events if event.in_job]).items():
         if fault.last_line < later.last_line:
-            yield fault, f"The program went on without it: {later.symptom.title}."
+            yield fault, f"The program worked around this: “{later.symptom.title}”."
 
 
 def _last_seen(event: Event) -> float:
@@ -193,7 +201,7 @@ def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) 
             and event.severity < Severity.FATAL
             and event.file != counter.file
         ):
-            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
+            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training continued until the job was told to stop.")
     for event in (event for event in events if event.on_node):
         long_ago = event.symptom.survivable and stop.alive_at == -inf and stop.dead_by < inf
         if _last_seen(event) + _margin(event) < stop.alive_at:
@@ -201,16 +209,16 @@ def demote_by_stop(events: Sequence[Event], stop: JobStop, scope: AttemptScope) 
                 DemotionFilter.SURVIVED, "The job's collectives were still completing afterwards."
             )
         elif stop.healthy and (scope.progress.last_time or -inf) > event.latest + SAME_TIME_SECONDS:
-            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training went on until the job was told to stop.")
+            demotions[event] = Demotion(DemotionFilter.SURVIVED, "Training continued until the job was told to stop.")
         elif long_ago and _last_seen(event) + MAX_COLLECTIVE_WAIT + MAX_CLOCK_SKEW < stop.likely_at:
             wait = format_duration(stop.likely_at - event.latest)
             demotions[event] = Demotion(
-                DemotionFilter.SURVIVED, f"Jobs can outlive this, and this one ran for {wait} more."
+                DemotionFilter.SURVIVED, f"Jobs can survive this fault, and this job ran for another {wait}."
             )
         elif event.onset > stop.dead_by + _margin(event) and not event.symptom.reported_late:
             delay = format_duration(event.earliest - stop.dead_by)
             demotions[event] = Demotion(
-                DemotionFilter.AFTER_STOP, f"It came {delay} after the job had stopped working."
+                DemotionFilter.AFTER_STOP, f"This happened {delay} after the job had stopped working."
             )
     return demotions
 

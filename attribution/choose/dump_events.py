@@ -74,7 +74,7 @@ def _is_in_time(dump: Evidence, scope: AttemptScope) -> bool:
 
 def _note_on_other_dumps(count: int) -> str:
     files = "1 dump is" if count == 1 else f"{count:,} dumps are"
-    return f"{files} from outside the job's time, and left out. If that is wrong, check the time zone."
+    return f"{files} dated outside the job's run time, and so not used. If that is wrong, check the time zone."
 
 
 def _file_traces(dumps: Sequence[Evidence], scope: AttemptScope) -> Iterator[FileTrace]:
@@ -157,7 +157,7 @@ def _finding_event(
     state = world.states[min(world.states) if witness is None else witness]
     finding, _, caveat = description.partition(". ")
     doing = state.trace.doing if Trait.HANG in symptom.traits else ""
-    place = f" As for {wording.describe_ranks([state.rank], world)}, {doing}." if doing else ""
+    place = f" The last state of {wording.describe_ranks([state.rank], world)}: {doing}." if doing else ""
     rule = comparison.source.lower().replace(" ", "-")
     match = RuleMatch(rule, symptom.id, state.trace.line, f"{description}.{place}")
     nodes, known = set(filter(None, map(world.node_of, ranks))), {rank for rank in ranks if rank >= 0}
@@ -185,7 +185,7 @@ def _coverage(comparisons: Sequence[RankComparison]) -> EvidenceCoverage:
         return EvidenceCoverage(EvidenceSource.DUMP.value, PRESENT)
     ranks = f"rank{'s' * (len(missing) > 1)} {wording.shorten_list(fold_numbers(missing))}"
     return EvidenceCoverage(
-        EvidenceSource.DUMP.value, PARTIAL, f"Nothing from {ranks}. Dumps are written to each node's own disk."
+        EvidenceSource.DUMP.value, PARTIAL, f"There is no dump from {ranks}. Look on each node's own disk."
     )
 
 
@@ -197,6 +197,6 @@ def _note_on_likely_nodes(hang: Hang, world: World, scope: AttemptScope) -> Iter
     guess = ""
     if nodes and world.size % len(nodes) == 0:
         likely = wording.shorten_list(fold_hosts(nodes[rank * len(nodes) // world.size] for rank in ranks))
-        guess = f" If the ranks fill the nodes in Slurm's order, it is {likely}."
+        guess = f" If the ranks fill the nodes in Slurm's order, that was on {likely}."
     culprits = wording.describe_ranks(ranks, world)
-    yield f"Nothing says where {culprits} ran.{guess} NCCL_DEBUG=INFO prints each rank's node."
+    yield f"The evidence does not show where {culprits} ran.{guess} Set NCCL_DEBUG=INFO to log each rank's node."

@@ -88,7 +88,7 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
         demotions.pop(root, None)
     causes |= dumps.links(choice.roots, [event for event in live if event.is_fault and event not in causes])
     notices = [*filter(None, [dumps.slowdown]), *(event for _, event in training_problems if event is not nan_loss)]
-    demotions |= dict.fromkeys(notices, Demotion(DemotionFilter.NOTICE, "It harmed the job, and did not end it."))
+    demotions |= dict.fromkeys(notices, Demotion(DemotionFilter.NOTICE, "This affected the job, but did not end it."))
     failed = outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
     signs = _signs_of_failure(events, demotions, stop, scope) if failed and not choice.roots else []
     events = [event for event in events if not _only_looks_like_an_error(event) or event in signs or event in roots]
@@ -281,18 +281,18 @@ def _demotion_of_leftover(
 ) -> Demotion | None:
     roots = judgement.choice.roots
     if judgement.outcome is Outcome.COMPLETED:
-        return Demotion(DemotionFilter.NO_FAILURE, "The job completed all the same.")
+        return Demotion(DemotionFilter.NO_FAILURE, "The job completed despite this.")
     if not origin.is_fault:
         return None
     if origin is not event:
-        return Demotion(DemotionFilter.OUTRANKED, "It follows from a fault that did not end the job.")
+        return Demotion(DemotionFilter.OUTRANKED, "This is a result of another fault, which did not end the job.")
     if event in recovered:
         gap = min_gap(event, recovered[event])
         return Demotion(
-            DemotionFilter.RECOVERED, "It cleared" + (f" after {format_duration(gap)}." if gap >= 0 else ".")
+            DemotionFilter.RECOVERED, "This fault cleared" + (f" after {format_duration(gap)}." if gap >= 0 else ".")
         )
     if not roots:
-        return Demotion(DemotionFilter.OUTRANKED, "Jobs often outlive this, and nothing ties it to this one's end.")
+        return Demotion(DemotionFilter.OUTRANKED, "Jobs often survive this, and nothing links it to the job's end.")
     if precedes(roots[0], event):
-        return Demotion(DemotionFilter.AFTER_STOP, "It came after the root, which had already stopped the job.")
-    return Demotion(DemotionFilter.OUTRANKED, "Nothing ties it to the job's end, and the root accounts for that.")
+        return Demotion(DemotionFilter.AFTER_STOP, "This happened after the root cause had stopped the job.")
+    return Demotion(DemotionFilter.OUTRANKED, "Nothing links this to the job's end, which the root cause explains.")

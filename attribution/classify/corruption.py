@@ -64,17 +64,17 @@ def _differing_ranks(
 ) -> tuple[Sequence[int], str]:
     """The ranks to blame, and why. Each replica compares itself with the first, and reports if it differs."""
     if not reporters:
-        return (), "nothing says which. Megatron names the ranks at the INFO level"
+        return (), "the log does not say which. Megatron names the ranks at the INFO level"
     if len(reporters) == 1:
         if len(checked) == 2 or scope.places.world == 2:
-            return (), f"rank {reporters[0]} differs from the first, and of two replicas either can be wrong"
+            return (), f"rank {reporters[0]} differs from the first replica, and either of the two may be wrong"
         return reporters, "it alone differs from the first replica"
     if (first := _first_replica(reporters, checked, scope.places.world)) is not None:
         return [first], "it is the first replica, and all the others differ from it"
     nodes = set(map(scope.places.node_of, reporters))
     if len(nodes) == 1 and None not in nodes:
-        return reporters, "only that node's replicas differ from the first"
-    return (), "several differ from the first, and not in a way that points at one"
+        return reporters, "only that node's replicas differ from the first replica"
+    return (), "several differ from the first replica, and no single one stands out"
 
 
 def _first_replica(reporters: Sequence[int], checked: Collection[int], world: int) -> int | None:

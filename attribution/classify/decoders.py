@@ -145,7 +145,7 @@ def _decode_xid(event: Event, logged: Mapping[str | None, set[str]], rules: Rule
 
 def _as_link_error(event: Event, error: LinkError, rules: RuleSet) -> Event:
     title = f"{event.symptom.title.partition(':')[0]}: NVLink {error.link}".rstrip()
-    title = f"{title}, {error.reason}" if error.reason else event.symptom.title
+    title = f"{title} reported {error.reason}" if error.reason else event.symptom.title
     symptom = structs.replace(rules.variants[error.kind.value].applied_to(event.symptom), title=title)
     return structs.replace(event, symptom=symptom, details=event.details | {"link": error.link, "reason": error.reason})
 

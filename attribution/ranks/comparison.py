@@ -97,7 +97,7 @@ def build_picture(
     )
     return RankPicture(
         sources=tuple(dict.fromkeys(comparison.source for comparison in comparisons)),
-        summary=". ".join(sentences or ["No rank stands out"]) + ".",
+        summary=". ".join(sentences or ["No rank was stuck or slower than the others"]) + ".",
         world=max(traced, *(comparison.world.size for comparison in comparisons)),
         heard=traced,
         hang=hang.problem if hang else None,
@@ -204,7 +204,7 @@ def _lane_text(rank: int, waits: Sequence[Wait], hang: Hang, world: World) -> st
     if rank in hang.culprits and not (hang.group_only and waits):
         return describe_culprit(hang, rank, world)
     if not waits:
-        return "nothing unfinished" if rank in world.states else "no dump"
+        return "no unfinished collective" if rank in world.states else "left no dump"
     return f"waiting in {waits[0].label}" + (f" and {len(waits) - 1:,} more" if len(waits) > 1 else "")
 
 

@@ -31,8 +31,8 @@ class Mismatch(NamedTuple):
 
     @property
     def difference(self) -> str:
-        unusual, usual = (f"{name} of {shape}" if shape else name for name, shape in (self.unusual, self.usual))
-        return f"{unusual} where the others ran {usual}" if self.decided else f"{unusual} against {usual}"
+        unusual, usual = (f"{name} (input: {shape})" if shape else name for name, shape in (self.unusual, self.usual))
+        return f"{unusual} where the others ran {usual}" if self.decided else f"{unusual} versus {usual}"
 
 
 @dataclass

@@ -144,7 +144,7 @@ class Wait:
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self.sequence} of {self.group.label}"
+        return f"{self.name} #{self.sequence} of {self.group.in_words}"
 
 
 class WaitGraph:

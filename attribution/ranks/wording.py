@@ -45,19 +45,19 @@ def describe_culprit(hang: Hang, rank: int, world: World) -> str:
     problem, wait = hang.culprits[rank], most_relevant_wait(hang, rank)
     place = wait.label if wait else "the next collective"
     if mismatch := next((found for found in hang.mismatches if rank in found.outliers), None):
-        return f"ran {mismatch.difference}, at collective {mismatch.sequence} of {mismatch.group.label}"
+        return f"ran {mismatch.difference}, at collective #{mismatch.sequence} of {mismatch.group.in_words}"
     if problem is RankProblem.DEAD:
         is_dead = world.states[rank].trace.life is Liveness.DEAD
-        return "died or froze, and stayed out of reach" if is_dead else "stopped answering"
+        return "died or froze, and could not be reached" if is_dead else "stopped responding"
     if problem is RankProblem.NO_DUMP:
-        return f"left no {'current ' * (rank in world.states)}dump, and may never have entered {place}"
+        return f"left no {'current ' * (rank in world.states)}dump, and may never have joined {place}"
     if problem is RankProblem.INCONSISTENT:
-        return f"entered {place} out of turn, leaving others to wait elsewhere"
+        return f"joined {place} out of order, leaving others to wait elsewhere"
     if problem is RankProblem.NOT_ENTERED:
-        return f"never {'answered' if wait and wait.is_p2p else 'entered'} {place}"
+        return f"never {'answered' if wait and wait.is_p2p else 'joined'} {place}"
     if wait and rank in wait.unstarted:
-        return f"issued {place}, but the device never began it"
-    return f"stalled in {place}" + (", which others finished" if wait and wait.finished_by_peer else "")
+        return f"issued {place}, but the GPU never started it"
+    return f"stalled in {place}" + (", which other ranks finished" if wait and wait.finished_by_peer else "")
 
 
 def describe_hang(hang: Hang, world: World) -> str:
@@ -79,19 +79,20 @@ def _describe_group_hang(hang: Hang, world: World) -> str:
     everyone, first = len(hang.culprits) >= world.size, min(hang.culprits)
     ranks, wait = "all ranks" if everyone else describe_ranks(hang.culprits, world), most_relevant_wait(hang, first)
     if hang.mismatches:
-        text = f"{ranks} disagreed at collective {hang.mismatches[0].sequence} of {hang.mismatches[0].group.label}: "
-        text += hang.mismatches[0].difference
+        mismatch = hang.mismatches[0]
+        text = f"{ranks} disagreed at collective #{mismatch.sequence} of {mismatch.group.in_words}: "
+        text += mismatch.difference
     elif hang.is_deadlock:
         text = f"{ranks} waited for each other in different operations"
     elif hang.problem is RankProblem.STALLED:
-        text = f"{ranks} entered {wait.label if wait else 'a collective'}, and it never finished"
+        text = f"{ranks} joined {wait.label if wait else 'a collective'}, and it never finished"
     elif hang.problem is RankProblem.DEAD:
-        text = f"{ranks} stopped answering"
+        text = f"{ranks} stopped responding"
     elif hang.problem is RankProblem.NO_DUMP:
-        text = f"the wait leads to {ranks}, from which there is no current dump"
+        text = f"the job was waiting for {ranks}, which left no current dump"
     else:
-        text = f"the wait leads to {ranks}, some of which may be waiting where nothing is recorded"
-    return f"{_capitalize(text)}. The evidence narrows it to this group, not to a rank"
+        text = f"the job was waiting for {ranks}, some of which may be stuck in code that is not traced"
+    return f"{_capitalize(text)}. The evidence points to this group of ranks, but not to a single rank"
 
 
 def describe_slowdown(slowdown: Slowdown, lateness: dict[int, float], world: World) -> str:
@@ -100,16 +101,18 @@ def describe_slowdown(slowdown: Slowdown, lateness: dict[int, float], world: Wor
         latest = max(lateness.get(rank, 0.0) for rank in slowdown.ranks)
         late = [rank for rank in slowdown.ranks if 2 * lateness.get(rank, 0.0) >= latest]
         stragglers = describe_ranks(late, world) if slowdown.group_only else ranks
-        parts.append(f"{stragglers} typically arrived {_duration(latest)} late")
+        parts.append(f"{stragglers} typically reached collectives {_duration(latest)} late")
     if slowdown.groups:
         worst, more = slowdown.groups[0], len(slowdown.groups) - 1
         seconds, usual = _duration(worst.seconds), _duration(worst.usual)
-        took = f"{worst.operation} in {worst.group.label} took {seconds} instead of {usual}"
+        took = f"{worst.operation} in {worst.group.in_words} took {seconds} instead of {usual}"
         parts.append(took + (f", and {more} more group{'s' * (more > 1)} slowed too" if more else ""))
     text = _capitalize("; ".join(parts))
     if slowdown.group_only:
-        return f"{text}. The evidence narrows it to {ranks} as a group, not to a rank"
-    return f"{text}. They have only {ranks} in common" if slowdown.problem is RankProblem.SLOW_COMMUNICATION else text
+        return f"{text}. The evidence points to {ranks} as a group, but not to a single rank"
+    if slowdown.problem is RankProblem.SLOW_COMMUNICATION:
+        return f"{text}. The slow groups have only {ranks} in common"
+    return text
 
 
 def _duration(seconds: float) -> str:

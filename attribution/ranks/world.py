@@ -71,6 +71,13 @@ class ProcessGroup:
         description = "group" if self.description in ("", "undefined") else self.description
         return f"{description} {self.name.split()[0][:18] if self.name.strip() else ''}".strip()
 
+    @property
+    def in_words(self) -> str:
+        """The label as a sentence uses it."""
+        if self.description == "default_pg":
+            return "the default process group"
+        return f"process {self.label}" if self.label.startswith("group") else self.label
+
 
 @dataclass(eq=False)
 class RankState:

@@ -4,17 +4,23 @@ import re
 from collections.abc import Iterator
 
 from attribution.diagnosis import PRESENT, Citation, DiagnosisResult
+from attribution.enums import EvidenceRole
 from attribution.masking import printable
 from attribution.render.phrases import (
-    HEADINGS,
+    ALTERNATIVES_HEADING,
+    GAPS_HEADING,
+    RUNNERS_UP_HEADING,
+    describe_gap,
     describe_sources,
     facts,
     origin,
     rank_heading,
     rank_lines,
+    role_heading,
     runners_up,
     title,
 )
+from attribution.titles import sub_domain_name
 
 # The last three alternatives stop a bare address or name from becoming a link or a mention.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|@|(?<=www)\.")
@@ -39,23 +45,24 @@ def _paragraphs(diagnosis: DiagnosisResult) -> Iterator[str]:
     yield f"**{escape_markdown(diagnosis.summary)}**"
     yield "\n".join(f"- {label}: {escape_markdown(value)}" for label, value in facts(diagnosis))
     if diagnosis.alternatives:
-        yield "### What it could be"
+        yield f"### {ALTERNATIVES_HEADING}"
         yield "\n".join(
-            f"- **{escape_markdown(item.title)}** ({item.sub_domain.replace('_', ' ')}). {escape_markdown(item.check)}"
+            f"- **{escape_markdown(item.title)}** ({sub_domain_name(item.sub_domain).lower()}). "
+            + escape_markdown(item.check)
             for item in diagnosis.alternatives
         )
     if picture := diagnosis.rank_picture:
         yield f"### {escape_markdown(rank_heading(picture))}"
         yield "\n".join(f"- {escape_markdown(line)}" for line in rank_lines(picture))
-    for role, heading in HEADINGS.items():
+    for role in EvidenceRole:
         if items := [item for item in diagnosis.evidence if item.role is role]:
-            yield f"### {heading}"
+            yield f"### {role_heading(role, diagnosis)}"
             yield from map(_item, items)
-    gaps = [f"{item.source}, {item.status}: {item.detail}" for item in diagnosis.coverage if item.status != PRESENT]
+    gaps = [describe_gap(item) for item in diagnosis.coverage if item.status != PRESENT]
     for heading, lines in (
-        ("Runners-up", runners_up(diagnosis)),
+        (RUNNERS_UP_HEADING, runners_up(diagnosis)),
         ("Notes", diagnosis.notes),
-        ("Evidence not seen", gaps),
+        (GAPS_HEADING, gaps),
     ):
         if lines:
             yield f"### {heading}"

@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 
-from attribution.diagnosis import Citation, DiagnosisResult, Recovery
+from attribution.diagnosis import Citation, DiagnosisResult, EvidenceCoverage, Recovery
 from attribution.enums import EvidenceRole, Outcome, SubDomain
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.ranks.picture import Lane, LaneRole, RankPicture
+from attribution.titles import (
+    CAUSE_TITLES,
+    COVERAGE_NAMES,
+    confidence_meaning,
+    outcome_name,
+    role_name,
+    source_name,
+    sub_domain_name,
+    title_from_words,
+)
 
-HEADINGS = {EvidenceRole.ROOT: "Root", EvidenceRole.SYMPTOM: "What followed", EvidenceRole.CONTEXT: "Set aside"}
+ALTERNATIVES_HEADING = "Possible causes, and how to tell them apart"
+RUNNERS_UP_HEADING, GAPS_HEADING = "Other causes considered", "Missing or incomplete evidence"
 _MAX_LIST_LENGTH = 80
 
 MAX_LANES_SHOWN, MAX_LATE_RANKS_SHOWN = 12, 5
@@ -15,22 +26,41 @@ MAX_LANES_SHOWN, MAX_LATE_RANKS_SHOWN = 12, 5
 
 def title(diagnosis: DiagnosisResult) -> str:
     attempt = f", attempt {diagnosis.attempt}" if diagnosis.attempt > 1 else ""
-    verdict = "" if diagnosis.sub_domain is SubDomain.NONE else f": {diagnosis.sub_domain.replace('_', ' ')}"
-    return f"Job {diagnosis.job}{attempt} ({diagnosis.outcome}){verdict}"
+    verdict = "" if diagnosis.sub_domain is SubDomain.NONE else f": {sub_domain_name(diagnosis.sub_domain).lower()}"
+    return f"Job {diagnosis.job}{attempt} ({outcome_name(diagnosis.outcome).lower()}){verdict}"
+
+
+def cause_of(diagnosis: DiagnosisResult) -> str:
+    """A cause from a site's rules goes by the title of its root."""
+    roots = (item.title for item in diagnosis.evidence if item.role is EvidenceRole.ROOT)
+    return CAUSE_TITLES.get(diagnosis.cause) or next(roots, title_from_words(diagnosis.cause))
+
+
+def role_heading(role: EvidenceRole, diagnosis: DiagnosisResult) -> str:
+    return {
+        EvidenceRole.ROOT: role_name(role, diagnosis.sub_domain),
+        EvidenceRole.SYMPTOM: "Symptoms that followed",
+        EvidenceRole.CONTEXT: "Set aside as not the cause",
+    }[role]
+
+
+def describe_gap(gap: EvidenceCoverage) -> str:
+    return f"{source_name(gap.source)} ({COVERAGE_NAMES[gap.status].lower()}): {gap.detail}"
 
 
 def facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
     if diagnosis.sub_domain is not SubDomain.NONE:
-        yield "Cause", f"{diagnosis.cause}, {diagnosis.confidence} confidence"
+        yield "Cause", cause_of(diagnosis)
+        yield "Confidence", f"{diagnosis.confidence.capitalize()}: {confidence_meaning(diagnosis.confidence)}."
     place = [diagnosis.component, fold_hosts(diagnosis.nodes), _ranks(fold_numbers(diagnosis.ranks))]
     if any(place):
         yield "Where", ", ".join(filter(None, place))
     if diagnosis.fault_time:
         yield "When", f"{diagnosis.fault_time:%Y-%m-%d %H:%M:%S} UTC"
     if diagnosis.suspect_nodes:
-        yield "Suspect", fold_hosts(diagnosis.suspect_nodes)
+        yield f"Suspect node{'s' * (len(diagnosis.suspect_nodes) > 1)}", fold_hosts(diagnosis.suspect_nodes)
     if diagnosis.sub_domain is not SubDomain.NONE or diagnosis.suspect_nodes:
-        yield "Do", diagnosis.action
+        yield "What to do", diagnosis.action
     yield from recovery_facts(diagnosis)
 
 
@@ -39,11 +69,11 @@ def recovery_facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
     if recovery == Recovery() and not diagnosis.candidates:
         return
     if diagnosis.sub_domain is not SubDomain.NONE:
-        without = f" Leave out {fold_hosts(recovery.exclude)}." if recovery.exclude else ""
-        yield "Retry", _whether_to_retry(diagnosis) + without
+        without = f" Exclude {fold_hosts(recovery.exclude)}." if recovery.exclude else ""
+        yield "Resubmit", _whether_to_retry(diagnosis) + without
     if point := recovery.resume_from:
         of_step = "" if point.step is None else f" of step {point.step}"
-        yield "Resume", f"From the checkpoint{of_step}" + (f" at {point.path}" if point.path else "")
+        yield "Resume from", f"The checkpoint{of_step}" + (f" at {point.path}" if point.path else "")
 
 
 def runners_up(diagnosis: DiagnosisResult) -> list[str]:
@@ -66,29 +96,29 @@ def origin(item: Citation) -> str:
 
 def rank_heading(picture: RankPicture) -> str:
     count = f"{picture.world:,}" if picture.heard >= picture.world else f"{picture.heard:,} of {picture.world:,}"
-    return f"Ranks compared ({count}, from {' and '.join(picture.sources)})"
+    return f"What each rank was doing (from {' and '.join(picture.sources)} data of {count} ranks)"
 
 
 def rank_lines(picture: RankPicture) -> list[str]:
     """The chain of waits, starting from the culprits, and then the ranks that are late."""
     lines = list(_wait_lines(picture))
     if len(lines) > MAX_LANES_SHOWN:
-        lines[MAX_LANES_SHOWN:] = [f"and {len(lines) - MAX_LANES_SHOWN} more, in --format json"]
+        lines[MAX_LANES_SHOWN:] = [f"and {len(lines) - MAX_LANES_SHOWN} more (see --format json)"]
     if picture.slowdown:
         late = sorted((bar for bar in picture.lateness if bar.seconds >= 0.001), key=lambda bar: -bar.seconds)
-        figures = [f"rank {bar.rank} by {bar.seconds * 1000:,.0f} ms" for bar in late[:MAX_LATE_RANKS_SHOWN]]
-        lines += [f"Typically late: {', '.join(figures)}"] if figures else []
+        figures = [f"rank {bar.rank}, {bar.seconds * 1000:,.0f} ms" for bar in late[:MAX_LATE_RANKS_SHOWN]]
+        lines += [f"Typical delay in reaching a collective: {'; '.join(figures)}"] if figures else []
     return lines or [picture.summary]
 
 
 def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
     if diagnosis.recovery.retry is None:
-        return "The evidence cannot say whether running it again would help."
+        return "The evidence does not show whether resubmitting would help."
     if diagnosis.recovery.retry:
-        return "Yes, running it again unchanged should help."
+        return "Yes, the job should work if it is resubmitted unchanged."
     if diagnosis.outcome is Outcome.CANCELLED and diagnosis.sub_domain is SubDomain.SCHEDULER:
-        return "No, it was stopped on purpose."
-    return "No, something has to change first."
+        return "No, the job was cancelled on purpose."
+    return "Not yet: the problem must be fixed first."
 
 
 def _ranks(folded: str) -> str:
@@ -105,7 +135,7 @@ def _wait_lines(picture: RankPicture) -> Iterator[str]:
         similar.setdefault((lane.text, lane.waits_for, lane.part), []).append(lane)
     for (text, waits_for, part), lanes in similar.items():
         awaited = [picture.lanes[index] for index in waits_for]
-        mark = " (culprit)" if part is LaneRole.CULPRIT else ""
+        mark = " (holds up the others)" if part is LaneRole.CULPRIT else ""
         who = _describe_lanes(lanes)
         yield f"{who[0].upper()}{who[1:]}{mark}: {text}" + (f", for {_describe_lanes(awaited)}" if awaited else "")
 

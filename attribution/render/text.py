@@ -7,16 +7,21 @@ from attribution.diagnosis import PARTIAL, PRESENT, Citation, DiagnosisResult
 from attribution.enums import EvidenceRole, SubDomain
 from attribution.masking import printable
 from attribution.render.phrases import (
-    HEADINGS,
+    ALTERNATIVES_HEADING,
+    GAPS_HEADING,
+    RUNNERS_UP_HEADING,
+    describe_gap,
     describe_sources,
     facts,
     origin,
     rank_heading,
     rank_lines,
+    role_heading,
     runners_up,
     title,
 )
 from attribution.rule_schema import SymptomKind
+from attribution.titles import sub_domain_name
 
 Style = Callable[[str], str]
 
@@ -45,32 +50,32 @@ def as_text(diagnosis: DiagnosisResult, width: int = 100, strong: Style = str, f
             yield wrap(item.reason, f"{margin}  ")
 
     lines = [strong(wrap(title(diagnosis))), wrap(diagnosis.summary)]
-    if rows := [wrap(value, f"  {label:<9}") for label, value in facts(diagnosis)]:
+    if rows := [wrap(value, f"  {label:<15}") for label, value in facts(diagnosis)]:
         lines += ["", *rows]
     if diagnosis.alternatives:
-        lines += ["", strong("What it could be")]
+        lines += ["", strong(ALTERNATIVES_HEADING)]
         lines += [
-            wrap(f"{alternative.title} ({alternative.sub_domain}). {alternative.check}", "  - ")
-            for alternative in diagnosis.alternatives
+            wrap(f"{item.title} ({sub_domain_name(item.sub_domain).lower()}). {item.check}", "  - ")
+            for item in diagnosis.alternatives
         ]
     if picture := diagnosis.rank_picture:
         lines += ["", strong(rank_heading(picture)), *(wrap(line, "  - ") for line in rank_lines(picture))]
-    for role, heading in HEADINGS.items():
+    for role in EvidenceRole:
         if items := _worth_showing(list(_nested(diagnosis.evidence, role))):
-            lines += ["", strong(heading)]
+            lines += ["", strong(role_heading(role, diagnosis))]
             lines += [line for item, depth in items[: MAX_ITEMS[role]] for line in item_lines(item, depth)]
             if (hidden := len(items) - MAX_ITEMS[role]) > 0:
-                lines.append(f"  and {hidden} more, in --format markdown or json")
+                lines.append(f"  and {hidden} more (see --format markdown or json)")
     undecided = diagnosis.sub_domain in (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
     gaps = [
-        f"{entry.source}: {entry.detail}"
+        describe_gap(entry)
         for entry in diagnosis.coverage
         if entry.status != PRESENT and (undecided or entry.status == PARTIAL)
     ]
     for heading, notes in (
-        ("Runners-up", runners_up(diagnosis)),
+        (RUNNERS_UP_HEADING, runners_up(diagnosis)),
         ("Notes", diagnosis.notes),
-        ("Evidence not seen", gaps),
+        (GAPS_HEADING, gaps),
     ):
         if notes:
             lines += ["", strong(heading), *(wrap(note, "  - ") for note in notes)]

@@ -25,7 +25,7 @@ _MAX_HOST_LIST_LENGTH = 300
 
 def coverage_of(scope: AttemptScope) -> tuple[EvidenceCoverage, ...]:
     own = [(EvidenceSource.RECORD, bool(scope.attempt.state)), (EvidenceSource.JOB, bool(scope.outputs))]
-    topology = "Add topology.conf or topology.yaml, so that a fault of a whole block or switch is seen as one."
+    topology = "Add topology.conf or topology.yaml, so that a faulty switch or NVLink block can be recognised."
     return (
         *(
             EvidenceCoverage(own_source.value, PRESENT)
@@ -48,12 +48,16 @@ def _node_coverage(source: EvidenceSource, scope: AttemptScope) -> EvidenceCover
     allocation, gaps = scope.places.allocation, []
     covered = _hosts(files, scope)
     if covered and (uncovered := allocation - covered):
-        gaps.append(f"Nothing from {fold_hosts(uncovered)[:_MAX_HOST_LIST_LENGTH]}.")
+        gaps.append(f"There is no data from {fold_hosts(uncovered)[:_MAX_HOST_LIST_LENGTH]}.")
     if allocation and not covered & scope.places.nodes and covered:
-        gaps.append(f"No host in it is one of the job's: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}.")
+        gaps.append(
+            f"The files cover only hosts that the job did not run on: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}."
+        )
         return EvidenceCoverage(source.value, MISSING, " ".join(gaps))
     if source is not EvidenceSource.HEALTH and all(_misses_the_job(evidence, scope) for evidence in files):
-        gaps.append("Its times lie outside the job's. Check the time zone and the period collected.")
+        gaps.append(
+            "The timestamps are outside the job's run time. Check the time zone and the period that was collected."
+        )
     return EvidenceCoverage(source.value, PARTIAL if gaps else PRESENT, " ".join(gaps))
 
 
@@ -74,7 +78,10 @@ def _misses_the_job(evidence: Evidence, scope: AttemptScope) -> bool:
 def notes_on(scope: AttemptScope) -> Iterator[str]:
     for file, shift in [(file, shift) for file, shift in scope.shifts.items() if shift][:3]:
         way = "behind" if shift > 0 else "ahead of"
-        yield f"The clock in {file} is {format_duration(abs(shift))} {way} Slurm's, and was read as another time zone."
+        yield (
+            f"The times in {file} are {format_duration(abs(shift))} {way} Slurm's, "
+            "so they were read as being in another time zone."
+        )
     if scope.places.allocation:
         others = (
             _hosts(
@@ -88,7 +95,7 @@ def notes_on(scope: AttemptScope) -> Iterator[str]:
             - scope.places.nodes
         )
         if others:
-            yield f"Evidence from {fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]} matches none of the job's nodes."
+            yield f"Evidence from {fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]} was not used: the job did not run there."
         yield from notes_on_spread(scope.places, scope.topology)
 
 

@@ -7,54 +7,58 @@ from functools import lru_cache
 from math import isfinite
 
 from attribution.choose.judgement import Judgement
-from attribution.choose.scoring import Feature, RootChoice, ScoredEvent, points_for
+from attribution.choose.scoring import Feature, ScoredEvent, points_for
 from attribution.diagnosis import Candidate, Citation
 from attribution.enums import EvidenceRole
-from attribution.events import Event
+from attribution.events import Event, precedes
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.rule_schema import SymptomKind
 from attribution.scope.attempt_scope import AttemptScope
 
 MAX_CANDIDATES = 6
+ERROR_KINDS = (SymptomKind.FAULT, SymptomKind.VICTIM)
 
+_EARLIEST = "This is the earliest error that the job did not recover from"
 _REASONS_FOR = {
-    Feature.DIFFERS: "It differs from what the other ranks report.",
-    Feature.WORK_WENT_ON: "It is the job's last exception; the steps below it may have been buffered.",
-    Feature.FATAL: "It can end a job, and nothing earlier explains it.",
-    Feature.GRAVE: "Jobs seldom outlive it, and nothing earlier explains it.",
-    Feature.CORRUPTION: "It follows from comparing the ranks' heartbeats.",
-    Feature.ORDER_TO_STOP: "The job showed no sign of trouble before it.",
-    Feature.SECOND_SOURCE: "The job's own evidence points at the same node.",
-    Feature.AT_THE_STOP: "It came when the job stopped, and nothing else did.",
-    Feature.ERROR: "No work followed this error, and nothing else says more.",
-    Feature.NODE_FAULT: "Nothing else in the evidence can end a job.",
-    Feature.INFERRED: "No line states a fault, and this follows from what the ranks did.",
-    Feature.LEAD: "It is only a lead, but nothing else says more.",
+    Feature.DIFFERS: "These ranks behaved differently from all the others.",
+    Feature.WORK_WENT_ON: "This is the job's last exception. The steps printed after it may be delayed output.",
+    Feature.FATAL: _EARLIEST,
+    Feature.GRAVE: _EARLIEST,
+    Feature.CORRUPTION: "The probe found this by comparing the results of the ranks.",
+    Feature.ORDER_TO_STOP: "The job showed no sign of trouble before it was stopped.",
+    Feature.SECOND_SOURCE: "The node logged this fault, and the job's own errors point to the same node.",
+    Feature.AT_THE_STOP: "This is the only fault logged at the time when the job stopped.",
+    Feature.ERROR: "The job did no more work after this error, and no other error explains the failure better.",
+    Feature.NODE_FAULT: "This is the only fault in the evidence that could have ended the job.",
+    Feature.INFERRED: "No log line states the cause. This is inferred from what the ranks did, or stopped doing.",
+    Feature.LEAD: "This error may be unrelated, but the evidence has no better explanation.",
 }
+_OFTEN_SURVIVED = "Jobs often keep running after this kind of error."
 _REASONS_AGAINST = {
-    Feature.RULED_OUT: "The job is not known to have failed of anything at that point.",
-    Feature.WORK_WENT_ON: "The job went on after it.",
-    Feature.UNCONNECTED: "Nothing ties it to the moment when the job stopped.",
-    Feature.PRECEDED: "Another fault came before it.",
-    Feature.UNDATED: "It has no date, and may be months old.",
-    Feature.ERROR: "Jobs often outlive it.",
-    Feature.NODE_FAULT: "Jobs often outlive it.",
-    Feature.LEAD: "It did not end its process.",
-    Feature.VAGUE: "It may be only the way in which another fault showed itself.",
-    Feature.INFERRED: "It shows where the job stood still, and not why.",
+    Feature.RULED_OUT: "Nothing shows that the job failed at that point.",
+    Feature.WORK_WENT_ON: "The job kept working after this error.",
+    Feature.UNCONNECTED: "Nothing links this error to the time when the job stopped.",
+    Feature.PRECEDED: "Another fault happened earlier.",
+    Feature.UNDATED: "This line has no date, so it may be months old.",
+    Feature.ERROR: _OFTEN_SURVIVED,
+    Feature.NODE_FAULT: _OFTEN_SURVIVED,
+    Feature.LEAD: "This error did not stop the process that printed it.",
+    Feature.VAGUE: "This error is often only a side effect of another fault.",
+    Feature.INFERRED: "This shows where the job hung, but not why.",
     Feature.ORDER_TO_STOP: "The job was already in trouble when it was told to stop.",
-    Feature.GRAVE: "Nothing shows that it ended its process.",
+    Feature.GRAVE: "Nothing shows that this error stopped the process that printed it.",
 }
+_SAME_FAULT = "This is counted as part of the same fault."
 
 # Beyond these numbers, similar events are cited once, with their count, nodes and ranks.
 MAX_NODES_APART = 8
 MAX_WORDINGS = 12
 
 _WITHOUT_CAUSE = {
-    SymptomKind.VICTIM: "It says only that something else failed.",
-    SymptomKind.TEARDOWN: "It was printed while the job was being taken down.",
-    SymptomKind.ENDING: "It ended a job that had already stopped working.",
+    SymptomKind.VICTIM: "This error only reports that something else had failed.",
+    SymptomKind.TEARDOWN: "This was printed while the job was shutting down.",
+    SymptomKind.ENDING: "The job had already stopped working when this ended it.",
 }
 _Key = tuple[EvidenceRole, str | None, str, str, str | None]
 # In a storm the same thousands of ranks say one thing after another.
@@ -76,8 +80,21 @@ def build_trail(judgement: Judgement, scope: AttemptScope) -> tuple[tuple[Citati
     return trail, _candidates(judgement, index)
 
 
-def _why_root_won(choice: RootChoice) -> str:
-    return _first_reason(_REASONS_FOR, choice.ranking[0])
+def _why_root_won(root: Event, judgement: Judgement) -> str:
+    roots, best = judgement.choice.roots, judgement.choice.ranking[0]
+    if len({one.symptom.sub_domain for one in roots}) > 1:
+        return "This could have ended the job, but another fault fits the evidence equally well."
+    if root is not roots[0]:
+        return _SAME_FAULT
+    if (reason := _first_reason(_REASONS_FOR, best)) != _EARLIEST:
+        return reason
+    not_symptoms = {*roots, *judgement.error_parts, *judgement.demotions}
+    errors = [event for event in judgement.events if event.symptom.kind in ERROR_KINDS and event not in not_symptoms]
+    if Feature.PRECEDED in best.features or any(precedes(error, root) for error in errors):
+        reason = "No other error explains this fault"  # it may be logged after its effects
+    count = sum(member.count for error in errors for member in error.members)
+    explained = "the other error" if count == 1 else f"the other {count:,} errors"
+    return f"{reason}, and it explains {explained}." if count else f"{reason}."
 
 
 def _candidates(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candidate, ...]:
@@ -103,7 +120,9 @@ def _candidates(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candi
             sub_domain=scored.event.symptom.sub_domain,
             score=scored.score,
             features={feature.value: points_for(feature) for feature in Feature if feature in scored.features},
-            reason=_first_reason(_REASONS_FOR if scored.event in roots else _REASONS_AGAINST, scored),
+            reason=_why_root_won(judgement.choice.roots[0], judgement)
+            if scored.event in roots
+            else _first_reason(_REASONS_AGAINST, scored),
             evidence=place,
         )
         for place, scored in items.items()
@@ -111,7 +130,8 @@ def _candidates(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candi
 
 
 def _first_reason(reasons: Mapping[Feature, str], scored: ScoredEvent) -> str:
-    return next((text for feature, text in reasons.items() if feature in scored.features), "More speaks for the root.")
+    found = (text for feature, text in reasons.items() if feature in scored.features)
+    return next(found, "The evidence for another cause is stronger.")
 
 
 def _fold(judgement: Judgement) -> list[tuple[EvidenceRole, list[Event]]]:
@@ -183,11 +203,11 @@ def _earlier_item(cause: Event | None, own: int, index: dict[Event, int], judgem
 def _reason(role: EvidenceRole, event: Event, judgement: Judgement) -> str:
     cause = judgement.causes.get(event)
     if event in judgement.signs:
-        return "No line shows a cause, and this one looks most like an error."
+        return "No log line shows a cause. This line looks the most like an error."
     if role is EvidenceRole.ROOT:
-        return "It is part of the same error." if event in judgement.error_parts else _why_root_won(judgement.choice)
+        return "This is part of the same error." if event in judgement.error_parts else _why_root_won(event, judgement)
     if cause is None or event.symptom.kind in (SymptomKind.TEARDOWN, SymptomKind.ENDING):
         was_ordered = cause is not None and cause.symptom.kind is SymptomKind.ENDING
-        return "It follows from the order to stop." if was_ordered else _WITHOUT_CAUSE[event.symptom.kind]
+        return "This is a result of the job being told to stop." if was_ordered else _WITHOUT_CAUSE[event.symptom.kind]
     where = f" on {cause.node}" if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
-    return f"It follows from “{cause.symptom.title}”{where}."
+    return f"This is a result of “{cause.symptom.title}”{where}."

@@ -23,7 +23,7 @@ from attribution.masking import sanitize
 from attribution.report.blame import Blame, assign_blame
 from attribution.report.coverage import coverage_of, notes_on
 from attribution.report.recovery import framework_advice, recovery_of
-from attribution.report.trail import build_trail, to_datetime
+from attribution.report.trail import ERROR_KINDS, build_trail, to_datetime
 from attribution.rule_schema import SymptomKind, Trait, fill_template
 from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.outcome import completion_is_stated, ended_unexplained
@@ -31,7 +31,7 @@ from attribution.story.training import LoggedCheckpoint, complete_checkpoints
 from attribution.times import format_duration
 
 MAX_VALUE_LENGTH = 240
-NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "The job needs nothing."
+NOTHING_WRONG, NEEDS_NOTHING = "The evidence shows nothing wrong.", "No action is needed for this job."
 _ENDED = {
     Outcome.TIMEOUT: "it reached its time limit",
     Outcome.CANCELLED: "it was cancelled",
@@ -145,15 +145,13 @@ def _root_wording(judgement: Judgement, blame: Blame, trail: Sequence[Citation],
     if blame.shared:
         count = len(blame.affected_nodes)
         part = blame.component or "something that they share, such as a switch, a server or power"
-        summary = f"{root.symptom.title} on {count} nodes at once ({values['node']}), which points at {part}"
-        action = (
-            f"Check {blame.component or 'what these nodes share'} before draining any of them. Then resubmit the job."
-        )
+        summary = f"{count} nodes ({values['node']}) logged “{root.symptom.title}” at once, which points to {part}"
+        action = f"Check {blame.component or 'what these nodes share'} before draining any node. Then resubmit the job."
     sentences = [summary + _aftermath(judgement, trail) + "."]
     if judgement.outcome is Outcome.FAILED and scope.attempt.outcome is Outcome.COMPLETED:
         sentences.append("Slurm says COMPLETED because the script went on after the failure.")
     if _may_have_hung(judgement, scope):
-        sentences.append("Its output has no timed steps, so it does not show whether the job was still at work then.")
+        sentences.append("The job's output has no timestamped steps, so the job may have hung before that.")
     return Wording(" ".join(sentences), action + _other_suspects(blame, blame.affected_nodes))
 
 
@@ -169,17 +167,13 @@ def _aftermath(judgement: Judgement, trail: Sequence[Citation]) -> str:
         return ""
     if stop.stall and not stop.inexact and judgement.outcome in _ENDED:
         return f"; the job then hung for {format_duration(stop.stall)} until {_ENDED[judgement.outcome]}"
-    errors = sum(
-        item.count
-        for item in trail
-        if item.role is EvidenceRole.SYMPTOM and item.kind in (SymptomKind.FAULT, SymptomKind.VICTIM)
-    )
+    errors = sum(item.count for item in trail if item.role is EvidenceRole.SYMPTOM and item.kind in ERROR_KINDS)
     return f"; {errors:,} other error{'s' * (errors > 1)} followed" if errors else ""
 
 
 def _other_suspects(blame: Blame, named: Sequence[str]) -> str:
     others = set(blame.suspects) - set(named)
-    return f" Apart from this, {fold_hosts(others)} had a fault that needs an operator." if others else ""
+    return f" Separately, {fold_hosts(others)} had a fault that needs an operator." if others else ""
 
 
 def _no_root_wording(
@@ -195,9 +189,10 @@ def _no_root_wording(
     else:
         summary = "The job failed, and nothing in the evidence says why."
     lacking = [_SOURCES[entry.source] for entry in coverage if entry.source in _SOURCES and entry.status != PRESENT]
-    action = "Resubmit the job, and blame no node for it."
+    action = "Resubmit the job. The evidence points to no node."
     if lacking:
-        action = f"Add {' and '.join(filter(None, [', '.join(lacking[:-1]), lacking[-1]]))} to the evidence."
+        listed = " and ".join(filter(None, [", ".join(lacking[:-1]), lacking[-1]]))
+        action = f"Add {listed} to the evidence, which may show the cause."
     if waited and not judgement.dumps.picture:
         action += fill_template("[[ {trace_hangs}]]", framework_advice(scope))
     return Wording(summary, action + _other_suspects(blame, ()))
@@ -206,12 +201,12 @@ def _no_root_wording(
 def _unknown_end_wording(blame: Blame, scope: AttemptScope) -> Wording:
     if scope.attempt.unrecorded:
         summary = "The job was requeued, and no record shows where it ran before that or how that ended."
-        action = "Add the job's earlier attempts, which sacct --duplicates lists."
+        action = "Add the job's earlier attempts to the evidence: `sacct --duplicates` lists them."
     elif scope.attempt.hides_a_failed_step:
         summary = "Slurm says COMPLETED, but one of the job's steps failed, and the record does not list them."
-        action = "Add the job's output, and its steps, which sacct lists without -X."
+        action = "Add the job's output and its steps to the evidence: `sacct` lists the steps when run without -X."
     else:
-        summary = "The job was broken off and requeued, and nothing in the evidence says why."
+        summary = "The job was interrupted and requeued, and nothing in the evidence says why."
         action = "Add the job's output and the nodes' kernel logs to the evidence."
     return Wording(summary, action + _other_suspects(blame, ()))
 
@@ -293,7 +288,9 @@ def _confidence(judgement: Judgement, blame: Blame, scope: AttemptScope) -> Conf
 def _several_causes(roots: Sequence[Event], blame: Blame, scope: AttemptScope) -> _Conclusion:
     alternatives = list(_alternatives(roots, scope))
     summary = "More than one fault could have ended the job, and the evidence does not show which came first: "
-    action = "Check each: the alternatives say how." + _other_suspects(blame, blame.affected_nodes)
+    action = "Check each of the possible causes, to see which one stopped the job first." + _other_suspects(
+        blame, blame.affected_nodes
+    )
     words = Wording(summary + "; ".join(alternative.title for alternative in alternatives) + ".", action)
     return _Conclusion(SubDomain.AMBIGUOUS, "several_causes", Confidence.LOW, words, alternatives)
 
@@ -303,7 +300,7 @@ def _alternatives(roots: Sequence[Event], scope: AttemptScope) -> Iterator[Alter
         similar = [root for root in roots if root.symptom.sub_domain is sub_domain]
         nodes = tuple(sorted({node for root in similar for node in root.nodes}))
         values = _template_values(similar[0], Blame(affected_nodes=nodes, ranks=tuple(sorted(similar[0].ranks))), scope)
-        test = fill_template("It is the cause if the ranks on {node|its node} were the first to stop. ", values)
+        test = fill_template("This is the cause if the ranks on {node|its node} were the first to stop. ", values)
         yield Alternative(
             sub_domain=sub_domain,
             title=_headline(similar[0], values),

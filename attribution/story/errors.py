@@ -107,18 +107,18 @@ def outlived_errors(events: Sequence[Event], scope: AttemptScope) -> Iterator[tu
     for event in sorted((event for event in events if event.in_job), key=lambda event: (event.file, event.line)):
         origin = event.symptom.id, event.details.get("name", ""), event.match.frame or event.fingerprint[:40]
         if event.severity is Severity.IGNORED:
-            yield event, "The interpreter printed it and carried on."
+            yield event, "Python printed this error and kept running."
         elif reason := _sign_of_life(event, scope):
             routine.add(origin)
             yield event, reason
         elif (
             event.severity < Severity.FATAL and origin in routine and (event.match.caught or event.has(Trait.CATCH_ALL))
         ):
-            yield event, "The program had met the same error before, and gone on."
+            yield event, "The program had hit the same error before, and kept running."
         elif event.match.speaker is Speaker.SHELL and event.is_fault and not event.symptom.reported_late:
             lines = program_lines(event.file)
             if (index := bisect_right(lines, event.last_line)) < len(lines):
-                yield event, f"The script ran past it: a program was at work on line {lines[index]}."
+                yield event, f"The script continued: line {lines[index]} shows a program running afterwards."
     yield from _followed_by_another_death(events)
 
 
@@ -205,14 +205,14 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
         return None
     if _trained_after(event, progress):
         last = progress.last_step.point.step if progress.last_step else None
-        return f"Training went on to step {last}." if last else "Training went on."
+        return f"Training continued afterwards, to step {last}." if last else "Training continued afterwards."
     if event.severity is Severity.FATAL and speaker is not Speaker.SHELL:
         return None
     # A script can echo a program's closing words too.
     believed = (Speaker.LAUNCHER,) if event.severity is Severity.FATAL else (Speaker.LAUNCHER, Speaker.PROGRAM)
     ended_well = any(point.point.speaker in believed for point in progress.points_after(file, line, ProgressKind.ENDED))
     if ended_well or progress.finished_after(file, line):
-        return "The program went on to its end."
+        return "The program continued, and finished normally."
     # The other ranks go on for a moment after one has failed, and may even finish the step in hand.
     grave = event.severity is Severity.GRAVE or not event.is_fault
     kinds = (
@@ -228,7 +228,7 @@ def _sign_of_life(event: Event, scope: AttemptScope) -> str | None:
         for point in progress.points_after(file, line, kind)[:MIN_STEPS_TO_PROVE_PROGRESS]
     ]
     return (
-        f"The job was still at work on line {max(work)}."
+        f"Line {max(work)} shows that the job was still working afterwards."
         if len(work) >= (MIN_STEPS_TO_PROVE_PROGRESS if grave else 1)
         else None
     )
@@ -271,7 +271,7 @@ def _followed_by_another_death(events: Sequence[Event]) -> Iterator[tuple[Event,
             waiting += [event] * (event.symptom.sub_domain is not SubDomain.HARDWARE or event.severity < Severity.GRAVE)
             continue
         if event.is_fault and event.match.traceback is not TracebackKind.NONE:
-            reason = f"The program ran on, and died of something else on line {event.line}."
+            reason = f"The program kept running, and failed with another error on line {event.line}."
             yield from ((error, reason) for error in waiting if _is_unrelated(error, event))
         waiting = []
 

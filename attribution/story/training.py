@@ -70,7 +70,9 @@ def problem_event(problem: TrainingProblem, scope: AttemptScope) -> Event:
     symptom, mark, time = scope.rules.findings[problem.finding], problem.first.point, problem.first.time
     details = {"before": f"{problem.before:.3g}", "after": f"{problem.after:.3g}"} if problem.before else {}
     details |= {} if problem.step is None else {"step": str(problem.step)}
-    text = mark.text or f"From {details.get('before')} to {details.get('after')}, beginning at this line."
+    text = (
+        mark.text or f"The value went from {details.get('before')} to {details.get('after')}, beginning at this line."
+    )
     match = RuleMatch(mark.counter, symptom.id, mark.line, text, mark.stamp)
     return Event(
         symptom=symptom,

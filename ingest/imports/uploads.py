@@ -56,7 +56,7 @@ RECORD_BATCH_SIZE, OUTPUT_BATCH_SIZE = MAX_IDS_PER_ENTRY, 100
 MAX_UNINFORMATIVE_LINES = 20
 LOG_NAME = re.compile(r"\.(?:log|out|err)\b", re.I)
 NO_JOB = (
-    "nothing in it shows a job: it has no time, no progress, no error and no job id. "
+    "it does not look like a job's output: it has no timestamp, no progress, no error and no job id. "
     "If it is a job's output, import it with the job's record, or name it slurm-ID.out."
 )
 
@@ -187,7 +187,11 @@ def _keep_for_a_later_record(state: UploadImport, output: PendingOutput) -> None
         if is_named_by_a_record(state.upload.cluster_id, output.received.path):  # a record may have just arrived
             state.other_job_ids |= outputs.assign_output(stored_file.stream, output.outline)
         save_file_results(
-            [FileResult(state.upload, output.received, stored_file, "no job, since nothing in it shows one")]
+            [
+                FileResult(
+                    state.upload, output.received, stored_file, "no job, since it does not look like a job's output"
+                )
+            ]
         )
 
 
@@ -226,7 +230,9 @@ def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -
     """A job's owner could have written anything in the file, so records or a node's log in it are refused."""
     scan = received.parsed.scan
     if not (scan and scan.source in (EvidenceSource.JOB, EvidenceSource.DUMP)):
-        skip_file(state, received.path, f"it reads as {received.parsed.kind}, which a job's own file cannot supply.")
+        skip_file(
+            state, received.path, f"it looks like {received.parsed.kind}, which is not accepted from a job's files."
+        )
         discard_later(state.upload.cluster_id, received.content.segments)
         return
     packed = pack_scan(scan, state.rules)

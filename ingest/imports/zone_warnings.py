@@ -50,8 +50,8 @@ def warn_of_another_zone(cluster: Cluster, job_ids: Mapping[Upload, Collection[i
 def _add_warning(upload: Upload, sign: str) -> None:
     cluster, files = upload.cluster, upload.files.exclude(stream=None)
     warning = (
-        f"the files point to another time zone than {cluster.timezone}, in which {cluster} reads times that give none: "
-        f"{sign}. If the cluster's clocks keep that zone, set it with --timezone or under Settings."
+        f"the files suggest that {cluster}'s time zone is not {cluster.timezone}, as its settings say: "
+        f"{sign}. If the cluster's clocks use that zone, set it with --timezone or under Settings."
     )
     if (file := files.exclude(stream__timezone="").first() or files.first()) and warning not in file.warnings:
         UploadFile.objects.filter(pk=file.pk).update(warnings=[*file.warnings, warning])
@@ -102,7 +102,7 @@ def _shifted_times(upload: Upload, jobs: Sequence[_JobWithOutputs]) -> str:
 def _describe_shift(cluster: Cluster, record: AttemptRecord, shift: int, path: str) -> str:
     now = (record.end or datetime.now(UTC)).astimezone(cluster.zone).utcoffset() or timedelta()
     offset = _describe_offset(int(now.total_seconds()) + shift)
-    return f"job {record.job} meets the times in {path} if its record is in {offset}"
+    return f"job {record.job} matches the times in {path} only if its record is in {offset}"
 
 
 def _shift_between(local: AttemptRecord, exact: AttemptRecord) -> int:

@@ -161,8 +161,8 @@ def _raise_alarms(
         )
         is_repeat = _is_repeat(anomaly, anomalies, by_gradient=one.check is GRADIENT)
         anomalies.append(anomaly)
-        finding = f"Rank {beat.rank} on {node} stood out at step {one.step}: {one.check.finding}"
-        finding += ". That device has stood out before" if is_repeat else ""
+        finding = f"Rank {beat.rank} on {node} was the outlier at step {one.step}: {one.check.finding}"
+        finding += ". The same device has been the outlier before" if is_repeat else ""
         concern = AlarmKind.CORRUPTS if is_repeat else AlarmKind.MAY_CORRUPT
         _keep_alarm(state, Alarm(concern, now, finding, (beat.rank,), (node,), device))
 

@@ -68,9 +68,9 @@ def _degraded(launch: ProbedLaunch, live: Sequence[ReceivedHeartbeat], now: floa
         # Every rank works longer, and nothing says that its batch is the same: this is the job's new pace.
         launch.usual_pace = own, wait
         return None
-    grown = "the ranks' own time" if own_grew else "the time spent waiting for others"
+    grown = "the compute time" if own_grew else "the time spent waiting for other ranks"
     return Alarm(
-        AlarmKind.DEGRADED, now, f"A step takes {pace:.3g} s instead of {usual:.3g} s, and what grew is {grown}"
+        AlarmKind.DEGRADED, now, f"A step takes {pace:.3g} s instead of {usual:.3g} s, mostly because {grown} grew"
     )
 
 

@@ -62,7 +62,7 @@ def find_stall(
         return None  # they have not had their turn since the server came back
     step = Counter(heartbeat.beat.step for heartbeat in live).most_common(1)[0][0]
     where = "in starting up" if phases == {RankPhase.STARTUP} else f"at step {step or 0}"
-    alarm = Alarm(AlarmKind.STALL, since, f"Training has stood still {where} for at least {format_duration(idle)}")
+    alarm = Alarm(AlarmKind.STALL, since, f"Training has been stuck {where} for at least {format_duration(idle)}")
     judged = (
         _as_silent(heartbeat, since, allowed) if heartbeat.beat.rank in silent else heartbeat
         for heartbeat in heartbeats
@@ -90,9 +90,7 @@ def check_silence(
     if _all_senders_fell_silent(job, launch.heard_at, allowed):
         return None
     step = max(heartbeat.beat.step or 0 for heartbeat in heartbeats)
-    finding = (
-        f"All ranks fell silent at step {step}, and none has been heard for at least {format_duration(silent_for)}"
-    )
+    finding = f"All ranks stopped sending heartbeats at step {step}, at least {format_duration(silent_for)} ago"
     return Alarm(AlarmKind.SILENCE, launch.heard_at, finding)
 
 

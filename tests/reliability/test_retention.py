@@ -102,7 +102,7 @@ def test_the_verdict_cited_lines_notes_and_figures_stay_and_every_page_says_what
     assert [line["number"] for line in admin.get(f"{calls}/search/?q=xid").json()["lines"]] == [ROOT_LINE]
     assert [line["text"] for line in admin.get(f"{calls}/lines/?start={ROOT_LINE}&count=1").json()] == [XID]
     assert (admin.get(f"{calls}/content/").status_code, admin.get(f"{calls}/lines/").json()) == (410, [])
-    assert "Pruned on" in admin.get(f"/jobs/{attempt(4242).pk}/").text
+    assert "Old logs were deleted on" in admin.get(f"/jobs/{attempt(4242).pk}/").text
     bundle = zipfile.ZipFile(io.BytesIO(admin.get(f"/api/v1/incidents/{incident_of(4242).pk}/bundle/").getvalue()))
     inside = "".join(bundle.read(name).decode() for name in bundle.namelist())
     assert ("pruned on 2026-04-03" in inside, f"{ROOT_LINE}> {XID}" in inside) == (True, True)
@@ -157,7 +157,7 @@ def test_by_size_the_oldest_go_first_and_never_those_of_the_last_day(cluster, se
     assert pruned() == ["slurm-1.out"]
     said = run("prune", "--bytes", 1).stdout
 
-    assert (pruned(), "the rest is of the last day" in said) == (["slurm-1.out", "slurm-2.out"], True)
+    assert (pruned(), "the remaining files are less than a day old" in said) == (["slurm-1.out", "slurm-2.out"], True)
 
 
 def test_the_log_of_a_running_job_stays_and_a_followed_node_log_starts_again(wire, cluster, send, clock):

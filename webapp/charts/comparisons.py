@@ -53,7 +53,7 @@ class MetricPanel(NamedTuple):
 
 def metric_panel(comparison: MetricComparison, fault: datetime, sub_domain: str, zone: tzinfo) -> MetricPanel:
     title = METRIC_NAMES.get(comparison.name) or _in_words(comparison.name)
-    title += ", new in this period" if comparison.is_rise else ""
+    title += " (increase in this period)" if comparison.is_rise else ""
     axis_zone = fixed_offset(zone, fault)
     times = [wall_time(time, axis_zone) for time in comparison.times]
     shape = "hv" if comparison.is_rise or "XID" in comparison.name else "linear"
@@ -113,9 +113,9 @@ def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
     folded = any(map(_folded_ranks, bars))
     return Chart(
         "How late each rank arrives at collectives",
-        [trace("In step", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(sub_domain)})],
+        [trace("On time", False, {"color": colour("muted", 0.45)}), trace("Slow", True, {"color": colour(sub_domain)})],
         ChartTable(
-            ["Rank", "Late by", "Slow", "Node", *(["Stands for"] if folded else [])],
+            ["Rank", "Late by", "Slow", "Node", *(["Slowest of ranks"] if folded else [])],
             [
                 ChartRow([bar.rank, late[index], "Yes" * bar.slow, bar.node or "", *([bar.ranks] if folded else [])])
                 for index, bar in sorted(enumerate(bars), key=lambda pair: -pair[1].seconds)
@@ -124,10 +124,10 @@ def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
         layout={
             "barmode": "overlay",
             "hovermode": "x",
-            "showlegend": bool(slowest),
+            "showlegend": True,
             "xaxis": {
                 **ticks(MAX_TICKS),
-                "title": {"text": "Rank (a bar is the latest of its ranks)" if folded else "Rank"},
+                "title": {"text": "Rank (each bar shows the slowest rank of a range)" if folded else "Rank"},
             },
             "yaxis": {"ticksuffix": f" {unit}", "nticks": 5, "rangemode": "tozero"},
             "annotations": [{**name, "showarrow": False, "font": {"color": colour("text")}} for name in names],
@@ -178,12 +178,12 @@ def _finding(comparison: MetricComparison) -> str:
         return ""
     worst = comparison.suspects[0]
     if worst.departure >= MIN_DEPARTURE:
-        return f"{_curve_name(worst)} leaves the others' range."
+        return f"{_curve_name(worst)} moved outside the range of the other nodes."
     if all(
         _last_measured(curve.values) < _last_measured(comparison.median) - TABLE_STEP for curve in comparison.suspects
     ):
-        return f"{worst.node} stops reporting while the others go on."
-    return "No clear difference from the others."
+        return f"{worst.node} stopped reporting while the other nodes continued."
+    return "No clear difference from the other nodes."
 
 
 def _last_measured(values: MetricValues) -> int:
@@ -207,4 +207,4 @@ def _metric_table(comparison: MetricComparison, zone: tzinfo) -> ChartTable:
 
 
 def _folded_ranks(bar: Lateness) -> str:
-    return "" if bar.ranks == str(bar.rank) else f"The latest of ranks {bar.ranks}"
+    return "" if bar.ranks == str(bar.rank) else f"The slowest of ranks {bar.ranks}"

@@ -11,6 +11,7 @@ from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
 from attribution.rule_schema import SymptomKind
 from attribution.timeline.lanes import LaneEvent, NodeLane, NodeRole
+from attribution.titles import role_name
 from ingest.timelines import AttemptPhases
 from webapp.charts.chart import (
     Chart,
@@ -35,7 +36,6 @@ MARKER_SIZE, MAX_STACKED = 21, 6
 MIN_MARKER_GAP = 0.035  # as a share of the opening view; closer markers are stacked
 LETTERS_ACROSS = 120
 MIN_VIEW, LAST_MINUTES = timedelta(minutes=2), timedelta(minutes=15)
-ROLE_NAMES = {EvidenceRole.ROOT: "Root", EvidenceRole.SYMPTOM: "Symptom", EvidenceRole.CONTEXT: "Set aside"}
 
 
 class LaneBand(NamedTuple):
@@ -73,15 +73,15 @@ def lanes_chart(
     middles = {(band.top + band.bottom) // 2: band.lane for band in bands}
     top, bottom = -ROW_HEIGHT // 2 if attempt.phases else bands[0].top, bands[-1].bottom
     return Chart(
-        "The events on each involved node, in time",
+        "The events on each involved node, over time",
         [
             *phase_traces({0: attempt}, opening, axis_zone, {}),
             _intervals(markers, axis_zone),
             *(_marker_trace(role, markers, sub_domain, axis_zone) for role in reversed(EvidenceRole)),
         ],
         ChartTable(
-            ["Event", "Role", "Lane", "Time"],
-            [_row(marker, zone) for marker in sorted(markers, key=lambda m: m.event.time)],
+            ["Event", "Role", "Where", "Time"],
+            [_row(marker, sub_domain, zone) for marker in sorted(markers, key=lambda m: m.event.time)],
         ),
         layout={
             **BAR_LAYOUT,
@@ -161,7 +161,7 @@ def lane_name(lane: NodeLane) -> str:
         return "Whole job"
     kinds = {
         NodeRole.EVERY_NODE: "nodes",
-        NodeRole.BLAMED: "struck nodes",
+        NodeRole.BLAMED: "faulty nodes",
         NodeRole.SUSPECT: "suspect nodes",
         NodeRole.OTHER: "other nodes",
     }
@@ -179,7 +179,7 @@ def _when(event: LaneEvent, zone: tzinfo) -> str:
     bounds = [
         f"{word} {clock_time(time, zone)}" for word, time in (("after", event.earliest), ("by", event.latest)) if time
     ]
-    return f"Untimed: {', '.join(bounds)}" if bounds else clock_time(event.time, zone)
+    return f"No timestamp: {', '.join(bounds)}" if bounds else clock_time(event.time, zone)
 
 
 def _marker_trace(role: EvidenceRole, markers: Sequence[EventMarker], sub_domain: str, zone: tzinfo) -> Plotly:
@@ -261,7 +261,11 @@ def _stripes(bands: Sequence[LaneBand], sub_domain: str) -> Iterator[Plotly]:
         yield {"type": "rect", **sides, "fillcolor": fill, "line": {"width": 0}, "layer": "below"}
 
 
-def _row(marker: EventMarker, zone: tzinfo) -> ChartRow:
+def _row(marker: EventMarker, sub_domain: str, zone: tzinfo) -> ChartRow:
     citation = marker.item.citation
-    cells = [f"{marker.item.number}. {citation.title}", ROLE_NAMES[citation.role], lane_name(marker.band.lane)]
+    cells = [
+        f"{marker.item.number}. {citation.title}",
+        role_name(citation.role, sub_domain),
+        lane_name(marker.band.lane),
+    ]
     return ChartRow([*cells, _when(marker.event, zone)], marker.item.anchor)

@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from attribution.enums import SubDomain
 from attribution.timeline.phases import Activity, Checkpoint, Phase
+from attribution.titles import outcome_name
 from ingest.timelines import AttemptPhases
 from webapp.charts.chart import (
     Chart,
@@ -42,10 +43,10 @@ PHASE_STYLES = {
     Activity.QUEUED: PhaseStyle("Queued", "muted", 0.12, "."),
     Activity.STARTING: PhaseStyle("Start-up", "accent", 0.22),
     Activity.TRAINING: PhaseStyle("Training", "good", 0.34),
-    Activity.UNSAVED: PhaseStyle("Training, not saved", "warn", 0.26, "/"),
+    Activity.UNSAVED: PhaseStyle("Training, not checkpointed", "warn", 0.26, "/"),
     Activity.SILENT: PhaseStyle("No progress", "bad", 0.16, "x"),
     Activity.FINISHING: PhaseStyle("Finishing", "muted", 0.25),
-    Activity.RUNNING: PhaseStyle("Ran, no steps seen", "accent", 0.22, "-"),
+    Activity.RUNNING: PhaseStyle("Running, no steps logged", "accent", 0.22, "-"),
 }
 
 
@@ -64,11 +65,13 @@ def attempts_chart(
         for y, attempt in rows.items()
         if (sub_domain := verdicts.get(attempt.id)) and sub_domain != SubDomain.NONE
     ]
+    for first in {end["legendgroup"]: end for end in reversed(ends)}.values():
+        first["showlegend"] = True
     names = [f"Attempt {a.attempt}" if a.id in links else f"<b>Attempt {a.attempt}</b>" for a in attempts]
     return Chart(
         "The phases and checkpoints of each attempt of this job",
         [*phase_traces(rows, (start, end), axis_zone, links), *ends],
-        ChartTable(["Attempt", "Phase", "From", "Length"], [row for a in attempts for row in _rows(a, links, zone)]),
+        ChartTable(["Attempt", "Phase", "From", "Duration"], [row for a in attempts for row in _rows(a, links, zone)]),
         layout={
             **BAR_LAYOUT,
             "margin": {"t": 30, "b": 38},
@@ -77,11 +80,7 @@ def attempts_chart(
             "xaxis": {**time_axis(), "range": [wall_time(start, axis_zone), wall_time(end, axis_zone)]},
             "yaxis": lane_axis(dict(zip(rows, names, strict=True)), -ROW_HEIGHT / 2, ROW_HEIGHT * (len(rows) - 0.5)),
         },
-        narrow={
-            "showlegend": False,
-            "margin": {"t": 15, "b": 53},
-            "yaxis": {"ticktext": [name.replace("Attempt ", "#") for name in names]},
-        },
+        narrow={"yaxis": {"ticktext": [name.replace("Attempt ", "#") for name in names]}},
         height=ROW_HEIGHT * len(rows) + 68,
     )
 
@@ -163,19 +162,21 @@ def _checkpoint_name(save: Checkpoint) -> str:
 
 def _checkpoint_time(save: Checkpoint, zone: tzinfo) -> str:
     time = clock_time(save.time, zone)
-    return f"About {time}, judging by its step" if save.estimated else time
+    return f"About {time}, estimated from its step number" if save.estimated else time
 
 
 def _verdict_marker(attempt: AttemptPhases, y: int, sub_domain: str, time: datetime, zone: tzinfo) -> Plotly:
     return {
         "type": "scatter",
         "mode": "markers",
+        "name": f"Verdict: {sub_domain_name(sub_domain)}",
+        "legendgroup": sub_domain,
         "showlegend": False,
         "cliponaxis": False,
         "x": [wall_time(time, zone)],
         "y": [y],
         "marker": point_marker(sub_domain, 13),
-        "hovertext": [hover(f"{sub_domain_name(sub_domain)}: {attempt.outcome}", clock_time(time, zone))],
+        "hovertext": [hover(sub_domain_name(sub_domain), outcome_name(attempt.outcome), clock_time(time, zone))],
         "links": reverse("job", args=[attempt.id]),
     }
 

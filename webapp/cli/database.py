@@ -58,8 +58,8 @@ def rules_for_history() -> "RuleSet":
     rules = effective_rules()
     if rule := unloaded_rule():
         raise click.ClickException(
-            printable(f"Stored diagnoses rest on the site's rule {rule}, which this instance has not loaded. ")
-            + "Run `firstfault rules load --rules DIR` first. An empty folder gives those rules up."
+            printable(f"Stored diagnoses use the site's rule {rule}, which this instance has not loaded. ")
+            + "Run `firstfault rules load --rules DIR` first. To drop those rules, load an empty folder."
         )
     return rules
 
@@ -112,7 +112,7 @@ def update_figures(cluster: "Cluster") -> None:
     retry_failed(cluster.outbox.filter(HISTORY_TASKS))
     run_until(lambda: not cluster.outbox.filter(own).exclude(due_at=None).exists(), own)
     if failed := cluster.outbox.filter(HISTORY_TASKS, due_at=None).first():
-        raise click.ClickException(f"{cluster}: its history could not be worked out again: {failed.error}")
+        raise click.ClickException(f"{cluster}: its history could not be recomputed: {failed.error}")
 
 
 def _migrate() -> None:

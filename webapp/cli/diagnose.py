@@ -54,7 +54,7 @@ MAX_WIDTH = 120
     "zone",
     metavar="TZ",
     callback=to_zone,
-    help="The time zone of times that name none, such as Europe/Berlin. Default: UTC.",
+    help="The time zone for timestamps that have none, such as Europe/Berlin. Default: UTC.",
 )
 @click.option("--job", metavar="ID", help="Diagnose only this job, or all the tasks of this job array.")
 @rules_option

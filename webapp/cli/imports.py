@@ -78,8 +78,8 @@ class _ApiErrorBody(msgspec.Struct):
 @click.option(
     "--timezone",
     metavar="TZ",
-    help="Set the cluster's time zone, such as Europe/Berlin, in which times that name no zone are read. A new "
-    "cluster's is UTC. After a change, the cluster's history is worked out again.",
+    help="Set the cluster's time zone, such as Europe/Berlin, for timestamps that have none. A new "
+    "cluster uses UTC. After a change, the cluster's history is recomputed.",
 )
 @click.option(
     "--server",
@@ -172,7 +172,7 @@ def _import_locally(sources: Iterable[FileToImport], cluster_name: str, timezone
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from error
     if timezone and cluster.outbox.filter(task="ingest.tasks.reread_history").exists():
-        click.echo(f"The zone of {cluster} is now {timezone}, and its history is being worked out again.", err=True)
+        click.echo(f"The time zone of {cluster} is now {timezone}, and its history is being recomputed.", err=True)
         update_figures(cluster)
 
     def opened() -> Iterator[IncomingFile]:

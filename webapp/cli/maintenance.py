@@ -50,7 +50,7 @@ def backup_command(file: Path) -> None:
     in_bucket = "bucket_name" in settings.STORAGES["default"]["OPTIONS"]
     click.echo(f"Wrote {file}." + (" The evidence is in the bucket: copy that now." if in_bucket else ""))
     if AlertTarget.objects.exists() or DataSource.objects.exclude(secret="").exists():
-        click.echo(f"Its credentials are encrypted, and it lacks the key. Keep {settings.ENCRYPTION_KEY_PLACE} too.")
+        click.echo(f"The backup does not hold the encryption key. Keep {settings.ENCRYPTION_KEY_PLACE} too.")
     for name in lost:
         click.echo(f"A waiting upload's file is missing from the store, and so from the backup: {name}", err=True)
 
@@ -98,7 +98,7 @@ def restore_command(file: Path) -> None:
 @click.command("rebuild")
 @one_cluster_option
 def rebuild_command(name: str | None) -> None:
-    """Work out a cluster's history again from the stored files.
+    """Recompute a cluster's history from the stored files.
 
     It reads the stored job records and sinfo lists again, and recomputes the attempts, diagnoses, outages, runs and
     rollups. Ids, notes and overrides stay. Until it ends, the figures say that they are updating.
@@ -171,11 +171,11 @@ def _prune(cluster: "Cluster", policy: "RetentionPolicy", dry_run: bool, at_once
             click.echo(f"{stream.updated_at:%Y-%m-%d} {stream.size:>15,}  {sanitize(stream.path)}")
     click.echo(
         f"{cluster}: {'would prune' if dry_run else 'pruned'} {files:,} files of {size:,} bytes, "
-        f"and {len(attempts):,} attempts with them. That leaves {held - size:,} bytes."
+        f"used by {len(attempts):,} attempts. That leaves {held - size:,} bytes."
     )
     if at_once and not freed:
         click.echo(f"{cluster}: a backup is running, and needs the files. Run this again after it to free the disk.")
     elif files and not (dry_run or at_once):
-        click.echo(f"{cluster}: a worker frees the disk in six hours.")
+        click.echo(f"{cluster}: a worker will free the disk space in six hours.")
     if policy.size and held - size > policy.size:
-        click.echo(f"{cluster}: the rest is of the last day, or bears on jobs that are running or have just ended.")
+        click.echo(f"{cluster}: the remaining files are less than a day old, or belong to running or recent jobs.")

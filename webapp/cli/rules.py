@@ -12,9 +12,11 @@ import msgspec
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import printable
+from attribution.render.phrases import cause_of
 from attribution.rule_examples import check_rules
 from attribution.rule_schema import Symptom, SymptomKind, fill_template
 from attribution.ruleset import RuleError, RuleSet, load_rules
+from attribution.titles import outcome_name, sub_domain_name
 from webapp.cli.database import (
     cluster_named,
     has_database,
@@ -86,15 +88,15 @@ def load(rules_folder: Path | None) -> None:
     """Store a folder's rules as the site's rules.
 
     They replace the site's earlier rules, and every process uses them at once. An empty folder leaves only the built-in
-    rules. `firstfault rediagnose` applies them to what is stored.
+    rules. `firstfault rediagnose` applies them to the stored jobs.
     """
     if rules_folder is None:
         raise click.UsageError("Name the folder with --rules. An empty one leaves only the built-in rules.")
     open_database()
     rules = load_site_rules(rules_folder)
     own = sum(not origin.built_in for origin in rules.origins.values())
-    click.echo(f"Rule set {rules.hash} is in force, with {own:,} entries of the site's.")
-    click.echo("`firstfault rediagnose` applies it to what is stored.")
+    click.echo(f"Rule set {rules.hash} is now in use, with {own:,} entries from the site's rules.")
+    click.echo("`firstfault rediagnose` applies it to the stored jobs.")
 
 
 @rules_group.command()
@@ -191,15 +193,20 @@ def _describe(symptom: Symptom, rules: RuleSet) -> Iterator[str]:
     tags += [] if rules.origins[symptom.id].built_in else [str(rules.origins[symptom.id])]
     yield click.style(printable(f"{symptom.id}: {symptom.title}"), bold=True) + printable(f" ({', '.join(tags)})")
     found_by = ", ".join(rule.id for rule in rules.rules_for(symptom.id))
-    for text in (symptom.explanation, f"Do: {fill_template(symptom.action, {})}", found_by and f"Rules: {found_by}"):
+    for text in (
+        symptom.explanation,
+        f"What to do: {fill_template(symptom.action, {})}",
+        found_by and f"Rules: {found_by}",
+    ):
         yield from textwrap.wrap(printable(text), WIDTH, initial_indent="  ", subsequent_indent="  ")
 
 
 def _summary(diagnosis: DiagnosisResult) -> str:
     parts = {
-        "": f"{diagnosis.outcome}, {diagnosis.sub_domain}, {diagnosis.cause}, {diagnosis.confidence} confidence",
+        "": f"{outcome_name(diagnosis.outcome)}, {sub_domain_name(diagnosis.sub_domain)}: {cause_of(diagnosis)}",
+        "confidence ": diagnosis.confidence,
         "on ": diagnosis.component or fold_hosts(diagnosis.nodes),
         "rank ": fold_numbers(diagnosis.ranks),
-        "suspect ": fold_hosts(diagnosis.suspect_nodes),
+        "suspect node ": fold_hosts(diagnosis.suspect_nodes),
     }
     return ", ".join(label + value for label, value in parts.items() if value)

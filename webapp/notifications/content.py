@@ -24,8 +24,8 @@ _KIND_NOUNS = {
     Kind.INCIDENT.value: ("new incident", "new incidents"),
     Kind.NODE.value: ("node fault", "node faults"),
     Kind.FEED.value: ("feed gone quiet", "feeds gone quiet"),
-    Kind.RETRACTION.value: ("retraction", "retractions"),
-    Kind.FEED_BACK.value: ("feed back", "feeds back"),
+    Kind.RETRACTION.value: ("alert retracted", "alerts retracted"),
+    Kind.FEED_BACK.value: ("feed working again", "feeds working again"),
 }
 
 MAX_INCIDENTS = 3
@@ -35,7 +35,8 @@ MAX_COMMENTARY_LENGTH = 400
 def trial_notification(target: AlertTarget) -> Notification:
     events = ", ".join(AlertTarget.Event(event).label.lower() for event in target.events)
     return Notification(
-        "Firstfault: a test", paragraphs(f"This target, {chat_safe(target.name)}, gets: {events}.", link("/"))
+        "Firstfault: test message",
+        paragraphs(f"The alert target {chat_safe(target.name)} works. It will receive: {events}.", link("/")),
     )
 
 
@@ -106,31 +107,32 @@ def _incident_alert(incident: Incident, kind: str) -> Notification:
     label = "Provisional incident" if incident.provisional else "Incident"
     title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
     if kind == Kind.NODE:
-        title = f"Act on {chat_safe(incident.node_list, 60)}. {title}"
+        title = f"Action needed on {chat_safe(incident.node_list, 60)}. {title}"
     confidence = f", {incident.confidence} confidence" if incident.confidence else ""
-    facts = [f"{sub_domain_name(incident.sub_domain)}{confidence}."]
+    facts = [f"Sub-domain: {sub_domain_name(incident.sub_domain)}{confidence}."]
     facts.append(f"Began {incident.start.astimezone(incident.cluster.zone):%Y-%m-%d %H:%M %Z}.")
     if incident.attempt_count:
         gpus = incident.verdicts.aggregate(all=Sum("attempt__gpus"))["all"]
-        facts.append(f"It struck {counted(incident.attempt_count, 'job')}{f' on {gpus:,} GPUs' if gpus else ''}.")
+        facts.append(f"It affected {counted(incident.attempt_count, 'job')}{f' on {gpus:,} GPUs' if gpus else ''}.")
     if incident.gpu_hours_lost >= 1:
         facts.append(f"{gpu_hours(incident.gpu_hours_lost)} lost so far.")
     text = paragraphs(
         chat_safe(incident.summary),
         f"What to do: {chat_safe(incident.action)}" if incident.action else "",
         " ".join(facts),
-        "The job still holds its GPUs. If it goes on, this will be retracted." if incident.provisional else "",
+        "The job is still running. If it recovers, this alert will be retracted." if incident.provisional else "",
         link(reverse("incident", args=[incident.pk])),
     )
     return Notification(title, text, NotifyType.WARNING if incident.provisional else NotifyType.FAILURE)
 
 
 def _retraction(incident: Incident) -> Notification:
-    why = "It has turned out to be the job's own error, and no fault of the infrastructure."
+    why = "The cause turned out to be the job's own error, not an infrastructure fault."
     if incident.dismissed:
-        why = "A reviewer has dismissed it as a false alarm."
+        why = "A reviewer has dismissed this incident as a false alarm."
     elif incident.retracted:
-        why = "The job has gone on." if incident.provisional else "Later evidence or a review has left nothing in it."
+        why = "After new evidence or a review, no job, outage or fault belongs to this incident any more."
+        why = "The job is making progress again." if incident.provisional else why
     text = paragraphs(why, link(reverse("incident", args=[incident.pk])))
     return Notification(
         f"Retracted, incident {incident.pk}: {chat_safe(incident.title, 120)}", text, NotifyType.SUCCESS

@@ -22,7 +22,7 @@ from attribution.hostlist import fold_hosts
 from attribution.render.markdown import as_markdown
 from attribution.render.phrases import recovery_facts
 from attribution.ruleset import RuleError
-from attribution.titles import outcome_name, source_name
+from attribution.titles import COVERAGE_NAMES, outcome_name, source_name
 from ingest.clusters import node_name
 from ingest.fault_metrics import metrics_around
 from ingest.models import Attempt, Cluster, Diagnosis
@@ -164,23 +164,25 @@ def diagnosis_history(attempt: Attempt) -> list[DiagnosisHistoryRow]:
 
 
 def describe_changes(old: DiagnosisResult, new: DiagnosisResult) -> list[str]:
-    return [*_changed_inputs(old, new), *_changed_results(old, new)] or ["The same verdict, with other details."]
+    return [*_changed_inputs(old, new), *_changed_results(old, new)] or [
+        "The verdict is the same, and only details changed."
+    ]
 
 
 def _changed_inputs(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     had = {coverage.source: coverage.status for coverage in old.coverage}
     for coverage in new.coverage:
-        if had.get(coverage.source, "missing") != coverage.status:
-            yield f"{source_name(coverage.source)}: {had.get(coverage.source, 'missing')} → {coverage.status}"
+        if (before := had.get(coverage.source, MISSING)) != coverage.status:
+            yield f"{source_name(coverage.source)}: {COVERAGE_NAMES[before]} → {COVERAGE_NAMES[coverage.status]}"
     if files := sorted({item.file for item in new.evidence} - {item.file for item in old.evidence}):
-        yield f"Now cites {files[0]}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+        yield f"Now quotes {files[0]}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
     if old.ruleset != new.ruleset:
         yield "The rules changed."
 
 
 def _changed_results(old: DiagnosisResult, new: DiagnosisResult) -> Iterator[str]:
     for label, before, after in (
-        ("Verdict", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
+        ("Sub-domain", sub_domain_name(old.sub_domain), sub_domain_name(new.sub_domain)),
         ("Cause", cause_name(old.cause), cause_name(new.cause)),
         ("Nodes", fold_hosts(old.nodes), fold_hosts(new.nodes)),
         ("Confidence", old.confidence, new.confidence),

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from typing import NamedTuple
 
+from attribution.choose.scoring import Feature
 from attribution.titles import sub_domain_name as sub_domain_name
 from reliability.causes import cause_title
 from reliability.nodes.history import NodeInvolvement
@@ -19,6 +20,25 @@ SUB_DOMAIN_SCOPES = {
     "unattributed": "The evidence shows no cause",
     "none": "Nothing went wrong, as far as the evidence shows",
 }
+FEATURE_NAMES: dict[str, str] = {
+    Feature.FATAL: "Fatal error",
+    Feature.GRAVE: "Usually fatal",
+    Feature.ORDER_TO_STOP: "Stopped a healthy job",
+    Feature.CORRUPTION: "Corrupts results",
+    Feature.ERROR: "Error in the job's output",
+    Feature.NODE_FAULT: "Fault in a node's log",
+    Feature.INFERRED: "Inferred, not logged",
+    Feature.LEAD: "Weak lead",
+    Feature.DIFFERS: "Differs from the other ranks",
+    Feature.AT_THE_STOP: "Happened as the job stopped",
+    Feature.SECOND_SOURCE: "Confirmed by the job's own errors",
+    Feature.VAGUE: "Often a side effect",
+    Feature.UNDATED: "Has no date",
+    Feature.PRECEDED: "Came after another fault",
+    Feature.UNCONNECTED: "Not linked to the job's end",
+    Feature.WORK_WENT_ON: "The job kept working",
+    Feature.RULED_OUT: "Ruled out",
+}
 
 
 class Chip(NamedTuple):
@@ -34,6 +54,10 @@ def sub_domain_scope(sub_domain: str) -> str:
 
 def cause_name(cause: str) -> str:
     return cause_title(cause)
+
+
+def feature_name(feature: str) -> str:
+    return FEATURE_NAMES[feature]
 
 
 def duration(span: timedelta) -> str:

@@ -8,17 +8,21 @@ from attribution.ranks.picture import CollectiveState, Lane, LaneRole, RankPictu
 # A sign and its meaning, so that no cell is told by colour alone.
 SIGNS = {
     CollectiveState.DONE: ("✓", "Finished"),
-    CollectiveState.WAITING: ("●", "Waiting in it"),
-    CollectiveState.QUEUED: ("○", "Queued behind another"),
-    CollectiveState.ABSENT: ("✕", "Never entered"),
-    CollectiveState.DIFFERENT: ("≠", "Entered something else"),
+    CollectiveState.WAITING: ("●", "Waiting in this collective"),
+    CollectiveState.QUEUED: ("○", "Queued behind another collective"),
+    CollectiveState.ABSENT: ("✕", "Never joined"),
+    CollectiveState.DIFFERENT: ("≠", "Ran a different collective"),
     CollectiveState.UNKNOWN: ("?", "Not known"),
 }
-PART_NAMES = {LaneRole.CULPRIT: "Culprit", LaneRole.CANDIDATE: "Candidate", LaneRole.UNKNOWN: "No dump"}
+PART_NAMES = {
+    LaneRole.CULPRIT: "Holds up the others",
+    LaneRole.CANDIDATE: "May hold up the others",
+    LaneRole.UNKNOWN: "No dump",
+}
 TROUBLE_NAMES = {
-    RankProblem.NOT_ENTERED: "Collective not entered",
-    RankProblem.INCONSISTENT: "Inconsistent collective",
-    RankProblem.STALLED: "Stalled device or link",
+    RankProblem.NOT_ENTERED: "A rank never joined",
+    RankProblem.INCONSISTENT: "Mismatched collectives",
+    RankProblem.STALLED: "Stalled GPU or link",
     RankProblem.DEAD: "Dead process",
     RankProblem.NO_DUMP: "Ranks without a dump",
     RankProblem.SLOW_COMPUTE: "Slow compute",

@@ -378,7 +378,7 @@ def _call_site(stacks: Sequence[dict[str, Any]], entries: Sequence[FlightEntry])
         index for index, e in enumerate(entries) if not e.retired and e.state != "completed" and not e.is_p2p
     )
     index = next(open_entries, -1)
-    frames, which = stacks[index].get("frames"), "last" if index < 0 else "open"
+    frames, which = stacks[index].get("frames"), "last" if index < 0 else "unfinished"
     for frame in frames[:_MAX_FRAMES] if isinstance(frames, list) else ():
         name, file, line = map(frame.get, ("name", "filename", "line")) if isinstance(frame, dict) else (None,) * 3
         is_python = isinstance(name, str) and isinstance(file, str) and isinstance(line, int) and file.endswith(".py")

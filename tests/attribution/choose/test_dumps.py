@@ -107,7 +107,7 @@ def test_dumps_that_an_earlier_job_left_are_left_out(timed_out):
     diagnosis = with_dumps(timed_out, flight_files(hung(), skews=dict.fromkeys(range(8), -86400)))
 
     assert diagnosis.rank_picture is None
-    assert diagnosis.notes[0].startswith("8 dumps are from outside the job's time")
+    assert diagnosis.notes[0].startswith("8 dumps are dated outside the job's run time")
 
 
 def test_a_folder_for_each_node_says_where_the_ranks_ran(job):
@@ -117,7 +117,7 @@ def test_a_folder_for_each_node_says_where_the_ranks_ran(job):
     assert with_dumps(job, files).nodes == ("gpu-03",)
     unplaced = with_dumps(job, flight_files(hung()))
     assert unplaced.nodes == ()
-    assert "in Slurm's order, it is gpu-03" in unplaced.notes[0]
+    assert "in Slurm's order, that was on gpu-03" in unplaced.notes[0]
 
 
 def test_ras_shows_that_the_rank_with_no_dump_is_dead(timed_out):
@@ -173,8 +173,8 @@ def test_text_and_markdown_show_the_wait_chain(timed_out):
     diagnosis = with_dumps(timed_out, flight_files(hung()))
 
     for shown in (as_text(diagnosis, width=200), as_markdown(diagnosis)):
-        assert "Ranks compared (8, from Flight Recorder)" in shown
-        assert "Rank 5 on gpu-03 (culprit): never entered all_reduce" in shown
+        assert "What each rank was doing (from Flight Recorder data of 8 ranks)" in shown
+        assert "Rank 5 on gpu-03 (holds up the others): never joined all_reduce" in shown
         assert "Ranks 4,6-7: waiting in all_reduce" in shown
 
 

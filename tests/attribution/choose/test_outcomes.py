@@ -58,7 +58,7 @@ def test_a_time_limit_says_when_the_output_could_not_have_shown_a_hang(job):
     diagnosis = job.diagnose()
 
     assert (diagnosis.sub_domain, diagnosis.confidence) == ("scheduler", "medium")
-    assert "does not show whether the job was still at work" in diagnosis.summary
+    assert "the job may have hung before that" in diagnosis.summary
 
 
 def test_a_job_that_hung_on_a_dead_gpu_and_was_cancelled_is_hardware(job):

@@ -103,7 +103,7 @@ def test_a_stuck_link_is_narrowed_to_its_group_and_no_further(kinds):
 
     assert list(diagnosis.ranks) == sorted(job.members[op.group] if op.peer is None else (rank, op.peer))
     assert (diagnosis.sub_domain, diagnosis.rank_picture.group_only) == (SubDomain.AMBIGUOUS, True)
-    assert "not to a rank" in diagnosis.summary
+    assert "not to a single rank" in diagnosis.summary
 
 
 def test_timing_shows_whose_device_never_began():
@@ -121,7 +121,7 @@ def test_a_victim_whose_dump_is_lost_is_not_blamed(seed):
     diagnosis = failed(flight_files(job))
 
     assert diagnosis.ranks == (rank,)
-    assert f"Nothing from rank {lost}." in diagnosis.coverage[-1].detail
+    assert f"There is no dump from rank {lost}." in diagnosis.coverage[-1].detail
 
 
 def test_nobody_is_named_while_most_dumps_are_missing():

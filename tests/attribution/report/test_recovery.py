@@ -23,8 +23,8 @@ def test_a_lost_gpu_is_retried_without_its_node_from_the_last_checkpoint(saved):
     point = ResumePoint(300, "/runs/step_300.pt")
     assert diagnosis.recovery == Recovery(retry=True, exclude=("gpu-3",), resume_from=point)
     for shown in (as_text(diagnosis, 200), as_markdown(diagnosis)):
-        assert "Yes, running it again unchanged should help. Leave out gpu-3." in shown
-        assert "From the checkpoint of step 300 at /runs/step_300.pt" in shown
+        assert "Yes, the job should work if it is resubmitted unchanged. Exclude gpu-3." in shown
+        assert "The checkpoint of step 300 at /runs/step_300.pt" in shown
 
 
 def test_a_bug_is_not_retried_and_excludes_nothing(saved):

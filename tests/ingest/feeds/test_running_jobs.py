@@ -57,7 +57,7 @@ def test_a_stall_opens_a_provisional_incident_that_closes_when_training_goes_on(
 
     job.is_seen(after=20)
     assert incidents() == [("hang", True)]
-    assert "stood still at step 10 for at least 10 min" in Attempt.objects.get().summary
+    assert "been stuck at step 10 for at least 10 min" in Attempt.objects.get().summary
 
     job.trains(1)
     assert (incidents(), Incident.objects.get().retracted) == ([], True)

@@ -113,4 +113,4 @@ def test_the_finding_outlasts_the_job(job, recorded, state, cause):
     recorded(state)
 
     assert job.answer.cause == cause
-    assert " ".join([job.answer.summary, *job.answer.notes]).count("Rank 2 on gpu-3 stood out at step 10") == 1
+    assert " ".join([job.answer.summary, *job.answer.notes]).count("Rank 2 on gpu-3 was the outlier at step 10") == 1

@@ -15,7 +15,7 @@ def test_a_straggler_opens_an_incident_until_it_catches_up(job, recorded):
 
     assert (job.answer.cause, job.answer.slow_ranks, job.answer.suspect_nodes) == ("straggler", (1,), ())
     assert job.incidents == [
-        "Every step waits for rank 1 on gpu-2. The job was slowed down. Rank 1 on gpu-2 typically arrived 550 ms late."
+        "Every step waits for rank 1 on gpu-2. The job was slowed down. Rank 1 on gpu-2 typically reached collectives 550 ms late."
     ]
     keep(job)
     assert job.incidents == []
@@ -50,7 +50,8 @@ def test_slower_steps_on_all_ranks_open_an_incident_that_names_no_node(job, reco
 
     assert (job.answer.cause, job.answer.nodes) == ("step_time_degraded", ())
     assert (
-        job.answer.summary == "A step takes 1.5 s instead of 1 s, and what grew is the time spent waiting for others."
+        job.answer.summary
+        == "A step takes 1.5 s instead of 1 s, mostly because the time spent waiting for other ranks grew."
     )
     keep(job)
     assert job.incidents == []
@@ -71,7 +72,7 @@ def test_longer_work_on_a_batch_of_the_same_size_is_a_slowdown(job, recorded):
     keep(job, 2, sizes=[1000] * 18)
     keep(job, samples=[[1.8, 0.1]] * 18, sizes=[1010] * 18)
 
-    assert job.incidents == ["A step takes 1.9 s instead of 1 s, and what grew is the ranks' own time."]
+    assert job.incidents == ["A step takes 1.9 s instead of 1 s, mostly because the compute time grew."]
 
 
 def test_a_job_that_is_only_slowed_is_charged_no_interruption(job, recorded):

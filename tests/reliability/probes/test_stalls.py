@@ -21,7 +21,7 @@ def test_a_hang_opens_an_incident_with_its_rank_and_progress_closes_it(job, reco
     job.stand(odd=BEHIND)
 
     assert (job.answer.outcome, job.answer.cause, job.answer.ranks) == ("running", "hang_not_entered", (2,))
-    assert job.incidents == ["Rank 2 on gpu-3 never entered collective 10 of default_pg 0."]
+    assert job.incidents == ["Rank 2 on gpu-3 never joined collective #10 of the default process group."]
     assert (job.answer.evidence[0].line, Heartbeat.objects.count()) == (4, 4)
     job.stand(2, odd=BEHIND)
     assert Stream.objects.filter(path__startswith="probe/").count() == 1
@@ -53,7 +53,7 @@ def test_a_stall_that_leads_to_no_rank_blames_none(job):
     job.stand(5, phase="between")
 
     assert (job.answer.cause, job.answer.nodes, job.answer.ranks) == ("hang", (), ())
-    assert job.answer.summary == "Training has stood still at step 10 for at least 50 seconds."
+    assert job.answer.summary == "Training has been stuck at step 10 for at least 50 seconds."
 
 
 @pytest.mark.parametrize("phase", ["startup", "saving", "evaluating"])
@@ -149,7 +149,7 @@ def test_ranks_that_all_fall_silent_open_an_incident_that_blames_nobody_until_th
 
     stay_silent(job)
 
-    assert job.incidents == ["All ranks fell silent at step 10, and none has been heard for at least 50 seconds."]
+    assert job.incidents == ["All ranks stopped sending heartbeats at step 10, at least 50 seconds ago."]
     assert (job.answer.cause, job.answer.nodes, job.answer.ranks, job.answer.suspect_nodes) == ("hang", (), (), ())
     assert list(OutboxEntry.objects.filter(task__endswith="watch_probes")) == []
     job.send()

@@ -24,7 +24,7 @@ def test_the_text_gives_the_verdict_the_place_the_action_and_the_chain(evidence)
     text = run("diagnose", evidence).stdout
 
     assert text.startswith("Job 4242 (failed): hardware\n")
-    for part in ("Where    gpu-02", "Drain gpu-02", f"syslog/messages:{ROOT_LINE}", "What followed"):
+    for part in ("Where          gpu-02", "Drain gpu-02", f"syslog/messages:{ROOT_LINE}", "Symptoms that followed"):
         assert part in text
 
 

@@ -8,7 +8,7 @@ def test_list_finds_a_symptom_by_its_words_and_says_what_to_do(db):
     text = run("rules", "list", "fell", "BUS").stdout
 
     assert "xid.79" in text
-    assert "Do: Drain the node" in text
+    assert "What to do: Drain the node" in text
     assert "xid.48" not in text
 
 

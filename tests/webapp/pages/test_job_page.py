@@ -59,7 +59,7 @@ def test_another_attempts_diagnosis_cannot_be_asked_for(viewer, cluster, send):
 def test_a_job_known_from_its_output_alone_says_so(viewer, cluster, send):
     send(cluster, {"slurm-4242.out": traceback("KeyError: 'position_ids'")})
 
-    assert "No record yet" in viewer.get(job_address()).text
+    assert "No scheduler record yet" in viewer.get(job_address()).text
 
 
 def test_an_attempt_without_a_diagnosis_waits_for_it(viewer, cluster, send):

@@ -71,7 +71,7 @@ def test_metrics_show_the_cited_counter_then_what_differs_and_leave_out_what_nev
     panels = viewer.get(f"/jobs/{failed.pk}/metrics/").context["panels"]
 
     assert [panel.metric for panel in panels] == ["DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "DCGM_FI_DEV_POWER_USAGE"]
-    assert {panel.finding for panel in panels} == {f"{BAD_NODE} GPU 1 leaves the others' range."}
+    assert {panel.finding for panel in panels} == {f"{BAD_NODE} GPU 1 moved outside the range of the other nodes."}
     assert set(check(panels[0].chart)["traces"][-1]["y"]) - {None} == {0, 2}
 
 

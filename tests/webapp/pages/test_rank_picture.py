@@ -82,7 +82,7 @@ def test_the_page_draws_thousands_of_ranks_in_a_few_rows_and_keeps_their_text_as
 
     assert "<img src=x" not in response.text
     assert response.text.count('<th scope="row"') == 3
-    assert 'aria-label="Never entered"' in response.text
+    assert 'aria-label="Never joined"' in response.text
     assert "&lt;img src=x&gt;" in check(response.context["lateness"])["traces"][1]["hovertext"][0]
 
 
@@ -94,7 +94,7 @@ def test_uploaded_dumps_become_a_grid_with_the_culprit_on_top(viewer, cluster, s
     response = viewer.get(f"/jobs/{Attempt.objects.get().pk}/")
     culprit, *others = response.context["grid"].rows
 
-    assert (culprit.lane.ranks, culprit.part) == ("5", "Culprit")
+    assert (culprit.lane.ranks, culprit.part) == ("5", "Holds up the others")
     assert any(square.sign == "≠" and "from-below" in square.wires for square in culprit.squares)
     assert sum(row.lane.count for row in others) == job.world - 1
     assert 'href="#ranks"' in response.text

@@ -76,7 +76,7 @@ def test_alerts_are_routed_by_cluster_sub_domain_and_size(happen, target, webhoo
     happen(121, killed(1, 120) | job(2, 120))
 
     told = {one.target: one.title for one in Message.objects.all()}
-    assert (told.keys(), told[nodes].startswith("[alpha] Act on gpu-01.")) == ({large, nodes}, True)
+    assert (told.keys(), told[nodes].startswith("[alpha] Action needed on gpu-01.")) == ({large, nodes}, True)
 
 
 def test_a_storm_is_folded_and_nothing_in_it_is_lost(happen, clock, target, webhook):
@@ -146,7 +146,7 @@ def test_a_stalled_job_that_goes_on_retracts_its_alert(clock, wire, target, webh
 
     said = [title.partition(":")[0] for title in titles(webhook)]
     assert said == [f"[alpha] Provisional incident {pk}", f"[alpha] Retracted, incident {pk}"]
-    assert webhook.got[1]["message"] == "The job has gone on."
+    assert webhook.got[1]["message"] == "The job is making progress again."
 
 
 def test_a_job_that_stalls_again_while_its_retraction_waits_is_not_told_of_twice(
@@ -182,7 +182,7 @@ def test_a_merge_raises_no_second_alert_and_a_dismissal_retracts_once(happen, cl
 
     edit(rita, Incident.objects.live().get(), {"dismissed": True}, reason="A drill")
     clock.wait(minutes=1)
-    assert [one["message"] for one in webhook.got[2:]] == ["A reviewer has dismissed it as a false alarm."]
+    assert [one["message"] for one in webhook.got[2:]] == ["A reviewer has dismissed this incident as a false alarm."]
 
 
 def test_a_quiet_feed_is_told_of_once_but_not_after_the_servers_own_downtime(clock, target, webhook, cluster):

@@ -20,7 +20,7 @@ def test_an_admin_adds_tests_and_edits_a_target_whose_url_is_never_shown(db, web
 
     assert admin.post(f"{API}{pk}/test/").json()["ok"]
     assert ([call["title"] for call in webhook.got], AlertTarget.objects.get().min_gpus) == (
-        ["Firstfault: a test"] * 2,
+        ["Firstfault: test message"] * 2,
         64,
     )
     seen = [admin.get(path).text for path in ("/settings/alerts/", f"/settings/alerts/{pk}/", API, "/api/v1/audit/")]

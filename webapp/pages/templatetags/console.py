@@ -18,7 +18,14 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.rule_schema import fill_template
-from attribution.titles import source_name, title_from_words
+from attribution.titles import (
+    COVERAGE_NAMES,
+    confidence_meaning,
+    outcome_name,
+    role_name,
+    source_name,
+    title_from_words,
+)
 from reliability.causes import verdict_title
 from reliability.models import Override, Verdict
 from webapp.charts.chart import ChartTable
@@ -29,6 +36,9 @@ from webapp.pages.markdown import markdown
 register = template.Library()
 register.filter(labels.sub_domain_name)
 register.filter(labels.sub_domain_scope)
+register.filter(labels.feature_name)
+register.filter(confidence_meaning)
+register.filter(role_name)
 register.filter(source_name)
 register.filter(markdown)
 
@@ -125,7 +135,8 @@ def sub_domain_badge(sub_domain: str) -> SafeString:
 @register.simple_tag
 def status(state: str) -> SafeString:
     shape, tone = STATES.get(state, ("dash", "muted"))
-    return format_html('<span class="status tone-{}">{}{}</span>', tone, icon(shape), state.capitalize())
+    name = COVERAGE_NAMES.get(state) or outcome_name(state)
+    return format_html('<span class="status tone-{}">{}{}</span>', tone, icon(shape), name)
 
 
 @register.simple_tag
