@@ -90,8 +90,8 @@ def _why_root_won(root: Event, judgement: Judgement) -> str:
         return reason
     not_symptoms = {*roots, *judgement.error_parts, *judgement.demotions}
     errors = [event for event in judgement.events if event.symptom.kind in ERROR_KINDS and event not in not_symptoms]
-    if Feature.PRECEDED in best.features or any(precedes(error, root) for error in errors):
-        reason = "No other error explains this fault"  # it may be logged after its effects
+    if root.symptom.reported_late or Feature.PRECEDED in best.features or any(precedes(one, root) for one in errors):
+        reason = "No other error accounts for this fault"  # it may have been logged after its effects
     count = sum(member.count for error in errors for member in error.members)
     explained = "the other error" if count == 1 else f"the other {count:,} errors"
     return f"{reason}, and it explains {explained}." if count else f"{reason}."

@@ -13,7 +13,9 @@ def test_the_root_says_how_many_errors_it_explains(job):
 def test_a_root_that_is_logged_after_its_effects_is_not_called_the_earliest(job):
     job.on("gpu-[1-2]").trains(until=40).times_out([0], at=51).ends("NODE_FAIL", at=60)
 
-    assert job.diagnose().evidence[0].reason == "No other error explains this fault, and it explains the other error."
+    reason = job.diagnose().evidence[0].reason
+
+    assert reason == "No other error accounts for this fault, and it explains the other error."
 
 
 def test_neither_of_two_equal_causes_is_called_the_earliest(job):

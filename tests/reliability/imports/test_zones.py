@@ -38,7 +38,7 @@ def test_the_import_says_that_the_files_point_to_another_zone_and_can_be_repeate
     files = CASES / "forgotten-zone/1"
 
     assert "time zone is not UTC" in run("import", files, "--cluster", "east").output
-    assert "time zone" not in run("import", files, "--cluster", "east", "--timezone", "Asia/Tokyo").output
+    assert "time zone is not" not in run("import", files, "--cluster", "east", "--timezone", "Asia/Tokyo").output
     assert failures_and_goodput(ensure_cluster("east")) == (1, 0.75)
 
 

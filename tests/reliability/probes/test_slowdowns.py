@@ -15,7 +15,8 @@ def test_a_straggler_opens_an_incident_until_it_catches_up(job, recorded):
 
     assert (job.answer.cause, job.answer.slow_ranks, job.answer.suspect_nodes) == ("straggler", (1,), ())
     assert job.incidents == [
-        "Every step waits for rank 1 on gpu-2. The job was slowed down. Rank 1 on gpu-2 typically reached collectives 550 ms late."
+        "Every step waits for rank 1 on gpu-2. The job was slowed down. "
+        "Rank 1 on gpu-2 typically reached collectives 550 ms late."
     ]
     keep(job)
     assert job.incidents == []
