@@ -53,6 +53,7 @@ def simulate_reviews(cluster_id: int) -> None:
         with atomic():
             if incident := untouched.filter(pk=pk).first():
                 _review_incident(incident, settled)
+    enqueue("reliability.tasks.simulate_collectors", cluster_id)
     enqueue("reliability.tasks.report_on_demo", cluster_id)
 
 

@@ -4,7 +4,7 @@ from ingest.outbox.task import outbox_task
 from ingest.tasks import LONG
 from reliability import demo, retention, unexplained_errors
 from reliability.alerts import triggers
-from reliability.drains import actions
+from reliability.drains import actions, simulated
 from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.probes import monitor
@@ -82,6 +82,11 @@ def prune(cluster_id: int, _ids: list[int]) -> None:
 @outbox_task()
 def review_demo(cluster_id: int, _ids: list[int]) -> None:
     demo.simulate_reviews(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def simulate_collectors(cluster_id: int, _ids: list[int]) -> None:
+    simulated.simulate_collectors(cluster_id)
 
 
 @outbox_task()

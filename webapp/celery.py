@@ -15,6 +15,7 @@ SCHEDULE = {
     "reliability.tasks.raise_alerts": 15,
     "reliability.tasks.drain_faulty_nodes": 15,
     "reliability.tasks.issue_weekly_reports": MINUTE,
+    "reliability.tasks.simulate_collectors": MINUTE,
     "ingest.tasks.retry_temporary_failures": MINUTE,
     "reliability.tasks.age_open_outages": 15 * MINUTE,
     "ingest.tasks.retry_tasks_without_upload": HOUR,

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Case, Q, Sum, When
 from django.utils import timezone
 
 from attribution.masking import mask_secrets
 from ingest.collectors.messages import FeedStatus
 from ingest.database_text import storable
+from ingest.feeds.advice import advice_for
 from ingest.models import Delivery, Feed, OutboxEntry, Upload
 
 MISSED_CONTACTS = 3
 MAX_ERRORS, MAX_ERROR_LENGTH = 20, 1000
+# A cluster has a few feeds that it depends on, and one for each of its nodes.
+NODE_FEEDS_LAST = Case(When(kind="node", then=1), default=0)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class FeedHealth:
     @property
     def state(self) -> str:
         return "failing" if self.errors and self.feed.state == "ok" else self.feed.state
+
+    @property
+    def advice(self) -> str:
+        """What to check, and on which host. Empty while the feed is well."""
+        return "" if self.state == "ok" else mask_secrets(str(advice_for(self.feed)))
 
 
 def record_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
@@ -47,11 +55,6 @@ def record_contact(cluster_id: int, name: str, status: FeedStatus) -> Feed:
 
 def quiet_or_failing() -> Q:
     return Q(quiet_at__lt=timezone.now()) | Q(failing=True)
-
-
-def quiet_feeds() -> QuerySet[Feed]:
-    """The feeds that have missed several contacts. A cluster's figures are incomplete since their `last_contact`."""
-    return Feed.objects.filter(quiet_at__lt=timezone.now())
 
 
 def health_of(feeds: Sequence[Feed]) -> list[FeedHealth]:

@@ -6,6 +6,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from django.db.models import Min
 from django.utils import timezone
@@ -99,7 +100,8 @@ def _run_due_queries(source: DataSource) -> set[int]:
         if client.requests:
             _set_backoff(source, client.requests, failure[1] if failure else None, now)
             errors = [str(failure[1])] if failure else list(dict.fromkeys(warnings))
-            record_contact(source.cluster_id, source.kind, FeedStatus(source.kind, errors=errors))
+            host = urlsplit(source.url).hostname or ""
+            record_contact(source.cluster_id, source.kind, FeedStatus(source.kind, host, errors=errors))
         source.backfilled_periods.filter(asked_at__lt=now - KEEP_PERIODS_FOR).delete()
     return {request.attempt.parent_job_id for request in settled}
 

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
+from reliability.audit import SYSTEM_ACTOR
 from reliability.models import Alert, AlertTarget, Message, Report
 
 MAX_MESSAGES, RATE_LIMIT_WINDOW = 3, timedelta(minutes=10)  # to one target about one cluster
@@ -15,6 +16,8 @@ CLOSING_KINDS = (Alert.Kind.RETRACTION, Alert.Kind.FEED_BACK)
 
 
 def queue_report(report: Report) -> None:
+    if report.cluster.simulated and report.published_by == SYSTEM_ACTOR:
+        return  # someone who only tried the demo's schedule must not cause a real message every week
     for target in AlertTarget.objects.for_cluster(report.cluster):
         if AlertTarget.Event.REPORT in target.events:
             _queue_message(target, report.cluster, report)

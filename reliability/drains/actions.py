@@ -25,11 +25,15 @@ from reliability.outages.derivation import update_outages
 Kind, Status = NodeAction.Kind, NodeAction.Status
 MAX_DRAIN_REASON_LENGTH = 200
 MAX_ORDERS = 20
+ENDINGS: dict[str, str] = {Status.DONE: "been carried out", Status.FAILED: "failed", Status.WITHDRAWN: "been cancelled"}
 
 WITHHELD = "node.drain_withheld"
 HOUR = timedelta(hours=1)
 # A shared fault is reported node by node, and takes a moment to be recognized as one fault.
 SETTLE_SECONDS = 30
+SIMULATED_DELAY = timedelta(seconds=2)  # long enough for a visitor to see the request wait
+NOT_TAKEN = "No collector picked up the request within six hours."
+NO_RESULT = "A collector picked up the request but did not report back, so it may or may not have been carried out."
 
 
 def request_action(
@@ -37,8 +41,6 @@ def request_action(
 ) -> NodeAction:
     """Request a drain or a return. No actor means an automatic drain. Raises ValidationError."""
     reason = " ".join(printable(audit.clean_text(reason)).split())
-    if node.cluster.simulated:
-        raise ValidationError("The simulated cluster has no nodes to act on.")
     if kind == Kind.DRAIN and not reason:
         raise ValidationError("Give a reason for the drain. The scheduler shows it beside the node.")
     if kind == Kind.RETURN and planned:
@@ -48,7 +50,7 @@ def request_action(
     with atomic():
         lock_nodes([node.pk])
         if waiting := NodeAction.objects.filter(node=node, status__in=NodeAction.UNFINISHED).first():
-            raise ValidationError(f"A {waiting} is already {waiting.status}. Wait for it, or withdraw it.")
+            raise ValidationError(f"A {waiting} is already requested. Wait for it, or cancel it.")
         fault = unrepaired_faults().filter(node=node).order_by("-end").first()
         action = NodeAction.objects.create(
             cluster_id=node.cluster_id,
@@ -60,7 +62,7 @@ def request_action(
             requested_by=str(actor) if actor else audit.SYSTEM_ACTOR,
             automatic=actor is None,
         )
-        _record(action, actor, f"Asked for a {'planned ' if planned else ''}{action}.", reason)
+        _record(action, actor, f"Requested a {'planned ' if planned else ''}{action}.", reason)
         if kind == Kind.RETURN and _needs_no_collector(node):
             _finish(action, Status.DONE, f"The outage of {node} has ended.", actor, f"Carried out the {action}.")
         else:
@@ -70,17 +72,22 @@ def request_action(
                 [action.pk],
                 not_before=action.created_at + ACTION_LIFETIME,
             )
+            if node.cluster.simulated:
+                due = action.created_at + SIMULATED_DELAY
+                enqueue("reliability.tasks.simulate_collectors", node.cluster_id, not_before=due)
     return action
 
 
 def withdraw_action(action: NodeAction, actor: audit.Actor) -> None:
-    """Raises ValidationError."""
+    """Cancel it, even if a collector has it: the order is not repeated. Raises ValidationError."""
     with atomic():
         lock_nodes([action.node_id])
         action.refresh_from_db()
-        if action.status != Status.REQUESTED:
-            raise ValidationError(f"The {action} is already {action.status}, and can no longer be withdrawn.")
-        _finish(action, Status.WITHDRAWN, "", actor, f"Withdrew the {action}.")
+        if action.status not in NodeAction.UNFINISHED:
+            ending = ENDINGS[action.status]
+            raise ValidationError(f"The {action} has already {ending}, so there is nothing to cancel.")
+        result = NO_RESULT if action.status == Status.TAKEN else ""
+        _finish(action, Status.WITHDRAWN, result, actor, f"Cancelled the {action}.")
 
 
 def exchange_orders(feed: Feed, results: Sequence[ActionResult], actor: audit.Actor) -> list[ActionOrder]:
@@ -92,11 +99,11 @@ def exchange_orders(feed: Feed, results: Sequence[ActionResult], actor: audit.Ac
     with atomic():
         concerned = of_cluster.filter(Q(pk__in=due.values("pk")) | Q(pk__in=[result.id for result in results]))
         due = due.filter(node__among=lock_nodes(set(concerned.values_list("node", flat=True))))
-        taken = of_cluster.filter(status=Status.TAKEN, feed=feed).in_bulk([result.id for result in results])
+        awaited = of_cluster.filter(Q(status=Status.TAKEN) | Q(result=NO_RESULT), feed=feed)
+        taken = awaited.in_bulk([result.id for result in results])
         for result in results:
             if action := taken.pop(result.id, None):
-                status, verb = (Status.DONE, "Carried out") if result.done else (Status.FAILED, "Could not carry out")
-                _finish(action, status, result.detail, actor, f"{verb} the {action}.")
+                _take_result(action, result, actor)
         actions = list(due[:MAX_ORDERS])
         of_cluster.filter(pk__in=[action.pk for action in actions]).update(status=Status.TAKEN, feed=feed)
     return [ActionOrder(action.pk, action.kind, action.node.name, action.signed_reason) for action in actions]
@@ -107,8 +114,8 @@ def expire_actions(action_ids: Collection[int]) -> None:
     with atomic():
         lock_nodes(set(unfinished.values_list("node", flat=True)))
         for action in unfinished:
-            missed = "took it" if action.status == Status.REQUESTED else "reported back"
-            _finish(action, Status.FAILED, f"No collector {missed} in time.", None, f"Gave up the {action}.")
+            result = NOT_TAKEN if action.status == Status.REQUESTED else NO_RESULT
+            _finish(action, Status.FAILED, result, None, f"Gave up on the {action}.")
 
 
 def drains_of(nodes: Collection[int] | QuerySet[Node]) -> QuerySet[NodeAction]:
@@ -141,8 +148,20 @@ def _needs_no_collector(node: Node) -> bool:
     return bool(manually_out_of_service(Outage.objects.filter(node=node)))
 
 
+def _take_result(action: NodeAction, result: ActionResult, actor: audit.Actor) -> None:
+    """What a collector did is recorded even if the action was cancelled or given up on meanwhile. Nothing is undone."""
+    status, verb = (Status.DONE, "Carried out") if result.done else (Status.FAILED, "Could not carry out")
+    detail = result.detail
+    if action.status == Status.WITHDRAWN:
+        status = Status.DONE if result.done else Status.WITHDRAWN
+        detail = f"The cancellation came too late. {detail}" if result.done else f"It was not carried out. {detail}"
+    _finish(action, status, detail, actor, f"{verb} the {action}.")
+
+
 def _finish(action: NodeAction, status: str, result: str, actor: audit.Actor | None, summary: str) -> None:
-    action.status, action.result, action.finished_at = status, audit.clean_text(result)[:1000], timezone.now()
+    action.status, action.result = status, audit.clean_text(result)[:1000]
+    # A late result keeps the earlier time, or a return would count as the repair of faults that came after it.
+    action.finished_at = action.finished_at or timezone.now()
     action.save(update_fields=["status", "result", "finished_at"])
     _record(action, actor, summary, action.result)
     if action.kind == Kind.RETURN and status == Status.DONE:

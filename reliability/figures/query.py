@@ -82,7 +82,8 @@ class FeedHistory:
         times = [time for time in (*outages.values(), *snapshots.values()) if time]
         self._nodes = union([interval_between(min(times), max(times)), *in_contact]) if times else None
         quiet = cluster.feeds.filter(quiet_at__lt=utc_datetime(now)).order_by("quiet_at", "name")[:MAX_QUIET_FEEDS]
-        self._quiet = [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
+        # The simulated cluster's quiet feed is only an example, and none of its data is missing.
+        self._quiet = [] if cluster.simulated else [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
         self._updating = is_updating(cluster)
 
     def coverage(

@@ -12,6 +12,7 @@ from reliability.models.incidents import Incident
 
 # A collector that comes back next week must not carry out what was wanted today.
 ACTION_LIFETIME = timedelta(hours=6)
+SIGNATURE = "(Firstfault"  # in the reason of every drain that was requested here
 
 
 class NodeActionQuerySet(models.QuerySet["NodeAction"]):
@@ -71,4 +72,4 @@ class NodeAction(models.Model):
     @property
     def marked_reason(self) -> str:
         """The start of `signed_reason`, which stays the same when incidents are merged or deleted."""
-        return f"{'Planned: ' if self.planned else ''}{self.reason} (Firstfault"
+        return f"{'Planned: ' if self.planned else ''}{self.reason} {SIGNATURE}"

@@ -88,6 +88,7 @@ class OutageOnNode(Struct):
     kind: str
     reason: str
     incident: int | None
+    hours_down: float = 0  # the part of a fault outage that lies in the period
 
 
 class NodeHistory(Struct):
@@ -142,8 +143,11 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
     for event in events:
         event.idle = not any(job.start <= event.time <= (job.end or end) for job in jobs)
     until = min(end, timezone.now())
-    fault_outages = [outage for outage in outages if outage.kind == Outage.Kind.FAULT]
-    down = (min(outage.end or until, until) - max(outage.start, start) for outage in fault_outages)
+    for outage in outages:
+        if outage.kind == Outage.Kind.FAULT:
+            # Times of one zone would be subtracted as its clocks show them, which is wrong when they change.
+            span = min(outage.end or until, until).astimezone(UTC) - max(outage.start, start).astimezone(UTC)
+            outage.hours_down = max(span / HOUR, 0)
     return NodeHistory(
         start=start,
         end=end,
@@ -151,7 +155,7 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
         outages=outages,
         events=events,
         jobs=jobs,
-        hours_down=sum(max(span / HOUR, 0) for span in down),
+        hours_down=sum(outage.hours_down for outage in outages),
         complete=not truncated and max(len(jobs), len(outages)) < MAX_LISTED,
     )
 

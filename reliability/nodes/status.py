@@ -3,11 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
 from math import inf
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from django.db.models import F, Q, QuerySet
@@ -19,8 +20,8 @@ from attribution.hostlist import fold_hosts
 from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.models import Cluster, Component, Node
 from reliability.drains.exclusions import unrepaired_faults
-from reliability.figures.columns import columns_of
-from reliability.metrics.intervals import utc_datetime
+from reliability.figures.columns import columns_of, open_ended
+from reliability.metrics.intervals import HOUR, utc_datetime
 from reliability.models import Incident, Outage
 
 MAX_ID_LOOKUPS = 1000  # up to this many nodes are looked up by id, and for more all rows are read
@@ -41,7 +42,21 @@ class NodeStatus(StrEnum):
 
 
 USABLE = (NodeStatus.UP, NodeStatus.RESTING)
+FAULTY = (NodeStatus.FAULT, NodeStatus.SUSPECT)
+STATUS_FILTERS: dict[str, Sequence[NodeStatus]] = {
+    **{status.value: (status,) for status in NodeStatus},
+    "usable": USABLE,
+    "faulty": FAULTY,
+}
 STATUS_BY_OUTAGE_KIND = {"fault": NodeStatus.FAULT, "planned": NodeStatus.PLANNED, "neither": NodeStatus.RESTING}
+
+
+class Window(NamedTuple):
+    start: datetime
+    end: datetime  # not included
+
+
+ALL_TIME = Window(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
 
 
 class NodeSummary(Struct, gc=False):
@@ -56,8 +71,10 @@ class NodeSummary(Struct, gc=False):
     reason: str = ""
     outage: int | None = None
     incident: int | None = None
+    # These three are of the period that was asked for.
     failures: int = 0  # incidents that count for MTBF and in which it was at fault
     last_failure: datetime | None = None
+    hours_down: float = 0  # in fault outages
 
 
 class Grouping(StrEnum):
@@ -77,6 +94,14 @@ class NodeGroup(Struct):
         present = {node.status for node in self.nodes}
         return next(status for status in NodeStatus if status in present)
 
+    @property
+    def most_failures(self) -> int:
+        return max(node.failures for node in self.nodes)
+
+    @property
+    def failed_nodes(self) -> int:
+        return sum(node.failures > 0 for node in self.nodes)
+
 
 class FleetMap(Struct):
     by: Grouping
@@ -94,10 +119,17 @@ def machines() -> QuerySet[Node]:
     return Node.objects.filter(Q(listed=True) | Q(name=F("stem")))
 
 
-def node_summaries(nodes: QuerySet[Node], *, with_blocks: bool = True, with_failures: bool = True) -> list[NodeSummary]:
+def node_summaries(
+    nodes: QuerySet[Node],
+    window: Window = ALL_TIME,
+    *,
+    with_blocks: bool = True,
+    with_failures: bool = True,
+    with_downtime: bool = True,
+) -> list[NodeSummary]:
     """Summaries sorted by name, with gpu-2 before gpu-10, in a fixed number of queries.
 
-    Counting failures reads the nodes' whole history.
+    Blocks, failures and downtime take long to read for a whole fleet, so each can be left out.
     """
     now, names = timezone.now(), dict(Cluster.objects.values_list("pk", "name"))
     rows = list(nodes.values_list("pk", "cluster_id", "name", "gpus", "rack", "retired_at"))
@@ -105,16 +137,23 @@ def node_summaries(nodes: QuerySet[Node], *, with_blocks: bool = True, with_fail
     if not summaries:
         return []
     node_filter = Q(node__in=list(summaries)) if len(summaries) <= MAX_ID_LOOKUPS else Q()
+    clusters = {row[1] for row in rows}
     if with_blocks:
         _add_blocks(summaries, node_filter)
     if with_failures:
-        _add_failures(summaries, node_filter)
+        _add_failures(summaries, node_filter, clusters, window)
+    if with_downtime:
+        _add_downtime(summaries, node_filter, clusters, Window(window.start, min(window.end, now)))
     _add_suspicions(summaries, node_filter)
-    _add_outages(summaries, {row[1] for row in rows}, now)
+    _add_outages(summaries, clusters, now)
     for pk, _, _, _, _, retired_at in rows:
         if retired_at and retired_at <= now:
             summaries[pk].status, summaries[pk].since, summaries[pk].reason = NodeStatus.RETIRED, retired_at, ""
     return sorted(summaries.values(), key=lambda node: natural_sort_key(node.name))
+
+
+def summary_of(node: Node, window: Window = ALL_TIME) -> NodeSummary:
+    return node_summaries(Node.objects.filter(pk=node.pk), window)[0]
 
 
 @lru_cache(maxsize=2**16)
@@ -168,11 +207,10 @@ def _add_blocks(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
             node.block = name
 
 
-def _add_failures(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
+def _add_failures(summaries: dict[int, NodeSummary], node_filter: Q, clusters: Collection[int], window: Window) -> None:
     blamed = Incident.nodes.through.objects.filter(node_filter)
-    failures = Incident.objects.failures().filter(
-        Q(pk__in=blamed.values("incident")) if node_filter else Q(), dismissed=False
-    )
+    scope = Q(pk__in=blamed.values("incident")) if node_filter else Q(cluster__in=clusters)
+    failures = Incident.objects.failures().filter(scope, dismissed=False, start__gte=window.start, start__lt=window.end)
     (ids, starts), (nodes, incidents) = columns_of(failures, "pk", "start"), columns_of(blamed, "node", "incident")
     order, counted = np.argsort(ids), np.isin(incidents, ids)
     nodes, of_node, counts = np.unique(nodes[counted], return_inverse=True, return_counts=True)
@@ -181,6 +219,17 @@ def _add_failures(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
     for pk, count, last in zip(nodes.tolist(), counts.tolist(), latest.tolist(), strict=True):
         if node := summaries.get(pk):
             node.failures, node.last_failure = count, utc_datetime(last)
+
+
+def _add_downtime(summaries: dict[int, NodeSummary], node_filter: Q, clusters: Collection[int], window: Window) -> None:
+    faults = Outage.objects.filter(node_filter or Q(cluster__in=clusters), kind=Outage.Kind.FAULT)
+    overlapping = faults.filter(Q(end=None) | Q(end__gt=window.start), start__lt=window.end)
+    nodes, starts, ends = columns_of(overlapping, "node", "start", "end")
+    seconds = np.minimum(open_ended(ends), window.end.timestamp()) - np.maximum(starts, window.start.timestamp())
+    nodes, of_node = np.unique(nodes, return_inverse=True)
+    for pk, hours in zip(nodes.tolist(), np.bincount(of_node, seconds.clip(0) / HOUR).tolist(), strict=True):
+        if node := summaries.get(pk):
+            node.hours_down = hours
 
 
 def _add_suspicions(summaries: dict[int, NodeSummary], node_filter: Q) -> None:

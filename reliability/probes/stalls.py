@@ -153,5 +153,5 @@ def _has_stopped(job: ProbedJob, launch: ProbedLaunch) -> bool:
 def _all_senders_fell_silent(job: ProbedJob, since: float, allowed: float) -> bool:
     """If other jobs and collectors were last heard at the same time, the server was unreachable."""
     probe = ProbedJob.objects.exclude(pk=job.pk).aggregate(last=Max("heard_at"))["last"]
-    feed = Feed.objects.aggregate(last=Max("last_contact"))["last"]
+    feed = Feed.objects.filter(cluster__simulated=False).aggregate(last=Max("last_contact"))["last"]
     return bool(abs(max(probe or 0, feed.timestamp() if feed else 0) - since) <= allowed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -34,10 +34,7 @@ WEEKS_PUBLISHED = 3
 def schedules_of(clusters: Iterable[Cluster]) -> list[ReportSchedule]:
     """A schedule starts with the week in which its cluster was added, so imported history is not reported on."""
     stored = ReportSchedule.objects.select_related("cluster").in_bulk()
-    return [
-        stored.get(cluster.pk) or ReportSchedule(cluster=cluster, next_week=_monday_of(cluster.created_at, cluster))
-        for cluster in clusters
-    ]
+    return [stored.get(cluster.pk) or _default_schedule(cluster) for cluster in clusters]
 
 
 def next_draft_at(schedule: ReportSchedule) -> datetime:
@@ -46,8 +43,6 @@ def next_draft_at(schedule: ReportSchedule) -> datetime:
 
 def set_mode(actor: Actor, cluster: Cluster, mode: str) -> bool:
     """Returns whether the mode changed."""
-    if cluster.simulated:
-        raise ValidationError("The simulated cluster gets no new evidence, so it has no weekly schedule.")
     if mode not in Mode.values:
         raise ValidationError(f"`mode` is one of {', '.join(Mode.values)}.")
     with atomic():
@@ -65,7 +60,7 @@ def set_mode(actor: Actor, cluster: Cluster, mode: str) -> bool:
 
 def issue_weekly_reports(cluster_id: int) -> None:
     cluster, now = Cluster.objects.get(pk=cluster_id), timezone.now()
-    if not cluster.simulated and next_draft_at(*schedules_of([cluster])) <= now:
+    if next_draft_at(*schedules_of([cluster])) <= now:
         with atomic():
             lock_keys(cluster_id, "report schedule")
             _draft_due_weeks(cluster, now)
@@ -112,9 +107,10 @@ def _draft_due_weeks(cluster: Cluster, now: datetime) -> None:
     schedule.save()
 
 
-def _monday_of(moment: datetime, cluster: Cluster) -> date:
-    day = moment.astimezone(cluster.zone).date()
-    return day - timedelta(day.weekday())
+def _default_schedule(cluster: Cluster) -> ReportSchedule:
+    """The simulated cluster gets no new jobs, so its schedule is off until someone tries it."""
+    day, mode = cluster.created_at.astimezone(cluster.zone).date(), Mode.OFF if cluster.simulated else Mode.DRAFT
+    return ReportSchedule(cluster=cluster, mode=mode, next_week=day - timedelta(day.weekday()))
 
 
 def _commentary(content: ReportContent) -> str:

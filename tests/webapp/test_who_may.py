@@ -50,7 +50,7 @@ TABLE = {
     "/settings/(clusters|sources|people|tokens|alerts)/.*|/feeds/<>/remove/": (ADMINS, ADMINS),
     "/(notes|verdicts|actions|incidents/change|outages/(add|change))/.*": (REVIEWERS, REVIEWERS),
     "/outages/patterns/.+|/nodes/<>/(drain|return)/|/import/<>/retry/": (REVIEWERS, REVIEWERS),
-    "/nodes/(map/|<>/)?|/outages/(patterns/|<>/)?": (FLEET_VIEWERS, NO_ONE),
+    "/nodes/(map/|actions/|<>/)?|/outages/(patterns/|<>/)?": (FLEET_VIEWERS, NO_ONE),
     "/reports/(<>/)?|/alerts/": (FLEET_VIEWERS, REVIEWERS),
     "/(reports|alerts)/.+": (REVIEWERS, REVIEWERS),
     "/import/": (VIEWERS, REVIEWERS),

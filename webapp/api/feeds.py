@@ -34,6 +34,8 @@ class FeedSerializer(serializers.Serializer[FeedHealth]):
     kind = serializers.CharField(source="feed.kind")
     host = serializers.CharField(source="feed.host")
     state = serializers.CharField(help_text="`ok`, `failing`, or `quiet` once it has missed three contacts.")
+    advice = serializers.CharField(help_text="What to check, and on which host. Empty while the state is `ok`.")
+    simulated = serializers.BooleanField(source="feed.cluster.simulated")
     acts = serializers.BooleanField(source="feed.acts", help_text="It carries out drains and returns.")
     last_contact = serializers.DateTimeField(source="feed.last_contact")
     backlog_bytes = serializers.IntegerField(source="feed.backlog_bytes", help_text="In the feed's own spool.")
@@ -65,7 +67,7 @@ class FeedViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Any]):
 
     def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         if self.get_object().deliveries.exists():
-            return error_response("What it sent last is still being imported. Try again.", status.HTTP_409_CONFLICT)
+            return error_response("The feed's last data is still being imported. Try again.", status.HTTP_409_CONFLICT)
         return super().destroy(request, *args, **kwargs)
 
 

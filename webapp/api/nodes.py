@@ -1,6 +1,7 @@
 """Nodes: their status, history and GPUs, the fleet map, exclusions, drains and returns."""
 
 import json
+import operator
 from typing import Any
 
 import msgspec
@@ -26,11 +27,22 @@ from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
-from reliability.filters import NodeNameFilter, choices_of, matching_nodes
+from reliability.filters import FlagFilter, IdFilter, NodeNameFilter, choices_of, matching_nodes
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
-from reliability.nodes.status import FleetMap, Grouping, NodeStatus, NodeSummary, fleet_map, machines, node_summaries
+from reliability.nodes.status import (
+    ALL_TIME,
+    STATUS_FILTERS,
+    FleetMap,
+    Grouping,
+    NodeSummary,
+    Window,
+    fleet_map,
+    machines,
+    node_summaries,
+    summary_of,
+)
 from webapp.accounts.permissions import CanRead, CanReadFleet, CanReview, CanUpload, principal_of
 from webapp.api.feeds import cluster_of_feed
 from webapp.api.requests import cluster_named, read_message, validated
@@ -46,50 +58,77 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
     name = NodeNameFilter()
     rack = filters.CharFilter()
     block = filters.CharFilter(method="by_summary")
-    status = filters.ChoiceFilter(choices=choices_of(NodeStatus), method="by_summary")
+    status = filters.ChoiceFilter(
+        choices=choices_of(STATUS_FILTERS),
+        method="by_status",
+        help_text="`usable` is `up` or `resting`, and `faulty` is `fault` or `suspect`.",
+    )
+    min_failures = IdFilter(method="by_failures", min_value=0, help_text="At least this many in the period.")
+    max_failures = IdFilter(method="by_failures", min_value=0, help_text="At most this many in the period.")
     q = filters.CharFilter(method="by_summary", help_text="A host list, a part of a name, or a GPU's UUID or serial.")
 
     def by_summary(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
-        all_of = node_summaries(nodes, with_blocks=field != "status", with_failures=False)
+        all_of = node_summaries(nodes, with_failures=False, with_downtime=False)
         found = matching_nodes(all_of, value) if field == "q" else [n for n in all_of if getattr(n, field) == value]
         return nodes.filter(pk__among=[node.id for node in found])
 
+    def by_status(self, nodes: QuerySet[Node], _: str, value: str) -> QuerySet[Node]:
+        all_of = node_summaries(nodes, with_blocks=False, with_failures=False, with_downtime=False)
+        return nodes.filter(pk__among=[node.id for node in all_of if node.status in STATUS_FILTERS[value]])
+
+    def by_failures(self, nodes: QuerySet[Node], field: str, limit: int) -> QuerySet[Node]:
+        all_of = node_summaries(nodes, _window(self.request), with_blocks=False, with_downtime=False)
+        fits = operator.ge if field == "min_failures" else operator.le
+        return nodes.filter(pk__among=[node.id for node in all_of if fits(node.failures, limit)])
+
 
 class PeriodQuery(serializers.Serializer[None]):
+    ends = {"from": "Failures and downtime count from then. Left out, all of them count.", "to": "Not included."}
+
     def get_fields(self) -> dict[str, Any]:
-        times = {"from": "Five weeks before `to`, unless given.", "to": "Now, or just after the last that is known."}
-        return {name: serializers.DateTimeField(required=False, help_text=text) for name, text in times.items()}
+        times = {name: serializers.DateTimeField(required=False, help_text=text) for name, text in self.ends.items()}
+        return super().get_fields() | times
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if not all(EARLIEST <= time <= LATEST for time in attrs.values()):
+        times = [attrs[name] for name in self.ends if name in attrs]
+        if not all(EARLIEST <= time <= LATEST for time in times):
             raise serializers.ValidationError(f"Times must lie between {EARLIEST.year} and {LATEST.year}.")
-        if len(attrs) == 2 and attrs["from"] >= attrs["to"]:
+        if len(times) == 2 and times[0] >= times[1]:
             raise serializers.ValidationError("`from` must come before `to`.")
         return attrs
 
 
+class HistoryQuery(PeriodQuery):
+    ends = {"from": "Five weeks before `to`, unless given.", "to": "Now, or just after the last that is known."}
+
+
+def _window(request: Request) -> Window:
+    asked = validated(PeriodQuery, request.query_params)
+    return Window(asked.get("from", ALL_TIME.start), asked.get("to", ALL_TIME.end))
+
+
 class NodeViewSet(viewsets.GenericViewSet[Node]):
-    """How each node stands now."""
+    """Each node's status now, and its failures and downtime in a period."""
 
     queryset = machines().select_related("cluster")
     permission_classes = [CanReadFleet]
     filterset_class = NodeFilter
 
-    @extend_schema(responses={200: schema_of(NodeSummary)}, filters=True)
+    @extend_schema(parameters=[PeriodQuery], responses={200: schema_of(NodeSummary)}, filters=True)
     def list(self, request: Request) -> Response:
         page = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
-        found = node_summaries(Node.objects.filter(pk__in=[node.pk for node in page]))
+        found = node_summaries(Node.objects.filter(pk__in=[node.pk for node in page]), _window(request))
         return self.get_paginated_response(msgspec.to_builtins(sorted(found, key=lambda node: node.id)))
 
-    @extend_schema(responses={200: schema_of(NodeSummary)})
+    @extend_schema(parameters=[PeriodQuery], responses={200: schema_of(NodeSummary)})
     def retrieve(self, request: Request, pk: str) -> Response:
-        return Response(msgspec.to_builtins(node_summaries(Node.objects.filter(pk=_node(pk).pk))[0]))
+        return Response(msgspec.to_builtins(summary_of(_node(pk), _window(request))))
 
-    @extend_schema(parameters=[PeriodQuery], responses={200: schema_of(NodeHistory)})
+    @extend_schema(parameters=[HistoryQuery], responses={200: schema_of(NodeHistory)})
     @action(detail=True)
     def history(self, request: Request, pk: str) -> Response:
         """Its incidents, outages, events, health checks and jobs. `part` tells at fault from merely in the job."""
-        node, asked = _node(pk), validated(PeriodQuery, request.query_params)
+        node, asked = _node(pk), validated(HistoryQuery, request.query_params)
         start = asked.get("from")
         end = asked.get("to") or (max(start, timezone.now()) if start else default_end(node))
         return Response(msgspec.to_builtins(history_of(node, start or end - DEFAULT_PERIOD, end, rules_for_pages())))
@@ -105,7 +144,7 @@ def _node(pk: str) -> Node:
     return get_object_or_404(Node.objects.select_related("cluster"), pk=pk)
 
 
-class MapQuery(serializers.Serializer[None]):
+class MapQuery(PeriodQuery):
     by = serializers.ChoiceField(list(map(str, Grouping)), required=False, help_text="Blocks if there are any.")
 
 
@@ -114,9 +153,9 @@ class FleetMapView(APIView):
 
     @extend_schema(parameters=[MapQuery], responses={200: schema_of(FleetMap)})
     def get(self, request: Request, name: str) -> HttpResponse:
-        """The nodes by NVLink block or rack, and how many of those a job could have whole."""
+        """The nodes by NVLink block or rack, with their failures, and how many groups are fully usable."""
         cluster, by = cluster_named(name), validated(MapQuery, request.query_params).get("by")
-        fleet = fleet_map(node_summaries(machines().filter(cluster=cluster)), by and Grouping(by))
+        fleet = fleet_map(node_summaries(machines().filter(cluster=cluster), _window(request)), by and Grouping(by))
         # DRF's renderer is slow over this many nodes.
         return HttpResponse(msgspec.json.encode(fleet), content_type="application/json")
 
@@ -154,6 +193,10 @@ class NodeActionFilter(filters.FilterSet):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
     node = filters.CharFilter("node__name")
     status = filters.ChoiceFilter(choices=NodeAction.Status.choices)
+    pending = FlagFilter(method="by_pending", help_text="It is `requested` or `taken`.")
+
+    def by_pending(self, actions: QuerySet[NodeAction], _: str, wanted: bool) -> QuerySet[NodeAction]:
+        return actions.filter(finished_at__isnull=wanted)
 
 
 class NodeActionViewSet(mixins.CreateModelMixin, viewsets.ReadOnlyModelViewSet[NodeAction]):
@@ -173,7 +216,7 @@ class NodeActionViewSet(mixins.CreateModelMixin, viewsets.ReadOnlyModelViewSet[N
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def withdraw(self, request: Request, pk: str) -> Response:
-        """Possible until a collector has taken it."""
+        """Cancel a pending action. Nothing is undone: if a collector had carried it out, it becomes `done`."""
         withdraw_action(withdrawn := self.get_object(), principal_of(request))
         return Response(NodeActionSerializer(withdrawn).data)
 

@@ -166,6 +166,5 @@ class ReportScheduleView(APIView):
 
 
 def _schedule(schedule: ReportSchedule) -> Response:
-    mode = ReportSchedule.Mode.OFF if schedule.cluster.simulated else schedule.mode
-    due = None if mode == ReportSchedule.Mode.OFF else next_draft_at(schedule)
-    return Response(ReportScheduleSerializer({"mode": mode, "next_draft_at": due}).data)
+    due = None if schedule.mode == ReportSchedule.Mode.OFF else next_draft_at(schedule)
+    return Response(ReportScheduleSerializer({"mode": schedule.mode, "next_draft_at": due}).data)

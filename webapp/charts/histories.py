@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, tzinfo
+from operator import itemgetter
 from typing import NamedTuple
 
 from django.urls import reverse
 from django.utils import timezone
-from more_itertools import map_reduce
+from more_itertools import map_reduce, unique_everseen
 
+from attribution.titles import outcome_name
 from ingest.models import Cluster
 from reliability.metrics.timeline import LOSSES, Bucket
 from reliability.models import Note
@@ -32,10 +34,15 @@ from webapp.figures.headlines import BUCKET_NAMES
 from webapp.figures.numbers import format_hours
 from webapp.pages.labels import duration, sub_domain_name
 
-LANES = ("At fault", "Not at fault", "Outages", "Events", "Checks", "Jobs", "Notes")
-# The colour and the pattern of each kind of outage.
-OUTAGE_STYLES = {"fault": ("bad", ""), "planned": ("accent", "/"), "neither": ("line-strong", ".")}
+LANES = ("At fault", "Not at fault", "Outages", "Log events", "Health checks", "Jobs", "Notes")
+# The name, the colour and the pattern of each kind of outage.
+OUTAGE_STYLES = {
+    "fault": ("Outage for a fault", "bad", ""),
+    "planned": ("Planned outage", "accent", "/"),
+    "neither": ("Outage with nothing wrong", "line-strong", "."),
+}
 MIN_BAR_SHARE = 0.002  # of the period, so that a short bar can still be seen
+LEGEND_ENTRY_HEIGHT = 8  # on a phone, the legend has two entries to a line
 
 MAX_SPANS_PER_LANE = 1500
 LANE_HEIGHT = 28
@@ -58,15 +65,22 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
     lanes = [lane for lane in LANES if lane != "Notes" or notes]
     margin = (history.end - history.start) / 100
     whole = wall_time(history.start - margin, zone), wall_time(history.end + margin, zone)
+    # Harmless events are drawn first, so that they hide no fault.
+    ordered = sorted(styled, key=lambda key: (key[1] != "none", LANES.index(key[0]), key[1]))
+    traces = [_trace(styled[key], history, zone) for key in ordered]
+    # An incident and a log event of one sub-domain look alike, and share an entry in the legend.
+    for trace in (named := list(unique_everseen(traces, itemgetter("name")))):
+        trace["showlegend"] = True
     return Chart(
-        f"The incidents, outages, events, health checks and jobs of {name}, on one time axis",
-        [_trace(items, history, zone) for _, items in sorted(styled.items(), key=lambda pair: pair[0][1] != "none")],
+        f"The incidents, outages, log events, health checks and jobs of {name}, on one time axis",
+        traces,
         layout={
             "barmode": "overlay",
+            "showlegend": True,
             "xaxis": {**time_axis(), "range": whole},
             "yaxis": {"type": "category", "categoryarray": lanes, "range": [len(lanes) - 0.5, -0.5], "dtick": 1},
         },
-        height=34 * len(lanes) + 50,
+        height=34 * len(lanes) + 60 + LEGEND_ENTRY_HEIGHT * len(named),
         zooms=[Zoom("Whole period", *whole)],
     )
 
@@ -111,16 +125,16 @@ def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:
     now = timezone.now()
 
     def lasted(start: datetime, end: datetime | None) -> str:
-        return f"{clock_time(start, zone)}, {f'for {duration(end - start)}' if end else 'not over'}"
+        return f"{clock_time(start, zone)}, {f'for {duration(end - start)}' if end else 'still going on'}"
 
     for job in history.jobs:
         blamed = job.part is NodeInvolvement.AT_FAULT
-        verdict = "This node was at fault" if blamed else "This node was only in the job" if job.incident else ""
-        text = hover(f"Job {job.job}: {job.outcome}", job.name, lasted(job.start, job.end), verdict)
+        verdict = "This node was at fault" if blamed else "This node was not at fault" if job.incident else ""
+        text = hover(f"Job {job.job}: {outcome_name(job.outcome)}", job.name, lasted(job.start, job.end), verdict)
         style = job.sub_domain if blamed else ""
         yield HistoryItem("Jobs", style, job.start, job.end or now, text, reverse("job", args=[job.id]))
     for outage in history.outages:
-        text = hover(f"Outage: {outage.kind}", outage.reason, lasted(outage.start, outage.end))
+        text = hover(OUTAGE_STYLES[outage.kind][0], outage.reason, lasted(outage.start, outage.end))
         link = reverse("outage", args=[outage.id])
         yield HistoryItem("Outages", outage.kind, outage.start, outage.end or now, text, link)
 
@@ -135,14 +149,17 @@ def _points(history: NodeHistory, notes: Sequence[Note], zone: tzinfo) -> Iterat
         times = f"{event.count:,} times" if event.count > 1 else ""
         text = hover(event.title, clock_time(event.time, zone), times, "While no job ran" if event.idle else "")
         link = f"{reverse('log', args=[event.log])}?line={event.line or 1}"
-        yield HistoryItem("Checks" if event.health_check else "Events", event.sub_domain, event.time, None, text, link)
+        lane = "Health checks" if event.health_check else "Log events"
+        yield HistoryItem(lane, event.sub_domain, event.time, None, text, link)
     for note in notes:
         yield HistoryItem("Notes", "", note.created_at, None, hover(note.author, note.text), f"#note-{note.pk}")
 
 
 def _trace(items: Sequence[HistoryItem], history: NodeHistory, zone: tzinfo) -> Plotly:
     lane, style = items[0][:2]
-    trace = {"y": [lane] * len(items), "hovertext": [i.hover for i in items], "links": [i.link for i in items]}
+    trace: Plotly = {"y": [lane] * len(items), "hovertext": [i.hover for i in items], "links": [i.link for i in items]}
+    name = _legend_name(lane, style)
+    trace |= {"name": name, "legendgroup": name, "showlegend": False}
     if items[0].end is None:
         times = [wall_time(item.start, zone) for item in items]
         return {**trace, "type": "scatter", "mode": "markers", "x": times, "marker": _point_style(lane, style)}
@@ -152,13 +169,27 @@ def _trace(items: Sequence[HistoryItem], history: NodeHistory, zone: tzinfo) -> 
     return {**trace, **time_bars(widened, zone, 0.5), "marker": _bar_style(lane, style)}
 
 
+def _legend_name(lane: str, style: str) -> str:
+    if lane == "Outages":
+        return OUTAGE_STYLES[style][0]
+    if lane == "Jobs":
+        return f"Job that failed on this node ({sub_domain_name(style).lower()})" if style else "Job"
+    if lane == "Notes":
+        return "Note"
+    if lane == "Not at fault":
+        return f"{sub_domain_name(style)}, not this node's fault"
+    if style == "none":
+        return "Health check found no fault" if lane == "Health checks" else "Harmless log line"
+    return sub_domain_name(style)
+
+
 def _point_style(lane: str, style: str) -> Plotly:
     if lane == "Notes":
         return {"color": colour("accent"), "symbol": "arrow-down", "size": 11}
     if lane == "Not at fault":
         marker = point_marker(style, 8)
         return {**marker, "symbol": f"{marker['symbol']}-open", "line": {"width": 1.2}}
-    if style == "none" and lane == "Events":
+    if style == "none" and lane == "Log events":
         return {"color": colour("muted"), "symbol": "circle", "size": 6}
     return point_marker(style, 13 if lane == "At fault" else 10)
 
@@ -166,6 +197,6 @@ def _point_style(lane: str, style: str) -> Plotly:
 def _bar_style(lane: str, style: str) -> Plotly:
     if lane == "Jobs":
         return {"color": colour(style or "line-strong"), "line": {"color": colour("surface"), "width": 0.5}}
-    token, shape = OUTAGE_STYLES[style]
+    _, token, shape = OUTAGE_STYLES[style]
     pattern = hatching(shape, 0.2, fgcolor=colour("surface"))
     return {"color": colour(token), "pattern": pattern, "line": {"color": colour(token), "width": 0.5}}

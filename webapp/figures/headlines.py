@@ -148,7 +148,7 @@ def gaps_in(figures: Headlines) -> list[str]:
     if coverage.jobs is None and coverage.nodes is None:
         gaps.append("No job records or node states have arrived.")
     if coverage.quiet_feeds:
-        gaps.append(f"Gone quiet: {', '.join(coverage.quiet_feeds)}.")
+        gaps.append(f"Data may be missing from feeds that have gone quiet: {', '.join(coverage.quiet_feeds)}.")
     if coverage.updating:
         gaps.append("New evidence is still being counted.")
     return gaps

@@ -8,6 +8,7 @@ from django.db.models import F, Sum
 from django.urls import reverse
 from django.utils.text import Truncator
 
+from ingest.feeds.advice import advice_for, kind_of
 from ingest.models import Feed
 from reliability.alerts.deliveries import CLOSING_KINDS, messages_ended_by
 from reliability.models import Alert, AlertTarget, Incident, Message, Report
@@ -44,7 +45,8 @@ def alerts_notification(message: Message) -> Notification | None:
     """None if everything that the message was about has been deleted."""
     costliest = F("incident__gpu_hours_lost").desc(nulls_last=True)
     alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-active", costliest, "pk")
-    if not (notifications := [_single_alert(alert) for alert in alerts[:MAX_LISTED_ALERTS]]):
+    listed = list(alerts[:MAX_LISTED_ALERTS])
+    if not (notifications := [_single_alert(alert) for alert in listed]):
         return None
     notification = notifications[0]
     if len(notifications) > 1:
@@ -54,7 +56,11 @@ def alerts_notification(message: Message) -> Notification | None:
         )
         more = f"And {kinds.total() - MAX_LISTED_ALERTS:,} more." if kinds.total() > MAX_LISTED_ALERTS else ""
         page = reverse("feeds" if kinds.keys() <= {Kind.FEED, Kind.FEED_BACK} else "incidents")
-        text = paragraphs(*(item.title for item in notifications), more, link(f"{page}?cluster={message.cluster.name}"))
+        lines = [
+            f"{item.title}. {_what_to_check(alert.feed)}" if alert.feed and alert.kind == Kind.FEED else item.title
+            for alert, item in zip(listed, notifications, strict=True)
+        ]
+        text = paragraphs(*lines, more, link(f"{page}?cluster={message.cluster.name}"))
         notification = Notification(title, text, notification.tone)
     opens = _pager_key(message) if alerts.exclude(kind__in=CLOSING_KINDS).exists() else ""
     closes = [_pager_key(item) for item in messages_ended_by(message)]
@@ -142,13 +148,18 @@ def _retraction(incident: Incident) -> Notification:
 def _feed_alert(feed: Feed, *, is_back: bool) -> Notification:
     name, page = chat_safe(feed.name), link(reverse("feeds"))
     if is_back:
-        return Notification(f"The feed {name} is back", paragraphs("It is in touch again.", page), NotifyType.SUCCESS)
+        return Notification(
+            f"The feed {name} is back", paragraphs("It is sending data again.", page), NotifyType.SUCCESS
+        )
     last = f"{feed.last_contact.astimezone(feed.cluster.zone):%Y-%m-%d %H:%M %Z}"
-    where = f" on {chat_safe(feed.host, 100)}" if feed.host else ""
     text = paragraphs(
-        f"It was last heard at {last}. Until it is back, faults may go unseen and the figures are incomplete.",
-        f"What to do: check that it runs{where}, and reaches the server.",
+        f"Its last contact was at {last}. Until it is back, these do not arrive: {kind_of(feed).brings}.",
+        _what_to_check(feed),
         f"Its last error: {chat_safe(feed.last_error)}" if feed.failing else "",
         page,
     )
     return Notification(f"The feed {name} has gone quiet", text, NotifyType.WARNING)
+
+
+def _what_to_check(feed: Feed) -> str:
+    return f"What to do: {chat_safe(str(advice_for(feed)))}"

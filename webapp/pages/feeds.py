@@ -1,4 +1,4 @@
-"""The feeds: each one's last contact, backlog and errors."""
+"""The feeds: each one's last contact, backlog and errors, and what to check when it has stopped."""
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -7,7 +7,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from ingest.feeds.health import health_of, quiet_or_failing
+from ingest.database_text import storable
+from ingest.feeds.health import NODE_FEEDS_LAST, health_of, quiet_or_failing
 from ingest.models import Feed
 from webapp.accounts.access import visible_feeds
 from webapp.accounts.permissions import for_admins, for_viewers, principal_of
@@ -23,17 +24,20 @@ COLUMNS = attributes(
 @require_safe
 def feeds_page(request: HttpRequest) -> HttpResponseBase:
     feeds = visible_feeds(principal_of(request))
+    if name := request.GET.get("cluster"):
+        feeds = feeds.filter(cluster__name=storable(name))
     if wants_csv(request):
         return csv_response("feeds", COLUMNS, feeds.select_related("cluster").order_by("cluster__name", "name"))
     counts = feeds.aggregate(all=Count("pk"), troubled=Count("pk", filter=quiet_or_failing()))
-    # A cluster has a few feeds that it depends on, and one for each of its nodes.
-    ordered = feeds.alias(troubled=Q(pk__in=feeds.filter(quiet_or_failing())), of_a_node=Q(kind="node"))
-    ordered = ordered.select_related("cluster").order_by("-troubled", "of_a_node", "cluster__name", "name")
+    ordered = feeds.alias(troubled=Q(pk__in=feeds.filter(quiet_or_failing()))).select_related("cluster")
+    ordered = ordered.order_by("cluster__simulated", "-troubled", NODE_FEEDS_LAST, "cluster__name", "name")
     page = Paginator(ordered, PAGE_SIZE).get_page(request.GET.get("page"))
+    rows = health_of(list(page))
     context = {
         "counts": counts,
         "page": page,
-        "rows": health_of(list(page)),
+        "rows": rows,
+        "has_real": page.number > 1 or any(not row.feed.cluster.simulated for row in rows),
         "server": request.build_absolute_uri("/").rstrip("/"),
     }
     return render(request, "feeds/list.html", context)
@@ -44,8 +48,8 @@ def feeds_page(request: HttpRequest) -> HttpResponseBase:
 def remove_feed(request: HttpRequest, pk: int) -> HttpResponse:
     feed = get_object_or_404(Feed, pk=pk)
     if feed.deliveries.exists():
-        messages.error(request, f"What {feed} sent last is still being imported. Try again.")
+        messages.error(request, f"The last data from {feed} is still being imported. Try again.")
     else:
         feed.delete()
-        messages.success(request, f"Removed the feed {feed}. Its evidence stays.")
+        messages.success(request, f"Removed the feed {feed}. The data that it sent is kept.")
     return redirect("feeds")

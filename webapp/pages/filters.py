@@ -19,7 +19,13 @@ YEARS = range(1970, 9000)
 _LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives as a space unless it was encoded
 
 
-FLEET_TABS = [("fleet-map", "Map"), ("nodes", "List"), ("outages", "Outages"), ("reason-patterns", "Reason patterns")]
+FLEET_TABS = [
+    ("fleet-map", "Map"),
+    ("nodes", "List"),
+    ("actions", "Drains and returns"),
+    ("outages", "Outages"),
+    ("reason-patterns", "Reason patterns"),
+]
 
 
 class PageFilter(FilterSet):  # type: ignore[misc]

@@ -80,11 +80,11 @@ class Badge(NamedTuple):
 
 
 NODE_STATUS_BADGES: dict[str, Badge] = {
-    NodeStatus.FAULT: Badge("Down", "cross", "bad", "Out of service with a fault"),
-    NodeStatus.SUSPECT: Badge("Suspect", "alert", "warn", "Still taking work, with a fault that nobody has resolved"),
-    NodeStatus.PLANNED: Badge("Maintenance", "pause", "accent", "In a planned outage"),
-    NodeStatus.RESTING: Badge("Resting", "half", "muted", "Powered down, or out for another reason that is no fault"),
-    NodeStatus.UP: Badge("Up", "none", "good", "No outage and no open fault is known"),
+    NodeStatus.FAULT: Badge("Down", "cross", "bad", "Out of service because of a fault"),
+    NodeStatus.SUSPECT: Badge("Faulty, in service", "alert", "warn", "Has an unresolved fault, but still takes jobs"),
+    NodeStatus.PLANNED: Badge("In maintenance", "pause", "accent", "Out of service for planned work"),
+    NodeStatus.RESTING: Badge("On standby", "half", "muted", "Powered down or on loan, with nothing wrong"),
+    NodeStatus.UP: Badge("Up", "none", "good", "In service, with no known fault"),
     NodeStatus.RETIRED: Badge("Retired", "dash", "muted", "No longer in the inventory"),
 }
 OUTAGE_KIND_BADGES = {
@@ -93,10 +93,18 @@ OUTAGE_KIND_BADGES = {
     "neither": Badge("Neither", "half", "muted", "Power saving, a controller's restart"),
 }
 NODE_PART_BADGES: dict[str, Badge] = {
-    NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad"),
-    NodeInvolvement.SHARED: Badge("Shared fault", "network", "warn"),
-    NodeInvolvement.CLEARED: Badge("False alarm", "stop", "muted"),
-    NodeInvolvement.IN_JOB: Badge("Only in the job", "dash", "muted"),
+    NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad", "This node caused the incident"),
+    NodeInvolvement.SHARED: Badge("Shared fault", "network", "warn", "A block, switch or server that it uses failed"),
+    NodeInvolvement.CLEARED: Badge("False alarm", "stop", "muted", "A reviewer dismissed this node's fault"),
+    NodeInvolvement.IN_JOB: Badge("Not at fault", "dash", "muted", "It ran a job that failed for another reason"),
+}
+ACTION_STATUS_BADGES = {
+    "pending": Badge("Pending", "clock", "accent", "Waiting for a collector, or being carried out"),
+    "requested": Badge("Waiting for a collector", "clock", "accent"),
+    "taken": Badge("Being carried out", "play", "accent", "A collector has the request, and has not yet reported back"),
+    "done": Badge("Done", "none", "good"),
+    "failed": Badge("Failed", "cross", "bad"),
+    "withdrawn": Badge("Cancelled", "stop", "muted"),
 }
 
 

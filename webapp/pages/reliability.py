@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from attribution.enums import SubDomain
+from ingest.feeds.health import NODE_FEEDS_LAST
 from ingest.models import Cluster
 from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
 from reliability.figures.query import GROUPINGS, FiguresQuery
@@ -88,7 +89,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "incidents": incidents,
         "open_count": f"{MAX_COUNTED:,}+" if count > MAX_COUNTED else f"{count:,}",
         "nodes": None if principal.is_limited else nodes_needing_action(cluster, MAX_LISTED),
-        "quiet_feeds": list(quiet.order_by("last_contact")[:MAX_LISTED]),
+        "quiet_feeds": list(quiet.order_by(NODE_FEEDS_LAST, "last_contact")[:MAX_LISTED]),
     }
     return render(request, "figures/overview.html", context)
 

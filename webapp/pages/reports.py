@@ -48,7 +48,7 @@ def report_list(request: HttpRequest) -> HttpResponseBase:
         "rows": [(one, period_name(one.start, one.end, one.cluster.zone)) for one in page.items],
         "clusters": clusters,
         "draft_cluster": remembered_cluster(request) or (None if name else chosen_cluster(request, clusters)),
-        "schedules": [(one, next_draft_at(one)) for one in schedules_of(c for c in clusters if not c.simulated)],
+        "schedules": [(one, next_draft_at(one)) for one in schedules_of(clusters)],
         "modes": ReportSchedule.Mode.choices,
         "first_day": today - timedelta(today.weekday() + 7),
         "last_day": today - timedelta(today.weekday() + 1),

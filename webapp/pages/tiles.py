@@ -19,6 +19,9 @@ MIN_RELATIVE_CHANGE = 0.0005
 
 def last_day_shown(cluster: Cluster) -> date | None:
     """None for today. An imported history opens on its last days. With a feed it does not, so that silence shows."""
+    if cluster.simulated:  # its history ends when it was loaded
+        loaded = cluster.created_at.timestamp()
+        return day_of(loaded, cluster.zone) if loaded < last_days(1, cluster.zone).start else None
     if cluster.feeds.exists():
         return None
     outages = cluster.outages.aggregate(Max("start"), Max("end")).values()

@@ -6,10 +6,10 @@ from django.utils import timezone
 from ingest.collectors.commands import CommandError
 from ingest.collectors.loop import Collector
 from ingest.collectors.slurm.nodes import Scontrol
+from reliability.drains.actions import NOT_TAKEN
 from reliability.models import AuditEntry, Incident, NodeAction
-from tests.ingest.sending import run_periodic_tasks
 from tests.services.site import wait_for
-from tests.webapp.people import with_token
+from tests.webapp.people import bearing, with_token
 
 XID = "kernel: NVRM: Xid (PCI:0000:4c:00): 79, GPU has fallen off the bus.\n"
 
@@ -54,16 +54,6 @@ def excluded(client):
     return client.get("/api/v1/clusters/alpha/exclusions/?format=text").content.decode()
 
 
-@pytest.fixture
-def later(monkeypatch):
-    def later(**delay):
-        then = timezone.now() + timedelta(**delay)
-        monkeypatch.setattr(timezone, "now", lambda: then)
-        run_periodic_tasks()
-
-    return later
-
-
 def test_a_drain_is_carried_out_once_under_slurms_own_name_and_audited(reviewer, slurm):
     assert ask(reviewer, reason='Xid 79\n"State=DOWN"').status_code == 201
 
@@ -88,7 +78,7 @@ def test_a_collector_without_the_flag_takes_nothing_and_the_request_expires(revi
     later(hours=7)
     slurm.collect()
 
-    assert (slurm.updates, NodeAction.objects.get().result) == ([], "No collector took it in time.")
+    assert (slurm.updates, NodeAction.objects.get().result) == ([], NOT_TAKEN)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +121,49 @@ def test_a_request_can_be_withdrawn_and_none_is_doubled(reviewer, slurm):
     slurm.collect()
 
     assert slurm.updates == []
+
+
+def report(wire, *results):
+    """One exchange with the collector. Returns the ids of its orders."""
+    address = "/api/v1/clusters/alpha/feeds/slurm/actions/"
+    answer = bearing(wire.token).post(address, {"results": results}, "application/json")
+    return [order["id"] for order in answer.json()["orders"]]
+
+
+@pytest.mark.parametrize(
+    ("done", "status", "words"),
+    [(None, "withdrawn", "may or may not"), (True, "done", "too late"), (False, "withdrawn", "not carried out")],
+)
+def test_a_drain_whose_collector_died_is_cancelled_and_what_it_did_is_recorded_once(
+    reviewer, wire, slurm, done, status, words
+):
+    pk = ask(reviewer).json()["id"]
+    slurm.collect(lambda _: None)
+    pending = [reviewer.get(f"/api/v1/actions/?pending={flag}").json()["results"] for flag in ("true", "false")]
+    assert ([one["status"] for one in pending[0]], pending[1]) == (["taken"], [])
+
+    answers = [reviewer.post(f"/api/v1/actions/{pk}/withdraw/").status_code for _ in range(2)]
+    assert (answers, excluded(reviewer)) == ([200, 400], "\n")
+    results = [] if done is None else [{"id": pk, "done": done, "detail": "So it went."}]
+    orders = [report(wire, *results) for _ in range(2)]
+
+    action = NodeAction.objects.get()
+    assert (orders, action.status, words in action.result) == ([[], []], status, True)
+    assert AuditEntry.objects.count() == 2 + len(results)
+
+
+def test_a_return_that_is_reported_late_is_no_repair_of_a_fault_that_came_after_it(
+    reviewer, wire, slurm, cluster, send, later
+):
+    pk = ask(reviewer, "return", reason="").json()["id"]
+    slurm.collect(lambda _: None)
+    later(hours=7)
+    later(hours=1)
+    breaks(send, cluster, "gpu-01")
+
+    report(wire, {"id": pk, "done": True, "detail": "It is back."})
+
+    assert (NodeAction.objects.get().status, excluded(reviewer)) == ("done", "gpu-01\n")
 
 
 def test_bad_requests_are_refused(reviewer, cluster):

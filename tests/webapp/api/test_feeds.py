@@ -108,3 +108,27 @@ def test_the_page_puts_trouble_first_in_a_fixed_number_of_queries(cluster, djang
     assert [row.feed.name for row in page.context["rows"][:3]] == ["gpu-59", "slurm", "gpu-00"]
     assert "&lt;b&gt;lost" in page.text
     assert signed_in("viewer", slurm_users=["bob"]).get("/feeds/").context["rows"] == []
+
+
+def test_each_kind_of_feed_says_what_to_check_and_on_which_host(cluster, admin):
+    kinds = {
+        "slurm": "systemctl status firstfault-slurm",
+        "node": "systemctl status firstfault-node",
+        "kubernetes": "kubectl -n firstfault logs",
+        "lines": "Vector or Fluent Bit",
+        "prometheus": "Prometheus on",
+        "loki": "Loki on",
+        "home-made": "the sending program",
+    }
+    for kind in kinds:
+        Feed.objects.create(cluster=cluster, name=kind, kind=kind, host=f"{kind}-{{host}}<i>", quiet_at=timezone.now())
+    Feed.objects.create(cluster=cluster, name="well", kind="slurm")
+
+    advice = {feed["name"]: feed["advice"] for feed in admin.get("/api/v1/feeds/").json()["results"]}
+    page, overview = (signed_in(role).get(path).text for role, path in (("viewer", "/feeds/"), ("reviewer", "/")))
+
+    assert advice["well"] == ""
+    for kind, words in kinds.items():
+        assert (words in advice[kind], f"{kind}-{{host}}<i>" in advice[kind]) == (True, True)
+        assert (words in page, f"{kind}-{{host}}&lt;i&gt;" in page, "<i>" in page) == (True, True, False)
+    assert "On slurm-{host}&lt;i&gt;, check" in overview.partition('class="tiles')[0]

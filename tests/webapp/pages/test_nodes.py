@@ -36,11 +36,11 @@ def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_asse
 
     counted = []
     for address in (*LISTS, node_address(), f"/outages/{Outage.objects.first().pk}/"):
-        with django_assert_max_num_queries(40) as queries:
+        with django_assert_max_num_queries(50) as queries:
             assert admin.get(address).status_code == 200
         counted.append(len(queries))
 
-    assert counted == [8, 14, 6, 5, 37, 7]
+    assert counted == [12, 19, 6, 5, 39, 7]
 
 
 def test_a_nodes_page_opens_on_the_last_that_is_known_and_draws_it(viewer, cluster, send):
@@ -49,25 +49,30 @@ def test_a_nodes_page_opens_on_the_last_that_is_known_and_draws_it(viewer, clust
     page = viewer.get("/nodes/?cluster=alpha&name=GPU-02", follow=True)
 
     check(page.context["chart"])
-    assert {trace["y"][0] for trace in page.context["chart"].traces} == {"At fault", "Outages", "Events", "Jobs"}
-    assert (page.context["at_fault"], viewer.get(node_address()).context["in_job"]) == (1, 1)
+    assert {trace["y"][0] for trace in page.context["chart"].traces} == {"At fault", "Outages", "Log events", "Jobs"}
+    legend = [trace["name"] for trace in page.context["chart"].traces if trace["showlegend"]]
+    assert legend == ["Hardware", "Outage for a fault", "Job that failed on this node (hardware)"]
+    assert (len(page.context["at_fault"]), len(viewer.get(node_address()).context["not_at_fault"])) == (1, 1)
 
 
-@pytest.mark.parametrize("query", ["days=x&to=%00", "to=1970-01-01&days=365", "to=8999-12-31"])
+@pytest.mark.parametrize(
+    "query", ["days=x&to=%00", "to=1970-01-01&days=365", "to=8999-12-31", "from=8999-01-01", "days=76000"]
+)
 def test_any_period_opens(viewer, cluster, send, query):
     send(cluster, {"outages.csv": table((1, None, "Fan"))})
 
-    assert viewer.get(f"{node_address()}?{query}").status_code == 200
+    assert {viewer.get(f"{page}?{query}").status_code for page in (node_address(), *LISTS[:2])} == {200}
 
 
 def test_a_large_fleet_is_drawn_by_block_and_only_its_broken_blocks_by_node(viewer, cluster, send, monkeypatch):
-    monkeypatch.setattr("webapp.pages.nodes.MAX_DRAWN_NODES", 5)
+    monkeypatch.setattr("webapp.pages.fleet_map.MAX_DRAWN_NODES", 5)
     blocks = "".join(f"BlockName=b{n} Nodes=gpu-{n}[1-4]\n" for n in range(3))
     send(cluster, {"topology.conf": blocks, "outages.csv": table((1, None, "Fan"), node="gpu-12")})
 
     page = viewer.get("/nodes/map/")
 
     assert ([group.name for group in page.context["drawn"]], page.text.count('<a class="cell')) == (["b1"], 3 + 4)
+    assert [group.name for group in viewer.get("/nodes/map/?days=7").context["drawn"]] == ["b1"]
 
 
 def test_outages_are_reclassified_in_bulk_and_a_refusal_keeps_what_was_typed(admin, cluster, send):

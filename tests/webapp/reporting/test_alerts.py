@@ -202,6 +202,19 @@ def test_a_quiet_feed_is_told_of_once_but_not_after_the_servers_own_downtime(clo
     clock.reach(clock.now + timedelta(seconds=15))
 
     assert titles(webhook) == ["[alpha] The feed login-1 has gone quiet", "[alpha] The feed login-1 is back"]
+    assert "On login-1, check that the Slurm collector" in webhook.got[0]["message"]
+
+
+def test_an_alert_about_many_quiet_feeds_says_what_to_check_for_each(clock, target, webhook, cluster):
+    target(webhook)
+    for node in "abcd":
+        record_contact(cluster.pk, node, FeedStatus(kind="node", host=f"gpu-{node}", next_contact_seconds=60))
+
+    for _ in range(3):
+        clock.wait(minutes=5)
+
+    [message] = webhook.got
+    assert all(f"Check that gpu-{node} is up" in message["message"] for node in "abcd")
 
 
 def test_old_alerts_are_forgotten_and_not_raised_again(happen, clock, target, webhook, cluster):

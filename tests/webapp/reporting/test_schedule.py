@@ -63,3 +63,16 @@ def test_imported_history_and_weeks_with_the_schedule_off_get_no_reports(clock, 
     clock.reach(at(2 * WEEK + DAY))
 
     assert [one.start for one in Report.objects.all()] == [at(WEEK)]
+
+
+def test_the_demos_schedule_can_be_tried_and_sends_nothing(clock, cluster, reviewer, target, webhook):
+    Cluster.objects.update(simulated=True)
+    target(webhook, cluster=cluster)
+    address = "/api/v1/clusters/alpha/report-schedule/"
+    assert (reviewer.get(address).json()["mode"], "sent to nobody" in reviewer.get("/reports/").text) == ("off", True)
+
+    reviewer.post(f"/reports/schedule/{cluster.pk}/", {"mode": "publish"})
+    clock.reach(at(WEEK + DAY))
+    clock.wait(hours=2)
+
+    assert (Report.objects.get().status, webhook.got) == ("published", [])

@@ -1,5 +1,6 @@
 """The components of the pages on nodes and outages."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 from urllib.parse import quote
@@ -9,19 +10,25 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from ingest.feeds.health import quiet_feeds
-from ingest.models import Cluster, Feed, Node
-from ingest.readers.nodes.records import is_drained, needs_reason
+from ingest.models import Node
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH
-from reliability.drains.exclusions import manually_out_of_service, unrepaired_faults
-from reliability.models import Incident, NodeAction, Outage
+from reliability.drains.exclusions import unrepaired_faults
+from reliability.drains.progress import ActionProgress, has_acting_collector
+from reliability.models import Incident, NodeAction
+from reliability.nodes.ranking import FailureLevel
 from reliability.nodes.status import FleetMap, NodeGroup, NodeStatus
-from webapp.pages.labels import NODE_PART_BADGES, NODE_STATUS_BADGES, OUTAGE_KIND_BADGES
+from webapp.figures.numbers import counted
+from webapp.pages.labels import ACTION_STATUS_BADGES, NODE_PART_BADGES, NODE_STATUS_BADGES, OUTAGE_KIND_BADGES
 from webapp.pages.templatetags.console import icon, shown
 
 register = template.Library()
 
-LOOKS = {"status": NODE_STATUS_BADGES, "kind": OUTAGE_KIND_BADGES, "part": NODE_PART_BADGES}
+LOOKS = {
+    "status": NODE_STATUS_BADGES,
+    "kind": OUTAGE_KIND_BADGES,
+    "part": NODE_PART_BADGES,
+    "action": ACTION_STATUS_BADGES,
+}
 ORIGINS = {
     "table": "Table of outages",
     "accounting": "Slurm's accounting",
@@ -65,51 +72,83 @@ def fix_name(fix: str) -> str:
     return Incident.Fix(fix).label if fix else ""
 
 
-@register.simple_tag
-def cells(group: NodeGroup) -> SafeString:
-    """A square for each node. The Tab key skips the nodes that are up, which the list of nodes has."""
-    base, squares = reverse("nodes"), []
+@register.filter
+def action_name(action: NodeAction) -> str:
+    if action.kind == NodeAction.Kind.RETURN:
+        return "Return to service"
+    return {True: "Planned drain", False: "Drain for a fault", None: "Drain"}[action.planned]
+
+
+@register.filter
+def state_name(state: str) -> str:
+    """The scheduler's DOWN+NOT_RESPONDING, as "Down, not responding"."""
+    return shown(state).replace("+", ", ").replace("_", " ").capitalize()
+
+
+@register.simple_tag(takes_context=True)
+def cells(context: template.RequestContext, group: NodeGroup) -> SafeString:
+    """A square for each node. The Tab key skips the nodes with nothing to show, which the list of nodes has."""
+    base, squares, levels = reverse("nodes"), [], context.get("levels")
+    query = escape(f"?{context['period'].query}") if levels else ""
     for node in group.nodes:
-        said = f"{node.name}: {NODE_STATUS_BADGES[node.status].name}" + (
-            f", {node.reason[:100]}" if node.reason else ""
-        )
-        skipped = ' tabindex="-1"' if node.status is NodeStatus.UP else ""
+        if levels:
+            style, said, is_plain = _heat(levels, node.failures), counted(node.failures, "failure"), not node.failures
+        else:
+            style, is_plain = node.status, node.status is NodeStatus.UP
+            said = ", ".join(filter(None, [NODE_STATUS_BADGES[node.status].name, shown(node.reason)[:100]]))
+        title, skipped = escape(f"{shown(node.name)}: {said}"), ' tabindex="-1"' if is_plain else ""
         squares.append(
-            f'<a class="cell {node.status}" href="{base}{node.id}/" title="{escape(shown(said))}"{skipped}></a>'
+            f'<a class="cell {style}" href="{base}{node.id}/{query}" title="{title}"{skipped}>{node.failures or ""}</a>'
         )
     return SafeString("".join(squares))
 
 
-@register.simple_tag
-def group_cells(fleet: FleetMap, cluster: Cluster) -> SafeString:
+@register.simple_tag(takes_context=True)
+def group_cells(context: template.RequestContext, groups: Sequence[NodeGroup]) -> SafeString:
     """A square for each block or rack, marked for its worst node."""
-    base, squares = f"{reverse('nodes')}?cluster={cluster.name}", []
-    for group in fleet.groups:
-        address = escape(f"{base}&{fleet.by if group.placed else 'q'}={quote(group.name, safe='')}")
-        said = escape(f"{shown(group.name)}: {group.usable} of {len(group.nodes)} usable")
-        squares.append(f'<a class="cell {group.worst_status}" href="{address}" title="{said}" tabindex="-1"></a>')
+    squares, levels = [], context.get("levels")
+    base = list_address(context)
+    for group in groups:
+        if most := group.most_failures if levels else 0:
+            said = f"its worst node had {counted(most, 'failure')}"
+        else:
+            said = "no failures" if levels else f"{group.usable} of {len(group.nodes)} nodes usable"
+        style = _heat(levels, most) if levels else group.worst_status
+        address, title = (
+            escape(f"{base}&{_filter_for(group, context['fleet'])}"),
+            escape(f"{shown(group.name)}: {said}"),
+        )
+        squares.append(f'<a class="cell {style}" href="{address}" title="{title}" tabindex="-1">{most or ""}</a>')
     return SafeString("".join(squares))
+
+
+@register.simple_tag(takes_context=True)
+def list_address(context: template.RequestContext, group: NodeGroup | None = None) -> str:
+    """The list of the map's nodes, or of one group's, for the map's period."""
+    period = f"&{context['period'].query}" if context["period"].is_chosen else ""
+    of_group = f"&{_filter_for(group, context['fleet'])}" if group else ""
+    return f"{reverse('nodes')}?cluster={context['cluster'].name}{period}{of_group}"
 
 
 @register.inclusion_tag("actions/card.html", takes_context=True)
-def actions_on(context: template.RequestContext, node: Node) -> dict[str, Any]:
-    """The node's latest drain or return, and the form to ask for one. Four queries."""
-    latest = NodeAction.objects.filter(node=node).order_by("-pk").first()
-    collectors = Feed.objects.filter(cluster_id=node.cluster_id, acts=True).exclude(pk__in=quiet_feeds())
+def actions_on(context: template.RequestContext, node: Node, progress: ActionProgress) -> dict[str, Any]:
+    """The node's latest drain or return, and the form to request one."""
     reason = unrepaired_faults().filter(node=node).order_by("-end").values_list("title", flat=True).first()
-    # The scheduler's next snapshot may not have come yet.
-    just_done = latest and latest.status == latest.Status.DONE and latest.finished_at
-    fresh = latest if just_done and not (node.state_at and node.state_at > just_done) else None
-    is_held = fresh.kind == fresh.Kind.DRAIN if fresh else needs_reason(node.state)
     return {
         "request": context.request,
         "user": context.request.user,
         "node": node,
-        "latest": latest,
-        "pending": latest and latest.status in NodeAction.UNFINISHED,
-        "has_collector": collectors.exists(),
-        "may_drain": fresh.kind == fresh.Kind.RETURN if fresh else not is_drained(node.state),
-        "may_return": is_held or bool(manually_out_of_service(Outage.objects.filter(node=node))),
+        "zone": node.cluster.zone,
+        "progress": progress,
+        "has_collector": has_acting_collector(node.cluster_id),
         "reason": (reason or "")[:MAX_DRAIN_REASON_LENGTH],
         "longest_reason": MAX_DRAIN_REASON_LENGTH,
     }
+
+
+def _heat(levels: Sequence[FailureLevel], failures: int) -> str:
+    return f"heat-{next(level.level for level in levels if failures <= level.most)}"
+
+
+def _filter_for(group: NodeGroup, fleet: FleetMap) -> str:
+    return f"{fleet.by if group.placed else 'q'}={quote(group.name, safe='')}"
