@@ -147,6 +147,7 @@ def mistakes(client, role, means, route):
 def test_each_may_do_what_the_table_says_and_no_more(cluster, settings, role, means):
     settings.SESSION_ENGINE = "django.contrib.sessions.backends.cached_db"  # spares a query in each of the calls
     client = CALLERS[role, means](cluster)
+    Token.objects.update(last_used_at=timezone.now())  # or each call would note that again
 
     found = [mistake for route in ROUTES for mistake in mistakes(client, role, means, route)]
 
