@@ -12,8 +12,8 @@ from reliability.audit import Actor
 
 def change_cluster(
     actor: Actor | None, cluster: Cluster, *, name: str | None = None, timezone: str | None = None
-) -> None:
-    """Raises ValidationError, and then changes nothing."""
+) -> bool:
+    """Returns whether anything changed. Raises ValidationError, and then changes nothing."""
     before = {"name": cluster.name, "timezone": cluster.timezone}
     with atomic():
         if timezone is not None:
@@ -24,6 +24,7 @@ def change_cluster(
             audit.record(
                 actor, "cluster.changed", f"Changed the cluster {cluster}.", changes=changes, cluster_id=cluster.pk
             )
+    return bool(changes)
 
 
 def cluster_for_import(actor: Actor | None, name: str, timezone: str | None) -> Cluster:

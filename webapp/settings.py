@@ -116,6 +116,9 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "webapp.pages.responses.content_security_policy",
+    "webapp.pages.responses.explain_wrong_method",
+    "webapp.accounts.sessions.name_person_to_browser",
+    "webapp.pages.submissions.SaveOnce",
     "webapp.pages.cluster_choice.remember_cluster",
     "axes.middleware.AxesMiddleware",
 ]
@@ -180,6 +183,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/"
+CSRF_FAILURE_VIEW = "webapp.accounts.sessions.refuse_stale_form"
 
 AXES_HANDLER = "webapp.accounts.throttle.SignInHandler"
 AXES_USERNAME_CALLABLE = "webapp.accounts.throttle.name_of"

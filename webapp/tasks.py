@@ -10,7 +10,7 @@ def send_message(_cluster_id: int, message_ids: list[int]) -> None:
     """If the worker dies between the delivery and its record, the message goes again: better twice than never."""
     # Apprise is slow to import, and most processes that run tasks never send.
     from webapp.notifications.content import alerts_notification, report_notification
-    from webapp.notifications.services import send
+    from webapp.notifications.targets import deliver
 
     waiting = Message.objects.filter(pk__in=message_ids, status=Message.Status.WAITING)
     if not (message := waiting.select_related("target", "cluster", "report").first()):
@@ -18,6 +18,6 @@ def send_message(_cluster_id: int, message_ids: list[int]) -> None:
     if not (notification := report_notification(message.report) if message.report else alerts_notification(message)):
         waiting.delete()
         return
-    error = send(message.target.url, notification) if message.target.on else "The target was switched off."
+    error = deliver(message.target, notification) if message.target.on else "The target was switched off."
     if delay := record_delivery(message, notification.title, error, for_good=not message.target.on):
         raise send_message.retry(countdown=delay.total_seconds())

@@ -60,6 +60,13 @@ def record_delivery(message: Message, title: str, error: str, *, for_good: bool 
     return RETRY_DELAYS[tries - 1] if status == Message.Status.WAITING else None
 
 
+def record_try(target: AlertTarget, error: str) -> None:
+    """Note how a delivery to the target's URL went, unless that is not, or no longer, the URL that is saved."""
+    saved = AlertTarget.objects.filter(pk=target.pk)
+    if target.url in saved.values_list("url", flat=True):
+        saved.update(last_tried_at=timezone.now(), last_error=error)
+
+
 def _queue_message(target: AlertTarget, cluster: Cluster, report: Report | None = None) -> Message:
     message = target.messages.create(cluster=cluster, report=report, created_at=timezone.now())
     enqueue("webapp.tasks.send_message", cluster.pk, [message.pk])

@@ -24,17 +24,23 @@ ROUTED_SUB_DOMAINS = [one.value for one in SubDomain if one not in (SubDomain.NO
 
 
 @transaction.atomic
-def save_target(actor: Actor, target: AlertTarget) -> None:
+def save_target(actor: Actor, target: AlertTarget) -> bool:
+    """Returns whether anything changed."""
     old = AlertTarget.objects.filter(pk=target.pk).first()
     before, after = ({name: getattr(one, name, None) for name in AUDITED_FIELDS} for one in (old, target))
+    same_url = old is not None and old.url == target.url
+    if same_url and before == after:
+        return False
+    target.last_tried_at, target.last_error = (old.last_tried_at, old.last_error) if old and same_url else (None, "")
     if old is None or (target.on and not old.on):
         target.since = timezone.now()
     target.save()
     if not target.on:
         target.alerts.filter(due_at__isnull=False).delete()
-    did = "Added" if old is None else "Changed" if old.url == target.url else "Changed the URL of"
+    did = "Added" if old is None else "Changed" if same_url else "Changed the URL of"
     summary = f"{did} the alert target {target} ({target.service})."
     audit.record(actor, "alerts.target_saved", summary, changes=audit.differences(before, after))
+    return True
 
 
 @transaction.atomic
@@ -74,11 +80,13 @@ def silence(
     return made
 
 
-def end_silence(actor: Actor, ended: Silence) -> None:
+def end_silence(actor: Actor, ended: Silence) -> bool:
+    """Returns False if it was over already."""
     now = timezone.now()
     with transaction.atomic():
-        if Silence.objects.filter(pk=ended.pk, end__gt=now).update(end=now):
+        if changed := Silence.objects.filter(pk=ended.pk, end__gt=now).update(end=now):
             audit.record(actor, "alerts.unsilenced", f"Ended {ended} early.", cluster_id=ended.cluster_id)
+    return bool(changed)
 
 
 def _known_nodes(cluster: Cluster, hostlist: str) -> list[str]:

@@ -36,6 +36,9 @@ class AlertTarget(models.Model):
     min_gpus = models.PositiveIntegerField(default=0)
     on = models.BooleanField(default=True)
     since = models.DateTimeField(default=timezone.now)  # earlier events raise no alert
+    # The last delivery to this URL, of a message or a test.
+    last_tried_at = models.DateTimeField(null=True, editable=False)
+    last_error = models.TextField(blank=True, default="", editable=False)
 
     objects = AlertTargetQuerySet.as_manager()
 

@@ -142,18 +142,3 @@ document.addEventListener("DOMContentLoaded", () => {
   log.scrollTop += line.getBoundingClientRect().top - log.getBoundingClientRect().top - log.clientHeight / 3;
   log.focus({ preventScroll: true });
 });
-
-// Saving one form reloads the page, so a note that is half written in another is kept for this tab.
-document.addEventListener("input", ({ target }) => {
-  if (target.matches(".note-form textarea")) sessionStorage.setItem(target.id, target.value);
-});
-document.addEventListener("submit", ({ target }) => {
-  if (target.matches(".note-form")) sessionStorage.removeItem(target.querySelector("textarea").id);
-  if (target.matches("[data-sign-out]")) sessionStorage.clear();
-});
-document.addEventListener("DOMContentLoaded", () => {
-  for (const area of document.querySelectorAll(".note-form textarea")) {
-    area.value ||= sessionStorage.getItem(area.id) ?? "";
-    if (area.value) area.closest("details")?.setAttribute("open", "");
-  }
-});

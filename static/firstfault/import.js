@@ -46,9 +46,12 @@ function send() {
   const request = new XMLHttpRequest(); // fetch does not report the progress of an upload
   request.upload.onprogress = ({ loaded, total }) => (progress.value = loaded / total);
   request.onloadend = () => {
-    if (request.status === 200 && request.responseURL !== form.action) return location.assign(request.responseURL);
+    const isSignedOut = request.response?.body.dataset.person === "";
+    if (request.status === 200 && request.responseURL !== form.action && !isSignedOut) return location.assign(request.responseURL);
     progress.hidden = true;
     button.disabled = false;
+    // The page stays, so that the files need not be chosen again.
+    if (request.status === 200 && isSignedOut) return document.dispatchEvent(new Event("signedOut"));
     const errors = [...(request.response?.querySelectorAll("#import [role=alert], #import .errorlist") ?? [])];
     const refusal = request.status ? `The server refused the upload (HTTP ${request.status}).` : "The server could not be reached.";
     say(errors.map((error) => error.textContent).join(" ").trim() || `${refusal} Nothing was imported.`);

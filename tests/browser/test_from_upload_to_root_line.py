@@ -59,7 +59,7 @@ def test_an_uploaded_folder_leads_to_the_root_line(page, tmp_path):
     import_into(page, "alpha")
     expect(page.get_by_text("The files are stored")).to_be_visible()
     run_due_tasks()
-    expect(page.get_by_role("row", name="incident/syslog/messages")).to_contain_text("Nodes gpu-[01-02]")
+    expect(page.get_by_role("row", name="incident/syslog/messages")).to_contain_text("nodes gpu-[01-02]")
     page.get_by_role("link", name="4242", exact=True).click()
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("Hardware")
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("gpu-02")

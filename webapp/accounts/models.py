@@ -1,4 +1,4 @@
-"""Who may do what: people, tokens and sign-in links."""
+"""Who may do what: people, tokens and sign-in links. Also the last form that each person sent."""
 
 import hashlib
 from typing import ClassVar, Self
@@ -102,6 +102,11 @@ class User(Principal, AbstractBaseUser):
         return self.username
 
     @property
+    def browser_key(self) -> str:
+        """Whose the drafts in a browser are. The time tells apart installations that have had the same address."""
+        return f"{self.pk}-{self.created_at.timestamp():.0f}"
+
+    @property
     def has_password(self) -> bool:
         return bool(self.password) and self.has_usable_password()
 
@@ -161,3 +166,17 @@ class SignInLink(models.Model):
 
     def __str__(self) -> str:
         return f"sign-in link for {self.user}"
+
+
+class LastSubmission(models.Model):
+    """The last form that a person sent, by which a double click is recognised and given the same answer."""
+
+    person = models.OneToOneField(User, on_delete=models.CASCADE, primary_key=True, related_name="+")
+    digest = models.CharField(max_length=64, blank=True)  # empty if the form was refused
+    sent_at = models.DateTimeField()
+    next_page = models.TextField(blank=True)  # empty until it is saved
+    outcome = models.TextField(blank=True)  # the message that said what was done
+    undo = models.TextField(blank=True)  # the address of that message's Undo button
+
+    def __str__(self) -> str:
+        return f"last form of {self.person}"

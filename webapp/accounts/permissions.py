@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponseBase
 from django.views.decorators.cache import cache_control
@@ -13,6 +12,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from webapp.accounts.models import Principal
+from webapp.accounts.sessions import ask_to_sign_in
 
 View = Callable[..., HttpResponseBase]
 
@@ -83,7 +83,7 @@ def _guard(allows: Callable[[Principal], bool]) -> Callable[[View], View]:
         @cache_control(private=True)
         def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                return redirect_to_login(request.get_full_path())
+                return ask_to_sign_in(request)
             if not allows(principal_of(request)):
                 raise PermissionDenied
             return view(request, **arguments)

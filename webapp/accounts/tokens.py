@@ -65,8 +65,9 @@ def use_token(secret: str) -> Token | None:
     return token
 
 
-def revoke_token(token: Token) -> None:
-    Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now())
+def revoke_token(token: Token) -> bool:
+    """Returns False if it was revoked already."""
+    return bool(Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()))
 
 
 def issue_probe_token(cluster: Cluster, job: str) -> str:

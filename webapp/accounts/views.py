@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, update_session_auth_hash
-from django.contrib.auth.decorators import login_not_required, login_required
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import ValidationError
@@ -18,6 +18,7 @@ from django.views.decorators.http import require_http_methods
 
 from webapp.accounts import links
 from webapp.accounts.models import User
+from webapp.accounts.permissions import for_viewers
 from webapp.accounts.throttle import one_try_at_a_time
 
 CAME_BY_LINK = "came_by_link"
@@ -39,7 +40,7 @@ class ThrottledSignInForm(AuthenticationForm):
         if not getattr(self.request, "axes_locked_out", False):
             return super().get_invalid_login_error()
         minutes = settings.AXES_COOLOFF_TIME // timedelta(minutes=1)
-        return ValidationError(f"Too many failed tries. Wait {minutes} minutes, or use a one-time link.")
+        return ValidationError(f"Too many failed tries. Wait {minutes} minutes, or ask an admin for a sign-in link.")
 
 
 sign_in = LoginView.as_view(
@@ -67,7 +68,7 @@ def sign_in_by_link(request: HttpRequest) -> HttpResponse:
 
 
 @sensitive_post_parameters()
-@login_required(login_url="sign-in")
+@for_viewers
 @require_http_methods(["GET", "HEAD", "POST"])
 def set_password(request: HttpRequest) -> HttpResponse:
     user = request.user

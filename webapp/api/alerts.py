@@ -23,7 +23,9 @@ from webapp.notifications.targets import send_trial, service_at
 
 
 class AlertTargetSerializer(serializers.ModelSerializer[AlertTarget]):
-    url = serializers.CharField(write_only=True, help_text="An Apprise URL. It is never in an answer.")
+    url = serializers.CharField(
+        write_only=True, help_text="A webhook's https:// address, or an Apprise URL. It is never in an answer."
+    )
     events = serializers.ListField(
         child=serializers.ChoiceField(AlertTarget.Event.choices), min_length=1, max_length=10
     )
@@ -37,7 +39,7 @@ class AlertTargetSerializer(serializers.ModelSerializer[AlertTarget]):
 
     class Meta:
         model = AlertTarget
-        read_only_fields = ["id", "service"]
+        read_only_fields = ["id", "service", "last_tried_at", "last_error"]
         fields = [*read_only_fields, "name", "url", "events", "cluster", "sub_domains", "min_gpus", "enabled"]
         extra_kwargs = {"min_gpus": {"max_value": 10**9}}
 
@@ -70,7 +72,7 @@ class AlertTargetViewSet(viewsets.ModelViewSet[AlertTarget]):
     def test(self, request: Request, pk: str) -> Response:
         """Send it a test message at once."""
         error = send_trial(self.get_object())
-        return Response({"ok": not error, "message": error or "The service took the test message."})
+        return Response({"ok": not error, "message": error or "The test message was accepted."})
 
 
 class HostListField(serializers.CharField):

@@ -11,8 +11,9 @@ from rest_framework.response import Response
 
 from ingest.models import Cluster
 from webapp.accounts.access import record_access_change
+from webapp.accounts.limits import limit_warnings
 from webapp.accounts.links import sign_in_link, site_address
-from webapp.accounts.models import Token, User
+from webapp.accounts.models import Principal, Token, User
 from webapp.accounts.permissions import IsAdmin, principal_of
 from webapp.accounts.tokens import create_token, revoke_token
 
@@ -21,7 +22,14 @@ def _names() -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(max_length=150), required=False)
 
 
-class PersonSerializer(serializers.ModelSerializer[User]):
+class LimitWarningsSerializer(serializers.Serializer[Any]):
+    warnings = serializers.SerializerMethodField(help_text="Each Slurm account or user of it that no imported job has.")
+
+    def get_warnings(self, principal: Principal) -> list[str]:
+        return limit_warnings(principal)
+
+
+class ListedPersonSerializer(serializers.ModelSerializer[User]):
     slurm_accounts = _names()
     slurm_users = _names()
     is_active = serializers.BooleanField(default=True)
@@ -30,6 +38,11 @@ class PersonSerializer(serializers.ModelSerializer[User]):
         model = User
         fields = ["id", "username", "role", "slurm_accounts", "slurm_users", "is_active", "last_login"]
         read_only_fields = ["last_login"]
+
+
+class PersonSerializer(LimitWarningsSerializer, ListedPersonSerializer):
+    class Meta(ListedPersonSerializer.Meta):
+        fields = [*ListedPersonSerializer.Meta.fields, "warnings"]
 
     def create(self, validated_data: dict[str, Any]) -> User:
         person = User()
@@ -68,11 +81,16 @@ class TokenSerializer(serializers.ModelSerializer[Token]):
         extra_kwargs = {"role": {"required": True}}
 
 
-class NewTokenSerializer(TokenSerializer):
+class CheckedTokenSerializer(LimitWarningsSerializer, TokenSerializer):
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "warnings"]
+
+
+class NewTokenSerializer(CheckedTokenSerializer):
     token = serializers.SerializerMethodField(help_text="The secret. It is shown only this once.")
 
     class Meta(TokenSerializer.Meta):
-        fields = [*TokenSerializer.Meta.fields, "token"]
+        fields = [*CheckedTokenSerializer.Meta.fields, "token"]
 
     def get_token(self, token: Token) -> str:
         return str(self.context["secret"])
@@ -82,9 +100,11 @@ class PeopleViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, viewsets.R
     """People are disabled, never deleted, so that what they did keeps its author."""
 
     queryset = User.objects.all()
-    serializer_class = PersonSerializer
     permission_classes = [IsAdmin]
     http_method_names = ["get", "post", "patch", "head", "options"]
+
+    def get_serializer_class(self) -> type[serializers.BaseSerializer[User]]:
+        return ListedPersonSerializer if self.action == "list" else PersonSerializer
 
     def perform_create(self, serializer: serializers.BaseSerializer[User]) -> None:
         record_access_change(principal_of(self.request), "added", serializer.save())
@@ -107,8 +127,10 @@ class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token
     """DELETE revokes a token; it stays in the list."""
 
     queryset = Token.objects.select_related("cluster")
-    serializer_class = TokenSerializer
     permission_classes = [IsAdmin]
+
+    def get_serializer_class(self) -> type[serializers.BaseSerializer[Token]]:
+        return CheckedTokenSerializer if self.action == "retrieve" else TokenSerializer
 
     @extend_schema(responses={201: NewTokenSerializer})
     def create(self, request: Request) -> Response:
@@ -122,5 +144,5 @@ class TokenViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Token
         return Response(NewTokenSerializer(token, context={"secret": secret}).data, status.HTTP_201_CREATED)
 
     def perform_destroy(self, instance: Token) -> None:
-        revoke_token(instance)
-        record_access_change(principal_of(self.request), "revoked", instance)
+        if revoke_token(instance):
+            record_access_change(principal_of(self.request), "revoked", instance)

@@ -1,8 +1,13 @@
 """`firstfault user` and `token`: the commands that manage people and API tokens."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from webapp.cli.database import open_database
+
+if TYPE_CHECKING:
+    from webapp.accounts.models import Principal
 
 USER_ROLES = ["viewer", "reviewer", "admin"]
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -65,6 +70,7 @@ def create_user(name: str, role: str, accounts: tuple[str, ...], users: tuple[st
         raise click.ClickException(f"{name!r}: {' '.join(error.messages)}") from error
     person.save()
     record_access_change(None, "added", person)
+    _warn_of_limits(person)
     click.echo(sign_in_link(person, url or settings.BASE_URL or DEFAULT_URL))
 
 
@@ -147,6 +153,7 @@ def create_api_token(
             record_access_change(None, "added", token)
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from error
+    _warn_of_limits(token)
     click.echo(secret)
 
 
@@ -182,3 +189,10 @@ def revoke(name: str) -> None:
     revoke_token(token)
     record_access_change(None, "revoked", token)
     click.echo(f"Revoked {name}.", err=True)
+
+
+def _warn_of_limits(principal: "Principal") -> None:
+    from webapp.accounts.limits import limit_warnings
+
+    for warning in limit_warnings(principal):
+        click.echo(f"Warning: {warning}", err=True)

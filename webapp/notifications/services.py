@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
@@ -69,7 +69,8 @@ def close_alert(service: NotifyBase, key: str, note: str) -> str:
 
 def service_of(url: str) -> str:
     """The service's name. Raises ValidationError, whose message holds nothing of the URL."""
-    return str(_open(url)[1].service_name)
+    scheme, service = _open(url)
+    return "Webhook" if scheme in ("json", "jsons") else str(service.service_name)
 
 
 def send(url: str, notification: Notification) -> str:
@@ -97,15 +98,15 @@ def send(url: str, notification: Notification) -> str:
     )
     with result:
         message = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
-        return "" if result else _without_secrets(message, url) or "The service did not take the message."
+        return "" if result else _without_secrets(message, url) or "The service did not accept the message."
 
 
 def _open(url: str) -> tuple[str, NotifyBase]:
     if isinstance(url, Undecryptable):
         raise ValidationError(f"The target's URL cannot be used. {WRONG_KEY}")
     unreadable = ValidationError(
-        "Apprise cannot use this URL. Paste a Slack or Teams webhook's address, or write one such as "
-        "mailtos://USER:PASSWORD@SERVER?to=ADDRESS or jsons://HOST/PATH."
+        "This URL cannot be read. Paste a webhook's whole address, which starts with https://, or for e-mail write "
+        "mailtos://USER:PASSWORD@SERVER?to=ADDRESS."
     )
     if len(url) > MAX_URL_LENGTH or not url.isprintable():
         raise unreadable
@@ -113,6 +114,8 @@ def _open(url: str) -> tuple[str, NotifyBase]:
         parts: dict[str, Any] | None = url_to_dict(url)
     except Exception:  # each service parses in its own way, and its error may quote the URL
         parts = None
+    if url.lower().startswith(("http://", "https://")) and not (parts and parts["schema"].lower() in SCHEMES):
+        parts = _plain_webhook(url)
     if not parts:
         raise unreadable
     if (scheme := parts["schema"].lower()) not in SCHEMES:
@@ -123,6 +126,24 @@ def _open(url: str) -> tuple[str, NotifyBase]:
     if (service := Apprise.instantiate(parts, asset)) is None:
         raise unreadable
     return scheme, service
+
+
+def _plain_webhook(url: str) -> dict[str, Any] | None:
+    """Apprise's settings for posting JSON to exactly this address. In a jsons:// URL, a query would be its options."""
+    try:
+        address = httpx.URL(url)
+        if not address.host or " " in url or not 0 < (address.port or 1) < 2**16:
+            return None
+    except (httpx.InvalidURL, UnicodeError):
+        return None
+    return {
+        "schema": "jsons" if address.scheme == "https" else "json",
+        "host": address.netloc.decode(),
+        "user": quote(address.username) or None,
+        "password": quote(address.password) or None,
+        "fullpath": address.raw_path.decode(),
+        "redirect": False,  # it would be followed without the message, and then count as delivered
+    }
 
 
 def _without_secrets(message: str, url: str) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -25,7 +24,9 @@ from reliability.models import AlertTarget, Message, Silence
 from webapp.accounts.permissions import for_admins, for_fleet_viewers, for_reviewers, principal_of
 from webapp.notifications.chat_text import link
 from webapp.notifications.targets import send_trial, service_at
+from webapp.pages.cluster_choice import remembered_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.forms import announce
 from webapp.pages.labels import sub_domain_name
 from webapp.pagination import page_of
 
@@ -36,13 +37,15 @@ MESSAGE_COLUMNS = attributes(
 
 class SilenceForm(forms.Form):
     cluster = forms.ModelChoiceField(Cluster.objects.order_by("simulated", "name"), empty_label=None)
-    nodes = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "Any, or gpu-[01-04]"}))
+    nodes = forms.CharField(
+        required=False, widget=forms.TextInput({"placeholder": "All nodes"}), help_text="For example gpu-[01-04]."
+    )
     sub_domain = forms.ChoiceField(
         label="Sub-domain",
         required=False,
-        choices=[("", "Any"), *((n, sub_domain_name(n)) for n in ROUTED_SUB_DOMAINS)],
+        choices=[("", "All sub-domains"), *((n, sub_domain_name(n)) for n in ROUTED_SUB_DOMAINS)],
     )
-    hours = forms.FloatField(initial=4, max_value=MAX_SILENCE_HOURS)
+    hours = forms.FloatField(label="Duration, in hours", initial=4, max_value=MAX_SILENCE_HOURS)
     reason = forms.CharField(max_length=500)
 
 
@@ -50,6 +53,7 @@ class SilenceForm(forms.Form):
 @require_http_methods(["GET", "HEAD", "POST"])
 def alerts_page(request: HttpRequest) -> HttpResponseBase:
     principal, form = principal_of(request), SilenceForm(request.POST or None, label_suffix="")
+    form.initial["cluster"] = remembered_cluster(request)
     if request.method == "POST" and not principal.can_review:
         raise PermissionDenied
     if form.is_valid():
@@ -58,7 +62,7 @@ def alerts_page(request: HttpRequest) -> HttpResponseBase:
         except ValidationError as error:
             form.add_error(None, error)
         else:
-            messages.success(request, "Silenced. Incidents still open as usual.")
+            messages.success(request, "Added the silence. Incidents are still recorded, but their alerts are not sent.")
             return redirect("alerts")
     sent = Message.objects.select_related("target", "cluster")
     if wants_csv(request):
@@ -75,30 +79,32 @@ def alerts_page(request: HttpRequest) -> HttpResponseBase:
 @for_reviewers
 @require_POST
 def stop_silence(request: HttpRequest, pk: int) -> HttpResponse:
-    end_silence(principal_of(request), get_object_or_404(Silence, pk=pk))
-    messages.success(request, "Ended the silence.")
+    changed = end_silence(principal_of(request), get_object_or_404(Silence, pk=pk))
+    announce(request, "Ended the silence, so new alerts are sent again.", changed=changed)
     return redirect("alerts")
 
 
 class TargetForm(forms.ModelForm[AlertTarget]):
     url = forms.CharField(label="URL", widget=forms.PasswordInput({"autocomplete": "new-password"}))
     events = forms.MultipleChoiceField(
-        label="It gets", choices=AlertTarget.Event.choices, widget=forms.CheckboxSelectMultiple
+        label="What to send", choices=AlertTarget.Event.choices, widget=forms.CheckboxSelectMultiple
     )
-    cluster = forms.ModelChoiceField(Cluster.objects.all(), required=False, empty_label="All real clusters")
+    cluster = forms.ModelChoiceField(
+        Cluster.objects.all(), required=False, empty_label="All clusters, except a simulated one"
+    )
     sub_domains = forms.MultipleChoiceField(
-        label="Only these sub-domains",
+        label="Only incidents in these sub-domains",
         choices=[(name, sub_domain_name(name)) for name in ROUTED_SUB_DOMAINS],
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        help_text="With none ticked, all of them.",
+        help_text="Tick none to get incidents of every sub-domain.",
     )
 
     class Meta:
         model = AlertTarget
         fields = ["name", "url", "events", "cluster", "sub_domains", "min_gpus", "on"]
-        labels = {"min_gpus": "Smallest incident, in GPUs", "on": "Switched on"}
-        help_texts = {"min_gpus": "Of all the jobs that it struck. Nodes' alerts ignore this."}
+        labels = {"min_gpus": "Only incidents that hit at least this many GPUs", "on": "Switched on"}
+        help_texts = {"min_gpus": "The GPUs of all the affected jobs count. Alerts about nodes are sent anyway."}
 
     def __init__(self, data: Any, target: AlertTarget) -> None:
         super().__init__(data, instance=target)
@@ -115,8 +121,7 @@ class TargetForm(forms.ModelForm[AlertTarget]):
 @for_admins
 @require_safe
 def targets_page(request: HttpRequest) -> HttpResponse:
-    last = Message.objects.filter(target=OuterRef("pk"), tries__gt=0).order_by("-created_at")
-    targets = AlertTarget.objects.annotate(error=Subquery(last.values("error")[:1])).select_related("cluster")
+    targets = AlertTarget.objects.select_related("cluster")
     rows = [(one, [AlertTarget.Event(event).label for event in one.events]) for one in targets.order_by("name")]
     return render(request, "alerts/targets.html", {"rows": rows, "has_links": bool(link("/"))})
 
@@ -126,7 +131,7 @@ def targets_page(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     target = AlertTarget(events=AlertTarget.Event.values) if pk is None else get_object_or_404(AlertTarget, pk=pk)
-    title, form = target.name or "A new target", TargetForm(request.POST or None, target)
+    title, form = target.name or "Add an alert target", TargetForm(request.POST or None, target)
     context: dict[str, Any] = {"form": form, "target": target, "title": title}
     if "test" in request.POST:
         context |= {"tried": True, "error": form.is_valid() and send_trial(target)}
@@ -134,8 +139,7 @@ def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
             # Only the answer is swapped in, so a URL that has been typed stays in its field.
             return render(request, "alerts/trial.html", context)
     elif form.is_valid():
-        save_target(principal_of(request), target)
-        messages.success(request, f"Saved {target}.")
+        announce(request, f"Saved the alert target {target}.", changed=save_target(principal_of(request), target))
         return redirect("settings-alerts")
     return render(request, "alerts/target.html", context)
 
@@ -145,5 +149,5 @@ def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 def delete_target(request: HttpRequest, pk: int) -> HttpResponse:
     target = get_object_or_404(AlertTarget, pk=pk)
     remove_target(principal_of(request), target)
-    messages.success(request, f"Removed {target}.")
+    messages.success(request, f"Removed the alert target {target}.")
     return redirect("settings-alerts")

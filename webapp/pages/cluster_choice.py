@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponseBase
 
 from ingest.models import Cluster
-from webapp.pages.responses import Handler
+from webapp.accounts.sessions import Handler
 
 # A cookie and not the session, so that reading a page never writes to the database.
 COOKIE, COOKIE_SECONDS = "firstfault_cluster", 365 * 86400

@@ -15,9 +15,9 @@ from reliability.pending_updates import is_updating
 from webapp.accounts.permissions import for_admins, principal_of
 from webapp.cluster_changes import change_cluster, remove_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.forms import errors_as_messages
+from webapp.pages.forms import announce, errors_as_messages
 
-ZONE_HELP = "The zone of the times in its logs and records."
+ZONE_HELP = "Times that name no zone in the cluster's logs and records are read in this zone."
 COLUMNS = attributes("name", "timezone", "simulated", added_utc="created_at")
 
 
@@ -68,9 +68,9 @@ def clusters_page(request: HttpRequest) -> HttpResponseBase:
 def change_zone(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
     with errors_as_messages(request):
-        change_cluster(principal_of(request), cluster, timezone=request.POST.get("timezone", ""))
-        following = " Its history is being worked out again." if is_updating(cluster) else ""
-        messages.success(request, f"The time zone of {cluster} is {cluster.timezone}.{following}")
+        changed = change_cluster(principal_of(request), cluster, timezone=request.POST.get("timezone", ""))
+        following = " Its stored jobs and figures are being recalculated." if is_updating(cluster) else ""
+        announce(request, f"The time zone of {cluster} is now {cluster.timezone}.{following}", changed=changed)
     return redirect("settings-clusters")
 
 
@@ -79,8 +79,8 @@ def change_zone(request: HttpRequest, pk: int) -> HttpResponse:
 def change_name(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
     with errors_as_messages(request):
-        change_cluster(principal_of(request), cluster, name=request.POST.get("name", "").strip())
-        messages.success(request, f"The cluster is now named {cluster}.")
+        changed = change_cluster(principal_of(request), cluster, name=request.POST.get("name", "").strip())
+        announce(request, f"The cluster is now named {cluster}.", changed=changed)
     return redirect("settings-clusters")
 
 
@@ -100,7 +100,7 @@ def change_price(request: HttpRequest, pk: int) -> HttpResponse:
     form = PriceForm(request.POST, instance=get_object_or_404(Cluster, pk=pk))
     if form.is_valid():
         form.instance.save(update_fields=PriceForm.Meta.fields)
-        messages.success(request, f"Saved the price of a GPU-hour on {form.instance}.")
+        announce(request, f"Saved the price of a GPU-hour on {form.instance}.", changed=form.has_changed())
     else:
         messages.error(request, " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
     return redirect("settings-clusters")
@@ -120,6 +120,5 @@ def add_demo(request: HttpRequest) -> HttpResponse:
 @for_admins
 @require_POST
 def remove_simulated(request: HttpRequest) -> HttpResponse:
-    remove_demo()
-    messages.success(request, "Removed the simulated cluster. It is not loaded again unless you ask.")
+    announce(request, "Removed the simulated cluster. It is not loaded again unless you ask.", changed=remove_demo())
     return redirect("settings-clusters")

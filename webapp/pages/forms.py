@@ -11,12 +11,12 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 
 from attribution.masking import sanitize
 from reliability.audit import Actor
 from reliability.review.validation import MAX_TEXT_LENGTH, ConflictError
 from webapp.accounts.permissions import principal_of
+from webapp.accounts.sessions import is_own_address
 
 
 def text_field(label: str, *, required: bool = False, help_text: str = "", placeholder: str = "") -> forms.CharField:
@@ -84,8 +84,7 @@ def render_form(request: HttpRequest, form: ChangeForm, status: int = 200) -> Ht
 
 def return_address(request: HttpRequest) -> str:
     address = request.POST.get("next", "")
-    is_ours = address.startswith("/") and address.isprintable() and url_has_allowed_host_and_scheme(address, None)
-    return address if is_ours else reverse("incidents")
+    return address if is_own_address(address) else reverse("incidents")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Settings: people and tokens."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from django import forms
@@ -13,15 +14,19 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from ingest.models import Cluster
 from webapp.accounts.access import record_access_change
+from webapp.accounts.limits import Limit, limit_warnings, limits_of, without_jobs
 from webapp.accounts.links import sign_in_link, site_address
-from webapp.accounts.models import Role, Token, User
+from webapp.accounts.models import Principal, Role, Token, User
 from webapp.accounts.permissions import for_admins, principal_of
 from webapp.accounts.tokens import ISSUED_TO_JOBS, create_token, revoke_token
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.forms import announce
 
 ACCESS = ("role", "slurm_accounts", "slurm_users")
 PEOPLE_COLUMNS = attributes("username", *ACCESS, "is_active", last_signed_in_utc="last_login")
 TOKEN_COLUMNS = attributes("name", *ACCESS, "cluster", starts_with="prefix", last_used_utc="last_used_at")
+ACCOUNTS_HELP = "Limits a viewer to the jobs of these accounts. Put commas between them."
+USERS_HELP = "Limits a viewer to the jobs of these users, and of any accounts given."
 
 
 class OneTimeSecret(NamedTuple):
@@ -33,19 +38,20 @@ class OneTimeSecret(NamedTuple):
 
 
 class NamesField(forms.CharField):
-    def __init__(self, label: str) -> None:
-        super().__init__(label=label, required=False, widget=forms.TextInput({"placeholder": "All"}))
+    def __init__(self, label: str, help_text: str) -> None:
+        widget = forms.TextInput({"placeholder": "No limit"})
+        super().__init__(label=label, required=False, widget=widget, help_text=help_text)
 
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
 
-    def clean(self, value: Any) -> list[str]:
-        return re.findall(r"[^\s,]+", super().clean(value))
+    def to_python(self, value: Any) -> Any:
+        return re.findall(r"[^\s,]+", super().to_python(value) or "")
 
 
 class NewPersonForm(forms.ModelForm[User]):
-    slurm_accounts = NamesField("Slurm accounts")
-    slurm_users = NamesField("Slurm users")
+    slurm_accounts = NamesField("Slurm accounts", ACCOUNTS_HELP)
+    slurm_users = NamesField("Slurm users", USERS_HELP)
 
     class Meta:
         model = User
@@ -62,10 +68,15 @@ class PersonForm(NewPersonForm):
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=100)
     role = forms.ChoiceField(choices=Role.choices)
-    cluster = forms.ModelChoiceField(Cluster.objects.all(), required=False, empty_label="All")
-    job = forms.CharField(max_length=150, required=False, label="Job, for a probe")
-    slurm_accounts = NamesField("Slurm accounts")
-    slurm_users = NamesField("Slurm users")
+    cluster = forms.ModelChoiceField(
+        Cluster.objects.all(),
+        required=False,
+        empty_label="All clusters",
+        help_text="Needed for the roles Ingest and Probe.",
+    )
+    job = forms.CharField(max_length=150, required=False, label="Job id", help_text="Only for the role Probe.")
+    slurm_accounts = NamesField("Slurm accounts", ACCOUNTS_HELP)
+    slurm_users = NamesField("Slurm users", USERS_HELP)
 
 
 @for_admins
@@ -79,6 +90,7 @@ def people_page(request: HttpRequest) -> HttpResponseBase:
         return _people(request, form)
     form.instance.set_unusable_password()
     record_access_change(principal_of(request), "added", form.save())
+    _warn_of_limits(request, form.instance)
     return _people(request, NewPersonForm(), _link_for(request, form.instance))
 
 
@@ -92,12 +104,14 @@ def new_link(request: HttpRequest, pk: int) -> HttpResponse:
 @for_admins
 @require_http_methods(["GET", "HEAD", "POST"])
 def person_page(request: HttpRequest, pk: int) -> HttpResponse:
-    form = PersonForm(request.POST or None, instance=get_object_or_404(User, pk=pk))
+    person = get_object_or_404(User, pk=pk)
+    form = PersonForm(request.POST or None, instance=person)
     if not form.is_valid():
-        return render(request, "settings/person.html", {"form": form})
-    person = form.save()
-    record_access_change(principal_of(request), "changed", person)
-    messages.success(request, f"Saved {person}.")
+        return render(request, "settings/person.html", {"form": form, "warnings": limit_warnings(person)})
+    if form.has_changed():
+        record_access_change(principal_of(request), "changed", form.save())
+    announce(request, f"Saved {person}.", changed=form.has_changed())
+    _warn_of_limits(request, person)
     return redirect("home" if person == request.user and not person.is_admin else "settings-people")
 
 
@@ -116,29 +130,43 @@ def tokens_page(request: HttpRequest) -> HttpResponseBase:
             form.add_error(None, error)
         else:
             record_access_change(principal_of(request), "added", token)
+            _warn_of_limits(request, token)
             form, secret = (
                 TokenForm(),
                 OneTimeSecret(f"The token {token.name}.", "Copy it now: it is not shown again.", value),
             )
-    return render(request, "settings/tokens.html", {"form": form, "tokens": tokens, "secret": secret})
+    context = {"form": form, "tokens": _with_unmatched_limits(tokens), "secret": secret}
+    return render(request, "settings/tokens.html", context, status=201 if secret else 200)
 
 
 @for_admins
 @require_POST
 def revoke(request: HttpRequest, pk: int) -> HttpResponse:
     token = get_object_or_404(Token, pk=pk)
-    revoke_token(token)
-    record_access_change(principal_of(request), "revoked", token)
-    messages.success(request, f"Revoked the token {token.name}.")
+    if changed := revoke_token(token):
+        record_access_change(principal_of(request), "revoked", token)
+    announce(request, f"Revoked the token {token.name}.", changed=changed)
     return redirect("settings-tokens")
 
 
 def _link_for(request: HttpRequest, person: User) -> OneTimeSecret:
     record_access_change(principal_of(request), "linked", person)
     link = sign_in_link(person, site_address(request))
-    return OneTimeSecret(f"A sign-in link for {person}.", "Send it to them. It works once, for a day.", link)
+    return OneTimeSecret(f"A sign-in link for {person}.", "Send it to them. It works once, and for 24 hours.", link)
 
 
 def _people(request: HttpRequest, form: NewPersonForm, secret: OneTimeSecret | None = None) -> HttpResponse:
-    people = User.objects.order_by("-is_active", "username")
-    return render(request, "settings/people.html", {"form": form, "people": people, "secret": secret})
+    people = _with_unmatched_limits(User.objects.order_by("-is_active", "username"))
+    context = {"form": form, "people": people, "secret": secret}
+    return render(request, "settings/people.html", context, status=201 if secret else 200)
+
+
+def _warn_of_limits(request: HttpRequest, principal: Principal) -> None:
+    for warning in limit_warnings(principal):
+        messages.warning(request, warning)
+
+
+def _with_unmatched_limits(principals: Iterable[Principal]) -> list[tuple[Principal, list[Limit]]]:
+    rows = [(principal, limits_of(principal)) for principal in principals]
+    missing = without_jobs(limit for _, limits in rows for limit in limits)
+    return [(principal, [limit for limit in limits if limit in missing]) for principal, limits in rows]

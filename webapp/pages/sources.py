@@ -15,6 +15,7 @@ from ingest.sources.configuration import SETTINGS, stored_secret_for, try_source
 from ingest.sources.queries import SOURCE_TYPES
 from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import for_admins, principal_of
+from webapp.pages.forms import announce
 
 EXAMPLE_ADDRESSES = {"prometheus": "http://prometheus.example.com:9090", "loki": "http://loki.example.com:3100"}
 
@@ -39,15 +40,15 @@ class SourceForm(forms.ModelForm[DataSource]):
             "query": forms.Textarea({"rows": 2, "class": "mono", "spellcheck": "false"}),
             "ca_certificate": forms.Textarea({"rows": 2, "class": "mono", "spellcheck": "false"}),
         }
-        labels = {"window_minutes": "Window, in minutes", "timeout_seconds": "Time-out, in seconds"}
+        labels = {"window_minutes": "Minutes to fetch", "timeout_seconds": "Timeout, in seconds"}
         help_texts = {
             "username": "For basic authentication.",
             "secret": "With no user name, it is sent as a bearer token.",
-            "tenant": "Sent as X-Scope-OrgID.",
+            "tenant": "For a server with several tenants. Sent as the header X-Scope-OrgID.",
             "ca_certificate": "In PEM form, if the system does not trust the server's certificate.",
-            "host_labels": "The labels that may hold a node's name. Case, domain and port do not matter.",
-            "window_minutes": "How much of an attempt's end is fetched.",
-            "requests_per_minute": "Recent failures go first.",
+            "host_labels": "The labels that may hold a node's name. Letter case, domain and port are ignored.",
+            "window_minutes": "Counted back from the end of each failed job.",
+            "requests_per_minute": "The most that are sent. Recent failures are fetched first.",
         }
 
     def __init__(self, data: Any, source: DataSource) -> None:
@@ -57,8 +58,9 @@ class SourceForm(forms.ModelForm[DataSource]):
         hints = {"url": EXAMPLE_ADDRESSES[source.kind], "query": kind.query, "host_labels": kind.host_labels}
         for name, hint in {**hints, "secret": stored}.items():
             fields[name].widget.attrs["placeholder"] = hint
-        fields["query"].help_text = "Leave empty for the default. $hosts stands for the matcher of the job's nodes" + (
-            ", and $metrics for the names that the rules read." if "$metrics" in kind.query else "."
+        fields["query"].help_text = (
+            "Leave empty for the default. $hosts is replaced by a label matcher for the job's nodes"
+            + (", and $metrics by the names of the metrics that the rules use." if "$metrics" in kind.query else ".")
         )
         if not source.secret:
             del fields["remove_secret"]
@@ -106,8 +108,8 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         trial = try_source(source) if form.is_valid() else None
         return render(request, "settings/source_trial.html", {"form": form, "trial": trial})
     if form.is_valid() and "test" not in request.POST:
-        save_and_audit(principal_of(request), source)
-        messages.success(request, f"Saved. {source} is asked about the failures of the last 30 days, and each new one.")
+        outcome = f"Saved. {source} is now queried for the failed jobs of the last 30 days, and for each new one."
+        announce(request, outcome, changed=save_and_audit(principal_of(request), source))
         return redirect("settings-sources")
     trial = try_source(source) if form.is_valid() else None
     return render(request, "settings/source.html", {"form": form, "source": source, "trial": trial})
@@ -118,5 +120,5 @@ def source_page(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
 def disconnect(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     source = get_object_or_404(DataSource, cluster=get_object_or_404(Cluster, pk=pk), kind=kind)
     remove_and_audit(principal_of(request), source)
-    messages.success(request, f"Disconnected {source}. The evidence that it gave stays.")
+    messages.success(request, f"Disconnected {source}. The metrics and logs that were fetched from it are kept.")
     return redirect("settings-sources")

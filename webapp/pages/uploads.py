@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Paginator
 from django.db.models import Count, Q
@@ -18,8 +17,10 @@ from ingest.models import Cluster, Upload, UploadFile
 from ingest.uploads import accept_upload, retry_upload, with_paths
 from webapp.accounts.access import visible_attempts, visible_uploads
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
+from webapp.pages.cluster_choice import remembered_cluster
 from webapp.pages.clusters import ZONE_HELP, zone_field
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.forms import announce
 from webapp.pagination import page_of
 
 UNFINISHED = (Upload.Status.QUEUED, Upload.Status.RUNNING)
@@ -31,14 +32,14 @@ UPLOAD_COLUMNS = attributes(
     "id", "status", "sender", "error", cluster="cluster.name", bytes="size", sent_utc="created_at"
 )
 FILE_COLUMNS = {
-    **attributes("path", fate="result"),
-    **attributes("kind", "format", "attached_to", "reason", "warnings"),
+    **attributes("path", "result", file_type="kind"),
+    **attributes("format", "attached_to", "reason", "warnings"),
 }
 
 
 class ImportForm(forms.Form):
     cluster = forms.CharField(widget=forms.TextInput({"list": "clusters", "autocomplete": "off"}))
-    timezone = zone_field(required=False, help_text=f"For a new cluster. {ZONE_HELP}")
+    timezone = zone_field(required=False, help_text=f"Only for a new cluster. {ZONE_HELP}")
 
 
 @for_viewers
@@ -50,7 +51,8 @@ def import_page(request: HttpRequest) -> HttpResponseBase:
             "imports", UPLOAD_COLUMNS, visible_uploads(principal).select_related("cluster").order_by("-pk")
         )
     clusters = list(Cluster.objects.filter(simulated=False))
-    form = ImportForm(initial={"cluster": clusters[0].name if len(clusters) == 1 else "", "timezone": "UTC"})
+    likely = clusters[0] if len(clusters) == 1 else remembered_cluster(request)
+    form = ImportForm(initial={"cluster": likely.name if likely and not likely.simulated else "", "timezone": "UTC"})
     if request.method == "POST":
         if not principal.can_upload:
             raise PermissionDenied
@@ -97,7 +99,7 @@ def _accept(request: HttpRequest, chosen: dict[str, str]) -> Upload:
     try:
         return accept_upload(cluster, incoming, sender=str(principal), sender_key=principal.key)
     except OSError as error:
-        raise ValidationError(f"The evidence store could not take the files: {error.strerror}.") from error
+        raise ValidationError(f"The server could not store the files: {error.strerror}.") from error
 
 
 @for_viewers
@@ -127,6 +129,6 @@ def upload_page(request: HttpRequest, pk: int) -> HttpResponseBase:
 @for_reviewers
 @require_POST
 def retry(request: HttpRequest, pk: int) -> HttpResponse:
-    if retry_upload(get_object_or_404(visible_uploads(principal_of(request)), pk=pk)):
-        messages.success(request, "Queued again.")
+    upload = get_object_or_404(visible_uploads(principal_of(request)), pk=pk)
+    announce(request, "The import is being tried again.", changed=bool(retry_upload(upload)))
     return redirect("upload", pk)

@@ -53,7 +53,7 @@ def test_a_cluster_with_a_history_gets_another_zone_and_name_and_is_deleted_by_t
     admin.post(f"{address}/name/", {"name": "east"})
     admin.post(f"{address}/delete/", {"confirm": "alpha"})
 
-    assert "Its history is being worked out again." in moved.text
+    assert "are being recalculated." in moved.text
     assert list(Cluster.objects.values_list("name", "timezone")) == [("east", "Asia/Tokyo")]
     assert admin.get("/jobs/?cluster=EAST").text.count("4242")
     admin.post(f"{address}/delete/", {"confirm": "east"})

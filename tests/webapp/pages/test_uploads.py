@@ -12,7 +12,7 @@ def post(client, files, cluster="alpha", **more):
     return client.post("/import/", {"cluster": cluster, "file": parts, "path": list(files), **more})
 
 
-def test_an_import_shows_each_files_fate_with_the_skipped_first(admin):
+def test_an_import_shows_each_files_result_with_the_skipped_first(admin):
     address = post(admin, {**lost_gpu(), "weights.bin": "\x00\x01\x02\xff" * 500}).url
     assert "The files are stored" in admin.get(address).text
     run_due_tasks()

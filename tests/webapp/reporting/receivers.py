@@ -13,7 +13,13 @@ class Webhook(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.server.status == 200:
             self.server.got.append(body)
+            self.server.last_request = self.path, self.headers["Authorization"]
         self.send_response(self.server.status)
+        self.send_header("Location", "/moved")
+        self.end_headers()
+
+    def do_GET(self):
+        self.send_response(200)
         self.end_headers()
 
     def log_message(self, *_):
@@ -32,8 +38,10 @@ class Mail(StreamRequestHandler):
 
 
 @contextmanager
-def serving(handler, url):
+def serving(handler, url, tls=None):
     with TCPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.got, server.status, server.url = [], 200, url.format(f"127.0.0.1:{server.server_address[1]}")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

@@ -112,11 +112,13 @@ def test_a_failed_delivery_is_tried_again_and_its_error_holds_no_secret(happen, 
     clock.next_try()
     failing = Message.objects.get()
     assert (failing.status, failing.tries, "503" in failing.error) == ("waiting", 2, True)
+    assert failing.target.last_error == failing.error
 
     webhook.status = 200
     clock.next_try()
 
     assert (Message.objects.get().status, len(webhook.got)) == ("sent", 1)
+    assert Message.objects.get().target.last_error == ""
     assert "s3cretpath" not in failing.error + caplog.text
 
 

@@ -1,9 +1,14 @@
+import re
+import ssl
+
 import pytest
 
 from reliability.models import AlertTarget, AuditEntry, Silence
 from tests.reliability.scenes import job
 from tests.webapp.people import signed_in, with_token
+from tests.webapp.reporting.receivers import Webhook, serving
 from webapp.notifications.services import service_of
+from webapp.tls import certificate_in
 
 JSON = "application/json"
 API = "/api/v1/alert-targets/"
@@ -13,7 +18,7 @@ def test_an_admin_adds_tests_and_edits_a_target_whose_url_is_never_shown(db, web
     admin, form = signed_in("admin"), {"name": "On call", "events": ["incident"], "min_gpus": 0, "on": "on"}
 
     trial = admin.post("/settings/alerts/new/", form | {"url": webhook.url, "test": 1})
-    assert ("took the test message" in trial.text, AlertTarget.objects.count()) == (True, 0)
+    assert ("test message was accepted" in trial.text, AlertTarget.objects.count()) == (True, 0)
     admin.post("/settings/alerts/new/", form | {"url": webhook.url})
     pk = AlertTarget.objects.get().pk
     admin.post(f"/settings/alerts/{pk}/", form | {"url": "", "min_gpus": 64})
@@ -36,6 +41,37 @@ def test_the_test_says_why_it_failed(db, webhook):
     assert (made["enabled"], "url" in made, answer["ok"], "403" in answer["message"]) == (True, False, False, True)
 
 
+def test_a_plain_https_address_is_sent_json_exactly_as_it_is_written(db, tmp_path, monkeypatch):
+    certificate, tls = certificate_in(tmp_path, ["127.0.0.1"]), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate.file, certificate.key_file)
+    admin, path = with_token("admin"), "/in/a%2Fb/?sig=s3cret%2B&method=get&template=x"
+    with serving(Webhook, "https://me:p%40ss@{}" + path, tls) as hook:
+        made = admin.post(API, {"name": "Hook", "url": hook.url, "events": ["feed"]}, JSON).json()
+        untrusted = admin.post(f"{API}{made['id']}/test/").json()
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate.file))
+        trusted = admin.post(f"{API}{made['id']}/test/").json()
+        hook.status = 302
+        moved = admin.post(f"{API}{made['id']}/test/").json()
+
+    assert (made["service"], untrusted["ok"], trusted["ok"], moved["ok"]) == ("Webhook", False, True, False)
+    assert ([call["type"] for call in hook.got], hook.last_request) == (["info"], (path, "Basic bWU6cEBzcw=="))
+
+
+def test_a_target_is_green_only_while_the_last_delivery_to_its_saved_url_succeeded(target, webhook):
+    admin, page = signed_in("admin"), f"/settings/alerts/{target(webhook).pk}/"
+    form = {"name": "Hook", "events": ["feed"], "min_gpus": 0, "on": "on"}
+
+    def status_after(sent):
+        admin.post(page, form | sent, follow=True)
+        return re.search(r'class="status tone-(\w+)"', admin.get("/settings/alerts/").text)[1]
+
+    assert [status_after({}), status_after({"test": 1})] == ["muted", "good"]
+    webhook.status = 500
+    assert [status_after({"test": 1, "url": f"{webhook.url}/other"}), status_after({"test": 1})] == ["good", "bad"]
+    assert "500" in admin.get(API).json()["results"][0]["last_error"]
+    assert [status_after({"min_gpus": 8}), status_after({"url": f"{webhook.url}/other"})] == ["bad", "muted"]
+
+
 @pytest.mark.parametrize(
     "url",
     [
@@ -48,6 +84,9 @@ def test_the_test_says_why_it_failed(db, webhook):
         "mailto://127.0.0.1?to=a@example.org&pgppub=s3cret.asc",
         "s3cret",
         "json://",
+        "https://",
+        "https://127.0.0.1:99999/s3cret",
+        "https://127.0.0.1/two words/s3cret",
     ],
 )
 def test_a_url_that_would_act_on_the_server_or_makes_no_sense_is_refused(db, url):

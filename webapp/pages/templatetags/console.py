@@ -44,7 +44,7 @@ register.filter(markdown)
 
 # An icon and a tone for each state of an attempt, an upload, a file or a source of evidence.
 STATES = {
-    **dict.fromkeys(["completed", "done", "present", "new", "extended"], ("none", "good")),
+    **dict.fromkeys(["completed", "done", "present"], ("none", "good")),
     "failed": ("cross", "bad"),
     "skipped": ("stop", "warn"),
     "partial": ("half", "warn"),
