@@ -37,6 +37,11 @@ def age_open_outages(cluster_id: int, _ids: list[int]) -> None:
     grouping.age_open_outages(cluster_id)
 
 
+@outbox_task(one_at_a_time="cluster")
+def resolve_history(cluster_id: int, _ids: list[int]) -> None:
+    grouping.resolve_history(cluster_id)
+
+
 @outbox_task(batch_size=64)
 def find_unexplained_errors(_cluster_id: int, attempt_ids: list[int]) -> None:
     for attempt_id in attempt_ids:

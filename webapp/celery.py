@@ -17,6 +17,7 @@ SCHEDULE = {
     "reliability.tasks.issue_weekly_reports": MINUTE,
     "reliability.tasks.simulate_collectors": MINUTE,
     "ingest.tasks.retry_temporary_failures": MINUTE,
+    "reliability.tasks.resolve_history": MINUTE,
     "reliability.tasks.age_open_outages": 15 * MINUTE,
     "ingest.tasks.retry_tasks_without_upload": HOUR,
     "ingest.tasks.expire_attributors": HOUR,

@@ -20,15 +20,20 @@ def returned_after(time: str, outages: Q) -> Q:
     )
 
 
-def unrepaired_faults() -> QuerySet[NodeFault]:
-    """People forget to resolve incidents, so a node's return to service counts as its repair.
+def was_repaired() -> Q:
+    """The faults whose node has since returned to service.
 
     A repair stays one when a reviewer, or a site's pattern, marks it as planned.
     """
     marked = Q(kind=Outage.Kind.PLANNED, basis__startswith=BY_SITE_PATTERN)
     repair = Q(kind=Outage.Kind.FAULT) | Q(recorded_kind=Outage.Kind.FAULT)
     repair |= marked & Q(start__lte=OuterRef("end") + REPAIR_BEGINS_WITHIN)
-    return unresolved_faults().exclude(returned_after("end", repair))
+    return returned_after("end", repair)
+
+
+def unrepaired_faults() -> QuerySet[NodeFault]:
+    """People forget to resolve incidents, so a node's return to service counts as its repair."""
+    return unresolved_faults().exclude(was_repaired())
 
 
 def manually_out_of_service(outages: OutageQuerySet) -> set[int]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from django.db.models import F
 
@@ -31,7 +32,19 @@ MEMBER_MODELS: Mapping[MemberKind, type[IncidentAttempt | NodeFault | IncidentOu
 }
 
 
-def assign_incidents(cluster_id: int, members: Sequence[GroupMember]) -> None:
+class OverriddenIncidents(NamedTuple):
+    """The incidents that must keep their number, ticket and notes through an override and its withdrawal."""
+
+    left: int | None  # the attempts were in it; if they all join another, it is kept empty for their return
+    returning: Mapping[MemberId, int]  # the incident that each attempt was in before its withdrawn override
+
+
+NO_OVERRIDE = OverriddenIncidents(None, {})
+
+
+def assign_incidents(
+    cluster_id: int, members: Sequence[GroupMember], overridden: OverriddenIncidents = NO_OVERRIDE
+) -> None:
     """Put changed members into incidents, and regroup their neighbours.
 
     Call it with their jobs and nodes locked. A member that is deleted, or needs no incident, is passed with no keys.
@@ -45,7 +58,7 @@ def assign_incidents(cluster_id: int, members: Sequence[GroupMember]) -> None:
     touched.update(continuing.values())
     opened: list[int] = []
     if changed := [member for member in changed if member.id not in continuing]:
-        opened = _regroup(cluster_id, changed, stored, touched)
+        opened = _regroup(cluster_id, changed, stored, touched, overridden)
     update_summaries(cluster_id, touched, opened)
 
 
@@ -77,28 +90,52 @@ def merge_into(old: Incident, target: Incident, actor: Actor | None = None, reas
     Incident.objects.filter(pk=old.pk).update(merged_into=target)
 
 
-def _successor_groups(groups: Sequence[MemberGroup], was_in: Mapping[MemberId, Set[int]]) -> dict[int, MemberGroup]:
-    """The group that takes over each incident: the one pinned to it, else with its outage or most attempts."""
-    shares: dict[int, dict[MemberGroup, Counter[MemberKind]]] = defaultdict(lambda: defaultdict(Counter))
+def _successor_groups(
+    groups: Sequence[MemberGroup], was_in: Mapping[MemberId, Set[int]], changed: Set[MemberId]
+) -> dict[int, MemberGroup]:
+    """The group that takes over each incident, so that its ticket stays with its fault.
+
+    That is the group which is pinned to it, else the group with its outage, else with most that has not changed.
+    """
+    shares: dict[int, dict[MemberGroup, list[MemberId]]] = defaultdict(lambda: defaultdict(list))
     for group in groups:
         for member in group.members:
             for incident in was_in.get(member.id, ()):
-                shares[incident][group][member.id.kind] += 1
-    order = (MemberKind.OUTAGE, MemberKind.VERDICT, MemberKind.FAULT)
-    successors = {pk: max(own, key=lambda group: [own[group][kind] for kind in order]) for pk, own in shares.items()}
+                shares[incident][group].append(member.id)
+
+    def weight(share: Sequence[MemberId]) -> list[int]:
+        every, same = Counter(one.kind for one in share), Counter(one.kind for one in share if one not in changed)
+        outage, fault, verdict = MemberKind.OUTAGE, MemberKind.FAULT, MemberKind.VERDICT
+        return [every[outage], same[fault], same[verdict], every[verdict], every[fault]]
+
+    successors = {pk: max(own, key=lambda group: weight(own[group])) for pk, own in shares.items()}
     return successors | {group.pin: group for group in groups if group.pin}
 
 
-def _merge_target(group: MemberGroup, incidents: Sequence[Incident]) -> Incident:
-    """Choose the incident whose id people are likeliest to know."""
-    return min(incidents, key=lambda one: (one.pk != group.pin, one.retracted, one.revision == 1, one.pk))
+def _merge_target(group: MemberGroup, incidents: Sequence[Incident], homes: Set[int]) -> Incident:
+    """Choose the incident whose id people are likeliest to know, and whose status a person has set."""
+
+    def rank(one: Incident) -> tuple[int, ...]:
+        untouched = one.revision == 1, one.revision > 1 and bool(one.auto_resolution)
+        return one.pk != group.pin, one.pk not in homes, one.retracted, *untouched, one.pk
+
+    return min(incidents, key=rank)
 
 
-def _regroup(cluster_id: int, changed: Sequence[GroupMember], stored: StoredGrouping, touched: set[int]) -> list[int]:
+def _regroup(
+    cluster_id: int,
+    changed: Sequence[GroupMember],
+    stored: StoredGrouping,
+    touched: set[int],
+    overridden: OverriddenIncidents,
+) -> list[int]:
     """Adds the incidents concerned to `touched`, and returns the ids of those that `update_summaries` is to open."""
     groups, in_shared_faults = partition(neighbourhood(cluster_id, changed, stored))
-    returning = _former_incidents([member.id for member in changed if member.keys and member.id not in stored.members])
-    incidents = _reuse_incidents(groups, {**stored.incidents, **returning})
+    former = _former_incidents([member.id for member in changed if member.keys and member.id not in stored.members])
+    was_in = dict(stored.incidents)
+    for member, pk in _still_empty({**former, **overridden.returning}).items():
+        was_in[member] = {*was_in.get(member, ()), pk}
+    incidents = _reuse_incidents(groups, was_in, {member.id for member in changed}, overridden)
     new = [group for group in groups if group not in incidents]
     opened = new_ids(Incident, len(new))
     incidents.update(zip(new, opened, strict=True))
@@ -120,30 +157,41 @@ def _regroup(cluster_id: int, changed: Sequence[GroupMember], stored: StoredGrou
     return opened
 
 
-def _former_incidents(members: Sequence[MemberId]) -> dict[MemberId, set[int]]:
-    """Withdrawing the override that emptied an incident brings that incident back."""
-    former = {
+def _former_incidents(members: Sequence[MemberId]) -> dict[MemberId, int]:
+    return {
         MemberId(kind, pk): incident
         for kind, ids in by_kind(members)
         for pk, incident in MEMBER_MODELS[kind].objects.filter(pk__among=ids).values_list("pk", "former_incident_id")
         if incident
     }
+
+
+def _still_empty(former: Mapping[MemberId, int]) -> dict[MemberId, int]:
+    """A member that returns to an incident which it had left empty brings that incident back."""
     lock_incidents(former.values())
     empty = Incident.objects.filter(retracted=True, merged_into=None).in_bulk(set(former.values()))
-    return {member: {incident} for member, incident in former.items() if incident in empty}
+    return {member: incident for member, incident in former.items() if incident in empty}
 
 
-def _reuse_incidents(groups: Sequence[MemberGroup], was_in: Mapping[MemberId, set[int]]) -> dict[MemberGroup, int]:
+def _reuse_incidents(
+    groups: Sequence[MemberGroup],
+    was_in: Mapping[MemberId, set[int]],
+    changed: Set[MemberId],
+    overridden: OverriddenIncidents,
+) -> dict[MemberGroup, int]:
     """Give groups their members' previous incidents, and merge the incidents that end up in one group."""
-    successors = _successor_groups(groups, was_in)
+    successors, homes = _successor_groups(groups, was_in, changed), set(overridden.returning.values())
+    is_vacated = all(member in changed for member, own in was_in.items() if overridden.left in own)
     candidates = defaultdict(list)
     for pk, incident in Incident.objects.filter(merged_into=None).in_bulk(list(successors)).items():
         candidates[successors[pk]].append(incident)
     reused = {}
     for group, incidents in candidates.items():
-        target = _merge_target(group, incidents)
+        others = [one for one in incidents if one.pk != overridden.left]
+        joined = others if others and is_vacated and group.pin != overridden.left else incidents
+        target = _merge_target(group, joined, homes)
         reused[group] = target.pk
-        for old in incidents:
+        for old in joined:
             if old is not target:
                 merge_into(old, target)
     return reused

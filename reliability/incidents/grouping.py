@@ -5,7 +5,7 @@ from datetime import timedelta
 from operator import attrgetter
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from more_itertools import chunked
 
 from attribution.ruleset import RuleError, RuleSet
@@ -15,8 +15,9 @@ from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import current_rules, rules_for_tasks
-from reliability.incidents.assignment import assign_incidents
+from reliability.incidents.assignment import NO_OVERRIDE, OverriddenIncidents, assign_incidents
 from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
+from reliability.incidents.history import grounds_to_resolve
 from reliability.incidents.keys import (
     GroupMember,
     MemberId,
@@ -31,6 +32,7 @@ from reliability.incidents.keys import (
 from reliability.incidents.summaries import update_summaries
 from reliability.metrics.timeline import MAX_ESTIMATED_SECONDS
 from reliability.models import (
+    Incident,
     IncidentAttempt,
     IncidentOutage,
     LedgerEntry,
@@ -39,6 +41,7 @@ from reliability.models import (
     StoredGroupingKey,
     Verdict,
 )
+from reliability.models.incidents import UNRESOLVED_HISTORY
 from reliability.verdicts import NOT_A_FAULT, lock_jobs_of, was_only_slowed
 
 MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
@@ -73,14 +76,27 @@ def age_open_outages(cluster_id: int) -> None:
         update_summaries(cluster_id, set(outages.values_list("incident", flat=True)))
 
 
-def regroup_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
+def resolve_history(cluster_id: int) -> None:
+    """Jobs that ended well are never grouped, but they can show that an old incident is over."""
+    waiting = Incident.objects.filter(UNRESOLVED_HISTORY, cluster_id=cluster_id)
+    columns = ("end", "node_list", "fault_count", "outage_count")
+    for batch in chunked(waiting.only(*columns), VERDICT_BATCH_SIZE):
+        if resolvable := grounds_to_resolve(cluster_id, batch):
+            with atomic():
+                update_summaries(cluster_id, resolvable)
+
+
+def regroup_attempts(
+    cluster_id: int, attempt_ids: Collection[int], overridden: OverriddenIncidents = NO_OVERRIDE
+) -> None:
     """Group these attempts now, in the caller's transaction. Call it with their jobs locked."""
     try:
         rules = current_rules()
     except RuleError as error:
         raise ValidationError(f"The site's rules are broken. Mend them, then try again. {error}") from error
     batches = chunked(attempt_ids, VERDICT_BATCH_SIZE)
-    assign_incidents(cluster_id, [member for ids in batches for member in _attempt_members(cluster_id, ids, rules)])
+    members = [member for ids in batches for member in _attempt_members(cluster_id, ids, rules)]
+    assign_incidents(cluster_id, members, overridden)
 
 
 def lock_members(incident_ids: Collection[int]) -> None:
@@ -119,7 +135,9 @@ def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> N
 
 
 def _load_verdicts(verdicts: QuerySet[Verdict]) -> list[Verdict]:
-    return list(verdicts.select_related("attempt__diagnosis", "grouping"))
+    loaded = list(verdicts.select_related("attempt__diagnosis", "grouping"))
+    prefetch_related_objects([verdict for verdict in loaded if verdict.override_id], "override__batch")
+    return loaded
 
 
 def _attempt_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[GroupMember]:

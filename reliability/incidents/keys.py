@@ -52,7 +52,7 @@ class KeyRole(StrEnum):
     """What it means when keys with the same digest overlap in time. The values are stored."""
 
     SAME = "same"  # the members are one fault, unless their machine was repaired in between
-    SERIES = "row"  # the members are one owner's jobs failing in the same way, and have no other key
+    SERIES = "row"  # the members are one owner's jobs failing in the same way
     COMPONENT = "part"  # the members are one fault of the diagnosed component that the digest names
     NODE = "excusable"  # the members are one fault of this machine, unless a shared fault hit it at that time
     BURST = "burst"  # the members are one shared fault, if enough machines have this key
@@ -75,9 +75,13 @@ class GroupMember(NamedTuple):
     keys: tuple[GroupingKey, ...]  # sorted; a member without keys is in no incident
     pin: int | None = None  # the incident that a reviewer put the member in
 
+    @property
+    def is_only_in_series(self) -> bool:
+        return len(self.keys) == 1 and self.keys[0].role is KeyRole.SERIES
+
 
 def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupMember]:
-    """Load the verdicts with their attempts, diagnoses and grouping."""
+    """Load the verdicts with their attempts, diagnoses, overrides and grouping."""
     named = Component.objects.filter(cluster_id=cluster_id, name__in={v.component for v in verdicts if v.component})
     component_nodes = map_reduce(
         named.exclude(nodes=None).values_list("name", "nodes__name"), itemgetter(0), itemgetter(1)
@@ -159,6 +163,9 @@ def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) ->
     if verdict.sub_domain in NOT_A_FAULT or verdict.attempt.diagnosis is None:
         return
     answer, time = verdict.attempt.diagnosis.answer, verdict.fault_time
+    if (override := verdict.override) and override.batch and override.batch.size > 1 and not override.confirms:
+        # Attempts that a reviewer overrode together stay together.
+        yield _key_from(override.batch.created_at, timedelta(), KeyRole.SAME, digest_of("override", override.batch_id))
     if faulty_nodes := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):
         for node in faulty_nodes:
             yield from _node_fault_keys(machine_of(node), verdict.sub_domain, time, time)

@@ -85,7 +85,7 @@ def neighbourhood(cluster_id: int, changed: Sequence[GroupMember], stored: Store
         seen |= incidents
         members.update((member.id, member) for member in frontier)
         # A series is always read whole, so its keys would find only its own incident.
-        frontier = [member for member in frontier if member.pin or member.keys[0].role is not KeyRole.SERIES]
+        frontier = [member for member in frontier if member.pin or not member.is_only_in_series]
     for member, own in stored.incidents.items():
         if own & seen:
             members.setdefault(member, stored.members[member])
@@ -94,9 +94,7 @@ def neighbourhood(cluster_id: int, changed: Sequence[GroupMember], stored: Store
 
 def series_continuations(cluster_id: int, new: Sequence[GroupMember]) -> dict[MemberId, int]:
     """The incident of each new member that only extends one owner's series, which then need not be read."""
-    entries = [
-        KeyedMember(member.keys[0], member) for member in new if member.keys and member.keys[0].role is KeyRole.SERIES
-    ]
+    entries = [KeyedMember(member.keys[0], member) for member in new if member.is_only_in_series]
     if not entries:
         return {}
     incidents = {}

@@ -22,13 +22,14 @@ from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability import audit
 from reliability.causes import cause_title
+from reliability.incidents.history import update_auto_resolutions, was_imported_late
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
 MAX_PLACE_LENGTH = 60
 MAX_REASON_LENGTH = 120
 _ACTIONS = {
     SubDomain.APPLICATION.value: "Tell the job's owner.",
-    SubDomain.AMBIGUOUS.value: "Check each of the causes that fit.",
+    SubDomain.AMBIGUOUS.value: "Check each of the possible causes.",
     SubDomain.UNATTRIBUTED.value: "Collect more evidence if it happens again.",
 }
 
@@ -38,6 +39,7 @@ DERIVED_FIELDS = [
     *("kind", "sub_domain", "cause", "title", "summary", "action", "confidence", "primary_attempt_id", "component"),
     *("node_list", "start", "end", "attempt_count", "outage_count", "fault_count", "job_loss", "loss_estimated"),
     *("capacity_loss", "gpu_hours_lost", "provisional", "is_failure", "retracted"),
+    *("is_history", "auto_resolution", "status", "resolved_at"),
 ]
 _derived_values = attrgetter(*DERIVED_FIELDS)
 
@@ -75,6 +77,8 @@ class AttemptTotals(NamedTuple):
     component: str = ""
     owners: int = 0
     any_id: int = 0
+    overridden: int = 0
+    pinned: int = 0
 
 
 def update_summaries(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
@@ -87,7 +91,7 @@ def update_summaries(cluster_id: int, incident_ids: Collection[int], opened: Col
         known = [pk for pk in batch if pk not in new]
         incidents = list(Incident.objects.filter(pk__among=known).select_for_update(no_key=True).order_by("pk"))
         incidents += [_copy_with_id(blank, pk) for pk in batch if pk in new]
-        _save(cluster_id, _derive(incidents), new)
+        _save(cluster_id, _derive(cluster_id, incidents), new)
 
 
 def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
@@ -104,6 +108,8 @@ def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
         named=Max("component"),
         owners=Count("attempt__user", distinct=True),
         any_id=Min("pk"),
+        with_override=Count("pk", filter=Q(overridden=True)),
+        pinned=Count("pk", filter=Q(grouping__pinned=True)),
     )
     return {pk: AttemptTotals(*rest) for pk, *rest in totals}
 
@@ -143,7 +149,7 @@ def reopen(incident: Incident, reason: str) -> None:
     incident.revision += 1
     incident.save(update_fields=["status", "dismissed", "resolved_at", "revision"])
     changes = audit.differences(before, {"status": incident.status, "dismissed": False})
-    audit.record(None, "incident.reopened", "Reopened it.", reason=reason, changes=changes, incident=incident)
+    audit.record(None, "incident.reopened", f"Reopened {incident}.", reason=reason, changes=changes, incident=incident)
 
 
 def downtime(outage: Outage) -> float:
@@ -196,7 +202,7 @@ def _copy_with_id(blank: Incident, pk: int) -> Incident:
     return incident
 
 
-def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
+def _derive(cluster_id: int, incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
     """Set the derived fields in memory. Returns the incidents that changed, each with its nodes at fault."""
     ids = [incident.pk for incident in incidents]
     attempts = attempt_totals(Verdict.objects.filter(grouping__incident__among=ids))
@@ -210,20 +216,21 @@ def _derive(incidents: Sequence[Incident]) -> list[tuple[Incident, list[Node]]]:
     in_incidents = Outage.objects.filter(grouping__incident__among=ids)
     for outage in in_incidents.select_related("node", "override", "grouping").order_by("start"):
         outages[outage.incident_id].append(outage)
-    changed = []
+    before, nodes = {incident.pk: _derived_values(incident) for incident in incidents}, {}
     for incident in incidents:
-        pk, before = incident.pk, _derived_values(incident)
-        totals = attempts.get(pk, AttemptTotals())
-        nodes = _nodes_at_fault(totals, faults[pk], outages[pk])
+        pk, totals = incident.pk, attempts.get(incident.pk, AttemptTotals())
+        # A shared part still binds its outages after a reviewer has overridden the attempts that named it.
+        component = totals.component or (incident.component if len(outages[pk]) > 1 else "")
+        nodes[pk] = _nodes_at_fault(component, faults[pk], outages[pk])
         _reopen_if_needed(incident, totals, faults[pk], outages[pk])
         _set_totals(incident, totals, faults[pk], outages[pk])
         if pk in primaries or faults[pk] or outages[pk]:
-            incident.node_list, incident.component = fold_hosts(node.name for node in nodes), totals.component
+            incident.node_list, incident.component = fold_hosts(node.name for node in nodes[pk]), component
             _set_headline(incident, primaries.get(pk), faults[pk], outages[pk])
             incident.kind = _kind(incident, totals, faults[pk])
-        if before != _derived_values(incident):
-            changed.append((incident, nodes))
-    return changed
+        incident.is_history = _is_history(incident, totals, faults[pk], outages[pk])
+    update_auto_resolutions(cluster_id, incidents)
+    return [(one, nodes[one.pk]) for one in incidents if before[one.pk] != _derived_values(one)]
 
 
 def _save(cluster_id: int, changed: Sequence[tuple[Incident, list[Node]]], new: Collection[int]) -> None:
@@ -246,17 +253,26 @@ def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVer
     return {incident: PrimaryVerdict(*rest) for incident, *rest in rows}
 
 
-def _nodes_at_fault(attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
+def _nodes_at_fault(component: str, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
     nodes = [fault.node for fault in faults if not fault.is_shared]
-    nodes += [] if attempts.component else [outage.node for outage in outages]
+    nodes += [] if component else [outage.node for outage in outages]
     # One machine may be known by several names.
     return list({node.stem: node for node in sorted(nodes, key=lambda n: (n.name == n.stem, n.name))}.values())
+
+
+def _is_history(
+    incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]
+) -> bool:
+    """An incident that a reviewer's override, merge or split has shaped is the reviewer's to resolve."""
+    pinned = attempts.pinned or any(fault.pinned for fault in faults) or any(one.grouping.pinned for one in outages)
+    reviewed = attempts.overridden or (pinned and not incident.auto_resolution)
+    return bool(attempts.number or faults or outages) and was_imported_late(incident) and not reviewed
 
 
 def _reopen_if_needed(
     incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]
 ) -> None:
-    if incident.resolved_at is None:
+    if incident.resolved_at is None or incident.auto_resolution:
         return
     latest = max(filter(None, [attempts.last_fault, *(fault.start for fault in faults)]), default=None)
     if incident.dismissed and (attempts.infrastructure or outages):

@@ -13,7 +13,7 @@ from reliability.models.outages import IncidentOutage, Outage, OutageEdit, Reaso
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
 from reliability.models.reports import Report, ReportSchedule
 from reliability.models.runs import LedgerEntry, ReportedProgress, Rollup, Run, RunResumption, TrainingAttempt
-from reliability.models.verdicts import IncidentAttempt, Override, UnexplainedLine, Verdict
+from reliability.models.verdicts import IncidentAttempt, Override, OverrideBatch, UnexplainedLine, Verdict
 
 __all__ = [
     "Alert",
@@ -33,6 +33,7 @@ __all__ = [
     "Outage",
     "OutageEdit",
     "Override",
+    "OverrideBatch",
     "ProbedJob",
     "ReasonPattern",
     "Report",

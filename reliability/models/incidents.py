@@ -1,5 +1,6 @@
 """Incidents, node faults, and the stored keys by which they are grouped."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from django.conf import settings
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from reliability.models import IncidentAttempt, IncidentOutage, Outage, Verdict
 
 LIVE = Q(merged_into=None, retracted=False)
+# Longer than a week, so that a site which imports once a week still reviews all of it.
+HISTORY_AGE = timedelta(days=14)
+UNRESOLVED_HISTORY = Q(is_history=True, status="open", revision=1)  # and untouched by people
 
 
 class IncidentQuerySet(models.QuerySet["Incident"]):
@@ -50,6 +54,11 @@ class Incident(models.Model):
         NO_FAULT_FOUND = "no_fault_found", "No fault found"
         OTHER = "other", "Other"
 
+    class AutoResolution(models.TextChoices):
+        REPAIRED = "repaired", "every node in it came back into service"
+        NODE_WORKED = "node_worked", "every node in it was later repaired or ran a job that completed"
+        NO_NODE = "no_node", "no node is at fault"
+
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="incidents", db_index=False, db_constraint=False)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -86,8 +95,11 @@ class Incident(models.Model):
     # The target is never itself merged into another incident.
     merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+", db_index=False)
     retracted = models.BooleanField(default=False)  # nothing is left in it, as when a stalled job has gone on
+    is_history = models.BooleanField(default=False)  # long over when it was imported, and not overridden since
+    # Why Firstfault resolved it. It is empty once a person has decided on its status.
+    auto_resolution = models.CharField(max_length=15, choices=AutoResolution, blank=True)
 
-    # Set by people.
+    # Set by people. History is also resolved by `reliability.incidents.history`.
     status = models.CharField(max_length=15, choices=Status, default=Status.OPEN)
     assignee = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+", db_index=False
@@ -124,6 +136,7 @@ class Incident(models.Model):
             models.Index(fields=["start"], condition=~Q(follow_up=""), name="incidents_to_follow_up"),
             models.Index(fields=["merged_into"], condition=Q(merged_into__isnull=False), name="merged_incidents"),
             models.Index(fields=["assignee"], condition=Q(assignee__isnull=False), name="assigned_incidents"),
+            models.Index(fields=["cluster"], condition=UNRESOLVED_HISTORY, name="unresolved_history"),
         ]
 
     def __str__(self) -> str:

@@ -1,5 +1,8 @@
 """Notes and the audit trail."""
 
+from datetime import datetime
+
+import msgspec
 from django.db import models
 from django.utils import timezone
 
@@ -7,6 +10,12 @@ from ingest.models import Attempt, Cluster, Node, Stream
 from reliability.models.changes import Change
 from reliability.models.incidents import Incident
 from reliability.models.outages import Outage
+
+
+class NoteVersion(msgspec.Struct):
+    text: str
+    author: str
+    time: datetime
 
 
 class Note(models.Model):
@@ -22,12 +31,24 @@ class Note(models.Model):
     author = models.TextField()
     author_key = models.CharField(max_length=50)
     created_at = models.DateTimeField(default=timezone.now)
+    edited_at = models.DateTimeField(null=True)
+    edited_by = models.TextField(blank=True)
+    history = models.JSONField(default=list)  # read it through `earlier_versions`
 
     class Meta:
         ordering = ["id"]
 
     def __str__(self) -> str:
         return f"note by {self.author}"
+
+    @property
+    def version(self) -> int:
+        return len(self.history) + 1
+
+    @property
+    def earlier_versions(self) -> list[NoteVersion]:
+        """Oldest first."""
+        return msgspec.convert(self.history, list[NoteVersion])
 
 
 class AuditEntry(models.Model):

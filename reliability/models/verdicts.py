@@ -9,6 +9,33 @@ from reliability.models.incidents import Incident, IncidentMember
 from reliability.models.outages import Outage
 
 
+class OverrideBatch(models.Model):
+    """The overrides that a reviewer saved at one time, and what withdrawing them has to put back."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="+")  # the attempts were in it
+    size = models.IntegerField()  # the number of attempts
+    created_at = models.DateTimeField(default=timezone.now)
+    # Members of the incident, each as [kind, id]: those that were pinned to it before, and those that this pinned.
+    pins_before = models.JSONField(default=list)
+    pins_added = models.JSONField(default=list)
+    # The incident as it was before the reviewer dismissed it too. The status is empty if no such dismissal stands.
+    status_before = models.CharField(max_length=15, blank=True)
+    resolved_at_before = models.DateTimeField(null=True)
+    auto_resolution_before = models.CharField(max_length=15, blank=True)
+
+    class Meta:
+        verbose_name_plural = "override batches"
+
+    def __str__(self) -> str:
+        return f"overrides in incident {self.incident_id}"
+
+    @property
+    def current_incident(self) -> Incident | None:
+        """Its incident, or the incident that this has been merged into."""
+        return self.incident and (self.incident.merged_into or self.incident)
+
+
 class Override(models.Model):
     """A reviewer's answer for one attempt or one outage. The newest that is not withdrawn is in effect.
 
@@ -18,6 +45,7 @@ class Override(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="overrides")
     attempt = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="overrides")
     outage = models.ForeignKey(Outage, models.CASCADE, null=True, related_name="overrides")
+    batch = models.ForeignKey(OverrideBatch, models.SET_NULL, null=True, related_name="overrides")
     diagnosis = models.ForeignKey(Diagnosis, models.SET_NULL, null=True, related_name="+")  # what the person saw
     confirms = models.BooleanField(default=False)  # it repeats that diagnosis
     sub_domain = models.CharField(max_length=20, blank=True)  # for an outage it may be empty

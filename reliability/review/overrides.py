@@ -1,12 +1,12 @@
 """Reviewers' confirmations and overrides of verdicts. For outages, see `reliability.outages.review`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from more_itertools import chunked
 
@@ -21,8 +21,11 @@ from ingest.outbox.entries import enqueue
 from reliability import audit
 from reliability.audit import Actor, clean_text
 from reliability.causes import verdict_title
+from reliability.incidents.assignment import OverriddenIncidents
 from reliability.incidents.grouping import regroup_attempts
-from reliability.models import AuditEntry, Incident, Override, Verdict
+from reliability.incidents.keys import MemberId, MemberKind
+from reliability.models import AuditEntry, Incident, IncidentAttempt, Override, OverrideBatch, Verdict
+from reliability.review import remaining_faults
 from reliability.review.incident_edits import lock_incident
 from reliability.review.validation import ConflictError, checked_text
 from reliability.verdicts import (
@@ -46,6 +49,7 @@ class OverrideInput(NamedTuple):
     sub_domain: str
     cause: str | None = None
     nodes: Sequence[str] | None = None  # names or host lists
+    dismiss_fault: bool = False  # also dismiss the outages and logged faults that stay in the incident
 
     def checked(self, cluster_id: int) -> "OverrideInput":
         if self.sub_domain not in list(SubDomain):
@@ -53,9 +57,7 @@ class OverrideInput(NamedTuple):
         if self.cause and len(self.cause) > MAX_CAUSE_LENGTH:
             raise ValidationError(f"A cause has at most {MAX_CAUSE_LENGTH} characters. Put the rest in the reason.")
         cause = re.sub(r"\s+", " ", clean_text(self.cause or "")) or None
-        return OverrideInput(
-            self.sub_domain, cause, None if self.nodes is None else _known_nodes(cluster_id, self.nodes)
-        )
+        return self._replace(cause=cause, nodes=None if self.nodes is None else _known_nodes(cluster_id, self.nodes))
 
     def applied_to(self, engine: VerdictFields) -> VerdictFields:
         same = self.sub_domain == engine.sub_domain
@@ -69,7 +71,7 @@ class OverrideInput(NamedTuple):
 
 
 def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
-    """Agree with the newest diagnosis. Its answer then stays the verdict, whatever the engine says later."""
+    """Agree with the newest diagnosis. Its answer then stays the verdict, whatever a later diagnosis says."""
     return override(actor, attempt, None, reason)
 
 
@@ -77,9 +79,9 @@ def confirm(actor: Actor, attempt: Attempt, reason: str = "") -> Override:
 def override(actor: Actor, attempt: Attempt, answer: OverrideInput | None, reason: str) -> Override:
     """Without an answer, confirm the diagnosis. An earlier override is kept, and applies if this is withdrawn."""
     lock_jobs_of([attempt.pk])
-    if not Verdict.objects.filter(attempt=attempt).exists():
+    if not (verdict := Verdict.objects.select_related("grouping__incident").filter(attempt=attempt).first()):
         raise ValidationError(f"Job {attempt.job} has not been diagnosed yet. Try again in a moment.")
-    return _override(actor, attempt.cluster_id, [attempt.pk], answer, reason)[0]
+    return _override(actor, attempt.cluster_id, verdict.incident, [attempt.pk], answer, reason)[0]
 
 
 @retry_on_deadlock
@@ -89,14 +91,12 @@ def override_incident(actor: Actor, incident: Incident, answer: OverrideInput | 
         attempt_ids = list(incident.attempts.order_by("pk").values_list("pk", flat=True))
         if not attempt_ids:
             raise ValidationError(f"Incident {incident.pk} has no attempts. Reclassify its outage, or dismiss it.")
-        if answer and len(attempt_ids) > 1:
-            incident.attempts.update(pinned=True)
-        return _override(actor, incident.cluster_id, attempt_ids, answer, reason)
+        return _override(actor, incident.cluster_id, incident, attempt_ids, answer, reason)
 
 
 @retry_on_deadlock
 def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
-    """Withdraw an override, so that the previous override applies again, or else the diagnosis."""
+    """Withdraw an override, and any dismissal that came with it. The previous override or the diagnosis applies."""
     reason = checked_text(reason, "reason")
     if row.outage_id:
         raise ValidationError(f"This override is of outage {row.outage_id}. Withdraw it there.")
@@ -110,11 +110,19 @@ def withdraw(actor: Actor, row: Override, reason: str = "") -> None:
 
 @retry_on_deadlock
 def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -> int:
-    """Withdraw the effective override of each of the incident's attempts. Returns how many there were."""
+    """Withdraw the effective override of each attempt in the incident, or moved out of it. Returns how many."""
     reason = checked_text(reason, "reason")
     with lock_incident(incident, with_members=True) as incident:
-        effective = Override.objects.filter(pk__in=incident.verdicts.values("override"))
-        return _withdraw(actor, incident.cluster_id, effective, reason)
+        moved_out = Q(override__batch__incident=incident) | Q(override__batch__incident__merged_into=incident)
+        verdicts = Verdict.objects.filter(Q(grouping__incident=incident) | moved_out, override__isnull=False)
+        return _withdraw_effective(actor, incident.cluster_id, verdicts, reason)
+
+
+@retry_on_deadlock
+def withdraw_batch(actor: Actor, batch: OverrideBatch, reason: str = "") -> int:
+    """Withdraw those of the overrides that were saved together which are in effect. Returns how many there were."""
+    verdicts = Verdict.objects.filter(override__batch=batch)
+    return _withdraw_effective(actor, batch.cluster_id, verdicts, checked_text(reason, "reason"))
 
 
 def describe_ruling(ruling: VerdictFields) -> str:
@@ -134,10 +142,10 @@ def lock_if_unchanged(attempt: Attempt, etag: str) -> Iterator[Verdict]:
         lock_jobs_of([attempt.pk])
         verdict = Verdict.objects.select_related("attempt", "override", "grouping__incident").get(attempt=attempt)
         if verdict_etag(verdict) != etag:
-            source = verdict.override.author if verdict.override else "the engine"
+            source = verdict.override.author if verdict.override else audit.SYSTEM_ACTOR
             where = f", in incident {verdict.incident_id}" if verdict.incident_id else ""
             raise ConflictError(
-                f"The verdict has changed since you opened the page. By {source}, it is now "
+                f"The verdict has changed since you opened the page. According to {source}, it is now "
                 f"{describe_ruling(fields_of(verdict))}{where}. "
                 "Nothing was saved: save again if yours should still apply."
             )
@@ -164,26 +172,41 @@ def _known_nodes(cluster_id: int, lists: Sequence[str]) -> list[str]:
 
 
 def _override(
-    actor: Actor, cluster_id: int, attempt_ids: Sequence[int], answer: OverrideInput | None, reason: str
+    actor: Actor,
+    cluster_id: int,
+    incident: Incident | None,
+    attempt_ids: Sequence[int],
+    answer: OverrideInput | None,
+    reason: str,
 ) -> list[Override]:
     reason = checked_text(reason, "reason", needed=answer is not None)
     answer = answer and answer.checked(cluster_id)
     overrides, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
+    pinned = IncidentAttempt.objects.filter(pk__among=attempt_ids, pinned=True)
+    pins = remaining_faults.member_ids(MemberKind.VERDICT, pinned)
+    batch = OverrideBatch.objects.create(
+        cluster_id=cluster_id, incident=incident, size=len(attempt_ids), pins_before=pins
+    )
+    at_fault = set(incident.nodes.values_list("name", flat=True)) if incident else set()
+    cleared: dict[int, bool] = {}  # the attempts that now point away from the fault, and whether they pointed at it
     verdicts = Verdict.objects.select_related("attempt__diagnosis", "grouping").order_by("pk")
-    for batch in chunked(attempt_ids, BATCH_SIZE):
-        for verdict in verdicts.filter(pk__in=batch):
+    for some in chunked(attempt_ids, BATCH_SIZE):
+        for verdict in verdicts.filter(pk__in=some):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
             engine = fields_of_diagnosis(diagnosis.body)
             ruling = answer.applied_to(engine) if answer else engine
             row = Override(cluster_id=cluster_id, attempt_id=verdict.pk, diagnosis=diagnosis, **ruling._asdict())
             row.confirms, row.reason, row.author = answer is None, reason, str(actor)
-            row.reason_restricted = restricted
+            row.reason_restricted, row.batch = restricted, batch
+            if answer and _points_elsewhere(ruling, fields_of(verdict), at_fault):
+                cleared[verdict.pk] = verdict.sub_domain in INFRASTRUCTURE
             overrides.append(row)
             entry = audit.entry(
                 actor,
                 "attempt.overridden" if answer else "attempt.confirmed",
-                f"{'Overrode' if answer else 'Confirmed'} {verdict.attempt}: {describe_ruling(ruling)}.",
+                f"{'Changed' if answer else 'Confirmed'} the verdict on {verdict.attempt}{' to' if answer else ':'} "
+                f"“{describe_ruling(ruling)}”.",
                 reason=reason,
                 changes=audit.differences(fields_of(verdict)._asdict(), ruling._asdict()),
                 attempt=verdict.attempt,
@@ -192,8 +215,33 @@ def _override(
             entries.append(entry)
     Override.objects.bulk_create(overrides, BATCH_SIZE)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
-    _take_effect(cluster_id, attempt_ids)
+    _apply(actor, batch, attempt_ids, cleared, reason if answer and answer.dismiss_fault else "")
     return overrides
+
+
+def _points_elsewhere(new: VerdictFields, old: VerdictFields, at_fault: set[str]) -> bool:
+    has_moved = (new.nodes, new.component) != (old.nodes, old.component)
+    return new.sub_domain not in INFRASTRUCTURE or (has_moved and at_fault.union(old.nodes).isdisjoint(new.nodes))
+
+
+def _apply(
+    actor: Actor, batch: OverrideBatch, attempt_ids: Sequence[int], cleared: Mapping[int, bool], dismissal_reason: str
+) -> None:
+    incident = batch.incident
+    dismissed = incident if dismissal_reason and incident and remaining_faults.remaining_fault(incident) else None
+    if dismissed:
+        remaining_faults.check_dismissal(dismissed, attempt_ids, cleared)
+    if incident and (leaving := [pk for pk, was_blamed in cleared.items() if was_blamed]):
+        remaining_faults.prepare_to_leave(batch, incident, leaving)
+    _take_effect(batch.cluster_id, attempt_ids, OverriddenIncidents(batch.incident_id, {}))
+    if dismissed:
+        remaining_faults.dismiss_remaining(actor, batch, dismissed, dismissal_reason)
+
+
+def _withdraw_effective(actor: Actor, cluster_id: int, verdicts: QuerySet[Verdict], reason: str) -> int:
+    lock_jobs_of(list(verdicts.values_list("pk", flat=True)))
+    effective = list(verdicts.values_list("override", flat=True))
+    return _withdraw(actor, cluster_id, Override.objects.filter(pk__among=effective), reason)
 
 
 def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reason: str) -> int:
@@ -203,15 +251,24 @@ def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reas
     overrides.update(
         withdrawn_at=timezone.now(), withdrawn_by=str(actor), withdrawal_reason=reason, withdrawal_restricted=restricted
     )
-    entries = []
+    batches = OverrideBatch.objects.select_related("incident__merged_into").in_bulk({row.batch_id for row in rows})
+    entries, returning = [], {}
     for row in rows:
+        assert row.attempt
+        home = batches[row.batch_id].current_incident if row.batch_id else None
+        if home and row.attempt.verdict.override_id == row.pk:
+            returning[MemberId(MemberKind.VERDICT, row.attempt.pk)] = home.pk
         summary = f"Withdrew {row.author}'s {'confirmation' if row.confirms else 'override'} of {row.attempt}."
         entry = audit.entry(actor, "override.withdrawn", summary, reason=reason, attempt=row.attempt)
-        entry.incident_id = row.attempt.verdict.incident_id if row.attempt else None
+        entry.incident_id = home.pk if home else row.attempt.verdict.incident_id
         entry.reason_restricted = restricted
         entries.append(entry)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
-    _take_effect(cluster_id, attempt_ids)
+    for batch in batches.values():
+        remaining_faults.undo_dismissal(actor, batch, reason)
+    _take_effect(cluster_id, attempt_ids, OverriddenIncidents(None, returning))
+    for batch in batches.values():
+        remaining_faults.restore_members(actor, batch, reason)
     return len(rows)
 
 
@@ -219,7 +276,7 @@ def _have_several_owners(attempt_ids: Sequence[int]) -> bool:
     return len(Attempt.objects.filter(pk__among=attempt_ids).values("user", "account").distinct()[:2]) > 1
 
 
-def _take_effect(cluster_id: int, attempt_ids: Sequence[int]) -> None:
+def _take_effect(cluster_id: int, attempt_ids: Sequence[int], incidents: OverriddenIncidents) -> None:
     update_verdicts(cluster_id, attempt_ids)
-    regroup_attempts(cluster_id, attempt_ids)
+    regroup_attempts(cluster_id, attempt_ids, incidents)
     enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids)

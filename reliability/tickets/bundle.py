@@ -263,17 +263,17 @@ def _readme(
             " ".join(filter(None, [item.node, item.device, item.uuid, item.serial and f"serial {item.serial}"]))
             for item in details.devices
         ],
-        "Root lines": [anonymize(line.text) for line in details.root_lines],
+        "Log lines that show the cause": [anonymize(line.text) for line in details.root_lines],
         "Outages": [
             f"{item.node}: {in_utc(item.start)} to {in_utc(item.end) if item.end else 'now'}"
             for item in details.outages
         ],
-        "Files": contents or ["No evidence file bears on this incident."],
+        "Files": contents or ["No evidence file belongs to this incident."],
     }
     for heading, lines in sections.items():
         if lines:
             yield from ("", heading, *(f"  {line}" for line in lines))
     yield from (
         "",
-        f"A root line has > after its number. Secrets are masked, and {REMOVED} stands for a user or an account.",
+        f"A line that shows the cause has > after its number. Secrets are masked, and {REMOVED} replaces a name.",
     )

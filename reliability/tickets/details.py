@@ -9,8 +9,10 @@ from msgspec import Struct
 
 from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
+from attribution.titles import outcome_name
 from ingest.models import Attempt, GpuLocation
 from reliability.incidents.keys import FOLLOW_UP_WINDOW
+from reliability.incidents.moves import Move, moves_of_incident
 from reliability.incidents.summaries import downtime
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
@@ -89,6 +91,18 @@ class TicketNote(Struct):
     author: str
     time: datetime
     text: str
+    edited_at: datetime | None
+
+
+class TicketMove(Struct):
+    """Attempts that an override moved from one incident to another, or to none. `attempt` and `job` name one."""
+
+    from_incident: int
+    to_incident: int | None
+    attempts: int
+    attempt: int
+    job: str
+    author: str
 
 
 class TicketDetails(Struct):
@@ -102,6 +116,7 @@ class TicketDetails(Struct):
     root_lines: list[TicketRootLine]
     timeline: list[TicketTimelineEntry]
     notes: list[TicketNote]
+    moves: list[TicketMove]
 
 
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
@@ -130,7 +145,8 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
         devices=_devices(listed_faults),
         root_lines=lines,
         timeline=_timeline(incident, lines, attempts, down),
-        notes=[TicketNote(note.author, note.created_at, sanitize(note.text)) for note in notes],
+        notes=[TicketNote(note.author, note.created_at, sanitize(note.text), note.edited_at) for note in notes],
+        moves=list(map(_move, moves_of_incident(incident))) if own is None else [],
     )
 
 
@@ -162,6 +178,11 @@ def _attempt(verdict: Verdict) -> TicketAttempt:
 def _outage(outage: Outage, with_reason: bool) -> TicketOutage:
     reason = sanitize(outage.reason) if with_reason else ""
     return TicketOutage(outage.pk, sanitize(outage.node.name), outage.start, outage.end, reason, downtime(outage))
+
+
+def _move(move: Move) -> TicketMove:
+    attempt, target = move.verdict.attempt, move.target.pk if move.target else None
+    return TicketMove(move.source.pk, target, move.attempts, attempt.pk, sanitize(attempt.job), move.override.author)
 
 
 def _overrides(verdicts: QuerySet[Verdict], sees_all: bool) -> list[TicketOverride]:
@@ -228,13 +249,21 @@ def _timeline(
     ]
     # The log and the metrics may both report the same fault.
     entries = list(unique_everseen(sorted(seen), key=lambda entry: entry.text))
-    ends = [TicketTimelineEntry(item.end, f"Job {item.job} ended: {item.outcome}") for item in attempts if item.end]
+    ends = [
+        TicketTimelineEntry(item.end, f"Job {item.job} ended: {outcome_name(item.outcome).lower()}")
+        for item in attempts
+        if item.end
+    ]
     down = [TicketTimelineEntry(item.start, f"{item.node} went out of service") for item in outages]
     back = [TicketTimelineEntry(item.end, f"{item.node} came back") for item in outages if item.end]
     for group in (ends, down, back):
         entries += _first_and_last(sorted(group), MAX_TIMELINE_ENTRIES // 4)
-    if incident.resolved_at:
-        entries.append(TicketTimelineEntry(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
+    if incident.resolved_at and not incident.auto_resolution:
+        entries.append(
+            TicketTimelineEntry(
+                incident.resolved_at, f"The incident was {'dismissed' if incident.dismissed else 'resolved'}"
+            )
+        )
     return sorted(entries)
 
 

@@ -12,7 +12,7 @@ from attribution.render.markdown import code_block, escape_markdown
 from attribution.titles import outcome_name, sub_domain_name
 from reliability.causes import cause_title, verdict_title
 from reliability.models import Incident
-from reliability.tickets.details import TicketAttempt, TicketDetails
+from reliability.tickets.details import TicketAttempt, TicketDetails, TicketMove
 
 # Jira's limit on a text field. Jira counts UTF-16 units, and a browser sends each line break as two characters.
 MAX_TICKET_LENGTH = 32_767
@@ -118,6 +118,7 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
     yield from _section(
         "Overridden by a reviewer", BulletsBlock(list(_overrides(details))[:rows]), len(details.overrides)
     )
+    yield from _section("Related incidents", BulletsBlock(list(map(_move, details.moves))[:rows]), len(details.moves))
     yield from (HeadingBlock("Impact"), BulletsBlock(list(_impact(incident))))
     if details.attempts:
         header = ("Job", "Name", "Owner", "Outcome", "GPUs", "GPU-hours lost")
@@ -127,7 +128,7 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
     devices = [(device.node, device.device, device.uuid, device.serial) for device in details.devices]
     yield from _section("Devices", TableBlock(("Node", "Device", "UUID", "Serial"), devices[:rows]), len(devices))
     outages = [
-        (outage.node, in_utc(outage.start), in_utc(outage.end) if outage.end else "still out", outage.reason)
+        (outage.node, in_utc(outage.start), in_utc(outage.end) if outage.end else "still out of service", outage.reason)
         for outage in details.outages
     ]
     yield from _section("Outages", TableBlock(("Node", "From", "To", "Reason"), outages[:rows]), len(outages))
@@ -137,13 +138,14 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
         where = ", ".join(filter(None, [line.node, line.file, f"line {line.line}" if line.line else ""]))
         yield from (ParagraphBlock(f"{line.title} ({where}):"), CodeBlock(line.text))
     entries = [(in_utc(entry.time), entry.text) for entry in details.timeline]
-    yield from _section("Timeline", TableBlock(("Time", "What"), entries[:rows]), len(entries))
+    yield from _section("Timeline", TableBlock(("Time", "What happened"), entries[:rows]), len(entries))
     if details.notes:
         yield HeadingBlock(
             "Notes" if len(details.notes) <= rows else f"The last {rows} of {len(details.notes):,} notes"
         )
     for note in details.notes[-rows:]:
-        yield from (ParagraphBlock(f"By {note.author}, {in_utc(note.time)}:"), CodeBlock(note.text))
+        edited = f", edited {in_utc(note.edited_at)}" if note.edited_at else ""
+        yield from (ParagraphBlock(f"By {note.author}, {in_utc(note.time)}{edited}:"), CodeBlock(note.text))
 
 
 def _section(title: str, body: BulletsBlock | TableBlock, total: int) -> Iterator[TicketBlock]:
@@ -154,7 +156,8 @@ def _section(title: str, body: BulletsBlock | TableBlock, total: int) -> Iterato
 
 
 def _facts(incident: Incident) -> Iterator[str]:
-    status = "dismissed" if incident.dismissed else incident.status
+    status = "dismissed as a false alarm" if incident.dismissed else incident.status
+    status += " automatically" if incident.auto_resolution else ""
     status = "retracted, since it no longer has any job, outage or fault" if incident.retracted else status
     facts = {
         "Cluster": incident.cluster.name,
@@ -162,9 +165,10 @@ def _facts(incident: Incident) -> Iterator[str]:
         "Cause": cause_title(incident.cause),
         "Confidence": incident.confidence,
         "Nodes": incident.node_list,
-        "Component": incident.component,
+        "Shared component": incident.component,
         "Began": in_utc(incident.start),
-        "Status": status + (", provisional while its jobs run" if incident.provisional else ""),
+        "Status": status
+        + (", and may be retracted because its jobs are still running" if incident.provisional else ""),
         "Assignee": str(incident.assignee or ""),
         "Fix": incident.get_fix_display(),
         "Follow-up (done)" if incident.follow_up_done else "Follow-up": incident.follow_up,
@@ -178,6 +182,12 @@ def _overrides(details: TicketDetails) -> Iterator[str]:
         after = verdict_title(override.sub_domain, override.cause)
         reason = f" Reason: {override.reason}" if override.reason else ""
         yield f"{override.author} changed the verdict from “{before}” to “{after}”.{reason}"
+
+
+def _move(move: TicketMove) -> str:
+    jobs = f"job {move.job}" + (f" and {move.attempts - 1:,} more" if move.attempts > 1 else "")
+    target = f", into incident {move.to_incident}" if move.to_incident else ""
+    return f"An override by {move.author} moved {jobs} out of incident {move.from_incident}{target}."
 
 
 def _impact(incident: Incident) -> Iterator[str]:

@@ -55,7 +55,7 @@ def test_from_the_queue_to_a_ticket_that_carries_the_override(queue):
     dialog.get_by_label("Reason").fill("The link flapped first")
     dialog.get_by_role("button", name="Save override").click()
 
-    expect(page.get_by_label("Review")).to_contain_text("The engine says Hardware")
+    expect(page.get_by_label("Review")).to_contain_text("The automatic diagnosis says Hardware")
     page.get_by_label("What broke").get_by_role("link", name="gpu-01").click()
     expect(times_at_fault(page)).to_have_text("1 incident")
     page.get_by_role("region", name="Incidents").get_by_role("link", name="Bad cable on gpu-01").click()

@@ -2,10 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
+from django.db import transaction
+
 from ingest.clusters import ensure_nodes
 from ingest.models import Attempt
 from ingest.outbox.entries import enqueue
 from ingest.outbox.inline import run_due_tasks
+from reliability.incidents.summaries import update_summaries
 from reliability.models import Incident, Outage
 from tests.webapp.pages.evidence import HEADER, traceback
 
@@ -37,7 +40,8 @@ def killed(id, end, on="gpu-01", **record):
     return job(id, end, on, **record) | xid(on, end - 1)
 
 
-def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason=""):
+def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason="", backfilled=False):
+    """Unless it is `backfilled`, its incident is as if it had been imported when it happened."""
     node_id = ensure_nodes(cluster.pk, [node])[node]
     made = Outage.objects.create(
         cluster=cluster,
@@ -51,6 +55,10 @@ def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason=""):
     )
     enqueue("reliability.tasks.group_nodes", cluster.pk, [node_id])
     run_due_tasks()
+    history = Incident.objects.filter(outages=made).exclude(auto_resolution="")
+    if not backfilled and history.update(created_at=made.start):
+        with transaction.atomic():
+            update_summaries(cluster.pk, list(history.values_list("pk", flat=True)))
     made.refresh_from_db()
     return made
 

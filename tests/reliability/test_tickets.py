@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ingest.models import GpuLocation, Node
+from reliability.incidents.advice import update_actions
 from reliability.review.incident_edits import edit
 from reliability.review.notes import add_note
 from reliability.tickets.bundle import write_bundle
@@ -25,6 +26,7 @@ HOSTILE = f"<script>x</script> [a](http://e.org) ![i](u) ``` {{noformat}} {{html
 
 
 def written(markup, incident):
+    update_actions([incident])
     return markup(incident, details_of(incident), ADDRESS)
 
 
@@ -64,7 +66,13 @@ def test_a_ticket_has_what_a_repair_needs(send, cluster, markup):
         "0000:4c:00",
         "1650001",
     ]
-    wanted += ["NVRM: Xid (PCI:0000:4c:00): 79", "2026-03-02 01:39:00 UTC", "gpu-01 came back", "Drain gpu-01", ADDRESS]
+    wanted += [
+        "NVRM: Xid (PCI:0000:4c:00): 79",
+        "2026-03-02 01:39:00 UTC",
+        "gpu-01 came back",
+        "Record the fix",
+        ADDRESS,
+    ]
     assert [words for words in wanted if words not in text] == []
     assert "1650002" not in text
 

@@ -13,6 +13,7 @@ from reliability import audit
 from reliability.audit import Actor
 from reliability.models import AuditEntry, Incident, IncidentAttempt, Note, Override, UnexplainedLine
 from reliability.models.incidents import IncidentQuerySet
+from reliability.models.notes import NoteVersion
 from webapp.accounts.models import Principal, Token
 
 ACCESS_ACTION_PREFIX = "access."
@@ -132,8 +133,14 @@ def may_upload_to(principal: Principal, cluster_name: str) -> bool:
     return principal.can_upload
 
 
-def may_remove_note(principal: Principal, note: Note) -> bool:
-    return note.author_key == principal.key or principal.is_admin
+def may_change_note(principal: Principal, note: Note) -> bool:
+    """Whether the principal may edit or remove it."""
+    return principal.is_admin or (principal.can_review and note.author_key == principal.key)
+
+
+def visible_versions(principal: Principal, note: Note) -> list[NoteVersion]:
+    """An edit may have taken out words about another team's job, so a limited viewer sees no earlier version."""
+    return [] if principal.is_limited else note.earlier_versions
 
 
 def record_access_change(actor: Actor | None, verb: str, subject: Principal) -> None:

@@ -24,6 +24,7 @@ from rest_framework.response import Response
 from reliability.filters import (
     IncidentFilter,
 )
+from reliability.incidents.advice import update_actions
 from reliability.incidents.similar import SimilarIncident, similar_incidents
 from reliability.models import Incident, Override
 from reliability.redaction import redact_incidents
@@ -61,6 +62,10 @@ class IncidentSerializer(serializers.ModelSerializer[Incident]):
     ticket = serializers.CharField(allow_blank=True)
     nodes = serializers.SerializerMethodField(help_text="Those at fault, not those that were merely in a job.")
     assignee = serializers.CharField(allow_null=True)
+    action = serializers.CharField(allow_blank=True, help_text="What is left to do now.")
+    auto_resolution = serializers.CharField(
+        allow_blank=True, help_text="Why it was resolved as history: repaired, node_worked or no_node. Else empty."
+    )
 
     class Meta:
         model = Incident
@@ -69,7 +74,7 @@ class IncidentSerializer(serializers.ModelSerializer[Incident]):
             *("nodes", "component", "start", "end", "attempt_count", "outage_count", "is_failure"),
             *("gpu_hours_lost", "job_loss", "capacity_loss", "loss_estimated", "provisional", "retracted"),
             *("status", "dismissed", "assignee", "ticket", "fix", "follow_up", "follow_up_done", "resolved_at"),
-            "revision",
+            *("auto_resolution", "revision"),
         ]
 
     def get_url(self, incident: Incident) -> str:
@@ -96,6 +101,7 @@ class TicketSerializer(IncidentSerializer):
     root_lines = _list_of(details.TicketRootLine)
     timeline = _list_of(details.TicketTimelineEntry)
     notes = _list_of(details.TicketNote)
+    moves = _list_of(details.TicketMove)
 
     class Meta(IncidentSerializer.Meta):
         fields = [*IncidentSerializer.Meta.fields, *details.TicketDetails.__struct_fields__]
@@ -212,6 +218,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
             )
         own = own_attempts(principal_of(request))
         redact_incidents([incident], own)
+        update_actions([incident])
         details = details_of(incident, own)
         if markup == "json":
             return Response(TicketSerializer(incident, context={"request": request, "details": details}).data)
@@ -274,7 +281,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     @extend_schema(request=ReasonSerializer, responses={204: None})
     @action(detail=True, methods=["post"])
     def withdraw(self, request: Request, pk: str) -> Response:
-        """Withdraw the standing override or confirmation of each of its attempts."""
+        """Withdraw the standing override or confirmation of each of its attempts, and of those moved out of it."""
         overrides.withdraw_from_incident(principal_of(request), self.get_object(), reason_in(request))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
@@ -323,6 +330,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
     def _shown(self, incidents: Sequence[Incident]) -> Any:
         prefetch_related_objects(incidents, "nodes", "cluster", "assignee")
         redact_incidents(incidents, own_attempts(principal_of(self.request)))
+        update_actions(incidents)
         return self.get_serializer(incidents, many=True).data
 
 

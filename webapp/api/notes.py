@@ -2,21 +2,28 @@
 
 from typing import Any
 
+import msgspec
 from django.db.models import QuerySet
 from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.exceptions import PermissionDenied, ValidationError
 from rest_framework.filters import OrderingFilter
+from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from ingest.clusters import node_name
 from ingest.models import Attempt, Node, Stream
 from reliability.filters import IdFilter, SubjectFilter, window_filters
 from reliability.models import AuditEntry, Incident, Note
-from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
-from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
+from reliability.models.notes import NoteVersion
+from reliability.review.notes import EvidenceLine, NoteSubject, add_note, edit_note, remove_note
+from webapp.accounts.access import may_change_note, visible_audit, visible_notes, visible_versions
 from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_of
 from webapp.api.fields import IdField
+from webapp.api.requests import validated
+from webapp.api.schema import schema_of
 
 
 class NoteSerializer(serializers.ModelSerializer[Note]):
@@ -26,11 +33,25 @@ class NoteSerializer(serializers.ModelSerializer[Note]):
     node = serializers.CharField(source="node.name", required=False, allow_null=True, help_text="Give `cluster` too.")
     log = IdField(source="stream_id", required=False, allow_null=True, help_text="Give `line` too.")
     text = serializers.CharField(help_text="Markdown.")
+    version = serializers.IntegerField(read_only=True, help_text="It begins at 1, and each edit raises it.")
+    earlier_versions = serializers.SerializerMethodField(help_text="Oldest first. A limited viewer gets none.")
 
     class Meta:
         model = Note
-        fields = ["id", "cluster", "incident", "attempt", "node", "log", "line", "text", "author", "created_at"]
-        read_only_fields = ["author", "created_at"]
+        fields = [
+            *("id", "cluster", "incident", "attempt", "node", "log", "line", "text", "author", "created_at"),
+            *("edited_by", "edited_at", "version", "earlier_versions"),
+        ]
+        read_only_fields = ["author", "created_at", "edited_by", "edited_at"]
+
+    @extend_schema_field({"type": "array", "items": schema_of(NoteVersion)})
+    def get_earlier_versions(self, note: Note) -> Any:
+        return msgspec.to_builtins(visible_versions(principal_of(self.context["request"]), note))
+
+
+class NoteEditSerializer(serializers.Serializer[None]):
+    text = serializers.CharField(help_text="Markdown.")
+    version = IdField(required=False, help_text="The one that you read. 409 if the note has been edited since.")
 
 
 def _subject(given: dict[str, Any]) -> NoteSubject:
@@ -57,7 +78,7 @@ class NoteFilter(SubjectFilter):
 
 
 class NoteViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet[Note]):
-    """A note on an incident, an attempt, a node or one line of evidence. Its author or an admin can remove it."""
+    """A note on an incident, an attempt, a node or one line of evidence. Its author or an admin can change it."""
 
     queryset = Note.objects.none()
     serializer_class = NoteSerializer
@@ -71,11 +92,19 @@ class NoteViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, viewsets.Re
         given = serializer.validated_data
         serializer.instance = add_note(principal_of(self.request), _subject(given), given["text"])
 
+    @extend_schema(request=NoteEditSerializer)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        """Replace its text. The text before is kept in `earlier_versions`."""
+        edit_note(principal_of(request), self._own(self.get_object()), **validated(NoteEditSerializer, request.data))
+        return Response(self.get_serializer(self.get_object()).data)
+
     def perform_destroy(self, instance: Note) -> None:
-        principal = principal_of(self.request)
-        if not may_remove_note(principal, instance):
-            raise PermissionDenied(f"Only {instance.author} or an admin can remove this note.")
-        remove_note(principal, instance)
+        remove_note(principal_of(self.request), self._own(instance))
+
+    def _own(self, note: Note) -> Note:
+        if not may_change_note(principal_of(self.request), note):
+            raise PermissionDenied(f"Only {note.author} or an admin can edit or remove this note.")
+        return note
 
 
 class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):

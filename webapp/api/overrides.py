@@ -28,11 +28,16 @@ class AnswerSerializer(serializers.Serializer[None]):
         child=serializers.CharField(), required=False, allow_null=True, help_text="Names or host lists."
     )
     reason = serializers.CharField()
+    dismiss_fault = serializers.BooleanField(
+        default=False,
+        help_text="Also dismiss the outages and the faults in nodes' own logs that would stay in the incident.",
+    )
 
 
 def answer_in(request: Request) -> tuple[OverrideInput, str]:
     given: dict[str, Any] = validated(AnswerSerializer, request.data)
-    return OverrideInput(given["sub_domain"], given.get("cause"), given.get("nodes")), given["reason"]
+    answer = OverrideInput(given["sub_domain"], given.get("cause"), given.get("nodes"), given["dismiss_fault"])
+    return answer, given["reason"]
 
 
 def reason_in(request: Request) -> str:
@@ -67,7 +72,7 @@ class OverrideViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Overrid
     @extend_schema(request=ReasonSerializer)
     @action(detail=True, methods=["post"])
     def withdraw(self, request: Request, pk: str) -> Response:
-        """The override before it stands again, or else the engine's answer."""
+        """The override before it stands again, or else the diagnosis. A dismissal that came with it is undone."""
         override = self.get_object()
         withdraw(principal_of(request), override, reason_in(request))
         return Response(self.get_serializer(override).data)

@@ -164,6 +164,7 @@ def _import_locally(sources: Iterable[FileToImport], cluster_name: str, timezone
 
     from ingest.outbox.inline import load_tasks, run_until
     from ingest.uploads import IncomingFile, accept_upload
+    from reliability.incidents.grouping import resolve_history
     from webapp.api.uploads import UploadWithFilesSerializer
     from webapp.cluster_changes import cluster_for_import
 
@@ -189,6 +190,7 @@ def _import_locally(sources: Iterable[FileToImport], cluster_name: str, timezone
     load_tasks()
     reduce_garbage_collection()
     run_until(lambda: not awaited.exists(), Q(uploads=upload))
+    resolve_history(cluster.pk)
     upload.refresh_from_db()
     return msgspec.convert(UploadWithFilesSerializer(upload).data, ImportOutcome)
 

@@ -19,6 +19,7 @@ from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole, SubDomain
 from ingest.models import Attempt, Cluster
 from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentFilter, choices_of
+from reliability.incidents.advice import update_actions
 from reliability.incidents.similar import similar_incidents
 from reliability.models import Incident, NodeFault
 from reliability.redaction import redact_incidents
@@ -189,6 +190,7 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
 
     similar = similar_incidents(incident, listed_incidents(principal), MAX_SIMILAR)
     redact_incidents([incident, *(one.incident for one in similar)], own_attempts(principal))
+    update_actions([incident])
     attempts = visible_attempts(principal).filter(verdict__grouping__incident=incident).defer("record_json")
     listed = list(
         attempts.select_related("verdict__override", "verdict__grouping").order_by(
@@ -254,7 +256,7 @@ def _cited(lead: Attempt, citations: Sequence[Citation], principal: Principal) -
 
 
 def _from_node_fault(fault: NodeFault) -> RootEvidence:
-    reason = f"Seen in the evidence of {fault.node.name}, whether or not a job was running."
+    reason = f"This is from the records of {fault.node.name} itself, so it does not depend on any job."
     return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start)
 
 

@@ -30,6 +30,7 @@ from ingest.outbox.entries import active_entries
 from ingest.rules import current_rules
 from ingest.timelines import timeline_of
 from reliability.filters import AttemptFilter, Rows, attempt_ids_on, search_jobs
+from reliability.incidents.advice import current_advice
 from reliability.models import Verdict
 from reliability.verdicts import blamed_nodes
 from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
@@ -230,19 +231,21 @@ def _diagnosis_context(diagnosis: Diagnosis, attempt: Attempt, principal: Princi
     answer, superseded = visible_answer(principal, diagnosis), diagnosis.pk != attempt.diagnosis_id
     streams = dict(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
     log_query = urlencode({"attempt": attempt.pk, **({"diagnosis": diagnosis.pk} if superseded else {})})
+    advice = current_advice(attempt.verdict, answer) if hasattr(attempt, "verdict") and not superseded else answer
     devices = {item.device for item in answer.evidence if item.role is EvidenceRole.ROOT and item.device}
     # A metric gives the index of the GPU that a log names by its address.
     devices = {device for device in devices if not device.isdecimal()} or devices
     return {
         "diagnosis": diagnosis,
         "answer": answer,
+        "advice": advice,
         "superseded": superseded,
         "trail": arrange_trail(answer, streams, _known_symptoms(), log_query),
         "device": ", ".join(sorted(devices)) if len(answer.nodes) == 1 else "",
-        "recovery": list(recovery_facts(answer)),
+        "recovery": list(recovery_facts(advice)),
         "last_step": _last(answer, ProgressKind.STEP),
         "last_save": _last(answer, ProgressKind.SAVED),
-        "markdown": as_markdown(answer),
+        "markdown": as_markdown(advice),
     }
 
 

@@ -1,7 +1,7 @@
 """Notes, and the audit trail."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from django import forms
@@ -18,8 +18,8 @@ from ingest.models import Attempt, Node, Stream
 from reliability.audit import Actor
 from reliability.filters import MAX_ID, IdFilter, Rows, SubjectFilter, words_of
 from reliability.models import Incident, Note
-from reliability.review.notes import EvidenceLine, NoteSubject, add_note, remove_note
-from webapp.accounts.access import may_remove_note, visible_audit, visible_notes
+from reliability.review.notes import EvidenceLine, NoteSubject, add_note, edit_note, remove_note
+from webapp.accounts.access import may_change_note, visible_audit, visible_notes
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
@@ -52,6 +52,23 @@ class NoteForm(ChangeForm):
         return "Added your note."
 
 
+class EditNoteForm(ChangeForm):
+    title, button = "Edit the note", "Save note"
+    advice = "The earlier text stays under the note, except for viewers who are limited to some jobs."
+    text = text_field("Text of the note", required=True, help_text="Markdown works.")
+    version = forms.IntegerField(widget=forms.HiddenInput)
+
+    def __init__(self, data: QueryDict | None, note: Note) -> None:
+        super().__init__(data, f"edit-note-{note.pk}", {"text": note.text, "version": note.version})
+        self.note, self.address = note, reverse("edit-note", args=[note.pk])
+
+    def make_change(self, actor: Actor) -> str:
+        return "Saved the note." if edit_note(actor, self.note, **self.cleaned_data) else ""
+
+    def current_versions(self) -> Mapping[str, list[str]]:
+        return {"version": [str(note.version) for note in Note.objects.filter(pk=self.note.pk)]}
+
+
 @for_reviewers
 @require_POST
 def note_on(request: HttpRequest, model: type[Incident | Attempt | Node], pk: int) -> HttpResponse:
@@ -67,14 +84,24 @@ def note_on_line(request: HttpRequest, pk: int, line: int) -> HttpResponse:
 
 @for_reviewers
 @require_POST
+def change_note(request: HttpRequest, pk: int) -> HttpResponse:
+    return submit(request, EditNoteForm(request.POST, _own_note(request, pk)))
+
+
+@for_reviewers
+@require_POST
 def delete_note(request: HttpRequest, pk: int) -> HttpResponse:
-    principal, note = principal_of(request), get_object_or_404(Note, pk=pk)
-    if not may_remove_note(principal, note):
-        raise PermissionDenied
     with errors_as_messages(request):
-        remove_note(principal, note)
+        remove_note(principal_of(request), _own_note(request, pk))
         messages.success(request, "Removed the note. Its text stays in the audit trail.")
     return redirect(return_address(request))
+
+
+def _own_note(request: HttpRequest, pk: int) -> Note:
+    note = get_object_or_404(Note, pk=pk)
+    if not may_change_note(principal_of(request), note):
+        raise PermissionDenied
+    return note
 
 
 class LineNotes(NamedTuple):

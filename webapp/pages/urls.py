@@ -49,6 +49,7 @@ urlpatterns = [
     path("notes/attempt/<int:pk>/", notes.note_on, {"model": Attempt}, name="note-attempt"),
     path("notes/node/<int:pk>/", notes.note_on, {"model": Node}, name="note-node"),
     path("notes/line/<int:pk>/<int:line>/", notes.note_on_line, name="note-line"),
+    path("notes/<int:pk>/edit/", notes.change_note, name="edit-note"),
     path("notes/<int:pk>/remove/", notes.delete_note, name="remove-note"),
     path("audit/", notes.audit_page, name="audit"),
     path("nodes/<int:pk>/drain/", node_actions.request_node_action, {"kind": "drain"}, name="drain-node"),

@@ -78,16 +78,6 @@ def test_two_peoples_overrides_are_both_kept_and_withdrawing_uncovers_the_one_be
         withdraw(rita, first)
 
 
-def test_a_fault_in_the_nodes_own_log_outlasts_an_override_of_the_job(send, cluster, rita):
-    send(cluster, killed(1, 100))
-    before = incident_of(1)
-
-    override(rita, attempt(1), OverrideInput("application"), "It had crashed already.")
-
-    assert (incident_of(1), incident_of(1).sub_domain) == (before, "application")
-    assert Incident.objects.failures().get().attempt_count == 0
-
-
 def test_an_incident_that_an_override_emptied_comes_back_when_that_is_withdrawn(send, cluster, rita):
     send(cluster, job(1, 100))
     incident = incident_of(1)

@@ -61,7 +61,7 @@ def test_the_fix_of_an_earlier_incident_with_the_same_cause_is_shown(rita, incid
     rita.post("/incidents/change/resolve/", {"incident": choice(incident), "fix": "reseated"})
     send(cluster, killed(3, 9 * DAY, "gpu-07"))
 
-    assert "It is resolved (reseated)." in page(rita, incident)
+    assert "is resolved (reseated)" in page(rita, incident)
     assert [one.incident for one in rita.get(f"/incidents/{incident_of(3).pk}/").context["similar"]] == [incident]
     assert rita.get(f"/incidents/{incident.pk}/").context["similar"] == []
 
@@ -81,7 +81,7 @@ def test_an_override_of_all_its_attempts_shows_everywhere_until_it_is_withdrawn(
     judge(rita, 1, "override", **answer)
 
     text = page(rita, incident_of(1))
-    assert ("Overridden by rita" in text, "The engine says" in text) == (True, True)
+    assert ("Overridden by rita" in text, "The automatic diagnosis says" in text) == (True, True)
     assert rita.get("/jobs/?sub_domain=network").text.count("Network: Bad cable, on gpu-01") == 2
     assert rita.get("/jobs/?sub_domain=hardware").context["total"] == 0
 
@@ -96,7 +96,7 @@ def test_the_page_says_when_the_engine_has_changed_its_answer_since(rita, cluste
 
     send(cluster, xid("gpu-01", 119))
 
-    assert "answer has changed since" in page(rita, incident_of(1))
+    assert "diagnosis has changed since" in page(rita, incident_of(1))
 
 
 def test_an_unknown_node_is_refused_and_the_reason_is_kept(rita, incident):
@@ -111,7 +111,11 @@ def test_the_second_of_two_overrides_is_told_of_the_first_and_can_then_be_saved(
     judge(rita, 1, "override", sub_domain="network", reason="The cable")
 
     refused = judge(omar, 1, "override", seen=seen, sub_domain="storage", reason="The disk")
-    assert (refused.status_code, "By rita" in refused.text, "The disk</textarea>" in refused.text) == (409, True, True)
+    assert (refused.status_code, "According to rita" in refused.text, "The disk</textarea>" in refused.text) == (
+        409,
+        True,
+        True,
+    )
     sent_again(omar, refused)
 
     assert list(Override.objects.order_by("pk").values_list("reason", flat=True)) == ["The cable", "The disk"]

@@ -1,6 +1,7 @@
 """Components for review, which any page can include after `{% load review %}`.
 
 {% verdict_review attempt %}    a person's word on the verdict, and the buttons to confirm, override and withdraw
+{% moved_jobs subject %}        an incident or an attempt: the links between incidents that overrides have made
 {% notes_on subject %}          an incident, an attempt or a node
 {% notes_on stream line %}      one line of evidence
 {% audit_of subject %}          an incident, an attempt or a node
@@ -17,17 +18,22 @@ from django.utils.safestring import SafeString
 
 from ingest.models import Attempt, Node, Stream
 from reliability.causes import known_titles
+from reliability.incidents.moves import Move, moves_of_attempt, moves_of_incident
 from reliability.incidents.summaries import downtime
-from reliability.models import Incident, Verdict
+from reliability.models import Incident, Note, Verdict
+from reliability.models.notes import NoteVersion
 from reliability.review.notes import EvidenceLine
-from webapp.accounts.access import visible_audit, visible_notes, visible_override
+from webapp.accounts.access import may_change_note, visible_audit, visible_notes, visible_override, visible_versions
+from webapp.accounts.models import Principal
 from webapp.accounts.permissions import principal_of
-from webapp.pages.notes import NoteForm
-from webapp.pages.overrides import VERDICT_FORMS
+from webapp.pages.audit_changes import changed_fields
+from webapp.pages.notes import EditNoteForm, NoteForm
+from webapp.pages.overrides import VERDICT_FORMS, WithdrawOverrideForm
 from webapp.pages.templatetags.console import cause_name, icon, shown
 
 register = template.Library()
 register.filter(downtime)
+register.filter(changed_fields)
 
 MAX_NOTES = 100
 MAX_AUDIT_ENTRIES = 8
@@ -41,9 +47,11 @@ def _page(context: template.RequestContext) -> dict[str, Any]:
 
 @register.inclusion_tag("review/verdict.html", takes_context=True)
 def verdict_review(context: template.RequestContext, attempt: Attempt, whole_incident: bool = False) -> dict[str, Any]:
-    """One query. Use it once on a page."""
+    """Use it once on a page."""
     verdict = (
-        Verdict.objects.select_related("override__diagnosis", "grouping__incident").filter(attempt=attempt).first()
+        Verdict.objects.select_related("override__diagnosis", "override__batch", "grouping__incident")
+        .filter(attempt=attempt)
+        .first()
     )
     if verdict is None:
         return {}
@@ -60,6 +68,33 @@ def verdict_review(context: template.RequestContext, attempt: Attempt, whole_inc
         "dialogs": dialogs,
         "causes": sorted(known_titles().values(), key=str.casefold) if dialogs else (),
     }
+
+
+@register.inclusion_tag("review/moves.html", takes_context=True)
+def moved_jobs(context: template.RequestContext, subject: Incident | Attempt) -> dict[str, Any]:
+    """A limited viewer is shown none, since the other incident may be about other teams' jobs."""
+    principal = principal_of(context.request)
+    if principal.is_limited:
+        return {}
+    here = subject if isinstance(subject, Incident) else None
+    moves = moves_of_incident(subject) if isinstance(subject, Incident) else moves_of_attempt(subject.verdict)
+
+    def withdrawal(move: Move) -> WithdrawOverrideForm | None:
+        if not (principal.can_review and move.source == here and move.verdict.override == move.override):
+            return None
+        return WithdrawOverrideForm(None, move.verdict, whole_incident=True, key=f"withdraw-{move.verdict.pk}")
+
+    return {**_page(context), "here": here, "moves": [(move, withdrawal(move)) for move in moves]}
+
+
+@register.filter
+def edit_form(note: Note, principal: Principal) -> EditNoteForm | None:
+    return EditNoteForm(None, note) if may_change_note(principal, note) else None
+
+
+@register.filter
+def versions_for(note: Note, principal: Principal) -> list[NoteVersion]:
+    return visible_versions(principal, note)
 
 
 @register.inclusion_tag("review/notes.html", takes_context=True)
@@ -107,7 +142,7 @@ def ticket_link(incident: Incident) -> str:
 def members(incident: Incident) -> str:
     counts = {"attempt": incident.attempt_count, "outage": incident.outage_count}
     said = [f"{count:,} {name}{pluralize(count)}" for name, count in counts.items() if count]
-    return ", ".join(said) or "no job struck"
+    return ", ".join(said) or "no job affected"
 
 
 @register.filter

@@ -1,0 +1,84 @@
+"""What is left to do about a fault now. Stored advice dates from the failure, and may say to drain a repaired node."""
+
+from collections.abc import Sequence
+
+from django.db.models import Exists, OuterRef
+from msgspec.structs import replace
+
+from attribution.diagnosis import DiagnosisResult
+from attribution.enums import INFRASTRUCTURE
+from attribution.hostlist import fold_hosts
+from reliability.drains.exclusions import unrepaired_faults
+from reliability.models import Incident, IncidentOutage, NodeFault, Verdict
+from reliability.models.incidents import HISTORY_AGE
+
+
+def update_actions(incidents: Sequence[Incident]) -> None:
+    """Bring each incident's `action` up to date, in memory. Never save the incidents afterwards."""
+    actions = _later_actions(incidents)
+    for incident in incidents:
+        incident.action = actions.get(incident.pk) or incident.action
+        if incident.status == Incident.Status.RESOLVED and incident.follow_up and not incident.follow_up_done:
+            incident.action += " Its follow-up is still due."
+
+
+def current_advice(verdict: Verdict, answer: DiagnosisResult) -> DiagnosisResult:
+    """The attempt's diagnosis, without the advice to act on nodes that have since been repaired or cleared."""
+    action, cleared = answer.action, set[str]()
+    if answer.suspect_nodes:
+        faults = NodeFault.objects.filter(attempt=verdict.pk, is_shared=False, incident__isnull=False)
+        settled = faults.exclude(pk__in=unrepaired_faults().filter(attempt=verdict.pk))
+        cleared = set(settled.values_list("node__name", flat=True))
+    incident = _incident_of_fault(verdict) if answer.sub_domain in INFRASTRUCTURE else None
+    if incident and (later := _later_actions([incident]).get(incident.pk)):
+        action, cleared = later, cleared.union(answer.nodes)
+    elif cleared:
+        action += f" The fault on {fold_hosts(cleared)} has since been repaired, resolved or dismissed."
+    exclude = tuple(node for node in answer.recovery.exclude if node not in cleared)
+    suspects = tuple(node for node in answer.suspect_nodes if node not in cleared)
+    return replace(answer, action=action, suspect_nodes=suspects, recovery=replace(answer.recovery, exclude=exclude))
+
+
+def _incident_of_fault(verdict: Verdict) -> Incident | None:
+    """The incident that holds the diagnosed fault of a node or a shared part, even if the attempt has left it."""
+    if verdict.overridden:
+        first = verdict.attempt.overrides.filter(withdrawn_at=None, batch__incident__isnull=False).order_by("pk")
+        override = first.select_related("batch__incident__merged_into").first()
+        incident = override.batch.current_incident if override and override.batch else None
+    else:
+        incident = verdict.incident
+    return incident if incident and incident.kind != Incident.Kind.JOB else None
+
+
+def _later_actions(incidents: Sequence[Incident]) -> dict[int, str]:
+    """The advice for those incidents whose first advice no longer applies."""
+    with_nodes = [one.pk for one in incidents if one.outage_count or (one.fault_count and one.node_list)]
+    is_down = Exists(IncidentOutage.objects.filter(incident=OuterRef("pk"), outage__end=None))
+    is_faulty = Exists(unrepaired_faults().filter(incident=OuterRef("pk")))
+    states = list(Incident.objects.filter(pk__in=with_nodes).values_list("pk", is_down, is_faulty))
+    still_down = {pk for pk, down, _ in states if down}
+    repaired = {pk for pk, down, faulty in states if not (down or faulty)}
+    actions = {}
+    for incident in incidents:
+        if incident.retracted:
+            actions[incident.pk] = "Nothing. The incident no longer has any job, outage or fault."
+        elif incident.status == Incident.Status.RESOLVED:
+            actions[incident.pk] = _after_resolution(incident, incident.pk in still_down)
+        elif incident.pk in repaired:
+            place = incident.component or incident.node_list
+            actions[incident.pk] = f"{place} came back into service. Record the fix, and resolve the incident."
+    return actions
+
+
+def _after_resolution(incident: Incident, is_down: bool) -> str:
+    if incident.dismissed:
+        return "Nothing. The fault was dismissed as a false alarm."
+    if incident.auto_resolution:
+        return (
+            f"Nothing. The incident was resolved automatically: it ended more than {HISTORY_AGE.days} days before "
+            f"it was imported, and {incident.get_auto_resolution_display()}."
+        )
+    resolved = "The incident is resolved" + (f" ({incident.get_fix_display().lower()})" if incident.fix else "")
+    if is_down:
+        return f"{resolved}, but one of its outages has not ended. Return the node to service once it is ready."
+    return f"{resolved}, and needs no more repair."

@@ -1,0 +1,111 @@
+"""A correction is visible and can be undone, and advice follows what has happened since."""
+
+from html import unescape
+
+import pytest
+
+from reliability.models import Incident, Note
+from reliability.review.incident_edits import edit, resolve
+from reliability.review.notes import add_note
+from tests.reliability.scenes import attempt, incident_of, killed, outage
+from tests.webapp.api.test_incidents import API, post
+from tests.webapp.pages.test_incident_page import judge, sent_again
+from tests.webapp.people import person, signed_in, with_token
+
+
+@pytest.fixture
+def fault(cluster, send):
+    send(cluster, killed(1, 120))
+    return incident_of(1)
+
+
+def text_of(client, address):
+    return unescape(client.get(address).text)
+
+
+def everywhere(client, incident):
+    tickets = [f"{API}/incidents/{incident.pk}/?format={markup}" for markup in ("json", "markdown", "jira", "html")]
+    pages = [f"/incidents/{incident.pk}/", f"/jobs/{attempt(1).pk}/", f"{API}/incidents/?node=gpu-01"]
+    return [text_of(client, address) for address in (*tickets, *pages)]
+
+
+def test_an_override_leads_to_the_job_and_links_both_incidents_for_those_who_may_see_them(admin, fault):
+    here, job_page = f"/incidents/{fault.pk}/", f"/jobs/{attempt(1).pk}/"
+    assert "still counts as a failure, because of the fault that gpu-01 logged" in text_of(admin, here)
+
+    there = judge(admin, 1, "override", sub_domain="application", reason="Her bug", next=here).url
+
+    assert there == f"/incidents/{incident_of(1).pk}/" != here
+    for address, link in [(here, there), (there, here), (job_page, here)]:
+        assert f'href="{link}"' in text_of(admin, address)
+        assert f"/verdicts/{attempt(1).pk}/withdraw/" in text_of(admin, address)
+    ticket = text_of(admin, f"{API}{here}?format=markdown")
+    assert f"moved job 1 out of incident {fault.pk}, into incident {incident_of(1).pk}." in ticket
+    owner = signed_in("viewer", slurm_accounts=["speech"])
+    assert not [address for address in (there, job_page) if here in text_of(owner, address)]
+    assert owner.get(f"{API}{there}").json()["moves"] == []
+    assert "<dt>Sub-domain</dt><dd>Hardware → Application</dd>" in text_of(admin, "/audit/")
+
+    assert judge(admin, 1, "withdraw", next=there).url == here
+    assert judge(admin, 1, "override", sub_domain="none", reason="It was done", next=here).url == job_page
+    assert judge(admin, 1, "withdraw", next=job_page).url == job_page
+
+
+def test_no_ticket_or_page_says_to_drain_a_node_that_is_repaired_resolved_or_dismissed(admin, cluster, fault):
+    def says(words):
+        texts = everywhere(admin, fault)
+        return all(words in text for text in texts) and not any("Drain gpu-01" in text for text in texts)
+
+    rita = person("reviewer")
+    assert all("Drain gpu-01" in text for text in everywhere(admin, fault))
+
+    answer = {"sub_domain": "application", "reason": "Her bug", "dismiss_fault": True}
+    assert post(admin, f"attempts/{attempt(1).pk}/overrides", **answer).status_code == 201
+    assert says("dismissed as a false alarm")
+    assert post(admin, f"incidents/{fault.pk}/withdraw").status_code == 204
+    assert Incident.objects.failures().get() == incident_of(1) == fault
+
+    resolve(rita, fault, "reset")
+    assert says("needs no more repair")
+
+    edit(rita, fault, {"status": "open"})
+    outage(cluster, "gpu-01", 125, 200)
+    assert says("gpu-01 came back into service")
+    assert "Drain gpu-01" in admin.get(f"{API}/attempts/{attempt(1).pk}/").json()["diagnosis"]["action"]
+
+
+def test_its_author_or_an_admin_edits_a_note_and_a_limited_viewer_sees_only_what_it_now_says(admin, viewer, fault):
+    rita, omar = signed_in("reviewer", name="rita"), signed_in("reviewer", name="omar")
+    rita.post(f"/notes/attempt/{attempt(1).pk}/", {"text": "Ask zelda"})
+    address, job_page = f"/notes/{Note.objects.get().pk}/edit/", f"/jobs/{attempt(1).pk}/"
+    assert [address in text_of(client, job_page) for client in (rita, omar, viewer)] == [True, False, False]
+    assert omar.post(address, {"text": "Mine", "version": 1}).status_code == 403
+
+    admin.post(address, {"text": "Ask the other team", "version": 1})
+    refused = rita.post(address, {"text": "Asked", "version": 1})
+    assert (refused.status_code, "Ask the other team" in refused.text, "Asked</textarea>" in refused.text) == (
+        409,
+        True,
+        True,
+    )
+    sent_again(rita, refused)
+    sent_again(rita, refused)
+
+    assert all(words in text_of(viewer, job_page) for words in ("Asked", "2 earlier versions", "Ask zelda"))
+    owner = signed_in("viewer", slurm_accounts=["speech"])
+    seen = "".join(text_of(owner, one) for one in (job_page, "/audit/", f"{API}/notes/", f"{API}/audit/"))
+    assert ("Asked" in seen, "zelda" in seen) == (True, False)
+
+
+def test_a_note_is_edited_through_the_api(fault):
+    address, admin = f"{API}/notes/{add_note(person('reviewer', 'rita'), fault, 'First').pk}/", with_token("admin")
+
+    def patch(client, **body):
+        return client.patch(address, body, "application/json")
+
+    edited = patch(admin, text="token=abcdef123", version=1).json()
+
+    assert (edited["text"], edited["author"], edited["version"]) == ("token=[masked]", "rita", 2)
+    assert [(one["text"], one["author"]) for one in edited["earlier_versions"]] == [("First", "rita")]
+    refused = [patch(admin, text="Late", version=1), patch(admin, text=" "), patch(with_token("reviewer"), text="Mine")]
+    assert [answer.status_code for answer in refused] == [409, 400, 403]
