@@ -135,7 +135,7 @@ def _wait_lines(picture: RankPicture) -> Iterator[str]:
         similar.setdefault((lane.text, lane.waits_for, lane.part), []).append(lane)
     for (text, waits_for, part), lanes in similar.items():
         awaited = [picture.lanes[index] for index in waits_for]
-        mark = " (holds up the others)" if part is LaneRole.CULPRIT else ""
+        mark = " (holding up the others)" if part is LaneRole.CULPRIT else ""
         who = _describe_lanes(lanes)
         yield f"{who[0].upper()}{who[1:]}{mark}: {text}" + (f", for {_describe_lanes(awaited)}" if awaited else "")
 

@@ -51,7 +51,7 @@ def _node_coverage(source: EvidenceSource, scope: AttemptScope) -> EvidenceCover
         gaps.append(f"There is no data from {fold_hosts(uncovered)[:_MAX_HOST_LIST_LENGTH]}.")
     if allocation and not covered & scope.places.nodes and covered:
         gaps.append(
-            f"The files cover only hosts that the job did not run on: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}."
+            f"No host name in the files matches the job's nodes: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}."
         )
         return EvidenceCoverage(source.value, MISSING, " ".join(gaps))
     if source is not EvidenceSource.HEALTH and all(_misses_the_job(evidence, scope) for evidence in files):
@@ -95,7 +95,8 @@ def notes_on(scope: AttemptScope) -> Iterator[str]:
             - scope.places.nodes
         )
         if others:
-            yield f"Evidence from {fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]} was not used: the job did not run there."
+            hosts = fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]
+            yield f"Evidence from {hosts} was not used, because it matches none of the job's nodes."
         yield from notes_on_spread(scope.places, scope.topology)
 
 

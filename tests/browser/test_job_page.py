@@ -48,7 +48,7 @@ def test_from_a_mark_on_the_timeline_to_its_evidence_and_to_the_attempt_before(p
     expect(lanes.locator(".xtick").first).to_contain_text("10:")
     expect(lanes.locator(".annotation")).to_have_count(0)
 
-    point_at(page, page.locator("#timeline .bartext", has_text="Running, no steps logged"))
+    point_at(page, page.locator("#timeline .bartext", has_text="No steps logged"))
     click_hovered(page)
     page.wait_for_url(f"**/jobs/{first.pk}/")
 

@@ -5,6 +5,7 @@ from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from django.urls import reverse
+from more_itertools import unique_everseen
 
 from attribution.enums import SubDomain
 from attribution.timeline.phases import Activity, Checkpoint, Phase
@@ -43,10 +44,10 @@ PHASE_STYLES = {
     Activity.QUEUED: PhaseStyle("Queued", "muted", 0.12, "."),
     Activity.STARTING: PhaseStyle("Start-up", "accent", 0.22),
     Activity.TRAINING: PhaseStyle("Training", "good", 0.34),
-    Activity.UNSAVED: PhaseStyle("Training, not checkpointed", "warn", 0.26, "/"),
+    Activity.UNSAVED: PhaseStyle("Unsaved training", "warn", 0.26, "/"),
     Activity.SILENT: PhaseStyle("No progress", "bad", 0.16, "x"),
     Activity.FINISHING: PhaseStyle("Finishing", "muted", 0.25),
-    Activity.RUNNING: PhaseStyle("Running, no steps logged", "accent", 0.22, "-"),
+    Activity.RUNNING: PhaseStyle("No steps logged", "accent", 0.22, "-"),
 }
 
 
@@ -65,8 +66,8 @@ def attempts_chart(
         for y, attempt in rows.items()
         if (sub_domain := verdicts.get(attempt.id)) and sub_domain != SubDomain.NONE
     ]
-    for first in {end["legendgroup"]: end for end in reversed(ends)}.values():
-        first["showlegend"] = True
+    for marker in unique_everseen(ends, key=lambda marker: marker["name"]):
+        marker["showlegend"] = True
     names = [f"Attempt {a.attempt}" if a.id in links else f"<b>Attempt {a.attempt}</b>" for a in attempts]
     return Chart(
         "The phases and checkpoints of each attempt of this job",
@@ -169,8 +170,7 @@ def _verdict_marker(attempt: AttemptPhases, y: int, sub_domain: str, time: datet
     return {
         "type": "scatter",
         "mode": "markers",
-        "name": f"Verdict: {sub_domain_name(sub_domain)}",
-        "legendgroup": sub_domain,
+        "name": sub_domain_name(sub_domain),
         "showlegend": False,
         "cliponaxis": False,
         "x": [wall_time(time, zone)],

@@ -15,7 +15,7 @@ SIGNS = {
     CollectiveState.UNKNOWN: ("?", "Not known"),
 }
 PART_NAMES = {
-    LaneRole.CULPRIT: "Holds up the others",
+    LaneRole.CULPRIT: "Holding up the others",
     LaneRole.CANDIDATE: "May hold up the others",
     LaneRole.UNKNOWN: "No dump",
 }

@@ -174,7 +174,7 @@ def test_text_and_markdown_show_the_wait_chain(timed_out):
 
     for shown in (as_text(diagnosis, width=200), as_markdown(diagnosis)):
         assert "What each rank was doing (from Flight Recorder data of 8 ranks)" in shown
-        assert "Rank 5 on gpu-03 (holds up the others): never joined all_reduce" in shown
+        assert "Rank 5 on gpu-03 (holding up the others): never joined all_reduce" in shown
         assert "Ranks 4,6-7: waiting in all_reduce" in shown
 
 

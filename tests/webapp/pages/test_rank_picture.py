@@ -94,7 +94,7 @@ def test_uploaded_dumps_become_a_grid_with_the_culprit_on_top(viewer, cluster, s
     response = viewer.get(f"/jobs/{Attempt.objects.get().pk}/")
     culprit, *others = response.context["grid"].rows
 
-    assert (culprit.lane.ranks, culprit.part) == ("5", "Holds up the others")
+    assert (culprit.lane.ranks, culprit.part) == ("5", "Holding up the others")
     assert any(square.sign == "≠" and "from-below" in square.wires for square in culprit.squares)
     assert sum(row.lane.count for row in others) == job.world - 1
     assert 'href="#ranks"' in response.text
