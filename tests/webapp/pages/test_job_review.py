@@ -71,3 +71,9 @@ def test_the_log_viewer_offers_a_note_on_the_open_line_alone(admin, attempt):
     page = admin.get(f"/logs/{stream.pk}/?line=7").text
 
     assert re.findall(r'action="(/notes/[^"]+)"', page) == [f"/notes/line/{stream.pk}/7/"]
+
+
+def test_a_cause_is_shown_by_its_title_and_found_by_it(viewer, attempt):
+    assert "<strong>GPU fell off the bus</strong>" in verdict_card(viewer)
+    for cause, found in (("gpu fell off the bus", True), ("gpu_fell_off_bus", True), ("GPU memory error", False)):
+        assert (f'href="{job_address()}"' in viewer.get("/jobs/", {"cause": cause}).text) is found
