@@ -38,7 +38,7 @@ def test_from_a_mark_on_the_timeline_to_its_evidence_and_to_the_attempt_before(p
     lanes = page.locator(".lanes")
 
     expect(lanes.locator(".ytick")).to_have_text(["Attempt 2", BAD_NODE, "39 other nodes"])
-    expect(page.locator("#metrics")).to_contain_text(f"{BAD_NODE} GPU 1 leaves the others' range.")
+    expect(page.locator("#metrics")).to_contain_text(f"{BAD_NODE} GPU 1 moved outside the range of the other nodes.")
     point_at(page, lanes.locator(".textpoint", has_text="3").first)
     expect(lanes.locator(".hovertext")).to_contain_text("The first of 319 lines")
     click_hovered(page)

@@ -183,7 +183,8 @@ def short_groups(text: str) -> str:
 @register.filter
 def column_head(text: str) -> str:
     """Words that can wrap: "_reduce_scatter_base" as "reduce scatter"."""
-    return re.sub(r"_base\b| group\b", "", short_groups(text)).replace("_", " ").strip()
+    words = re.sub(r"_base\b| group\b", "", short_groups(text))
+    return re.sub(r"^default_pg\b.*", "default group", words).replace("_", " ").strip()
 
 
 @register.filter
