@@ -9,10 +9,11 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
-from django.db.models import Exists, Max, OuterRef, Q
+from django.db.models import Max, Q
 from msgspec import Struct
 
 from ingest.models import Cluster
+from reliability.drains.exclusions import returned_after
 from reliability.figures.columns import Numbers, columns_of, flag, is_among, open_ended
 from reliability.figures.downtime import FaultColumns, service_columns
 from reliability.metrics.intervals import DAY, Interval, utc_datetime
@@ -119,8 +120,8 @@ def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None =
     """Nodes with an unresolved fault: untouched nodes first, then nodes that are down, then repaired nodes."""
     faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
     down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
-    repairs = Outage.objects.filter(node=OuterRef("node"), kind=Outage.Kind.FAULT, end__gte=OuterRef("end"))
-    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", flag(Q(Exists(repairs))))
+    has_returned = flag(returned_after("end", Q(kind=Outage.Kind.FAULT)))
+    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", has_returned)
     order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
     firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
     listed = {int(pk[row]): bool(repaired[row]) for row in firsts[:limit]}

@@ -38,6 +38,10 @@ ORDERS: dict[str, Callable[[NodeSummary], Any]] = {
 }
 
 
+def with_failures_between(nodes: Sequence[NodeSummary], fewest: int | None, most: int | None) -> list[NodeSummary]:
+    return [node for node in nodes if node.failures >= (fewest or 0) and (most is None or node.failures <= most)]
+
+
 def worst_nodes(nodes: Sequence[NodeSummary]) -> list[NodeSummary]:
     """The most failures first, and among equals the latest."""
     return nsmallest(MAX_WORST, (node for node in nodes if node.failures), key=by_failures)

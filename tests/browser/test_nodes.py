@@ -74,7 +74,7 @@ def test_a_visitor_drains_and_returns_a_simulated_node_and_its_whole_page_follow
     page.goto("/nodes/?name=gpu-249")
     status, history = page.locator("h1 + .status"), page.locator("#outages")
 
-    page.get_by_label("Reason", exact=True).fill("The fan is loud")
+    page.get_by_role("textbox", name="Reason").fill("The fan is loud")
     page.get_by_label("Is it a fault, or planned?").select_option("fault")
     page.get_by_role("button", name="Drain", exact=True).click()
     carry_out()
@@ -93,7 +93,7 @@ def test_a_drain_whose_collector_died_is_found_among_the_pending_and_cancelled(p
     send(cluster, FLEET)
     page.add_init_script("window.confirm = () => true")
     page.goto("/nodes/?name=gpu-01")
-    page.get_by_label("Reason", exact=True).fill("For a test")
+    page.get_by_role("textbox", name="Reason").fill("For a test")
     page.get_by_label("Is it a fault, or planned?").select_option("planned")
     page.get_by_role("button", name="Drain", exact=True).click()
     expect(page.locator("#acting")).to_contain_text("Waiting for a collector")

@@ -1,7 +1,6 @@
 """Nodes: their status, history and GPUs, the fleet map, exclusions, drains and returns."""
 
 import json
-import operator
 from typing import Any
 
 import msgspec
@@ -27,10 +26,11 @@ from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
-from reliability.filters import FlagFilter, IdFilter, NodeNameFilter, choices_of, matching_nodes
+from reliability.filters import FlagFilter, IdFilter, NodeNameFilter, choices_of, matching_nodes, unchanged
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
+from reliability.nodes.ranking import with_failures_between
 from reliability.nodes.status import (
     ALL_TIME,
     STATUS_FILTERS,
@@ -63,8 +63,8 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
         method="by_status",
         help_text="`usable` is `up` or `resting`, and `faulty` is `fault` or `suspect`.",
     )
-    min_failures = IdFilter(method="by_failures", min_value=0, help_text="At least this many in the period.")
-    max_failures = IdFilter(method="by_failures", min_value=0, help_text="At most this many in the period.")
+    min_failures = IdFilter(method=unchanged, min_value=0, help_text="At least this many in the period.")
+    max_failures = IdFilter(method=unchanged, min_value=0, help_text="At most this many in the period.")
     q = filters.CharFilter(method="by_summary", help_text="A host list, a part of a name, or a GPU's UUID or serial.")
 
     def by_summary(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
@@ -76,10 +76,13 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
         all_of = node_summaries(nodes, with_blocks=False, with_failures=False, with_downtime=False)
         return nodes.filter(pk__among=[node.id for node in all_of if node.status in STATUS_FILTERS[value]])
 
-    def by_failures(self, nodes: QuerySet[Node], field: str, limit: int) -> QuerySet[Node]:
-        all_of = node_summaries(nodes, _window(self.request), with_blocks=False, with_downtime=False)
-        fits = operator.ge if field == "min_failures" else operator.le
-        return nodes.filter(pk__among=[node.id for node in all_of if fits(node.failures, limit)])
+    def filter_queryset(self, nodes: QuerySet[Node]) -> QuerySet[Node]:
+        nodes, given = super().filter_queryset(nodes), self.form.cleaned_data
+        limits = given["min_failures"], given["max_failures"]
+        if limits == (None, None):
+            return nodes
+        counted = node_summaries(nodes, _window(self.request), with_blocks=False, with_downtime=False)
+        return nodes.filter(pk__among=[node.id for node in with_failures_between(counted, *limits)])
 
 
 class PeriodQuery(serializers.Serializer[None]):

@@ -39,10 +39,10 @@ LANES = ("At fault", "Not at fault", "Outages", "Log events", "Health checks", "
 OUTAGE_STYLES = {
     "fault": ("Outage for a fault", "bad", ""),
     "planned": ("Planned outage", "accent", "/"),
-    "neither": ("Outage with nothing wrong", "line-strong", "."),
+    "neither": ("On standby", "line-strong", "."),
 }
 MIN_BAR_SHARE = 0.002  # of the period, so that a short bar can still be seen
-LEGEND_ENTRY_HEIGHT = 8  # on a phone, the legend has two entries to a line
+LEGEND_ENTRY_HEIGHT = 10  # room for a phone, where the legend has several lines
 
 MAX_SPANS_PER_LANE = 1500
 LANE_HEIGHT = 28
@@ -65,10 +65,10 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
     lanes = [lane for lane in LANES if lane != "Notes" or notes]
     margin = (history.end - history.start) / 100
     whole = wall_time(history.start - margin, zone), wall_time(history.end + margin, zone)
-    # Harmless events are drawn first, so that they hide no fault.
+    # Events that are no fault are drawn first, so that they hide no fault.
     ordered = sorted(styled, key=lambda key: (key[1] != "none", LANES.index(key[0]), key[1]))
     traces = [_trace(styled[key], history, zone) for key in ordered]
-    # An incident and a log event of one sub-domain look alike, and share an entry in the legend.
+    # Incidents and log events of one sub-domain have one colour and shape, and share an entry in the legend.
     for trace in (named := list(unique_everseen(traces, itemgetter("name")))):
         trace["showlegend"] = True
     return Chart(
@@ -131,7 +131,7 @@ def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:
         blamed = job.part is NodeInvolvement.AT_FAULT
         verdict = "This node was at fault" if blamed else "This node was not at fault" if job.incident else ""
         text = hover(f"Job {job.job}: {outcome_name(job.outcome)}", job.name, lasted(job.start, job.end), verdict)
-        style = job.sub_domain if blamed else ""
+        style = "bad" if blamed else ""
         yield HistoryItem("Jobs", style, job.start, job.end or now, text, reverse("job", args=[job.id]))
     for outage in history.outages:
         text = hover(OUTAGE_STYLES[outage.kind][0], outage.reason, lasted(outage.start, outage.end))
@@ -173,13 +173,11 @@ def _legend_name(lane: str, style: str) -> str:
     if lane == "Outages":
         return OUTAGE_STYLES[style][0]
     if lane == "Jobs":
-        return f"Job that failed on this node ({sub_domain_name(style).lower()})" if style else "Job"
+        return "Job hit by its fault" if style else "Job"
     if lane == "Notes":
         return "Note"
-    if lane == "Not at fault":
-        return f"{sub_domain_name(style)}, not this node's fault"
     if style == "none":
-        return "Health check found no fault" if lane == "Health checks" else "Harmless log line"
+        return "No fault found" if lane == "Health checks" else "For information"
     return sub_domain_name(style)
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from hashlib import sha256
-from math import inf
 from typing import Any
 
 from django import forms
@@ -21,7 +20,7 @@ from reliability.filters import matching_nodes
 from reliability.models import Incident, Outage
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import NodeInvolvement, default_end, history_of
-from reliability.nodes.ranking import ORDERS
+from reliability.nodes.ranking import ORDERS, with_failures_between
 from reliability.nodes.status import STATUS_FILTERS, NodeStatus, NodeSummary, machines, node_summaries, summary_of
 from webapp.accounts.permissions import for_fleet_viewers
 from webapp.charts.histories import history_chart
@@ -108,8 +107,7 @@ def _matching(nodes: list[NodeSummary], chosen: dict[str, Any]) -> list[NodeSumm
     nodes = matching_nodes(nodes, chosen["q"]) if chosen["q"] else nodes
     for part in ("rack", "block"):
         nodes = [node for node in nodes if getattr(node, part) == chosen[part]] if chosen[part] else nodes
-    fewest, most = chosen["min_failures"] or 0, inf if chosen["max_failures"] is None else chosen["max_failures"]
-    return [node for node in nodes if fewest <= node.failures <= most]
+    return with_failures_between(nodes, chosen["min_failures"], chosen["max_failures"])
 
 
 @for_fleet_viewers

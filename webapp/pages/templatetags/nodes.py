@@ -29,6 +29,7 @@ LOOKS = {
     "part": NODE_PART_BADGES,
     "action": ACTION_STATUS_BADGES,
 }
+STATE_NAMES = {"DRAIN": "drained", "MIXED": "partly allocated", "INVALID_REG": "invalid registration"}
 ORIGINS = {
     "table": "Table of outages",
     "accounting": "Slurm's accounting",
@@ -82,7 +83,8 @@ def action_name(action: NodeAction) -> str:
 @register.filter
 def state_name(state: str) -> str:
     """The scheduler's DOWN+NOT_RESPONDING, as "Down, not responding"."""
-    return shown(state).replace("+", ", ").replace("_", " ").capitalize()
+    words = (STATE_NAMES.get(word, word) for word in shown(state).split("+"))
+    return ", ".join(words).replace("_", " ").capitalize()
 
 
 @register.simple_tag(takes_context=True)
