@@ -56,7 +56,9 @@ def test_the_demo_has_live_and_quiet_feeds_and_carries_out_drains_and_returns(cl
 def test_the_demos_figures_are_complete_days_after_it_was_loaded(cluster, send):
     small_demo(cluster, send)
 
-    overview = signed_in("viewer").get("/")
+    viewer = signed_in("viewer")
+    overview, until_today = viewer.get("/"), viewer.get("/api/v1/reliability/").json()
 
     assert (overview.context["gaps"], "Incomplete" in overview.text) == ([], False)
+    assert until_today["coverage"]["incomplete"] == []
     assert "Check that gpu-250 is up" in overview.text

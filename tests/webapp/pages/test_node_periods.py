@@ -44,7 +44,7 @@ def test_the_periods_worst_node_stands_out_and_each_count_opens_its_rows(viewer,
     rows = {link.partition(MARCH)[2]: len(listed(link)) for link in links(page, f"/nodes/?cluster=alpha&{MARCH}")}
     legend = {f"&min_failures={one.fewest}&max_failures={one.most}": one.nodes for one in page.context["levels"]}
     tiles = {"&min_failures=1": page.context["failed"], "&min_failures=2": page.context["failed_again"]}
-    assert rows == legend | tiles | {"&rack=r1": 2, "&rack=r1&min_failures=1": 2, "&rack=r2": 2}
+    assert rows == legend | tiles | {"": 4, "&rack=r1": 2, "&rack=r1&min_failures=1": 2, "&rack=r2": 2}
 
     node = viewer.get(f"/nodes/{cluster.nodes.get(name='gpu-03').pk}/?{MARCH}")
     assert (node.context["history"].hours_down, "12 h in this period" in node.text) == (12, True)
