@@ -23,7 +23,10 @@ def _under(path, *parts):
 
 
 OWNERS = ("user=u7", f"account={ACCOUNT}", "partition=batch", "partition=none")
-WORDS = ("q=5001", "q=n00417", "q=u7", "q=model-7", "q=failed", "q=nowhere")
+WORDS = (
+    *("q=5001", "q=n00417", "q=u7", "q=model-7", "q=failed", "q=nowhere", "q=slurm-5001.out", "q=n004", "q=Xid+48"),
+    *("q=U7+failed", f"q={ACCOUNT}+failed", "q=The+job+failed,+and+nothing+in+the+evidence+says+why"),
+)
 SCOPES = ("user=u7", f"account={ACCOUNT}", "partition=batch", "size=128", "sub_domain=hardware")
 FIGURES = (*SCOPES, "by=user", "{year}", *(f"{{year}}&{more}" for more in (*SCOPES, "by=user")))
 VERDICTS = ("sub_domain=hardware", "sub_domain=storage", "cause=node_failure", "outcome=failed", "overridden=true")
@@ -53,7 +56,7 @@ PAGES = [
     *(f"/settings/{part}/" for part in ("clusters", "sources", "alerts", "people", "tokens")),
 ]
 CALLS = [
-    *_each("attempts/", *JOBS, "job=5001", "ordering=-id", "{week}", "{year}", "confidence=medium"),
+    *_each("attempts/", *JOBS, *WORDS, "job=5001", "ordering=-id", "{week}", "{year}", "confidence=medium"),
     *_each("incidents/", *INCIDENTS, "ordering=-start", "ordering=-start&cursor=before:{midyear}"),
     *_each("nodes/", "name=n00417", "q=n004", "status=fault", "status=up", "block=b7"),
     *_each("outages/", "node=n00417", "q=nowhere", "current=true", "reviewed=true", "{week}"),

@@ -1,12 +1,9 @@
-"""The filters of the lists, which the pages and the API share.
+"""The filters of the lists, which the pages and the API share."""
 
-A search finds ids and owners at any age. No index finds a part of a text, so a search reads only the newest texts.
-"""
-
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, cast
+from functools import cached_property
+from typing import Any, cast
 
 from django import forms
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -17,22 +14,23 @@ from django_filters import BooleanFilter, CharFilter, ChoiceFilter, DateTimeFilt
 from django_filters.widgets import BooleanWidget
 
 from attribution.enums import Confidence, Outcome, SubDomain
-from attribution.hostlist import HostListError, expand_hosts, short_host
+from attribution.hostlist import short_host
 from attribution.titles import CAUSE_TITLES
 from ingest.clusters import node_name
-from ingest.models import Allocation, Attempt, GpuLocation, NodeState
+from ingest.models import Allocation, Attempt, NodeState
 from reliability.causes import cause_named
 from reliability.models import Incident, IncidentAttempt, Outage
-from reliability.nodes.status import NodeSummary
+from reliability.search.lists import AuditSearch, IncidentSearch, JobSearch, ListSearch, OutageSearch
 
 MAX_ID = 2**63 - 1  # the largest number that the databases can compare
-MAX_ID_DIGITS = 18
-MAX_WORDS = 10
-MAX_JOB_TEXTS = 10_000
-MAX_INCIDENT_TEXTS = 3000
-MAX_LISTED_IDS = 10_000
-MAX_HOSTS = 2000
 MAX_NODE_STATES = 50
+
+SEARCH_HELP = (
+    "Words that must all fit, in any letter case: a job as `4242`, `#4242` or `slurm-4242.out`, a user, an account, "
+    "a host list, a part of a node's name, a GPU's serial number or UUID, or words of a text. "
+    "Quotes keep a phrase whole."
+)
+THOROUGH_HELP = "Look for `q` in the texts of all rows, and not only of the newest."
 
 UNASSIGNED = "(nobody)"  # no username has brackets
 INCIDENT_STATUSES = {
@@ -46,11 +44,6 @@ INCIDENT_STATUSES = {
 }
 
 Rows = QuerySet[Any]
-
-
-class FoundAttempts(NamedTuple):
-    attempts: QuerySet[Attempt]
-    texts_from: datetime | None  # the names and summaries of older attempts were not read
 
 
 class IdFilter(Filter):  # type: ignore[misc]
@@ -107,7 +100,32 @@ def unchanged(rows: Rows, _name: str, _value: object) -> Rows:
     return rows
 
 
-class AttemptFilter(window_filters("when", "It ended, or else started, then or later. The latest come first.")):  # type: ignore[misc]
+class SearchFilter(FilterSet):  # type: ignore[misc]
+    """The base of a list whose search reads only its newest texts."""
+
+    q = CharFilter(method=unchanged, help_text=SEARCH_HELP)
+    thorough = FlagFilter(method=unchanged, help_text=THOROUGH_HELP)
+
+    def __init__(self, *args: Any, limited: bool) -> None:
+        super().__init__(*args)
+        self.limited = limited
+        self.texts_from: datetime | None = None  # `qs` did not read the texts of older rows
+
+    def search(self) -> ListSearch:
+        raise NotImplementedError
+
+    @cached_property
+    def qs(self) -> Rows:
+        """The search comes last, so that the newest texts are the newest of what the other filters leave."""
+        rows, given = super().qs, self.form.cleaned_data
+        found, self.texts_from = self.search().find(rows, given.get("q", ""), thorough=bool(given.get("thorough")))
+        return found
+
+
+class AttemptFilter(
+    SearchFilter,
+    window_filters("when", "It ended, or else started, then or later. The latest come first."),  # type: ignore[misc]
+):
     cluster = CharFilter("cluster__name")
     outcome = ChoiceFilter(choices=choices_of(Outcome))
     sub_domain = ChoiceFilter("verdict__sub_domain", choices=choices_of(SubDomain))
@@ -122,8 +140,11 @@ class AttemptFilter(window_filters("when", "It ended, or else started, then or l
         model = Attempt
         fields = ["job", "user", "account", "partition"]
 
+    def search(self) -> ListSearch:
+        return JobSearch(limited=self.limited)
 
-class IncidentFilter(window_filters("start", "It began then or later.", method="by_start")):  # type: ignore[misc]
+
+class IncidentFilter(SearchFilter, window_filters("start", "It began then or later.", method="by_start")):  # type: ignore[misc]
     """`members` limits a search to some attempts, so that it cannot reveal a job that its reader may not see."""
 
     # One of the incident's attempts must fit all of these filters.
@@ -150,17 +171,13 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
     user = CharFilter(method=unchanged, label="User")
     min_gpus = IdFilter(method=unchanged, min_value=0, label="Job of at least (GPUs)")
     max_gpus = IdFilter(method=unchanged, min_value=0, label="Job of at most (GPUs)")
-    q = CharFilter(method=unchanged, help_text="Words in its title, cause, ticket, nodes or jobs.")
-    thorough = FlagFilter(
-        method=unchanged,
-        help_text=f"Look for `q` in the texts of all, and not only of the newest {MAX_INCIDENT_TEXTS:,}.",
-    )
 
     def __init__(self, *args: Any, members: QuerySet[IncidentAttempt] | None) -> None:
-        super().__init__(*args)
-        self.sees_all = members is None
+        super().__init__(*args, limited=members is not None)
         self.members = (IncidentAttempt.objects.all() if members is None else members).filter(incident__isnull=False)
-        self.texts_from: datetime | None = None  # `qs` did not read the texts of incidents that began before this
+
+    def search(self) -> ListSearch:
+        return IncidentSearch(self.members, limited=self.limited)
 
     def filter_queryset(self, incidents: Rows) -> Rows:
         incidents, given = cast(Rows, super().filter_queryset(incidents)), self.form.cleaned_data
@@ -169,13 +186,7 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
         }
         if lookups:
             incidents = incidents.filter(pk__in=self.members.filter(**lookups).values("incident"))
-        # The search comes last, so that the newest texts are the newest of what the other filters leave.
-        if not (words := words_of(given["q"])):
-            return incidents
-        self.texts_from = None if given["thorough"] else _time_of_nth_newest(incidents, "start", MAX_INCIDENT_TEXTS)
-        newest = incidents.filter(start__gte=self.texts_from) if self.texts_from else incidents
-        ids = (self._ids_named_by(word) | self._ids_mentioning(word, newest) for word in words)
-        return incidents.filter(pk__among=set.intersection(*ids))
+        return incidents
 
     def by_start(self, incidents: Rows, _: str, time: datetime) -> Rows:
         overlapping = self.form.cleaned_data["overlapping"]
@@ -185,7 +196,9 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
         return incidents.filter(INCIDENT_STATUSES[value])
 
     def by_node(self, incidents: Rows, _: str, node: str) -> Rows:
-        return incidents.filter(pk__in=_incident_ids_blaming(node))
+        return incidents.filter(
+            pk__in=Incident.nodes.through.objects.filter(node__name=node_name(node)).values("incident")
+        )
 
     def by_assignee(self, incidents: Rows, _: str, name: str) -> Rows:
         if name == UNASSIGNED:
@@ -201,42 +214,18 @@ class IncidentFilter(window_filters("start", "It began then or later.", method="
         )
         return incidents.filter(pk__in=reviewed.values("incident"))
 
-    def _ids_named_by(self, word: str) -> set[int]:
-        """The incidents, of any age, of which the word is the number, a node, a job, a user or an account."""
-        number, ids = word.removeprefix("#"), self.members.values_list("incident", flat=True)
-        return {
-            *([int(number)] if number.isdecimal() and len(number) <= MAX_ID_DIGITS else []),
-            *_incident_ids_blaming(word),
-            *ids.filter(pk__in=Attempt.objects.filter(_of_job(word)).values("pk")),
-            *ids.filter(Q(user=word) | Q(account=word)),
-        }
-
-    def _ids_mentioning(self, word: str, incidents: Rows) -> set[int]:
-        in_attempt = (
-            Q(verdict__attempt__job__startswith=word)
-            | Q(verdict__attempt__name__icontains=word)
-            | Q(verdict__attempt__summary__icontains=word)
-            | Q(verdict__cause__icontains=word)
-        )
-        ids = list(incidents.values_list("pk", flat=True))
-        found = set(self.members.filter(in_attempt, incident__among=ids).values_list("incident", flat=True))
-        if self.sees_all:
-            in_incident = Q(title__icontains=word) | Q(cause__icontains=word) | Q(ticket__icontains=word)
-            found.update(incidents.filter(in_incident).values_list("pk", flat=True))
-        return found
-
 
 class OutageFilter(window_filters("start", "It lasted beyond this.", method="not_over_by")):  # type: ignore[misc]
     cluster = CharFilter("cluster__name")
     node = NodeNameFilter("node__name")
     kind = ChoiceFilter(choices=Outage.Kind.choices)
     incident = IdFilter("grouping__incident")
-    q = CharFilter(method="search", help_text="A host list, or words of the reason.")
+    q = CharFilter(method="search", help_text=SEARCH_HELP)
     current = FlagFilter(method="by_current", help_text="The node is in it now.")
     reviewed = FlagFilter(method="by_review", help_text="A reviewer added, corrected or reclassified it.")
 
     def search(self, outages: Rows, _: str, text: str) -> Rows:
-        return outages.filter(Q(node__name__in=sorted(_hosts_in(text))[:MAX_HOSTS]) | Q(reason__icontains=text))
+        return OutageSearch(limited=False).find(outages, text).rows
 
     def by_current(self, outages: Rows, _: str, wanted: bool) -> Rows:
         current = Outage.objects.at(timezone.now())
@@ -259,36 +248,9 @@ class SubjectFilter(FilterSet):  # type: ignore[misc]
     node = NodeNameFilter("node__name")
 
 
-def search_jobs(attempts: QuerySet[Attempt], text: str, *, thorough: bool) -> FoundAttempts:
-    words = words_of(text)
-    since = _time_of_nth_newest(attempts, "when", MAX_JOB_TEXTS) if words and not thorough else None
-    for word in words:
-        in_text = Q(job__startswith=word) | Q(name__icontains=word) | Q(summary__icontains=word)
-        # A subquery among these choices would keep the database from using their indexes.
-        ids = list(attempt_ids_on(word)[: MAX_LISTED_IDS + 1])
-        on_node = Q(pk__in=ids if len(ids) <= MAX_LISTED_IDS else attempt_ids_on(word))
-        named = _of_job(word) | Q(user=word) | Q(account=word) | on_node
-        attempts = attempts.filter(named | (in_text & Q(when__gte=since) if since else in_text))
-    # Asked for the newest of a few matches, the database would walk all attempts in the order of time.
-    if words and len(found := list(attempts.values_list("pk", flat=True)[: MAX_LISTED_IDS + 1])) <= MAX_LISTED_IDS:
-        attempts = Attempt.objects.filter(pk__among=found)
-    return FoundAttempts(attempts, since)
-
-
-def matching_nodes(nodes: Sequence[NodeSummary], text: str) -> list[NodeSummary]:
-    """By a host list, a part of a name or of the reason, a rack, a block, or a GPU's UUID or serial number."""
-    hosts, words = _hosts_in(text), text.lower()
-    gpus = GpuLocation.objects.filter(Q(uuid__in=[text, f"GPU-{words.removeprefix('gpu-')}"]) | Q(serial=text))
-    holders = set(gpus.values_list("node_id", flat=True))
-    return [
-        node
-        for node in nodes
-        if node.name in hosts
-        or node.id in holders
-        or words in node.name
-        or words in node.reason.lower()
-        or text in (node.rack, node.block)
-    ]
+class AuditSearchFilter(SearchFilter, SubjectFilter):
+    def search(self) -> ListSearch:
+        return AuditSearch(limited=self.limited)
 
 
 def node_states_during(outage: Outage) -> list[NodeState]:
@@ -309,29 +271,3 @@ def node_states_during(outage: Outage) -> list[NodeState]:
 
 def attempt_ids_on(node: str) -> Rows:
     return Allocation.objects.filter(node__name=short_host(node)).values_list("attempt", flat=True)
-
-
-def words_of(text: str) -> list[str]:
-    return text.split()[:MAX_WORDS]
-
-
-def _of_job(job: str) -> Q:
-    """The attempts of this job, or of its array tasks."""
-    return Q(job=job) | Q(job__startswith=f"{job}_")
-
-
-def _time_of_nth_newest(rows: Rows, field: str, count: int) -> datetime | None:
-    """The time from which there are `count` rows. None if there are no older rows."""
-    times: list[datetime] = list(rows.order_by(f"-{field}").values_list(field, flat=True)[count - 1 : count + 1])
-    return times[0] if len(times) == 2 else None
-
-
-def _incident_ids_blaming(node: str) -> Rows:
-    return Incident.nodes.through.objects.filter(node__name=node_name(node)).values_list("incident", flat=True)
-
-
-def _hosts_in(text: str) -> set[str]:
-    """The nodes that `text` names, if it is a host list."""
-    with suppress(HostListError):
-        return set(map(node_name, expand_hosts(text)))
-    return set()

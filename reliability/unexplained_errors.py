@@ -17,6 +17,8 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import rules_for_tasks
 from reliability.models import UnexplainedLine
+from reliability.search.lists import UnexplainedLineSearch
+from reliability.search.terms import unquoted
 
 MAX_SHAPE_LENGTH = 200
 # Task labels, ranks, clocks and other brackets before the message.
@@ -52,8 +54,10 @@ def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search
     """Counts only the newest lines, so that the cost does not grow with history."""
     if cluster:
         lines = lines.filter(cluster__name=cluster)
-    for word in search.split()[:10]:
-        lines = lines.filter(text__icontains=word)
+    if search:
+        # A pasted line has a rank, a time and numbers of its own, so it is known by its shape.
+        alike = lines.filter(shape=shape_of(unquoted(search)))
+        lines = alike if alike.exists() else UnexplainedLineSearch(limited=True).find(lines, search).rows
     newest = UnexplainedLine.objects.filter(pk__in=lines.order_by("-pk").values("pk")[:MAX_COUNTED_LINES])
     counts = newest.values("shape").annotate(
         attempts=Count("pk"), users=Count("attempt__user", distinct=True), last=Max("attempt__when"), example=Max("pk")

@@ -42,6 +42,7 @@ from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSer
 from webapp.api.policies import AnyFormat, DescendingPagination
 from webapp.api.requests import validated
 from webapp.api.schema import schema_of
+from webapp.api.search import SearchPagination
 
 MAX_INCIDENTS_PER_CHANGE = 1000
 
@@ -166,12 +167,8 @@ class SplitSerializer(ReasonSerializer):
 TICKETS = {(200, "application/json"): TicketSerializer} | {(200, kind): str for _, kind in MARKUPS.values()}
 
 
-class IncidentPagination(DescendingPagination):
-    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        page = super().get_paginated_response_schema(schema)
-        about = "`q` was not looked for in the texts of incidents that began before this. See `thorough`."
-        page["properties"]["texts_from"] = {"type": ["string", "null"], "format": "date-time", "description": about}
-        return page
+class IncidentPagination(SearchPagination, DescendingPagination):
+    pass
 
 
 class IncidentViewSet(viewsets.GenericViewSet[Incident]):

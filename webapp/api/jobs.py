@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 from django.db.models import QuerySet
-from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
@@ -31,6 +30,7 @@ from webapp.api.fields import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.policies import DescendingPagination, IdPagination
 from webapp.api.schema import DiagnosisField, schema_of
+from webapp.api.search import SearchBackend, SearchedList
 
 
 class VerdictSerializer(serializers.Serializer[Verdict]):
@@ -94,7 +94,7 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
         fields = ["id", "created_at", "diagnosis", "logs"]
 
 
-class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
+class AttemptViewSet(SearchedList, viewsets.ReadOnlyModelViewSet[Attempt]):
     """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed.
 
     `diagnosis` is the newest one, as `firstfault diagnose --format json` gives it. The filters `from` and `to` apply
@@ -107,7 +107,7 @@ class AttemptViewSet(viewsets.ReadOnlyModelViewSet[Attempt]):
     ).prefetch_related("diagnosis__cited_files")
     serializer_class = AttemptSerializer
     permission_classes = [CanRead]
-    filter_backends = [filters.DjangoFilterBackend, OrderingFilter]
+    filter_backends = [SearchBackend, OrderingFilter]
     filterset_class = AttemptFilter
     ordering_fields = ["id"]
 

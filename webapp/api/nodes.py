@@ -26,7 +26,7 @@ from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
-from reliability.filters import FlagFilter, IdFilter, NodeNameFilter, choices_of, matching_nodes, unchanged
+from reliability.filters import SEARCH_HELP, FlagFilter, IdFilter, NodeNameFilter, choices_of
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
@@ -43,6 +43,7 @@ from reliability.nodes.status import (
     node_summaries,
     summary_of,
 )
+from reliability.search.lists import matching_nodes, unchanged
 from webapp.accounts.permissions import CanRead, CanReadFleet, CanReview, CanUpload, principal_of
 from webapp.api.feeds import cluster_of_feed
 from webapp.api.requests import cluster_named, read_message, validated
@@ -65,7 +66,7 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
     )
     min_failures = IdFilter(method=unchanged, min_value=0, help_text="At least this many in the period.")
     max_failures = IdFilter(method=unchanged, min_value=0, help_text="At most this many in the period.")
-    q = filters.CharFilter(method="by_summary", help_text="A host list, a part of a name, or a GPU's UUID or serial.")
+    q = filters.CharFilter(method="by_summary", help_text=SEARCH_HELP)
 
     def by_summary(self, nodes: QuerySet[Node], field: str, value: str) -> QuerySet[Node]:
         all_of = node_summaries(nodes, with_failures=False, with_downtime=False)

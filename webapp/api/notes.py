@@ -15,7 +15,7 @@ from rest_framework.serializers import BaseSerializer
 
 from ingest.clusters import node_name
 from ingest.models import Attempt, Node, Stream
-from reliability.filters import IdFilter, SubjectFilter, window_filters
+from reliability.filters import AuditSearchFilter, IdFilter, SubjectFilter, window_filters
 from reliability.models import AuditEntry, Incident, Note
 from reliability.models.notes import NoteVersion
 from reliability.review.notes import EvidenceLine, NoteSubject, add_note, edit_note, remove_note
@@ -24,6 +24,7 @@ from webapp.accounts.permissions import CanRead, CanReviewOrReadOnly, principal_
 from webapp.api.fields import IdField
 from webapp.api.requests import validated
 from webapp.api.schema import schema_of
+from webapp.api.search import SearchBackend, SearchedList
 
 
 class NoteSerializer(serializers.ModelSerializer[Note]):
@@ -120,19 +121,19 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         ]
 
 
-class AuditFilter(SubjectFilter, window_filters("at", "Included.")):  # type: ignore[misc]
+class AuditFilter(AuditSearchFilter, window_filters("at", "Included.")):  # type: ignore[misc]
     outage = IdFilter()
     actor = filters.CharFilter()
     action = filters.CharFilter()
 
 
-class AuditViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[AuditEntry]):
+class AuditViewSet(SearchedList, mixins.ListModelMixin, viewsets.GenericViewSet[AuditEntry]):
     """Who changed what, when and why."""
 
     queryset = AuditEntry.objects.none()
     serializer_class = AuditEntrySerializer
     permission_classes = [CanRead]
-    filter_backends = [filters.DjangoFilterBackend, OrderingFilter]
+    filter_backends = [SearchBackend, OrderingFilter]
     filterset_class = AuditFilter
     ordering_fields = ["id"]
 

@@ -11,10 +11,11 @@ from django_filters import Filter, FilterSet
 
 from ingest.models import Cluster
 from reliability.filters import Rows, choices_of, unchanged
+from reliability.search.terms import MAX_LENGTH
 from webapp.pages.cluster_choice import chosen_cluster
 
 MAX_COUNTED = 5000  # beyond this a list's choices show no counts, so that it never reads every row
-SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search"}
+SEARCH_BOX = {"type": "search", "class": "grow", "data-key": "/", "aria-label": "Search", "maxlength": MAX_LENGTH}
 YEARS = range(1970, 9000)
 _LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives as a space unless it was encoded
 

@@ -143,7 +143,6 @@ def incident_queue(request: HttpRequest) -> HttpResponseBase:
         "total": len(chosen) if counted else None,
         "total_cost": sum(chosen.values()),
         "page": page,
-        "texts_from": filters.texts_from,
         "highest_cost": max((incident.gpu_hours_lost for incident in page.items), default=0),
         "has_any": bool(page.items) or visible.exists(),
     }

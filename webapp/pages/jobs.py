@@ -29,7 +29,7 @@ from ingest.models import Attempt, Cluster, Diagnosis
 from ingest.outbox.entries import active_entries
 from ingest.rules import current_rules
 from ingest.timelines import timeline_of
-from reliability.filters import AttemptFilter, Rows, attempt_ids_on, search_jobs
+from reliability.filters import AttemptFilter, Rows, attempt_ids_on
 from reliability.incidents.advice import current_advice
 from reliability.models import Verdict
 from reliability.verdicts import blamed_nodes
@@ -123,9 +123,9 @@ class JobPageFilter(PageFilter, AttemptFilter):
 def job_list(request: HttpRequest) -> HttpResponseBase:
     principal = principal_of(request)
     clusters = list(Cluster.objects.all())
-    filters = JobPageFilter(request.GET, visible_attempts(principal), clusters)
+    filters = JobPageFilter(request.GET, visible_attempts(principal), clusters, limited=principal.is_limited)
     form, sub_domain = filters.form, filters.value_of("sub_domain")
-    attempts, texts_from = search_jobs(filters.qs, filters.value_of("q"), thorough=filters.value_of("thorough"))
+    attempts = filters.qs
 
     counted = not attempts[MAX_COUNTED:].exists()
     counts = Counter(dict(attempts.values_list("verdict__sub_domain").annotate(Count("pk"))) if counted else {})
@@ -144,7 +144,6 @@ def job_list(request: HttpRequest) -> HttpResponseBase:
         "chips": [Chip(name, counts[name] if counted else None) for name in SubDomain],
         "total": (counts[sub_domain] if sub_domain else counts.total()) if counted else None,
         "page": page_of(attempts.defer("node_list"), "listed_at", request.GET),
-        "texts_from": texts_from,
         "importing": active_entries().filter(task__in=IMPORT_TASKS).exists(),
     }
     return render(request, "jobs/list.html", context)

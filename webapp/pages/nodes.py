@@ -16,12 +16,12 @@ from ingest.clusters import node_name
 from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.progress import ActionProgress, count_pending, progress_of
-from reliability.filters import matching_nodes
 from reliability.models import Incident, Outage
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import NodeInvolvement, default_end, history_of
 from reliability.nodes.ranking import ORDERS, with_failures_between
 from reliability.nodes.status import STATUS_FILTERS, NodeStatus, NodeSummary, machines, node_summaries, summary_of
+from reliability.search.lists import matching_nodes
 from webapp.accounts.permissions import for_fleet_viewers
 from webapp.charts.histories import history_chart
 from webapp.pages.csv_export import attributes, csv_response, wants_csv

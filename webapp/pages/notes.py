@@ -7,23 +7,21 @@ from typing import NamedTuple
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
-from django_filters import CharFilter
 
 from ingest.models import Attempt, Node, Stream
 from reliability.audit import Actor
-from reliability.filters import MAX_ID, IdFilter, Rows, SubjectFilter, words_of
+from reliability.filters import MAX_ID, AuditSearchFilter, IdFilter
 from reliability.models import Incident, Note
 from reliability.review.notes import EvidenceLine, NoteSubject, add_note, edit_note, remove_note
 from webapp.accounts.access import may_change_note, visible_audit, visible_notes
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import for_reviewers, for_viewers, principal_of
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
-from webapp.pages.filters import PageFilter, search_field
+from webapp.pages.filters import CheckboxField, PageFilter, search_field
 from webapp.pages.forms import ChangeForm, errors_as_messages, return_address, submit, text_field
 from webapp.pagination import page_of
 
@@ -124,28 +122,28 @@ def notes_by_line(
     return {place: LineNotes(notes[place], forms.get(place)) for place in places if notes.get(place) or place in forms}
 
 
-class AuditPageFilter(PageFilter, SubjectFilter):
+class AuditPageFilter(PageFilter, AuditSearchFilter):
     node = IdFilter()  # the page shows all clusters, in which a name may repeat
-    q = CharFilter(method="search")
 
     def page_fields(self) -> dict[str, forms.Field]:
         subjects = {
             name: forms.IntegerField(required=False, min_value=1, max_value=MAX_ID, widget=forms.HiddenInput)
             for name in SUBJECTS
         }
-        return {"q": search_field("Who, what or why"), **subjects}
-
-    def search(self, entries: Rows, _: str, text: str) -> Rows:
-        for word in words_of(text):
-            entries = entries.filter(Q(actor__icontains=word) | Q(summary__icontains=word) | Q(reason__icontains=word))
-        return entries
+        return {
+            "q": search_field("Person, job, node, or words of the change or its reason"),
+            "thorough": CheckboxField(),
+            **subjects,
+        }
 
 
 @for_viewers
 @require_safe
 def audit_page(request: HttpRequest) -> HttpResponseBase:
-    filters = AuditPageFilter(request.GET, visible_audit(principal_of(request)).select_related("cluster", "node"))
+    principal = principal_of(request)
+    entries = visible_audit(principal).select_related("cluster", "node")
+    filters = AuditPageFilter(request.GET, entries, limited=principal.is_limited)
     if wants_csv(request) and filters.is_valid():
         return csv_response("audit", AUDIT_COLUMNS, filters.qs.order_by("-pk"))
-    context = {"form": filters.form, "page": page_of(filters.qs, "at", request.GET)}
+    context = {"filters": filters, "form": filters.form, "page": page_of(filters.qs, "at", request.GET)}
     return render(request, "review/audit_page.html", context)

@@ -4,11 +4,11 @@ from django.utils import timezone
 
 from ingest.models import Attempt, Node
 from ingest.rules import current_rules
-from reliability.filters import matching_nodes
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import history_of
 from reliability.nodes.status import fleet_map, machines, node_summaries
 from reliability.review.overrides import OverrideInput, override
+from reliability.search.lists import matching_nodes
 from tests.ingest.node_files import gpu_report
 from tests.reliability.outages.given import at, events, table
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback

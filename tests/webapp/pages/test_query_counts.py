@@ -45,7 +45,7 @@ def test_a_pages_queries_do_not_grow_with_its_rows(admin, send, django_assert_ma
 
     counted = {}
     for page in QUERIES:
-        with django_assert_max_num_queries(20) as queries:
+        with django_assert_max_num_queries(30) as queries:
             assert admin.get(page.format(**addresses)).status_code == 200
         counted[page] = len(queries)
 

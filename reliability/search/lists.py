@@ -1,0 +1,245 @@
+"""The search of each list.
+
+Ids, nodes and owners are found at any age. No index finds a part of a text, so only the newest texts are read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
+
+from ingest.models import Allocation, Attempt
+from reliability.models import Incident, IncidentAttempt, TrainingAttempt, Verdict
+from reliability.nodes.status import NodeSummary
+from reliability.search.mentions import Mentions, by_parent, find_mentions, joined
+from reliability.search.names import nodes_named, nodes_partly_named, nodes_with_gpu, of_job, of_owner, owner_names
+from reliability.search.terms import Term, read_terms
+
+MAX_LISTED_IDS = 10_000
+
+Rows = QuerySet[Any]
+
+
+class Found(NamedTuple):
+    rows: Rows
+    texts_from: datetime | None  # the texts of older rows were not read
+
+
+class ListSearch(ABC):
+    """Give it only rows that the reader may see. For a `limited` reader it also skips their hidden parts."""
+
+    time_field: ClassVar[str] = ""  # without one, all texts are read
+    max_texts: ClassVar[int] = 10_000
+
+    def __init__(self, *, limited: bool) -> None:
+        self.limited = limited
+
+    @abstractmethod
+    def naming(self, term: Term) -> Q:
+        """The filter for the rows that the term names outright."""
+
+    @abstractmethod
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        """The rows that hold each term in a text, as a `whole` word or anywhere. Only the `newest` need be read."""
+
+    def find(self, rows: Rows, text: str, *, thorough: bool = False) -> Found:
+        names: Mentions = {}
+        words: Mentions = {}
+        for term in read_terms(text):
+            named = rows.filter(self.naming(term))
+            if len(ids := set(named.values_list("pk", flat=True)[: MAX_LISTED_IDS + 1])) > MAX_LISTED_IDS:
+                rows = named
+            else:
+                (names if ids or not term.texts else words)[term] = ids
+        # Names come first, so that a word beside a user is looked for in the newest of that user's texts.
+        found, since = rows, None
+        for known in filter(None, (names, words)):
+            mentioned: Mentions = {}
+            if terms := [term for term in known if term.texts]:
+                since = None if thorough else self._read_from(found)
+                mentioned = self.mentions(found, self._since(since), terms, whole=known is names)
+            # Asked for the newest of a few matches, the database would walk all rows in the order of time.
+            found = rows.filter(pk__among=set.intersection(*joined(known, known, mentioned).values()))
+        return Found(found, since)
+
+    @cached_property
+    def _owners(self) -> set[str]:
+        return owner_names()
+
+    def _of_owner(self, term: Term) -> Q:
+        return of_owner(term, self._owners if term.texts else ())
+
+    def _nodes(self, term: Term) -> set[int]:
+        """Which GPU sits where is on the nodes' pages, which a limited viewer cannot open."""
+        return nodes_named(term) | (set() if self.limited else nodes_with_gpu(term))
+
+    def _read_from(self, rows: Rows) -> datetime | None:
+        """The time from which there are `max_texts` rows. None if there are no older rows."""
+        if not (field := self.time_field):
+            return None
+        times = list(rows.order_by(f"-{field}").values_list(field, flat=True)[self.max_texts - 1 : self.max_texts + 1])
+        return times[0] if len(times) == 2 else None
+
+    def _since(self, time: datetime | None) -> Q:
+        return Q(**{f"{self.time_field}__gte": time}) if time else Q()
+
+
+class JobSearch(ListSearch):
+    time_field = "when"
+
+    def naming(self, term: Term) -> Q:
+        return self.of_job_or_node(term) | self._of_owner(term)
+
+    def of_job_or_node(self, term: Term) -> Q:
+        nodes = self._nodes(term)
+        ran = Allocation.objects.filter(node__in=nodes).values_list("attempt", flat=True)
+        # A subquery among other choices would keep the database from using their indexes.
+        if len(ids := list(ran[: MAX_LISTED_IDS + 1])) > MAX_LISTED_IDS:
+            return Q(pk__in=ran)
+        ids += Verdict.at_fault.through.objects.filter(node__in=nodes).values_list("verdict", flat=True)
+        ids += IncidentAttempt.objects.filter(incident__in=_only_incidents(term)).values_list("pk", flat=True)
+        return of_job(term) | Q(pk__in=ids)
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        parts = [self.in_texts(rows.filter(newest), terms, whole=whole)]
+        if newest:
+            # Few attempts are reviewed, so their texts are read much further back.
+            reviewed = rows.filter(verdict__override__isnull=False)
+            parts.append(self.in_texts(reviewed.filter(self._since(self._read_from(reviewed))), terms, whole=whole))
+        for term in () if whole else terms:
+            on_nodes = Allocation.objects.filter(attempt=OuterRef("pk"), node__in=nodes_partly_named(term))
+            parts.append({term: set(rows.filter(newest, Exists(on_nodes)).values_list("pk", flat=True))})
+        return joined(terms, *parts)
+
+    def in_texts(self, attempts: Rows, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        """A number that is no job's whole id may be its beginning."""
+        readable = Q(verdict__override__reason_restricted=False)
+        reason = Case(When(readable, then="verdict__override__reason")) if self.limited else "verdict__override__reason"
+        texts = ("job", "name", "user", "account", "partition", "summary", reason, "verdict__override__author")
+        titled = ("outcome", "verdict__sub_domain", "verdict__cause")
+        found = find_mentions(attempts, terms, (*texts, "verdict__component"), titled, whole=whole)
+        for term in () if whole else terms:
+            if begun := [Q(job__startswith=text) for text in term.texts if text.isdecimal()]:
+                found[term].update(attempts.filter(Q(*begun, _connector=Q.OR)).values_list("pk", flat=True))
+        return found
+
+
+class IncidentSearch(ListSearch):
+    """`members` limits it to some attempts, so that it cannot reveal a job that its reader may not see."""
+
+    time_field, max_texts = "start", 3000
+
+    def __init__(self, members: QuerySet[IncidentAttempt], *, limited: bool) -> None:
+        super().__init__(limited=limited)
+        self._members = members
+
+    def naming(self, term: Term) -> Q:
+        numbered = Incident.objects.filter(pk__in=term.incidents).values("pk")
+        members, jobs = self._members.values("incident"), Attempt.objects.filter(of_job(term)).values("pk")
+        others = _blaming(self._nodes(term)), members.filter(pk__in=jobs), members.filter(self._of_owner(term))
+        return Q(pk__in=numbered.union(*others))
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        ids, members = (
+            set(rows.filter(newest).values_list("pk", flat=True)),
+            self._members.values_list("pk", "incident"),
+        )
+        parents = dict(members.filter(incident__among=ids))
+        if newest:
+            reviewed = members.filter(verdict__override__isnull=False, incident__in=rows)
+            parents.update(reviewed.order_by("-verdict__override")[: self.max_texts])
+        attempts = Attempt.objects.filter(pk__among=parents)
+        parts = [by_parent(JobSearch(limited=self.limited).in_texts(attempts, terms, whole=whole), parents)]
+        if not self.limited:
+            texts = ("title", "summary", "component", "ticket", "follow_up")
+            parts.append(find_mentions(rows.filter(newest), terms, texts, ("sub_domain", "cause"), whole=whole))
+        parts += [{term: ids.intersection(_blaming(nodes_partly_named(term)))} for term in terms if not whole]
+        return joined(terms, *parts)
+
+
+class RunSearch(ListSearch):
+    """A run is found by its own name, and by all that finds one of its attempts."""
+
+    time_field, max_texts = "end", 3000
+
+    def naming(self, term: Term) -> Q:
+        attempts = Attempt.objects.filter(JobSearch(limited=self.limited).of_job_or_node(term)).values("pk")
+        return Q(pk__in=TrainingAttempt.objects.filter(pk__in=attempts).values("run_id")) | self._of_owner(term)
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        runs = rows.filter(newest)
+        parents = dict(TrainingAttempt.objects.filter(run_id__in=runs.values("pk")).values_list("pk", "run_id"))
+        attempts = Attempt.objects.filter(pk__among=parents)
+        in_attempts = JobSearch(limited=self.limited).mentions(attempts, Q(), terms, whole=whole)
+        return joined(terms, find_mentions(runs, terms, ["name"], whole=whole), by_parent(in_attempts, parents))
+
+
+class OutageSearch(ListSearch):
+    """A job or an incident names the outages in its incident."""
+
+    def naming(self, term: Term) -> Q:
+        members = IncidentAttempt.objects.filter(pk__in=Attempt.objects.filter(of_job(term)).values("pk"))
+        incidents = {*term.incidents, *filter(None, members.values_list("incident", flat=True))}
+        return Q(node__in=self._nodes(term)) | Q(grouping__incident__in=incidents)
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        texts = ("reason", "node__name", "node__rack", "override__reason", "override__author")
+        return find_mentions(rows, terms, texts, ("override__cause",), whole=whole)
+
+
+class AuditSearch(ListSearch):
+    time_field = "at"
+
+    def naming(self, term: Term) -> Q:
+        jobs = list(Attempt.objects.filter(of_job(term)).values_list("pk", flat=True)[:MAX_LISTED_IDS])
+        return Q(attempt__in=jobs) | Q(incident__in=term.incidents) | Q(node__in=self._nodes(term))
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        return find_mentions(rows.filter(newest), terms, ("actor", "summary", "reason", "node__name"), whole=whole)
+
+
+class UnexplainedLineSearch(ListSearch):
+    def naming(self, term: Term) -> Q:
+        return Q(attempt__in=Attempt.objects.filter(of_job(term)).values("pk"))
+
+    def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
+        return find_mentions(rows, terms, ("text", "attempt__user", "attempt__account"), whole=whole)
+
+
+def matching_nodes(nodes: Sequence[NodeSummary], text: str) -> list[NodeSummary]:
+    """A word that fits no node's name, rack, block, reason or GPU may be a job, and then finds the job's nodes."""
+    found = list(nodes)
+    for term in read_terms(text):
+        hosts, holders, holds = set(term.hosts), nodes_with_gpu(term), term.finder()
+        places = set(filter(term.finder(whole=True), {place for node in nodes for place in (node.rack, node.block)}))
+        fitting = {
+            node.id
+            for node in found
+            if node.name in hosts
+            or node.id in holders
+            or node.rack in places
+            or node.block in places
+            or holds(node.name)
+            or (node.reason and holds(node.reason))
+        }
+        fitting = fitting or _nodes_of(term)
+        found = [node for node in found if node.id in fitting]
+    return found
+
+
+def _nodes_of(term: Term) -> set[int]:
+    ran = Allocation.objects.filter(attempt__in=Attempt.objects.filter(of_job(term)).values("pk"))
+    blamed = Incident.nodes.through.objects.filter(incident__in=_only_incidents(term))
+    return {*ran.values_list("node", flat=True), *blamed.values_list("node", flat=True)}
+
+
+def _only_incidents(term: Term) -> tuple[int, ...]:
+    """Where jobs are what a number names, an incident must be called one, as in `incident 12`."""
+    return () if term.jobs else term.incidents
+
+
+def _blaming(nodes: Sequence[int] | set[int]) -> Rows:
+    return Incident.nodes.through.objects.filter(node__in=nodes).values_list("incident", flat=True)

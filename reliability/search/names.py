@@ -1,0 +1,85 @@
+"""The jobs, owners and nodes that a term names. Each is found through an index, so at any age."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from django.db import connection
+from django.db.models import Q
+
+from attribution.masking import sanitize
+from ingest.imports.records import file_alias
+from ingest.models import Attempt, Cluster, GpuLocation, JobAlias, Node, Stream
+from reliability.search.terms import Term
+
+MAX_ARRAYS = 50  # each takes a condition of its own
+MAX_OUTPUTS = 10_000
+MIN_GPU_ID_LENGTH = 4
+
+# DISTINCT would read every attempt. This steps through the column's index from one value to the next.
+_DISTINCT = """
+    WITH RECURSIVE found (name) AS (
+        SELECT MIN("{column}") FROM {table}
+        UNION ALL SELECT (SELECT MIN("{column}") FROM {table} WHERE "{column}" > found.name)
+        FROM found WHERE found.name IS NOT NULL
+    ) SELECT name FROM found WHERE name <> ''
+"""
+
+
+def owner_names() -> set[str]:
+    """Every user and account, as spelled in the records."""
+    with connection.cursor() as cursor:
+        selects = (_DISTINCT.format(table=Attempt._meta.db_table, column=column) for column in ("user", "account"))
+        cursor.execute(" UNION ALL ".join(f"SELECT name FROM ({select}) AS names" for select in selects))
+        return {name for (name,) in cursor.fetchall()}
+
+
+def of_owner(term: Term, owners: Iterable[str]) -> Q:
+    """The filter for rows with a `user` and an `account`."""
+    typed = set(term.lowered)
+    names = [name for name in owners if name.lower() in typed and sanitize(name) == name]
+    return Q(user__in=names) | Q(account__in=names)
+
+
+def of_job(term: Term) -> Q:
+    """The filter for the attempts of a job and its array tasks, named by id, by raw id or by the path of its output."""
+    numbers = [job for job in term.jobs if job.isdecimal()]
+    jobs = set(JobAlias.objects.filter(alias__among=numbers).values_list("job", flat=True))
+    for path in (text for text in term.texts if "." in text or "/" in text):
+        jobs.update(_jobs_writing(path))
+    tasks = (Q(job__startswith=f"{job}_") for job in numbers[:MAX_ARRAYS])
+    return Q(Q(job__in=term.jobs), Q(parent_job__in=jobs), *tasks, _connector=Q.OR)
+
+
+def nodes_named(term: Term) -> set[int]:
+    return set(Node.objects.filter(name__among=term.hosts).values_list("pk", flat=True))
+
+
+def nodes_with_gpu(term: Term) -> set[int]:
+    """The nodes that have held a GPU with this serial number or UUID. A UUID's first part is enough."""
+    ids = [text for text in term.texts if len(text) >= MIN_GPU_ID_LENGTH and any(map(str.isdigit, text))]
+    serials = {spelling for text in ids for spelling in (text, text.upper(), text.lower())}
+    uuids = [f"GPU-{text.lower().removeprefix('gpu-')}" for text in ids]
+    beginnings = (Q(uuid__startswith=f"{uuid}-") for uuid in uuids[:MAX_ARRAYS])
+    gpus = GpuLocation.objects.filter(
+        Q(Q(serial__in=serials), Q(uuid__in=[*ids, *uuids]), *beginnings, _connector=Q.OR)
+    )
+    return set(gpus.values_list("node", flat=True))
+
+
+def nodes_partly_named(term: Term) -> list[int]:
+    """A word such as `gpu`, which has no digit and is in most nodes' names, is taken for no part of a name."""
+    parts = [text for text in term.lowered if " " not in text]
+    if not parts:
+        return []
+    holds, alike = term.finder(), Q(*(Q(name__contains=part) for part in parts), _connector=Q.OR)
+    found = [pk for pk, name in Node.objects.filter(alike).values_list("pk", "name") if holds(name)]
+    is_common = found and not any(map(str.isdigit, "".join(parts))) and 2 * len(found) > Node.objects.count()
+    return [] if is_common else found
+
+
+def _jobs_writing(path: str) -> set[int]:
+    """An upload keeps only the end of a path, and a person may type only the end of one."""
+    parts, jobs = PurePosixPath(path).parts, Stream.objects.exclude(job=None).values_list("job", flat=True)
+    ends = [str(PurePosixPath(*parts[start:])) for start in range(len(parts))]
+    shorter = jobs.filter(cluster__in=Cluster.objects.all(), path__in=ends)
+    return {*shorter, *jobs.filter(hints__hint=file_alias(path), path__endswith=f"/{path}")[:MAX_OUTPUTS]}
