@@ -12,13 +12,22 @@ from typing import Any, ClassVar, NamedTuple
 from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 
 from ingest.models import Allocation, Attempt
-from reliability.models import Incident, IncidentAttempt, TrainingAttempt, Verdict
+from reliability.models import Incident, IncidentAttempt, Override, TrainingAttempt, Verdict
 from reliability.nodes.status import NodeSummary
 from reliability.search.mentions import Mentions, by_parent, find_mentions, joined
-from reliability.search.names import nodes_named, nodes_partly_named, nodes_with_gpu, of_job, of_owner, owner_names
+from reliability.search.names import (
+    Owners,
+    nodes_named,
+    nodes_partly_named,
+    nodes_with_gpu,
+    of_job,
+    of_owner,
+    owner_names,
+)
 from reliability.search.terms import Term, read_terms
 
 MAX_LISTED_IDS = 10_000
+MAX_OVERRIDES = 3000
 
 Rows = QuerySet[Any]
 
@@ -43,7 +52,7 @@ class ListSearch(ABC):
 
     @abstractmethod
     def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
-        """The rows that hold each term in a text, as a `whole` word or anywhere. Only the `newest` need be read."""
+        """The ids that hold each term, as a `whole` word or anywhere: those of the `newest` rows, and maybe others."""
 
     def find(self, rows: Rows, text: str, *, thorough: bool = False) -> Found:
         names: Mentions = {}
@@ -56,17 +65,19 @@ class ListSearch(ABC):
                 (names if ids or not term.texts else words)[term] = ids
         # Names come first, so that a word beside a user is looked for in the newest of that user's texts.
         found, since = rows, None
+        fitting: list[set[int]] = []
         for known in filter(None, (names, words)):
             mentioned: Mentions = {}
             if terms := [term for term in known if term.texts]:
                 since = None if thorough else self._read_from(found)
                 mentioned = self.mentions(found, self._since(since), terms, whole=known is names)
+            fitting += joined(known, known, mentioned).values()
             # Asked for the newest of a few matches, the database would walk all rows in the order of time.
-            found = rows.filter(pk__among=set.intersection(*joined(known, known, mentioned).values()))
+            found = rows.filter(pk__among=set.intersection(*fitting))
         return Found(found, since)
 
     @cached_property
-    def _owners(self) -> set[str]:
+    def _owners(self) -> Owners:
         return owner_names()
 
     def _of_owner(self, term: Term) -> Q:
@@ -104,27 +115,35 @@ class JobSearch(ListSearch):
         return of_job(term) | Q(pk__in=ids)
 
     def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
-        parts = [self.in_texts(rows.filter(newest), terms, whole=whole)]
-        if newest:
-            # Few attempts are reviewed, so their texts are read much further back.
-            reviewed = rows.filter(verdict__override__isnull=False)
-            parts.append(self.in_texts(reviewed.filter(self._since(self._read_from(reviewed))), terms, whole=whole))
+        recent = rows.filter(newest)
+        reviewed = self.in_overrides(terms, whole=whole, every=not newest)
+        parts = [self.in_attempts(recent, terms, whole=whole), reviewed]
         for term in () if whole else terms:
             on_nodes = Allocation.objects.filter(attempt=OuterRef("pk"), node__in=nodes_partly_named(term))
-            parts.append({term: set(rows.filter(newest, Exists(on_nodes)).values_list("pk", flat=True))})
+            parts.append({term: _ids(recent.filter(Exists(on_nodes)))})
         return joined(terms, *parts)
 
-    def in_texts(self, attempts: Rows, terms: Sequence[Term], *, whole: bool) -> Mentions:
+    def in_attempts(self, attempts: Rows, terms: Sequence[Term], *, whole: bool) -> Mentions:
         """A number that is no job's whole id may be its beginning."""
-        readable = Q(verdict__override__reason_restricted=False)
-        reason = Case(When(readable, then="verdict__override__reason")) if self.limited else "verdict__override__reason"
-        texts = ("job", "name", "user", "account", "partition", "summary", reason, "verdict__override__author")
-        titled = ("outcome", "verdict__sub_domain", "verdict__cause")
-        found = find_mentions(attempts, terms, (*texts, "verdict__component"), titled, whole=whole)
-        for term in () if whole else terms:
-            if begun := [Q(job__startswith=text) for text in term.texts if text.isdecimal()]:
-                found[term].update(attempts.filter(Q(*begun, _connector=Q.OR)).values_list("pk", flat=True))
+        texts = ("job", "name", "user", "account", "partition", "summary")
+        # These columns spare a join with the verdicts, but count only where no override has replaced them.
+        diagnosed = find_mentions(attempts, terms, titled=("sub_domain", "cause"), whole=whole)
+        overridden = _ids(Verdict.objects.filter(overridden=True)) if any(diagnosed.values()) else set()
+        found = find_mentions(attempts, terms, texts, ["outcome"], whole=whole)
+        for term in terms:
+            found[term] |= diagnosed[term] - overridden
+            if begun := [Q(job__startswith=text) for text in term.texts if text.isdecimal() and not whole]:
+                found[term] |= _ids(attempts.filter(Q(*begun, _connector=Q.OR)))
         return found
+
+    def in_overrides(self, terms: Sequence[Term], *, whole: bool, every: bool) -> Mentions:
+        """Few attempts are reviewed, so the newest overrides reach much further back than the newest attempts."""
+        standing = Verdict.objects.filter(override__isnull=False).values_list("override", flat=True)
+        standing = standing.order_by("-override")
+        overrides = Override.objects.filter(pk__among=list(standing if every else standing[:MAX_OVERRIDES]))
+        reason = Case(When(reason_restricted=False, then="reason")) if self.limited else "reason"
+        texts, titled = (reason, "author", "component"), ("sub_domain", "cause")
+        return find_mentions(overrides, terms, texts, titled, whole=whole, key="attempt")
 
 
 class IncidentSearch(ListSearch):
@@ -143,19 +162,17 @@ class IncidentSearch(ListSearch):
         return Q(pk__in=numbered.union(*others))
 
     def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
-        ids, members = (
-            set(rows.filter(newest).values_list("pk", flat=True)),
-            self._members.values_list("pk", "incident"),
-        )
+        jobs, ids = JobSearch(limited=self.limited), _ids(rows.filter(newest))
+        members = self._members.values_list("pk", "incident")
         parents = dict(members.filter(incident__among=ids))
-        if newest:
-            reviewed = members.filter(verdict__override__isnull=False, incident__in=rows)
-            parents.update(reviewed.order_by("-verdict__override")[: self.max_texts])
-        attempts = Attempt.objects.filter(pk__among=parents)
-        parts = [by_parent(JobSearch(limited=self.limited).in_texts(attempts, terms, whole=whole), parents)]
+        in_attempts = jobs.in_attempts(Attempt.objects.filter(pk__among=parents), terms, whole=whole)
+        in_overrides = jobs.in_overrides(terms, whole=whole, every=not newest)
+        parents.update(members.filter(pk__among=set[int]().union(*in_overrides.values())))
+        parts = [by_parent(joined(terms, in_attempts, in_overrides), parents)]
         if not self.limited:
             texts = ("title", "summary", "component", "ticket", "follow_up")
-            parts.append(find_mentions(rows.filter(newest), terms, texts, ("sub_domain", "cause"), whole=whole))
+            titled = ("sub_domain", "cause")
+            parts.append(find_mentions(Incident.objects.filter(pk__among=ids), terms, texts, titled, whole=whole))
         parts += [{term: ids.intersection(_blaming(nodes_partly_named(term)))} for term in terms if not whole]
         return joined(terms, *parts)
 
@@ -187,7 +204,7 @@ class OutageSearch(ListSearch):
 
     def mentions(self, rows: Rows, newest: Q, terms: Sequence[Term], *, whole: bool) -> Mentions:
         texts = ("reason", "node__name", "node__rack", "override__reason", "override__author")
-        return find_mentions(rows, terms, texts, ("override__cause",), whole=whole)
+        return find_mentions(rows, terms, texts, ["override__cause"], whole=whole)
 
 
 class AuditSearch(ListSearch):
@@ -228,6 +245,10 @@ def matching_nodes(nodes: Sequence[NodeSummary], text: str) -> list[NodeSummary]
         fitting = fitting or _nodes_of(term)
         found = [node for node in found if node.id in fitting]
     return found
+
+
+def _ids(rows: Rows) -> set[int]:
+    return set(rows.values_list("pk", flat=True))
 
 
 def _nodes_of(term: Term) -> set[int]:

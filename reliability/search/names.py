@@ -1,19 +1,19 @@
 """The jobs, owners and nodes that a term names. Each is found through an index, so at any age."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from django.db import connection
 from django.db.models import Q
 
 from attribution.masking import sanitize
-from ingest.imports.records import file_alias
 from ingest.models import Attempt, Cluster, GpuLocation, JobAlias, Node, Stream
 from reliability.search.terms import Term
 
 MAX_ARRAYS = 50  # each takes a condition of its own
-MAX_OUTPUTS = 10_000
 MIN_GPU_ID_LENGTH = 4
+
+Owners = Sequence[tuple[str, str]]  # "user" or "account", and a name
 
 # DISTINCT would read every attempt. This steps through the column's index from one value to the next.
 _DISTINCT = """
@@ -21,23 +21,23 @@ _DISTINCT = """
         SELECT MIN("{column}") FROM {table}
         UNION ALL SELECT (SELECT MIN("{column}") FROM {table} WHERE "{column}" > found.name)
         FROM found WHERE found.name IS NOT NULL
-    ) SELECT name FROM found WHERE name <> ''
+    ) SELECT '{column}' AS kind, name FROM found WHERE name <> ''
 """
 
 
-def owner_names() -> set[str]:
+def owner_names() -> Owners:
     """Every user and account, as spelled in the records."""
     with connection.cursor() as cursor:
         selects = (_DISTINCT.format(table=Attempt._meta.db_table, column=column) for column in ("user", "account"))
-        cursor.execute(" UNION ALL ".join(f"SELECT name FROM ({select}) AS names" for select in selects))
-        return {name for (name,) in cursor.fetchall()}
+        cursor.execute(" UNION ALL ".join(f"SELECT * FROM ({select}) AS names" for select in selects))
+        return list(cursor.fetchall())
 
 
-def of_owner(term: Term, owners: Iterable[str]) -> Q:
+def of_owner(term: Term, owners: Owners) -> Q:
     """The filter for rows with a `user` and an `account`."""
     typed = set(term.lowered)
-    names = [name for name in owners if name.lower() in typed and sanitize(name) == name]
-    return Q(user__in=names) | Q(account__in=names)
+    named = ((column, name) for column, name in owners if name.lower() in typed and sanitize(name) == name)
+    return Q(Q(pk__in=()), *named, _connector=Q.OR)
 
 
 def of_job(term: Term) -> Q:
@@ -47,7 +47,9 @@ def of_job(term: Term) -> Q:
     for path in (text for text in term.texts if "." in text or "/" in text):
         jobs.update(_jobs_writing(path))
     tasks = (Q(job__startswith=f"{job}_") for job in numbers[:MAX_ARRAYS])
-    return Q(Q(job__in=term.jobs), Q(parent_job__in=jobs), *tasks, _connector=Q.OR)
+    # Any word may be a job's id. One that is none must not keep the database from using the index of an owner.
+    known = set(Attempt.objects.filter(job__in=term.jobs).values_list("job", flat=True))
+    return Q(Q(job__in=known), Q(parent_job__in=jobs), *tasks, _connector=Q.OR)
 
 
 def nodes_named(term: Term) -> set[int]:
@@ -78,8 +80,9 @@ def nodes_partly_named(term: Term) -> list[int]:
 
 
 def _jobs_writing(path: str) -> set[int]:
-    """An upload keeps only the end of a path, and a person may type only the end of one."""
-    parts, jobs = PurePosixPath(path).parts, Stream.objects.exclude(job=None).values_list("job", flat=True)
+    """An upload keeps only the end of a file's path."""
+    parts = PurePosixPath(path).parts
     ends = [str(PurePosixPath(*parts[start:])) for start in range(len(parts))]
-    shorter = jobs.filter(cluster__in=Cluster.objects.all(), path__in=ends)
-    return {*shorter, *jobs.filter(hints__hint=file_alias(path), path__endswith=f"/{path}")[:MAX_OUTPUTS]}
+    # The index of paths begins with the cluster.
+    outputs = Stream.objects.filter(cluster__in=Cluster.objects.all(), path__in=ends).exclude(job=None)
+    return set(outputs.values_list("job", flat=True))

@@ -18,6 +18,7 @@ MAX_NAMES = 20_000  # of one host list
 # Chat programs curl quotes and hyphens, and break long words with invisible characters.
 _PLAIN_CHARACTERS = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u2010\u2011\u2013", '"""\'\'---', "\u200b\ufeff")
 _PUNCTUATION = "\"'`<>(){},;:.!?*"
+_SMALL_WORDS = {"a", "an", "and", "at", "by", "for", "in", "is", "job", "jobs", "of", "on", "the", "to", "was", "with"}
 
 _JOB = r"\d{1,18}(?:[_+]\d{1,9})?"
 _STEP = r"\.(?:batch|extern|interactive|\d{1,6})"
@@ -61,7 +62,8 @@ class Term(NamedTuple):
     @property
     def clues(self) -> list[str]:
         """Whatever holds the term holds one of these. They are ASCII, since SQLite knows no other letter cases."""
-        return [max(re.findall("[a-z]+|[1-9][0-9]*", text), key=len, default="") for text in self.lowered]
+        labels = (labelled[1] if (labelled := _LABELLED.fullmatch(text)) else text for text in self.lowered)
+        return [max(re.findall("[!-~]+", text), key=len, default="") for text in labels]
 
     def finder(self, *, whole: bool = False) -> Callable[[str], bool]:
         """A test for text that holds the term as it is shown, so that a search cannot spell out a masked secret."""
@@ -73,8 +75,9 @@ class Term(NamedTuple):
 def read_terms(text: str) -> list[Term]:
     """Words that differ only in their numbers, as in `gpu-01 gpu-02`, are one term."""
     text = " ".join(printable(storable(text[:MAX_LENGTH])).translate(_PLAIN_CHARACTERS).split())
-    # Punctuation is looked for only when there is nothing else.
-    terms = list(_terms_in(text)) or ([Term((text,))] if text else [])
+    terms = list(_terms_in(text))
+    # Small words and punctuation are looked for only when there is nothing else.
+    terms = [term for term in terms if _SMALL_WORDS.isdisjoint(term.lowered)] or terms or [Term((text,))] * bool(text)
     merged = (
         Term(*(tuple(flatten(parts)) for parts in zip(*alike, strict=True)))
         for alike in map_reduce(terms, _shape).values()

@@ -60,8 +60,8 @@ def test_each_list_takes_what_people_type(story):
     jobs = {
         **each(["481796"], *the_job, *the_node, "Xid 48", "ann.lee", "ANN memory", "GRÖßE", "4817", "hardware"),
         **each(["15_3"], "15_3", "#15", "dgx", "Truncated shard", "rita", '"quota exceeded"', "BOB labels"),
-        **each(["9"], "/scratch/eve/stdout.txt", "stdout.txt"),
-        **each(["15_3", "48"], "Bob", "vis", "48, 15_3"),
+        **each(["9"], "/scratch/eve/stdout.txt"),
+        **each(["15_3", "48"], "Bob", "vis", "#48, #15_3"),
         **each(["48"], "#48", "bob flash_attn", "tune"),
         **each([], "Xid 79", "ann.lee flash_attn", "#4817", "none", SECRET[:6], SECRET, "masked"),
     }
@@ -80,7 +80,7 @@ def test_each_list_takes_what_people_type(story):
 def test_a_limited_viewer_cannot_probe_what_is_hidden_from_them(story):
     Override.objects.update(reason_restricted=True)
     Incident.objects.update(ticket="https://example.org/OPS-7", follow_up="Tell moonshot")
-    hidden = each([], "truncated", "OPS-7", "moonshot", SERIAL, "eve", "#9", "stdout.txt", "shards")
+    hidden = each([], "truncated", "OPS-7", "moonshot", SERIAL, "eve", "#9", "eve/stdout.txt", "shards")
     unlimited = each(["15_3"], "moonshot ops-7 truncated")
     owner = signed_in("viewer", slurm_accounts=["vision"], slurm_users=["Ann.Lee"])
 
@@ -89,6 +89,4 @@ def test_a_limited_viewer_cannot_probe_what_is_hidden_from_them(story):
         answers = {text: owner.get(f"/{section}/", {"q": text}).context["page"].items for text in expected}
         assert {text: len(rows) for text, rows in answers.items()} == {t: len(rows) for t, rows in expected.items()}
         assert found(owner, section, hidden) == hidden
-    assert found(signed_in("viewer"), "incidents", ["moonshot ops-7 truncated"]) == {
-        "moonshot ops-7 truncated": ["15_3"]
-    }
+    assert found(signed_in("viewer"), "incidents", unlimited) == unlimited

@@ -131,7 +131,7 @@ class AuditPageFilter(PageFilter, AuditSearchFilter):
             for name in SUBJECTS
         }
         return {
-            "q": search_field("Person, job, node, or words of the change or its reason"),
+            "q": search_field("Person, job, node or words of the change"),
             "thorough": CheckboxField(),
             **subjects,
         }

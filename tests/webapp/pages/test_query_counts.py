@@ -10,11 +10,11 @@ from webapp.accounts.tokens import create_token
 
 QUERIES = {
     "/jobs/": 7,
-    "/jobs/?q=pretrain+gpu-01&outcome=failed": 11,
+    "/jobs/?q=pretrain+gpu-01&outcome=failed": 26,
     "{job}": 15,
     "{log}": 7,
     "/incidents/": 7,
-    "/incidents/?q=pretrain&node=gpu-01&account=speech": 11,
+    "/incidents/?q=pretrain&node=gpu-01&account=speech": 12,
     "{incident}": 20,
     "/audit/": 3,
     "/import/": 5,
