@@ -26,7 +26,7 @@ from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
-from reliability.filters import SEARCH_HELP, FlagFilter, IdFilter, NodeNameFilter, choices_of
+from reliability.filters import SEARCH_HELP, FlagFilter, IdFilter, NodeNameFilter, choices_of, unchanged
 from reliability.models import NodeAction
 from reliability.nodes.gpus import GpuPlacement, gpus_of
 from reliability.nodes.history import DEFAULT_PERIOD, EARLIEST, LATEST, NodeHistory, default_end, history_of
@@ -43,7 +43,7 @@ from reliability.nodes.status import (
     node_summaries,
     summary_of,
 )
-from reliability.search.lists import matching_nodes, unchanged
+from reliability.search.lists import matching_nodes
 from webapp.accounts.permissions import CanRead, CanReadFleet, CanReview, CanUpload, principal_of
 from webapp.api.feeds import cluster_of_feed
 from webapp.api.requests import cluster_named, read_message, validated
