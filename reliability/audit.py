@@ -1,14 +1,17 @@
 """The audit trail, and the actors who appear in it."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Protocol, TypedDict, Unpack
 
 from attribution.masking import mask_secrets, printable
 from ingest.database_text import storable, storable_json
 from ingest.models import Attempt, Node
-from reliability.models import AuditEntry, Incident, Outage
+from reliability.models import AuditEntry, Change, Incident, Outage
 
 SYSTEM_ACTOR = "Firstfault"
+# The change that is being recorded for Undo. Entries that are made meanwhile belong to it.
+current_change: ContextVar[Change | None] = ContextVar("current_change", default=None)
 
 
 class Actor(Protocol):
@@ -55,6 +58,7 @@ def entry(actor: Actor | None, action: str, summary: str, **details: Unpack[Audi
         reason=clean_text(details.get("reason", "")),
         changes=storable_json(details.get("changes") or {}),
         revision=incident.revision if incident else None,
+        change=current_change.get(),
         incident=incident,
         attempt=attempt,
         node_id=node.pk if node else outage.node_id if outage else None,

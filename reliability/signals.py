@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
 from ingest.bulk import update_rows
+from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
 from ingest.signals import ImportedChanges, changes_imported, states_moved, zone_changed
 from reliability.incidents.grouping import COPIED_FIELDS
@@ -14,6 +16,7 @@ from reliability.incidents.keys import MemberKind
 from reliability.incidents.neighbours import lock_incidents
 from reliability.models import (
     AuditEntry,
+    Change,
     IncidentAttempt,
     NodeFault,
     Note,
@@ -61,6 +64,12 @@ def move_outages(moved: Mapping[int, Mapping[datetime, datetime]], **_: Any) -> 
     update_rows(
         OutageEdit, ["original_start"], [(pk, moved[node][at]) for pk, node, at in edits if at and at in moved[node]]
     )
+
+
+@receiver(pre_delete, sender=Cluster)
+def delete_changes(instance: Cluster, **_: Any) -> None:
+    """A change may be of several clusters, so it has no key to cascade from."""
+    Change.objects.filter(pk__in=instance.audit.values("change")).only("pk").delete()
 
 
 def _move_to_merge_targets(merged: Mapping[int, int]) -> None:

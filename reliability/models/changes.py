@@ -1,7 +1,12 @@
 """Reviewers' changes that can be undone."""
 
+from typing import TYPE_CHECKING
+
 from django.db import models
 from django.utils import timezone
+
+if TYPE_CHECKING:
+    from reliability.models import AuditEntry
 
 
 class Change(models.Model):
@@ -18,3 +23,7 @@ class Change(models.Model):
 
     def __str__(self) -> str:
         return f"change by {self.actor}"
+
+    def entries_by_actor(self) -> "models.QuerySet[AuditEntry]":
+        """Without what Firstfault did as a result, such as reopening an incident."""
+        return self.entries.exclude(actor_key="").order_by("pk")

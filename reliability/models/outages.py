@@ -15,6 +15,7 @@ CORDONED = "Cordoned"  # the reason that the Kubernetes collector gives a cordon
 BY_SITE_PATTERN = "Its reason matches the site's pattern"  # how such an outage's `basis` begins
 CLOCK_ERROR = timedelta(minutes=5)  # a time that is no further ahead than this is not in the future
 REPAIR_BEGINS_WITHIN = timedelta(hours=24)  # of the fault
+PATTERN_FIELDS = ("pattern", "kind", "sub_domain", "cause")  # those of a ReasonPattern that people set
 
 
 class OutageQuerySet(models.QuerySet["Outage"]):

@@ -9,29 +9,20 @@ from typing import NamedTuple
 
 import msgspec
 import re2
-from django.core.exceptions import ValidationError
 from msgspec import Struct
 
-from attribution.enums import INFRASTRUCTURE
-from ingest.locks import lock_keys
 from ingest.models import NodeState
-from ingest.outbox.claims import atomic
-from ingest.outbox.entries import enqueue
 from ingest.readers.nodes.records import OutageOrigin, needs_reason
-from reliability.audit import Actor, record
-from reliability.models import NodeAction, Outage, ReasonPattern
+from reliability.models import NodeAction, Outage
 from reliability.models.outages import BY_SITE_PATTERN, CORDONED
 
 Kind = Outage.Kind
 POWER_SAVING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "POWER_DOWN", "FUTURE"})
 REBOOTING = frozenset({"REBOOT_ISSUED", "REBOOT_REQUESTED"})
-ANNOUNCED = "It was written down before it began."
+ANNOUNCED = "It was announced before it began."
 WITHOUT_REASON = "It was cordoned with no reason."
 # No mistake in a time zone puts the past this far ahead.
 MAX_ZONE_ERROR = timedelta(hours=26)
-
-MAX_PATTERNS = 200
-PATTERN_FIELDS = ["pattern", "kind", "sub_domain", "cause"]
 
 
 class OutagePattern(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,9 +55,12 @@ class OutageClassifier:
         """`drain` is the request, made in Firstfault, that this record shows the result of."""
         kind, basis = self._kind(record)
         if drain and drain.planned is not None:
-            kind, basis = Kind.PLANNED if drain.planned else Kind.FAULT, "Whoever drained it said so."
+            kind, basis = (
+                Kind.PLANNED if drain.planned else Kind.FAULT,
+                "The person who drained the node chose this kind.",
+            )
         if kind == Kind.FAULT and not basis and drain and not self._is_for_a_fault(drain):
-            kind, basis = Kind.PLANNED, "It was drained here with no known fault, and its reason names none."
+            kind, basis = Kind.PLANNED, "It was drained from Firstfault, and nothing showed a fault."
         if kind == Kind.FAULT and record.start and record.start > record.last_reported_at + MAX_ZONE_ERROR:
             kind, basis = Kind.PLANNED, ANNOUNCED
         return OutageClass(kind, basis, *self.blame(record.reason))
@@ -83,9 +77,9 @@ class OutageClassifier:
 
     def _kind(self, record: NodeState) -> tuple[str, str]:
         if record.origin == OutageOrigin.RESERVATION:
-            return Kind.PLANNED, "A maintenance reservation."
+            return Kind.PLANNED, "The node was in a maintenance reservation."
         if record.planned is not None:
-            return (Kind.PLANNED, "Its row says so.") if record.planned else (Kind.FAULT, "Its row says so.")
+            return Kind.PLANNED if record.planned else Kind.FAULT, "The imported table of outages gives this kind."
         deciding = [
             found
             for found in self.matching(record.reason)
@@ -123,52 +117,3 @@ def compile_pattern(pattern: str) -> Callable[[str], object]:
 def built_in_patterns() -> tuple[OutagePattern, ...]:
     text = (resources.files(__package__) / "patterns.toml").read_text()
     return msgspec.convert(tomllib.loads(text)["pattern"], tuple[OutagePattern, ...])
-
-
-def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
-    """Raises ValidationError."""
-    _check_pattern(pattern)
-    with atomic():
-        lock_keys(pattern.cluster_id, "reason patterns")
-        known = ReasonPattern.objects.filter(cluster_id=pattern.cluster_id)
-        before = known.filter(pk=pattern.pk).first()
-        if not before and known.count() >= MAX_PATTERNS:
-            raise ValidationError(f"A cluster has at most {MAX_PATTERNS} patterns. Join some with |, or delete some.")
-        pattern.save()
-        changes = {name: [before and getattr(before, name), getattr(pattern, name)] for name in PATTERN_FIELDS}
-        verb = "changed" if before else "added"
-        summary = f"{verb.capitalize()} the reason pattern {pattern.pattern}"
-        record(actor, f"pattern.{verb}", summary, changes=changes, cluster_id=pattern.cluster_id)
-        _queue_reclassification(pattern.cluster_id)
-
-
-def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
-    with atomic():
-        changes = {name: [getattr(pattern, name), None] for name in PATTERN_FIELDS}
-        summary = f"Deleted the reason pattern {pattern.pattern}"
-        record(actor, "pattern.deleted", summary, changes=changes, cluster_id=pattern.cluster_id)
-        pattern.delete()
-        _queue_reclassification(pattern.cluster_id)
-
-
-def _check_pattern(pattern: ReasonPattern) -> None:
-    try:
-        compile_pattern(pattern.pattern)
-    except ValueError as error:
-        raise ValidationError(
-            f"The pattern is not valid: {error}. Put \\ before a sign that is meant as it is."
-        ) from None
-    if pattern.kind not in ("", *Outage.Kind.values):
-        raise ValidationError("A kind is fault, planned or neither.")
-    if not (pattern.kind or pattern.sub_domain):
-        raise ValidationError("Say what a match means: a kind, a sub-domain, or both.")
-    if pattern.sub_domain and (pattern.sub_domain not in INFRASTRUCTURE or pattern.kind not in ("", Outage.Kind.FAULT)):
-        raise ValidationError("Only a fault has a sub-domain: hardware, network, storage or system_software.")
-    if pattern.cause and not pattern.sub_domain:
-        raise ValidationError("A cause needs its sub-domain.")
-
-
-def _queue_reclassification(cluster_id: int) -> None:
-    nodes = NodeState.objects.filter(node__cluster_id=cluster_id).values_list("node_id", flat=True).distinct()
-    edited = Outage.objects.filter(cluster_id=cluster_id, edited=True).values_list("node_id", flat=True)
-    enqueue("reliability.tasks.derive_outages", cluster_id, {*nodes, *edited})

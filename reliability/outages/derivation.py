@@ -1,7 +1,8 @@
 """Derives nodes' outages and saves them over the existing rows, so that ids, overrides and incidents are kept."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
@@ -53,11 +54,8 @@ class OutageWriter:
         self._changed: dict[int, Outage] = {}
         self._deleted: list[tuple[Outage, Outage | None]] = []  # each with the outage that absorbed it
 
-    def match(
-        self, node: int, spans: Sequence[OutageSpan], rows: Sequence[Outage], periods: Sequence[ServicePeriod]
-    ) -> None:
-        """Each span takes the row with its start, or else the oldest overlapping row, preferring its own kind."""
-        wanted = [self._outage(node, span, periods) for span in spans]
+    def match(self, wanted: Sequence[Outage], rows: Sequence[Outage]) -> None:
+        """Each outage takes the row with its start, or else the oldest overlapping row, preferring its own kind."""
         by_start = {(row.start, row.recorded_kind): row for row in reversed(rows)}
         exact = [by_start.pop((outage.start, outage.recorded_kind), None) for outage in wanted]
         taken = {row.pk for row in exact if row}
@@ -98,26 +96,6 @@ class OutageWriter:
                 row.override_id, row.kind = wanted
                 self._changed[row.pk] = row
 
-    def _outage(self, node: int, span: OutageSpan, periods: Sequence[ServicePeriod]) -> Outage:
-        begun = [period for period in periods if not period.start or period.start <= span.start]
-        period = max(begun or periods, key=lambda period: period.end or NEVER, default=None)
-        blamed = span.classed.kind == Outage.Kind.FAULT and span.classed.sub_domain
-        return Outage(
-            cluster_id=self._cluster_id,
-            node_id=node,
-            start=span.start,
-            end=None if span.end == NEVER else span.end,
-            reason=sanitize("; ".join(span.reasons)),
-            gpus=min(period.gpus, MAX_GPUS) if period and period.gpus is not None else None,
-            recorded_kind=span.classed.kind,
-            kind=span.classed.kind,
-            basis=span.classed.basis,
-            origins=sorted(span.origins),
-            edited=span.edited,
-            sub_domain=blamed or SubDomain.UNATTRIBUTED,
-            cause=span.classed.cause if blamed else "",
-        )
-
     def _add(self, outage: Outage) -> Outage:
         self._new.append(outage)
         return outage
@@ -140,11 +118,39 @@ def derive_outages(cluster_id: int, node_ids: Collection[int]) -> None:
 def update_outages(cluster_id: int, node_ids: Collection[int]) -> None:
     """Derive these nodes' outages again. Call it in a transaction."""
     lock_nodes(node_ids)
-    classifier, writer = _classifier_of(cluster_id), OutageWriter(cluster_id)
+    patterns, writer = ReasonPattern.objects.filter(cluster_id=cluster_id).order_by("-pk"), OutageWriter(cluster_id)
+    outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
+    for node, wanted in _derived(cluster_id, node_ids, patterns):
+        writer.match(wanted, outages[node])
+    writer.save()
+
+
+def as_if(
+    cluster_id: int, node_ids: Collection[int], patterns: Iterable[ReasonPattern]
+) -> Iterator[tuple[Outage, Outage]]:
+    """Each of these nodes' outages, and what it would be if these were the site's patterns. Nothing is saved."""
+    outages = _by_node(
+        Outage.objects.filter(node__among=node_ids).select_related("cluster", "node", "override", "grouping")
+    )
+    for node, wanted in _derived(cluster_id, node_ids, patterns):
+        for row in outages[node]:
+            overlapping = (outage for outage in wanted if _overlap(outage, row))
+            if outage := min(overlapping, key=lambda one: one.recorded_kind != row.recorded_kind, default=None):
+                outage.override = row.override
+                outage.kind = _kind_by(row.override, outage) if row.override else outage.recorded_kind
+                yield row, copy(outage)
+
+
+def _derived(
+    cluster_id: int, node_ids: Collection[int], patterns: Iterable[ReasonPattern]
+) -> Iterator[tuple[int, list[Outage]]]:
+    """Each node with its outages, unsaved and before any override. `patterns` are the site's, newest first."""
+    classifier = OutageClassifier(
+        [OutagePattern(p.pattern, p.kind, p.sub_domain, p.cause, tables=True, own=True) for p in patterns]
+    )
     records = _by_node(NodeState.objects.filter(node__among=node_ids))
     edits = _by_node(OutageEdit.objects.filter(node__among=node_ids, withdrawn_at=None).order_by("pk"))
     periods = _by_node(ServicePeriod.objects.filter(node__among=node_ids))
-    outages = _by_node(Outage.objects.filter(node__among=node_ids).order_by("pk"))
     actions = _by_node(NodeAction.objects.filter(node__among=node_ids).order_by("pk"))
     cordoned = [node for node, own in records.items() if any(record.reason == CORDONED for record in own)]
     faults = _by_node(NodeFault.objects.filter(node__among=cordoned).only("node", "start", "end") if cordoned else ())
@@ -160,8 +166,28 @@ def update_outages(cluster_id: int, node_ids: Collection[int]) -> None:
         spans = with_repairs(spans, faults[node]) if node in cordoned else spans
         spans = [_until_retired(span, periods[node]) for span in spans]
         spans = merge_spans(with_edits(spans, edits[node], returns, classifier))
-        writer.match(node, spans, outages[node], periods[node])
-    writer.save()
+        yield node, [_outage(cluster_id, node, span, periods[node]) for span in spans]
+
+
+def _outage(cluster_id: int, node: int, span: OutageSpan, periods: Sequence[ServicePeriod]) -> Outage:
+    begun = [period for period in periods if not period.start or period.start <= span.start]
+    period = max(begun or periods, key=lambda period: period.end or NEVER, default=None)
+    blamed = span.classed.kind == Outage.Kind.FAULT and span.classed.sub_domain
+    return Outage(
+        cluster_id=cluster_id,
+        node_id=node,
+        start=span.start,
+        end=None if span.end == NEVER else span.end,
+        reason=sanitize("; ".join(span.reasons)),
+        gpus=min(period.gpus, MAX_GPUS) if period and period.gpus is not None else None,
+        recorded_kind=span.classed.kind,
+        kind=span.classed.kind,
+        basis=span.classed.basis,
+        origins=sorted(span.origins),
+        edited=span.edited,
+        sub_domain=blamed or SubDomain.UNATTRIBUTED,
+        cause=span.classed.cause if blamed else "",
+    )
 
 
 def _kind_by(override: Override, row: Outage) -> str:
@@ -172,13 +198,6 @@ def _kind_by(override: Override, row: Outage) -> str:
 
 def _overlap(one: Outage, other: Outage) -> bool:
     return one.start == other.start or (one.start < (other.end or NEVER) and other.start < (one.end or NEVER))
-
-
-def _classifier_of(cluster_id: int) -> OutageClassifier:
-    own = ReasonPattern.objects.filter(cluster_id=cluster_id).order_by("-pk")
-    return OutageClassifier(
-        [OutagePattern(p.pattern, p.kind, p.sub_domain, p.cause, tables=True, own=True) for p in own]
-    )
 
 
 def _until_retired(span: OutageSpan, periods: Sequence[ServicePeriod]) -> OutageSpan:

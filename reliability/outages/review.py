@@ -1,14 +1,17 @@
-"""Reviewers' changes to outages. Each is audited, takes effect at once, and raises ValidationError for bad input."""
+"""Reviewers' changes to outages. Each is audited, takes effect at once and can be undone.
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+Bad input raises ValidationError.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
-from more_itertools import chunked
+from more_itertools import map_reduce
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts
@@ -18,12 +21,15 @@ from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.audit import Actor, clean_text, record
-from reliability.models import Outage, OutageEdit, Override
+from reliability.incidents.grouping import lock_members, regroup_incidents
+from reliability.models import AuditEntry, IncidentOutage, Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
-from reliability.outages.derivation import NODE_BATCH_SIZE, update_outages
+from reliability.outages.derivation import NODE_BATCH_SIZE, derive_outages
+from reliability.review.changes import undoable
 from reliability.review.validation import checked_text
 
 SUB_DOMAINS = [each.value for each in SubDomain if each in INFRASTRUCTURE or each is SubDomain.UNATTRIBUTED]
+KIND_NAMES = {"fault": "a fault", "planned": "planned maintenance", "neither": "standby"}
 MAX_OUTAGES_PER_CHANGE = 2000
 EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 MAX_PLAN_AHEAD = timedelta(days=3650)
@@ -46,12 +52,11 @@ def add_outages(
     text = _required_reason(text)
     _check_times(start, end)
     _check_past(kind, start, end)
-    with atomic():
-        nodes = _nodes(cluster, hosts)
-        lock_nodes(node.pk for node in nodes)
+    nodes = _nodes(cluster, hosts)
+    with _changing(actor, [node.pk for node in nodes]):
         edits = [OutageEdit(node=node, start=start, end=end, kind=kind, text=text) for node in nodes]
         OutageEdit.objects.bulk_create(edits)
-        _update_outages(cluster.pk, [node.pk for node in nodes])
+        derive_outages(cluster.pk, [node.pk for node in nodes])
         begun = (
             Outage.objects.filter(node__in=nodes)
             .exclude(end__lt=start)
@@ -61,7 +66,7 @@ def add_outages(
         outages = {outage.node_id: outage for outage in ranked}
         for edit in edits:
             edit.outage = outages[edit.node_id]
-            summary = f"Added an outage ({kind}) of {edit.node.name}."
+            summary = f"Added an outage of {edit.node.name}, as {KIND_NAMES[kind]}."
             changes = {"start": [None, start], "end": [None, end]}
             record(actor, "outage.added", summary, reason=text, changes=changes, outage=edit.outage)
         OutageEdit.objects.bulk_update(edits, ["outage"], NODE_BATCH_SIZE)
@@ -76,7 +81,7 @@ def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: st
     )
     if not any(correction):
         raise ValidationError("Nothing would change. Give a start, an end or another reason.")
-    with _lock_and_update(ids) as outages:
+    with _lock_and_update(actor, ids) as outages:
         for outage in outages:
             end = None if correction.reopens else correction.end or outage.end
             wanted = {"start": correction.start or outage.start, "end": end, "reason": correction.text or outage.reason}
@@ -103,29 +108,31 @@ def correct(actor: Actor, ids: Sequence[int], correction: Correction, reason: st
 
 @retry_on_deadlock
 def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_domain: str = "", cause: str = "") -> None:
-    reason = _required_reason(reason)
+    reason, cause = _required_reason(reason), clean_text(cause)
     if kind != Outage.Kind.FAULT and (sub_domain or cause):
         raise ValidationError("Only a fault has a sub-domain and a cause. Leave them out.")
     if sub_domain not in ("", *SUB_DOMAINS):
         raise ValidationError(f"An outage's sub-domain is one of {', '.join(SUB_DOMAINS)}.")
     if cause and not sub_domain:
-        raise ValidationError("A cause needs its sub-domain.")
-    with _lock_and_update(ids) as outages:
+        raise ValidationError("A cause needs a sub-domain. Choose one, or leave the cause out.")
+    with _lock_and_update(actor, ids) as outages:
         for outage in outages:
             _check_past(kind, outage.start, outage.end)
+            if (said := outage.override) and (said.kind, said.sub_domain, said.cause) == (kind, sub_domain, cause):
+                continue
             Override.objects.create(
                 cluster_id=outage.cluster_id,
                 outage=outage,
                 kind=kind,
                 sub_domain=sub_domain,
-                cause=clean_text(cause),
+                cause=cause,
                 reason=reason,
                 author=str(actor),
             )
             changes = {"kind": [outage.kind, kind]} | (
                 {"sub_domain": [outage.sub_domain, sub_domain]} if sub_domain else {}
             )
-            summary = f"Classed an outage of {outage.node.name} as {kind}."
+            summary = f"Reclassified an outage of {outage.node.name} as {KIND_NAMES[kind]}."
             record(actor, "outage.reclassified", summary, reason=reason, changes=changes, outage=outage)
 
 
@@ -133,7 +140,7 @@ def reclassify(actor: Actor, ids: Sequence[int], kind: str, reason: str, sub_dom
 def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
     """Take back all reviewers' changes to these outages. An outage that a reviewer added is deleted."""
     reason, now = _required_reason(reason), timezone.now()
-    with _lock_and_update(ids) as outages:
+    with _lock_and_update(actor, ids) as outages:
         for outage in outages:
             overrides, edits = outage.overrides.filter(withdrawn_at=None), outage.edits.filter(withdrawn_at=None)
             first = edits.order_by("pk").first()
@@ -146,33 +153,42 @@ def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
 
 
 @contextmanager
-def _lock_and_update(ids: Sequence[int]) -> Iterator[list[Outage]]:
+def _lock_and_update(actor: Actor, ids: Sequence[int]) -> Iterator[list[Outage]]:
     """Lock and yield the outages, which may be of several clusters, then derive their nodes' outages again."""
     if not 0 < len(ids) <= MAX_OUTAGES_PER_CHANGE:
         raise ValidationError(f"Choose from 1 to {MAX_OUTAGES_PER_CHANGE:,} outages.")
-    chosen = Outage.objects.filter(pk__in=ids).select_related("node").order_by("pk")
-    with atomic():
-        lock_nodes(set(chosen.values_list("node", flat=True)))
+    chosen = Outage.objects.filter(pk__in=ids).select_related("node", "override").order_by("pk")
+    with _changing(actor, set(chosen.values_list("node", flat=True))):
         outages = list(chosen)
         if missing := sorted(set(ids) - {outage.pk for outage in outages}):
             raise ValidationError(f"There is no outage {missing[0]}. It may have merged with another: list them again.")
         yield outages
-        nodes: dict[int, set[int]] = defaultdict(set)
-        for outage in outages:
-            nodes[outage.cluster_id].add(outage.node_id)
-        for cluster_id, node_ids in nodes.items():
-            _update_outages(cluster_id, sorted(node_ids))
+        for cluster_id, node_ids in map_reduce(outages, attrgetter("cluster_id"), attrgetter("node_id"), set).items():
+            derive_outages(cluster_id, sorted(node_ids))
+            # An outage that is no longer a fault leaves a merged incident now, so that Undo knows where it was.
+            leaving = IncidentOutage.objects.filter(pk__in=ids, pinned=True, outage__cluster=cluster_id)
+            if left := set(leaving.exclude(outage__kind=Outage.Kind.FAULT).values_list("incident", flat=True)):
+                lock_members(left)
+                regroup_incidents(cluster_id, left)
+
+
+@contextmanager
+def _changing(actor: Actor, node_ids: Collection[int]) -> Iterator[None]:
+    """Lock the nodes, and record for Undo all that becomes of their outages: one may absorb its neighbours."""
+    own = [model.objects.filter(node__among=node_ids) for model in (Outage, OutageEdit)]
+    of_outages = [
+        model.objects.filter(outage__node__among=node_ids) for model in (Override, IncidentOutage, AuditEntry)
+    ]
+    with atomic():
+        lock_nodes(node_ids)
+        with undoable(actor, *own, *of_outages):
+            yield
 
 
 def _move(outage: Outage, start: datetime, end: datetime | None) -> None:
     """Rows are matched to derived outages by their times, so the row is moved first, to keep its id."""
     enqueue("reliability.tasks.group_nodes", outage.cluster_id, [outage.node_id])
     Outage.objects.filter(pk=outage.pk).update(start=start, end=end and max(start, end))
-
-
-def _update_outages(cluster_id: int, node_ids: Sequence[int]) -> None:
-    for batch in chunked(node_ids, NODE_BATCH_SIZE):
-        update_outages(cluster_id, batch)
 
 
 def _nodes(cluster: Cluster, hosts: str) -> list[Node]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.db import transaction
 from django.db.models import QuerySet, prefetch_related_objects
 from django.http import FileResponse, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
 from django.urls import reverse
+from django.utils.decorators import method_decorator
 from django_filters.rest_framework import DjangoFilterBackend
 from django_filters.utils import translate_validation
 from drf_spectacular.types import OpenApiTypes
@@ -37,6 +37,7 @@ from webapp.accounts.access import listed_incidents, own_attempts, own_incident_
 from webapp.accounts.links import site_address
 from webapp.accounts.models import User, reviewers
 from webapp.accounts.permissions import CanReadFleet, CanReviewOrReadOnly, principal_of
+from webapp.api.changes import as_one_change
 from webapp.api.fields import IdField
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
 from webapp.api.policies import AnyFormat, DescendingPagination
@@ -162,6 +163,7 @@ class SplitSerializer(ReasonSerializer):
     attempts = _ids(default=list)
     outages = _ids(default=list)
     faults = _ids(default=list)
+    incident = IdField(default=None, allow_null=True, help_text="One that was merged in: all that came from it.")
 
 
 TICKETS = {(200, "application/json"): TicketSerializer} | {(200, kind): str for _, kind in MARKUPS.values()}
@@ -224,6 +226,7 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
         return HttpResponse(text, content_type=f"{kind}; charset=utf-8")
 
     @extend_schema(request=EditSerializer)
+    @method_decorator(as_one_change)
     def partial_update(self, request: Request, pk: str) -> Response:
         """Acknowledge, assign, link, resolve or dismiss it."""
         incident = self.get_object()
@@ -234,18 +237,18 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
 
     @extend_schema(request=BulkSerializer, responses=IncidentSerializer(many=True))
     @action(detail=False, methods=["post"], pagination_class=None)
+    @method_decorator(as_one_change)
     def bulk(self, request: Request) -> Response:
-        """The same change to each of them, or to none."""
+        """The same change to each of them, or to none. Resolving keeps recorded fixes, and adds to follow-ups."""
         changes = validated(BulkSerializer, request.data)
         incidents, reason = self._with_ids(changes.pop("incidents")), changes.pop("reason")
-        with transaction.atomic():
-            edited = [
-                incident_edits.edit(principal_of(request), incident, changes, reason=reason) for incident in incidents
-            ]
+        actor = principal_of(request)
+        edited = [incident_edits.edit(actor, incident, changes, reason=reason, in_bulk=True) for incident in incidents]
         return Response(self._shown(edited))
 
     @extend_schema(request=MergeSerializer)
     @action(detail=True, methods=["post"])
+    @method_decorator(as_one_change)
     def merge(self, request: Request, pk: str) -> Response:
         """Their members, notes and history move here, and their addresses redirect."""
         into, given = self.get_object(), validated(MergeSerializer, request.data)
@@ -254,11 +257,17 @@ class IncidentViewSet(viewsets.GenericViewSet[Incident]):
 
     @extend_schema(request=SplitSerializer, responses={201: IncidentSerializer})
     @action(detail=True, methods=["post"])
+    @method_decorator(as_one_change)
     def split(self, request: Request, pk: str) -> Response:
-        """Move these members to a new incident."""
+        """Move these members to a new incident, and answer with the incident that they are then in.
+
+        If they are all the attempts of one side of a merge, both incidents come back as they were instead.
+        """
         incident, given = self.get_object(), validated(SplitSerializer, request.data)
         chosen = {f"{name}_ids": given[f"{name}s"] for name in ("attempt", "outage", "fault")}
-        new = incident_edits.split(principal_of(request), incident, reason=given["reason"], **chosen)
+        new = incident_edits.split(
+            principal_of(request), incident, merged_id=given["incident"], reason=given["reason"], **chosen
+        )
         return Response(self._shown([new])[0], status.HTTP_201_CREATED)
 
     @extend_schema(request=AnswerSerializer, responses={201: OverrideSerializer(many=True)})

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from django.shortcuts import get_object_or_404
+from django.utils.decorators import method_decorator
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
@@ -15,9 +17,11 @@ from ingest.models import Cluster, NodeState
 from reliability.filters import OutageFilter, node_states_during
 from reliability.models import Outage, ReasonPattern
 from reliability.outages import review
-from reliability.outages.classifier import built_in_patterns, delete_pattern, save_pattern
+from reliability.outages.classifier import built_in_patterns
+from reliability.outages.site_patterns import OutageChange, Preview, delete_pattern, preview, save_pattern
 from reliability.review.validation import MAX_TEXT_LENGTH
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
+from webapp.api.changes import as_one_change
 from webapp.api.fields import IdField
 from webapp.api.policies import IdPagination
 from webapp.api.requests import validated
@@ -100,6 +104,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
         return IdPagination if self.action == "list" else None
 
     @_change(NewOutagesSerializer, status.HTTP_201_CREATED)
+    @method_decorator(as_one_change)
     def create(self, request: Request) -> Response:
         """One for each node. It merges with any that it overlaps."""
         sent = validated(NewOutagesSerializer, request.data)
@@ -110,6 +115,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
 
     @_change(OutageClassSerializer)
     @action(detail=False, methods=["post"])
+    @method_decorator(as_one_change)
     def reclassify(self, request: Request) -> Response:
         sent = validated(OutageClassSerializer, request.data)
         review.reclassify(principal_of(request), **sent)
@@ -117,6 +123,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
 
     @_change(OutageCorrectionSerializer)
     @action(detail=False, methods=["post"])
+    @method_decorator(as_one_change)
     def correct(self, request: Request) -> Response:
         """What is left out stays with the records."""
         sent = validated(OutageCorrectionSerializer, request.data)
@@ -127,6 +134,7 @@ class OutageViewSet(viewsets.ReadOnlyModelViewSet[Outage]):
 
     @_change(OutageChangeSerializer)
     @action(detail=False, methods=["post"])
+    @method_decorator(as_one_change)
     def withdraw(self, request: Request) -> Response:
         """Take back all that reviewers did to these."""
         sent = validated(OutageChangeSerializer, request.data)
@@ -172,6 +180,37 @@ class ReasonPatternFilter(filters.FilterSet):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
 
 
+class PatternProposalSerializer(serializers.Serializer[None]):
+    cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
+    id = IdField(required=False, help_text="The pattern to change or delete. What is left out stays as it is.")
+    pattern = serializers.CharField(required=False, max_length=500, help_text="A new pattern needs it.")
+    kind, sub_domain, cause = (
+        serializers.CharField(required=False, allow_blank=True, max_length=100) for _ in range(3)
+    )
+    delete = serializers.BooleanField(default=False)
+
+
+class ReclassifiedOutageSerializer(serializers.Serializer[Outage]):
+    start, end = serializers.DateTimeField(), serializers.DateTimeField(allow_null=True)
+    kind = serializers.CharField()
+    sub_domain = serializers.CharField(source="effective_sub_domain")
+    cause = serializers.CharField(source="effective_cause")
+
+
+class PreviewedOutageSerializer(serializers.Serializer[OutageChange]):
+    before = OutageSerializer()
+    after = ReclassifiedOutageSerializer()
+
+
+class PatternPreviewSerializer(serializers.Serializer[Preview]):
+    outages = PreviewedOutageSerializer(source="changes", many=True, help_text="Those that would change.")
+    matching_nodes = serializers.IntegerField(help_text="The nodes with a reason that the old or new pattern matches.")
+    checked_nodes = serializers.IntegerField(help_text="Those of them that `outages` covers: the last to be out.")
+
+
+@method_decorator(as_one_change, name="create")
+@method_decorator(as_one_change, name="partial_update")
+@method_decorator(as_one_change, name="destroy")
 class ReasonPatternViewSet(viewsets.ModelViewSet[ReasonPattern]):
     """A site's own, in RE2's syntax. The newest is tried first. A change classes past outages again, within seconds."""
 
@@ -189,3 +228,16 @@ class ReasonPatternViewSet(viewsets.ModelViewSet[ReasonPattern]):
     def built_in(self, request: Request) -> Response:
         """Those that are tried after the site's, in their order."""
         return Response(BuiltInPatternSerializer(built_in_patterns(), many=True).data)
+
+    @extend_schema(request=PatternProposalSerializer, responses=PatternPreviewSerializer, filters=False)
+    @action(detail=False, methods=["post"])
+    def preview(self, request: Request) -> Response:
+        """The outages that adding, changing or deleting a pattern would change. Nothing is saved."""
+        sent = validated(PatternProposalSerializer, request.data)
+        cluster, pk, deleted = sent.pop("cluster"), sent.pop("id", None), sent.pop("delete")
+        if pk is None and (deleted or "pattern" not in sent):
+            raise serializers.ValidationError({"detail": "Give the `id` of a pattern, or a new `pattern`."})
+        row = ReasonPattern(cluster=cluster) if pk is None else get_object_or_404(cluster.reason_patterns, pk=pk)
+        for name, value in sent.items():
+            setattr(row, name, value)
+        return Response(PatternPreviewSerializer(preview(row, deleted=deleted)).data)

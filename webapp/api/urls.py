@@ -4,6 +4,7 @@ from rest_framework.routers import SimpleRouter
 
 from webapp.api import sources
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
+from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
 from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
@@ -26,6 +27,7 @@ from webapp.api.uploads import UploadViewSet
 router = SimpleRouter()
 router.register("actions", NodeActionViewSet, basename="api-action")
 router.register("attempts", AttemptViewSet, basename="api-attempt")
+router.register("changes", ChangeViewSet, basename="api-change")
 router.register("clusters", ClusterViewSet, basename="api-cluster")
 router.register("feeds", FeedViewSet, basename="api-feed")
 router.register("audit", AuditViewSet, basename="api-audit")

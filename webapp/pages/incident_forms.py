@@ -9,15 +9,18 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from reliability.audit import Actor
-from reliability.models import Incident
+from reliability.filters import MAX_ID
+from reliability.models import AuditEntry, Incident
 from reliability.review import incident_edits
 from webapp.accounts.models import reviewers
 from webapp.accounts.permissions import for_reviewers
-from webapp.pages.forms import ChangeForm, render_form, return_address, submit, text_field
+from webapp.pages.changes import PreviewedForm, UndoableForm, and_unchanged, submit_after_preview
+from webapp.pages.forms import render_form, return_address, submit, text_field
 
 MAX_INCIDENTS_PER_CHANGE = 200
 _CHOICE = re.compile(r"([0-9]{1,18}):([0-9]{1,9})")  # an incident's id, and the revision that the page showed
@@ -28,23 +31,28 @@ class MultipleHiddenField(forms.Field):
     widget = forms.MultipleHiddenInput
 
 
-class IncidentsForm(ChangeForm):
+class IncidentsForm(UndoableForm):
     verb = done = ""
+    selection_template = "incidents/selection.html"
     incident = MultipleHiddenField()
 
     def __init__(self, data: QueryDict | None, incidents: Sequence[Incident], **initial: Any) -> None:
         super().__init__(data, self.verb, {"incident": [f"{one.pk}:{one.revision}" for one in incidents], **initial})
         self.incidents, self.address = incidents, reverse("change-incidents", args=[self.verb])
+        self.heading = f"{len(incidents):,} incident{pluralize(incidents)} selected"
 
     def changes(self, incident: Incident) -> Mapping[str, Any]:
         return {name: value for name, value in self.cleaned_data.items() if name in incident_edits.EDITABLE_FIELDS}
 
-    def make_change(self, actor: Actor) -> str:
+    def apply(self, actor: Actor) -> None:
         revisions, reason = _revisions(self.cleaned_data["incident"]), self.cleaned_data.get("reason", "")
-        changed = [incident for incident in self.incidents if self.changes(incident)]
-        for incident in changed:
-            incident_edits.edit(actor, incident, self.changes(incident), revision=revisions[incident.pk], reason=reason)
-        return f"{self.done} {changed[0] if len(changed) == 1 else f'{len(changed):,} incidents'}."
+        for incident in self.incidents:
+            if changes := self.changes(incident):
+                seen, in_bulk = revisions[incident.pk], len(self.incidents) > 1
+                incident_edits.edit(actor, incident, changes, revision=seen, reason=reason, in_bulk=in_bulk)
+
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        return f"{self.done} {_named(entries)}.{and_unchanged(len(self.incidents) - len(entries))}"
 
     def current_versions(self) -> Mapping[str, list[str]]:
         now = Incident.objects.filter(pk__in=[one.pk for one in self.incidents]).select_related("merged_into")
@@ -82,11 +90,31 @@ class ResolveForm(IncidentsForm):
     fix = forms.ChoiceField(label="What fixed it", choices=[("", "Choose the fix"), *Incident.Fix.choices])
     follow_up = text_field("Follow-up (optional)", help_text="It stays under “Follow-up due” until it is marked done.")
 
+    def __init__(self, data: QueryDict | None, incidents: Sequence[Incident], **initial: Any) -> None:
+        super().__init__(data, incidents, **initial)
+        self.with_fix = {one.pk for one in incidents if one.fix} if len(incidents) > 1 else set()
+        if self.with_fix:
+            self.advice = f"A fix is already recorded for {len(self.with_fix):,} of these incidents, and it is kept."
+            self.fields["fix"].label = "What fixed the others"
+        if len(self.with_fix) == len(incidents):
+            del self.fields["fix"]
+
     def changes(self, incident: Incident) -> Mapping[str, Any]:
         return {
             "status": Status.RESOLVED,
             **{name: given for name, given in super().changes(incident).items() if given},
         }
+
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        resolved = [entry for entry in entries if "status" in entry.changes]
+        updated = [entry for entry in entries if "status" not in entry.changes]
+        kept = sum(entry.incident_id in self.with_fix for entry in resolved)
+        sentences = [
+            f"Resolved {_named(resolved)}." if resolved else "",
+            f"{kept:,} kept the fix that was already recorded." if kept else "",
+            f"Saved the fix or follow-up of {_named(updated)}, already resolved." if updated else "",
+        ]
+        return " ".join(filter(None, sentences)) + and_unchanged(len(self.incidents) - len(entries))
 
 
 class FollowUpForm(IncidentsForm):
@@ -97,29 +125,46 @@ class FollowUpForm(IncidentsForm):
 
 class DismissForm(IncidentsForm):
     verb, title, button, done = "dismiss", "Dismiss as a false alarm", "Dismiss", "Dismissed"
-    advice = "It no longer counts as a failure, and is no grounds for a drain. Reopening it undoes this."
+    advice = "It no longer counts as a failure, and no node is drained or excluded because of it. You can reopen it."
     reason = text_field("Reason", required=True)
 
     def changes(self, incident: Incident) -> Mapping[str, Any]:
         return {"dismissed": True}
 
 
-class MergeForm(IncidentsForm):
-    verb, title, button = "merge", "Merge", "Merge"
-    advice = "Attempts, outages and notes move, and old addresses lead to the incident that stays."
-    into = forms.IntegerField(label="Number of the incident that stays", min_value=1)
+class MergeForm(IncidentsForm, PreviewedForm):
+    verb, title, button = "merge", "Merge", "Preview the merge"
+    advice = (
+        "The incident that stays takes the jobs, outages and notes of the others, and their ticket, assignee and fix "
+        "if it has none. Undo or a split brings the others back as they were."
+    )
+    preview_template = "incidents/merge_preview.html"
+    into = forms.IntegerField(label="Number of the incident that stays", min_value=1, max_value=MAX_ID)
     reason = text_field("Reason (optional)")
 
-    def __init__(self, data: QueryDict | None, incidents: Sequence[Incident], **initial: Any) -> None:
-        super().__init__(data, incidents, into=incidents[0].pk if len(incidents) > 1 else None, **initial)
-
-    def make_change(self, actor: Actor) -> str:
-        into = Incident.objects.filter(pk=self.cleaned_data["into"]).first()
-        if into is None:
+    def clean_into(self) -> Incident:
+        named = Incident.objects.filter(pk=self.cleaned_data["into"]).first()
+        if named is None:
             raise ValidationError(f"There is no incident {self.cleaned_data['into']}. Check its number in the queue.")
-        into = incident_edits.merge(actor, into, self.incidents, self.cleaned_data["reason"])
-        self.redirect_to = reverse("incident", args=[into.pk])
-        return f"Merged into {into}."
+        self.target = named.merged_into or named
+        current = dict.fromkeys(one.merged_into or one for one in self.incidents)
+        self.sources = [one for one in current if one != self.target]
+        incident_edits.check_merge(self.target, self.sources)
+        self.reopens = incident_edits.merging_reopens(self.target, self.sources)
+        self.heading, self.button, self.selection_template = "Check the merge", f"Merge into {self.target}", ""
+        self["into"].help_text = "If you change the number, you see that incident before anything is merged."
+        return self.target
+
+    def preview_key(self) -> str:
+        return str(self.target.pk)
+
+    def apply(self, actor: Actor) -> None:
+        self.target = incident_edits.merge(actor, self.target, self.sources, self.cleaned_data["reason"])
+        self.redirect_to = reverse("incident", args=[self.target.pk])
+
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        merged = self.sources[0] if len(self.sources) == 1 else f"{len(self.sources):,} incidents"
+        return f"Merged {merged} into {self.target}."
 
 
 class IdsField(MultipleHiddenField):
@@ -130,19 +175,33 @@ class IdsField(MultipleHiddenField):
 
 
 class SplitForm(IncidentsForm):
-    verb, title, button = "split", "Split off a new incident", "Split"
-    advice = "What you selected moves to a new incident, and regrouping never brings it back."
+    verb, title, button = "split", "Split off", "Split"
+    advice = (
+        "What you selected moves to a new incident, and stays apart whatever is imported later. If you selected all "
+        "the jobs of an incident that was merged, that incident comes back instead, with its number, ticket and notes."
+    )
     attempt_ids, outage_ids, fault_ids = (IdsField(required=False) for _ in range(3))
+    merged_id = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID, widget=forms.HiddenInput)
     reason = text_field("Reason (optional)")
 
-    def make_change(self, actor: Actor) -> str:
+    def apply(self, actor: Actor) -> None:
         chosen = {name: value for name, value in self.cleaned_data.items() if name != "incident"}
-        new = incident_edits.split(actor, self.incidents[0], **chosen)
-        self.redirect_to = reverse("incident", args=[new.pk])
-        return f"Split this from {self.incidents[0]}."
+        self.redirect_to = reverse("incident", args=[incident_edits.split(actor, self.incidents[0], **chosen).pk])
+
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        return entries[0].summary
 
 
 INCIDENT_FORMS = {form.verb: form for form in IncidentsForm.__subclasses__()}
+
+
+def shown_values(incident: Incident) -> dict[str, Any]:
+    """What the forms for one incident begin with."""
+    return {name: getattr(incident, name) for name in ("ticket", "fix", "follow_up", "follow_up_done")}
+
+
+def _named(entries: Sequence[AuditEntry]) -> str:
+    return f"incident {entries[0].incident_id}" if len(entries) == 1 else f"{len(entries):,} incidents"
 
 
 def _revisions(choices: Sequence[str]) -> dict[int, int]:
@@ -158,10 +217,19 @@ def change_incidents(request: HttpRequest, verb: str) -> HttpResponse:
     if verb not in INCIDENT_FORMS:
         raise Http404
     choices = request.POST.getlist("incident")
-    incidents = list(Incident.objects.filter(pk__in=_revisions(choices)).order_by("cluster", "start", "pk"))
+    chosen = Incident.objects.filter(pk__in=_revisions(choices)).select_related("cluster", "assignee")
+    incidents = list(chosen.order_by("cluster", "start", "pk"))
     if not incidents or len(choices) > MAX_INCIDENTS_PER_CHANGE:
         messages.error(request, f"Nothing was changed. Select from 1 to {MAX_INCIDENTS_PER_CHANGE} incidents.")
         return redirect(return_address(request))
-    if "ask" in request.POST:
-        return render_form(request, INCIDENT_FORMS[verb](None, incidents, incident=choices))
-    return submit(request, INCIDENT_FORMS[verb](request.POST, incidents))
+    if "ask" not in request.POST:
+        form = INCIDENT_FORMS[verb](request.POST, incidents)
+    elif verb == "merge" and len(incidents) > 1:
+        # The oldest is proposed as the one that stays, so that the first page already shows it.
+        proposal = request.POST.copy()
+        proposal.update({"into": str(incidents[0].pk), "previewed": ""})
+        form = MergeForm(proposal, incidents)
+    else:
+        shown = shown_values(incidents[0]) | {"assignee": incidents[0].assignee_id} if len(incidents) == 1 else {}
+        return render_form(request, INCIDENT_FORMS[verb](None, incidents, incident=choices, **shown))
+    return submit_after_preview(request, form) if isinstance(form, PreviewedForm) else submit(request, form)

@@ -260,6 +260,6 @@ def _from_node_fault(fault: NodeFault) -> RootEvidence:
 
 
 def _dialog_forms(incident: Incident) -> list[ChangeForm]:
-    initial = {name: getattr(incident, name) for name in ("ticket", "fix", "follow_up", "follow_up_done")}
+    initial = incident_forms.shown_values(incident)
     verbs = ("resolve", "ticket", "follow-up", "dismiss", "merge", "split")
     return [incident_forms.INCIDENT_FORMS[verb](None, [incident], **initial) for verb in verbs]

@@ -88,9 +88,9 @@ NODE_STATUS_BADGES: dict[str, Badge] = {
     NodeStatus.RETIRED: Badge("Retired", "dash", "muted", "No longer in the inventory"),
 }
 OUTAGE_KIND_BADGES = {
-    "fault": Badge("Fault", "cross", "bad", "Counts for MTBF and MTTR"),
-    "planned": Badge("Planned", "pause", "accent", "Maintenance"),
-    "neither": Badge("Neither", "half", "muted", "Power saving, a controller's restart"),
+    "fault": Badge("Fault", "cross", "bad", "Something broke. It counts as a failure, and as repair time"),
+    "planned": Badge("Planned", "pause", "accent", "Maintenance. It does not count as a failure"),
+    "neither": Badge("Standby", "half", "muted", "Nothing was wrong: power saving, a loan or a scheduler restart"),
 }
 NODE_PART_BADGES: dict[str, Badge] = {
     NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad", "This node caused the incident"),

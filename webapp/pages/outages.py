@@ -1,4 +1,4 @@
-"""Outages, what reviewers do to them, and the patterns that classify them."""
+"""Outages, and what reviewers do to them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from typing import Any, cast
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
@@ -15,15 +14,15 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.models import Cluster
 from reliability.audit import Actor
 from reliability.filters import OutageFilter, Rows, node_states_during
-from reliability.models import Outage, ReasonPattern
+from reliability.models import AuditEntry, Outage
 from reliability.outages import review
-from reliability.outages.classifier import PATTERN_FIELDS, built_in_patterns, delete_pattern, save_pattern
+from webapp.accounts.access import visible_audit
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.pages.cause_field import CauseField
+from webapp.pages.changes import UndoableForm, and_unchanged
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
     MAX_COUNTED,
@@ -34,21 +33,17 @@ from webapp.pages.filters import (
     search_field,
     select_field,
 )
-from webapp.pages.forms import ChangeForm, return_address, submit, text_field
+from webapp.pages.forms import render_form, submit, text_field
 from webapp.pages.labels import OUTAGE_KIND_BADGES, FilterChoice, sub_domain_name
 from webapp.pagination import page_of
 
 SHOW_CHOICES = [
-    ("", "Past and present"),
-    ("current", "Out now"),
-    ("coming", "Still to come"),
-    ("reviewed", "Changed by reviewers"),
+    ("", "Past and ongoing outages"),
+    ("current", "Ongoing outages"),
+    ("coming", "Future outages"),
+    ("reviewed", "Changed by a reviewer"),
 ]
-KIND_CHOICES = [
-    ("fault", "Fault: counts for MTBF and MTTR"),
-    ("planned", "Planned: maintenance"),
-    ("neither", "Neither: power saving, a loan, a controller's restart"),
-]
+KIND_CHOICES = [(kind, f"{look.name}: {look.meaning}") for kind, look in OUTAGE_KIND_BADGES.items()]
 
 MAX_AUDIT_ENTRIES = 50
 COLUMNS = {
@@ -57,15 +52,12 @@ COLUMNS = {
     **attributes("gpus", "recorded_kind", "origins", "overridden", "edited"),
 }
 
-MAX_UNMATCHED = 10
-RECLASSIFYING = "Outages are being classed again."
-
 
 def _outage_count(count: int) -> str:
     return f"{count:,} outage{pluralize(count)}"
 
 
-class AddOutageForm(ChangeForm):
+class AddOutageForm(UndoableForm):
     title, button = "Add an outage", "Add outage"
     nodes = forms.CharField(max_length=20_000, help_text="A name, or a host list such as gpu-[01-04].")
     kind = forms.ChoiceField(choices=KIND_CHOICES)
@@ -74,66 +66,82 @@ class AddOutageForm(ChangeForm):
     def __init__(self, data: QueryDict | None, cluster: Cluster, node: str = "") -> None:
         super().__init__(data, "add-outage", {"nodes": node})
         self.cluster, self.address = cluster, reverse("add-outage", args=[cluster.pk])
-        self.advice = f"Times are in {cluster.timezone}. It merges with any outage that it overlaps."
+        self.advice = f"Times are in {cluster.timezone}. Overlapping outages of the same kind become one."
         self.fields |= {"start": LocalTimeField("Start", cluster.zone), "end": LocalTimeField("End", cluster.zone)}
         self.fields["start"].required, self.fields["end"].help_text = True, "Leave it empty if the node is still out."
         self.order_fields(["nodes", "start", "end"])
 
-    def make_change(self, actor: Actor) -> str:
+    def apply(self, actor: Actor) -> None:
         given = (self.cleaned_data[name] for name in ("nodes", "start", "end", "kind", "reason"))
-        return f"Added {_outage_count(len(review.add_outages(actor, self.cluster, *given)))}."
+        review.add_outages(actor, self.cluster, *given)
+
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        return f"Added {_outage_count(len(entries))}."
 
 
-class OutagesForm(ChangeForm):
-    verb = ""
+class OutagesForm(UndoableForm):
+    verb = done = ""
+    selection_template = "outages/selection.html"
     outage = forms.Field(widget=forms.MultipleHiddenInput)
 
     def __init__(self, data: QueryDict | None, outages: Sequence[Outage]) -> None:
         self.outages, self.ids = outages, [outage.pk for outage in outages]
         super().__init__(data, self.verb, {"outage": self.ids, **self.shown()})
         self.address = reverse("change-outages", args=[self.verb])
-        self.fields["reason"] = text_field("Why", required=True, help_text="For the audit trail.")
+        self.heading = f"{_outage_count(len(outages))} selected"
+        self.fields["reason"] = text_field("Why you are changing it", required=True, help_text="For the audit trail.")
 
     def shown(self) -> Mapping[str, Any]:
         return {}
 
-    def done(self, words: str) -> str:
-        """An outage that the change removed has no page to go back to."""
-        if not Outage.objects.filter(pk=self.ids[0]).exists():
-            self.redirect_to = reverse("node", args=[self.outages[0].node_id]) if len(self.ids) == 1 else ""
-        return f"{words} {_outage_count(len(self.ids))}."
+    def outcome(self, entries: Sequence[AuditEntry]) -> str:
+        if len(self.ids) == 1 and not Outage.objects.filter(pk=self.ids[0]).exists():
+            self.redirect_to = reverse("node", args=[self.outages[0].node_id])  # the outage has no page any longer
+        return f"{self.done} {_outage_count(len(entries))}.{and_unchanged(len(self.ids) - len(entries))}"
 
 
 class ReclassifyForm(OutagesForm):
-    verb, title, button = "reclassify", "Reclassify", "Reclassify"
-    advice = "It stands whatever is imported later, until someone withdraws it."
+    verb, title, button, done = "reclassify", "Reclassify", "Reclassify", "Reclassified"
+    advice = "Your choice holds whatever is imported later, until someone undoes or withdraws it."
     kind = forms.ChoiceField(choices=KIND_CHOICES)
     sub_domain = forms.ChoiceField(
-        label="Whose problem, if a fault",
+        label="Whose problem it is (faults only)",
         required=False,
-        choices=[("", "As its reason says"), *((name, sub_domain_name(name)) for name in review.SUB_DOMAINS)],
+        choices=[
+            ("", "Go by the outage's reason"),
+            *((name, sub_domain_name(name)) for name in review.SUB_DOMAINS),
+        ],
     )
-    cause = CauseField(required=False, max_length=100, help_text="Optional, such as “GPU memory error”.")
+    cause = CauseField(
+        label="Cause (faults only)", required=False, max_length=100, help_text="Optional, such as “GPU memory error”."
+    )
 
     def shown(self) -> Mapping[str, Any]:
         return {"kind": "planned" if self.outages[0].kind == "fault" else "fault"}
 
-    def make_change(self, actor: Actor) -> str:
-        review.reclassify(actor, self.ids, *(self.cleaned_data[n] for n in ("kind", "reason", "sub_domain", "cause")))
-        return self.done("Reclassified")
+    def apply(self, actor: Actor) -> None:
+        if ids := [outage.pk for outage in self.outages if not self._is_recorded_so(outage)]:
+            review.reclassify(actor, ids, *(self.cleaned_data[n] for n in ("kind", "reason", "sub_domain", "cause")))
+
+    def _is_recorded_so(self, outage: Outage) -> bool:
+        blame = self.cleaned_data["sub_domain"], self.cleaned_data["cause"]
+        is_same_blame = not any(blame) or blame == (outage.effective_sub_domain, outage.effective_cause)
+        return not outage.overridden and outage.kind == self.cleaned_data["kind"] and is_same_blame
 
 
 class CorrectForm(OutagesForm):
     """The form sends back the times that it showed, so that an unchanged time undoes nobody else's change."""
 
-    verb, title, button = "correct", "Correct", "Correct"
-    reopens = forms.BooleanField(label="It is not over: take its end away", required=False)
-    text = forms.CharField(label="The outage's reason", required=False, help_text="Leave it empty to keep it.")
+    verb, title, button, done = "correct", "Correct the times or the reason", "Correct", "Corrected"
+    reopens = forms.BooleanField(label="The node is still out: remove the end time", required=False)
+    text = forms.CharField(
+        label="A new reason for the outage", required=False, help_text="Leave it empty to keep the present one."
+    )
 
     def __init__(self, data: QueryDict | None, outages: Sequence[Outage]) -> None:
         super().__init__(data, outages)
         zone = outages[0].cluster.zone
-        self.advice = f"Times are in {zone}. What you leave alone goes on following the records."
+        self.advice = f"Times are in {zone}. What you do not change still follows the imported records."
         for name in ("start", "end"):
             self.fields |= {name: LocalTimeField(name.capitalize(), zone), f"{name}_was": LocalTimeField("", zone)}
             self.fields[f"{name}_was"].widget = forms.HiddenInput()
@@ -143,11 +151,10 @@ class CorrectForm(OutagesForm):
         times = {"start": self.outages[0].start, "end": self.outages[0].end} if len(self.outages) == 1 else {}
         return {key: time.isoformat() for name, time in times.items() if time for key in (name, f"{name}_was")}
 
-    def make_change(self, actor: Actor) -> str:
+    def apply(self, actor: Actor) -> None:
         given = self.cleaned_data
         correction = review.Correction(self._new("start"), self._new("end"), given["reopens"], given["text"])
         review.correct(actor, self.ids, correction, given["reason"])
-        return self.done("Corrected")
 
     def _new(self, name: str) -> datetime | None:
         time: datetime | None = self.cleaned_data[name]
@@ -156,11 +163,11 @@ class CorrectForm(OutagesForm):
 
 class WithdrawOutageForm(OutagesForm):
     verb, title, button = "withdraw", "Withdraw the reviewers' changes", "Withdraw"
-    advice = "The records stand again. An outage that a reviewer added is removed."
+    done = "Withdrew the changes to"
+    advice = "The imported records apply again. An outage that a reviewer added is removed."
 
-    def make_change(self, actor: Actor) -> str:
+    def apply(self, actor: Actor) -> None:
         review.withdraw(actor, self.ids, self.cleaned_data["reason"])
-        return self.done("Withdrew the changes to")
 
 
 OUTAGE_FORMS: dict[str, type[OutagesForm]] = {
@@ -181,13 +188,14 @@ def change_outages(request: HttpRequest, verb: str) -> HttpResponse:
     if verb not in OUTAGE_FORMS:
         raise Http404
     ids = {int(pk) for pk in request.POST.getlist("outage") if pk.isascii() and pk.isdecimal() and len(pk) < 18}
-    outages = list(Outage.objects.filter(pk__in=ids).select_related("node", "cluster").order_by("-start", "pk"))
+    outages = list(
+        Outage.objects.filter(pk__in=ids).select_related("node", "cluster", "override").order_by("-start", "pk")
+    )
     if not outages:
         messages.error(request, "None of those outages is there any more. They may have merged with others.")
         return redirect("outages")
     if "ask" in request.POST:
-        context = {"form": OUTAGE_FORMS[verb](None, outages), "back": return_address(request)}
-        return render(request, "outages/form_page.html", context)
+        return render_form(request, OUTAGE_FORMS[verb](None, outages))
     return submit(request, OUTAGE_FORMS[verb](request.POST, outages))
 
 
@@ -251,75 +259,8 @@ def outage_page(request: HttpRequest, pk: int) -> HttpResponse:
         "zone": outage.cluster.zone,
         "now": timezone.now(),
         "records": node_states_during(outage),
-        "entries": list(outage.audit.order_by("-pk")[:MAX_AUDIT_ENTRIES]),
+        "entries": list(visible_audit(principal_of(request)).filter(outage=outage).order_by("-pk")[:MAX_AUDIT_ENTRIES]),
         "query": f"node={outage.node_id}",
         "dialogs": [OUTAGE_FORMS[verb](None, [outage]) for verb in verbs],
     }
     return render(request, "outages/detail.html", context)
-
-
-class PatternForm(ChangeForm):
-    pattern = forms.CharField(
-        max_length=500,
-        widget=forms.TextInput({"class": "mono", "placeholder": r"^CHG-\d+"}),
-        help_text="A regular expression, looked for anywhere in the reason. Letter case does not matter.",
-    )
-    kind = forms.ChoiceField(required=False, choices=[("", "Leave that to other patterns"), *KIND_CHOICES])
-    sub_domain = forms.ChoiceField(
-        label="Whose problem, if a fault",
-        required=False,
-        choices=[("", "Not said"), *((s.value, sub_domain_name(s)) for s in SubDomain if s in INFRASTRUCTURE)],
-    )
-    cause = CauseField(required=False, max_length=100, help_text="Optional, such as “GPU memory error”.")
-
-    def __init__(self, data: QueryDict | None, row: ReasonPattern) -> None:
-        super().__init__(data, f"pattern-{row.pk or 'new'}", {name: getattr(row, name) for name in PATTERN_FIELDS})
-        self.row, self.title = row, "Change the pattern" if row.pk else "Add a pattern"
-        self.address = reverse("change-pattern" if row.pk else "add-pattern", args=[row.pk or row.cluster_id])
-
-    def make_change(self, actor: Actor) -> str:
-        for name in PATTERN_FIELDS:
-            setattr(self.row, name, self.cleaned_data[name])
-        save_pattern(actor, self.row)
-        return f"Saved the pattern. {RECLASSIFYING}"
-
-
-@for_fleet_viewers
-@require_safe
-def pattern_list(request: HttpRequest) -> HttpResponseBase:
-    fleet_page = fleet_context(request)
-    own = list(ReasonPattern.objects.filter(cluster=fleet_page.cluster).order_by("-pk"))
-    if wants_csv(request):
-        return csv_response("reason-patterns", attributes(*PATTERN_FIELDS), own)
-    unmatched = Outage.objects.filter(
-        cluster=fleet_page.cluster, kind=Outage.Kind.FAULT, basis="", sub_domain=SubDomain.UNATTRIBUTED, override=None
-    )
-    commonest = unmatched.exclude(reason="").values_list("reason").annotate(n=Count("pk")).order_by("-n", "reason")
-    context = {
-        **fleet_page._asdict(),
-        "forms": [PatternForm(None, row) for row in own],
-        "new": fleet_page.cluster and PatternForm(None, ReasonPattern(cluster=fleet_page.cluster)),
-        "built_in": built_in_patterns(),
-        "unmatched": commonest[:MAX_UNMATCHED],
-    }
-    return render(request, "outages/patterns.html", context)
-
-
-@for_reviewers
-@require_POST
-def add_pattern(request: HttpRequest, pk: int) -> HttpResponse:
-    return submit(request, PatternForm(request.POST, ReasonPattern(cluster=get_object_or_404(Cluster, pk=pk))))
-
-
-@for_reviewers
-@require_POST
-def change_pattern(request: HttpRequest, pk: int) -> HttpResponse:
-    return submit(request, PatternForm(request.POST, get_object_or_404(ReasonPattern, pk=pk)))
-
-
-@for_reviewers
-@require_POST
-def remove_pattern(request: HttpRequest, pk: int) -> HttpResponse:
-    delete_pattern(principal_of(request), get_object_or_404(ReasonPattern, pk=pk))
-    messages.success(request, f"Deleted the pattern. {RECLASSIFYING}")
-    return redirect(return_address(request))

@@ -3,8 +3,8 @@ from django.core.exceptions import ValidationError
 
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import AuditEntry, Outage, ReasonPattern
-from reliability.outages.classifier import delete_pattern, save_pattern
 from reliability.outages.review import Correction, add_outages, correct, reclassify, withdraw
+from reliability.outages.site_patterns import delete_pattern, preview, save_pattern
 from tests.reliability.outages.given import at, events, outages, table
 from tests.webapp.people import person
 
@@ -110,3 +110,31 @@ def test_a_sites_pattern_classes_past_outages_again_but_not_a_row_that_says_what
 def test_a_pattern_that_is_not_valid_is_refused_with_the_cause(cluster, reviewer):
     with pytest.raises(ValidationError, match="not valid: missing \\)"):
         save_pattern(reviewer, ReasonPattern(cluster=cluster, pattern="fan (", kind="planned"))
+
+
+def test_a_preview_names_the_outages_that_saving_or_deleting_a_pattern_then_changes(
+    cluster, send, reviewer, monkeypatch
+):
+    rows = (1, 2, "CHG-12 fan"), (4, 5, "chg-13", "no"), (7, 8, "CHG-14"), (10, 11, "Fan"), (11, 12, "CHG-15")
+    send(cluster, {"a.csv": table(*rows), "b.csv": table((20, 21, "CHG-16"), node="gpu-02")})
+    reclassify(reviewer, ids()[2:3], "fault", "It broke during the change.")
+    pattern = ReasonPattern(cluster=cluster, pattern=r"^CHG-\d+", kind="planned")
+
+    def previewed(**options):
+        return {before.pk: (after.kind, after.end) for before, after in preview(pattern, **options).changes}
+
+    def changed_by(act):
+        before = set(Outage.objects.values_list("pk", "kind", "end"))
+        act(reviewer, pattern)
+        run_due_tasks()
+        after = set(Outage.objects.filter(pk__in=[row[0] for row in before]).values_list("pk", "kind", "end"))
+        return {pk: (kind, end) for pk, kind, end in after - before}
+
+    foreseen = previewed()
+    assert list(foreseen.values()) == [("planned", at(21)), ("fault", at(11)), ("planned", at(2))]
+    assert (changed_by(save_pattern), previewed()) == (foreseen, {})
+    foreseen = previewed(deleted=True)
+    monkeypatch.setattr("reliability.outages.site_patterns.MAX_PREVIEWED_NODES", 1)
+    partial = preview(pattern, deleted=True)
+    assert (partial.is_partial, [one.before.node.name for one in partial.changes]) == (True, ["gpu-02"])
+    assert changed_by(delete_pattern).items() <= foreseen.items()
