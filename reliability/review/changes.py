@@ -20,7 +20,7 @@ Columns = tuple[str, ...]
 
 # The columns of a group make sense only together, so they are compared and put back as one.
 HANDLING: tuple[Columns, ...] = (
-    *(("status", "dismissed", "resolved_at"), ("follow_up", "follow_up_done")),
+    *(("status", "dismissed", "resolved_at", "auto_resolution"), ("follow_up", "follow_up_done")),
     *(("assignee_id",), ("ticket",), ("fix",)),
 )
 TRACKED: Mapping[type[Model], tuple[Columns, ...]] = {

@@ -96,6 +96,11 @@ def _clashes(change: Change, steps: Sequence[Step]) -> Iterator[str]:
         same = Q(action__in=_BUILT_ON_BY[action], **{f"{subject}__in": own.values(subject)})
         yield from map(_told, undoable.filter(same)[:1])
     yield from map(_told, undoable.filter(incident__among=_merged_again(steps), action__startswith="incident.")[:1])
+    moves = [step for step in steps if step.row.model is IncidentAttempt]
+    moved_on = {step.row.pk for step in moves} - {step.row.pk for step in _still_in_effect(moves)}
+    overrides = Override.objects.filter(attempt__among=moved_on, created_at__gt=change.at, withdrawn_at=None)
+    for override in overrides.filter(confirms=False)[:1]:
+        yield f"{override.author} has since overridden the verdict on {override.attempt}. Withdraw that first."
 
     expected = {step.row.pk for step in steps if step.after and step.after.get("merged_into_id")}
     for merged in Incident.objects.filter(pk__among=_incidents_in(steps) - expected).exclude(merged_into=None)[:1]:
@@ -211,7 +216,7 @@ def _move_members_back(change: Change, steps: Sequence[Step], incident_ids: Coll
     for incident_id, rows in map_reduce(places, lambda row: places[row]["incident_id"]).items():
         update(rows, incident=incident_id, pinned=True)
     _regroup(incident_ids)
-    # An override of a whole incident relies on the pins to keep its attempts together.
+    # Attempts that have since been overridden together would join up again without their pins.
     overridden = IncidentAttempt.objects.filter(
         incident__among=incident_ids, verdict__overridden=True, verdict__override__created_at__gt=change.at
     )

@@ -113,8 +113,8 @@ def test_selected_incidents_are_changed_together(queue):
 
     page.keyboard.type("jxjx")
     page.get_by_role("button", name="Merge…").click()
-    page.get_by_role("button", name="Merge", exact=True).click()
-    expect(page.get_by_label("What it caused")).to_contain_text("2 attempts")
+    page.get_by_role("button", name="Merge into incident").click()
+    expect(page.get_by_label("What it caused")).to_contain_text("2 job attempts")
     page.get_by_label("Select job 7").check()
     page.get_by_role("button", name="Split off").click()
     page.get_by_role("dialog").get_by_role("button", name="Split").click()

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from msgspec.structs import replace
 
@@ -82,13 +82,11 @@ def visible_notes(principal: Principal) -> QuerySet[Note]:
 
 
 def visible_audit(principal: Principal) -> QuerySet[AuditEntry]:
+    """Each entry has the `undone_at` of its change."""
+    entries = AuditEntry.objects.annotate(undone_at=F("change__undone_at"))
     if (own := own_attempts(principal)) is not None:
-        return AuditEntry.objects.filter(attempt__in=own, reason_restricted=False)
-    return (
-        AuditEntry.objects.all()
-        if principal.is_admin
-        else AuditEntry.objects.exclude(action__startswith=ACCESS_ACTION_PREFIX)
-    )
+        return entries.filter(attempt__in=own, reason_restricted=False)
+    return entries if principal.is_admin else entries.exclude(action__startswith=ACCESS_ACTION_PREFIX)
 
 
 def visible_override(principal: Principal, override: Override) -> Override:

@@ -11,6 +11,7 @@ from reliability.outages.site_patterns import delete_pattern, save_pattern
 from reliability.review.changes import undoable
 from reliability.review.incident_edits import edit, merge, resolve, split
 from reliability.review.notes import add_note
+from reliability.review.overrides import OverrideInput, override, withdraw_from_incident
 from reliability.review.undo import undo
 from reliability.review.validation import ConflictError
 from tests.reliability.outages.given import at, table
@@ -140,6 +141,21 @@ def test_what_arrived_or_was_set_after_a_merge_is_kept(three, send, cluster, rit
     assert (incident_of(4), after[two.pk]["ticket"], after[two.pk]["notes"]) == (two, f"{TICKET}2", ["On gpu-02"])
     assert (after[one.pk]["ticket"], after[one.pk]["assignee_id"]) == (f"{TICKET}9", None)
     assert after[one.pk]["notes"] == ["Later", "On gpu-01"]
+
+
+def test_a_merge_is_not_undone_while_an_override_has_moved_one_of_its_jobs_away(three, rita, omar):
+    one, two, _ = three
+    before = incidents()
+    merge(rita, one, [two])
+    merging = last_change()
+    override(omar, attempt(2), OverrideInput("application"), "Its own bug.")
+
+    with pytest.raises(ConflictError, match="omar has since overridden the verdict on job 2"):
+        undo(rita, merging)
+    withdraw_from_incident(omar, one)
+    undo(rita, merging)
+
+    assert incidents() == before
 
 
 def test_an_undone_split_takes_newcomers_and_notes_along_and_its_address_redirects(send, cluster, rita, omar):

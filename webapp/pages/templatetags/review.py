@@ -140,7 +140,7 @@ def ticket_link(incident: Incident) -> str:
 
 @register.filter
 def members(incident: Incident) -> str:
-    counts = {"attempt": incident.attempt_count, "outage": incident.outage_count}
+    counts = {"job attempt": incident.attempt_count, "outage": incident.outage_count}
     said = [f"{count:,} {name}{pluralize(count)}" for name, count in counts.items() if count]
     return ", ".join(said) or "no job affected"
 
