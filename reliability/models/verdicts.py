@@ -39,7 +39,7 @@ class OverrideBatch(models.Model):
 class Override(models.Model):
     """A reviewer's answer for one attempt or one outage. The newest that is not withdrawn is in effect.
 
-    An override is never deleted, and never changed except by being withdrawn. Undo can take back an outage's withdrawal.
+    An override is never deleted, and never changed except by being withdrawn. For an outage, Undo can reverse that.
     """
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="overrides")

@@ -145,7 +145,7 @@ def _dismissal_field(incident: Incident, fault: RemainingFault) -> DismissalFiel
     field = DismissalField(
         label=sanitize(f"Also dismiss the fault of {place} as a false alarm"),
         help_text="It then no longer counts as a failure or keeps jobs off a node"
-        + (", and the outage counts as other downtime" if down else "")
+        + (", and the outage counts as standby, with nothing wrong" if down else "")
         + ". Withdrawing the override undoes this too.",
         required=False,
     )

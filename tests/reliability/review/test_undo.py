@@ -30,7 +30,7 @@ def incidents():
     """All that people see of the live incidents, by number."""
     live = Incident.objects.live()
     return {
-        row["id"]: {name: value for name, value in row.items() if name != "revision"}
+        row["id"]: {name: value for name, value in row.items() if name not in ("revision", "is_history")}
         | {"notes": sorted(live.get(pk=row["id"]).notes.values_list("text", flat=True))}
         for row in live.values()
     }

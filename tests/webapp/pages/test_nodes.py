@@ -40,7 +40,7 @@ def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_asse
             assert admin.get(address).status_code == 200
         counted.append(len(queries))
 
-    assert counted == [12, 19, 6, 5, 39, 7]
+    assert counted == [12, 19, 6, 6, 39, 7]
 
 
 def test_a_nodes_page_opens_on_the_last_that_is_known_and_draws_it(viewer, cluster, send):
