@@ -30,6 +30,8 @@ def update_auto_resolutions(cluster_id: int, incidents: Sequence[Incident]) -> N
             incident.auto_resolution = ""
             incident.resolved_at = timezone.now() if incident.status == Status.RESOLVED else None
     ours = [one for one in incidents if one.auto_resolution or (one.status == Status.OPEN and one.revision == 1)]
+    # An emptied incident keeps its status, since Undo or a split may give it its members back.
+    ours = [one for one in ours if not (one.retracted or one.merged_into_id)]
     grounds = grounds_to_resolve(cluster_id, [incident for incident in ours if incident.is_history])
     for incident in ours:
         incident.auto_resolution = grounds.get(incident.pk, "")

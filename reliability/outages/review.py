@@ -22,8 +22,7 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.audit import Actor, clean_text, record
 from reliability.incidents.grouping import lock_members, regroup_incidents
-from reliability.incidents.neighbours import lock_incidents
-from reliability.models import AuditEntry, Incident, IncidentOutage, Outage, OutageEdit, Override
+from reliability.models import AuditEntry, IncidentOutage, Outage, OutageEdit, Override
 from reliability.models.outages import CLOCK_ERROR
 from reliability.outages.derivation import NODE_BATCH_SIZE, derive_outages
 from reliability.review.changes import undoable
@@ -170,9 +169,7 @@ def _lock_and_update(actor: Actor, ids: Sequence[int]) -> Iterator[list[Outage]]
             leaving = IncidentOutage.objects.filter(pk__in=ids, pinned=True, outage__cluster=cluster_id)
             if left := set(leaving.exclude(outage__kind=Outage.Kind.FAULT).values_list("incident", flat=True)):
                 lock_members(left)
-                lock_incidents(left)
-                with undoable(actor, Incident.objects.filter(pk__among=left)):
-                    regroup_incidents(cluster_id, left)
+                regroup_incidents(cluster_id, left)
 
 
 @contextmanager

@@ -112,17 +112,20 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
     cluster = serializers.CharField(source="cluster.name", allow_null=True)
     node = serializers.CharField(source="node.name", allow_null=True)
     changes = serializers.DictField(child=serializers.ListField(), help_text="For each field: before, after.")
+    change = serializers.IntegerField(source="change_id", allow_null=True, help_text="Its id in `changes/`, for Undo.")
+    undone_at = serializers.DateTimeField(allow_null=True)
 
     class Meta:
         model = AuditEntry
         fields = [
             *("id", "at", "actor", "action", "summary", "reason", "changes"),
-            *("cluster", "incident", "attempt", "node", "outage"),
+            *("cluster", "incident", "attempt", "node", "outage", "change", "undone_at"),
         ]
 
 
 class AuditFilter(AuditSearchFilter, window_filters("at", "Included.")):  # type: ignore[misc]
     outage = IdFilter()
+    change = IdFilter()
     actor = filters.CharFilter()
     action = filters.CharFilter()
 
