@@ -51,6 +51,7 @@ PAGES = [
     *_each("/audit/", "q=nowhere"),
     *_under("/jobs/{attempt}/", "metrics"),
     *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
+    "/changes/{change}/",
     *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
     *("/reports/", "/reports/{draft}/", "/reports/{published}/", "/settings/people/{person}/"),
     *(f"/settings/{part}/" for part in ("clusters", "sources", "alerts", "people", "tokens")),
@@ -70,6 +71,7 @@ CALLS = [
     *_under("logs/{log}/", "lines", "events", "search"),
     *_under("clusters/alpha/", "map", "exclusions", "report-schedule", "sources"),
     *_under("reason-patterns/", "built-in"),
+    "changes/{change}/",
     *_under("reports/", "{draft}", "{published}"),
     *_under("uploads/", "{upload}"),
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
@@ -122,6 +124,7 @@ def subjects(call, job):
     call("POST", f"attempts/{attempt['id']}/confirm/")
     for subject in ({"attempt": attempt["id"]}, {"incident": attempt["incident"]}, {"log": log, "line": 1}):
         call("POST", "notes/", {**subject, "text": "Seen."})
+    call("PATCH", f"incidents/{attempt['incident']}/", {"follow_up": f"Timed with job {job}."})
     windows = {"year": window(365), "week": window(7), "old_week": window(7, 300)}
     return {
         **{name: "from={from}&to={to}".format(**ends) for name, ends in windows.items()},
@@ -129,6 +132,7 @@ def subjects(call, job):
         "midyear_day": midyear.date(),
         "attempt": attempt["id"],
         "incident": attempt["incident"],
+        "change": first("audit/?action=incident.edited&ordering=-id")["change"],
         "log": log,
         "node": first("nodes/?name=n00417")["id"],
         "outage": outage["id"],
