@@ -68,7 +68,8 @@ def edit_note(actor: Actor, note: Note, text: str, version: int | None = None) -
         note.history.append(msgspec.to_builtins(replaced))
         note.text, note.edited_by, note.edited_at = text, str(actor), timezone.now()
         note.save(update_fields=["history", "text", "edited_by", "edited_at"])
-        entry = _entry(actor, "note.edited", f"Edited {note.author}'s note", note, {"text": [replaced.text, text]})
+        whose = "their own" if note.author_key == actor.key else f"{note.author}'s"
+        entry = _entry(actor, "note.edited", f"Edited {whose} note", note, {"text": [replaced.text, text]})
         entry.reason_restricted = True  # the edit may have taken out what a limited viewer must not read
         entry.save()
     return True

@@ -62,9 +62,10 @@ class OverrideInput(NamedTuple):
     def applied_to(self, engine: VerdictFields) -> VerdictFields:
         same = self.sub_domain == engine.sub_domain
         cause = self.cause or (engine.cause if same else _DEFAULT_CAUSES.get(self.sub_domain, UNNAMED_CAUSE))
-        # The node on which a user's exception was raised is not blamed unless the person names it.
-        newly_blamed = self.sub_domain in INFRASTRUCTURE and engine.sub_domain == SubDomain.APPLICATION
-        kept = engine.nodes if same or not (newly_blamed or self.sub_domain in _WITHOUT_NODES) else []
+        # The node on which a user's exception was raised is not a faulty node, nor the other way round.
+        both = {self.sub_domain, engine.sub_domain}
+        changes_sides = SubDomain.APPLICATION in both and not both.isdisjoint(INFRASTRUCTURE)
+        kept = engine.nodes if same or not (changes_sides or self.sub_domain in _WITHOUT_NODES) else []
         nodes = kept if self.nodes is None else list(self.nodes)
         component = engine.component if self.sub_domain in INFRASTRUCTURE and not nodes else ""
         return VerdictFields(self.sub_domain, cause, nodes, component)

@@ -259,11 +259,7 @@ def _timeline(
     for group in (ends, down, back):
         entries += _first_and_last(sorted(group), MAX_TIMELINE_ENTRIES // 4)
     if incident.resolved_at and not incident.auto_resolution:
-        entries.append(
-            TicketTimelineEntry(
-                incident.resolved_at, f"The incident was {'dismissed' if incident.dismissed else 'resolved'}"
-            )
-        )
+        entries.append(TicketTimelineEntry(incident.resolved_at, "Dismissed" if incident.dismissed else "Resolved"))
     return sorted(entries)
 
 

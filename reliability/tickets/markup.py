@@ -133,7 +133,9 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
     ]
     yield from _section("Outages", TableBlock(("Node", "From", "To", "Reason"), outages[:rows]), len(outages))
     if details.root_lines:
-        yield HeadingBlock("Log lines that show the cause")
+        yield HeadingBlock(
+            f"Log lines that {'the automatic diagnosis cites' if details.overrides else 'show the cause'}"
+        )
     for line in details.root_lines[:rows]:
         where = ", ".join(filter(None, [line.node, line.file, f"line {line.line}" if line.line else ""]))
         yield from (ParagraphBlock(f"{line.title} ({where}):"), CodeBlock(line.text))

@@ -21,6 +21,7 @@ def fault(page, cluster, send):
 def open_override(page):
     page.get_by_role("button", name="Override", exact=True).click()
     dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_label("Whose problem it is")).to_be_focused()
     dialog.get_by_label("Reason").fill("I looked again")
     return dialog
 
@@ -50,6 +51,7 @@ def test_an_override_is_seen_from_both_incidents_and_withdrawn_from_either(page,
     dialog.get_by_role("button", name="Save override").click()
 
     expect(page.get_by_label("Moved by an override")).to_contain_text("dismissed as a false alarm")
+    expect(page.get_by_label("What broke")).not_to_contain_text("0000:4c:00")
     assert Incident.objects.failures().get().node_list == "gpu-01"
     withdraw(page, "Withdraw")
     assert (page.url.endswith(f"/incidents/{fault.pk}/"), Incident.objects.failures().get()) == (True, fault)

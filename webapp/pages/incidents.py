@@ -231,6 +231,7 @@ def _evidence(
     )
     if not roots or (lead and lead.verdict.sub_domain != incident.sub_domain):
         roots = [*map(_from_node_fault, faults), *roots][:MAX_ROOTS]
+    blames_other_nodes = lead and answer and lead.verdict.overridden and lead.verdict.nodes != list(answer.nodes)
     places = [root.place for root in roots if root.place]
     notes = notes_by_line(principal, places, places)
     return {
@@ -240,7 +241,7 @@ def _evidence(
         "symptoms": list({item.title: item for item in evidence if item.role is EvidenceRole.SYMPTOM}.values())[
             :MAX_SYMPTOMS
         ],
-        "device": next((root.found.device for root in roots if root.found.device), ""),
+        "device": "" if blames_other_nodes else next((root.found.device for root in roots if root.found.device), ""),
         "gaps": [coverage for coverage in (answer.coverage if answer else ()) if coverage.status != "present"],
     }
 

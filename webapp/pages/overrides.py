@@ -15,8 +15,15 @@ from attribution.masking import sanitize
 from reliability.audit import Actor
 from reliability.models import Incident, Verdict
 from reliability.review import overrides
-from reliability.review.overrides import MAX_CAUSE_LENGTH, OverrideInput, lock_if_unchanged, verdict_etag
+from reliability.review.overrides import (
+    MAX_CAUSE_LENGTH,
+    OverrideInput,
+    describe_ruling,
+    lock_if_unchanged,
+    verdict_etag,
+)
 from reliability.review.remaining_faults import RemainingFault, remaining_fault
+from reliability.verdicts import fields_of
 from webapp.accounts.permissions import for_reviewers
 from webapp.pages.cause_field import CauseField
 from webapp.pages.forms import ChangeForm, return_address, submit, text_field
@@ -87,7 +94,9 @@ class ConfirmForm(VerdictForm):
         jobs = self.jobs_in_words(len(made))
         if answer is None:
             return f"Confirmed the diagnosis of {jobs}."
-        return f"Changed the verdict on {jobs} to {sub_domain_name(answer.sub_domain)}."
+        rulings = {describe_ruling(fields_of(row)) for row in made}
+        ruling = sanitize(rulings.pop()) if len(rulings) == 1 else sub_domain_name(answer.sub_domain)
+        return f"Changed the verdict on {jobs} to “{ruling}”."
 
 
 class OverrideForm(ConfirmForm):
@@ -110,6 +119,7 @@ class OverrideForm(ConfirmForm):
     )
     no_node = forms.BooleanField(label="No node is to blame", required=False)
     reason = text_field("Reason", required=True, placeholder="What did you see that the diagnosis missed?")
+    field_order = ["sub_domain", "cause", "nodes", "no_node", "reason"]
 
     def __init__(self, data: QueryDict | None, verdict: Verdict, *, whole_incident: bool = False) -> None:
         super().__init__(data, verdict, whole_incident=whole_incident)
@@ -145,12 +155,12 @@ def _dismissal_field(incident: Incident, fault: RemainingFault) -> DismissalFiel
     field = DismissalField(
         label=sanitize(f"Also dismiss the fault of {place} as a false alarm"),
         help_text="It then no longer counts as a failure or keeps jobs off a node"
-        + (", and the outage counts as standby, with nothing wrong" if down else "")
+        + (". The outage counts as standby, with nothing wrong, and a node that is down stays down" if down else "")
         + ". Withdrawing the override undoes this too.",
         required=False,
     )
     field.preface = sanitize(
-        f"If you name another node or a cause outside the infrastructure, the job leaves {incident}. "
+        f"If you blame another node, the job itself or nothing at all, the job leaves {incident}. "
         f"That incident stays{', with its ticket,' if incident.ticket else ''} and still counts as a failure, "
         f"because of {' and '.join(part for part in (logged, down) if part)}."
     )

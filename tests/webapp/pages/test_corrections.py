@@ -36,6 +36,7 @@ def test_an_override_leads_to_the_job_and_links_both_incidents_for_those_who_may
     there = judge(admin, 1, "override", sub_domain="application", reason="Her bug", next=here).url
 
     assert there == f"/incidents/{incident_of(1).pk}/" != here
+    assert attempt(1).verdict.nodes == []
     for address, link in [(here, there), (there, here), (job_page, here)]:
         assert f'href="{link}"' in text_of(admin, address)
         assert f"/verdicts/{attempt(1).pk}/withdraw/" in text_of(admin, address)

@@ -24,7 +24,6 @@ from attribution.titles import (
     outcome_name,
     role_name,
     source_name,
-    title_from_words,
 )
 from reliability.causes import verdict_title
 from reliability.models import Override, Verdict
@@ -75,11 +74,6 @@ def hosts(names: Iterable[str]) -> str:
 @register.filter
 def cause_name(cause: str) -> str:
     return shown(labels.cause_name(cause))
-
-
-@register.filter
-def in_words(name: str) -> str:
-    return shown(title_from_words(name))
 
 
 @register.filter
