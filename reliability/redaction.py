@@ -28,6 +28,7 @@ def redact_incidents(incidents: Sequence[Incident], own: QuerySet[Attempt] | Non
         )
         incident.gpu_hours_lost = total.loss + incident.capacity_loss
         incident.start, incident.end = total.first_fault or incident.start, None if total.running else total.last_end
+        incident.resolved_at = incident.end if incident.auto_resolution else incident.resolved_at
         # People write these fields with the whole incident in mind.
         incident.follow_up = incident.ticket = incident.title = incident.summary = incident.action = ""
         incident.primary_attempt_id = None
