@@ -32,7 +32,7 @@ def copied(page, button):
 
 
 def times_at_fault(page):
-    return page.locator(".tile", has_text="At fault").locator(".value")
+    return page.locator(".tile", has_text="At fault").first.locator(".value")
 
 
 def test_from_the_queue_to_a_ticket_that_carries_the_override(queue):
