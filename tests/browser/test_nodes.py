@@ -59,6 +59,7 @@ def test_the_months_worst_node_is_found_on_the_map_and_its_count_opens_its_incid
 
     page.go_back()
     page.get_by_role("link", name="gpu-02").click()
+    page.locator("plotly-chart[data-drawn]").wait_for()
     expect(page.locator("plotly-chart .legendtext")).to_have_text(["Hardware", "Outage for a fault"])
 
 
@@ -80,6 +81,7 @@ def test_a_visitor_drains_and_returns_a_simulated_node_and_its_whole_page_follow
     carry_out()
     expect(status).to_have_text("Down")
     expect(history).to_contain_text("The fan is loud")
+    page.locator("plotly-chart[data-drawn]").wait_for()
     expect(page.locator("plotly-chart .legend")).to_contain_text("Outage for a fault")
     expect(page.get_by_label("Your note")).to_have_value("Half written")
 

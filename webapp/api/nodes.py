@@ -77,9 +77,9 @@ class NodeFilter(filters.FilterSet):  # type: ignore[misc]
         all_of = node_summaries(nodes, with_blocks=False, with_failures=False, with_downtime=False)
         return nodes.filter(pk__among=[node.id for node in all_of if node.status in STATUS_FILTERS[value]])
 
-    def filter_queryset(self, nodes: QuerySet[Node]) -> QuerySet[Node]:
-        nodes, given = super().filter_queryset(nodes), self.form.cleaned_data
-        limits = given["min_failures"], given["max_failures"]
+    def filter_queryset(self, queryset: QuerySet[Node]) -> QuerySet[Node]:
+        nodes: QuerySet[Node] = super().filter_queryset(queryset)
+        limits = self.form.cleaned_data["min_failures"], self.form.cleaned_data["max_failures"]
         if limits == (None, None):
             return nodes
         counted = node_summaries(nodes, _window(self.request), with_blocks=False, with_downtime=False)

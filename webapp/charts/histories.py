@@ -81,6 +81,8 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
             "yaxis": {"type": "category", "categoryarray": lanes, "range": [len(lanes) - 0.5, -0.5], "dtick": 1},
         },
         height=34 * len(lanes) + 60 + LEGEND_ENTRY_HEIGHT * len(named),
+        # Plotly gives a legend the width of the lanes' names only if it starts left of the plot and lies above it.
+        narrow={"legend": {"x": -0.35, "xanchor": "left", "y": 1.01, "tracegroupgap": 0}},
         zooms=[Zoom("Whole period", *whole)],
     )
 
