@@ -28,7 +28,9 @@ WORDS = (
     *("q=U7+failed", f"q={ACCOUNT}+failed", "q=The+job+failed,+and+nothing+in+the+evidence+says+why"),
 )
 SCOPES = ("user=u7", f"account={ACCOUNT}", "partition=batch", "size=128", "sub_domain=hardware")
-FIGURES = (*SCOPES, "by=user", "{year}", *(f"{{year}}&{more}" for more in (*SCOPES, "by=user")))
+PLACES, SPLITS = ("rack=r7", "block=b7"), ("by=user", "by=rack", "by=block")
+FIGURES = (*SCOPES, *PLACES, *SPLITS, "{year}", *(f"{{year}}&{more}" for more in (*SCOPES, *PLACES, *SPLITS)))
+LISTS = ("losses", "restarts", "repairs", "downtime", "goodput", "interruptions", "reviews")
 VERDICTS = ("sub_domain=hardware", "sub_domain=storage", "cause=node_failure", "outcome=failed", "overridden=true")
 JOBS = (*OWNERS, *VERDICTS, "cluster=alpha", "node=n00417", "incident={incident}", "user=u7&sub_domain=hardware")
 INCIDENTS = (
@@ -46,6 +48,8 @@ PAGES = [
     *_each("/nodes/{node}/", "days=365"),
     *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
     *_each("/reliability/", *FIGURES),
+    *_each("/reliability/split/", *(f"{{year}}&{split}" for split in SPLITS)),
+    *(address for name in (*LISTS, "incidents") for address in _each(f"/reliability/{name}/", "{year}")),
     *_each("/reliability/nodes/", "{year}"),
     *_each("/runs/", "{year}"),
     *_each("/audit/", "q=nowhere"),
@@ -54,7 +58,7 @@ PAGES = [
     "/changes/{change}/",
     *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
     *("/reports/", "/reports/{draft}/", "/reports/{published}/", "/settings/people/{person}/"),
-    *(f"/settings/{part}/" for part in ("clusters", "sources", "alerts", "people", "tokens")),
+    *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "people", "tokens")),
 ]
 CALLS = [
     *_each("attempts/", *JOBS, *WORDS, "job=5001", "ordering=-id", "{week}", "{year}", "confidence=medium"),
@@ -63,13 +67,14 @@ CALLS = [
     *_each("outages/", "node=n00417", "q=nowhere", "current=true", "reviewed=true", "{week}"),
     *_each("reliability/", *FIGURES, "{year}&every=week", "{year}&every=day"),
     *_each("reliability/nodes/", "{year}"),
+    *(address for name in (*LISTS, "reliability/incidents") for address in _each(f"{name}/", "{year}")),
     *_each("runs/", "{year}"),
     *_under("attempts/{attempt}/", "diagnoses", "overrides", "timeline", "metrics"),
     *_under("incidents/{incident}/", "similar"),
     *_under("nodes/{node}/", "history", "gpus"),
     *_under("outages/{outage}/", "records"),
     *_under("logs/{log}/", "lines", "events", "search"),
-    *_under("clusters/alpha/", "map", "exclusions", "report-schedule", "sources"),
+    *_under("clusters/alpha/", "map", "exclusions", "report-schedule", "reliability-targets", "sources"),
     *_under("reason-patterns/", "built-in"),
     "changes/{change}/",
     *_under("reports/", "{draft}", "{published}"),
@@ -82,6 +87,7 @@ LIMITED = [
     *_each("/incidents/", "q=nowhere", "sub_domain=hardware"),
     *_each("/jobs/", "q=nowhere", "sub_domain=hardware"),
     *_each("/reliability/", "{year}"),
+    *_each("/reliability/losses/", "{year}"),
     *(f"/api/v1/{call}/" for call in ("attempts", "incidents", "notes", "audit")),
 ]
 ADDRESSES = [*product(["admin"], [*PAGES, *(f"/api/v1/{call}" for call in CALLS)]), *product(["limited"], LIMITED)]

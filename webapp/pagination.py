@@ -3,20 +3,24 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import isfinite
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 from django.db.models import FloatField, Model, Q, QuerySet
 from django.http import QueryDict
 
+from reliability.figures.lists import RowList
+
 ModelType = TypeVar("ModelType", bound=Model)
+Row = TypeVar("Row")
 PageKey = tuple[datetime | float, int]
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
-class KeysetPage(Generic[ModelType]):
-    items: list[ModelType]
+class KeysetPage(Generic[Row]):
+    items: list[Row]
     newer: str | None  # the value of `after` for the page before this one
     older: str | None  # the value of `before` for the next
     by_time: bool = True
@@ -47,11 +51,32 @@ def page_of(rows: QuerySet[ModelType], field: str, query: QueryDict, size: int =
     return KeysetPage(items, newer, older, by_time)
 
 
+def page_of_list(rows: RowList, query: QueryDict, size: int = 50) -> KeysetPage[Any]:
+    """The same for the rows behind a figure, whose keys are all at hand."""
+    order = rows.order()
+    ranks, ids = rows.ranks[order], rows.ids[order]
+
+    def key(row: int) -> str:
+        return f"{float(ranks[row])}_{int(ids[row])}"
+
+    def rows_before(edge: tuple[Any, int], ties: np.ufunc) -> int:
+        return int(np.sum((ranks > edge[0]) | ((ranks == edge[0]) & ties(ids, edge[1]))))
+
+    first = 0
+    if after := _parse(query.get("after", ""), by_time=False):
+        first = max(0, rows_before(after, np.greater) - size)
+    elif before := _parse(query.get("before", ""), by_time=False):
+        first = rows_before(before, np.greater_equal)
+    last = min(first + size, len(order))
+    newer, older = key(first) if 0 < first < last else None, key(last - 1) if last < len(order) else None
+    return KeysetPage(list(rows.load(order[first:last])), newer, older, by_time=False)
+
+
 def _parse(key: str, by_time: bool) -> PageKey | None:
     value, _, pk = key.partition("_")
     try:
         if by_time:
             return EPOCH + int(value) * MICROSECOND, int(pk)
-        return (float(value), int(pk)) if isfinite(float(value)) else None
+        return (float(value), int(pk)) if isfinite(float(value) + int(pk)) else None
     except (ValueError, OverflowError):
         return None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Indexes = NDArray[np.intp]
 _NULL = -(2**63)  # which is also how PostgreSQL sends -infinity
 _MILLENNIUM = 946_684_800 * 10**6  # PostgreSQL counts microseconds from 2000
 

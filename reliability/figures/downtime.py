@@ -1,6 +1,6 @@
 """A cluster's capacity, repairs and fault episodes, computed on arrays for many periods at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from math import inf
@@ -12,7 +12,7 @@ from django.db.models import Case, Q, When
 from numpy.typing import NDArray
 
 from ingest.models import Cluster
-from reliability.figures.columns import Mask, Numbers, columns_of, is_among, open_ended
+from reliability.figures.columns import Indexes, Mask, Numbers, columns_of, is_among, open_ended
 from reliability.metrics.intervals import HOUR, Interval, union, utc_datetime
 from reliability.metrics.outages import (
     OUTAGE_KINDS,
@@ -27,7 +27,7 @@ from reliability.metrics.outages import (
 )
 from reliability.models import Incident, Outage
 
-Indexes = NDArray[np.intp]
+FAULT = OUTAGE_KINDS.index(Outage.Kind.FAULT)
 
 
 class ServiceColumns(NamedTuple):
@@ -46,6 +46,32 @@ class OutageColumns(NamedTuple):
     start: Numbers
     end: Numbers
     kind: Numbers  # an index into OUTAGE_KINDS
+
+
+class StoredOutages(NamedTuple):
+    outages: OutageColumns
+    ids: Numbers
+    incidents: Numbers
+
+
+class OutageRows(NamedTuple):
+    """Some outages, each with what it adds to a figure."""
+
+    outage: Numbers
+    node: Numbers
+    start: Numbers
+    end: Numbers
+    hours: Numbers
+    gpu_hours: Numbers
+
+
+class Downtime(NamedTuple):
+    """The parts of outages in which their nodes were in the inventory."""
+
+    outage: Indexes
+    start: Numbers
+    end: Numbers
+    gpus: Numbers
 
 
 class FaultColumns(NamedTuple):
@@ -78,37 +104,78 @@ class FaultColumns(NamedTuple):
 class FleetDowntime:
     """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
 
-    def __init__(self, cluster: Cluster, window: Interval, service: ServiceColumns, sub_domain: str) -> None:
-        self._cluster, self._window, self._service, self._sub_domain = cluster, window, service, sub_domain
+    def __init__(
+        self, cluster: Cluster, window: Interval, service: ServiceColumns, sub_domain: str, nodes: list[int] | None
+    ) -> None:
+        self._cluster, self._window, self._sub_domain, self._nodes = cluster, window, sub_domain, nodes
+        self._service = ServiceColumns(*(column[self.covers(service.node)] for column in service))
+
+    def covers(self, nodes: Numbers) -> Mask:
+        return np.ones(len(nodes), bool) if self._nodes is None else np.isin(nodes, self._nodes)
 
     def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
-        return capacity_by_period(periods, self._service, self._outages[0])
+        return capacity_by_period(periods, self._service, self._stored.outages)
 
     def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
-        return repairs_by_period(periods, self._service, self._outages[0])
+        return repairs_by_period(periods, self._service, self._stored.outages)
+
+    def capacity_by_place(self, place_of: Callable[[Numbers], Indexes], count: int) -> list[Capacity]:
+        """The window's capacity in each of `count` places. `place_of` gives the index of each node's place."""
+        service = self._service
+        in_service = self._hours(service.start, service.end)
+        parts = [(service.node, in_service * np.nan_to_num(service.gpus), in_service)]
+        parts += [(rows.node, rows.gpu_hours, rows.hours) for rows in map(self.downtime_rows, OUTAGE_KINDS)]
+        sums = [[np.bincount(place_of(nodes), hours, count).tolist() for hours in both] for nodes, *both in parts]
+        gpu_hours, node_hours = (map(ServiceHours, *by_kind) for by_kind in zip(*sums, strict=True))
+        return [Capacity(*hours, self._window.seconds / HOUR) for hours in zip(gpu_hours, node_hours, strict=True)]
+
+    def downtime_rows(self, kind: str) -> OutageRows:
+        outages = self._stored.outages
+        parts = _downtime(outages, self._service, OUTAGE_KINDS.index(kind))
+        part_hours = self._hours(parts.start, parts.end)
+        hours, gpu_hours = (
+            np.bincount(parts.outage, weights, len(outages.node)) for weights in (part_hours, part_hours * parts.gpus)
+        )
+        return self._rows(hours > 0, hours, gpu_hours)
+
+    def repair_rows(self, *, finished: bool) -> OutageRows:
+        """The repairs that ended in the window, or else those that were open at its end."""
+        outages, window = self._stored.outages, self._window
+        if finished:
+            chosen, hours = _ended_in(window, outages.end), (outages.end - outages.start) / HOUR
+        else:
+            chosen = _open_after(window, outages.start, outages.end, _retirements(outages, self._service))
+            hours = (window.end - outages.start) / HOUR
+        return self._rows(chosen & (outages.kind == FAULT), hours, np.zeros(len(hours)))
 
     @property
     def faults(self) -> FaultColumns:
-        (node, start, end, kind), incident = self._outages
+        (node, start, end, kind), _, incident = self._stored
         faults = FaultColumns(node, start, end, incident, np.ones(len(node)))
-        return faults.where((kind == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~np.isnan(incident))
+        return faults.where((kind == FAULT) & ~np.isnan(incident))
+
+    def _hours(self, start: Numbers, end: Numbers) -> Numbers:
+        seconds: Numbers = np.minimum(end, self._window.end) - np.maximum(start, self._window.start)
+        return seconds.clip(min=0) / HOUR
+
+    def _rows(self, chosen: Mask, hours: NDArray[np.number], gpu_hours: NDArray[np.number]) -> OutageRows:
+        (node, start, end, _), ids, _ = self._stored
+        return OutageRows(*(column[chosen].astype(float) for column in (ids, node, start, end, hours, gpu_hours)))
 
     @cached_property
-    def _outages(self) -> tuple[OutageColumns, Numbers]:
-        """The outages, and each outage's incident id."""
+    def _stored(self) -> StoredOutages:
         # An outage that ended just before the window can make a relapse of one inside it.
         reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
-        rows = self._cluster.outages.filter(reaching, start__lt=utc_datetime(self._window.end))
+        here = Q() if self._nodes is None else Q(node__among=self._nodes)
+        rows = self._cluster.outages.filter(reaching, here, start__lt=utc_datetime(self._window.end))
         kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
-        columns = columns_of(rows, "node", "start", "end", kind, "grouping__incident")
-        order = np.lexsort(columns[1::-1])  # by node and start, so that sums come out the same each time
-        node, start, end, kinds, incident = (column[order] for column in columns)
+        columns = columns_of(rows, "pk", "node", "start", "end", kind, "grouping__incident")
+        order = np.lexsort(columns[1::-1])  # by node and id, so that sums come out the same each time
+        ids, node, start, end, kinds, incident = (column[order] for column in columns)
         if self._sub_domain:
             selected = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
-            kinds[(kinds == OUTAGE_KINDS.index(Outage.Kind.FAULT)) & ~selected] = OUTAGE_KINDS.index(
-                Outage.Kind.NEITHER
-            )
-        return OutageColumns(node, start, open_ended(end), kinds), incident
+            kinds[(kinds == FAULT) & ~selected] = OUTAGE_KINDS.index(Outage.Kind.NEITHER)
+        return StoredOutages(OutageColumns(node, start, open_ended(end), kinds), ids, incident)
 
 
 def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
@@ -116,14 +183,9 @@ def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, out
     gpus = np.nan_to_num(service.gpus)
     starts, ends, distinct_index = _distinct_intervals(service.start, service.end)
     sums = [_hours_in(periods, starts, ends, np.bincount(distinct_index, gpus), np.bincount(distinct_index))]
-    outage, service_row = _join_service(outages.node, service)
-    start = np.maximum(outages.start[outage], service.start[service_row])
-    end = np.minimum(outages.end[outage], service.end[service_row])
     for kind in range(len(OUTAGE_KINDS)):
-        selected = (outages.kind[outage] == kind) & (start < end)
-        sums.append(
-            _hours_in(periods, start[selected], end[selected], gpus[service_row[selected]], np.ones(selected.sum()))
-        )
+        parts = _downtime(outages, service, kind)
+        sums.append(_hours_in(periods, parts.start, parts.end, parts.gpus, np.ones(len(parts.gpus))))
     existed = np.array(union(map(Interval, starts.tolist(), ends.tolist()))).reshape(-1, 2)
     (hours,) = _hours_in(periods, existed[:, 0], existed[:, 1], np.ones(len(existed)))
     gpu_hours, node_hours = (map(ServiceHours, *by_kind) for by_kind in zip(*sums, strict=True))
@@ -132,7 +194,7 @@ def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, out
 
 def repairs_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Repairs]:
     """A whole repair counts in the period in which it ended. `open` is as of each period's end."""
-    faults = OutageColumns(*(column[outages.kind == OUTAGE_KINDS.index("fault")] for column in outages))
+    faults = OutageColumns(*(column[outages.kind == FAULT] for column in outages))
     later_starts = [period.start for period in periods[1:]]
     first, last = (np.searchsorted(later_starts, times, "right") for times in (faults.start, faults.end))
     fault, index = _expand_ranges(first, last + 1)
@@ -166,9 +228,27 @@ def service_columns(cluster: Cluster) -> ServiceColumns:
     return ServiceColumns(node[order], -open_ended(-start[order]), open_ended(end[order]), gpus[order])
 
 
+def _downtime(outages: OutageColumns, service: ServiceColumns, kind: int) -> Downtime:
+    of_kind = np.flatnonzero(outages.kind == kind)
+    matched, service_row = _join_service(outages.node[of_kind], service)
+    outage = of_kind[matched]
+    start = np.maximum(outages.start[outage], service.start[service_row])
+    end = np.minimum(outages.end[outage], service.end[service_row])
+    lasted = start < end
+    return Downtime(outage[lasted], start[lasted], end[lasted], np.nan_to_num(service.gpus[service_row[lasted]]))
+
+
+def _ended_in(period: Interval, end: Numbers) -> Mask:
+    return (period.start <= end) & (end < period.end)
+
+
+def _open_after(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -> Mask:
+    return (start < period.end) & (period.end <= np.minimum(end, retired))
+
+
 def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -> Repairs:
-    finished = np.sort((end - start)[(period.start <= end) & (end < period.end)]) / HOUR
-    ages = (period.end - start[(start < period.end) & (period.end <= np.minimum(end, retired))]) / HOUR
+    finished = np.sort((end - start)[_ended_in(period, end)]) / HOUR
+    ages = (period.end - start[_open_after(period, start, end, retired)]) / HOUR
     hours = finished.tolist()
     return Repairs(
         mean_hours=fmean(hours) if hours else None,

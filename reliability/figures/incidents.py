@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from math import fsum
 from typing import NamedTuple
 
 import numpy as np
 from django.db.models import Q, QuerySet, Sum
 from more_itertools import map_reduce
+from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, Packed, PackedTimes, columns_of
+from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, columns_of
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
@@ -38,6 +40,27 @@ class ScopeLosses(NamedTuple):
     incidents: Numbers
     gpu_hours: Numbers
 
+    def narrowed(self, incidents: QuerySet[Incident]) -> QuerySet[Incident]:
+        """It may still hold other incidents, because a join takes the database twice as long as reading both sides."""
+        few = len(self.incidents) <= MAX_ID_LOOKUPS
+        return incidents.filter(pk__among=self.incidents.astype(int).tolist()) if few else incidents
+
+    def among(self, ids: Numbers) -> tuple[Mask, Numbers]:
+        """Which of these incidents hit the scope's jobs, and what the jobs lost in each of those."""
+        indexes = np.searchsorted(self.incidents, ids).clip(max=len(self.incidents) - 1)
+        hit = self.incidents[indexes] == ids
+        return hit, self.gpu_hours[indexes[hit]]
+
+
+class Review(Struct, frozen=True):
+    """An incident counts once, and as corrected if any of its attempts was."""
+
+    diagnosed: str  # the engine's sub-domain
+    incident: int | None
+    attempt: int
+    ended: datetime
+    confirmed: bool
+
 
 def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
     """The live, undismissed incidents that began in the window."""
@@ -62,15 +85,13 @@ def incidents_by_cause(incidents: QuerySet[Incident], *, all_ids: bool = False) 
 
 def scope_incidents_by_cause(incidents: QuerySet[Incident], losses: ScopeLosses) -> list[CauseIncidents]:
     """Only the incidents that hit a scope's jobs, with only those jobs' loss."""
-    # A join takes the database twice as long as reading both sides.
-    if len(losses.incidents) <= MAX_ID_LOOKUPS:
-        incidents = incidents.filter(pk__among=losses.incidents.astype(int).tolist())
     found = []
-    for group in incidents_by_cause(incidents, all_ids=True):
-        indexes = np.searchsorted(losses.incidents, group.ids).clip(max=len(losses.incidents) - 1)
-        if (hit := losses.incidents[indexes] == group.ids).any():
-            lost = fsum(losses.gpu_hours[indexes[hit]].tolist())
-            found.append(group._replace(gpu_hours_lost=lost, ids=group.ids[hit], starts=group.starts[hit]))
+    for group in incidents_by_cause(losses.narrowed(incidents), all_ids=True):
+        hit, lost = losses.among(group.ids)
+        if hit.any():
+            found.append(
+                group._replace(gpu_hours_lost=fsum(lost.tolist()), ids=group.ids[hit], starts=group.starts[hit])
+            )
     return found
 
 
@@ -96,25 +117,24 @@ def top_causes(groups: Sequence[CauseIncidents]) -> list[Cause]:
     return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in most_frequent]
 
 
-def agreement_in(cluster: Cluster, window: Interval, scope: FiguresScope) -> list[ReviewAgreement]:
-    """Count confirmations and corrections. An incident counts once, and as corrected if any of its attempts was."""
-    overridden = Verdict.objects.filter(
-        scope.job_filter(),
-        cluster=cluster,
+def reviews_of(verdicts: QuerySet[Verdict], window: Interval, sub_domain: str) -> list[Review]:
+    """The reviews of the attempts that ended in the window. `sub_domain` is what the engine had said."""
+    overridden = verdicts.filter(
         when__gte=utc_datetime(window.start),
         when__lt=utc_datetime(window.end),
         override__isnull=False,
         override__diagnosis__isnull=False,
     )
-    confirmed: dict[tuple[str, int], bool] = {}
     rows = overridden.values_list(
-        "override__diagnosis__body__sub_domain", "grouping__incident", "attempt", "override__confirms"
+        "override__diagnosis__body__sub_domain", "grouping__incident", "attempt", "when", "override__confirms"
     )
-    for engine, incident, attempt, confirms in rows:
-        if scope.sub_domain in ("", engine):
-            key = engine, incident or -attempt
-            confirmed[key] = confirms and confirmed.get(key, True)
-    counts = Counter((engine, agreed) for (engine, _), agreed in confirmed.items())
+    reviews = [Review(*row) for row in rows if sub_domain in ("", row[0])]
+    together = map_reduce(reviews, lambda review: (review.diagnosed, review.incident or -review.attempt))
+    return [min(alike, key=lambda review: (review.confirmed, review.attempt)) for alike in together.values()]
+
+
+def agreement_of(reviews: Sequence[Review]) -> list[ReviewAgreement]:
+    counts = Counter((review.diagnosed, review.confirmed) for review in reviews)
     return [
         ReviewAgreement(name, counts[name, True], counts[name, False]) for name in sorted({name for name, _ in counts})
     ]

@@ -2,116 +2,65 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import date, timedelta
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
-from django.db.models import Max, Min
+from django.db.models import Q, QuerySet
 from msgspec import structs
 
 from ingest.models import Cluster
 from reliability.figures.columns import Numbers, columns_of
+from reliability.figures.coverage import FeedHistory
 from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns
 from reliability.figures.incidents import (
     CauseIncidents,
+    Review,
     ScopeLosses,
-    agreement_in,
+    agreement_of,
     counts_by_period,
     incidents_by_cause,
     incidents_in,
     losses_of,
+    reviews_of,
     scope_incidents_by_cause,
     top_causes,
 )
+from reliability.figures.losses import LossReader
+from reliability.figures.places import figures_by_place, incident_nodes, nodes_in
 from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope
+from reliability.figures.targets import targets_of
 from reliability.figures.types import (
     Cost,
-    FeedCoverage,
     Figures,
     Headlines,
     Interruptions,
     JobGroup,
     Lost,
     Mtbf,
+    PlaceFigures,
     TimeToResume,
 )
-from reliability.figures.usage import JOB_FEEDS, Amounts, UsageReader, UsageTotals, jobs_heard_until, size_classes
-from reliability.metrics.intervals import (
-    HOUR,
-    Grain,
-    Interval,
-    interval_between,
-    midnight,
-    period_index,
-    share,
-    split_window,
-    union,
-    utc_datetime,
-)
+from reliability.figures.usage import ChargedUsage, Sums, UsageReader, UsageTotals, jobs_heard_until, size_classes
+from reliability.metrics.intervals import HOUR, Grain, Interval, midnight, period_index, split_window, utc_datetime
 from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
-from reliability.models import RunResumption
-from reliability.pending_updates import is_updating
+from reliability.models import Incident, IncidentAttempt, LossEntry, RunResumption, Verdict
 
-MIN_COVERAGE = 0.9
-MAX_QUIET_FEEDS = 20
-
-GROUPINGS = ("partition", "account", "user", "size")
+JOB_GROUPINGS, PLACE_GROUPINGS = ("account", "user", "partition", "size"), ("rack", "block")
+GROUPINGS = (*JOB_GROUPINGS, *PLACE_GROUPINGS)
 MAX_GROUPS = 200
 NO_CAPACITY, NO_REPAIRS = Capacity(ServiceHours(), ServiceHours(), 0.0), Repairs(None, None, None, 0, 0, None, None)
+NO_GOODPUT = UsageTotals().goodput
 
 
-class FeedHistory:
-    """The times that a cluster's job and node feeds have covered. A dead feed must not look like a good week."""
-
-    def __init__(self, cluster: Cluster, jobs_until: float | None, now: float) -> None:
-        # A collector resumes from its cursor, so once it is back in contact it has missed nothing.
-        in_contact = [
-            Interval(feed.first_contact.timestamp(), feed.last_contact.timestamp() if feed.state == "quiet" else now)
-            for feed in cluster.feeds.filter(kind__in=JOB_FEEDS)
-        ]
-        self._in_contact, self._jobs_until, self._zone = in_contact, jobs_until, cluster.zone
-        # Outages are too rare to prove each day, so they cover the time from the first known outage to the last.
-        outages = cluster.outages.aggregate(Min("start"), Max("start"), Max("end"))
-        snapshots = cluster.snapshots.aggregate(Min("taken_at"), Max("taken_at"))
-        times = [time for time in (*outages.values(), *snapshots.values()) if time]
-        self._nodes = union([interval_between(min(times), max(times)), *in_contact]) if times else None
-        quiet = cluster.feeds.filter(quiet_at__lt=utc_datetime(now)).order_by("quiet_at", "name")[:MAX_QUIET_FEEDS]
-        # The simulated cluster's quiet feed is only an example, and none of its data is missing.
-        self._quiet = [] if cluster.simulated else [(feed.name, feed.last_contact.timestamp()) for feed in quiet]
-        self._updating = is_updating(cluster)
-
-    def coverage(
-        self, periods: Sequence[Interval], days_with_jobs: Iterable[date], *, whole_fleet: bool
-    ) -> list[FeedCoverage]:
-        days = [Interval(midnight(day, self._zone), midnight(day + timedelta(1), self._zone)) for day in days_with_jobs]
-        heard = (day.within(Interval(day.start, self._jobs_until or 0)) for day in days)
-        with_jobs = union([*self._in_contact, *heard])
-        return [self._coverage(period, with_jobs, whole_fleet=whole_fleet) for period in periods]
-
-    def _coverage(self, period: Interval, with_jobs: Sequence[Interval], *, whole_fleet: bool) -> FeedCoverage:
-        jobs = None if self._jobs_until is None else _covered_share(with_jobs, period)
-        nodes = _covered_share(self._nodes, period) if self._nodes is not None and whole_fleet else None
-        known = [part for part in (jobs, nodes) if part is not None]
-        coverage_by_figure = {
-            "goodput": jobs,
-            "time_to_resume": jobs,
-            "mttr": nodes,
-            "availability": nodes,
-            **dict.fromkeys(("failures", "mtbf", "gpu_hours_lost"), min(known, default=None)),
-        }
-        return FeedCoverage(
-            jobs=jobs,
-            nodes=nodes,
-            incomplete=sorted(name for name, covered in coverage_by_figure.items() if (covered or 0) < MIN_COVERAGE),
-            quiet_feeds=[name for name, since in self._quiet if since < period.end] if whole_fleet else [],
-            updating=self._updating,
-        )
+def groupings_for(scope: FiguresScope) -> tuple[str, ...]:
+    """Nodes belong to no team, and jobs to no rack."""
+    return PLACE_GROUPINGS if scope.has_place else GROUPINGS if scope.covers_nodes else JOB_GROUPINGS
 
 
 class SharedFacts:
@@ -133,37 +82,65 @@ class SharedFacts:
     def losses(self) -> ScopeLosses:
         return losses_of(self._scope)
 
+    @cached_property
+    def nodes(self) -> list[int] | None:
+        """The nodes of the scope's rack or block, if it has one."""
+        return nodes_in(self._cluster, self._scope) if self._scope.has_place else None
+
+    @cached_property
+    def incidents_here(self) -> Q:
+        """The filter for the incidents that happened at those nodes."""
+        if self.nodes is None:
+            return Q()
+        incidents, nodes = incident_nodes(self._cluster)
+        return Q(pk__among=np.unique(incidents[np.isin(nodes, self.nodes)]).astype(int).tolist())
+
+    @cached_property
+    def attempts_here(self) -> Q:
+        """The filter for rows with an `attempt_id`: the attempts that those incidents stopped."""
+        if self.nodes is None:
+            return Q()
+        members = IncidentAttempt.objects.filter(incident__in=Incident.objects.filter(self.incidents_here))
+        return Q(attempt_id__among=list(members.values_list("pk", flat=True)))
+
 
 class FiguresQuery:
-    """Reads each kind of fact once, however many figures are asked for."""
+    """Reads each kind of fact once, however many figures are asked for. `lists` shows the same facts as rows."""
 
     def __init__(
         self, cluster: Cluster, window: Interval, scope: FiguresScope = WHOLE_CLUSTER, shared: SharedFacts | None = None
     ) -> None:
         self.cluster, self.window, self.scope = cluster, window, scope
         self._shared = shared or SharedFacts(cluster, scope)
-        self._usage = UsageReader(cluster, window, self._shared.heard_until, self._shared.now)
+        self.now = self._shared.now
+        self.elapsed = self._past(window)
+        self._usage = UsageReader(cluster, window, scope, self._shared.heard_until, self.now)
+        self._sums: dict[tuple[str, ...], Sums] = {}
 
     def during(self, window: Interval) -> "FiguresQuery":
         """The same query for another window. It does not read again what the two have in common."""
         return FiguresQuery(self.cluster, window, self.scope, self._shared)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        failures = np.concatenate([[], *(group.ids for group in self._incidents if group.are_failures)])
+        failures = self._failure_ids
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
-            episodes=episodes_among(failures, self._fleet.faults) if self.scope.is_whole_fleet else len(failures),
-            causes=top_causes(self._incidents),
-            by_size=size_classes(self._sums_by("size")),
-            agreement=agreement_in(self.cluster, self.window, self.scope),
+            episodes=episodes_among(failures, self.fleet.faults) if self.scope.covers_nodes else len(failures),
+            causes=top_causes(self.incidents),
+            by_size=size_classes({size: totals for (size,), totals in self.usage_by("size").items()}),
+            agreement=agreement_of(self.reviews),
+            losses_by_cause=self.losses.by_cause(),
+            scope=self.scope,
+            targets=targets_of(self.cluster, self.scope),
             trend=self.trend(grain) if grain else None,
-            groups=self.groups(by) if by else None,
+            groups=self.groups(by) if by in JOB_GROUPINGS else None,
+            places=self.places(by) if by in PLACE_GROUPINGS else None,
         )
 
     def headlines(self) -> Headlines:
-        return self._headlines([self.window])[0]
+        return self._whole_window
 
     def split_at(self, *midnights: float) -> list[Headlines]:
         edges = (self.window.start, *midnights, self.window.end)
@@ -171,37 +148,105 @@ class FiguresQuery:
 
     def interruptions(self) -> Interruptions:
         """Only the interruption counts. This is cheaper than `headlines`, because it reads no outages."""
-        sums = UsageTotals()
-        for (sub_domain,), amounts in self._usage.by(self.scope, "sub_domain").items():
-            sums.add(sub_domain, amounts)
-        return sums.interruptions
+        return self.usage_by()[()].interruptions
 
     def trend(self, grain: Grain) -> list[Headlines]:
         return self._headlines(split_window(self.window, grain, self.cluster.zone))
 
     def groups(self, by: str) -> list[JobGroup]:
         """The figures by partition, account, user or size, the largest group first."""
-        sums = sorted(self._sums_by(by).items(), key=lambda pair: (-pair[1].hours(Measure.ALLOCATED), pair[0]))
-        return [
-            JobGroup(str(name), totals.goodput, sum(totals.lost_hours.values()), totals.interruptions)
-            for name, totals in sums[:MAX_GROUPS]
-        ]
+        sums = sorted(self.usage_by(by).items(), key=lambda pair: (-pair[1].hours(Measure.ALLOCATED), pair[0]))
+        return [_group(str(name), totals) for (name,), totals in sums[:MAX_GROUPS]]
+
+    def all_jobs(self) -> JobGroup:
+        return _group("", self.usage_by()[()])
+
+    def places(self, by: str) -> list[PlaceFigures]:
+        return figures_by_place(self.cluster, by, self.fleet, self._failure_ids)
+
+    def usage_by(self, *names: str) -> dict[tuple[Any, ...], UsageTotals]:
+        totals: dict[tuple[Any, ...], UsageTotals] = defaultdict(UsageTotals)
+        for key, amounts in self._sums_by(*names).items():
+            totals[key[:-1]].add(key[-1], amounts)
+        return totals
+
+    def incident_costs(self, chosen: Q) -> tuple[Numbers, Numbers]:
+        """The ids of the chosen ones of the incidents that the figures count, and what each cost in this scope."""
+        incidents = self._counted_incidents.filter(chosen)
+        if self.scope.covers_nodes:
+            ids, costs = columns_of(incidents, "pk", "gpu_hours_lost")
+            return ids, costs
+        (ids,) = columns_of(self._shared.losses.narrowed(incidents), "pk")
+        hit, costs = self._shared.losses.among(ids)
+        return ids[hit], costs
+
+    @property
+    def exposure(self) -> float | None:
+        """The GPU-hours that MTBF divides by the failures."""
+        capacity = self.fleet.capacity([self.elapsed])[0] if self.scope.covers_nodes else NO_CAPACITY
+        return _mtbf(0, capacity, self.usage_by()[()], self.elapsed).exposure_gpu_hours
+
+    @cached_property
+    def incidents(self) -> list[CauseIncidents]:
+        if self.scope.covers_nodes:
+            return incidents_by_cause(self._counted_incidents)
+        return scope_incidents_by_cause(self._counted_incidents, self._shared.losses)
+
+    @cached_property
+    def reviews(self) -> list[Review]:
+        verdicts = Verdict.objects.filter(self.scope.job_filter(), self._shared.attempts_here, cluster=self.cluster)
+        return reviews_of(verdicts, self.window, self.scope.sub_domain)
+
+    @cached_property
+    def losses(self) -> LossReader:
+        return LossReader(LossEntry.objects.filter(self._own_attempts), self.window)
+
+    @cached_property
+    def loss_sizes(self) -> tuple[Numbers, Numbers, Numbers]:
+        """When each attempt with a loss stopped, its measured loss, and its estimated loss."""
+        stopped_at, lost_work, recovery, estimated = self.losses.columns(
+            "stopped_at", "lost_work", "recovery", "estimated"
+        )
+        return stopped_at, lost_work + recovery, estimated
+
+    @property
+    def resumptions(self) -> QuerySet[RunResumption]:
+        return RunResumption.objects.filter(self._own_attempts, at__gte=self.window.start, at__lt=self.window.end)
+
+    @cached_property
+    def resumes(self) -> tuple[Numbers, Numbers]:
+        """The sorted times at which runs resumed, and the seconds that each took."""
+        moments, seconds = columns_of(self.resumptions, "at", "seconds")
+        return np.sort(moments), seconds[np.argsort(moments)]
+
+    @cached_property
+    def fleet(self) -> FleetDowntime:
+        shared = self._shared
+        return FleetDowntime(self.cluster, self.elapsed, shared.service, self.scope.sub_domain, shared.nodes)
+
+    @cached_property
+    def _whole_window(self) -> Headlines:
+        return self._headlines([self.window])[0]
 
     def _headlines(self, periods: Sequence[Interval]) -> list[Headlines]:
         """`periods` must fill the window, and may be split only at midnights."""
-        sums = [UsageTotals() for _ in periods]
-        for (day, sub_domain), amounts in self._daily.items():
-            sums[period_index(midnight(day, self.cluster.zone), periods)].add(sub_domain, amounts)
-        failures, unexplained = counts_by_period(periods, self._incidents)
-        moments, seconds = self._resumes
+        sums, zone = [UsageTotals() for _ in periods], self.cluster.zone
+        if len(periods) == 1:
+            sums = [self.usage_by()[()]]
+        else:
+            for (day, sub_domain), amounts in self._sums_by("day").items():
+                sums[period_index(midnight(day, zone), periods)].add(sub_domain, amounts)
+        failures, unexplained = counts_by_period(periods, self.incidents)
+        moments, seconds = self.resumes
         resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
-        past, whole_fleet = list(map(self._past, periods)), self.scope.is_whole_fleet
-        capacities = self._fleet.capacity(past) if whole_fleet else [NO_CAPACITY] * len(past)
-        repairs = self._fleet.repairs(past) if whole_fleet else [NO_REPAIRS] * len(past)
-        coverage = self._shared.feed_history.coverage(past, self._usage.days_with_jobs, whole_fleet=whole_fleet)
+        past, with_nodes = list(map(self._past, periods)), self.scope.covers_nodes
+        capacities = self.fleet.capacity(past) if with_nodes else [NO_CAPACITY] * len(past)
+        repairs = self.fleet.repairs(past) if with_nodes else [NO_REPAIRS] * len(past)
+        coverage = self._shared.feed_history.coverage(past, self._usage.days_with_jobs, with_nodes=with_nodes)
         headlines = []
         for index, period in enumerate(periods):
-            lost = _lost(sums[index], capacities[index])
+            ran = coverage[index].jobs if self.scope.has_place else sums[index].hours(Measure.ALLOCATED)
+            lost = _lost(sums[index], capacities[index], jobs_ran=bool(ran))
             headline = Headlines(
                 start=utc_datetime(period.start),
                 end=utc_datetime(period.end),
@@ -210,8 +255,8 @@ class FiguresQuery:
                 availability=capacities[index].availability,
                 mtbf=_mtbf(failures[index], capacities[index], sums[index], past[index]),
                 mttr=repairs[index],
-                time_to_resume=_time_to_resume(resumes[index].tolist()),
-                goodput=sums[index].goodput,
+                time_to_resume=summarise_durations(resumes[index].tolist()),
+                goodput=NO_GOODPUT if self.scope.has_place else sums[index].goodput,  # jobs span racks
                 gpu_hours_lost=lost,
                 cost=_cost(self.cluster, lost),
                 interruptions=sums[index].interruptions,
@@ -222,40 +267,41 @@ class FiguresQuery:
 
     def _past(self, period: Interval) -> Interval:
         """The part of a period that has passed, since future hours are not uptime."""
-        return period.within(Interval(period.start, self._shared.now))
+        return period.within(Interval(period.start, self.now))
 
-    def _sums_by(self, name: str) -> dict[Any, UsageTotals]:
-        sums: dict[Any, UsageTotals] = defaultdict(UsageTotals)
-        for (value, sub_domain), amounts in self._usage.by(self.scope, name, "sub_domain").items():
-            sums[value].add(sub_domain, amounts)
-        return sums
-
-    @cached_property
-    def _daily(self) -> dict[tuple[Any, ...], Amounts]:
-        return self._usage.by(self.scope, "day", "sub_domain")
+    def _sums_by(self, *names: str) -> Sums:
+        if names not in self._sums:
+            self._sums[names] = (self._charged_usage if self.scope.has_place else self._usage).by(*names)
+        return self._sums[names]
 
     @cached_property
-    def _incidents(self) -> list[CauseIncidents]:
-        incidents = incidents_in(self.cluster, self.window).filter(self.scope.sub_domain_filter())
-        if self.scope.is_whole_fleet:
-            return incidents_by_cause(incidents)
-        return scope_incidents_by_cause(incidents, self._shared.losses)
+    def _charged_usage(self) -> ChargedUsage:
+        return ChargedUsage(self.losses.ledger_entries(), self.window, self.cluster.zone)
 
-    @cached_property
-    def _resumes(self) -> tuple[Numbers, Numbers]:
-        """The sorted times at which runs resumed, and the seconds that each took."""
-        in_scope = self.scope.rollup_filter() & self.scope.sub_domain_filter()
-        rows = RunResumption.objects.filter(in_scope, cluster=self.cluster)
-        moments, seconds = columns_of(rows.filter(at__gte=self.window.start, at__lt=self.window.end), "at", "seconds")
-        return np.sort(moments), seconds[np.argsort(moments)]
+    @property
+    def _own_attempts(self) -> Q:
+        """The filter for the loss entries and resumptions of this scope."""
+        scope = self.scope
+        return Q(cluster=self.cluster) & scope.rollup_filter() & scope.sub_domain_filter() & self._shared.attempts_here
 
-    @cached_property
-    def _fleet(self) -> FleetDowntime:
-        return FleetDowntime(self.cluster, self._past(self.window), self._shared.service, self.scope.sub_domain)
+    @property
+    def _counted_incidents(self) -> QuerySet[Incident]:
+        return incidents_in(self.cluster, self.window).filter(
+            self.scope.sub_domain_filter(), self._shared.incidents_here
+        )
+
+    @property
+    def _failure_ids(self) -> Numbers:
+        return np.concatenate([[], *(group.ids for group in self.incidents if group.are_failures)])
 
 
-def _covered_share(covered: Iterable[Interval], period: Interval) -> float:
-    return min(1.0, share(sum(interval.within(period).seconds for interval in covered), period.seconds) or 0.0)
+def summarise_durations(hours: list[float]) -> TimeToResume:
+    hours.sort()
+    return TimeToResume(fmean(hours) if hours else None, percentile(hours, 0.5), percentile(hours, 0.9), len(hours))
+
+
+def _group(name: str, totals: UsageTotals) -> JobGroup:
+    return JobGroup(name, totals.goodput, sum(totals.lost_hours.values()), totals.interruptions)
 
 
 def _mtbf(failures: int, capacity: Capacity, sums: UsageTotals, period: Interval) -> Mtbf:
@@ -271,14 +317,9 @@ def _mtbf(failures: int, capacity: Capacity, sums: UsageTotals, period: Interval
     return Mtbf(gpu_hours, cluster_hours, mean_time_interval(exposure, failures), basis, exposure)
 
 
-def _time_to_resume(hours: list[float]) -> TimeToResume:
-    hours.sort()
-    return TimeToResume(fmean(hours) if hours else None, percentile(hours, 0.5), percentile(hours, 0.9), len(hours))
-
-
-def _lost(sums: UsageTotals, capacity: Capacity) -> Lost:
+def _lost(sums: UsageTotals, capacity: Capacity, *, jobs_ran: bool) -> Lost:
     by_sub_domain, nodes = sums.lost_hours, capacity.gpu_hours
-    ran = bool(by_sub_domain or sums.hours(Measure.ALLOCATED))
+    ran = jobs_ran or bool(by_sub_domain)
     return Lost(
         jobs=sum(by_sub_domain.values(), 0.0) if ran else None,
         estimated=sums.hours(Measure.ESTIMATED) if ran else None,

@@ -1,4 +1,4 @@
-"""Which jobs and which window of time the figures cover."""
+"""Which jobs or nodes, and which window of time, the figures cover."""
 
 from datetime import date, datetime, timedelta, tzinfo
 
@@ -10,6 +10,7 @@ from reliability.metrics.intervals import DAY, Interval, midnight
 from reliability.metrics.ledger import AttemptUsage, gpus_in
 
 _NAME_FILTERS = ("partition", "account", "user")
+NO_NAME = "(none)"  # as a filter, it selects what has no account, rack and so on
 
 YEARS = range(1970, 2200)
 MAX_WINDOW_YEARS = 100
@@ -23,20 +24,29 @@ class JobOwners(Struct, frozen=True):
 
 
 class FiguresScope(Struct, frozen=True):
+    """What the figures are narrowed to."""
+
     partition: str = ""
     account: str = ""
     user: str = ""
     size: int | None = None  # see `size_class`
     sub_domain: str = ""  # only this sub-domain's failures and losses count
     owners: JobOwners | None = None
+    # With one of these, the figures are of the nodes there, and of what their faults cost jobs.
+    rack: str = ""
+    block: str = ""
 
     @property
     def has_name_filter(self) -> bool:
         return bool(self.partition or self.account or self.user or self.owners)
 
     @property
-    def is_whole_fleet(self) -> bool:
-        """Outages count only for the whole fleet, because nodes belong to no team."""
+    def has_place(self) -> bool:
+        return bool(self.rack or self.block)
+
+    @property
+    def covers_nodes(self) -> bool:
+        """Outages count only when no jobs are singled out, because nodes belong to no team."""
         return not self.has_name_filter and self.size is None
 
     def rollup_filter(self) -> Q:
@@ -56,17 +66,24 @@ class FiguresScope(Struct, frozen=True):
 
     def holds(self, entry: AttemptUsage) -> bool:
         owned = not self.owners or entry.account in self.owners.accounts or entry.user in self.owners.users
-        named = all(getattr(self, name) in ("", getattr(entry, name)) for name in _NAME_FILTERS)
+        named = all(getattr(entry, name) == value for name, value in self._names().items())
         return owned and named and self.size in (None, entry.size)
 
+    def _names(self) -> dict[str, str]:
+        return {name: stored_name(value) for name in _NAME_FILTERS if (value := getattr(self, name))}
+
     def _name_filter(self) -> Q:
-        named = Q(**{name: value for name in _NAME_FILTERS if (value := getattr(self, name))})
+        named = Q(**self._names())
         if not self.owners:
             return named
         return named & (Q(account__in=self.owners.accounts) | Q(user__in=self.owners.users))
 
 
 WHOLE_CLUSTER = FiguresScope()
+
+
+def stored_name(asked: str) -> str:
+    return "" if asked == NO_NAME else asked
 
 
 def last_days(count: int, zone: tzinfo, until: date | None = None) -> Interval:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope
 from reliability.metrics.outages import Repairs
 
 
@@ -80,12 +81,62 @@ class Headlines(Struct, frozen=True, kw_only=True):
     interruptions: Interruptions
     coverage: FeedCoverage
 
+    def value_of(self, headline: str) -> float | None:
+        """The one number that stands for a headline figure."""
+        return {
+            "goodput": self.goodput.ratio,
+            "mtbf": self.mtbf.gpu_hours,
+            "mttr": self.mttr.mean_hours,
+            "gpu_hours_lost": self.gpu_hours_lost.jobs,
+            "time_to_resume": self.time_to_resume.median_hours,
+            "availability": self.availability,
+        }[headline]
+
+
+class Comparison(Struct, frozen=True):
+    """The figures of the window before. If this window is not over, they cover only the same part of that one."""
+
+    before: Headlines
+    beyond_noise: list[str]  # the headlines whose change is larger than chance explains
+
+
+class Targets(Struct, frozen=True):
+    """Goodput and MTBF should be at least these, and the mean time to repair at most this."""
+
+    goodput: float | None = None
+    mtbf_gpu_hours: float | None = None
+    mttr_hours: float | None = None
+
+    def value_of(self, headline: str) -> float | None:
+        return {"goodput": self.goodput, "mtbf": self.mtbf_gpu_hours, "mttr": self.mttr_hours}.get(headline)
+
 
 class Cause(Struct, frozen=True):
     sub_domain: str
     cause: str
     incidents: int
     gpu_hours_lost: float
+
+
+class CauseLoss(Struct, frozen=True):
+    """What jobs lost to one cause in the window. Time limits and preemptions count too, unlike in `causes`."""
+
+    sub_domain: str
+    cause: str
+    attempts: int
+    gpu_hours: float
+
+
+class PlaceFigures(Struct, frozen=True):
+    """The nodes of one rack or block. With no name, the nodes that are in none."""
+
+    name: str
+    failures: int
+    mtbf_gpu_hours: float | None
+    repairs: int
+    mttr_hours: float | None
+    availability: float | None
+    downtime_gpu_hours: float | None
 
 
 class JobGroup(Struct, frozen=True):
@@ -122,5 +173,11 @@ class Figures(Headlines, frozen=True, kw_only=True):
     causes: list[Cause]
     by_size: list[SizeClass]
     agreement: list[ReviewAgreement]
-    trend: list[Headlines] | None = None  # `trend` and `groups` are set only when requested
+    losses_by_cause: list[CauseLoss] | None = None  # null only in a report from before it was kept
+    scope: FiguresScope = WHOLE_CLUSTER
+    targets: Targets = Targets()
+    # These are set only when requested.
+    trend: list[Headlines] | None = None
     groups: list[JobGroup] | None = None
+    places: list[PlaceFigures] | None = None
+    comparison: Comparison | None = None

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, timedelta, tzinfo
 from functools import cached_property
-from typing import Any
+from operator import add, itemgetter
+from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
 from django.db.models import Field, Max, Q, Sum
@@ -15,17 +16,28 @@ from ingest.models import Cluster
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Goodput, Interruptions, SizeClass
 from reliability.metrics.intervals import DAY, Interval, day_of, midnight, share, split_by_day
-from reliability.metrics.ledger import MEASURES, MILLISECONDS_PER_HOUR, AttemptUsage, Measure
+from reliability.metrics.ledger import (
+    LOST_MEASURES,
+    MEASURE_INDEXES,
+    MEASURES,
+    MILLISECONDS_PER_HOUR,
+    AttemptUsage,
+    Measure,
+)
 from reliability.metrics.rates import mean_time_between, mean_time_interval, projected_hours
-from reliability.metrics.timeline import LOSSES, Bucket, goodput
+from reliability.metrics.timeline import Bucket, goodput
 from reliability.models import LedgerEntry, Rollup
 from reliability.runs.rollups import decode_entry
 
-Amounts = dict[str, int]  # for each of MEASURES
+Amounts = list[int]  # in the order of MEASURES
+Sums = dict[tuple[Any, ...], Amounts]  # the last part of a key is the sub-domain
 JOB_FEEDS = ("slurm", "kubernetes")
 
-LOST_MEASURES = (*LOSSES, Measure.ESTIMATED)
 UNEXPLAINED = (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
+
+_SUB_DOMAINS = [member.value for member in SubDomain]
+_INTERRUPTIONS = MEASURE_INDEXES[Measure.INTERRUPTIONS]
+_lost_amounts = itemgetter(*(MEASURE_INDEXES[measure] for measure in LOST_MEASURES))
 
 
 def jobs_heard_until(cluster: Cluster) -> float | None:
@@ -35,9 +47,25 @@ def jobs_heard_until(cluster: Cluster) -> float | None:
     return max(filter(None, [latest, contact and contact.timestamp()]), default=None)
 
 
+class DayPart(NamedTuple):
+    """What a ledger entry adds to one day, or to a part of it."""
+
+    day: date
+    entry: AttemptUsage
+    amounts: Sequence[tuple[str, str, int]]
+
+
 class UsageReader:
-    def __init__(self, cluster: Cluster, window: Interval, heard_until: float | None, now: float) -> None:
-        self._cluster, self._window, self._heard_until, self._now = cluster, window, heard_until, now
+    def __init__(
+        self, cluster: Cluster, window: Interval, scope: FiguresScope, heard_until: float | None, now: float
+    ) -> None:
+        self._cluster, self._window, self._scope, self._heard_until, self._now = (
+            cluster,
+            window,
+            scope,
+            heard_until,
+            now,
+        )
         zone = cluster.zone
         first = day_of(window.start, zone)
         self._first = first if midnight(first, zone) == window.start else first + timedelta(1)
@@ -46,32 +74,28 @@ class UsageReader:
         self._edges = list(window.without([days]))
         self._ledger = LedgerEntry.objects.filter(cluster=cluster)
 
-    def by(self, scope: FiguresScope, *names: str) -> dict[tuple[Any, ...], Amounts]:
-        """The amounts grouped by `names`, which may be day, partition, account, user, size and sub_domain."""
+    def by(self, *names: str) -> Sums:
+        """The amounts by `names` and then by sub-domain. A name is day, partition, account, user or size."""
+        scope, keys = self._scope, len(names) + 1
         rows = Rollup.objects.filter(scope.rollup_filter(), cluster=self._cluster, detail=_detail_for(scope, names))
         rows = rows.filter(
             _days(self._first, self._last) if "day" in names else _months(self._first, self._last_rollup_day)
         )
         if scope.sub_domain:
             rows = rows.filter(sub_domain__in=("", scope.sub_domain))
-        sums: dict[tuple[Any, ...], Amounts] = defaultdict(lambda: dict.fromkeys(MEASURES, 0))
         # With a plain Field, Django does not convert the sums one by one, which is a third of the time for a year.
-        for row in rows.values_list(*names).annotate(*(Sum(measure, output_field=Field()) for measure in MEASURES)):
-            sums[row[: len(names)]] = dict(zip(MEASURES, map(int, row[len(names) :]), strict=True))
-        for day, entry, amounts in self._outside_rollups:
-            if scope.holds(entry):
-                for sub_domain, measure, amount in amounts:
-                    if not scope.sub_domain or sub_domain in ("", scope.sub_domain):
-                        keys = {"day": day, "sub_domain": sub_domain}
-                        key = tuple(keys[name] if name in keys else getattr(entry, name) for name in names)
-                        sums[key][measure] += amount
-        return sums
+        summed = rows.values_list(*names, "sub_domain").annotate(*(Sum(one, output_field=Field()) for one in MEASURES))
+        return add_parts({row[:keys]: list(map(int, row[keys:])) for row in summed}, self._own_parts, names)
 
     @cached_property
     def days_with_jobs(self) -> set[date]:
         """The window's days on which the cluster ran any job."""
         rows = Rollup.objects.filter(_days(self._first, self._last), cluster=self._cluster, detail=Rollup.Detail.NONE)
-        return {*rows.values_list("day", flat=True).distinct(), *(day for day, _, _ in self._outside_rollups)}
+        days = set(rows.values_list("day", flat=True).distinct())
+        for day, entry, part in self._outside_rollups:
+            if day not in days and any(amount for _, _, amount in entry.amounts(part)):
+                days.add(day)
+        return days
 
     @property
     def _last_rollup_day(self) -> date:
@@ -80,16 +104,23 @@ class UsageReader:
         return self._last + relativedelta(day=31) if is_last else self._last
 
     @cached_property
-    def _outside_rollups(self) -> list[tuple[date, AttemptUsage, Sequence[tuple[str, str, int]]]]:
-        """The amounts that no rollup covers: the window's partial days, and running jobs."""
-        parts = [(entry, edge) for edge in self._edges for entry in self._overlapping(edge)]
-        parts += [(entry, entry.extent.within(self._window)) for entry in self._still_running()]
+    def _own_parts(self) -> list[DayPart]:
+        scope, charged = self._scope, ("", self._scope.sub_domain)
         return [
-            (day, entry, amounts)
-            for entry, interval in parts
-            for day, part in split_by_day(interval, self._cluster.zone)
-            if (amounts := [amount for amount in entry.amounts(part) if amount[2]])
+            DayPart(day, entry, [one for one in entry.amounts(part) if not scope.sub_domain or one[0] in charged])
+            for day, entry, part in self._outside_rollups
+            if scope.covers_nodes or scope.holds(entry)
         ]
+
+    @cached_property
+    def _outside_rollups(self) -> list[tuple[date, AttemptUsage, Interval]]:
+        """What no rollup covers: the window's partial days, and running jobs."""
+        zone = self._cluster.zone
+        edges = [pair for edge in self._edges for pair in split_by_day(edge, zone)]
+        parts = [(day, entry, edge) for day, edge in edges for entry in self._overlapping(edge)]
+        for entry in self._still_running():
+            parts += [(day, entry, part) for day, part in split_by_day(entry.extent.within(self._window), zone)]
+        return parts
 
     def _overlapping(self, edge: Interval) -> Iterable[AttemptUsage]:
         reaching = self._ledger.filter(start__lt=edge.end, end__gte=edge.start)
@@ -105,24 +136,49 @@ class UsageReader:
                 yield structs.replace(entry, start=entry.end, end=until, failed_at=None, estimated=False, spans=None)
 
 
+class ChargedUsage:
+    """Only the losses and interruptions of some attempts: all that a rack's or a block's faults do to jobs."""
+
+    def __init__(self, entries: Iterable[AttemptUsage], window: Interval, zone: tzinfo) -> None:
+        self._parts = [
+            DayPart(day, entry, [one for one in entry.amounts(part) if one[0]])
+            for entry in entries
+            for day, part in split_by_day(Interval(entry.extent.start, entry.extent.end + 1).within(window), zone)
+        ]
+
+    def by(self, *names: str) -> Sums:
+        return add_parts({}, self._parts, names)
+
+
+def add_parts(sums: Sums, parts: Iterable[DayPart], names: Sequence[str]) -> Sums:
+    for day, entry, amounts in parts:
+        group = [day if name == "day" else getattr(entry, name) for name in names]
+        for sub_domain, measure, amount in amounts:
+            if amount:
+                if (key := (*group, sub_domain)) not in sums:
+                    sums[key] = [0] * len(MEASURES)
+                sums[key][MEASURE_INDEXES[measure]] += amount
+    return sums
+
+
 class UsageTotals:
     def __init__(self) -> None:
-        self._total: Amounts = dict.fromkeys(MEASURES, 0)
+        self._total: Amounts = [0] * len(MEASURES)
         self._lost: dict[str, int] = defaultdict(int)  # by sub-domain, as are the interruptions
         self._interruptions: dict[str, int] = defaultdict(int)
 
     def add(self, sub_domain: str, amounts: Amounts) -> None:
-        for measure, amount in amounts.items():
-            self._total[measure] += amount
-        self._lost[sub_domain] += sum(map(amounts.__getitem__, LOST_MEASURES))
-        self._interruptions[sub_domain] += amounts[Measure.INTERRUPTIONS]
+        self._total = list(map(add, self._total, amounts))
+        if sub_domain:
+            self._lost[sub_domain] += sum(_lost_amounts(amounts))
+            self._interruptions[sub_domain] += amounts[_INTERRUPTIONS]
 
     def hours(self, measure: str) -> float:
-        return self._total[measure] / MILLISECONDS_PER_HOUR
+        return self._total[MEASURE_INDEXES[measure]] / MILLISECONDS_PER_HOUR
 
     @property
     def lost_hours(self) -> dict[str, float]:
-        return {name.value: self._lost[name] / MILLISECONDS_PER_HOUR for name in SubDomain if self._lost[name]}
+        return {name: self._lost[name] / MILLISECONDS_PER_HOUR for name in _SUB_DOMAINS if self._lost.get(name)}
 
     @property
     def goodput(self) -> Goodput:

@@ -102,6 +102,16 @@ def previous_window(window: Interval, zone: tzinfo) -> Interval:
     return Interval(min(window.start, (start - (end - start)).timestamp()), window.start)
 
 
+def comparable_window(window: Interval, now: float, zone: tzinfo) -> Interval:
+    """The earlier window to compare with. A window that is not over gets only the same part of the one before.
+
+    A part of a week gets the same part of the last week, since weekdays and weekends differ.
+    """
+    start, end, until = (datetime.fromtimestamp(moment, zone) for moment in (*window, min(now, window.end)))
+    shift = max(end - start, timedelta(7))
+    return Interval((start - shift).timestamp(), (until - shift).timestamp())
+
+
 def period_index(time: float, periods: Sequence[Interval]) -> int:
     """The index of the period that holds `time`, or else of the nearest. The periods must be consecutive."""
     return max(0, bisect_right(periods, (time, inf)) - 1)

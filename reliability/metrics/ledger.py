@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -24,6 +25,21 @@ class Measure(StrEnum):
 
 
 MEASURES: Sequence[str] = [measure.value for measure in (*Measure, *Bucket)]
+MEASURE_INDEXES = {measure: index for index, measure in enumerate(MEASURES)}
+LOST_MEASURES = (*LOSSES, Measure.ESTIMATED)
+
+
+class AttemptLoss(NamedTuple):
+    """The measures that are charged to a sub-domain: three in GPU-milliseconds, and a count."""
+
+    lost_work: int = 0
+    recovery: int = 0
+    estimated: int = 0
+    interruptions: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.lost_work + self.recovery + self.estimated
 
 
 def size_class(gpus: int) -> int:
@@ -69,9 +85,25 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     @property
     def loss(self) -> float:
         """The attempt's whole loss, in GPU-hours."""
-        losses = (*LOSSES, Measure.ESTIMATED)
-        extent = self.extent
-        return sum(amount for _, measure, amount in self.amounts(extent) if measure in losses) / MILLISECONDS_PER_HOUR
+        return self.loss_in(self.extent).total / MILLISECONDS_PER_HOUR
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether it has a loss or an interruption. Most attempts have neither, and this tells so cheaply."""
+        return self.estimated or self.failed_at is not None or any(span.bucket in LOSSES for span in self.spans or ())
+
+    @property
+    def stopped_at(self) -> float:
+        """When a fault stopped it, or else when its progress first stopped."""
+        recoveries = (span.start for span in self.spans or () if span.bucket is Bucket.RECOVERY)
+        return next(recoveries, self.end) if self.failed_at is None else self.failed_at
+
+    def loss_in(self, window: Interval) -> AttemptLoss:
+        sums = dict.fromkeys(AttemptLoss._fields, 0)
+        for _, measure, amount in self.amounts(window):
+            if measure in sums:
+                sums[measure] += amount
+        return AttemptLoss(**sums)
 
     def amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
         """Yield (sub-domain, measure, amount) for the window. Only losses and interruptions have a sub-domain."""
@@ -96,6 +128,11 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
 def sub_domain_of_loss(verdict: str) -> str:
     """An attempt that ended well may still have lost work, in a restart inside its allocation."""
     return SubDomain.UNATTRIBUTED.value if verdict == SubDomain.NONE else verdict
+
+
+def cause_of_loss(charged_to: str, sub_domain: str, cause: str) -> str:
+    """The verdict's cause, unless the loss is charged to another sub-domain than the verdict's."""
+    return cause if sub_domain == charged_to else "unknown"
 
 
 def _milliseconds(start: float, end: float, window: Interval) -> int:

@@ -38,8 +38,13 @@ class Capacity(NamedTuple):
     hours: float  # how long the fleet had at least one node
 
     @property
+    def counted_hours(self) -> ServiceHours:
+        """Weighted by GPUs, unless the inventory gives none."""
+        return self.gpu_hours if self.gpu_hours.in_service else self.node_hours
+
+    @property
     def availability(self) -> float | None:
-        return (self.gpu_hours if self.gpu_hours.in_service else self.node_hours).availability
+        return self.counted_hours.availability
 
     @property
     def mean_gpus(self) -> float | None:

@@ -11,8 +11,16 @@ from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
-from reliability.models.reports import Report, ReportSchedule
-from reliability.models.runs import LedgerEntry, ReportedProgress, Rollup, Run, RunResumption, TrainingAttempt
+from reliability.models.reports import ReliabilityTargets, Report, ReportSchedule
+from reliability.models.runs import (
+    LedgerEntry,
+    LossEntry,
+    ReportedProgress,
+    Rollup,
+    Run,
+    RunResumption,
+    TrainingAttempt,
+)
 from reliability.models.verdicts import IncidentAttempt, Override, OverrideBatch, UnexplainedLine, Verdict
 
 __all__ = [
@@ -26,6 +34,7 @@ __all__ = [
     "IncidentAttempt",
     "IncidentOutage",
     "LedgerEntry",
+    "LossEntry",
     "Message",
     "NodeAction",
     "NodeFault",
@@ -36,6 +45,7 @@ __all__ = [
     "OverrideBatch",
     "ProbedJob",
     "ReasonPattern",
+    "ReliabilityTargets",
     "Report",
     "ReportSchedule",
     "ReportedProgress",

@@ -154,6 +154,28 @@ class Rollup(RollupDimensions):
         return str(self.day)
 
 
+class LossEntry(RollupDimensions):
+    """The loss in one ledger entry, as columns that can be listed and summed. An attempt with none has no row."""
+
+    attempt_id = models.BigIntegerField(primary_key=True)
+    cause = models.TextField(blank=True)
+    start = models.FloatField()  # these two are the ledger entry's
+    end = models.FloatField()
+    stopped_at = models.FloatField()
+    # GPU-milliseconds
+    lost_work = models.BigIntegerField()
+    recovery = models.BigIntegerField()
+    estimated = models.BigIntegerField()
+    interruptions = models.BigIntegerField()
+
+    class Meta:
+        verbose_name_plural = "loss entries"
+        indexes = [models.Index(fields=["cluster", "end"], name="losses_by_end")]
+
+    def __str__(self) -> str:
+        return f"loss of attempt {self.pk}"
+
+
 class RunResumption(RollupDimensions):
     """A run made progress again after this attempt's interruption."""
 

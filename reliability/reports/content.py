@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import msgspec
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
 from more_itertools import map_reduce
 from msgspec import Struct
+from msgspec.structs import replace
 
 from attribution.masking import sanitize
-from ingest.models import Cluster
+from ingest.models import Attempt, Cluster
+from reliability.figures.comparison import compare
 from reliability.figures.incidents import incidents_in
 from reliability.figures.node_advice import (
     HISTORY_DAYS,
@@ -21,10 +24,12 @@ from reliability.figures.node_advice import (
     nodes_needing_action,
 )
 from reliability.figures.query import FiguresQuery
-from reliability.figures.types import Figures
+from reliability.figures.scope import FiguresScope
+from reliability.figures.types import Comparison, Figures, Headlines, JobGroup
 from reliability.filters import INCIDENT_STATUSES
 from reliability.metrics.intervals import HOUR, Interval, day_of, midnight, previous_window, utc_datetime
 from reliability.models import Incident, Outage, Report
+from reliability.redaction import redact_incidents
 
 TREND_PERIODS = 4
 MAX_LISTED, MAX_UNREVIEWED = 10, 5
@@ -86,64 +91,98 @@ class ReportContent(Struct, frozen=True):
     follow_ups: list[ReportedIncident]
     unreviewed: list[ReportedIncident]
     totals: ListTotals
+    comparison: Comparison | None = None
+    teams: list[JobGroup] | None = None  # by account; in one account's report, by user
 
 
 def content_of(report: Report) -> ReportContent:
     if report.frozen is None:
-        return compile_content(report.cluster, report.window)
+        return compile_content(report.cluster, report.window, report.account)
     return msgspec.convert(report.frozen, ReportContent)
 
 
-def compile_content(cluster: Cluster, window: Interval) -> ReportContent:
-    now = timezone.now()
-    until = min(utc_datetime(window.end), now)
-    incidents = incidents_in(cluster, window)
+def compile_content(cluster: Cluster, window: Interval, account: str = "") -> ReportContent:
+    """One account's report holds only what a viewer limited to that account may see, so that it can be passed on."""
+    now, query = timezone.now(), FiguresQuery(cluster, window, FiguresScope(account=account))
+    figures, incidents = query.figures(), _with_costs(incidents_in(cluster, window), account)
+    own = Attempt.objects.filter(account=account) if account else None
     unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
     unreviewed_totals = unreviewed.aggregate(
-        all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("gpu_hours_lost", default=0.0)
+        all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("cost", default=0.0)
     )
+    content = ReportContent(
+        as_of=now,
+        simulated=cluster.simulated,
+        figures=replace(figures, trend=[*_earlier_periods(query), query.headlines()]),
+        incidents=_reported_incidents(incidents.order_by("-cost", "pk"), own),
+        nodes=[],
+        probation=[],
+        open_repairs=[],
+        follow_ups=[],
+        unreviewed=_reported_incidents(unreviewed.order_by("-is_failure", "-cost", "pk"), own, MAX_UNREVIEWED),
+        totals=ListTotals(
+            incidents=sum(len(group.starts) for group in query.incidents),
+            nodes=0,
+            open_repairs=0,
+            follow_ups=0,
+            unreviewed=unreviewed_totals["all"],
+            unreviewed_failures=unreviewed_totals["failures"],
+            unreviewed_gpu_hours=unreviewed_totals["hours"],
+        ),
+        comparison=compare(query),
+        teams=[replace(group, name=sanitize(group.name)) for group in query.groups("user" if account else "account")],
+    )
+    return content if account else _with_nodes(content, cluster, window)
+
+
+def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> ReportContent:
+    """Add what is left to do on the nodes and the incidents."""
+    until = min(utc_datetime(window.end), content.as_of)
     follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
     faulty = nodes_needing_action(cluster, MAX_LISTED, before=until)
     advice = advise_on_nodes(cluster, history_until(until.timestamp()))
     findings = map_reduce([*map(_faulty_node, faulty.nodes), *_advised_nodes(advice, window)], lambda node: node.id)
     nodes = list(map(_merge_findings, findings.values()))
-    return ReportContent(
-        as_of=now,
-        simulated=cluster.simulated,
-        figures=_figures(cluster, window),
-        incidents=_reported_incidents(incidents.order_by("-gpu_hours_lost", "pk")),
+    return replace(
+        content,
         nodes=nodes[: 2 * MAX_LISTED],
         probation=[sanitize(entry.node) for entry in advice.probation],
         open_repairs=[_repair(entry, until) for entry in repairs.select_related("node").order_by("start")[:MAX_LISTED]],
-        follow_ups=_reported_incidents(follow_ups.order_by("start", "pk")),
-        unreviewed=_reported_incidents(unreviewed.order_by("-is_failure", "-gpu_hours_lost", "pk"), MAX_UNREVIEWED),
-        totals=ListTotals(
-            incidents=incidents.count(),
+        follow_ups=_reported_incidents(_with_costs(follow_ups, "").order_by("start", "pk"), None),
+        totals=replace(
+            content.totals,
             nodes=len(nodes) + faulty.total - len(faulty.nodes),
             open_repairs=repairs.count(),
             follow_ups=follow_ups.count(),
-            unreviewed=unreviewed_totals["all"],
-            unreviewed_failures=unreviewed_totals["failures"],
-            unreviewed_gpu_hours=unreviewed_totals["hours"],
         ),
     )
 
 
-def _figures(cluster: Cluster, window: Interval) -> Figures:
-    zone, periods, metrics_query = cluster.zone, [window], FiguresQuery(cluster, window)
+def _earlier_periods(query: FiguresQuery) -> list[Headlines]:
+    zone, periods = query.cluster.zone, [query.window]
     while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
         periods.insert(0, before)
-    cuts = [period.start for period in periods[1:]]
+    *earlier, _ = periods
+    cuts = [period.start for period in earlier[1:]]
     # Periods that start at midnight can share one query.
-    if all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
-        trend = metrics_query.during(window._replace(start=periods[0].start)).split_at(*cuts)
-    else:
-        trend = [metrics_query.during(period).headlines() for period in periods]
-    return msgspec.structs.replace(metrics_query.figures(), trend=trend)
+    if earlier and all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
+        return query.during(Interval(earlier[0].start, query.window.start)).split_at(*cuts)
+    return [query.during(period).headlines() for period in earlier]
 
 
-def _reported_incidents(incidents: QuerySet[Incident], limit: int = MAX_LISTED) -> list[ReportedIncident]:
+def _with_costs(incidents: QuerySet[Incident], account: str) -> QuerySet[Any]:
+    """With an account, only the incidents that hit its jobs, and the `cost` is what those jobs lost."""
+    if account:
+        return incidents.filter(attempts__account=account).annotate(cost=Sum("attempts__gpu_hours_lost"))
+    return incidents.annotate(cost=F("gpu_hours_lost"))
+
+
+def _reported_incidents(
+    incidents: QuerySet[Any], own: QuerySet[Attempt] | None, limit: int = MAX_LISTED
+) -> list[ReportedIncident]:
+    listed = list(incidents.prefetch_related("assignee")[:limit])
+    redact_incidents(listed, own)
     return [
         ReportedIncident(
             id=incident.pk,
@@ -151,14 +190,14 @@ def _reported_incidents(incidents: QuerySet[Incident], limit: int = MAX_LISTED) 
             sub_domain=incident.sub_domain,
             start=incident.start,
             attempts=incident.attempt_count,
-            gpu_hours_lost=incident.gpu_hours_lost,
+            gpu_hours_lost=incident.cost,
             status=incident.status,
             fix=incident.fix,
             ticket=sanitize(incident.ticket),
             assignee=str(incident.assignee or ""),
             follow_up="" if incident.follow_up_done else sanitize(incident.follow_up),
         )
-        for incident in incidents.select_related("assignee")[:limit]
+        for incident in listed
     ]
 
 
@@ -170,7 +209,7 @@ def _repair(outage: Outage, until: datetime) -> OpenRepair:
 def _merge_findings(findings: list[ReportedNode]) -> ReportedNode:
     finding = ". ".join(dict.fromkeys(entry.finding for entry in findings))
     action = " ".join(dict.fromkeys(entry.action for entry in findings))
-    return msgspec.structs.replace(findings[0], finding=finding, action=action)
+    return replace(findings[0], finding=finding, action=action)
 
 
 def _faulty_node(node: FaultyNode) -> ReportedNode:

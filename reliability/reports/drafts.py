@@ -9,6 +9,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from attribution.masking import sanitize
+from ingest.database_text import storable
 from ingest.locks import lock_keys
 from ingest.models import Cluster
 from ingest.outbox.claims import atomic
@@ -16,26 +18,38 @@ from reliability import audit
 from reliability.alerts.deliveries import queue_report
 from reliability.audit import Actor
 from reliability.metrics.intervals import Interval, utc_datetime
-from reliability.models import Report
+from reliability.models import Report, Rollup
 from reliability.reports.content import ReportContent, compile_content
 from reliability.review.validation import ConflictError, checked_text
 
 
-def issues_of(cluster: Cluster, window: Interval) -> QuerySet[Report]:
+def issues_of(cluster: Cluster, window: Interval, account: str = "") -> QuerySet[Report]:
     """The issues of a period's report, the newest first."""
     return Report.objects.filter(
-        cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end)
+        cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end), account=account
     ).order_by("-issue")
 
 
-def draft(actor: Actor | None, cluster: Cluster, window: Interval) -> tuple[Report, bool]:
+def known_account(cluster: Cluster, account: str) -> str:
+    """Refuses a mistyped account, whose report of nothing would look like a good week. It may be empty."""
+    account = storable(account).strip()
+    if account and not Rollup.objects.filter(cluster=cluster, detail=Rollup.Detail.TEAMS, account=account).exists():
+        raise ValidationError(
+            f"No job of the account “{sanitize(account)[:100]}” has run on {cluster}. Check its exact spelling."
+        )
+    return account
+
+
+def draft(actor: Actor | None, cluster: Cluster, window: Interval, account: str = "") -> tuple[Report, bool]:
     """The period's newest issue, and whether it had to be created."""
     if utc_datetime(window.start) > timezone.now():
         raise ValidationError("The period has not begun, so there is nothing to report. Give an earlier `from`.")
     with _period_locked(cluster.pk, utc_datetime(window.start)):
-        if report := issues_of(cluster, window).first():
+        if report := issues_of(cluster, window, account).first():
             return report, False
-        report = Report.objects.create(cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end))
+        report = Report.objects.create(
+            cluster=cluster, start=utc_datetime(window.start), end=utc_datetime(window.end), account=account
+        )
         _audit(actor, report, "drafted")
     return report, True
 
@@ -59,7 +73,7 @@ def comment(actor: Actor | None, report: Report, commentary: str, seen: str = ""
 
 def publish(actor: Actor | None, report: Report, content: ReportContent | None = None, seen: str = "") -> None:
     """Freeze the report's content, and queue it for the targets that take reports."""
-    content = content or compile_content(report.cluster, report.window)
+    content = content or compile_content(report.cluster, report.window, report.account)
     with _period_locked(report.cluster_id, report.start):
         _require_draft(report)
         _require_seen(report, seen)
@@ -73,13 +87,14 @@ def publish(actor: Actor | None, report: Report, content: ReportContent | None =
 def reissue(actor: Actor, report: Report) -> tuple[Report, bool]:
     """The period's draft, and whether it had to be created. A new draft keeps the last commentary."""
     with _period_locked(report.cluster_id, report.start):
-        newest = issues_of(report.cluster, report.window).first() or report
+        newest = issues_of(report.cluster, report.window, report.account).first() or report
         if not newest.published_at:
             return newest, False
         new_issue = Report.objects.create(
             cluster=report.cluster,
             start=report.start,
             end=report.end,
+            account=report.account,
             issue=newest.issue + 1,
             commentary=newest.commentary,
         )

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, tzinfo
+from math import inf
 from operator import add
 from typing import NamedTuple
 
@@ -12,26 +13,28 @@ import msgspec
 from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
-from reliability.metrics.ledger import MEASURES, AttemptUsage
-from reliability.models import IncidentAttempt, LedgerEntry, Rollup, RunResumption
+from reliability.metrics.ledger import MEASURE_INDEXES, MEASURES, AttemptLoss, AttemptUsage, cause_of_loss
+from reliability.models import IncidentAttempt, LedgerEntry, LossEntry, Rollup, RunResumption, Verdict
 
 decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 _UNIQUE = ("cluster", "detail", "monthly", "day", "key")
 _DIMENSIONS = ("partition", "account", "user", "size", "sub_domain")
-_MEASURE_INDEXES = {measure: index for index, measure in enumerate(MEASURES)}
 _Dimensions = tuple[str, str, str, int, str]
 _Sums = dict[tuple[date, _Dimensions], list[int]]  # amounts, in the order of MEASURES
 
 _ENTRY_COLUMNS = ("attempt_id", "cluster", "start", "end", "long", "running", "loss", "loss_estimated", "packed")
 _RESUMPTION_COLUMNS = ("attempt_id", "cluster", "at", "seconds", "partition", "account", "user", "size", "sub_domain")
+_LOSS_COLUMNS = ("attempt_id", "cluster", *_DIMENSIONS, "cause", "start", "end", "stopped_at", *AttemptLoss._fields)
 
 
 class LedgerChanges(NamedTuple):
     replaced: list[int]  # the attempts whose old entries go
     entries: list[RowValues]
     resumptions: list[RowValues]
+    replaced_losses: set[int]
+    losses: list[RowValues]
     differences: list[RowValues]
     with_other_losses: set[int]  # the attempts in runs whose loss may have changed
 
@@ -43,13 +46,32 @@ def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None])
     old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
     new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
     in_runs = {pk for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)}
+    charged = {pk: entry for pk, entry in entries.items() if entry and entry.is_charged}
+    causes = _causes_of(charged)
+    renamed = _with_other_causes({pk: cause for pk, cause in causes.items() if pk not in new})
     return LedgerChanges(
         replaced=list(old),
         entries=[_entry_row(cluster.pk, pk, entry) for pk, entry in new.items()],
         resumptions=list(_resumption_rows(cluster.pk, new)),
+        replaced_losses=renamed.union(pk for pk, entry in old.items() if entry.is_charged),
+        losses=[
+            _loss_row(cluster.pk, pk, one, causes[pk]) for pk, one in charged.items() if pk in new or pk in renamed
+        ],
         differences=_rollup_differences(cluster, old.values(), new.values()),
         with_other_losses=_with_losses(in_runs, old, new),
     )
+
+
+def _causes_of(entries: Mapping[int, AttemptUsage]) -> dict[int, str]:
+    rows = Verdict.objects.filter(pk__among=entries).values_list("pk", "sub_domain", "cause") if entries else ()
+    verdicts = {pk: (sub_domain, cause) for pk, sub_domain, cause in rows}
+    return {pk: cause_of_loss(entry.sub_domain, *verdicts.get(pk, ("", ""))) for pk, entry in entries.items()}
+
+
+def _with_other_causes(causes: Mapping[int, str]) -> set[int]:
+    """An override may change only the cause, which the ledger entry does not hold."""
+    stored = dict(LossEntry.objects.filter(pk__among=causes).values_list("pk", "cause")) if causes else {}
+    return {pk for pk, cause in causes.items() if stored.get(pk) != cause}
 
 
 def _with_losses(attempt_ids: set[int], *ledgers: Mapping[int, AttemptUsage]) -> set[int]:
@@ -63,6 +85,9 @@ def save_ledger_changes(cluster_id: int, changes: LedgerChanges) -> None:
     if changes.replaced:
         LedgerEntry.objects.filter(pk__among=changes.replaced).delete()
         RunResumption.objects.filter(attempt_id__among=changes.replaced).delete()
+    if changes.replaced_losses:
+        LossEntry.objects.filter(pk__among=changes.replaced_losses).delete()
+    insert_rows(LossEntry, _LOSS_COLUMNS, changes.losses)
     insert_rows(LedgerEntry, _ENTRY_COLUMNS, changes.entries)
     insert_rows(RunResumption, _RESUMPTION_COLUMNS, changes.resumptions)
     _add_to_rollups(cluster_id, changes.differences)
@@ -116,7 +141,7 @@ def _add(sums: _Sums, entries: Iterable[AttemptUsage], sign: int, zone: tzinfo) 
         for day, part in split_by_day(Interval(start, end + 1), zone):
             for sub_domain, measure, amount in entry.amounts(part):
                 if amount:
-                    sums[day, (*owner, sub_domain)][_MEASURE_INDEXES[measure]] += sign * amount
+                    sums[day, (*owner, sub_domain)][MEASURE_INDEXES[measure]] += sign * amount
 
 
 def _key(dimensions: RowValues) -> str:
@@ -127,6 +152,12 @@ def _entry_row(cluster_id: int, attempt: int, entry: AttemptUsage) -> RowValues:
     start, end = entry.extent
     loss = None if entry.spans is None else entry.loss
     return attempt, cluster_id, start, end, end - start > DAY, entry.running, loss, entry.estimated, _encode(entry)
+
+
+def _loss_row(cluster_id: int, attempt: int, entry: AttemptUsage, cause: str) -> RowValues:
+    start, end = entry.extent
+    dimensions = entry.partition, entry.account, entry.user, entry.size, entry.sub_domain
+    return attempt, cluster_id, *dimensions, cause, start, end, entry.stopped_at, *entry.loss_in(Interval(start, inf))
 
 
 def _resumption_rows(cluster_id: int, entries: Mapping[int, AttemptUsage]) -> Iterator[RowValues]:

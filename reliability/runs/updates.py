@@ -7,7 +7,7 @@ from ingest.models import Attempt, Cluster, Queue
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.metrics.ledger import AttemptUsage
-from reliability.models import LedgerEntry, Rollup, Run, RunResumption, TrainingAttempt
+from reliability.models import LedgerEntry, LossEntry, Rollup, Run, RunResumption, TrainingAttempt
 from reliability.runs.attempts import is_current, read_attempts
 from reliability.runs.chains import entries_of, relink, run_row, save_runs, timeline_for
 from reliability.runs.rollups import ledger_changes, save_ledger_changes
@@ -44,7 +44,7 @@ def rebuild_runs(cluster_id: int) -> None:
     """Delete the runs, the ledger and the rollups, and have them worked out again."""
     with atomic():
         lock_for_use(cluster_id, "rollups", exclusive=True)
-        for model in (Rollup, LedgerEntry, RunResumption, TrainingAttempt, Run):
+        for model in (Rollup, LedgerEntry, LossEntry, RunResumption, TrainingAttempt, Run):
             model.objects.filter(cluster_id=cluster_id).delete()
         attempt_ids = list(Attempt.objects.filter(cluster_id=cluster_id).values_list("pk", flat=True).iterator())
         enqueue("reliability.tasks.update_runs", cluster_id, attempt_ids, queue=Queue.LARGE)

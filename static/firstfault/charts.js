@@ -1,6 +1,7 @@
-// Draws each <plotly-chart> from the JSON inside it, in the colours of the theme. See webapp/charts/figure.py.
+// Draws each <plotly-chart> from the JSON inside it, in the colours of the theme. See webapp/charts/chart.py.
 const NARROW = 560;
 const WIDE = 900;
+const LEGEND_LINE = 29; // a chart's own height has room for a legend of one line
 const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false, showAxisDragHandles: false };
 
 let library;
@@ -22,7 +23,7 @@ function look(zoomable) {
     hovermode: "closest",
     hoverlabel: { align: "left", bgcolor: "var(--surface)", bordercolor: "var(--line-strong)", font: { family, size: 12, color: "var(--text)" } },
     dragmode: zoomable ? "zoom" : false,
-    showlegend: false,
+    showlegend: true,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", font: { color: "var(--text)" } },
     xaxis: { ...axis, showgrid: false, fixedrange: !zoomable },
     yaxis: { ...axis, fixedrange: true },
@@ -66,6 +67,7 @@ class PlotlyChart extends HTMLElement {
   connectedCallback() {
     this.figure = JSON.parse(this.querySelector("script").textContent);
     this.plot = this.querySelector(".plot");
+    this.height = parseInt(this.plot.style.height);
     this.range = this.figure.zooms[0]?.slice(1);
     for (const button of this.querySelectorAll("[data-zoom]")) button.onclick = () => this.zoom(button.dataset.zoom);
     // Also fires once at the start, and when a folded chart is opened.
@@ -109,7 +111,14 @@ class PlotlyChart extends HTMLElement {
     const drawn = Plotly.react(this.plot, { ...themed({ data, layout }, this.querySelector("script")), config: CONFIG });
     if (isNew) this.listen();
     await drawn;
+    this.makeRoomForLegend();
     this.dataset.drawn = "";
+  }
+
+  // Plotly takes a legend's room from the plot, which on a phone can leave none. The new height draws the chart again.
+  makeRoomForLegend() {
+    const legend = Number(this.plot.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
+    this.plot.style.height = `${this.height + Math.max(0, Math.round(legend) - LEGEND_LINE)}px`;
   }
 
   listen() {

@@ -16,7 +16,7 @@ from rest_framework.throttling import BaseThrottle
 from rest_framework.utils.urls import replace_query_param
 
 from webapp.accounts.models import Principal
-from webapp.pagination import page_of
+from webapp.pagination import KeysetPage, page_of
 
 _CURSOR_KEY = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?_[0-9]{1,18}")
 
@@ -51,8 +51,11 @@ class DescendingPagination(IdPagination):
         if cursor and (side not in ("before", "after") or not _CURSOR_KEY.fullmatch(edge)):
             raise NotFound(self.invalid_cursor_message)
         self.address = request.build_absolute_uri()
-        self.found = page_of(queryset, self.field, query, self.get_page_size(request) or self.page_size)
+        self.found = self.page_in(queryset, query, self.get_page_size(request) or self.page_size)
         return self.found.items
+
+    def page_in(self, rows: Any, query: QueryDict, size: int) -> KeysetPage[Any]:
+        return page_of(rows, self.field, query, size)
 
     def get_next_link(self) -> str | None:
         return self._link("before", self.found.older)

@@ -1,18 +1,25 @@
-"""The reliability figures."""
+"""The reliability figures, and their targets."""
 
 import time
+from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from msgspec import structs
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from reliability.figures.comparison import compare
 from reliability.figures.node_advice import NodeAdvice, advise_on_nodes, history_until
-from reliability.figures.query import GROUPINGS
-from reliability.figures.types import Figures
+from reliability.figures.query import GROUPINGS, PLACE_GROUPINGS
+from reliability.figures.scope import NO_NAME
+from reliability.figures.targets import set_targets, targets_of
+from reliability.figures.types import Figures, Targets
 from reliability.metrics.intervals import Grain
-from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
-from webapp.api.requests import requested_cluster
+from reliability.models import ReliabilityTargets
+from webapp.accounts.permissions import CanRead, CanReadFleet, IsAdminOrReadOnly, principal_of
+from webapp.api.requests import cluster_named, requested_cluster, validated
 from webapp.api.schema import schema_of
 from webapp.figures.formats import as_data
 from webapp.figures.parameters import FigureParameters
@@ -23,9 +30,19 @@ WINDOW = [
     OpenApiParameter("to", description="Not included. By default the end of today, and `from` a week earlier."),
 ]
 SCOPE = [
-    *(OpenApiParameter(name) for name in ("partition", "account", "user")),
+    *(
+        OpenApiParameter(name, description=f"`{NO_NAME}` selects the jobs that have none.")
+        for name in ("partition", "account", "user")
+    ),
     OpenApiParameter("size", int, description="Jobs of the same class as one with this many GPUs."),
 ]
+PLACE = [
+    OpenApiParameter(
+        name, description=f"Its nodes, and what their faults cost jobs. `{NO_NAME}` selects those in none."
+    )
+    for name in PLACE_GROUPINGS
+]
+SUB_DOMAIN = OpenApiParameter("sub_domain", description="Count only its failures and losses.")
 
 
 class ReliabilityView(APIView):
@@ -35,9 +52,11 @@ class ReliabilityView(APIView):
         parameters=[
             *WINDOW,
             *SCOPE,
-            OpenApiParameter("sub_domain", description="Count only its failures and losses."),
+            *PLACE,
+            SUB_DOMAIN,
             OpenApiParameter("every", enum=[grain.value for grain in Grain], description="Fills `trend`."),
-            OpenApiParameter("by", enum=GROUPINGS, description="Fills `groups`."),
+            OpenApiParameter("by", enum=GROUPINGS, description="Fills `groups`, or for a rack or block `places`."),
+            OpenApiParameter("compare", enum=["previous"], description="Fills `comparison`."),
         ],
         responses={200: schema_of(Figures)},
     )
@@ -45,7 +64,32 @@ class ReliabilityView(APIView):
         """What `firstfault report --format json` prints. A limited viewer gets the figures of its own jobs."""
         question = FigureParameters(request.query_params, principal_of(request))
         metrics_query = question.metrics_query(requested_cluster(question.cluster_name))
-        return Response(as_data(metrics_query.figures(question.grain, question.by)))
+        figures = metrics_query.figures(question.grain, question.checked_by())
+        return Response(
+            as_data(structs.replace(figures, comparison=compare(metrics_query) if question.compare else None))
+        )
+
+
+class ReliabilityTargetsSerializer(serializers.ModelSerializer[Any]):
+    class Meta:
+        model = ReliabilityTargets
+        fields = Targets.__struct_fields__
+
+
+class ReliabilityTargetsView(APIView):
+    """The cluster's targets. Null means none, and a PUT removes those that it leaves out."""
+
+    permission_classes = [IsAdminOrReadOnly]
+    serializer_class = ReliabilityTargetsSerializer
+
+    def get(self, request: Request, name: str) -> Response:
+        return Response(as_data(targets_of(cluster_named(name))))
+
+    def put(self, request: Request, name: str) -> Response:
+        set_targets(
+            principal_of(request), cluster_named(name), Targets(**validated(self.serializer_class, request.data))
+        )
+        return self.get(request, name)
 
 
 class NodeAdviceView(APIView):

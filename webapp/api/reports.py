@@ -17,8 +17,9 @@ from reliability.figures.scope import window_between
 from reliability.models import Report, ReportSchedule
 from reliability.reports import drafts
 from reliability.reports.content import ReportContent, content_of
-from reliability.reports.schedule import next_draft_at, schedules_of, set_mode
+from reliability.reports.schedule import next_draft_at, schedules_of, set_schedule
 from webapp.accounts.permissions import CanReviewOrReadFleet, principal_of
+from webapp.api.fields import MaskingSerializer, masked
 from webapp.api.policies import AnyFormat
 from webapp.api.requests import cluster_named, validated
 from webapp.api.schema import schema_of
@@ -27,7 +28,8 @@ from webapp.reports.formats import FORMATS, download
 from webapp.reports.layout import changes_since
 
 
-class ReportSerializer(serializers.ModelSerializer[Report]):
+class ReportSerializer(MaskingSerializer[Report]):
+    masked = ("account",)
     cluster = serializers.CharField(source="cluster.name")
     status = serializers.CharField(help_text="`draft` or `published`.")
     commentary_version = serializers.CharField(help_text="It changes with the commentary.")
@@ -35,7 +37,7 @@ class ReportSerializer(serializers.ModelSerializer[Report]):
     class Meta:
         model = Report
         fields = [
-            *("id", "cluster", "issue", "status", "commentary", "commentary_version"),
+            *("id", "cluster", "account", "issue", "status", "commentary", "commentary_version"),
             *("publish_at", "published_at", "published_by"),
         ]
 
@@ -61,6 +63,7 @@ class WholeReportSerializer(ReportSerializer):
 
 class PeriodSerializer(serializers.Serializer[None]):
     cluster = serializers.SlugRelatedField("name", queryset=Cluster.objects.all())
+    account = serializers.CharField(default="", allow_blank=True, help_text="To cover only this account's jobs.")
     to = serializers.CharField(default="", help_text="Not included. By default the end of today.")
 
     def get_fields(self) -> dict[str, Any]:
@@ -81,6 +84,7 @@ class CommentarySerializer(SeenCommentarySerializer):
 
 class ReportFilter(filters.FilterSet):  # type: ignore[misc]
     cluster = filters.CharFilter("cluster__name")
+    account = filters.CharFilter()
     published = filters.BooleanFilter("published_at", "isnull", exclude=True)
 
 
@@ -112,7 +116,8 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
         """Draft the report of any period. If it has one, the answer is 200 and its newest issue."""
         asked = validated(PeriodSerializer, request.data)
         window = window_between(asked["from"], asked["to"], asked["cluster"].zone)
-        return _report_response(*drafts.draft(principal_of(request), asked["cluster"], window))
+        account = drafts.known_account(asked["cluster"], asked["account"])
+        return _report_response(*drafts.draft(principal_of(request), asked["cluster"], window, account))
 
     @extend_schema(request=CommentarySerializer, responses=WholeReportSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
@@ -143,12 +148,21 @@ class ReportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Report]):
 
 def _report_response(report: Report, is_new: bool = False) -> Response:
     content = content_of(report)
-    data = {**ReportSerializer(report).data, "content": as_data(content), "changes": changes_since(report, content)}
+    data = {
+        **ReportSerializer(report).data,
+        "content": as_data(content),
+        "changes": masked(changes_since(report, content)),
+    }
     return Response(data, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
 
 
 class ReportScheduleSerializer(serializers.Serializer[Any]):
     mode = serializers.ChoiceField(ReportSchedule.Mode.choices)
+    accounts = serializers.ListField(
+        child=serializers.CharField(),
+        required=False,
+        help_text="Each also gets a weekly report of its own. If this is left out, they stay as they are.",
+    )
     next_draft_at = serializers.DateTimeField(read_only=True, allow_null=True)
 
 
@@ -160,11 +174,12 @@ class ReportScheduleView(APIView):
         return _schedule(*schedules_of([cluster_named(name)]))
 
     def put(self, request: Request, name: str) -> Response:
-        cluster, mode = cluster_named(name), validated(self.serializer_class, request.data)["mode"]
-        set_mode(principal_of(request), cluster, mode)
+        cluster, asked = cluster_named(name), validated(self.serializer_class, request.data)
+        set_schedule(principal_of(request), cluster, asked["mode"], asked.get("accounts"))
         return _schedule(*schedules_of([cluster]))
 
 
 def _schedule(schedule: ReportSchedule) -> Response:
     due = None if schedule.mode == ReportSchedule.Mode.OFF else next_draft_at(schedule)
-    return Response(ReportScheduleSerializer({"mode": schedule.mode, "next_draft_at": due}).data)
+    shown = {"mode": schedule.mode, "accounts": masked(schedule.accounts), "next_draft_at": due}
+    return Response(ReportScheduleSerializer(shown).data)

@@ -2,7 +2,7 @@ from django.urls import path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from webapp.api import sources
+from webapp.api import figure_lists, sources
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
 from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
@@ -17,7 +17,7 @@ from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
 from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
-from webapp.api.reliability import NodeAdviceView, ReliabilityView
+from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, UnexplainedView
 from webapp.api.runs import RunViewSet
@@ -50,6 +50,7 @@ router.register("uploads", UploadViewSet, basename="api-upload")
 calls = [
     *router.urls,
     *sources.urlpatterns,
+    *figure_lists.urlpatterns,
     path("clusters/<str:name>/feeds/<str:feed>/", ParcelView.as_view()),
     path("attempts/<int:pk>/timeline/", TimelineView.as_view()),
     path("attempts/<int:pk>/metrics/", FaultMetricsView.as_view()),
@@ -62,6 +63,7 @@ calls = [
     path("clusters/<str:name>/progress/", ProgressView.as_view()),
     path("clusters/<str:name>/probe-tokens/", ProbeTokenView.as_view()),
     path("heartbeats/", HeartbeatsView.as_view()),
+    path("clusters/<str:name>/reliability-targets/", ReliabilityTargetsView.as_view()),
     path("reliability/", ReliabilityView.as_view()),
     path("reliability/nodes/", NodeAdviceView.as_view()),
     path("rules/", CatalogueView.as_view()),

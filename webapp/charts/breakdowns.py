@@ -1,16 +1,18 @@
 """Charts that break one window's figures down by cause, by job size and by review result."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import replace
+from typing import NamedTuple
 
 from more_itertools import map_reduce
 
-from reliability.figures.types import Cause, Cost, JobGroup, ReviewAgreement, SizeClass
+from attribution.enums import SubDomain
+from reliability.figures.scope import NO_NAME
+from reliability.figures.types import Cause, CauseLoss, Cost, ReviewAgreement, SizeClass
 from reliability.metrics.intervals import share
 from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, error_bars, hover, label
-from webapp.charts.trends import SMALL_LEGEND
-from webapp.figures.numbers import bounds, counted, format_hours, gpu_hours, number, percent, price_of, size_name
-from webapp.figures.parameters import FigureLinks
+from webapp.figures.numbers import bounds, counted, format_hours, number, percent, price_of, size_name
+from webapp.figures.parameters import FigureLinks, RowsBehind
 from webapp.pages.labels import cause_name, sub_domain_name
 
 MAX_BARS = 10
@@ -18,69 +20,89 @@ BAR_HEIGHT = 24
 OUTSIDE_LABELS = {"textposition": "outside", "cliponaxis": False}
 
 
-def pareto(causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by_loss: bool) -> Chart | None:
-    def measure(cause: Cause) -> float:
-        return cause.gpu_hours_lost if by_loss else cause.incidents
+class CauseBar(NamedTuple):
+    sub_domain: str
+    cause: str
+    amount: float
+    text: str  # beside the bar
+    cells: dict[str, str]  # for the table and the hover, by their titles
 
-    ranked = sorted(filter(measure, causes), key=measure, reverse=True)
-    if not ranked:
-        return None
-    total = sum(map(measure, ranked))
-    shares = [percent(so_far / total, 0) for so_far in accumulate(map(measure, ranked))]
-    prices = [price_of(cause.gpu_hours_lost, cost) for cause in ranked]
-    names = [cause_name(cause.cause) for cause in ranked]
-    addresses = [links.incidents(sub_domain=cause.sub_domain, cause=cause.cause) for cause in ranked]
-    texts, hovers, rows = [], [], []
-    for cause, name, so_far, price, address in zip(ranked, names, shares, prices, addresses, strict=True):
-        texts.append(f"{(by_loss and price) or number(measure(cause))} · {so_far}")
-        lost = f"{gpu_hours(cause.gpu_hours_lost)} lost"
-        hovers.append(hover(name, counted(cause.incidents, "incident"), lost, price))
-        cells = [name, sub_domain_name(cause.sub_domain), cause.incidents, number(cause.gpu_hours_lost), so_far]
-        rows.append(ChartRow([*cells, price] if cost else cells, address))
-    traces = [
-        {
-            **_bars(sub_domain_name(sub_domain), ranks, [measure(ranked[rank]) for rank in ranks]),
-            **OUTSIDE_LABELS,
-            "marker": bar_marker(sub_domain),
-            "text": [texts[rank] for rank in ranks],
-            "hovertext": [hovers[rank] for rank in ranks],
-            "links": [addresses[rank] for rank in ranks],
-        }
-        for sub_domain, ranks in map_reduce(range(len(ranked))[:MAX_BARS], lambda rank: ranked[rank].sub_domain).items()
+
+def losses_by_cause(causes: Sequence[CauseLoss], links: FigureLinks, cost: Cost | None) -> Chart | None:
+    total = sum(cause.gpu_hours for cause in causes)
+    bars = [
+        CauseBar(
+            cause.sub_domain,
+            cause.cause,
+            cause.gpu_hours,
+            f"{number(cause.gpu_hours)} ({percent(cause.gpu_hours / total, 0)})",
+            {
+                "GPU-hours lost": number(cause.gpu_hours),
+                "Share of all losses": percent(cause.gpu_hours / total, 0),
+                "Job attempts": f"{cause.attempts:,}",
+                **({"Worth": price_of(cause.gpu_hours, cost)} if cost else {}),
+            },
+        )
+        for cause in causes
     ]
-    columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", "Cumulative", *(["Cost"] if cost else ())]
-    table = ChartTable(columns, rows)
-    description = f"Causes by {'GPU-hours lost' if by_loss else 'number of incidents'}"
-    return _ranked(description, traces, table, names[:MAX_BARS], measure(ranked[0]) * 1.45)
+    axis = "GPU-hours lost (and share of all losses)"
+    return _by_cause("GPU-hours lost by jobs, by cause", axis, bars, links, RowsBehind("losses", "gpu_hours"))
+
+
+def incidents_by_cause(
+    causes: Sequence[Cause], links: FigureLinks, cost: Cost | None, *, by_cost: bool
+) -> Chart | None:
+    bars = [
+        CauseBar(
+            cause.sub_domain,
+            cause.cause,
+            amount,
+            number(amount),
+            {
+                "Incidents": f"{cause.incidents:,}",
+                "Cost in GPU-hours": number(cause.gpu_hours_lost),
+                **({"Worth": price_of(cause.gpu_hours_lost, cost)} if cost else {}),
+            },
+        )
+        for cause in causes
+        if (amount := cause.gpu_hours_lost if by_cost else cause.incidents)
+    ]
+    axis, total = ("Cost in GPU-hours", "gpu_hours_lost") if by_cost else ("Incidents", "count")
+    return _by_cause(f"{axis}, by the incidents' cause", axis, bars, links, RowsBehind("incidents", total))
 
 
 def agreement(reviews: Sequence[ReviewAgreement], links: FigureLinks) -> Chart | None:
     if not reviews:
         return None
     names = [sub_domain_name(review.sub_domain) for review in reviews]
-    addresses = [links.incidents(reviewed_as=review.sub_domain, sub_domain="") for review in reviews]
+    narrowed = [links.narrowed(sub_domain=review.sub_domain) for review in reviews]
     rates = [percent(share(review.confirmed, review.confirmed + review.corrected), 0) for review in reviews]
     texts = [
-        hover(
-            f"The engine said: {name}", f"{review.confirmed:,} confirmed, {review.corrected:,} corrected: {rate} agreed"
-        )
-        for name, review, rate in zip(names, reviews, rates, strict=True)
+        hover(f"Diagnosed as: {name}", f"{review.confirmed:,} confirmed and {review.corrected:,} corrected")
+        for name, review in zip(names, reviews, strict=True)
     ]
-    positions, shared = list(range(len(reviews))), {"hovertext": texts, "links": addresses}
-    confirmed = _bars("Confirmed", positions, [review.confirmed for review in reviews])
-    corrected = _bars("Corrected", positions, [review.corrected for review in reviews])
-    labels = {"text": [f"{rate} agreed" for rate in rates], **OUTSIDE_LABELS}
-    traces = [
-        {**confirmed, **shared, "marker": {"color": colour("good", 0.75)}},
-        {**corrected, **shared, **labels, "marker": {"color": colour("text", 0.8)}},
-    ]
+    confirmed, corrected = (
+        {
+            **_bars(
+                f"{kind.capitalize()} by a reviewer", list(range(len(reviews))), [getattr(one, kind) for one in reviews]
+            ),
+            "marker": {"color": shade},
+            "hovertext": texts,
+            "links": [
+                own.rows(RowsBehind("reviews", "count", kind)) if getattr(review, kind) else None
+                for review, own in zip(reviews, narrowed, strict=True)
+            ],
+        }
+        for kind, shade in (("confirmed", colour("good", 0.75)), ("corrected", colour("text", 0.8)))
+    )
+    traces = [confirmed, corrected | {"text": [f"{rate} confirmed" for rate in rates], **OUTSIDE_LABELS}]
     rows = [
-        ChartRow([name, review.confirmed, review.corrected, rate], address)
-        for name, review, rate, address in zip(names, reviews, rates, addresses, strict=True)
+        ChartRow([name, review.confirmed, review.corrected, rate], own.rows(RowsBehind("reviews", "confirmed")))
+        for name, review, rate, own in zip(names, reviews, rates, narrowed, strict=True)
     ]
-    table = ChartTable(["The engine said", "Confirmed", "Corrected", "Agreed"], rows)
+    table = ChartTable(["Diagnosed as", "Confirmed", "Corrected", "Share confirmed"], rows)
     longest = max(review.confirmed + review.corrected for review in reviews)
-    return _ranked("Reviewed incidents, by what the engine said", traces, table, names, longest * 1.45)
+    return _ranked("Reviewed incidents, by their diagnosis", "Reviewed incidents", traces, table, names, longest)
 
 
 def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | None:
@@ -93,7 +115,7 @@ def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | N
     line = {
         "type": "scatter",
         "mode": "lines",
-        "name": "Projected",
+        "name": "Projected from all jobs' failure rate",
         "x": gpus,
         "y": [rate / count for count in gpus],
         "line": {"color": colour("muted"), "dash": "dash", "width": 1.5},
@@ -104,26 +126,26 @@ def failure_by_size(sizes: Sequence[SizeClass], links: FigureLinks) -> Chart | N
     )
     interval = error_bars((size.hours_to_failure, size.hours_to_failure_interval) for size in failed)
     traces = [
-        _size_points("Observed", failed, links, "accent", "circle") | {"error_y": interval},
-        _size_points("No failure: at least", never_failed, links, "good", "triangle-up"),
+        _size_points("Observed, with its 95% confidence interval", failed, links, "accent", "circle")
+        | {"error_y": interval},
+        _size_points("No failure, so at least this", never_failed, links, "good", "triangle-up"),
         line,
     ]
     rows = [
         ChartRow(
             [size_name(size.most_gpus), size.interruptions, *map(format_hours, _hours_of(size))],
-            links.overlapping(size=size.most_gpus, failures="true"),
+            _interruptions_link(size, links),
         )
         for size in sizes
     ]
     ticks = [8 * 4**power for power in range(10)]
     layout = {
         "xaxis": {"type": "log", "tickvals": ticks, "tickformat": ",", "title": {"text": "GPUs in the job"}},
-        "yaxis": {"type": "log", "dtick": 1, "ticksuffix": " h", "tickformat": ",~r"},
-        "showlegend": True,
+        "yaxis": {"type": "log", "dtick": 1, "tickformat": ",~r", "title": {"text": "Hours to failure"}},
     }
-    table = ChartTable(["Size", "Interruptions", "Run time", "Time to failure", "Projected"], rows)
+    table = ChartTable(["Job size", "Interruptions", "Run time", "Time to failure", "Projected time to failure"], rows)
     drawn = [trace for trace in traces if trace["x"]]
-    return Chart("A job's time to failure, by its size", drawn, table, layout, narrow=SMALL_LEGEND)
+    return Chart("A job's time to failure, by its size", drawn, table, layout)
 
 
 def _hours_of(size: SizeClass) -> tuple[float | None, ...]:
@@ -141,18 +163,51 @@ def _size_points(name: str, sizes: Sequence[SizeClass], links: FigureLinks, toke
         "hovertext": [
             hover(
                 size_name(size.most_gpus),
-                f"{counted(size.interruptions, 'interruption')} in {format_hours(size.runtime_hours)}",
-                f"95%: {bounds(size.hours_to_failure_interval)} h to failure",
-                f"Projected: {format_hours(size.projected_hours_to_failure)}",
+                f"{counted(size.interruptions, 'interruption')} in {format_hours(size.runtime_hours)} of run time",
+                f"95% confidence interval: {bounds(size.hours_to_failure_interval)} h",
+                f"Projected time to failure: {format_hours(size.projected_hours_to_failure)}",
             )
             for size in sizes
         ],
-        "links": [links.overlapping(size=size.most_gpus, failures="true") for size in sizes],
+        "links": [_interruptions_link(size, links) for size in sizes],
     }
 
 
-def group_name(group: JobGroup, by: str) -> str:
-    return size_name(int(group.name)) if by == "size" else group.name or f"No {by}"
+def _interruptions_link(size: SizeClass, links: FigureLinks) -> str | None:
+    rows = RowsBehind("interruptions", "hours_to_failure", "infrastructure")
+    return links.narrowed(size=size.most_gpus).rows(rows) if size.interruptions else None
+
+
+def _by_cause(
+    description: str, axis: str, bars: Sequence[CauseBar], links: FigureLinks, rows: RowsBehind
+) -> Chart | None:
+    """The table has every cause. The chart has the largest, and always the time limits and preemptions."""
+    if not (bars := sorted(bars, key=lambda bar: -bar.amount)):
+        return None
+    names = [cause_name(bar.cause) for bar in bars]
+    addresses = [links.narrowed(sub_domain=bar.sub_domain, cause=bar.cause or NO_NAME).rows(rows) for bar in bars]
+    drawn = [rank for rank, bar in enumerate(bars) if rank < MAX_BARS or bar.sub_domain == SubDomain.SCHEDULER]
+    traces = [
+        {
+            **_bars(sub_domain_name(sub_domain), list(map(drawn.index, ranks)), [bars[rank].amount for rank in ranks]),
+            **OUTSIDE_LABELS,
+            "marker": bar_marker(sub_domain),
+            "text": [bars[rank].text for rank in ranks],
+            "hovertext": [hover(names[rank], *map(": ".join, bars[rank].cells.items())) for rank in ranks],
+            "links": [addresses[rank] for rank in ranks],
+        }
+        for sub_domain, ranks in map_reduce(drawn, lambda rank: bars[rank].sub_domain).items()
+    ]
+    table = ChartTable(
+        ["Cause", "Sub-domain", *bars[0].cells],
+        [
+            ChartRow([name, sub_domain_name(bar.sub_domain), *bar.cells.values()], address)
+            for name, bar, address in zip(names, bars, addresses, strict=True)
+        ],
+    )
+    chart = _ranked(description, axis, traces, table, [names[rank] for rank in drawn], bars[0].amount)
+    left_out = len(bars) - len(drawn)
+    return replace(chart, note=f"The table also has {counted(left_out, 'smaller cause')}." if left_out else "")
 
 
 def _bars(name: str, positions: list[int], values: Sequence[float]) -> Plotly:
@@ -160,15 +215,14 @@ def _bars(name: str, positions: list[int], values: Sequence[float]) -> Plotly:
 
 
 def _ranked(
-    description: str, traces: Sequence[Plotly], table: ChartTable, names: Sequence[str], widest: float
+    description: str, axis: str, traces: Sequence[Plotly], table: ChartTable, names: Sequence[str], longest: float
 ) -> Chart:
     """Bars are placed by number, since two sub-domains may have a cause of the same name."""
-    axis = {"tickvals": list(range(len(names))), "range": [len(names) - 0.5, -0.5], "showgrid": False}
+    rows = {"tickvals": list(range(len(names))), "range": [len(names) - 0.5, -0.5], "showgrid": False}
     layout = {
-        "xaxis": {"visible": False, "range": [0, widest]},
-        "yaxis": axis | {"ticktext": [label(name, 32) for name in names]},
+        "xaxis": {"showticklabels": False, "showline": False, "range": [0, longest * 1.45], "title": {"text": axis}},
+        "yaxis": rows | {"ticktext": [label(name, 36) for name in names]},
         "barmode": "stack",
-        "showlegend": True,
     }
-    narrow = {"yaxis": {"ticktext": [label(name, 18) for name in names]}, "xaxis": {"range": [0, widest * 1.4]}}
-    return Chart(description, traces, table, layout, 60 + BAR_HEIGHT * len(names), narrow | SMALL_LEGEND)
+    narrow = {"yaxis": {"ticktext": [label(name, 22) for name in names]}, "xaxis": {"range": [0, longest * 2]}}
+    return Chart(description, traces, table, layout, 76 + BAR_HEIGHT * len(names), narrow)

@@ -4,7 +4,7 @@
         "GPU-hours lost per day, by sub-domain",
         traces=[{"type": "bar", "name": sub_domain_name(each), "x": days, "y": hours, "marker": bar_marker(each),
                  "hovertext": [hover(name, "12 GPU-hours"), ...], "links": [address, ...]}],
-        layout={"barmode": "stack", "showlegend": True},
+        layout={"barmode": "stack"},
         table=ChartTable(["Day", "GPU-hours"], [ChartRow([day, "12"], link=address), ...]),
     )
 
@@ -21,6 +21,7 @@ first figure, so only tests use it: `tests.webapp.charts.checks.check(chart)` va
   `bar_marker` and `point_marker` give a sub-domain its colour and also its pattern or shape.
 - Times: Plotly knows no zones. Give it `wall_time(time, zone)`.
 - Hovers: a trace with `hovertext` shows just that, unless it has a `hovertemplate` or `hoverinfo`.
+- Legend: it shows each trace's `name`. Give a trace that needs no entry `showlegend: False`; `legend_key` adds one.
 - Clicks: a trace's `links` is one address, or one for each point (rows of them for a heat map); None opens nothing.
 - The table is what keyboards and screen readers use in place of the picture, so it carries the links too.
 """
@@ -99,6 +100,8 @@ class Chart:
     """Laid over `layout` until the first zoom is left, on a wide screen only: for labels that need their room."""
     zooms: Sequence[Zoom] = ()
     """With zooms, the x axis can also be dragged. Without them it is fixed, so that a finger scrolls the page."""
+    note: str = ""
+    """A sentence below the chart."""
 
     def json(self) -> SafeString:
         """JSON that is safe inside a script element. NaN becomes null, which Plotly draws as a gap."""
@@ -156,6 +159,11 @@ def bar_marker(sub_domain: str) -> Plotly:
 def point_marker(sub_domain: str, size: int = 10) -> Plotly:
     outline = {"color": colour("surface"), "width": 1}
     return {"color": colour(sub_domain), "symbol": _PATTERNS_AND_SYMBOLS[sub_domain][1], "size": size, "line": outline}
+
+
+def legend_key(name: str, marker: Plotly) -> Plotly:
+    """A trace that draws nothing, and explains in the legend a marker that other traces use."""
+    return {"type": "scatter", "mode": "markers", "name": name, "x": [None], "y": [None], "marker": marker}
 
 
 def wall_time(time: datetime, zone: tzinfo) -> str:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta, tzinfo
 
+from django.utils import timezone
+
 from attribution.enums import SubDomain
-from reliability.figures.types import Headlines
+from reliability.figures.types import Headlines, Targets
 from reliability.metrics.intervals import DAY, Interval
 from webapp.charts.chart import (
     Chart,
@@ -16,15 +18,15 @@ from webapp.charts.chart import (
     error_bars,
     hatching,
     hover,
+    legend_key,
     wall_time,
 )
-from webapp.figures.headlines import BUCKET_NAMES, headlines_of
-from webapp.figures.numbers import bounds, format_hours, number, percent, period_name, price_of
-from webapp.figures.parameters import FigureLinks
+from webapp.figures.headlines import BUCKET_NAMES, HEADLINES
+from webapp.figures.numbers import availability, bounds, format_hours, gpu_hours, number, percent, period_name, price_of
+from webapp.figures.parameters import FigureLinks, RowsBehind
 from webapp.pages.labels import sub_domain_name
 
 HEIGHT = 220
-SMALL_LEGEND: Plotly = {"legend": {"font": {"size": 10}}}
 # The sub-domains' colours are not used here, because they mean something else.
 BUCKET_MARKERS: dict[str, Plotly] = {
     name: {"color": colour(token, opacity), "pattern": hatching(shape, 0.2)}
@@ -39,17 +41,21 @@ BUCKET_MARKERS: dict[str, Plotly] = {
     )
 }
 Value = Callable[[Headlines], float | None]
+Columns = dict[str, Callable[[Headlines], str]]
+GPU_HOURS_AXIS: Plotly = {"tickformat": ",~r", "title": {"text": "GPU-hours"}}
+HOURS_AXIS: Plotly = {"rangemode": "tozero", "title": {"text": "Hours"}}
 
 
 class TrendCharts:
-    def __init__(self, points: Sequence[Headlines], zone: tzinfo, links: FigureLinks) -> None:
-        self._points, self._links = points, links
+    def __init__(self, points: Sequence[Headlines], zone: tzinfo, links: FigureLinks, targets: Targets) -> None:
+        self._points, self._links, self._targets = points, links, targets
         self._periods = [Interval(point.start.timestamp(), point.end.timestamp()) for point in points]
-        self._names = [period_name(point.start, point.end, zone) for point in points]
-        self._headlines = [{headline.key: headline for headline in headlines_of(point)} for point in points]
-        self._overlapping = [links.overlapping(period) for period in self._periods]
-        self._faults = [links.overlapping(period, failures="true") for period in self._periods]
         step = timedelta(days=7 if max(period.seconds for period in self._periods) > 1.5 * DAY else 1)
+        now = timezone.now()
+        self._names = [
+            period_name(point.start, point.end, zone) + (" so far" if point.start <= now < point.end else "")
+            for point in points
+        ]
         # A partial first period is drawn where the whole period would be.
         starts = [point.start for point in points]
         starts[0] = starts[1] - step if len(starts) > 1 and starts[1] - starts[0] < 0.9 * step else starts[0]
@@ -61,144 +67,183 @@ class TrendCharts:
         self._bar_width = 0.8 * step / timedelta(milliseconds=1)
 
     def goodput(self) -> Chart | None:
-        trace = self._line("goodput", "Goodput", lambda point: point.goodput.ratio, self._overlapping)
-        columns = {
+        columns: Columns = {
             "Goodput": lambda point: percent(point.goodput.ratio),
-            "Measured on": lambda point: percent(point.goodput.measured_share, 0),
+            "Share of GPU-hours measured": lambda point: percent(point.goodput.measured_share, 0),
         }
-        return self._chart("Goodput", [trace], columns, self._overlapping, {"tickformat": ".1~%"})
+        table = self._table(columns, HEADLINES["goodput"].rows, _headline("goodput"))
+        axis = {"tickformat": ".1~%", "title": {"text": "Goodput"}}
+        return self._chart("Goodput", [self._line("goodput", "Goodput", table)], table, axis, "goodput")
 
     def unproductive_hours(self) -> Chart | None:
-        buckets = ("checkpoint", "lost_work", "recovery")
+        behind = {
+            "checkpoint": RowsBehind("goodput", "checkpoint"),
+            "lost_work": RowsBehind("losses", "gpu_hours", "lost_work"),
+            "recovery": RowsBehind("losses", "gpu_hours", "recovery"),
+        }
         traces = [
-            self._bars(BUCKET_NAMES[name], _bucket(name), BUCKET_MARKERS[name], self._overlapping) for name in buckets
+            self._bars(BUCKET_NAMES[name], _bucket(name), BUCKET_MARKERS[name], self._links, rows)
+            for name, rows in behind.items()
         ]
         columns = {BUCKET_NAMES[name]: _as_number(_bucket(name)) for name in BUCKET_NAMES}
-        return self._chart(
-            "GPU-hours that were not productive", traces, columns, self._overlapping, {"tickformat": "~s"}
-        )
+        table = self._table(columns, RowsBehind("goodput", "productive"), _headline("goodput"))
+        return self._chart("GPU-hours of training time that were not productive", traces, table, GPU_HOURS_AXIS)
 
     def loss(self) -> Chart | None:
-        present = [
-            sub_domain.value for sub_domain in SubDomain if any(_lost(sub_domain)(point) for point in self._points)
-        ]
+        present = {name for point in self._points for name in point.gpu_hours_lost.jobs_by_sub_domain}
+        names = {name: sub_domain_name(name) for name in map(str, SubDomain) if name in present}
+        rows, total = HEADLINES["gpu_hours_lost"].rows, _headline("gpu_hours_lost")
         traces = [
-            self._bars(
-                sub_domain_name(name),
-                _lost(name),
-                bar_marker(name),
-                [self._links.losses(period, name) for period in self._periods],
-            )
-            for name in present
+            self._bars(title, _lost(name), bar_marker(name), self._links.narrowed(sub_domain=name), rows)
+            for name, title in names.items()
         ]
-        columns = {sub_domain_name(name): _as_number(_lost(name)) for name in present}
-        return self._chart(
-            "GPU-hours lost by jobs, by sub-domain", traces, columns, self._overlapping, {"tickformat": "~s"}
-        )
+        columns = {title: _as_number(_lost(name)) for name, title in names.items()} | {"Total": _as_number(total)}
+        table = self._table(columns, rows, lambda point: total(point) or None)
+        return self._chart("GPU-hours lost by jobs, by sub-domain", traces, table, GPU_HOURS_AXIS)
 
     def mtbf(self) -> Chart | None:
-        links = [self._links.failures(period) for period in self._periods]
-        trace = self._line("mtbf", "MTBF, with its 95% interval", lambda point: point.mtbf.gpu_hours, links)
-        intervals = error_bars((point.mtbf.gpu_hours, point.mtbf.gpu_hours_interval) for point in self._points)
-        trace |= {"mode": "markers", "error_y": intervals}
-        floors = self._line("mtbf", "No failure: at least", _lower_bound, links, "good", "triangle-up")
-        columns = {
+        columns: Columns = {
             "Failures": lambda point: number(point.failures),
-            "MTBF (GPU-hours)": lambda point: number(point.mtbf.gpu_hours),
+            "MTBF in GPU-hours": lambda point: number(point.mtbf.gpu_hours),
             "95% interval": lambda point: bounds(point.mtbf.gpu_hours_interval),
         }
-        axis = {"type": "log", "tickformat": "~s", "dtick": 1}
-        return self._chart("GPU-hours between failures", [trace, floors | {"mode": "markers"}], columns, links, axis)
+        table = self._table(columns, HEADLINES["mtbf"].rows, _headline("mtbf"))
+        intervals = error_bars((point.mtbf.gpu_hours, point.mtbf.gpu_hours_interval) for point in self._points)
+        trace = self._line("mtbf", "MTBF and its 95% confidence interval", table)
+        floors = self._line("mtbf", "No failure, so MTBF is at least this", table, "good", "triangle-up")
+        traces = [
+            trace | {"mode": "markers", "error_y": intervals},
+            floors | {"mode": "markers", "y": list(map(_lower_bound, self._points)), "links": None},
+        ]
+        axis = {**GPU_HOURS_AXIS, "type": "log", "dtick": 1}
+        return self._chart("GPU-hours between failures", traces, table, axis, "mtbf")
 
     def mttr(self) -> Chart | None:
-        still_open = self._bars("Open repairs", _open, {"color": colour("muted", 0.45)}, self._faults, unit="open")
-        traces = [
-            self._line("mttr", "Mean", lambda point: point.mttr.mean_hours, self._faults),
-            self._line("mttr", "Median", lambda point: point.mttr.median_hours, self._faults, "text", "diamond"),
-            still_open | {"yaxis": "y2"},
-        ]
-        traces[1] |= {"mode": "markers"}
-        columns = {
-            "Repairs": lambda point: number(point.mttr.finished),
+        columns: Columns = {
+            "Finished repairs": lambda point: number(point.mttr.finished),
             "Mean": lambda point: format_hours(point.mttr.mean_hours),
             "Median": lambda point: format_hours(point.mttr.median_hours),
-            "Open": lambda point: number(point.mttr.open),
-            "Oldest open": lambda point: format_hours(point.mttr.oldest_open_hours),
+            "Still under way": lambda point: number(point.mttr.open),
+            "Longest under way": lambda point: format_hours(point.mttr.oldest_open_hours),
         }
+        table = self._table(columns, HEADLINES["mttr"].rows, _headline("mttr"))
+        mean = self._line("mttr", "Mean (MTTR)", table)
+        median = mean | {
+            "name": "Median",
+            "mode": "markers",
+            "y": [point.mttr.median_hours for point in self._points],
+            "marker": self._marker("mttr", "text", "diamond"),
+            "links": self._links_to(self._links, RowsBehind("repairs", "median_hours", "finished"), mean["y"]),
+        }
+        marker, rows = {"color": colour("muted", 0.45)}, RowsBehind("repairs", "count", "open")
+        still_open = self._bars("Repairs still under way", _open, marker, self._links, rows, is_count=True)
         max_open = max(point.mttr.open for point in self._points)
         strip = {"domain": [0, 0.18], "fixedrange": True, "tickvals": [max_open], "showgrid": False}
-        axis = {"ticksuffix": " h", "rangemode": "tozero", "domain": [0.28, 1]}
-        more = {"yaxis2": strip, "xaxis": self._axis | {"anchor": "y2"}}
-        return self._chart("Hours to repair, and repairs still open", traces, columns, self._faults, axis, more)
+        more = {"yaxis2": strip, "xaxis": self._axis | {"anchor": "y2"}} if max_open else {}
+        axis = HOURS_AXIS | ({"domain": [0.28, 1]} if max_open else {})
+        traces = [mean, median, still_open | {"yaxis": "y2"}]
+        return self._chart("Hours to repair, and repairs still under way", traces, table, axis, "mttr", more)
 
     def time_to_resume(self) -> Chart | None:
-        trace = self._line("time_to_resume", "Median", lambda p: p.time_to_resume.median_hours, self._overlapping)
-        columns = {
-            "Resumed": lambda point: number(point.time_to_resume.count),
+        columns: Columns = {
+            "Restarts": lambda point: number(point.time_to_resume.count),
             "Median": lambda point: format_hours(point.time_to_resume.median_hours),
-            "p90": lambda point: format_hours(point.time_to_resume.p90_hours),
+            "90% took at most": lambda point: format_hours(point.time_to_resume.p90_hours),
         }
-        axis = {"ticksuffix": " h", "rangemode": "tozero"}
-        return self._chart("Hours from a run's last progress to its next", [trace], columns, self._overlapping, axis)
+        table = self._table(columns, HEADLINES["time_to_resume"].rows, _headline("time_to_resume"))
+        trace = self._line("time_to_resume", "Median time to resume", table)
+        return self._chart(
+            "Hours from an interruption until training goes on", [trace], table, HOURS_AXIS, "time_to_resume"
+        )
 
     def availability(self) -> Chart | None:
-        trace = self._line("availability", "Availability", lambda point: point.availability, self._faults)
-        columns = {
-            "Availability": lambda point: percent(point.availability, 2),
-            "GPU-hours down": lambda point: number(point.gpu_hours_lost.capacity),
-            "Planned": lambda point: number(point.gpu_hours_lost.planned),
+        columns: Columns = {
+            "Availability": lambda point: availability(point.availability),
+            "GPU-hours down with a fault": lambda point: number(point.gpu_hours_lost.capacity),
+            "GPU-hours down as planned": lambda point: number(point.gpu_hours_lost.planned),
         }
-        return self._chart("Availability", [trace], columns, self._faults, {"tickformat": ".2~%"})
+        table = self._table(columns, HEADLINES["availability"].rows, _downtime)
+        axis = {"tickformat": ".2~%", "title": {"text": "Availability"}}
+        return self._chart(
+            "Availability", [self._line("availability", "Availability", table)], table, axis, "availability"
+        )
 
-    def _line(
-        self, key: str, name: str, value: Value, links: list[str], token: str = "accent", symbol: str = "circle"
-    ) -> Plotly:
-        texts, symbols = [], []
-        for period, point, headlines in zip(self._names, self._points, self._headlines, strict=True):
-            headline, incomplete = headlines[key], key in point.coverage.incomplete
-            value_text = f"{headline.title}: {headline.shown} {headline.unit}" if headline.value is not None else ""
-            texts.append(hover(period, value_text, *headline.details, "The data is incomplete." if incomplete else ""))
-            symbols.append(f"{symbol}-open" if incomplete else symbol)
+    def _table(self, columns: Columns, rows: RowsBehind, value: Value) -> ChartTable:
+        """A period links to its rows unless `value` is None."""
+        links = self._links_to(self._links, rows, list(map(value, self._points)))
+        return ChartTable(
+            ["Period", *columns],
+            [
+                ChartRow([name, *(cell(point) for cell in columns.values())], link)
+                for name, point, link in zip(self._names, self._points, links, strict=True)
+            ],
+        )
+
+    def _links_to(self, links: FigureLinks, rows: RowsBehind, values: Sequence[float | None]) -> list[str | None]:
+        periods = zip(self._periods, values, strict=True)
+        return [None if value is None else links.rows(rows, period) for period, value in periods]
+
+    def _line(self, key: str, name: str, table: ChartTable, token: str = "accent", symbol: str = "circle") -> Plotly:
+        """A headline figure. Each point says, and opens, the same as its row of the table."""
         return {
             "type": "scatter",
             "mode": "lines+markers",
             "name": name,
             "x": self._x,
             "cliponaxis": False,
-            "y": [value(point) for point in self._points],
+            "y": [point.value_of(key) for point in self._points],
             "line": {"color": colour(token, 0.6), "width": 1.5},
-            "marker": {"color": colour(token), "size": 7, "symbol": symbols},
-            "hovertext": texts,
-            "links": links,
+            "marker": self._marker(key, token, symbol),
+            "hovertext": [
+                hover(
+                    row.cells[0],
+                    *(f"{title}: {cell}" for title, cell in list(zip(table.columns, row.cells, strict=True))[1:]),
+                )
+                for row in table.rows
+            ],
+            "links": [row.link for row in table.rows],
         }
 
-    def _bars(self, name: str, value: Value, marker: Plotly, links: list[str], unit: str = "GPU-hours") -> Plotly:
+    def _marker(self, key: str, token: str, symbol: str) -> Plotly:
+        symbols = [f"{symbol}-open" if key in point.coverage.incomplete else symbol for point in self._points]
+        return {"color": colour(token), "size": 7, "symbol": symbols}
+
+    def _bars(
+        self, name: str, value: Value, marker: Plotly, links: FigureLinks, rows: RowsBehind, *, is_count: bool = False
+    ) -> Plotly:
         amounts, texts = [value(point) or None for point in self._points], []
         for period, point, amount in zip(self._names, self._points, amounts, strict=True):
-            priced = price_of(amount or 0, point.cost) if unit == "GPU-hours" else ""
-            texts.append(hover(period, f"{name}: {number(amount)} {unit}".removesuffix(" open"), priced))
-        shape = {"type": "bar", "width": self._bar_width, "marker": marker}
-        return {**shape, "name": name, "x": self._x, "y": amounts, "hovertext": texts, "links": links}
+            details = [number(amount), ""] if is_count else [gpu_hours(amount), price_of(amount or 0, point.cost)]
+            texts.append(hover(period, f"{name}: {details[0]}", details[1]) if amount else "")
+        shape = {"type": "bar", "width": self._bar_width, "marker": marker, "name": name, "x": self._x}
+        return {**shape, "y": amounts, "hovertext": texts, "links": self._links_to(links, rows, amounts)}
 
     def _chart(
         self,
         description: str,
         traces: Sequence[Plotly],
-        columns: dict[str, Callable[[Headlines], str]],
-        links: list[str],
+        table: ChartTable,
         axis: Plotly,
+        key: str = "",
         more: Plotly | None = None,
     ) -> Chart | None:
+        """`key` names the headline figure that the chart shows as a line."""
         drawn = [trace for trace in traces if any(value is not None for value in trace["y"])]
         if not drawn:
             return None
-        rows = [
-            ChartRow([name, *(cell(point) for cell in columns.values())], link)
-            for name, point, link in zip(self._names, self._points, links, strict=True)
-        ]
-        legend = len(traces) > 1 or traces[0]["type"] == "bar"
-        layout = {"xaxis": self._axis, "yaxis": axis, "barmode": "stack", "showlegend": legend, **(more or {})}
-        return Chart(description, drawn, ChartTable(["Period", *columns], rows), layout, HEIGHT, SMALL_LEGEND)
+        if any(key in point.coverage.incomplete and point.value_of(key) is not None for point in self._points):
+            drawn.append(legend_key("Hollow: incomplete data", {"color": colour("muted"), "symbol": "circle-open"}))
+        if (target := self._targets.value_of(key)) is not None:
+            line = {"color": colour("warn"), "width": 1.5, "dash": "dash"}
+            ends = {"x": self._axis["range"], "y": [target, target], "hoverinfo": "skip"}
+            name = f"Target: {HEADLINES[key].target_text(target)}"
+            drawn.append({"type": "scatter", "mode": "lines", "name": name, "line": line, **ends})
+        layout = {"xaxis": self._axis, "yaxis": axis, "barmode": "stack", **(more or {})}
+        return Chart(description, drawn, table, layout, HEIGHT)
+
+
+def _headline(key: str) -> Value:
+    return lambda point: point.value_of(key)
 
 
 def _bucket(name: str) -> Value:
@@ -215,6 +260,11 @@ def _as_number(value: Value) -> Callable[[Headlines], str]:
 
 def _open(point: Headlines) -> float:
     return point.mttr.open
+
+
+def _downtime(point: Headlines) -> float | None:
+    """None when no node was down with a fault, and so there are no rows to open."""
+    return None if point.availability is None or point.availability == 1 else 1 - point.availability
 
 
 def _lower_bound(point: Headlines) -> float | None:

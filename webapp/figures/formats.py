@@ -13,9 +13,11 @@ from attribution.masking import printable, sanitize
 from attribution.render.markdown import escape_markdown
 from attribution.titles import sub_domain_name
 from reliability.causes import cause_title
-from reliability.figures.types import Figures
+from reliability.figures.types import Cost, Figures
 from webapp.figures.headlines import BUCKET_NAMES, gaps_in, headlines_of
 from webapp.figures.numbers import bounds, counted, format_hours, number, period_name, price_of, size_name
+from webapp.figures.parameters import scope_words
+from webapp.figures.tiles import target_remark
 from webapp.pages.csv_export import cell
 
 MAX_CAUSES = 10
@@ -30,7 +32,11 @@ class TextTable(NamedTuple):
 
 def title_of(figures: Figures) -> str:
     period = period_name(figures.start, figures.end, ZoneInfo(figures.timezone))
-    return f"Reliability of {figures.cluster}, {period} ({figures.timezone})"
+    return f"{subject_of(figures)}, {period} ({figures.timezone})"
+
+
+def subject_of(figures: Figures) -> str:
+    return sanitize(", ".join([f"Reliability of {figures.cluster}", *scope_words(figures.scope).values()]))
 
 
 def tables_of(figures: Figures) -> list[TextTable]:
@@ -47,7 +53,7 @@ def as_json(figures: msgspec.Struct) -> str:
 
 
 def as_text(figures: Figures) -> str:
-    parts = ["\n".join([title_of(figures), *gaps_in(figures)]), *map(_aligned, tables_of(figures))]
+    parts = ["\n".join([" ".join(title_of(figures).split()), *gaps_in(figures)]), *map(_aligned, tables_of(figures))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -65,7 +71,11 @@ def markdown_table(table: TextTable) -> str:
 
 
 def as_html(figures: Figures) -> str:
-    context = {"gaps": gaps_in(figures), "tables": tables_of(figures), "headlines": headlines_of(figures)}
+    context = {
+        "gaps": gaps_in(figures),
+        "tables": tables_of(figures),
+        "headlines": headlines_of(figures, figures.scope),
+    }
     return render_to_string("figures/document.html", {"title": title_of(figures), **context})
 
 
@@ -87,31 +97,20 @@ FORMATS: dict[str, Callable[[Figures], str]] = {
 
 def _tables(figures: Figures) -> Iterator[TextTable]:
     rows = []
-    for item in headlines_of(figures):
-        details = [
-            *item.details,
-            *([counted(figures.episodes, "episode")] if item.key == "mtbf" and item.value else ()),
-        ]
+    for item in headlines_of(figures, figures.scope):
+        details = [target_remark(item, figures.targets).text, *(detail.text for detail in item.details)]
+        if item.key == "mtbf" and figures.episodes < figures.failures:
+            details.append(f"The failures came in {counted(figures.episodes, 'separate episode')}")
         value = f"{item.shown} {item.unit}".strip() + (" (incomplete)" if item.incomplete else "")
-        rows.append([item.title, value, "; ".join(detail[0].lower() + detail[1:] for detail in details)])
-    yield TextTable("Headlines", ["Figure", "Value", "Detail"], rows, (0, 1, 2))
+        rows.append([item.title, value, ". ".join(filter(None, [item.kind.meaning, *details])) + "."])
+    yield TextTable("Headlines", ["Figure", "Value", "Details"], rows, (0, 1, 2))
     hours = figures.goodput.gpu_hours if figures.goodput.ratio is not None else {}
-    yield TextTable(
-        "Where the GPU-hours went", ["Bucket", "GPU-hours"], [[BUCKET_NAMES[b], number(h)] for b, h in hours.items()]
-    )
-    cost = figures.cost
-    rows = [
-        [
-            sanitize(cause_title(item.cause)),
-            sub_domain_name(item.sub_domain),
-            f"{item.incidents:,}",
-            number(item.gpu_hours_lost),
-        ]
-        + ([price_of(item.gpu_hours_lost, cost)] if cost else [])
-        for item in figures.causes[:MAX_CAUSES]
-    ]
-    columns = ["Cause", "Sub-domain", "Incidents", "GPU-hours lost", *(["Cost"] if cost else ())]
-    yield TextTable("Costliest causes", columns, rows, (0, 1))
+    rows = [[BUCKET_NAMES[bucket], number(spent)] for bucket, spent in hours.items()]
+    yield TextTable("Where the GPU-hours went", ["Spent on", "GPU-hours"], rows)
+    losses = [(one.sub_domain, one.cause, one.attempts, one.gpu_hours) for one in figures.losses_by_cause or ()]
+    yield _by_cause("GPU-hours lost by jobs, by cause", ["Job attempts", "GPU-hours lost"], losses, figures.cost)
+    costs = [(one.sub_domain, one.cause, one.incidents, one.gpu_hours_lost) for one in figures.causes[:MAX_CAUSES]]
+    yield _by_cause("The costliest causes of incidents", ["Incidents", "Cost in GPU-hours"], costs, figures.cost)
     rows = [
         [
             size_name(item.most_gpus),
@@ -122,11 +121,23 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
         ]
         for item in figures.by_size
     ]
-    yield TextTable("Time to failure by job size", ["Size", "Interruptions", "Observed", "95%", "Projected"], rows)
+    columns = ["Job size", "Interruptions", "Time to failure", "95% confidence interval", "Projected from all jobs"]
+    yield TextTable("A job's time to failure, by its size", columns, rows)
     rows = [
         [sub_domain_name(item.sub_domain), f"{item.confirmed:,}", f"{item.corrected:,}"] for item in figures.agreement
     ]
-    yield TextTable("Reviews of the engine", ["The engine said", "Confirmed", "Corrected"], rows)
+    yield TextTable("Reviews of the diagnoses", ["Diagnosed as", "Confirmed", "Corrected"], rows)
+
+
+def _by_cause(
+    title: str, columns: list[str], causes: list[tuple[str, str, int, float]], cost: Cost | None
+) -> TextTable:
+    rows = [
+        [sanitize(cause_title(cause)), sub_domain_name(sub_domain), f"{count:,}", number(hours)]
+        + ([price_of(hours, cost)] if cost else [])
+        for sub_domain, cause, count, hours in causes
+    ]
+    return TextTable(title, ["Cause", "Sub-domain", *columns, *(["Worth"] if cost else ())], rows, (0, 1))
 
 
 def _masked(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from datetime import datetime, time, timedelta, tzinfo
 
 from reliability.figures.types import Cost
+from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.metrics.ledger import gpus_in
 
 UNKNOWN = "n/a"
@@ -18,6 +19,10 @@ def number(value: float | None) -> str:
 
 def percent(value: float | None, digits: int = 1) -> str:
     return UNKNOWN if value is None else f"{value:.{digits}%}"
+
+
+def availability(share: float | None) -> str:
+    return percent(share, 2)
 
 
 def format_hours(hours: float | None) -> str:
@@ -64,3 +69,14 @@ def period_name(start: datetime, end: datetime, zone: tzinfo) -> str:
         return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
     last = (end - timedelta(1)).date()
     return f"{last}" if last == start.date() else f"{start.date()} to {last}"
+
+
+def window_name(window: Interval, zone: tzinfo) -> str:
+    return period_name(utc_datetime(window.start), utc_datetime(window.end), zone)
+
+
+def time_name(moment: datetime, zone: tzinfo, year: int | None = None) -> str:
+    """The year is left out if it is `year`, which by default is this one."""
+    local = moment.astimezone(zone)
+    shown_year = "" if local.year == (year or datetime.now(zone).year) else f" {local.year}"
+    return f"{local.day} {local:%b}{shown_year} {local:%H:%M}"

@@ -1,8 +1,9 @@
 """The figures' query parameters: reading them from a request, and writing the links to the records behind a figure."""
 
+from copy import copy
 from datetime import tzinfo
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
 from django import forms
@@ -12,18 +13,20 @@ from django.urls import reverse
 
 from attribution.enums import SubDomain
 from attribution.masking import sanitize
+from attribution.titles import sub_domain_name
 from ingest.models import Cluster
-from reliability.figures.query import GROUPINGS, FiguresQuery
-from reliability.figures.scope import FiguresScope, JobOwners, window_between
+from reliability.figures.query import GROUPINGS, FiguresQuery, groupings_for
+from reliability.figures.scope import NO_NAME, FiguresScope, JobOwners, window_between
 from reliability.metrics.intervals import DAY, Grain, Interval, utc_datetime
-from reliability.metrics.ledger import gpus_in, size_class
+from reliability.metrics.ledger import size_class
 from reliability.models import Run
 from reliability.runs.queries import RunDetail, detail_of, run_of_attempt
 from webapp.accounts.models import Principal
+from webapp.figures.numbers import size_name
 
 MAX_PERIODS = 800
 
-MASKED_PARAMETERS = ("partition", "account", "user", "cause")
+SCOPE_PARAMETERS = ("partition", "account", "user", "size", "rack", "block", "sub_domain")
 
 
 def _one_of(*values: str) -> forms.ChoiceField:
@@ -39,10 +42,13 @@ class _FigureForm(forms.Form):
     partition = forms.CharField(required=False)
     account = forms.CharField(required=False)
     user = forms.CharField(required=False)
+    rack = forms.CharField(required=False)
+    block = forms.CharField(required=False)
     size = forms.IntegerField(required=False, min_value=0, max_value=10**7)
-    sub_domain = _one_of(*(member.value for member in SubDomain if member is not SubDomain.NONE))
+    sub_domain = _one_of(*(member.value for member in SubDomain))
     every = _one_of(*(grain.value for grain in Grain))
     by = _one_of(*GROUPINGS)
+    compare = _one_of("previous")
 
     def __init__(self, query: QueryDict) -> None:
         super().__init__(query)
@@ -66,9 +72,26 @@ class FigureParameters:
         self.end: str = given["to"]
         self.grain = Grain(given["every"]) if given["every"] else None
         self.by: str = given["by"]
+        self.compare = bool(given["compare"])
         size = None if given["size"] is None else size_class(given["size"])
         names = given["partition"], given["account"], given["user"]
-        self.scope = FiguresScope(*names, size, given["sub_domain"], owners_for(principal))
+        self.scope = FiguresScope(
+            *names, size, given["sub_domain"], owners_for(principal), given["rack"], given["block"]
+        )
+        if self.scope.has_place and not self.scope.covers_nodes:
+            raise ValidationError(
+                "The figures of a rack or block are about its nodes, which serve all jobs. So they cannot be narrowed "
+                "to an account, user, partition or job size, or shown to a viewer who is limited to some jobs."
+            )
+
+    def checked_by(self) -> str:
+        if self.by not in ("", *(allowed := groupings_for(self.scope))):
+            raise ValidationError(f"`by`: These figures can be split only by {' or '.join(allowed)}.")
+        return self.by
+
+    def fitting_by(self) -> str:
+        """For a page, whose filters may have changed since the split was chosen."""
+        return self.by if self.by in (allowed := groupings_for(self.scope)) else allowed[0]
 
     def window(self, cluster: Cluster, default: Interval | None = None) -> Interval:
         given = self.start or self.end
@@ -88,51 +111,62 @@ def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] 
     return (run, detail) if run and detail else None
 
 
+class RowsBehind(NamedTuple):
+    """Which list holds a figure's rows, and which of that list's totals the figure is."""
+
+    list_name: str
+    total: str = ""
+    kind: str = ""
+
+
 class FigureLinks:
+    """A page has a thousand of these links, which repeat a few routes, periods and filters."""
+
     def __init__(self, cluster: Cluster, window: Interval, scope: FiguresScope) -> None:
-        self._zone, self._window = cluster.zone, window
-        # A page has hundreds of these links, which repeat a few routes and values.
-        self._path, self._quoted = cache(reverse), cache(quote_plus)
-        scope_values = {name: getattr(scope, name) for name in ("partition", "account", "user", "size", "sub_domain")}
-        self._scope_parameters = {"cluster": cluster.name, **_masked(scope_values)}
+        self._window, self._path = window, cache(reverse)
+        self._period = cache(lambda period: _query(_ends(period, cluster.zone)))
+        self._filters = {"cluster": cluster.name} | {name: getattr(scope, name) for name in SCOPE_PARAMETERS}
+        self._query = _query(self._filters)
 
-    def incidents(self, period: Interval | None = None, **more: object) -> str:
-        """The link to the incidents that began in the period."""
-        given = self._parameters(period, more)
-        if (size := given.pop("size", None)) is not None:
-            gpus = gpus_in(int(str(size)))
-            given |= {"min_gpus": gpus[0], "max_gpus": gpus[-1]}
-        return self._link("incidents", given)
+    def narrowed(self, **filters: object) -> "FigureLinks":
+        links = copy(self)
+        links._filters = self._filters | filters
+        links._query = _query(links._filters)
+        return links
 
-    def failures(self, period: Interval | None = None, **more: object) -> str:
-        return self.incidents(period, failures="true", **more)
+    def rows(self, behind: RowsBehind, period: Interval | None = None) -> str:
+        """The link to a figure's rows. Its fragment marks the total that is the figure."""
+        name, total, kind = behind
+        return f"{self.page(f'reliability-{name}', period)}{kind and f'&kind={kind}'}{total and f'#{total}'}"
 
-    def overlapping(self, period: Interval | None = None, **more: object) -> str:
-        """The link to the incidents that overlap the period, since a loss may come long after its incident began."""
-        return self.incidents(period, overlapping="true", **more)
-
-    def losses(self, period: Interval, sub_domain: str) -> str:
-        """The link to a sub-domain's losses. A time limit or preemption opens no incident, so those link to runs."""
-        if sub_domain == SubDomain.SCHEDULER:
-            return self._link("runs", self._parameters(period, {"sub_domain": ""}))
-        return self.overlapping(period, sub_domain=sub_domain)
-
-    def page(self, route: str, **more: object) -> str:
-        return self._link(route, self._parameters(None, more))
-
-    def _link(self, route: str, parameters: dict[str, object]) -> str:
-        query = "&".join(f"{name}={self._quoted(str(value))}" for name, value in parameters.items())
-        return f"{self._path(route)}?{query}"
-
-    def _parameters(self, period: Interval | None, more: dict[str, object]) -> dict[str, object]:
-        start, end = (time_parameter(time, self._zone) for time in period or self._window)
-        given = {**self._scope_parameters, "from": start, "to": end, **_masked(more)}
-        return {name: value for name, value in given.items() if value}
+    def page(self, route: str, period: Interval | None = None) -> str:
+        return f"{self._path(route)}?{self._query}&{self._period(period or self._window)}"
 
 
-def _masked(values: dict[str, object]) -> dict[str, object]:
-    texts = {name: "" if value is None else str(value) for name, value in values.items()}
-    return {name: sanitize(text) if name in MASKED_PARAMETERS else text for name, text in texts.items()}
+def scope_words(scope: FiguresScope) -> dict[str, str]:
+    """Each of the scope's filters as a phrase, by its parameter. The caller masks them."""
+    words = {
+        name: f"no {name}" if value == NO_NAME else f"{name} {value}"
+        for name in ("partition", "account", "user", "rack", "block")
+        if (value := getattr(scope, name))
+    }
+    if scope.size is not None:
+        words["size"] = f"jobs of {size_name(scope.size)}" if scope.size else "jobs without GPUs"
+    return words | ({"sub_domain": f"sub-domain {sub_domain_name(scope.sub_domain)}"} if scope.sub_domain else {})
+
+
+def _query(parameters: dict[str, Any]) -> str:
+    return "&".join(f"{name}={_quoted(name, value)}" for name, value in parameters.items() if value not in ("", None))
+
+
+@lru_cache(maxsize=1024)
+def _quoted(name: str, value: object) -> str:
+    """A name that holds a secret is masked in a link too. The cluster's is never masked, so that the link opens."""
+    return quote_plus(str(value) if name in ("cluster", "from", "to") else sanitize(str(value)))
+
+
+def _ends(period: Interval, zone: tzinfo) -> dict[str, str]:
+    return {"from": time_parameter(period.start, zone), "to": time_parameter(period.end, zone)}
 
 
 def time_parameter(time: float, zone: tzinfo) -> str:

@@ -72,8 +72,8 @@ def report_notification(report: Report) -> Notification:
     files = {name: (FORMATS[name].media_type, FORMATS[name].write(layout)) for name in ("html", "csv", "json")}
     headlines = [
         f"{tile.headline.title}: {tile.headline.shown} {tile.headline.unit}".strip()
-        + (" (incomplete data)" if tile.headline.incomplete else f" ({tile.change.lower()})" if tile.change else "")
-        for tile in layout.tiles
+        + "".join(f" ({remark.text})" for remark in tile.remarks)
+        for tile, _ in layout.tiles
         if tile.headline.value is not None
     ]
     costliest = [
@@ -89,7 +89,8 @@ def report_notification(report: Report) -> Notification:
         link(reverse("report", args=[report.pk])),
     )
     return Notification(
-        f"{layout.title}, {layout.period}" + (f" (issue {report.issue})" if report.issue > 1 else ""),
+        f"{chat_safe(layout.title) if report.account else layout.title}, {layout.period}"
+        + (f" (issue {report.issue})" if report.issue > 1 else ""),
         text,
         html=files["html"][1],
         mail_files={file_name(report, name): files[name] for name in ("html", "csv")},

@@ -10,8 +10,8 @@ from django.utils import timezone
 from ingest.models import Cluster
 from reliability.nodes.history import EARLIEST, LATEST
 from reliability.nodes.status import Window
+from webapp.figures.windows import last_day_shown
 from webapp.pages.filters import LocalTimeField
-from webapp.pages.tiles import last_day_shown
 
 PARAMETERS = ("days", "from", "to")
 PRESETS = (7, 30, 90, 365)

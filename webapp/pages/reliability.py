@@ -1,5 +1,7 @@
 """The pages of figures: the overview and the Reliability page."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
@@ -11,11 +13,13 @@ from django.views.decorators.http import require_safe
 from attribution.enums import SubDomain
 from ingest.feeds.health import NODE_FEEDS_LAST
 from ingest.models import Cluster
+from reliability.figures.comparison import compare
 from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
-from reliability.figures.query import GROUPINGS, FiguresQuery
+from reliability.figures.query import PLACE_GROUPINGS, FiguresQuery, groupings_for
 from reliability.figures.scope import FiguresScope, last_days
-from reliability.figures.types import Figures
-from reliability.metrics.intervals import DAY, Grain, previous_window
+from reliability.figures.targets import targets_of
+from reliability.figures.types import Figures, Targets
+from reliability.metrics.intervals import DAY, Grain
 from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
 from reliability.models import Incident
 from reliability.redaction import redact_incidents
@@ -26,36 +30,44 @@ from webapp.charts import breakdowns
 from webapp.charts.chart import Chart
 from webapp.charts.trends import TrendCharts
 from webapp.figures.formats import FORMATS
-from webapp.figures.headlines import FORMULAS, gaps_in
-from webapp.figures.numbers import period_name, size_name
+from webapp.figures.headlines import FORMULAS, LOSS_PARTS, gaps_in
+from webapp.figures.numbers import counted, size_name, window_name
 from webapp.figures.parameters import (
     MAX_PERIODS,
     FigureLinks,
     FigureParameters,
+    RowsBehind,
     owners_for,
+    scope_words,
     time_parameter,
 )
+from webapp.figures.tables import GROUP_NAMES, FigureTable, job_table, linked, place_table
+from webapp.figures.tiles import comparison_note, tiles_of
+from webapp.figures.windows import default_window, last_day_shown, period_choices
 from webapp.pages.cluster_choice import chosen_cluster
+from webapp.pages.figure_lists import figure_tabs
 from webapp.pages.filters import MAX_COUNTED
 from webapp.pages.labels import Chip
-from webapp.pages.tiles import last_day_shown, tiles_of
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
 MAX_LISTED = 6
 
-DEFAULT_DAYS, MAX_DAYS_SHOWN_DAILY = 28, 45
-PRESETS = {7: "Week", 28: "4 weeks", 91: "13 weeks", 364: "Year"}
+MAX_DAYS_SHOWN_DAILY = 45
 DOWNLOADS = {"csv": ("text/csv", "csv"), "json": ("application/json", "json"), "markdown": ("text/markdown", "md")}
 MAX_RUNS = 8
 NOTES = {
-    "rest": "Checkpoint is the part of a save for which training stands still. Lost work had to be done again. "
-    "Recovery is the stall, the queue and the restart.",
-    "causes": "The incidents that began in the period, each with all that it cost in jobs and in capacity; for some "
-    "jobs only, what those jobs lost. The percentage is cumulative.",
-    "size": "Run time / the attempts that an infrastructure fault stopped, with its 95% interval. The projection is "
-    "allocated GPU-hours / (interruptions \u00d7 GPUs), as if every GPU failed independently at the same rate.",
-    "agreement": "Incidents whose verdict a reviewer has confirmed, of all whose verdict was reviewed, by what the "
-    "engine had said. Reviewers choose what to look at, so this is not the engine's accuracy.",
+    "unproductive": f"Saving checkpoints counts the time that training stands still for a save. {LOSS_PARTS}",
+    "incidents": "An incident is one fault, with all the jobs and outages that it caused. It counts in the period in "
+    "which it began. Time limits and preemptions are not incidents.",
+    "cost": "The incidents that began in the period, each with all that its jobs lost and all its nodes' downtime, "
+    "also after the period. When only some jobs are chosen, it is what those jobs lost.",
+    "size": "How long a job of each size runs, on average, before infrastructure interrupts it: the run time of those "
+    "jobs, divided by their interruptions. The projection assumes that every GPU fails independently at the same rate.",
+    "agreement": "The incidents whose diagnosis a reviewer confirmed or corrected, by the sub-domain that Firstfault "
+    "had diagnosed. Reviewers choose what to look at, so this is not a measure of its accuracy.",
+    "split": "GPU-hours allocated are all that jobs held. Goodput is the share of GPU time spent on training that was "
+    "kept, and n/a where no job logged its steps. GPU-hours lost are lost work and recovery. An interruption by "
+    "infrastructure is a job that hardware, the network, storage or system software stopped.",
 }
 
 
@@ -67,9 +79,8 @@ def overview(request: HttpRequest) -> HttpResponse:
         return render(request, "figures/nothing.html", {"title": "Overview"})
     zone, scope, last_day = cluster.zone, FiguresScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
-    metrics_query = FiguresQuery(cluster, month, scope)
-    _, before, now = metrics_query.split_at(previous_window(week, zone).start, week.start)
-    daily = TrendCharts(metrics_query.trend(Grain.DAY), zone, FigureLinks(cluster, month, scope))
+    query, links = FiguresQuery(cluster, week, scope), FigureLinks(cluster, week, scope)
+    now, days = query.headlines(), query.during(month).trend(Grain.DAY)
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"
@@ -80,12 +91,13 @@ def overview(request: HttpRequest) -> HttpResponse:
     context = {
         "cluster": cluster,
         "clusters": clusters,
-        "period": period_name(now.start, now.end, zone),
         "is_history": last_day is not None,
-        "gaps": gaps_in(now),
         "cluster_is_empty": now.coverage.jobs is None and now.coverage.nodes is None,
-        "tiles": tiles_of(now, before, FigureLinks(cluster, week, scope), whole_fleet=scope.is_whole_fleet),
-        "loss": daily.loss(),
+        **_tiles_context(query, links),
+        "loss": TrendCharts(days, zone, links, Targets()).loss(),
+        "causes": breakdowns.losses_by_cause(query.losses.by_cause(), links, now.cost),
+        "table": _split_table(query, "account", links),
+        "notes": {"loss": FORMULAS["gpu_hours_lost"], "split": NOTES["split"]},
         "incidents": incidents,
         "open_count": f"{MAX_COUNTED:,}+" if count > MAX_COUNTED else f"{count:,}",
         "nodes": None if principal.is_limited else nodes_needing_action(cluster, MAX_LISTED),
@@ -101,59 +113,74 @@ class ChartPanel(NamedTuple):
     empty: str  # shown in place of the chart, to say how to get one
 
 
+def _naming_bad_filters(view: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    @wraps(view)
+    def answer(request: HttpRequest) -> HttpResponse:
+        try:
+            return view(request)
+        except ValidationError as error:
+            return render(
+                request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400
+            )
+
+    return answer
+
+
 @for_viewers
 @require_safe
+@_naming_bad_filters
 def reliability_page(request: HttpRequest) -> HttpResponse:
     clusters = list(Cluster.objects.all())
     if not (cluster := chosen_cluster(request, clusters)):
         return render(request, "figures/nothing.html", {"title": "Reliability"})
-    zone, last_day = cluster.zone, last_day_shown(cluster)
-    try:
-        parameters = FigureParameters(request.GET, principal_of(request))
-        metrics_query = parameters.metrics_query(cluster, last_days(DEFAULT_DAYS, zone, last_day))
-        grain = parameters.grain or (
-            Grain.DAY if metrics_query.window.seconds <= MAX_DAYS_SHOWN_DAILY * DAY else Grain.WEEK
-        )
-        if metrics_query.window.seconds > MAX_PERIODS * 7 * DAY:
-            raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Shorten the window.")
-    except ValidationError as error:
-        return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
-    by, window = parameters.by or "account", metrics_query.window
-    figures = metrics_query.figures(grain, by)
+    parameters = FigureParameters(request.GET, principal_of(request))
+    query = parameters.metrics_query(cluster, default_window(cluster))
+    if query.window.seconds > MAX_PERIODS * 7 * DAY:
+        raise ValidationError(f"A chart has at most {MAX_PERIODS} weeks. Choose a shorter period.")
+    grain = parameters.grain or (Grain.DAY if query.window.seconds <= MAX_DAYS_SHOWN_DAILY * DAY else Grain.WEEK)
+    by = parameters.fitting_by()
     if (form := request.GET.get("format", "")) in DOWNLOADS:
         media_type, suffix = DOWNLOADS[form]
         headers = {"Content-Disposition": f'attachment; filename="reliability-{cluster.name}.{suffix}"'}
-        return HttpResponse(FORMATS[form](figures), content_type=f"{media_type}; charset=utf-8", headers=headers)
-    presets = {name: last_days(days, zone, last_day) for days, name in PRESETS.items()}
+        text = FORMATS[form](query.figures(grain, by))
+        return HttpResponse(text, content_type=f"{media_type}; charset=utf-8", headers=headers)
     context = {
         "clusters": clusters,
-        "ends": [time_parameter(time, zone) for time in window],
-        "presets": [
-            (name, *(time_parameter(time, zone) for time in one), one == window) for name, one in presets.items()
-        ],
+        "ends": [time_parameter(time, cluster.zone) for time in query.window],
+        "presets": period_choices(cluster, query.window),
         "sizes": [
             (size, size_name(size)) for size in (MIN_SIZE_CLASS * SIZE_CLASS_FACTOR**power for power in range(8))
         ],
         "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
         "grain": grain,
-        "groupings": GROUPINGS,
-        **_figures_context(metrics_query, figures, by),
+        **_figures_context(query, query.figures(grain), by),
     }
     return render(request, "figures/reliability.html", context)
 
 
 @for_viewers
 @require_safe
+@_naming_bad_filters
+def split_fragment(request: HttpRequest) -> HttpResponse:
+    """A year by user or by rack is as much work as all the charts, so the page fetches it after loading."""
+    if not (cluster := chosen_cluster(request, list(Cluster.objects.all()))):
+        raise Http404
+    parameters = FigureParameters(request.GET, principal_of(request))
+    query, by = parameters.metrics_query(cluster, default_window(cluster)), parameters.fitting_by()
+    table = _split_table(query, by, FigureLinks(cluster, query.window, query.scope))
+    return render(request, "figures/split.html", {"table": table, "by": by})
+
+
+@for_viewers
+@require_safe
+@_naming_bad_filters
 def node_advice_fragment(request: HttpRequest) -> HttpResponse:
     """The advice reads at least 90 days whatever the window, so the page fetches it after loading."""
     principal = principal_of(request)
     cluster = chosen_cluster(request, list(Cluster.objects.all()))
     if principal.is_limited or not cluster:
         raise Http404
-    try:
-        window = FigureParameters(request.GET, principal).window(cluster)
-    except ValidationError as error:
-        return render(request, "figures/nothing.html", {"title": "Reliability", "errors": error.messages}, status=400)
+    window = FigureParameters(request.GET, principal).window(cluster)
     history = window._replace(start=min(window.start, history_until(window.end).start))
     context = {
         "cluster": cluster,
@@ -163,69 +190,104 @@ def node_advice_fragment(request: HttpRequest) -> HttpResponse:
     return render(request, "figures/advice.html", context)
 
 
-def _figures_context(metrics_query: FiguresQuery, figures: Figures, by: str) -> dict[str, Any]:
-    cluster, window, scope = metrics_query.cluster, metrics_query.window, metrics_query.scope
-    links = FigureLinks(cluster, window, scope)
-    earlier = previous_window(window, cluster.zone)
-    before = metrics_query.during(earlier).headlines() if earlier.seconds and earlier.start > 0 else None
-    panels = _panels(figures, links, cluster, whole_fleet=scope.is_whole_fleet)
+def _tiles_context(query: FiguresQuery, links: FigureLinks) -> dict[str, Any]:
+    now, comparison, zone = query.headlines(), compare(query), query.cluster.zone
+    tiles = tiles_of(now, comparison, targets_of(query.cluster, query.scope), links, query.scope)
     return {
-        "cluster": cluster,
-        "scope": scope,
-        "figures": figures,
-        "period": period_name(figures.start, figures.end, cluster.zone),
-        "gaps": gaps_in(figures),
-        "tiles": tiles_of(figures, before, links, whole_fleet=scope.is_whole_fleet),
-        "panels": sorted(panels, key=lambda panel: panel.chart is None),
-        "by": by,
-        "groups": [
-            (breakdowns.group_name(group, by), group, links.page("reliability", **own), links.overlapping(None, **own))
-            for group in figures.groups or ()
-            if group.goodput.allocated_gpu_hours or group.gpu_hours_lost
-            for own in [{by: group.name}]
-        ],
-        "runs": list(runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")[:MAX_RUNS]),
-        "all_runs": links.page("runs"),
-        "advice_link": links.page("reliability-nodes") if scope.is_whole_fleet else None,
+        "period": window_name(query.window, zone),
+        "gaps": gaps_in(now),
+        "tiles": tiles,
+        "compared_with": comparison_note(tiles, now, comparison, zone),
     }
 
 
-def _panels(figures: Figures, links: FigureLinks, cluster: Cluster, *, whole_fleet: bool) -> list[ChartPanel]:
-    trends = TrendCharts(figures.trend or [], cluster.zone, links)
-    no_steps = "No job showed its steps. Import jobs' output with their records."
-    no_outages = "No fault outage is known here. Import node states or a table of outages."
-    no_incidents = "No incident began in this period."
-    by_count, by_loss = (breakdowns.pareto(figures.causes, links, figures.cost, by_loss=one) for one in (False, True))
-    panels = [
+def _split_table(query: FiguresQuery, by: str, links: FigureLinks) -> FigureTable:
+    if by in PLACE_GROUPINGS:
+        return place_table(query.places(by), by, links)
+    return job_table(query.groups(by), query.all_jobs(), by, links)
+
+
+def _figures_context(query: FiguresQuery, figures: Figures, by: str) -> dict[str, Any]:
+    cluster, window, scope = query.cluster, query.window, query.scope
+    links, stopped = FigureLinks(cluster, window, scope), figures.interruptions
+    runs = runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")
+    return {
+        "cluster": cluster,
+        "scope": scope,
+        "narrowed_to": ", ".join(scope_words(scope).values()),
+        "figures": figures,
+        "tabs": figure_tabs(links, scope),
+        **_tiles_context(query, links),
+        "interruptions": {
+            kind: linked(counted(count, "interruption"), count, links, RowsBehind("interruptions", "count", kind))
+            for kind, count in (("infrastructure", stopped.infrastructure), ("unexplained", stopped.unexplained))
+        },
+        "panels": sorted(_panels(figures, links, cluster), key=lambda panel: panel.chart is None),
+        "by": by,
+        "groupings": {name: GROUP_NAMES.get(name, name) for name in groupings_for(scope)},
+        "split_link": links.narrowed(by=by).page("reliability-split"),
+        "split_note": "" if by in PLACE_GROUPINGS else NOTES["split"],
+        "runs": None if scope.has_place else list(runs[:MAX_RUNS]),
+        "all_runs": links.page("runs"),
+        "advice_link": links.page("reliability-nodes") if scope.covers_nodes and not scope.has_place else None,
+    }
+
+
+def _panels(figures: Figures, links: FigureLinks, cluster: Cluster) -> list[ChartPanel]:
+    trends, scope = TrendCharts(figures.trend or [], cluster.zone, links, figures.targets), figures.scope
+    no_steps = "No job logged its training steps. Import jobs' output together with their records."
+    no_outages = "No repair is known in this period. Import node states or a table of outages."
+    no_incidents, no_loss = "No incident began in this period.", "No job is known to have lost work in this period."
+    by_count, by_cost = (
+        breakdowns.incidents_by_cause(figures.causes, links, figures.cost, by_cost=one) for one in (False, True)
+    )
+    training = [
         ChartPanel("Goodput", trends.goodput(), FORMULAS["goodput"], no_steps),
-        ChartPanel("Where the rest went, in GPU-hours", trends.unproductive_hours(), NOTES["rest"], no_steps),
-        ChartPanel("MTBF, in GPU-hours", trends.mtbf(), FORMULAS["mtbf"], "Import job records or a node inventory."),
         ChartPanel(
-            "GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], "No job is known to have lost work."
+            "Training time that was not productive", trends.unproductive_hours(), NOTES["unproductive"], no_steps
         ),
     ]
-    if whole_fleet:
-        panels += [
-            ChartPanel("MTTR", trends.mttr(), FORMULAS["mttr"], no_outages),
-            ChartPanel("Availability", trends.availability(), FORMULAS["availability"], "Import a node inventory."),
-        ]
+    nodes = [
+        ChartPanel("Mean time to repair (MTTR)", trends.mttr(), FORMULAS["mttr"], no_outages),
+        ChartPanel("Availability", trends.availability(), FORMULAS["availability"], "Import a node inventory."),
+    ]
+    by_size = ChartPanel(
+        "A job's time to failure, by its size",
+        breakdowns.failure_by_size(figures.by_size, links),
+        NOTES["size"],
+        "No infrastructure fault stopped a job in this period.",
+    )
     return [
-        *panels,
-        ChartPanel("Causes, by count", by_count, NOTES["causes"], no_incidents),
+        *([] if scope.has_place else training),
+        ChartPanel("GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], no_loss),
         ChartPanel(
-            f"Causes, by {'cost' if figures.cost else 'GPU-hours lost'}", by_loss, NOTES["causes"], no_incidents
-        ),
-        ChartPanel("Time to resume", trends.time_to_resume(), FORMULAS["time_to_resume"], "No run was seen to resume."),
-        ChartPanel(
-            "Time to failure, by job size",
-            breakdowns.failure_by_size(figures.by_size, links),
-            NOTES["size"],
-            "No infrastructure fault stopped a job in this period.",
+            "GPU-hours lost by jobs, by cause",
+            breakdowns.losses_by_cause(figures.losses_by_cause or [], links, figures.cost),
+            FORMULAS["gpu_hours_lost"],
+            no_loss,
         ),
         ChartPanel(
-            "How often reviewers agreed with the engine",
+            "Mean time between failures (MTBF)",
+            trends.mtbf(),
+            FORMULAS["mtbf"],
+            "Import job records or a node inventory.",
+        ),
+        ChartPanel(
+            "Time to resume",
+            trends.time_to_resume(),
+            FORMULAS["time_to_resume"],
+            "No interrupted run was seen to restart.",
+        ),
+        *(nodes if scope.covers_nodes else []),
+        ChartPanel("Number of incidents, by cause", by_count, NOTES["incidents"], no_incidents),
+        ChartPanel(
+            "Cost of incidents, by cause", by_cost, NOTES["cost"], "No incident of this period has a known cost."
+        ),
+        *([] if scope.has_place else [by_size]),
+        ChartPanel(
+            "How often reviewers confirmed the diagnosis",
             breakdowns.agreement(figures.agreement, links),
             NOTES["agreement"],
-            "Nobody has confirmed or overridden a verdict of this period.",
+            "Nobody has confirmed or corrected a diagnosis of this period.",
         ),
     ]

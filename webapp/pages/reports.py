@@ -17,7 +17,7 @@ from reliability.figures.scope import window_between
 from reliability.metrics.intervals import Interval, day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule
 from reliability.reports import drafts
-from reliability.reports.schedule import next_draft_at, schedules_of, set_mode
+from reliability.reports.schedule import next_draft_at, schedules_of, set_schedule
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.figures.numbers import period_name
 from webapp.pages.cluster_choice import chosen_cluster, remembered_cluster
@@ -27,7 +27,9 @@ from webapp.pagination import page_of
 from webapp.reports.formats import FORMATS, download
 from webapp.reports.layout import changes_since, layout_of
 
-COLUMNS = attributes("id", "issue", "status", "published_by", cluster="cluster.name", from_utc="start", to_utc="end")
+COLUMNS = attributes(
+    "id", "account", "issue", "status", "published_by", cluster="cluster.name", from_utc="start", to_utc="end"
+)
 
 
 @for_fleet_viewers
@@ -38,7 +40,7 @@ def report_list(request: HttpRequest) -> HttpResponseBase:
         reports = reports.filter(cluster__name=storable(name))
     if wants_csv(request):
         return csv_response("reports", COLUMNS, reports.defer("frozen").order_by("-end", "-pk"))
-    same = {name: OuterRef(name) for name in ("cluster", "start", "end")}
+    same = {name: OuterRef(name) for name in ("cluster", "start", "end", "account")}
     later = Report.objects.filter(**same, issue__gt=OuterRef("issue"), published_at__isnull=False)
     page = page_of(reports.annotate(replaced=Exists(later)), "end", request.GET, size=25)
     clusters = sorted(Cluster.objects.all(), key=lambda cluster: cluster.simulated)
@@ -73,7 +75,8 @@ def draft_report(request: HttpRequest) -> HttpResponse:
     cluster = get_object_or_404(Cluster, name=storable(request.POST.get("cluster", "")))
     with errors_as_messages(request):
         window = _days(cluster, request.POST.get("first", ""), request.POST.get("last", ""))
-        report, is_new = drafts.draft(principal_of(request), cluster, window)
+        account = drafts.known_account(cluster, request.POST.get("account", ""))
+        report, is_new = drafts.draft(principal_of(request), cluster, window, account)
         if not is_new:
             messages.info(request, "This period has a report already.")
         return redirect("report", report.pk)
@@ -118,7 +121,8 @@ def discard_report(request: HttpRequest, pk: int) -> HttpResponse:
 def change_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     cluster, mode = get_object_or_404(Cluster, pk=pk), request.POST.get("mode", "")
     with errors_as_messages(request):
-        changed = set_mode(principal_of(request), cluster, mode)
+        accounts = request.POST["accounts"].split(",") if "accounts" in request.POST else None
+        changed = set_schedule(principal_of(request), cluster, mode, accounts)
         announce(request, f"Saved the weekly schedule of {cluster}.", changed=changed)
     return redirect("reports")
 
@@ -156,7 +160,7 @@ def _show(request: HttpRequest, report: Report, commentary: str, status: int = 2
         "commentary": commentary,
         "rival_commentary": status == 409 and commentary != report.commentary,
         "changes": changes_since(report, layout.content),
-        "later": drafts.issues_of(report.cluster, report.window).filter(issue__gt=report.issue).first(),
+        "later": drafts.issues_of(report.cluster, report.window, report.account).filter(issue__gt=report.issue).first(),
         "targets": [one.name for one in AlertTarget.objects.for_cluster(report.cluster) if "report" in one.events],
         "deliveries": report.messages.select_related("target").order_by("pk"),
     }

@@ -19,9 +19,9 @@ from webapp.figures.parameters import (
     FigureParameters,
     visible_run,
 )
+from webapp.figures.windows import last_day_shown
 from webapp.pages.cluster_choice import chosen_cluster
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
-from webapp.pages.tiles import last_day_shown
 from webapp.pagination import page_of
 
 DEFAULT_DAYS = 28

@@ -11,7 +11,9 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.utils.http import content_disposition_header
 from django.utils.safestring import SafeString
+from django.utils.text import slugify
 
+from attribution.masking import sanitize
 from attribution.render.markdown import escape_markdown
 from reliability.models import Report
 from reliability.reports.content import ReportContent
@@ -60,24 +62,34 @@ def _markdown(layout: ReportLayout) -> Iterator[str]:
         yield from ("## Commentary", commentary.replace("<", "&lt;").replace("![", "!&#8203;["))
     rows = [
         [
-            f"{tile.headline.title} {f'({tile.headline.unit})' if tile.headline.unit else ''}",
-            "; ".join(filter(None, [tile.change, *tile.headline.details])),
-            *(point.headline.shown + (" (incomplete)" if point.headline.incomplete else "") for point in tile.points),
+            f"{tile.headline.title}{f' in {tile.headline.unit}' if tile.headline.unit else ''}",
+            ". ".join(text for text, _ in (*tile.remarks, *tile.details)),
+            *(point.headline.shown + (" (incomplete)" if point.headline.incomplete else "") for point in points),
         ]
-        for tile in layout.tiles
+        for tile, points in layout.tiles
     ]
-    columns = ["Figure", "This period", *(f"From {point.label}" for point in layout.tiles[0].points)]
-    yield from ("## Headlines", markdown_table(TextTable("", columns, rows, (0, 1))))
+    columns = ["Figure", "In this period", *(f"From {point.label}" for point in layout.tiles[0].points)]
+    yield from (
+        "## Headlines",
+        markdown_table(TextTable("", columns, rows, (0, 1))),
+        escape_markdown(layout.compared_with),
+    )
     for section in layout.sections:
         yield from (f"## {section.title}", escape_markdown(section.intro))
         yield markdown_table(_table(section)) if section.rows else ""
-        yield f"And {section.more:,} more." if section.more else ""
+        yield f"And {section.more:,} more, which are not listed here." if section.more else ""
     yield "## Gaps in the data"
     yield "\n".join(f"- {escape_markdown(gap)}" for gap in layout.gaps) or "None is known."
+    yield "## How the figures are worked out"
+    for tile, _ in layout.tiles:
+        yield f"**{tile.headline.title}.** {escape_markdown(f'{tile.headline.kind.meaning}. {tile.headline.formula}')}"
 
 
 def _table(section: ReportSection) -> TextTable:
-    rows = [[f"{row.name} ({row.detail})" if row.detail else row.name, *row.cells] for row in section.rows]
+    rows = [
+        [f"{row.name} ({row.detail})" if row.detail else row.name, *(cell.text for cell in row.cells)]
+        for row in section.rows
+    ]
     return TextTable(section.title, list(section.columns), rows, tuple(range(section.words + 1)))
 
 
@@ -98,7 +110,8 @@ FORMATS = {
 def file_name(report: Report, format: str) -> str:
     issue = "-draft" if not report.published_at else f"-issue-{report.issue}" if report.issue > 1 else ""
     began = report.start.astimezone(report.cluster.zone)
-    return f"reliability-{report.cluster.name}-{began:%Y-%m-%d}{issue}.{FORMATS[format].suffix}"
+    account = f"-{slugify(sanitize(report.account))[:60] or 'account'}" if report.account else ""
+    return f"reliability-{report.cluster.name}{account}-{began:%Y-%m-%d}{issue}.{FORMATS[format].suffix}"
 
 
 def _base_url(request: HttpRequest) -> str:

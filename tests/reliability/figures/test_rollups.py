@@ -12,6 +12,7 @@ from reliability.models import (
     Incident,
     IncidentAttempt,
     LedgerEntry,
+    LossEntry,
     Rollup,
     Run,
     RunResumption,
@@ -49,6 +50,7 @@ def derived():
         sorted((pk, bytes(packed)) for pk, packed in LedgerEntry.objects.values_list("pk", "packed")),
         sorted((pk, bytes(link)) for pk, link in TrainingAttempt.objects.values_list("pk", "packed_link")),
         sorted(RunResumption.objects.values_list("attempt_id", "at", "seconds", "sub_domain")),
+        list(LossEntry.objects.order_by("pk").values()),
         list(Run.objects.order_by("pk").values()),
         sorted(
             [
@@ -79,6 +81,7 @@ def test_incremental_and_rebuilt_rollups_agree(send, rita, history):
         assert buckets(cluster, (1, 2 * DAY - 1)) == buckets(cluster, (0, 2 * DAY))
         lost = figures(cluster).gpu_hours_lost.jobs
         assert sum(IncidentAttempt.objects.values_list("gpu_hours_lost", flat=True)) == approx(lost)
+        assert sum(cause.gpu_hours for cause in figures(cluster).losses_by_cause) == approx(lost)
         assert sum(Incident.objects.live().values_list("job_loss", flat=True)) <= lost + 1e-6
         transaction.set_rollback(True)
 

@@ -46,6 +46,17 @@ def test_each_format_of_the_report(worked):
 def test_the_command_names_what_is_wrong(cluster):
     assert "There are: alpha." in run("report", "--cluster", "beta").stderr
     assert "`to` is not a time" in run("report", "--cluster", "alpha", "--to", "31/12").stderr
+    assert "No job of the account “speach”" in run("report", "--cluster", "alpha", "--account", "speach").stderr
+
+
+def test_the_command_reports_on_one_account(cluster, send, admin):
+    send(cluster, record(1, 0, 60, "NODE_FAIL") | record(2, 0, 60, "PREEMPTED", user="bob", gpus=8))
+
+    text, data = (run("report", *FLAGS, "--account", "bob-lab", "--format", form).stdout for form in ("text", "json"))
+
+    assert json.loads(data) == admin.get("/api/v1/reliability/", WEEK | {"account": "bob-lab"}).json()
+    assert text.startswith("Reliability of alpha, account bob-lab,")
+    assert ("Preemption" in text, "Hardware" in text, "MTTR" in text) == (True, False, False)
 
 
 def test_rebuild_restores_the_rollups(worked, admin):
@@ -76,7 +87,8 @@ def test_trends_groups_and_runs(worked, admin):
         ("cluster=gamma", 404),
         ("cluster=alpha&to=0001-01-01", 400),
         ("cluster=alpha&user=%00", 400),
-        ("cluster=alpha&by=rack", 400),
+        ("cluster=alpha&by=rack&block=b1", 200),
+        ("cluster=alpha&by=colour", 400),
     ],
 )
 def test_parameters(cluster, admin, query, status):

@@ -1,5 +1,4 @@
 from datetime import UTC, datetime, timedelta
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -27,30 +26,23 @@ def tiles(page):
     return {tile.headline.key: tile.headline.shown for tile in page.context["tiles"]}
 
 
-def test_every_chart_is_drawn_and_every_mark_opens_its_incidents(history, viewer):
+def test_every_chart_is_drawn_with_a_legend_and_a_definition(history, viewer):
     page = viewer.get(f"/reliability/?{WEEK}")
-    opened = {}
 
     for panel in page.context["panels"]:
-        trace = check(panel.chart)["traces"][0]
-        values = trace["x"] if trace.get("orientation") == "h" else trace["y"]
-        link = trace["links"][next(index for index, value in reversed(list(enumerate(values))) if value)]
-        assert urlsplit(link).path == "/incidents/"
-        opened[panel.title] = viewer.get(link).context["total"]
+        assert all(trace["name"] for trace in check(panel.chart)["traces"])
         assert panel.formula[:30] in page.text.replace("&#x27;", "'")
-
-    assert len(opened) == 11
-    assert [title for title, count in opened.items() if not count] == []
+    assert len(page.context["panels"]) == 12
     assert tiles(page)["goodput"] == "75.0%"
 
 
-def test_a_repair_opens_the_incident_that_began_the_day_before(history, viewer):
-    [mttr] = [panel for panel in viewer.get(f"/reliability/?{WEEK}").context["panels"] if panel.title == "MTTR"]
+def test_a_repair_opens_the_outage_that_began_the_day_before(history, viewer):
+    [mttr] = [panel for panel in viewer.get(f"/reliability/?{WEEK}").context["panels"] if "MTTR" in panel.title]
     mean = mttr.chart.traces[0]
 
-    [incident] = viewer.get(mean["links"][mean["y"].index(25)]).context["page"].items
+    [repair] = viewer.get(mean["links"][mean["y"].index(25)]).context["page"].items
 
-    assert incident.start == at(3 * DAY)
+    assert (repair.start, repair.hours) == (at(3 * DAY), 25)
 
 
 def test_an_imported_history_opens_on_its_last_days_but_a_dead_feed_on_today(history, cluster, viewer):
@@ -65,10 +57,16 @@ def test_an_imported_history_opens_on_its_last_days_but_a_dead_feed_on_today(his
 
 
 def test_the_overview_lists_what_waits(history, viewer):
+    Incident.objects.update(status="open")  # history that is imported late arrives resolved
     page = viewer.get("/")
 
     assert page.context["incidents"] == list(Incident.objects.live().order_by("-gpu_hours_lost"))
     assert {one.fault.node.name for one in page.context["nodes"].nodes} == {"gpu-05", "gpu-20"}
+    assert [[cell.text for cell in row] for row in page.context["table"].rows] == [
+        ["ann-lab", "395", "75.0%", "95", "1"],
+        ["bob-lab", "8", "n/a", "4", "1"],
+    ]
+    assert [row.cells[:3] for row in page.context["causes"].table.rows] == [["GPU fell off the bus", "Hardware", "99"]]
 
 
 def test_a_price_shows_money(history, admin, cluster):

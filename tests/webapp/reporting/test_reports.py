@@ -4,6 +4,7 @@ import io
 import json
 
 import pytest
+import time_machine
 
 from ingest.outbox.inline import run_due_tasks
 from reliability.models import Report
@@ -66,8 +67,8 @@ def test_a_published_report_is_frozen_says_what_has_changed_and_can_be_reissued(
     run_due_tasks()
 
     now = reviewer.get(address).json()
-    assert (now["content"], now["changes"][0]) == (published["content"], "Failures: 2 then, 3 now")
-    assert "Failures: 2 then, 3 now" in reviewer.get(f"/reports/{now['id']}/").text
+    assert (now["content"], now["changes"][0]) == (published["content"], "Failures: 2 when published, 3 now")
+    assert "Failures: 2 when published, 3 now" in reviewer.get(f"/reports/{now['id']}/").text
     refused = (
         reviewer.patch(address, {"commentary": ""}, JSON),
         reviewer.post(f"{address}publish/"),
@@ -107,7 +108,10 @@ def test_a_published_report_reaches_mail_and_a_webhook(week, reviewer, target, m
     assert "font-size" not in letter.get_body(["plain"]).get_content()
     names = [part.get_filename() for part in letter.iter_attachments()]
     assert names == ["reliability-alpha-2026-03-02.html", "reliability-alpha-2026-03-02.csv"]
-    assert (call["message"].startswith("2 failures on record."), "Tell [at]all." in call["message"]) == (True, True)
+    assert (call["message"].startswith("This period had 2 failures."), "Tell [at]all." in call["message"]) == (
+        True,
+        True,
+    )
     assert json.loads(base64.b64decode(call["attachments"][0]["base64"]))["content"]["figures"]["failures"] == 2
 
 
@@ -169,9 +173,40 @@ def test_a_viewer_changes_nothing_and_a_limited_one_reads_nothing(cluster, revie
     assert {viewer.post(path).status_code for path in changed} == {403}
 
 
-def test_the_loss_of_a_period_that_is_not_over_is_not_compared_with_a_whole_one(address, reviewer, clock):
-    clock.now = at(4 * DAY)
+def test_one_accounts_report_tells_of_no_other_team(week, cluster, send, reviewer, rita):
+    send(cluster, job(9, DAY, user="zed", account="vision") | job(8, 4 * DAY, "gpu-08", "zed", "vision", "PREEMPTED"))
+    whole = reviewer.post("/api/v1/reports/", WEEK, JSON).json()
+    typed = {"cluster": "alpha", "first": "2026-03-02", "last": "2026-03-08"}
 
-    page = reviewer.get(address, {"format": "markdown"}).text
+    page = reviewer.post("/reports/draft/", typed | {"account": "vision"}, follow=True)
+    own = reviewer.post("/api/v1/reports/", WEEK | {"account": "vision"}, JSON).json()
+    published = reviewer.post(f"/api/v1/reports/{own['id']}/publish/").json()
 
-    assert ("| So far;" in page, "The period is not over" in page) == (True, True)
+    assert (page.context["report"].pk, own["account"], published["changes"]) == (own["id"], "vision", [])
+    assert [team["name"] for team in whole["content"]["teams"]] == ["speech", "vision"]
+    assert [(one["id"], one["attempts"], one["gpu_hours_lost"]) for one in own["content"]["incidents"]] == [
+        (incident_of(1).pk, 1, 4)
+    ]
+    text = reviewer.get(f"/api/v1/reports/{own['id']}/", {"format": "markdown"}).text
+    assert all(words in text for words in ("alpha, account vision", "| Preemption (Scheduler) | 1 | 4 |", "| zed |"))
+    assert [
+        words
+        for words in ("speech", "spare trays", "gpu-02", "MTTR")
+        if words in text + page.text + str(published["content"])
+    ] == []
+    assert reviewer.post(f"/api/v1/reports/{own['id']}/reissue/").json()["account"] == "vision"
+    assert "has replaced" not in reviewer.get(f"/reports/{whole['id']}/").text
+    assert (
+        "No job of the account “Vision”"
+        in reviewer.post("/reports/draft/", typed | {"account": "Vision"}, follow=True).text
+    )
+
+
+def test_a_period_that_is_not_over_is_compared_with_the_same_part_of_the_last(address, reviewer):
+    with time_machine.travel(at(4 * DAY)):
+        content = reviewer.get(address).json()["content"]
+        page = reviewer.get(address, {"format": "markdown"}).text
+
+    # The last week's one failure came on its Sunday.
+    assert (content["figures"]["trend"][-2]["failures"], content["comparison"]["before"]["failures"]) == (1, 0)
+    assert ("so far" in page, "The period is not over" in page) == (True, True)

@@ -4,7 +4,7 @@ from ingest.models import Cluster
 from ingest.outbox.entries import enqueue
 from reliability.models import Report
 from reliability.reports.drafts import discard
-from reliability.reports.schedule import set_mode
+from reliability.reports.schedule import set_schedule
 from tests.reliability.scenes import DAY, at, killed
 
 WEEK = 7 * DAY
@@ -28,7 +28,7 @@ def test_a_week_is_drafted_once_by_the_clusters_own_clock(clock, rita):
 
 def test_after_downtime_each_missed_week_is_drafted_and_only_the_newest_goes_out(clock, cluster, rita, target, webhook):
     target(webhook)
-    set_mode(rita, cluster, "publish")
+    set_schedule(rita, cluster, "publish")
 
     clock.reach(at(3 * WEEK + DAY))
     assert webhook.got == []
@@ -40,7 +40,7 @@ def test_after_downtime_each_missed_week_is_drafted_and_only_the_newest_goes_out
 
 
 def test_a_report_does_not_publish_itself_while_evidence_is_being_counted(clock, cluster, rita):
-    set_mode(rita, cluster, "publish")
+    set_schedule(rita, cluster, "publish")
     clock.reach(at(WEEK + DAY))
     Report.objects.update(created_at=clock.now)
     enqueue("reliability.tasks.update_runs", cluster.pk, [1], not_before=clock.now + timedelta(days=99))
@@ -55,7 +55,7 @@ def test_a_report_does_not_publish_itself_while_evidence_is_being_counted(clock,
 def test_imported_history_and_weeks_with_the_schedule_off_get_no_reports(clock, cluster, send, reviewer):
     send(cluster, killed(1, -5 * WEEK))
     address = "/api/v1/clusters/alpha/report-schedule/"
-    assert reviewer.get(address).json() == {"mode": "draft", "next_draft_at": "2026-03-09T06:00:00Z"}
+    assert reviewer.get(address).json() == {"mode": "draft", "accounts": [], "next_draft_at": "2026-03-09T06:00:00Z"}
 
     reviewer.put(address, {"mode": "off"}, "application/json")
     clock.reach(at(WEEK + DAY))
@@ -76,3 +76,19 @@ def test_the_demos_schedule_can_be_tried_and_sends_nothing(clock, cluster, revie
     clock.wait(hours=2)
 
     assert (Report.objects.get().status, webhook.got) == ("published", [])
+
+
+def test_an_account_can_have_a_weekly_report_of_its_own(clock, cluster, send, reviewer):
+    send(cluster, killed(1, DAY))
+    address = "/api/v1/clusters/alpha/report-schedule/"
+
+    assert reviewer.put(address, {"mode": "off", "accounts": ["speach"]}, "application/json").status_code == 400
+    reviewer.post(f"/reports/schedule/{cluster.pk}/", {"mode": "draft", "accounts": " speech, "})
+    assert reviewer.put(address, {"mode": "publish"}, "application/json").json()["accounts"] == ["speech"]
+    clock.reach(at(WEEK + DAY))
+    clock.wait(hours=2)
+
+    assert {one.account: one.frozen["teams"][0]["name"] for one in Report.objects.all()} == {
+        "": "speech",
+        "speech": "ann",
+    }

@@ -2,10 +2,15 @@
 
 import re
 import time
+from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
+from attribution.masking import sanitize
 from ingest.models import Attempt, Node
 from reliability.figures.node_advice import HISTORY_DAYS, advise_on_nodes, history_until
 from reliability.figures.scope import FiguresScope
@@ -13,6 +18,9 @@ from reliability.runs.queries import run_of_attempt
 from webapp.accounts.permissions import principal_of
 from webapp.figures import numbers
 from webapp.figures.parameters import owners_for
+from webapp.figures.tables import Cell, FigureTable
+
+MAX_CELL_LENGTH = 160
 
 register = template.Library()
 register.filter("figure", numbers.number)
@@ -30,6 +38,35 @@ def seconds(value: float) -> str:
 def unbroken(text: str) -> str:
     """A number stays on the line of its unit."""
     return re.sub(r"(?<=\d) (?=(?:s|h|min|[A-Z]{3})\b(?!-))", "\u00a0", text)
+
+
+@register.simple_tag
+def figure_rows(table: FigureTable, rows: Sequence[Sequence[Cell]]) -> SafeString:
+    """A template's loop over hundreds of cells is slow. On a phone, each number is shown with its column's title."""
+    starts = ['<td class="lead wraps">'] + [
+        f'<td class="{"wraps" if index < table.words else "right number"}" data-label="{escape(column)}">'
+        for index, column in enumerate(table.columns[1:], 1)
+    ]
+    cells = ("".join(f"{start}{_cell(cell)}</td>" for start, cell in zip(starts, row, strict=True)) for row in rows)
+    return SafeString("".join(f"<tr>{row}</tr>\n" for row in cells))
+
+
+@register.simple_tag
+def figure_row(table: FigureTable, row: Sequence[Cell]) -> SafeString:
+    return figure_rows(table, [row])
+
+
+@register.simple_tag(takes_context=True)
+def report_link(context: template.Context, text: str, path: str) -> str:
+    """A report's file or e-mail has links only when the server's address is known."""
+    base = context["layout"].base
+    return format_html('<a href="{}{}">{}</a>', base, path, text) if path and (base or context.get("in_app")) else text
+
+
+def _cell(cell: Cell) -> str:
+    text = sanitize(cell.text)
+    text = escape(text if len(text) <= MAX_CELL_LENGTH else f"{text[: MAX_CELL_LENGTH - 1]}…")
+    return f'<a href="{escape(cell.link)}">{text}</a>' if cell.link else text
 
 
 @register.simple_tag
