@@ -1,6 +1,5 @@
 """The error lines that the rules explain poorly or not at all, which show where the next rule is needed."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,7 +7,7 @@ from datetime import datetime
 from django.db.models import Count, Max, QuerySet
 
 from attribution.enums import EvidenceRole, SubDomain
-from attribution.masking import mask_secrets, printable
+from attribution.log_templates import template_of
 from attribution.rule_schema import Trait
 from ingest.database_text import storable
 from ingest.locks import lock_jobs
@@ -19,13 +18,6 @@ from ingest.rules import rules_for_tasks
 from reliability.models import UnexplainedLine
 from reliability.search.lists import UnexplainedLineSearch
 from reliability.search.terms import unquoted
-
-MAX_SHAPE_LENGTH = 200
-# Task labels, ranks, clocks and other brackets before the message.
-_PREFIX = re.compile(r"(?:\s*(?:\[[^\]]{0,80}\]|[EWIF]?\d[\d:.,TZ/+-]*(?=\s))[:|-]?)*\s*")
-_PATH = re.compile(r"(?<![\w:/])(?:\w+:/)?/[^\s'\",:;()]+")
-_QUOTED = re.compile(r"(?<!\w)(['\"])[^'\"]{1,200}\1")
-_NUMBER = re.compile(r"0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b|\d+(?:\.\d+)*")
 
 UNDECIDED_SUB_DOMAINS = (SubDomain.UNATTRIBUTED, SubDomain.AMBIGUOUS)
 MAX_SHAPES_PER_ATTEMPT = 5
@@ -44,10 +36,8 @@ class UnexplainedError:
 
 
 def shape_of(text: str) -> str:
-    """The line without the parts that vary, so that it is equal for the same error from another rank or job."""
-    message = _PREFIX.sub("", mask_secrets(printable(text)), count=1)
-    general = _NUMBER.sub("#", _QUOTED.sub(r"\1…\1", _PATH.sub("/…", message)))
-    return " ".join(general.split())[:MAX_SHAPE_LENGTH]
+    """One rule usually covers an error whatever it quotes, so the list counts such lines together."""
+    return template_of(text, keep_quotations=False)
 
 
 def commonest_errors(lines: QuerySet[UnexplainedLine], cluster: str = "", search: str = "") -> list[UnexplainedError]:

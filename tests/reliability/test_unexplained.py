@@ -25,7 +25,7 @@ def listed(**filters):
 
 
 def test_the_same_error_is_counted_once_an_attempt_and_only_in_failures(failures):
-    assert listed() == [("shardd: fatal: lease # on /… lost", 2, 2, True), ("KeyError: '…'", 1, 1, True)]
+    assert listed() == [("shardd: fatal: lease <number> on <path> lost", 2, 2, True), ("KeyError: '…'", 1, 1, True)]
     assert [shape for shape, *_ in listed(search="POSITION_IDS")] == ["KeyError: '…'"]
     assert listed(cluster="other") == []
 
