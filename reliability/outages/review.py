@@ -152,6 +152,14 @@ def withdraw(actor: Actor, ids: Sequence[int], reason: str) -> None:
                 _move(outage, first.original_start or outage.start, outage.end)
 
 
+def update_pinned_outages(actor: Actor, cluster_id: int) -> None:
+    """Apply changed patterns now to the outages that a merge or split has placed, so that Undo can return them."""
+    pinned = IncidentOutage.objects.filter(pinned=True, outage__cluster=cluster_id).order_by("-pk")
+    if ids := list(pinned.values_list("pk", flat=True)[:MAX_OUTAGES_PER_CHANGE]):
+        with _lock_and_update(actor, ids):
+            pass
+
+
 @contextmanager
 def _lock_and_update(actor: Actor, ids: Sequence[int]) -> Iterator[list[Outage]]:
     """Lock and yield the outages, which may be of several clusters, then derive their nodes' outages again."""

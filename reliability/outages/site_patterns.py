@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Max
 
 from attribution.enums import INFRASTRUCTURE
-from ingest.locks import lock_keys
+from ingest.locks import lock_keys, retry_on_deadlock
 from ingest.models import NodeState
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
@@ -16,6 +16,7 @@ from reliability.models import Outage, OutageEdit, ReasonPattern
 from reliability.models.outages import PATTERN_FIELDS
 from reliability.outages.classifier import compile_pattern
 from reliability.outages.derivation import as_if
+from reliability.outages.review import update_pinned_outages
 from reliability.review.changes import undoable
 
 MAX_PATTERNS = 200
@@ -37,6 +38,7 @@ class Preview(NamedTuple):
         return self.checked_nodes < self.matching_nodes
 
 
+@retry_on_deadlock
 def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
     """Raises ValidationError."""
     check_pattern(pattern)
@@ -54,9 +56,11 @@ def save_pattern(actor: Actor, pattern: ReasonPattern) -> None:
             verb = "changed" if before else "added"
             summary = f"{verb.capitalize()} the reason pattern {pattern.pattern}"
             record(actor, f"pattern.{verb}", summary, changes=changes, cluster_id=pattern.cluster_id)
+            update_pinned_outages(actor, pattern.cluster_id)
         queue_reclassification(pattern.cluster_id)
 
 
+@retry_on_deadlock
 def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
     stored = ReasonPattern.objects.filter(pk=pattern.pk)
     with atomic():
@@ -66,6 +70,7 @@ def delete_pattern(actor: Actor, pattern: ReasonPattern) -> None:
                 changes = {name: [getattr(pattern, name), None] for name in PATTERN_FIELDS}
                 summary = f"Deleted the reason pattern {pattern.pattern}"
                 record(actor, "pattern.deleted", summary, changes=changes, cluster_id=pattern.cluster_id)
+                update_pinned_outages(actor, pattern.cluster_id)
                 queue_reclassification(pattern.cluster_id)
 
 

@@ -50,7 +50,8 @@ def undo(actor: Actor, change: Change, reason: str = "") -> Change:
     """Raises ConflictError, and changes nothing, if there is an `obstacle`."""
     reason = checked_text(reason, "reason")
     change = Change.objects.select_for_update().get(pk=change.pk)
-    steps, nodes = steps_of(change), _by_cluster(change.entries.filter(action__in=_OUTAGE_ACTIONS), "node")
+    steps = steps_of(change)
+    nodes = _nodes_with_changed_outages(change, steps)
     pattern_clusters = _by_cluster(change.entries.filter(action__startswith="pattern."), "pk")
     lock_members(regrouped := _incidents_in([step for step in steps if _is_move(step)]))
     lock_nodes(pk for own in nodes.values() for pk in own)
@@ -144,6 +145,13 @@ def _is_move(step: Step) -> bool:
 def _incidents_in(steps: Sequence[Step]) -> set[int]:
     places = [values["incident_id"] for step in steps if _is_move(step) for values in step[1:] if values]
     return {*filter(None, places), *(step.row.pk for step in steps if step.row.model is Incident)}
+
+
+def _nodes_with_changed_outages(change: Change, steps: Sequence[Step]) -> dict[int, set[int]]:
+    """By cluster. A pattern's audit entry names no node, so its outages are found by their having left incidents."""
+    left = [row.pk for row, _, after in steps if row.model is IncidentOutage and after and not after["incident_id"]]
+    named = _by_cluster(change.entries.filter(action__in=_OUTAGE_ACTIONS), "node")
+    return named or _by_cluster(Outage.objects.filter(pk__among=left), "node")
 
 
 def _merged_again(steps: Sequence[Step]) -> dict[int, int]:

@@ -99,7 +99,7 @@ def test_outages_are_reclassified_in_bulk_or_by_a_previewed_pattern_and_put_back
     expect(page.get_by_role("region", name="Preview")).to_contain_text("1 outage would change")
     press(page, "Save the pattern")
     run_due_tasks()
-    press(page, "Delete…")
+    press(page, "Delete")
     expect(page.get_by_role("region", name="Preview").locator(".status")).to_have_text(["Planned", "Fault"])
     press(page, "Delete the pattern")
     press(page, "Undo")

@@ -8,6 +8,7 @@ from django import forms
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404, render
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
@@ -44,9 +45,18 @@ class PatternChangeForm(PreviewedForm):
     def preview_key(self) -> str:
         return json.dumps([getattr(self.row, name) for name in PATTERN_FIELDS])
 
+    def apply(self, actor: Actor) -> None:
+        self.effect = self.preview()
+        (site_patterns.delete_pattern if self.deletes else site_patterns.save_pattern)(actor, self.row)
+
     def outcome(self, entries: Sequence[AuditEntry]) -> str:
-        verb = entries[0].action.removeprefix("pattern.").capitalize()
-        return f"{verb} 1 pattern. The outages that it matches are being reclassified, which takes a moment."
+        done = f"{entries[0].action.removeprefix('pattern.').capitalize()} the pattern."
+        count = len(self.effect.changes)
+        if self.effect.is_partial:
+            return f"{done} The outages of {self.effect.matching_nodes:,} nodes are being classified again."
+        if not count:
+            return f"{done} It changes no outage so far."
+        return f"{done} {count:,} outage{pluralize(count, ' is,s are')} being reclassified."
 
 
 class PatternForm(PatternChangeForm):
@@ -82,9 +92,6 @@ class PatternForm(PatternChangeForm):
             self.advice = "If you change anything here, you see a new preview before it is saved."
         return self.cleaned_data
 
-    def apply(self, actor: Actor) -> None:
-        site_patterns.save_pattern(actor, self.row)
-
 
 class DeletePatternForm(PatternChangeForm):
     title = button = "Delete the pattern"
@@ -93,9 +100,6 @@ class DeletePatternForm(PatternChangeForm):
     def __init__(self, data: QueryDict | None, row: ReasonPattern) -> None:
         super().__init__(data, "delete-pattern")
         self.row, self.advice, self.address = row, sanitize(row.pattern), reverse("delete-pattern", args=[row.pk])
-
-    def apply(self, actor: Actor) -> None:
-        site_patterns.delete_pattern(actor, self.row)
 
 
 @for_fleet_viewers

@@ -231,7 +231,7 @@ def test_each_change_to_outages_is_undone_with_their_ids_overrides_and_incidents
         "add": lambda: add_outages(rita, cluster, "gpu-01", at(30), at(90), "planned", "Why"),
         "add over": lambda: add_outages(rita, cluster, "gpu-01", at(0), at(50), "fault", "Why"),
         "withdraw": lambda: withdraw(rita, every, "Why"),
-        "pattern": lambda: save_pattern(rita, ReasonPattern(cluster=cluster, pattern="CHG", kind="planned")),
+        "pattern": lambda: save_pattern(rita, ReasonPattern(cluster=cluster, pattern="CHG|Fan", kind="planned")),
     }
 
     # In the last two, Undo comes before the worker has regrouped.

@@ -80,7 +80,7 @@ def test_messages_count_the_outages_that_changed_and_a_pattern_is_saved_as_previ
     shown_again = sent_on(admin, shown, pattern="^chg")
     assert ("No outage would change" in shown.text, "1 outage would change" in shown_again.text) == (True, True)
     assert not ReasonPattern.objects.exists()
-    admin.get(sent_on(admin, shown_again).url)
+    assert "Added the pattern. 1 outage is being reclassified." in admin.get(sent_on(admin, shown_again).url).text
     address = f"/outages/patterns/{ReasonPattern.objects.get().pk}/"
     assert told(admin, address, pattern="^chg", kind="planned") == NOTHING
 
