@@ -25,6 +25,14 @@ class RateComparison(NamedTuple):
 
 
 class CheckpointAdvice(Struct, frozen=True):
+    """How often a run should save, from its cluster's rate of failures and its own.
+
+    - Without `saves_now`, the run shows no save, and `interval_seconds` is the longest time that it trained.
+    - `save_is_assumed` when the output does not show how long a save takes.
+    - The attempts that trained ran for `run_seconds` and had `interruptions`. No fault of the infrastructure explains
+      the `own_interruptions` among them, such as the job's own crashes.
+    """
+
     mean_time_to_failure_seconds: float
     save_seconds: float
     recovery_seconds: float
@@ -33,6 +41,11 @@ class CheckpointAdvice(Struct, frozen=True):
     expected_goodput: float
     best_goodput: float
     gpu_hours_saved_a_week: float
+    saves_now: bool = True
+    save_is_assumed: bool = False
+    run_seconds: float = 0
+    interruptions: int = 0
+    own_interruptions: int = 0
 
     @property
     def is_worth_a_change(self) -> bool:
@@ -95,12 +108,15 @@ def expected_goodput(interval: float, save: float, recovery: float, mean_time_to
 
 
 def advise_interval(
-    interval: float, save: float, recovery: float, mean_time_to_failure: float, gpus: int
+    interval: float, save: float, recovery: float, mean_time_to_failure: float, gpus: int, *, saves_now: bool = True
 ) -> CheckpointAdvice:
     best = daly_interval(save, mean_time_to_failure)
-    current, at_best = (expected_goodput(seconds, save, recovery, mean_time_to_failure) for seconds in (interval, best))
+    current = expected_goodput(interval, save if saves_now else 0, recovery, mean_time_to_failure)
+    at_best = expected_goodput(best, save, recovery, mean_time_to_failure)
     saved = max(0.0, at_best - current) * gpus * 7 * 24
-    return CheckpointAdvice(mean_time_to_failure, save, recovery, interval, best, current, max(current, at_best), saved)
+    return CheckpointAdvice(
+        mean_time_to_failure, save, recovery, interval, best, current, max(current, at_best), saved, saves_now
+    )
 
 
 def _benjamini_hochberg(p_values: Sequence[float], unlisted: int) -> list[float]:

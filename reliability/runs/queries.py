@@ -1,24 +1,19 @@
 """Lists of runs, and one run in full. The JSON form of `RunDetail` is a public interface."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from itertools import pairwise
-from statistics import fmean, median
 
 from django.db.models import QuerySet
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.node_advice import history_until
-from reliability.figures.query import FiguresQuery
-from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope, last_days
-from reliability.metrics.intervals import DAY, HOUR, Interval, day_of, utc_datetime
-from reliability.metrics.rates import CheckpointAdvice, advise_interval
+from reliability.figures.scope import FiguresScope
+from reliability.metrics.intervals import Interval, utc_datetime
+from reliability.metrics.rates import CheckpointAdvice
 from reliability.metrics.run_links import LinkReason
-from reliability.metrics.segments import TrainingSegment
-from reliability.metrics.timeline import Bucket, RunTimeline
+from reliability.metrics.timeline import Bucket
 from reliability.models import Run, TrainingAttempt, Verdict
 from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, timeline_for
+from reliability.runs.checkpoint_advice import checkpoint_advice
 
 
 class RunAttempt(Struct, frozen=True):
@@ -80,8 +75,8 @@ def runs_during(cluster: Cluster, window: Interval, scope: FiguresScope) -> Quer
     )
 
 
-def detail_of(run: Run, scope: FiguresScope = WHOLE_CLUSTER) -> RunDetail | None:
-    """None if the run has been deleted meanwhile. The advice uses the failure rate of the jobs in `scope`."""
+def detail_of(run: Run) -> RunDetail | None:
+    """None if the run has been deleted meanwhile."""
     linked = [decode_member(row) for row in TrainingAttempt.objects.filter(run_id=run.pk).order_by("start", "pk")]
     if not linked:
         return None
@@ -93,7 +88,7 @@ def detail_of(run: Run, scope: FiguresScope = WHOLE_CLUSTER) -> RunDetail | None
     )
     verdicts = {pk: (outcome, sub_domain, incident) for pk, outcome, sub_domain, incident in rows}
     segments = [segment for member in members for segment in member.progress.segments]
-    advice = _advice(run, segments, timeline, scope)
+    advice = checkpoint_advice(run, members, timeline, {pk: outcome for pk, (outcome, _, _) in verdicts.items()})
     attempts = [
         RunAttempt(
             one.attempt,
@@ -135,34 +130,3 @@ def detail_of(run: Run, scope: FiguresScope = WHOLE_CLUSTER) -> RunDetail | None
             for span in timeline.spans
         ],
     )
-
-
-def _advice(
-    run: Run, segments: Sequence[TrainingSegment], timeline: RunTimeline, scope: FiguresScope
-) -> CheckpointAdvice | str:
-    """Advice on the checkpoint interval, or a sentence that says why there is none."""
-    pauses = [save.end - save.begin for segment in segments for save in segment.saves if save.end > save.begin]
-    gaps = [later.begin - save.end for segment in segments for save, later in pairwise(segment.saves)]
-    gaps = gaps or [segment.saves[0].begin - segment.begin for segment in segments if segment.saves]
-    if not gaps or median(gaps) <= 0:
-        return "No checkpoint was seen in this run."
-    if not pauses:
-        return "The run's output does not show how long a save holds up training."
-    if not run.gpus:
-        return "The run's record gives no GPU count."
-    if (mtbf := _gpu_hours_between_interruptions(run, scope)) is None:
-        return "No failure was measured in the 90 days up to this run, so there is no rate to plan for."
-    startups = [span.end - span.start for span in timeline.spans if span.bucket is Bucket.STARTUP]
-    recovering = sum(span.end - span.start for span in timeline.spans if span.bucket is Bucket.RECOVERY)
-    recovery = recovering / len(timeline.resumptions) if timeline.resumptions else fmean(startups or [0])
-    return advise_interval(median(gaps), median(pauses), recovery, mtbf * HOUR / run.gpus, run.gpus)
-
-
-def _gpu_hours_between_interruptions(run: Run, scope: FiguresScope) -> float | None:
-    """From the jobs' rate of interruptions, or else the fleet's MTBF."""
-    zone, end = run.cluster.zone, run.end.timestamp()
-    days = last_days(round(history_until(end).seconds / DAY), zone, day_of(end, zone))
-    metrics_query = FiguresQuery(run.cluster, days, scope)
-    if rate := metrics_query.interruptions().per_1000_gpu_hours_with_unexplained:
-        return 1000 / rate
-    return metrics_query.headlines().mtbf.gpu_hours

@@ -44,6 +44,9 @@ def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers):
     found = [line for at, was in answers.items() for line in differences(was, answer_to(old.api.get, at), at)]
     # An incident's `action` now follows its repair and its status, where it used to go on saying "Drain".
     found = [line for line in found if not re.match(r"incidents/.* \.action: was ", line)]
+    # A run that shows no save now gets advice, or a reason that says what is missing.
+    unsaved = r"runs/\d+/ \.(checkpoint_advice: was None|no_advice_because: was 'No checkpoint was seen)"
+    found = [line for line in found if not re.match(unsaved, line)]
     assert not found, "\n".join(found)
 
     with old.visitor() as browser:

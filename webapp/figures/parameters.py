@@ -107,7 +107,7 @@ class FigureParameters:
 def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] | None:
     scope = FiguresScope(owners=owners_for(principal))
     run = run_of_attempt(attempt_id, scope)
-    detail = run and detail_of(run, scope)
+    detail = run and detail_of(run)
     return (run, detail) if run and detail else None
 
 

@@ -30,10 +30,19 @@ RUN_COLUMNS = {
     **attributes("goodput", "gpu_hours_lost", attempts="attempt_count"),
 }
 RUN_LINK_NAMES = {
-    "run_id": "Same run id",
-    "requeue": "Requeued",
-    "checkpoint": "Loaded its checkpoint",
-    "resubmission": "Resubmitted",
+    "run_id": "It printed the same run id",
+    "requeue": "The job was requeued",
+    "checkpoint": "It loaded the run's checkpoint",
+    "resubmission": "The same job was submitted again",
+}
+BUCKET_MEANINGS = {
+    "productive": "Training whose result was kept.",
+    "checkpoint": "Training stood still for a save.",
+    "lost_work": "Training after the last checkpoint, which an interruption threw away.",
+    "recovery": "The stall, the queue and the restart after an interruption.",
+    "startup": "Before the first step, and after a deliberate stop.",
+    "parked": "Until the job was submitted again, or in the queue after a deliberate stop.",
+    "unobserved": "The output does not show what the job did, or it was shutting down.",
 }
 
 
@@ -75,8 +84,9 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "run": run,
         "wall_hours": wall,
         "buckets": [
-            (name, run.hours[key], run.gpu_hours[key], share(run.hours[key], wall), key in GOODPUT_BUCKETS)
+            (name, BUCKET_MEANINGS[key], hours, run.gpu_hours[key], share(hours, wall), key in GOODPUT_BUCKETS)
             for key, name in BUCKET_NAMES.items()
+            for hours in [run.hours[key]]
         ],
         "attempts": [(attempt, RUN_LINK_NAMES.get(attempt.tie or "", "")) for attempt in run.attempts],
         "timeline": run_timeline(run, row.cluster),
