@@ -132,7 +132,7 @@ class AttemptFilter(
     cause = CauseFilter("verdict__cause", label="Cause")
     overridden = FlagFilter("verdict__overridden")
     engine_changed = FlagFilter("verdict__engine_changed")
-    incident = IdFilter("verdict__grouping__incident", label="Incident")
+    incident = IdFilter("verdict__grouping__incident", label="Incident number")
     confidence = ChoiceFilter(choices=choices_of(Confidence))
     node = NodeNameFilter("nodes__name", help_text="It ran on this node.")
 

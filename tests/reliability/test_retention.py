@@ -92,7 +92,9 @@ def test_the_verdict_cited_lines_notes_and_figures_stay_and_every_page_says_what
     assert before[0]["goodput"]["ratio"]
     assert (admin.get(figures).json(), Diagnosis.objects.count()) == before
     page = admin.get(f"/logs/{syslog.pk}/download/", follow=True).text
-    assert [text in page for text in ("was pruned", XID, "Stopped Session 349.", "Odd", "Started Session 1.")] == [
+    assert [
+        text in page for text in ("this file was deleted", XID, "Stopped Session 349.", "Odd", "Started Session 1.")
+    ] == [
         1,
         1,
         1,

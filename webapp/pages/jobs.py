@@ -87,15 +87,19 @@ class JobPageFilter(PageFilter, AttemptFilter):
     def page_fields(self) -> dict[str, forms.Field]:
         outcomes = [("", "Any outcome"), *((outcome.value, outcome.capitalize()) for outcome in Outcome)]
         return {
-            "q": search_field("Job id, name, user, node or words of the verdict"),
+            "q": search_field("Job id, output file, name, user, node, or words such as “Xid 48”"),
             "cluster": self.cluster_field(),
             "outcome": select_field("Outcome", outcomes),
             "sub_domain": hidden_choice_field(SubDomain),
             "node": forms.CharField(label="Ran on node", required=False),
-            "overridden": CheckboxField("Only overridden"),
+            "overridden": CheckboxField("Only verdicts that a reviewer overrode"),
             "thorough": CheckboxField(),
-            "since": forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"})),
-            "until": forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"})),
+            "since": forms.DateField(
+                label="Ended on or after", required=False, widget=forms.DateInput({"type": "date"})
+            ),
+            "until": forms.DateField(
+                label="Ended on or before", required=False, widget=forms.DateInput({"type": "date"})
+            ),
         }
 
     def by_cluster(self, attempts: Rows, *_: str) -> Rows:

@@ -24,6 +24,13 @@ from webapp.pages.templatetags.console import base_name, shown
 
 LINES_BEFORE = 100
 LINES_PER_PAGE = 300
+KIND_NAMES: dict[str, str] = {
+    FileKind.JOB_RECORDS: "Scheduler's job records",
+    FileKind.DUMP: "Rank dump",
+    FileKind.SYSLOG: "System log",
+    FileKind.METRICS: "GPU and node metrics",
+    FileKind.TOPOLOGY: "Network topology",
+}
 
 
 def _short(label: str) -> dict[str, str]:
@@ -32,7 +39,10 @@ def _short(label: str) -> dict[str, str]:
 
 class LogQuery(forms.Form):
     q = forms.CharField(
-        label="Search", required=False, max_length=500, widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Search"})
+        label="Search",
+        required=False,
+        max_length=500,
+        widget=forms.TextInput({**SEARCH_BOX, "placeholder": "Text to find in this file"}),
     )
     rank = forms.IntegerField(required=False, min_value=0, max_value=10**7, widget=forms.NumberInput(_short("Rank")))
     node = forms.CharField(required=False, max_length=255, widget=forms.TextInput(_short("Node")))
@@ -81,6 +91,7 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "zone": stream.cluster.zone,
         "stream": stream,
+        "kind": KIND_NAMES.get(stream.kind, stream.kind.capitalize()),
         "form": form,
         "attempt": attempt,
         "tone": diagnosis.answer.sub_domain if diagnosis else "muted",
