@@ -53,6 +53,7 @@ PAGES = [
     *_each("/reliability/nodes/", "{year}"),
     *_each("/runs/", "{year}"),
     *_each("/audit/", "q=nowhere"),
+    *_each("/rules/", "symptom=node.failed", "q=gpu", "q=RuntimeError:+CUDA+error:+out+of+memory"),
     *_under("/jobs/{attempt}/", "metrics"),
     *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
     "/changes/{change}/",
@@ -80,6 +81,7 @@ CALLS = [
     *_under("reports/", "{draft}", "{published}"),
     *_under("uploads/", "{upload}"),
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
+    *(f"rules/{matched}/?symptom=node.failed" for matched in ("attempts", "nodes")),
     *("people/", "rules/", "silences/", "tokens/", "unexplained/"),
 ]
 LIMITED = [
@@ -88,6 +90,7 @@ LIMITED = [
     *_each("/jobs/", "q=nowhere", "sub_domain=hardware"),
     *_each("/reliability/", "{year}"),
     *_each("/reliability/losses/", "{year}"),
+    "/rules/?symptom=node.failed",
     *(f"/api/v1/{call}/" for call in ("attempts", "incidents", "notes", "audit")),
 ]
 ADDRESSES = [*product(["admin"], [*PAGES, *(f"/api/v1/{call}" for call in CALLS)]), *product(["limited"], LIMITED)]

@@ -14,6 +14,7 @@ from attribution.hostlist import fold_hosts
 from ingest.attempt_inputs import AttemptInput
 from ingest.bulk import RowValues, insert_rows, new_ids, update_rows
 from ingest.database_text import indexable, storable, storable_json
+from ingest.diagnoses.cited_symptoms import CitingAttempt, save_cited_symptoms
 from ingest.diagnoses.evidence import NewDiagnosis
 from ingest.models import Allocation, Attempt, CitedFile, Diagnosis, OutputRange, Stream
 from ingest.signals import ImportedChanges, send_changes
@@ -143,6 +144,14 @@ def save_attempts(
         ((row.pk, *diagnosis_columns[row.pk]) for row in rows.values() if row.pk in diagnosis_columns),
     )
     _insert(cluster_id, {ids[attempt_input]: attempt_input for attempt_input in new}, diagnosis_columns)
+
+    citing = (
+        CitingAttempt(pk, _when(one.record) or (rows[one].when if one in rows else timezone.now()), one, found[pk])
+        for one, pk in ids.items()
+        if pk in found and found[pk].answer.evidence and (pk in diagnosis_columns or pk in changed)
+    )
+    renewed = [row.pk for row in rows.values() if row.pk in diagnosis_columns or row.pk in changed]
+    save_cited_symptoms(citing, outdated=[pk for pk in renewed if pk in found])
 
     relinked = {
         row.pk: attempt_input for attempt_input, row in rows.items() if row.pk in changed or attempt_input.outputs

@@ -1,4 +1,4 @@
-from ingest.models.attempts import Allocation, Attempt, CitedFile, Diagnosis, Job, JobAlias, OutputRange
+from ingest.models.attempts import Allocation, Attempt, CitedFile, CitedSymptom, Diagnosis, Job, JobAlias, OutputRange
 from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
 from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogCursor
@@ -28,6 +28,7 @@ __all__ = [
     "BackfillRequest",
     "BackfilledPeriod",
     "CitedFile",
+    "CitedSymptom",
     "Cluster",
     "Component",
     "CoverageGap",

@@ -155,6 +155,33 @@ class Diagnosis(models.Model):
         return {cited.file: cited.stream_id for cited in self.cited_files.all()}
 
 
+class CitedSymptom(models.Model):
+    """The first line of each symptom in an attempt's newest diagnosis, so that a rule's page finds its attempts."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="+", db_constraint=False)
+    when = models.DateTimeField()  # a copy of the attempt's
+    symptom = models.TextField()
+    rule = models.TextField()
+    role = models.CharField(max_length=10)  # an EvidenceRole
+    file = models.TextField()
+    stream_id = models.BigIntegerField(null=True)  # a citation may outlive its file
+    line = models.BigIntegerField(null=True)
+    text = models.TextField()  # masked
+    node = models.TextField(blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["symptom", "when", "id"],
+                opclasses=["text_pattern_ops", "timestamptz_ops", "int8_ops"],  # also for a family, such as `xid.`
+                name="citations_by_symptom",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.symptom
+
+
 class CitedFile(models.Model):
     diagnosis = models.ForeignKey(Diagnosis, models.CASCADE, related_name="cited_files")
     file = models.TextField()

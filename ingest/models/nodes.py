@@ -43,7 +43,13 @@ class NodeEvent(models.Model):
     packed = models.BinaryField()
 
     class Meta:
-        indexes = [models.Index(fields=["node", "day"]), models.Index(fields=["stream", "day"])]
+        indexes = [
+            models.Index(fields=["node", "day"]),
+            models.Index(fields=["stream", "day"]),
+            models.Index(
+                fields=["symptom", "id"], opclasses=["text_pattern_ops", "int8_ops"], name="events_by_symptom"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.symptom

@@ -65,10 +65,14 @@ class Term(NamedTuple):
         labels = (labelled[1] if (labelled := _LABELLED.fullmatch(text)) else text for text in self.lowered)
         return [max(re.findall("[!-~]+", text), key=len, default="") for text in labels]
 
+    def pattern(self, *, whole: bool = False) -> re.Pattern[str]:
+        """It finds the term in lower-case text, anywhere or as a `whole` word."""
+        either = "|".join(map(_pattern, self.lowered)) or "(?!)"
+        return re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])" if whole else either)
+
     def finder(self, *, whole: bool = False) -> Callable[[str], bool]:
         """A test for text that holds the term as it is shown, so that a search cannot spell out a masked secret."""
-        either = "|".join(map(_pattern, self.lowered)) or "(?!)"
-        search = re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])" if whole else either).search
+        search = self.pattern(whole=whole).search
         return lambda text: bool(search(text.lower()) and search(sanitize(text).replace(MASK, "\0").lower()))
 
 

@@ -46,7 +46,7 @@ TABLE = {
     f"{API}reports/.*|{CLUSTER}report-schedule/": (FLEET_VIEWERS, REVIEWERS),
     f"{API}(clusters|feeds)/(<>/)?": (VIEWERS, ADMINS),
     f"{API}attempts/<>/confirm/": (NO_ONE, REVIEWERS),
-    f"{API}(reliability/nodes|incidents/<>/bundle)/": (FLEET_VIEWERS, NO_ONE),
+    f"{API}(reliability/nodes|rules/nodes|incidents/<>/bundle)/": (FLEET_VIEWERS, NO_ONE),
     f"{API}(attempts|incidents|overrides|notes|actions)/.*": (VIEWERS, REVIEWERS),
     f"{API}(logs|runs|audit|reliability|rules|unexplained)/.*|{CLUSTER}exclusions/": (VIEWERS, NO_ONE),
     f"{API}(nodes|outages|reason-patterns|changes)/.*|{CLUSTER}map/": (FLEET_VIEWERS, REVIEWERS),

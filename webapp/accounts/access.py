@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from attribution.diagnosis import DiagnosisResult
 from attribution.enums import EvidenceRole
-from ingest.models import Attempt, Diagnosis, Feed, Stream, Upload
+from ingest.models import Attempt, CitedSymptom, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
 from reliability.models import AuditEntry, Incident, IncidentAttempt, Note, Override, UnexplainedLine
@@ -45,6 +45,14 @@ def visible_unexplained_lines(principal: Principal) -> QuerySet[UnexplainedLine]
     return UnexplainedLine.objects.filter(
         _refers_to(visible_attempts(principal), "attempt"), _refers_to(visible_streams(principal), "stream")
     )
+
+
+def visible_cited_symptoms(principal: Principal) -> QuerySet[CitedSymptom]:
+    """As in `visible_answer`, a limited viewer gets a line that was set aside only from a file that it may open."""
+    if principal.can_read_fleet:
+        return CitedSymptom.objects.all()
+    shown = ~Q(role=EvidenceRole.CONTEXT) | _refers_to(visible_streams(principal), "stream_id")
+    return CitedSymptom.objects.filter(_refers_to(visible_attempts(principal), "attempt"), shown)
 
 
 def own_attempts(principal: Principal) -> QuerySet[Attempt] | None:

@@ -19,7 +19,7 @@ from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
 from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
-from webapp.api.rules import CatalogueView, UnexplainedView
+from webapp.api.rules import CatalogueView, MatchedAttemptsView, MatchedNodesView, UnexplainedView
 from webapp.api.runs import RunViewSet
 from webapp.api.strict_input import with_strict_input
 from webapp.api.uploads import UploadViewSet
@@ -67,6 +67,8 @@ calls = [
     path("reliability/", ReliabilityView.as_view()),
     path("reliability/nodes/", NodeAdviceView.as_view()),
     path("rules/", CatalogueView.as_view()),
+    path("rules/attempts/", MatchedAttemptsView.as_view()),
+    path("rules/nodes/", MatchedNodesView.as_view()),
     path("unexplained/", UnexplainedView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]

@@ -39,7 +39,8 @@ def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
         resource = path.split("/")[3]
         content = calls.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
         if "application/json" in content and (resource in ids or "{id}" not in path):
-            answer = admin.get(path.format(name="alpha", kind="loki", id=resource in ids and ids[resource].pk))
+            address = path.format(name="alpha", kind="loki", id=resource in ids and ids[resource].pk)
+            answer = admin.get(address, {"symptom": "xid.79"} if re.search("/rules/.", path) else {})
             jsonschema.validate(answer.json(), content["application/json"]["schema"] | schema)
             fitted += 1
 

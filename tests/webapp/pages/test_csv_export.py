@@ -63,7 +63,7 @@ def test_the_other_lists_export_too(admin, cluster, send):
     expected = {
         "/import/?": ("status", "done"),
         f"/import/{upload.pk}/?": ("path", "sacct.txt"),
-        "/rules/?symptom=xid.79": ("id", "xid.79"),
+        "/rules/?q=xid+79+pcie+bus+fell": ("id", "xid.79"),
         "/settings/clusters/?": ("name", "alpha"),
         "/settings/people/?": ("role", "admin"),
         "/settings/tokens/?": ("cluster", "alpha"),

@@ -1,3 +1,5 @@
+import pytest
+
 from ingest.rules import current_rules
 
 SITE_RULE = """
@@ -42,7 +44,7 @@ def test_a_sites_own_rule_is_marked_and_opens_with_its_action_and_example(viewer
     (tmp_path / "site.toml").write_text(SITE_RULE)
     settings.RULES_DIR = tmp_path
 
-    page = viewer.get("/rules/?symptom=site.licence").text
+    page = viewer.get("/rules/?q=licence+denied").text
 
     for words in ("This site", '<details class="entry" open>', "Call the licence desk.", "licence denied for solver"):
         assert words in page
@@ -53,3 +55,21 @@ def test_broken_site_rules_are_explained(viewer, settings, tmp_path):
     settings.RULES_DIR = tmp_path
 
     assert "site.toml: not valid TOML" in viewer.get("/rules/").text
+
+
+@pytest.mark.parametrize(
+    ("pasted", "symptom"),
+    [
+        (
+            "Mar  2 11:48:10 gpu-02 kernel: NVRM: Xid (PCI:0000:4c:00): 79, pid=71, GPU has fallen off the bus.",
+            "xid.79",
+        ),
+        ('  "NVRM: Xid (PCI:0000:4c:00): 999, pid=71"  ', "xid.999"),
+        ("[rank7]: ModuleNotFoundError: No module named 'flash_attn'", "python.import_failed"),
+    ],
+)
+def test_a_pasted_line_finds_the_rule_that_recognises_it(viewer, pasted, symptom):
+    page, call = (viewer.get(address, {"q": pasted}) for address in ("/rules/", "/api/v1/rules/"))
+
+    assert [entry.symptom.id for entry in page.context["recognising"]] == [symptom]
+    assert [entry["id"] for entry in call.json()["symptoms"] if entry["recognises_line"]] == [symptom]
