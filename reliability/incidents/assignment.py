@@ -152,7 +152,8 @@ def _regroup(
     for kind, ids in by_kind(member for member in assigned if member.kind is MemberKind.FAULT):
         shared = [pk for pk in ids if (kind, pk) in in_shared_faults]
         NodeFault.objects.filter(pk__among=ids, is_shared=True).exclude(pk__among=shared).update(is_shared=False)
-        NodeFault.objects.filter(pk__among=shared, is_shared=False).update(is_shared=True)
+        if shared:
+            NodeFault.objects.filter(pk__among=shared, is_shared=False).update(is_shared=True)
     touched.update(assigned.values(), *stored.incidents.values())
     return opened
 

@@ -82,10 +82,10 @@ class GroupMember(NamedTuple):
 
 def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupMember]:
     """Load the verdicts with their attempts, diagnoses, overrides and grouping."""
-    named = Component.objects.filter(cluster_id=cluster_id, name__in={v.component for v in verdicts if v.component})
-    component_nodes = map_reduce(
-        named.exclude(nodes=None).values_list("name", "nodes__name"), itemgetter(0), itemgetter(1)
-    )
+    component_nodes: dict[str, list[str]] = {}
+    if names := {verdict.component for verdict in verdicts if verdict.component}:
+        named = Component.objects.filter(cluster_id=cluster_id, name__in=names).exclude(nodes=None)
+        component_nodes = map_reduce(named.values_list("name", "nodes__name"), itemgetter(0), itemgetter(1))
     return [_member(MemberKind.VERDICT, verdict, _verdict_keys(verdict, component_nodes)) for verdict in verdicts]
 
 

@@ -113,7 +113,8 @@ def series_continuations(cluster_id: int, new: Sequence[GroupMember]) -> dict[Me
 
 def lock_incidents(incident_ids: Iterable[int | None]) -> None:
     """An incident's lock covers its fields, its notes, and which members it has."""
-    lock_rows(Incident.objects.filter(pk__among=filter(None, incident_ids)))
+    if ids := list(filter(None, incident_ids)):
+        lock_rows(Incident.objects.filter(pk__among=ids))
 
 
 def by_kind(members: Iterable[MemberId]) -> Iterable[tuple[MemberKind, list[int]]]:
