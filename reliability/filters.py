@@ -20,7 +20,7 @@ from ingest.clusters import node_name
 from ingest.models import Allocation, Attempt, NodeState
 from reliability.causes import cause_named
 from reliability.models import Incident, IncidentAttempt, Outage
-from reliability.search.lists import AuditSearch, IncidentSearch, JobSearch, ListSearch, OutageSearch
+from reliability.search.lists import AuditSearch, IncidentSearch, JobSearch, ListSearch, OutageSearch, RunSearch
 
 MAX_ID = 2**63 - 1  # the largest number that the databases can compare
 MAX_NODE_STATES = 50
@@ -251,6 +251,11 @@ class SubjectFilter(FilterSet):  # type: ignore[misc]
 class AuditSearchFilter(SearchFilter, SubjectFilter):
     def search(self) -> ListSearch:
         return AuditSearch(limited=self.limited)
+
+
+class RunFilter(SearchFilter):
+    def search(self) -> ListSearch:
+        return RunSearch(limited=self.limited)
 
 
 def node_states_during(outage: Outage) -> list[NodeState]:

@@ -28,7 +28,8 @@ class KeysetPage(Generic[Row]):
 
 def page_of(rows: QuerySet[ModelType], field: str, query: QueryDict, size: int = 50) -> KeysetPage[ModelType]:
     """`field` is a time or a float. Keyed on it and the id, since thousands of array tasks can share one time."""
-    by_time = not any(each.name == field and isinstance(each, FloatField) for each in rows.model._meta.fields)
+    annotation = rows.query.annotations.get(field)
+    by_time = not isinstance(annotation.output_field if annotation else rows.model._meta.get_field(field), FloatField)
 
     def key(row: ModelType) -> str:
         value = getattr(row, field)

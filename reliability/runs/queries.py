@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import F, FloatField, QuerySet
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Cast, Coalesce
 from msgspec import Struct
 
 from ingest.models import Cluster
@@ -14,6 +16,16 @@ from reliability.metrics.timeline import Bucket
 from reliability.models import Run, TrainingAttempt, Verdict
 from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, timeline_for
 from reliability.runs.checkpoint_advice import checkpoint_advice
+
+# A run whose goodput is not known comes last either way.
+RUN_ORDERS: dict[str, Combinable] = {
+    "-gpu_hours_lost": F("gpu_hours_lost"),
+    "-start": F("start"),
+    "goodput": Coalesce(-F("goodput"), -2.0),
+    "-goodput": Coalesce("goodput", -2.0),
+    "-attempt_count": Cast("attempt_count", FloatField()),
+    "-gpus": Cast("gpus", FloatField()),
+}
 
 
 class RunAttempt(Struct, frozen=True):
@@ -69,10 +81,15 @@ def run_of_attempt(attempt_id: int, scope: FiguresScope) -> Run | None:
     return runs_of(scope).filter(pk__in=TrainingAttempt.objects.filter(pk=attempt_id).values("run_id")).first()
 
 
-def runs_during(cluster: Cluster, window: Interval, scope: FiguresScope) -> QuerySet[Run]:
-    return runs_of(scope).filter(
-        cluster=cluster, end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)
-    )
+def runs_during(cluster: Cluster, window: Interval | None, scope: FiguresScope) -> QuerySet[Run]:
+    """Without a window, those of all time."""
+    runs = runs_of(scope).filter(cluster=cluster)
+    return runs.filter(end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)) if window else runs
+
+
+def ranked(runs: QuerySet[Run], order: str) -> QuerySet[Run]:
+    """Each run gets a `rank`, which is highest for the first in one of the `RUN_ORDERS`."""
+    return runs.annotate(rank=RUN_ORDERS[order])
 
 
 def detail_of(run: Run) -> RunDetail | None:

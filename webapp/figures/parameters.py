@@ -70,6 +70,8 @@ class FigureParameters:
         self.cluster_name: str = given["cluster"]
         self.start: str = given["from"]
         self.end: str = given["to"]
+        # Somebody who looks for a run by name need not know when it ran.
+        self.searches_all_time = bool(query.get("q", "").strip()) and not (self.start or self.end)
         self.grain = Grain(given["every"]) if given["every"] else None
         self.by: str = given["by"]
         self.compare = bool(given["compare"])

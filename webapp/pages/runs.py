@@ -1,15 +1,16 @@
 """The list of runs, and the page of one run."""
 
+from django import forms
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from ingest.models import Cluster
-from reliability.figures.scope import last_days
+from reliability.filters import RunFilter
 from reliability.metrics.intervals import share, utc_datetime
 from reliability.metrics.timeline import GOODPUT_BUCKETS
-from reliability.runs.queries import runs_during
+from reliability.runs.queries import ranked, runs_during
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.charts.histories import run_timeline
 from webapp.figures.headlines import BUCKET_NAMES, FORMULAS
@@ -17,14 +18,25 @@ from webapp.figures.numbers import period_name
 from webapp.figures.parameters import (
     FigureLinks,
     FigureParameters,
+    scope_words,
     visible_run,
 )
-from webapp.figures.windows import last_day_shown
+from webapp.figures.windows import default_window, period_choices
 from webapp.pages.cluster_choice import chosen_cluster
-from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
+from webapp.pages.csv_export import attributes, csv_response, wants_csv
+from webapp.pages.filters import CheckboxField, PageFilter, search_field, select_field
 from webapp.pagination import page_of
 
-DEFAULT_DAYS = 28
+SCOPE_FILTERS = ("partition", "account", "user", "size")
+DEFAULT_ORDER = "-gpu_hours_lost"
+ORDER_NAMES = {
+    DEFAULT_ORDER: "Most GPU-hours lost first",
+    "-start": "Newest first",
+    "goodput": "Lowest goodput first",
+    "-goodput": "Highest goodput first",
+    "-attempt_count": "Most job attempts first",
+    "-gpus": "Most GPUs first",
+}
 RUN_COLUMNS = {
     **attributes("id", "name", "user", "account", "partition", "gpus", start_utc="start", end_utc="end"),
     **attributes("goodput", "gpu_hours_lost", attempts="attempt_count"),
@@ -46,24 +58,44 @@ BUCKET_MEANINGS = {
 }
 
 
+class RunPageFilter(PageFilter, RunFilter):
+    def page_fields(self) -> dict[str, forms.Field]:
+        return {
+            "q": search_field("Run name, user, account, job id, node, or words such as “Xid 48”"),
+            "order": select_field("Order", list(ORDER_NAMES.items())),
+            "thorough": CheckboxField(),
+        }
+
+
 @for_viewers
 @require_safe
 def run_list(request: HttpRequest) -> HttpResponseBase:
-    if not (cluster := chosen_cluster(request, list(Cluster.objects.all()))):
+    principal, clusters = principal_of(request), list(Cluster.objects.all())
+    if not (cluster := chosen_cluster(request, clusters)):
         return render(request, "figures/nothing.html", {"title": "Runs"})
     try:
-        parameters = FigureParameters(request.GET, principal_of(request))
-        window = parameters.window(cluster, last_days(DEFAULT_DAYS, cluster.zone, last_day_shown(cluster)))
+        parameters = FigureParameters(request.GET, principal)
+        window = parameters.window(cluster, default_window(cluster))
     except ValidationError as error:
         return render(request, "figures/nothing.html", {"title": "Runs", "errors": error.messages}, status=400)
-    runs = runs_during(cluster, window, parameters.scope)
-    if wants_csv(request):
-        return csv_response("runs", RUN_COLUMNS, runs.order_by("-gpu_hours_lost", "-pk").iterator(BATCH_SIZE))
+    all_time = parameters.searches_all_time
+    known = runs_during(cluster, None if all_time else window, parameters.scope)
+    filters = RunPageFilter(request.GET, known, [cluster], limited=principal.is_limited)
+    order = filters.value_of("order") or DEFAULT_ORDER
+    runs = ranked(filters.qs, order)
+    if wants_csv(request) and filters.is_valid():
+        return csv_response("runs", RUN_COLUMNS, runs.order_by("-rank", "-pk"))
     context = {
         "cluster": cluster,
-        "scope": parameters.scope,
-        "period": period_name(utc_datetime(window.start), utc_datetime(window.end), cluster.zone),
-        "page": page_of(runs, "gpu_hours_lost", request.GET),
+        "clusters": clusters,
+        "filters": filters,
+        "form": filters.form,
+        "order": order,
+        "narrowed_to": {name: words for name, words in scope_words(parameters.scope).items() if name in SCOPE_FILTERS},
+        "kept": [(name, request.GET[name]) for name in ("from", "to", *SCOPE_FILTERS) if request.GET.get(name)],
+        "period": None if all_time else period_name(utc_datetime(window.start), utc_datetime(window.end), cluster.zone),
+        "presets": [one._replace(current=one.current and not all_time) for one in period_choices(cluster, window)],
+        "page": page_of(runs, "rank", request.GET),
         "figures_link": FigureLinks(cluster, window, parameters.scope).page("reliability"),
     }
     return render(request, "runs/list.html", context)
