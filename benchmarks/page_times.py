@@ -48,6 +48,7 @@ PAGES = [
     *_each("/nodes/{node}/", "days=365"),
     *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
     *_each("/reliability/", *FIGURES),
+    *_each("/reliability/causes/", "{year}", "{year}&partition=batch"),
     *_each("/reliability/split/", *(f"{{year}}&{split}" for split in SPLITS)),
     *(address for name in (*LISTS, "incidents") for address in _each(f"/reliability/{name}/", "{year}")),
     *_each("/reliability/nodes/", "{year}"),

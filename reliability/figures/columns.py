@@ -1,5 +1,6 @@
 """Database columns as NumPy arrays. A year of a large fleet has too many rows to make an object of each."""
 
+from collections.abc import Mapping
 from math import inf
 from typing import Any
 
@@ -68,6 +69,10 @@ def columns_of(rows: QuerySet[Any], *columns: str | Expression) -> list[Numbers]
         f"c{index}": (packers.get(column_or_name) or Packed)(column_or_name)
         for index, column_or_name in enumerate(columns)
     }
+    return arrays_of(rows, packed)
+
+
+def arrays_of(rows: QuerySet[Any], packed: Mapping[str, Packed]) -> list[Numbers]:
     return [np.empty(0) if column is None else column for column in rows.aggregate(**packed).values()]
 
 

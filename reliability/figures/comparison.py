@@ -35,7 +35,7 @@ def compare(query: FiguresQuery) -> Comparison | None:
 
 
 def _failures(period: Period) -> tuple[Numbers, float]:
-    starts = np.concatenate([[], *(group.starts for group in period.query.incidents if group.are_failures)])
+    starts = period.query.incidents.failures
     return burst_sums(starts, np.ones(len(starts))), period.figures.mtbf.exposure_gpu_hours or 0
 
 

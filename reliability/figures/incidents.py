@@ -7,12 +7,12 @@ from math import fsum
 from typing import NamedTuple
 
 import numpy as np
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 from more_itertools import map_reduce
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, columns_of
+from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, arrays_of, columns_of
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
@@ -21,17 +21,15 @@ from reliability.models import Incident, IncidentAttempt, Verdict
 
 MAX_CAUSES = 50
 MAX_ID_LOOKUPS = 5000  # up to this many incidents are looked up by id
+KINDS = {"failures": Q(is_failure=True), "unexplained": Q(is_failure=False, sub_domain__in=UNEXPLAINED)}
 
 
-class CauseIncidents(NamedTuple):
-    """The incidents of one cause that began in a window: either those that are failures, or the others."""
+class IncidentTimes(NamedTuple):
+    """When a window's failures began, with their ids in the same order, and when its unexplained incidents did."""
 
-    sub_domain: str
-    cause: str
-    are_failures: bool
-    gpu_hours_lost: float
-    starts: Numbers
-    ids: Numbers  # in the order of `starts`; it may be empty unless these are failures
+    failure_ids: Numbers
+    failures: Numbers
+    unexplained: Numbers
 
 
 class ScopeLosses(NamedTuple):
@@ -75,44 +73,37 @@ def losses_of(scope: FiguresScope) -> ScopeLosses:
     return ScopeLosses(incidents, np.bincount(of_incident, losses).astype(float))
 
 
-def incidents_by_cause(incidents: QuerySet[Incident], *, all_ids: bool = False) -> list[CauseIncidents]:
-    ids = Packed("pk", filter=None if all_ids else Q(is_failure=True))
-    rows = incidents.values_list("sub_domain", "cause", "is_failure").annotate(
-        lost=Sum("gpu_hours_lost"), starts=PackedTimes("start"), ids=ids
-    )
-    return [CauseIncidents(*row) for row in rows]
+def incident_times(incidents: QuerySet[Incident], losses: ScopeLosses | None) -> IncidentTimes:
+    """With `losses`, only the incidents that hit a scope's jobs. The same holds for `causes_of`."""
+    columns = {"failure_ids": Packed("pk", filter=KINDS["failures"])}
+    columns |= {kind: PackedTimes("start", filter=chosen) for kind, chosen in KINDS.items()}
+    if losses is None:
+        return IncidentTimes(*arrays_of(_from_index(incidents), columns))
+    columns["unexplained_ids"] = Packed("pk", filter=KINDS["unexplained"])
+    failure_ids, failures, unexplained, unexplained_ids = arrays_of(_from_index(losses.narrowed(incidents)), columns)
+    (hit, _), (also_hit, _) = losses.among(failure_ids), losses.among(unexplained_ids)
+    return IncidentTimes(failure_ids[hit], failures[hit], unexplained[also_hit])
 
 
-def scope_incidents_by_cause(incidents: QuerySet[Incident], losses: ScopeLosses) -> list[CauseIncidents]:
-    """Only the incidents that hit a scope's jobs, with only those jobs' loss."""
-    found = []
-    for group in incidents_by_cause(losses.narrowed(incidents), all_ids=True):
-        hit, lost = losses.among(group.ids)
-        if hit.any():
-            found.append(
-                group._replace(gpu_hours_lost=fsum(lost.tolist()), ids=group.ids[hit], starts=group.starts[hit])
-            )
-    return found
+def counts_by_period(periods: Sequence[Interval], starts: Numbers) -> list[int]:
+    indexes = np.searchsorted([period.start for period in periods[1:]], starts, "right")
+    return list(map(int, np.bincount(indexes, minlength=len(periods))))
 
 
-def counts_by_period(periods: Sequence[Interval], groups: Sequence[CauseIncidents]) -> tuple[list[int], list[int]]:
-    """Each period's number of failures, and its number of other, unexplained incidents."""
+def causes_of(incidents: QuerySet[Incident], losses: ScopeLosses | None) -> list[Cause]:
+    """Every cause, the costliest first."""
+    if losses is None:
+        sums = incidents.values_list("sub_domain", "cause").annotate(count=Count("*"), lost=Sum("gpu_hours_lost"))
+        causes = [Cause(*row) for row in sums]
+    else:
+        groups = losses.narrowed(incidents).values_list("sub_domain", "cause").annotate(ids=Packed("pk"))
+        own = ((sub_domain, cause, losses.among(ids)[1].tolist()) for sub_domain, cause, ids in groups)
+        causes = [Cause(sub_domain, cause, len(lost), fsum(lost)) for sub_domain, cause, lost in own if lost]
+    return sorted(causes, key=lambda entry: (-entry.gpu_hours_lost, -entry.incidents, entry.cause, entry.sub_domain))
 
-    def counts(starts: list[Numbers]) -> list[int]:
-        indexes = np.searchsorted([period.start for period in periods[1:]], np.concatenate([[], *starts]), "right")
-        return list(map(int, np.bincount(indexes, minlength=len(periods))))
 
-    unexplained = [group.starts for group in groups if not group.are_failures and group.sub_domain in UNEXPLAINED]
-    return counts([group.starts for group in groups if group.are_failures]), counts(unexplained)
-
-
-def top_causes(groups: Sequence[CauseIncidents]) -> list[Cause]:
-    """The costliest causes and the most frequent causes together, sorted by cost."""
-    causes = [
-        Cause(sub_domain, cause, sum(len(part.starts) for part in parts), sum(part.gpu_hours_lost for part in parts))
-        for (sub_domain, cause), parts in map_reduce(groups, lambda group: (group.sub_domain, group.cause)).items()
-    ]
-    causes.sort(key=lambda entry: (-entry.gpu_hours_lost, -entry.incidents, entry.cause))
+def top_causes(causes: Sequence[Cause]) -> list[Cause]:
+    """The costliest causes and the most frequent causes together, still sorted by cost."""
     most_frequent = set(sorted(causes, key=lambda entry: -entry.incidents)[:MAX_CAUSES])
     return [cause for rank, cause in enumerate(causes) if rank < MAX_CAUSES or cause in most_frequent]
 
@@ -138,3 +129,8 @@ def agreement_of(reviews: Sequence[Review]) -> list[ReviewAgreement]:
     return [
         ReviewAgreement(name, counts[name, True], counts[name, False]) for name in sorted({name for name, _ in counts})
     ]
+
+
+def _from_index(incidents: QuerySet[Incident]) -> QuerySet[Incident]:
+    """In order, a year is read from the index alone. PostgreSQL would otherwise read the table, at half the speed."""
+    return incidents.order_by("start")[: 2**31]

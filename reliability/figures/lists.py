@@ -16,6 +16,7 @@ from attribution.enums import INFRASTRUCTURE
 from ingest.models import Attempt
 from reliability.figures.columns import Indexes, Numbers, columns_of
 from reliability.figures.downtime import OutageRows
+from reliability.figures.incidents import KINDS as INCIDENT_KINDS
 from reliability.figures.losses import LossReader
 from reliability.figures.query import FiguresQuery, summarise_durations
 from reliability.figures.rows import (
@@ -50,10 +51,6 @@ STILL_GROWING = 1e15  # the rank of an outage that is not over, so that it keeps
 # The choices of `kind` in the lists that have one.
 LOSS_KINDS = tuple(map(str, LOST_MEASURES))
 INTERRUPTION_KINDS = {"infrastructure": INFRASTRUCTURE, "unexplained": UNEXPLAINED}
-INCIDENT_KINDS = {
-    "failures": Q(is_failure=True),
-    "unexplained": Q(is_failure=False, sub_domain__in=UNEXPLAINED),
-}
 
 
 class RowList(NamedTuple):

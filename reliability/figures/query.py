@@ -17,16 +17,16 @@ from reliability.figures.columns import Numbers, columns_of
 from reliability.figures.coverage import FeedHistory
 from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns
 from reliability.figures.incidents import (
-    CauseIncidents,
+    IncidentTimes,
     Review,
     ScopeLosses,
     agreement_of,
+    causes_of,
     counts_by_period,
-    incidents_by_cause,
+    incident_times,
     incidents_in,
     losses_of,
     reviews_of,
-    scope_incidents_by_cause,
     top_causes,
 )
 from reliability.figures.losses import LossReader
@@ -34,6 +34,7 @@ from reliability.figures.places import figures_by_place, incident_nodes, nodes_i
 from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope
 from reliability.figures.targets import targets_of
 from reliability.figures.types import (
+    Cause,
     Cost,
     Figures,
     Headlines,
@@ -42,6 +43,7 @@ from reliability.figures.types import (
     Lost,
     Mtbf,
     PlaceFigures,
+    SizeClass,
     TimeToResume,
 )
 from reliability.figures.usage import ChargedUsage, Sums, UsageReader, UsageTotals, jobs_heard_until, size_classes
@@ -79,8 +81,9 @@ class SharedFacts:
         return service_columns(self._cluster)
 
     @cached_property
-    def losses(self) -> ScopeLosses:
-        return losses_of(self._scope)
+    def losses(self) -> ScopeLosses | None:
+        """None unless some jobs are singled out."""
+        return None if self._scope.covers_nodes else losses_of(self._scope)
 
     @cached_property
     def nodes(self) -> list[int] | None:
@@ -122,14 +125,13 @@ class FiguresQuery:
         return FiguresQuery(self.cluster, window, self.scope, self._shared)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
-        failures = self._failure_ids
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
-            episodes=episodes_among(failures, self.fleet.faults) if self.scope.covers_nodes else len(failures),
-            causes=top_causes(self.incidents),
-            by_size=size_classes({size: totals for (size,), totals in self.usage_by("size").items()}),
+            episodes=self.episodes(),
+            causes=top_causes(self.causes),
+            by_size=self.by_size(),
             agreement=agreement_of(self.reviews),
             losses_by_cause=self.losses.by_cause(),
             scope=self.scope,
@@ -150,6 +152,13 @@ class FiguresQuery:
         """Only the interruption counts. This is cheaper than `headlines`, because it reads no outages."""
         return self.usage_by()[()].interruptions
 
+    def episodes(self) -> int:
+        failures = self.incidents.failure_ids
+        return episodes_among(failures, self.fleet.faults) if self.scope.covers_nodes else len(failures)
+
+    def by_size(self) -> list[SizeClass]:
+        return size_classes({size: totals for (size,), totals in self.usage_by("size").items()})
+
     def trend(self, grain: Grain) -> list[Headlines]:
         return self._headlines(split_window(self.window, grain, self.cluster.zone))
 
@@ -162,7 +171,7 @@ class FiguresQuery:
         return _group("", self.usage_by()[()])
 
     def places(self, by: str) -> list[PlaceFigures]:
-        return figures_by_place(self.cluster, by, self.fleet, self._failure_ids)
+        return figures_by_place(self.cluster, by, self.fleet, self.incidents.failure_ids)
 
     def usage_by(self, *names: str) -> dict[tuple[Any, ...], UsageTotals]:
         totals: dict[tuple[Any, ...], UsageTotals] = defaultdict(UsageTotals)
@@ -173,11 +182,11 @@ class FiguresQuery:
     def incident_costs(self, chosen: Q) -> tuple[Numbers, Numbers]:
         """The ids of the chosen ones of the incidents that the figures count, and what each cost in this scope."""
         incidents = self._counted_incidents.filter(chosen)
-        if self.scope.covers_nodes:
+        if (losses := self._shared.losses) is None:
             ids, costs = columns_of(incidents, "pk", "gpu_hours_lost")
             return ids, costs
-        (ids,) = columns_of(self._shared.losses.narrowed(incidents), "pk")
-        hit, costs = self._shared.losses.among(ids)
+        (ids,) = columns_of(losses.narrowed(incidents), "pk")
+        hit, costs = losses.among(ids)
         return ids[hit], costs
 
     @property
@@ -187,10 +196,12 @@ class FiguresQuery:
         return _mtbf(0, capacity, self.usage_by()[()], self.elapsed).exposure_gpu_hours
 
     @cached_property
-    def incidents(self) -> list[CauseIncidents]:
-        if self.scope.covers_nodes:
-            return incidents_by_cause(self._counted_incidents)
-        return scope_incidents_by_cause(self._counted_incidents, self._shared.losses)
+    def incidents(self) -> IncidentTimes:
+        return incident_times(self._counted_incidents, self._shared.losses)
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        return causes_of(self._counted_incidents, self._shared.losses)
 
     @cached_property
     def reviews(self) -> list[Review]:
@@ -236,7 +247,8 @@ class FiguresQuery:
         else:
             for (day, sub_domain), amounts in self._sums_by("day").items():
                 sums[period_index(midnight(day, zone), periods)].add(sub_domain, amounts)
-        failures, unexplained = counts_by_period(periods, self.incidents)
+        failures = counts_by_period(periods, self.incidents.failures)
+        unexplained = counts_by_period(periods, self.incidents.unexplained)
         moments, seconds = self.resumes
         resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
         past, with_nodes = list(map(self._past, periods)), self.scope.covers_nodes
@@ -258,7 +270,7 @@ class FiguresQuery:
                 time_to_resume=summarise_durations(resumes[index].tolist()),
                 goodput=NO_GOODPUT if self.scope.has_place else sums[index].goodput,  # jobs span racks
                 gpu_hours_lost=lost,
-                cost=_cost(self.cluster, lost),
+                cost=cost_of(self.cluster, lost.jobs, lost.capacity),
                 interruptions=sums[index].interruptions,
                 coverage=coverage[index],
             )
@@ -289,10 +301,6 @@ class FiguresQuery:
         return incidents_in(self.cluster, self.window).filter(
             self.scope.sub_domain_filter(), self._shared.incidents_here
         )
-
-    @property
-    def _failure_ids(self) -> Numbers:
-        return np.concatenate([[], *(group.ids for group in self.incidents if group.are_failures)])
 
 
 def summarise_durations(hours: list[float]) -> TimeToResume:
@@ -329,8 +337,8 @@ def _lost(sums: UsageTotals, capacity: Capacity, *, jobs_ran: bool) -> Lost:
     )
 
 
-def _cost(cluster: Cluster, lost: Lost) -> Cost | None:
+def cost_of(cluster: Cluster, jobs: float | None = None, capacity: float | None = None) -> Cost | None:
+    """The cluster's price, and what these GPU-hours are worth at it. None if it has no price."""
     if (price := cluster.gpu_hour_price) is None:
         return None
-    jobs, capacity = (None if hours is None else hours * price for hours in (lost.jobs, lost.capacity))
-    return Cost(cluster.currency, price, jobs, capacity)
+    return Cost(cluster.currency, price, jobs and jobs * price, capacity and capacity * price)

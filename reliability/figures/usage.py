@@ -35,6 +35,8 @@ JOB_FEEDS = ("slurm", "kubernetes")
 
 UNEXPLAINED = (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
 
+# An enum's members are slow to list, and a year's trend needs them hundreds of times.
+_BUCKETS = {member: member.value for member in Bucket}
 _SUB_DOMAINS = [member.value for member in SubDomain]
 _INTERRUPTIONS = MEASURE_INDEXES[Measure.INTERRUPTIONS]
 _lost_amounts = itemgetter(*(MEASURE_INDEXES[measure] for measure in LOST_MEASURES))
@@ -182,12 +184,12 @@ class UsageTotals:
 
     @property
     def goodput(self) -> Goodput:
-        hours = {bucket: self.hours(bucket) for bucket in Bucket}
+        hours = {bucket: self.hours(bucket) for bucket in _BUCKETS}
         allocated = self.hours(Measure.ALLOCATED)
         measured = self.hours(Measure.MEASURED) or hours[Bucket.RECOVERY]
         return Goodput(
             ratio=goodput(hours),
-            gpu_hours={bucket.value: amount if measured or amount else None for bucket, amount in hours.items()},
+            gpu_hours={_BUCKETS[bucket]: amount if measured or amount else None for bucket, amount in hours.items()},
             measured_share=share(self.hours(Measure.MEASURED), allocated),
             allocated_gpu_hours=allocated or None,
         )

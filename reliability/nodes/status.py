@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
 from math import inf
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,10 @@ from more_itertools import chunked
 from msgspec import Struct
 
 from attribution.hostlist import fold_hosts
-from attribution.topology import ComponentKind, is_named_by_fabric
-from ingest.models import Cluster, Component, Node
+from ingest.models import Cluster, Node
 from reliability.drains.exclusions import unrepaired_faults
 from reliability.figures.columns import columns_of, open_ended
+from reliability.figures.places import blocks_of
 from reliability.metrics.intervals import HOUR, utc_datetime
 from reliability.models import Incident, Outage
 
@@ -196,13 +195,7 @@ def _padded(number: re.Match[str]) -> str:
 
 
 def _add_blocks(summaries: dict[int, NodeSummary], node_filter: Q) -> None:
-    """Set each node's block. When both the topology and the GPUs name a block, the topology's name wins."""
-    links = Component.nodes.through.objects.filter(node_filter)
-    nodes, components = (column.tolist() for column in columns_of(links, "node", "component"))
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, pk__among=set(map(int, components)))
-    ranked = {pk: (not is_named_by_fabric(name), pk, name) for pk, name in blocks.values_list("pk", "name")}
-    members = [(ranked[block], pk) for pk, block in zip(nodes, components, strict=True) if block in ranked]
-    for (_, _, name), pk in sorted(members, key=itemgetter(0)):
+    for pk, name in blocks_of(node_filter).items():
         if node := summaries.get(pk):
             node.block = name
 

@@ -119,9 +119,9 @@ def compile_content(cluster: Cluster, window: Interval, account: str = "") -> Re
         probation=[],
         open_repairs=[],
         follow_ups=[],
-        unreviewed=_reported_incidents(unreviewed.order_by("-is_failure", "-cost", "pk"), own, MAX_UNREVIEWED),
+        unreviewed=_failures_first(unreviewed, own),
         totals=ListTotals(
-            incidents=sum(len(group.starts) for group in query.incidents),
+            incidents=sum(cause.incidents for cause in query.causes),
             nodes=0,
             open_repairs=0,
             follow_ups=0,
@@ -169,6 +169,15 @@ def _earlier_periods(query: FiguresQuery) -> list[Headlines]:
     if earlier and all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
         return query.during(Interval(earlier[0].start, query.window.start)).split_at(*cuts)
     return [query.during(period).headlines() for period in earlier]
+
+
+def _failures_first(incidents: QuerySet[Any], own: QuerySet[Attempt] | None) -> list[ReportedIncident]:
+    """Asked apart, each kind is read from the index by cost. In one order, all would be sorted."""
+    listed: list[ReportedIncident] = []
+    for is_failure in (True, False):
+        alike = incidents.filter(is_failure=is_failure).order_by("-cost", "pk")
+        listed += _reported_incidents(alike, own, MAX_UNREVIEWED - len(listed))
+    return listed
 
 
 def _with_costs(incidents: QuerySet[Incident], account: str) -> QuerySet[Any]:
@@ -224,14 +233,12 @@ def _faulty_node(node: FaultyNode) -> ReportedNode:
 def _advised_nodes(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:
     for offender in advice.offenders:
         if offender.stands_out:
-            finding = (
-                f"{offender.episodes} episodes in {HISTORY_DAYS} days, where {offender.expected:.2f} were expected"
-            )
+            finding = f"{offender.episodes} faults in {HISTORY_DAYS} days, while the average is {offender.expected:.2f}"
             action = "It fails more often than chance explains. Look for a part to replace."
             yield ReportedNode(offender.node_id, sanitize(offender.node), "repeat_offender", finding, action)
     for relapse in advice.relapses:
         if window.holds(relapse.failed_at.timestamp()):
             hours = (relapse.failed_at - relapse.back_at).total_seconds() / HOUR
             finding = f"The repair did not hold: it failed again after {hours:.1f} h"
-            action = "Burn it in before it takes a large job."
+            action = "Give it a burn-in test before it takes a large job."
             yield ReportedNode(relapse.node_id, sanitize(relapse.node), "relapse", finding, action)

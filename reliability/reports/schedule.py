@@ -31,7 +31,7 @@ WEEK = timedelta(7)
 Mode = ReportSchedule.Mode
 
 WEEKS_PUBLISHED = 3
-DEMO_TARGETS = Targets(goodput=0.9, mtbf_gpu_hours=20_000, mttr_hours=12)
+DEMO_TARGETS = Targets(goodput=0.95, mtbf_gpu_hours=15_000, mttr_hours=12)
 
 
 def schedules_of(clusters: Iterable[Cluster]) -> list[ReportSchedule]:

@@ -38,6 +38,7 @@ def test_a_target_is_set_and_every_chart_keeps_its_legend_on_a_phone(page, clust
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto("/reliability/?by=user")
     page.locator("#groups").get_by_role("link", name="ann").wait_for()
+    page.get_by_role("heading", name="Number of incidents, by cause").wait_for()
     page.locator("plotly-chart:not([data-drawn])").first.wait_for(state="detached")
 
     assert page.locator(".legendtext", has_text="Target: at least 90.0%").is_visible()

@@ -17,6 +17,7 @@ from webapp.figures.lists import LISTS
 TO_A_TOTAL = rf'(?:http://testserver)?(/reliability/(?:{"|".join(one.name for one in LISTS)})/\?[^"]*#\w+)'
 # These draw no amount of their own.
 GUIDES = ("Target", "Hollow", "Projected", "No failure")
+FRAGMENTS = ("/reliability/causes/", "/reliability/split/")
 UNITS = {"%": 0.01, " s": 1 / 3600, " min": 1 / 60, " h": 1, "": 1}
 
 
@@ -45,7 +46,7 @@ def figures_on(client, address):
                 assert link or not amount or (trace["name"], amount) == ("Availability", 1), (address, trace["name"])
                 yield from [Figure(link, amount)] if link else []
     for _, attrs in markup.tags:
-        yield from figures_on(client, attrs["hx-get"]) if "/split/" in attrs.get("hx-get", "") else ()
+        yield from figures_on(client, attrs["hx-get"]) if attrs.get("hx-get", "").startswith(FRAGMENTS) else ()
 
 
 def check_sums(client, *addresses):

@@ -66,7 +66,6 @@ def metric_panel(comparison: MetricComparison, fault: datetime, sub_domain: str,
         ],
         _metric_table(comparison, zone),
         layout={
-            "showlegend": True,
             "legend": {"traceorder": "reversed", "font": {"size": 11}},
             "hovermode": "x unified",
             "xaxis": {**time_axis(), "showgrid": False, "hoverformat": "%H:%M:%S", "nticks": 6},
@@ -124,7 +123,6 @@ def lateness_chart(bars: Sequence[Lateness], sub_domain: str) -> Chart | None:
         layout={
             "barmode": "overlay",
             "hovermode": "x",
-            "showlegend": True,
             "xaxis": {
                 **ticks(MAX_TICKS),
                 "title": {"text": "Rank (each bar shows the slowest rank of a range)" if folded else "Rank"},

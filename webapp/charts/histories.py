@@ -76,7 +76,6 @@ def history_chart(name: str, history: NodeHistory, notes: Sequence[Note], zone: 
         traces,
         layout={
             "barmode": "overlay",
-            "showlegend": True,
             "xaxis": {**time_axis(), "range": whole},
             "yaxis": {"type": "category", "categoryarray": lanes, "range": [len(lanes) - 0.5, -0.5], "dtick": 1},
         },
@@ -120,7 +119,7 @@ def run_timeline(run: RunDetail, cluster: Cluster) -> Chart | None:
     if end - start > timedelta(2):
         zooms.append(Zoom("Last day", wall_time(end - timedelta(1), zone), wall_time(end, zone)))
     layout = {"xaxis": time_axis(), "yaxis": {"autorange": "reversed", "showgrid": False}, "barmode": "overlay"}
-    return Chart("Where the run's time went", traces, None, layout, 56 + LANE_HEIGHT * len(traces), zooms=zooms)
+    return Chart("Where the run's time went", traces, None, layout, 80 + LANE_HEIGHT * len(traces), zooms=zooms)
 
 
 def _bars(history: NodeHistory, zone: tzinfo) -> Iterator[HistoryItem]:

@@ -85,6 +85,7 @@ def lanes_chart(
         ),
         layout={
             **BAR_LAYOUT,
+            "showlegend": False,  # the page has a key below it, and the attempts' chart names the phases
             "xaxis": time_axis(),
             "yaxis": lane_axis(names | {y: _tick(lane, 30) for y, lane in middles.items()}, top, bottom),
             "shapes": [

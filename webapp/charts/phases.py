@@ -76,7 +76,6 @@ def attempts_chart(
         layout={
             **BAR_LAYOUT,
             "margin": {"t": 30, "b": 38},
-            "showlegend": True,
             "legend": {"itemclick": False, "itemdoubleclick": False},
             "xaxis": {**time_axis(), "range": [wall_time(start, axis_zone), wall_time(end, axis_zone)]},
             "yaxis": lane_axis(dict(zip(rows, names, strict=True)), -ROW_HEIGHT / 2, ROW_HEIGHT * (len(rows) - 0.5)),

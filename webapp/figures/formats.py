@@ -21,6 +21,7 @@ from webapp.figures.tiles import target_remark
 from webapp.pages.csv_export import cell
 
 MAX_CAUSES = 10
+_PLAIN = {int, float, bool, type(None)}  # most of a trend's values, which need no look
 
 
 class TextTable(NamedTuple):
@@ -142,7 +143,7 @@ def _by_cause(
 
 def _masked(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _masked(part) for name, part in value.items()}
+        return {name: part if type(part) in _PLAIN else _masked(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_masked, value))
     return sanitize(value) if isinstance(value, str) else value

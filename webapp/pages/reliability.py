@@ -14,11 +14,12 @@ from attribution.enums import SubDomain
 from ingest.feeds.health import NODE_FEEDS_LAST
 from ingest.models import Cluster
 from reliability.figures.comparison import compare
+from reliability.figures.incidents import agreement_of, top_causes
 from reliability.figures.node_advice import advise_on_nodes, history_until, nodes_needing_action
-from reliability.figures.query import PLACE_GROUPINGS, FiguresQuery, groupings_for
+from reliability.figures.query import PLACE_GROUPINGS, FiguresQuery, cost_of, groupings_for
 from reliability.figures.scope import FiguresScope, last_days
 from reliability.figures.targets import targets_of
-from reliability.figures.types import Figures, Targets
+from reliability.figures.types import Targets
 from reliability.metrics.intervals import DAY, Grain
 from reliability.metrics.ledger import MIN_SIZE_CLASS, SIZE_CLASS_FACTOR
 from reliability.models import Incident
@@ -55,6 +56,7 @@ MAX_LISTED = 6
 MAX_DAYS_SHOWN_DAILY = 45
 DOWNLOADS = {"csv": ("text/csv", "csv"), "json": ("application/json", "json"), "markdown": ("text/markdown", "md")}
 MAX_RUNS = 8
+NO_LOSS = "No job is known to have lost work in this period."
 NOTES = {
     "unproductive": f"Saving checkpoints counts the time that training stands still for a save. {LOSS_PARTS}",
     "incidents": "An incident is one fault, with all the jobs and outages that it caused. It counts in the period in "
@@ -153,7 +155,7 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
         ],
         "chips": [Chip(name, None) for name in SubDomain if name is not SubDomain.NONE],
         "grain": grain,
-        **_figures_context(query, query.figures(grain), by),
+        **_figures_context(query, grain, by),
     }
     return render(request, "figures/reliability.html", context)
 
@@ -161,14 +163,37 @@ def reliability_page(request: HttpRequest) -> HttpResponse:
 @for_viewers
 @require_safe
 @_naming_bad_filters
+def causes_fragment(request: HttpRequest) -> HttpResponse:
+    """This and the split share no query with the page and are far down it, so it fetches them after loading."""
+    _, query, links = _fragment_query(request)
+    causes, cost = top_causes(query.causes), cost_of(query.cluster)
+    by_count, by_cost = (breakdowns.incidents_by_cause(causes, links, cost, by_cost=one) for one in (False, True))
+    losses = breakdowns.losses_by_cause(query.losses.by_cause(), links, cost)
+    panels = [
+        ChartPanel("GPU-hours lost by jobs, by cause", losses, FORMULAS["gpu_hours_lost"], NO_LOSS),
+        ChartPanel("Number of incidents, by cause", by_count, NOTES["incidents"], "No incident began in this period."),
+        ChartPanel(
+            "Cost of incidents, by cause", by_cost, NOTES["cost"], "No incident of this period has a known cost."
+        ),
+    ]
+    return render(request, "figures/panels.html", {"panels": panels})
+
+
+@for_viewers
+@require_safe
+@_naming_bad_filters
 def split_fragment(request: HttpRequest) -> HttpResponse:
-    """A year by user or by rack is as much work as all the charts, so the page fetches it after loading."""
+    parameters, query, links = _fragment_query(request)
+    by = parameters.fitting_by()
+    return render(request, "figures/split.html", {"table": _split_table(query, by, links), "by": by})
+
+
+def _fragment_query(request: HttpRequest) -> tuple[FigureParameters, FiguresQuery, FigureLinks]:
     if not (cluster := chosen_cluster(request, list(Cluster.objects.all()))):
         raise Http404
     parameters = FigureParameters(request.GET, principal_of(request))
-    query, by = parameters.metrics_query(cluster, default_window(cluster)), parameters.fitting_by()
-    table = _split_table(query, by, FigureLinks(cluster, query.window, query.scope))
-    return render(request, "figures/split.html", {"table": table, "by": by})
+    query = parameters.metrics_query(cluster, default_window(cluster))
+    return parameters, query, FigureLinks(cluster, query.window, query.scope)
 
 
 @for_viewers
@@ -207,22 +232,25 @@ def _split_table(query: FiguresQuery, by: str, links: FigureLinks) -> FigureTabl
     return job_table(query.groups(by), query.all_jobs(), by, links)
 
 
-def _figures_context(query: FiguresQuery, figures: Figures, by: str) -> dict[str, Any]:
+def _figures_context(query: FiguresQuery, grain: Grain, by: str) -> dict[str, Any]:
     cluster, window, scope = query.cluster, query.window, query.scope
-    links, stopped = FigureLinks(cluster, window, scope), figures.interruptions
+    links, figures = FigureLinks(cluster, window, scope), query.headlines()
+    stopped = figures.interruptions
     runs = runs_during(cluster, window, scope).order_by("-gpu_hours_lost", "-pk")
     return {
         "cluster": cluster,
         "scope": scope,
         "narrowed_to": ", ".join(scope_words(scope).values()),
         "figures": figures,
+        "episodes": query.episodes(),
         "tabs": figure_tabs(links, scope),
         **_tiles_context(query, links),
         "interruptions": {
             kind: linked(counted(count, "interruption"), count, links, RowsBehind("interruptions", "count", kind))
             for kind, count in (("infrastructure", stopped.infrastructure), ("unexplained", stopped.unexplained))
         },
-        "panels": sorted(_panels(figures, links, cluster), key=lambda panel: panel.chart is None),
+        "panels": sorted(_panels(query, grain, links), key=lambda panel: panel.chart is None),
+        "causes_link": links.page("reliability-causes"),
         "by": by,
         "groupings": {name: GROUP_NAMES.get(name, name) for name in groupings_for(scope)},
         "split_link": links.narrowed(by=by).page("reliability-split"),
@@ -233,61 +261,35 @@ def _figures_context(query: FiguresQuery, figures: Figures, by: str) -> dict[str
     }
 
 
-def _panels(figures: Figures, links: FigureLinks, cluster: Cluster) -> list[ChartPanel]:
-    trends, scope = TrendCharts(figures.trend or [], cluster.zone, links, figures.targets), figures.scope
+def _panels(query: FiguresQuery, grain: Grain, links: FigureLinks) -> list[ChartPanel]:
+    cluster, scope = query.cluster, query.scope
+    trends = TrendCharts(query.trend(grain), cluster.zone, links, targets_of(cluster, scope))
     no_steps = "No job logged its training steps. Import jobs' output together with their records."
-    no_outages = "No repair is known in this period. Import node states or a table of outages."
-    no_incidents, no_loss = "No incident began in this period.", "No job is known to have lost work in this period."
-    by_count, by_cost = (
-        breakdowns.incidents_by_cause(figures.causes, links, figures.cost, by_cost=one) for one in (False, True)
-    )
-    training = [
-        ChartPanel("Goodput", trends.goodput(), FORMULAS["goodput"], no_steps),
-        ChartPanel(
-            "Training time that was not productive", trends.unproductive_hours(), NOTES["unproductive"], no_steps
-        ),
+    no_repairs = "No repair is known in this period. Import node states or a table of outages."
+    no_exposure, no_restarts = "Import job records or a node inventory.", "No interrupted run was seen to restart."
+    panels = []
+    if not scope.has_place:
+        unproductive = trends.unproductive_hours()
+        panels += [
+            ChartPanel("Goodput", trends.goodput(), FORMULAS["goodput"], no_steps),
+            ChartPanel("Training time that was not productive", unproductive, NOTES["unproductive"], no_steps),
+        ]
+    panels += [
+        ChartPanel("Mean time between failures (MTBF)", trends.mtbf(), FORMULAS["mtbf"], no_exposure),
+        ChartPanel("GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], NO_LOSS),
     ]
-    nodes = [
-        ChartPanel("Mean time to repair (MTTR)", trends.mttr(), FORMULAS["mttr"], no_outages),
-        ChartPanel("Availability", trends.availability(), FORMULAS["availability"], "Import a node inventory."),
-    ]
-    by_size = ChartPanel(
-        "A job's time to failure, by its size",
-        breakdowns.failure_by_size(figures.by_size, links),
-        NOTES["size"],
-        "No infrastructure fault stopped a job in this period.",
-    )
-    return [
-        *([] if scope.has_place else training),
-        ChartPanel("GPU-hours lost by jobs", trends.loss(), FORMULAS["gpu_hours_lost"], no_loss),
-        ChartPanel(
-            "GPU-hours lost by jobs, by cause",
-            breakdowns.losses_by_cause(figures.losses_by_cause or [], links, figures.cost),
-            FORMULAS["gpu_hours_lost"],
-            no_loss,
-        ),
-        ChartPanel(
-            "Mean time between failures (MTBF)",
-            trends.mtbf(),
-            FORMULAS["mtbf"],
-            "Import job records or a node inventory.",
-        ),
-        ChartPanel(
-            "Time to resume",
-            trends.time_to_resume(),
-            FORMULAS["time_to_resume"],
-            "No interrupted run was seen to restart.",
-        ),
-        *(nodes if scope.covers_nodes else []),
-        ChartPanel("Number of incidents, by cause", by_count, NOTES["incidents"], no_incidents),
-        ChartPanel(
-            "Cost of incidents, by cause", by_cost, NOTES["cost"], "No incident of this period has a known cost."
-        ),
-        *([] if scope.has_place else [by_size]),
-        ChartPanel(
-            "How often reviewers confirmed the diagnosis",
-            breakdowns.agreement(figures.agreement, links),
-            NOTES["agreement"],
-            "Nobody has confirmed or corrected a diagnosis of this period.",
-        ),
-    ]
+    if scope.covers_nodes:
+        panels += [
+            ChartPanel("Mean time to repair (MTTR)", trends.mttr(), FORMULAS["mttr"], no_repairs),
+            ChartPanel("Availability", trends.availability(), FORMULAS["availability"], "Import a node inventory."),
+        ]
+    panels.append(ChartPanel("Time to resume", trends.time_to_resume(), FORMULAS["time_to_resume"], no_restarts))
+    if not scope.has_place:
+        by_size, no_faults = (
+            breakdowns.failure_by_size(query.by_size(), links),
+            "No infrastructure fault stopped a job.",
+        )
+        panels.append(ChartPanel("A job's time to failure, by its size", by_size, NOTES["size"], no_faults))
+    reviews = breakdowns.agreement(agreement_of(query.reviews), links)
+    no_reviews = "Nobody has confirmed or corrected a diagnosis of this period."
+    return [*panels, ChartPanel("How often reviewers confirmed the diagnosis", reviews, NOTES["agreement"], no_reviews)]

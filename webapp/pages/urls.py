@@ -38,6 +38,7 @@ urlpatterns = [
     path("", reliability.overview, name="home"),
     path("reliability/", reliability.reliability_page, name="reliability"),
     path("reliability/nodes/", reliability.node_advice_fragment, name="reliability-nodes"),
+    path("reliability/causes/", reliability.causes_fragment, name="reliability-causes"),
     path("reliability/split/", reliability.split_fragment, name="reliability-split"),
     *figure_lists.urlpatterns,
     path("runs/", runs.run_list, name="runs"),

@@ -214,9 +214,9 @@ def _unreviewed(content: ReportContent) -> ReportSection:
     totals = content.totals
     rows = [_incident(content, incident, number(incident.gpu_hours_lost)) for incident in content.unreviewed]
     intro = (
-        f"Nobody has reviewed {totals.unreviewed:,} of this period's {counted(totals.incidents, 'incident')}. "
-        f"These cost {gpu_hours(totals.unreviewed_gpu_hours)}, "
-        f"and include {counted(totals.unreviewed_failures, 'failure')}. "
+        f"Still awaiting review: {totals.unreviewed:,} of this period's {counted(totals.incidents, 'incident')}, with "
+        f"{counted(totals.unreviewed_failures, 'failure')} among them and a cost of "
+        f"{gpu_hours(totals.unreviewed_gpu_hours)}. "
         "A review may still change the figures."
     )
     intro = intro if rows else "No incident waits for a reviewer."

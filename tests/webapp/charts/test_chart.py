@@ -30,7 +30,7 @@ def test_every_sub_domain_has_a_shape_of_its_own_that_plotly_knows():
     bars = [{"type": "bar", "marker": bar_marker(each)} for each in SUB_DOMAIN_SCOPES]
     points = [{"type": "scatter", "marker": point_marker(each)} for each in SUB_DOMAIN_SCOPES]
 
-    check(Chart("", bars + points))
+    check(Chart("", bars + points, layout={"showlegend": False}))
 
     assert len({trace["marker"]["symbol"] for trace in points}) == len(SUB_DOMAIN_SCOPES)
 

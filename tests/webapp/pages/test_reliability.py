@@ -28,11 +28,12 @@ def tiles(page):
 
 def test_every_chart_is_drawn_with_a_legend_and_a_definition(history, viewer):
     page = viewer.get(f"/reliability/?{WEEK}")
+    causes = viewer.get(page.context["causes_link"])
 
-    for panel in page.context["panels"]:
-        assert all(trace["name"] for trace in check(panel.chart)["traces"])
-        assert panel.formula[:30] in page.text.replace("&#x27;", "'")
-    assert len(page.context["panels"]) == 12
+    for panel in (panels := [*page.context["panels"], *causes.context["panels"]]):
+        assert check(panel.chart)["layout"].get("showlegend", True)
+        assert panel.formula[:30] in (page.text + causes.text).replace("&#x27;", "'")
+    assert len(panels) == 12
     assert tiles(page)["goodput"] == "75.0%"
 
 
