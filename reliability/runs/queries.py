@@ -1,9 +1,9 @@
 """Lists of runs, and one run in full. The JSON form of `RunDetail` is a public interface."""
 
 from datetime import datetime
+from typing import Any
 
-from django.db.models import F, FloatField, QuerySet
-from django.db.models.expressions import Combinable
+from django.db.models import F, FloatField, Func, QuerySet
 from django.db.models.functions import Cast, Coalesce
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, 
 from reliability.runs.checkpoint_advice import checkpoint_advice
 
 # A run whose goodput is not known comes last either way.
-RUN_ORDERS: dict[str, Combinable] = {
+RUN_ORDERS: dict[str, F | Func] = {
     "-gpu_hours_lost": F("gpu_hours_lost"),
     "-start": F("start"),
     "goodput": Coalesce(-F("goodput"), -2.0),
@@ -87,7 +87,7 @@ def runs_during(cluster: Cluster, window: Interval | None, scope: FiguresScope) 
     return runs.filter(end__gte=utc_datetime(window.start), start__lt=utc_datetime(window.end)) if window else runs
 
 
-def ranked(runs: QuerySet[Run], order: str) -> QuerySet[Run]:
+def ranked(runs: QuerySet[Run], order: str) -> QuerySet[Any]:
     """Each run gets a `rank`, which is highest for the first in one of the `RUN_ORDERS`."""
     return runs.annotate(rank=RUN_ORDERS[order])
 

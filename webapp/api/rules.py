@@ -16,7 +16,7 @@ from attribution.ruleset import RuleError, RuleSet
 from ingest.models import CitedSymptom
 from ingest.rules import current_rules, rules_for_pages
 from reliability.rules.catalogue import CatalogueEntry, catalogue
-from reliability.rules.matches import MAX_COUNTED_EVENTS, NodeLine, attempts_matching, latest_lines, nodes_matching
+from reliability.rules.matches import MAX_COUNTED_EVENTS, attempts_matching, latest_lines, nodes_matching
 from reliability.unexplained_errors import UnexplainedError, commonest_errors
 from webapp.accounts.access import visible_cited_symptoms, visible_unexplained_lines
 from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
@@ -104,7 +104,7 @@ class MatchedAttemptsView(GenericAPIView[CitedSymptom]):
         return paginator.get_paginated_response(MatchedAttemptSerializer(page, many=True).data)
 
 
-class MatchedNodeSerializer(serializers.Serializer[NodeLine]):
+class MatchedNodeSerializer(serializers.Serializer[Any]):
     cluster = serializers.CharField()
     node = serializers.CharField()
     matches = serializers.IntegerField(help_text=f"Among the symptom's last {MAX_COUNTED_EVENTS:,} matches.")
