@@ -155,8 +155,8 @@ class FleetDowntime:
         return faults.where((kind == FAULT) & ~np.isnan(incident))
 
     def _hours(self, start: Numbers, end: Numbers) -> Numbers:
-        seconds: Numbers = np.minimum(end, self._window.end) - np.maximum(start, self._window.start)
-        return seconds.clip(min=0) / HOUR
+        hours: Numbers = np.maximum(np.minimum(end, self._window.end) - np.maximum(start, self._window.start), 0) / HOUR
+        return hours
 
     def _rows(self, chosen: Mask, hours: NDArray[np.number], gpu_hours: NDArray[np.number]) -> OutageRows:
         (node, start, end, _), ids, _ = self._stored

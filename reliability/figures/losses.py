@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery, Sum
 
+from ingest.models import Cluster
 from reliability.figures.columns import Numbers, columns_of
 from reliability.figures.types import CauseLoss
-from reliability.metrics.intervals import Interval
+from reliability.metrics.intervals import DAY, Interval
 from reliability.metrics.ledger import MILLISECONDS_PER_HOUR, AttemptLoss, AttemptUsage
 from reliability.models import LedgerEntry, LossEntry
 from reliability.runs.rollups import decode_entry
@@ -29,12 +30,13 @@ class ClippedLoss(NamedTuple):
 class LossReader:
     """An entry that lies inside the window is read as it is stored. The few that cross an edge are clipped."""
 
-    def __init__(self, entries: QuerySet[LossEntry], window: Interval) -> None:
-        self._window, self.entries = window, entries.filter(start__lt=window.end, end__gte=window.start)
+    def __init__(self, cluster: Cluster, window: Interval, chosen: Q) -> None:
+        self._cluster, self._window, self._chosen = cluster, window, chosen
+        self.entries = LossEntry.objects.filter(chosen, cluster=cluster, start__lt=window.end, end__gte=window.start)
         self._inside = Q(start__gte=window.start, end__lt=window.end)
 
     def where(self, condition: Q) -> "LossReader":
-        return LossReader(self.entries.filter(condition), self._window)
+        return LossReader(self._cluster, self._window, self._chosen & condition)
 
     def columns(self, *names: str) -> list[Numbers]:
         """One array for each name, which is `attempt_id`, `stopped_at` or a field of AttemptLoss."""
@@ -63,7 +65,12 @@ class LossReader:
 
     @cached_property
     def _crossing(self) -> list[ClippedLoss]:
-        return list(self._clipped(self.entries.exclude(self._inside)))
+        """A short entry that crosses an edge ends within a day of it. The ledger has an index of the long ones."""
+        start, end = self._window
+        long = LedgerEntry.objects.filter(cluster=self._cluster, long=True, start__lt=end, end__gte=start)
+        near = Q(pk__among=list(long.exclude(self._inside).values_list("pk", flat=True)))
+        near |= Q(end__range=(start, start + DAY)) | Q(end__range=(end, end + DAY))
+        return list(self._clipped(self.entries.filter(near).exclude(self._inside)))
 
     def _clipped(self, entries: QuerySet[LossEntry]) -> Iterator[ClippedLoss]:
         in_ledger = Subquery(LedgerEntry.objects.filter(pk=OuterRef("pk")).values("packed"))

@@ -51,7 +51,7 @@ from reliability.metrics.intervals import HOUR, Grain, Interval, midnight, perio
 from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
-from reliability.models import Incident, IncidentAttempt, LossEntry, RunResumption, Verdict
+from reliability.models import Incident, IncidentAttempt, RunResumption, Verdict
 
 JOB_GROUPINGS, PLACE_GROUPINGS = ("account", "user", "partition", "size"), ("rack", "block")
 GROUPINGS = (*JOB_GROUPINGS, *PLACE_GROUPINGS)
@@ -210,7 +210,7 @@ class FiguresQuery:
 
     @cached_property
     def losses(self) -> LossReader:
-        return LossReader(LossEntry.objects.filter(self._own_attempts), self.window)
+        return LossReader(self.cluster, self.window, self._own_attempts)
 
     @cached_property
     def loss_sizes(self) -> tuple[Numbers, Numbers, Numbers]:
@@ -222,7 +222,9 @@ class FiguresQuery:
 
     @property
     def resumptions(self) -> QuerySet[RunResumption]:
-        return RunResumption.objects.filter(self._own_attempts, at__gte=self.window.start, at__lt=self.window.end)
+        return RunResumption.objects.filter(
+            self._own_attempts, cluster=self.cluster, at__gte=self.window.start, at__lt=self.window.end
+        )
 
     @cached_property
     def resumes(self) -> tuple[Numbers, Numbers]:
@@ -294,7 +296,7 @@ class FiguresQuery:
     def _own_attempts(self) -> Q:
         """The filter for the loss entries and resumptions of this scope."""
         scope = self.scope
-        return Q(cluster=self.cluster) & scope.rollup_filter() & scope.sub_domain_filter() & self._shared.attempts_here
+        return scope.rollup_filter() & scope.sub_domain_filter() & self._shared.attempts_here
 
     @property
     def _counted_incidents(self) -> QuerySet[Incident]:

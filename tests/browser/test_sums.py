@@ -2,22 +2,21 @@
 
 import pytest
 import time_machine
+from click.testing import CliRunner
 from django.utils import timezone
 
-from ingest.demo.loader import load_demo
 from ingest.models import Cluster
-from ingest.outbox.inline import run_due_tasks
 from reliability.models import Report
 from tests.webapp.people import signed_in
 from tests.webapp.sums import check_sums
+from webapp.cli.main import main
 from webapp.figures.lists import LISTS
 
 pytestmark = pytest.mark.browser
 
 
 def test_every_figure_of_the_demo_is_the_sum_of_its_rows(db):
-    load_demo()
-    run_due_tasks()
+    CliRunner().invoke(main, ["demo", "load"])
     reports = [f"/reports/{pk}/" for pk in Report.objects.values_list("pk", flat=True)]
     account = Cluster.objects.get().attempts.order_by("-gpus")[0].account
     splits = [f"/reliability/split/?by={by}" for by in ("user", "partition", "size", "rack", "block")]

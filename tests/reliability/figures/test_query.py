@@ -12,7 +12,7 @@ from reliability.metrics.intervals import Grain, Interval
 from reliability.models import Incident, Outage
 from reliability.outages.review import Correction, correct
 from reliability.review.overrides import OverrideInput, confirm, override
-from tests.reliability.figures.training import buckets, figures, metrics_query, record, worked_example
+from tests.reliability.figures.training import buckets, figures, log, metrics_query, record, worked_example
 from tests.reliability.scenes import DAY, HOUR, at, xid
 
 
@@ -166,3 +166,12 @@ def test_hours_still_to_come_are_not_time_up(cluster, send):
     found = FiguresQuery(cluster, window_between(start.isoformat(), (start + timedelta(7)).isoformat(), UTC))
 
     assert found.headlines().mtbf.exposure_gpu_hours == approx(80, abs=0.1)
+
+
+def test_the_loss_of_a_job_that_ran_for_days_is_clipped_like_any_other(cluster, send):
+    # Its steps after the checkpoint are lost on the first day, and it hangs until the fifth.
+    send(cluster, record(1, 0, 4 * DAY, "NODE_FAIL") | {"slurm-1.out": log(10, 180, saves=[120])})
+
+    for window, hours in (((0, 150), 15), ((150, DAY), DAY - 150), ((2 * DAY, 5 * DAY), 2 * DAY)):
+        found = figures(cluster, window)
+        assert [cause.gpu_hours for cause in found.losses_by_cause] == [found.gpu_hours_lost.jobs] == [hours]
