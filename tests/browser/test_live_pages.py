@@ -20,7 +20,7 @@ def test_an_empty_list_fills_itself_as_evidence_is_read(page, cluster):
 
     expect(page.get_by_role("row", name="4242")).to_contain_text("Hardware", timeout=15_000)
     expect(page.get_by_role("link", name="Hardware 1")).to_be_visible()
-    expect(page.get_by_text("Evidence is being read")).to_be_hidden()
+    expect(page.get_by_text("Files are being imported")).to_be_hidden()
 
 
 def test_a_search_that_is_cut_short_goes_on_by_itself_until_it_finds_a_line(page, cluster, send, monkeypatch):
