@@ -38,7 +38,9 @@ INCIDENTS = (
     *("sub_domain=unattributed", "cause=node_failure", "node=n00417", "component=b7", "assignee=somebody"),
     *("min_gpus=513", "reviewed_as=hardware", "{year}&failures=true", "{old_week}", "{week}&overlapping=true"),
 )
+STRINGS = ("q=nowhere", "q=KeyError", "q=iteration", "q=n00417", "q=KeyError&user=u60", "q=loss&node=n00417")
 PAGES = [
+    *_each("/search/", *STRINGS),
     *("/", "/metrics", "/healthz", "/readyz", "/feeds/", "/alerts/", "/rules/", "/rules/unexplained/", "/password/"),
     *_each("/incidents/", *INCIDENTS, "order=newest", "order=newest&before={midyear}"),
     *_each("/jobs/", *JOBS, *WORDS, "since={midyear_day}&until={midyear_day}", "before={midyear}"),
@@ -63,6 +65,7 @@ PAGES = [
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "people", "tokens")),
 ]
 CALLS = [
+    *(f"search/?{query}" for query in STRINGS),
     *_each("attempts/", *JOBS, *WORDS, "job=5001", "ordering=-id", "{week}", "{year}", "confidence=medium"),
     *_each("incidents/", *INCIDENTS, "ordering=-start", "ordering=-start&cursor=before:{midyear}"),
     *_each("nodes/", "name=n00417", "q=n004", "status=fault", "status=up", "block=b7"),
@@ -86,6 +89,7 @@ CALLS = [
     *("people/", "rules/", "silences/", "tokens/", "unexplained/"),
 ]
 LIMITED = [
+    *_each("/search/", "q=nowhere", "q=KeyError"),
     *("/", "/jobs/{attempt}/", "/incidents/{incident}/", "/logs/{log}/", "/runs/", "/rules/unexplained/", "/audit/"),
     *_each("/incidents/", "q=nowhere", "sub_domain=hardware"),
     *_each("/jobs/", "q=nowhere", "sub_domain=hardware"),

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 import re2
+import stringzilla
 import zstandard
 from django.db.models import Max, Min, Q
 from msgspec import Struct
@@ -16,15 +17,12 @@ from msgspec import Struct
 from attribution.evidence import Placement
 from attribution.extract.log_lines import parse_job_line
 from attribution.hostlist import short_host
-from attribution.masking import sanitize, strip_escapes
 from ingest.models import StoredScan, Stream
 from ingest.readers.results import FileKind
-from ingest.store.lines import MAX_LINE_LENGTH, MaskedLine, kept_lines, lines_with
-from ingest.store.segments import read_from_line
+from ingest.store.lines import MAX_LINE_LENGTH, Block, MaskedLine, fold_case, kept_lines, lines_with, read_blocks
 
 SECONDS_PER_REQUEST = 1.5
 MAX_RESULTS = 200
-READ_BYTES = 2 * MAX_LINE_LENGTH  # past the cut, so that a secret that straddles it is still recognised
 
 STORM_GAP_LINES = 200  # this many without a symptom end its storm
 
@@ -109,22 +107,46 @@ def placements_in(stream: Stream) -> list[Placement]:
 
 
 def search_lines(stream: Stream, first: int, text: str, rank: int | None = None, node: str = "") -> SearchResult:
-    """Matches are judged on the masked line, so that a search cannot spell out a secret."""
-    filters = _filters(stream, rank, node)
+    filters, wanted = _filters(stream, rank, node), fold_case(text.encode())
     # One fast pass over each block picks the few lines that are worth decoding.
-    clue = re2.compile(f"(?im){filters[0].clue if filters else re2.escape(text) or '^'}".encode())
-    deadline, wanted = time.monotonic() + SECONDS_PER_REQUEST, text.lower()
+    clue = re2.compile(f"(?im){filters[0].clue}".encode()) if filters and not text else None
+    deadline = time.monotonic() + SECONDS_PER_REQUEST
     lines: list[MaskedLine] = []
-    for done, raw in _candidates(stream, first, clue):
-        plain = raw[:READ_BYTES].decode(errors="replace") if raw is not None else None
-        if plain is not None and wanted in plain.lower() and all(each.test(plain) for each in filters):
-            masked = sanitize(plain)
-            if wanted in masked.lower():
-                cut = len(raw or b"") >= READ_BYTES or len(masked) > MAX_LINE_LENGTH
-                lines.append(MaskedLine(done, masked[:MAX_LINE_LENGTH], cut))
-        if done < stream.lines and (len(lines) == MAX_RESULTS or time.monotonic() > deadline):
-            return SearchResult(lines, done + 1)
+    for block in _blocks(stream, first):
+        for number, line in _lines_with_clue(block, clue) if clue else lines_holding(block, wanted):
+            if (not lines or number > lines[-1].number) and all(each.test(line[:MAX_LINE_LENGTH]) for each in filters):
+                if len(lines) == MAX_RESULTS:
+                    return SearchResult(lines, lines[-1].number + 1)
+                lines.append(MaskedLine(number, excerpt(line, text, MAX_LINE_LENGTH), len(line) > MAX_LINE_LENGTH))
+            if number < stream.lines and time.monotonic() > deadline:
+                return SearchResult(lines, number + 1)
+        if block.first_line < block.next_line <= stream.lines and time.monotonic() > deadline:
+            return SearchResult(lines, block.next_line)
     return SearchResult(lines, None)
+
+
+def lines_holding(block: Block, wanted: bytes) -> Iterator[tuple[int, str]]:
+    """Each with its number. `wanted` has been through `fold_case`."""
+    folded = fold_case(block.text)
+    if b"\n" in wanted or (at := stringzilla.find(folded, wanted) if wanted else 0) < 0:
+        return
+    lines, index, counted = block.text.split(b"\n"), 0, 0
+    while 0 <= at < len(folded):
+        index, counted = index + folded.count(b"\n", counted, at), at
+        yield block.first_line + index, lines[index].decode(errors="replace")
+        at = folded.find(wanted, folded.find(b"\n", at) + 1 or len(folded))
+
+
+def excerpt(line: str, text: str, length: int) -> str:
+    """As much of the line as fits: from its start, or else from a little before the text."""
+    if len(line) <= length or (at := line.casefold().find(text.casefold())) + len(text) <= length:
+        return line[:length]
+    return f"…{line[max(0, at - length // 4) :]}"[:length]
+
+
+def split_at_matches(line: str, text: str) -> list[str]:
+    """Every second piece is a match."""
+    return re.split(f"({re.escape(text)})", line, maxsplit=50, flags=re.IGNORECASE) if text else [line]
 
 
 def events_near(stream: Stream, at: int, shown: Collection[int], cited: Collection[int] = ()) -> NearbyEvents:
@@ -166,32 +188,17 @@ def _filters(stream: Stream, rank: int | None, node: str) -> list[LineFilter]:
     return filters
 
 
-def _candidates(stream: Stream, first: int, clue: "re2._Regexp") -> Iterator[tuple[int, bytes | None]]:
-    """The lines that hold the clue, and after each block the number of its last line alone."""
+def _blocks(stream: Stream, first: int) -> Iterator[Block]:
     if stream.pruned_at:
-        yield from ((line.number, line.text.encode()) for line in kept_lines(stream, first))
-        return
-    number = first
-    for block in map(strip_escapes, _blocks(stream, first)):
-        counted = 0
-        for start, end in lines_with(clue, block):
-            number, counted = number + block.count(b"\n", counted, start), start
-            yield number, block[start:end]
-        number += block.count(b"\n", counted)
-        yield number - 1, None
+        return (Block(line.number, f"{line.text}\n".encode(), line.number + 1) for line in kept_lines(stream, first))
+    return read_blocks(stream, range(first, stream.lines + 1))
 
 
-def _blocks(stream: Stream, first: int) -> Iterator[bytes]:
-    """Whole lines, each with its newline. One that spans frames is cut short."""
-    begun = b""
-    for frame in read_from_line(stream, first) if first <= stream.lines else ():
-        start, end = frame.find(b"\n"), frame.rfind(b"\n") + 1
-        if end:
-            yield (begun + frame[:start])[:READ_BYTES] + frame[start:end]
-            begun = b""
-        begun = (begun + frame[end : end + READ_BYTES])[:READ_BYTES]
-    if begun:
-        yield begun + b"\n"
+def _lines_with_clue(block: Block, clue: "re2._Regexp") -> Iterator[tuple[int, str]]:
+    number, counted = block.first_line, 0
+    for start, end in lines_with(clue, block.text):
+        number, counted = number + block.text.count(b"\n", counted, start), start
+        yield number, block.text[start:end].decode(errors="replace")
 
 
 def _storm_starts(hits: Sequence[tuple[int, str]]) -> Iterator[int]:

@@ -6,6 +6,7 @@ from ingest.demo import loader
 from ingest.diagnoses import jobs
 from ingest.feeds import deliveries
 from ingest.imports import node_evidence, uploads
+from ingest.log_index import building
 from ingest.models import OutboxEntry
 from ingest.outbox.entries import retry_failed
 from ingest.outbox.task import outbox_task
@@ -73,6 +74,16 @@ def discard_segments(cluster_id: int, digests: list[str]) -> None:
 @outbox_task(batch_size=50)
 def discard_upload_parts(cluster_id: int, names: list[str]) -> None:
     deletion.discard_upload_parts(cluster_id, names)
+
+
+@outbox_task(one_at_a_time="cluster")
+def index_logs(cluster_id: int, _ids: list[int]) -> None:
+    building.index_in_spare_time(cluster_id)
+
+
+@outbox_task()
+def drop_stale_shards(cluster_id: int, _ids: list[int]) -> None:
+    building.drop_stale_shards(cluster_id)
 
 
 @outbox_task()

@@ -14,6 +14,7 @@ MINUTE, HOUR = 60, 3600
 SCHEDULE = {
     "reliability.tasks.raise_alerts": 15,
     "reliability.tasks.drain_faulty_nodes": 15,
+    "ingest.tasks.index_logs": 15,
     "reliability.tasks.issue_weekly_reports": MINUTE,
     "reliability.tasks.simulate_collectors": MINUTE,
     "ingest.tasks.retry_temporary_failures": MINUTE,
@@ -21,11 +22,17 @@ SCHEDULE = {
     "reliability.tasks.age_open_outages": 15 * MINUTE,
     "ingest.tasks.retry_tasks_without_upload": HOUR,
     "ingest.tasks.expire_attributors": HOUR,
+    "ingest.tasks.drop_stale_shards": HOUR,
     "reliability.tasks.forget_probes": HOUR,
     "reliability.tasks.prune": HOUR,
 }
 # These always go to the large queue. Others go there when they have large files or many ids.
-SLOW_TASKS = ["ingest.tasks.reread_history", "reliability.tasks.issue_weekly_reports", "reliability.tasks.prune"]
+SLOW_TASKS = [
+    "ingest.tasks.reread_history",
+    "reliability.tasks.issue_weekly_reports",
+    "reliability.tasks.prune",
+    "ingest.tasks.index_logs",
+]
 
 # Celery's fix-up for Django would open a new database connection for every task.
 app = Celery("firstfault", include=["ingest.tasks", "reliability.tasks", "webapp.tasks"], fixups=[])

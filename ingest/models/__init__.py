@@ -16,7 +16,7 @@ from ingest.models.nodes import (
 from ingest.models.outbox import KeyLock, OutboxEntry, Queue
 from ingest.models.site_rules import SiteRules
 from ingest.models.sources import BackfilledPeriod, BackfillRequest, DataSource
-from ingest.models.streams import KeptLine, Segment, StoredScan, Stream, StreamHint
+from ingest.models.streams import IndexShard, KeptLine, Postings, Segment, StoredScan, Stream, StreamHint
 from ingest.models.uploads import Upload, UploadFile, UploadPart
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "Diagnosis",
     "Feed",
     "GpuLocation",
+    "IndexShard",
     "InventoryEntry",
     "Job",
     "JobAlias",
@@ -51,6 +52,7 @@ __all__ = [
     "NodeState",
     "OutboxEntry",
     "OutputRange",
+    "Postings",
     "Queue",
     "Segment",
     "ServicePeriod",

@@ -51,6 +51,37 @@ class Stream(models.Model):
         return self.path
 
 
+class IndexShard(models.Model):
+    """A part of the search index. Each of its columns stands for a frame of a log, or for several small logs."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="index_shards")
+    version = models.CharField(max_length=64)  # of the terms, and of the masking that the text went through
+    is_open = models.BooleanField(default=True)  # only a cluster's newest shard takes more columns
+    starts = models.JSONField(default=list)  # for each column, the first column of its segments
+    size = models.BigIntegerField(default=0)  # the bytes of log that were indexed
+    # The lowest and the highest id of its streams.
+    first_stream = models.BigIntegerField()
+    last_stream = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"shard {self.pk}"
+
+
+class Postings(models.Model):
+    """For a range of terms, the columns of a shard that hold each, as one roaring bitmap."""
+
+    shard = models.ForeignKey(IndexShard, models.CASCADE, related_name="postings", db_index=False)
+    part = models.IntegerField()
+    bitmap = models.BinaryField()
+
+    class Meta:
+        verbose_name_plural = "postings"
+        constraints = [models.UniqueConstraint(fields=["shard", "part"], name="one_postings_a_part")]
+
+    def __str__(self) -> str:
+        return f"part {self.part} of shard {self.shard_id}"
+
+
 class Segment(models.Model):
     """A run of a stream's bytes, stored under its SHA-256 as zstd frames."""
 
@@ -61,6 +92,8 @@ class Segment(models.Model):
     newlines_before = models.BigIntegerField()
     newlines = models.JSONField()  # how many each frame holds
     inline = models.BinaryField(null=True)  # the open end of a followed log has no file yet
+    shard = models.ForeignKey(IndexShard, models.SET_NULL, null=True, related_name="segments")  # null until indexed
+    column = models.BigIntegerField(null=True, db_index=True)  # of its first frame, counted over all shards
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["stream", "offset"], name="one_segment_an_offset")]

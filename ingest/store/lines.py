@@ -1,20 +1,27 @@
 """The lines of a stored file as people may see them, with secrets masked, and the lines that outlast pruning."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import re2
+import stringzilla
 from more_itertools import consecutive_groups
 
-from attribution.masking import mask_secrets, printable, secret_prefilter
+from attribution.masking import mask_secrets, printable, secret_prefilter, strip_escapes
 from ingest.database_text import storable
-from ingest.models import KeptLine, Stream
-from ingest.store.segments import read_all, read_raw_lines
+from ingest.models import KeptLine, Segment, Stream
+from ingest.store.segments import read_all, read_frames, read_from_line, read_raw_lines
 
 MAX_LINE_LENGTH = 8192
 # Read past the cut, so that a secret that straddles it is still recognised.
 _MARGIN = 1024
 _MAX_PIECE_BYTES = 4 * 2**20
+_OVERLAP_BYTES = 8192  # more than any text that is searched for
+_MAX_CACHED_BYTES = 1024
+
+_ASCII = bytes(range(128))
+_CONTROLS = bytes(code for code in _ASCII if not printable(chr(code)))
 
 LINES_AROUND = 5
 
@@ -23,6 +30,14 @@ class MaskedLine(NamedTuple):
     number: int
     text: str
     cut: bool
+
+
+class Block(NamedTuple):
+    """Lines as people see them. A line of megabytes comes in several blocks, which overlap."""
+
+    first_line: int
+    text: bytes
+    next_line: int  # the first that does not end in this block
 
 
 def read_lines(stream: Stream, first: int, last: int) -> list[MaskedLine]:
@@ -47,6 +62,35 @@ def read_masked(stream: Stream) -> Iterator[bytes]:
     return map(_masked, _whole_lines(read_all(stream)))
 
 
+def read_blocks(stream: Stream, lines: range, segment: Segment | None = None, *, mask: bool = True) -> Iterator[Block]:
+    """Searches read these, so that neither what they find nor how long they take depends on a secret.
+
+    It spares queries to name a `segment` in which all the lines end. Only lines without secrets need no `mask`.
+    """
+    if not lines:
+        return
+    is_at_hand = segment and segment.offset == 0 and lines.start == 1
+    frames = read_frames(stream.cluster_id, segment) if segment and is_at_hand else read_from_line(stream, lines.start)
+    number, overlap = lines.start, b""
+    for piece in _whole_lines(frames):
+        count = int(stringzilla.count(piece, b"\n"))
+        if count > lines.stop - number:
+            count = lines.stop - number
+            piece = piece.removesuffix(piece.split(b"\n", count)[-1])
+        text = overlap + (_masked(_printable(piece)) if mask else _printable(piece))
+        yield Block(number, text, number + count)
+        number, overlap = number + count, b"" if count else text[-_OVERLAP_BYTES:]
+        if number == lines.stop:
+            return
+
+
+def fold_case(text: bytes) -> bytes:
+    """Every line keeps its number. Unicode's rules are slow, and a progress bar does not need them."""
+    if text.isascii() or (others := _not_ascii(text)).casefold() == others:
+        return text.lower()
+    return text.decode(errors="replace").casefold().encode()
+
+
 def lines_with(clue: "re2._Regexp", block: bytes) -> Iterator[tuple[int, int]]:
     """Where each line that holds the clue starts and ends, without its newline."""
     at = 0
@@ -67,10 +111,30 @@ def lines_to_keep(stream: Stream, numbers: Iterable[int]) -> list[KeptLine]:
 def _masked(piece: bytes) -> bytes:
     parts, done = [], 0
     for start, end in lines_with(secret_prefilter(), piece):
-        masked = mask_secrets(piece[start:end].decode(errors="surrogateescape"))
-        parts += [piece[done:start], masked.encode(errors="surrogateescape")]
+        mask = _masked_line if end - start <= _MAX_CACHED_BYTES else _masked_line.__wrapped__
+        parts += [piece[done:start], mask(piece[start:end])]
         done = end
     return b"".join([*parts, piece[done:]])
+
+
+@lru_cache(maxsize=8192)
+def _masked_line(line: bytes) -> bytes:
+    return mask_secrets(line.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _printable(piece: bytes) -> bytes:
+    """What `printable` makes of each line, at many times its speed."""
+    piece = strip_escapes(piece)
+    if b"\r" in piece:
+        piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    piece = piece.translate(None, _CONTROLS)
+    if piece.isascii() or _not_ascii(piece).isprintable():
+        return piece
+    return printable(piece.decode(errors="replace")).encode()
+
+
+def _not_ascii(text: bytes) -> str:
+    return text.translate(None, _ASCII).decode(errors="replace")
 
 
 def _whole_lines(frames: Iterable[bytes]) -> Iterator[bytes]:

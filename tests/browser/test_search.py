@@ -8,7 +8,7 @@ pytestmark = pytest.mark.browser
 
 
 def search(page, text):
-    page.get_by_role("searchbox").fill(text)
+    page.get_by_role("main").get_by_role("searchbox").fill(text)
     with page.expect_navigation():
         page.keyboard.press("Enter")
 

@@ -58,6 +58,7 @@ TABLE = {
     "/changes/<>/": (FLEET_VIEWERS, NO_ONE),
     "/reports/(<>/)?|/alerts/": (FLEET_VIEWERS, REVIEWERS),
     "/(reports|alerts)/.+": (REVIEWERS, REVIEWERS),
+    f"({API}|/)search/": (VIEWERS, NO_ONE),
     "/import/": (VIEWERS, REVIEWERS),
     "/|/(jobs|runs|logs|rules|reliability|charts)/.*|/(incidents|import)/(<>/)?|/audit/|/feeds/": (VIEWERS, NO_ONE),
 }

@@ -14,6 +14,7 @@ from reliability.audit import Actor
 from reliability.models import AuditEntry, Incident, IncidentAttempt, Note, Override, UnexplainedLine
 from reliability.models.incidents import IncidentQuerySet
 from reliability.models.notes import NoteVersion
+from reliability.search.log_scope import Reader
 from webapp.accounts.models import Principal, Token
 
 ACCESS_ACTION_PREFIX = "access."
@@ -37,6 +38,11 @@ def visible_streams(principal: Principal, streams: QuerySet[Stream] | None = Non
     owners = Attempt.objects.filter(outputs__stream=OuterRef("pk"))
     own = _owned_by(principal)
     return streams.filter(Exists(owners.filter(own)), ~Exists(owners.exclude(own)))
+
+
+def log_reader(principal: Principal) -> Reader:
+    """A search of all logs also finds a limited viewer's own lines in output that another team's job shares."""
+    return Reader(visible_attempts(principal), visible_streams(principal), limited=not principal.can_read_fleet)
 
 
 def visible_unexplained_lines(principal: Principal) -> QuerySet[UnexplainedLine]:

@@ -16,6 +16,11 @@ class IdField(serializers.IntegerField):
         super().__init__(min_value=1, max_value=MAX_ID, **options)
 
 
+class MaskedField(serializers.CharField):
+    def to_representation(self, value: str) -> str:
+        return sanitize(value)
+
+
 class MaskingSerializer(serializers.ModelSerializer[ModelT]):
     # Names and paths are stored as they came, so secrets in these fields are masked on their way out.
     masked: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
 from webapp.api.incidents import IncidentViewSet
 from webapp.api.jobs import AttemptViewSet, FaultMetricsView, TimelineView
+from webapp.api.log_search import LogSearchView
 from webapp.api.logs import LogViewSet
 from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, NodeViewSet, OrdersView
 from webapp.api.notes import AuditViewSet, NoteViewSet
@@ -69,6 +70,7 @@ calls = [
     path("rules/", CatalogueView.as_view()),
     path("rules/attempts/", MatchedAttemptsView.as_view()),
     path("rules/nodes/", MatchedNodesView.as_view()),
+    path("search/", LogSearchView.as_view()),
     path("unexplained/", UnexplainedView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]

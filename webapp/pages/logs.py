@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole
-from ingest.log_search import events_near, search_lines
+from ingest.log_search import events_near, search_lines, split_at_matches
 from ingest.models import Diagnosis, Stream
 from ingest.readers.results import FileKind
 from ingest.store.lines import MaskedLine, kept_lines, read_lines, read_masked
@@ -85,7 +85,7 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
         principal, [(stream.pk, line.number) for line in lines], [(stream.pk, current)] if current else []
     )
     rows = [
-        LogRow(line, _split(line.text, text), cited.get(n), n in events.in_view, notes.get((stream.pk, n)))
+        LogRow(line, split_at_matches(line.text, text), cited.get(n), n in events.in_view, notes.get((stream.pk, n)))
         for n, line in ((line.number, line) for line in lines)
     ]
     context = {
@@ -136,7 +136,3 @@ def _cited_lines(diagnosis: Diagnosis, stream: Stream) -> dict[int, Citation]:
     # Where one line is cited twice, its more important role is written last and stays.
     ours.sort(key=lambda item: -list(EvidenceRole).index(item.role))
     return {item.line: item for item in ours if item.line}
-
-
-def _split(line: str, text: str) -> list[str]:
-    return re.split(f"({re.escape(text)})", line, maxsplit=50, flags=re.IGNORECASE) if text else [line]

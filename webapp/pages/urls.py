@@ -30,6 +30,7 @@ from webapp.pages import (
     reports,
     rules,
     runs,
+    search,
     sources,
     uploads,
 )
@@ -48,6 +49,7 @@ urlpatterns = [
     path("jobs/<int:pk>/metrics/", jobs.job_metrics, name="job-metrics"),
     path("logs/<int:pk>/", logs.log_viewer, name="log"),
     path("logs/<int:pk>/download/", logs.log_download, name="log-download"),
+    path("search/", search.search_page, name="search"),
     path("incidents/", incidents.incident_queue, name="incidents"),
     path("incidents/<int:pk>/", incidents.incident_page, name="incident"),
     path("incidents/change/<slug:verb>/", incident_forms.change_incidents, name="change-incidents"),

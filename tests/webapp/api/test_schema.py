@@ -40,7 +40,8 @@ def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
         content = calls.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
         if "application/json" in content and (resource in ids or "{id}" not in path):
             address = path.format(name="alpha", kind="loki", id=resource in ids and ids[resource].pk)
-            answer = admin.get(address, {"symptom": "xid.79"} if re.search("/rules/.", path) else {})
+            needed = {"symptom": "xid.79"} if re.search("/rules/.", path) else {}
+            answer = admin.get(address, {"q": "rank"} if resource == "search" else needed)
             jsonschema.validate(answer.json(), content["application/json"]["schema"] | schema)
             fitted += 1
 
