@@ -108,8 +108,12 @@ def search_logs(
 ) -> SearchPage:
     """It stops after `limit` hits or so many seconds. With a limit of 0 it lists no hits, and only counts them."""
     scope, page = LogScope(query, reader), SearchPage(cursor)
-    deadline = time.monotonic() + (SECONDS_PER_PAGE if seconds is None else seconds)
-    for step in _Search(query, scope, cursor).steps(limited=reader.limited):
+    seconds = SECONDS_PER_PAGE if seconds is None else seconds
+    deadline = time.monotonic() + seconds
+    for number, step in enumerate(_Search(query, scope, cursor).steps(limited=reader.limited)):
+        if not number:
+            # However long the first queries took, some time is left for reading.
+            deadline = max(deadline, time.monotonic() + seconds / 2)
         if isinstance(step, Hit):
             if limit and len(page.hits) == limit:
                 return _pause(page, scope, Position(step.stream.pk, step.line))

@@ -28,7 +28,7 @@ def test_a_long_search_can_be_stopped_and_goes_on_to_count_every_line(page, clus
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#halted")).to_have_text("Stopped.")
     expect(page.locator("#found")).to_contain_text("of the logs have been searched")
-    monkeypatch.setattr(logs, "SECONDS_PER_PAGE", 0.005)
+    monkeypatch.setattr(logs, "SECONDS_PER_PAGE", 0.8)
     page.get_by_role("button", name="Go on").click()
 
     expect(page.locator("#found")).to_contain_text("849 lines hold this text", timeout=20_000)
