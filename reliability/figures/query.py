@@ -190,6 +190,11 @@ class FiguresQuery:
         return ids[hit], costs
 
     @property
+    def is_nowhere(self) -> bool:
+        """Whether the scope names a rack or block that has no node."""
+        return self._shared.nodes == []
+
+    @property
     def exposure(self) -> float | None:
         """The GPU-hours that MTBF divides by the failures."""
         capacity = self.fleet.capacity([self.elapsed])[0] if self.scope.covers_nodes else NO_CAPACITY

@@ -45,7 +45,7 @@ def losses_by_cause(causes: Sequence[CauseLoss], links: FigureLinks, cost: Cost 
         )
         for cause in causes
     ]
-    axis = "GPU-hours lost (and share of all losses)"
+    axis = "GPU-hours lost (share)"
     return _by_cause("GPU-hours lost by jobs, by cause", axis, bars, links, RowsBehind("losses", "gpu_hours"))
 
 

@@ -245,6 +245,7 @@ LISTS = [
         write=RowWriter.loss,
         words=4,
         kinds={"infrastructure": "By infrastructure", "unexplained": "Cause unclear"},
+        about="jobs",
     ),
     FigureList(
         name="restarts",

@@ -103,7 +103,9 @@ class FigureParameters:
         window = self.window(cluster, default)
         if self.grain and window.seconds > MAX_PERIODS * DAY * (1 if self.grain is Grain.DAY else 7):
             raise ValidationError(f"A trend has at most {MAX_PERIODS} points. Shorten the window, or go by week.")
-        return FiguresQuery(cluster, window, self.scope)
+        if (query := FiguresQuery(cluster, window, self.scope)).is_nowhere:
+            raise ValidationError(f"No node of {cluster} is in such a rack or block. The fleet map shows their names.")
+        return query
 
 
 def visible_run(attempt_id: int, principal: Principal) -> tuple[Run, RunDetail] | None:

@@ -87,7 +87,8 @@ def test_trends_groups_and_runs(worked, admin):
         ("cluster=gamma", 404),
         ("cluster=alpha&to=0001-01-01", 400),
         ("cluster=alpha&user=%00", 400),
-        ("cluster=alpha&by=rack&block=b1", 200),
+        ("cluster=alpha&by=rack", 200),
+        ("cluster=alpha&block=mistyped", 400),
         ("cluster=alpha&by=colour", 400),
     ],
 )
