@@ -48,6 +48,8 @@ def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers):
     unsaved = r"runs/\d+/ \.(checkpoint_advice: was None|no_advice_because: was 'No checkpoint was seen)"
     found = [line for line in found if not re.match(unsaved, line)]
     assert not found, "\n".join(found)
+    lost = answers[f"reliability/?cluster=alpha&{WEEK}&by=account"]["gpu_hours_lost"]["jobs"]
+    assert old.get(f"losses/?cluster=alpha&{WEEK}")["total"]["gpu_hours"] == pytest.approx(lost)
 
     with old.visitor() as browser:
         token = browser.get("/sign-in/").cookies["csrftoken"]
