@@ -32,10 +32,11 @@ _SOURCE_NAMES = {
 
 # No two causes share a title, so that a title which a person picks names one cause.
 CAUSE_TITLES = {
-    # From the engine itself, from reviewers and from the reasons of outages
+    # From the engine itself, the fleet's history, reviewers and the reasons of outages
     "none": "No fault",
     "unknown": "Unknown cause",
     "several_causes": "Several possible causes",
+    "weak_gpu": "Weak GPU",
     UNNAMED_CAUSE: "Cause not specified",
     "network_fault": "Network fault",
     "node_software_fault": "Node software fault",

@@ -10,7 +10,7 @@ from django.dispatch import Signal
 class ImportedChanges:
     cluster_id: int
     attempt_ids: Sequence[int] = ()  # attempts with a new record or a new diagnosis
-    node_ids: Sequence[int] = ()  # nodes with new events or components
+    node_ids: Sequence[int] = ()  # nodes with new events, components or GPUs
     state_node_ids: Sequence[int] = ()  # nodes with new records of being out of service
     inventory_node_ids: Sequence[int] = ()  # nodes whose GPU count, rack or service periods changed
     # Each duplicate attempt, and the attempt that it is merged into. Duplicates are deleted once the receivers return.

@@ -5,6 +5,7 @@ from ingest.tasks import LONG
 from reliability import demo, retention, unexplained_errors
 from reliability.alerts import triggers
 from reliability.drains import actions, simulated
+from reliability.fleet import comparison, offenders
 from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.probes import monitor
@@ -13,13 +14,30 @@ from reliability.runs import updates
 
 
 @outbox_task(batch_size=64)
+def compare_nodes(cluster_id: int, node_ids: list[int]) -> None:
+    comparison.compare_nodes(cluster_id, set(node_ids))
+
+
+@outbox_task(one_at_a_time="cluster")
+def review_findings(cluster_id: int, _ids: list[int]) -> None:
+    comparison.review_findings(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def find_repeat_offenders(cluster_id: int, _ids: list[int]) -> None:
+    offenders.find_repeat_offenders(cluster_id)
+
+
+@outbox_task(batch_size=64)
 def update_runs(cluster_id: int, attempt_ids: list[int]) -> None:
     updates.update_runs(cluster_id, attempt_ids)
+    comparison.compare_after_jobs(cluster_id, attempt_ids)
 
 
 @outbox_task(batch_size=64)
 def group_attempts(cluster_id: int, attempt_ids: list[int]) -> None:
     grouping.group_attempts(cluster_id, attempt_ids)
+    offenders.check_after_attempts(cluster_id, attempt_ids)
 
 
 @outbox_task(batch_size=64)
@@ -30,6 +48,8 @@ def derive_outages(cluster_id: int, node_ids: list[int]) -> None:
 @outbox_task(batch_size=64)
 def group_nodes(cluster_id: int, node_ids: list[int]) -> None:
     grouping.group_nodes(cluster_id, node_ids)
+    comparison.compare_after_repairs(cluster_id, node_ids)
+    offenders.check_after_nodes(cluster_id, node_ids)
 
 
 @outbox_task()

@@ -1,10 +1,11 @@
-"""Keeps each attempt's verdict in line with its diagnosis and its overrides."""
+"""Keeps each attempt's verdict in line with its diagnosis, the fleet's finding on it, and its overrides."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 from more_itertools import chunked
 
 from attribution.enums import INFRASTRUCTURE, Outcome, SubDomain
@@ -13,6 +14,9 @@ from ingest.clusters import ensure_nodes
 from ingest.database_text import indexable
 from ingest.locks import lock_jobs
 from ingest.models import Attempt
+from reliability.fleet.errors import is_gpu_error
+from reliability.fleet.findings import WEAK_GPU, Finding
+from reliability.fleet.stored_errors import save_errors
 from reliability.models import Override, Verdict
 
 NOT_A_FAULT = (SubDomain.NONE, SubDomain.SCHEDULER)
@@ -24,7 +28,7 @@ COPIED_FIELDS = ("when", "partition", "account", "user", "gpus")  # from the att
 UPDATED_FIELDS = [
     *COPIED_FIELDS,
     *("fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
-    *("engine_changed", "version", "needs_grouping"),
+    *("engine_changed", "version", "needs_grouping", "finding_json"),
 ]
 
 DiagnosisBody = Mapping[str, Any]
@@ -70,6 +74,13 @@ def fields_of_diagnosis(body: DiagnosisBody) -> VerdictFields:
     return VerdictFields(body["sub_domain"], indexable(body["cause"]), body["nodes"], body["component"] or "")
 
 
+def automatic_fields(body: DiagnosisBody, finding: Finding | None) -> VerdictFields:
+    """The verdict without any override."""
+    if finding and finding.blames_gpu:
+        return VerdictFields(SubDomain.HARDWARE.value, WEAK_GPU, [finding.node], "")
+    return fields_of_diagnosis(body)
+
+
 def fields_of(answer: Override | Verdict) -> VerdictFields:
     return VerdictFields(answer.sub_domain, answer.cause, answer.nodes, answer.component)
 
@@ -78,6 +89,8 @@ def nodes_at_fault(verdict: Verdict, body: DiagnosisBody) -> list[str]:
     """The nodes that were themselves faulty. A full quota shows on some node too, but is not its fault."""
     if verdict.sub_domain not in INFRASTRUCTURE:
         return []
+    if verdict.cause == WEAK_GPU:
+        return list(verdict.nodes)
     if verdict.overridden and (verdict.sub_domain == SubDomain.HARDWARE or verdict.nodes != body["nodes"]):
         return list(verdict.nodes)
     return [node for node in verdict.nodes if node in body["suspect_nodes"]]
@@ -95,12 +108,14 @@ def lock_jobs_of(attempt_ids: Collection[int]) -> None:
 
 def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     attempts = Attempt.objects.filter(pk__among=attempt_ids, diagnosis__isnull=False).order_by("pk")
-    rows = attempts.values_list("pk", "verdict__version", "verdict__needs_grouping", "diagnosis__body", *COPIED_FIELDS)
+    related = ("verdict__version", "verdict__needs_grouping", "diagnosis__body", "gpu_error", "fleet_finding__body")
+    rows = attempts.values_list("pk", *related, *COPIED_FIELDS)
     overrides = Override.objects.filter(attempt__among=attempt_ids, withdrawn_at=None).select_related("diagnosis")
     effective = {override.attempt_id: override for override in overrides.order_by("pk")}
-    verdicts, blamed, known = [], [], set()
-    for pk, version, needed_grouping, body, when, *owner in rows:
-        verdict = _build_verdict(pk, when, body, effective.get(pk))
+    verdicts, blamed, known, with_errors = [], [], set(), []
+    for pk, version, needed_grouping, body, had_error, found, when, *owner in rows:
+        verdict = _build_verdict(pk, when, body, effective.get(pk), found and msgspec.convert(found, Finding))
+        with_errors += [pk] if had_error or is_gpu_error(body) else []
         verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
         verdict.version = (version or 0) + 1
         verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in NOT_A_FAULT or body["suspect_nodes"])
@@ -112,12 +127,23 @@ def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
     insert_rows(Verdict, ("cluster", "attempt", *UPDATED_FIELDS), new)
     update_rows(Verdict, UPDATED_FIELDS, (cells(verdict) for verdict in verdicts if verdict.pk in known))
     _save_nodes_at_fault(cluster_id, blamed, known)
+    save_errors(cluster_id, with_errors, effective)
 
 
-def _build_verdict(attempt_id: int, when: datetime, body: DiagnosisBody, override: Override | None) -> Verdict:
-    current_fields = fields_of_diagnosis(body)
+def _build_verdict(
+    attempt_id: int, when: datetime, body: DiagnosisBody, override: Override | None, finding: Finding | None
+) -> Verdict:
+    finding = finding if finding and finding.diagnosed_cause == body["cause"] else None
+    current_fields = automatic_fields(body, finding)
     fields_when_reviewed = override and override.diagnosis and fields_of_diagnosis(override.diagnosis.body)
-    changed = override is not None and fields_when_reviewed != current_fields
+    changed = override is not None and (
+        fields_when_reviewed != fields_of_diagnosis(body)
+        or (override.confirms and fields_of(override) != current_fields)  # it confirmed a finding that is withdrawn
+    )
+    is_contradicted = override and (override.sub_domain, override.nodes) != (
+        current_fields.sub_domain,
+        current_fields.nodes,
+    )
     return Verdict(
         attempt_id=attempt_id,
         when=when,
@@ -125,6 +151,7 @@ def _build_verdict(attempt_id: int, when: datetime, body: DiagnosisBody, overrid
         override_id=override.pk if override else None,
         overridden=override is not None and (changed or not override.confirms),
         engine_changed=changed,
+        finding_json=None if is_contradicted else msgspec.json.decode(msgspec.json.encode(finding)),
         **(fields_of(override) if override else current_fields)._asdict(),
     )
 

@@ -20,6 +20,8 @@ SCHEDULE = {
     "ingest.tasks.retry_temporary_failures": MINUTE,
     "reliability.tasks.resolve_history": MINUTE,
     "reliability.tasks.age_open_outages": 15 * MINUTE,
+    "reliability.tasks.review_findings": 15 * MINUTE,
+    "reliability.tasks.find_repeat_offenders": 15 * MINUTE,
     "ingest.tasks.retry_tasks_without_upload": HOUR,
     "ingest.tasks.expire_attributors": HOUR,
     "ingest.tasks.drop_stale_shards": HOUR,

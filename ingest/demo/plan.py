@@ -80,8 +80,41 @@ WORKLOADS = (
     TeamWorkload("long-context", "context-team", "foundation", nodes_between(213, 230), 16),
     TeamWorkload("ablation", "research-pool", "research", nodes_between(231, 240), 8),
 )
-# The last rack takes arrays, and is otherwise idle.
+# The last rack takes arrays and short jobs, and is otherwise idle.
 SWEEP = TeamWorkload("eval-sweep", "eval-bot", "research", nodes_between(241, 256), 1)
+
+WEAK_NODE, HANGING_NODE = "gpu-247", "gpu-244"
+
+
+class ShortJob(Struct, frozen=True):
+    """A team's test of an hour on the last rack. A failure begins on this `gpu` of its last node."""
+
+    hours_ago: float
+    team: TeamWorkload
+    nodes: tuple[str, ...]
+    scenario: Scenario = scenarios.SUCCESS
+    gpu: int = 0
+
+
+SHORT_JOBS = (
+    # Three owners meet one weak GPU.
+    ShortJob(11, VIDEO, ("gpu-242", WEAK_NODE), scenarios.ILLEGAL_ACCESS, 2),
+    ShortJob(9.8, EXPERTS, ("gpu-242", WEAK_NODE)),
+    ShortJob(8.6, SPEECH, (WEAK_NODE,), scenarios.ILLEGAL_ACCESS, 2),
+    ShortJob(7.3, TUNING, ("gpu-242", WEAK_NODE), scenarios.ILLEGAL_ACCESS, 2),
+    # Jobs hang whenever they have one node, and run well on its neighbours.
+    ShortJob(90, EXPERTS, ("gpu-242", HANGING_NODE), scenarios.SILENT_HANG),
+    ShortJob(88, EXPERTS, ("gpu-242", "gpu-248")),
+    ShortJob(70, VIDEO, (HANGING_NODE, "gpu-248"), scenarios.SILENT_HANG),
+    ShortJob(68, VIDEO, ("gpu-248", "gpu-249")),
+    ShortJob(47, TUNING, (HANGING_NODE, "gpu-249"), scenarios.SILENT_HANG),
+    ShortJob(45, TUNING, ("gpu-249", "gpu-251")),
+    ShortJob(20, SPEECH, (HANGING_NODE, "gpu-251"), scenarios.SILENT_HANG),
+    # One owner's bug follows the job from node to node.
+    ShortJob(30, REWARDS, ("gpu-248",), scenarios.ILLEGAL_ACCESS, 1),
+    ShortJob(28, REWARDS, ("gpu-249",), scenarios.ILLEGAL_ACCESS, 3),
+    ShortJob(26, REWARDS, ("gpu-251",), scenarios.ILLEGAL_ACCESS, 1),
+)
 
 # Interruptions in 54 days of Llama 3's pre-training, by the scenario that is nearest to each cause.
 PUBLISHED_COUNTS = (

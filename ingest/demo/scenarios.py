@@ -183,6 +183,8 @@ def _bug(name: str, error: str, *, at_start: bool = False) -> Scenario:
 
 
 IMPORT_ERROR = _bug("import error", "ModuleNotFoundError: No module named 'flash_attn'", at_start=True)
+# The engine takes it for the program's bug. Only the other jobs show whether it is.
+ILLEGAL_ACCESS = _bug("illegal access", "RuntimeError: CUDA error: an illegal memory access was encountered")
 USER_ERRORS = (
     _bug("missing key", "KeyError: 'attention_mask'"),
     _bug("wrong shape", "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4096x5120 and 4096x1024)"),

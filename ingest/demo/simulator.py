@@ -20,9 +20,11 @@ from ingest.demo.plan import (
     GPUS_PER_NODE,
     NODES,
     SEED,
+    SHORT_JOBS,
     SPAN,
     SWEEP,
     PlannedFault,
+    ShortJob,
     TeamWorkload,
     nodes_between,
     plan_faults,
@@ -53,6 +55,7 @@ def simulate(now: datetime, seed: int = SEED) -> SimulatedHistory:
         history.attempts.extend(_run_workload(workload, faults, history, random))
     history.attempts.extend(_array(now - timedelta(days=5, hours=7), scenarios.IMPORT_ERROR, 64))
     history.attempts.extend(_array(now - timedelta(days=5, hours=5), scenarios.SUCCESS, 64))
+    history.attempts.extend(_short_job(now, job) for job in SHORT_JOBS)
 
     _number_jobs(history.attempts)
     return history
@@ -205,6 +208,21 @@ def _array(submit: datetime, scenario: Scenario, tasks: int) -> Iterator[Simulat
             occurrence=occurrence,
             task=task,
         )
+
+
+def _short_job(now: datetime, job: ShortJob) -> SimulatedAttempt:
+    start = now - timedelta(minutes=round(job.hours_ago * 60))
+    occurrence = Occurrence(job.scenario, start + timedelta(minutes=45), job.nodes[-1], job.gpu)
+    return SimulatedAttempt(
+        workload=job.team,
+        name=f"{job.team.name}-test",
+        submit=start - timedelta(minutes=1),
+        start=start,
+        end=occurrence.time + _time_to_die(job.scenario),
+        limit=timedelta(hours=1),
+        nodes=job.nodes,
+        occurrence=occurrence,
+    )
 
 
 def _number_jobs(attempts: list[SimulatedAttempt]) -> None:

@@ -123,7 +123,9 @@ def save_node_facts(stream: Stream, parsed: ParsedFile, sent_at: datetime) -> No
         times = times_seen(parsed, stream.cluster.zone, sent_at)
         for gpus in _batches(parsed.gpus):
             with atomic():
-                save_gpu_locations(_by_locked_node(cluster_id, gpus), times, sent_at)
+                by_node = _by_locked_node(cluster_id, gpus)
+                save_gpu_locations(by_node, times, sent_at)
+                send_changes(ImportedChanges(cluster_id, node_ids=sorted(by_node)))
 
 
 def _entry(node: int, record: NodeRecord, path: str, at: datetime) -> InventoryEntry:

@@ -47,7 +47,8 @@ def excluded_nodes(cluster: Cluster) -> list[str]:
     faulty = unrepaired_faults().filter(cluster=cluster).values("node")
     draining = NodeAction.objects.pending().filter(cluster=cluster, kind=NodeAction.Kind.DRAIN).values("node")
     out = manually_out_of_service(Outage.objects.filter(cluster=cluster))
-    nodes = cluster.nodes.filter(Q(pk__in=faulty) | Q(pk__in=draining) | Q(pk__among=out))
+    offenders = cluster.repeat_offenders.filter(cleared_at=None).values("node")
+    nodes = cluster.nodes.filter(Q(pk__in=faulty) | Q(pk__in=offenders) | Q(pk__in=draining) | Q(pk__among=out))
     # sbatch refuses a list with a name that Slurm does not know.
     if cluster.nodes.filter(listed=True).exists():
         nodes = nodes.filter(Q(retired_at=None) | Q(retired_at__gt=timezone.now()), listed=True)

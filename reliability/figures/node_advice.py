@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from ingest.models import Cluster
 from reliability.drains.exclusions import returned_after
 from reliability.figures.columns import Numbers, columns_of, flag, is_among, open_ended
 from reliability.figures.downtime import FaultColumns, service_columns
+from reliability.fleet.findings import WEAK_GPU
 from reliability.metrics.intervals import DAY, Interval, utc_datetime
 from reliability.metrics.outages import RELAPSE_SECONDS, Fault, node_episodes
 from reliability.metrics.rates import RateComparison, compare_rates
@@ -23,6 +24,7 @@ from reliability.models import Incident, NodeFault, Outage
 from reliability.models.incidents import unresolved_faults
 
 HISTORY_DAYS = 90
+HISTORY = timedelta(days=HISTORY_DAYS)
 PROBATION_SECONDS = 7 * DAY
 MAX_LISTED = 100
 
@@ -142,9 +144,9 @@ def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tupl
     columns = "node", "start", "end"
     outages = cluster.outages.filter(relevant, kind=Outage.Kind.FAULT, grouping__incident__isnull=False)
     down = columns_of(outages, *columns, "grouping__incident")
-    seen = columns_of(
-        cluster.node_faults.filter(relevant, is_shared=False, incident__isnull=False), *columns, "incident"
-    )
+    # A weak GPU is itself a conclusion from the fleet's history, and so no evidence for another.
+    own = cluster.node_faults.filter(relevant, is_shared=False, incident__isnull=False).exclude(cause=WEAK_GPU)
+    seen = columns_of(own, *columns, "incident")
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])
     faults = FaultColumns(node, start, open_ended(end), incident, is_outage.astype(float))
@@ -164,10 +166,14 @@ def _episodes(faults: FaultColumns) -> tuple[FaultColumns, list[list[Fault]]]:
 def _compare_nodes(cluster: Cluster, window: Interval, firsts: FaultColumns) -> tuple[dict[int, RateComparison], int]:
     """The comparison for each node that had an episode, and the number of nodes that were tested.
 
-    A node is compared with the nodes that have as many GPUs. Its history restarts when a part is replaced.
+    A node is compared with the nodes that have as many GPUs. Its history restarts when a part is replaced,
+    and when a person clears it.
     """
     renewals = cluster.incidents.filter(fix=Incident.Fix.PART_REPLACED, resolved_at__range=[*map(utc_datetime, window)])
     renewed = {node: last.timestamp() for node, last in renewals.values_list("nodes").annotate(Max("resolved_at"))}
+    cleared = cluster.repeat_offenders.filter(cleared_at__range=[*map(utc_datetime, window)])
+    for pk, time_cleared in cleared.values_list("node", "cleared_at"):
+        renewed[pk] = max(renewed.get(pk, -inf), time_cleared.timestamp() if time_cleared else -inf)
 
     def history_start(nodes: Numbers) -> Numbers:
         return np.array([renewed.get(node, window.start) for node in nodes.tolist()])

@@ -1,6 +1,6 @@
 """What is left to do about a fault now. Stored advice dates from the failure, and may say to drain a repaired node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from django.db.models import Exists, OuterRef
 from msgspec.structs import replace
@@ -9,12 +9,15 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE
 from attribution.hostlist import fold_hosts
 from reliability.drains.exclusions import unrepaired_faults
+from reliability.fleet.findings import with_finding
+from reliability.fleet.recurrences import add_history, knowing_history
 from reliability.models import Incident, IncidentOutage, NodeFault, Verdict
 from reliability.models.incidents import HISTORY_AGE
 
 
 def update_actions(incidents: Sequence[Incident]) -> None:
     """Bring each incident's `action` up to date, in memory. Never save the incidents afterwards."""
+    add_history(incidents)
     actions = _later_actions(incidents)
     for incident in incidents:
         incident.action = actions.get(incident.pk) or incident.action
@@ -22,8 +25,16 @@ def update_actions(incidents: Sequence[Incident]) -> None:
             incident.action += " Its follow-up is still due."
 
 
+def advice_with_history(answers: Mapping[Verdict, DiagnosisResult]) -> dict[int, DiagnosisResult]:
+    """By attempt: its diagnosis, with the fleet's finding on it and advice that knows its node's earlier faults."""
+    found = {verdict.pk: with_finding(answer, verdict.finding) for verdict, answer in answers.items()}
+    actions = knowing_history("attempt_id", ((pk, answer.action) for pk, answer in found.items()))
+    return {pk: replace(answer, action=actions.get(pk, answer.action)) for pk, answer in found.items()}
+
+
 def current_advice(verdict: Verdict, answer: DiagnosisResult) -> DiagnosisResult:
     """The attempt's diagnosis, without the advice to act on nodes that have since been repaired or cleared."""
+    answer = advice_with_history({verdict: answer})[verdict.pk]
     action, cleared = answer.action, set[str]()
     if answer.suspect_nodes:
         faults = NodeFault.objects.filter(attempt=verdict.pk, is_shared=False, incident__isnull=False)

@@ -22,6 +22,7 @@ from ingest.imports.scans import NODE_KINDS
 from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
+from reliability.fleet.findings import with_finding
 from reliability.incidents.keys import FOLLOW_UP_WINDOW, SAME_TIME_WINDOW
 from reliability.incidents.summaries import cause_in_words
 from reliability.models import NodeFault, Verdict
@@ -237,7 +238,7 @@ def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault
         return
     if not (blamed := nodes_at_fault(verdict, diagnosis.body)) and not diagnosis.body["suspect_nodes"]:
         return
-    answer, streams = diagnosis.answer, diagnosis.streams_by_file()
+    answer, streams = with_finding(diagnosis.answer, verdict.finding), diagnosis.streams_by_file()
     # An override clears the nodes that the engine blamed for the failure, but not its other suspects.
     other_suspects = [node for node in answer.suspect_nodes if not (verdict.overridden and node in answer.nodes)]
     for node in dict.fromkeys([*blamed, *other_suspects]):

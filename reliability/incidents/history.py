@@ -10,6 +10,7 @@ from django.utils import timezone
 from attribution.enums import Outcome, SubDomain
 from ingest.models import Allocation, Attempt
 from reliability.drains.exclusions import was_repaired
+from reliability.fleet.findings import WEAK_GPU
 from reliability.models import Incident, NodeFault
 from reliability.models.incidents import HISTORY_AGE
 
@@ -71,8 +72,8 @@ def _unrepaired_nodes(incident_ids: Sequence[int]) -> dict[int, list[bool]]:
     proof = Subquery(later.order_by("-attempt").values("attempt")[:1])
     faults = NodeFault.objects.filter(incident__among=incident_ids, is_shared=False).exclude(was_repaired())
     worked = defaultdict(list)
-    for incident, attempt in faults.values_list("incident", proof):
-        worked[incident].append(attempt is not None)
+    for incident, cause, attempt in faults.values_list("incident", "cause", proof):
+        worked[incident].append(attempt is not None and cause != WEAK_GPU)  # a weak GPU finishes many jobs too
     return worked
 
 

@@ -166,6 +166,9 @@ def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) ->
     if (override := verdict.override) and override.batch and override.batch.size > 1 and not override.confirms:
         # Attempts that a reviewer overrode together stay together.
         yield _key_from(override.batch.created_at, timedelta(), KeyRole.SAME, digest_of("override", override.batch_id))
+    if (finding := verdict.finding) and finding.since:
+        # The failures of one weak GPU are one fault, however far apart they are.
+        yield _key_from(finding.since, timedelta(), KeyRole.SAME, digest_of("weak", finding.node, finding.gpu))
     if faulty_nodes := nodes_at_fault(verdict, verdict.attempt.diagnosis.body):
         for node in faulty_nodes:
             yield from _node_fault_keys(machine_of(node), verdict.sub_domain, time, time)

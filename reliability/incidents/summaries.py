@@ -22,6 +22,7 @@ from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability import audit
 from reliability.causes import cause_title
+from reliability.fleet.findings import WEAK_GPU, Finding, with_finding
 from reliability.incidents.history import update_auto_resolutions, was_imported_late
 from reliability.models import Incident, NodeFault, Outage, Verdict
 
@@ -54,6 +55,7 @@ class PrimaryVerdict(NamedTuple):
     author: str | None  # this and `reason` are from the effective override
     reason: str | None
     body: Any  # of the attempt's diagnosis
+    finding: Any  # the verdict's `finding_json`
 
 
 class IncidentHeadline(NamedTuple):
@@ -160,10 +162,13 @@ def downtime(outage: Outage) -> float:
 def _verdict_headline(primary: PrimaryVerdict, on: str) -> IncidentHeadline:
     if primary.overridden and primary.author is not None:
         return _override_headline(primary.sub_domain, primary.cause, primary.author, primary.reason or "", on)
-    answer = msgspec.convert(primary.body, DiagnosisResult)
+    finding = primary.finding and msgspec.convert(primary.finding, Finding)
+    answer = with_finding(msgspec.convert(primary.body, DiagnosisResult), finding)
     roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
     title = (
-        roots[0] if roots and answer.cause != "several_causes" else cause_in_words(primary.sub_domain, primary.cause)
+        roots[0]
+        if roots and answer.cause not in ("several_causes", WEAK_GPU)
+        else cause_in_words(primary.sub_domain, primary.cause)
     )
     return IncidentHeadline(
         primary.sub_domain, primary.cause, answer.confidence, title + on, answer.summary, answer.action
@@ -248,7 +253,7 @@ def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVer
     if not attempt_ids:
         return {}
     own = ("pk", "sub_domain", "cause", "overridden")
-    related = ("override__author", "override__reason", "attempt__diagnosis__body")
+    related = ("override__author", "override__reason", "attempt__diagnosis__body", "finding_json")
     rows = Verdict.objects.filter(pk__among=attempt_ids).values_list("grouping__incident", *own, *related)
     return {incident: PrimaryVerdict(*rest) for incident, *rest in rows}
 

@@ -7,6 +7,7 @@ Some tables have millions of rows. Those that are written under a lock, from row
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence
 from reliability.models.changes import Change
 from reliability.models.drains import NodeAction
+from reliability.models.fleet import AttemptError, AttemptFinding, CandidateNode, DismissedFinding, RepeatOffender
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
@@ -26,9 +27,13 @@ from reliability.models.verdicts import IncidentAttempt, Override, OverrideBatch
 __all__ = [
     "Alert",
     "AlertTarget",
+    "AttemptError",
+    "AttemptFinding",
     "AuditEntry",
+    "CandidateNode",
     "Change",
     "DeviceAnomaly",
+    "DismissedFinding",
     "Heartbeat",
     "Incident",
     "IncidentAttempt",
@@ -46,6 +51,7 @@ __all__ = [
     "ProbedJob",
     "ReasonPattern",
     "ReliabilityTargets",
+    "RepeatOffender",
     "Report",
     "ReportSchedule",
     "ReportedProgress",

@@ -1,10 +1,12 @@
 """Overrides, verdicts, each attempt's place in an incident, and error lines that no rule explains."""
 
+import msgspec
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
 from ingest.models import Attempt, Cluster, Diagnosis, Node, Stream
+from reliability.fleet.findings import Finding
 from reliability.models.incidents import Incident, IncidentMember
 from reliability.models.outages import Outage
 
@@ -73,8 +75,9 @@ class Override(models.Model):
 
 
 class Verdict(models.Model):
-    """An attempt's effective override, or else its newest diagnosis. Every list, chart and export uses this.
+    """An attempt's effective override, or else its newest diagnosis with what the fleet's history adds to it.
 
+    Every list, chart and export uses this.
     An attempt gets its row in the transaction of its first diagnosis, and its `grouping` a moment later.
     To list attempts by verdict, filter on `verdict__sub_domain` and order by `verdict__when`, `verdict__attempt`.
     """
@@ -95,6 +98,7 @@ class Verdict(models.Model):
     nodes = models.JSONField(default=list)  # where it began; a user's exception has one too
     component = models.TextField(blank=True)
     at_fault = models.ManyToManyField(Node, related_name="blamed_by")  # the `nodes` that were themselves faulty
+    finding_json = models.JSONField(null=True)  # read it through `finding`
 
     # The override that is in effect.
     override = models.ForeignKey(Override, models.SET_NULL, null=True, related_name="+", db_index=False)
@@ -117,6 +121,11 @@ class Verdict(models.Model):
 
     def __str__(self) -> str:
         return f"{self.sub_domain}: {self.cause}"
+
+    @property
+    def finding(self) -> Finding | None:
+        """What the fleet's history adds, unless an override says otherwise."""
+        return msgspec.convert(self.finding_json, Finding) if self.finding_json else None
 
     @property
     def incident(self) -> Incident | None:

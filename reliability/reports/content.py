@@ -27,6 +27,7 @@ from reliability.figures.query import FiguresQuery
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Comparison, Figures, Headlines, JobGroup
 from reliability.filters import INCIDENT_STATUSES
+from reliability.fleet.recurrences import knowing_history
 from reliability.metrics.intervals import HOUR, Interval, day_of, midnight, previous_window, utc_datetime
 from reliability.models import Incident, Outage, Report
 from reliability.redaction import redact_incidents
@@ -142,6 +143,9 @@ def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> R
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
     faulty = nodes_needing_action(cluster, MAX_LISTED, before=until)
     advice = advise_on_nodes(cluster, history_until(until.timestamp()))
+    reworded = knowing_history("id", ((node.fault.pk, node.fault.action) for node in faulty.nodes))
+    for node in faulty.nodes:
+        node.fault.action = reworded.get(node.fault.pk, node.fault.action)
     findings = map_reduce([*map(_faulty_node, faulty.nodes), *_advised_nodes(advice, window)], lambda node: node.id)
     nodes = list(map(_merge_findings, findings.values()))
     return replace(

@@ -16,6 +16,7 @@ from ingest.locks import retry_on_deadlock
 from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
+from reliability.fleet.dismissals import BY_FINDING_ALONE, follow_dismissal
 from reliability.incidents.assignment import MEMBER_MODELS, merge_into
 from reliability.incidents.grouping import lock_members, regroup_incidents
 from reliability.incidents.neighbours import lock_incidents
@@ -305,6 +306,8 @@ def _apply(actor: Actor, incident: Incident, wanted: dict[str, Any], reason: str
         changes=changes,
         incident=incident,
     )
+    if "dismissed" in changes:
+        follow_dismissal(incident)
     update_summaries(incident.cluster_id, [incident.pk])
     incident.refresh_from_db()
 
@@ -314,7 +317,7 @@ def _check_dismissal(incident: Incident, reason: str) -> None:
     checked_text(reason, "reason", needed=True)
     if incident.outages.exists():
         raise ValidationError(f"Incident {incident.pk} includes an outage. Reclassify the outage instead.")
-    if incident.verdicts.filter(sub_domain__in=INFRASTRUCTURE).exists():
+    if incident.verdicts.filter(sub_domain__in=INFRASTRUCTURE).exclude(BY_FINDING_ALONE).exists():
         raise ValidationError(
             f"A job's verdict blames the fault of incident {incident.pk}. Override that verdict first."
         )

@@ -31,8 +31,8 @@ from reliability.review.validation import ConflictError, checked_text
 from reliability.verdicts import (
     BATCH_SIZE,
     VerdictFields,
+    automatic_fields,
     fields_of,
-    fields_of_diagnosis,
     lock_jobs_of,
     update_verdicts,
 )
@@ -195,7 +195,8 @@ def _override(
         for verdict in verdicts.filter(pk__in=some):
             diagnosis = verdict.attempt.diagnosis
             assert diagnosis is not None
-            engine = fields_of_diagnosis(diagnosis.body)
+            keeps_finding = answer is None or answer.sub_domain == SubDomain.HARDWARE
+            engine = automatic_fields(diagnosis.body, verdict.finding if keeps_finding else None)
             ruling = answer.applied_to(engine) if answer else engine
             row = Override(cluster_id=cluster_id, attempt_id=verdict.pk, diagnosis=diagnosis, **ruling._asdict())
             row.confirms, row.reason, row.author = answer is None, reason, str(actor)

@@ -11,6 +11,8 @@ from ingest.locks import lock_nodes, retry_on_deadlock
 from ingest.outbox.entries import enqueue
 from reliability import audit
 from reliability.audit import Actor
+from reliability.fleet.dismissals import follow_dismissal
+from reliability.fleet.findings import WEAK_GPU
 from reliability.incidents.assignment import MEMBER_MODELS
 from reliability.incidents.grouping import lock_members, regroup_incidents
 from reliability.incidents.neighbours import lock_incidents
@@ -72,6 +74,8 @@ def undo(actor: Actor, change: Change, reason: str = "") -> Change:
         queue_reclassification(cluster_id)
     if regrouped:
         _move_members_back(change, steps, regrouped)
+    for incident in incidents.filter(cause=WEAK_GPU):
+        follow_dismissal(incident)
     for cluster_id, ids in _by_cluster(incidents, "pk").items():
         update_summaries(cluster_id, ids)
     change.undone_at, change.undone_by = timezone.now(), str(actor)

@@ -1,11 +1,12 @@
 """Jobs' attempts, with their diagnoses, verdicts and timelines."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import msgspec
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import NotFound
@@ -21,6 +22,8 @@ from ingest.fault_metrics import FaultMetrics, metrics_around
 from ingest.models import Attempt, Diagnosis
 from ingest.timelines import AttemptTimeline, timeline_of
 from reliability.filters import AttemptFilter
+from reliability.fleet.findings import Finding, FindingKind
+from reliability.incidents.advice import advice_with_history
 from reliability.models import Verdict
 from reliability.review.overrides import confirm, override
 from reliability.verdicts import blamed_nodes
@@ -52,13 +55,61 @@ def _logs(source: str) -> serializers.DictField:
     return serializers.DictField(child=serializers.IntegerField(), source=source, allow_null=True, help_text=help_text)
 
 
+class CitedAttemptSerializer(MaskingSerializer[Attempt]):
+    masked = ("user", "account")
+    attempt = serializers.IntegerField(source="number")
+
+    class Meta:
+        model = Attempt
+        fields = ["id", "job", "attempt", "user", "account", "end", "summary"]
+
+
+class FindingSerializer(serializers.Serializer[Finding]):
+    kind = serializers.ChoiceField(list(map(str, FindingKind)))
+    summary = serializers.CharField()
+    node = serializers.CharField(help_text="Where this attempt's error began.")
+    other_nodes = serializers.ListField(child=serializers.CharField(), help_text="Where the error followed the job to.")
+    gpu = serializers.CharField(help_text="A weak GPU's index or PCI address, if the errors show it.")
+    failures = serializers.IntegerField(help_text="On a weak GPU.")
+    owners = serializers.IntegerField(help_text="Of those failures.")
+    jobs = serializers.IntegerField(help_text="That ended on the node from the first of those failures to the last.")
+    share = serializers.FloatField(help_text="The node's share of the cluster's jobs.")
+    attempts = serializers.SerializerMethodField(help_text="Up to 20 others that it rests on, if you may see them.")
+
+    @extend_schema_field(CitedAttemptSerializer(many=True))
+    def get_attempts(self, finding: Finding) -> Any:
+        cited = [attempt for pk in finding.attempts if (attempt := self.context["cited"].get(pk))]
+        return CitedAttemptSerializer(cited, many=True, context=self.context).data
+
+
+def _fleet_context(attempts: Sequence[Attempt], request: Request) -> dict[str, Any]:
+    """What other jobs add to these attempts, read for a whole page at once."""
+    failed = {
+        attempt.verdict: attempt.diagnosis.answer
+        for attempt in attempts
+        if attempt.diagnosis and hasattr(attempt, "verdict") and attempt.verdict.needs_grouping
+    }
+    cited = {pk for verdict in failed if (finding := verdict.finding) for pk in finding.attempts}
+    advice = advice_with_history(failed)
+    return {"advice": advice, "cited": visible_attempts(principal_of(request)).defer("record_json").in_bulk(cited)}
+
+
+class AttemptListSerializer(serializers.ListSerializer[Attempt]):
+    def to_representation(self, data: Any) -> list[Any]:
+        self.context.update(_fleet_context(data, self.context["request"]))  # type: ignore[attr-defined]
+        return super().to_representation(data)
+
+
 class AttemptSerializer(MaskingSerializer[Attempt]):
     masked = ("name", "user", "account", "partition", "state", "logs")
     cluster = serializers.CharField(source="cluster.name")
     attempt = serializers.IntegerField(source="number")
     incident = serializers.IntegerField(source="verdict.incident_id", allow_null=True)
     diagnosis = VisibleDiagnosisField(allow_null=True)
-    verdict = VerdictSerializer(allow_null=True, help_text="The override if there is one, or else the diagnosis.")
+    verdict = VerdictSerializer(
+        allow_null=True, help_text="The override if there is one, or else the diagnosis with its `finding`."
+    )
+    finding = FindingSerializer(source="verdict.finding", allow_null=True, help_text="What other jobs show about it.")
     override = OverrideSerializer(source="verdict.override", allow_null=True, help_text="The one that stands.")
     engine_changed = serializers.BooleanField(
         source="verdict.engine_changed",
@@ -72,16 +123,26 @@ class AttemptSerializer(MaskingSerializer[Attempt]):
 
     class Meta:
         model = Attempt
+        list_serializer_class = AttemptListSerializer
         fields = [
             *("id", "cluster", "job", "attempt", "provisional", "name", "user", "account", "partition", "state"),
             *("outcome", "submit", "start", "end", "gpus", "node_count", "node_list", "pruned_at"),
-            *("incident", "verdict", "override", "engine_changed", "gpu_hours_lost", "diagnosis", "logs"),
+            *("incident", "verdict", "finding", "override", "engine_changed", "gpu_hours_lost", "diagnosis", "logs"),
         ]
         extra_kwargs = {
             "id": {"help_text": "It never changes. Only a provisional attempt that proves part of another goes away."},
             "provisional": {"help_text": "Whether the attempt is known from its output alone."},
             "pruned_at": {"help_text": "When retention deleted its evidence."},
         }
+
+    def to_representation(self, instance: Attempt) -> dict[str, Any]:
+        if self.parent is None:
+            self.context.update(_fleet_context([instance], self.context["request"]))
+        data = super().to_representation(instance)
+        # Restart scripts act on these two, so they follow the verdict.
+        if (advice := self.context["advice"].get(instance.pk)) and advice.action != data["diagnosis"]["action"]:
+            data["diagnosis"] |= {"action": advice.action, "recovery": msgspec.to_builtins(advice.recovery)}
+        return data
 
 
 class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
@@ -97,7 +158,8 @@ class PastDiagnosisSerializer(MaskingSerializer[Diagnosis]):
 class AttemptViewSet(SearchedList, viewsets.ReadOnlyModelViewSet[Attempt]):
     """Each execution of a job. `diagnosis` and `verdict` are null until it has been diagnosed.
 
-    `diagnosis` is the newest one, as `firstfault diagnose --format json` gives it. The filters `from` and `to` apply
+    `diagnosis` is the newest one, as `firstfault diagnose --format json` gives it, except that its `action` and
+    `recovery` follow the `finding` and the node's earlier faults. The filters `from` and `to` apply
     to the time at which an attempt ended, or else started. With either of them, the latest attempts come first.
     Otherwise they come in the order of their arrival, which `ordering=-id` reverses.
     """

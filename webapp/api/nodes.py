@@ -243,7 +243,7 @@ class ExclusionsView(APIView):
 
     @extend_schema(responses={(200, "application/json"): ExclusionsSerializer, (200, "text/plain"): str})
     def get(self, request: Request, name: str) -> Response:
-        """The nodes with an unresolved fault of their own, a waiting drain, or an outage that was added by hand."""
+        """The nodes with an unresolved fault, a waiting drain or an outage added by hand, and repeat offenders."""
         nodes = excluded_nodes(cluster_named(name))
         return Response({"hostlist": fold_hosts(nodes), "nodes": nodes})
 

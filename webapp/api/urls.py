@@ -23,6 +23,7 @@ from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, MatchedAttemptsView, MatchedNodesView, UnexplainedView
 from webapp.api.runs import RunViewSet
 from webapp.api.strict_input import with_strict_input
+from webapp.api.suspects import ClearNodeView, LikelyNodesView, SuspectsView
 from webapp.api.uploads import UploadViewSet
 
 router = SimpleRouter()
@@ -58,6 +59,9 @@ calls = [
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/lines/", LinesView.as_view()),
+    path("clusters/<str:name>/suspects/", SuspectsView.as_view()),
+    path("attempts/<int:pk>/likely-nodes/", LikelyNodesView.as_view()),
+    path("nodes/<int:pk>/clear/", ClearNodeView.as_view()),
     path("clusters/<str:name>/map/", FleetMapView.as_view()),
     path("clusters/<str:name>/report-schedule/", ReportScheduleView.as_view()),
     path("demo/", DemoView.as_view()),

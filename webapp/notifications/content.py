@@ -11,6 +11,7 @@ from django.utils.text import Truncator
 from ingest.feeds.advice import advice_for, kind_of
 from ingest.models import Feed
 from reliability.alerts.deliveries import CLOSING_KINDS, messages_ended_by
+from reliability.fleet.recurrences import add_history
 from reliability.models import Alert, AlertTarget, Incident, Message, Report
 from webapp.figures.numbers import counted, gpu_hours
 from webapp.notifications.chat_text import chat_safe, link, paragraphs
@@ -111,6 +112,7 @@ def _single_alert(alert: Alert) -> Notification:
 
 
 def _incident_alert(incident: Incident, kind: str) -> Notification:
+    add_history([incident])
     label = "Provisional incident" if incident.provisional else "Incident"
     title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
     if kind == Kind.NODE:

@@ -23,6 +23,7 @@ _LOST_PLUS = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")  # an offset's + arrives 
 FLEET_TABS = [
     ("fleet-map", "Map"),
     ("nodes", "List"),
+    ("suspects", "Suspects"),
     ("actions", "Drains and returns"),
     ("outages", "Outages"),
     ("reason-patterns", "Reason patterns"),

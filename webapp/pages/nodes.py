@@ -16,6 +16,7 @@ from ingest.clusters import node_name
 from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.progress import ActionProgress, count_pending, progress_of
+from reliability.fleet.recurrences import add_history
 from reliability.models import Incident, Outage
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import NodeInvolvement, default_end, history_of
@@ -120,6 +121,8 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
     if (version := _version(summary, progress)) == request.headers.get("X-Shown-Version"):
         return HttpResponse(status=204)
     components = list(node.components.order_by("-pk").values_list("kind", "name"))
+    incidents = list(Incident.objects.filter(pk=summary.incident)) if summary.incident else []
+    add_history(incidents)
     context = {
         "node": node,
         "zone": zone,
@@ -127,7 +130,7 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
         "summary": summary,
         "progress": progress,
         "version": version,
-        "incident": Incident.objects.filter(pk=summary.incident).first() if summary.incident else None,
+        "incident": incidents[0] if incidents else None,
         "coming": Outage.objects.filter(node=node, start__gt=now).order_by("start").first(),
         **_history_context(node, period_of(request.GET, zone, default_end(node).astimezone(zone).date())),
         "gpus": gpus_of(node),

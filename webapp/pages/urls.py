@@ -32,6 +32,7 @@ from webapp.pages import (
     runs,
     search,
     sources,
+    suspects,
     uploads,
 )
 
@@ -67,6 +68,8 @@ urlpatterns = [
     path("nodes/<int:pk>/return/", node_actions.request_node_action, {"kind": "return"}, name="return-node"),
     path("nodes/", nodes.node_list, name="nodes"),
     path("nodes/map/", fleet_map.map_page, name="fleet-map"),
+    path("nodes/suspects/", suspects.suspect_list, name="suspects"),
+    path("nodes/<int:pk>/clear/", suspects.clear_node, name="clear-node"),
     path("nodes/actions/", node_actions.action_list, name="actions"),
     path("nodes/<int:pk>/", nodes.node_page, name="node"),
     path("actions/<int:pk>/withdraw/", node_actions.withdraw_node_action, name="withdraw-action"),
