@@ -1,5 +1,7 @@
 """An admin's changes to a cluster, from the pages and the API alike. Each goes into the audit trail."""
 
+from typing import TypedDict, Unpack
+
 from django.core.exceptions import ValidationError
 
 from ingest.clusters import delete_cluster, ensure_cluster, rename_cluster, set_timezone
@@ -9,18 +11,28 @@ from ingest.outbox.claims import atomic
 from reliability import audit
 from reliability.audit import Actor
 
+PRICE_FIELDS = ("gpu_hour_price", "currency")
 
-def change_cluster(
-    actor: Actor | None, cluster: Cluster, *, name: str | None = None, timezone: str | None = None
-) -> bool:
-    """Returns whether anything changed. Raises ValidationError, and then changes nothing."""
-    before = {"name": cluster.name, "timezone": cluster.timezone}
+
+class ClusterSettings(TypedDict, total=False):
+    name: str
+    timezone: str
+    gpu_hour_price: float | None
+    currency: str
+
+
+def change_cluster(actor: Actor | None, cluster: Cluster, **wanted: Unpack[ClusterSettings]) -> bool:
+    """Returns whether anything changed. Raises ValidationError, and then changes nothing. The caller checks a price."""
+    before = {name: getattr(cluster, name) for name in wanted}
     with atomic():
-        if timezone is not None:
-            set_timezone(cluster, timezone)
-        if name is not None:
-            rename_cluster(cluster, name)
-        if changes := audit.differences(before, {"name": cluster.name, "timezone": cluster.timezone}):
+        if "timezone" in wanted:
+            set_timezone(cluster, wanted["timezone"])
+        if "name" in wanted:
+            rename_cluster(cluster, wanted["name"])
+        if price := {name: value for name, value in wanted.items() if name in PRICE_FIELDS}:
+            Cluster.objects.filter(pk=cluster.pk).update(**price)
+            cluster.refresh_from_db(fields=list(price))
+        if changes := audit.differences(before, {name: getattr(cluster, name) for name in wanted}):
             audit.record(
                 actor, "cluster.changed", f"Changed the cluster {cluster}.", changes=changes, cluster_id=cluster.pk
             )

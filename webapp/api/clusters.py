@@ -21,7 +21,7 @@ from webapp.accounts.permissions import CanUpload, IsAdmin, IsAdminOrReadOnly, p
 from webapp.api.errors import error_response
 from webapp.api.requests import check_upload_allowed, validated
 from webapp.api.uploads import UploadSerializer
-from webapp.cluster_changes import change_cluster, cluster_for_import, remove_cluster
+from webapp.cluster_changes import ClusterSettings, change_cluster, cluster_for_import, remove_cluster
 from webapp.uploads import too_large_message
 
 
@@ -31,12 +31,8 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
         fields = ["name", "timezone", "gpu_hour_price", "currency", "simulated", "created_at"]
         read_only_fields = ["simulated"]
 
-    def update(self, instance: Cluster, validated_data: dict[str, str]) -> Cluster:
-        actor = principal_of(self.context["request"])
-        change_cluster(actor, instance, name=validated_data.get("name"), timezone=validated_data.get("timezone"))
-        pricing = {name: validated_data[name] for name in ("gpu_hour_price", "currency") if name in validated_data}
-        Cluster.objects.filter(pk=instance.pk).update(**pricing)
-        instance.refresh_from_db()
+    def update(self, instance: Cluster, validated_data: ClusterSettings) -> Cluster:
+        change_cluster(principal_of(self.context["request"]), instance, **validated_data)
         return instance
 
 

@@ -10,7 +10,7 @@ from django.utils.dateparse import parse_datetime
 from attribution.hostlist import fold_hosts
 from attribution.titles import sub_domain_name, title_from_words
 from reliability.causes import cause_title
-from reliability.models import AuditEntry, Incident
+from reliability.models import AuditEntry, Incident, ReportSchedule
 from webapp.pages.labels import OUTAGE_KIND_BADGES
 
 FIELD_NAMES = {
@@ -20,6 +20,8 @@ FIELD_NAMES = {
     "follow_up_done": "Follow-up is done",
     "dismissed": "Dismissed as a false alarm",
     "timezone": "Time zone",
+    "gpu_hour_price": "Price of a GPU-hour",
+    "mode": "Weekly report",
     "kind": "Kind of outage",
     "min_gpus": "Fewest GPUs for an alert",
     "on": "Turned on",
@@ -29,7 +31,7 @@ VALUE_NAMES: Mapping[str, Callable[[str], str]] = {
     "sub_domains": sub_domain_name,
     "cause": cause_title,
     "status": str.capitalize,
-    "mode": str.capitalize,
+    "mode": lambda mode: dict(ReportSchedule.Mode.choices).get(mode, mode.capitalize()),
     "fix": lambda fix: dict(Incident.Fix.choices).get(fix, fix),
     "kind": lambda kind: OUTAGE_KIND_BADGES[kind].name if kind in OUTAGE_KIND_BADGES else kind,
 }

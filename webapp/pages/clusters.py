@@ -13,7 +13,7 @@ from ingest.demo.loader import DemoError, load_demo, remove_demo
 from ingest.models import Cluster
 from reliability.pending_updates import is_updating
 from webapp.accounts.permissions import for_admins, principal_of
-from webapp.cluster_changes import change_cluster, remove_cluster
+from webapp.cluster_changes import PRICE_FIELDS, change_cluster, remove_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.forms import announce, errors_as_messages
 
@@ -41,7 +41,7 @@ class ClusterForm(forms.ModelForm[Cluster]):
 class PriceForm(forms.ModelForm[Cluster]):
     class Meta:
         model = Cluster
-        fields = ["gpu_hour_price", "currency"]
+        fields = PRICE_FIELDS
 
 
 @for_admins
@@ -97,10 +97,10 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 @for_admins
 @require_POST
 def change_price(request: HttpRequest, pk: int) -> HttpResponse:
-    form = PriceForm(request.POST, instance=get_object_or_404(Cluster, pk=pk))
+    cluster, form = get_object_or_404(Cluster, pk=pk), PriceForm(request.POST)
     if form.is_valid():
-        form.instance.save(update_fields=PriceForm.Meta.fields)
-        announce(request, f"Saved the price of a GPU-hour on {form.instance}.", changed=form.has_changed())
+        changed = change_cluster(principal_of(request), cluster, **form.cleaned_data)
+        announce(request, f"Saved the price of a GPU-hour on {cluster}.", changed=changed)
     else:
         messages.error(request, " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
     return redirect("settings-clusters")

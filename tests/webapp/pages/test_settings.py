@@ -77,3 +77,14 @@ def test_changes_to_people_and_tokens_are_audited_for_admins_eyes(admin, viewer)
     assert "Added ann (viewer, limited to speech)." in trail
     assert "Added token dashboards (viewer)." in trail
     assert viewer.get("/audit/").context["page"].items == []
+
+
+def test_a_change_of_price_is_audited_from_the_page_and_from_the_api(admin, cluster):
+    admin.post(f"/settings/clusters/{cluster.pk}/price/", {"gpu_hour_price": "2.5", "currency": "EUR"})
+    admin.patch(f"/api/v1/clusters/{cluster.name}/", {"gpu_hour_price": None}, "application/json")
+
+    assert [entry.changes for entry in cluster.audit.order_by("pk")] == [
+        {"gpu_hour_price": [None, 2.5], "currency": ["USD", "EUR"]},
+        {"gpu_hour_price": [2.5, None]},
+    ]
+    assert "<dt>Price of a GPU-hour</dt><dd>2.5 → Not set</dd>" in admin.get("/audit/").text
