@@ -35,6 +35,7 @@ from webapp.accounts.access import (
 from webapp.accounts.models import Principal, reviewers
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages import incident_forms
+from webapp.pages.cause_field import CauseFilterField
 from webapp.pages.csv_export import BATCH_SIZE, attributes, csv_response, wants_csv
 from webapp.pages.filters import (
     MAX_COUNTED,
@@ -46,13 +47,13 @@ from webapp.pages.filters import (
     select_field,
 )
 from webapp.pages.forms import ChangeForm
-from webapp.pages.labels import Chip
+from webapp.pages.labels import Chip, sub_domain_name
 from webapp.pages.notes import LineKey, notes_by_line
 from webapp.pagination import page_of
 
 ORDERS = {"": "gpu_hours_lost", "newest": "start"}
-PLAIN_FILTERS = ("cause", "node", "component", "partition", "account", "user", "min_gpus", "max_gpus")
-MORE_FILTERS = ("from", "to", *PLAIN_FILTERS, "reviewed_as")
+PLAIN_FILTERS = ("node", "component", "partition", "account", "user", "min_gpus", "max_gpus")
+MORE_FILTERS = ("from", "to", "cause", *PLAIN_FILTERS, "reviewed_as")
 STATUS_NAMES = {"follow_up": "Follow-up due"}
 COLUMNS = {
     **attributes("id", cluster="cluster.name", start_utc="start", end_utc="end"),
@@ -78,6 +79,7 @@ class IncidentPageFilter(PageFilter, IncidentFilter):
             [*(person.username for person in reviewers()), self.data.get("assignee", "").replace("\0", "")]
         )
         assignees = choices_of(name for name in people if name not in ("", UNASSIGNED))
+        sub_domains = [(name.value, sub_domain_name(name)) for name in SubDomain]
         return {
             "q": search_field("Fault, node, job, user or ticket"),
             "status": hidden_choice_field(INCIDENT_STATUSES),
@@ -85,7 +87,8 @@ class IncidentPageFilter(PageFilter, IncidentFilter):
             "order": select_field("Order", [("", "Costliest first"), ("newest", "Newest first")]),
             "failures": CheckboxField("Failures only"),
             "overlapping": CheckboxField("Going on"),
-            "reviewed_as": select_field("Reviewed; the engine said", [("", ""), *choices_of(SubDomain)]),
+            "cause": CauseFilterField(label="Cause", required=False),
+            "reviewed_as": select_field("Reviewed, and first diagnosed as", [("", ""), *sub_domains]),
             "thorough": CheckboxField(),
             "cluster": self.cluster_field(),
             "assignee": select_field("Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *assignees]),

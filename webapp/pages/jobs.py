@@ -39,6 +39,7 @@ from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.charts.comparisons import lateness_chart, metric_panel
 from webapp.charts.lanes import lanes_chart
 from webapp.charts.phases import attempts_chart
+from webapp.pages.cause_field import CauseFilterField
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.filters import (
     MAX_COUNTED,
@@ -76,7 +77,7 @@ COLUMNS = {
 
 
 class JobPageFilter(PageFilter, AttemptFilter):
-    plain, facet = ("user", "account", "partition", "cause", "incident"), "sub_domain"
+    plain, facet = ("user", "account", "partition", "incident"), "sub_domain"
 
     # The page goes by time and the API by id, so these two filters make other SQL here: neither joins a table.
     cluster = CharFilter(method="by_cluster")
@@ -91,6 +92,7 @@ class JobPageFilter(PageFilter, AttemptFilter):
             "cluster": self.cluster_field(),
             "outcome": select_field("Outcome", outcomes),
             "sub_domain": hidden_choice_field(SubDomain),
+            "cause": CauseFilterField(label="Cause", required=False),
             "node": forms.CharField(label="Ran on node", required=False),
             "overridden": CheckboxField("Only verdicts that a reviewer overrode"),
             "thorough": CheckboxField(),

@@ -4,6 +4,7 @@ from html import unescape
 
 import pytest
 
+from reliability.causes import cause_title
 from reliability.models import Incident, Note
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
@@ -110,3 +111,13 @@ def test_a_note_is_edited_through_the_api(fault):
     assert [(one["text"], one["author"]) for one in edited["earlier_versions"]] == [("First", "rita")]
     refused = [patch(admin, text="Late", version=1), patch(admin, text=" "), patch(with_token("reviewer"), text="Mine")]
     assert [answer.status_code for answer in refused] == [409, 400, 403]
+
+
+def test_a_link_that_names_a_cause_fills_the_filter_with_its_title(viewer, fault):
+    title = cause_title(fault.cause)
+
+    for address in ("/jobs/", "/incidents/"):
+        by_link, by_title = (viewer.get(address, {"cause": cause}) for cause in (fault.cause, title))
+
+        assert f'name="cause" value="{title}"' in by_link.text
+        assert len(by_link.context["page"].items) == len(by_title.context["page"].items) == 1

@@ -27,6 +27,7 @@ from webapp.accounts.access import may_change_note, visible_audit, visible_notes
 from webapp.accounts.models import Principal
 from webapp.accounts.permissions import principal_of
 from webapp.pages.audit_changes import changed_fields
+from webapp.pages.labels import sub_domain_name
 from webapp.pages.notes import EditNoteForm, NoteForm
 from webapp.pages.overrides import VERDICT_FORMS, WithdrawOverrideForm
 from webapp.pages.templatetags.console import cause_name, icon, shown
@@ -157,7 +158,8 @@ def filter_in_words(form: Form, name: str) -> str:
         return str(form[name].label)
     if name in ("from", "to") and value:
         value = f"{value.day} {value:%b %Y %H:%M}"
-    return f"{form[name].label}: {cause_name(value) if name == 'cause' and value else shown(value or form.data[name])}"
+    in_words = {"cause": cause_name, "reviewed_as": sub_domain_name}.get(name, shown)
+    return f"{form[name].label}: {in_words(value) if value else shown(form.data[name])}"
 
 
 @register.simple_tag(takes_context=True)
