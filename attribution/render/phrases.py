@@ -27,7 +27,9 @@ MAX_LANES_SHOWN, MAX_LATE_RANKS_SHOWN = 12, 5
 def title(diagnosis: DiagnosisResult) -> str:
     attempt = f", attempt {diagnosis.attempt}" if diagnosis.attempt > 1 else ""
     verdict = "" if diagnosis.sub_domain is SubDomain.NONE else f": {sub_domain_name(diagnosis.sub_domain).lower()}"
-    return f"Job {diagnosis.job}{attempt} ({outcome_name(diagnosis.outcome).lower()}){verdict}"
+    # Output with no job id is named after its file, such as job.log.
+    job = "The job" if diagnosis.job.lower() in ("job", "unknown") else f"Job {diagnosis.job}"
+    return f"{job}{attempt} ({outcome_name(diagnosis.outcome).lower()}){verdict}"
 
 
 def cause_of(diagnosis: DiagnosisResult) -> str:

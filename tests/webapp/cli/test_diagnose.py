@@ -28,6 +28,12 @@ def test_the_text_gives_the_verdict_the_place_the_action_and_the_chain(evidence)
         assert part in text
 
 
+def test_a_file_that_names_no_job_gets_a_plain_heading(tmp_path):
+    folder = folder_of({"job.log": traceback("KeyError: 'x'")}, tmp_path / "evidence")
+
+    assert run("diagnose", folder / "job.log").stdout.startswith("The job (")
+
+
 def test_the_json_has_the_documented_fields(evidence):
     (attempt,) = attempts(evidence)
 

@@ -57,6 +57,17 @@ def test_history_raises_no_alert(happen, clock, target, webhook, cluster):
     assert (Incident.objects.failures().count(), webhook.got) == (3, [])
 
 
+def test_history_that_arrives_resolved_sends_nothing(happen, target, webhook):
+    target(webhook)
+    repair = f"node,start,end,reason\ngpu-01,{at(125).isoformat()},{at(200).isoformat()},Xid 79\n"
+
+    happen(20 * DAY, killed(1, 120) | {"outages.csv": repair})
+    assert (incident_of(1).auto_resolution, Alert.objects.count(), webhook.got) == ("repaired", 0, [])
+
+    happen(20 * DAY + 61, killed(2, 20 * DAY + 60))
+    assert [alert.incident for alert in Alert.objects.all()] == [incident_of(2)]
+
+
 def test_the_simulated_cluster_alerts_only_a_target_that_names_it(happen, target, webhook, mail, cluster):
     Cluster.objects.update(simulated=True)
     target(webhook), target(mail, cluster=cluster)
