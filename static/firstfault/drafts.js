@@ -10,7 +10,7 @@ const CHOICES = "select, [type=checkbox], [type=radio]";
 const SECRETS = /(?<=:\/\/[^\s/:]*:)[^\s/]+(?=@)|(?<=(?:password|secret|token|api_?key)=|Bearer )\S+|\b(?:ff|hf|ghp)_[\w-]{20,}/gi;
 
 // For each form on this page: its `key`, each field's value `before` the typing, whether it has `unsaved` text,
-// and the submission in which that was `sent`.
+// the submission in which that was `sent`, and whether it `isLeaving` the page by being sent.
 const states = new Map();
 
 const fieldsOf = (form) => [...form.elements].filter((field) => field.name && field.matches("input, select, textarea") && !field.matches(NEVER_KEPT));
@@ -55,10 +55,12 @@ function changedFields(form) {
 
 function keep(form) {
   if (!isOwnPage()) return;
-  const { key, sent } = states.get(form);
+  const { key, sent, isLeaving } = states.get(form);
   const fields = changedFields(form);
+  // If a form on a page of its own is not answered, the dialog that led to it opens with the text.
+  const open = form.closest("dialog")?.open ?? isLeaving;
   if (!Object.keys(fields).length) localStorage.removeItem(key);
-  else write(key, { person, page, fields, sent, at: Date.now(), open: form.closest("dialog")?.open });
+  else write(key, { person, page, fields, sent, at: Date.now(), open });
 }
 
 function restore(form, key) {
@@ -151,7 +153,7 @@ function onSending({ target: form, detail: submission }) {
     states.clear();
     for (const [key] of allDrafts()) localStorage.removeItem(key);
   } else if (states.has(form)) {
-    states.get(form).sent = submission;
+    Object.assign(states.get(form), { sent: submission, isLeaving: true });
     keep(form);
   }
 }

@@ -1,4 +1,5 @@
 import pytest
+from django.conf import settings
 from playwright.sync_api import expect
 
 from ingest.outbox.inline import run_due_tasks
@@ -108,3 +109,21 @@ def test_outages_are_reclassified_in_bulk_or_by_a_previewed_pattern_and_put_back
     press(page, "Undo")
     run_due_tasks()
     assert outages() == before
+
+
+def test_a_reason_typed_under_a_preview_is_shown_again_after_the_session_ended(page, pair):
+    one, two = pair
+    page.goto(f"/incidents/{two.pk}/")
+    page.get_by_text("More", exact=True).click()
+    page.get_by_role("button", name="Merge into another").click()
+    page.get_by_label("Number of the incident that stays").fill(str(one.pk))
+    press(page, "Preview the merge")
+    page.get_by_label("Reason").fill("One power feed")
+    cookies = page.context.cookies()
+    page.context.clear_cookies(name=settings.SESSION_COOKIE_NAME)
+
+    press(page, f"Merge into incident {one.pk}")
+    page.context.add_cookies(cookies)
+    page.goto(f"/incidents/{two.pk}/")
+
+    expect(page.get_by_role("dialog").get_by_label("Reason")).to_have_value("One power feed")
