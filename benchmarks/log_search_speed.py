@@ -1,9 +1,9 @@
 """Stores gigabytes of simulated logs, indexes them, and times searches through the API.
 
-    .venv/bin/python -m benchmarks.log_search_speed [GIGABYTES]
+    .venv/bin/python -m benchmarks.log_search_speed [GIGABYTES [FOLDER]]
 
-It uses SQLite in a scratch folder, or the empty database in FIRSTFAULT_DATABASE_URL. The logs are put straight into
-the evidence store, each with an attempt, and are not diagnosed.
+The logs are put straight into the evidence store, each with an attempt, and are not diagnosed. It uses SQLite, or the
+empty database in FIRSTFAULT_DATABASE_URL. With a new FOLDER, they are kept there for another run.
 """
 
 import os
@@ -13,6 +13,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from statistics import median
+from unittest.mock import patch
 
 from more_itertools import chunked
 
@@ -75,7 +76,6 @@ def store(cluster, total):
                 OutputRange(attempt=attempt, stream=stream, first_line=1, last_line=stream.lines)
                 for attempt, stream in zip(attempts, outputs, strict=True)
             )
-    return len(files)
 
 
 def search(client, query):
@@ -96,25 +96,36 @@ def main(total):
     from django.db.models import Sum
     from django.db.models.functions import Length
 
-    from ingest.log_index.building import index_more
-    from ingest.models import Cluster, Postings
+    from ingest.log_index import building
+    from ingest.log_search import search_lines
+    from ingest.models import Cluster, Postings, Segment
     from ingest.postgresql import analyse_grown_tables
-    from tests.webapp.people import with_token
+    from tests.webapp.people import bearing
+    from webapp.accounts.tokens import create_token
 
-    cluster = Cluster.objects.create(name="alpha")
-    files, size = store(cluster, total), cluster.streams.aggregate(size=Sum("size"))["size"]
+    cluster, is_new = Cluster.objects.get_or_create(name="alpha")
+    if is_new:
+        store(cluster, total)
+    size = cluster.streams.aggregate(size=Sum("size"))["size"]
     packed = sum(path.stat().st_size for path in settings.DATA_DIR.rglob("*.zst"))
-    print(f"{size / 1e9:.2f} GB in {files:,} files, stored in {packed / size:.1%} of that.", flush=True)
-    client, limited = with_token("admin"), with_token("viewer", slurm_users=["u0"])
-    page = client.get("/api/v1/search/?q=nowhere", headers={"Host": "localhost"}).json()
-    print(f"Without the index, the first page covers {page['progress']:.0%}.")
-    began = time.process_time()
-    while index_more(cluster.pk):
-        pass
-    seconds, stored = time.process_time() - began, Postings.objects.aggregate(size=Sum(Length("bitmap")))["size"]
-    print(f"Indexing: {seconds:.0f} CPU s, {seconds / size * 1e8:.2f} ms for 100 kB, {stored / size:.1%} in bitmaps.")
+    print(f"{size / 1e9:.2f} GB in {cluster.streams.count():,} files, stored in {packed / size:.1%}.", flush=True)
+    waiting, began = Segment.objects.filter(shard=None).aggregate(size=Sum("size"))["size"], time.process_time()
+    with patch.object(building, "MIN_SEGMENTS", 1):
+        while building.index_more(cluster.pk):
+            pass
+    if waiting:
+        print(f"Indexing takes {(time.process_time() - began) / waiting * 1e8:.2f} ms of CPU for 100 kB.")
+    largest, start, began = cluster.streams.latest("size"), 1, time.process_time()
+    while start:
+        start = search_lines(largest, start, "nowhere").resume_at
+    print(f"Without the index, a log is searched at {largest.size / 1e6 / (time.process_time() - began):.0f} MB/s.")
+    print(f"The index takes {Postings.objects.aggregate(size=Sum(Length('bitmap')))['size'] / size:.1%}.")
+    name = str(time.time_ns())
+    client = bearing(create_token(name, "admin")[1])
+    limited = bearing(create_token(f"{name}-limited", "viewer", slurm_users=["u0"])[1])
     if connection.vendor == "postgresql":
         analyse_grown_tables()
+    search(client, {"q": "the first request loads the modules"})
     print("| String | Lines | First s | Median s |\n|---|--:|--:|--:|")
     runs = [(name, client, query) for name, query in SEARCHES.items()]
     for name, reader, query in [*runs, ("Rare words, as a viewer of one user", limited, SEARCHES["Rare words"])]:
@@ -124,5 +135,6 @@ def main(total):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(FIRSTFAULT_DATA_DIR=scratch, FIRSTFAULT_STORAGE_URL="")
+        os.environ.update(FIRSTFAULT_DATA_DIR=sys.argv[2] if sys.argv[2:] else scratch, FIRSTFAULT_STORAGE_URL="")
+        os.fsync = lambda descriptor: None  # storing is not what is timed
         main(float(sys.argv[1] if sys.argv[1:] else 10) * 1e9)

@@ -35,11 +35,11 @@ from ingest.store.lines import fold_case, read_blocks
 
 logger = logging.getLogger(__name__)
 
-# Each addition rewrites a shard. Less than this is quicker to read in every search.
+# Each addition rewrites a shard. Less than this waits for more, or until it has been quiet.
 MIN_BYTES, MIN_SEGMENTS = 8 * 2**20, 100
 MAX_SEGMENTS = 2000
 MAX_SEGMENTS_PER_COLUMN = 32
-# The open end of a followed log is replaced whenever it grows.
+# The open end of a followed log is replaced whenever it grows, so it too waits this long.
 QUIET = timedelta(minutes=10)
 # Imports have the workers to themselves once a task has waited this long.
 BUSY = timedelta(seconds=2)
@@ -66,7 +66,8 @@ def index_more(cluster_id: int) -> bool:
     """Fill the open shard, or a new one. False if too little is waiting."""
     waiting = _waiting(cluster_id)
     logs = [segment for segment in waiting if segment.stream.kind in LOG_KINDS]
-    if not waiting or (len(waiting) < MIN_SEGMENTS and sum(segment.size for segment in logs) < MIN_BYTES):
+    is_much = len(waiting) >= MIN_SEGMENTS or sum(segment.size for segment in logs) >= MIN_BYTES
+    if not (is_much or any(segment.stream.updated_at < timezone.now() - QUIET for segment in logs)):
         return False
     shard = IndexShard.objects.filter(cluster=cluster_id, is_open=True, version=current_version()).first()
     if shard is None or (logs and len(shard.starts) + len(logs[0].newlines) > COLUMNS):

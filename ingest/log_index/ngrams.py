@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Slots = NDArray[np.bool_]
 
 _ODD_CONSTANT = 0x9E3779B97F4A7C15
-_WINDOWS_AT_ONCE = 2**15  # these fit the processor's cache
+_WINDOWS_AT_ONCE = 2**14  # these fit the processor's cache
 
 
 class _Table(NamedTuple):
@@ -21,7 +21,7 @@ class _Table(NamedTuple):
     first_slot: int
 
 
-_TABLES = (_Table(3, 18, 0), _Table(6, 19, 2**18))
+_TABLES = (_Table(3, 18, 0), _Table(6, 20, 2**18))
 SLOTS = sum(2**table.bits for table in _TABLES)
 
 
@@ -32,17 +32,17 @@ def no_slots() -> Slots:
 def mark_slots(slots: Slots, folded: bytes) -> None:
     # Each window is the eight bytes from one offset, as a number.
     windows = np.ndarray(len(folded), "<u8", folded + bytes(7), strides=(1,))
-    for length, bits, first_slot in _TABLES:
-        # The shift makes the bytes after the run overflow out of the product.
-        factor = np.uint64((_ODD_CONSTANT << 8 * (8 - length)) % 2**64)
-        runs, table = windows[: max(0, len(folded) - length + 1)], slots[first_slot:]
-        for start in range(0, len(runs), _WINDOWS_AT_ONCE):
-            hashes = runs[start : start + _WINDOWS_AT_ONCE] * factor
+    for start in range(0, len(folded), _WINDOWS_AT_ONCE):
+        aligned = windows[start : start + _WINDOWS_AT_ONCE].copy()
+        for length, bits, first_slot in _TABLES:
+            # The shift makes the bytes after the run overflow out of the product.
+            factor = np.uint64((_ODD_CONSTANT << 8 * (8 - length)) % 2**64)
+            hashes = aligned[: max(0, len(folded) - length + 1 - start)] * factor
             hashes >>= np.uint64(64 - bits)
-            table[hashes.view(np.int64)] = True
+            slots[first_slot:][hashes.view(np.int64)] = True
 
 
 def slots_of(folded: bytes) -> list[int]:
-    """Text that holds this string has all of these slots. The most telling come first."""
+    """Text that holds this string has all of these slots. Those of the longer runs, which tell more, come first."""
     mark_slots(slots := no_slots(), folded)
     return [int(slot) for slot in np.flatnonzero(slots)[::-1]]

@@ -15,7 +15,7 @@ from ingest.log_index.ngrams import SLOTS
 from ingest.models import Segment
 from ingest.readers.results import FileKind
 
-LAYOUT_VERSION = 1  # raise it with any change to the terms, to the columns or to `read_blocks`
+LAYOUT_VERSION = 2  # raise it with any change to the terms, to the columns or to `read_blocks`
 COLUMNS = 128  # of a shard
 # A bitmap holds slot * COLUMNS + column for this many slots, which fills one of roaring's containers.
 SLOTS_PER_PART = 2**16 // COLUMNS

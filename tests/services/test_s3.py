@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 import boto3
+import psycopg
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -57,6 +58,10 @@ def test_evidence_is_stored_and_read_in_a_bucket_and_its_loss_is_reported(config
     wait_for(lambda: keys() and all(key.startswith("site/clusters/1/segments/") for key in keys()))
     assert not any(site.folder.glob("*/store/*"))
     assert site.api.get("/readyz").status_code == 200
+    with psycopg.connect(site.env["FIRSTFAULT_DATABASE_URL"], autocommit=True) as database:
+        wait_for(lambda: database.execute("SELECT FROM ingest_postings LIMIT 1").rowcount)
+    found = site.api.get("/api/v1/search/", params={"q": "fallen off"}).json()
+    assert ([row["line"] for row in found["results"]], found["next"]) == ([ROOT_LINE], None)
 
     seaweed.kill()
     refused = site.api.post("/api/v1/clusters/alpha/uploads/", files={"file": ("a.out", b"text\n")})
