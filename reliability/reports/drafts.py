@@ -34,9 +34,8 @@ def known_account(cluster: Cluster, account: str) -> str:
     """Refuses a mistyped account, whose report of nothing would look like a good week. It may be empty."""
     account = storable(account).strip()
     if account and not Rollup.objects.filter(cluster=cluster, detail=Rollup.Detail.TEAMS, account=account).exists():
-        raise ValidationError(
-            f"No job of the account “{sanitize(account)[:100]}” has run on {cluster}. Check its exact spelling."
-        )
+        cause = f"No job of the account “{sanitize(account)[:100]}” has run on {cluster}. Check its exact spelling."
+        raise ValidationError({"account": cause})
     return account
 
 

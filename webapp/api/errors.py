@@ -18,6 +18,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     match error:
         case ConflictError():
             return error_response(" ".join(error.messages), status.HTTP_409_CONFLICT)
+        case ValidationError() if hasattr(error, "error_dict"):
+            return Response(error.message_dict, status.HTTP_400_BAD_REQUEST)
         case ValidationError():
             return error_response(" ".join(error.messages))
         case TooManyFilesSent() | TooManyFieldsSent():

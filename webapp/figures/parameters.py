@@ -104,7 +104,8 @@ class FigureParameters:
         if self.grain and window.seconds > MAX_PERIODS * DAY * (1 if self.grain is Grain.DAY else 7):
             raise ValidationError(f"A trend has at most {MAX_PERIODS} points. Shorten the window, or go by week.")
         if (query := FiguresQuery(cluster, window, self.scope)).is_nowhere:
-            raise ValidationError(f"No node of {cluster} is in such a rack or block. The fleet map shows their names.")
+            name = "rack" if self.scope.rack else "block"
+            raise ValidationError({name: f"No node of {cluster} is in that {name}. The fleet map shows their names."})
         return query
 
 
