@@ -94,6 +94,35 @@ class TrainingFinding(Struct, frozen=True, kw_only=True):
     time: datetime | None
 
 
+class SlowPeriod(Struct, frozen=True):
+    start: datetime
+    end: datetime
+    share: float  # of this time, the part that the job would not have needed at its proper pace
+    source: str  # "step_times", "probe" or "dumps"
+    estimated: bool  # the share was measured at another time, or the period's place in time is assumed
+
+
+class AttemptSlowdown(Struct, frozen=True, kw_only=True):
+    """A time in which the attempt ran slowly, however it ended.
+
+    - `sub_domain` is `hardware` if the job was measurably slower while a GPU of `nodes` was throttled. Otherwise it is
+      `ambiguous`, since a rank may be slow because it has more work.
+    - `cause` is `straggler` if the evidence names ranks or nodes, and else `step_time_degraded`.
+    - `periods` do not overlap. There are none if the evidence does not show how much time was lost.
+    """
+
+    sub_domain: SubDomain
+    cause: str
+    title: str
+    summary: str
+    action: str
+    nodes: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    start: datetime | None = None
+    end: datetime | None = None
+    periods: tuple[SlowPeriod, ...] = ()
+
+
 class ResumePoint(Struct, frozen=True):
     step: int | None
     path: str | None
@@ -125,6 +154,7 @@ class DiagnosisResult(Struct, frozen=True, kw_only=True):
     - `component` is the NVLink block, switch or file server, when a shared part is at fault.
     - `suspect_nodes` have a fault of their own that needs an operator, whether or not it is the root.
     - `slow_ranks` and `rank_picture` come from comparing the ranks' dumps.
+    - `slowdown` says when the job ran slowly and by how much. It does not change `sub_domain`.
     - `alternatives` are the possible causes of an `ambiguous` answer.
     - `evidence` has the root first, then the symptoms, then the context that was set aside. With no root, it begins
       with up to three lines that look like errors.
@@ -157,5 +187,6 @@ class DiagnosisResult(Struct, frozen=True, kw_only=True):
     rank_picture: RankPicture | None = None  # only where there are dumps
     candidates: tuple[Candidate, ...] = ()  # the root first, then the runners-up
     findings: tuple[TrainingFinding, ...] = ()
+    slowdown: AttemptSlowdown | None = None
     recovery: Recovery = Recovery()
     ruleset: str

@@ -8,7 +8,7 @@ from enum import StrEnum
 from msgspec import Struct, field, structs
 
 from attribution.enums import EvidenceSource, Speaker
-from attribution.ranks.traces import Alarm, Trace
+from attribution.ranks.traces import Alarm, ProbedSlowdown, Trace
 from attribution.times import Timestamp
 
 
@@ -110,6 +110,7 @@ class Scan(Struct, frozen=True, omit_defaults=True):
     earlier_matches: list[RuleMatch] = field(default_factory=list, name="carried")
     traces: list[Trace] = field(default_factory=list)  # of a dump
     alarms: list[Alarm] = field(default_factory=list)  # of a snapshot of heartbeats
+    slowdowns: list[ProbedSlowdown] = field(default_factory=list)  # likewise, those that are over included
     lines: int = 0
     job_ids: list[str] = field(default_factory=list)  # the scheduler's ids that the text mentions, commonest first
     hosts: list[str] = field(default_factory=list)  # for node evidence: every host that logged in it, faulty or not

@@ -9,6 +9,7 @@ HISTORY_TASKS = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
     task__in=[
         "ingest.tasks.reread_history",
         "ingest.tasks.update_log_years",
+        "reliability.tasks.compare_checks",
         "reliability.tasks.compare_nodes",
         "reliability.tasks.derive_outages",
         "reliability.tasks.group_attempts",

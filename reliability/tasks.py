@@ -5,7 +5,7 @@ from ingest.tasks import LONG
 from reliability import demo, retention, unexplained_errors
 from reliability.alerts import triggers
 from reliability.drains import actions, simulated
-from reliability.fleet import comparison, offenders
+from reliability.fleet import check_results, comparison, offenders
 from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.probes import monitor
@@ -50,6 +50,11 @@ def group_nodes(cluster_id: int, node_ids: list[int]) -> None:
     grouping.group_nodes(cluster_id, node_ids)
     comparison.compare_after_repairs(cluster_id, node_ids)
     offenders.check_after_nodes(cluster_id, node_ids)
+
+
+@outbox_task(batch_size=64)
+def compare_checks(cluster_id: int, changes: list[str]) -> None:
+    check_results.compare_checks(cluster_id, changes)
 
 
 @outbox_task()

@@ -29,6 +29,7 @@ UPDATED_FIELDS = [
     *COPIED_FIELDS,
     *("fault_time", "sub_domain", "cause", "nodes", "component", "override_id", "overridden"),
     *("engine_changed", "version", "needs_grouping", "finding_json"),
+    *("slowdown_json", "is_slowdown"),
 ]
 
 DiagnosisBody = Mapping[str, Any]
@@ -51,9 +52,11 @@ def add_clean_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> list[in
     if not attempt_ids:
         return []
     # Filtering on these columns would make the query planner use a slower index.
-    clean_columns = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes")
+    clean_columns = ("verdict", "sub_domain", "cause", "diagnosis__body__suspect_nodes", "diagnosis__body__slowdown")
     rows = Attempt.objects.filter(pk__among=attempt_ids).values_list("pk", *COPIED_FIELDS, *clean_columns)
-    clean = sorted(row[: -len(clean_columns)] for row in rows if row[-len(clean_columns) :] == (None, NONE, NONE, []))
+    clean = sorted(
+        row[: -len(clean_columns)] for row in rows if row[-len(clean_columns) :] == (None, NONE, NONE, [], None)
+    )
     columns = ("attempt", *COPIED_FIELDS, "cluster", "fault_time", "sub_domain", "cause")
     insert_rows(Verdict, columns, ((*row, cluster_id, row[1], NONE, NONE) for row in clean))
     return [row[0] for row in clean]
@@ -65,9 +68,10 @@ def update_verdicts(cluster_id: int, attempt_ids: Collection[int]) -> None:
         _update_batch(cluster_id, batch)
 
 
-def was_only_slowed(outcome: str, diagnosed_cause: str) -> bool:
-    """Whether the attempt kept going despite its fault, so that it has an incident but no loss."""
-    return diagnosed_cause in SLOWDOWNS and outcome in (Outcome.RUNNING, Outcome.COMPLETED)
+def was_only_slowed(outcome: str, diagnosed_cause: str, *, has_slowdown: bool) -> bool:
+    """Whether the attempt kept going despite its fault, so that it was not interrupted."""
+    is_slow = diagnosed_cause in SLOWDOWNS or (has_slowdown and diagnosed_cause == NONE)
+    return is_slow and outcome in (Outcome.RUNNING, Outcome.COMPLETED, Outcome.UNKNOWN)
 
 
 def fields_of_diagnosis(body: DiagnosisBody) -> VerdictFields:
@@ -117,8 +121,11 @@ def _update_batch(cluster_id: int, attempt_ids: Sequence[int]) -> None:
         verdict = _build_verdict(pk, when, body, effective.get(pk), found and msgspec.convert(found, Finding))
         with_errors += [pk] if had_error or is_gpu_error(body) else []
         verdict.partition, verdict.account, verdict.user, verdict.gpus = owner
+        _add_slowdown(verdict, body)
         verdict.version = (version or 0) + 1
-        verdict.needs_grouping = bool(needed_grouping or verdict.sub_domain not in NOT_A_FAULT or body["suspect_nodes"])
+        verdict.needs_grouping = bool(
+            needed_grouping or verdict.sub_domain not in NOT_A_FAULT or body["suspect_nodes"] or body.get("slowdown")
+        )
         verdicts.append(verdict)
         blamed += [(pk, node) for node in nodes_at_fault(verdict, body)]
         known.update([pk] if version else [])
@@ -154,6 +161,22 @@ def _build_verdict(
         finding_json=None if is_contradicted else msgspec.json.decode(msgspec.json.encode(finding)),
         **(fields_of(override) if override else current_fields)._asdict(),
     )
+
+
+def _add_slowdown(verdict: Verdict, body: DiagnosisBody) -> None:
+    """An override speaks of the slowdown only if nothing else happened to the attempt."""
+    if not (slowdown := body.get("slowdown")):
+        return
+    only_slowed = was_only_slowed(body["outcome"], body["cause"], has_slowdown=True)
+    if only_slowed and verdict.overridden:
+        if verdict.sub_domain in NOT_A_FAULT:
+            return
+        # Where the reviewer blames a node, the verdict itself makes that node's fault.
+        nodes = slowdown["nodes"] if verdict.sub_domain == SubDomain.AMBIGUOUS else []
+        slowdown = slowdown | {"sub_domain": verdict.sub_domain, "cause": verdict.cause, "nodes": nodes}
+    verdict.slowdown_json, verdict.is_slowdown = slowdown, only_slowed or verdict.sub_domain in NOT_A_FAULT
+    if verdict.is_slowdown and slowdown["start"]:
+        verdict.fault_time = datetime.fromisoformat(slowdown["start"])
 
 
 def _save_nodes_at_fault(cluster_id: int, blamed: Sequence[tuple[int, str]], known: Collection[int]) -> None:

@@ -4,11 +4,11 @@ This module is imported only when there are dumps, so that other diagnoses start
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from math import inf
+from math import inf, isfinite
 
 from msgspec import structs
 
-from attribution.choose.dumps import INCONSISTENT, NO_DUMP, NOT_ENTERED, DumpFindings
+from attribution.choose.dumps import INCONSISTENT, NO_DUMP, NOT_ENTERED, DumpFindings, TracedDelay
 from attribution.diagnosis import PARTIAL, PRESENT, EvidenceCoverage
 from attribution.enums import EvidenceSource, Outcome
 from attribution.events import MAX_CLOCK_SKEW, Event
@@ -18,6 +18,7 @@ from attribution.ranks import wording
 from attribution.ranks.comparison import RankComparison, build_picture, clearest_hang, clearest_slowdown, compare_ranks
 from attribution.ranks.hangs import Hang
 from attribution.ranks.picture import RankProblem
+from attribution.ranks.traces import PROBE
 from attribution.ranks.world import FileTrace, World
 from attribution.rule_schema import Trait
 from attribution.scope.attempt_scope import AttemptScope
@@ -58,6 +59,8 @@ def find_in_dumps(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -
         group_only=bool(hang and hang.group_only),
         slowdown=_slowdown_event(timed, scope),
         slow_ranks=tuple(slow),
+        delay=_traced_delay(timed, scope),
+        probed=tuple(one for item in ours for one in item.scan.slowdowns if scope.start < one.end),
         picture=build_picture(comparisons, hung, timed),
         coverage=(_coverage(comparisons),),
         notes=(*notes, *(_note_on_likely_nodes(hang, hung.world, scope) if hung and hang else ())),
@@ -141,6 +144,21 @@ def _slowdown_event(comparison: RankComparison, scope: AttemptScope) -> Event | 
     description = wording.describe_slowdown(slowdown, comparison.lateness, comparison.world)
     witness = next((rank for rank in slowdown.ranks if rank in comparison.world.states), None)
     return _finding_event(_FINDINGS[slowdown.problem], description, slowdown.ranks, witness, comparison, scope, None)
+
+
+def _traced_delay(comparison: RankComparison, scope: AttemptScope) -> TracedDelay | None:
+    """The probe keeps its own record, since one snapshot shows only a few steps."""
+    if not comparison.slowdown or comparison.source == PROBE:
+        return None
+    delay, states = comparison.slowdown.delay, comparison.world.states.values()
+    written = (time for state in states if (time := scope.clock.resolve(state.trace.time)))
+    if delay.span and (end := _last_issue(comparison.world) or max(written, default=None)):
+        # A slow transfer may be hidden behind computation.
+        is_transfer = comparison.slowdown.problem is RankProblem.SLOW_COMMUNICATION
+        return TracedDelay(end - delay.span, end, delay.share, is_transfer, delay.throughout)
+    if isfinite(ran := scope.end - scope.start) and ran > delay.seconds:
+        return TracedDelay(scope.start, scope.end, delay.seconds / ran, estimated=True)
+    return TracedDelay()
 
 
 def _finding_event(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -10,12 +11,22 @@ from attribution.enums import EvidenceSource, SubDomain
 from attribution.events import MAX_CLOCK_SKEW, Event
 from attribution.evidence import Evidence, RuleMatch
 from attribution.ranks.picture import RankPicture
-from attribution.ranks.traces import PROBE, STALL_KINDS, Alarm, AlarmKind
+from attribution.ranks.traces import PROBE, STALL_KINDS, Alarm, AlarmKind, ProbedSlowdown
 from attribution.rule_schema import SymptomKind, Trait
 from attribution.scope.attempt_scope import AttemptScope
 from attribution.story.outcome import KILL_SECONDS, JobStop
 
 NOT_ENTERED, INCONSISTENT, NO_DUMP = "not_entered", "inconsistent", "no_dump"
+
+
+class TracedDelay(NamedTuple):
+    """The share of the job's time that a slowdown cost while the dumps were recorded. It is 0 if they cannot tell."""
+
+    start: float = 0
+    end: float = 0
+    share: float = 0
+    estimated: bool = False
+    throughout: bool = False
 
 
 class DumpFindings(Struct, frozen=True, kw_only=True):
@@ -24,6 +35,8 @@ class DumpFindings(Struct, frozen=True, kw_only=True):
     group_only: bool = False
     slowdown: Event | None = None
     slow_ranks: tuple[int, ...] = ()
+    delay: TracedDelay | None = None  # from dumps other than the probe's snapshot
+    probed: tuple[ProbedSlowdown, ...] = ()
     picture: RankPicture | None = None
     coverage: tuple[EvidenceCoverage, ...] = ()
     notes: tuple[str, ...] = ()

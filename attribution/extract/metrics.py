@@ -1,8 +1,9 @@
 """Scans metrics for rule matches. Only a change counts: a counter that has been 3 for a month is no event."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 
 from attribution.enums import EvidenceSource
 from attribution.evidence import RuleMatch, Scan, TimeSeries
@@ -113,6 +114,13 @@ def _match(rule: MetricRule, series: TimeSeries, before: Sample, after: Sample) 
         text=f"{series.name}{{{shown}}} went from {before[1]:.12g} to {after[1]:.12g}",
         stamp=Timestamp(after[0], TimeBasis.UTC),
         since=Timestamp(before[0], TimeBasis.UTC),
+        last_stamp=_last_with_bits(rule, series, after) if rule.change == "sets_bits" else None,
         node=series.node,
         details={"device": device} if device else {},
     )
+
+
+def _last_with_bits(rule: MetricRule, series: TimeSeries, first: Sample) -> Timestamp:
+    following = islice(series.samples, bisect_left(series.samples, first), None)
+    still_set = takewhile(lambda sample: is_valid_sample(sample[1]) and int(sample[1]) & rule.value, following)
+    return Timestamp(max(still_set, default=first)[0], TimeBasis.UTC)

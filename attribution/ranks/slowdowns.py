@@ -77,11 +77,24 @@ class WaitTimes:
         return sums
 
 
+class Delay(NamedTuple):
+    """The time that a slowdown cost while the traces were recorded."""
+
+    seconds: float = 0
+    span: float = 0  # the seconds that the traces cover; 0 if that is unknown
+    throughout: bool = False  # the job was already slow when the traces began
+
+    @property
+    def share(self) -> float:
+        return min(1, self.seconds / self.span) if self.span else 0
+
+
 @dataclass
 class Stragglers:
     slow: list[int]
     group_only: bool
     lateness: dict[int, float]
+    delay: Delay
 
 
 class SlowGroup(NamedTuple):
@@ -89,6 +102,7 @@ class SlowGroup(NamedTuple):
     operation: str
     seconds: float
     usual: float
+    delay: Delay
 
 
 class Slowdown(NamedTuple):
@@ -96,6 +110,7 @@ class Slowdown(NamedTuple):
     ranks: Sequence[int]  # the culprits, or with `group_only` the candidates
     group_only: bool
     groups: Sequence[SlowGroup]
+    delay: Delay
 
 
 def find_slowdown(world: World) -> tuple[Slowdown | None, dict[int, float]]:
@@ -104,7 +119,8 @@ def find_slowdown(world: World) -> tuple[Slowdown | None, dict[int, float]]:
     stragglers, slow_groups = _find_stragglers(timings, world), _slow_groups(timings, world)
     if stragglers.slow:
         problem = RankProblem.SLOW_MIXED if slow_groups else RankProblem.SLOW_COMPUTE
-        return Slowdown(problem, stragglers.slow, stragglers.group_only, slow_groups), stragglers.lateness
+        found = Slowdown(problem, stragglers.slow, stragglers.group_only, slow_groups, stragglers.delay)
+        return found, stragglers.lateness
     if not slow_groups:
         return None, stragglers.lateness
     memberships = {frozenset(slow_group.group.members) for slow_group in slow_groups}
@@ -112,7 +128,9 @@ def find_slowdown(world: World) -> tuple[Slowdown | None, dict[int, float]]:
     common = frozenset.intersection(*memberships)
     narrowed = bool(common) and common not in memberships
     ranks = sorted(common or frozenset.union(*memberships))
-    return Slowdown(RankProblem.SLOW_COMMUNICATION, ranks, not narrowed, slow_groups), stragglers.lateness
+    # Groups transfer at the same time, so their delays do not add up.
+    delay = max(slow_group.delay for slow_group in slow_groups)
+    return Slowdown(RankProblem.SLOW_COMMUNICATION, ranks, not narrowed, slow_groups, delay), stragglers.lateness
 
 
 def _group_timings(world: World) -> list[GroupTimings]:
@@ -236,7 +254,21 @@ def _find_stragglers(timings: Sequence[GroupTimings], world: World) -> Straggler
         or (len(untimed_groups) > 1 and _share_a_pipeline(slow, world))
         or _are_one_subgroup(slow, timings, world)
     )
-    return Stragglers(sorted({*slow, *upstream}), unsure, lateness | slow)
+    delays = [delay for peers in by_primary_group.values() if (delay := _delay_among(peers, slow))]
+    delays = delays or [delay for peers in by_role.values() if (delay := _delay_among(peers, slow))]
+    return Stragglers(sorted({*slow, *upstream}), unsure, lateness | slow, max(delays, default=Delay()))
+
+
+def _delay_among(peers: Sequence[WaitTimes], slow: Collection[int]) -> Delay | None:
+    """How much longer the other ranks waited than the slowest. The job waits for all slow ranks at once."""
+    late = [rank_waits.parts(1) for rank_waits in peers if rank_waits.rank in slow]
+    others = [rank_waits for rank_waits in peers if rank_waits.rank not in slow]
+    if not (late and others):
+        return None
+    usual = [median(column) for column in zip(*(rank_waits.parts(1) for rank_waits in others), strict=True)]
+    lost = list(map(sub, usual, min(late, key=sum)))
+    span = median(rank_waits.span or 0.0 for rank_waits in others)
+    return Delay(max(0.0, sum(lost)), span, lost[0] >= 0.8 * lost[-1])
 
 
 def _waits_from_steps(world: World) -> list[WaitTimes]:
@@ -414,5 +446,8 @@ def _slow_groups(timings: Sequence[GroupTimings], world: World) -> list[SlowGrou
             usual = past if now >= SLOW_AGAINST_PAST * past else peers if now >= SLOW_AGAINST_PEERS * peers else now
             covered = max(timing.span, sum(timing.spent[0]))
             if now - usual >= MIN_EXTRA_SECONDS and (now - usual) * len(times) >= MIN_TIME_SHARE * covered:
-                slow.setdefault(timing.group, SlowGroup(timing.group, name, now, usual))
+                delay = Delay(
+                    max(0.0, sum(times) - usual * len(times)), timing.span if timing.span >= covered / 2 else 0
+                )
+                slow.setdefault(timing.group, SlowGroup(timing.group, name, now, usual, delay))
     return sorted(slow.values(), key=lambda slow_group: (slow_group.usual - slow_group.seconds, slow_group.group.name))

@@ -113,6 +113,9 @@ class AlarmKind(StrEnum):
 
 
 STALL_KINDS = (AlarmKind.STALL, AlarmKind.SILENCE)
+SLOW_KINDS = (AlarmKind.STRAGGLER, AlarmKind.DEGRADED)
+MAX_SLOW_NODES = 2  # ranks on more nodes than these are slow together because they do more work
+SLOW_SNAPSHOT_SECONDS = 3600  # while a job is slow, its heartbeats are saved at least this often
 
 
 class Alarm(Struct, frozen=True, omit_defaults=True):
@@ -125,6 +128,16 @@ class Alarm(Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str, ...] = ()
     device: str = ""
     resume_from: str = ""  # the last checkpoint known to be good, in words
+
+
+class ProbedSlowdown(Struct, frozen=True, omit_defaults=True):
+    """A time in which every check of a job's heartbeats found it slow in the same way."""
+
+    start: EpochSeconds
+    end: EpochSeconds
+    share: Annotated[float, Meta(ge=0, le=1)]  # of that time, the part that was lost
+    ranks: tuple[int, ...] = ()
+    nodes: tuple[str, ...] = ()
 
 
 def to_rank_ranges(ranks: Sequence[int]) -> tuple[RankRange, ...]:

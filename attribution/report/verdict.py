@@ -23,6 +23,7 @@ from attribution.masking import sanitize
 from attribution.report.blame import Blame, assign_blame
 from attribution.report.coverage import coverage_of, notes_on
 from attribution.report.recovery import framework_advice, recovery_of
+from attribution.report.slowdown import slowdown_of
 from attribution.report.trail import ERROR_KINDS, build_trail, to_datetime
 from attribution.rule_schema import SymptomKind, Trait, fill_template
 from attribution.scope.attempt_scope import AttemptScope
@@ -92,6 +93,7 @@ def report(judgement: Judgement, scope: AttemptScope) -> DiagnosisResult:
         rank_picture=dumps.picture,
         candidates=candidates,
         findings=tuple(_findings(judgement, scope)),
+        slowdown=slowdown_of(judgement, scope),
         recovery=recovery_of(judgement, blame, checkpoints, scope),
         ruleset=scope.rules.hash,
     )

@@ -144,12 +144,10 @@ def _jump(progress: TrainingProgress) -> TrainingProblem | None:
 
 
 def _slowdown(progress: TrainingProgress) -> TrainingProblem | None:
-    if not progress.counter:
+    timed = list(step_times(progress))
+    if not progress.counter or not (rise := _lasting_rise([seconds for _, seconds in timed])):
         return None
-    step_times = list(_step_times(_last_run(progress.counter.steps)))
-    if not (rise := _lasting_rise([seconds for _, seconds in step_times])):
-        return None
-    steps = [step for step, _ in step_times]
+    steps = [step for step, _ in timed]
     if steps[rise[0]].point.batch != steps[rise[0] - 1].point.batch:
         return None  # a schedule made the batch larger
     return _problem_at(SLOWED, progress.counter.file, steps, rise[0], progress)._replace(before=rise[1], after=rise[2])
@@ -161,9 +159,9 @@ def _last_run(steps: Sequence[TimedPoint]) -> Sequence[TimedPoint]:
     return steps[max(restarts, default=0) :]
 
 
-def _step_times(steps: Sequence[TimedPoint]) -> Iterator[tuple[TimedPoint, float]]:
-    """Each progress line with the seconds that a step took there."""
-    for a, b in pairwise(steps):
+def step_times(progress: TrainingProgress) -> Iterator[tuple[TimedPoint, float]]:
+    """Each progress line of the last training, with the seconds that a step took there."""
+    for a, b in pairwise(_last_run(progress.counter.steps) if progress.counter else ()):
         count = (b.point.step or 0) - (a.point.step or 0)
         clocks = (a.time, b.time) if a.time is not None else (a.point.elapsed, b.point.elapsed)
         if count > 0 and b.point.seconds:

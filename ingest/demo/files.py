@@ -16,6 +16,7 @@ from ingest.demo.history import Occurrence, SimulatedAttempt, SimulatedHistory, 
 from ingest.demo.job_output import job_output
 from ingest.demo.plan import CLUSTER_NAME, GPU_ADDRESSES, GPUS_PER_NODE, NODES, SEED, SPAN, WEEKS, address_of, rack_of
 from ingest.demo.scenarios import SUCCESS
+from ingest.demo.slow_nodes import slow_node_files
 
 SACCT_HEADER = (
     "JobID|JobIDRaw|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|Elapsed|"
@@ -70,6 +71,7 @@ def _fleet_files(history: SimulatedHistory) -> Files:
     yield "accounting/reservations.txt", reservations(history.maintenances)
     yield "accounting/sinfo.txt", sinfo(history)
     yield "health/nvidia-smi-all.txt", initial_checks(history)
+    yield from slow_node_files(history)
 
 
 def _node_files(history: SimulatedHistory, week: int) -> Files:

@@ -33,6 +33,15 @@ class Occurrence(Struct, frozen=True):
         return line.format(pci=GPU_ADDRESSES[self.gpu], pid=self.pid, gpu=self.gpu, job=job, step=self.pid % 9000)
 
 
+class Throttling(Struct, frozen=True):
+    """One GPU's clocks drop, and each later step takes `factor` times as long."""
+
+    node: str
+    gpu: int
+    since: datetime
+    factor: float
+
+
 class SimulatedAttempt(Struct, kw_only=True):
     """One attempt. Ids are given out afterwards, in order of submission, as a scheduler would."""
 
@@ -47,6 +56,7 @@ class SimulatedAttempt(Struct, kw_only=True):
     first_step: int = 0
     requeue_of: "SimulatedAttempt | None" = None
     task: int | None = None  # in an array
+    throttling: Throttling | None = None
     job: str = ""
     raw_id: str = ""
 
@@ -78,6 +88,9 @@ class SimulatedAttempt(Struct, kw_only=True):
             occurrences.append(Occurrence(first.scenario.second, first.time, other, 0))
         return occurrences
 
+    def seconds_per_step(self, time: datetime) -> float:
+        return SECONDS_PER_STEP * (self.throttling.factor if self.throttling and time > self.throttling.since else 1)
+
     def steps(self) -> Iterator[tuple[int, datetime, bool]]:
         """The logged steps before the attempt's ending: number, time, and whether a checkpoint follows."""
         step, time = self.first_step + 1, self.start + START_UP
@@ -86,7 +99,7 @@ class SimulatedAttempt(Struct, kw_only=True):
             yield step, time, saves
             stride = STEPS_PER_LINE - step % STEPS_PER_LINE
             step += stride
-            time += timedelta(seconds=stride * SECONDS_PER_STEP) + (SAVE_TIME if saves else timedelta())
+            time += timedelta(seconds=stride * self.seconds_per_step(time)) + (SAVE_TIME if saves else timedelta())
 
     def resume_step(self) -> int:
         finished = self.scenario.state == "COMPLETED"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from random import Random
 
-from ingest.demo.history import SAVE_TIME, SECONDS_PER_STEP, WATCHDOG_WAIT, Occurrence, SimulatedAttempt, pid_of
+from ingest.demo.history import SAVE_TIME, WATCHDOG_WAIT, Occurrence, SimulatedAttempt, pid_of
 from ingest.demo.plan import GPU_ADDRESSES, GPUS_PER_NODE, address_of
 from ingest.demo.scenarios import PeerReaction, ScenarioScope
 
@@ -78,7 +78,7 @@ def _training(attempt: SimulatedAttempt, random: Random) -> Iterator[str]:
             attempt,
             attempt.nodes[-1],
             f" [{time:%Y-%m-%d %H:%M:%S}] iteration {step:8}/  400000 | consumed samples: {step * BATCH:12} | "
-            f"elapsed time per iteration (ms): {random.gauss(SECONDS_PER_STEP * 1000, 35):.1f} | "
+            f"elapsed time per iteration (ms): {random.gauss(attempt.seconds_per_step(time) * 1000, 35):.1f} | "
             f"global batch size: {BATCH:5} | lm loss: {1.7 + 9 / (step + 1) ** 0.3 + random.gauss(0, 0.008):.6E} | "
             f"grad norm: {random.uniform(0.2, 0.5):.3f} | number of nan iterations:   0 |",
         )

@@ -70,6 +70,7 @@ VIDEO = TeamWorkload("video-diffusion", "vision-team", "vision", nodes_between(1
 SPEECH = TeamWorkload("speech-encoder", "speech-team", "speech", nodes_between(165, 192), 24, long_run=True)
 TUNING = TeamWorkload("sft-chat", "tuning-team", "alignment", nodes_between(193, 202), 8)
 REWARDS = TeamWorkload("reward-model", "rl-team", "alignment", nodes_between(203, 212), 8)
+LONG_CONTEXT = TeamWorkload("long-context", "context-team", "foundation", nodes_between(213, 230), 16)
 WORKLOADS = (
     FLAGSHIP,
     EXPERTS,
@@ -77,7 +78,7 @@ WORKLOADS = (
     SPEECH,
     TUNING,
     REWARDS,
-    TeamWorkload("long-context", "context-team", "foundation", nodes_between(213, 230), 16),
+    LONG_CONTEXT,
     TeamWorkload("ablation", "research-pool", "research", nodes_between(231, 240), 8),
 )
 # The last rack takes arrays and short jobs, and is otherwise idle.

@@ -31,6 +31,7 @@ from ingest.demo.plan import (
     rack_mates,
 )
 from ingest.demo.scenarios import PeerReaction, Scenario
+from ingest.demo.slow_nodes import plant_throttling
 
 POWERED_DOWN = nodes_between(253, 256)
 BORROWED = "gpu-252"
@@ -58,6 +59,7 @@ def simulate(now: datetime, seed: int = SEED) -> SimulatedHistory:
     history.attempts.extend(_short_job(now, job) for job in SHORT_JOBS)
 
     _number_jobs(history.attempts)
+    plant_throttling(history)
     return history
 
 

@@ -38,11 +38,13 @@ from reliability.figures.rows import (
 )
 from reliability.figures.scope import stored_name
 from reliability.figures.usage import UNEXPLAINED
+from reliability.fleet.stragglers import slowdown_incidents
 from reliability.metrics.intervals import HOUR, utc_datetime
 from reliability.metrics.ledger import LOST_MEASURES, MILLISECONDS_PER_HOUR, Measure, cause_of_loss
 from reliability.metrics.rates import mean_time_between
+from reliability.metrics.slowdowns import attempt_of, is_slowdown_key
 from reliability.metrics.timeline import GOODPUT_BUCKETS, Bucket, goodput
-from reliability.models import Incident, Outage
+from reliability.models import Incident, Outage, Verdict
 from reliability.redaction import redact_incidents
 
 BATCH_SIZE = 1000
@@ -216,12 +218,18 @@ def _attempts(ids: Sequence[int]) -> dict[int, _AttemptFacts]:
 
 
 def _loss_rows(reader: LossReader, ids: Numbers, amounts: Numbers) -> list[LossRow]:
-    attempts, entries = _attempts(_integers(ids)), reader.entries.in_bulk(_integers(ids))
+    keys = _integers(ids)
+    attempts, entries = _attempts(list(map(attempt_of, keys))), reader.entries.in_bulk(keys)
+    # A slowdown has its own incident, which a time limit's loss is no part of.
+    incidents = dict.fromkeys(Verdict.objects.filter(pk__among=keys, is_slowdown=True).values_list("pk", flat=True))
+    slowed = slowdown_incidents([attempt_of(key) for key in keys if is_slowdown_key(key)])
+    incidents |= {key: slowed.get(attempt_of(key)) for key in keys if is_slowdown_key(key)}
+    attempts |= {key: attempts[attempt_of(key)]._replace(incident=incident) for key, incident in incidents.items()}
     return [
         LossRow(
             *attempts[pk].described, entry.sub_domain, entry.cause, utc_datetime(entry.stopped_at), sum(hours), *hours
         )
-        for pk, hours in zip(_integers(ids), (amounts.T / MILLISECONDS_PER_HOUR).tolist(), strict=True)
+        for pk, hours in zip(keys, (amounts.T / MILLISECONDS_PER_HOUR).tolist(), strict=True)
         if (entry := entries.get(pk))
     ]
 

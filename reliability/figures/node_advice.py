@@ -21,7 +21,7 @@ from reliability.metrics.intervals import DAY, Interval, utc_datetime
 from reliability.metrics.outages import RELAPSE_SECONDS, Fault, node_episodes
 from reliability.metrics.rates import RateComparison, compare_rates
 from reliability.models import Incident, NodeFault, Outage
-from reliability.models.incidents import unresolved_faults
+from reliability.models.incidents import OWN_FAULT, unresolved_faults
 
 HISTORY_DAYS = 90
 HISTORY = timedelta(days=HISTORY_DAYS)
@@ -145,7 +145,7 @@ def _faults(cluster: Cluster, window: Interval, only: int | None = None) -> tupl
     outages = cluster.outages.filter(relevant, kind=Outage.Kind.FAULT, grouping__incident__isnull=False)
     down = columns_of(outages, *columns, "grouping__incident")
     # A weak GPU is itself a conclusion from the fleet's history, and so no evidence for another.
-    own = cluster.node_faults.filter(relevant, is_shared=False, incident__isnull=False).exclude(cause=WEAK_GPU)
+    own = cluster.node_faults.filter(relevant, OWN_FAULT, incident__isnull=False).exclude(cause=WEAK_GPU)
     seen = columns_of(own, *columns, "incident")
     node, start, end, incident = np.concatenate([down, seen], axis=1)
     is_outage = np.arange(len(node)) < len(down[0])

@@ -51,7 +51,9 @@ from reliability.metrics.intervals import HOUR, Grain, Interval, midnight, perio
 from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
-from reliability.models import Incident, IncidentAttempt, RunResumption, Verdict
+from reliability.metrics.slowdowns import slowdown_key
+from reliability.models import Incident, IncidentAttempt, NodeFault, RunResumption, Verdict
+from reliability.models.incidents import SLOW_RANK
 
 JOB_GROUPINGS, PLACE_GROUPINGS = ("account", "user", "partition", "size"), ("rack", "block")
 GROUPINGS = (*JOB_GROUPINGS, *PLACE_GROUPINGS)
@@ -100,11 +102,14 @@ class SharedFacts:
 
     @cached_property
     def attempts_here(self) -> Q:
-        """The filter for rows with an `attempt_id`: the attempts that those incidents stopped."""
+        """The filter for rows with an `attempt_id`: the attempts that those incidents stopped or slowed."""
         if self.nodes is None:
             return Q()
-        members = IncidentAttempt.objects.filter(incident__in=Incident.objects.filter(self.incidents_here))
-        return Q(attempt_id__among=list(members.values_list("pk", flat=True)))
+        incidents = Incident.objects.filter(self.incidents_here)
+        members = IncidentAttempt.objects.filter(incident__in=incidents).values_list("pk", "verdict__is_slowdown")
+        slowed = NodeFault.objects.filter(incident__in=incidents, symptom=SLOW_RANK).values_list("attempt", flat=True)
+        keys = {slowdown_key(pk) if is_slowdown else pk for pk, is_slowdown in members}
+        return Q(attempt_id__among=keys.union(map(slowdown_key, slowed)))
 
 
 class FiguresQuery:

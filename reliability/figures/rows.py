@@ -21,7 +21,7 @@ class StoppedAttempt(Struct, frozen=True):
 
 
 class LossRow(StoppedAttempt, frozen=True):
-    """What one attempt's interruption cost. `gpu_hours` is the sum of the three parts that follow it."""
+    """What one attempt's interruption, or slowdown, cost. `gpu_hours` is the sum of the three parts that follow it."""
 
     stopped_at: datetime
     gpu_hours: float

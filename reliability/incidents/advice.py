@@ -12,7 +12,7 @@ from reliability.drains.exclusions import unrepaired_faults
 from reliability.fleet.findings import with_finding
 from reliability.fleet.recurrences import add_history, knowing_history
 from reliability.models import Incident, IncidentOutage, NodeFault, Verdict
-from reliability.models.incidents import HISTORY_AGE
+from reliability.models.incidents import HISTORY_AGE, OWN_FAULT
 
 
 def update_actions(incidents: Sequence[Incident]) -> None:
@@ -37,7 +37,7 @@ def current_advice(verdict: Verdict, answer: DiagnosisResult) -> DiagnosisResult
     answer = advice_with_history({verdict: answer})[verdict.pk]
     action, cleared = answer.action, set[str]()
     if answer.suspect_nodes:
-        faults = NodeFault.objects.filter(attempt=verdict.pk, is_shared=False, incident__isnull=False)
+        faults = NodeFault.objects.filter(OWN_FAULT, attempt=verdict.pk, incident__isnull=False)
         settled = faults.exclude(pk__in=unrepaired_faults().filter(attempt=verdict.pk))
         cleared = set(settled.values_list("node__name", flat=True))
     incident = _incident_of_fault(verdict) if answer.sub_domain in INFRASTRUCTURE else None
@@ -69,6 +69,8 @@ def _later_actions(incidents: Sequence[Incident]) -> dict[int, str]:
     states = list(Incident.objects.filter(pk__in=with_nodes).values_list("pk", is_down, is_faulty))
     still_down = {pk for pk, down, _ in states if down}
     repaired = {pk for pk, down, faulty in states if not (down or faulty)}
+    over = NodeFault.objects.filter(incident__in=repaired, recovered_at__isnull=False)
+    recovered = set(over.values_list("incident", flat=True))
     actions = {}
     for incident in incidents:
         if incident.retracted:
@@ -77,13 +79,16 @@ def _later_actions(incidents: Sequence[Incident]) -> dict[int, str]:
             actions[incident.pk] = _after_resolution(incident, incident.pk in still_down)
         elif incident.pk in repaired:
             place = incident.component or incident.node_list
-            actions[incident.pk] = f"{place} came back into service. Record the fix, and resolve the incident."
+            back = "passed a later health check" if incident.pk in recovered else "came back into service"
+            actions[incident.pk] = f"{place} {back}. Record the fix, and resolve the incident."
     return actions
 
 
 def _after_resolution(incident: Incident, is_down: bool) -> str:
     if incident.dismissed:
         return "Nothing. The fault was dismissed as a false alarm."
+    if incident.auto_resolution == Incident.AutoResolution.RECOVERED:
+        return f"Nothing. The incident was resolved automatically: {incident.get_auto_resolution_display()}."
     if incident.auto_resolution:
         return (
             f"Nothing. The incident was resolved automatically: it ended more than {HISTORY_AGE.days} days before "

@@ -23,16 +23,19 @@ from ingest.models import CitedFile, Cluster, Node, NodeEvent, NodeState, Stream
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
 from reliability.fleet.findings import with_finding
+from reliability.fleet.stragglers import Loss, straggler_faults
 from reliability.incidents.keys import FOLLOW_UP_WINDOW, SAME_TIME_WINDOW
 from reliability.incidents.summaries import cause_in_words
 from reliability.models import NodeFault, Verdict
+from reliability.models.incidents import SLOW_CHECK, SLOW_RANK
 from reliability.models.outages import CORDONED
 from reliability.verdicts import nodes_at_fault
 
 MAX_LINE_LENGTH = 2000
 DERIVED_FIELDS = [
     *("node_id", "start", "end", "symptom", "sub_domain", "cause", "confidence", "title", "action", "device"),
-    *("source", "stream_id", "line", "text"),
+    *("source", "stream_id", "line", "text", "summary", "is_unproven", "recovered_at"),
+    *("gpu_hours_lost", "loss_estimated"),
 ]
 MAX_CLOCK_ERROR = timedelta(hours=24)
 
@@ -44,8 +47,7 @@ SOURCES: Mapping[str, EvidenceSource] = {
 
 def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
     """Unsaved faults, one for each run of similar log lines. `nodes` holds every name of each machine."""
-    named = {node.stem: node for node in nodes if node.name == node.stem}
-    machine = {node.pk: named.get(node.stem, node) for node in nodes}
+    machine = machines_of(nodes)
     rows, symptoms = _candidates(NodeEvent.objects.filter(node__among=machine), rules)
     if not rows:
         return []
@@ -81,9 +83,18 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
     return [fault for faults in alike.values() for fault in _merge_repeats(faults)]
 
 
-def faults_in_verdicts(cluster_id: int, verdicts: Sequence[Verdict], rules: RuleSet) -> list[NodeFault]:
-    """Unsaved faults, one for each attempt and suspect node."""
+def machines_of(nodes: Collection[Node]) -> dict[int, Node]:
+    """By the id of each of a machine's names, the node that stands for the machine."""
+    named = {node.stem: node for node in nodes if node.name == node.stem}
+    return {node.pk: named.get(node.stem, node) for node in nodes}
+
+
+def faults_in_verdicts(
+    cluster_id: int, verdicts: Sequence[Verdict], slowed: Mapping[int, Loss], rules: RuleSet
+) -> list[NodeFault]:
+    """Unsaved faults, one for each attempt and suspect or slow node. `slowed` has what each slowdown cost."""
     found = [(name, fault) for verdict in verdicts for name, fault in _suspects(verdict, rules)]
+    found += [pair for verdict in verdicts for pair in straggler_faults(verdict, slowed.get(verdict.pk))]
     nodes = ensure_nodes(cluster_id, (name for name, _ in found))
     for name, fault in found:
         fault.cluster_id, fault.node_id = cluster_id, nodes[name]
@@ -167,8 +178,10 @@ def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str])
     )
 
 
-def _identity(fault: NodeFault) -> tuple[int, int | str]:
-    return fault.node_id, fault.attempt_id or fault.symptom
+def _identity(fault: NodeFault) -> tuple[int, int | str, str]:
+    """A node can be slow in several tests at once, and can slow a job down before it ends that job."""
+    kind = {SLOW_CHECK: fault.title, SLOW_RANK: SLOW_RANK}.get(fault.symptom, "")
+    return fault.node_id, fault.attempt_id or fault.symptom, kind
 
 
 def _is_same(row: NodeFault, fault: NodeFault) -> bool:

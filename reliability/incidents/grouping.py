@@ -1,6 +1,6 @@
 """The entry points of grouping: tasks call them for new data, and reviewers' changes call them directly."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from operator import attrgetter
 
@@ -15,6 +15,9 @@ from ingest.models import Cluster, Node
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.rules import current_rules, rules_for_tasks
+from reliability.fleet.check_faults import faults_in_checks
+from reliability.fleet.check_results import save_results
+from reliability.fleet.stragglers import Loss, slowdown_losses
 from reliability.incidents.assignment import NO_OVERRIDE, OverriddenIncidents, assign_incidents
 from reliability.incidents.faults import faults_in_evidence, faults_in_verdicts, misdated_nodes, save_faults
 from reliability.incidents.history import grounds_to_resolve
@@ -49,8 +52,8 @@ MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
 VERDICT_BATCH_SIZE = 500
 NODE_BATCH_SIZE = 100
 COPIED_FIELDS = ("partition", "account", "user", "gpus", "fault_time")  # from a verdict to its IncidentAttempt
-SAVED_FIELDS = (*COPIED_FIELDS, "gpu_hours_lost", "loss_estimated")
-NO_LOSS = (0.0, False)
+SAVED_FIELDS = (*COPIED_FIELDS, "gpu_hours_lost", "loss_estimated", "other_loss")
+NO_LOSS = Loss(0.0, False)
 
 
 def group_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
@@ -123,7 +126,8 @@ def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> N
         machines = Node.objects.filter(cluster=cluster, stem__among=stems).only("name", "stem")
         nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
         names = {node.pk: node.name for node in nodes}
-        found = faults_in_evidence(cluster, nodes, rules)
+        save_results(cluster, nodes, rules)
+        found = [*faults_in_evidence(cluster, nodes, rules), *faults_in_checks(names)]
         written, deleted = save_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
         outages = _outage_members(Outage.objects.filter(node__among=names))
         members = {member.id: member for member in (*_fault_members(written, deleted), *outages)}
@@ -142,9 +146,10 @@ def _load_verdicts(verdicts: QuerySet[Verdict]) -> list[Verdict]:
 
 def _attempt_members(cluster_id: int, ids: Sequence[int], rules: RuleSet) -> list[GroupMember]:
     verdicts = _load_verdicts(Verdict.objects.filter(pk__among=ids))
-    _save_incident_attempts(verdicts)
+    slowed = slowdown_losses([verdict.pk for verdict in verdicts if verdict.slowdown_json])
+    _save_incident_attempts(verdicts, slowed)
     known = list(NodeFault.objects.filter(attempt__among=ids))
-    written, deleted = save_faults(faults_in_verdicts(cluster_id, verdicts, rules), known)
+    written, deleted = save_faults(faults_in_verdicts(cluster_id, verdicts, slowed, rules), known)
     # A fault that an attempt was blamed on stays with the attempt, wherever a reviewer has put the attempt.
     for verdict in (verdict for verdict in verdicts if written and pin_of(verdict)):
         own = NodeFault.objects.filter(pk__in=written, attempt=verdict.pk, node__in=verdict.at_fault.all())
@@ -166,7 +171,7 @@ def _outage_members(outages: QuerySet[Outage]) -> list[GroupMember]:
     return [outage_member(outage) for outage in rows]
 
 
-def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
+def _save_incident_attempts(verdicts: Sequence[Verdict], slowed: Mapping[int, Loss]) -> None:
     """Save each attempt's loss and owner. The ledger has the loss of an attempt in a run; any other is estimated."""
     entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
     in_runs = {pk: (loss, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")}
@@ -174,11 +179,13 @@ def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
     new, changed = [], []
     for verdict in verdicts:
         loss = in_runs.get(verdict.pk) or _estimated_loss(verdict)
-        row = (verdict.pk, *copied(verdict), *loss)
+        slow = slowed.get(verdict.pk, NO_LOSS)
+        own, other = (slow, loss) if verdict.is_slowdown else (loss, slow)
+        row = (verdict.pk, *copied(verdict), *own, other[0])
         if hasattr(verdict, "grouping"):
             if row != saved(verdict.grouping):
                 changed.append(row)
-        elif verdict.sub_domain not in NOT_A_FAULT or loss != NO_LOSS:
+        elif verdict.sub_domain not in NOT_A_FAULT or verdict.is_slowdown or loss != NO_LOSS:
             new.append(row)
     insert_rows(IncidentAttempt, ("verdict", *SAVED_FIELDS), new)
     update_rows(IncidentAttempt, SAVED_FIELDS, changed)
@@ -187,7 +194,9 @@ def _save_incident_attempts(verdicts: Sequence[Verdict]) -> None:
 def _estimated_loss(verdict: Verdict) -> tuple[float, bool]:
     """The GPU-hours and whether they are an estimate: the attempt's run time, at most 30 minutes, times its GPUs."""
     attempt = verdict.attempt
-    if verdict.sub_domain in NOT_A_FAULT or was_only_slowed(attempt.outcome, attempt.cause):
+    if verdict.sub_domain in NOT_A_FAULT or was_only_slowed(
+        attempt.outcome, attempt.cause, has_slowdown=verdict.is_slowdown
+    ):
         return NO_LOSS
     if attempt.start is None or attempt.gpus is None:
         return 0.0, True

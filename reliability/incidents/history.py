@@ -1,7 +1,7 @@
 """Incidents that were long over when they were imported. They are resolved at once, if the records allow it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from django.db.models import OuterRef, Subquery
@@ -12,7 +12,7 @@ from ingest.models import Allocation, Attempt
 from reliability.drains.exclusions import was_repaired
 from reliability.fleet.findings import WEAK_GPU
 from reliability.models import Incident, NodeFault
-from reliability.models.incidents import HISTORY_AGE
+from reliability.models.incidents import HISTORY_AGE, OWN_FAULT
 
 AutoResolution, Status = Incident.AutoResolution, Incident.Status
 
@@ -21,10 +21,11 @@ def was_imported_late(incident: Incident) -> bool:
     return incident.end is not None and incident.created_at - incident.end > HISTORY_AGE
 
 
-def update_auto_resolutions(cluster_id: int, incidents: Sequence[Incident]) -> None:
+def update_auto_resolutions(cluster_id: int, incidents: Sequence[Incident], recovered: Collection[int]) -> None:
     """Resolve these incidents or open them again, in memory, so that the order of imports makes no difference.
 
     What a person has set is left alone. An incident whose fix or dismissal a person records becomes theirs.
+    `recovered` are those whose node faults later health checks have all shown to be over.
     """
     for incident in incidents:
         if incident.auto_resolution and (incident.status != Status.RESOLVED or incident.fix or incident.dismissed):
@@ -34,6 +35,8 @@ def update_auto_resolutions(cluster_id: int, incidents: Sequence[Incident]) -> N
     # An emptied incident keeps its status, since Undo or a split may give it its members back.
     ours = [one for one in ours if not (one.retracted or one.merged_into_id)]
     grounds = grounds_to_resolve(cluster_id, [incident for incident in ours if incident.is_history])
+    over = (one for one in ours if one.pk in recovered and not (one.attempt_count or one.outage_count))
+    grounds |= {incident.pk: AutoResolution.RECOVERED for incident in over}
     for incident in ours:
         incident.auto_resolution = grounds.get(incident.pk, "")
         incident.status = Status.RESOLVED if incident.auto_resolution else Status.OPEN
@@ -70,7 +73,9 @@ def _unrepaired_nodes(incident_ids: Sequence[int]) -> dict[int, list[bool]]:
     ).exclude(attempt__gpus=0)
     # The attempts that arrived last are likeliest to have run last, so the search ends soonest in this order.
     proof = Subquery(later.order_by("-attempt").values("attempt")[:1])
-    faults = NodeFault.objects.filter(incident__among=incident_ids, is_shared=False).exclude(was_repaired())
+    faults = NodeFault.objects.filter(OWN_FAULT, incident__among=incident_ids, recovered_at=None).exclude(
+        was_repaired()
+    )
     worked = defaultdict(list)
     for incident, cause, attempt in faults.values_list("incident", "cause", proof):
         worked[incident].append(attempt is not None and cause != WEAK_GPU)  # a weak GPU finishes many jobs too

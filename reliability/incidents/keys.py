@@ -23,6 +23,7 @@ from ingest.clusters import node_name, stem_of
 from ingest.models import Attempt, Component
 from ingest.rules import rules_for_tasks
 from reliability.models import NodeFault, Outage, Verdict
+from reliability.models.incidents import SLOW_RANK
 from reliability.verdicts import NOT_A_FAULT, nodes_at_fault
 
 # How far each kind of key reaches beyond its fault. docs/incidents.md lists them.
@@ -91,7 +92,9 @@ def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupM
 
 def fault_member(fault: NodeFault) -> GroupMember:
     machine = machine_of(fault.node.name)
-    keys = list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
+    keys = [] if fault.is_unproven else list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
+    if fault.symptom == SLOW_RANK and fault.attempt_id:
+        keys += _slowdown_keys(fault.attempt_id, [fault.node.name], fault.start, fault.end)
     # Only syslog shows a burst: a health check of the whole fleet finds unrelated faults at one moment.
     if fault.source == EvidenceSource.SYSLOG:
         keys.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))
@@ -152,6 +155,12 @@ def _node_fault_keys(machine: str, sub_domain: str, start: datetime, end: dateti
     yield GroupingKey(start, _after(end, RELAPSE_WINDOW), outage_digest(machine), KeyRole.CAUSES_OUTAGE, machine)
 
 
+def _slowdown_keys(attempt_id: int, nodes: Iterable[str], start: datetime, end: datetime) -> Iterator[GroupingKey]:
+    """One attempt's slowdown is one fault, and so are the slowdowns that follow each other on one node."""
+    for subject in (attempt_id, *map(machine_of, nodes)):
+        yield GroupingKey(start, _after(end, RELAPSE_WINDOW), digest_of("slow", subject), KeyRole.SAME)
+
+
 def _possible_outage_keys(nodes: Iterable[str], verdict: Verdict, window: timedelta) -> Iterator[GroupingKey]:
     """An outage of these nodes may belong to the verdict, up to `window` after the attempt's end."""
     end = _after(max(verdict.fault_time, verdict.when), window)
@@ -160,6 +169,14 @@ def _possible_outage_keys(nodes: Iterable[str], verdict: Verdict, window: timede
 
 
 def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) -> Iterator[GroupingKey]:
+    if verdict.is_slowdown and (slowdown := verdict.slowdown):
+        end = max(verdict.fault_time, slowdown.end or verdict.when)
+        yield from _slowdown_keys(verdict.pk, slowdown.nodes, verdict.fault_time, end)
+        if not verdict.overridden:
+            series = digest_of("slow", _owner(verdict.attempt), verdict.attempt.name)
+            if not slowdown.nodes:
+                yield GroupingKey(verdict.fault_time, _after(end, SAME_ERROR_WINDOW), series, KeyRole.SAME)
+            return
     if verdict.sub_domain in NOT_A_FAULT or verdict.attempt.diagnosis is None:
         return
     answer, time = verdict.attempt.diagnosis.answer, verdict.fault_time

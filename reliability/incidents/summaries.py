@@ -25,6 +25,8 @@ from reliability.causes import cause_title
 from reliability.fleet.findings import WEAK_GPU, Finding, with_finding
 from reliability.incidents.history import update_auto_resolutions, was_imported_late
 from reliability.models import Incident, NodeFault, Outage, Verdict
+from reliability.models.incidents import SLOW_CHECK
+from reliability.verdicts import NOT_A_FAULT
 
 MAX_PLACE_LENGTH = 60
 MAX_REASON_LENGTH = 120
@@ -81,6 +83,7 @@ class AttemptTotals(NamedTuple):
     any_id: int = 0
     overridden: int = 0
     pinned: int = 0
+    slowed: int = 0
 
 
 def update_summaries(cluster_id: int, incident_ids: Collection[int], opened: Collection[int] = ()) -> None:
@@ -112,6 +115,7 @@ def attempt_totals(verdicts: QuerySet[Verdict]) -> dict[int, AttemptTotals]:
         any_id=Min("pk"),
         with_override=Count("pk", filter=Q(overridden=True)),
         pinned=Count("pk", filter=Q(grouping__pinned=True)),
+        slowed=Count("pk", filter=Q(is_slowdown=True)),
     )
     return {pk: AttemptTotals(*rest) for pk, *rest in totals}
 
@@ -165,6 +169,9 @@ def _verdict_headline(primary: PrimaryVerdict, on: str) -> IncidentHeadline:
     finding = primary.finding and msgspec.convert(primary.finding, Finding)
     answer = with_finding(msgspec.convert(primary.body, DiagnosisResult), finding)
     roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
+    if primary.sub_domain in NOT_A_FAULT and (slow := answer.slowdown):
+        confidence = Confidence.MEDIUM if slow.sub_domain in INFRASTRUCTURE else Confidence.LOW
+        return IncidentHeadline(slow.sub_domain, slow.cause, confidence, slow.title + on, slow.summary, slow.action)
     title = (
         roots[0]
         if roots and answer.cause not in ("several_causes", WEAK_GPU)
@@ -183,7 +190,7 @@ def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on
 
 
 def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
-    summary = f"{fault.title}{on}. No job is known to have failed because of it."
+    summary = fault.summary or f"{fault.title}{on}. No job is known to have failed because of it."
     action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
     return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
 
@@ -234,7 +241,8 @@ def _derive(cluster_id: int, incidents: Sequence[Incident]) -> list[tuple[Incide
             _set_headline(incident, primaries.get(pk), faults[pk], outages[pk])
             incident.kind = _kind(incident, totals, faults[pk])
         incident.is_history = _is_history(incident, totals, faults[pk], outages[pk])
-    update_auto_resolutions(cluster_id, incidents)
+    recovered = {pk for pk, own in faults.items() if pk and own and all(fault.recovered_at for fault in own)}
+    update_auto_resolutions(cluster_id, incidents, recovered)
     return [(one, nodes[one.pk]) for one in incidents if before[one.pk] != _derived_values(one)]
 
 
@@ -259,7 +267,7 @@ def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVer
 
 
 def _nodes_at_fault(component: str, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
-    nodes = [fault.node for fault in faults if not fault.is_shared]
+    nodes = [fault.node for fault in faults if not (fault.is_shared or fault.is_unproven)]
     nodes += [] if component else [outage.node for outage in outages]
     # One machine may be known by several names.
     return list({node.stem: node for node in sorted(nodes, key=lambda n: (n.name == n.stem, n.name))}.values())
@@ -279,7 +287,9 @@ def _reopen_if_needed(
 ) -> None:
     if incident.resolved_at is None or incident.auto_resolution:
         return
-    latest = max(filter(None, [attempts.last_fault, *(fault.start for fault in faults)]), default=None)
+    # A node that is still slow in a later health check was not mended. A dismissal says that it is slow by design.
+    seen = (fault.end if fault.symptom == SLOW_CHECK and not incident.dismissed else fault.start for fault in faults)
+    latest = max(filter(None, [attempts.last_fault, *seen]), default=None)
     if incident.dismissed and (attempts.infrastructure or outages):
         reopen(incident, "It has since turned out to have ended a job or taken a node out of service.")
     elif latest and incident.resolved_at < latest <= timezone.now():
@@ -290,21 +300,26 @@ def _set_totals(
     incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFault], outages: Sequence[Outage]
 ) -> None:
     incident.attempt_count, incident.fault_count, incident.outage_count = attempts.number, len(faults), len(outages)
-    incident.job_loss, incident.loss_estimated = round(attempts.loss, 6), attempts.estimated > 0
+    incident.job_loss = round(attempts.loss + sum(fault.gpu_hours_lost for fault in faults), 6)
+    incident.loss_estimated = attempts.estimated > 0 or any(fault.loss_estimated for fault in faults)
     incident.capacity_loss = round(sum(map(downtime, outages)), 6)
     incident.gpu_hours_lost = incident.job_loss + incident.capacity_loss
     empty = not (attempts.number or faults or outages)
     incident.retracted = empty and incident.merged_into_id is None
-    incident.is_failure = bool(attempts.infrastructure or faults or outages) and not incident.dismissed
+    is_proven = any(not fault.is_unproven for fault in faults)
+    incident.is_failure = bool(attempts.infrastructure or is_proven or outages) and not incident.dismissed
     if empty:
         incident.end = incident.end or max(incident.start, timezone.now())
         return
     members: list[NodeFault | Outage] = [*faults, *outages]
     incident.start = min(filter(None, [attempts.first_fault, *(member.start for member in members)]))
     ends = filter(None, [attempts.last_fault, attempts.last_end, *(member.end for member in members)])
-    incident.end = None if attempts.running or any(outage.end is None for outage in outages) else max(ends)
+    recoveries = [fault.recovered_at for fault in faults if fault.recovered_at]
+    incident.end = (
+        None if attempts.running or any(outage.end is None for outage in outages) else max([*ends, *recoveries])
+    )
     only_attempts = not outages and all(fault.attempt_id for fault in faults)
-    incident.provisional = only_attempts and attempts.running == attempts.number > 0
+    incident.provisional = only_attempts and attempts.running == attempts.number > attempts.slowed
 
 
 def _set_headline(
@@ -321,6 +336,8 @@ def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFaul
         return Incident.Kind.SHARED
     if incident.node_list:
         return Incident.Kind.NODE
+    if attempts.slowed == attempts.number and (attempts.slowed or faults):
+        return Incident.Kind.SLOWDOWN
     return Incident.Kind.SHARED if attempts.infrastructure and attempts.owners > 1 else Incident.Kind.JOB
 
 

@@ -54,6 +54,33 @@ def gpus_in(size: int) -> range:
     return range(size // SIZE_CLASS_FACTOR + 1 if size > MIN_SIZE_CLASS else min(size, 1), size + 1)
 
 
+class SlowSpan(Struct, frozen=True, array_like=True):
+    start: float
+    end: float
+    share: float  # of its time, the part that was lost
+    estimated: bool
+    was_productive: bool = False  # the run's timeline counts all of it as productive
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.start, self.end)
+
+    @property
+    def bucket(self) -> Bucket:
+        """Where its lost part belongs. Goodput is measured, so an estimate is left out of it."""
+        return Bucket.UNOBSERVED if self.estimated else Bucket.LOST_WORK
+
+    def milliseconds_in(self, window: Interval) -> int:
+        start, end = ((time - self.start) * self.share for time in self.interval.within(window))
+        return round(end * 1000) - round(start * 1000)
+
+
+class SlowTime(Struct, frozen=True, array_like=True):
+    sub_domain: str
+    cause: str
+    spans: tuple[SlowSpan, ...]
+
+
 class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The content of a ledger entry. It is stored as an array, so the order of the fields must not change."""
 
@@ -71,6 +98,8 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     spans: tuple[BucketSpan, ...] | None = None  # the attempt's own time and the losses it caused; None if in no run
     resumptions: tuple[tuple[float, float], ...] = ()
     estimated_since: float | None = None  # set when its steps are known, but not which of them were saved
+    slowed: SlowTime | None = None
+    is_slowdown: bool = False  # it holds only what `slowed` cost; see `reliability.metrics.slowdowns`
 
     @property
     def size(self) -> int:
@@ -90,13 +119,23 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     @property
     def is_charged(self) -> bool:
         """Whether it has a loss or an interruption. Most attempts have neither, and this tells so cheaply."""
+        if self.is_slowdown:
+            return True
         return self.estimated or self.failed_at is not None or any(span.bucket in LOSSES for span in self.spans or ())
 
     @property
     def stopped_at(self) -> float:
-        """When a fault stopped it, or else when its progress first stopped."""
+        """When a fault stopped it, or else when its progress first stopped or slowed."""
+        if self.is_slowdown:
+            return self.start
         recoveries = (span.start for span in self.spans or () if span.bucket is Bucket.RECOVERY)
         return next(recoveries, self.end) if self.failed_at is None else self.failed_at
+
+    @property
+    def estimated_period(self) -> Interval:
+        """The time that counts as lost for want of better knowledge. It may be empty."""
+        since = max(self.start, self.estimated_since or self.end - MAX_ESTIMATED_SECONDS)
+        return Interval(since if self.estimated else self.end, self.end)
 
     def loss_in(self, window: Interval) -> AttemptLoss:
         sums = dict.fromkeys(AttemptLoss._fields, 0)
@@ -107,6 +146,9 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
 
     def amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
         """Yield (sub-domain, measure, amount) for the window. Only losses and interruptions have a sub-domain."""
+        if self.is_slowdown:
+            yield from self._slow_amounts(window)
+            return
         ran = _milliseconds(self.start, self.end, window)
         yield "", Measure.RUNTIME, ran
         yield "", Measure.ALLOCATED, ran * self.gpus
@@ -119,10 +161,17 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
                 amount = _milliseconds(span.start, span.end, window) * span.gpus
                 yield self.sub_domain if span.bucket in LOSSES else "", span.bucket, amount
         if self.estimated:
-            since = max(self.start, self.estimated_since or self.end - MAX_ESTIMATED_SECONDS)
-            yield self.sub_domain, Measure.ESTIMATED, _milliseconds(since, self.end, window) * self.gpus
+            yield self.sub_domain, Measure.ESTIMATED, _milliseconds(*self.estimated_period, window) * self.gpus
         if self.failed_at is not None and window.holds(self.failed_at):
             yield self.sub_domain, Measure.INTERRUPTIONS, 1
+
+    def _slow_amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
+        for span in self.slowed.spans if self.slowed else ():
+            amount = span.milliseconds_in(window) * self.gpus
+            yield self.sub_domain, Measure.ESTIMATED if span.estimated else Bucket.LOST_WORK, amount
+            if span.was_productive:
+                yield "", Bucket.PRODUCTIVE, -amount
+                yield "", Bucket.UNOBSERVED, amount if span.estimated else 0
 
 
 def sub_domain_of_loss(verdict: str) -> str:

@@ -6,6 +6,7 @@ Some tables have millions of rows. Those that are written under a lock, from row
 
 from reliability.models.alerts import Alert, AlertTarget, Message, Silence
 from reliability.models.changes import Change
+from reliability.models.checks import CheckResult
 from reliability.models.drains import NodeAction
 from reliability.models.fleet import AttemptError, AttemptFinding, CandidateNode, DismissedFinding, RepeatOffender
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
@@ -32,6 +33,7 @@ __all__ = [
     "AuditEntry",
     "CandidateNode",
     "Change",
+    "CheckResult",
     "DeviceAnomaly",
     "DismissedFinding",
     "Heartbeat",

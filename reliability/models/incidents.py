@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 LIVE = Q(merged_into=None, retracted=False)
 # Longer than a week, so that a site which imports once a week still reviews all of it.
 HISTORY_AGE = timedelta(days=14)
+SLOW_RANK, SLOW_CHECK = "fleet.slow_rank", "fleet.slow_check"  # the `symptom` of the faults that show only as slowness
+OWN_FAULT = Q(is_shared=False, is_unproven=False)
 UNRESOLVED_HISTORY = Q(is_history=True, status="open", revision=1)  # and untouched by people
 
 
@@ -39,6 +41,7 @@ class Incident(models.Model):
         NODE = "node", "Node fault"
         SHARED = "shared", "Shared fault"  # of a block, a switch or a server, whether or not `component` names it
         JOB = "job", "Job failure"  # one owner's same error, or a failure that nothing places
+        SLOWDOWN = "slowdown", "Slowdown"  # jobs ran slowly, and no node is proven to be at fault
 
     class Status(models.TextChoices):
         OPEN = "open"
@@ -58,6 +61,7 @@ class Incident(models.Model):
         REPAIRED = "repaired", "every node in it came back into service"
         NODE_WORKED = "node_worked", "every node in it was later repaired or ran a job that completed"
         NO_NODE = "no_node", "no node is at fault"
+        RECOVERED = "recovered", "a later health check was back among like nodes"
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="incidents", db_index=False, db_constraint=False)
     created_at = models.DateTimeField(default=timezone.now)
@@ -172,6 +176,7 @@ class NodeFault(IncidentMember):
     cause = models.TextField()
     confidence = models.CharField(max_length=10)
     title = models.TextField()
+    summary = models.TextField(blank=True)  # empty where the title says all that is known
     action = models.TextField(blank=True)
     device = models.TextField(blank=True)
     source = models.CharField(max_length=10, blank=True)  # an EvidenceSource; empty when an attempt found it
@@ -179,6 +184,11 @@ class NodeFault(IncidentMember):
     line = models.BigIntegerField(null=True)
     text = models.TextField(blank=True)  # masked
     is_shared = models.BooleanField(default=False)  # it hit many nodes at once, so it is not this node's own
+    is_unproven = models.BooleanField(default=False)  # its rank was slow, but may only have had more work
+    recovered_at = models.DateTimeField(null=True)  # when a later health check showed that it was over
+    # What it cost by slowing an attempt down, if that attempt is in the incident of another fault, which ended it.
+    gpu_hours_lost = models.FloatField(default=0)
+    loss_estimated = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return self.title
@@ -212,6 +222,6 @@ class StoredGroupingKey(models.Model):
 
 
 def unresolved_faults() -> models.QuerySet[NodeFault]:
-    """The faults that nobody has yet resolved or dismissed."""
+    """The faults that are not over, and that nobody has yet resolved or dismissed."""
     unresolved = [Incident.Status.OPEN, Incident.Status.ACKNOWLEDGED]
-    return NodeFault.objects.filter(is_shared=False, incident__status__in=unresolved)
+    return NodeFault.objects.filter(OWN_FAULT, recovered_at=None, incident__status__in=unresolved)

@@ -5,6 +5,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from attribution.diagnosis import AttemptSlowdown
 from ingest.models import Attempt, Cluster, Diagnosis, Node, Stream
 from reliability.fleet.findings import Finding
 from reliability.models.incidents import Incident, IncidentMember
@@ -105,6 +106,9 @@ class Verdict(models.Model):
     overridden = models.BooleanField(default=False)  # false also where a confirmed diagnosis still holds
     engine_changed = models.BooleanField(default=False)  # its sub-domain, cause or place is not what the person saw
 
+    slowdown_json = models.JSONField(null=True)  # the diagnosis's, as far as the override leaves it standing
+    is_slowdown = models.BooleanField(default=False)  # no fault ended it, so its incident is that of its slowdown
+
     version = models.IntegerField(default=1)  # raised each time that it is worked out again
     needs_grouping = models.BooleanField(default=False)  # some version of it has shown a fault
 
@@ -128,6 +132,10 @@ class Verdict(models.Model):
         return msgspec.convert(self.finding_json, Finding) if self.finding_json else None
 
     @property
+    def slowdown(self) -> AttemptSlowdown | None:
+        return msgspec.convert(self.slowdown_json, AttemptSlowdown) if self.slowdown_json else None
+
+    @property
     def incident(self) -> Incident | None:
         """Select `grouping__incident` with the verdict."""
         return self.grouping.incident if hasattr(self, "grouping") else None
@@ -138,7 +146,7 @@ class Verdict(models.Model):
 
     @property
     def gpu_hours_lost(self) -> float:
-        return self.grouping.gpu_hours_lost if hasattr(self, "grouping") else 0.0
+        return self.grouping.gpu_hours_lost + self.grouping.other_loss if hasattr(self, "grouping") else 0.0
 
 
 class IncidentAttempt(IncidentMember):
@@ -161,6 +169,9 @@ class IncidentAttempt(IncidentMember):
 
     gpu_hours_lost = models.FloatField(default=0)
     loss_estimated = models.BooleanField(default=False)
+    other_loss = models.FloatField(
+        default=0
+    )  # of one that was both slowed and interrupted: the part outside its incident
 
     class Meta:
         indexes = [

@@ -10,6 +10,7 @@ from msgspec import Struct
 from ingest.models import GpuLocation, Node
 from ingest.readers.nodes.records import PCI_ADDRESS
 from reliability.models import NodeFault
+from reliability.models.incidents import OWN_FAULT
 
 FIRST_SEEN_SLACK = timedelta(minutes=10)
 
@@ -90,7 +91,7 @@ def _add_incidents(placements: Sequence[GpuPlacement]) -> None:
     for placement in sorted(placements, key=lambda placement: placement.first_seen):
         slots[placement.node_id, placement.pci].append(placement)
     faults = NodeFault.objects.filter(
-        node__in={placement.node_id for placement in placements}, is_shared=False, incident__dismissed=False
+        OWN_FAULT, node__in={placement.node_id for placement in placements}, incident__dismissed=False
     )
     for node, device, start, incident in faults.order_by("start").values_list("node", "device", "start", "incident"):
         if (address := PCI_ADDRESS.fullmatch(device.lower())) and (occupants := slots.get((node, address[1]))):

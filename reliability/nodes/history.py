@@ -18,8 +18,12 @@ from ingest.models import Allocation, Attempt, CitedFile, Node, NodeEvent
 from ingest.models.nodes import overlapping
 from ingest.readers.health.check import PASSED
 from ingest.readers.results import FileKind
+from reliability.fleet.check_faults import ComparedCheck, listed_checks, slow_sub_domain, slow_title
+from reliability.fleet.slow_checks import Standing
+from reliability.fleet.stragglers import SlowedJob, slowed_jobs
 from reliability.incidents.faults import event_times
-from reliability.models import Incident, NodeFault, Outage, Verdict
+from reliability.models import CheckResult, Incident, NodeFault, Outage, Verdict
+from reliability.models.incidents import SLOW_CHECK, SLOW_RANK
 
 MAX_EVENTS = 2000
 REPEAT_WINDOW = timedelta(hours=1)
@@ -53,6 +57,7 @@ class NodeInvolvement(StrEnum):
     AT_FAULT = "at_fault"
     SHARED = "shared"  # a fault of a block, a switch or a server hit this node among others
     CLEARED = "cleared"  # a reviewer dismissed its fault as a false alarm
+    SLOW = "slow"  # one of its ranks held a job up, but may only have had more work
     IN_JOB = "in_job"
 
 
@@ -100,6 +105,8 @@ class NodeHistory(Struct):
     outages: list[OutageOnNode]
     events: list[EventOnNode]
     jobs: list[JobOnNode]
+    slowdowns: list[SlowedJob]  # the jobs that it held up
+    checks: list[ComparedCheck]
     hours_down: float  # in fault outages
     complete: bool  # if False, a list's oldest items were left out: ask for a shorter period
 
@@ -114,13 +121,25 @@ def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tup
     undated = {event.stream_id for event in events if not event.day or DayRange(event.day, event.day).is_yearless}
     citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
+    slow = CheckResult.objects.filter(node__in=_aliases(node), standing__in=[Standing.SLOW, Standing.SLOW_TOGETHER])
+    slow_tests = {(log, test): standing for log, test, standing in slow.values_list("stream", "test", "standing")}
+    slow_logs = {log for log, _ in slow_tests}
     seen = []
     for event in events[:MAX_EVENTS]:
         # A check with no time of its own is shown beside the job that it came with.
         near = cited.get(event.stream_id)
         times = event_times(event, event.stream, node.cluster, near) or (near and (near, near))
         if times and times[1] >= start and times[0] < end:
-            seen.append(_event_on_node(event, times, rules))
+            shown, test = _event_on_node(event, times, rules), event.match.details.get("test", "")
+            if slow_tests.get((event.stream_id, test)) == Standing.SLOW:
+                shown.symptom, shown.title, shown.sub_domain = (
+                    SLOW_CHECK,
+                    slow_title(test),
+                    slow_sub_domain(int(event.match.details.get("nodes", 1))),
+                )
+            # The tool passes a check however slow it was.
+            if not (shown.passed and event.stream_id in slow_logs):
+                seen.append(shown)
     return _merge_repeats(seen), len(events) > MAX_EVENTS
 
 
@@ -129,7 +148,8 @@ def default_end(node: Node) -> datetime:
     now = timezone.now()
     outages = node.outages.filter(start__lte=now).aggregate(start=Max("start"), end=Max("end"))
     fault, job = node.faults.aggregate(at=Max("end"))["at"], node.attempts.aggregate(at=Max("when"))["at"]
-    last: datetime | None = max(filter(None, [*outages.values(), fault, job]), default=None)
+    check = node.check_results.aggregate(at=Max("time"))["at"]
+    last: datetime | None = max(filter(None, [*outages.values(), fault, job, check]), default=None)
     return last + timedelta(days=1) if last and last < now - DEFAULT_PERIOD / 2 else now
 
 
@@ -142,6 +162,7 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
     events, truncated = events_of(node, start, end, rules)
     for event in events:
         event.idle = not any(job.start <= event.time <= (job.end or end) for job in jobs)
+    held_up = NodeFault.objects.filter(node__in=node_ids, symptom=SLOW_RANK, end__gte=start, start__lt=end)
     until = min(end, timezone.now())
     for outage in outages:
         if outage.kind == Outage.Kind.FAULT:
@@ -155,6 +176,8 @@ def history_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> No
         outages=outages,
         events=events,
         jobs=jobs,
+        slowdowns=slowed_jobs(Verdict.objects.filter(pk__in=held_up.values("attempt"))),
+        checks=listed_checks(CheckResult.objects.filter(node__in=node_ids, time__gte=start, time__lt=end)),
         hours_down=sum(outage.hours_down for outage in outages),
         complete=not truncated and max(len(jobs), len(outages)) < MAX_LISTED,
     )
@@ -230,6 +253,7 @@ def _incidents(
 ) -> list[IncidentOnNode]:
     faults = NodeFault.objects.filter(node__in=node_ids, end__gte=start, start__lt=end)
     affected = {*faults.values_list("incident", flat=True)[:MAX_LISTED], *(outage.incident for outage in outages)}
+    slowed = set(faults.filter(is_unproven=True).values_list("incident", flat=True)[:MAX_LISTED])
     ids = list(filter(None, {*affected, *(job.incident for job in jobs)}))
     blamed = set(
         Incident.nodes.through.objects.filter(incident__in=ids, node__in=node_ids).values_list("incident", flat=True)
@@ -238,6 +262,8 @@ def _incidents(
     def part(incident: Incident) -> NodeInvolvement:
         if incident.pk in blamed:
             return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.AT_FAULT
+        if incident.pk in slowed:
+            return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.SLOW
         return NodeInvolvement.SHARED if incident.pk in affected else NodeInvolvement.IN_JOB
 
     return [

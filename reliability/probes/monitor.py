@@ -18,7 +18,7 @@ from ingest.uploads import IncomingFile, accept_upload
 from reliability.models import DeviceAnomaly, NodeAction, ProbedJob
 from reliability.probes.corruption import check_corruption
 from reliability.probes.heartbeats import schedule_check
-from reliability.probes.slowdowns import check_pace
+from reliability.probes.slowdowns import check_pace, snapshots_due
 from reliability.probes.stalls import StallLimits, check_silence, find_stall, silence_allowed, still_heard
 from reliability.probes.state import ProbedLaunch, ProbeState, state_of
 
@@ -95,7 +95,7 @@ def _run_checks(
         launch.slow = None
     elif launch.heard_at >= launch.paced_at + HEARTBEATS_BETWEEN_PACES * beat.every:
         launch.paced_at = launch.heard_at
-        check_pace(launch, live, now, settings.PROBE_SLOWDOWN)
+        check_pace(state, live, now, settings.PROBE_SLOWDOWN)
     _save_snapshot_if_changed(job, state, heartbeats, now)
     return anomalies
 
@@ -129,7 +129,7 @@ def _save_snapshot_if_changed(
     job: ProbedJob, state: ProbeState, heartbeats: Sequence[ReceivedHeartbeat], now: float
 ) -> None:
     alarms = [*state.corruption, *filter(None, [state.stall or state.launch.slow])]
-    summary = repr(alarms) if alarms else ""
+    summary = f"{alarms!r} {snapshots_due(state)}".strip() if alarms else ""
     if summary == state.frozen:
         return
     state.frozen = summary
@@ -139,5 +139,7 @@ def _save_snapshot_if_changed(
         ]
     name = f"probe/{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H-%M-%S.%f}.jsonl"
     accept_upload(
-        job.cluster, [IncomingFile(name, BytesIO(write_snapshot(now, alarms, heartbeats)), job.job)], sender=SENDER
+        job.cluster,
+        [IncomingFile(name, BytesIO(write_snapshot(now, alarms, heartbeats, state.slowdowns)), job.job)],
+        sender=SENDER,
     )

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct, field
 
-from attribution.ranks.traces import Alarm
+from attribution.ranks.traces import Alarm, ProbedSlowdown
 from reliability.models import ProbedJob
 
 
@@ -56,6 +56,7 @@ class ProbeState(Struct):
     good: GoodCheckpoint | None = None
     corruption: list[Alarm] = field(default_factory=list)
     stall: Alarm | None = None
+    slowdowns: list[ProbedSlowdown] = field(default_factory=list)  # of every launch, oldest first
     frozen: str = ""  # the alarms of the last snapshot
 
     def is_current(self, alarm: Alarm) -> bool:

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+import msgspec
 from more_itertools import chunked
 from msgspec import Struct
 
+from attribution.diagnosis import AttemptSlowdown
 from attribution.enums import Outcome, SubDomain
 from attribution.evidence import ProgressKind
 from attribution.scope.progress import TimedPoint, TrainingProgress
 from attribution.story.training import lasting_nan
 from ingest.models import Attempt, Cluster
 from reliability.metrics.intervals import DAY
-from reliability.metrics.ledger import AttemptUsage, sub_domain_of_loss
+from reliability.metrics.ledger import AttemptUsage, SlowSpan, SlowTime, sub_domain_of_loss
 from reliability.metrics.progress import merge_progress, steps_in
 from reliability.metrics.run_links import RunCandidate
 from reliability.metrics.segments import TrainingSegment, segments_in, with_nan_onset
@@ -57,6 +59,10 @@ class AttemptBatch:
     members: dict[int, RunMember] = field(default_factory=dict)
     record_only: dict[int, AttemptUsage] = field(default_factory=dict)  # attempts that cannot be in a run
 
+    @property
+    def deleted(self) -> set[int]:
+        return self.ids.difference(pk for pk, _ in self.versions)
+
 
 class _AttemptRow(Struct, gc=False):
     """An attempt that has started and has a verdict. Times are epoch seconds."""
@@ -75,6 +81,7 @@ class _AttemptRow(Struct, gc=False):
     start: float
     end: float | None
     fault_time: float
+    slowed: SlowTime | None = None
 
 
 def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> AttemptBatch:
@@ -112,12 +119,12 @@ def _rows_by_job(batch: AttemptBatch) -> list[list[_AttemptRow]]:
     """The usable rows of each job. Also adds all the attempts of these jobs to `batch`."""
     batch.job_ids = set(Attempt.objects.filter(pk__among=batch.ids).values_list("parent_job", flat=True))
     found = Attempt.objects.filter(parent_job__among=batch.job_ids).values_list(
-        *("verdict__version", "verdict__needs_grouping"),
+        *("verdict__version", "verdict__needs_grouping", "verdict__slowdown_json"),
         *("pk", "parent_job", "number", "job", "name", "user", "account", "partition", "gpus", "outcome", "cause"),
         *("verdict__sub_domain", "submit", "start", "end", "verdict__fault_time"),
     )
     jobs = defaultdict(list)
-    for version, needs_grouping, *columns in found:
+    for version, needs_grouping, slowdown, *columns in found:
         pk, parent_job, number, job, name, user, account, partition, gpus, outcome, cause, sub_domain, *times = columns
         if needs_grouping and pk in batch.ids:
             batch.needing_grouping.append(pk)
@@ -127,10 +134,16 @@ def _rows_by_job(batch: AttemptBatch) -> list[list[_AttemptRow]]:
         if start and fault_time is not None and EARLIEST < start <= (start if end is None else end) < LATEST:
             owner = user, account, partition
             row = _AttemptRow(pk, number, job, name, *owner, gpus, outcome, sub_domain, submit, start, end, fault_time)
-            if was_only_slowed(outcome, cause):
+            row.slowed = _slow_time(msgspec.convert(slowdown, AttemptSlowdown)) if slowdown else None
+            if was_only_slowed(outcome, cause, has_slowdown=bool(slowdown)):
                 row.sub_domain = SubDomain.NONE.value
             jobs[parent_job].append(row)
     return list(jobs.values())
+
+
+def _slow_time(slowdown: AttemptSlowdown) -> SlowTime:
+    spans = (SlowSpan(one.start.timestamp(), one.end.timestamp(), one.share, one.estimated) for one in slowdown.periods)
+    return SlowTime(slowdown.sub_domain.value, slowdown.cause, tuple(spans))
 
 
 def _members(
@@ -188,6 +201,7 @@ def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsag
     faulty = row.sub_domain not in NOT_A_FAULT
     if (end := row.end) is None:
         known = [row.start, *(segment.end for segment in segments), *([row.fault_time] if faulty else ())]
+        known += [span.end for span in row.slowed.spans] if row.slowed else []
         end = min(max(known), row.start + MAX_ATTEMPT_SECONDS)
     start = max(row.start, end - MAX_ATTEMPT_SECONDS)
     running = row.end is None and row.outcome == Outcome.RUNNING
@@ -202,6 +216,7 @@ def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsag
         sub_domain_of_loss(row.sub_domain),
         failed_at=min(max(start, row.fault_time), end) if faulty and not running else None,
         estimated=faulty or row.outcome == Outcome.PREEMPTED,
+        slowed=row.slowed,
     )
 
 

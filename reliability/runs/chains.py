@@ -1,7 +1,7 @@
 """Chains attempts into runs, and works out each run's timeline, row and ledger entries."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from math import inf
 from operator import attrgetter
@@ -16,6 +16,7 @@ from ingest.locks import lock_keys
 from reliability.metrics.intervals import HOUR, Interval
 from reliability.metrics.ledger import AttemptUsage
 from reliability.metrics.run_links import MAX_PAUSE, RunCandidate, RunEnd, RunLink, link_attempts
+from reliability.metrics.slowdowns import hours_moved, slowdown_entries
 from reliability.metrics.timeline import (
     MAX_ESTIMATED_SECONDS,
     Bucket,
@@ -150,16 +151,20 @@ def entries_of(members: Sequence[RunMember], timeline: RunTimeline) -> dict[int,
     return entries
 
 
-def hours_by_bucket(spans: Sequence[BucketSpan], *, times_gpus: bool) -> dict[Bucket, float]:
+def hours_by_bucket(
+    spans: Sequence[BucketSpan], slowdowns: Collection[AttemptUsage] = (), *, times_gpus: bool
+) -> dict[Bucket, float]:
     hours = dict.fromkeys(Bucket, 0.0)
     for span in spans:
         hours[span.bucket] += (span.end - span.start) * (span.gpus if times_gpus else 1) / HOUR
+    for bucket, moved in hours_moved(slowdowns, times_gpus=times_gpus):
+        hours[bucket] += moved
     return hours
 
 
-def goodput_of(spans: Sequence[BucketSpan]) -> float | None:
+def goodput_of(spans: Sequence[BucketSpan], slowdowns: Collection[AttemptUsage] = ()) -> float | None:
     """Weighted by GPUs, or by wall time alone where the record gives no GPUs."""
-    return goodput(hours_by_bucket(spans, times_gpus=any(span.gpus for span in spans)))
+    return goodput(hours_by_bucket(spans, slowdowns, times_gpus=any(span.gpus for span in spans)))
 
 
 def run_row(
@@ -167,7 +172,7 @@ def run_row(
 ) -> Run | None:
     if len(members) == 1 and not timeline.measured:
         return None
-    last = members[-1].progress.entry
+    last, slowdowns = members[-1].progress.entry, slowdown_entries(entries).values()
     return Run(
         id=members[0].candidate.attempt,
         cluster_id=cluster_id,
@@ -182,8 +187,8 @@ def run_row(
         running=last.running,
         attempt_count=len(members),
         gpus=last.gpus,
-        goodput=goodput_of(timeline.spans),
-        gpu_hours_lost=sum(entry.loss for entry in entries.values()),
+        goodput=goodput_of(timeline.spans, slowdowns),
+        gpu_hours_lost=sum(entry.loss for entry in (*entries.values(), *slowdowns)),
     )
 
 

@@ -12,6 +12,7 @@ from reliability.figures.scope import FiguresScope
 from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.metrics.rates import CheckpointAdvice
 from reliability.metrics.run_links import LinkReason
+from reliability.metrics.slowdowns import slowdown_entries, slowdown_key
 from reliability.metrics.timeline import Bucket
 from reliability.models import Run, TrainingAttempt, Verdict
 from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, timeline_for
@@ -100,6 +101,7 @@ def detail_of(run: Run) -> RunDetail | None:
     members = [one.member for one in linked]
     timeline = timeline_for(members)
     entries = entries_of(members, timeline)
+    slowdowns = slowdown_entries(entries)
     rows = Verdict.objects.filter(pk__in=entries).values_list(
         "pk", "attempt__outcome", "sub_domain", "grouping__incident"
     )
@@ -120,13 +122,16 @@ def detail_of(run: Run) -> RunDetail | None:
             resumed_from_step=one.resumed[0] if one.resumed else None,
             last_step=one.reached,
             restarts=max(0, len(progress.segments) - 1),
-            gpu_hours_lost=entries[one.attempt].loss,
-            loss_estimated=entries[one.attempt].estimated,
+            gpu_hours_lost=sum(entry.loss for entry in own),
+            loss_estimated=any(entry.estimated for entry in own),
         )
         for (_, one, progress), link in linked
         for outcome, sub_domain, incident in [verdicts.get(one.attempt, ("unknown", "", None))]
+        for own in [list(filter(None, [entries[one.attempt], slowdowns.get(slowdown_key(one.attempt))]))]
     ]
-    hours, gpu_hours = (hours_by_bucket(timeline.spans, times_gpus=times_gpus) for times_gpus in (False, True))
+    hours, gpu_hours = (
+        hours_by_bucket(timeline.spans, slowdowns.values(), times_gpus=times_gpus) for times_gpus in (False, True)
+    )
     return RunDetail(
         id=run.pk,
         cluster=run.cluster.name,

@@ -14,6 +14,7 @@ from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
 from reliability.metrics.ledger import MEASURE_INDEXES, MEASURES, AttemptLoss, AttemptUsage, cause_of_loss
+from reliability.metrics.slowdowns import attempt_of, is_slowdown_key
 from reliability.models import IncidentAttempt, LedgerEntry, LossEntry, Rollup, RunResumption, Verdict
 
 decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
@@ -58,13 +59,16 @@ def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None])
             _loss_row(cluster.pk, pk, one, causes[pk]) for pk, one in charged.items() if pk in new or pk in renamed
         ],
         differences=_rollup_differences(cluster, old.values(), new.values()),
-        with_other_losses=_with_losses(in_runs, old, new),
+        with_other_losses=set(map(attempt_of, _with_losses(in_runs, old, new).union(filter(is_slowdown_key, old)))),
     )
 
 
 def _causes_of(entries: Mapping[int, AttemptUsage]) -> dict[int, str]:
     rows = Verdict.objects.filter(pk__among=entries).values_list("pk", "sub_domain", "cause") if entries else ()
     verdicts = {pk: (sub_domain, cause) for pk, sub_domain, cause in rows}
+    verdicts |= {
+        pk: (one.sub_domain, one.slowed.cause) for pk, one in entries.items() if one.is_slowdown and one.slowed
+    }
     return {pk: cause_of_loss(entry.sub_domain, *verdicts.get(pk, ("", ""))) for pk, entry in entries.items()}
 
 

@@ -7,6 +7,7 @@ from ingest.models import Attempt, Cluster, Queue
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.metrics.ledger import AttemptUsage
+from reliability.metrics.slowdowns import slowdown_entries, slowdown_key
 from reliability.models import LedgerEntry, LossEntry, Rollup, Run, RunResumption, TrainingAttempt
 from reliability.runs.attempts import is_current, read_attempts
 from reliability.runs.chains import entries_of, relink, run_row, save_runs, timeline_for
@@ -19,7 +20,7 @@ def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
     with atomic():
         lock_for_use(cluster_id, "rollups")
         lock_jobs(batch.job_ids)
-        lock_keys(cluster_id, "deleted attempt", map(str, batch.ids.difference(pk for pk, _ in batch.versions)))
+        lock_keys(cluster_id, "deleted attempt", map(str, batch.deleted))
         if not is_current(cluster, batch):
             cluster.refresh_from_db()
             batch = read_attempts(cluster, attempt_ids)
@@ -33,6 +34,13 @@ def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
             entries |= own
             if run := run_row(cluster_id, members, timeline, own):
                 runs.append(run)
+        # Only an attempt that has been grouped, or is gone, can have had a slowdown.
+        may_have_been_slow = [
+            *batch.needing_grouping,
+            *batch.deleted,
+            *(pk for pk, one in entries.items() if one and one.slowed),
+        ]
+        entries |= dict.fromkeys(map(slowdown_key, may_have_been_slow)) | slowdown_entries(entries)
         ledger = ledger_changes(cluster, entries)
         save_runs(cluster_id, changes, runs)
         # What an attempt has lost changes with the later attempts of its run.

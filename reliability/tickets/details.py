@@ -11,6 +11,8 @@ from attribution.enums import EvidenceRole
 from attribution.masking import sanitize
 from attribution.titles import outcome_name
 from ingest.models import Attempt, GpuLocation
+from reliability.fleet.check_faults import ComparedCheck, checks_behind
+from reliability.fleet.stragglers import SlowedJob, slowed_in
 from reliability.incidents.keys import FOLLOW_UP_WINDOW
 from reliability.incidents.moves import Move, moves_of_incident
 from reliability.incidents.summaries import downtime
@@ -117,6 +119,8 @@ class TicketDetails(Struct):
     timeline: list[TicketTimelineEntry]
     notes: list[TicketNote]
     moves: list[TicketMove]
+    slowdowns: list[SlowedJob]
+    checks: list[ComparedCheck]
 
 
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
@@ -147,6 +151,8 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
         timeline=_timeline(incident, lines, attempts, down),
         notes=[TicketNote(note.author, note.created_at, sanitize(note.text), note.edited_at) for note in notes],
         moves=list(map(_move, moves_of_incident(incident))) if own is None else [],
+        slowdowns=slowed_in(incident.pk, own),
+        checks=checks_behind(listed_faults),
     )
 
 
@@ -171,7 +177,7 @@ def _attempt(verdict: Verdict) -> TicketAttempt:
         fault_time=verdict.fault_time,
         sub_domain=verdict.sub_domain,
         cause=sanitize(verdict.cause),
-        gpu_hours_lost=verdict.gpu_hours_lost,
+        gpu_hours_lost=verdict.grouping.gpu_hours_lost,
     )
 
 

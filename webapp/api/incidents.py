@@ -24,6 +24,8 @@ from rest_framework.response import Response
 from reliability.filters import (
     IncidentFilter,
 )
+from reliability.fleet.check_faults import ComparedCheck
+from reliability.fleet.stragglers import SlowedJob
 from reliability.incidents.advice import update_actions
 from reliability.incidents.similar import SimilarIncident, similar_incidents
 from reliability.models import Incident, Override
@@ -58,7 +60,7 @@ def incident_address(site: str, incident: Incident) -> str:
 class IncidentSerializer(serializers.ModelSerializer[Incident]):
     url = serializers.SerializerMethodField(help_text="Its page.")
     cluster = serializers.CharField(source="cluster.name")
-    kind = serializers.CharField(help_text="node, shared or job.")
+    kind = serializers.CharField(help_text="node, shared, job or slowdown.")
     status = serializers.CharField(help_text="open, acknowledged or resolved.")
     fix = serializers.CharField(allow_blank=True)
     ticket = serializers.CharField(allow_blank=True)
@@ -66,7 +68,7 @@ class IncidentSerializer(serializers.ModelSerializer[Incident]):
     assignee = serializers.CharField(allow_null=True)
     action = serializers.CharField(allow_blank=True, help_text="What is left to do now.")
     auto_resolution = serializers.CharField(
-        allow_blank=True, help_text="Why it was resolved as history: repaired, node_worked or no_node. Else empty."
+        allow_blank=True, help_text="Why it resolved itself: repaired, node_worked, no_node or recovered."
     )
 
     class Meta:
@@ -104,6 +106,8 @@ class TicketSerializer(IncidentSerializer):
     timeline = _list_of(details.TicketTimelineEntry)
     notes = _list_of(details.TicketNote)
     moves = _list_of(details.TicketMove)
+    slowdowns = _list_of(SlowedJob)
+    checks = _list_of(ComparedCheck)
 
     class Meta(IncidentSerializer.Meta):
         fields = [*IncidentSerializer.Meta.fields, *details.TicketDetails.__struct_fields__]

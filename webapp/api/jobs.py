@@ -117,7 +117,7 @@ class AttemptSerializer(MaskingSerializer[Attempt]):
         help_text="Whether the engine has changed its answer since the override.",
     )
     gpu_hours_lost = serializers.FloatField(
-        source="verdict.gpu_hours_lost", allow_null=True, help_text="Its lost work and recovery."
+        source="verdict.gpu_hours_lost", allow_null=True, help_text="Its lost work, recovery and slowdown."
     )
     logs = _logs("diagnosis.streams_by_file")
 

@@ -18,12 +18,13 @@ BUCKET_NAMES = {
     "unobserved": "Not measured",
 }
 LOSS_PARTS = (
-    "Lost work is training since the last checkpoint, which has to be done again. Recovery is the time from the last "
-    "step before an interruption to the first step after it: the stall, the queue and the restart."
+    "Lost work is training since the last checkpoint, which has to be done again, and time lost to a slowdown. "
+    "Recovery is the time from the last step before an interruption to the first step after it: "
+    "the stall, the queue and the restart."
 )
 ESTIMATED_LOSS = (
     "If the logs of a failed or preempted job do not show what it lost, the loss is estimated: its run time, at most "
-    "30 minutes, times its GPUs."
+    "30 minutes, times its GPUs. The cost of a slowdown is an estimate unless the job logs its steps."
 )
 FORMULAS = {
     "goodput": (

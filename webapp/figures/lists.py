@@ -168,8 +168,8 @@ LISTS = [
     FigureList(
         name="losses",
         title="Losses",
-        meaning="What each interrupted job lost in this period, in GPU-hours, the costliest first. Time limits and "
-        f"preemptions count too. {LOSS_PARTS} {ESTIMATED_LOSS}",
+        meaning="What each interrupted or slowed job lost in this period, in GPU-hours, the costliest first. "
+        f"Time limits and preemptions count too. {LOSS_PARTS} {ESTIMATED_LOSS}",
         empty="No job is known to have lost work here. Losses appear once the records of failed or preempted jobs, or "
         "jobs' output with their training steps, are imported.",
         read=lists.losses,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from attribution.choose.scoring import Feature
 from attribution.titles import sub_domain_name as sub_domain_name
 from reliability.causes import cause_title
+from reliability.fleet.slow_checks import Standing
 from reliability.nodes.history import NodeInvolvement
 from reliability.nodes.status import NodeStatus
 
@@ -96,7 +97,14 @@ NODE_PART_BADGES: dict[str, Badge] = {
     NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad", "This node caused the incident"),
     NodeInvolvement.SHARED: Badge("Shared fault", "network", "warn", "A block, switch or server that it uses failed"),
     NodeInvolvement.CLEARED: Badge("False alarm", "stop", "muted", "A reviewer dismissed this node's fault"),
+    NodeInvolvement.SLOW: Badge("Was slow", "clock", "warn", "It held a job up, but may only have had more work"),
     NodeInvolvement.IN_JOB: Badge("Not at fault", "dash", "muted", "It ran a job that failed for another reason"),
+}
+STANDING_BADGES: dict[str, Badge] = {
+    Standing.SLOW: Badge("Far slower", "alert", "bad", "It is far below what like nodes reach"),
+    Standing.SLOW_TOGETHER: Badge("Slow together", "network", "warn", "No other test singles out this node"),
+    Standing.USUAL: Badge("Like the others", "none", "good", "It is within what like nodes reach"),
+    Standing.TOO_FEW_PEERS: Badge("Too few to compare", "dash", "muted", "It takes five like nodes to tell"),
 }
 ACTION_STATUS_BADGES = {
     "pending": Badge("Pending", "clock", "accent", "Waiting for a collector, or being carried out"),

@@ -50,7 +50,7 @@ RUN_LINK_NAMES = {
 BUCKET_MEANINGS = {
     "productive": "Training whose result was kept.",
     "checkpoint": "Training stood still for a save.",
-    "lost_work": "Training after the last checkpoint, which an interruption threw away.",
+    "lost_work": "Training that an interruption threw away, and time lost to a slowdown.",
     "recovery": "The stall, the queue and the restart after an interruption.",
     "startup": "Before the first step, and after a deliberate stop.",
     "parked": "Until the job was submitted again, or in the queue after a deliberate stop.",

@@ -10,6 +10,7 @@ from msgspec import Struct
 from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet
 from ingest.readers.health.check import IDENTIFIED, PASSED, finding, parsed_health_check
+from ingest.readers.health.dcgmi_speeds import GpuRemark, slowest_gpus
 from ingest.readers.json_documents import decode_as
 from ingest.readers.limits import MAX_REPORT_BYTES, MIB
 from ingest.readers.results import ParsedFile, UnreadableError
@@ -17,7 +18,7 @@ from ingest.readers.streams import TextSample, is_preamble
 
 TOOL = "dcgmi-diag"
 ROOT_KEYS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
-CITED_KEYS = ("status", "warning", "warnings", "runtime_error", "serial_num", "GPU Device Serials")
+CITED_KEYS = ("status", "info", "warning", "warnings", "runtime_error", "serial_num", "GPU Device Serials")
 CITED = re.compile(rf'\n|(?<!\\)"({"|".join(CITED_KEYS)})"\s*:'.encode())
 
 # The numbers are those of DCGM's dcgm_errors.h.
@@ -86,6 +87,7 @@ class _TableResult(Struct):
     line: int
     row: str
     remarks: str = ""
+    info: str = ""
 
 
 def is_dcgmi_diag(members: dict[str, msgspec.Raw]) -> bool:
@@ -105,6 +107,15 @@ def read_dcgmi_diag(file: str, document: msgspec.Raw, first_line: int, rules: Ru
         findings.append(finding(TOOL, PASSED, lines.of(passed[0], "status"), "dcgmi diag passed"))
     if not findings:
         raise UnreadableError("dcgmi diag ran no test. Run it again, for example with -r 2.")
+    remarks = [
+        GpuRemark(_gpu(result), str(text), lines.of(result, "info"))
+        for root in roots
+        for _, result in _json_results(root)
+        if (info := result.get("info"))
+        for text in (info if isinstance(info, list) else [info])
+    ]
+    models = [owner[key] for owner, key in _keys(report) if key in ("device_id", "GPU Device IDs")]
+    findings += slowest_gpus(TOOL, remarks, str(models))
     return parsed_health_check(file, rules, "dcgmi diag", [*findings, *_identities(report, lines)], lines.last)
 
 
@@ -128,6 +139,8 @@ def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFil
     ]
     if (passed := [one for one in results if one.status == "pass"]) and all(one.status != "fail" for one in results):
         findings.append(finding(TOOL, PASSED, passed[0].line, "dcgmi diag passed"))
+    models = "".join(line for line in sample.lines if line.startswith("| GPU Device IDs"))
+    findings += slowest_gpus(TOOL, [GpuRemark(one.gpu, one.info, one.line) for one in results], models)
     return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
 
 
@@ -238,16 +251,20 @@ def _table_finding(result: _TableResult) -> RuleMatch:
 
 def _table_results(sample: TextSample) -> Iterator[_TableResult]:
     results: list[_TableResult] = []
-    test, in_remark = "", False
+    test, remark = "", ""
     for number, line in enumerate(sample.lines, 1):
         if not (row := _ROW.match(line[:200])):
             continue
         name, value = row["name"], row["value"]
         if not _REMARK.match(name) and (result := _RESULT.match(value)):
-            test, in_remark = name or test, False
+            test, remark = name or test, ""
             gpu = result["gpu"] or result["gpus"] or ""
             results.append(_TableResult(test, result["status"].lower(), gpu, number, value))
-        elif results and (in_remark := bool(_REMARK.match(name)) and name[:4] != "Info" if name else in_remark):
+        elif not (results and (remark := (name if _REMARK.match(name) else "") if name else remark)):
+            continue
+        elif remark.startswith("Info"):
+            results[-1].info += f",{name[5:]}" * bool(name) + value
+        else:
             failed = next((one for one in results[::-1] if one.test == test and one.status != "pass"), results[-1])
             failed.remarks += value + " " * (len(value) < _WIDTH)
     yield from results

@@ -1,13 +1,15 @@
 """The output of nccl-tests, such as all_reduce_perf."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from attribution.evidence import Placement, RuleMatch
 from attribution.ruleset import RuleSet
-from ingest.readers.health.check import PASSED, finding, parsed_health_check
+from ingest.readers.health.check import BANDWIDTH, PASSED, finding, parsed_health_check
+from ingest.readers.limits import MIB
 from ingest.readers.results import ParsedFile
 from ingest.readers.streams import JOB_ERROR, PROMPT, TextSample
 
@@ -16,12 +18,19 @@ MARKER = re.compile(r"# nThread \d+ nGpus |algbw +busbw")
 LABEL = re.compile(r"^(?: *\d+: |\[\d+,\d+\]<std(?:out|err)>:)")  # srun --label, mpirun --tag-output
 RANK = re.compile(r"# +Rank +(\d{1,7})(?: Group +\d+)? Pid +(\d{1,9}) on +(\S+) device +(\d{1,3})(?: \[([\w:.]+)\])?")
 ROW = re.compile(r" *\d+ +\d+ +[a-z]\w* +\S")
+NUMBER = re.compile(r"\d+(\.\d+)?(e[-+]\d+)?")
 BOUNDS = re.compile(r"# Out of bounds values *: *(\d+) (OK|FAILED)")
 FAILURE = re.compile(r"(\S+): Test (?:NCCL|MPI) failure ")
 CHATTER = re.compile(
     r"#|NCCL version |\S+ \[\d+\] NCCL INFO | ?\.\. \S+ pid \d+: Test failure|Warning: Permanently added"
 )
 MAX_OTHER_LINES = 12
+MODEL = re.compile(r" device +\d+ \[[\w:.]+\] +(?:NVIDIA +)?(\S.*)")
+FIRST_LINES = ("# Collective test starting", "# nThread")
+COLLECTIVE = re.compile(
+    r"all_?reduce|all_?gather|reduce_?scatter|alltoallv?|broadcast|sendrecv|hypercube|scatter|gather|reduce"
+)
+PROGRAM = re.compile(rf"\b({COLLECTIVE.pattern})_perf")
 FULL_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}", re.I)
 
 
@@ -30,6 +39,8 @@ class _BandwidthRow(Struct, frozen=True):
     text: str
     bandwidth: float
     wrong: bool
+    size: int
+    cells: dict[str, str]
 
 
 def mentions_nccl_tests(sample: TextSample) -> bool:
@@ -70,13 +81,67 @@ def read_nccl_tests(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
         matches += [finding(TOOL, symptom, *wrong[0], node=node) for node in everyone]
     elif bounds and not matches:
         matches += [finding(TOOL, PASSED, bounds[-1][0], bounds[-1][1], node=node) for node in everyone]
-    if rows:
-        # The footer's average counts the smallest sizes too, which says little.
-        peak = max(rows, key=lambda row: row.bandwidth)
-        busbw = f"{peak.bandwidth:g}"
-        matches += [finding(TOOL, "check_bandwidth", peak.line, peak.text, node=node, busbw=busbw) for node in everyone]
+    matches += [match for run in _runs(whole) for match in _bandwidths(file, run)]
     warnings = [] if bounds else ["the test did not finish: it has no 'Out of bounds values' line."]
     return parsed_health_check(file, rules, TOOL, matches, len(lines), placements=placements, warnings=warnings)
+
+
+def _runs(whole: TextSample) -> Iterator[list[tuple[int, str]]]:
+    """One file may hold several runs: one after another, or side by side under srun's labels."""
+    by_label = defaultdict(list)
+    for number, line in enumerate(whole.lines, 1):
+        by_label["".join(LABEL.findall(line[:500]))].append((number, LABEL.sub("", line[:500])))
+    for own in by_label.values():
+        run: list[tuple[int, str]] = []
+        has_rows = False
+        for number, line in own:
+            if has_rows and (line.startswith(FIRST_LINES) or PROMPT.match(line)):
+                yield run
+                run, has_rows = [], False
+            run.append((number, line))
+            has_rows |= bool(ROW.match(line))
+        yield run
+
+
+def _bandwidths(file: str, run: list[tuple[int, str]]) -> Iterator[RuleMatch]:
+    """The footer's average counts the smallest sizes too, which says little, so the largest message stands for it."""
+    if not (largest := max(_rows(run), key=lambda row: (row.size, row.bandwidth), default=None)):
+        return
+    ranks = [(rank[3], MODEL.search(line)) for _, line in run if (rank := RANK.match(line))]
+    hosts = sorted({host for host, _ in ranks})
+    models = " and ".join(sorted({model[1].strip() for _, model in ranks if model}))
+    gpus = " ".join(filter(None, [str(len(ranks) or ""), models, "GPUs"])) + f" in {len(hosts)} nodes" * (
+        len(hosts) > 1
+    )
+    # The time of a small message is all latency, which varies too much to compare.
+    setup = f"{largest.size / MIB:,g} MiB on {gpus}" if largest.size >= MIB else ""
+    test, value = f"{TOOL} {_collective(file, run, largest)}", f"{largest.bandwidth:g}"
+    for node in [*map(_host, hosts)] or [None]:
+        yield finding(
+            TOOL,
+            BANDWIDTH,
+            largest.line,
+            largest.text,
+            node=node,
+            test=test,
+            setup=setup,
+            unit="GB/s",
+            value=value,
+            nodes=str(len(hosts) or 1),
+        )
+
+
+def _collective(file: str, run: list[tuple[int, str]], row: _BandwidthRow) -> str:
+    """Only newer builds print their name. Failing that and the file's name, the row shows the kind of collective."""
+    named = next((found[1] for _, line in run if (found := PROGRAM.search(line))), None)
+    if named := named or next(iter(COLLECTIVE.findall(file.lower().replace("-", "_"))), None):
+        return re.sub("(?<=all)(?=reduce|gather)|(?<=reduce)(?=scatter)", "_", named)
+    has_root = row.cells.get("root", "-1") != "-1"
+    if row.cells.get("redop", "none") == "none":
+        return "broadcast" if has_root else "alltoall" if row.cells.get("#wrong") == "N/A" else "all_gather"
+    algorithm = row.cells.get("algbw", "")
+    moves_less = bool(NUMBER.fullmatch(algorithm)) and row.bandwidth < 0.98 * float(algorithm)
+    return "reduce" if has_root else "reduce_scatter" if moves_less else "all_reduce"
 
 
 def _host(name: str) -> str | None:
@@ -98,11 +163,14 @@ def _rows(lines: list[tuple[int, str]]) -> Iterator[_BandwidthRow]:
             cells = line.split()
             # Older builds leave `redop` blank for collectives that reduce nothing.
             names = [name for name in columns if name != "redop"] if len(cells) == len(columns) - 1 else columns
-            row = [
-                (name, cell)
-                for name, cell in zip(names, cells, strict=False)
-                if re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", cell)
-            ]
+            row = [(name, cell) for name, cell in zip(names, cells, strict=False) if NUMBER.fullmatch(cell)]
             if len(cells) >= len(names) and (bandwidths := [float(cell) for name, cell in row if name == "busbw"]):
                 wrong = any(float(cell) > 0 for name, cell in row if name == "#wrong")
-                yield _BandwidthRow(number, line.strip(), max(bandwidths), wrong)
+                yield _BandwidthRow(
+                    number,
+                    line.strip(),
+                    max(bandwidths),
+                    wrong,
+                    int(cells[0][:20]),
+                    dict(zip(names, cells, strict=False)),
+                )

@@ -15,6 +15,7 @@ from attribution.ranks.traces import (
     EpochSeconds,
     GroupStatus,
     Liveness,
+    ProbedSlowdown,
     StepTime,
     Trace,
 )
@@ -117,6 +118,7 @@ class SnapshotHeader(Struct):
     firstfault_probe: Literal[1]
     taken_at: EpochSeconds
     alarms: list[Alarm]
+    slowdowns: list[ProbedSlowdown] = []
 
 
 class ReceivedHeartbeat(Struct, frozen=True, omit_defaults=True):
@@ -167,8 +169,13 @@ def stalled_trace(beat: RankHeartbeat) -> Trace:
     )
 
 
-def write_snapshot(taken_at: float, alarms: list[Alarm], heartbeats: Iterable[ReceivedHeartbeat]) -> bytes:
-    return msgspec.json.Encoder().encode_lines([SnapshotHeader(1, taken_at, alarms), *heartbeats])
+def write_snapshot(
+    taken_at: float,
+    alarms: list[Alarm],
+    heartbeats: Iterable[ReceivedHeartbeat],
+    slowdowns: Iterable[ProbedSlowdown] = (),
+) -> bytes:
+    return msgspec.json.Encoder().encode_lines([SnapshotHeader(1, taken_at, alarms, list(slowdowns)), *heartbeats])
 
 
 def read_snapshot(content: ByteStream) -> ParsedFile:
@@ -187,7 +194,7 @@ def read_snapshot(content: ByteStream) -> ParsedFile:
     parsed = parsed_dump("probe snapshot", traces)
     assert parsed.scan
     alarms = [structs.replace(alarm, finding=storable(alarm.finding)) for alarm in header.alarms]
-    return structs.replace(parsed, scan=structs.replace(parsed.scan, alarms=alarms))
+    return structs.replace(parsed, scan=structs.replace(parsed.scan, alarms=alarms, slowdowns=header.slowdowns))
 
 
 def _description(name: str) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from reliability.drains.exclusions import excluded_nodes
 from reliability.models import Incident, Rollup
 
 SLOW_RANK = {"samples": [[0.9, 0.6]] * 18, "odd": {1: {"samples": [[1.45, 0.05]] * 18}}}
@@ -81,5 +82,20 @@ def test_a_job_that_is_only_slowed_is_charged_no_interruption(job, recorded):
     keep(job, **SLOW_RANK)
 
     incident = Incident.objects.live().get()
-    assert (incident.cause, incident.job_loss, incident.loss_estimated) == ("straggler", 0, False)
-    assert not Rollup.objects.exclude(sub_domain="").exists()
+    assert (incident.cause, incident.is_failure, incident.loss_estimated) == ("straggler", False, True)
+    assert 0 < incident.job_loss < 4 * 60 / 3600
+    assert not Rollup.objects.filter(interruptions__gt=0).exists()
+
+
+@pytest.mark.parametrize("catches_up", [False, True])
+def test_the_cost_of_a_straggler_grows_while_it_lasts_and_stays_afterwards(job, recorded, cluster, catches_up):
+    keep(job, 12, after=60, **SLOW_RANK)
+    running = Incident.objects.live().get()
+    if catches_up:
+        keep(job, 3, after=60)
+    recorded("COMPLETED")
+
+    incident, per_minute = Incident.objects.live().get(), 4 * (0.55 / 1.5) / 60
+    assert running.job_loss == pytest.approx(8 * per_minute, rel=0.01)
+    assert (incident.pk, incident.job_loss) == (running.pk, pytest.approx(11 * per_minute, rel=0.01))
+    assert (incident.faults.get().node.name, excluded_nodes(cluster)) == ("gpu-2", [])

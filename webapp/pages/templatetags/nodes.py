@@ -18,7 +18,13 @@ from reliability.models import Incident, NodeAction
 from reliability.nodes.ranking import FailureLevel
 from reliability.nodes.status import FleetMap, NodeGroup, NodeStatus
 from webapp.figures.numbers import counted
-from webapp.pages.labels import ACTION_STATUS_BADGES, NODE_PART_BADGES, NODE_STATUS_BADGES, OUTAGE_KIND_BADGES
+from webapp.pages.labels import (
+    ACTION_STATUS_BADGES,
+    NODE_PART_BADGES,
+    NODE_STATUS_BADGES,
+    OUTAGE_KIND_BADGES,
+    STANDING_BADGES,
+)
 from webapp.pages.templatetags.console import icon, shown
 
 register = template.Library()
@@ -27,6 +33,7 @@ LOOKS = {
     "status": NODE_STATUS_BADGES,
     "kind": OUTAGE_KIND_BADGES,
     "part": NODE_PART_BADGES,
+    "standing": STANDING_BADGES,
     "action": ACTION_STATUS_BADGES,
 }
 STATE_NAMES = {"DRAIN": "drained", "MIXED": "partly allocated", "INVALID_REG": "invalid registration"}

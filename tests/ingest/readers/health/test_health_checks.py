@@ -64,11 +64,11 @@ def test_a_diagnostic_that_did_not_run_clears_nothing():
     assert "ran no test" in refusal(dcgmi_diag("memory", {"status": "Skip"}))
 
 
-def test_nccl_tests_gives_its_peak_bandwidth_and_where_its_ranks_ran():
-    scan = read(NCCL_TESTS).scan
+def test_nccl_tests_gives_the_bandwidth_of_its_largest_message_and_where_its_ranks_ran():
+    scan, measured = read(NCCL_TESTS).scan, {"test": "nccl-tests all_reduce", "setup": "1,024 MiB on 2 H100 GPUs"}
 
     assert [(found.symptom, found.node, found.details) for found in scan.matches] == [
-        ("health.bandwidth", "gpu-01", {"busbw": "359.11"}),
+        ("health.bandwidth", "gpu-01", measured | {"unit": "GB/s", "value": "359.11", "nodes": "1"}),
         ("health.passed", "gpu-01", {}),
     ]
     assert [(place.rank, place.device) for place in scan.placements] == [(0, "0000:18:00"), (1, "0000:2a:00")]
@@ -163,6 +163,19 @@ def test_dcgmis_table_is_read_by_the_remark_below_a_failure():
 
     assert (found.details["device"], found.line) == ("3", 5)
     assert rules().symptoms[found.symptom].sub_domain == "hardware"
+
+
+def test_dcgmis_table_gives_the_speed_of_its_slowest_gpu_wherever_its_lines_break():
+    info = (
+        ("Info", "GPU 0 GPU to Host bandwidth:  24.10 GB/s, GPU"),
+        ("", "1 GPU to Host bandwidth:  6."),
+        ("", "25 GB/s"),
+    )
+
+    _, found = read(dcgmi_table(("GPU Device IDs Detected", "2330,2330"), ("PCIe", "Pass - All"), *info)).scan.matches
+
+    assert (found.details["device"], found.details["value"]) == ("1", "6.25")
+    assert found.details["setup"] == "the slowest of 2 GPUs with device id 2330"
 
 
 def test_dcgmis_table_with_no_failure_has_passed():
