@@ -19,6 +19,7 @@ class Citation(Struct, frozen=True, kw_only=True):
     - `before-start`, `after-end`: it lies outside the attempt.
     - `boot`, `notice`: it is part of a node's start-up, or it never ends a job.
     - `survived`, `recovered`: the job outlived it, or a later event cleared it.
+    - `routine`: the last good attempt printed it too.
     - `after-stop`: it came when the job had already stopped working.
     - `outranked`, `no-failure`: it could end a job, but another fault ended this job, or the job completed.
     """
@@ -183,7 +184,7 @@ class DiagnosisResult(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     milestones: tuple[Milestone, ...] = ()
     fault_time: datetime | None = None  # when the root happened, as nearly as the evidence shows
-    fingerprint: str = ""  # equal for the same error in different jobs: the root's text without its numbers
+    fingerprint: str = ""  # equal for the same error in different jobs: the root's text with # for what varies
     rank_picture: RankPicture | None = None  # only where there are dumps
     candidates: tuple[Candidate, ...] = ()  # the root first, then the runners-up
     findings: tuple[TrainingFinding, ...] = ()

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from attribution.attempt import AttemptRecord
 from attribution.choose.judgement import Judgement, judge
+from attribution.choose.routine import GoodAttemptLookup
 from attribution.classify.corruption import place_corruption
 from attribution.classify.decoders import decode_stacks, decode_xids
 from attribution.classify.unknown_errors import classify_unknown
@@ -51,10 +52,11 @@ def diagnose(
     zone: tzinfo,
     topology: Topology = NO_TOPOLOGY,
     observation: ObservedProgress | None = None,
+    last_good: GoodAttemptLookup | None = None,
 ) -> DiagnosisResult:
     """`evidence` is the attempt's own output and any node evidence. `zone` applies to times written without one."""
     if evidence or observation or not _completed_cleanly(attempt):
-        return _run_stages(attempt, evidence, rules, zone, topology, observation)
+        return _run_stages(attempt, evidence, rules, zone, topology, observation, last_good)
     # Nine attempts in ten are a completed record with no other evidence. Their diagnoses differ in only three fields.
     if (key := (rules.hash, bool(topology))) not in _completed_diagnoses:
         record = AttemptRecord("", attempt.outcome, attempt.state)
@@ -144,12 +146,13 @@ def _run_stages(
     zone: tzinfo,
     topology: Topology,
     observation: ObservedProgress | None,
+    last_good: GoodAttemptLookup | None = None,
 ) -> DiagnosisResult:
     def judge_with(clock_errors: ClockErrors) -> tuple[Judgement, AttemptScope]:
         scope, events = scope_attempt(attempt, evidence, rules, zone, topology, observation, clock_errors)
         if events:
             decoded = place_corruption(decode_stacks(decode_xids(events, rules), rules), scope)
             events = with_severity(classify_unknown(decoded, rules), scope)
-        return judge(events, scope), scope
+        return judge(events, scope, last_good), scope
 
     return _diagnose_with_clock_errors(judge_with)

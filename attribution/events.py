@@ -1,6 +1,5 @@
 """Events, which are rule matches with a place and a time in one attempt, and their order in time."""
 
-import re
 from enum import IntEnum
 from math import inf
 
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from attribution.enums import EvidenceSource
 from attribution.evidence import RuleMatch
+from attribution.log_templates import with_wildcards
 from attribution.rule_schema import Symptom, SymptomKind, Trait
 
 # How far the clocks of two machines may disagree.
@@ -16,8 +16,6 @@ MAX_CLOCK_SKEW = 120.0
 SAME_TIME_SECONDS = 10.0
 # How long Slurm can take to notice that a node has gone.
 REPORTING_DELAY = 600.0
-
-_NUMBER_OR_ID = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\d+")
 
 
 class Severity(IntEnum):
@@ -85,7 +83,7 @@ class Event(Struct, frozen=True, eq=False, kw_only=True):
     def fingerprint(self) -> str:
         """A key that is equal for the same error from another rank, node or job."""
         words = (self.details.get(name, "") for name in ("name", "message"))
-        return " ".join([self.symptom.id, *(_NUMBER_OR_ID.sub("#", word[:160]) for word in words if word)])
+        return " ".join([self.symptom.id, *(with_wildcards(word[:160], "#") for word in words if word)])
 
 
 def chronological(event: Event) -> tuple[float, str, int, str]:

@@ -28,7 +28,7 @@ _WILDCARDS = {
     "time": rf"\b\d{{4}}[-/]\d\d[-/]\d\d(?:[T _]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?)?(?!\d)"
     rf"|\b(?:{_DAY},? +)?(?:{_MONTH} +\d\d?|\d\d? {_MONTH} \d{{4}}) {_CLOCK}(?: [AP]M)?(?: [A-Z]{{2,4}}T| UTC)?"
     r"(?: \d{4}\b)?",
-    "path": r"(?<![\w:/])(?:\w{1,20}:/|\.\.?|~)?/[^\s'\",;()\[\]<>]*[^\s'\",:;()\[\]<>.]",
+    "path": r"(?<![\w:/<])(?:\w{1,20}:/|\.\.?|~)?/[^\s'\",;()\[\]<>]*[^\s'\",:;()\[\]<>.]",
     "address": r"\b0x[0-9a-fA-F]+|\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b"
     r"|\b(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.\d\b|\b[0-9a-f]{4,8}(?::[0-9a-f]{2}){2}\b"
     r"|\b[0-9a-f]{2}(?::[0-9a-f]{2}){5,}\b|\b[0-9a-f]{4}(?:::?[0-9a-f]{1,4}){3,7}\b",
@@ -37,16 +37,26 @@ _WILDCARDS = {
     "number": r"(?:(?<![\w)\]>-])-)?\d+(?:\.\d+)*(?:[eE][+-]?\d+)?",
 }
 # Task labels, hosts, ranks, clocks and other brackets before the message.
-_PREFIX = rf"(?:\s*(?:\[[^\]]{{0,80}}\]|[EWIF]?\d[\d:.,TZ/+-]*(?=\s)|\(\S+ pid=[^)]{{0,80}}\)|{_NAME}(?=: ))[:|-]?)*\s*"
+_PREFIX = (
+    rf"(?:\s*(?:\[[^\]]{{0,80}}\]|[EWIF]?\d[\d:.,TZ/+-]*(?=\s)|\(\S+ pid=[^)]{{0,80}}\)|{_NAME}(?=: )"
+    r"|\w[\w.-]{0,80}:\d+:\d+(?= \[)|localhost(?=: ))[:|-]?)*\s*"
+)
+_ERROR_CODE = r"(?i)(?:code|status|errno|signal|error)\W{1,3}(-?\d+)"
+# A time, also as it stands in a folder's name, or an object's address in memory.
+_MOMENT = rf"20\d\d-?[01]\d-?[0-3]\d[T_ /-]?\d\d[:_-]?\d\d(?:[:_-]?\d\d)?|{_MONTH}\d\d_[\d-]{{8}}\S*|(?<= at )0x\w+"
 _QUOTATION = r"(?<!\w)(['\"])[^'\"]{1,200}\1"
 _VARIABLE = "|".join([*(f"(?P<{name}>{text})" for name, text in _WILDCARDS.items()), rf"\b(?:{_CONSTANT})\b"])
 
 
+def without_labels(line: str) -> str:
+    """The line without what launchers and loggers put before its message. Secrets stay in it."""
+    return line[prefix.end() :] if (prefix := _compiled(_PREFIX).match(line)) else line
+
+
 def message_of(line: str) -> str:
-    """The line without its secrets, and without the labels that launchers and loggers put before it."""
+    """The line without its labels and its secrets."""
     # It is masked before the last cut, since half of a secret may not be recognised.
-    text = mask_secrets(printable(line[: 2 * MAX_READ_LENGTH]))[:MAX_READ_LENGTH]
-    return text[prefix.end() :] if (prefix := _compiled(_PREFIX).match(text)) else text
+    return without_labels(mask_secrets(printable(line[: 2 * MAX_READ_LENGTH]))[:MAX_READ_LENGTH])
 
 
 @lru_cache(maxsize=4096)
@@ -64,6 +74,18 @@ def template_of(line: str, *, keep_quotations: bool = True) -> str:
     if len(template) <= MAX_TEMPLATE_LENGTH:
         return template
     return template[: MAX_TEMPLATE_LENGTH + 1].rpartition(" ")[0] or template[:MAX_TEMPLATE_LENGTH]
+
+
+def particulars_of(line: str) -> tuple[str, ...]:
+    """The error codes and file names that the line's template hides, which can tell two errors apart."""
+    message = message_of(line)
+    files = (path.rpartition("/")[2] for path in _compiled(_WILDCARDS["path"]).findall(message))
+    return (*_compiled(_ERROR_CODE).findall(message), *map(with_wildcards, files))
+
+
+def without_times(value: str) -> str:
+    """A setting's value without the parts that come from the moment at which the program started."""
+    return _compiled(_MOMENT).sub("", value)
 
 
 class LineKinds:

@@ -89,6 +89,11 @@ class AttemptInput:
         return [*((output.file, output.scan) for output in self.outputs), *self.dumps]
 
     @cached_property
+    def run_name(self) -> str:
+        """The id of the run, if its output gives one."""
+        return max((point.run for out in self.outputs for point in out.scan.progress_points if point.run), default="")
+
+    @cached_property
     def output_hosts(self) -> set[str]:
         named = {host for output in self.outputs for host in _hosts_in(output.scan)}
         dumping = {trace.node for _, scan in self.dumps for trace in scan.traces}

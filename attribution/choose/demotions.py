@@ -30,6 +30,7 @@ class DemotionFilter(StrEnum):
     RECOVERED = "recovered"
     AFTER_STOP = "after-stop"
     OUTRANKED = "outranked"
+    ROUTINE = "routine"
     NO_FAILURE = "no-failure"
 
 

@@ -1,6 +1,6 @@
 """From an attempt's events to its outcome and root, with a cause or a demotion for every other event."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 
 from msgspec import Struct, structs
@@ -17,7 +17,8 @@ from attribution.choose.demotions import (
 )
 from attribution.choose.dumps import DumpFindings, has_dumps, stalled, with_newest_snapshot
 from attribution.choose.outliers import failed_link_end, find_outlier, stall_event
-from attribution.choose.scoring import RootChoice, ScoringInput, choose_root
+from attribution.choose.routine import GoodAttemptLookup, RoutineErrors
+from attribution.choose.scoring import Feature, RootChoice, ScoringInput, choose_root
 from attribution.enums import Outcome, SubDomain
 from attribution.events import MAX_CLOCK_SKEW, Event, Severity, chronological, min_gap, precedes
 from attribution.evidence import ProgressKind, TracebackKind
@@ -44,9 +45,10 @@ class Judgement(Struct, frozen=True, kw_only=True):
     causes: Causes = {}
     demotions: Demotions = {}
     training_problems: Sequence[tuple[TrainingProblem, Event]] = ()  # most severe first
+    routine_reason: str = ""  # why the candidates with the feature ROUTINE count for less
 
 
-def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
+def judge(events: Sequence[Event], scope: AttemptScope, last_good: GoodAttemptLookup | None = None) -> Judgement:
     training_problems = [(problem, problem_event(problem, scope)) for problem in find_training_problems(scope.progress)]
     if not (events or training_problems or scope.observation or has_dumps(scope)):
         stop = find_stop((), scope)  # most attempts give the stages nothing to work on
@@ -67,6 +69,7 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
     live = [event for event in events if event not in demotions]
     may_be_healthy = outcome in (Outcome.UNKNOWN, Outcome.RUNNING) and not (scope.observation and stop.stall)
     may_be_healthy &= not ended_unexplained(outcome, scope.attempt)
+    routine = RoutineErrors(scope, None if outcome is Outcome.COMPLETED else last_good)
     inputs = ScoringInput(
         outcome=outcome,
         live=live,
@@ -80,7 +83,8 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
         stall=stall_event(stop, scope),
         nan_loss=nan_loss,
         outlived_crash=_outlived_crash(events, demotions, stop) if outcome is Outcome.FAILED else None,
-        lead=_library_lead(events, stop, scope) if outcome is Outcome.FAILED else None,
+        lead=_library_lead(events, stop, scope, routine) if outcome is Outcome.FAILED else None,
+        routine=routine,
     )
     choice = choose_root(inputs)
     roots = set(choice.roots)
@@ -89,8 +93,10 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
     causes |= dumps.links(choice.roots, [event for event in live if event.is_fault and event not in causes])
     notices = [*filter(None, [dumps.slowdown]), *(event for _, event in training_problems if event is not nan_loss)]
     demotions |= dict.fromkeys(notices, Demotion(DemotionFilter.NOTICE, "This affected the job, but did not end it."))
+    weakened = [scored.event for scored in choice.ranking if Feature.ROUTINE in scored.features]
+    demotions |= {event: Demotion(DemotionFilter.ROUTINE, routine.reason) for event in weakened if event not in roots}
     failed = outcome not in (Outcome.COMPLETED, Outcome.RUNNING, Outcome.UNKNOWN)
-    signs = _signs_of_failure(events, demotions, stop, scope) if failed and not choice.roots else []
+    signs = _signs_of_failure(events, demotions, stop, scope, routine) if failed and not choice.roots else []
     events = [event for event in events if not _only_looks_like_an_error(event) or event in signs or event in roots]
     judgement = Judgement(
         outcome=outcome,
@@ -103,6 +109,7 @@ def judge(events: Sequence[Event], scope: AttemptScope) -> Judgement:
         causes=causes,
         demotions=demotions,
         training_problems=training_problems,
+        routine_reason=routine.reason if weakened else "",
     )
     _account_for_all(judgement, recovered)
     return judgement
@@ -201,14 +208,19 @@ def _error_like_lines(events: Sequence[Event], scope: AttemptScope) -> list[Even
     ]
 
 
-def _library_lead(events: Sequence[Event], stop: JobStop, scope: AttemptScope) -> Event | None:
+def _library_lead(
+    events: Sequence[Event], stop: JobStop, scope: AttemptScope, routine: Container[Event]
+) -> Event | None:
     """A library's unknown error is a lead, unless the ranks say that they were waiting for something else."""
     if any(error.has(Trait.COLLECTIVE) for error in stop.victim_errors):
         return None
-    return next((event for event in _error_like_lines(events, scope) if event.symptom.alternatives), None)
+    leads = (event for event in _error_like_lines(events, scope) if event.symptom.alternatives)
+    return min(leads, key=lambda lead: lead in routine, default=None)
 
 
-def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: AttemptScope) -> list[Event]:
+def _signs_of_failure(
+    events: Sequence[Event], demotions: Demotions, stop: JobStop, scope: AttemptScope, routine: Container[Event]
+) -> list[Event]:
     """The first victim error, the last lines that read like errors, or else the first report of the failure."""
     victims = [event for event in stop.victim_errors if event.symptom.kind is SymptomKind.VICTIM]
     unblamed = [
@@ -216,7 +228,8 @@ def _signs_of_failure(events: Sequence[Event], demotions: Demotions, stop: JobSt
         for event in events
         if event.in_job and event.is_fault and event.severity > Severity.IGNORED and event not in demotions
     ]
-    errors = sorted([*unblamed, *_error_like_lines(events, scope)], key=lambda event: (event.latest == inf, event.line))
+    unusual = [event for event in _error_like_lines(events, scope) if event not in routine]
+    errors = sorted([*unblamed, *unusual], key=lambda event: (event.latest == inf, event.line))
     first = min(victims or stop.victim_errors, key=lambda event: (event.earliest, event.file, event.line), default=None)
     signs = [first, *errors[::-1]] if victims else [*errors[::-1][: MAX_SIGNS - 1], first]
     return list(filter(None, signs))[:MAX_SIGNS]

@@ -1,6 +1,6 @@
 """The choice of the root: each candidate gets points for a few named features, and a clear winner is the root."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from enum import StrEnum
 from math import inf
 
@@ -30,6 +30,7 @@ class Feature(StrEnum):
     UNDATED = "undated"
     PRECEDED = "preceded"
     UNCONNECTED = "unconnected"
+    ROUTINE = "routine"
     WORK_WENT_ON = "work_went_on"
     RULED_OUT = "ruled_out"
 
@@ -52,6 +53,7 @@ def points_for(feature: Feature) -> int:
         Feature.UNDATED: -5,
         Feature.PRECEDED: -7,
         Feature.UNCONNECTED: -8,
+        Feature.ROUTINE: -11,  # the last good attempt printed it too; only a grave error still counts
         Feature.WORK_WENT_ON: -13,
         Feature.RULED_OUT: -40,
     }[feature]
@@ -80,7 +82,7 @@ class ScoredEvent(Struct, frozen=True, eq=False):
     def doubtful(self) -> bool:
         """Whether the candidate wins only for lack of a better one."""
         guess = self.features & _GUESSES and not self.features & _SUPPORT
-        return bool(guess or self.features & {Feature.UNDATED, Feature.WORK_WENT_ON})
+        return bool(guess or self.features & {Feature.UNDATED, Feature.ROUTINE, Feature.WORK_WENT_ON})
 
 
 class RootChoice(Struct, frozen=True):
@@ -108,6 +110,7 @@ class ScoringInput(Struct, frozen=True, kw_only=True):
     nan_loss: Event | None = None  # a loss that stayed NaN
     outlived_crash: Event | None = None  # an uncaught exception with steps below it, which may have been buffered
     lead: Event | None = None
+    routine: Container[Event] = ()
 
 
 def choose_root(inputs: ScoringInput) -> RootChoice:
@@ -140,7 +143,7 @@ def _candidates(inputs: ScoringInput) -> Iterator[ScoredEvent]:
     if inputs.outlived_crash:
         found[inputs.outlived_crash] = {Feature.FATAL, Feature.WORK_WENT_ON}
     if inputs.lead:
-        found[inputs.lead] = {Feature.LEAD}
+        found[inputs.lead] = {Feature.LEAD, *[Feature.ROUTINE] * (inputs.lead in inputs.routine)}
     for alarm in inputs.dumps.alarms[:1]:
         if alarm.has(Trait.CORRUPTS):
             explained = [fault for fault in found if alarm.symptom.can_explain(fault.symptom)]
@@ -194,6 +197,10 @@ def _fault_features(inputs: ScoringInput) -> dict[Event, set[Feature]]:
             features.add(Feature.UNCONNECTED)
         if stop.ending and precedes(stop.ending, fault) and not fault.symptom.reported_late:
             features.add(Feature.RULED_OUT)
+        # What explains the job's death, or is what it hung on, did harm this time, whatever it did before.
+        harmful = Feature.FATAL in features or (fault.has(Trait.STUCK) and stop.stuck)
+        if not (harmful or Feature.RULED_OUT in features) and fault in inputs.routine:
+            features.add(Feature.ROUTINE)
     _penalize_later_faults(found, confirmed, stop)
     return found
 
@@ -231,6 +238,9 @@ def _is_unconnected(error: Event, waited: bool, inputs: ScoringInput) -> bool:
 def _penalize_later_faults(found: dict[Event, set[Feature]], confirmed: Collection[Event], stop: JobStop) -> None:
     """Add PRECEDED to each fault that certainly came after a rival of the same weight."""
     strong = [fault for fault, features in found.items() if features & _STRONG and Feature.RULED_OUT not in features]
+    # A routine error that came first does not make a new error the lesser one.
+    routine = [fault for fault in strong if Feature.ROUTINE in found[fault]]
+    strong = [fault for fault in strong if Feature.ROUTINE not in found[fault]]
     dated = [fault for fault in strong if Feature.UNDATED not in found[fault]]
     # A fault that a node logged just as the job stopped weighs as much as the first fault that is surely fatal.
     if strong and not any(fault.in_job or fault in confirmed for fault in strong):
@@ -250,7 +260,7 @@ def _penalize_later_faults(found: dict[Event, set[Feature]], confirmed: Collecti
         weight: [fault for fault, features in found.items() if features == weight]
         for weight in {frozenset(features) for features in found.values() if not features & _STRONG}
     }
-    for rivals in (dated, [fault for fault in strong if fault not in dated]):
+    for rivals in (dated, [fault for fault in strong if fault not in dated], routine):
         firsts = rivals[:_MAX_COMPARED]
         for index, fault in enumerate(rivals):
             if index >= _MAX_COMPARED or any(precedes(rival, fault) for rival in firsts):

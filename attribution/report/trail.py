@@ -81,6 +81,8 @@ def build_trail(judgement: Judgement, scope: AttemptScope) -> tuple[tuple[Citati
 
 
 def _why_root_won(root: Event, judgement: Judgement) -> str:
+    if any(one.event is root and Feature.ROUTINE in one.features for one in judgement.choice.ranking[:MAX_CANDIDATES]):
+        return f"Jobs seldom survive this error, and no other explains the failure better. {judgement.routine_reason}"
     roots, best = judgement.choice.roots, judgement.choice.ranking[0]
     if len({one.symptom.sub_domain for one in roots}) > 1:
         return "This could have ended the job, but another fault fits the evidence equally well."
@@ -122,11 +124,15 @@ def _candidates(judgement: Judgement, index: Mapping[Event, int]) -> tuple[Candi
             features={feature.value: points_for(feature) for feature in Feature if feature in scored.features},
             reason=_why_root_won(judgement.choice.roots[0], judgement)
             if scored.event in roots
-            else _first_reason(_REASONS_AGAINST, scored),
+            else _why_it_lost(scored, judgement),
             evidence=place,
         )
         for place, scored in items.items()
     )
+
+
+def _why_it_lost(scored: ScoredEvent, judgement: Judgement) -> str:
+    return judgement.routine_reason if Feature.ROUTINE in scored.features else _first_reason(_REASONS_AGAINST, scored)
 
 
 def _first_reason(reasons: Mapping[Feature, str], scored: ScoredEvent) -> str:

@@ -9,9 +9,16 @@ from ingest.demo.plan import GPU_ADDRESSES, GPUS_PER_NODE, address_of
 from ingest.demo.scenarios import PeerReaction, ScenarioScope
 
 BATCH = 1024
+NCCL_VERSION = "2.27.5"
+ARGUMENTS = {
+    "distributed_timeout_minutes": "10",
+    "lr": "0.0003",
+    "micro_batch_size": "2",
+    "overlap_grad_reduce": "False",
+}
 REMOTE_ERROR = (
     "torch.distributed.DistBackendError: NCCL error: remote process exited or there was a network error, "
-    "NCCL version 2.27.5",
+    f"NCCL version {NCCL_VERSION}",
     "ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.",
 )
 KILLED_FOR = {
@@ -50,8 +57,10 @@ def _start_up(attempt: SimulatedAttempt) -> Iterator[str]:
     if attempt.scenario.at_start:
         return
     yield _labelled(attempt, head, f"using world size: {attempt.world}, tensor-model-parallel size: {GPUS_PER_NODE}")
-    yield _labelled(attempt, head, "  distributed_timeout_minutes ..................... 10")
-    yield _labelled(attempt, head, f"  save ............................................ {_checkpoints(attempt)}")
+    changed = attempt.scenario.changed
+    for name, usual in (ARGUMENTS | {"save": _checkpoints(attempt)}).items():
+        yield _labelled(attempt, head, f"  {name} {'.' * (48 - len(name))} {changed.get(name, usual)}")
+    yield _labelled(attempt, head, f"NCCL version {changed.get('nccl', NCCL_VERSION)}+cuda12.9")
     for rank, (node, gpu) in enumerate(_ranks(attempt)):
         info = f"{_nccl(node, gpu)} NCCL INFO"
         if gpu == 0:

@@ -44,6 +44,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     recovery: str = ""  # the GPU Recovery Action that nvidia-smi shows afterwards
     at_start: bool = False
     signal: int = 0  # that killed the failing rank
+    changed: dict[str, str] = {}  # the versions and settings that differ from the usual ones
     second: "Scenario | None" = None  # happens on another node in the same second
 
 
@@ -166,11 +167,15 @@ TWO_AT_ONCE = Scenario(
     second=Scenario(name="eviction", sub_domain=SubDomain.STORAGE, error=(SHARD_LOST,), kernel=(EVICTED,)),
 )
 SILENT_HANG = Scenario(
-    name="silent hang", sub_domain=SubDomain.UNATTRIBUTED, scope=ScenarioScope.JOB, peers=PeerReaction.WATCHDOG
+    name="silent hang",
+    sub_domain=SubDomain.UNATTRIBUTED,
+    scope=ScenarioScope.JOB,
+    peers=PeerReaction.WATCHDOG,
+    changed={"nccl": "2.28.3", "overlap_grad_reduce": "True"},
 )
 
 
-def _bug(name: str, error: str, *, at_start: bool = False) -> Scenario:
+def _bug(name: str, error: str, *, at_start: bool = False, **changed: str) -> Scenario:
     scope = ScenarioScope.JOB if at_start else ScenarioScope.NODE
     return Scenario(
         name=name,
@@ -179,6 +184,7 @@ def _bug(name: str, error: str, *, at_start: bool = False) -> Scenario:
         error=(error,),
         at_start=at_start,
         scope=scope,
+        changed=changed,
     )
 
 
@@ -192,8 +198,9 @@ USER_ERRORS = (
         "gpu out of memory",
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 12.50 GiB. "
         "GPU {gpu} has a total capacity of 184.00 GiB of which 3.12 GiB is free.",
+        micro_batch_size="4",
     ),
-    _bug("nan", "AssertionError: Rank {gpu}: found NaN in local grad norm in backward pass"),
+    _bug("nan", "AssertionError: Rank {gpu}: found NaN in local grad norm in backward pass", lr="0.003"),
     _bug("missing file", "FileNotFoundError: [Errno 2] No such file or directory: 'conf/mix.yaml'", at_start=True),
     Scenario(
         name="host out of memory",

@@ -16,6 +16,7 @@ from ingest.bulk import RowValues, insert_rows, new_ids, update_rows
 from ingest.database_text import indexable, storable, storable_json
 from ingest.diagnoses.cited_symptoms import CitingAttempt, save_cited_symptoms
 from ingest.diagnoses.evidence import NewDiagnosis
+from ingest.diagnoses.good_attempts import save_uses
 from ingest.models import Allocation, Attempt, CitedFile, Diagnosis, OutputRange, Stream
 from ingest.signals import ImportedChanges, send_changes
 
@@ -159,6 +160,8 @@ def save_attempts(
     if rows:
         _unlink(list(relinked), [row.pk for row in rows.values()])
     _link(relinked | {ids[attempt_input]: attempt_input for attempt_input in new}, nodes)
+    choices = {pk: diagnosis.good_attempt for pk, diagnosis in found.items() if diagnosis.good_attempt}
+    save_uses(choices, [row.pk for row in rows.values()])
     merged = {row.pk: ids[attempt_input] for row, attempt_input in merges}
     send_changes(ImportedChanges(cluster_id, attempt_ids=sorted({*changed, *diagnosis_columns}), merged=merged))
     if merged:
@@ -236,7 +239,10 @@ def _link(inputs: Mapping[int, AttemptInput], nodes: Mapping[str, int]) -> None:
         allocated = {nodes[host] for host in attempt_input.record.nodes or attempt_input.output_hosts}
         allocations += [(pk, node) for node in allocated]
         others += [(pk, node) for node in {nodes[host] for host in attempt_input.output_hosts} - allocated]
-        ranges += [(pk, file.id, lines.start, min(lines[-1], file.lines)) for file, lines, _ in attempt_input.outputs]
+        ranges += [
+            (pk, file.id, lines.start, min(lines[-1], file.lines), indexable(attempt_input.run_name))
+            for file, lines, _ in attempt_input.outputs
+        ]
     insert_rows(Allocation, ["attempt", "node"], allocations)
     insert_rows(Attempt.other_hosts.through, ["attempt", "node"], others)
-    insert_rows(OutputRange, ["attempt", "stream", "first_line", "last_line"], ranges)
+    insert_rows(OutputRange, ["attempt", "stream", "first_line", "last_line", "run_name"], ranges)

@@ -4,13 +4,14 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
 from django.db.models import Exists, OuterRef, Q, Sum
 
 from attribution import topology
+from attribution.choose.routine import GoodAttempt
 from attribution.diagnosis import DiagnosisResult
 from attribution.engine import diagnose
 from attribution.enums import Outcome
@@ -21,6 +22,7 @@ from attribution.times import PLACEHOLDER_YEAR
 from ingest.attempt_inputs import AttemptInput, EvidenceFile, without_copies
 from ingest.clusters import nodes_related_to
 from ingest.days import DayRange
+from ingest.diagnoses.good_attempts import GoodAttemptChoice, as_evidence, choose_good_attempt, origin_of_input
 from ingest.diagnoses.inputs import EventSelection, ScanCache, evidence_file
 from ingest.diagnoses.stale_jobs import with_gaps
 from ingest.imports.node_evidence import HALF_A_YEAR, middle_of
@@ -34,6 +36,7 @@ class NewDiagnosis(NamedTuple):
     streams: dict[str, int]  # the id of each cited stream, by the `file` that the answer gives
     body: msgspec.Raw
     digest: str
+    good_attempt: GoodAttemptChoice | None  # only if the engine asked for it
 
 
 class AttemptDiagnoser:
@@ -64,6 +67,14 @@ class AttemptDiagnoser:
     def diagnose(self, attempt_input: AttemptInput) -> NewDiagnosis:
         named = _with_distinct_names([*attempt_input.files, *self._node_scans(attempt_input)])
         evidence = [Evidence(name, scan, file.host or None) for name, (file, scan) in named.items()]
+        choice = None
+
+        def last_good() -> GoodAttempt | None:
+            nonlocal choice
+            origin = origin_of_input(self._cluster.pk, attempt_input)
+            choice = origin and choose_good_attempt(origin)
+            return as_evidence(choice, self._scan_cache) if choice else None
+
         answer = diagnose(
             attempt_input.record,
             evidence,
@@ -71,6 +82,7 @@ class AttemptDiagnoser:
             zone=self._cluster.zone,
             topology=self._components,
             observation=self._observation(attempt_input),
+            last_good=cache(last_good) if attempt_input.outputs else None,
         )
         answer = with_gaps(answer, self._gaps[attempt_input.job_id], attempt_input.record.start)
         streams = {attempt_input.record.file: attempt_input.record_stream} | {
@@ -78,7 +90,8 @@ class AttemptDiagnoser:
         }
         cited = {item.file: stream for item in answer.evidence if (stream := streams.get(item.file))}
         body = msgspec.Raw(msgspec.json.encode(answer))
-        return NewDiagnosis(answer, cited, body, hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest())
+        digest = hashlib.sha256(msgspec.json.encode([body, cited])).hexdigest()
+        return NewDiagnosis(answer, cited, body, digest, choice)
 
     def _observation(self, attempt_input: AttemptInput) -> ObservedProgress | None:
         progress = self._progress.get(attempt_input.job_id) if attempt_input.record.outcome is Outcome.RUNNING else None

@@ -1,7 +1,8 @@
 """Diagnosing stale jobs. Start reading at `diagnose_stale_jobs`.
 
 Each batch loads its attempts (inputs.py), adds node evidence and runs the engine (evidence.py), and saves what is new
-(attempts.py). A job with much output is diagnosed by itself.
+(attempts.py). Later attempts that were weighed against these then follow (good_attempts.py).
+A job with much output is diagnosed by itself.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ from ingest.attempt_inputs import AttemptInput
 from ingest.clusters import ensure_nodes, evidence_versions, node_name, related_nodes, stem_of
 from ingest.diagnoses.attempts import hosts_of, save_attempts
 from ingest.diagnoses.evidence import AttemptDiagnoser, NewDiagnosis
+from ingest.diagnoses.good_attempts import diagnose_outdated_uses
 from ingest.diagnoses.inputs import ScanCache, load_inputs
 from ingest.diagnoses.stale_jobs import mark_stale, request_diagnoses
 from ingest.locks import lock_jobs
@@ -115,6 +117,7 @@ def diagnose_batch(
         diagnoses.add(outdated)
         outdated_ids = {attempt_input.job_id for attempt_input in outdated}
         _save(cluster, [job for job in jobs if job.pk in outdated_ids], inputs, diagnoses, pruned_too)
+    diagnose_outdated_uses(cluster.pk, {one: diagnosis.answer for one, diagnosis in diagnoses.by_input.items()})
     if diagnoses.errors:
         raise next(iter(diagnoses.errors.values()))
     return diagnosed

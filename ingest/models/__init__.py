@@ -1,4 +1,14 @@
-from ingest.models.attempts import Allocation, Attempt, CitedFile, CitedSymptom, Diagnosis, Job, JobAlias, OutputRange
+from ingest.models.attempts import (
+    Allocation,
+    Attempt,
+    CitedFile,
+    CitedSymptom,
+    Diagnosis,
+    GoodAttemptUse,
+    Job,
+    JobAlias,
+    OutputRange,
+)
 from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
 from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogCursor
@@ -36,6 +46,7 @@ __all__ = [
     "Delivery",
     "Diagnosis",
     "Feed",
+    "GoodAttemptUse",
     "GpuLocation",
     "IndexShard",
     "InventoryEntry",

@@ -127,9 +127,36 @@ class OutputRange(models.Model):
     stream = models.ForeignKey(Stream, models.CASCADE, related_name="output_ranges")
     first_line = models.BigIntegerField()
     last_line = models.BigIntegerField()
+    run_name = models.TextField(blank=True, default="")  # the id of the run that the attempt's output gives
 
     def __str__(self) -> str:
         return f"lines {self.first_line}-{self.last_line}"
+
+
+class GoodAttemptUse(models.Model):
+    """An attempt's diagnosis depends on its last good attempt, so it must follow when that changes, or first arrives.
+
+    Only attempts with a doubtful error have a row. It repeats their `AttemptOrigin`, to be found without a join.
+    """
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
+    cluster_id = models.BigIntegerField()
+    job_id = models.BigIntegerField(db_index=True)
+    user = models.TextField(blank=True)
+    account = models.TextField(blank=True)
+    name = models.TextField(blank=True)
+    run_name = models.TextField(blank=True)
+    began = models.DateTimeField()
+
+    since = models.DateTimeField()  # a good attempt that ended before this would not be its last
+    good_job_id = models.BigIntegerField(null=True, db_index=True)
+    digest = models.CharField(max_length=32)  # of what the engine was told
+
+    class Meta:
+        indexes = [models.Index(fields=["user", "began"], name="good_attempt_uses_by_user")]
+
+    def __str__(self) -> str:
+        return f"last good attempt of attempt {self.pk}"
 
 
 class Diagnosis(models.Model):

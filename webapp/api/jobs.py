@@ -21,13 +21,14 @@ from attribution.enums import SubDomain
 from ingest.fault_metrics import FaultMetrics, metrics_around
 from ingest.models import Attempt, Diagnosis
 from ingest.timelines import AttemptTimeline, timeline_of
+from reliability.comparison.differences import AttemptComparison, compare_with_last_good
 from reliability.filters import AttemptFilter
 from reliability.fleet.findings import Finding, FindingKind
 from reliability.incidents.advice import advice_with_history
 from reliability.models import Verdict
 from reliability.review.overrides import confirm, override
 from reliability.verdicts import blamed_nodes
-from webapp.accounts.access import visible_answer, visible_attempts
+from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
 from webapp.accounts.permissions import CanRead, CanReview, CanReviewOrReadOnly, principal_of
 from webapp.api.fields import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
@@ -230,6 +231,17 @@ class TimelineView(APIView):
         """The phases and checkpoints of the job's attempts, and this one's events by node."""
         attempt, answer = _diagnosed(request, pk)
         return Response(msgspec.to_builtins(timeline_of(attempt, answer, visible_attempts(principal_of(request)))))
+
+
+class ComparisonView(APIView):
+    permission_classes = [CanRead]
+
+    @extend_schema(responses={200: schema_of(AttemptComparison)})
+    def get(self, request: Request, pk: int) -> Response:
+        """What differs from the owner's last good attempt of the same run or name. Of a long log, its ends are read."""
+        principal, (attempt, _) = principal_of(request), _diagnosed(request, pk)
+        found = compare_with_last_good(attempt, visible_attempts(principal), visible_streams(principal))
+        return Response(msgspec.to_builtins(found))
 
 
 class FaultMetricsView(APIView):

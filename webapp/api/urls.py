@@ -9,7 +9,7 @@ from webapp.api.clusters import ClusterViewSet, DemoView
 from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
 from webapp.api.incidents import IncidentViewSet
-from webapp.api.jobs import AttemptViewSet, FaultMetricsView, TimelineView
+from webapp.api.jobs import AttemptViewSet, ComparisonView, FaultMetricsView, TimelineView
 from webapp.api.log_search import LogSearchView
 from webapp.api.logs import LogViewSet
 from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, NodeViewSet, OrdersView
@@ -55,6 +55,7 @@ calls = [
     *figure_lists.urlpatterns,
     path("clusters/<str:name>/feeds/<str:feed>/", ParcelView.as_view()),
     path("attempts/<int:pk>/timeline/", TimelineView.as_view()),
+    path("attempts/<int:pk>/comparison/", ComparisonView.as_view()),
     path("attempts/<int:pk>/metrics/", FaultMetricsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),

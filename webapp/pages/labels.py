@@ -37,6 +37,7 @@ FEATURE_NAMES: dict[str, str] = {
     Feature.UNDATED: "Has no date",
     Feature.PRECEDED: "Came after another fault",
     Feature.UNCONNECTED: "Not linked to the job's end",
+    Feature.ROUTINE: "The last good attempt printed it too",
     Feature.WORK_WENT_ON: "The job kept working",
     Feature.RULED_OUT: "Ruled out",
 }
