@@ -17,6 +17,7 @@ from ingest.database_text import indexable, storable, storable_json
 from ingest.diagnoses.cited_symptoms import CitingAttempt, save_cited_symptoms
 from ingest.diagnoses.evidence import NewDiagnosis
 from ingest.diagnoses.good_attempts import save_uses
+from ingest.diagnoses.root_errors import save_root_errors
 from ingest.models import Allocation, Attempt, CitedFile, Diagnosis, OutputRange, Stream
 from ingest.signals import ImportedChanges, send_changes
 
@@ -161,7 +162,9 @@ def save_attempts(
         _unlink(list(relinked), [row.pk for row in rows.values()])
     _link(relinked | {ids[attempt_input]: attempt_input for attempt_input in new}, nodes)
     choices = {pk: diagnosis.good_attempt for pk, diagnosis in found.items() if diagnosis.good_attempt}
-    save_uses(choices, [row.pk for row in rows.values()])
+    stored = {row.pk for row in rows.values()}
+    save_uses(choices, stored)
+    save_root_errors({pk: (one, found[pk].answer) for one, pk in ids.items() if pk in diagnosis_columns}, stored)
     merged = {row.pk: ids[attempt_input] for row, attempt_input in merges}
     send_changes(ImportedChanges(cluster_id, attempt_ids=sorted({*changed, *diagnosis_columns}), merged=merged))
     if merged:

@@ -8,6 +8,7 @@ from ingest.models.attempts import (
     Job,
     JobAlias,
     OutputRange,
+    RootError,
 )
 from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
@@ -65,6 +66,7 @@ __all__ = [
     "OutputRange",
     "Postings",
     "Queue",
+    "RootError",
     "Segment",
     "ServicePeriod",
     "SiteRules",

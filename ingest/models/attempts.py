@@ -133,6 +133,19 @@ class OutputRange(models.Model):
         return f"lines {self.first_line}-{self.last_line}"
 
 
+class RootError(models.Model):
+    """The template of the error that an attempt's newest diagnosis names, if that is a line of its own output."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
+    template = models.TextField()  # masked
+
+    class Meta:
+        indexes = [models.Index(fields=["template", "attempt"], name="root_errors_by_template")]
+
+    def __str__(self) -> str:
+        return self.template
+
+
 class GoodAttemptUse(models.Model):
     """An attempt's diagnosis depends on its last good attempt, so it must follow when that changes, or first arrives.
 

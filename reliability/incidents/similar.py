@@ -1,13 +1,28 @@
 """Past incidents that may show what to do about this one."""
 
+import textwrap
 from typing import NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from attribution.enums import SubDomain
+from attribution.rule_schema import Trait
+from attribution.ruleset import RuleError
+from attribution.titles import UNNAMED_CAUSE
+from ingest.models import RootError
+from ingest.rules import current_rules
 from reliability.models import Incident, IncidentAttempt
 
 MAX_SIMILAR = 10
+MAX_QUOTED_LENGTH = 90
+
+# A limited viewer may see an incident of several owners, but must not learn what the others' jobs printed.
+_HAS_ONE_OWNER = ~Exists(
+    IncidentAttempt.objects.filter(
+        ~Q(user=OuterRef("primary_attempt__user")) | ~Q(account=OuterRef("primary_attempt__account")),
+        incident=OuterRef("pk"),
+    )
+)
 
 
 class SimilarIncident(NamedTuple):
@@ -38,9 +53,29 @@ def _similarities(incident: Incident) -> list[tuple[str, Q]]:
     if not places and incident.primary_attempt and incident.primary_attempt.user:
         owners_attempts = IncidentAttempt.objects.filter(user=incident.primary_attempt.user, incident__isnull=False)
         places.append(("owner", Q(cluster=incident.cluster_id, primary_attempt__in=owners_attempts.values("pk"))))
-    likenesses = [(f"Same {name} and cause", place & cause) for name, place in places]
+    template = _error_template(incident)
+    quoted = f": {textwrap.shorten(template, MAX_QUOTED_LENGTH, placeholder=' …')}"
+    error = cause & Q(_HAS_ONE_OWNER, primary_attempt__in=RootError.objects.filter(template=template).values("pk"))
+    # Each way of being alike, the closest first: its name, what the page quotes of it, and its condition.
+    ways = [("error", quoted, error)] * bool(template) + [("cause", "", cause)] * _cause_says_enough(incident)
+    likenesses = [(f"Same {at} and {name}{quote}", place & way) for name, quote, way in ways for at, place in places]
     likenesses += [(f"Same {name}", place) for name, place in places if name != "owner"]
-    # Two failures are not alike just because both are unexplained.
-    if incident.sub_domain != SubDomain.UNATTRIBUTED:
-        likenesses += [("Same cause, with a recorded fix", cause & ~Q(fix="")), ("Same cause", cause)]
+    for name, quote, way in ways:
+        likenesses += [(f"Same {name}, with a recorded fix{quote}", way & ~Q(fix="")), (f"Same {name}{quote}", way)]
     return likenesses
+
+
+def _error_template(incident: Incident) -> str:
+    own = Incident.objects.filter(_HAS_ONE_OWNER, pk=incident.pk).values("primary_attempt")
+    return RootError.objects.filter(pk__in=own).values_list("template", flat=True).first() or ""
+
+
+def _cause_says_enough(incident: Incident) -> bool:
+    """Two failures are not alike just because both are unexplained, or both are some exception."""
+    if incident.sub_domain == SubDomain.UNATTRIBUTED or incident.cause in ("several_causes", UNNAMED_CAUSE):
+        return False
+    try:
+        rules = current_rules()
+    except RuleError:  # an incident stays readable while the site's rules are broken
+        return incident.sub_domain != SubDomain.APPLICATION
+    return all(rules.symptoms[name].cause_name != incident.cause for name in rules.ids_by_trait[Trait.CATCH_ALL])

@@ -1,5 +1,6 @@
 """The comparison with the last good attempt: on the page, in the API and in the choice of the root."""
 
+from functools import cache
 from itertools import permutations
 
 import pytest
@@ -44,12 +45,13 @@ def story():
     }
 
 
-def comparison(job, client=None):
-    client = client or with_token("viewer")
-    return client.get(f"/api/v1/attempts/{Attempt.objects.get(job=str(job)).pk}/comparison/").json()
+@pytest.fixture
+def comparison(db):
+    client = cache(lambda: with_token("viewer"))
+    return lambda job: client().get(f"/api/v1/attempts/{Attempt.objects.get(job=str(job)).pk}/comparison/").json()
 
 
-def test_it_shows_what_differs_from_the_owners_last_good_attempt(cluster, send):
+def test_it_shows_what_differs_from_the_owners_last_good_attempt(cluster, send, comparison):
     send(cluster, story())
     viewer = signed_in("viewer", slurm_accounts=["speech"])
 
@@ -83,7 +85,7 @@ def test_it_shows_what_differs_from_the_owners_last_good_attempt(cluster, send):
     assert not GoodAttemptUse.objects.exists()  # no diagnosis here depends on another attempt
 
 
-def test_an_attempt_that_a_reviewer_calls_a_failure_is_not_good(cluster, send):
+def test_an_attempt_that_a_reviewer_calls_a_failure_is_not_good(cluster, send, comparison):
     send(cluster, story())
     answer = {"sub_domain": "hardware", "reason": "Its results were wrong."}
 
@@ -92,7 +94,7 @@ def test_an_attempt_that_a_reviewer_calls_a_failure_is_not_good(cluster, send):
     assert comparison(105)["good_attempt"]["job"] == "101"
 
 
-def test_of_a_long_log_only_the_ends_are_read_and_the_page_says_so(cluster, send, monkeypatch):
+def test_of_a_long_log_only_the_ends_are_read_and_the_page_says_so(cluster, send, comparison, monkeypatch):
     send(cluster, story())
     monkeypatch.setattr(excerpts, "HEAD_LINES", 4)
     monkeypatch.setattr(excerpts, "TAIL_LINES", 5)
@@ -111,7 +113,7 @@ def test_deleted_output_is_not_compared(cluster, send):
     assert "output has been deleted." in signed_in("viewer").get(job_address(105) + "comparison/").text
 
 
-def test_a_time_limit_is_good_only_if_the_job_was_still_training_and_a_run_may_change_its_name(cluster, send):
+def test_a_time_limit_is_good_only_while_training_and_a_run_may_change_its_name(cluster, send, comparison):
     run, hung = "FIRSTFAULT_RUN_ID=llm\n", training("2026-03-02").replace(" 11:", " 10:")
     records = [record(1, "part-a", state="TIMEOUT", day="2026-03-01"), record(2, "part-b", state="TIMEOUT")]
     outputs = {
