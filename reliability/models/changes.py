@@ -27,3 +27,16 @@ class Change(models.Model):
     def entries_by_actor(self) -> "models.QuerySet[AuditEntry]":
         """Without what Firstfault did as a result, such as reopening an incident."""
         return self.entries.exclude(actor_key="").order_by("pk")
+
+
+class OverrideOrigin(models.Model):
+    """The incident that an overridden attempt or outage returns to when the override is withdrawn.
+
+    If a merge brought it, this is the incident that it came from, so that it follows that one through later splits.
+    """
+
+    override = models.OneToOneField("Override", models.CASCADE, primary_key=True, related_name="origin")
+    incident = models.ForeignKey("Incident", models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return f"incident {self.incident_id}"

@@ -54,8 +54,8 @@ class ReportSchedule(models.Model):
     """A cluster without one has the default mode."""
 
     class Mode(models.TextChoices):
-        DRAFT = "draft", "Draft it for review"
-        PUBLISH = "publish", "Publish it by itself"
+        DRAFT = "draft", "Draft it, for a reviewer to publish"
+        PUBLISH = "publish", "Publish it automatically, after an hour"
         OFF = "off", "No weekly report"
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")

@@ -13,6 +13,7 @@ from ingest.outbox.claims import atomic
 from reliability.audit import Actor, current_change
 from reliability.incidents.assignment import MEMBER_MODELS
 from reliability.models import AuditEntry, Change, Incident, Note, Outage, OutageEdit, Override, ReasonPattern
+from reliability.models.changes import OverrideOrigin
 from reliability.models.outages import PATTERN_FIELDS
 
 Values = dict[str, Any]  # by column, as JSON holds them
@@ -27,6 +28,7 @@ TRACKED: Mapping[type[Model], tuple[Columns, ...]] = {
     Incident: (*HANDLING, ("merged_into_id",)),
     **dict.fromkeys(MEMBER_MODELS.values(), (("incident_id", "pinned"),)),
     Note: (("incident_id",),),
+    OverrideOrigin: (("incident_id",),),
     AuditEntry: (("incident_id", "revision"), ("outage_id",)),
     Outage: (("start",), ("end",)),
     Override: (("outage_id",), ("withdrawn_at", "withdrawn_by", "withdrawal_reason")),

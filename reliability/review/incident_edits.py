@@ -19,9 +19,11 @@ from reliability.audit import Actor
 from reliability.fleet.dismissals import BY_FINDING_ALONE, follow_dismissal
 from reliability.incidents.assignment import MEMBER_MODELS, merge_into
 from reliability.incidents.grouping import lock_members, regroup_incidents
+from reliability.incidents.moves import origins_in
 from reliability.incidents.neighbours import lock_incidents
 from reliability.incidents.summaries import reopen, update_summaries
-from reliability.models import AuditEntry, Incident, Note
+from reliability.models import AuditEntry, Incident, IncidentAttempt, Note
+from reliability.models.changes import OverrideOrigin
 from reliability.review.changes import Row, Values, undoable, update
 from reliability.review.merge_history import MergeHistory
 from reliability.review.validation import ConflictError, checked_text
@@ -152,6 +154,7 @@ def split(
                 audit.record(actor, "incident.split", summary, reason=reason, changes=changes, incident=side)
             beside = [pk for pk in returning[1:] if history.origins.get(Row(Incident, pk)) not in returning]
             _absorb(actor, other, [history.merged[pk] for pk in beside], reason)
+            _take_overrides_along(history, moving, other)
             regroup_incidents(incident.cluster_id, [incident.pk, other.pk])
         return Incident.objects.get(pk=other.pk if chosen & moving else incident.pk)
 
@@ -183,6 +186,7 @@ def _all_of(incident_ids: Sequence[int]) -> list[QuerySet[Any]]:
     return [
         Incident.objects.filter(pk__in=incident_ids),
         Incident.objects.filter(merged_into__in=incident_ids),
+        origins_in(incident_ids),
         *(model.objects.filter(incident__in=incident_ids) for model in held),
     ]
 
@@ -222,6 +226,20 @@ def _bring_back(history: MergeHistory, returning: Sequence[int]) -> dict[int, Va
     Incident.objects.filter(pk__among=leaving - {first}).update(merged_into=first)
     within = history.followers([first], staying).intersection(returning[1:])
     return {here: history.own_handling(here, staying), first: history.own_handling(first, within)}
+
+
+def _take_overrides_along(history: MergeHistory, moving: Collection[Row], other: Incident) -> None:
+    """An overridden attempt that is split from its own incident stays split off when the override is withdrawn."""
+    attempt_ids = [row.pk for row in moving if row.model is IncidentAttempt]
+    standing = origins_in([history.incident.pk]).filter(
+        override__attempt__among=attempt_ids, override__withdrawn_at=None
+    )
+    at_home = [
+        pk
+        for pk, attempt_id, origin in standing.values_list("pk", "override__attempt", "incident")
+        if history.origins.get(Row(IncidentAttempt, attempt_id), origin) == origin
+    ]
+    OverrideOrigin.objects.filter(pk__among=at_home).update(incident=other)
 
 
 def _restore(incident: Incident, values: Values) -> dict[str, list[object]]:

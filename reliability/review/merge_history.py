@@ -1,13 +1,17 @@
 """Which merged incident each part of an incident came from, so that a split can bring that incident back."""
 
-from collections.abc import Collection, Iterator, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Set
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from more_itertools import map_reduce
 
 from reliability.incidents.assignment import MEMBER_MODELS
-from reliability.models import AuditEntry, Change, Incident, IncidentAttempt, IncidentOutage, NodeFault
+from reliability.incidents.moves import origins_in
+from reliability.models import AuditEntry, Change, Incident, IncidentAttempt, IncidentOutage, NodeFault, Override
+from reliability.models.changes import OverrideOrigin
 from reliability.review.changes import HANDLING, Row, Step, Values, only, steps_of, values_of
 
 REGROUPINGS = ("incident.merged", "incident.split")  # the actions in the audit trail
@@ -16,6 +20,12 @@ REGROUPINGS = ("incident.merged", "incident.split")  # the actions in the audit 
 class Division(NamedTuple):
     moving: set[Row]  # the members that leave
     returning: list[int]  # the merged incidents that leave with them; the first gets its number back
+
+
+class _Regrouping(NamedTuple):
+    at: datetime
+    is_split: bool
+    steps: list[Step]
 
 
 class MergeHistory:
@@ -88,21 +98,52 @@ class MergeHistory:
                 values |= own
         return values
 
+    def origins_for(self, overrides: Iterable[Override]) -> list[OverrideOrigin]:
+        """Unsaved. Ask before the overrides take their attempts or outages out of the incident."""
+        return [
+            OverrideOrigin(override=one, incident_id=self.origins.get(_member(one), self.incident.pk))
+            for one in overrides
+        ]
+
     @cached_property
-    def _steps(self) -> list[Step]:
-        """Of the merges and splits that stand, newest first."""
+    def _changes(self) -> list[_Regrouping]:
+        """The merges and splits that stand, newest first."""
+        if not self.merged:
+            return []
         entries = AuditEntry.objects.filter(incident__among=[self.incident.pk, *self.merged], action__in=REGROUPINGS)
         changes = Change.objects.filter(pk__in=entries.values("change"), undone_at=None).order_by("-pk")
-        return [step for change in (changes if self.merged else ()) for step in steps_of(change)]
+        splits = set(entries.filter(action="incident.split").values_list("change", flat=True))
+        return [_Regrouping(change.at, change.pk in splits, steps_of(change)) for change in changes]
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return [step for change in self._changes for step in change.steps]
+
+    def _returns(self) -> dict[Row, tuple[datetime, int]]:
+        """When each member last came back from an override, and its origin. Merges before that do not count."""
+        rows = origins_in([self.incident.pk]).select_related("override").order_by("override__withdrawn_at", "-pk")
+        return {
+            _member(row.override): (at, row.incident_id)
+            for row in (rows if self.merged else ())
+            if (at := row.override.withdrawn_at) and _member(row.override) in self.members
+        }
 
     def _trails(self) -> dict[Row, list[int | None]]:
-        """The incidents that each row has been in, from this one back. None ends a trail."""
-        trails: dict[Row, list[int | None]] = {}
-        for row, before, after in self._steps:
-            column = "merged_into_id" if row.model is Incident else "incident_id"
-            if before and after and before.get(column) != after.get(column):
-                trail = trails.setdefault(row, [self.incident.pk])
-                trail.append(before[column] if trail[-1] and trail[-1] == after[column] else None)
+        """The incidents that merges have taken each row from, the latest first."""
+        trails: dict[Row, list[int | None]] = defaultdict(list)
+        places: dict[Row, int | None] = {}  # where each row was before the changes that have been gone through
+        returns = self._returns()
+        for change in self._changes:
+            for row, before, after in change.steps:
+                column = "merged_into_id" if row.model is Incident else "incident_id"
+                is_void = row in returns and change.at < returns[row][0]
+                if before and after and before.get(column) != after.get(column) and not is_void:
+                    place = places.get(row, self.incident.pk)
+                    places[row] = before[column] if place and place == after[column] else None
+                    if not change.is_split:
+                        trails[row].append(places[row])
+        for row, (_, origin) in returns.items():
+            trails[row].append(origin)
         return trails
 
     def _handling(self, incident_id: int) -> Iterator[tuple[Values, Values]]:
@@ -128,6 +169,12 @@ class MergeHistory:
             if Row(NodeFault, pk) not in merged_in
             or self.origins.get(Row(IncidentAttempt, attempt_id)) not in returning
         }
+
+
+def _member(override: Override) -> Row:
+    if override.attempt_id:
+        return Row(IncidentAttempt, override.attempt_id)
+    return Row(IncidentOutage, override.outage_id or 0)
 
 
 def _main_members(members: Set[Row]) -> Set[Row]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from more_itertools import chunked
 
@@ -23,10 +23,13 @@ from reliability.audit import Actor, clean_text
 from reliability.causes import verdict_title
 from reliability.incidents.assignment import OverriddenIncidents
 from reliability.incidents.grouping import regroup_attempts
-from reliability.incidents.keys import MemberId, MemberKind
+from reliability.incidents.keys import MemberKind
+from reliability.incidents.moves import homes_of, origins_in
 from reliability.models import AuditEntry, Incident, IncidentAttempt, Override, OverrideBatch, Verdict
+from reliability.models.changes import OverrideOrigin
 from reliability.review import remaining_faults
 from reliability.review.incident_edits import lock_incident
+from reliability.review.merge_history import MergeHistory
 from reliability.review.validation import ConflictError, checked_text
 from reliability.verdicts import (
     BATCH_SIZE,
@@ -114,7 +117,7 @@ def withdraw_from_incident(actor: Actor, incident: Incident, reason: str = "") -
     """Withdraw the effective override of each attempt in the incident, or moved out of it. Returns how many."""
     reason = checked_text(reason, "reason")
     with lock_incident(incident, with_members=True) as incident:
-        moved_out = Q(override__batch__incident=incident) | Q(override__batch__incident__merged_into=incident)
+        moved_out = Q(override__in=origins_in([incident.pk]).values("pk"))
         verdicts = Verdict.objects.filter(Q(grouping__incident=incident) | moved_out, override__isnull=False)
         return _withdraw_effective(actor, incident.cluster_id, verdicts, reason)
 
@@ -216,6 +219,8 @@ def _override(
             entry.incident_id, entry.reason_restricted = verdict.incident_id, restricted
             entries.append(entry)
     Override.objects.bulk_create(overrides, BATCH_SIZE)
+    if incident and answer:
+        OverrideOrigin.objects.bulk_create(MergeHistory(incident).origins_for(overrides), BATCH_SIZE)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
     _apply(actor, batch, attempt_ids, cleared, reason if answer and answer.dismiss_fault else "")
     return overrides
@@ -250,27 +255,30 @@ def _withdraw(actor: Actor, cluster_id: int, overrides: QuerySet[Override], reas
     rows = list(overrides.select_related("attempt__verdict__grouping"))
     attempt_ids = [row.attempt_id for row in rows if row.attempt_id]
     restricted = bool(reason) and _have_several_owners(attempt_ids)
+    returning = homes_of(overrides.filter(attempt__verdict__override=F("pk")))
+    homes = {member.pk: home for member, home in returning.items()}
     overrides.update(
         withdrawn_at=timezone.now(), withdrawn_by=str(actor), withdrawal_reason=reason, withdrawal_restricted=restricted
     )
-    batches = OverrideBatch.objects.select_related("incident__merged_into").in_bulk({row.batch_id for row in rows})
-    entries, returning = [], {}
+    batches = OverrideBatch.objects.select_related("incident").in_bulk({row.batch_id for row in rows})
+    entries, strays = [], []
     for row in rows:
         assert row.attempt
-        home = batches[row.batch_id].current_incident if row.batch_id else None
-        if home and row.attempt.verdict.override_id == row.pk:
-            returning[MemberId(MemberKind.VERDICT, row.attempt.pk)] = home.pk
+        home = homes.get(row.attempt.pk, row.attempt.verdict.incident_id)
+        if home != row.attempt.verdict.incident_id:
+            strays.append(row.attempt.pk)
         summary = f"Withdrew {row.author}'s {'confirmation' if row.confirms else 'override'} of {row.attempt}."
         entry = audit.entry(actor, "override.withdrawn", summary, reason=reason, attempt=row.attempt)
-        entry.incident_id = home.pk if home else row.attempt.verdict.incident_id
-        entry.reason_restricted = restricted
+        entry.incident_id, entry.reason_restricted = home, restricted
         entries.append(entry)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
     for batch in batches.values():
         remaining_faults.undo_dismissal(actor, batch, reason)
+    # A merge or a split may have pinned an attempt to the incident that its override had taken it to.
+    IncidentAttempt.objects.filter(pk__among=strays).update(pinned=False)
     _take_effect(cluster_id, attempt_ids, OverriddenIncidents(None, returning))
     for batch in batches.values():
-        remaining_faults.restore_members(actor, batch, reason)
+        remaining_faults.restore_members(actor, batch, returning, reason)
     return len(rows)
 
 

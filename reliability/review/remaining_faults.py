@@ -1,11 +1,12 @@
 """What stays in an incident when its attempts are overridden: its outages, and the faults in its nodes' own logs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
+from more_itertools import map_reduce
 
 from attribution.enums import INFRASTRUCTURE
 from reliability import audit
@@ -13,12 +14,15 @@ from reliability.audit import Actor
 from reliability.incidents.assignment import MEMBER_MODELS
 from reliability.incidents.grouping import group_nodes, regroup_incidents
 from reliability.incidents.keys import MemberId, MemberKind
-from reliability.incidents.neighbours import by_kind
+from reliability.incidents.moves import homes_of
+from reliability.incidents.neighbours import by_kind, lock_incidents
 from reliability.incidents.summaries import update_summaries
 from reliability.models import Incident, IncidentAttempt, IncidentOutage, NodeFault, Outage, Override, OverrideBatch
+from reliability.models.changes import OverrideOrigin
 from reliability.outages.derivation import update_outages
 from reliability.outages.review import reclassify
 from reliability.review.incident_edits import dismiss, lock_incident
+from reliability.review.merge_history import MergeHistory
 
 
 class RemainingFault(NamedTuple):
@@ -60,10 +64,11 @@ def dismiss_remaining(actor: Actor, batch: OverrideBatch, incident: Incident, re
         if outages := dict(incident.outages.values_list("pk", "node")):
             pinned = IncidentOutage.objects.filter(incident=incident, pinned=True)
             batch.pins_before += [one for one in member_ids(MemberKind.OUTAGE, pinned) if one not in batch.pins_added]
+            history = MergeHistory(incident)
             reclassify(actor, list(outages), Outage.Kind.NEITHER, reason)
-            Override.objects.filter(pk__in=Outage.objects.filter(pk__among=outages).values("override")).update(
-                batch=batch
-            )
+            made = Override.objects.filter(pk__in=Outage.objects.filter(pk__among=outages).values("override"))
+            made.update(batch=batch)
+            OverrideOrigin.objects.bulk_create(history.origins_for(made), ignore_conflicts=True)
             group_nodes(incident.cluster_id, set(outages.values()))
         # Without its outage, the incident may be about the overridden attempts alone.
         if incident.dismissed or (incident.attempts.exists() and not _logged_faults(incident).exists()):
@@ -91,8 +96,11 @@ def undo_dismissal(actor: Actor, batch: OverrideBatch, reason: str) -> None:
     """Call it before the attempts return, since their return would reopen a dismissed incident."""
     if not (batch.incident and batch.status_before):
         return
-    with lock_incident(batch.incident) as incident:
-        if incident.dismissed and incident == batch.incident:
+    with lock_incident(batch.incident) as current:
+        # An incident that has been merged keeps its own status, for the split that may bring it back.
+        lock_incidents([batch.incident.pk])
+        incident = Incident.objects.get(pk=batch.incident.pk)
+        if incident.dismissed:
             changes = audit.differences(
                 {"status": incident.status, "dismissed": True}, {"status": batch.status_before, "dismissed": False}
             )
@@ -101,20 +109,24 @@ def undo_dismissal(actor: Actor, batch: OverrideBatch, reason: str) -> None:
             incident.revision += 1
             incident.save(update_fields=["status", "resolved_at", "dismissed", "auto_resolution", "revision"])
             summary = f"Took back the dismissal of {incident}, with the override that it was part of."
-            audit.record(actor, "incident.edited", summary, reason=reason, changes=changes, incident=incident)
+            shown_on, own_changes = (incident, changes) if incident == current else (current, None)
+            audit.record(actor, "incident.edited", summary, reason=reason, changes=own_changes, incident=shown_on)
     batch.status_before = ""
     batch.save(update_fields=["status_before"])
 
 
-def restore_members(actor: Actor, batch: OverrideBatch, reason: str) -> None:
-    """Bring back the incident's outages and pins. Call it after the attempts have returned."""
+def restore_members(actor: Actor, batch: OverrideBatch, returned: Mapping[MemberId, int], reason: str) -> None:
+    """Bring back the incident's outages and pins. Call it after the attempts have `returned` to their incidents."""
     if batch.incident is None:
         return
+    homes = {**returned, **homes_of(batch.overrides.filter(attempt=None, withdrawn_at=None))}
     _restore_outages(actor, batch, reason)
+    for home, members in map_reduce(homes.keys() & _members(batch.pins_before), homes.__getitem__).items():
+        with lock_incident(Incident.objects.get(pk=home), with_members=True) as incident:
+            if _pin_again(incident, members):
+                regroup_incidents(incident.cluster_id, [incident.pk])
     with lock_incident(batch.incident, with_members=True) as incident:
-        standing = set(batch.overrides.filter(withdrawn_at=None).values_list("attempt", flat=True))
-        away = {MemberId(MemberKind.VERDICT, pk) for pk in standing}
-        changed = _pin_again(incident, set(_members(batch.pins_before)) - away)
+        changed, standing = 0, batch.overrides.filter(withdrawn_at=None).exists()
         rearranged = incident.audit.filter(action__in=["incident.merged", "incident.split"], at__gt=batch.created_at)
         if batch.pins_added and not (standing or rearranged.exclude(actor_key="").exists()):
             for kind, ids in by_kind(_members(batch.pins_added)):

@@ -15,6 +15,7 @@ from reliability.fleet.dismissals import follow_dismissal
 from reliability.fleet.findings import WEAK_GPU
 from reliability.incidents.assignment import MEMBER_MODELS
 from reliability.incidents.grouping import lock_members, regroup_incidents
+from reliability.incidents.moves import homes_of, origins_in
 from reliability.incidents.neighbours import lock_incidents
 from reliability.incidents.summaries import update_summaries
 from reliability.models import (
@@ -221,7 +222,8 @@ def _record(actor: Actor, change: Change, before: Mapping[int, Incident], reason
 def _move_members_back(change: Change, steps: Sequence[Step], incident_ids: Collection[int]) -> None:
     """Grouping moves only what is pinned, so all are pinned at first, and those that were free are then let go."""
     places = {step.row: step.before for step in steps if _is_move(step) and step.before}
-    places = _faults_found_since(steps) | _hand_back(change, _merged_again(steps)) | places
+    places = _returned_since(change, incident_ids) | _hand_back(change, _merged_again(steps)) | places
+    places = _faults_found_since(places) | places
     outage_ids = [row.pk for row in places if row.model is IncidentOutage]
     for pk in Outage.objects.filter(pk__among=outage_ids).exclude(kind=Outage.Kind.FAULT).values_list("pk", flat=True):
         del places[Row(IncidentOutage, pk)]
@@ -238,16 +240,24 @@ def _move_members_back(change: Change, steps: Sequence[Step], incident_ids: Coll
     _regroup(incident_ids)
 
 
-def _faults_found_since(steps: Sequence[Step]) -> dict[Row, Values]:
-    """A new diagnosis pins its node fault beside its attempt, so the two go back together."""
-    moves = {step.row.pk: step for step in steps if step.row.model is IncidentAttempt}
-    faults = NodeFault.objects.filter(attempt__among=moves, pinned=True).values_list("pk", "attempt", "incident")
+def _returned_since(change: Change, incident_ids: Collection[int]) -> dict[Row, Values]:
+    """An override kept these members away when the change was made. They go where their own incident now is."""
+    withdrawn = Override.objects.filter(pk__in=origins_in(incident_ids).values("pk"), withdrawn_at__gt=change.at)
+    homes = {Row(MEMBER_MODELS[member.kind], member.pk): home for member, home in homes_of(withdrawn).items()}
     return {
-        Row(NodeFault, pk): before
-        for pk, attempt_id, incident_id in faults
-        for _, before, after in [moves[attempt_id]]
-        if before and after and after["incident_id"] == incident_id
+        row: {"incident_id": homes[row], "pinned": True}
+        for row, now in values_of(homes).items()
+        if now["pinned"] and now["incident_id"] in incident_ids
     }
+
+
+def _faults_found_since(places: Mapping[Row, Values]) -> dict[Row, Values]:
+    """A new diagnosis pins its node fault beside its attempt, so the two go back together."""
+    moving = {row.pk: place for row, place in places.items() if row.model is IncidentAttempt}
+    faults = NodeFault.objects.filter(
+        attempt__among=moving, pinned=True, incident=F("attempt__verdict__grouping__incident")
+    )
+    return {Row(NodeFault, pk): moving[attempt_id] for pk, attempt_id in faults.values_list("pk", "attempt")}
 
 
 def _hand_back(change: Change, targets: Mapping[int, int]) -> dict[Row, Values]:

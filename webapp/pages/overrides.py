@@ -13,7 +13,8 @@ from attribution.enums import SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
 from reliability.audit import Actor
-from reliability.models import Incident, Verdict
+from reliability.incidents.moves import homes_of
+from reliability.models import Incident, Override, Verdict
 from reliability.review import overrides
 from reliability.review.overrides import (
     MAX_CAUSE_LENGTH,
@@ -179,9 +180,11 @@ class WithdrawOverrideForm(VerdictForm):
         self.noun = "confirmation" if override and override.confirms else "override"
         self.title = f"Withdraw the {self.noun}"
         self.advice = f"The verdict goes back to what it was before this {self.noun}."
-        if override and (batch := override.batch) and batch.incident_id not in (None, verdict.incident_id):
-            dismissal = ", whose fault is then no longer dismissed" if batch.status_before else ""
-            self.advice += f" The job returns to incident {batch.incident_id}{dismissal}."
+        homes = homes_of(Override.objects.filter(pk=verdict.override_id or 0)) if verdict.overridden else {}
+        for home in set(homes.values()) - {verdict.incident_id}:
+            was_dismissed = override and override.batch and override.batch.status_before
+            dismissal = ", whose fault is then no longer dismissed" if was_dismissed else ""
+            self.advice += f" The job returns to incident {home}{dismissal}."
 
     def label_for_all(self) -> str:
         if (batch := self.verdict.override.batch if self.verdict.override else None) is None:

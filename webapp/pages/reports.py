@@ -51,7 +51,7 @@ def report_list(request: HttpRequest) -> HttpResponseBase:
         "clusters": clusters,
         "draft_cluster": remembered_cluster(request) or (None if name else chosen_cluster(request, clusters)),
         "schedules": [(one, next_draft_at(one)) for one in schedules_of(clusters)],
-        "modes": ReportSchedule.Mode.values,
+        "modes": ReportSchedule.Mode.choices,
         "first_day": today - timedelta(today.weekday() + 7),
         "last_day": today - timedelta(today.weekday() + 1),
     }

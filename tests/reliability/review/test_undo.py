@@ -5,13 +5,15 @@ import pytest
 from ingest.clusters import delete_cluster
 from ingest.models import Cluster
 from ingest.outbox.inline import run_due_tasks
-from reliability.models import AuditEntry, Change, Incident, IncidentAttempt, Outage, ReasonPattern
+from reliability.incidents.moves import moves_of_incident
+from reliability.models import AuditEntry, Change, Incident, IncidentAttempt, Outage, Override, ReasonPattern
 from reliability.outages.review import Correction, add_outages, correct, reclassify, withdraw
 from reliability.outages.site_patterns import delete_pattern, save_pattern
 from reliability.review.changes import undoable
 from reliability.review.incident_edits import edit, merge, resolve, split
 from reliability.review.notes import add_note
-from reliability.review.overrides import OverrideInput, override, withdraw_from_incident
+from reliability.review.overrides import OverrideInput, override, override_incident, withdraw_from_incident
+from reliability.review.overrides import withdraw as withdraw_override
 from reliability.review.undo import undo
 from reliability.review.validation import ConflictError
 from tests.reliability.outages.given import at, table
@@ -156,6 +158,83 @@ def test_a_merge_is_not_undone_while_an_override_has_moved_one_of_its_jobs_away(
     undo(rita, merging)
 
     assert incidents() == before
+
+
+def withdraw_all(actor):
+    for row in Override.objects.filter(withdrawn_at=None, outage=None).order_by("-pk"):
+        withdraw_override(actor, row)
+    run_due_tasks()
+
+
+@pytest.mark.parametrize("dismiss", [False, True])
+def test_jobs_that_were_overridden_while_merged_return_to_their_own_incidents_after_a_split(three, rita, dismiss):
+    one, two, _ = three
+    before = incidents()
+    merge(rita, one, [two])
+    override_incident(rita, one, OverrideInput("application", dismiss_fault=dismiss), "Both ran the same bad code.")
+
+    split(rita, one, merged_id=two.pk)
+    assert [move.verdict.attempt.job for side in (one, two) for move in moves_of_incident(side)] == ["1", "2"]
+    withdraw_all(rita)
+
+    assert (incident_of(1), incident_of(2), Outage.objects.get().incident) == (one, two, two)
+    assert incidents()[two.pk] == before[two.pk]
+
+
+def test_a_job_that_was_away_during_a_merge_follows_its_incident_through_a_split_or_an_undo(three, rita):
+    one, two, three = three
+    before = incidents()
+
+    for part in (lambda: split(rita, three, merged_id=one.pk), lambda: undo(rita, last_change())):
+        merge(rita, one, [two])
+        override(rita, attempt(2), OverrideInput("application"), "Its own bug.")
+        merge(rita, three, [one])
+        withdraw_all(rita)
+        part()
+        assert incident_of(2) == one
+        split(rita, one, merged_id=two.pk)
+        assert incidents() == before
+
+
+def test_a_merge_does_not_hold_a_job_in_the_incident_that_its_override_took_it_to(three, rita):
+    one, two, three = three
+    override(rita, attempt(2), OverrideInput("hardware", nodes=["gpu-03"]), "The other node.")
+    three = merge(rita, incident_of(2), [one, three])
+
+    withdraw_all(rita)
+
+    assert (incident_of(2), incident_of(1)) == (two, three)
+
+
+def test_a_dismissal_is_withdrawn_from_an_incident_that_has_since_been_merged(three, rita):
+    one, two, _ = three
+    before = incidents()
+    override(rita, attempt(2), OverrideInput("application", dismiss_fault=True), "Its own bug.")
+    merge(rita, one, [two])
+
+    withdraw_all(rita)
+    split(rita, one, merged_id=two.pk)
+
+    assert incidents() == before
+
+
+def test_a_job_that_is_split_off_was_not_moved_by_its_override_and_stays_when_that_is_withdrawn(send, cluster, rita):
+    send(cluster, killed(1, 100) | job(2, 100, user="bo"))
+    override(rita, attempt(2), OverrideInput("hardware", cause="bent pin"), "I saw it.")
+    new = split(rita, incident_of(1), attempt_ids=[attempt(2).pk])
+
+    assert moves_of_incident(new) == []
+    withdraw_all(rita)
+    assert incident_of(2) == new
+
+
+def test_incidents_that_are_split_and_merged_the_other_way_round_can_be_split_again(three, rita):
+    one, two, _ = three
+    before = incidents()
+
+    for stays, goes in [(one, two), (two, one)]:
+        merge(rita, stays, [goes])
+        assert (split(rita, stays, merged_id=goes.pk), incidents()) == (goes, before)
 
 
 def test_an_undone_split_takes_newcomers_and_notes_along_and_its_address_redirects(send, cluster, rita, omar):
