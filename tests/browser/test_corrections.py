@@ -79,3 +79,12 @@ def test_an_old_repair_is_not_in_the_queue_and_its_page_says_why(page, cluster):
     expect(page.get_by_label("What broke")).to_contain_text("resolved automatically")
     page.get_by_role("button", name="Reopen").click()
     expect(page.get_by_label("What broke")).to_contain_text("gpu-09 came back into service")
+
+
+def test_the_place_of_a_shared_fault_fits_its_card_on_a_small_laptop(page, fault):
+    Incident.objects.update(component="rack03")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.reload()
+
+    values = page.get_by_label("What broke").locator("dd")
+    assert values.evaluate_all("all => all.map(one => one.scrollWidth - one.clientWidth)") == [0] * values.count()
