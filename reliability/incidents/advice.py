@@ -53,9 +53,9 @@ def current_advice(verdict: Verdict, answer: DiagnosisResult) -> DiagnosisResult
 def _incident_of_fault(verdict: Verdict) -> Incident | None:
     """The incident that holds the diagnosed fault of a node or a shared part, even if the attempt has left it."""
     if verdict.overridden:
-        first = verdict.attempt.overrides.filter(withdrawn_at=None, batch__incident__isnull=False).order_by("pk")
-        override = first.select_related("batch__incident__merged_into").first()
-        incident = override.batch.current_incident if override and override.batch else None
+        first = verdict.attempt.overrides.filter(withdrawn_at=None, origin__isnull=False).order_by("pk")
+        override = first.select_related("origin__incident__merged_into").first()
+        incident = (override.origin.incident.merged_into or override.origin.incident) if override else None
     else:
         incident = verdict.incident
     return incident if incident and incident.kind != Incident.Kind.JOB else None

@@ -33,11 +33,6 @@ class OverrideBatch(models.Model):
     def __str__(self) -> str:
         return f"overrides in incident {self.incident_id}"
 
-    @property
-    def current_incident(self) -> Incident | None:
-        """Its incident, or the incident that this has been merged into."""
-        return self.incident and (self.incident.merged_into or self.incident)
-
 
 class Override(models.Model):
     """A reviewer's answer for one attempt or one outage. The newest that is not withdrawn is in effect.

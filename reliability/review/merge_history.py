@@ -122,11 +122,14 @@ class MergeHistory:
     def _returns(self) -> dict[Row, tuple[datetime, int]]:
         """When each member last came back from an override, and its origin. Merges before that do not count."""
         rows = origins_in([self.incident.pk]).select_related("override").order_by("override__withdrawn_at", "-pk")
-        return {
+        returns = {
             _member(row.override): (at, row.incident_id)
             for row in (rows if self.merged else ())
             if (at := row.override.withdrawn_at) and _member(row.override) in self.members
         }
+        attempts = {row.pk: when for row, when in returns.items() if row.model is IncidentAttempt}
+        faults = NodeFault.objects.filter(incident=self.incident, attempt__among=attempts) if attempts else ()
+        return returns | {Row(NodeFault, one.pk): attempts[one.attempt_id or 0] for one in faults}
 
     def _trails(self) -> dict[Row, list[int | None]]:
         """The incidents that merges have taken each row from, the latest first."""
