@@ -1,5 +1,6 @@
 """What a comparison reads of an attempt's output: its beginning and its end, so that any log takes the same time."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from string import digits
@@ -21,6 +22,7 @@ MAX_BYTES = 2**20  # at each end
 # After a line that was cut, reading starts anew, which takes as long as reading this many bytes.
 CUT_LINE_COST = 2**15
 
+_END_NOTICE = re.compile(r"slurmstepd.*CANCELLED AT|srun: (?:error|Job step aborted|Terminating|Force)")
 _AS_ZEROS = str.maketrans(digits, "0" * len(digits))
 
 
@@ -99,14 +101,28 @@ def read_excerpt(outputs: Sequence[OutputRange]) -> tuple[Excerpt, OutputRead]:
     """`outputs` are in the order in which they are worth reading."""
     excerpt, stored = Excerpt(), [output for output in outputs if not output.stream.pruned_at]
     chosen = stored[:MAX_FILES]
+    lines = sum(output.last_line - output.first_line + 1 for output in stored[MAX_FILES:])
     for output in chosen:
-        stream, first, last, share = output.stream, output.first_line, output.last_line, len(chosen)
+        stream, share, first, last = output.stream, len(chosen), output.first_line, output.last_line
+        if last < stream.lines:
+            last = _start_up_line(stream, last + 1, first) - 1
+        first = _start_up_line(stream, first, 1)
+        lines += last - first + 1
         head = _lines(stream, first, min(last, first + HEAD_LINES // share - 1), MAX_BYTES // share)
         done = max(excerpt.read(stream.pk, head, HEAD_WORDINGS // share, at_start=True), default=first - 1)
         tail = _last_lines(stream, done + 1, last, TAIL_LINES // share, MAX_BYTES // share)
         excerpt.read(stream.pk, reversed(tail), TAIL_WORDINGS // share, at_start=False)
-    lines = sum(output.last_line - output.first_line + 1 for output in stored)
     return excerpt, OutputRead(len(stored), len(chosen), lines, excerpt.lines_read, len(stored) < len(outputs))
+
+
+def _start_up_line(stream: Stream, line: int, lowest: int) -> int:
+    """Where the attempt that owns a file from `line` on began to print.
+
+    A requeued job's file is divided at a line that a rule knows, and the settings come before that line. They follow
+    the scheduler's last notice about the attempt before.
+    """
+    before = _last_lines(stream, lowest, line - 1, TAIL_LINES, MAX_BYTES)
+    return next((number + 1 for number, text in reversed(before) if _END_NOTICE.search(text)), line)
 
 
 def _lines(stream: Stream, first: int, last: int, most_bytes: int) -> Iterator[tuple[int, str]]:

@@ -48,7 +48,9 @@ def story():
 @pytest.fixture
 def comparison(db):
     client = cache(lambda: with_token("viewer"))
-    return lambda job: client().get(f"/api/v1/attempts/{Attempt.objects.get(job=str(job)).pk}/comparison/").json()
+    return lambda job: (
+        client().get(f"/api/v1/attempts/{Attempt.objects.filter(job=job).latest('number').pk}/comparison/").json()
+    )
 
 
 def test_it_shows_what_differs_from_the_owners_last_good_attempt(cluster, send, comparison):
@@ -151,3 +153,19 @@ def test_the_diagnosis_follows_when_a_later_good_attempt_did_not_print_the_error
     send(cluster, {"more.txt": sacct(record(2, state="COMPLETED")), "slurm-2.out": training("2026-03-02")})
 
     assert Attempt.objects.get(job="3").sub_domain == "application"
+
+
+def test_a_requeued_attempt_has_the_settings_that_it_printed_before_its_first_step(cluster, send, comparison):
+    notice = "slurmstepd: error: *** JOB 7 ON gpu-01 CANCELLED AT 2026-03-01T11:58:30 DUE TO PREEMPTION ***\n"
+    output = (
+        start_up(7, "2.27.5", 2) + training("2026-03-01") + notice + start_up(7, "2.27.5", 4) + training("2026-03-02")
+    )
+    records = sacct(record(7, state="PREEMPTED", day="2026-03-01"), record(7))
+    send(cluster, {"sacct.txt": records, "slurm-7.out": output})
+
+    found = comparison(7)
+
+    assert (found["good_attempt"]["attempt"], found["read"]["lines"], found["read_before"]["lines"]) == (1, 14, 15)
+    assert [(one["name"], one["now"][0]["value"], len(one["before"])) for one in found["output"]["settings"]] == [
+        ("micro_batch_size", "4", 1)
+    ]
