@@ -122,6 +122,7 @@ def events_of(node: Node, start: datetime, end: datetime, rules: RuleSet) -> tup
     citing = CitedFile.objects.filter(stream__in=undated).values_list("stream")
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
     slow = CheckResult.objects.filter(node__in=_aliases(node), standing__in=[Standing.SLOW, Standing.SLOW_TOGETHER])
+    slow = slow.filter(stream__in={event.stream_id for event in events if event.stream.kind == FileKind.HEALTH_CHECK})
     slow_tests = {(log, test): standing for log, test, standing in slow.values_list("stream", "test", "standing")}
     slow_logs = {log for log, _ in slow_tests}
     seen = []
@@ -252,8 +253,9 @@ def _incidents(
     node_ids: Sequence[int], start: datetime, end: datetime, jobs: Sequence[JobOnNode], outages: Sequence[OutageOnNode]
 ) -> list[IncidentOnNode]:
     faults = NodeFault.objects.filter(node__in=node_ids, end__gte=start, start__lt=end)
-    affected = {*faults.values_list("incident", flat=True)[:MAX_LISTED], *(outage.incident for outage in outages)}
-    slowed = set(faults.filter(is_unproven=True).values_list("incident", flat=True)[:MAX_LISTED])
+    own = list(faults.values_list("incident", "is_unproven")[:MAX_LISTED])
+    affected = {*(incident for incident, _ in own), *(outage.incident for outage in outages)}
+    slowed = {incident for incident, is_unproven in own if is_unproven}
     ids = list(filter(None, {*affected, *(job.incident for job in jobs)}))
     blamed = set(
         Incident.nodes.through.objects.filter(incident__in=ids, node__in=node_ids).values_list("incident", flat=True)
