@@ -54,7 +54,8 @@ class LogScope:
             return logs.filter(of_attempts)
         of_nodes = Q(kind__in=NODE_LOG_KINDS)
         if self._stem:
-            of_nodes &= Q(pk__in=NodeLogCoverage.objects.filter(node__stem=self._stem).values("stream"))
+            covering = NodeLogCoverage.objects.filter(node__stem=self._stem).values("stream")
+            of_nodes &= Q(pk__in=covering) | Q(host__iexact=self._query.node)
         return logs.filter(of_nodes | of_attempts)
 
     def parts(self, streams: set[Stream]) -> tuple[dict[int, list[LogPart]], set[int]]:

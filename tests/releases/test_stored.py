@@ -51,6 +51,8 @@ def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers):
     lost = answers[f"reliability/?cluster=alpha&{WEEK}&by=account"]["gpu_hours_lost"]["jobs"]
     assert old.get(f"losses/?cluster=alpha&{WEEK}")["total"]["gpu_hours"] == pytest.approx(lost)
 
+    assert old.get("search/?cluster=alpha&q=fallen+off+the+bus")["results"]
+
     with old.visitor() as browser:
         token = browser.get("/sign-in/").cookies["csrftoken"]
         form = {"username": PERSON, "password": PASSWORD, "csrfmiddlewaretoken": token}
