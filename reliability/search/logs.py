@@ -1,4 +1,4 @@
-"""Finding a string in all of a cluster's logs, a page at a time: the newest log first, and each from its start."""
+"""Finding a string in all of a cluster's logs, a page at a time: the last log to arrive first, each from its start."""
 
 import logging
 import time

@@ -110,7 +110,7 @@ class LogSearchView(APIView):
 
     @extend_schema(operation_id="search_logs", parameters=[LogSearchQuery], responses=LogSearchSerializer)
     def get(self, request: Request) -> Response:
-        """The lines that hold a string, the newest log first.
+        """The lines that hold a string, from the log that arrived last to the first.
 
         A page ends within about a second, so it may be short or empty although `next` has more.
         """
