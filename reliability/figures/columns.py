@@ -9,6 +9,8 @@ from django.db import models
 from django.db.models import Aggregate, Expression, QuerySet
 from numpy.typing import NDArray
 
+from reliability.metrics.intervals import Interval
+
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
@@ -83,6 +85,10 @@ def flag(condition: models.Q) -> Expression:
 
 def is_among(ids: Numbers, rows: QuerySet[Any]) -> Mask:
     return np.isin(ids, columns_of(rows, "pk")[0])
+
+
+def falls_in(window: Interval, times: Numbers) -> Mask:
+    return (window.start <= times) & (times < window.end)
 
 
 def open_ended(ends: Numbers) -> Numbers:

@@ -11,7 +11,7 @@ from reliability.figures.types import Comparison, Headlines
 from reliability.metrics.intervals import HOUR, comparable_window
 from reliability.metrics.ledger import MILLISECONDS_PER_HOUR
 from reliability.metrics.noise import burst_means, burst_sums, durations_differ, rates_differ
-from reliability.metrics.timeline import GOODPUT_BUCKETS, Bucket
+from reliability.metrics.timeline import GOODPUT_BUCKETS
 
 
 class Period(NamedTuple):
@@ -47,17 +47,15 @@ def _losses(period: Period) -> tuple[Numbers, float]:
 def _unproductive_time(period: Period) -> tuple[Numbers, float]:
     """Each day's checkpoints count as one event, since they depend on which jobs happen to run."""
     stopped_at, measured, _ = period.query.loss_sizes
-    checkpoints = [totals.hours(Bucket.CHECKPOINT) for totals in period.query.usage_by("day").values()]
-    sizes = np.append(burst_sums(stopped_at, measured / MILLISECONDS_PER_HOUR), checkpoints)
+    sizes = np.append(burst_sums(stopped_at, measured / MILLISECONDS_PER_HOUR), period.query.checkpoint_hours())
     return sizes, sum(period.figures.goodput.gpu_hours[bucket] or 0 for bucket in GOODPUT_BUCKETS)
 
 
 def _downtime(period: Period) -> tuple[Numbers, float]:
-    rows, (capacity,) = period.query.fleet.downtime_rows("fault"), period.query.fleet.capacity([period.query.elapsed])
+    rows, capacity = period.query.fleet.downtime_rows("fault"), period.query.fleet.capacity
     hours = capacity.counted_hours
-    return burst_sums(
-        rows.start, rows.gpu_hours if capacity.gpu_hours.in_service else rows.hours
-    ), hours.up + hours.fault
+    sizes = rows.gpu_hours if capacity.gpu_hours.in_service else rows.hours
+    return burst_sums(rows.start, sizes), hours.up + hours.fault
 
 
 def _repairs(period: Period) -> Numbers:

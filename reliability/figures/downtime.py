@@ -12,7 +12,7 @@ from django.db.models import Case, Q, When
 from numpy.typing import NDArray
 
 from ingest.models import Cluster
-from reliability.figures.columns import Indexes, Mask, Numbers, columns_of, is_among, open_ended
+from reliability.figures.columns import Indexes, Mask, Numbers, columns_of, falls_in, is_among, open_ended
 from reliability.metrics.intervals import HOUR, Interval, union, utc_datetime
 from reliability.metrics.outages import (
     OUTAGE_KINDS,
@@ -47,11 +47,19 @@ class OutageColumns(NamedTuple):
     end: Numbers
     kind: Numbers  # an index into OUTAGE_KINDS
 
+    def where(self, chosen: Mask) -> "OutageColumns":
+        return OutageColumns(*(column[chosen] for column in self))
+
 
 class StoredOutages(NamedTuple):
     outages: OutageColumns
     ids: Numbers
     incidents: Numbers
+
+    def during(self, window: Interval) -> "StoredOutages":
+        """What `stored_outages` would read for a part of the window."""
+        near = (self.outages.end >= window.start - RELAPSE_SECONDS) & (self.outages.start < window.end)
+        return StoredOutages(self.outages.where(near), self.ids[near], self.incidents[near])
 
 
 class OutageRows(NamedTuple):
@@ -102,19 +110,28 @@ class FaultColumns(NamedTuple):
 
 
 class FleetDowntime:
-    """A window's outages. The window must be past. With a sub-domain, other faults count as neutral downtime."""
+    """A window's outages. The window must be past."""
 
     def __init__(
-        self, cluster: Cluster, window: Interval, service: ServiceColumns, sub_domain: str, nodes: list[int] | None
+        self, window: Interval, service: ServiceColumns, stored: StoredOutages, nodes: list[int] | None
     ) -> None:
-        self._cluster, self._window, self._sub_domain, self._nodes = cluster, window, sub_domain, nodes
-        self._service = ServiceColumns(*(column[self.covers(service.node)] for column in service))
+        self._window, self._stored, self._nodes = window, stored, nodes
+        covered = self.covers(service.node)
+        self._service = ServiceColumns(*(column[covered] for column in service))
+
+    def during(self, part: Interval) -> "FleetDowntime":
+        return FleetDowntime(part, self._service, self._stored.during(part), self._nodes)
 
     def covers(self, nodes: Numbers) -> Mask:
         return np.ones(len(nodes), bool) if self._nodes is None else np.isin(nodes, self._nodes)
 
-    def capacity(self, periods: Sequence[Interval]) -> list[Capacity]:
-        return capacity_by_period(periods, self._service, self._stored.outages)
+    @cached_property
+    def capacity(self) -> Capacity:
+        return capacity_by_period([self._window], self._service, self._stored.outages)[0]
+
+    def capacities(self, periods: Sequence[Interval]) -> list[Capacity]:
+        """`periods` must fill the window."""
+        return capacity_by_period(periods, self._service, self._stored.outages) if periods[1:] else [self.capacity]
 
     def repairs(self, periods: Sequence[Interval]) -> list[Repairs]:
         return repairs_by_period(periods, self._service, self._stored.outages)
@@ -142,7 +159,7 @@ class FleetDowntime:
         """The repairs that ended in the window, or else those that were open at its end."""
         outages, window = self._stored.outages, self._window
         if finished:
-            chosen, hours = _ended_in(window, outages.end), (outages.end - outages.start) / HOUR
+            chosen, hours = falls_in(window, outages.end), (outages.end - outages.start) / HOUR
         else:
             chosen = _open_after(window, outages.start, outages.end, _retirements(outages, self._service))
             hours = (window.end - outages.start) / HOUR
@@ -162,20 +179,21 @@ class FleetDowntime:
         (node, start, end, _), ids, _ = self._stored
         return OutageRows(*(column[chosen].astype(float) for column in (ids, node, start, end, hours, gpu_hours)))
 
-    @cached_property
-    def _stored(self) -> StoredOutages:
-        # An outage that ended just before the window can make a relapse of one inside it.
-        reaching = Q(end=None) | Q(end__gte=utc_datetime(self._window.start - RELAPSE_SECONDS))
-        here = Q() if self._nodes is None else Q(node__among=self._nodes)
-        rows = self._cluster.outages.filter(reaching, here, start__lt=utc_datetime(self._window.end))
-        kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
-        columns = columns_of(rows, "pk", "node", "start", "end", kind, "grouping__incident")
-        order = np.lexsort(columns[1::-1])  # by node and id, so that sums come out the same each time
-        ids, node, start, end, kinds, incident = (column[order] for column in columns)
-        if self._sub_domain:
-            selected = is_among(incident, Incident.objects.filter(sub_domain=self._sub_domain))
-            kinds[(kinds == FAULT) & ~selected] = OUTAGE_KINDS.index(Outage.Kind.NEITHER)
-        return StoredOutages(OutageColumns(node, start, open_ended(end), kinds), ids, incident)
+
+def stored_outages(cluster: Cluster, window: Interval, sub_domain: str, nodes: list[int] | None) -> StoredOutages:
+    """With a sub-domain, other faults count as neutral downtime."""
+    # An outage that ended just before the window can make a relapse of one inside it.
+    reaching = Q(end=None) | Q(end__gte=utc_datetime(window.start - RELAPSE_SECONDS))
+    here = Q() if nodes is None else Q(node__among=nodes)
+    rows = cluster.outages.filter(reaching, here, start__lt=utc_datetime(window.end))
+    kind = Case(*(When(kind=name, then=index) for index, name in enumerate(OUTAGE_KINDS)))
+    columns = columns_of(rows, "pk", "node", "start", "end", kind, "grouping__incident")
+    order = np.lexsort(columns[1::-1])  # by node and id, so that sums come out the same each time
+    ids, node, start, end, kinds, incident = (column[order] for column in columns)
+    if sub_domain:
+        selected = is_among(incident, Incident.objects.filter(sub_domain=sub_domain))
+        kinds[(kinds == FAULT) & ~selected] = OUTAGE_KINDS.index(Outage.Kind.NEITHER)
+    return StoredOutages(OutageColumns(node, start, open_ended(end), kinds), ids, incident)
 
 
 def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Capacity]:
@@ -194,7 +212,7 @@ def capacity_by_period(periods: Sequence[Interval], service: ServiceColumns, out
 
 def repairs_by_period(periods: Sequence[Interval], service: ServiceColumns, outages: OutageColumns) -> list[Repairs]:
     """A whole repair counts in the period in which it ended. `open` is as of each period's end."""
-    faults = OutageColumns(*(column[outages.kind == FAULT] for column in outages))
+    faults = outages.where(outages.kind == FAULT)
     later_starts = [period.start for period in periods[1:]]
     first, last = (np.searchsorted(later_starts, times, "right") for times in (faults.start, faults.end))
     fault, index = _expand_ranges(first, last + 1)
@@ -238,16 +256,12 @@ def _downtime(outages: OutageColumns, service: ServiceColumns, kind: int) -> Dow
     return Downtime(outage[lasted], start[lasted], end[lasted], np.nan_to_num(service.gpus[service_row[lasted]]))
 
 
-def _ended_in(period: Interval, end: Numbers) -> Mask:
-    return (period.start <= end) & (end < period.end)
-
-
 def _open_after(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -> Mask:
     return (start < period.end) & (period.end <= np.minimum(end, retired))
 
 
 def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -> Repairs:
-    finished = np.sort((end - start)[_ended_in(period, end)]) / HOUR
+    finished = np.sort((end - start)[falls_in(period, end)]) / HOUR
     ages = (period.end - start[_open_after(period, start, end, retired)]) / HOUR
     hours = finished.tolist()
     return Repairs(

@@ -12,7 +12,7 @@ from more_itertools import map_reduce
 from msgspec import Struct
 
 from ingest.models import Cluster
-from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, arrays_of, columns_of
+from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, arrays_of, columns_of, falls_in
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
@@ -30,6 +30,10 @@ class IncidentTimes(NamedTuple):
     failure_ids: Numbers
     failures: Numbers
     unexplained: Numbers
+
+    def during(self, window: Interval) -> "IncidentTimes":
+        failed, unclear = falls_in(window, self.failures), falls_in(window, self.unexplained)
+        return IncidentTimes(self.failure_ids[failed], self.failures[failed], self.unexplained[unclear])
 
 
 class ScopeLosses(NamedTuple):

@@ -125,7 +125,7 @@ def repairs(query: FiguresQuery, kind: str) -> RowList:
 
 def downtime(query: FiguresQuery, kind: str) -> RowList:
     """The `fault` or the `planned` outages: those that are still adding hours, and then the costliest."""
-    found, (capacity,) = query.fleet.downtime_rows(kind), query.fleet.capacity([query.elapsed])
+    found, capacity = query.fleet.downtime_rows(kind), query.fleet.capacity
 
     def load(rows: Indexes) -> list[DowntimeRow]:
         return [

@@ -13,9 +13,9 @@ from django.db.models import Q, QuerySet
 from msgspec import structs
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of
+from reliability.figures.columns import Numbers, columns_of, falls_in
 from reliability.figures.coverage import FeedHistory
-from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns
+from reliability.figures.downtime import FleetDowntime, ServiceColumns, episodes_among, service_columns, stored_outages
 from reliability.figures.incidents import (
     IncidentTimes,
     Review,
@@ -116,18 +116,23 @@ class FiguresQuery:
     """Reads each kind of fact once, however many figures are asked for. `lists` shows the same facts as rows."""
 
     def __init__(
-        self, cluster: Cluster, window: Interval, scope: FiguresScope = WHOLE_CLUSTER, shared: SharedFacts | None = None
+        self,
+        cluster: Cluster,
+        window: Interval,
+        scope: FiguresScope = WHOLE_CLUSTER,
+        first: "FiguresQuery | None" = None,
     ) -> None:
         self.cluster, self.window, self.scope = cluster, window, scope
-        self._shared = shared or SharedFacts(cluster, scope)
-        self.now = self._shared.now
+        self._first: FiguresQuery | None = first
+        self._shared: SharedFacts = first._shared if first else SharedFacts(cluster, scope)
+        self.now: float = self._shared.now
         self.elapsed = self._past(window)
         self._usage = UsageReader(cluster, window, scope, self._shared.heard_until, self.now)
         self._sums: dict[tuple[str, ...], Sums] = {}
 
     def during(self, window: Interval) -> "FiguresQuery":
-        """The same query for another window. It does not read again what the two have in common."""
-        return FiguresQuery(self.cluster, window, self.scope, self._shared)
+        """The same query for another window. What the first query has read is not read again, so begin with the widest."""
+        return FiguresQuery(self.cluster, window, self.scope, self._first or self)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
         return Figures(
@@ -184,6 +189,10 @@ class FiguresQuery:
             totals[key[:-1]].add(key[-1], amounts)
         return totals
 
+    def checkpoint_hours(self) -> list[float]:
+        """The GPU-hours of each day on which a checkpoint was saved."""
+        return self._usage.checkpoint_hours()
+
     def incident_costs(self, chosen: Q) -> tuple[Numbers, Numbers]:
         """The ids of the chosen ones of the incidents that the figures count, and what each cost in this scope."""
         incidents = self._counted_incidents.filter(chosen)
@@ -202,11 +211,13 @@ class FiguresQuery:
     @property
     def exposure(self) -> float | None:
         """The GPU-hours that MTBF divides by the failures."""
-        capacity = self.fleet.capacity([self.elapsed])[0] if self.scope.covers_nodes else NO_CAPACITY
+        capacity = self.fleet.capacity if self.scope.covers_nodes else NO_CAPACITY
         return _mtbf(0, capacity, self.usage_by()[()], self.elapsed).exposure_gpu_hours
 
     @cached_property
     def incidents(self) -> IncidentTimes:
+        if wider := self._wider:
+            return wider.incidents.during(self.window)
         return incident_times(self._counted_incidents, self._shared.losses)
 
     @cached_property
@@ -239,13 +250,26 @@ class FiguresQuery:
     @cached_property
     def resumes(self) -> tuple[Numbers, Numbers]:
         """The sorted times at which runs resumed, and the seconds that each took."""
+        if wider := self._wider:
+            moments, seconds = wider.resumes
+            return moments[inside := falls_in(self.window, moments)], seconds[inside]
         moments, seconds = columns_of(self.resumptions, "at", "seconds")
         return np.sort(moments), seconds[np.argsort(moments)]
 
     @cached_property
     def fleet(self) -> FleetDowntime:
-        shared = self._shared
-        return FleetDowntime(self.cluster, self.elapsed, shared.service, self.scope.sub_domain, shared.nodes)
+        if wider := self._wider:
+            return wider.fleet.during(self.elapsed)
+        stored = stored_outages(self.cluster, self.elapsed, self.scope.sub_domain, self._shared.nodes)
+        return FleetDowntime(self.elapsed, self._shared.service, stored, self._shared.nodes)
+
+    @property
+    def _wider(self) -> "FiguresQuery | None":
+        """The first query, if its rows include all of this one's."""
+        first = self._first
+        return (
+            first if first and first.elapsed.holds(self.window.start) and self.window.end <= first.window.end else None
+        )
 
     @cached_property
     def _whole_window(self) -> Headlines:
@@ -264,7 +288,7 @@ class FiguresQuery:
         moments, seconds = self.resumes
         resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
         past, with_nodes = list(map(self._past, periods)), self.scope.covers_nodes
-        capacities = self.fleet.capacity(past) if with_nodes else [NO_CAPACITY] * len(past)
+        capacities = self.fleet.capacities(past) if with_nodes else [NO_CAPACITY] * len(past)
         repairs = self.fleet.repairs(past) if with_nodes else [NO_REPAIRS] * len(past)
         coverage = self._shared.feed_history.coverage(past, self._usage.days_with_jobs, with_nodes=with_nodes)
         headlines = []

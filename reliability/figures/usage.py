@@ -1,6 +1,6 @@
 """Where jobs' GPU time went in a window: whole days and months from rollups, and parts of days from the ledger."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta, tzinfo
 from functools import cached_property
@@ -8,7 +8,7 @@ from operator import add, itemgetter
 from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
-from django.db.models import Field, Max, Q, Sum
+from django.db.models import Field, Max, Q, QuerySet, Sum
 from msgspec import structs
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
@@ -78,16 +78,26 @@ class UsageReader:
 
     def by(self, *names: str) -> Sums:
         """The amounts by `names` and then by sub-domain. A name is day, partition, account, user or size."""
-        scope, keys = self._scope, len(names) + 1
-        rows = Rollup.objects.filter(scope.rollup_filter(), cluster=self._cluster, detail=_detail_for(scope, names))
-        rows = rows.filter(
-            _days(self._first, self._last) if "day" in names else _months(self._first, self._last_rollup_day)
-        )
-        if scope.sub_domain:
-            rows = rows.filter(sub_domain__in=("", scope.sub_domain))
+        rows, keys = self._rollups(names), len(names) + 1
         # With a plain Field, Django does not convert the sums one by one, which is a third of the time for a year.
         summed = rows.values_list(*names, "sub_domain").annotate(*(Sum(one, output_field=Field()) for one in MEASURES))
         return add_parts({row[:keys]: list(map(int, row[keys:])) for row in summed}, self._own_parts, names)
+
+    def checkpoint_hours(self) -> list[float]:
+        saving = self._rollups(["day"]).filter(checkpoint__gt=0)
+        by_day = Counter(dict(saving.values_list("day").annotate(Sum("checkpoint"))))
+        for day, entry, amounts in self._own_parts:
+            if entry.spans:
+                by_day[day] += sum(amount for _, measure, amount in amounts if measure == Bucket.CHECKPOINT)
+        return [amount / MILLISECONDS_PER_HOUR for amount in by_day.values() if amount]
+
+    def _rollups(self, names: Sequence[str]) -> QuerySet[Rollup]:
+        scope = self._scope
+        days = _days(self._first, self._last) if "day" in names else _months(self._first, self._last_rollup_day)
+        rows = Rollup.objects.filter(
+            scope.rollup_filter(), days, cluster=self._cluster, detail=_detail_for(scope, names)
+        )
+        return rows.filter(sub_domain__in=("", scope.sub_domain)) if scope.sub_domain else rows
 
     @cached_property
     def days_with_jobs(self) -> set[date]:

@@ -1,7 +1,7 @@
 """A report's content and its queries. Published content is stored for ever, so give a new field a default."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
@@ -104,7 +104,9 @@ def content_of(report: Report) -> ReportContent:
 
 def compile_content(cluster: Cluster, window: Interval, account: str = "") -> ReportContent:
     """One account's report holds only what a viewer limited to that account may see, so that it can be passed on."""
-    now, query = timezone.now(), FiguresQuery(cluster, window, FiguresScope(account=account))
+    now, earlier = timezone.now(), _periods_before(window, cluster.zone)
+    since = earlier[0].start if earlier else window.start
+    query = FiguresQuery(cluster, Interval(since, window.end), FiguresScope(account=account)).during(window)
     figures, incidents = query.figures(), _with_costs(incidents_in(cluster, window), account)
     own = Attempt.objects.filter(account=account) if account else None
     unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
@@ -114,7 +116,7 @@ def compile_content(cluster: Cluster, window: Interval, account: str = "") -> Re
     content = ReportContent(
         as_of=now,
         simulated=cluster.simulated,
-        figures=replace(figures, trend=[*_earlier_periods(query), query.headlines()]),
+        figures=replace(figures, trend=[*_headlines_of(earlier, query), query.headlines()]),
         incidents=_reported_incidents(incidents.order_by("-cost", "pk"), own),
         nodes=[],
         probation=[],
@@ -141,6 +143,9 @@ def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> R
     until = min(utc_datetime(window.end), content.as_of)
     follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
+    # Asked for the oldest few, the database would walk all outages in the order of time.
+    open_ids = [pk for _, pk in sorted(repairs.values_list("start", "pk"))]
+    oldest = Outage.objects.filter(pk__in=open_ids[:MAX_LISTED]).select_related("node").order_by("start", "pk")
     faulty = nodes_needing_action(cluster, MAX_LISTED, before=until)
     advice = advise_on_nodes(cluster, history_until(until.timestamp()))
     reworded = knowing_history("id", ((node.fault.pk, node.fault.action) for node in faulty.nodes))
@@ -152,23 +157,26 @@ def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> R
         content,
         nodes=nodes[: 2 * MAX_LISTED],
         probation=[sanitize(entry.node) for entry in advice.probation],
-        open_repairs=[_repair(entry, until) for entry in repairs.select_related("node").order_by("start")[:MAX_LISTED]],
+        open_repairs=[_repair(entry, until) for entry in oldest],
         follow_ups=_reported_incidents(_with_costs(follow_ups, "").order_by("start", "pk"), None),
         totals=replace(
             content.totals,
             nodes=len(nodes) + faulty.total - len(faulty.nodes),
-            open_repairs=repairs.count(),
+            open_repairs=len(open_ids),
             follow_ups=follow_ups.count(),
         ),
     )
 
 
-def _earlier_periods(query: FiguresQuery) -> list[Headlines]:
-    zone, periods = query.cluster.zone, [query.window]
+def _periods_before(window: Interval, zone: tzinfo) -> list[Interval]:
+    periods = [window]
     while len(periods) < TREND_PERIODS and (before := previous_window(periods[0], zone)).start > 0:
         periods.insert(0, before)
-    *earlier, _ = periods
-    cuts = [period.start for period in earlier[1:]]
+    return periods[:-1]
+
+
+def _headlines_of(earlier: list[Interval], query: FiguresQuery) -> list[Headlines]:
+    zone, cuts = query.cluster.zone, [period.start for period in earlier[1:]]
     # Periods that start at midnight can share one query.
     if earlier and all(cut == midnight(day_of(cut, zone), zone) for cut in cuts):
         return query.during(Interval(earlier[0].start, query.window.start)).split_at(*cuts)

@@ -126,12 +126,13 @@ class JobSearch(ListSearch):
     def in_attempts(self, attempts: Rows, terms: Sequence[Term], *, whole: bool) -> Mentions:
         """A number that is no job's whole id may be its beginning."""
         texts = ("job", "name", "user", "account", "partition", "summary")
-        # These columns spare a join with the verdicts, but count only where no override has replaced them.
-        diagnosed = find_mentions(attempts, terms, titled=("sub_domain", "cause"), whole=whole)
-        overridden = _ids(Verdict.objects.filter(overridden=True)) if any(diagnosed.values()) else set()
-        found = find_mentions(attempts, terms, texts, ["outcome"], whole=whole)
+        # The last two columns spare a join with the verdicts, but count only where no override has replaced them.
+        found = find_mentions(attempts, terms, texts, ["outcome", "sub_domain", "cause"], whole=whole)
+        hits = set[int]().union(*found.values())
+        overridden = hits and hits & _ids(Verdict.objects.filter(overridden=True))
+        still = find_mentions(Attempt.objects.filter(pk__among=overridden), terms, texts, ["outcome"], whole=whole)
         for term in terms:
-            found[term] |= diagnosed[term] - overridden
+            found[term] = (found[term] - overridden) | still[term]
             if begun := [Q(job__startswith=text) for text in term.texts if text.isdecimal() and not whole]:
                 found[term] |= _ids(attempts.filter(Q(*begun, _connector=Q.OR)))
         return found

@@ -81,8 +81,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         return render(request, "figures/nothing.html", {"title": "Overview"})
     zone, scope, last_day = cluster.zone, FiguresScope(owners=owners_for(principal)), last_day_shown(cluster)
     week, month = last_days(HEADLINE_DAYS, zone, last_day), last_days(CHART_DAYS, zone, last_day)
-    query, links = FiguresQuery(cluster, week, scope), FigureLinks(cluster, week, scope)
-    now, days = query.headlines(), query.during(month).trend(Grain.DAY)
+    charted, links = FiguresQuery(cluster, month, scope), FigureLinks(cluster, week, scope)
+    query = charted.during(week)
+    now, days = query.headlines(), charted.trend(Grain.DAY)
     waiting = listed_incidents(principal).filter(cluster=cluster, status=Incident.Status.OPEN)
     # An order by cost would tell a limited viewer what other teams' jobs lost.
     order = "-start" if principal.is_limited else "-gpu_hours_lost"

@@ -3,6 +3,7 @@
 import logging
 import socket
 from collections.abc import Iterable
+from importlib import import_module
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.conf import settings
@@ -51,5 +52,6 @@ def answer_at_own_address(environ: WSGIEnvironment, start_response: StartRespons
 def run_web_server(listener: socket.socket, certificate: Certificate | None) -> None:
     allow_many_open_files()
     logging.getLogger("gunicorn.error").addFilter(mask_record)
+    import_module(settings.ROOT_URLCONF)  # with every view, which no garbage collection then has to scan
     reduce_garbage_collection()
     WebServer(listener, certificate).run()
