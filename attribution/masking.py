@@ -164,6 +164,12 @@ def sanitize(text: str) -> str:
     return mask_secrets(printable(text))
 
 
+def sanitize_all(texts: list[str]) -> list[str]:
+    """One test clears thousands of a table's cells much sooner than a test of each."""
+    is_clean = "".join(texts).isprintable() and not secret_prefilter().search("\n".join(texts).encode())
+    return texts if is_clean else list(map(sanitize, texts))
+
+
 @cache
 def _token_pattern() -> str:
     """The vendors' token formats, as one pattern that both `re` and RE2 accept."""

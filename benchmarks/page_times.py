@@ -30,6 +30,8 @@ WORDS = (
 SCOPES = ("user=u7", f"account={ACCOUNT}", "partition=batch", "size=128", "sub_domain=hardware")
 PLACES, SPLITS = ("rack=r7", "block=b7"), ("by=user", "by=rack", "by=block")
 FIGURES = (*SCOPES, *PLACES, *SPLITS, "{year}", *(f"{{year}}&{more}" for more in (*SCOPES, *PLACES, *SPLITS)))
+# Half a year and the half before it are the most that a comparison reads. Parts of days are read from the ledger.
+COMPARED = ("{half_year}", "{half_year}&partition=batch", "{half_year}&block=b7", "{noon_to_noon}")
 LISTS = ("losses", "restarts", "repairs", "downtime", "goodput", "interruptions", "reviews")
 VERDICTS = ("sub_domain=hardware", "sub_domain=storage", "cause=node_failure", "outcome=failed", "overridden=true")
 JOBS = (*OWNERS, *VERDICTS, "cluster=alpha", "node=n00417", "incident={incident}", "user=u7&sub_domain=hardware")
@@ -39,6 +41,7 @@ INCIDENTS = (
     *("min_gpus=513", "reviewed_as=hardware", "{year}&failures=true", "{old_week}", "{week}&overlapping=true"),
 )
 STRINGS = ("q=nowhere", "q=KeyError", "q=iteration", "q=n00417", "q=KeyError&user=u60", "q=loss&node=n00417")
+REPORTS = ("{draft}", "{published}", "{half_year_draft}", "{year_draft}", "{account_draft}")
 PAGES = [
     *_each("/search/", *STRINGS),
     *("/", "/metrics", "/healthz", "/readyz", "/feeds/", "/alerts/", "/rules/", "/rules/unexplained/", "/password/"),
@@ -49,7 +52,7 @@ PAGES = [
     *("/nodes/?order=failures&days=365", "/nodes/?order=downtime&days=365", "/nodes/actions/", "/nodes/suspects/"),
     *_each("/nodes/{node}/", "days=365"),
     *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
-    *_each("/reliability/", *FIGURES),
+    *_each("/reliability/", *FIGURES, *COMPARED, "{year}&every=day"),
     *_each("/reliability/causes/", "{year}", "{year}&partition=batch"),
     *_each("/reliability/split/", *(f"{{year}}&{split}" for split in SPLITS)),
     *(address for name in (*LISTS, "incidents") for address in _each(f"/reliability/{name}/", "{year}")),
@@ -61,7 +64,8 @@ PAGES = [
     *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
     "/changes/{change}/",
     *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
-    *("/reports/", "/reports/{draft}/", "/reports/{published}/", "/settings/people/{person}/"),
+    *_under("/reports/", *REPORTS),
+    "/settings/people/{person}/",
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "people", "tokens")),
 ]
 CALLS = [
@@ -71,6 +75,7 @@ CALLS = [
     *_each("nodes/", "name=n00417", "q=n004", "status=fault", "status=up", "block=b7"),
     *_each("outages/", "node=n00417", "q=nowhere", "current=true", "reviewed=true", "{week}"),
     *_each("reliability/", *FIGURES, "{year}&every=week", "{year}&every=day"),
+    *(f"reliability/?{query}&compare=previous" for query in COMPARED),
     *_each("reliability/nodes/", "{year}"),
     *(address for name in (*LISTS, "reliability/incidents") for address in _each(f"{name}/", "{year}")),
     *_each("runs/", "q=u7", "{year}&ordering=goodput", "{year}"),
@@ -82,7 +87,7 @@ CALLS = [
     *_under("clusters/alpha/", "map", "exclusions", "suspects", "report-schedule", "reliability-targets", "sources"),
     *_under("reason-patterns/", "built-in"),
     "changes/{change}/",
-    *_under("reports/", "{draft}", "{published}"),
+    *_under("reports/", *REPORTS),
     *_under("uploads/", "{upload}"),
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
     *(f"rules/{matched}/?symptom=node.failed" for matched in ("attempts", "nodes")),
@@ -139,9 +144,14 @@ def subjects(call, job):
     for subject in ({"attempt": attempt["id"]}, {"incident": attempt["incident"]}, {"log": log, "line": 1}):
         call("POST", "notes/", {**subject, "text": "Seen."})
     call("PATCH", f"incidents/{attempt['incident']}/", {"follow_up": f"Timed with job {job}."})
-    windows = {"year": window(365), "week": window(7), "old_week": window(7, 300)}
+    windows = {"year": window(365), "half_year": window(182), "week": window(7), "old_week": window(7, 300)}
+    windows["noon_to_noon"] = {end: f"{day}T12:00" for end, day in window(182, 1).items()}
+    drafts = {"half_year": window(182), "year": window(365), "account": {**window(365), "account": ACCOUNT}}
     return {
         **{name: "from={from}&to={to}".format(**ends) for name, ends in windows.items()},
+        **{
+            f"{name}_draft": call("POST", "reports/", {"cluster": "alpha", **own})["id"] for name, own in drafts.items()
+        },
         "midyear": f"{int(midyear.timestamp()) * 10**6}_1",
         "midyear_day": midyear.date(),
         "attempt": attempt["id"],

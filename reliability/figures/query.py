@@ -131,7 +131,7 @@ class FiguresQuery:
         self._sums: dict[tuple[str, ...], Sums] = {}
 
     def during(self, window: Interval) -> "FiguresQuery":
-        """The same query for another window. What the first query has read is not read again, so begin with the widest."""
+        """The same query for another window. It reuses what the first query reads, so begin with the widest."""
         return FiguresQuery(self.cluster, window, self.scope, self._first or self)
 
     def figures(self, grain: Grain | None = None, by: str = "") -> Figures:

@@ -122,7 +122,7 @@ class Incident(models.Model):
         indexes = [
             # It holds all that the figures ask of an incident, so a year of them is read from the index alone.
             models.Index(
-                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "gpu_hours_lost"],
+                fields=["cluster", "start", "id", "is_failure", "sub_domain", "cause", "gpu_hours_lost", "status"],
                 condition=LIVE & Q(dismissed=False),
                 name="counted_incidents",
             ),

@@ -31,8 +31,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timezone, tzinfo
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata, resources
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -40,8 +41,9 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.safestring import SafeString
 from django.views.decorators.http import require_safe
+from more_itertools import flatten
 
-from attribution.masking import sanitize
+from attribution.masking import sanitize, sanitize_all
 
 Plotly = dict[str, Any]
 """A part of a figure in Plotly's JSON."""
@@ -131,14 +133,20 @@ def plotly_script(request: HttpRequest) -> HttpResponse:
 
 def label(text: object, limit: int = 80) -> str:
     """One line of escaped text, with secrets masked."""
-    plain = _plain(text)
+    plain = " ".join(sanitize(str(text)).split())
     return (plain if len(plain) <= limit else f"{plain[: limit - 1]}…").translate(_ENTITIES)
 
 
 def hover(title: object, *details: object) -> str:
     """A bold title over details, wrapped to fit a phone. Empty details are left out."""
-    heading, *rest = (_hover_lines(str(part)) for part in (title, *filter(None, details)))
-    return "<br>".join([f"<b>{heading}</b>", *rest])
+    return hovers([(title, *details)])[0]
+
+
+def hovers(points: Iterable[Sequence[object]]) -> list[str]:
+    """`hover` for each of many points."""
+    parts = [[str(title), *map(str, filter(None, details))] for title, *details in points]
+    lines = map(_hover_lines, sanitize_all(list(flatten(parts))))
+    return ["<br>".join([f"<b>{next(lines)}</b>", *islice(lines, len(own) - 1)]) for own in parts]
 
 
 def colour(token: str, opacity: float = 1) -> str:
@@ -212,17 +220,8 @@ def _compressed() -> bytes:
     return gzip.compress(plotly_source(), compresslevel=3)
 
 
-def _plain(text: object) -> str:
-    return " ".join(sanitize(str(text)).split())
-
-
-@lru_cache(maxsize=256)
 def _hover_lines(text: str) -> str:
-    """Every trace of a trend repeats the names of its periods."""
-    return "<br>".join(line.translate(_ENTITIES) for line in _wrapped(_plain(text)))
-
-
-def _wrapped(text: str) -> list[str]:
-    if len(text) <= HOVER_WIDTH:
-        return [text]
-    return textwrap.wrap(text[: 2 * HOVER_WIDTH * HOVER_LINES], HOVER_WIDTH, max_lines=HOVER_LINES, placeholder=" …")
+    if len(text := " ".join(text.split())) <= HOVER_WIDTH:
+        return text.translate(_ENTITIES)
+    lines = textwrap.wrap(text[: 2 * HOVER_WIDTH * HOVER_LINES], HOVER_WIDTH, max_lines=HOVER_LINES, placeholder=" …")
+    return "<br>".join(line.translate(_ENTITIES) for line in lines)

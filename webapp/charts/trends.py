@@ -17,7 +17,7 @@ from webapp.charts.chart import (
     colour,
     error_bars,
     hatching,
-    hover,
+    hovers,
     legend_key,
     wall_time,
 )
@@ -110,7 +110,10 @@ class TrendCharts:
         table = self._table(columns, HEADLINES["mtbf"].rows, _headline("mtbf"))
         intervals = error_bars((point.mtbf.gpu_hours, point.mtbf.gpu_hours_interval) for point in self._points)
         trace = self._line("mtbf", "MTBF and its 95% confidence interval", table)
-        floors = self._line("mtbf", "No failure, so MTBF is at least this", table, "good", "triangle-up")
+        floors = trace | {
+            "name": "No failure, so MTBF is at least this",
+            "marker": self._marker("mtbf", "good", "triangle-up"),
+        }
         traces = [
             trace | {"mode": "markers", "error_y": intervals},
             floors | {"mode": "markers", "y": list(map(_lower_bound, self._points)), "links": None},
@@ -183,8 +186,9 @@ class TrendCharts:
         periods = zip(self._periods, values, strict=True)
         return [None if value is None else links.rows(rows, period) for period, value in periods]
 
-    def _line(self, key: str, name: str, table: ChartTable, token: str = "accent", symbol: str = "circle") -> Plotly:
+    def _line(self, key: str, name: str, table: ChartTable) -> Plotly:
         """A headline figure. Each point says, and opens, the same as its row of the table."""
+        titles = table.columns[1:]
         return {
             "type": "scatter",
             "mode": "lines+markers",
@@ -192,15 +196,9 @@ class TrendCharts:
             "x": self._x,
             "cliponaxis": False,
             "y": [point.value_of(key) for point in self._points],
-            "line": {"color": colour(token, 0.6), "width": 1.5},
-            "marker": self._marker(key, token, symbol),
-            "hovertext": [
-                hover(
-                    row.cells[0],
-                    *(f"{title}: {cell}" for title, cell in list(zip(table.columns, row.cells, strict=True))[1:]),
-                )
-                for row in table.rows
-            ],
+            "line": {"color": colour("accent", 0.6), "width": 1.5},
+            "marker": self._marker(key, "accent", "circle"),
+            "hovertext": hovers([name, *map("{}: {}".format, titles, cells)] for (name, *cells), _ in table.rows),
             "links": [row.link for row in table.rows],
         }
 
@@ -211,10 +209,13 @@ class TrendCharts:
     def _bars(
         self, name: str, value: Value, marker: Plotly, links: FigureLinks, rows: RowsBehind, *, is_count: bool = False
     ) -> Plotly:
-        amounts, texts = [value(point) or None for point in self._points], []
-        for period, point, amount in zip(self._names, self._points, amounts, strict=True):
-            details = [number(amount), ""] if is_count else [gpu_hours(amount), price_of(amount or 0, point.cost)]
-            texts.append(hover(period, f"{name}: {details[0]}", details[1]) if amount else "")
+        amounts, write = [value(point) or None for point in self._points], number if is_count else gpu_hours
+        drawn = hovers(
+            (period, f"{name}: {write(amount)}", "" if is_count else price_of(amount, point.cost))
+            for period, point, amount in zip(self._names, self._points, amounts, strict=True)
+            if amount
+        )
+        texts = [drawn.pop(0) if amount else "" for amount in amounts]
         shape = {"type": "bar", "width": self._bar_width, "marker": marker, "name": name, "x": self._x}
         return {**shape, "y": amounts, "hovertext": texts, "links": self._links_to(links, rows, amounts)}
 

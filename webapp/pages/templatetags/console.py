@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, tzinfo
 from functools import cache
 from html import escape
+from itertools import islice
 from urllib.parse import urlencode
 
 from django import template
@@ -16,7 +17,7 @@ from django.utils.safestring import SafeString
 
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
-from attribution.masking import sanitize
+from attribution.masking import sanitize, sanitize_all
 from attribution.rule_schema import fill_template
 from attribution.titles import (
     COVERAGE_NAMES,
@@ -102,9 +103,9 @@ def base_name(path: str) -> str:
 @register.simple_tag
 def table_rows(table: ChartTable) -> SafeString:
     """A page of charts has thousands of cells, and a template's loop is slow."""
-    rows = []
+    rows, cells = [], map(escape, sanitize_all([str(cell) for row in table.rows for cell in row.cells]))
     for row in table.rows:
-        first, *rest = (escape(shown(cell)) for cell in row.cells)
+        first, *rest = islice(cells, len(row.cells))
         first = f'<a href="{escape(row.link)}">{first}</a>' if row.link else first
         rows.append(f"<tr><td>{'</td><td>'.join([first, *rest])}</td></tr>\n")
     return SafeString("".join(rows))
