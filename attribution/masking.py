@@ -166,8 +166,12 @@ def sanitize(text: str) -> str:
 
 def sanitize_all(texts: list[str]) -> list[str]:
     """One test clears thousands of a table's cells much sooner than a test of each."""
-    is_clean = "".join(texts).isprintable() and not secret_prefilter().search("\n".join(texts).encode())
-    return texts if is_clean else list(map(sanitize, texts))
+    return texts if is_clean(" ".join(texts)) else list(map(sanitize, texts))
+
+
+def is_clean(text: str) -> bool:
+    """True only if `sanitize` would change none of the texts that stand in this one between spaces or quotes."""
+    return text.isprintable() and not secret_prefilter().search(text.encode())
 
 
 @cache

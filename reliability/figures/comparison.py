@@ -40,13 +40,16 @@ def _failures(period: Period) -> tuple[Numbers, float]:
 
 
 def _losses(period: Period) -> tuple[Numbers, float]:
-    stopped_at, measured, estimated = period.query.loss_sizes
-    return burst_sums(stopped_at, measured + estimated), period.query.elapsed.seconds
+    losses = period.query.loss_sizes
+    return burst_sums(losses.times, losses.totals), period.query.elapsed.seconds
 
 
 def _unproductive_time(period: Period) -> tuple[Numbers, float]:
     """Each day's checkpoints count as one event, since they depend on which jobs happen to run."""
-    stopped_at, measured, _ = period.query.loss_sizes
+    losses = period.query.loss_sizes
+    # An estimated loss adds nothing here, but may join two others in one burst.
+    stopped_at = np.append(losses.times, losses.measured_times)
+    measured = np.append(np.zeros(len(losses.times)), losses.measured)
     sizes = np.append(burst_sums(stopped_at, measured / MILLISECONDS_PER_HOUR), period.query.checkpoint_hours())
     return sizes, sum(period.figures.goodput.gpu_hours[bucket] or 0 for bucket in GOODPUT_BUCKETS)
 

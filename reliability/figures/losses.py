@@ -9,7 +9,7 @@ import numpy as np
 from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery, Sum
 
 from ingest.models import Cluster
-from reliability.figures.columns import Numbers, columns_of
+from reliability.figures.columns import Numbers, Packed, PackedFloats, arrays_of, columns_of
 from reliability.figures.types import CauseLoss
 from reliability.metrics.intervals import DAY, Interval
 from reliability.metrics.ledger import MILLISECONDS_PER_HOUR, AttemptLoss, AttemptUsage
@@ -25,6 +25,15 @@ class ClippedLoss(NamedTuple):
     cause: str
     entry: AttemptUsage
     loss: AttemptLoss
+
+
+class LossSizes(NamedTuple):
+    """When each attempt with a loss stopped, and what it lost. Then the same for the losses that were measured."""
+
+    times: Numbers
+    totals: Numbers
+    measured_times: Numbers
+    measured: Numbers
 
 
 class LossReader:
@@ -46,6 +55,22 @@ class LossReader:
         ]
         stored = columns_of(self.entries.filter(self._inside), *names)
         return [np.append(column, [row[name] for row in clipped]) for name, column in zip(names, stored, strict=True)]
+
+    def sizes(self) -> LossSizes:
+        """Few losses are measured, so those are sent apart: the database's time goes into each value that it sends."""
+        is_measured = ~Q(lost_work=0, recovery=0)
+        packed = {
+            "times": PackedFloats("stopped_at"),
+            "totals": Packed(LOST),
+            "measured_times": PackedFloats("stopped_at", filter=is_measured),
+            "measured": Packed(F("lost_work") + F("recovery"), filter=is_measured),
+        }
+        stored = arrays_of(self.entries.filter(self._inside), packed)
+        clipped = [
+            (entry.stopped_at, loss.total, entry.stopped_at, loss.lost_work + loss.recovery)
+            for *_, entry, loss in self._crossing
+        ]
+        return LossSizes(*map(np.append, stored, np.reshape(clipped, (-1, len(packed))).T))
 
     def by_cause(self) -> list[CauseLoss]:
         """The costliest first."""

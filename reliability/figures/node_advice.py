@@ -15,7 +15,7 @@ from msgspec import Struct
 from ingest.models import Cluster
 from reliability.drains.exclusions import returned_after
 from reliability.figures.columns import Numbers, columns_of, flag, is_among, open_ended
-from reliability.figures.downtime import FaultColumns, service_columns
+from reliability.figures.downtime import FaultColumns, ServiceColumns, service_columns
 from reliability.fleet.findings import WEAK_GPU
 from reliability.metrics.intervals import DAY, Interval, utc_datetime
 from reliability.metrics.outages import RELAPSE_SECONDS, Fault, node_episodes
@@ -80,7 +80,9 @@ def history_until(end: float) -> Interval:
     return Interval(end - HISTORY_DAYS * DAY, end)
 
 
-def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None) -> NodeAdvice:
+def advise_on_nodes(
+    cluster: Cluster, window: Interval, only: int | None = None, service: ServiceColumns | None = None
+) -> NodeAdvice:
     """With `only`, the advice covers just that node, which is still compared with the fleet if it failed repeatedly."""
     window = window.within(Interval(-inf, time.time()))
     own_faults, outages = _faults(cluster, window, only)
@@ -88,9 +90,8 @@ def advise_on_nodes(cluster: Cluster, window: Interval, only: int | None = None)
     comparisons: dict[int, RateComparison] = {}
     tested = 0
     if only is None or len(firsts.node) > 1:
-        comparisons, tested = _compare_nodes(
-            cluster, window, _episodes(_faults(cluster, window)[0])[0] if only else firsts
-        )
+        of_fleet = _episodes(_faults(cluster, window)[0])[0] if only else firsts
+        comparisons, tested = _compare_nodes(cluster, window, of_fleet, service or service_columns(cluster))
     repeated = [(node, rate) for node, rate in comparisons.items() if rate.observed > 1 and only in (None, node)]
     repeated = sorted(repeated, key=lambda pair: (pair[1].p, pair[0]))[:MAX_LISTED]
     pairs = (pair for episode in episodes if len(episode) > 1 for pair in _relapses(episode))
@@ -163,7 +164,9 @@ def _episodes(faults: FaultColumns) -> tuple[FaultColumns, list[list[Fault]]]:
     return FaultColumns(*np.concatenate([faults.where(~relapsing), firsts], axis=1)), episodes
 
 
-def _compare_nodes(cluster: Cluster, window: Interval, firsts: FaultColumns) -> tuple[dict[int, RateComparison], int]:
+def _compare_nodes(
+    cluster: Cluster, window: Interval, firsts: FaultColumns, service: ServiceColumns
+) -> tuple[dict[int, RateComparison], int]:
     """The comparison for each node that had an episode, and the number of nodes that were tested.
 
     A node is compared with the nodes that have as many GPUs. Its history restarts when a part is replaced,
@@ -176,10 +179,12 @@ def _compare_nodes(cluster: Cluster, window: Interval, firsts: FaultColumns) -> 
         renewed[pk] = max(renewed.get(pk, -inf), time_cleared.timestamp() if time_cleared else -inf)
 
     def history_start(nodes: Numbers) -> Numbers:
-        return np.array([renewed.get(node, window.start) for node in nodes.tolist()])
+        starts, is_renewed = np.full(len(nodes), window.start, float), np.isin(nodes, list(filter(None, renewed)))
+        starts[is_renewed] = [renewed[node] for node in nodes[is_renewed].tolist()]
+        return starts
 
     counts = Counter(firsts.node[firsts.start >= history_start(firsts.node)].tolist())
-    node, start, end, gpus = service_columns(cluster)
+    node, start, end, gpus = service
     if not len(node):
         (node,) = columns_of(cluster.nodes.all(), "pk")
         start, end, gpus = (np.full(len(node), value) for value in (-inf, inf, 0))

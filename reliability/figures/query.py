@@ -29,7 +29,7 @@ from reliability.figures.incidents import (
     reviews_of,
     top_causes,
 )
-from reliability.figures.losses import LossReader
+from reliability.figures.losses import LossReader, LossSizes
 from reliability.figures.places import figures_by_place, incident_nodes, nodes_in
 from reliability.figures.scope import WHOLE_CLUSTER, FiguresScope
 from reliability.figures.targets import targets_of
@@ -72,7 +72,11 @@ class SharedFacts:
 
     def __init__(self, cluster: Cluster, scope: FiguresScope) -> None:
         self._cluster, self._scope = cluster, scope
-        self.now, self.heard_until = time.time(), jobs_heard_until(cluster)
+        self.now = time.time()
+
+    @cached_property
+    def heard_until(self) -> float | None:
+        return jobs_heard_until(self._cluster)
 
     @cached_property
     def feed_history(self) -> FeedHistory:
@@ -127,7 +131,6 @@ class FiguresQuery:
         self._shared: SharedFacts = first._shared if first else SharedFacts(cluster, scope)
         self.now: float = self._shared.now
         self.elapsed = self._past(window)
-        self._usage = UsageReader(cluster, window, scope, self._shared.heard_until, self.now)
         self._sums: dict[tuple[str, ...], Sums] = {}
 
     def during(self, window: Interval) -> "FiguresQuery":
@@ -185,8 +188,9 @@ class FiguresQuery:
 
     def usage_by(self, *names: str) -> dict[tuple[Any, ...], UsageTotals]:
         totals: dict[tuple[Any, ...], UsageTotals] = defaultdict(UsageTotals)
-        for key, amounts in self._sums_by(*names).items():
-            totals[key[:-1]].add(key[-1], amounts)
+        # The sums by size cost no more than the total, and most pages want both.
+        for key, amounts in self._sums_by(*(names or ["size"])).items():
+            totals[key[: len(names)]].add(key[-1], amounts)
         return totals
 
     def checkpoint_hours(self) -> list[float]:
@@ -207,6 +211,11 @@ class FiguresQuery:
     def is_nowhere(self) -> bool:
         """Whether the scope names a rack or block that has no node."""
         return self._shared.nodes == []
+
+    @property
+    def service(self) -> ServiceColumns:
+        """Of all the cluster's nodes."""
+        return self._shared.service
 
     @property
     def exposure(self) -> float | None:
@@ -234,12 +243,8 @@ class FiguresQuery:
         return LossReader(self.cluster, self.window, self._own_attempts)
 
     @cached_property
-    def loss_sizes(self) -> tuple[Numbers, Numbers, Numbers]:
-        """When each attempt with a loss stopped, its measured loss, and its estimated loss."""
-        stopped_at, lost_work, recovery, estimated = self.losses.columns(
-            "stopped_at", "lost_work", "recovery", "estimated"
-        )
-        return stopped_at, lost_work + recovery, estimated
+    def loss_sizes(self) -> LossSizes:
+        return self.losses.sizes()
 
     @property
     def resumptions(self) -> QuerySet[RunResumption]:
@@ -261,7 +266,7 @@ class FiguresQuery:
         if wider := self._wider:
             return wider.fleet.during(self.elapsed)
         stored = stored_outages(self.cluster, self.elapsed, self.scope.sub_domain, self._shared.nodes)
-        return FleetDowntime(self.elapsed, self._shared.service, stored, self._shared.nodes)
+        return FleetDowntime(self.elapsed, self.service, stored, self._shared.nodes)
 
     @property
     def _wider(self) -> "FiguresQuery | None":
@@ -321,6 +326,10 @@ class FiguresQuery:
         if names not in self._sums:
             self._sums[names] = (self._charged_usage if self.scope.has_place else self._usage).by(*names)
         return self._sums[names]
+
+    @cached_property
+    def _usage(self) -> UsageReader:
+        return UsageReader(self.cluster, self.window, self.scope, self._shared.heard_until, self.now)
 
     @cached_property
     def _charged_usage(self) -> ChargedUsage:

@@ -135,11 +135,12 @@ def compile_content(cluster: Cluster, window: Interval, account: str = "") -> Re
         comparison=compare(query),
         teams=[replace(group, name=sanitize(group.name)) for group in query.groups("user" if account else "account")],
     )
-    return content if account else _with_nodes(content, cluster, window)
+    return content if account else _with_nodes(content, query)
 
 
-def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> ReportContent:
+def _with_nodes(content: ReportContent, query: FiguresQuery) -> ReportContent:
     """Add what is left to do on the nodes and the incidents."""
+    cluster, window = query.cluster, query.window
     until = min(utc_datetime(window.end), content.as_of)
     follow_ups = Incident.objects.live().filter(INCIDENT_STATUSES["follow_up"], cluster=cluster, start__lt=until)
     repairs = cluster.outages.filter(Q(end=None) | Q(end__gte=until), kind=Outage.Kind.FAULT, start__lt=until)
@@ -147,7 +148,7 @@ def _with_nodes(content: ReportContent, cluster: Cluster, window: Interval) -> R
     open_ids = [pk for _, pk in sorted(repairs.values_list("start", "pk"))]
     oldest = Outage.objects.filter(pk__in=open_ids[:MAX_LISTED]).select_related("node").order_by("start", "pk")
     faulty = nodes_needing_action(cluster, MAX_LISTED, before=until)
-    advice = advise_on_nodes(cluster, history_until(until.timestamp()))
+    advice = advise_on_nodes(cluster, history_until(until.timestamp()), service=query.service)
     reworded = knowing_history("id", ((node.fault.pk, node.fault.action) for node in faulty.nodes))
     for node in faulty.nodes:
         node.fault.action = reworded.get(node.fault.pk, node.fault.action)

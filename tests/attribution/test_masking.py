@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from attribution.masking import MASK, mask_secrets
+from attribution.masking import MASK, mask_secrets, sanitize, sanitize_all
 from tests.attribution.job import diagnose_output, traceback
 
 CHANCE = random.Random(7)
@@ -138,6 +138,11 @@ def test_a_secret_is_masked_by_what_it_is_given_to(form):
         assert MASK in masked
         assert not any(part in masked for part in (secret[:8], secret[-8:]))
         assert mask_secrets(masked) == masked
+
+
+def test_a_text_among_many_is_masked_as_it_is_alone():
+    for text in ["\x1b[31mred", *(form.replace("@", SECRETS[0]).replace("\0", "@") for form in FORMS)]:
+        assert sanitize_all(["12", text, "n/a"]) == ["12", sanitize(text), "n/a"]
 
 
 @pytest.mark.parametrize("around", ["{}\r", "50%\r{}\r60%", "2026-01-01T00:00:00Z stdout F {} ", "before\n{}\nafter"])

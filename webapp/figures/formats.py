@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from django.template.loader import render_to_string
 
-from attribution.masking import printable, sanitize
+from attribution.masking import is_clean, printable, sanitize
 from attribution.render.markdown import escape_markdown
 from attribution.titles import sub_domain_name
 from reliability.causes import cause_title
@@ -21,7 +21,6 @@ from webapp.figures.tiles import target_remark
 from webapp.pages.csv_export import cell
 
 MAX_CAUSES = 10
-_PLAIN = {int, float, bool, type(None)}  # most of a trend's values, which need no look
 
 
 class TextTable(NamedTuple):
@@ -46,7 +45,10 @@ def tables_of(figures: Figures) -> list[TextTable]:
 
 def as_data(struct: msgspec.Struct) -> Any:
     """A struct as JSON-ready data, with any secrets in its strings masked."""
-    return _masked(msgspec.to_builtins(struct))
+    text = msgspec.json.encode(struct).decode()
+    data = msgspec.json.decode(text)
+    # Without an escape, every string stands in the text as it is.
+    return data if "\\" not in text and is_clean(text) else _masked(data)
 
 
 def as_json(figures: msgspec.Struct) -> str:
@@ -143,8 +145,8 @@ def _by_cause(
 
 def _masked(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: part if type(part) in _PLAIN else _masked(part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
+        return {name: _masked(part) for name, part in value.items()}
+    if isinstance(value, list):
         return list(map(_masked, value))
     return sanitize(value) if isinstance(value, str) else value
 

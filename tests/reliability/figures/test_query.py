@@ -122,6 +122,22 @@ def test_another_window_of_a_query_has_the_figures_of_a_new_query(cluster, send)
 
         assert (first.failures, second.failures) == failures
         assert second == figures(cluster, (DAY, 2 * DAY), **scope)
+        # A part of a window is cut from the rows of the whole. These parts end where a fault begins or ends.
+        for part in ((0, 5), (5, 65), (65, DAY + 660), (DAY + 660, 2 * DAY), (DAY, 2 * DAY)):
+            own = metrics_query(cluster, part, **scope)
+            assert metrics_query(cluster, (0, 2 * DAY), **scope).during(own.window).figures() == own.figures()
+
+
+def test_a_comparison_weighs_the_losses_and_checkpoints_that_the_figures_sum(cluster, send):
+    send(cluster, worked_example() | xid("gpu-05", 195.2) | record(2, 600, 660, "NODE_FAIL", user="bob", gpus=8))
+
+    # The second window is a part of a day, and cuts through the lost work.
+    for window, measured in (((0, DAY), 95), ((0, 165), 30)):
+        query = metrics_query(cluster, window)
+        losses, lost = query.loss_sizes, query.headlines().gpu_hours_lost.jobs
+
+        assert (sum(losses.totals) / 3.6e6, sum(losses.measured) / 3.6e6) == approx((lost, measured))
+        assert query.checkpoint_hours() == approx([5])
 
 
 def test_a_cause_has_one_row_when_only_some_of_its_incidents_are_failures(cluster):
