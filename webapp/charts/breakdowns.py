@@ -7,7 +7,6 @@ from typing import NamedTuple
 from more_itertools import map_reduce
 
 from attribution.enums import SubDomain
-from reliability.figures.scope import NO_NAME
 from reliability.figures.types import Cause, CauseLoss, Cost, ReviewAgreement, SizeClass
 from reliability.metrics.intervals import share
 from webapp.charts.chart import Chart, ChartRow, ChartTable, Plotly, bar_marker, colour, error_bars, hover, label
@@ -185,7 +184,7 @@ def _by_cause(
     if not (bars := sorted(bars, key=lambda bar: -bar.amount)):
         return None
     names = [cause_name(bar.cause) for bar in bars]
-    addresses = [links.narrowed(sub_domain=bar.sub_domain, cause=bar.cause or NO_NAME).rows(rows) for bar in bars]
+    addresses = [links.only(sub_domain=bar.sub_domain, cause=bar.cause).rows(rows) for bar in bars]
     drawn = [rank for rank, bar in enumerate(bars) if rank < MAX_BARS or bar.sub_domain == SubDomain.SCHEDULER]
     traces = [
         {

@@ -14,7 +14,7 @@ from attribution.titles import sub_domain_name
 from reliability.causes import verdict_title
 from reliability.figures import lists, rows
 from reliability.figures.query import FiguresQuery
-from reliability.figures.scope import NO_NAME, FiguresScope
+from reliability.figures.scope import FiguresScope
 from reliability.metrics.timeline import GOODPUT_BUCKETS
 from webapp.figures.headlines import BUCKET_NAMES, ESTIMATED_LOSS, LOSS_PARTS
 from webapp.figures.numbers import availability, format_hours, number, percent, time_name
@@ -63,7 +63,7 @@ class RowWriter:
         }
 
     def training(self, row: rows.GoodputRow) -> dict[str, Cell]:
-        runs = self._links.narrowed(account=row.account or NO_NAME, user=row.user or NO_NAME).page("runs")
+        runs = self._links.only(account=row.account, user=row.user).page("runs")
         return {
             "User": Cell(row.user or "No user"),
             "Account": Cell(row.account or "No account"),

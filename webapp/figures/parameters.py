@@ -139,6 +139,10 @@ class FigureLinks:
         links._query = _query(links._filters)
         return links
 
+    def only(self, **names: str) -> "FigureLinks":
+        """Narrowed to stored names. An empty one selects what has no such name."""
+        return self.narrowed(**{field: name or NO_NAME for field, name in names.items()})
+
     def rows(self, behind: RowsBehind, period: Interval | None = None) -> str:
         """The link to a figure's rows. Its fragment marks the total that is the figure."""
         name, total, kind = behind

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reliability.figures.scope import NO_NAME
 from reliability.figures.types import JobGroup, PlaceFigures
 from webapp.figures.numbers import availability, format_hours, number, percent, size_name
 from webapp.figures.parameters import FigureLinks, RowsBehind
@@ -48,7 +47,7 @@ def job_table(groups: Sequence[JobGroup], all_jobs: JobGroup, by: str, links: Fi
     rows = [
         [Cell(group_name(group.name, by), own.page("reliability")), *numbers(group, own)]
         for group in shown[:MAX_ROWS]
-        for own in [links.narrowed(**{by: group.name or NO_NAME})]
+        for own in [links.only(**{by: group.name})]
     ]
     columns = ["GPU-hours allocated", "Goodput", "GPU-hours lost", "Interruptions by infrastructure"]
     note = f"Only the {MAX_ROWS} with the most GPU-hours are listed. The total counts all." * (len(shown) > MAX_ROWS)
@@ -67,7 +66,7 @@ def place_table(places: Sequence[PlaceFigures], by: str, links: FigureLinks) -> 
             linked(number(down), down, own, RowsBehind("downtime", "gpu_hours", "fault")),
         ]
         for place in places[:MAX_ROWS]
-        for own in [links.narrowed(**{by: place.name or NO_NAME})]
+        for own in [links.only(**{by: place.name})]
         for mtbf, down in [(place.mtbf_gpu_hours, place.downtime_gpu_hours)]
     ]
     columns = ["Failures", "MTBF in GPU-hours", "MTTR", "Availability", "GPU-hours down with a fault"]

@@ -11,7 +11,6 @@ from django.utils.text import Truncator
 from attribution.enums import SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
-from reliability.figures.scope import NO_NAME
 from reliability.figures.types import Cost, JobGroup
 from reliability.metrics.timeline import GOODPUT_BUCKETS
 from reliability.models import Incident
@@ -77,7 +76,7 @@ def _losses(content: ReportContent, links: FigureLinks) -> ReportSection | None:
         _cause(one.sub_domain, one.cause, cells(one.attempts, one.gpu_hours, own), one.gpu_hours, causes[0].gpu_hours)
         for rank, one in enumerate(causes)
         if rank < MAX_LOSS_CAUSES or one.sub_domain == SubDomain.SCHEDULER
-        for own in [links.narrowed(sub_domain=one.sub_domain, cause=one.cause or NO_NAME)]
+        for own in [links.only(sub_domain=one.sub_domain, cause=one.cause)]
     ]
     rows.append(ReportRow("Total", "", cells(sum(one.attempts for one in causes), total, links), bar=0, is_total=True))
     intro = "Lost work and recovery within the period, including time limits and preemptions."
@@ -120,7 +119,7 @@ def _time(content: ReportContent, links: FigureLinks) -> ReportSection:
 def _causes(content: ReportContent, links: FigureLinks) -> ReportSection:
     causes, cost, rows = content.figures.causes, content.figures.cost, []
     for one in causes[:MAX_CAUSES]:
-        own, hours = links.narrowed(sub_domain=one.sub_domain, cause=one.cause or NO_NAME), one.gpu_hours_lost
+        own, hours = links.only(sub_domain=one.sub_domain, cause=one.cause), one.gpu_hours_lost
         cells = [
             linked(f"{one.incidents:,}", one.incidents, own, RowsBehind("incidents", "count")),
             linked(number(hours), hours, own, RowsBehind("incidents", "gpu_hours_lost")),
