@@ -153,14 +153,20 @@ def write_files(jobs, folder):
         if job.cause:
             lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in step']
             lines.append(f"RuntimeError: {MESSAGES[job.cause]}")
-            (folder / f"slurm-{job.id}.out").write_text("".join(f"[rank{job.rank}]: {line}\n" for line in lines))
+            host, gpu = name_of(job.nodes[job.rank // GPUS]), job.rank % GPUS
+            start = (
+                f"{host}:70:90 [{gpu}] NCCL INFO comm 0x5 rank {job.rank} nranks {GPUS * len(job.nodes)} cudaDev {gpu}"
+            )
+            text = "".join(f"[rank{job.rank}]: {line}\n" for line in lines)
+            (folder / f"slurm-{job.id}.out").write_text(f"{start} busId 4c000 - Init COMPLETE\n{text}")
     (folder / "sacct.txt").write_text("\n".join(rows) + "\n")
 
 
 def blamed_by_service(jobs):
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as data:
         write_files(jobs, Path(files))
-        options = {"env": os.environ | {"FIRSTFAULT_DATA_DIR": data}, "check": True, "stdout": subprocess.PIPE}
+        own = {name: value for name, value in os.environ.items() if not name.startswith("FIRSTFAULT_")}
+        options = {"env": own | {"FIRSTFAULT_DATA_DIR": data}, "check": True, "stdout": subprocess.PIPE}
         subprocess.run([Path(sys.executable).with_name("firstfault"), "import", files, "--cluster", "fleet"], **options)
         answer = subprocess.run([sys.executable, "manage.py", "shell", "-v", "0", "-c", READ_VERDICTS], **options)
     return set(map(int, json.loads(answer.stdout)))

@@ -68,7 +68,7 @@ class Finding(Struct, frozen=True, kw_only=True):
                 "Other nodes have not helped."
             )
         return (
-            f"Drain {self.node} and test {f'GPU {self.gpu}' if self.gpu else 'its GPUs'} with `dcgmi diag -r 3`. "
+            f"Drain {self.node} and test {f'GPU {self.gpu}' if self.gpu else 'its GPUs'} with dcgmi diag -r 3. "
             "The job can be resubmitted unchanged on other nodes."
         )
 

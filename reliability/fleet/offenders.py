@@ -35,22 +35,22 @@ def find_repeat_offenders(cluster_id: int) -> None:
     """Time alone clears nobody. A node is withdrawn only if it would not have stood out on what is known now."""
     cluster, now = Cluster.objects.get(pk=cluster_id), time.time()
     current = _standing_out(cluster, now)
-    listed = {row.node_id: row for row in cluster.repeat_offenders.filter(cleared_at=None)}
     unfounded = [
         row.pk
-        for node, row in listed.items()
-        if node not in current and node not in _standing_out(cluster, row.found_at.timestamp(), node)
+        for row in cluster.repeat_offenders.filter(cleared_at=None).exclude(node__in=current)
+        if not _standing_out(cluster, row.found_at.timestamp(), row.node_id)
     ]
     with atomic():
         lock_nodes(current)
         cluster.repeat_offenders.filter(pk__in=unfounded, cleared_at=None).delete()
         cleared = cluster.repeat_offenders.filter(cleared_at__gte=utc_datetime(now)).values_list("node", flat=True)
         for node in current.keys() - set(cleared):
-            counts = {"episodes": current[node].episodes, "expected": current[node].expected}
-            if node not in listed or listed[node].episodes < current[node].episodes:
-                cluster.repeat_offenders.update_or_create(
-                    node_id=node, cleared_at=None, defaults={**counts, "found_at": utc_datetime(now)}
-                )
+            row = RepeatOffender.objects.filter(node=node, cleared_at=None).first()
+            row = row or RepeatOffender(cluster=cluster, node_id=node, episodes=0)
+            if current[node].episodes > row.episodes:
+                row.episodes, row.found_at = current[node].episodes, utc_datetime(now)
+            row.expected = current[node].expected
+            row.save()
 
 
 @retry_on_deadlock

@@ -25,7 +25,7 @@ class SuspectGpu(Struct, frozen=True):
 
 
 class ExcludedOffender(Struct, frozen=True):
-    """A repeat offender that nobody has cleared. The counts are of the 90 days up to `found_at`."""
+    """A repeat offender that nobody has cleared. Its episodes are those of the 90 days up to `found_at`."""
 
     node: str
     node_id: int

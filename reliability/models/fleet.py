@@ -71,7 +71,7 @@ class RepeatOffender(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="repeat_offenders")
     node = models.ForeignKey(Node, models.CASCADE, related_name="+")
-    found_at = models.DateTimeField(default=timezone.now)  # when it last stood out
+    found_at = models.DateTimeField(default=timezone.now)  # when it first had this many episodes
     episodes = models.IntegerField()
     expected = models.FloatField()
     cleared_at = models.DateTimeField(null=True)  # its faults are counted again from then
