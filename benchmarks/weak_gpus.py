@@ -1,6 +1,6 @@
 """How well the fleet's history finds weak GPUs, on simulated fleets. Prints Markdown tables.
 
-    .venv/bin/python -m benchmarks.weak_gpus [--seeds 101 110] [--nodes 1000] [--days 90] [--weak 20] [--service]
+    .venv/bin/python -m benchmarks.weak_gpus [--seeds 101 105] [--nodes 1000] [--days 90] [--weak 20] [--service]
 
 It replays each fleet's jobs through the product's own functions, which see only the jobs that have ended so far.
 Nothing is repaired. With --service, it also imports the jobs as sacct rows and logs, and compares the verdicts.
@@ -174,7 +174,7 @@ def blamed_by_service(jobs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs=2, default=[101, 110], metavar=("FIRST", "LAST"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=[101, 105], metavar=("FIRST", "LAST"))
     for name, default in (("nodes", 1000), ("days", 90), ("weak", 20)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--service", action="store_true")
