@@ -52,6 +52,7 @@ class RuleLocation(Struct, frozen=True, array_like=True):
     file: str
     line: int
     built_in: bool
+    saved: bool = False
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
@@ -65,6 +66,7 @@ class RuleSet(Struct, frozen=True, dict=True):
     variants: dict[str, Variant]
     lexicon: Lexicon
     origins: dict[str, RuleLocation]  # by the id of any entry
+    shadowed: dict[str, RuleLocation] = {}  # a folder's entries that are left out, since a saved rule has their ids
 
     @cached_property
     def by_id(self) -> dict[str, Rule]:
@@ -109,6 +111,7 @@ class RuleFile(Struct, frozen=True):
     name: str
     content: bytes
     built_in: bool
+    saved: bool = False  # through a page or the API, and not read from a folder
 
 
 def load_rules(site_folder: Path | None = None) -> RuleSet:
@@ -120,7 +123,7 @@ def read_site_files(folder: Path) -> list[RuleFile]:
 
 
 def build_ruleset(site_files: Sequence[RuleFile]) -> RuleSet:
-    files = [*_read_folder(BUILT_IN, built_in=True), *site_files]
+    files = [*_read_folder(BUILT_IN, built_in=True), *sorted(site_files, key=lambda file: not file.saved)]
     content = msgspec.msgpack.encode([ENGINE_VERSION, [file.content for file in files]])
     digest = hashlib.sha256(content).hexdigest()
     # Parsing the TOML takes longer than diagnosing a typical job.
@@ -129,7 +132,10 @@ def build_ruleset(site_files: Sequence[RuleFile]) -> RuleSet:
     if stored := read_cache(key):
         return msgspec.msgpack.decode(stored, type=RuleSet)
     rules = _assemble(files, digest[:8])
-    write_cache(key, msgspec.msgpack.encode(rules))
+    try:
+        write_cache(key, msgspec.msgpack.encode(rules))
+    except OverflowError as error:
+        raise RuleError("A number in the site's rules is too large: TOML's whole numbers have 64 bits.") from error
     return rules
 
 
@@ -147,18 +153,21 @@ def _assemble(files: Sequence[RuleFile], digest: str) -> RuleSet:
     entries: dict[str, dict[str, Any]] = {table: {} for table in _TABLES}
     origins: dict[str, RuleLocation] = {}
     disabled: dict[str, RuleLocation] = {}
+    shadowed: dict[str, RuleLocation] = {}
     for file in files:
         text, document = _parse(file)
         location = RuleLocation(file.name, _line_of("disable", text), built_in=False)
         disabled |= dict.fromkeys(document.get("disable", []), location)
         for table, known in entries.items():
-            _add_entries(known, table, document, text, file, origins)
+            _add_entries(known, table, document, text, file, origins, shadowed)
     for name, origin in disabled.items():
         if not any(entries[table].pop(name, None) for table in ("rule", "metric", "component")):
             raise RuleError(f"{origin}: cannot disable {name!r}: no rule has that id. See `firstfault rules list`.")
     listed = {table: tuple(known.values()) for table, known in entries.items()}
     lexicon = Lexicon(listed["component"], entries["words"], listed["framework"])
-    result = RuleSet(digest, entries["symptom"], listed["rule"], listed["metric"], entries["variant"], lexicon, origins)
+    result = RuleSet(
+        digest, entries["symptom"], listed["rule"], listed["metric"], entries["variant"], lexicon, origins, shadowed
+    )
     _check_references(result)
     return result
 
@@ -169,7 +178,7 @@ def _parse(file: RuleFile) -> tuple[str, dict[str, Any]]:
     try:
         text = file.content.decode(detect_encoding(file.content)).removeprefix("\ufeff")
         document = tomllib.loads(text)
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise RuleError(f"{file.name}: not valid TOML: {error}.") from error
     for key, value in document.items():
         wanted = str if key == "disable" else dict
@@ -193,13 +202,20 @@ def _add_entries(
     text: str,
     file: RuleFile,
     origins: dict[str, RuleLocation],
+    shadowed: dict[str, RuleLocation],
 ) -> None:
-    """A site's entry with the id of a built-in one changes only the fields that it gives."""
+    """A site's entry with the id of a built-in one changes only the fields that it gives.
+
+    A folder may hold an export of the saved rules, so its entry gives way to a saved one of the same id.
+    """
     headers = [number for number, line in enumerate(text.split("\n"), 1) if line.strip().startswith(f"[[{table}]]")]
     for index, written in enumerate(document.get(table, [])):
-        origin = RuleLocation(file.name, headers[index] if index < len(headers) else 1, file.built_in)
+        origin = RuleLocation(file.name, headers[index] if index < len(headers) else 1, file.built_in, file.saved)
         for fields in _expand_codes(written):
             name = str(fields.get("id"))
+            if name in known and origins[name].saved and not file.saved:
+                shadowed[name] = origin
+                continue
             if name in origins and (origins[name].built_in == file.built_in or name not in known):
                 raise RuleError(f"{origin}: the id {name!r} is already used at {origins[name]}.")
             inherited = msgspec.to_builtins(known[name]) if name in known else {}

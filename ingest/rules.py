@@ -1,5 +1,9 @@
-"""The current rules: the built-in rules, and the site's rules as the database holds them."""
+"""The current rules: the built-in rules, and the site's rules as the database holds them.
 
+A site's rules come from a folder, or are saved one by one through a page or the API. Neither kind replaces the other.
+"""
+
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -13,7 +17,9 @@ from attribution.enums import EvidenceSource
 from attribution.extract.scanner import matcher_for
 from attribution.ruleset import RuleError, RuleFile, RuleSet, build_ruleset, read_site_files
 from ingest.database_text import storable
+from ingest.locks import lock_keys
 from ingest.models import Attempt, Diagnosis, SiteRules
+from ingest.outbox.claims import atomic
 from ingest.outbox.task import PermanentError
 
 
@@ -33,11 +39,48 @@ def current_rules() -> RuleSet:
 
 
 def stored_rules() -> RuleSet:
-    return _assembled(SiteRules.objects.order_by("-pk").values_list("digest", flat=True).first())
+    return _assembled(*SiteRules.objects.order_by("-pk").values_list("digest", "saved_digest").first() or ("", ""))
+
+
+def newest_site_rules() -> SiteRules:
+    """An unsaved row without files, if the site has never had rules."""
+    return SiteRules.objects.order_by("pk").last() or SiteRules(changed_ns=0)
+
+
+def rules_of(site: SiteRules) -> RuleSet:
+    return _assembled(site.digest, site.saved_digest)
+
+
+def with_saved_files(site: SiteRules, files: Sequence[RuleFile]) -> SiteRules:
+    """An unsaved row with the same folder's files and these saved files."""
+    packed = msgspec.msgpack.encode(files)
+    return SiteRules(
+        folder=site.folder,
+        changed_ns=site.changed_ns,
+        digest=site.digest,
+        packed=site.packed,
+        saved_digest=sha256(packed).hexdigest(),
+        saved_packed=packed,
+    )
+
+
+def compile_rules(rules: RuleSet) -> None:
+    """Rules that do not compile would stop every process, so they are never stored. Raises RuleError."""
+    for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG):
+        matcher_for(rules, source)
+
+
+def replace_site_rules(old: SiteRules, new: SiteRules) -> bool:
+    """Call it in a transaction. False, and nothing is stored, if the site's rules are no longer `old`."""
+    lock_keys(0, "site rules")
+    if SiteRules.objects.order_by("-pk").values_list("pk", flat=True).first() != old.pk:
+        return False
+    new.save()
+    return True
 
 
 def load_folder(path: Path) -> RuleSet:
-    """Make the folder's files the site's rules. An empty folder leaves only the built-in rules. Raises RuleError."""
+    """Replace the files of the folder that was loaded before. Saved rules stay. Raises RuleError."""
     folder = _read(path)
     if SiteRules.objects.order_by("-pk").values_list("digest", flat=True).first() != folder.digest:
         _store(folder)
@@ -80,13 +123,20 @@ def _has_changed(folder: _RuleFolder) -> bool:
 
 
 def _store(folder: _RuleFolder) -> None:
-    """Rules that do not compile would stop every process, so they are never stored."""
-    rules = build_ruleset(folder.files)
-    for source in (EvidenceSource.JOB, EvidenceSource.SYSLOG):
-        matcher_for(rules, source)
-    SiteRules.objects.create(
-        folder=folder.name, changed_ns=folder.changed_ns, digest=folder.digest, packed=folder.packed
-    )
+    while True:
+        old = newest_site_rules()
+        new = SiteRules(
+            folder=folder.name,
+            changed_ns=folder.changed_ns,
+            digest=folder.digest,
+            packed=folder.packed,
+            saved_digest=old.saved_digest,
+            saved_packed=old.saved_packed,
+        )
+        compile_rules(build_ruleset(new.files))
+        with atomic():
+            if replace_site_rules(old, new):
+                return
 
 
 def _read(path: Path) -> _RuleFolder:
@@ -105,7 +155,8 @@ def _read_once(path: Path, changed_ns: int, version: object) -> _RuleFolder:
     return _RuleFolder(storable(str(path)), changed_ns, files, packed, sha256(packed).hexdigest())
 
 
-@lru_cache(maxsize=1)
-def _assembled(digest: str | None) -> RuleSet:
-    packed = digest and SiteRules.objects.filter(digest=digest).values_list("packed", flat=True).first()
-    return build_ruleset(msgspec.msgpack.decode(packed, type=list[RuleFile]) if packed else [])
+@lru_cache(maxsize=4)
+def _assembled(digest: str, saved_digest: str) -> RuleSet:
+    alike = SiteRules.objects.filter(digest=digest, saved_digest=saved_digest)
+    site = alike.first() if digest or saved_digest else None
+    return build_ruleset(site.files if site else [])

@@ -3,7 +3,7 @@
 from ingest import reimport
 from ingest.attribution_protocol import sessions
 from ingest.demo import loader
-from ingest.diagnoses import jobs
+from ingest.diagnoses import jobs, rule_changes
 from ingest.feeds import deliveries
 from ingest.imports import node_evidence, uploads
 from ingest.log_index import building
@@ -41,6 +41,12 @@ def diagnose_jobs_using_logs(cluster_id: int, stream_ids: list[int]) -> None:
 @outbox_task()
 def diagnose_jobs_on_nodes(cluster_id: int, node_ids: list[int]) -> None:
     node_evidence.diagnose_jobs_on_nodes(cluster_id, node_ids)
+
+
+@outbox_task(**LONG)
+def apply_rule_changes(_cluster_id: int, rollout_ids: list[int]) -> None:
+    for rollout_id in rollout_ids:
+        rule_changes.continue_rollout(rollout_id)
 
 
 @outbox_task(batch_size=32)

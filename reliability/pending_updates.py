@@ -7,6 +7,7 @@ from ingest.models import Cluster, Queue
 # The tasks through which a change to the whole history reaches the figures.
 HISTORY_TASKS = Q(task="ingest.tasks.diagnose_jobs", queue=Queue.LARGE) | Q(
     task__in=[
+        "ingest.tasks.apply_rule_changes",
         "ingest.tasks.reread_history",
         "ingest.tasks.update_log_years",
         "reliability.tasks.compare_checks",

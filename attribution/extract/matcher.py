@@ -32,7 +32,7 @@ class CompiledRule:
     @cached_property
     def matches(self) -> Search:
         """The pattern alone, without its `unless`."""
-        return self._compile(self.rule.pattern)
+        return self.compile(self.rule.pattern)
 
     @cached_property
     def search(self) -> Search:
@@ -43,7 +43,7 @@ class CompiledRule:
 
     @cached_property
     def excludes(self) -> Search:
-        return self._compile(self.rule.unless)
+        return self.compile(self.rule.unless)
 
     @cached_property
     def ignores_digits(self) -> bool:
@@ -52,7 +52,7 @@ class CompiledRule:
         already_decided = not rule.trigger and "(?P<" not in rule.pattern
         return not _LITERAL_DIGIT.search(_ANY_DIGITS.sub("", rule.unless + ("" if already_decided else rule.pattern)))
 
-    def _compile(self, pattern: str) -> Search:
+    def compile(self, pattern: str) -> Search:
         """Our own patterns are known not to backtrack on a bounded line; a site's get RE2, which cannot."""
         if self._origin.built_in:
             return re.compile(pattern, re.ASCII).search

@@ -30,6 +30,7 @@ from attribution.ruleset import RuleSet
 
 HOST_SAMPLE_LINES = 2000
 DAY_SAMPLE_BYTES = 32 << 10
+MAX_MATCHERS = 16  # a server compiles new ones for each rule that is previewed or saved
 
 _matchers: dict[tuple[str, EvidenceSource], Matcher] = {}
 _compiling = threading.Lock()
@@ -176,9 +177,12 @@ class StaleScanStateError(Exception):
 
 def matcher_for(rules: RuleSet, source: EvidenceSource) -> Matcher:
     with _compiling:
-        if (rules.hash, source) not in _matchers:
-            _matchers[rules.hash, source] = Matcher(rules, source)
-        return _matchers[rules.hash, source]
+        key = rules.hash, source
+        matcher = _matchers.pop(key) if key in _matchers else Matcher(rules, source)
+        _matchers[key] = matcher
+        if len(_matchers) > MAX_MATCHERS:
+            del _matchers[next(iter(_matchers))]  # the least recently used
+        return matcher
 
 
 def scan_text(stream: BinaryIO, source: EvidenceSource, rules: RuleSet, *, block_size: int = BLOCK_SIZE) -> Scan:

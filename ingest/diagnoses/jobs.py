@@ -23,7 +23,7 @@ from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Node, Stream
 from ingest.outbox.claims import ClaimLostError, atomic, task_is_repeat, task_tries
 from ingest.outbox.entries import active_entries, enqueue, split_off
-from ingest.rules import rules_for_tasks
+from ingest.rules import rules_for_tasks, stored_rules
 from ingest.signals import ImportedChanges, send_changes
 from ingest.sources.backfills import request_backfills
 
@@ -97,7 +97,13 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
     cluster = Cluster.objects.get(pk=cluster_id)
     for batch in (quick_jobs, *chunked(slow_jobs[:JOBS_WITH_OUTPUT_PER_ENTRY], JOBS_WITH_OUTPUT_PER_BATCH)):
         while batch:
-            overtaken = diagnose_batch(cluster, batch, ScanCache(rules_for_tasks())).overtaken
+            rules = rules_for_tasks()
+            overtaken = diagnose_batch(cluster, batch, ScanCache(rules)).overtaken
+            if (
+                stored_rules().hash != rules.hash
+            ):  # the search for the jobs that a new rule affects may have missed these
+                with atomic():
+                    mark_stale(overtaken := [job.pk for job in batch])
             batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk")) if overtaken else []
 
 

@@ -1,6 +1,6 @@
 """Applying other rules to stored evidence: `rediagnose` saves the results, and `backtest` only compares them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from attribution.diagnosis import DiagnosisResult
@@ -30,6 +30,10 @@ class DiagnosisChange(NamedTuple):
     old: DiagnosisResult
     new: DiagnosisResult
 
+    @property
+    def differs(self) -> bool:
+        return any(getattr(self.old, name) != getattr(self.new, name) for name in COMPARED_FIELDS)
+
 
 def rediagnose(cluster: Cluster, rules: RuleSet) -> Iterator[RediagnosisProgress]:
     """Runs in this process, so that the caller knows when it has ended. If it is interrupted, run it again."""
@@ -51,23 +55,23 @@ def job_batches(cluster: Cluster) -> Iterator[list[Job]]:
 def backtest(rules: RuleSet, cluster: Cluster | None = None) -> Iterator[DiagnosisChange]:
     """Each attempt whose outcome, cause, confidence or place would differ, in one cluster or in all."""
     for one in [cluster] if cluster else Cluster.objects.all():
-        yield from _changes(one, ScanCache(rules, read_only=True))
+        scan_cache = ScanCache(rules, read_only=True)
+        for jobs in job_batches(one):
+            yield from (change for change in compare(one, jobs, scan_cache) if change.differs)
 
 
-def _changes(cluster: Cluster, scan_cache: ScanCache) -> Iterator[DiagnosisChange]:
-    for jobs in job_batches(cluster):
-        inputs = load_inputs(cluster, jobs, scan_cache)
-        rows = rows_by_job(list(inputs))
-        pairs = [
-            (attempt_input, row)
-            for pk in sorted(rows)
-            for attempt_input, row in match_rows(inputs[pk], rows[pk])[0].items()
-            if not row.pruned_at
-        ]
-        stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
-        loader = AttemptDiagnoser(cluster, scan_cache, [attempt_input for attempt_input, _ in pairs])
-        for attempt_input, row in pairs:
-            if row.diagnosis_id:
-                old, new = stored[row.diagnosis_id].answer, loader.diagnose(attempt_input).answer
-                if any(getattr(old, name) != getattr(new, name) for name in COMPARED_FIELDS):
-                    yield DiagnosisChange(row, old, new)
+def compare(cluster: Cluster, jobs: Sequence[Job], scan_cache: ScanCache) -> Iterator[DiagnosisChange]:
+    """Each of the jobs' stored diagnoses, with the diagnosis that the cache's rules would give."""
+    inputs = load_inputs(cluster, jobs, scan_cache)
+    rows = rows_by_job(list(inputs))
+    pairs = [
+        (attempt_input, row)
+        for pk in sorted(rows)
+        for attempt_input, row in match_rows(inputs[pk], rows[pk])[0].items()
+        if not row.pruned_at
+    ]
+    stored = Diagnosis.objects.in_bulk([row.diagnosis_id for _, row in pairs if row.diagnosis_id])
+    loader = AttemptDiagnoser(cluster, scan_cache, [attempt_input for attempt_input, _ in pairs])
+    for attempt_input, row in pairs:
+        if row.diagnosis_id:
+            yield DiagnosisChange(row, stored[row.diagnosis_id].answer, loader.diagnose(attempt_input).answer)

@@ -213,10 +213,12 @@ def jobs_on_nodes(nodes: Collection[int], days: Q | None = None) -> set[int]:
     }
 
 
-def jobs_using_log(stream: Stream) -> set[int]:
-    """The jobs with an attempt on the stream's nodes and days, and the jobs that were uploaded with it."""
+def jobs_using_log(stream: Stream, hosts: Collection[str] | None = None) -> set[int]:
+    """The jobs with an attempt on the stream's days and nodes, or just these hosts, and those uploaded with it."""
     affected = set(Job.objects.filter(uploads__files__stream=stream).values_list("pk", flat=True))
     dated = stream.log_coverage.exclude(first_day=None)
+    if hosts is not None:
+        dated = dated.filter(node__name__among=set(map(node_name, hosts)))
     ranges = {DayRange(first, last) for first, last in dated.values_list("first_day", "last_day") if first and last}
     if not ranges:
         return affected

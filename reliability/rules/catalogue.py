@@ -9,6 +9,7 @@ from io import BytesIO
 from attribution.classify.unknown_errors import classify_error
 from attribution.enums import EvidenceSource, SubDomain
 from attribution.extract.scanner import scan_text
+from attribution.masking import sanitize
 from attribution.rule_schema import MetricRule, Rule, Symptom, Trait
 from attribution.ruleset import RuleSet
 from reliability.search.terms import read_terms, unquoted
@@ -33,7 +34,7 @@ class CatalogueEntry:
         """A rule that serves a whole table of codes has examples of other codes too."""
         code = self.symptom.id.rpartition(".")[2]
         return [
-            line
+            sanitize(line) if self.from_site else line
             for rule in self.patterns
             for line in rule.matches
             if rule.emits == self.symptom.id or re.search(rf": {re.escape(code)},", line)

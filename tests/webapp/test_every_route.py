@@ -18,6 +18,8 @@ from reliability.models import AlertTarget, Incident, Outage
 from reliability.reports import drafts
 from reliability.review import incident_edits, notes, overrides
 from reliability.review.overrides import OverrideInput
+from reliability.rules import saved
+from reliability.rules.origins import draft_from
 from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, at, attempt, incident_of, job, kernel, killed, outage
 from tests.webapp.crawling import ROUTES, SKIPPED, Markup, crawl, readable_routes
@@ -67,6 +69,7 @@ def hostile(cluster, send):
     drafts.comment(rita, report, HOSTILE.replace(MARKDOWN, "").replace(JIRA, ""))
     drafts.publish(rita, report)
     silence(rita, cluster, 1, HOSTILE)
+    saved.save(rita, SHORT, draft_from(log=line.stream.pk, line=line.number).draft.as_toml())
     AlertTarget.objects.create(name=HTML[:100], url=f"json://127.0.0.1/{SECRETS[1]}", events=["feed"], on=False)
 
 

@@ -39,6 +39,9 @@ TABLE = {
     f"{API}uploads/(<>/)?": (KNOWN, NO_ONE),  # each is shown only those that are its business
     f"{API}uploads/<>/retry/": (NO_ONE, SENDERS),
     f"{CLUSTER}(uploads|progress|probe-tokens|feeds/<>|feeds/<>/lines|feeds/<>/actions)/": (NO_ONE, OWN_SENDERS),
+    f"{API}(site-rules/(export|draft|preview)|rule-proposals/<>/decline)/": (ADMINS, ADMINS),
+    f"{API}(site-rules|rule-proposals)/.*|/rules/site/(<>/)?": (FLEET_VIEWERS, ADMINS),
+    "/rules/(site|proposals)/.+": (ADMINS, ADMINS),
     f"{API}heartbeats/": (PROBES, PROBES),
     f"{CLUSTER}reliability-targets/": (VIEWERS, ADMINS),
     f"({API}|/reliability/)(repairs|downtime)/": (FLEET_VIEWERS, NO_ONE),

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from attribution.diagnosis import DiagnosisResult
 from attribution.enums import EvidenceRole
+from attribution.masking import sanitize
+from attribution.ruleset import RuleSet
 from ingest.models import Attempt, CitedSymptom, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
@@ -137,6 +139,19 @@ def visible_answer(principal: Principal, diagnosis: Diagnosis) -> DiagnosisResul
     ]
     candidates = (replace(one, evidence=kept.index(one.evidence)) for one in answer.candidates if one.evidence in kept)
     return replace(answer, evidence=tuple(answer.evidence[index] for index in kept), candidates=tuple(candidates))
+
+
+def visible_rules(principal: Principal, rules: RuleSet) -> RuleSet:
+    """A saved rule's examples are lines from any team's jobs, so a limited viewer is shown none."""
+    if not principal.is_limited:
+        return rules
+    shown = (replace(rule, matches=()) if rules.origins[rule.id].saved else rule for rule in rules.rules)
+    return replace(rules, rules=tuple(shown))
+
+
+def visible_toml(principal: Principal, toml: str) -> str:
+    """Masking can change a pattern, so only the admins, who edit and export a rule, see its text as it was saved."""
+    return toml if principal.is_admin else sanitize(toml)
 
 
 def may_upload_to(principal: Principal, cluster_name: str) -> bool:

@@ -70,6 +70,11 @@ class CanReviewOrReadOnly(RolePermission):
     to_read, to_change = "can_read", "can_review"
 
 
+class IsAdminOrReadFleet(RolePermission):
+    message = "Reading needs a viewer who is not limited to some jobs; changing needs the role admin."
+    to_read, to_change = "can_read_fleet", "is_admin"
+
+
 class IsAdminOrReadOnly(RolePermission):
     message = "Reading needs the role viewer, reviewer or admin; changing needs admin."
     to_read, to_change = "can_read", "is_admin"

@@ -18,7 +18,7 @@ from ingest.rules import current_rules, rules_for_pages
 from reliability.rules.catalogue import CatalogueEntry, catalogue
 from reliability.rules.matches import MAX_COUNTED_EVENTS, attempts_matching, latest_lines, nodes_matching
 from reliability.unexplained_errors import UnexplainedError, commonest_errors
-from webapp.accounts.access import visible_cited_symptoms, visible_unexplained_lines
+from webapp.accounts.access import visible_cited_symptoms, visible_rules, visible_unexplained_lines
 from webapp.accounts.permissions import CanRead, CanReadFleet, principal_of
 from webapp.api.errors import error_response
 from webapp.api.fields import MaskingSerializer
@@ -58,7 +58,7 @@ class CatalogueView(APIView):
         """The symptoms that the built-in rules and the site's know."""
         query = validated(CatalogueQuerySerializer, request.query_params)
         try:
-            rules = current_rules()
+            rules = visible_rules(principal_of(request), current_rules())
         except RuleError as error:
             return error_response(f"The site's rules are broken. {error}", status.HTTP_503_SERVICE_UNAVAILABLE)
         found = catalogue(rules, query.get("q", ""))

@@ -15,7 +15,7 @@ from attribution.masking import printable
 from attribution.render.phrases import cause_of
 from attribution.rule_examples import check_rules
 from attribution.rule_schema import Symptom, SymptomKind, fill_template
-from attribution.ruleset import RuleError, RuleSet, load_rules
+from attribution.ruleset import RuleError, RuleSet, build_ruleset, load_rules, read_site_files
 from attribution.titles import outcome_name, sub_domain_name
 from webapp.cli.database import (
     cluster_named,
@@ -32,10 +32,10 @@ WIDTH = 100
 
 @click.group("rules")
 def rules_group() -> None:
-    """List, check, backtest or load the rules.
+    """List, check, backtest, load or export the rules.
 
-    Each command takes a folder of the site's rules from --rules or FIRSTFAULT_RULES_DIR. With neither, list, check and
-    backtest use the rules that the instance has loaded.
+    A folder of the site's rules comes from --rules or FIRSTFAULT_RULES_DIR. With neither, list, check and backtest use
+    the folder that the instance has loaded. List and backtest add the rules that were saved in the browser.
     """
 
 
@@ -69,8 +69,9 @@ def check(rules_folder: Path | None) -> None:
     A rule must match some lines and ignore others. Each mistake is explained by file and line, and makes the exit
     status 1.
     """
-    rules = _rules_to_use(rules_folder)
     try:
+        # A folder is checked alone, since it needs no database and may be meant for another instance.
+        rules = load_rules(rules_folder) if rules_folder else _rules_to_use(None)
         problems = list(check_rules(rules))
     except RuleError as error:
         problems = [str(error)]
@@ -85,18 +86,37 @@ def check(rules_folder: Path | None) -> None:
 @rules_group.command()
 @rules_option
 def load(rules_folder: Path | None) -> None:
-    """Store a folder's rules as the site's rules.
+    """Store a folder's rules for the site.
 
-    They replace the site's earlier rules, and every process uses them at once. An empty folder leaves only the built-in
-    rules. `firstfault rediagnose` applies them to the stored jobs.
+    They replace those of the folder that was loaded before, and every process uses them at once. The rules that were
+    saved in the browser stay. `firstfault rediagnose` applies them to the stored jobs.
     """
     if rules_folder is None:
-        raise click.UsageError("Name the folder with --rules. An empty one leaves only the built-in rules.")
+        raise click.UsageError("Name the folder with --rules. An empty one drops the last folder's rules.")
     open_database()
+    from reliability import audit
+
     rules = load_site_rules(rules_folder)
+    audit.record(
+        None,
+        "rules.loaded",
+        f"Loaded a folder of rules, which makes rule set {rules.hash}.",
+        reason="By a command on the server.",
+    )
     own = sum(not origin.built_in for origin in rules.origins.values())
     click.echo(f"Rule set {rules.hash} is now in use, with {own:,} entries from the site's rules.")
+    for name, origin in rules.shadowed.items():
+        click.echo(printable(f"{origin}: {name!r} is left out, because {rules.origins[name].file} has the same id."))
     click.echo("`firstfault rediagnose` applies it to the stored jobs.")
+
+
+@rules_group.command()
+def export() -> None:
+    """Print the rules that were saved in the browser, as one TOML file."""
+    open_database()
+    from reliability.rules.saved import export_rules
+
+    click.echo(export_rules(), nl=False)
 
 
 @rules_group.command()
@@ -107,8 +127,8 @@ def backtest(name: str | None, rules_folder: Path | None) -> None:
 
     Each change is compared with the attempt's override, if it has one. Nothing is written.
     """
-    rules = _rules_to_use(rules_folder)
     open_database()
+    rules = _rules_to_use(rules_folder, in_database=True)
     from ingest.diagnoses.reruns import backtest
     from reliability.review.overrides import describe_ruling
     from reliability.verdict_changes import AgreementChange, agreement_change, effective_override
@@ -161,15 +181,15 @@ def rediagnose_command(name: str | None) -> None:
         )
 
 
-def _rules_to_use(folder: Path | None) -> RuleSet:
-    """The rules in the folder, or else the rules that the instance has loaded. Nothing is stored."""
+def _rules_to_use(folder: Path | None, *, in_database: bool = False) -> RuleSet:
+    """The instance's rules, as they would be with this folder loaded. Nothing is stored."""
     try:
-        if folder or not has_database():
+        if not (in_database or has_database()):
             return load_rules(folder)
         open_database()
-        from ingest.rules import stored_rules
+        from ingest.rules import newest_site_rules, stored_rules
 
-        return stored_rules()
+        return build_ruleset([*newest_site_rules().saved_files, *read_site_files(folder)]) if folder else stored_rules()
     except RuleError as error:
         raise click.ClickException(printable(str(error))) from error
 

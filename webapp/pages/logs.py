@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from attribution.diagnosis import Citation
 from attribution.enums import EvidenceRole
+from ingest.diagnoses.rule_changes import LOG_SOURCES
 from ingest.log_search import events_near, search_lines, split_at_matches
 from ingest.models import Diagnosis, Stream
 from ingest.readers.results import FileKind
@@ -96,6 +97,7 @@ def log_viewer(request: HttpRequest, pk: int) -> HttpResponse:
         "attempt": attempt,
         "tone": diagnosis.answer.sub_domain if diagnosis else "muted",
         "has_ranks": stream.kind == FileKind.JOB_OUTPUT,
+        "takes_rules": principal.is_admin and stream.kind in LOG_SOURCES,
         "rows": rows,
         "current": current,
         "events": events,

@@ -18,7 +18,7 @@ from reliability.rules.catalogue import CatalogueEntry, catalogue, entry_of
 from reliability.rules.matches import MAX_COUNTED_EVENTS, NodeMatches, attempts_matching, latest_lines, nodes_matching
 from reliability.search.terms import MAX_LENGTH
 from reliability.unexplained_errors import MAX_COUNTED_LINES, commonest_errors
-from webapp.accounts.access import visible_cited_symptoms, visible_streams, visible_unexplained_lines
+from webapp.accounts.access import visible_cited_symptoms, visible_rules, visible_streams, visible_unexplained_lines
 from webapp.accounts.permissions import for_viewers, principal_of
 from webapp.pages.csv_export import BATCH_SIZE, Columns, attributes, csv_response, wants_csv
 from webapp.pages.filters import MAX_COUNTED
@@ -59,7 +59,7 @@ RULE_COLUMNS: Columns[CatalogueEntry] = {
 def rule_catalogue(request: HttpRequest) -> HttpResponseBase:
     """`?symptom=` opens one entry's own page."""
     try:
-        rules = current_rules()
+        rules = visible_rules(principal_of(request), current_rules())
     except RuleError as error:
         return render(request, "rules/broken.html", {"error": error})
     search, symptom, sub_domain = (request.GET.get(name, "") for name in ("q", "symptom", "sub_domain"))

@@ -12,7 +12,7 @@ def test_list_finds_a_symptom_by_its_words_and_says_what_to_do(db):
     assert "xid.48" not in text
 
 
-def test_list_includes_a_sites_symptoms(tmp_path):
+def test_list_includes_a_sites_symptoms(db, tmp_path):
     listed = json.loads(run("rules", "list", "vault", "--format", "json", "--rules", write_rules(tmp_path)).stdout)
 
     assert [(one["id"], one["rules"]) for one in listed["symptoms"]] == [("site.vault", ["site-vault"])]
