@@ -63,6 +63,8 @@ PAGES = [
     *_under("/jobs/{attempt}/", "metrics", "comparison"),
     *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
     "/changes/{change}/",
+    *("/rules/site/", "/rules/site/new/?log={log}&line=1", "/rules/site/export/"),
+    *_under("/rules/site/{site_rule}/", "edit", "export"),
     *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
     *_under("/reports/", *REPORTS),
     "/settings/people/{person}/",
@@ -87,6 +89,7 @@ CALLS = [
     *_under("clusters/alpha/", "map", "exclusions", "suspects", "report-schedule", "reliability-targets", "sources"),
     *_under("reason-patterns/", "built-in"),
     "changes/{change}/",
+    *("rule-proposals/", "site-rules/", "site-rules/export/", *_under("site-rules/{site_rule}/", "versions")),
     *_under("reports/", *REPORTS),
     *_under("uploads/", "{upload}"),
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
@@ -144,6 +147,7 @@ def subjects(call, job):
     for subject in ({"attempt": attempt["id"]}, {"incident": attempt["incident"]}, {"log": log, "line": 1}):
         call("POST", "notes/", {**subject, "text": "Seen."})
     call("PATCH", f"incidents/{attempt['incident']}/", {"follow_up": f"Timed with job {job}."})
+    symptom = '[[symptom]]\nid = "site.timed"\ntitle = "Timed"\naction = "Nothing emits it."\n'
     windows = {"year": window(365), "half_year": window(182), "week": window(7), "old_week": window(7, 300)}
     windows["noon_to_noon"] = {end: f"{day}T12:00" for end, day in window(182, 1).items()}
     drafts = {"half_year": window(182), "year": window(365), "account": {**window(365), "account": ACCOUNT}}
@@ -158,6 +162,7 @@ def subjects(call, job):
         "incident": attempt["incident"],
         "change": first("audit/?action=incident.edited&ordering=-id")["change"],
         "log": log,
+        "site_rule": call("POST", "site-rules/", {"name": "Timed", "toml": symptom})["id"],
         "node": first("nodes/?name=n00417")["id"],
         "outage": outage["id"],
         "outage_incident": outage["incident"],

@@ -13,7 +13,8 @@ from reliability.models import Incident, Outage
 from reliability.outages.review import reclassify
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
-from reliability.review.overrides import OverrideInput, override_incident
+from reliability.review.overrides import OverrideInput, override, override_incident
+from reliability.rules.proposals import MIN_OVERRIDDEN_JOBS
 
 RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
@@ -66,6 +67,11 @@ def _correct_the_record(cluster: Cluster) -> None:
     if death := deaths.order_by("start").first():
         answer = OverrideInput(SubDomain.SYSTEM_SOFTWARE, "kernel_crash")
         override_incident(REVIEWER, death, answer, "The BMC's console shows a kernel panic that never reached syslog.")
+    # These lead to a proposed rule, which would correct the newest such job too.
+    leases = cluster.attempts.filter(summary__contains="shardcache: lease").order_by("when")
+    for attempt in leases[:MIN_OVERRIDDEN_JOBS]:
+        answer = OverrideInput(SubDomain.STORAGE, "Data cache revoked a lease")
+        override(REVIEWER, attempt, answer, "The cache server restarted. The job did nothing wrong.")
 
 
 def _leave_notes(cluster: Cluster) -> None:

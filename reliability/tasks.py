@@ -10,6 +10,7 @@ from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.probes import monitor
 from reliability.reports import schedule
+from reliability.rules import proposals
 from reliability.runs import updates
 
 
@@ -71,6 +72,11 @@ def resolve_history(cluster_id: int, _ids: list[int]) -> None:
 def find_unexplained_errors(_cluster_id: int, attempt_ids: list[int]) -> None:
     for attempt_id in attempt_ids:
         unexplained_errors.find_unexplained(attempt_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def note_reviewed_errors(cluster_id: int, _ids: list[int]) -> None:
+    proposals.note_reviewed_errors(cluster_id)
 
 
 @outbox_task(one_at_a_time="ids")

@@ -25,6 +25,7 @@ SCHEDULE = {
     "ingest.tasks.retry_tasks_without_upload": HOUR,
     "ingest.tasks.expire_attributors": HOUR,
     "ingest.tasks.drop_stale_shards": HOUR,
+    "reliability.tasks.note_reviewed_errors": HOUR,  # for the overrides from before an upgrade
     "reliability.tasks.forget_probes": HOUR,
     "reliability.tasks.prune": HOUR,
 }

@@ -191,6 +191,10 @@ def _bug(name: str, error: str, *, at_start: bool = False, **changed: str) -> Sc
 IMPORT_ERROR = _bug("import error", "ModuleNotFoundError: No module named 'flash_attn'", at_start=True)
 # The engine takes it for the program's bug. Only the other jobs show whether it is.
 ILLEGAL_ACCESS = _bug("illegal access", "RuntimeError: CUDA error: an illegal memory access was encountered")
+# The site's own data cache is at fault, but no built-in rule knows its words, so the job is blamed.
+LEASE_REVOKED = _bug(
+    "cache lease revoked", "RuntimeError: shardcache: lease {pid} was revoked by cache-0{gpu}", at_start=True
+)
 USER_ERRORS = (
     _bug("missing key", "KeyError: 'attention_mask'"),
     _bug("wrong shape", "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4096x5120 and 4096x1024)"),

@@ -56,6 +56,8 @@ def simulate(now: datetime, seed: int = SEED) -> SimulatedHistory:
         history.attempts.extend(_run_workload(workload, faults, history, random))
     history.attempts.extend(_array(now - timedelta(days=5, hours=7), scenarios.IMPORT_ERROR, 64))
     history.attempts.extend(_array(now - timedelta(days=5, hours=5), scenarios.SUCCESS, 64))
+    for days in (11.3, 7.4, 3.6, 0.8):
+        history.attempts.extend(_array(now - timedelta(days=days), scenarios.LEASE_REVOKED, 1))
     history.attempts.extend(_short_job(now, job) for job in SHORT_JOBS)
 
     _number_jobs(history.attempts)

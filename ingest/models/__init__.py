@@ -25,7 +25,7 @@ from ingest.models.nodes import (
     Snapshot,
 )
 from ingest.models.outbox import KeyLock, OutboxEntry, Queue
-from ingest.models.site_rules import SiteRules
+from ingest.models.site_rules import RuleRollout, SiteRules
 from ingest.models.sources import BackfilledPeriod, BackfillRequest, DataSource
 from ingest.models.streams import IndexShard, KeptLine, Postings, Segment, StoredScan, Stream, StreamHint
 from ingest.models.uploads import Upload, UploadFile, UploadPart
@@ -67,6 +67,7 @@ __all__ = [
     "Postings",
     "Queue",
     "RootError",
+    "RuleRollout",
     "Segment",
     "ServicePeriod",
     "SiteRules",

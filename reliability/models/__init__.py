@@ -14,6 +14,7 @@ from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
 from reliability.models.reports import ReliabilityTargets, Report, ReportSchedule
+from reliability.models.rules import DeclinedProposal, ReviewedError, SavedRule, SavedRuleVersion
 from reliability.models.runs import (
     LedgerEntry,
     LossEntry,
@@ -34,6 +35,7 @@ __all__ = [
     "CandidateNode",
     "Change",
     "CheckResult",
+    "DeclinedProposal",
     "DeviceAnomaly",
     "DismissedFinding",
     "Heartbeat",
@@ -57,9 +59,12 @@ __all__ = [
     "Report",
     "ReportSchedule",
     "ReportedProgress",
+    "ReviewedError",
     "Rollup",
     "Run",
     "RunResumption",
+    "SavedRule",
+    "SavedRuleVersion",
     "Silence",
     "StoredGroupingKey",
     "TrainingAttempt",

@@ -219,6 +219,7 @@ def _override(
             entry.incident_id, entry.reason_restricted = verdict.incident_id, restricted
             entries.append(entry)
     Override.objects.bulk_create(overrides, BATCH_SIZE)
+    enqueue("reliability.tasks.note_reviewed_errors", cluster_id)
     if incident and answer:
         OverrideOrigin.objects.bulk_create(MergeHistory(incident).origins_for(overrides), BATCH_SIZE)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)

@@ -2,7 +2,7 @@ from django.urls import path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from webapp.api import figure_lists, sources
+from webapp.api import figure_lists, site_rules, sources
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
 from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
@@ -76,6 +76,7 @@ calls = [
     path("rules/attempts/", MatchedAttemptsView.as_view()),
     path("rules/nodes/", MatchedNodesView.as_view()),
     path("search/", LogSearchView.as_view()),
+    *site_rules.urlpatterns,
     path("unexplained/", UnexplainedView.as_view()),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]

@@ -5,10 +5,11 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from ingest.demo.loader import DemoError, load_demo, remove_demo
-from ingest.demo.scenarios import GPU_STILL_LOST, ScenarioScope
+from ingest.demo.scenarios import GPU_STILL_LOST, LEASE_REVOKED, ScenarioScope
 from ingest.demo.simulator import simulate
 from ingest.models import Attempt, Cluster, Stream, UploadFile
 from reliability.models import Incident, Outage, Override, Report
+from reliability.rules.proposals import proposals
 from webapp.cli.main import main
 
 pytestmark = pytest.mark.django_db
@@ -22,7 +23,7 @@ def shortened(now):
     dead = kept[GPU_STILL_LOST.name].occurrence.node
     special = (each for each in history.attempts if each.occurrence.logged_late or each.occurrence.node == dead)
     jobs = {each.job for each in (*kept.values(), *special)}
-    attempts = [each for each in history.attempts if each.job in jobs]
+    attempts = [each for each in history.attempts if each.job in jobs or each.scenario is LEASE_REVOKED]
     occurrences = [None, *history.idle_faults, *(occurrence for each in attempts for occurrence in each.occurrences())]
     return replace(history, attempts=attempts, outages=[out for out in history.outages if out.cause in occurrences])
 
@@ -46,6 +47,9 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
         ("Simulated reviewer", yes) for yes in (True, False)
     }
     assert set(Incident.objects.exclude(component="").values_list("component", flat=True)) == {"rack03", "datasets-2"}
+    assert [(one.draft.title, one.draft.sub_domain, one.jobs) for one in proposals()] == [
+        ("Data cache revoked a lease", "storage", 3)
+    ]
     assert [report.status for report in Report.objects.order_by("start")] == [*["published"] * 3, "draft"]
 
     CliRunner().invoke(main, ["demo", "remove"])
