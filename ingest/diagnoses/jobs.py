@@ -99,9 +99,8 @@ def diagnose_stale_jobs(cluster_id: int, job_ids: Collection[int]) -> None:
         while batch:
             rules = rules_for_tasks()
             overtaken = diagnose_batch(cluster, batch, ScanCache(rules)).overtaken
-            if (
-                stored_rules().hash != rules.hash
-            ):  # the search for the jobs that a new rule affects may have missed these
+            # The search for the jobs that a new rule affects may have run before these attempts were saved.
+            if stored_rules().hash != rules.hash:
                 with atomic():
                     mark_stale(overtaken := [job.pk for job in batch])
             batch = list(jobs.filter(pk__among=overtaken, stale=True).order_by("pk")) if overtaken else []

@@ -128,7 +128,7 @@ def _checked(old: SiteRules, rule: SavedRule, toml: str, *, restoring: bool = Fa
 
 
 def _add_version(actor: Actor, name: str, toml: str, seen: int | None, restores: int | None = None) -> SavedRule:
-    rules_for_pages()
+    rules_for_pages()  # loads a rule folder that has changed
     while True:
         old, rule = newest_site_rules(), rule_named(name)
         if toml == rule.toml:
