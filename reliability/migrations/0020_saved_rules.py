@@ -10,7 +10,7 @@ import ingest.models.fields
 class Migration(migrations.Migration):
     dependencies = [
         ("ingest", "0017_saved_rules"),
-        ("reliability", "0018_override_origins"),
+        ("reliability", "0019_status_of_counted_incidents"),
     ]
 
     operations = [
