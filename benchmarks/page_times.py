@@ -51,6 +51,8 @@ PAGES = [
     *_each("/nodes/map/", "by=rack", "days=30", "days=365"),
     *("/nodes/?order=failures&days=365", "/nodes/?order=downtime&days=365", "/nodes/actions/", "/nodes/suspects/"),
     *_each("/nodes/{node}/", "days=365"),
+    *_each("/gpus/", "q=n00417", "q={gpu}", "show=faults", "show=moved", "show=rma"),
+    *("/gpus/{gpu}/", "/cohorts/", "/cohorts/results/?{year}", "/cohorts/incidents/?{year}&kind=rack&value=r7"),
     *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
     *_each("/reliability/", *FIGURES, *COMPARED, "{year}&every=day"),
     *_each("/reliability/causes/", "{year}", "{year}&partition=batch"),
@@ -83,7 +85,9 @@ CALLS = [
     *_each("runs/", "q=u7", "{year}&ordering=goodput", "{year}"),
     *_under("attempts/{attempt}/", "diagnoses", "overrides", "timeline", "metrics", "comparison", "likely-nodes"),
     *_under("incidents/{incident}/", "similar"),
-    *_under("nodes/{node}/", "history", "gpus"),
+    *_under("nodes/{node}/", "history", "gpus", "versions"),
+    *_under("gpus/", "{gpu}"),
+    *("cohorts/?{year}", "cohorts/incidents/?{year}&kind=rack&value=r7&rest=true"),
     *_under("outages/{outage}/", "records"),
     *_under("logs/{log}/", "lines", "events", "search"),
     *_under("clusters/alpha/", "map", "exclusions", "suspects", "report-schedule", "reliability-targets", "sources"),
@@ -125,7 +129,8 @@ def training_job(job):
     lines += ["[rank3]: Traceback (most recent call last):", '[rank3]:   File "a.py"', "[rank3]: KeyError: 'labels'"]
     record = "JobID|JobName|User|Account|State|Start|End|NodeList|AllocTRES\n"
     record += f"{job}|pretrain|u60|{ACCOUNT}|FAILED|{start:%FT%T}|{end:%FT%T}|n[00400-00463]|gres/gpu=512\n"
-    return {f"sacct-{job}.txt": record, f"slurm-{job}.out": "\n".join(lines) + "\n"}
+    gpus = "index, serial, driver_version\n" + "".join(f"{index}, 16500417{index}, 570.86.15\n" for index in range(8))
+    return {"n00417/gpus.txt": gpus, f"sacct-{job}.txt": record, f"slurm-{job}.out": "\n".join(lines) + "\n"}
 
 
 def subjects(call, job):
@@ -164,6 +169,7 @@ def subjects(call, job):
         "log": log,
         "site_rule": call("POST", "site-rules/", {"name": "Timed", "toml": symptom})["id"],
         "node": first("nodes/?name=n00417")["id"],
+        "gpu": first("gpus/?q=n00417")["id"],
         "outage": outage["id"],
         "outage_incident": outage["incident"],
         "history": call("GET", "uploads/")["results"][1]["id"],

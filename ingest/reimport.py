@@ -28,6 +28,7 @@ from ingest.imports.node_states import LaterSnapshots, lock_snapshots
 from ingest.imports.outputs import reassign_outputs
 from ingest.imports.records import pack_records, save_records, stored_records
 from ingest.imports.scans import pack_scan, read_again, save_scan, stored_outline
+from ingest.imports.stored_versions import read_versions_again
 from ingest.locks import lock_jobs, lock_nodes, lock_rows
 from ingest.models import Attempt, Cluster, InventoryEntry, Job, Node, NodeState, StoredScan, Stream
 from ingest.outbox.claims import atomic
@@ -64,6 +65,8 @@ def reread_history(cluster_id: int, reasons: Collection[str]) -> None:
         _read_records_again(cluster, stream)
     for stream in list(cluster.streams.filter(log_coverage__first_day__year=PLACEHOLDER_YEAR).distinct()):
         update_log_year(cluster_id, stream.pk)
+    if "rebuild" in reasons or "timezone" in reasons:
+        read_versions_again(cluster)
     if "timezone" in reasons:
         _diagnose_pruned_attempts(cluster)
     diagnose_again(cluster_id, flatten(_job_id_batches(cluster)))

@@ -9,7 +9,10 @@ from ingest.demo import plan, simulator
 from ingest.models import Cluster, Upload
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
-from reliability.models import Incident, Outage
+from reliability.gpus.identity import find_gpu
+from reliability.gpus.rma import set_rma
+from reliability.models import Incident, Outage, RmaUpdate
+from reliability.nodes.gpus import gpus_of
 from reliability.outages.review import reclassify
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
@@ -47,6 +50,7 @@ def simulate_reviews(cluster_id: int) -> None:
         if not cluster.audit.filter(actor_key=REVIEWER.key).exists():
             _correct_the_record(cluster)
             _leave_notes(cluster)
+            _return_the_moved_gpu(cluster)
     settled = cluster.created_at - LEFT_OPEN
     # Whatever a visitor has touched meanwhile is theirs.
     untouched = Incident.objects.live().filter(cluster=cluster, revision=1)
@@ -82,6 +86,13 @@ def _leave_notes(cluster: Cluster) -> None:
     }
     for node in cluster.nodes.filter(name__in=notes):
         add_note(REVIEWER, node, notes[node.name])
+
+
+def _return_the_moved_gpu(cluster: Cluster) -> None:
+    for node in cluster.nodes.filter(name=plan.GIVEN_THE_OLD_GPU):
+        for gpu in filter(None, (find_gpu(placement.gpu) for placement in gpus_of(node) if placement.elsewhere)):
+            note = "It passed a bench test after the first fault, and then fell off the bus in a second node."
+            set_rma(REVIEWER, gpu, RmaUpdate.Status.REQUESTED, "RMA-20417", note)
 
 
 def _review_incident(incident: Incident, settled: datetime) -> None:

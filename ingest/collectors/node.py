@@ -67,17 +67,26 @@ class NodeCollector:
         kernel: ReadKernel | None,
         logs: Sequence[Path] = (),
         results: Path | None = None,
+        kernel_release: str = "",
     ) -> None:
         self._node, self._kernel, self._logs, self._results = node, kernel, logs, results
-        self._gpus = GpuQuery(node, run)
+        self._gpus, self._kernel_release = GpuQuery(node, run), kernel_release
 
     def __call__(self, cycle: PollCycle) -> None:
         lines = self._send_kernel_log(cycle, self._kernel) if self._kernel else []
         for path in self._logs:
             self._follow(cycle, path)
+        if self._kernel_release:
+            self._send_kernel_release(cycle)
         if self._results:
             send_check_results(cycle, self._node, self._results)
         self._gpus.send(cycle, driver_logged=any("NVRM" in line.message for line in lines))
+
+    def _send_kernel_release(self, cycle: PollCycle) -> None:
+        """The kernel's log tells it only at a boot, which may have been months ago."""
+        table = f"node,as_of,kernel\n{self._node},{cycle.now.isoformat()},{self._kernel_release}\n"
+        path = dated_path(self._node, "versions", cycle.now)
+        cycle.report_if_changed("kernel release", path, table.encode(), self._kernel_release.encode())
 
     def _send_kernel_log(self, cycle: PollCycle, kernel: ReadKernel) -> list[NodeLogEntry]:
         try:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from attribution.hostlist import fold_hosts
-from ingest.demo import plan
+from ingest.demo import plan, versions
 from ingest.demo.history import Occurrence, SimulatedAttempt, SimulatedHistory, SimulatedMaintenance, SimulatedOutage
 from ingest.demo.job_output import job_output
 from ingest.demo.plan import CLUSTER_NAME, GPU_ADDRESSES, GPUS_PER_NODE, NODES, SEED, SPAN, WEEKS, address_of, rack_of
@@ -67,6 +67,7 @@ def _bounds(history: SimulatedHistory, week: int) -> tuple[datetime, datetime]:
 
 def _fleet_files(history: SimulatedHistory) -> Files:
     yield "nodes.csv", plan.inventory_csv(history.now - SPAN)
+    yield "versions.csv", versions.versions_csv(history)
     yield "topology.conf", plan.topology_conf()
     yield "accounting/reservations.txt", reservations(history.maintenances)
     yield "accounting/sinfo.txt", sinfo(history)
@@ -169,11 +170,10 @@ def _duration(span: timedelta) -> str:
 
 
 def gpu_uuid(history: SimulatedHistory, node: str, gpu: int, time: datetime) -> str:
-    gpu_replacements = sum(
-        (replacement.node, replacement.gpu) == (node, gpu) and replacement.time <= time
-        for replacement in history.gpu_replacements
-    )
-    return f"GPU-{_fake_uuid(f'{node} {gpu} {gpu_replacements}')}"
+    swaps = [one for one in history.gpu_replacements if (one.node, one.gpu) == (node, gpu) and one.time <= time]
+    if swaps and swaps[-1].first_in:
+        return gpu_uuid(history, *swaps[-1].first_in, history.now - SPAN)
+    return f"GPU-{_fake_uuid(f'{node} {gpu} {len(swaps)}')}"
 
 
 def initial_checks(history: SimulatedHistory) -> str:
@@ -182,7 +182,8 @@ def initial_checks(history: SimulatedHistory) -> str:
 
 def repair_checks(history: SimulatedHistory, start: datetime, end: datetime) -> str:
     """The checks of this period: what an operator saw after a drain, and the check before a node returned."""
-    checks: list[tuple[datetime, str, Occurrence | None]] = []
+    checks: list[tuple[datetime, str, Occurrence | None]]
+    checks = [(swap.time, swap.node, None) for swap in history.gpu_replacements if swap.first_in]
     for outage in history.outages:
         if outage.cause:
             checks.append((outage.end - BEFORE_RETURN, outage.node, None))
@@ -198,10 +199,13 @@ def _nvidia_smi_report(
     history: SimulatedHistory, node: str, time: datetime, occurrence: Occurrence | None = None
 ) -> Iterator[str]:
     lines = ["==============NVSMI LOG==============", _nvidia_smi_field(0, "Timestamp", f"{time:%a %b %d %H:%M:%S %Y}")]
+    lines.append(_nvidia_smi_field(0, "Driver Version", versions.driver_of(history, node, time)))
     for gpu, address in enumerate(GPU_ADDRESSES):
         uuid, hit = gpu_uuid(history, node, gpu, time), occurrence is not None and occurrence.gpu == gpu
         lines += [
             f"GPU 0000{address}.0",
+            _nvidia_smi_field(1, "Product Name", versions.GPU_MODEL),
+            _nvidia_smi_field(1, "VBIOS Version", versions.firmware_at(history, time)),
             _nvidia_smi_field(1, "Serial Number", f"165{int(uuid[-8:], 16):010}"),
             _nvidia_smi_field(1, "GPU UUID", uuid),
             _nvidia_smi_field(1, "GPU Recovery Action", occurrence.scenario.recovery if occurrence and hit else "None"),

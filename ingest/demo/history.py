@@ -123,11 +123,12 @@ class SimulatedMaintenance(Struct, frozen=True):
 
 
 class GpuReplacement(Struct, frozen=True):
-    """A new GPU in place of an old one."""
+    """Another GPU in place of an old one."""
 
     node: str
     gpu: int
     time: datetime
+    first_in: tuple[str, int] | None = None  # the node and slot in which it began, unless it is new
 
 
 class SimulatedHistory(Struct, frozen=True):

@@ -130,6 +130,7 @@ PUBLISHED_COUNTS = (
     (scenarios.SILENT_HANG, 7),
 )
 REPEAT_OFFENDER, RELAPSING, GIVEN_A_NEW_GPU = "gpu-017", "gpu-205", "gpu-141"
+GIVEN_THE_OLD_GPU = "gpu-250"  # it gets the GPU that was taken out of GIVEN_A_NEW_GPU, and loses it too
 BACKGROUND_FAULTS = 32  # with the scripted ones, about 5 in 1,000 node-days
 
 

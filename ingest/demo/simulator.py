@@ -17,6 +17,8 @@ from ingest.demo.history import (
     SimulatedOutage,
 )
 from ingest.demo.plan import (
+    GIVEN_A_NEW_GPU,
+    GIVEN_THE_OLD_GPU,
     GPUS_PER_NODE,
     NODES,
     SEED,
@@ -32,6 +34,7 @@ from ingest.demo.plan import (
 )
 from ingest.demo.scenarios import PeerReaction, Scenario
 from ingest.demo.slow_nodes import plant_throttling
+from ingest.demo.versions import TRIAL_CRASHES
 
 POWERED_DOWN = nodes_between(253, 256)
 BORROWED = "gpu-252"
@@ -262,10 +265,12 @@ def add_node_history(history: SimulatedHistory) -> None:
     history.outages.append(SimulatedOutage(BORROWED, ago(13), ago(12, 5), BORROWED_FOR))
     history.outages.append(SimulatedOutage("gpu-241", ago(hours=5), still_out, "Planned: BIOS update"))
     history.idle_faults.append(Occurrence(scenarios.UNCONTAINED_ERROR, ago(hours=2), "gpu-245", 1))  # not yet drained
+    history.gpu_replacements.append(GpuReplacement(GIVEN_THE_OLD_GPU, 2, ago(7), (GIVEN_A_NEW_GPU, WEAK_GPU)))
     for occurrence, back in (
-        (Occurrence(scenarios.GPU_LOST, ago(hours=31), "gpu-250", 2), still_out),
+        (Occurrence(scenarios.GPU_LOST, ago(hours=31), GIVEN_THE_OLD_GPU, 2), still_out),
         (Occurrence(scenarios.LINK_DOWN, ago(8.2), "gpu-243", 0), ago(7.9)),
         (Occurrence(scenarios.MEMORY_ERROR, ago(26.5), "gpu-246", 1), ago(26.4)),
+        *((Occurrence(scenarios.FIRMWARE_CRASH, ago(days), node, 0), ago(days - 0.04)) for days, node in TRIAL_CRASHES),
     ):
         history.idle_faults.append(occurrence)
         drained = occurrence.time + HEALTH_CHECK_LAG

@@ -77,7 +77,8 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet)
             mark_stale(affected)
         cursor.stream, cursor.scanner_state = stream, None if piece.last else zstandard.compress(pause, 1)
         cursor.save(update_fields=["stream", "scanner_state", "diagnosed_lines", "progress"])
-    if not piece.log.job and scan.matches and (gpus := gpus_in_scan(scan, stream.host or None)):
+    if not piece.log.job and scan.matches:
+        gpus = gpus_in_scan(scan, stream.host or None)
         parsed = ParsedFile(kind=FileKind.SYSLOG, format=FOLLOWED, scan=scan, gpus=gpus)
         save_node_facts(stream, parsed, piece.read_at)
     return affected

@@ -30,6 +30,7 @@ from ingest.clusters import ensure_nodes, node_name, raise_evidence_versions, re
 from ingest.database_text import indexable, storable, storable_json
 from ingest.days import DayRange, day_of, days_between
 from ingest.diagnoses.stale_jobs import diagnose_again
+from ingest.imports.node_versions import save_versions, versions_in_scan
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_keys
 from ingest.models import (
@@ -188,8 +189,11 @@ def update_log_year(cluster_id: int, stream_id: int) -> None:
         if not (stream := Stream.objects.select_for_update(no_key=True).filter(pk=stream_id).first()):
             return
         events = list(stream.events.order_by("position"))
-        if settle_year(stream, structs.replace(stored_outline(stream), matches=[one.match for one in events])):
+        scan = structs.replace(stored_outline(stream), matches=[one.match for one in events])
+        if settle_year(stream, scan):
             raise_evidence_versions(set(stream.log_coverage.values_list("node", flat=True)))
+            dated = (one for one in versions_in_scan(stream, scan, middle_of(stream)) if one.time)
+            save_versions(stream, dated, stream.updated_at)
             send_changes(ImportedChanges(cluster_id, node_ids=sorted({one.node_id for one in events if one.node_id})))
             enqueue("ingest.tasks.diagnose_jobs_using_logs", cluster_id, [stream_id])
 

@@ -1,4 +1,4 @@
-"""Saving a file's inventory, node states and GPU locations. Saving the same file again changes nothing."""
+"""Saving a file's inventory, node states, versions and GPU locations. Saving the same file again changes nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,11 +11,14 @@ from more_itertools import chunked
 from attribution.times import Clock
 from ingest.clusters import ensure_nodes, node_name
 from ingest.database_text import indexable
+from ingest.imports.node_evidence import middle_of
 from ingest.imports.node_states import lock_snapshots, save_node_states, save_snapshot
+from ingest.imports.node_versions import save_versions, versions_in_scan
 from ingest.locks import lock_nodes
 from ingest.models import GpuLocation, InventoryEntry, Node, ServicePeriod, Stream
 from ingest.outbox.claims import atomic
 from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord, identifies_gpu
+from ingest.readers.nodes.versions import versions_in_series
 from ingest.readers.results import ParsedFile
 from ingest.signals import ImportedChanges, send_changes
 
@@ -46,6 +49,8 @@ def times_seen(parsed: ParsedFile, zone: tzinfo, sent_at: datetime) -> GpuTimes:
             known = [time for stamp in (found.stamp, found.last_stamp) if (time := clock.resolve(stamp))]
             for name in ("uuid", "serial"):
                 times[found.node or parsed.host, found.details.get(name, "")] += known
+    if parsed.taken_at:
+        times.update({(gpu.node, gpu.uuid or gpu.serial): [parsed.taken_at.timestamp()] for gpu in parsed.gpus})
     for series in parsed.series:
         for label, value in series.labels.items():
             if label.lower() == "uuid":
@@ -126,6 +131,9 @@ def save_node_facts(stream: Stream, parsed: ParsedFile, sent_at: datetime) -> No
                 by_node = _by_locked_node(cluster_id, gpus)
                 save_gpu_locations(by_node, times, sent_at)
                 send_changes(ImportedChanges(cluster_id, node_ids=sorted(by_node)))
+    series = ((one.node, one.name, one.labels, one.samples[0][0], one.samples[-1][0]) for one in parsed.series)
+    logged = versions_in_scan(stream, parsed.scan, middle_of(stream)) if parsed.scan else ()
+    save_versions(stream, [*parsed.versions, *versions_in_series(series), *logged], sent_at)
 
 
 def _entry(node: int, record: NodeRecord, path: str, at: datetime) -> InventoryEntry:

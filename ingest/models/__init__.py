@@ -23,6 +23,8 @@ from ingest.models.nodes import (
     NodeState,
     ServicePeriod,
     Snapshot,
+    VersionPeriod,
+    VersionSighting,
 )
 from ingest.models.outbox import KeyLock, OutboxEntry, Queue
 from ingest.models.site_rules import RuleRollout, SiteRules
@@ -78,4 +80,6 @@ __all__ = [
     "Upload",
     "UploadFile",
     "UploadPart",
+    "VersionPeriod",
+    "VersionSighting",
 ]

@@ -1,4 +1,4 @@
-"""What is known about nodes: events, metrics, inventory, states out of service, and which GPU sits where.
+"""What is known about nodes: events, metrics, inventory, states out of service, versions, and which GPU sits where.
 
 A day is stored as it was written. A day with no year lies in the placeholder year.
 """
@@ -163,8 +163,44 @@ class GpuLocation(models.Model):
     first_seen = models.DateTimeField()
     last_seen = models.DateTimeField()
 
+    class Meta:
+        indexes = [models.Index(fields=["last_seen", "id"], name="gpus_by_last_seen")]
+
     def __str__(self) -> str:
         return self.uuid or self.serial
+
+
+class VersionSighting(models.Model):
+    """A file's word that a node had a driver, firmware, kernel or GPU model at one time. Read VersionPeriod instead."""
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="version_sightings")
+    stream = models.ForeignKey(Stream, models.SET_NULL, null=True, related_name="+")
+    kind = models.CharField(max_length=20)  # a VersionKind
+    value = models.TextField()
+    time = models.DateTimeField()
+    is_dated = models.BooleanField()  # otherwise `time` is when the file was sent
+    is_vague = models.BooleanField()  # as a VersionRecord's
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.value}"
+
+
+class VersionPeriod(models.Model):
+    """A period in which a node had one value, derived from its sightings. Those of one kind never overlap."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="version_periods")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="version_periods")
+    kind = models.CharField(max_length=20)  # a VersionKind
+    value = models.TextField()
+    start = models.DateTimeField(null=True)  # when it was first seen; null: as far back as anything is known
+    last_seen = models.DateTimeField()
+    end = models.DateTimeField(null=True)  # when the next value was first seen
+    # The period before it, so that an upgrade is read from one row.
+    previous = models.TextField(blank=True)
+    previous_start = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.value}"
 
 
 def overlapping(runs: Iterable[DayRange], first: str = "first_day", last: str = "last_day") -> Q:

@@ -26,7 +26,7 @@ from ingest.readers.metrics import prometheus_json
 from ingest.readers.metrics.exposition import is_exposition, read_exposition
 from ingest.readers.metrics.metric_table import has_metric_columns, read_metric_table, samples_per_row
 from ingest.readers.metrics.series import with_limits_checked
-from ingest.readers.nodes import node_tables, sinfo
+from ingest.readers.nodes import gpu_lists, node_tables, sinfo
 from ingest.readers.nodes.controller_log import ControllerLog
 from ingest.readers.nodes.records import gpus_in_scan
 from ingest.readers.relayed_output import is_relayed_output, read_relayed_output
@@ -201,6 +201,8 @@ def _read_command_output(
         return nccl_tests.read_nccl_tests(name, whole, rules)
     if dcgmi.is_dcgmi_table(sample):
         return dcgmi.read_dcgmi_table(name, sample, rules)
+    if listing := gpu_lists.read_gpu_list(name, sample, zone):
+        return listing
     if header := find_header(sample, _is_known_header):
         if has_metric_columns(keys := column_keys(header.columns)):
             content = with_limits_checked(content, heading=header.line, samples_per_line=samples_per_row(keys))
@@ -295,6 +297,8 @@ def _read_json_document(name: str, document: msgspec.Raw, line: int, rules: Rule
         return prometheus_json.read_prometheus_response(name, document, rules)
     if dcgmi.is_dcgmi_diag(top):
         return dcgmi.read_dcgmi_diag(name, document, line, rules)
+    if gpu_lists.is_kubernetes_node_list(top):
+        return gpu_lists.read_kubernetes_nodes(name, document, top)
     if "jobs" in top:
         jobs = json_documents.decode_as(top["jobs"], list[msgspec.Raw], "a list of jobs")
         return read_job_objects(name, ((None, job) for job in jobs), zone)

@@ -11,6 +11,7 @@ from attribution.evidence import Scan, TimeSeries
 from attribution.topology import TopologyComponent
 from ingest.readers.limits import MAX_WARNINGS
 from ingest.readers.nodes.records import GpuRecord, NodeRecord, OutageRecord
+from ingest.readers.nodes.versions import VersionRecord
 
 
 class UnreadableError(Exception):
@@ -49,14 +50,15 @@ class ParsedFile(Struct, frozen=True, kw_only=True):
     is_snapshot: bool = False  # of NODE_STATES: a node that it lists with no outage is up
     lists_only_down: bool = False  # of a snapshot, such as that of `sinfo -R`, which is therefore no inventory
     lists_all_down: bool = False  # of a snapshot: a node that it leaves out is neither down nor drained
-    taken_at: datetime | None = None  # of a snapshot that says so
-    gpus: tuple[GpuRecord, ...] = ()  # of node evidence
+    taken_at: datetime | None = None  # of a snapshot, or a listing of GPUs, that says so
+    gpus: tuple[GpuRecord, ...] = ()  # of node evidence, and of a listing of GPUs
+    versions: tuple[VersionRecord, ...] = ()  # those that are neither in the scan's matches nor in the series' labels
     warnings: tuple[str, ...] = ()  # what was left out or looks wrong, each with its line
 
     def listed_nodes(self) -> set[str]:
-        """The nodes in the file's components, outages and inventory."""
+        """The nodes in the file's components, outages, inventory and versions."""
         members = (node for component in self.components for node in component.nodes)
-        return {*members, *(outage.node for outage in self.outages), *(node.node for node in self.nodes)}
+        return {*members, *(one.node for rows in (self.outages, self.nodes, self.versions) for one in rows)}
 
 
 class ReadWarnings:

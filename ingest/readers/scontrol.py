@@ -22,6 +22,7 @@ JOB_NAME = re.compile(r" (?:Job)?Name=(.{0,1024}?)(?=\s+(?:UserId=\S+\(\d+\) Gro
 NO_TASK = ("", "N/A", "4294967294")
 
 NODE_START = re.compile(r"\s*NodeName=\S+ (?:Arch|CoresPerSocket)=")
+NODE_FORMATS = NODES_AS_TEXT, NODES_AS_JSON = "scontrol show node", "Slurm nodes as JSON"
 RESERVATION_START = re.compile(r"\s*ReservationName=.{1,200} StartTime=")
 # A reason is a person's text, in which no key is looked for. Slurm signs its first line.
 REASON = re.compile(r" Reason=(.{0,1024}?) \[([^\s@\[\]]*(?:@[^\s@\[\]]+)?)@([^@\[\]]{4,40})\]((?:\n {10}.*)*)")
@@ -68,7 +69,7 @@ def read_scontrol_nodes(stream: ByteStream, zone: tzinfo) -> ParsedFile:
     for line, text in _split_records(read_lines(stream), NODE_START):
         with builder.row(line):
             builder.add_status(_node_status(text.replace("\r\n", "\n").replace("\r", "\n")), line)
-    return builder.build_snapshot("scontrol show node")
+    return builder.build_snapshot(NODES_AS_TEXT)
 
 
 def read_reservations(stream: ByteStream, zone: tzinfo) -> ParsedFile:
@@ -98,9 +99,11 @@ def read_node_objects(nodes: Iterable[Any], zone: tzinfo) -> ParsedFile:
                 since=text_at(node, "reason_changed_at"),
                 resources=text_at(node, "gres") or text_at(node, "tres"),
                 aliases=(text_at(node, "hostname"), text_at(node, "address")),
+                system=text_at(node, "operating_system"),
+                booted=text_at(node, "boot_time"),
             )
             builder.add_status(status, None)
-    return builder.build_snapshot("Slurm nodes as JSON")
+    return builder.build_snapshot(NODES_AS_JSON)
 
 
 def _split_records(lines: Iterable[str], opening: re.Pattern[str]) -> Iterator[tuple[int, str]]:
@@ -182,6 +185,8 @@ def _node_status(text: str) -> RawNodeStatus:
         since=signed[3] if signed else "",
         resources=f"{fields.get('CfgTRES', '')},{fields.get('Gres', '')}",
         aliases=(fields.get("NodeHostName", ""), fields.get("NodeAddr", "")),
+        system=fields.get("OS", ""),
+        booted=fields.get("BootTime", ""),
     )
 
 

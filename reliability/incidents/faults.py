@@ -267,6 +267,7 @@ def _suspects(verdict: Verdict, rules: RuleSet) -> Iterator[tuple[str, NodeFault
             continue
         if node in blamed and not verdict.overridden:
             fault.cause, fault.confidence, fault.action = verdict.cause, answer.confidence, answer.action
+            fault.device = fault.device or (verdict.finding.gpu if verdict.finding else "")
         at_root = node in blamed or item is None or item.role is EvidenceRole.ROOT
         fault.start = fault.end = verdict.fault_time if at_root or not item else item.time or verdict.fault_time
         fault.attempt_id = verdict.pk

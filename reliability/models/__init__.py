@@ -9,6 +9,7 @@ from reliability.models.changes import Change
 from reliability.models.checks import CheckResult
 from reliability.models.drains import NodeAction
 from reliability.models.fleet import AttemptError, AttemptFinding, CandidateNode, DismissedFinding, RepeatOffender
+from reliability.models.gpus import RmaUpdate
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
@@ -60,6 +61,7 @@ __all__ = [
     "ReportSchedule",
     "ReportedProgress",
     "ReviewedError",
+    "RmaUpdate",
     "Rollup",
     "Run",
     "RunResumption",

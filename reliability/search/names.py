@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from django.db import connection
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from attribution.masking import sanitize
 from ingest.models import Attempt, Cluster, GpuLocation, JobAlias, Node, Stream
@@ -57,15 +57,18 @@ def nodes_named(term: Term) -> set[int]:
 
 
 def nodes_with_gpu(term: Term) -> set[int]:
-    """The nodes that have held a GPU with this serial number or UUID. A UUID's first part is enough."""
+    return set(gpus_named(term).values_list("node", flat=True))
+
+
+def gpus_named(term: Term) -> QuerySet[GpuLocation]:
+    """Where a GPU with this serial number or UUID was seen. A UUID's first part is enough."""
     ids = [text for text in term.texts if len(text) >= MIN_GPU_ID_LENGTH and any(map(str.isdigit, text))]
     serials = {spelling for text in ids for spelling in (text, text.upper(), text.lower())}
     uuids = [f"GPU-{text.lower().removeprefix('gpu-')}" for text in ids]
     beginnings = (Q(uuid__startswith=f"{uuid}-") for uuid in uuids[:MAX_ARRAYS])
-    gpus = GpuLocation.objects.filter(
+    return GpuLocation.objects.filter(
         Q(Q(serial__in=serials), Q(uuid__in=[*ids, *uuids]), *beginnings, _connector=Q.OR)
     )
-    return set(gpus.values_list("node", flat=True))
 
 
 def nodes_partly_named(term: Term) -> list[int]:

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from hashlib import sha256
 from typing import IO, NamedTuple
@@ -110,12 +110,16 @@ def write_bundle(incident: Incident, into: IO[bytes]) -> None:
     )
     stems = list(affected.order_by("stem").values_list("stem", flat=True).distinct()[:MAX_NODES])
     nodes = list(Node.objects.filter(cluster=incident.cluster_id, stem__in=stems))
+    write_archive(f"incident-{incident.pk}", _files(incident, details_of(incident), nodes), into)
+
+
+def write_archive(folder: str, files: Iterable[tuple[str, bytes]], into: IO[bytes]) -> None:
     checksums = []
     with zipfile.ZipFile(into, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in _files(incident, details_of(incident), nodes):
-            archive.writestr(f"incident-{incident.pk}/{name}", content)
+        for name, content in files:
+            archive.writestr(f"{folder}/{name}", content)
             checksums.append(f"{sha256(content).hexdigest()}  {name}\n")
-        archive.writestr(f"incident-{incident.pk}/SHA256SUMS", "".join(checksums))
+        archive.writestr(f"{folder}/SHA256SUMS", "".join(checksums))
 
 
 def _read(stream: Stream, cited: Collection[int]) -> list[MaskedLine]:
@@ -198,7 +202,7 @@ def _files(incident: Incident, details: TicketDetails, nodes: Sequence[Node]) ->
         about = stream.format if stream.kind == FileKind.HEALTH_CHECK else stream.kind
         of = f" of {stream.host}" if stream.host in extent.nodes else ""
         contents.append(f"{name}: {about}{of}, {'whole' if is_whole else 'numbered lines'}{pruned}")
-        texts = [line.text for line in lines] if is_whole else _numbered(lines, cited[stream.pk])
+        texts = [line.text for line in lines] if is_whole else numbered(lines, cited[stream.pk])
         yield name, anonymize("\n".join(texts)).encode() + b"\n"
     if metrics := _metrics(incident, nodes):
         contents.append("metrics.csv: the nodes' metrics from an hour before it began to an hour after")
@@ -229,18 +233,25 @@ def _cited_lines(incident: Incident, details: TicketDetails, nodes: Sequence[Nod
     return cited
 
 
-def _numbered(lines: Sequence[MaskedLine], cited: set[int]) -> list[str]:
+def numbered(lines: Sequence[MaskedLine], cited: set[int]) -> list[str]:
     return [f"{line.number}{'>' if line.number in cited else ':'} {line.text}" for line in lines]
 
 
 def _metrics(incident: Incident, nodes: Sequence[Node]) -> bytes:
     first, last = (incident.start - TIME_MARGIN).timestamp(), (incident.start + TIME_MARGIN).timestamp()
     all_series = MetricSeries.objects.filter(node__in=nodes, last__gte=first, first__lte=last).select_related("node")
+    return metrics_csv(
+        all_series.order_by("node__name", "name", "pk").iterator(100), lambda time: first <= time <= last
+    )
+
+
+def metrics_csv(all_series: Iterable[MetricSeries], is_wanted: Callable[[float], bool]) -> bytes:
+    """The samples at the wanted times, or nothing if there are none."""
     rows = []
-    for series in all_series.order_by("node__name", "name", "pk").iterator(100):
+    for series in all_series:
         gpu = next((series.labels[name] for name in ("UUID", "uuid", "gpu", "device") if name in series.labels), "")
         names = [_FORMULA.sub("'", sanitize(str(text))) for text in (series.node, series.name, gpu)]
-        within = ((time, value) for time, value in series.samples if first <= time <= last)
+        within = ((time, value) for time, value in series.samples if is_wanted(time))
         rows += [(datetime.fromtimestamp(time, UTC).isoformat(), *names, value) for time, value in within]
     text = io.StringIO()
     csv.writer(text).writerows([("time", "node", "metric", "device", "value"), *rows])

@@ -13,6 +13,8 @@ from markdown_it import MarkdownIt
 from ingest.models import Attempt, Node, Stream
 from reliability.alerts.targets import silence
 from reliability.drains.actions import request_action
+from reliability.gpus.identity import find_gpu
+from reliability.gpus.rma import set_rma
 from reliability.metrics.intervals import Interval
 from reliability.models import AlertTarget, Incident, Outage
 from reliability.reports import drafts
@@ -20,6 +22,7 @@ from reliability.review import incident_edits, notes, overrides
 from reliability.review.overrides import OverrideInput
 from reliability.rules import saved
 from reliability.rules.origins import draft_from
+from tests.ingest.node_files import gpu_report
 from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, at, attempt, incident_of, job, kernel, killed, outage
 from tests.webapp.crawling import ROUTES, SKIPPED, Markup, crawl, readable_routes
@@ -53,12 +56,14 @@ def hostile(cluster, send):
     files |= job(4, 2 * DAY, "gpu-03", **owner) | {f"{label}/slurm-4.out": f"{HOSTILE} fatal\n"}
     files |= {"slurm-1.out": log(70, 40, saves=[20])}
     files |= kernel("gpu-01", 118, f"NVRM: Xid (PCI:0000:4c:00): 48, pid=1, name={HOSTILE}")
+    files |= {"gpu-01/smi.txt": gpu_report(at(0), "GPU-aa11", "1650001", pci="4C")}
     files |= {f"{label}.bin": b"\x00\x01\x02\xff" * 500}
     quoted = HOSTILE.replace('"', '""')
     send(cluster, files | {"outages.csv": f'node,start,end,reason\ngpu-09,2026-03-02T00:10:00,,"{quoted}"\n'})
     assert "alert(1)" in Outage.objects.get().reason
     rita = person("reviewer", "rita")
     request_action(Node.objects.get(name="gpu-01"), "drain", SHORT, rita)
+    set_rma(rita, find_gpu("1650001"), "requested", SHORT, HOSTILE)
     create_token(HTML, "viewer", slurm_users=[HTML])
     overrides.override(rita, attempt(2), OverrideInput("hardware", SHORT), HOSTILE)
     incident_edits.edit(rita, incident_of(1), {"follow_up": HOSTILE.replace(MARKDOWN, "").replace(JIRA, "")})

@@ -6,8 +6,10 @@ from webapp.api import figure_lists, site_rules, sources
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
 from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
+from webapp.api.cohorts import CohortIncidentsView, CohortsView, NodeVersionsView
 from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
+from webapp.api.gpus import GpuViewSet
 from webapp.api.incidents import IncidentViewSet
 from webapp.api.jobs import AttemptViewSet, ComparisonView, FaultMetricsView, TimelineView
 from webapp.api.log_search import LogSearchView
@@ -39,6 +41,7 @@ router.register("overrides", OverrideViewSet, basename="api-override")
 router.register("logs", LogViewSet, basename="api-log")
 router.register("runs", RunViewSet, basename="api-run")
 router.register("nodes", NodeViewSet, basename="api-node")
+router.register("gpus", GpuViewSet, basename="api-gpu")
 router.register("outages", OutageViewSet, basename="api-outage")
 router.register("reason-patterns", ReasonPatternViewSet, basename="api-reason-pattern")
 router.register("reports", ReportViewSet, basename="api-report")
@@ -65,6 +68,9 @@ calls = [
     path("nodes/<int:pk>/clear/", ClearNodeView.as_view()),
     path("clusters/<str:name>/map/", FleetMapView.as_view()),
     path("clusters/<str:name>/report-schedule/", ReportScheduleView.as_view()),
+    path("cohorts/", CohortsView.as_view()),
+    path("cohorts/incidents/", CohortIncidentsView.as_view()),
+    path("nodes/<int:pk>/versions/", NodeVersionsView.as_view()),
     path("demo/", DemoView.as_view()),
     path("clusters/<str:name>/progress/", ProgressView.as_view()),
     path("clusters/<str:name>/probe-tokens/", ProbeTokenView.as_view()),

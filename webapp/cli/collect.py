@@ -331,7 +331,7 @@ def collect_node(
         raise click.BadParameter(f"{name!r} is not a host's name.", param_hint="--node")
     readers = {"journal": read_journal, "kmsg": read_kmsg, "none": None}
     kernel = readers[kernel_log or ("journal" if JOURNAL_SOCKET.exists() else "kmsg")]
-    collect = NodeCollector(name, run_command, kernel, [log.absolute() for log in logs], results)
+    collect = NodeCollector(name, run_command, kernel, [log.absolute() for log in logs], results, os.uname().release)
     run_collector(options, Collector("node", collect, heartbeat_seconds=NODE_HEARTBEAT_SECONDS), name)
 
 

@@ -24,6 +24,8 @@ FIELD_NAMES = {
     "mode": "Weekly report",
     "kind": "Kind of outage",
     "min_gpus": "Fewest GPUs for an alert",
+    "rma_status": "RMA status",
+    "rma_reference": "RMA reference",
     "on": "Turned on",
 }
 VALUE_NAMES: Mapping[str, Callable[[str], str]] = {

@@ -24,6 +24,8 @@ FLEET_TABS = [
     ("fleet-map", "Map"),
     ("nodes", "List"),
     ("suspects", "Suspects"),
+    ("gpus", "GPUs"),
+    ("cohorts", "Cohorts"),
     ("actions", "Drains and returns"),
     ("outages", "Outages"),
     ("reason-patterns", "Reason patterns"),

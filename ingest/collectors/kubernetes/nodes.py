@@ -1,4 +1,4 @@
-"""Kubernetes's nodes as an inventory, outages and NVLink domains, and the call that cordons a node."""
+"""Kubernetes's nodes as an inventory, versions, outages and NVLink domains, and the call that cordons a node."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.objects import KubernetesNode, gpus_in
 from ingest.collectors.poll_cycle import PollCycle
+from ingest.readers.nodes.versions import VersionKind, kubernetes_versions, version_records
 
 CLIQUE_LABEL, GPU_COUNT_LABEL = "nvidia.com/gpu.clique", "nvidia.com/gpu.count"
 REASON_ANNOTATION = "firstfault/reason"
@@ -39,6 +40,7 @@ class KnownNode(Struct, frozen=True):
     since: datetime | None
     gpus: int  # the highest count seen, because the capacity falls when a GPU or the device plugin fails
     outages: dict[str, OpenNodeOutage] = {}  # the open outages, by condition
+    versions: dict[str, str] = {}  # as last sent, by kind
 
 
 def report_nodes(cycle: PollCycle, nodes: Mapping[str, KubernetesNode]) -> None:
@@ -47,13 +49,16 @@ def report_nodes(cycle: PollCycle, nodes: Mapping[str, KubernetesNode]) -> None:
     gpus = {name: max(_gpus(node), known[name].gpus if name in known else 0) for name, node in nodes.items()}
     counted = {name for name, count in gpus.items() if count} or set(nodes)
     now = cycle.now.replace(microsecond=0)
-    inventory, outages = list[Sequence[object]](), list[Sequence[object]]()
+    inventory, outages, versions = (list[Sequence[object]]() for _ in range(3))
     for name in sorted(counted | known.keys()):
         old, node = known.get(name), nodes.get(name)
         before = old.outages if old else {}
         new = structs.replace(old or KnownNode(nodes[name].metadata.creation_timestamp, 0), outages={})
         if node:
-            new = KnownNode(new.since, gpus[name], {key: before.get(key, one) for key, one in _outages(node, now)})
+            open_outages = {key: before.get(key, one) for key, one in _outages(node, now)}
+            new = KnownNode(new.since, gpus[name], open_outages, new.versions | _versions(node))
+        if new.versions != (old.versions if old else {}):
+            versions.append((name, now, *(new.versions.get(kind, "") for kind in VersionKind)))
         if not node or not old or old.gpus != new.gpus:
             inventory.append((name, new.gpus, new.since, None if node else now))
         if before != new.outages:
@@ -67,6 +72,7 @@ def report_nodes(cycle: PollCycle, nodes: Mapping[str, KubernetesNode]) -> None:
             cycle.state.put(_NODE + name, new)
     _report_table(cycle, "inventory", ("node", "gpus", "in_service_from", "in_service_to"), inventory)
     _report_table(cycle, "outages", ("node", "start", "end", "state", "reason"), outages)
+    _report_table(cycle, f"versions-{now:%Y%m%dT%H%M%S}", ("node", "as_of", *VersionKind), versions)
     if domains := _domains(nodes.values()):
         cycle.report_if_changed("cliques", "kubernetes/topology.conf", domains)
 
@@ -74,6 +80,11 @@ def report_nodes(cycle: PollCycle, nodes: Mapping[str, KubernetesNode]) -> None:
 def _gpus(node: KubernetesNode) -> int:
     labelled = node.metadata.labels.get(GPU_COUNT_LABEL, "")
     return int(labelled) if labelled.isdecimal() else gpus_in(node.status.capacity)
+
+
+def _versions(node: KubernetesNode) -> dict[str, str]:
+    given = kubernetes_versions(node.metadata.labels, node.status.node_info.kernel_version)
+    return {one.kind: one.value for one in version_records(node.metadata.name, given)}
 
 
 def _outages(node: KubernetesNode, now: datetime) -> Iterator[tuple[str, OpenNodeOutage]]:

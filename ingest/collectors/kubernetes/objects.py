@@ -130,7 +130,12 @@ class NodeSpec(_Camel, frozen=True):
     taints: list[Taint] = []
 
 
+class NodeSystemInfo(_Camel, frozen=True):
+    kernel_version: str = ""
+
+
 class KubernetesNodeStatus(_Camel, frozen=True):
+    node_info: NodeSystemInfo = NodeSystemInfo()
     capacity: dict[str, str] = {}
     conditions: list[StatusCondition] = []
 

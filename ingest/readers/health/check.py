@@ -50,8 +50,8 @@ def parsed_health_check(
     warnings: Sequence[str] = (),
 ) -> ParsedFile:
     matches = [structs.replace(one, symptom=rules.findings[one.symptom].id) for one in matches]
-    if written := _time_in(file):
-        matches = [one if one.stamp else structs.replace(one, stamp=written) for one in matches]
+    if written := time_in_name(file):
+        matches = [one if one.stamp else structs.replace(one, stamp=Timestamp.of(written)) for one in matches]
     stamps = sorted((match.stamp for match in matches if match.stamp), key=lambda stamp: stamp.seconds)
     nodes = [*(match.node for match in matches), *(placement.node for placement in placements)]
     scan = Scan(
@@ -80,9 +80,9 @@ def dated_path(node: str, check: str, time: datetime) -> str:
     return f"hosts/{node}/{check}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}.txt"
 
 
-def _time_in(file: str) -> Timestamp | None:
+def time_in_name(file: str) -> datetime | None:
     found = _DATED.search(file.rpartition("/")[2])
     try:
-        return Timestamp.of(datetime.fromisoformat(found[0])) if found else None
+        return datetime.fromisoformat(found[0]) if found else None
     except ValueError:
         return None

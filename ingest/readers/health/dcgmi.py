@@ -19,6 +19,7 @@ from ingest.readers.streams import TextSample, is_preamble
 TOOL = "dcgmi-diag"
 ROOT_KEYS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
 CITED_KEYS = ("status", "info", "warning", "warnings", "runtime_error", "serial_num", "GPU Device Serials")
+DRIVER_KEY = "Driver Version Detected"
 CITED = re.compile(rf'\n|(?<!\\)"({"|".join(CITED_KEYS)})"\s*:'.encode())
 
 # The numbers are those of DCGM's dcgm_errors.h.
@@ -141,6 +142,9 @@ def read_dcgmi_table(file: str, sample: TextSample, rules: RuleSet) -> ParsedFil
         findings.append(finding(TOOL, PASSED, passed[0].line, "dcgmi diag passed"))
     models = "".join(line for line in sample.lines if line.startswith("| GPU Device IDs"))
     findings += slowest_gpus(TOOL, [GpuRemark(one.gpu, one.info, one.line) for one in results], models)
+    for number, line in enumerate(sample.lines, 1):
+        if (row := _ROW.match(line[:200])) and row["name"] == DRIVER_KEY:
+            findings.append(finding(TOOL, IDENTIFIED, number, f"{DRIVER_KEY}: {row['value']}", driver=row["value"]))
     return parsed_health_check(file, rules, "dcgmi diag", findings, len(sample.lines))
 
 
@@ -241,6 +245,8 @@ def _identities(report: dict[str, Any], lines: _KeyLines) -> Iterator[RuleMatch]
     for gpu, serial, line in serials:
         if serial.isdigit() and serial.strip("0"):
             yield finding(TOOL, IDENTIFIED, line, f"GPU {gpu} has serial number {serial}", device=gpu, serial=serial)
+    if driver := next((str(owner[key]) for owner, key in _keys(report) if key == DRIVER_KEY), ""):
+        yield finding(TOOL, IDENTIFIED, None, f"{DRIVER_KEY}: {driver}", driver=driver)
 
 
 def _table_finding(result: _TableResult) -> RuleMatch:

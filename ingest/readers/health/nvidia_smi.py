@@ -56,6 +56,7 @@ class _GpuSection(Struct):
     device: str
     line: int
     stamp: Timestamp | None
+    driver: str
     fields: dict[str, _GpuField]  # by the path of headings above each, such as Fabric/Health/Summary
 
     def value(self, path: str) -> str:
@@ -71,7 +72,7 @@ def mentions_nvidia_smi(name: str, sample: TextSample) -> bool:
 
 def is_nvidia_smi(whole: TextSample) -> bool:
     """Many job scripts print this report first, so almost nothing else may follow it."""
-    lines = [line for _, line, _ in _unprefixed(whole)] if whole.whole else []
+    lines = [line for _, line, _ in unprefixed_lines(whole)] if whole.whole else []
     fitting = [line[0] == " " or any(sign.match(line) for sign in (TOP_LINE, GPU, LOST_GPU, PROMPT)) for line in lines]
     if True not in fitting:
         return False
@@ -84,7 +85,7 @@ def is_nvidia_smi(whole: TextSample) -> bool:
 def read_nvidia_smi(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     matches = [
         finding(TOOL, "check_gpu_lost", number, line, node=node, device=lost[1] or "")
-        for number, line, node in _unprefixed(whole)
+        for number, line, node in unprefixed_lines(whole)
         if (lost := LOST_GPU.match(line))
     ]
     gpus = _gpus(whole)
@@ -107,7 +108,7 @@ def read_nvidia_smi(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     )
 
 
-def _unprefixed(whole: TextSample) -> Iterator[tuple[int, str, str | None]]:
+def unprefixed_lines(whole: TextSample) -> Iterator[tuple[int, str, str | None]]:
     for number, written in enumerate(whole.lines, 1):
         prefix = HOST_PREFIX.match(written[:300])
         if line := written[prefix.end() if prefix else 0 : 500].expandtabs(4).rstrip():
@@ -119,14 +120,18 @@ def _gpus(whole: TextSample) -> list[_GpuSection]:
     gpus: list[_GpuSection] = []
     current: dict[str | None, _GpuSection] = {}
     stamps: dict[str | None, Timestamp | None] = {}
+    drivers: dict[str | None, str] = {}
     headings: dict[str | None, list[tuple[int, str]]] = defaultdict(list)
-    for number, line, node in _unprefixed(whole):
+    for number, line, node in unprefixed_lines(whole):
         key, _, value = (part.strip() for part in f"{line} ".partition(" : "))
         address = GPU.fullmatch(key)
         if line.startswith("Timestamp"):
             stamps[node] = find_stamp(value)
+        elif line.startswith(("Driver Version", "KMD Version")):
+            drivers[node] = value if value[:1].isdigit() else drivers.get(node, "")
         elif address or (key == "Fabric" and (node not in current or "Fabric" in current[node].fields)):
-            current[node] = _GpuSection(node, address[1] if address else "", number, stamps.get(node), {})
+            device = address[1] if address else ""
+            current[node] = _GpuSection(node, device, number, stamps.get(node), drivers.get(node, ""), {})
             gpus.append(current[node])
             headings[node] = []
         if node in current and not address:
@@ -159,9 +164,9 @@ def _identity(gpu: _GpuSection) -> RuleMatch | None:
     if not gpu.device:
         return None
     text = f"GPU {gpu.device} {uuid} {serial}".strip()
-    return finding(
-        TOOL, IDENTIFIED, gpu.line, text, node=gpu.node, at=gpu.stamp, device=gpu.device, uuid=uuid, serial=serial
-    )
+    versions = {"driver": gpu.driver, "firmware": gpu.value("VBIOS Version"), "gpu_model": gpu.value("Product Name")}
+    details = {"device": gpu.device, "uuid": uuid, "serial": serial, **versions}
+    return finding(TOOL, IDENTIFIED, gpu.line, text, node=gpu.node, at=gpu.stamp, **details)
 
 
 def _domains(gpus: list[_GpuSection], host: str | None) -> list[TopologyComponent]:

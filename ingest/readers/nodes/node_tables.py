@@ -1,5 +1,6 @@
 """Tables of outages and inventories, and `sacctmgr show event`, which is a table of outages too."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 
@@ -7,6 +8,7 @@ from ingest.readers.jobs.records import FIELD_KEYS, OTHER_KEYS, SACCT_KEYS
 from ingest.readers.jobs.values import is_missing
 from ingest.readers.nodes.builder import NodeFileBuilder, user_name
 from ingest.readers.nodes.records import NodeRecord, OutageOrigin, OutageRecord, parse_node_state
+from ingest.readers.nodes.versions import VersionKind, spelled
 from ingest.readers.results import FileKind, ParsedFile, ReadWarnings, UnreadableError, quoted
 from ingest.readers.tables.cells import parse_count
 from ingest.readers.tables.table import InputTable, TableRow
@@ -31,6 +33,13 @@ INVENTORY_COLUMNS: Columns = {
     "to": ("inserviceto",),
     "rack": ("rack",),
 }
+VERSION_COLUMNS: Columns = {
+    VersionKind.DRIVER: ("driver", "driverversion", "gpudriver", "nvidiadriver"),
+    VersionKind.FIRMWARE: ("firmware", "firmwareversion", "gpufirmware", "vbios", "vbiosversion"),
+    VersionKind.KERNEL: ("kernel", "kernelversion", "kernelrelease"),
+    VersionKind.GPU_MODEL: ("gpumodel", "gputype", "gpuname"),
+}
+_INVENTORY_KEYS = [key for field, keys in INVENTORY_COLUMNS.items() if field != "node" for key in keys]
 YES_OR_NO = {
     **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "x", "planned", "ja", "wahr", "oui", "vrai"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0", "0.0", "unplanned", "nein", "falsch", "non", "faux"), False),
@@ -49,7 +58,7 @@ def has_outage_columns(keys: Sequence[str]) -> bool:
 
 
 def has_inventory_columns(keys: Sequence[str]) -> bool:
-    details = [key for field, names in INVENTORY_COLUMNS.items() if field != "node" for key in names]
+    details = [*_INVENTORY_KEYS, *(key for names in VERSION_COLUMNS.values() for key in names)]
     timed = _has(keys, (*OUTAGE_COLUMNS["start"], "time", "timestamp"))
     return _has_node_column(keys) and _has(keys, details) and not timed and not _has(keys, FIELD_KEYS["job"])
 
@@ -76,12 +85,20 @@ def read_outage_table(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -
 
 
 def read_inventory(table: InputTable, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
-    builder = NodeFileBuilder(zone, warnings)
-    for line, row in _records(table, INVENTORY_COLUMNS, ("from", "to"), builder):
+    """A table that gives only versions puts no node in service."""
+    builder, lists_nodes = NodeFileBuilder(zone, warnings), _has(table.keys, _INVENTORY_KEYS)
+    columns = {**INVENTORY_COLUMNS, **VERSION_COLUMNS, "as_of": ("asof",)}
+    rows = list(_records(table, columns, ("from", "to", "as_of"), builder))
+    repeats = Counter(row["node"] for _, row in rows)
+    for line, row in rows:
+        if repeats[row["node"]] > 1:  # each row is one of the node's periods
+            row["as_of"] = row["as_of"] or row["from"]
         with builder.row(line):
-            builder.add_node(_node(row, line, builder))
+            if lists_nodes:
+                builder.add_node(_node(row, line, builder))
+            _add_versions(row, line, builder)
     parsed = builder.build(FileKind.INVENTORY, "node table")
-    if not parsed.nodes:
+    if not (parsed.nodes or parsed.versions):
         raise warnings.as_error("it lists no nodes.")
     return parsed
 
@@ -148,6 +165,13 @@ def _outage(
         planned=planned,
         line=line,
     )
+
+
+def _add_versions(row: dict[str, str], line: int, builder: NodeFileBuilder) -> None:
+    for kind in VERSION_COLUMNS:
+        if not is_missing(row[kind]) and not spelled(kind, row[kind]):
+            builder.warnings.add(f"{quoted(row[kind])} is no {kind.replace('gpu_', 'GPU ')}, and was ignored.", line)
+    builder.add_versions(row["node"], row, builder.dates.parse(row["as_of"]))
 
 
 def _node(row: dict[str, str], line: int, builder: NodeFileBuilder) -> NodeRecord:

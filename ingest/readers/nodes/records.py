@@ -120,7 +120,7 @@ def runs_a_job(state: str) -> bool:
 def gpus_in_scan(scan: Scan, host: str | None) -> tuple[GpuRecord, ...]:
     """From nvidia-smi -q and dcgmi diag, and from the line that the driver logs before a GPU's first Xid."""
     return distinct_gpus(
-        _gpu(
+        gpu_record(
             found.node or host,
             found.details.get("uuid", ""),
             found.details.get("serial", ""),
@@ -142,7 +142,7 @@ def gpu_in_labels(labels: Mapping[str, str], node: str | None) -> GpuRecord | No
     uuid = labels.get("uuid", "")
     if not uuid.startswith("GPU-"):
         return None  # a disk's or a file system's
-    return _gpu(node, uuid, serial, places=[labels.get("pci_bus_id", ""), labels.get("gpu", "")], line=None)
+    return gpu_record(node, uuid, serial, places=[labels.get("pci_bus_id", ""), labels.get("gpu", "")], line=None)
 
 
 def distinct_gpus(gpus: Iterable[GpuRecord | None]) -> tuple[GpuRecord, ...]:
@@ -162,7 +162,7 @@ def _is_only_reboot(state: str) -> bool:
     return state.partition("+")[0] == "REBOOT_REQUESTED"
 
 
-def _gpu(node: str | None, uuid: str, serial: str, places: list[str], line: int | None) -> GpuRecord | None:
+def gpu_record(node: str | None, uuid: str, serial: str, places: list[str], line: int | None) -> GpuRecord | None:
     uuid, serial = real_identifier(uuid), real_identifier(serial)
     if not node or not (uuid or serial):
         return None

@@ -54,4 +54,4 @@ def test_the_story_has_a_repeat_offender_a_repair_that_did_not_hold_and_a_new_gp
 
     assert len(repairs[REPEAT_OFFENDER]) >= 5
     assert min(two.start - one.end for one, two in pairwise(repairs[RELAPSING])) < timedelta(days=1)
-    assert [replacement.node for replacement in history.gpu_replacements] == [GIVEN_A_NEW_GPU]
+    assert [swap.node for swap in history.gpu_replacements if not swap.first_in] == [GIVEN_A_NEW_GPU]

@@ -67,3 +67,16 @@ def test_an_order_reaches_the_node_under_its_full_name_and_a_refusal_says_what_t
     for node, told in (("ip-10-0-0-1", "allow-actions.yaml"), ("other", "no node named other")):
         with pytest.raises(ActionError, match=told):
             collector.handle_action(ActionOrder(2, "drain", node, ""))
+
+
+def test_a_nodes_versions_are_sent_when_they_change(k8s, cluster, tmp_path):
+    wire = Wire(cluster, tmp_path)
+    for seconds, driver in ((100, "570.86.15"), (200, "570.86.15"), (300, "580.65.06")):
+        metadata = {"name": "gpu-1", "uid": "n", "labels": {"nvidia.com/cuda.driver-version.full": driver}}
+        k8s.objects["nodes"] = {"n": {"metadata": metadata, "status": {"nodeInfo": {"kernelVersion": "6.8.0"}}}}
+        wire.now = at(seconds)
+        wire.run(KubernetesCollector(k8s))
+
+    assert set(cluster.version_periods.values_list("value", "start")) == {
+        *(("6.8.0", at(100)), ("570.86.15", at(100)), ("580.65.06", at(300)))
+    }

@@ -135,3 +135,11 @@ def test_a_check_that_the_epilog_left_explains_the_job_before_it(wire, cluster, 
 
     assert Attempt.objects.get().diagnosis.answer.suspect_nodes == ("gpu-01",)
     assert Feed.objects.get().uploads.count() == 1
+
+
+def test_the_kernels_release_is_sent_once(wire, cluster):
+    for _ in range(2):
+        wire.run(NodeCollector("atlas", no_gpus, None, kernel_release="6.8.0-51-generic"))
+
+    assert list(cluster.version_periods.values_list("node__name", "value")) == [("atlas", "6.8.0-51-generic")]
+    assert cluster.streams.count() == 1
