@@ -63,6 +63,7 @@ class GpuViewSet(viewsets.GenericViewSet[GpuLocation]):
     """Each GPU, where it was last seen. The GPUs of one board share a serial number, and count as one."""
 
     queryset = last_sightings()
+    serializer_class = RmaUpdateSerializer
     filterset_class = GpuFilter
 
     def get_permissions(self) -> list[BasePermission]:
