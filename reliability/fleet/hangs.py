@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from math import exp, fsum, lgamma, log
 from statistics import fmean
 from typing import NamedTuple
-
-import numpy as np
 
 MIN_UNEXPLAINED = 3
 MAX_GOOD_PER_UNEXPLAINED = 3
@@ -39,6 +38,11 @@ def size_class(nodes: int) -> int:
     return (nodes - 1).bit_length() // 2
 
 
+def is_worth_testing(unexplained: int, good: int) -> bool:
+    """Whether a node with so many jobs of each kind could be ranked, whatever happened on the other nodes."""
+    return unexplained >= MIN_UNEXPLAINED and good <= MAX_GOOD_PER_UNEXPLAINED * unexplained
+
+
 def rank_likely_causes(
     unexplained: Mapping[int, Sequence[UnexplainedJob]], good: Mapping[int, Counter[int]], totals: Outcomes, nodes: int
 ) -> Iterator[LikelyCause]:
@@ -61,7 +65,7 @@ def rank_likely_causes(
 def _test(node: int, jobs: Sequence[UnexplainedJob], good: Counter[int], totals: Outcomes) -> LikelyCause | None:
     # One owner's retries on the same nodes may all be one bug, so they count once.
     trials = Counter(size_class(len(nodes)) for _, nodes in {(job.owner, job.nodes) for job in jobs})
-    if trials.total() < MIN_UNEXPLAINED or good.total() > MAX_GOOD_PER_UNEXPLAINED * len(jobs):
+    if trials.total() < MIN_UNEXPLAINED or not is_worth_testing(len(jobs), good.total()):
         return None
     bad_elsewhere = totals.unexplained - Counter(size_class(len(job.nodes)) for job in jobs)
     elsewhere = bad_elsewhere + (totals.good - good)
@@ -76,8 +80,11 @@ def _test(node: int, jobs: Sequence[UnexplainedJob], good: Counter[int], totals:
 
 def _beta_binomial_tail(least: int, trials: int, a: float, b: float) -> float:
     """`scipy.stats` has this too, but takes a second to import and a millisecond for each call."""
-    from scipy.special import betaln  # slow to import, and most processes never need it
+    return fsum(
+        exp(_log_beta(k + a, trials - k + b) - _log_beta(a, b) - _log_beta(trials - k + 1, k + 1) - log(trials + 1))
+        for k in range(least, trials + 1)
+    )
 
-    k = np.arange(least, trials + 1)
-    ways = -np.log(trials + 1) - betaln(trials - k + 1, k + 1)
-    return float(np.exp(ways + betaln(k + a, trials - k + b) - betaln(a, b)).sum())
+
+def _log_beta(a: float, b: float) -> float:
+    return lgamma(a) + lgamma(b) - lgamma(a + b)

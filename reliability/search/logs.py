@@ -26,6 +26,8 @@ from reliability.search.log_scope import LogQuery, LogScope, Reader
 logger = logging.getLogger(__name__)
 
 SECONDS_PER_PAGE = 0.8
+# A page that has plenty to show ends sooner. A rare string gets all of the time, so that one page holds all its lines.
+PLENTY_OF_HITS, SECONDS_WITH_PLENTY = 25, 0.15
 _SALT = "firstfault.search"
 
 
@@ -109,7 +111,7 @@ def search_logs(
     """It stops after `limit` hits or so many seconds. With a limit of 0 it lists no hits, and only counts them."""
     scope, page = LogScope(query, reader), SearchPage(cursor)
     seconds = SECONDS_PER_PAGE if seconds is None else seconds
-    deadline = time.monotonic() + seconds
+    deadline, soon = time.monotonic() + seconds, time.monotonic() + SECONDS_WITH_PLENTY
     for number, step in enumerate(_Search(query, scope, cursor).steps(limited=reader.limited)):
         if not number:
             # However long the first queries took, some time is left for reading.
@@ -119,8 +121,10 @@ def search_logs(
                 return _pause(page, scope, Position(step.stream.pk, step.line))
             page.count(step)
             page.hits += [step] if limit else []
-        elif time.monotonic() > deadline and step.stream:
-            return _pause(page, scope, step)
+        elif step.stream:
+            has_plenty = len(page.hits) >= PLENTY_OF_HITS and step.line == 1  # a log that was begun is read on
+            if time.monotonic() > (min(soon, deadline) if has_plenty else deadline):
+                return _pause(page, scope, step)
     page.is_last = True
     return page
 

@@ -4,6 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from ingest.log_index import lookup
 from ingest.models import Attempt, Cluster, GpuLocation, Node, OutputRange, Stream
 from reliability.review import overrides
 from reliability.review.overrides import OverrideInput
@@ -156,3 +157,17 @@ def test_the_page_opens_hits_at_their_line_and_offers_the_records_that_the_text_
     assert "Node gpu-02" in page("GPU-02")
     assert "has held this GPU" in page("1650924012345")
     assert not any('id="records"' in page(text, limited) for text in ("4242", "gpu-02", "1650924012345"))
+
+
+def test_a_page_with_plenty_of_lines_ends_early_but_never_inside_a_log(story, monkeypatch):
+    api = with_token("viewer")
+    (whole,) = pages(api, q="e", limit=1000)
+    monkeypatch.setattr(logs, "SECONDS_WITH_PLENTY", -1)
+    monkeypatch.setattr(lookup, "STREAMS_PER_BATCH", 1)
+    early = pages(api, q="e", limit=1000)
+
+    assert len(early) > 1
+    assert [row for page in early for row in page["results"]] == whole["results"]
+    logs_by_page = [log for page in early for log in {row["log"] for row in page["results"]}]
+    assert len(logs_by_page) == len(set(logs_by_page))
+    assert len(pages(api, q="watchdog")) == 1

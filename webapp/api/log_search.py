@@ -112,7 +112,8 @@ class LogSearchView(APIView):
     def get(self, request: Request) -> Response:
         """The lines that hold a string, from the log that arrived last to the first.
 
-        A page ends within about a second, so it may be short or empty although `next` has more.
+        A page ends within about a second, and sooner once it has 25 lines, so it may be short or empty although
+        `next` has more.
         """
         asked = validated(LogSearchQuery, request.query_params)
         cursor, limit = Cursor.decode(asked.pop("cursor")), asked.pop("limit")
