@@ -132,7 +132,7 @@ CAUSE_TITLES = {
     "hang_silent_rank": "Hang: a rank went silent",
     "hang_transfer_stalled": "Hang: a transfer between ranks stalled",
     "peer_lost": "Lost connection to one node",
-    "slow_health_check": "Health check far slower than on like nodes",
+    "slow_health_check": "Health check far slower than on similar nodes",
     "step_time_degraded": "Training steps slowed down",
     "straggler": "Straggler (slow rank)",
     # Wrong numbers

@@ -19,7 +19,7 @@ MAX_LISTED = 100
 
 
 class ComparedCheck(Struct):
-    """A speed that a health check measured, beside what like nodes measured.
+    """A speed that a health check measured, and what similar nodes measured.
 
     `standing` is `usual`, `slow`, `too_few_peers`, or `slow_together` if a test over several nodes was slow and
     nothing singles out this node.
@@ -91,15 +91,15 @@ def _fault(slow: Sequence[CheckResult], recovered_at: datetime | None) -> NodeFa
     first, node = slow[0], slow[0].node.name
     assert first.peers
     who = f"GPU {first.device} of {node}" if first.device else node
-    beside = f"beside {format_speed(first.peers.median)} {first.unit}"
+    usual = f"compared with {format_speed(first.peers.median)} {first.unit}"
     if first.node_count > 1:
         summary = (
-            f"A test with {node} reached {first} in {first.test}, {beside} in {first.peers.count} like tests. "
+            f"A test with {node} reached {first} in {first.test}, {usual} in {first.peers.count} similar tests. "
             f"{node} was slow with other partners too."
         )
         action = f"Drain {node}, and check its network adapters, cables and switch ports."
     else:
-        summary = f"{who} reached {first} in {first.test}, {beside} on {first.peers.count} like nodes."
+        summary = f"{who} reached {first} in {first.test}, {usual} on {first.peers.count} similar nodes."
         action = f"Drain {node}, and check its GPUs' links, clocks and temperature."
     return NodeFault(
         cluster_id=first.cluster_id,
@@ -123,7 +123,7 @@ def _fault(slow: Sequence[CheckResult], recovered_at: datetime | None) -> NodeFa
 
 
 def slow_title(test: str) -> str:
-    return f"Far slower than like nodes in {test}"
+    return f"Far slower than similar nodes in {test}"
 
 
 def slow_sub_domain(node_count: int) -> SubDomain:

@@ -1,4 +1,4 @@
-"""Compares the runs of one health check on like nodes, and finds those that are slow. This module has no Django."""
+"""Compares the runs of one health check on similar nodes, and finds those that are slow. This module has no Django."""
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -52,7 +52,7 @@ class PeerValue(Struct, frozen=True):
 
 
 class PeerValues(Struct, frozen=True):
-    """What like nodes measured. `nearest` are some that were tested nearest in time, and only a slow run has them."""
+    """What similar nodes measured. `nearest` are some that were tested nearest in time, and only a slow run has them."""
 
     count: int
     median: float

@@ -1,4 +1,4 @@
-"""What health checks measured on each node, and how that compares with like nodes."""
+"""What health checks measured on each node, and how that compares with similar nodes."""
 
 from functools import cached_property
 
@@ -17,7 +17,7 @@ class CheckResult(models.Model):
     stream = models.ForeignKey(Stream, models.CASCADE, related_name="+")
     line = models.BigIntegerField(null=True)
     time = models.DateTimeField()
-    peer_key = models.CharField(max_length=20)  # a digest that like results share
+    peer_key = models.CharField(max_length=20)  # a digest that comparable results share
     test = models.TextField()
     setup = models.TextField()
     unit = models.TextField()

@@ -102,10 +102,10 @@ NODE_PART_BADGES: dict[str, Badge] = {
     NodeInvolvement.IN_JOB: Badge("Not at fault", "dash", "muted", "It ran a job that failed for another reason"),
 }
 STANDING_BADGES: dict[str, Badge] = {
-    Standing.SLOW: Badge("Far slower", "alert", "bad", "It is far below what like nodes reach"),
+    Standing.SLOW: Badge("Far slower", "alert", "bad", "It is far below what similar nodes reach"),
     Standing.SLOW_TOGETHER: Badge("Slow together", "network", "warn", "No other test singles out this node"),
-    Standing.USUAL: Badge("Like the others", "none", "good", "It is within what like nodes reach"),
-    Standing.TOO_FEW_PEERS: Badge("Too few to compare", "dash", "muted", "It takes five like nodes to tell"),
+    Standing.USUAL: Badge("Normal speed", "none", "good", "It is within what similar nodes reach"),
+    Standing.TOO_FEW_PEERS: Badge("Too few to compare", "dash", "muted", "It takes five similar nodes to tell"),
 }
 ACTION_STATUS_BADGES = {
     "pending": Badge("Pending", "clock", "accent", "Waiting for a collector, or being carried out"),

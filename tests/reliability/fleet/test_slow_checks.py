@@ -76,13 +76,16 @@ def test_a_slow_node_has_an_incident_by_the_time_that_its_upload_is_done(send, c
 
     incident, api = Incident.objects.live().get(), with_token("viewer")
     ticket = api.get(f"/api/v1/incidents/{incident.pk}/").json()
-    assert ticket["summary"] == "gpu-03 reached 61 GB/s in nccl-tests all_reduce, beside 478 GB/s on 5 like nodes."
+    assert (
+        ticket["summary"]
+        == "gpu-03 reached 61 GB/s in nccl-tests all_reduce, compared with 478 GB/s on 5 similar nodes."
+    )
     assert (ticket["sub_domain"], ticket["nodes"], excluded_nodes(cluster)) == ("hardware", ["gpu-03"], ["gpu-03"])
     assert [peer["value"] for peer in ticket["checks"][0]["peers"]["nearest"]] == [478, 476, 481, 474, 479]
     node, browser = cluster.nodes.get(name="gpu-03"), signed_in()
     assert api.get(f"/api/v1/nodes/{node.pk}/history/").json()["checks"] == ticket["checks"]
     for page in (browser.get(f"/incidents/{incident.pk}/").text, browser.get(f"/nodes/{node.pk}/").text):
-        assert "The median of 5 like results is 478 GB/s" in page
+        assert "The median of 5 comparable results is 478 GB/s" in page
         assert "A health check passed" not in page
 
 
@@ -143,5 +146,5 @@ def test_the_speeds_in_dcgmi_diag_are_compared_too(send, cluster):
 
     assert Incident.objects.live().get().summary == (
         "GPU 2 of gpu-03 reached 6.3 GB/s in dcgmi diag's test of bandwidth from host to GPU, "
-        "beside 52.2 GB/s on 4 like nodes."
+        "compared with 52.2 GB/s on 4 similar nodes."
     )
