@@ -52,12 +52,12 @@ class Finding(Struct, frozen=True, kw_only=True):
     def summary(self) -> str:
         if not self.blames_gpu:
             return (
-                f"The same error of this owner's job also began on {fold_hosts(self.other_nodes)}. "
+                f"The same error of this user's job also began on {fold_hosts(self.other_nodes)}. "
                 "It follows the job from node to node, which is stronger evidence against the code."
             )
         return (
-            f"{self.failures} jobs of {self.owners} different owners failed with a GPU error that began on "
-            f"{self.place}, which is more than its share of the work explains."
+            f"{self.failures} jobs of {self.owners} different users failed with a GPU error that began on "
+            f"{self.place}. That is too many to be chance."
         )
 
     @property

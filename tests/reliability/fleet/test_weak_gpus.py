@@ -59,7 +59,7 @@ def test_a_limited_viewer_learns_that_other_jobs_failed_but_not_whose(weak):
     texts.append(api.get(f"/api/v1/incidents/{incident}/?format=markdown").text)
 
     assert (finding["failures"], finding["attempts"]) == (3, [])
-    assert all("3 jobs of 3 different owners" in text for text in texts)
+    assert all("3 jobs of 3 different users" in text for text in texts)
     assert not any(word in text for text in texts for word in ("bob", "team-cy", f"/jobs/{attempt(2).pk}/"))
 
 
