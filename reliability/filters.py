@@ -161,7 +161,7 @@ class IncidentFilter(SearchFilter, window_filters("start", "It began then or lat
     sub_domain = ChoiceFilter(choices=choices_of(SubDomain))
     cause = CauseFilter()
     node = CharFilter(method="by_node", label="Node at fault", help_text="This node was at fault.")
-    component = CharFilter(label="Shared part")
+    component = CharFilter(label="Shared component")
     assignee = CharFilter(method="by_assignee", help_text=f"A username, or {UNASSIGNED}.")
     failures = FlagFilter(method="only_failures", help_text="Only those that MTBF counts.")
     overlapping = FlagFilter(method=unchanged, help_text="Also those that began before `from` and went on.")

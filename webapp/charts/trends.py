@@ -156,7 +156,7 @@ class TrendCharts:
         table = self._table(columns, HEADLINES["time_to_resume"].rows, _headline("time_to_resume"))
         trace = self._line("time_to_resume", "Median time to resume", table)
         return self._chart(
-            "Hours from an interruption until training goes on", [trace], table, HOURS_AXIS, "time_to_resume"
+            "Hours from an interruption until training resumes", [trace], table, HOURS_AXIS, "time_to_resume"
         )
 
     def availability(self) -> Chart | None:

@@ -148,7 +148,9 @@ def _mtbf(figures: Headlines) -> Iterator[Detail]:
 def _mttr(figures: Headlines) -> Iterator[Detail]:
     mttr = figures.mttr
     if mttr.finished:
-        yield Detail(f"Mean of {counted(mttr.finished, 'finished repair')}", RowsBehind("repairs", "count", "finished"))
+        yield Detail(
+            f"Based on {counted(mttr.finished, 'finished repair')}", RowsBehind("repairs", "count", "finished")
+        )
     else:
         yield Detail("No repair ended in this period")
     if mttr.finished > 1:
@@ -177,7 +179,7 @@ def _lost(figures: Headlines) -> Iterator[Detail]:
 def _resume(figures: Headlines) -> Iterator[Detail]:
     resume = figures.time_to_resume
     if resume.count:
-        yield Detail(f"Median of {counted(resume.count, 'restart')}", RowsBehind("restarts", "count"))
+        yield Detail(f"Based on {counted(resume.count, 'restart')}", RowsBehind("restarts", "count"))
     else:
         yield Detail("No interrupted run was seen to restart")
     if resume.count > 1:
@@ -216,7 +218,7 @@ HEADLINES = {
         *(False, RowsBehind("losses", "gpu_hours"), _lost),
     ),
     "time_to_resume": Headline(
-        *("Time to resume", "From an interruption until training goes on", format_hours, ""),
+        *("Time to resume", "Median time from an interruption until training resumes", format_hours, ""),
         *(False, RowsBehind("restarts", "median_hours"), _resume),
     ),
     "availability": Headline(

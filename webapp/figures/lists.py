@@ -21,7 +21,7 @@ from webapp.figures.numbers import availability, format_hours, number, percent, 
 from webapp.figures.parameters import FigureLinks
 from webapp.figures.tables import Cell, FigureTable
 
-ESTIMATED = "Estimated"
+ESTIMATED = "Estimated loss"
 
 
 class ListTotal(NamedTuple):
@@ -43,7 +43,7 @@ class RowWriter:
         return self._attempt(row, row.stopped_at) | amounts | {"GPU-hours lost": Cell(number(row.gpu_hours))}
 
     def restart(self, row: rows.RestartRow) -> dict[str, Cell]:
-        times = {"Training went on": self._time(row.resumed_at), "Time to resume": Cell(format_hours(row.hours))}
+        times = {"Training resumed": self._time(row.resumed_at), "Time to resume": Cell(format_hours(row.hours))}
         return self._attempt(row, row.stopped_at) | times
 
     def repair(self, row: rows.RepairRow) -> dict[str, Cell]:
@@ -210,7 +210,7 @@ LISTS = [
         meaning="The incidents that began in this period and were not dismissed, the costliest first. An incident's "
         "cost is all that its jobs lost and all its nodes' downtime, also after the period; when only some jobs are "
         "chosen, it is what those jobs lost. A failure is an incident that hardware, the network, storage or system "
-        "software caused, or that took a node out of service. MTBF divides the GPU-hours of operation by the failures.",
+        "software caused, or that took a node out of service. MTBF divides the GPU-hours in service by the failures.",
         empty="No such incident began in this period. Incidents appear as failed jobs, node logs and outages are "
         "imported.",
         read=lists.incidents,
@@ -219,12 +219,12 @@ LISTS = [
         totals=[
             _count("Incidents"),
             ListTotal("gpu_hours_lost", "Cost in GPU-hours", number),
-            ListTotal("exposure_gpu_hours", "GPU-hours of operation", number, ["failures"]),
+            ListTotal("exposure_gpu_hours", "GPU-hours in service", number, ["failures"]),
             ListTotal("mtbf_gpu_hours", "MTBF in GPU-hours", number, ["failures"]),
         ],
         write=RowWriter.incident,
         words=2,
-        kinds={"": "All incidents", "failures": "Failures", "unexplained": "Others whose cause is unclear"},
+        kinds={"": "All incidents", "failures": "Failures", "unexplained": "Not counted as failures: cause unclear"},
         has_causes=True,
     ),
     FigureList(
@@ -250,7 +250,7 @@ LISTS = [
     FigureList(
         name="restarts",
         title="Restarts",
-        meaning="Each time that an interrupted run went on training in this period, the slowest first. The time to "
+        meaning="Each time that an interrupted run resumed training in this period, the slowest first. The time to "
         "resume runs from its last step before the interruption to its first step after it.",
         empty="No interrupted run was seen to restart here. Import the output of jobs that log their training steps.",
         read=lists.restarts,

@@ -11,6 +11,7 @@ from attribution.hostlist import fold_hosts
 from attribution.titles import sub_domain_name, title_from_words
 from reliability.causes import cause_title
 from reliability.models import AuditEntry, Incident, ReportSchedule
+from webapp.figures.numbers import percent
 from webapp.pages.labels import OUTAGE_KIND_BADGES
 
 FIELD_NAMES = {
@@ -27,11 +28,15 @@ FIELD_NAMES = {
     "rma_status": "RMA status",
     "rma_reference": "RMA reference",
     "on": "Turned on",
+    "goodput": "Goodput target",
+    "mtbf_gpu_hours": "MTBF target in GPU-hours",
+    "mttr_hours": "MTTR target in hours",
 }
 VALUE_NAMES: Mapping[str, Callable[[str], str]] = {
     "sub_domain": sub_domain_name,
     "sub_domains": sub_domain_name,
     "cause": cause_title,
+    "goodput": lambda share: percent(float(share)),
     "status": str.capitalize,
     "mode": lambda mode: dict(ReportSchedule.Mode.choices).get(mode, mode.capitalize()),
     "fix": lambda fix: dict(Incident.Fix.choices).get(fix, fix),

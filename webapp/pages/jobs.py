@@ -86,7 +86,7 @@ class JobPageFilter(PageFilter, AttemptFilter):
     until = DateFilter(method="by_day")
 
     def page_fields(self) -> dict[str, forms.Field]:
-        outcomes = [("", "Any outcome"), *((outcome.value, outcome.capitalize()) for outcome in Outcome)]
+        outcomes = [("", "Any outcome"), *((outcome.value, outcome_name(outcome)) for outcome in Outcome)]
         return {
             "q": search_field("Job id, output file, name, user, node, or words such as “Xid 48”"),
             "cluster": self.cluster_field(),

@@ -105,7 +105,7 @@ class ReclassifyForm(OutagesForm):
     advice = "Your choice holds whatever is imported later, until someone undoes or withdraws it."
     kind = forms.ChoiceField(choices=KIND_CHOICES)
     sub_domain = forms.ChoiceField(
-        label="Whose problem it is (faults only)",
+        label="Sub-domain: whose problem it is (faults only)",
         required=False,
         choices=[
             ("", "Go by the outage's reason"),

@@ -104,7 +104,7 @@ class OverrideForm(ConfirmForm):
     verb, title, button = "override", "Override the verdict", "Save override"
     advice = "Lists, figures and tickets follow your answer until you withdraw it. The diagnosis stays visible."
     sub_domain = forms.ChoiceField(
-        label="Whose problem it is",
+        label="Sub-domain: whose problem it is",
         choices=[(name.value, f"{sub_domain_name(name)}: {sub_domain_scope(name)}") for name in SubDomain],
     )
     cause = CauseField(

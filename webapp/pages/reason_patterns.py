@@ -70,7 +70,7 @@ class PatternForm(PatternChangeForm):
         label="Kind of the outages that match", required=False, choices=[("", "Leave it as it is"), *KIND_CHOICES]
     )
     sub_domain = forms.ChoiceField(
-        label="Whose problem it is (faults only)",
+        label="Sub-domain: whose problem it is (faults only)",
         required=False,
         choices=[("", "Leave it as it is"), *((s.value, sub_domain_name(s)) for s in SubDomain if s in INFRASTRUCTURE)],
     )

@@ -51,7 +51,7 @@ class RuleForm(forms.Form):
 class PlainRuleForm(RuleForm):
     title = forms.CharField(max_length=MAX_RULE_NAME_LENGTH, help_text="What went wrong, as a verdict will say it.")
     sub_domain = forms.ChoiceField(
-        label="Whose problem it is",
+        label="Sub-domain: whose problem it is",
         choices=[("", "Choose one"), *((one, f"{sub_domain_name(one)} ({sub_domain_scope(one)})") for one in ACTIONS)],
     )
     action = forms.CharField(
