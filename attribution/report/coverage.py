@@ -50,9 +50,7 @@ def _node_coverage(source: EvidenceSource, scope: AttemptScope) -> EvidenceCover
     if covered and (uncovered := allocation - covered):
         gaps.append(f"There is no data from {fold_hosts(uncovered)[:_MAX_HOST_LIST_LENGTH]}.")
     if allocation and not covered & scope.places.nodes and covered:
-        gaps.append(
-            f"No host name in the files matches the job's nodes: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}."
-        )
+        gaps.append(f"The files are from other hosts: {fold_hosts(covered)[:_MAX_HOST_LIST_LENGTH]}.")
         return EvidenceCoverage(source.value, MISSING, " ".join(gaps))
     if source is not EvidenceSource.HEALTH and all(_misses_the_job(evidence, scope) for evidence in files):
         gaps.append(
@@ -96,7 +94,7 @@ def notes_on(scope: AttemptScope) -> Iterator[str]:
         )
         if others:
             hosts = fold_hosts(others)[:_MAX_HOST_LIST_LENGTH]
-            yield f"Evidence from {hosts} was not used, because it matches none of the job's nodes."
+            yield f"Evidence from {hosts} was not used, because the job did not run there."
         yield from notes_on_spread(scope.places, scope.topology)
 
 

@@ -13,7 +13,7 @@ def test_a_search_from_any_page_opens_its_hit_at_the_line(page, cluster, send):
 
     page.keyboard.press("s")
     page.keyboard.type("fallen OFF\n")
-    expect(page.locator("#found")).to_contain_text("1 line holds this text")
+    expect(page.locator("#found")).to_contain_text("1 line contains this text")
     page.locator("#hits .quote").click()
 
     expect(page.locator(".log [aria-current]")).to_have_id(f"L{ROOT_LINE}")
@@ -31,7 +31,7 @@ def test_a_long_search_can_be_stopped_and_goes_on_to_count_every_line(page, clus
     monkeypatch.setattr(logs, "SECONDS_PER_PAGE", 0.8)
     page.get_by_role("button", name="Go on").click()
 
-    expect(page.locator("#found")).to_contain_text("849 lines hold this text", timeout=20_000)
+    expect(page.locator("#found")).to_contain_text("849 lines contain this text", timeout=20_000)
     expect(page.locator("#nodes-found .number")).to_have_text("849")
     expect(page.locator("#hits > li")).to_have_count(100)
     page.get_by_role("button", name="Show more lines").click()

@@ -152,7 +152,7 @@ def test_the_page_opens_hits_at_their_line_and_offers_the_records_that_the_text_
     assert 'action="/search/"' in viewer.get("/jobs/").text
     assert f'?line={ROOT_LINE}"><code>' in page('"fallen off"')
     assert "<mark>&lt;b&gt;labels</mark>&lt;/b&gt;" in page("<B>labels")
-    assert "No line holds this text" in page("nowhere")
+    assert "No line contains this text" in page("nowhere")
     assert f'{job_address()}"><strong>Job 4242' in page("job 4242")
     assert "Node gpu-02" in page("GPU-02")
     assert "has held this GPU" in page("1650924012345")
