@@ -74,7 +74,7 @@ def recovery_facts(diagnosis: DiagnosisResult) -> Iterator[tuple[str, str]]:
         without = f" Exclude {fold_hosts(recovery.exclude)}." if recovery.exclude else ""
         yield "Resubmit", _whether_to_retry(diagnosis) + without
     if point := recovery.resume_from:
-        of_step = "" if point.step is None else f" of step {point.step}"
+        of_step = "" if point.step is None else f" of step {point.step:,}"
         yield "Resume from", f"The checkpoint{of_step}" + (f" at {point.path}" if point.path else "")
 
 

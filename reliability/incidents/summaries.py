@@ -136,7 +136,7 @@ def headline_of(
     """Describe an incident by one of its members: prefer an infrastructure fault, then a reviewer's answer."""
     on = f" on {_shortened(place, MAX_PLACE_LENGTH)}" if place else ""
     candidates = [(primary.overridden, _verdict_headline(primary, on))] if primary else []
-    candidates += [(False, _fault_headline(fault, on)) for fault in faults[:1]]
+    candidates += [(False, _fault_headline(fault, on, primary)) for fault in faults[:1]]
     candidates += [
         (bool(outage.override and outage.override.sub_domain), _outage_headline(outage, on)) for outage in outages
     ]
@@ -189,8 +189,10 @@ def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on
     return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
 
 
-def _fault_headline(fault: NodeFault, on: str) -> IncidentHeadline:
-    summary = fault.summary or f"{fault.title}{on}. No job is known to have failed because of it."
+def _fault_headline(fault: NodeFault, on: str, primary: PrimaryVerdict | None) -> IncidentHeadline:
+    is_unclear = primary and primary.sub_domain in (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
+    jobs = "It may be why a job failed." if is_unclear else "No job is known to have failed because of it."
+    summary = fault.summary or f"{fault.title}{on}. {jobs}"
     action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
     return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
 

@@ -112,7 +112,7 @@ def test_in_a_log_that_teams_share_each_finds_the_lines_of_its_own_attempt(story
     (answer,) = pages(with_token("viewer", slurm_accounts=["speech"]), q="watchdog")
     assert [(row["line"], row["can_open"]) for row in answer["results"]] == [(1, False), (2, False), (3, False)]
     page = signed_in("viewer", slurm_users=["u2"]).get("/search/?q=watchdog").text
-    assert ("2 lines hold" in page, "/logs/" in page, "4242" in page) == (True, False, False)
+    assert ("2 lines contain" in page, "/logs/" in page, "4242" in page) == (True, False, False)
 
 
 def test_bad_input_is_refused_by_name(story):

@@ -169,6 +169,7 @@ class RootEvidence:
     file: str
     stream_id: int | None  # None where the reader may not open the file
     time: datetime | None
+    sub_domain: str  # of the diagnosis or the fault that it is from
     attempt_id: int | None = None
 
     @property
@@ -233,7 +234,9 @@ def _evidence(
         else []
     )
     if not roots or (lead and lead.verdict.sub_domain != incident.sub_domain):
-        roots = [*map(_from_node_fault, faults), *roots][:MAX_ROOTS]
+        own = [_from_node_fault(fault) for fault in faults]
+        shown = {root.place for root in own if root.place}
+        roots = [*own, *(root for root in roots if root.place not in shown)][:MAX_ROOTS]
     blames_other_nodes = lead and answer and lead.verdict.overridden and lead.verdict.nodes != list(answer.nodes)
     places = [root.place for root in roots if root.place]
     notes = notes_by_line(principal, places, places)
@@ -254,13 +257,14 @@ def _cited(lead: Attempt, citations: Sequence[Citation], principal: Principal) -
     cited = lead.diagnosis.cited_files.filter(file__in=[item.file for item in citations])
     streams = dict(cited.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
     return [
-        RootEvidence(item, item.reason, item.file, streams.get(item.file), item.time, lead.pk) for item in citations
+        RootEvidence(item, item.reason, item.file, streams.get(item.file), item.time, lead.verdict.sub_domain, lead.pk)
+        for item in citations
     ]
 
 
 def _from_node_fault(fault: NodeFault) -> RootEvidence:
     reason = f"This is from the records of {fault.node.name} itself, so it does not depend on any job."
-    return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start)
+    return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start, fault.sub_domain)
 
 
 def _dialog_forms(incident: Incident) -> list[ChangeForm]:

@@ -3,7 +3,7 @@ import pytest
 from ingest.models import Node, Stream
 from reliability.models import Incident, Note, Override
 from reliability.review.overrides import verdict_etag
-from tests.reliability.scenes import DAY, IMPORT_ERROR, attempt, incident_of, job, killed, outage, xid
+from tests.reliability.scenes import DAY, IMPORT_ERROR, attempt, incident_of, job, kernel, killed, outage, xid
 from tests.webapp.pages.test_csv_export import rows_of
 from tests.webapp.pages.test_incident_queue import choice
 from tests.webapp.people import signed_in
@@ -55,6 +55,20 @@ def test_a_fault_on_an_idle_node_and_an_outage_need_no_job(rita, cluster, send):
 
     assert "NVRM: Xid" in page(rita, Incident.objects.get(node_list="gpu-05"))
     assert "Still out" in page(rita, down.incident)
+
+
+def test_a_fault_that_may_have_ended_a_job_is_quoted_once_and_its_rival_is_only_a_lead(viewer, cluster, send):
+    eviction = "LustreError: 167-0: scratch-OST0003-osc-ff41: This client was evicted by scratch-OST0003; in progress"
+    crash = "NVRM: Xid (PCI:0018:01:00): 120, pid=35984, name=python, GSP task exception: load access fault"
+    send(cluster, job(1, 120, "gpu-[01-02]") | kernel("gpu-01", 119, crash) | kernel("gpu-02", 119, eviction))
+    outage(cluster, "gpu-01", 120, 180, reason="NHC: nvidia-smi timed out")
+    incident = incident_of(1)
+
+    text = page(viewer, incident)
+
+    assert (attempt(1).verdict.sub_domain, incident.sub_domain) == ("ambiguous", "system_software")
+    assert incident.summary.endswith("It may be why a job failed.")
+    assert [text.count(words) for words in (f"{crash}</code>", ">Root cause<", ">Best lead<")] == [1, 1, 1]
 
 
 def test_the_fix_of_an_earlier_incident_with_the_same_cause_is_shown(rita, incident, cluster, send):
