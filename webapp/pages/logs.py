@@ -28,7 +28,6 @@ LINES_PER_PAGE = 300
 KIND_NAMES: dict[str, str] = {
     FileKind.JOB_RECORDS: "Scheduler's job records",
     FileKind.DUMP: "Rank dump",
-    FileKind.SYSLOG: "Syslog",
     FileKind.METRICS: "GPU and node metrics",
     FileKind.TOPOLOGY: "Network topology",
 }

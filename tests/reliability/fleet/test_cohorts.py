@@ -89,7 +89,7 @@ def test_a_bad_upgrade_stands_out_and_each_count_opens_its_incidents(cluster, se
             asked = {**one["key"], "rest": rest}
             assert len(api.get("/api/v1/cohorts/incidents/", asked).json()["results"]) == count
             assert browser.get("/cohorts/incidents/", asked).context["total"] == count
-    assert "Rise after an upgrade" in browser.get("/cohorts/results/").text
+    assert "Fails more since an upgrade" in browser.get("/cohorts/results/").text
     node = cluster.nodes.get(name="n01").pk
     assert [one["value"] for one in api.get(f"/api/v1/nodes/{node}/versions/").json()["results"]] == ["580.2", "570.1"]
     assert "580.2" in browser.get(f"/nodes/{node}/").text
