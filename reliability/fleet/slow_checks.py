@@ -52,7 +52,7 @@ class PeerValue(Struct, frozen=True):
 
 
 class PeerValues(Struct, frozen=True):
-    """What similar nodes measured. `nearest` are some that were tested nearest in time, and only a slow run has them."""
+    """What similar nodes measured. `nearest` are those tested nearest in time, and only a slow run has them."""
 
     count: int
     median: float

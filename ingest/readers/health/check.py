@@ -17,7 +17,7 @@ from ingest.readers.nodes.records import gpus_in_scan
 from ingest.readers.results import FileKind, ParsedFile
 
 PASSED, IDENTIFIED = "check_passed", "gpu_identity"
-# Their details have the `test`, the `setup` that similar nodes share, the `unit`, the `value` and the number of `nodes`.
+# Their details have the `test`, the `setup` that peers share, the `unit`, the `value` and the number of `nodes`.
 BANDWIDTH, MEASURED = "check_bandwidth", "check_measured"
 MAX_TEXT = 500
 _DATED = re.compile(r"20\d{6}T\d{6}Z")
