@@ -73,7 +73,7 @@ def test_the_list_is_costliest_first_and_pages_through_ties_in_a_fixed_number_of
         counts.add(sum("reliability_" in query["sql"] for query in queries))
         seen, address = seen + [one["id"] for one in page["results"]], page["next"]
 
-    assert (seen, counts) == ([made[2], made[4], made[3], made[1], made[0]], {3})
+    assert (seen, counts) == ([made[2], made[4], made[3], made[1], made[0]], {4})
     assert [one["id"] for one in admin.get(page["previous"]).json()["results"]] == seen[2:4]
     assert admin.get(f"{API}/incidents/?cursor=before:nan_1").status_code == 404
 

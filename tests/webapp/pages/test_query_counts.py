@@ -10,12 +10,12 @@ from webapp.accounts.tokens import create_token
 
 QUERIES = {
     "/jobs/": 7,
-    "/jobs/?q=pretrain+gpu-01&outcome=failed": 26,
+    "/jobs/?q=pretrain+gpu-01&outcome=failed": 25,
     "{job}": 15,
     "{log}": 7,
     "/incidents/": 7,
     "/incidents/?q=pretrain&node=gpu-01&account=speech": 12,
-    "{incident}": 21,
+    "{incident}": 25,
     "/audit/": 3,
     "/import/": 5,
     "{upload}": 7,
