@@ -12,7 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from functools import cache
@@ -21,7 +21,7 @@ from pathlib import Path
 from attribution.hostlist import fold_hosts
 from benchmarks.simulated_fleet import DAY, GPUS, simulate
 from reliability.fleet.errors import GpuError, origin_of, owner_of, signature_of
-from reliability.fleet.following import REACH, following_errors, on_shared_gpus
+from reliability.fleet.following import IN_ORDER, REACH, followed_to, on_shared_gpus
 from reliability.fleet.weak_gpus import JobOnNode, Work, candidate_series, compared_period, find_weak_gpus
 
 MESSAGES = {
@@ -63,7 +63,7 @@ class History:
         signature = signature_of(owner, job.name, job.cause)
         error = GpuError(job.id, job.end, *origin, owner, signature, job.cause, len(job.nodes), GPUS)
         self.errors[node].append(error)
-        self.alike[signature].append(error)
+        insort(self.alike[signature], error, key=IN_ORDER)
         return error
 
     def _work(self, period, owner=None):
@@ -99,9 +99,11 @@ class Replay:
             self.test(node, now)
 
     def follows(self, error):
-        if error.signature not in self.following:
-            self.following[error.signature] = following_errors(self.history.alike[error.signature], self.shared)
-        return error.attempt in self.following[error.signature]
+        known, alike = self.following.setdefault(error.signature, {}), self.history.alike[error.signature]
+        if error.attempt not in known:
+            place = alike.index(error, bisect_left(alike, IN_ORDER(error), key=IN_ORDER))
+            known[error.attempt] = bool(followed_to(alike, place, self.shared))
+        return known[error.attempt]
 
     def test(self, node, now):
         errors = self.history.errors[node]

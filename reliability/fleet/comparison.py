@@ -16,7 +16,7 @@ from ingest.outbox.entries import enqueue
 from reliability.fleet.dismissals import return_to_incidents
 from reliability.fleet.errors import GPU_ERROR_CAUSES, GpuError
 from reliability.fleet.exposure import StoredExposure, repair_times
-from reliability.fleet.findings import Finding, FindingKind, following_finding, weak_gpu_finding
+from reliability.fleet.findings import Finding, FindingKind, following_finding, weak_gpu_findings
 from reliability.fleet.following import following_errors, on_shared_gpus
 from reliability.fleet.stored_errors import read_errors
 from reliability.fleet.weak_gpus import candidate_series, compared_period, find_weak_gpus
@@ -103,7 +103,7 @@ def _compare(cluster_id: int, node_ids: Sequence[int]) -> None:
         marked = [error._replace(follows_job=error.attempt in following) for error in errors]
         for series in candidate_series(marked, repairs.get(node, ())):
             for weak in find_weak_gpus(series, exposure):
-                found |= {error.attempt: weak_gpu_finding(error, weak) for error in weak.errors}
+                found |= weak_gpu_findings(weak)
         periods = map(compared_period, candidate_series(errors, ()))
         if all(exposure.work(period).jobs >= LITTLE_HISTORY for period in periods):
             settled.append(node)

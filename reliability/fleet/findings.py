@@ -1,5 +1,6 @@
 """What the fleet's history adds to one attempt's diagnosis, and how that is worded. This module has no Django."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -83,20 +84,36 @@ def following_finding(error: GpuError, elsewhere: Sequence[GpuError]) -> Finding
     )
 
 
-def weak_gpu_finding(error: GpuError, weak: WeakGpu) -> Finding:
-    others = sorted((one for one in weak.errors if one != error), key=lambda one: abs(one.time - error.time))
-    return Finding(
+def weak_gpu_findings(weak: WeakGpu) -> dict[int, Finding]:
+    """By attempt, for each of the GPU's errors."""
+    times = [error.time for error in weak.errors]
+    common = Finding(
         kind=FindingKind.WEAK_GPU,
-        diagnosed_cause=error.cause,
-        node=error.node,
-        attempts=tuple(one.attempt for one in others[:MAX_CITED]),
+        diagnosed_cause="",
+        node=weak.errors[0].node,
+        attempts=(),
         gpu=weak.gpu,
-        since=utc_datetime(weak.errors[0].time),
+        since=utc_datetime(times[0]),
         failures=len(weak.errors),
         owners=len({one.owner for one in weak.errors}),
         jobs=weak.jobs,
         share=float(f"{weak.share:.2g}"),  # rounded, so that each further job does not change the finding
     )
+    findings = {}
+    for error in weak.errors:
+        nearest = (weak.errors[place].attempt for place in _nearest(times, error.time, MAX_CITED + 1))
+        others = tuple(attempt for attempt in nearest if attempt != error.attempt)
+        findings[error.attempt] = replace(common, diagnosed_cause=error.cause, attempts=others[:MAX_CITED])
+    return findings
+
+
+def _nearest(times: Sequence[float], time: float, count: int) -> list[int]:
+    """The places of the nearest of the sorted times. Of those that are equally near, the first places win."""
+    middle = bisect_left(times, time)
+    start = max(0, middle - count)
+    tied = range(bisect_left(times, times[start]), start)[:count]
+    places = (*tied, *range(start, min(middle + count, len(times))))
+    return sorted(places, key=lambda place: abs(times[place] - time))[:count]
 
 
 def with_finding(answer: DiagnosisResult, finding: Finding | None) -> DiagnosisResult:
