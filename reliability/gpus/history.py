@@ -20,8 +20,8 @@ from reliability.fleet.findings import WEAK_GPU
 from reliability.gpus.identity import Gpu
 from reliability.gpus.rma import Rma, rma_history
 from reliability.incidents.faults import event_times
-from reliability.models import Incident, NodeFault, Verdict
-from reliability.nodes.gpus import Tenure, faults_during
+from reliability.models import Incident, Verdict
+from reliability.nodes.gpus import Tenure, TracedFault, faults_during
 
 MAX_EVENTS_READ = 3000  # of its nodes, the newest first
 MAX_LISTED = 200
@@ -110,7 +110,7 @@ def gpu_history(gpu: Gpu, rules: RuleSet) -> GpuHistory:
         lambda one: _gpu_event(one, rules),
     )
     checks, events, updates = listed.get(True, []), listed.get(False, []), rma_history(gpu)
-    faults = list(faults_during(gpu.tenures))
+    faults = faults_during(gpu.tenures)
     models = VersionPeriod.objects.filter(node=gpu.last_node, kind=VersionKind.GPU_MODEL)
     then = models.filter(Q(start=None) | Q(start__lte=gpu.tenures[-1].placement.last_seen))
     return GpuHistory(
@@ -187,20 +187,20 @@ def _stay(tenure: Tenure, gpu: Gpu) -> GpuStay:
     )
 
 
-def _weakness(faults: Sequence[tuple[Tenure, NodeFault]]) -> GpuWeakness | None:
-    weak = next((fault for _, fault in reversed(faults) if fault.cause == WEAK_GPU), None)
+def _weakness(faults: Sequence[TracedFault]) -> GpuWeakness | None:
+    weak = next((fault for _, fault, _ in reversed(faults) if fault.cause == WEAK_GPU), None)
     verdict = Verdict.objects.filter(pk=weak.attempt_id or 0).first() if weak else None
     if not (weak and weak.incident_id and verdict and verdict.finding):
         return None
     return GpuWeakness(weak.incident_id, verdict.finding.node, sanitize(verdict.finding.summary))
 
 
-def _faults(faults: Sequence[tuple[Tenure, NodeFault]]) -> Iterator[GpuFault]:
-    found = list(unique_everseen(faults, lambda pair: pair[1].incident_id))
-    incidents = Incident.objects.in_bulk([fault.incident_id for _, fault in found])
-    for tenure, fault in found:
+def _faults(faults: Sequence[TracedFault]) -> Iterator[GpuFault]:
+    found = list(unique_everseen(faults, lambda one: one.fault.incident_id))
+    incidents = Incident.objects.in_bulk([one.fault.incident_id for one in found])
+    for tenure, fault, time in found:
         incident, place = incidents[fault.incident_id], tenure.placement
         title = sanitize(fault.title)
         yield GpuFault(
-            incident.pk, place.node_id, place.node, fault.start, title, fault.sub_domain, incident.status, incident.fix
+            incident.pk, place.node_id, place.node, time, title, fault.sub_domain, incident.status, incident.fix
         )

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ingest.database_text import storable
 from ingest.models import GpuLocation, Node
 from reliability.models import Incident
+from reliability.models.incidents import NAMES_A_DEVICE
 from reliability.nodes.gpus import Tenure, faults_during, tenures_around
 
 
@@ -48,8 +49,8 @@ def find_gpu(name: str) -> Gpu | None:
 
 def gpus_at_fault(incident: Incident) -> list[str]:
     """The ids of the GPUs that were in the slots of the incident's faults."""
-    nodes = incident.faults.filter(is_shared=False).exclude(device="").values("node")
+    nodes = incident.faults.filter(NAMES_A_DEVICE, is_shared=False).values("node")
     if incident.kind != Incident.Kind.NODE or not (here := GpuLocation.objects.filter(node__in=nodes)).exists():
         return []
     found = faults_during(tenures_around(here))
-    return sorted({tenure.placement.gpu for tenure, fault in found if fault.incident_id == incident.pk})
+    return sorted({tenure.placement.gpu for tenure, fault, _ in found if fault.incident_id == incident.pk})

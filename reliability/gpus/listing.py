@@ -82,7 +82,7 @@ def _faulty_gpus() -> list[str]:
     faults = NodeFault.objects.filter(OWN_FAULT, incident__dismissed=False).exclude(device="").order_by("-start")
     newest = dict(faults.values_list("pk", "node")[:RECENT_FAULTS])
     tenures = tenures_around(GpuLocation.objects.filter(node__among=set(newest.values())))
-    return [tenure.placement.gpu for tenure, fault in faults_during(tenures) if fault.pk in newest]
+    return [tenure.placement.gpu for tenure, fault, _ in faults_during(tenures) if fault.pk in newest]
 
 
 def _with_rma(rows: QuerySet[GpuLocation], statuses: Collection[str]) -> QuerySet[GpuLocation]:
@@ -103,7 +103,7 @@ def gpu_summaries(rows: Sequence[GpuLocation]) -> list[GpuSummary]:
     placements, incidents = defaultdict(list), defaultdict(set)
     for tenure in sorted(tenures, key=lambda tenure: tenure.placement.last_seen):
         placements[tenure.placement.gpu].append(tenure.placement)
-    for tenure, fault in faults_during(tenures):
+    for tenure, fault, _ in faults_during(tenures):
         incidents[tenure.placement.gpu].add(fault.incident_id)
     names = {name: gpu for gpu in ids for name in (gpu, *(one.uuid for one in placements[gpu]))}
     rmas = {names[one.gpu]: rma_of(one) for one in RmaUpdate.objects.filter(gpu__among=names.keys()).order_by("pk")}

@@ -35,7 +35,7 @@ MAX_LINE_LENGTH = 2000
 DERIVED_FIELDS = [
     *("node_id", "start", "end", "symptom", "sub_domain", "cause", "confidence", "title", "action", "device"),
     *("source", "stream_id", "line", "text", "summary", "is_unproven", "recovered_at"),
-    *("gpu_hours_lost", "loss_estimated"),
+    *("gpu_hours_lost", "loss_estimated", "other_devices"),
 ]
 MAX_CLOCK_ERROR = timedelta(hours=24)
 
@@ -240,7 +240,10 @@ def _merge_repeats(faults: Sequence[NodeFault]) -> list[NodeFault]:
     runs: list[NodeFault] = []
     for fault in sorted(faults, key=lambda fault: (fault.start, str(fault.stream), fault.line or 0)):
         if runs and fault.start <= runs[-1].end + FOLLOW_UP_WINDOW:
-            runs[-1].end = max(runs[-1].end, fault.end)
+            run = runs[-1]
+            run.end = max(run.end, fault.end)
+            if fault.device and fault.device not in run.device_starts:
+                run.other_devices = {**(run.other_devices or {}), fault.device: fault.start.timestamp()}
         else:
             runs.append(fault)
     return runs

@@ -1,6 +1,6 @@
 """Incidents, node faults, and the stored keys by which they are grouped."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self
 
 from django.conf import settings
@@ -18,6 +18,7 @@ LIVE = Q(merged_into=None, retracted=False)
 HISTORY_AGE = timedelta(days=14)
 SLOW_RANK, SLOW_CHECK = "fleet.slow_rank", "fleet.slow_check"  # the `symptom` of the faults that show only as slowness
 OWN_FAULT = Q(is_shared=False, is_unproven=False)
+NAMES_A_DEVICE = ~Q(device="") | Q(other_devices__isnull=False)
 UNRESOLVED_HISTORY = Q(is_history=True, status="open", revision=1)  # and untouched by people
 
 
@@ -179,6 +180,8 @@ class NodeFault(IncidentMember):
     summary = models.TextField(blank=True)  # empty where the title says all that is known
     action = models.TextField(blank=True)
     device = models.TextField(blank=True)
+    # When each further device first showed the same symptom in this run, in epoch seconds. Null if none did.
+    other_devices = models.JSONField(null=True)
     source = models.CharField(max_length=10, blank=True)  # an EvidenceSource; empty when an attempt found it
     stream = models.ForeignKey(Stream, models.SET_NULL, null=True, related_name="+")
     line = models.BigIntegerField(null=True)
@@ -192,6 +195,12 @@ class NodeFault(IncidentMember):
 
     def __str__(self) -> str:
         return self.title
+
+    @property
+    def device_starts(self) -> dict[str, datetime]:
+        """When it began on each device that it names."""
+        others = {device: datetime.fromtimestamp(time, UTC) for device, time in (self.other_devices or {}).items()}
+        return {self.device: self.start, **others} if self.device else others
 
 
 class StoredGroupingKey(models.Model):

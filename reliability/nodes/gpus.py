@@ -1,9 +1,10 @@
 """The GPUs that a node has held: their slots and dates, their other nodes, and their faults."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
+from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 from more_itertools import flatten, map_reduce
@@ -12,7 +13,7 @@ from msgspec import Struct
 from ingest.models import GpuLocation, Node
 from ingest.readers.nodes.records import PCI_ADDRESS
 from reliability.models import NodeFault
-from reliability.models.incidents import OWN_FAULT
+from reliability.models.incidents import NAMES_A_DEVICE, OWN_FAULT
 
 # A GPU that was first seen longer after a fault may be the replacement for the faulty GPU.
 FIRST_SEEN_SLACK = timedelta(minutes=10)
@@ -76,11 +77,19 @@ class Tenure(Struct):
         return is_index or (bool(device) and device == self.placement.uuid)
 
 
+class TracedFault(NamedTuple):
+    """A fault of one GPU. `time` is when it began on that GPU, which may be after it began on another."""
+
+    tenure: Tenure
+    fault: NodeFault
+    time: datetime
+
+
 def gpus_of(node: Node) -> list[GpuPlacement]:
     """The node's GPUs by slot, with each slot's current GPU first."""
     here = GpuLocation.objects.filter(node__cluster_id=node.cluster_id, node__stem=node.stem)
     tenures = tenures_around(here, node)
-    for tenure, fault in faults_during(tenures):
+    for tenure, fault, _ in faults_during(tenures):
         if fault.incident_id and fault.incident_id not in tenure.placement.incidents:
             tenure.placement.incidents.append(fault.incident_id)
     placements = [tenure.placement for tenure in tenures]
@@ -116,16 +125,18 @@ def tenures_around(sightings: QuerySet[GpuLocation], this_node: Node | None = No
     return [_tenure(one, [*related[one.node_id], *related[one.gpu]], numbers) for one in placements]
 
 
-def faults_during(tenures: Sequence[Tenure]) -> Iterator[tuple[Tenure, NodeFault]]:
+def faults_during(tenures: Sequence[Tenure]) -> list[TracedFault]:
     """The faults of these GPUs, the earliest first. Dismissed faults and those of a shared component are left out."""
     by_node = map_reduce(tenures, lambda tenure: tenure.placement.node_id)
-    faults = NodeFault.objects.filter(OWN_FAULT, node__among=by_node.keys(), incident__dismissed=False).exclude(
-        device=""
-    )
-    for fault in faults.order_by("start", "pk"):
-        for tenure in by_node[fault.node_id]:
-            if tenure.is_named_by(fault.device, fault.symptom) and tenure.holds(fault.start):
-                yield tenure, fault
+    faults = NodeFault.objects.filter(OWN_FAULT, NAMES_A_DEVICE, node__among=by_node.keys(), incident__dismissed=False)
+    found = [
+        TracedFault(tenure, fault, time)
+        for fault in faults
+        for device, time in fault.device_starts.items()
+        for tenure in by_node[fault.node_id]
+        if tenure.is_named_by(device, fault.symptom) and tenure.holds(time)
+    ]
+    return sorted(found, key=lambda one: (one.time, one.fault.pk))
 
 
 def _placements(sightings: Sequence[GpuLocation], this_node: Node | None) -> list[GpuPlacement]:

@@ -199,13 +199,13 @@ def _readme(gpu: Gpu, history: GpuHistory, troubles: Sequence[OwnEvent], content
 
 def _job_errors(gpu: Gpu) -> Iterator[str]:
     """A weak GPU leaves nothing in its node's log, so the jobs' errors are its evidence."""
-    weak = [(tenure, fault) for tenure, fault in faults_during(gpu.tenures) if fault.cause == WEAK_GPU][-MAX_FILES:]
-    attempts = Attempt.objects.select_related("diagnosis").in_bulk([fault.attempt_id for _, fault in weak])
-    for tenure, fault in weak:
+    weak = [one for one in faults_during(gpu.tenures) if one.fault.cause == WEAK_GPU][-MAX_FILES:]
+    attempts = Attempt.objects.select_related("diagnosis").in_bulk([one.fault.attempt_id for one in weak])
+    for tenure, fault, time in weak:
         diagnosis = attempts[fault.attempt_id].diagnosis if fault.attempt_id in attempts else None
         for item in diagnosis.answer.evidence[:1] if diagnosis else ():
             if item.role is EvidenceRole.ROOT and _is_own(item.text, gpu, tenure):
-                yield f"{in_utc(fault.start)} in {tenure.placement.node}: {item.text}"
+                yield f"{in_utc(time)} in {tenure.placement.node}: {item.text}"
 
 
 def _versions_at(node_id: int, time: datetime) -> str:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reliability.gpus.identity import find_gpu
-from reliability.models import AuditEntry
+from reliability.gpus.identity import find_gpu, gpus_at_fault
+from reliability.models import AuditEntry, Incident, NodeFault
 from tests.ingest.node_files import gpu_report
 from tests.reliability.fleet.scenes import good_jobs, three_owners
 from tests.webapp.people import signed_in, with_token
@@ -80,7 +80,7 @@ def test_a_gpu_is_followed_from_node_to_node_and_linked_from_everywhere(moved):
     for address in (f"/nodes/{fault['node_id']}/", f"/incidents/{fault['incident']}/", f"/search/?q={MOVED}", "/gpus/"):
         assert f'href="/gpus/{MOVED}/"' in browser.get(address).text
     assert listed(api).keys() == UUIDS.keys()
-    assert listed(api, show="faults").keys() >= {MOVED, SUCCESSOR, DISPLACED}
+    assert listed(api, show="faults").keys() == UUIDS.keys()
     assert [(one["node"], one["nodes"], one["faults"]) for one in listed(api, show="moved").values()] == [
         ("gpu-02", 2, 2)
     ]
@@ -97,6 +97,19 @@ def test_the_claim_bundle_holds_its_own_evidence_alone(moved):
     foreign = [name for serial in (NEIGHBOUR, SUCCESSOR, DISPLACED) for name in (serial, UUIDS[serial])]
     assert [words for words in own if words not in text] == []
     assert [words for words in (*foreign, ", of the", "of another", "alice", "zelda") if words in text] == []
+
+
+def test_the_same_fault_on_two_gpus_is_one_incident_that_both_show(moved):
+    api = with_token("viewer")
+
+    first = api.get(API).json()["faults"][-1]
+    (second,) = api.get(f"/api/v1/gpus/{NEIGHBOUR}/").json()["faults"]
+    archive = zipfile.ZipFile(io.BytesIO(api.get(f"/api/v1/gpus/{NEIGHBOUR}/bundle/").getvalue()))
+
+    assert (second["incident"], first["time"][11:16], second["time"][11:16]) == (first["incident"], "12:00", "12:02")
+    assert NodeFault.objects.filter(incident=second["incident"]).count() == 1
+    assert gpus_at_fault(Incident.objects.get(pk=second["incident"])) == [MOVED, NEIGHBOUR]
+    assert f"in gpu-01: {second['title']}" in archive.read(f"gpu-{NEIGHBOUR}/README.txt").decode()
 
 
 def test_reviewers_set_the_rma_status_and_it_is_audited(moved):
