@@ -69,6 +69,7 @@ PAGES = [
     *_under("/rules/site/{site_rule}/", "edit", "export"),
     *("/runs/{attempt}/", "/logs/{log}/", "/import/", "/import/{upload}/", "/import/{history}/"),
     *_under("/reports/", *REPORTS),
+    *("/reports/{half_year_draft}/?part=lists", "/reports/{year_draft}/?part=lists"),
     "/settings/people/{person}/",
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "people", "tokens")),
 ]

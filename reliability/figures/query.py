@@ -59,7 +59,7 @@ JOB_GROUPINGS, PLACE_GROUPINGS = ("account", "user", "partition", "size"), ("rac
 GROUPINGS = (*JOB_GROUPINGS, *PLACE_GROUPINGS)
 MAX_GROUPS = 200
 NO_CAPACITY, NO_REPAIRS = Capacity(ServiceHours(), ServiceHours(), 0.0), Repairs(None, None, None, 0, 0, None, None)
-NO_GOODPUT = UsageTotals().goodput
+NO_GOODPUT, NO_INCIDENTS = UsageTotals().goodput, IncidentTimes(np.empty(0), np.empty(0), np.empty(0))
 
 
 def groupings_for(scope: FiguresScope) -> tuple[str, ...]:
@@ -137,21 +137,35 @@ class FiguresQuery:
         """The same query for another window. It reuses what the first query reads, so begin with the widest."""
         return FiguresQuery(self.cluster, window, self.scope, self._first or self)
 
-    def figures(self, grain: Grain | None = None, by: str = "") -> Figures:
+    def figures(self, grain: Grain | None = None, by: str = "", *, with_causes: bool = True) -> Figures:
         return Figures(
             **structs.asdict(self.headlines()),
             cluster=self.cluster.name,
             timezone=self.cluster.timezone,
             episodes=self.episodes(),
-            causes=top_causes(self.causes),
+            causes=top_causes(self.causes) if with_causes else [],
             by_size=self.by_size(),
             agreement=agreement_of(self.reviews),
-            losses_by_cause=self.losses.by_cause(),
+            losses_by_cause=self.losses.by_cause() if with_causes else None,
             scope=self.scope,
             targets=targets_of(self.cluster, self.scope),
             trend=self.trend(grain) if grain else None,
             groups=self.groups(by) if by in JOB_GROUPINGS else None,
             places=self.places(by) if by in PLACE_GROUPINGS else None,
+        )
+
+    def job_figures(self) -> Figures:
+        """Only the causes, and what jobs did and lost. It is cheaper, since it counts no failures and no outages."""
+        return Figures(
+            **structs.asdict(self._headlines([self.window], jobs_only=True)[0]),
+            cluster=self.cluster.name,
+            timezone=self.cluster.timezone,
+            episodes=0,
+            causes=top_causes(self.causes),
+            by_size=[],
+            agreement=[],
+            losses_by_cause=self.losses.by_cause(),
+            scope=self.scope,
         )
 
     def headlines(self) -> Headlines:
@@ -280,7 +294,7 @@ class FiguresQuery:
     def _whole_window(self) -> Headlines:
         return self._headlines([self.window])[0]
 
-    def _headlines(self, periods: Sequence[Interval]) -> list[Headlines]:
+    def _headlines(self, periods: Sequence[Interval], *, jobs_only: bool = False) -> list[Headlines]:
         """`periods` must fill the window, and may be split only at midnights."""
         sums, zone = [UsageTotals() for _ in periods], self.cluster.zone
         if len(periods) == 1:
@@ -288,11 +302,12 @@ class FiguresQuery:
         else:
             for (day, sub_domain), amounts in self._sums_by("day").items():
                 sums[period_index(midnight(day, zone), periods)].add(sub_domain, amounts)
-        failures = counts_by_period(periods, self.incidents.failures)
-        unexplained = counts_by_period(periods, self.incidents.unexplained)
+        incidents = NO_INCIDENTS if jobs_only else self.incidents
+        failures = counts_by_period(periods, incidents.failures)
+        unexplained = counts_by_period(periods, incidents.unexplained)
         moments, seconds = self.resumes
         resumes = np.split(seconds / HOUR, np.searchsorted(moments, [period.start for period in periods[1:]]))
-        past, with_nodes = list(map(self._past, periods)), self.scope.covers_nodes
+        past, with_nodes = list(map(self._past, periods)), self.scope.covers_nodes and not jobs_only
         capacities = self.fleet.capacities(past) if with_nodes else [NO_CAPACITY] * len(past)
         repairs = self.fleet.repairs(past) if with_nodes else [NO_REPAIRS] * len(past)
         coverage = self._shared.feed_history.coverage(past, self._usage.days_with_jobs, with_nodes=with_nodes)

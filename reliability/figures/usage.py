@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta, tzinfo
 from functools import cached_property
-from operator import add, itemgetter
+from operator import add, attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
@@ -81,12 +81,13 @@ class UsageReader:
         rows, keys = self._rollups(names), len(names) + 1
         # With a plain Field, Django does not convert the sums one by one, which is a third of the time for a year.
         summed = rows.values_list(*names, "sub_domain").annotate(*(Sum(one, output_field=Field()) for one in MEASURES))
-        return add_parts({row[:keys]: list(map(int, row[keys:])) for row in summed}, self._own_parts, names)
+        sums = {row[:keys]: list(map(int, row[keys:])) for row in summed}
+        return add_parts(sums, [*self._runtime_parts(names), *self._other_parts], names)
 
     def checkpoint_hours(self) -> list[float]:
         saving = self._rollups(["day"]).filter(checkpoint__gt=0)
         by_day = Counter(dict(saving.values_list("day").annotate(Sum("checkpoint"))))
-        for day, entry, amounts in self._own_parts:
+        for day, entry, amounts in self._other_parts:
             if entry.spans:
                 by_day[day] += sum(amount for _, measure, amount in amounts if measure == Bucket.CHECKPOINT)
         return [amount / MILLISECONDS_PER_HOUR for amount in by_day.values() if amount]
@@ -115,14 +116,30 @@ class UsageReader:
         is_last = day_of((self._heard_until or 0) + 1, self._cluster.zone) <= self._last
         return self._last + relativedelta(day=31) if is_last else self._last
 
+    def _runtime_parts(self, names: Sequence[str]) -> Iterator[DayPart]:
+        """A day has thousands of entries, so the runtimes of those that are alike are added up first."""
+        likeness = attrgetter("gpus", "measured", *(set(names) - {"day", "size"}))
+        examples: dict[tuple[date, bool, Any], AttemptUsage] = {}
+        runtimes: dict[tuple[date, bool, Any], int] = defaultdict(int)
+        for day, entry, part in self._own_entries:
+            examples[key := (day, entry.spans is None, likeness(entry))] = entry
+            runtimes[key] += entry.runtime_in(part)
+        for key, entry in examples.items():
+            yield DayPart(key[0], entry, list(entry.runtime_amounts(runtimes[key])))
+
     @cached_property
-    def _own_parts(self) -> list[DayPart]:
-        scope, charged = self._scope, ("", self._scope.sub_domain)
+    def _other_parts(self) -> list[DayPart]:
+        only = self._scope.sub_domain
         return [
-            DayPart(day, entry, [one for one in entry.amounts(part) if not scope.sub_domain or one[0] in charged])
-            for day, entry, part in self._outside_rollups
-            if scope.covers_nodes or scope.holds(entry)
+            DayPart(day, entry, [one for one in amounts if one[0] in ("", only)] if only else amounts)
+            for day, entry, part in self._own_entries
+            if (entry.spans or entry.is_charged) and (amounts := list(entry.other_amounts(part)))
         ]
+
+    @cached_property
+    def _own_entries(self) -> list[tuple[date, AttemptUsage, Interval]]:
+        scope, entries = self._scope, self._outside_rollups
+        return entries if scope.covers_nodes else [one for one in entries if scope.holds(one[1])]
 
     @cached_property
     def _outside_rollups(self) -> list[tuple[date, AttemptUsage, Interval]]:

@@ -139,23 +139,34 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
 
     def loss_in(self, window: Interval) -> AttemptLoss:
         sums = dict.fromkeys(AttemptLoss._fields, 0)
-        for _, measure, amount in self.amounts(window):
+        for _, measure, amount in self.other_amounts(window):
             if measure in sums:
                 sums[measure] += amount
         return AttemptLoss(**sums)
 
     def amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
         """Yield (sub-domain, measure, amount) for the window. Only losses and interruptions have a sub-domain."""
-        if self.is_slowdown:
-            yield from self._slow_amounts(window)
-            return
-        ran = _milliseconds(self.start, self.end, window)
+        if not self.is_slowdown:
+            yield from self.runtime_amounts(self.runtime_in(window))
+        yield from self.other_amounts(window)
+
+    def runtime_in(self, window: Interval) -> int:
+        """In milliseconds."""
+        return 0 if self.is_slowdown else _milliseconds(self.start, self.end, window)
+
+    def runtime_amounts(self, ran: int) -> Iterator[tuple[str, str, int]]:
+        """The amounts that are in proportion to the milliseconds for which it ran."""
         yield "", Measure.RUNTIME, ran
         yield "", Measure.ALLOCATED, ran * self.gpus
         if self.measured:
             yield "", Measure.MEASURED, ran * self.gpus
         if self.spans is None:
             yield "", Bucket.UNOBSERVED, ran * self.gpus
+
+    def other_amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
+        if self.is_slowdown:
+            yield from self._slow_amounts(window)
+            return
         for span in self.spans or ():
             if span.end > window.start and span.start < window.end:
                 amount = _milliseconds(span.start, span.end, window) * span.gpus
@@ -186,4 +197,6 @@ def cause_of_loss(charged_to: str, sub_domain: str, cause: str) -> str:
 
 def _milliseconds(start: float, end: float, window: Interval) -> int:
     # The ends are rounded, not the length, so that the parts of an interval add up to the whole.
-    return max(0, round(min(end, window.end) * 1000) - round(max(start, window.start) * 1000))
+    first, last = window  # min() and max() would take half of the time, and a page calls this thousands of times
+    length = round((end if end < last else last) * 1000) - round((start if start > first else first) * 1000)
+    return length if length > 0 else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from django.db.models import Count, F, Q, QuerySet, Sum
@@ -34,6 +34,9 @@ from reliability.redaction import redact_incidents
 
 TREND_PERIODS = 4
 MAX_LISTED, MAX_UNREVIEWED = 10, 5
+MAX_INCIDENTS_AT_ONCE = 10_000  # with more, the whole of a draft takes longer to compile than a page may
+
+Part = Literal["whole", "tiles", "lists"]
 
 
 class ReportedIncident(Struct, frozen=True):
@@ -96,46 +99,69 @@ class ReportContent(Struct, frozen=True):
     teams: list[JobGroup] | None = None  # by account; in one account's report, by user
 
 
-def content_of(report: Report) -> ReportContent:
+def content_of(report: Report, part: Part = "whole") -> ReportContent:
     if report.frozen is None:
-        return compile_content(report.cluster, report.window, report.account)
+        return compile_content(report.cluster, report.window, report.account, part)
     return msgspec.convert(report.frozen, ReportContent)
 
 
-def compile_content(cluster: Cluster, window: Interval, account: str = "") -> ReportContent:
-    """One account's report holds only what a viewer limited to that account may see, so that it can be passed on."""
-    now, earlier = timezone.now(), _periods_before(window, cluster.zone)
+def is_slow_to_compile(report: Report) -> bool:
+    return report.frozen is None and incidents_in(report.cluster, report.window)[MAX_INCIDENTS_AT_ONCE:].exists()
+
+
+def compile_content(cluster: Cluster, window: Interval, account: str = "", part: Part = "whole") -> ReportContent:
+    """One account's report holds only what a viewer limited to that account may see, so that it can be passed on.
+
+    The tiles alone have empty lists, and the lists alone have only the figures that they show.
+    """
+    now, earlier = timezone.now(), [] if part == "lists" else _periods_before(window, cluster.zone)
     since = earlier[0].start if earlier else window.start
     query = FiguresQuery(cluster, Interval(since, window.end), FiguresScope(account=account)).during(window)
-    figures, incidents = query.figures(), _with_costs(incidents_in(cluster, window), account)
+    if part == "lists":
+        figures = query.job_figures()
+    else:
+        figures = query.figures(with_causes=part == "whole")
+        figures = replace(figures, trend=[*_headlines_of(earlier, query), query.headlines()])
+    content = ReportContent(
+        as_of=now,
+        simulated=cluster.simulated,
+        figures=figures,
+        incidents=[],
+        nodes=[],
+        probation=[],
+        open_repairs=[],
+        follow_ups=[],
+        unreviewed=[],
+        totals=ListTotals(0, 0, 0, 0, 0, 0, 0.0),
+        comparison=None if part == "lists" else compare(query),
+    )
+    if part == "tiles":
+        return content
+    content = _with_incidents_and_teams(content, query)
+    return content if account else _with_nodes(content, query)
+
+
+def _with_incidents_and_teams(content: ReportContent, query: FiguresQuery) -> ReportContent:
+    account = query.scope.account
+    incidents = _with_costs(incidents_in(query.cluster, query.window), account)
     own = Attempt.objects.filter(account=account) if account else None
     unreviewed = incidents.filter(INCIDENT_STATUSES["open"])
     unreviewed_totals = unreviewed.aggregate(
         all=Count("pk"), failures=Count("pk", filter=Q(is_failure=True)), hours=Sum("cost", default=0.0)
     )
-    content = ReportContent(
-        as_of=now,
-        simulated=cluster.simulated,
-        figures=replace(figures, trend=[*_headlines_of(earlier, query), query.headlines()]),
+    return replace(
+        content,
         incidents=_reported_incidents(incidents.order_by("-cost", "pk"), own),
-        nodes=[],
-        probation=[],
-        open_repairs=[],
-        follow_ups=[],
         unreviewed=_failures_first(unreviewed, own),
-        totals=ListTotals(
+        totals=replace(
+            content.totals,
             incidents=sum(cause.incidents for cause in query.causes),
-            nodes=0,
-            open_repairs=0,
-            follow_ups=0,
             unreviewed=unreviewed_totals["all"],
             unreviewed_failures=unreviewed_totals["failures"],
             unreviewed_gpu_hours=unreviewed_totals["hours"],
         ),
-        comparison=compare(query),
         teams=[replace(group, name=sanitize(group.name)) for group in query.groups("user" if account else "account")],
     )
-    return content if account else _with_nodes(content, query)
 
 
 def _with_nodes(content: ReportContent, query: FiguresQuery) -> ReportContent:

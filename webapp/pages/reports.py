@@ -17,6 +17,7 @@ from reliability.figures.scope import window_between
 from reliability.metrics.intervals import Interval, day_of, midnight
 from reliability.models import AlertTarget, Report, ReportSchedule
 from reliability.reports import drafts
+from reliability.reports.content import is_slow_to_compile
 from reliability.reports.schedule import next_draft_at, schedules_of, set_schedule
 from webapp.accounts.permissions import for_fleet_viewers, for_reviewers, principal_of
 from webapp.figures.numbers import period_name
@@ -66,6 +67,8 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
         if format not in FORMATS:
             raise Http404
         return download(request, report, format)
+    if request.GET.get("part") == "lists":
+        return render(request, "reports/sections.html", {"layout": layout_of(report, "", "lists"), "in_app": True})
     return _show(request, report, report.commentary)
 
 
@@ -152,11 +155,13 @@ def _show_refused(request: HttpRequest, report: Report) -> HttpResponse:
 
 
 def _show(request: HttpRequest, report: Report, commentary: str, status: int = 200) -> HttpResponse:
-    layout = layout_of(report, "")
+    in_parts = is_slow_to_compile(report)
+    layout = layout_of(report, "", "tiles" if in_parts else "whole")
     context = {
         "report": report,
         "layout": layout,
         "in_app": True,
+        "in_parts": in_parts,
         "commentary": commentary,
         "rival_commentary": status == 409 and commentary != report.commentary,
         "changes": changes_since(report, layout.content),

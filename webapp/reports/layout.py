@@ -9,7 +9,7 @@ from reliability.figures.query import FiguresQuery
 from reliability.figures.types import Comparison, Figures
 from reliability.metrics.intervals import interval_between
 from reliability.models import Report
-from reliability.reports.content import ReportContent, content_of
+from reliability.reports.content import Part, ReportContent, content_of
 from webapp.figures.formats import subject_of
 from webapp.figures.headlines import HeadlineText, gaps_in, headlines_of
 from webapp.figures.numbers import counted, gpu_hours, money, number, percent, period_name
@@ -46,8 +46,8 @@ class ReportLayout(NamedTuple):
     gaps: list[str]
 
 
-def layout_of(report: Report, base: str) -> ReportLayout:
-    content = content_of(report)
+def layout_of(report: Report, base: str, part: Part = "whole") -> ReportLayout:
+    content = content_of(report, part)
     figures, zone = content.figures, ZoneInfo(content.figures.timezone)
     links, comparison = FigureLinks(report.cluster, report.window, figures.scope), _comparison(content)
     tiles = tiles_of(figures, comparison, figures.targets, links, figures.scope)
@@ -64,7 +64,7 @@ def layout_of(report: Report, base: str) -> ReportLayout:
         summary=" ".join(_summary(content)),
         tiles=list(map(TrendTile, tiles, _trends(content, zone, links))),
         compared_with=comparison_note(tiles, figures, comparison, zone),
-        sections=sections_of(content, links),
+        sections=[] if part == "tiles" else sections_of(content, links),
         gaps=list(_gaps(content)),
     )
 

@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import json
+import re
 
 import pytest
 import time_machine
@@ -44,6 +45,24 @@ def test_a_report_has_the_figures_of_its_period_and_every_list(address, reviewer
     assert [(one["node"], round(one["hours"])) for one in content["open_repairs"]] == [("gpu-02", 120)]
     assert [one["follow_up"] for one in content["follow_ups"]] == ["Order spare trays"]
     assert (content["totals"]["unreviewed"], content["totals"]["unreviewed_failures"]) == (2, 1)
+
+
+def test_a_large_draft_loads_its_lists_after_its_tiles_and_reads_the_same(address, reviewer, monkeypatch):
+    page = address.removeprefix("/api/v1")
+
+    def sheet(html):
+        return re.sub(r"as of [^.]*", "", html[html.index('<div class="report">') : html.index("</article>")]).split()
+
+    whole = reviewer.get(page).text
+    monkeypatch.setattr("reliability.reports.content.MAX_INCIDENTS_AT_ONCE", 1)
+    tiles = reviewer.get(page).text
+    placeholder, link = re.search(r'(<p class="aside" hx-get="(.*?)".*?</p>)', tiles).groups()
+
+    assert "Nodes to act on" not in tiles
+    assert sheet(tiles.replace(placeholder, reviewer.get(link).text)) == sheet(whole)
+    assert "Nodes to act on" in reviewer.get(page, {"format": "html"}).text
+    reviewer.post(f"{address}publish/")
+    assert "Nodes to act on" in reviewer.get(page).text
 
 
 @pytest.mark.parametrize("time", ["T00:00", "T13:30"])
