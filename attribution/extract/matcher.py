@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import hyperscan
 
@@ -94,19 +94,28 @@ class Matcher:
         ]
         # Rules with the same trigger are reported once, under the index of their group.
         self.groups = [tuple(indices) for indices in by_expression.values()]
+        # The built-in patterns take seconds to compile. Kept apart, they stay in the cache when a site's rule changes.
+        built_in: dict[int, bytes] = {}
+        of_site: dict[int, bytes] = {}
+        for group, (expression, indices) in enumerate(by_expression.items()):
+            is_built_in = any(rules.origins[self.rules[index].rule.id].built_in for index in indices)
+            (built_in if is_built_in else of_site)[group] = expression
+        self._databases = [
+            (self._load_database(list(part.values())), tuple(part)) for part in (built_in, of_site) if part
+        ]
         self._per_thread = threading.local()
-        self._database = self._load_database(list(by_expression))
 
     def find(self, data: bytes, start: int, stop: int) -> list[Hit]:
         """The hits between two offsets, in order. Threads may call it at once."""
-        if not hasattr(self._per_thread, "scratch"):
-            self._per_thread.scratch = hyperscan.Scratch(self._database)
+        if not hasattr(self._per_thread, "scratches"):
+            self._per_thread.scratches = [hyperscan.Scratch(database) for database, _ in self._databases]
         hits: list[Hit] = []
 
-        def add(group: int, _from: int, end: int, _flags: int, _context: object) -> None:
-            hits.append((start + end, group))
+        def add(expression: int, _from: int, end: int, _flags: int, groups: Any) -> None:
+            hits.append((start + end, groups[expression]))
 
-        self._database.scan(cast(bytes, memoryview(data)[start:stop]), add, scratch=self._per_thread.scratch)
+        for (database, groups), scratch in zip(self._databases, self._per_thread.scratches, strict=True):
+            database.scan(cast(bytes, memoryview(data)[start:stop]), add, context=groups, scratch=scratch)
         hits.sort()
         return hits
 

@@ -1,5 +1,7 @@
 import pytest
 
+from attribution.enums import EvidenceSource
+from attribution.extract import matcher
 from attribution.rule_examples import check_rules
 from attribution.ruleset import RuleError, load_rules
 from tests.attribution.job import built_in_rules
@@ -22,6 +24,17 @@ def test_a_site_adds_a_rule_and_the_diagnosis_records_the_rule_set(job, site):
 
     assert (before.sub_domain, after.sub_domain, after.action) == ("unattributed", "storage", "Unseal it.")
     assert before.ruleset != after.ruleset
+
+
+def test_a_sites_patterns_are_compiled_without_the_built_in_ones(site, monkeypatch):
+    matcher.Matcher(built_in_rules(), EvidenceSource.JOB)
+    compiled, compile_patterns = [], matcher._compile
+    monkeypatch.setattr(matcher, "_compile", lambda patterns: compiled.extend(patterns) or compile_patterns(patterns))
+
+    matcher.Matcher(site(RULES.replace("'the vault is sealed'", "'the vault is welded'")), EvidenceSource.JOB)
+
+    assert b"the vault is welded" in compiled
+    assert len(compiled) <= RULES.count("[[rule]]")
 
 
 def test_a_site_changes_only_the_fields_that_it_gives(site):
