@@ -1,6 +1,7 @@
 import pytest
 
 from ingest.models import Node
+from reliability.fleet.hangs import MIN_UNEXPLAINED
 from reliability.models import Outage, ReasonPattern
 from tests.ingest.node_files import gpu_report
 from tests.reliability.outages.given import at, outages, table
@@ -22,8 +23,9 @@ def test_an_empty_page_says_how_to_fill_it(admin, address, words):
     assert words in admin.get(address).text
 
 
-@pytest.mark.parametrize("rows", [1, 6])
-def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_assert_max_num_queries, rows):
+@pytest.mark.parametrize(("rows", "of_node"), [(1, 50), (MIN_UNEXPLAINED, 69), (9, 69)])
+def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_assert_max_num_queries, rows, of_node):
+    """A node's page ranks the likely causes of hangs only once the node has been in enough unexplained jobs."""
     hosts = f"gpu-[01-0{rows}]"
     files = {
         "nodes.csv": f"node,gpus,rack\n{hosts},8,r1\n",
@@ -36,11 +38,11 @@ def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_asse
 
     counted = []
     for address in (*LISTS, node_address(), f"/outages/{Outage.objects.first().pk}/"):
-        with django_assert_max_num_queries(50) as queries:
+        with django_assert_max_num_queries(of_node) as queries:
             assert admin.get(address).status_code == 200
         counted.append(len(queries))
 
-    assert counted == [12, 19, 6, 6, 39, 7]
+    assert counted == [12, 19, 6, 6, of_node, 7]
 
 
 def test_a_nodes_page_opens_on_the_last_that_is_known_and_draws_it(viewer, cluster, send):
