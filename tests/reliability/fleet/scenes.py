@@ -42,3 +42,14 @@ def five_memory_errors():
         files |= job(number, end, "gpu-03") | kernel("gpu-03", end - 1, "NVRM: Xid (PCI:0000:4c:00): 48, pid=7, DBE")
         outages += [f"gpu-03,{at(end).isoformat()},{at(end + HOUR).isoformat()},ECC errors"] if number < 5 else []
     return files | {"outages.csv": "\n".join([*outages, ""])}
+
+
+def bad_upgrade():
+    """Twelve of 99 nodes get a new driver, and then each of them fails."""
+    failed = [(node, 15 + node) for node in range(1, 13)] + [(2, 1), (30, 5), (40, 28)]
+    outages = (f"n{node:02},2026-03-{day:02}T01:00Z,2026-03-{day:02}T02:00Z,Xid 79\n" for node, day in failed)
+    return {
+        "nodes.csv": "node,gpus,rack\nn[01-12],8,r1\nn[13-99],8,r2\ncpu[01-50],0,r3\n",
+        "versions.csv": "node,as_of,driver\nn[01-99],2025-01-01,570.1\nn[01-12],2026-03-16,580.2\n",
+        "outages.csv": "node,start,end,reason\n" + "".join(outages),
+    }

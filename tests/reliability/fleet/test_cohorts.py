@@ -6,6 +6,7 @@ from benchmarks.cohorts import BAD_RACK, NEW_DRIVER, UPGRADE, WINDOW, Scenario, 
 from reliability.fleet.cohorts import CohortKey, CohortKind, Family, compare_cohorts
 from reliability.fleet.rate_ratios import NodeFailures
 from reliability.metrics.intervals import DAY
+from tests.reliability.fleet.scenes import bad_upgrade
 from tests.webapp.people import signed_in, with_token
 
 NODES = np.arange(400)
@@ -64,14 +65,7 @@ def test_simulated_fleets_raise_few_false_alarms_and_show_true_causes():
 
 
 def test_a_bad_upgrade_stands_out_and_each_count_opens_its_incidents(cluster, send):
-    failed = [(node, 15 + node) for node in range(1, 13)] + [(2, 1), (30, 5), (40, 28)]
-    outages = (f"n{node:02},2026-03-{day:02}T01:00Z,2026-03-{day:02}T02:00Z,Xid 79\n" for node, day in failed)
-    files = {
-        "nodes.csv": "node,gpus,rack\nn[01-12],8,r1\nn[13-99],8,r2\ncpu[01-50],0,r3\n",
-        "versions.csv": "node,as_of,driver\nn[01-99],2025-01-01,570.1\nn[01-12],2026-03-16,580.2\n",
-        "outages.csv": "node,start,end,reason\n" + "".join(outages),
-    }
-    send(cluster, files)
+    send(cluster, bad_upgrade())
     api, browser = with_token("viewer"), signed_in("viewer")
 
     results = api.get("/api/v1/cohorts/").json()["results"]
