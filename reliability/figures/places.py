@@ -9,7 +9,7 @@ from more_itertools import map_reduce
 
 from attribution.topology import ComponentKind, is_named_by_fabric
 from ingest.models import Cluster, Component
-from reliability.figures.columns import Indexes, Numbers, columns_of
+from reliability.figures.columns import Indexes, Numbers, Packed, columns_of
 from reliability.figures.downtime import FleetDowntime
 from reliability.figures.scope import FiguresScope, stored_name
 from reliability.figures.types import PlaceFigures
@@ -27,12 +27,10 @@ class IncidentNodes(NamedTuple):
 
 def blocks_of(links: Q) -> dict[int, str]:
     """Each node's block, by its id. When both the topology and the GPUs name a block, the topology's name wins."""
-    rows = Component.nodes.through.objects.filter(links)
-    nodes, components = (column.astype(int).tolist() for column in columns_of(rows, "node", "component"))
-    blocks = Component.objects.filter(kind=ComponentKind.BLOCK, pk__among=set(components))
-    ranked = {pk: (not is_named_by_fabric(name), pk, name) for pk, name in blocks.values_list("pk", "name")}
-    members = [(ranked[block], pk) for pk, block in zip(nodes, components, strict=True) if block in ranked]
-    return {pk: name for (_, _, name), pk in sorted(members, key=itemgetter(0))}
+    rows = Component.nodes.through.objects.filter(links, component__kind=ComponentKind.BLOCK)
+    blocks = rows.values_list("component", "component__name").annotate(nodes=Packed("node"))
+    ranked = sorted(blocks, key=lambda block: (not is_named_by_fabric(block[1]), block[0]))
+    return {node: name for _, name, nodes in ranked for node in nodes.astype(int).tolist()}
 
 
 def places_of(cluster: Cluster, kind: str) -> dict[int, str]:

@@ -36,8 +36,7 @@ class _Members(NamedTuple):
     end: Numbers
 
     @classmethod
-    def always(cls, nodes: Iterable[float]) -> "_Members":
-        node = np.fromiter(nodes, float)
+    def always(cls, node: Numbers) -> "_Members":
         return cls(node, np.full(len(node), -inf), np.full(len(node), inf))
 
     @classmethod
@@ -86,28 +85,34 @@ class ClusterCohorts:
         return _Members(node, np.maximum(start, self.window.start), np.minimum(end, self.window.end)), weight
 
     def _spans(self, groups: Sequence[_Members]) -> Spans:
-        """The part of each group's time in which its nodes were in service."""
-        members, (service, weight) = _Members.together(groups), self._service
-        group = np.repeat(np.arange(len(groups)), [len(one.node) for one in groups])
+        return self._in_service(_Members.together(groups), [len(one.node) for one in groups])
+
+    def _in_service(self, members: _Members, sizes: Sequence[int]) -> Spans:
+        """The part of each group's time in which its nodes were in service. `members` has one group after another."""
+        service, weight = self._service
+        group = np.repeat(np.arange(len(sizes)), sizes)
         row, served = join_nodes(members.node, service.node)
         start, end = (
             np.maximum(members.start[row], service.start[served]),
             np.minimum(members.end[row], service.end[served]),
         )
         kept = (start < end) & (weight[served] > 0)
-        return Spans(group[row][kept], members.node[row][kept], start[kept], end[kept], weight[served][kept])
+        row = row[kept]
+        return Spans(group[row], members.node[row], start[kept], end[kept], weight[served][kept])
 
     def _families(self, kinds: Sequence[CohortKind]) -> Iterator[Family]:
         if not self.window.seconds:
             return
         yield from self._version_families([kind for kind in kinds if kind in KIND_NAMES])
         for kind in (kind for kind in kinds if kind not in KIND_NAMES):
-            if places := sorted((name, _Members.always(nodes)) for name, nodes in self._places(kind)):
-                groups = [members for _, members in places]
-                whole = _Members.always(np.unique(_Members.together(groups).node))  # a node has several switches
-                yield Family([CohortKey(kind, name) for name, _ in places], self._spans(groups), self._spans([whole]))
+            if places := sorted(self._places(kind), key=itemgetter(0)):
+                names, groups = zip(*places, strict=True)
+                members = _Members.always(np.concatenate(groups, dtype=float))
+                spans = self._in_service(members, list(map(len, groups)))
+                whole = _Members.always(np.unique(members.node))  # a node has several switches
+                yield Family([CohortKey(kind, name) for name in names], spans, self._spans([whole]))
 
-    def _places(self, kind: CohortKind) -> Iterable[tuple[str, Iterable[float]]]:
+    def _places(self, kind: CohortKind) -> Iterable[tuple[str, Numbers | list[int]]]:
         if kind is CohortKind.SWITCH:
             switches = Q(component__cluster=self._cluster, component__kind=ComponentKind.SWITCH)
             links = Component.nodes.through.objects.filter(switches)

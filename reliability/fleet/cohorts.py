@@ -147,7 +147,7 @@ def _tallies(family: Family, failures: NodeFailures, window: Interval) -> tuple[
     own = tally(family.spans, len(family.keys), failures, window)
     if family.has_upgrades:
         return own, tally(family.others, len(family.keys), failures, window)
-    return own, rest_of(own, tally(family.others, 1, failures, window))
+    return own, rest_of(own, family.others, failures)
 
 
 def _leading(family: Family, own: Tally, rest: Tally, families: int) -> Iterator[Cohort]:

@@ -37,6 +37,10 @@ class Spans(NamedTuple):
     end: Numbers
     weight: Numbers  # the node's size, where 1 is the cluster's average
 
+    @property
+    def days(self) -> Numbers:
+        return (self.end - self.start) * self.weight / DAY
+
 
 class Tally(NamedTuple):
     """Each has an entry for each group."""
@@ -62,8 +66,10 @@ class RateRatios(NamedTuple):
 
 def join_nodes(nodes: Numbers, sorted_nodes: Numbers) -> tuple[Indexes, Indexes]:
     """Every pair of a row of each that have the same node."""
-    first = np.searchsorted(sorted_nodes, nodes)
-    counts = np.searchsorted(sorted_nodes, nodes, "right") - first
+    ids = nodes.astype(np.intp)
+    by_id = np.bincount(sorted_nodes.astype(np.intp), minlength=ids.max(initial=0) + 1)  # quicker than a search
+    counts = by_id[ids]
+    first = np.cumsum(by_id)[ids] - counts
     rows = np.repeat(np.arange(len(nodes)), counts)
     return rows, np.arange(len(rows)) + np.repeat(first - np.cumsum(counts) + counts, counts)
 
@@ -79,7 +85,7 @@ def failures_in(spans: Spans, failures: NodeFailures) -> tuple[Indexes, Indexes]
 def tally(spans: Spans, groups: int, failures: NodeFailures, window: Interval) -> Tally:
     """The spans lie within the window."""
     span, failure = failures_in(spans, failures)
-    days = (spans.end - spans.start) * spans.weight / DAY
+    days = spans.days
     counts, exposure = _sums(spans.group[span], None, groups), _sums(spans.group, days, groups)
     width = int(spans.node.max(initial=0)) + 1
     members, member = np.unique(spans.group * width + spans.node.astype(np.intp), return_inverse=True)
@@ -97,13 +103,14 @@ def tally(spans: Spans, groups: int, failures: NodeFailures, window: Interval) -
     return Tally(counts, exposure, bunching, _sums(group, None, groups), _sums(group[of_node > 0], None, groups))
 
 
-def rest_of(groups: Tally, whole: Tally) -> Tally:
-    """For each group, the others in `whole`, which is one group. Their bunching is that within the other groups."""
+def rest_of(groups: Tally, whole: Spans, failures: NodeFailures) -> Tally:
+    """For each group, the others in `whole`. Their bunching is that within the other groups."""
     variance, elsewhere = groups.failures * groups.bunching, groups.failures.sum() - groups.failures
     bunching = np.maximum((variance.sum() - variance) / np.maximum(elsewhere, 1), 1)
-    days = np.where(np.isclose(whole.days, groups.days), 0, whole.days - groups.days)
+    all_days, all_failures = whole.days.sum(), len(failures_in(whole, failures)[0])
+    days = np.where(np.isclose(all_days, groups.days), 0, all_days - groups.days)
     unknown = np.zeros(len(days))  # a node can be in a group at one time and among the others at another
-    return Tally(whole.failures - groups.failures, days, bunching, unknown, unknown)
+    return Tally(all_failures - groups.failures, days, bunching, unknown, unknown)
 
 
 def rate_ratios(own: Tally, other: Tally) -> RateRatios:
