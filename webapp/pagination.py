@@ -10,6 +10,7 @@ from django.db.models import FloatField, Model, Q, QuerySet
 from django.http import QueryDict
 
 from reliability.figures.lists import RowList
+from reliability.sifted_rows import SiftedRows
 
 ModelType = TypeVar("ModelType", bound=Model)
 Row = TypeVar("Row")
@@ -26,16 +27,19 @@ class KeysetPage(Generic[Row]):
     by_time: bool = True
 
 
-def page_of(rows: QuerySet[ModelType], field: str, query: QueryDict, size: int = 50) -> KeysetPage[ModelType]:
+def page_of(
+    rows: QuerySet[ModelType] | SiftedRows[ModelType], field: str, query: QueryDict, size: int = 50
+) -> KeysetPage[ModelType]:
     """`field` is a time or a float. Keyed on it and the id, since thousands of array tasks can share one time."""
-    annotation = rows.query.annotations.get(field)
-    by_time = not isinstance(annotation.output_field if annotation else rows.model._meta.get_field(field), FloatField)
+    source = rows.candidates if isinstance(rows, SiftedRows) else rows
+    annotation = source.query.annotations.get(field)
+    by_time = not isinstance(annotation.output_field if annotation else source.model._meta.get_field(field), FloatField)
 
     def key(row: ModelType) -> str:
         value = getattr(row, field)
         return f"{(value - EPOCH) // MICROSECOND if by_time else value}_{row.pk}"
 
-    def beyond(edge: PageKey, side: str) -> QuerySet[ModelType]:
+    def beyond(edge: PageKey, side: str) -> QuerySet[ModelType] | SiftedRows[ModelType]:
         value, pk = edge
         past_the_tie = Q(**{f"{field}__{side}": value}) | Q(**{f"pk__{side}": pk})
         return rows.filter(past_the_tie, **{f"{field}__{side}e": value})

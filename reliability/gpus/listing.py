@@ -4,20 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Case, Exists, Max, Min, OuterRef, Q, QuerySet, When
+from django.db.models.functions import Lower, StrIndex
+from django.db.models.lookups import GreaterThan
 from msgspec import Struct
 
 from ingest.models import GpuLocation, Node
 from reliability.gpus.rma import Rma, rma_of
 from reliability.models import NodeFault, RmaUpdate
-from reliability.models.incidents import OWN_FAULT
-from reliability.nodes.gpus import faults_during, tenures_around
+from reliability.models.incidents import NAMES_A_DEVICE, OWN_FAULT
+from reliability.nodes.gpus import FIRST_SEEN_SLACK, OTHER_DEVICES, Tenure, faults_during, tenures_around
 from reliability.search.names import gpus_named, nodes_named, nodes_partly_named
 from reliability.search.terms import read_terms
+from reliability.sifted_rows import SiftedRows
 
-RECENT_FAULTS = 200
 RMA_STATUSES = {status.value: status.label for status in RmaUpdate.Status if status is not RmaUpdate.Status.NONE}
-GPU_FILTERS = {"faults": "With a recent fault", "moved": "Moved between nodes", "rma": "With an RMA", **RMA_STATUSES}
+GPU_FILTERS = {"faults": "With a fault", "moved": "Moved between nodes", "rma": "With an RMA", **RMA_STATUSES}
 
 
 class GpuSummary(Struct):
@@ -58,10 +60,10 @@ def matching_gpus(rows: QuerySet[GpuLocation], text: str) -> QuerySet[GpuLocatio
     return rows
 
 
-def only_gpus(rows: QuerySet[GpuLocation], wanted: str) -> QuerySet[GpuLocation]:
+def only_gpus(rows: QuerySet[GpuLocation], wanted: str) -> QuerySet[GpuLocation] | SiftedRows[GpuLocation]:
     """`wanted` is one of GPU_FILTERS, or empty for all."""
     if wanted == "faults":
-        return rows.filter(_named(_faulty_gpus()))
+        return SiftedRows(rows.filter(_may_have_faults()), _with_faults)
     if wanted == "moved":
         return rows.filter(_named([*_moved_gpus("serial"), *_moved_gpus("uuid")]))
     return _with_rma(rows, RMA_STATUSES.keys() if wanted == "rma" else {wanted}) if wanted else rows
@@ -72,17 +74,34 @@ def _same(column: str) -> QuerySet[GpuLocation]:
 
 
 def _moved_gpus(column: str) -> list[str]:
-    elsewhere = _same(column).exclude(node=OuterRef("node"))
-    seen = set(GpuLocation.objects.filter(Exists(elsewhere)).values_list(column, "node__cluster", "node__stem"))
+    by_name = GpuLocation.objects.filter(**{f"{column}__gt": ""}).values(column)
+    in_several = by_name.annotate(first=Min("node")).filter(first__lt=Max("node")).values(column)
+    sightings = GpuLocation.objects.filter(**{f"{column}__in": in_several})
+    seen = set(sightings.values_list(column, "node__cluster", "node__stem"))  # a machine may have several names
     return [name for name, machines in Counter(name for name, *_ in seen).items() if machines > 1]
 
 
-def _faulty_gpus() -> list[str]:
-    """Only the newest faults are traced to their GPUs, since that takes about a millisecond each."""
-    faults = NodeFault.objects.filter(OWN_FAULT, incident__dismissed=False).exclude(device="").order_by("-start")
-    newest = dict(faults.values_list("pk", "node")[:RECENT_FAULTS])
-    tenures = tenures_around(GpuLocation.objects.filter(node__among=set(newest.values())))
-    return [tenure.placement.gpu for tenure, fault, _ in faults_during(tenures) if fault.pk in newest]
+def _may_have_faults() -> Q:
+    """True of every GPU with a fault and of few others, such as those that had left their slot by then."""
+    by_number = ~Q(device__contains=":") & ~Q(*(Q(symptom__startswith=one) for one in OTHER_DEVICES), _connector=Q.OR)
+    by_address = GreaterThan(StrIndex(Lower("device"), OuterRef("pci")), 0)
+    in_slot = Q(by_address) | by_number | Q(device=OuterRef("uuid")) | Q(other_devices__isnull=False)
+    # As one CASE, PostgreSQL does not take the tests for rare, and so stops reading once it has a page.
+    fits = Case(When(in_slot & Q(end__gte=OuterRef("first_seen") - FIRST_SEEN_SLACK), then=True), default=False)
+    faults = NodeFault.objects.filter(OWN_FAULT, NAMES_A_DEVICE, fits, node__stem=OuterRef("node__stem"))
+    near = GpuLocation.objects.filter(Exists(faults))
+    uuids = list(near.filter(serial="").values_list("uuid", flat=True))
+    linked = GpuLocation.objects.filter(uuid__among=uuids).exclude(serial="").values_list("serial", flat=True)
+    return Q(serial__in=near.exclude(serial="").values("serial")) | _named([*uuids, *linked])
+
+
+def _with_faults(rows: Sequence[GpuLocation]) -> list[GpuLocation]:
+    faulty = {one.tenure.placement.gpu for one in faults_during(_tenures_around(rows))}
+    return [row for row in rows if (row.serial or row.uuid) in faulty]
+
+
+def _tenures_around(rows: Sequence[GpuLocation]) -> list[Tenure]:
+    return tenures_around(GpuLocation.objects.filter(pk__among=[row.pk for row in rows]))
 
 
 def _with_rma(rows: QuerySet[GpuLocation], statuses: Collection[str]) -> QuerySet[GpuLocation]:
@@ -97,7 +116,7 @@ def gpu_summaries(rows: Sequence[GpuLocation]) -> list[GpuSummary]:
     """One for each GPU that these rows tell of, in their order."""
     if not rows:
         return []
-    tenures = tenures_around(GpuLocation.objects.filter(pk__among=[row.pk for row in rows]))
+    tenures = _tenures_around(rows)
     by_uuid = {tenure.placement.uuid: tenure.placement.gpu for tenure in tenures}
     ids = [row.serial or by_uuid[row.uuid] for row in rows]
     placements, incidents = defaultdict(list), defaultdict(set)

@@ -112,6 +112,23 @@ def test_the_same_fault_on_two_gpus_is_one_incident_that_both_show(moved):
     assert f"in gpu-01: {second['title']}" in archive.read(f"gpu-{NEIGHBOUR}/README.txt").decode()
 
 
+def test_the_list_of_gpus_with_a_fault_is_whole_across_pages(moved, cluster, send, monkeypatch):
+    monkeypatch.setattr("reliability.sifted_rows.BATCH_SIZE", 1)
+    NodeFault.objects.filter(start__in=[march(2), march(14)]).delete()  # MOVED keeps the one in its former node
+    by_uuid = "timestamp, uuid, pci.bus_id\n2026/03/01 00:00:00.000, GPU-ee55, 00000000:3B:00.0\n"
+    send(cluster, {"gpu-03/gpus.txt": by_uuid, "gpu-03/syslog": xid(4, "gpu-03", "3b", "of one with no serial")})
+    api, browser, faulty = with_token("viewer"), signed_in("viewer"), {MOVED, NEIGHBOUR, SUCCESSOR, "GPU-ee55"}
+
+    first = api.get("/api/v1/gpus/", {"show": "faults", "limit": 3}).json()
+    second = api.get(first["next"]).json()
+    page = browser.get("/gpus/", {"show": "faults"})
+
+    assert sorted(one["id"] for one in first["results"] + second["results"]) == sorted(faulty)
+    assert second["next"] is None
+    assert {name for name, one in listed(api).items() if one["faults"]} == faulty
+    assert {one.id for one in page.context["gpus"]} == faulty
+
+
 def test_reviewers_set_the_rma_status_and_it_is_audited(moved):
     api, browser = with_token("reviewer"), signed_in("reviewer")
 

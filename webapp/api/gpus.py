@@ -1,6 +1,7 @@
 """GPUs by serial number: their history across nodes, their RMA status and their claim bundle."""
 
 from tempfile import TemporaryFile
+from typing import Any
 
 import msgspec
 from django.conf import settings
@@ -37,14 +38,14 @@ class GpuFilter(filters.FilterSet):  # type: ignore[misc]
     show = filters.ChoiceFilter(
         choices=choices_of(GPU_FILTERS),
         method="only",
-        help_text="Those with one of the 200 newest `faults`, that `moved`, with any `rma`, or with that status.",
+        help_text="Those with `faults`, that `moved`, with any `rma`, or with that status.",
     )
 
     def search(self, rows: QuerySet[GpuLocation], _: str, text: str) -> QuerySet[GpuLocation]:
         return matching_gpus(rows, text)
 
     def only(self, rows: QuerySet[GpuLocation], _: str, wanted: str) -> QuerySet[GpuLocation]:
-        return only_gpus(rows, wanted)
+        return rows  # `list` applies it, since a filter must return a QuerySet
 
 
 class RmaUpdateSerializer(serializers.Serializer[None]):
@@ -71,7 +72,8 @@ class GpuViewSet(viewsets.GenericViewSet[GpuLocation]):
 
     @extend_schema(responses={200: schema_of(GpuSummary)}, filters=True)
     def list(self, request: Request) -> Response:
-        page = self.paginate_queryset(self.filter_queryset(self.get_queryset())) or []
+        rows: Any = only_gpus(self.filter_queryset(self.get_queryset()), request.query_params.get("show", ""))
+        page = self.paginate_queryset(rows) or []
         return self.get_paginated_response(msgspec.to_builtins(gpu_summaries(page)))
 
     @extend_schema(parameters=GPU_ID, responses={200: schema_of(GpuHistory)})

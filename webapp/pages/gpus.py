@@ -62,12 +62,12 @@ class RmaForm(ChangeForm):
 def gpu_list(request: HttpRequest) -> HttpResponseBase:
     fleet_page, form = fleet_context(request), GpuListForm(request.GET)
     rows = last_sightings().filter(node__cluster=fleet_page.cluster)
-    if form.is_valid():
-        rows = only_gpus(matching_gpus(rows, form.cleaned_data["q"]), form.cleaned_data["show"])
-        if wants_csv(request):
-            batches = chunked(rows.order_by("node", "pk"), CSV_BATCH_SIZE)
-            return csv_response("gpus", COLUMNS, (gpu for batch in batches for gpu in gpu_summaries(batch)))
-    page = page_of(rows if form.is_valid() else rows.none(), "last_seen", request.GET)
+    asked = form.cleaned_data if form.is_valid() else None
+    shown = only_gpus(matching_gpus(rows, asked["q"]), asked["show"]) if asked else rows.none()
+    if asked and wants_csv(request):
+        batches = chunked(shown.order_by("node", "pk"), CSV_BATCH_SIZE)
+        return csv_response("gpus", COLUMNS, (gpu for batch in batches for gpu in gpu_summaries(batch)))
+    page = page_of(shown, "last_seen", request.GET)
     context = {
         **fleet_page._asdict(),
         "form": form,
