@@ -48,7 +48,7 @@ class GpuFilter(filters.FilterSet):  # type: ignore[misc]
         return rows  # `list` applies it, since a filter must return a QuerySet
 
 
-class RmaUpdateSerializer(serializers.Serializer[None]):
+class RmaUpdateSerializer(serializers.Serializer[Any]):
     status = serializers.ChoiceField(RmaUpdate.Status.choices)
     reference = serializers.CharField(
         required=False,
