@@ -20,7 +20,7 @@ from reliability.audit import Actor
 from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.models import Report, Rollup
 from reliability.reports.content import ReportContent, compile_content
-from reliability.review.validation import ConflictError, checked_text
+from reliability.review.validation import ConflictError, UnknownValueError, checked_text
 
 
 def issues_of(cluster: Cluster, window: Interval, account: str = "") -> QuerySet[Report]:
@@ -35,7 +35,7 @@ def known_account(cluster: Cluster, account: str) -> str:
     account = storable(account).strip()
     if account and not Rollup.objects.filter(cluster=cluster, detail=Rollup.Detail.TEAMS, account=account).exists():
         cause = f"No job of the account “{sanitize(account)[:100]}” has run on {cluster}. Check its exact spelling."
-        raise ValidationError({"account": cause})
+        raise UnknownValueError("account", cause)
     return account
 
 

@@ -18,3 +18,10 @@ def checked_text(text: str, what: str, *, needed: bool = False) -> str:
     if needed and not text:
         raise ValidationError(f"The {what} is empty. Write a few words that the next reader will understand.")
     return text
+
+
+class UnknownValueError(ValidationError):
+    """A field names something that does not exist. The API answers under that field's name."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__({field: cause})

@@ -44,7 +44,7 @@ _WILDCARDS = {
 _WILDCARD = re.compile(f"({'|'.join(map(re.escape, _WILDCARDS))})")
 _SEVERITY = re.compile(r"^\W*(?:[\w.]*(?:Error|Exception)|(?i:error|fatal|critical))\b[\]:! -]+(?=\w+ )")
 # What a job prints when the thing that it runs on has failed.
-_EFFECTS = ("python.exception", "program.error", "exit.*", "native.*")
+_EFFECTS = ("python.*", "program.*", "exit.*", "native.*")
 _GPU_EFFECTS = ("cuda.*",)
 
 

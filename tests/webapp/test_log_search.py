@@ -164,10 +164,11 @@ def test_a_page_with_plenty_of_lines_ends_early_but_never_inside_a_log(story, mo
     (whole,) = pages(api, q="e", limit=1000)
     monkeypatch.setattr(logs, "SECONDS_WITH_PLENTY", -1)
     monkeypatch.setattr(lookup, "STREAMS_PER_BATCH", 1)
+    assert len(pages(api, q="watchdog")) == 1
+    monkeypatch.setattr(logs, "PLENTY_OF_HITS", 1)  # whichever log is read first
     early = pages(api, q="e", limit=1000)
 
     assert len(early) > 1
     assert [row for page in early for row in page["results"]] == whole["results"]
     logs_by_page = [log for page in early for log in {row["log"] for row in page["results"]}]
     assert len(logs_by_page) == len(set(logs_by_page))
-    assert len(pages(api, q="watchdog")) == 1

@@ -10,7 +10,7 @@ from rest_framework import status
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from reliability.review.validation import ConflictError
+from reliability.review.validation import ConflictError, UnknownValueError
 from webapp.service_errors import service_failure
 
 
@@ -18,7 +18,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     match error:
         case ConflictError():
             return error_response(" ".join(error.messages), status.HTTP_409_CONFLICT)
-        case ValidationError() if hasattr(error, "error_dict"):
+        case UnknownValueError():
             return Response(error.message_dict, status.HTTP_400_BAD_REQUEST)
         case ValidationError():
             return error_response(" ".join(error.messages))

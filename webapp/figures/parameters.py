@@ -20,6 +20,7 @@ from reliability.figures.scope import NO_NAME, FiguresScope, JobOwners, window_b
 from reliability.metrics.intervals import DAY, Grain, Interval, utc_datetime
 from reliability.metrics.ledger import size_class
 from reliability.models import Run
+from reliability.review.validation import UnknownValueError
 from reliability.runs.queries import RunDetail, detail_of, run_of_attempt
 from webapp.accounts.models import Principal
 from webapp.figures.numbers import size_name
@@ -105,7 +106,7 @@ class FigureParameters:
             raise ValidationError(f"A trend has at most {MAX_PERIODS} points. Shorten the window, or go by week.")
         if (query := FiguresQuery(cluster, window, self.scope)).is_nowhere:
             name = "rack" if self.scope.rack else "block"
-            raise ValidationError({name: f"No node of {cluster} is in that {name}. The fleet map shows their names."})
+            raise UnknownValueError(name, f"No node of {cluster} is in that {name}. The fleet map shows their names.")
         return query
 
 
