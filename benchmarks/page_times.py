@@ -4,6 +4,7 @@ import re
 import statistics
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import product
 
 import httpx
@@ -52,7 +53,12 @@ PAGES = [
     *("/nodes/?order=failures&days=365", "/nodes/?order=downtime&days=365", "/nodes/actions/", "/nodes/suspects/"),
     *_each("/nodes/{node}/", "days=365"),
     *_each("/gpus/", "q=n00417", "q={gpu}", "show=faults", "show=moved", "show=rma"),
-    *("/gpus/{gpu}/", "/cohorts/", "/cohorts/results/?{year}", "/cohorts/incidents/?{year}&kind=rack&value=r7"),
+    *(
+        "/gpus/{gpu}/",
+        "/cohorts/",
+        *_each("/cohorts/results/", "{year}"),
+        "/cohorts/incidents/?{year}&kind=rack&value=r7",
+    ),
     *_each("/outages/", "q=n00417", "q=nowhere", "show=current", "show=reviewed", "kind=planned", "before={midyear}"),
     *_each("/reliability/", *FIGURES, *COMPARED, "{year}&every=day"),
     *_each("/reliability/causes/", "{year}", "{year}&partition=batch"),
@@ -88,7 +94,7 @@ CALLS = [
     *_under("incidents/{incident}/", "similar"),
     *_under("nodes/{node}/", "history", "gpus", "versions"),
     *_under("gpus/", "{gpu}"),
-    *("cohorts/?{year}", "cohorts/incidents/?{year}&kind=rack&value=r7&rest=true"),
+    *("gpus/?show=moved", "cohorts/", "cohorts/?{year}", "cohorts/incidents/?{year}&kind=rack&value=r7&rest=true"),
     *_under("outages/{outage}/", "records"),
     *_under("logs/{log}/", "lines", "events", "search"),
     *_under("clusters/alpha/", "map", "exclusions", "suspects", "report-schedule", "reliability-targets", "sources"),
@@ -112,6 +118,8 @@ LIMITED = [
     *(f"/api/v1/{call}/" for call in ("attempts", "incidents", "notes", "audit")),
 ]
 ADDRESSES = [*product(["admin"], [*PAGES, *(f"/api/v1/{call}" for call in CALLS)]), *product(["limited"], LIMITED)]
+# A preview reads as a page does, but is asked for with a POST.
+PREVIEWS = {"/api/v1/reason-patterns/preview/": {"cluster": "alpha", "pattern": ".", "kind": "planned"}}
 # Downloads, signing in, programs' protocols, redirects and refusals, and what reads one row of a small table.
 UNTIMED = re.compile(
     r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
@@ -200,9 +208,11 @@ def pages(site, options):
     person, admin = _signed_in(call, username=f"admin-{job}", role="admin")
     _, limited = _signed_in(call, username=f"limited-{job}", role="viewer", slurm_accounts=[ACCOUNT])
     browsers, known = {"admin": admin, "limited": limited}, subjects(call, job) | {"upload": upload, "person": person}
-    print("| Address | As | Median ms | 95th percentile |\n|---|---|--:|--:|")
-    for who, address in ADDRESSES:
-        answers = (browsers[who].get(address.format(**known)) for _ in range(WARM_UP + options.runs))
+    requests = [(who, address, partial(browsers[who].get, address.format(**known))) for who, address in ADDRESSES]
+    requests += [("admin", address, partial(site.api.post, address, json=body)) for address, body in PREVIEWS.items()]
+    print("| Address | As | Least ms | Median | 95th percentile |\n|---|---|--:|--:|--:|")
+    for who, address, ask in (request for request in requests if re.search(options.only, request[1])):
+        answers = (ask() for _ in range(WARM_UP + options.runs))
         times = [answer.raise_for_status().elapsed.total_seconds() * 1000 for answer in answers][WARM_UP:]
         p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
-        print(f"| `{address}` | {who} | {statistics.median(times):.0f} | {p95:.0f} |", flush=True)
+        print(f"| `{address}` | {who} | {min(times):.0f} | {statistics.median(times):.0f} | {p95:.0f} |", flush=True)

@@ -1,10 +1,11 @@
 """A 100,000-GPU fleet on PostgreSQL and Redis, with real workers. Prints Markdown tables.
 
     FIRSTFAULT_DATABASE_URL=postgresql://.../EMPTY FIRSTFAULT_REDIS_URL=redis://... FIRSTFAULT_DATA_DIR=/tmp/scale \\
-    .venv/bin/python -m benchmarks.scale [--attempts 1000000] [--workers 2] [history] [pages] [uploads] [large]
+    .venv/bin/python -m benchmarks.scale [--attempts 1000000] [--workers 2] [history] [gpus] [pages] [uploads] [large]
 
 history  imports 12,500 nodes, a year of outages, and that year's sacct rows
-pages    times every page and list call, one request at a time
+gpus     imports the serial numbers of 100,000 GPUs, and the nodes' versions
+pages    times every page and list call, or those that --only matches, one request at a time
 uploads  sends jobs with 100 kB logs, nine clean to one failed, first at once and then at a steady rate
 large    sends small jobs while a 5 GB log is being read
 """
@@ -20,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from benchmarks.fleet_files import NODES, fleet_files
+from benchmarks.fleet_files import NODES, fleet_files, gpu_files
 from benchmarks.page_times import pages
 from tests.services.site import COMMAND, Site, alive_in_group, wait_for
 
@@ -42,20 +43,32 @@ def sacct_row(job, end, rng, state=None):
     return f"{job}|{owner}|{state}|{int(state == 'FAILED')}:0|{times}|{nodes}|gres/gpu={8 * size}\n"
 
 
+def folder_of(files, folder):
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def time_imports(site, paths):
+    print("| Import | Seconds |\n|---|--:|")
+    for what, path in paths.items():
+        began = time.monotonic()
+        assert site.start(*COMMAND, "import", path, "--cluster", CLUSTER).wait() == 0, site.log.read_text()
+        print(f"| {what} | {time.monotonic() - began:.0f} |", flush=True)
+
+
 def history(site, options):
-    rng, fleet, sacct = random.Random(1), site.folder / "fleet", site.folder / "sacct.txt"
-    fleet.mkdir()
-    for name, text in fleet_files().items():
-        (fleet / name).write_text(text)
+    rng, fleet, sacct = random.Random(1), folder_of(fleet_files(), site.folder / "fleet"), site.folder / "sacct.txt"
     with sacct.open("w") as file:
         file.write(HEADER)
         for job in range(options.attempts):
             file.write(sacct_row(job + 1, NOW - timedelta(days=365) * (1 - job / options.attempts), rng))
-    print("| Import | Seconds |\n|---|--:|")
-    for what, path in (("Nodes and outages", fleet), (f"{options.attempts:,} sacct rows", sacct)):
-        began = time.monotonic()
-        assert site.start(*COMMAND, "import", path, "--cluster", CLUSTER).wait() == 0, site.log.read_text()
-        print(f"| {what} | {time.monotonic() - began:.0f} |", flush=True)
+    time_imports(site, {"Nodes and outages": fleet, f"{options.attempts:,} sacct rows": sacct})
+
+
+def gpus(site, _options):
+    time_imports(site, {"GPUs and versions": folder_of(gpu_files(), site.folder / "gpus")})
 
 
 def job_files(job, failed):
@@ -132,11 +145,12 @@ def peak_megabytes(site):
 
 
 def main():
-    parts = {part.__name__: part for part in (history, pages, uploads, large)}
+    parts = {part.__name__: part for part in (history, gpus, pages, uploads, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name, default in (("attempts", 1_000_000), ("workers", 2), ("runs", 20), ("jobs", 1200), ("gigabytes", 5)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the addresses that `pages` times")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder))
