@@ -12,9 +12,9 @@ def index_everything(cluster):
             pass
 
 
-def found(cluster, text, limit=100, seconds=60):
+def found(cluster, text, limit=100, seconds=60, limited=False):
     """The file and the number of every line that a search finds, through all its pages."""
-    reader, cursor, lines = Reader(Attempt.objects.all(), Stream.objects.all(), limited=False), Cursor(), []
+    reader, cursor, lines = Reader(Attempt.objects.all(), Stream.objects.all(), limited), Cursor(), []
     while True:
         page = search_logs(LogQuery(cluster, text), reader, cursor, limit, seconds)
         lines += [(hit.stream.path, hit.line) for hit in page.hits]

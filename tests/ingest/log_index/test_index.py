@@ -94,6 +94,14 @@ def test_a_right_guess_at_a_secret_costs_no_more_than_a_wrong_one(cluster, send,
         assert read_by(monkeypatch, lambda guess=guess: found(cluster, guess)) == []
 
 
+def test_a_limited_reader_finds_no_secret_in_the_small_logs_that_are_read_whatever_the_index_says(cluster, send):
+    send(cluster, {"slurm-1.out": f"export HF_TOKEN={SECRET}\n", "slurm-2.out": "export HF_HOME=/cache\n"})
+    index_everything(cluster)
+
+    assert found(cluster, SECRET[:12], limited=True) == []
+    assert sorted(found(cluster, "export HF_", limited=True)) == [("slurm-1.out", 1), ("slurm-2.out", 1)]
+
+
 def test_a_growing_log_is_found_at_each_moment_and_no_line_twice(wire, cluster, small_frames, monkeypatch):
     monkeypatch.setattr(segments, "INLINE_BYTES", 200)
     whole = b"".join(b"line %d has a needle\n" % number for number in range(1, 100))
