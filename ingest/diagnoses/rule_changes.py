@@ -8,17 +8,17 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from more_itertools import chunked
 
-from attribution.enums import EvidenceSource
+from attribution.enums import EvidenceSource, Outcome
 from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet, load_rules
 from ingest.diagnoses.inputs import ScanCache
 from ingest.diagnoses.stale_jobs import mark_stale
-from ingest.imports.node_evidence import jobs_using_log
+from ingest.imports.node_evidence import jobs_using_log, may_use_node_evidence
 from ingest.imports.scans import NODE_KINDS, scan_again
-from ingest.models import Cluster, Queue, RuleRollout, SiteRules, StoredScan, Stream
+from ingest.models import Attempt, Cluster, Queue, RuleRollout, SiteRules, StoredScan, Stream
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind, UnreadableError
@@ -44,12 +44,15 @@ class RuleChange:
         ids = {name for name in before.by_id | after.by_id if before.by_id.get(name) != after.by_id.get(name)}
         ids.update(rule.id for rules in (before, after) for name in symptoms for rule in rules.rules_for(name))
         self._rule_ids = ids.union(also)
-        # A general change may affect any job. Any other affects only the jobs with a line that its rules match.
+        parts = {part for part in ("metrics", "variants", "lexicon") if getattr(before, part) != getattr(after, part)}
+        # A general change needs no matching line. Any other affects only the jobs with a line that its rules match.
         self.is_general = (
             not load_rules().origins.keys().isdisjoint([*ids, *symptoms])
-            or any(getattr(before, part) != getattr(after, part) for part in ("metrics", "variants", "lexicon"))
+            or bool(parts)
             or not all(_finds_symptoms_in_text(rules, ids, symptoms) for rules in (before, after))
         )
+        self.affects_node_evidence = bool(symptoms or parts) or FileKind.SYSLOG in self.kinds_read()
+        self.affects_records = before.findings != after.findings or "lexicon" in parts
 
     def kinds_read(self) -> list[str]:
         """The kinds of log in which a changed rule looks."""
@@ -95,7 +98,7 @@ def continue_rollout(rollout_id: int) -> None:
             rollout.last_stream = stream.pk
             if time.monotonic() > deadline:
                 break
-    elif change.is_general and (jobs := _next_jobs(rollout)):
+    elif change.is_general and (jobs := _next_jobs(rollout, change)):
         rollout.last_job = min(jobs)
     else:
         with atomic():
@@ -125,8 +128,15 @@ def _streams_left(rollout: RuleRollout, change: RuleChange) -> QuerySet[Stream]:
     return rollout.cluster.streams.filter(pk__lt=rollout.last_stream, kind__in=kinds, pruned_at=None).order_by("-pk")
 
 
-def _next_jobs(rollout: RuleRollout) -> set[int]:
-    left = rollout.cluster.jobs.filter(pk__lt=rollout.last_job).order_by("-pk")
+def _next_jobs(rollout: RuleRollout, change: RuleChange) -> set[int]:
+    """The jobs with evidence that a general change can affect. Most jobs are a record alone, which few rules read."""
+    affected = Q(Exists(Stream.objects.filter(job=OuterRef("pk"))))
+    if change.affects_node_evidence:
+        affected |= may_use_node_evidence(rollout.cluster_id)
+    if change.affects_records:
+        has_events = ~Q(outcome=Outcome.COMPLETED) | Q(diagnosis__body__evidence__0__isnull=False)
+        affected |= Exists(Attempt.objects.filter(has_events, parent_job=OuterRef("pk")))
+    left = rollout.cluster.jobs.filter(affected, pk__lt=rollout.last_job).order_by("-pk")
     return set(left.values_list("pk", flat=True)[:JOBS_PER_STEP])
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
-from django.db.models import F, Max, Min, Q
+from django.db.models import Exists, F, Max, Min, OuterRef, Q
 from msgspec import structs
 
 from attribution import topology
@@ -228,6 +228,18 @@ def jobs_using_log(stream: Stream, hosts: Collection[str] | None = None) -> set[
         return affected
     nodes = related_nodes(stream.cluster_id, Node.objects.filter(pk__in=dated.values("node")))
     return affected | jobs_on_nodes(nodes, overlapping(_in_every_year(stream.cluster_id, ranges)))
+
+
+def may_use_node_evidence(cluster_id: int) -> Q:
+    """The filter for the jobs that `jobs_using_log` gives for any of the cluster's logs, and perhaps more."""
+    uploaded_with = Q(Exists(Upload.jobs.through.objects.filter(job=OuterRef("pk"))))
+    dated = NodeLogCoverage.objects.filter(node__cluster=cluster_id).exclude(first_day=None)
+    days = dated.values_list("first_day", "last_day").distinct()
+    if not (ranges := {DayRange(first, last) for first, last in days if first and last}):
+        return uploaded_with
+    nodes = related_nodes(cluster_id, Node.objects.filter(pk__in=dated.values("node")))
+    attempts = Attempt.objects.filter(overlapping(_in_every_year(cluster_id, ranges)), parent_job=OuterRef("pk"))
+    return uploaded_with | Exists(attempts.filter(Q(nodes__among=nodes) | Q(other_hosts__among=nodes)))
 
 
 def _possible_periods(stamps: Sequence[Timestamp], stream: Stream) -> list[LogPeriod]:

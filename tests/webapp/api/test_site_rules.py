@@ -13,7 +13,7 @@ from reliability.pending_updates import is_updating
 from reliability.review.overrides import OverrideInput, confirm, override
 from reliability.rules import previews, saved
 from tests.ingest.site_rules import FILES, RULES, write_rules
-from tests.reliability.scenes import attempt, job
+from tests.reliability.scenes import attempt, job, xid
 from tests.webapp.cli.running import folder_of, run
 from tests.webapp.people import bearing, person, with_token
 from webapp.accounts.tokens import create_token
@@ -120,6 +120,29 @@ def test_a_change_to_a_built_in_symptom_reaches_jobs_without_any_log(send, clust
 
     assert (found["affects_all_jobs"], found["jobs_compared"], found["complete"]) == (True, 1, True)
     assert "Ask for the long queue." in attempt(1).diagnosis.answer.action
+
+
+@pytest.mark.parametrize(
+    ("toml", "jobs_diagnosed"),
+    [
+        ('disable = ["cuda-ecc"]', {1}),
+        ('disable = ["gpu-fell-off-bus"]', {1, 2}),
+        ('[[symptom]]\nid = "node.failed"\naction = "Call the desk."', {1, 2, 3}),
+    ],
+)
+def test_a_change_to_a_built_in_entry_leaves_alone_the_jobs_without_evidence_that_it_reads(
+    send, cluster, admin, toml, jobs_diagnosed
+):
+    with_output, beside_syslog = job(1, 100, "gpu-01", error="KeyError: 1"), job(2, 100, "gpu-02")
+    failed, completed = job(3, 100, "gpu-03", state="NODE_FAIL"), job(4, 100, "gpu-04", state="COMPLETED")
+    send(cluster, with_output | beside_syslog | failed | completed)
+    send(cluster, xid("gpu-02", 99))
+
+    assert post(admin, name="Ours", toml=toml).status_code == 201
+    run_due_tasks()
+
+    hashes = {number: attempt(number).diagnosis.answer.ruleset for number in (1, 2, 3, 4)}
+    assert {number for number, used in hashes.items() if used == current_rules().hash} == jobs_diagnosed
 
 
 def test_two_admins_cannot_overwrite_each_other_unawares(admin):
