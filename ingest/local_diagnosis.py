@@ -25,7 +25,7 @@ from ingest.attempt_inputs import EvidenceFile, StoredRecord, assign_to_attempts
 from ingest.readers.detection import read_file
 from ingest.readers.files import InputFile, SkippedFile
 from ingest.readers.jobs.attempts import job_order
-from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
+from ingest.readers.ownership import JobIndex, job_hints, job_of, jobs_came_with, owner_of, provisional_job
 from ingest.readers.results import UnreadableError
 
 # A node's clock may be in another time zone.
@@ -119,12 +119,11 @@ def _group_by_job(contents: FileContents, job: str | None) -> list[tuple[str, li
     records: dict[str, list[AttemptRecord]] = defaultdict(list)
     for record in contents.records:
         records[record.job].append(record)
-    only_job = next(iter(records)) if len(records) == 1 else None
+    index, named = JobIndex(contents.records), [(output.file, output.scan) for output in outputs]
+    came_with = jobs_came_with(named, [owner_of(*output, index) for output in named], records)
     files: dict[str, list[Evidence]] = defaultdict(list)
-    index = JobIndex(contents.records)
-    for output in outputs:
-        # Beside the record of one job, output is that job's unless Slurm's own lines in it name another.
-        owner = owner_of(output.file, output.scan, index) or (not output.scan.job_ids and only_job)
+    for output, given_with in zip(outputs, came_with, strict=True):
+        owner = job_of(output.file, output.scan, index, given_with)
         files[owner or provisional_job(output.file, output.scan)].append(output)
     return [(one, records[one], files[one]) for one in sorted({*records, *files}, key=job_order)]
 

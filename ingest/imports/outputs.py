@@ -1,4 +1,7 @@
-"""Finding the job that wrote an output file, and moving the file when a later record shows that it is another's."""
+"""Storing which job wrote an output file, and moving the file when a later record shows that it is another's.
+
+ingest/readers/ownership.py makes the choice. This module finds the stored records for it to choose among.
+"""
 
 import re
 from collections import defaultdict
@@ -16,8 +19,7 @@ from ingest.imports.records import aliases_of, ensure_job, file_alias, stored_re
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_jobs
 from ingest.models import Job, JobAlias, Stream, StreamHint
-from ingest.readers import ownership
-from ingest.readers.ownership import JobIndex, job_hints, owner_of, provisional_job
+from ingest.readers.ownership import JobIndex, job_hints, job_of, jobs_came_with, names_a_job, owner_of, provisional_job
 from ingest.readers.results import FileKind
 
 MAX_HINTS = 20
@@ -51,6 +53,12 @@ class CandidateRecords:
     def of(self, path: str, scan: Scan, among: Collection[str] = ()) -> list[AttemptRecord]:
         return [*self.named(id_hints(path, scan)), *self._writers(path, among)]
 
+    def job_of(self, stream: Stream, scan: Scan) -> str | None:
+        """A file that came with a job is not given to another job that wrote to the same path."""
+        path, came_with = stream.path, stream.came_with
+        records = self.named([came_with, *id_hints(path, scan)]) if came_with else self.of(path, scan)
+        return job_of(path, scan, JobIndex(records), came_with)
+
     def _writers(self, path: str, among: Collection[str]) -> list[AttemptRecord]:
         if file_alias(path) not in self._files:
             return []
@@ -63,13 +71,6 @@ class CandidateRecords:
             if len(found) > MAX_JOBS_PER_FILE_NAME
             else [stored.record for d in found for stored in stored_records(d)]
         )
-
-
-def names_a_job(path: str, scan: Scan) -> bool:
-    """A bare number in a path is only a hint, and yields to the job that the file came with."""
-    base = path.rpartition("/")[2]
-    by_name = ownership.SLURM_NAME.search(base) or ownership.SUBMITIT_NAME.match(base)
-    return bool(scan.job_ids or by_name or any(ownership.LABELLED.search(part) for part in path.split("/")))
 
 
 def sibling_key(path: str, scan: Scan) -> str:
@@ -86,42 +87,23 @@ def is_named_by_a_record(cluster_id: int, path: str) -> bool:
     return JobAlias.objects.filter(job__cluster=cluster_id, alias=file_alias(path)).exists()
 
 
-def jobs_came_with(outputs: Sequence[tuple[str, Scan]], recorded: Collection[str], cluster_id: int) -> list[str]:
-    """For each output of an upload, the job in that upload that it belongs to if it names none itself."""
+def jobs_in_upload(cluster_id: int, outputs: Sequence[tuple[str, Scan]], recorded: Collection[str]) -> list[str]:
+    """`jobs_came_with` for the outputs of an upload that holds the records of the jobs in `recorded`."""
     if all(names_a_job(*output) for output in outputs):
-        return [""] * len(outputs)
+        return [""] * len(outputs)  # which spares most uploads the queries
     candidates = CandidateRecords(cluster_id, outputs)
     owners = [
         owner_of(path, scan, JobIndex(r for r in candidates.of(path, scan, among=recorded) if r.job in recorded))
         for path, scan in outputs
     ]
-    jobs = set(recorded)
-    jobs.update(
-        indexable(provisional_job(path, scan))
-        for (path, scan), owner in zip(outputs, owners, strict=True)
-        if not owner and names_a_job(path, scan)
-    )
-    jobs = jobs or {hints[0] for path, scan in outputs if (hints := job_hints(path, scan))}
-    only = jobs.pop() if len(jobs) == 1 else ""
-    return ["" if names_a_job(*output) else owner or only for output, owner in zip(outputs, owners, strict=True)]
-
-
-def job_of(stream: Stream, scan: Scan, candidates: CandidateRecords) -> str | None:
-    path = stream.path
-    if stream.came_with and not names_a_job(path, scan):
-        # It may have come with an array task's output, which knows the task only by its raw id.
-        jobs = {record.job for record in candidates.named([stream.came_with])}
-        hinted = owner_of(path, scan, JobIndex(candidates.named(id_hints(path, scan))))
-        return hinted or (stream.came_with if stream.came_with in jobs or not jobs else min(jobs))
-    owner = owner_of(path, scan, JobIndex(candidates.of(path, scan)))
-    return owner or (provisional_job(path, scan) if job_hints(path, scan) else None)
+    return list(map(indexable, jobs_came_with(outputs, owners, recorded)))
 
 
 def assign_new_outputs(cluster_id: int, outputs: Sequence[tuple[Stream, Scan]]) -> None:
     """`assign_output` for many new streams. A stream whose job is not evident is left without one."""
     named = [(stream.path, scan) for stream, scan in outputs]
     candidates = CandidateRecords(cluster_id, named, (stream.came_with for stream, _ in outputs))
-    owned = [(stream, scan, indexable(job)) for stream, scan in outputs if (job := job_of(stream, scan, candidates))]
+    owned = [(stream, scan, indexable(job)) for stream, scan in outputs if (job := candidates.job_of(stream, scan))]
     jobs = dict.fromkeys(job for *_, job in owned).keys()
     known = Job.objects.filter(cluster_id=cluster_id, unnamed=False, scheduler_id__among=jobs)
     ids = dict(known.values_list("scheduler_id", "pk"))
@@ -141,7 +123,7 @@ def assign_output(stream: Stream, scan: Scan, sibling: Stream | None = None) -> 
     if had - hints:
         stream.hints.filter(hint__in=had - hints).delete()
     insert_rows(StreamHint, ["stream", "hint"], ((stream.pk, hint) for hint in hints - had))
-    if job := job_of(stream, scan, CandidateRecords(stream.cluster_id, [(stream.path, scan)], [stream.came_with])):
+    if job := CandidateRecords(stream.cluster_id, [(stream.path, scan)], [stream.came_with]).job_of(stream, scan):
         return assign_to_job(stream, indexable(job))
     return _move(stream, _unnamed_job(stream, scan, sibling))
 

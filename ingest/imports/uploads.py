@@ -36,7 +36,7 @@ from ingest.imports.files import (
 )
 from ingest.imports.node_evidence import update_log_year
 from ingest.imports.node_facts import save_node_facts
-from ingest.imports.outputs import is_named_by_a_record, jobs_came_with, sibling_key
+from ingest.imports.outputs import is_named_by_a_record, jobs_in_upload, sibling_key
 from ingest.imports.records import file_alias, lock_job_ids_and_aliases, save_records
 from ingest.imports.scans import add_scans, outline_of, pack_scan, read_again, save_scan, stored_outline
 from ingest.imports.streams import FileToStore, ReceivedFile, Result, StoredFile, store_files
@@ -151,7 +151,7 @@ def import_pending_outputs(cluster_id: int, states: Iterable[UploadImport]) -> N
     for state in states:
         state.outputs.sort(key=lambda output: output.received.parsed.kind is FileKind.DUMP)
         named = [(output.received.path, output.outline) for output in state.outputs]
-        jobs = jobs_came_with(named, state.recorded_jobs, cluster_id)
+        jobs = jobs_in_upload(cluster_id, named, state.recorded_jobs)
         informative = {sibling_key(one.received.path, one.outline) for one in state.outputs if not one.is_uninformative}
         for output, job in zip(state.outputs, jobs, strict=True):
             path = output.received.path

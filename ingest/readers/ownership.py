@@ -1,8 +1,8 @@
-"""Which job a piece of output belongs to."""
+"""Which job a piece of output belongs to. `diagnose` and the service both ask `jobs_came_with`, and then `job_of`."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 
 from attribution.attempt import AttemptRecord
@@ -45,6 +45,13 @@ def job_hints(name: str, scan: Scan) -> list[str]:
     return list(dict.fromkeys([*labelled, *mentioned, *scan.job_ids, *numbers]))
 
 
+def names_a_job(name: str, scan: Scan) -> bool:
+    """A bare number in a path is only a hint, and yields to the job that the file came with."""
+    base = name.rpartition("/")[2]
+    by_name = SLURM_NAME.search(base) or SUBMITIT_NAME.match(base)
+    return bool(scan.job_ids or by_name or any(LABELLED.search(part) for part in name.split("/")))
+
+
 def provisional_job(name: str, scan: Scan) -> str:
     """The job id to store output under until a job record arrives. `train.out` and `train.err` get the same id."""
     hints = job_hints(name, scan)
@@ -78,6 +85,31 @@ def owner_of(name: str, scan: Scan, owners: JobIndex) -> str | None:
             return hint if hint in jobs else min(jobs & writers or jobs)
     # Many jobs write to the same path in turn, so a path does not outweigh a text that names another job.
     return writers.pop() if len(writers) == 1 and not scan.job_ids else None
+
+
+def jobs_came_with(
+    outputs: Sequence[tuple[str, Scan]], owners: Sequence[str | None], recorded: Collection[str]
+) -> list[str]:
+    """For each of the files that were given together, the job among them that it belongs to if it names none itself.
+
+    `recorded` are the jobs whose records were given too, and `owners` has each file's `owner_of` among those.
+    """
+    files = [(output, owner, names_a_job(*output)) for output, owner in zip(outputs, owners, strict=True)]
+    jobs = {*recorded, *(provisional_job(*output) for output, owner, is_named in files if is_named and not owner)}
+    jobs = jobs or {hints[0] for output in outputs if (hints := job_hints(*output))}
+    only = jobs.pop() if len(jobs) == 1 else ""
+    return ["" if is_named else owner or only for _, owner, is_named in files]
+
+
+def job_of(name: str, scan: Scan, index: JobIndex, came_with: str) -> str | None:
+    """The job that wrote this output, whether or not the index has its record. None if nothing points to a job."""
+    if owner := owner_of(name, scan, index):
+        return owner
+    if came_with and not names_a_job(name, scan):
+        # It may have come with an array task's output, which knows the task only by its raw id.
+        jobs = index.by_id.get(came_with)
+        return min(jobs) if jobs and came_with not in jobs else came_with
+    return next(iter(job_hints(name, scan)), None)
 
 
 def _numbers(part: str) -> list[str]:

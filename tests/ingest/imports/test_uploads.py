@@ -17,6 +17,7 @@ from ingest.outbox.inline import run_due_tasks, run_next
 from ingest.readers.detection import read_file
 from ingest.store.backends import DurableFolder
 from ingest.uploads import retry_upload
+from tests.attribution.job import diagnose_files
 from tests.ingest.sending import queue, run_periodic_tasks
 from tests.webapp.pages.evidence import lost_gpu, record, sacct, traceback
 
@@ -44,6 +45,24 @@ def test_each_file_is_reported_with_its_kind_and_what_it_was_attached_to(send, c
         ("slurm-4242.out", "new", "job output", "job 4242"),
         ("syslog/messages", "new", "syslog", "nodes gpu-[01-02]"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("names", "jobs"),
+    [
+        (["train.log", "runs/7777/rank0.log"], ["4242", "4242"]),
+        (["slurm-4242.out", "train.log"], ["4242", "4242"]),
+        (["slurm-99.out", "train.log"], ["99", "train"]),
+    ],
+)
+def test_diagnose_and_the_service_give_each_file_to_the_same_job(send, cluster, names, jobs):
+    files = {"sacct.txt": sacct(record())} | {name: traceback(f"KeyError: '{name}'") for name in names}
+
+    send(cluster, files)
+
+    stored = dict(Stream.objects.exclude(job=None).values_list("path", "job__scheduler_id"))
+    cited = {item.file: one.job for one in diagnose_files(files) for item in one.evidence if item.file in names}
+    assert stored == cited == dict(zip(names, jobs, strict=True))
 
 
 def test_an_upload_is_done_only_once_its_jobs_are_diagnosed(cluster):
