@@ -136,7 +136,7 @@ def drain_faulty_nodes(cluster_id: int) -> None:
         for fault in reversed({fault.node_id: fault for fault in faults}.values()):
             if cap := _cap_reached(cluster):
                 _withhold(fault, cap)
-            else:
+            elif fault.node:
                 request_action(fault.node, Kind.DRAIN, fault.title[:MAX_DRAIN_REASON_LENGTH], None, planned=False)
 
 

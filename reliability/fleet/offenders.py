@@ -20,7 +20,7 @@ from reliability.review.validation import ConflictError, checked_text
 
 def check_after_attempts(cluster_id: int, attempt_ids: Collection[int]) -> None:
     faults = NodeFault.objects.filter(attempt__among=attempt_ids, start__gte=timezone.now() - HISTORY)
-    if nodes := set(faults.values_list("node", flat=True)):
+    if nodes := set(faults.exclude(node=None).values_list("node", flat=True)):
         check_after_nodes(cluster_id, nodes)
 
 

@@ -53,5 +53,5 @@ def knowing_history(field: str, actions: Iterable[tuple[int, str]]) -> dict[int,
             if since < one.start < fault.start and not (one.device and fault.device and one.device != fault.device)
         } - {fault.incident_id}
         if earlier and (pk := getattr(fault, field)) not in advice:
-            advice[pk] = advice_on_recurrence(conditional[pk], fault.node.name, len(earlier) + 1)
+            advice[pk] = advice_on_recurrence(conditional[pk], fault.node_name, len(earlier) + 1)
     return advice

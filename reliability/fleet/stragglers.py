@@ -49,7 +49,7 @@ def slowdown_losses(attempt_ids: Collection[int]) -> dict[int, Loss]:
 
 
 def slowdown_incidents(attempt_ids: Collection[int]) -> dict[int, int | None]:
-    """By attempt. One that a fault then ended is in that fault's incident, and its slow node's fault stands for it."""
+    """By attempt. One that a fault then ended is in that fault's incident, and its `straggler_faults` stand for it."""
     if not attempt_ids:
         return {}
     by_faults = NodeFault.objects.filter(attempt__among=attempt_ids, symptom=SLOW_RANK).order_by("-pk")
@@ -58,11 +58,15 @@ def slowdown_incidents(attempt_ids: Collection[int]) -> dict[int, int | None]:
 
 
 def straggler_faults(verdict: Verdict, loss: Loss | None) -> Iterator[tuple[str, NodeFault]]:
-    """Unsaved faults, by node. Only a throttled GPU proves that the node, and not its share of the work, was slow."""
+    """Unsaved faults, by node. Only a throttled GPU proves that the node, and not its share of the work, was slow.
+
+    If no node is known and the verdict is about something else, one fault with an empty name stands for the slowdown.
+    """
     if not (slowdown := verdict.slowdown):
         return
     carried = loss if loss and not verdict.is_slowdown else Loss(0, False)
-    for node in slowdown.nodes:
+    nodes = slowdown.nodes or (() if verdict.is_slowdown else ("",))
+    for node in nodes:
         fault = NodeFault(
             attempt_id=verdict.pk,
             start=slowdown.start or verdict.fault_time,
@@ -74,8 +78,8 @@ def straggler_faults(verdict: Verdict, loss: Loss | None) -> Iterator[tuple[str,
             title=slowdown.title,
             summary=slowdown.summary,
             action=slowdown.action,
-            is_unproven=slowdown.sub_domain not in INFRASTRUCTURE,
-            gpu_hours_lost=carried.gpu_hours / len(slowdown.nodes),
+            is_unproven=not node or slowdown.sub_domain not in INFRASTRUCTURE,
+            gpu_hours_lost=carried.gpu_hours / len(nodes),
             loss_estimated=carried.estimated,
         )
         yield node, fault

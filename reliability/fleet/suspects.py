@@ -52,7 +52,7 @@ def _weak_gpus(cluster: Cluster) -> list[SuspectGpu]:
     findings = {verdict.pk: verdict.finding for verdict in verdicts}
     found: dict[tuple[int, str], SuspectGpu] = {}
     for fault in faults:
-        if (one := findings.get(fault.attempt_id or 0)) and fault.incident_id:
+        if (one := findings.get(fault.attempt_id or 0)) and fault.node_id and fault.incident_id:
             counts = one.failures, one.owners, one.jobs
             suspect = SuspectGpu(one.node, fault.node_id, one.gpu, *counts, fault.start, fault.incident_id)
             found.setdefault((fault.node_id, one.gpu), suspect)

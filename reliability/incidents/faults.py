@@ -55,7 +55,8 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
     citing = CitedFile.objects.filter(stream__in=streams).values_list("stream")
     cited: dict[int, datetime] = dict(citing.annotate(Max("diagnosis__attempt__when")))
     errors = _clock_errors(cluster, rows, streams, cited)
-    found, by_jobs = [], defaultdict(list)
+    found = []
+    by_jobs: dict[Node | None, list[tuple[Symptom, datetime, datetime]]] = defaultdict(list)
     for row in rows:
         stream, node = streams[row.stream_id], machine[row.node_id or 0]
         event = _decoded(row, symptoms[row.symptom], SOURCES.get(stream.kind, EvidenceSource.SYSLOG), rules)
@@ -71,13 +72,11 @@ def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet
             fault.text = storable(sanitize(row.match.text).strip()[:MAX_LINE_LENGTH])
             found.append(fault)
         elif times and event.symptom.sub_domain is SubDomain.APPLICATION:
-            by_jobs[node.pk].append((event.symptom, *times))
+            by_jobs[node].append((event.symptom, *times))
     alike = defaultdict(list)
     for fault in found:
         # A program's bad address can make the driver time out, which is not the node's fault.
-        causes = (
-            cause for cause, start, end in by_jobs[fault.node_id] if start <= fault.start <= end + SAME_TIME_WINDOW
-        )
+        causes = (cause for cause, start, end in by_jobs[fault.node] if start <= fault.start <= end + SAME_TIME_WINDOW)
         if not any(cause.can_explain(symptoms[fault.symptom]) for cause in causes):
             alike[fault.node_id, fault.symptom].append(fault)
     return [fault for faults in alike.values() for fault in _merge_repeats(faults)]
@@ -95,9 +94,9 @@ def faults_in_verdicts(
     """Unsaved faults, one for each attempt and suspect or slow node. `slowed` has what each slowdown cost."""
     found = [(name, fault) for verdict in verdicts for name, fault in _suspects(verdict, rules)]
     found += [pair for verdict in verdicts for pair in straggler_faults(verdict, slowed.get(verdict.pk))]
-    nodes = ensure_nodes(cluster_id, (name for name, _ in found))
+    nodes = ensure_nodes(cluster_id, (name for name, _ in found if name))
     for name, fault in found:
-        fault.cluster_id, fault.node_id = cluster_id, nodes[name]
+        fault.cluster_id, fault.node_id = cluster_id, nodes[name] if name else None
     return [fault for _, fault in found]
 
 
@@ -108,7 +107,8 @@ def save_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple
         unmatched[_identity(row)].append(row)
     new, written = [], []
     for fault in found:
-        alike = unmatched[_identity(fault)]
+        # A slowdown keeps its row, and so its incident, when later evidence names its node.
+        alike = unmatched[identity := _identity(fault)] or unmatched[None, *identity[1:]]
         same = next((row for row in alike if _is_same(row, fault)), None)
         if same is None:
             new.append(fault)
@@ -123,7 +123,7 @@ def save_faults(found: Sequence[NodeFault], known: Sequence[NodeFault]) -> tuple
         NodeFault.objects.filter(pk__among=deleted).delete()
     if new or written or deleted:
         faults = [*found, *known]
-        _reconsider_cordons(faults[0].cluster_id, {fault.node_id for fault in faults})
+        _reconsider_cordons(faults[0].cluster_id, {fault.node_id for fault in faults if fault.node_id})
     return [*written, *(fault.pk for fault in NodeFault.objects.bulk_create(new, 500))], deleted
 
 
@@ -178,7 +178,7 @@ def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str])
     )
 
 
-def _identity(fault: NodeFault) -> tuple[int, int | str, str]:
+def _identity(fault: NodeFault) -> tuple[int | None, int | str, str]:
     """A node can be slow in several tests at once, and can slow a job down before it ends that job."""
     kind = {SLOW_CHECK: fault.title, SLOW_RANK: SLOW_RANK}.get(fault.symptom, "")
     return fault.node_id, fault.attempt_id or fault.symptom, kind

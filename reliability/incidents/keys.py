@@ -91,10 +91,12 @@ def verdict_members(cluster_id: int, verdicts: Sequence[Verdict]) -> list[GroupM
 
 
 def fault_member(fault: NodeFault) -> GroupMember:
-    machine = machine_of(fault.node.name)
+    machine = machine_of(fault.node_name)
     keys = [] if fault.is_unproven else list(_node_fault_keys(machine, fault.sub_domain, fault.start, fault.end))
     if fault.symptom == SLOW_RANK and fault.attempt_id:
-        keys += _slowdown_keys(fault.attempt_id, [fault.node.name], fault.start, fault.end)
+        keys += _slowdown_keys(fault.attempt_id, [fault.node_name] if fault.node else [], fault.start, fault.end)
+    if not fault.node and fault.attempt:
+        keys.append(_slow_series_key(fault.attempt, fault.start, fault.end))
     # Only syslog shows a burst: a health check of the whole fleet finds unrelated faults at one moment.
     if fault.source == EvidenceSource.SYSLOG:
         keys.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))
@@ -161,6 +163,12 @@ def _slowdown_keys(attempt_id: int, nodes: Iterable[str], start: datetime, end: 
         yield GroupingKey(start, _after(end, RELAPSE_WINDOW), digest_of("slow", subject), KeyRole.SAME)
 
 
+def _slow_series_key(attempt: Attempt, start: datetime, end: datetime) -> GroupingKey:
+    """Where no node is known, the slowdowns of one owner's jobs of one name are one fault."""
+    digest = digest_of("slow", _owner(attempt), attempt.name)
+    return GroupingKey(start, _after(end, SAME_ERROR_WINDOW), digest, KeyRole.SAME)
+
+
 def _possible_outage_keys(nodes: Iterable[str], verdict: Verdict, window: timedelta) -> Iterator[GroupingKey]:
     """An outage of these nodes may belong to the verdict, up to `window` after the attempt's end."""
     end = _after(max(verdict.fault_time, verdict.when), window)
@@ -173,9 +181,8 @@ def _verdict_keys(verdict: Verdict, component_nodes: Mapping[str, list[str]]) ->
         end = max(verdict.fault_time, slowdown.end or verdict.when)
         yield from _slowdown_keys(verdict.pk, slowdown.nodes, verdict.fault_time, end)
         if not verdict.overridden:
-            series = digest_of("slow", _owner(verdict.attempt), verdict.attempt.name)
             if not slowdown.nodes:
-                yield GroupingKey(verdict.fault_time, _after(end, SAME_ERROR_WINDOW), series, KeyRole.SAME)
+                yield _slow_series_key(verdict.attempt, verdict.fault_time, end)
             return
     if verdict.sub_domain in NOT_A_FAULT or verdict.attempt.diagnosis is None:
         return

@@ -269,7 +269,7 @@ def _read_primary_verdicts(attempt_ids: Collection[int]) -> dict[int, PrimaryVer
 
 
 def _nodes_at_fault(component: str, faults: Sequence[NodeFault], outages: Sequence[Outage]) -> list[Node]:
-    nodes = [fault.node for fault in faults if not (fault.is_shared or fault.is_unproven)]
+    nodes = [fault.node for fault in faults if fault.node and not (fault.is_shared or fault.is_unproven)]
     nodes += [] if component else [outage.node for outage in outages]
     # One machine may be known by several names.
     return list({node.stem: node for node in sorted(nodes, key=lambda n: (n.name == n.stem, n.name))}.values())
@@ -327,7 +327,7 @@ def _set_totals(
 def _set_headline(
     incident: Incident, primary: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage]
 ) -> None:
-    place = incident.component or incident.node_list or fold_hosts(fault.node.name for fault in faults)
+    place = incident.component or incident.node_list or fold_hosts(one.node.name for one in faults if one.node)
     for name, value in headline_of(primary, faults, outages, place)._asdict().items():
         setattr(incident, name, value)
     incident.primary_attempt_id = primary.pk if primary else None

@@ -164,11 +164,14 @@ class NodeFault(IncidentMember):
 
     A fault without an attempt is a run of similar lines in the node's own logs, whether or not a job ran. A fault with
     an attempt was found by that attempt's diagnosis or override.
+
+    One kind has no node, and is always unproven: a slowdown that nothing places, in an attempt that another fault
+    ended. The attempt is in that other fault's incident, so this row is what the slowdown's incident holds.
     """
 
     incident = models.ForeignKey(Incident, models.SET_NULL, null=True, related_name="faults")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="node_faults")
-    node = models.ForeignKey(Node, models.CASCADE, related_name="faults")
+    node = models.ForeignKey(Node, models.CASCADE, null=True, related_name="faults")
     attempt = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="node_faults")
     start = models.DateTimeField()
     end = models.DateTimeField()  # when it was last seen
@@ -195,6 +198,10 @@ class NodeFault(IncidentMember):
 
     def __str__(self) -> str:
         return self.title
+
+    @property
+    def node_name(self) -> str:
+        return self.node.name if self.node else ""
 
     @property
     def device_starts(self) -> dict[str, datetime]:

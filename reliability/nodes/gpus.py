@@ -133,7 +133,7 @@ def faults_during(tenures: Sequence[Tenure]) -> list[TracedFault]:
         TracedFault(tenure, fault, time)
         for fault in faults
         for device, time in fault.device_starts.items()
-        for tenure in by_node[fault.node_id]
+        for tenure in by_node[fault.node_id or 0]
         if tenure.is_named_by(device, fault.symptom) and tenure.holds(time)
     ]
     return sorted(found, key=lambda one: (one.time, one.fault.pk))

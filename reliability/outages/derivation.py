@@ -211,5 +211,5 @@ def _until_retired(span: OutageSpan, periods: Sequence[ServicePeriod]) -> Outage
 def _by_node(rows: Iterable[NodeRow]) -> dict[int, list[NodeRow]]:
     by_node: dict[int, list[NodeRow]] = defaultdict(list)
     for row in rows:
-        by_node[row.node_id].append(row)
+        by_node[row.node_id or 0].append(row)
     return by_node

@@ -266,7 +266,7 @@ def _faulty_node(node: FaultyNode) -> ReportedNode:
         action = "It is out of service. Finish the repair, and record the fix."
     elif node.repaired:
         action = "It is back in service. Record the fix, and resolve the incident."
-    return ReportedNode(fault.node_id, sanitize(fault.node.name), "fault", sanitize(fault.title), sanitize(action))
+    return ReportedNode(fault.node_id or 0, sanitize(fault.node_name), "fault", sanitize(fault.title), sanitize(action))
 
 
 def _advised_nodes(advice: NodeAdvice, window: Interval) -> Iterator[ReportedNode]:

@@ -126,7 +126,7 @@ class TicketDetails(Struct):
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
     """With `own`, include only those attempts' evidence. Outage reasons, notes and node logs may reveal other jobs."""
     verdicts = incident.verdicts.order_by("grouping__fault_time", "pk")
-    faults = incident.faults.select_related("node", "stream").order_by("start", "pk")
+    faults = incident.faults.exclude(node=None).select_related("node", "stream").order_by("start", "pk")
     if own is not None:
         verdicts, faults = verdicts.filter(attempt__in=own), faults.filter(attempt__in=own)
     listed = list(verdicts.select_related("attempt", "grouping").defer("attempt__record_json")[:MAX_ATTEMPTS])
@@ -143,7 +143,7 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
         attempts=attempts,
         outages=down,
         faults=[
-            TicketFault(f.pk, sanitize(f.node.name), f.start, sanitize(f.title), f.attempt_id) for f in listed_faults
+            TicketFault(f.pk, sanitize(f.node_name), f.start, sanitize(f.title), f.attempt_id) for f in listed_faults
         ],
         overrides=_overrides(verdicts, sees_all=own is None),
         devices=_devices(listed_faults),
@@ -218,7 +218,7 @@ def _cited(verdicts: Sequence[Verdict], faults: Sequence[NodeFault]) -> Iterator
     for fault in (fault for fault in faults if fault.text):
         file = sanitize(fault.stream.path) if fault.stream else ""
         yield TicketRootLine(
-            fault.title, sanitize(fault.node.name), fault.start, file, fault.line, fault.stream_id, fault.text
+            fault.title, sanitize(fault.node_name), fault.start, file, fault.line, fault.stream_id, fault.text
         )
 
 
@@ -234,7 +234,7 @@ def _devices(faults: Sequence[NodeFault]) -> list[Device]:
         known = known or [gpu for gpu in in_slot if gpu.first_seen <= fault.end + FOLLOW_UP_WINDOW]
         same = [gpu for gpu in known if gpu.uuid == known[0].uuid]
         uuid, serial = (next(filter(None, (getattr(gpu, name) for gpu in same)), "") for name in ("uuid", "serial"))
-        devices.append(Device(sanitize(fault.node.name), device, sanitize(uuid), sanitize(serial)))
+        devices.append(Device(sanitize(fault.node_name), device, sanitize(uuid), sanitize(serial)))
     return sorted(devices, key=lambda gpu: (gpu.node, gpu.device))
 
 

@@ -263,7 +263,7 @@ def _cited(lead: Attempt, citations: Sequence[Citation], principal: Principal) -
 
 
 def _from_node_fault(fault: NodeFault) -> RootEvidence:
-    reason = f"This is from the records of {fault.node.name} itself, so it does not depend on any job."
+    reason = f"This is from the records of {fault.node_name} itself, so it does not depend on any job."
     return RootEvidence(fault, reason, str(fault.stream or ""), fault.stream_id, fault.start, fault.sub_domain)
 
 

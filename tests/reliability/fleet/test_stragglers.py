@@ -84,6 +84,23 @@ def test_work_that_a_crash_then_threw_away_is_counted_once_and_for_the_crash(sen
     assert attempt(7).verdict.gpu_hours_lost == pytest.approx(slowdown.gpu_hours_lost + crash.gpu_hours_lost)
 
 
+def test_a_slowdown_that_no_node_explains_keeps_its_own_incident_when_the_job_fails(send, cluster):
+    send(cluster, record("FAILED") | training(2, saved_at=90, ending=traceback("KeyError: 'mask'")))
+
+    slowdown, crash = Incident.objects.live().get(kind="slowdown"), attempt(7).verdict.incident
+    assert (slowdown.gpu_hours_lost, crash.sub_domain) == (pytest.approx(8, abs=0.05), "application")
+    assert sorted(losses().values()) == [(pytest.approx(one.gpu_hours_lost), one.pk) for one in (slowdown, crash)]
+    assert (slowdown.node_list, slowdown.is_failure, excluded_nodes(cluster)) == ("", False, [])
+    ticket = get(f"incidents/{slowdown.pk}/")
+    assert (ticket["faults"], [one["job"] for one in ticket["slowdowns"]]) == ([], ["7"])
+    assert "8.0 GPU-hours lost" in signed_in().get(f"/incidents/{slowdown.pk}/").text
+
+    send(cluster, throttled("gpu-02", during=(60, 62)))
+
+    placed = Incident.objects.live().exclude(pk=crash.pk).get()
+    assert (placed.pk, placed.node_list, placed.gpu_hours_lost) == (slowdown.pk, "gpu-02", slowdown.gpu_hours_lost)
+
+
 def test_a_time_limit_is_no_part_of_the_slowdowns_incident(send, cluster):
     send(cluster, record("TIMEOUT") | training(1.25, saved_at=90) | throttled("gpu-02"))
 

@@ -143,7 +143,8 @@ def ticket_link(incident: Incident) -> str:
 def members(incident: Incident) -> str:
     counts = {"job attempt": incident.attempt_count, "outage": incident.outage_count}
     said = [f"{count:,} {name}{pluralize(count)}" for name, count in counts.items() if count]
-    return ", ".join(said) or "no job affected"
+    was_slowed = incident.job_loss or incident.kind == Incident.Kind.SLOWDOWN
+    return ", ".join(said) or ("slowed a job down" if was_slowed else "no job affected")
 
 
 @register.filter
