@@ -36,7 +36,9 @@ def knowing_history(field: str, actions: Iterable[tuple[int, str]]) -> dict[int,
     }
     if not conditional:
         return {}
-    own = NodeFault.objects.filter(is_shared=False, incident__dismissed=False).select_related("node")
+    own = NodeFault.objects.filter(node__isnull=False, is_shared=False, incident__dismissed=False).select_related(
+        "node"
+    )
     faults = list(own.filter(**{f"{field}__among": conditional.keys()}).order_by("start"))
     nodes, history, renewals = {fault.node_id for fault in faults}, defaultdict(list), defaultdict(list)
     for fault in own.filter(node__among=nodes, cause__in={fault.cause for fault in faults}):
