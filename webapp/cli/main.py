@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "webapp.cli.report:report_command",
     "restore": "webapp.cli.maintenance:restore_command",
     "rules": "webapp.cli.rules:rules_group",
+    "run": "webapp.cli.run:run_command",
     "serve": "webapp.cli.serve:serve_command",
     "token": "webapp.cli.accounts:token_group",
     "user": "webapp.cli.accounts:user_group",
