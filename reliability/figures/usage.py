@@ -202,6 +202,12 @@ class UsageTotals:
             self._lost[sub_domain] += sum(_lost_amounts(amounts))
             self._interruptions[sub_domain] += amounts[_INTERRUPTIONS]
 
+    def include(self, other: "UsageTotals") -> None:
+        self._total = list(map(add, self._total, other._total))
+        for sub_domain, amount in other._lost.items():
+            self._lost[sub_domain] += amount
+            self._interruptions[sub_domain] += other._interruptions[sub_domain]
+
     def hours(self, measure: str) -> float:
         return self._total[MEASURE_INDEXES[measure]] / MILLISECONDS_PER_HOUR
 
