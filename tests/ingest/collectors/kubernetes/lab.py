@@ -1,4 +1,4 @@
-"""A real API server with its Job controller, on loopback. The kubelets and the other operators are played by hand."""
+"""A real API server with its controllers, on loopback. The kubelets and the other operators are played by hand."""
 
 import json
 import socket
@@ -77,7 +77,7 @@ def running_lab(folder):
         until(lambda: lab.http.get("/readyz").is_success, 180)
         start(
             f"kube-controller-manager --kubeconfig {lab.kubeconfig(ADMIN)} --secure-port 0 --leader-elect=false"
-            " --controllers job-controller,garbage-collector-controller"
+            " --controllers job-controller,garbage-collector-controller,deployment-controller,replicaset-controller"
         )
         yield lab
 
