@@ -1,5 +1,6 @@
 import os
 import tempfile
+from functools import partial
 
 import pytest
 from django.conf import settings as django_settings
@@ -9,6 +10,7 @@ from hypothesis import settings as hypothesis_settings
 
 import webapp.celery  # noqa: F401  (tasks are routed by this app)
 from ingest.store.backends import storage_options
+from tests.stack import with_room
 from webapp.processes.limits import reduce_garbage_collection
 
 hypothesis_settings.register_profile(
@@ -29,6 +31,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker("processes")
         elif fixtures & {"db", "transactional_db", "live_server"} or item.get_closest_marker("django_db"):
             item.add_marker("database")
+
+
+def pytest_itemcollected(item):
+    item.setup, item.runtest = partial(with_room, item.setup), partial(with_room, item.runtest)
 
 
 def pytest_collection_finish():
