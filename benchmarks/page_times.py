@@ -68,7 +68,7 @@ PAGES = [
     *_each("/runs/", *WORDS, "{year}&order=goodput", "{year}"),
     *_each("/audit/", "q=nowhere"),
     *_each("/rules/", "symptom=node.failed", "q=gpu", "q=RuntimeError:+CUDA+error:+out+of+memory"),
-    *_under("/jobs/{attempt}/", "metrics", "comparison"),
+    *_under("/jobs/{attempt}/", "metrics", "comparison", "owner"),
     *("/incidents/{incident}/", "/incidents/{outage_incident}/", "/outages/{outage}/", "/outages/patterns/"),
     "/changes/{change}/",
     *("/rules/site/", "/rules/site/new/?log={log}&line=1", "/rules/site/export/"),
@@ -77,7 +77,7 @@ PAGES = [
     *_under("/reports/", *REPORTS),
     *("/reports/{half_year_draft}/?part=lists", "/reports/{year_draft}/?part=lists"),
     "/settings/people/{person}/",
-    *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "people", "tokens")),
+    *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "owners", "people", "tokens")),
 ]
 CALLS = [
     *(f"search/?{query}" for query in STRINGS),
@@ -91,6 +91,7 @@ CALLS = [
     *(address for name in (*LISTS, "reliability/incidents") for address in _each(f"{name}/", "{year}")),
     *_each("runs/", "q=u7", "{year}&ordering=goodput", "{year}"),
     *_under("attempts/{attempt}/", "diagnoses", "overrides", "timeline", "metrics", "comparison", "likely-nodes"),
+    *("attempts/{attempt}/owner-advice/", "owner-addresses/"),
     *_under("incidents/{incident}/", "similar"),
     *_under("nodes/{node}/", "history", "gpus", "versions"),
     *_under("gpus/", "{gpu}"),
@@ -124,6 +125,7 @@ PREVIEWS = {"/api/v1/reason-patterns/preview/": {"cluster": "alpha", "pattern": 
 UNTIMED = re.compile(
     r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
     r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
+    r"|^/owner/|/owner-addresses/<pk>/"
 )
 
 

@@ -1,8 +1,10 @@
 """A simulated reviewer works through the demo's older incidents, so that its queue and figures look lived in."""
 
 from datetime import datetime, timedelta
+from operator import itemgetter
 
 from django.utils import timezone
+from more_itertools import map_reduce
 
 from attribution.enums import INFRASTRUCTURE, SubDomain
 from ingest.demo import plan, simulator
@@ -11,9 +13,13 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
-from reliability.models import Incident, Outage, RmaUpdate
+from reliability.models import AlertTarget, Incident, Outage, RmaUpdate
 from reliability.nodes.gpus import gpus_of
 from reliability.outages.review import reclassify
+from reliability.owners.advice import advise_owner
+from reliability.owners.messages import withhold
+from reliability.owners.notices import SETTLE_TIME, recent_faults
+from reliability.owners.troubles import assess_all, attempts_of_job, most_telling, whole_job
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
 from reliability.review.overrides import OverrideInput, override, override_incident
@@ -21,6 +27,7 @@ from reliability.rules.proposals import MIN_OVERRIDDEN_JOBS
 
 RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
+MAIL_PERIOD, MAIL_PER_SUB_DOMAIN = timedelta(days=30), 2
 Fix = Incident.Fix
 FIXES = {
     SubDomain.NETWORK.value: Fix.RESEATED,
@@ -51,6 +58,7 @@ def simulate_reviews(cluster_id: int) -> None:
             _correct_the_record(cluster)
             _leave_notes(cluster)
             _return_the_moved_gpu(cluster)
+            _write_to_owners(cluster)
     settled = cluster.created_at - LEFT_OPEN
     # Whatever a visitor has touched meanwhile is theirs.
     untouched = Incident.objects.live().filter(cluster=cluster, revision=1)
@@ -93,6 +101,28 @@ def _return_the_moved_gpu(cluster: Cluster) -> None:
         for gpu in filter(None, (find_gpu(placement.gpu) for placement in gpus_of(node) if placement.elsewhere)):
             note = "It passed a bench test after the first fault, and then fell off the bus in a second node."
             set_rma(REVIEWER, gpu, RmaUpdate.Status.REQUESTED, "RMA-20417", note)
+
+
+def _write_to_owners(cluster: Cluster) -> None:
+    """The mail that the newest job with each kind of fault would have caused. None of it is sent."""
+    target = AlertTarget.objects.create(
+        name=f"Simulated mail server {cluster.pk}",
+        cluster=cluster,
+        service="Simulated",
+        on=False,
+        mails_owners=True,
+        address_pattern="{user}@example.org",
+    )
+    faults = recent_faults(cluster, cluster.created_at - MAIL_PERIOD, timezone.now()).order_by("-when")
+    jobs = faults.values_list("sub_domain", "attempt__job", "user", "when")
+    newest = [one for same in map_reduce(jobs, itemgetter(0)).values() for one in same[:MAIL_PER_SUB_DOMAIN]]
+    for (job, user), when in {(whole_job(job), user): when for _, job, user, when in newest}.items():
+        assessed = assess_all(attempts_of_job(cluster.attempts.all(), job, user, when))
+        attempt = most_telling(assessed)
+        notice = cluster.owner_notices.create(job=job, user=user)
+        notice.attempts.create(attempt=attempt, version=attempt.verdict.version, seen={}, watch_until=when)
+        message = withhold(notice, target, advise_owner(attempt, assessed), "The simulated cluster sends no mail.")
+        notice.messages.filter(pk=message.pk).update(created_at=attempt.when + SETTLE_TIME)
 
 
 def _review_incident(incident: Incident, settled: datetime) -> None:

@@ -21,7 +21,7 @@ from ingest.readers.results import FileKind
 from ingest.store.deletion import discard_now, drop_bytes
 from ingest.store.free_space import store_is_short_of_room
 from ingest.store.lines import lines_to_keep
-from reliability.models import Alert, Message, NodeFault, Note, UnexplainedLine
+from reliability.models import Alert, JobComment, Message, NodeFault, Note, OwnerNotice, UnexplainedLine
 
 # A day as written can be a day off the day in UTC.
 DAYS_AHEAD = timedelta(days=2)
@@ -88,7 +88,10 @@ def stored_bytes(cluster: Cluster) -> int:
 def delete_expired_rows(cluster: Cluster) -> bool:
     """Delete one batch of each kind. Returns whether there may be more."""
     with atomic():
-        kinds = (_expired_receipts, _expired_files, _expired_alerts, _expired_messages)
+        kinds = (
+            *(_expired_receipts, _expired_files, _expired_alerts, _expired_messages),
+            *(_expired_notices, _expired_comments),
+        )
         return max(_delete_batch(expired(cluster)) for expired in kinds) == DELETE_BATCH_SIZE
 
 
@@ -172,6 +175,14 @@ def _expired_messages(cluster: Cluster) -> QuerySet[Message]:
     """A report's messages stay, since its page lists them."""
     old = Message.objects.filter(cluster=cluster, created_at__lt=timezone.now() - ALERTS_KEPT, report=None)
     return old.exclude(status=Message.Status.WAITING).filter(~Exists(Alert.objects.filter(message=OuterRef("pk"))))
+
+
+def _expired_notices(cluster: Cluster) -> QuerySet[OwnerNotice]:
+    return cluster.owner_notices.filter(updated_at__lt=timezone.now() - ALERTS_KEPT)
+
+
+def _expired_comments(cluster: Cluster) -> QuerySet[JobComment]:
+    return JobComment.objects.filter(attempt__cluster=cluster, updated_at__lt=timezone.now() - ALERTS_KEPT)
 
 
 def _expired_receipts(cluster: Cluster) -> QuerySet[Model]:

@@ -8,6 +8,7 @@ from reliability.drains import actions, simulated
 from reliability.fleet import check_results, comparison, offenders
 from reliability.incidents import grouping
 from reliability.outages import derivation
+from reliability.owners import notices
 from reliability.probes import monitor
 from reliability.reports import schedule
 from reliability.rules import proposals
@@ -103,6 +104,11 @@ def expire_actions(_cluster_id: int, action_ids: list[int]) -> None:
 @outbox_task(one_at_a_time="cluster")
 def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
     triggers.raise_alerts(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def tell_owners(cluster_id: int, _ids: list[int]) -> None:
+    notices.tell_owners(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster")

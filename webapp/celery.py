@@ -13,6 +13,7 @@ MINUTE, HOUR = 60, 3600
 # Seconds between the runs of each periodic task. Beat calls it for every cluster.
 SCHEDULE = {
     "reliability.tasks.raise_alerts": 15,
+    "reliability.tasks.tell_owners": 15,
     "reliability.tasks.drain_faulty_nodes": 15,
     "ingest.tasks.index_logs": 15,
     "reliability.tasks.issue_weekly_reports": MINUTE,

@@ -68,6 +68,7 @@ class Collector:
     timezone: str = ""
     heartbeat_seconds: float = 60  # with nothing to send, the collector makes contact this often
     handle_action: ActionHandler | None = None  # with --allow-actions
+    write_comments: Callable[["ServerClient"], None] | None = None  # with --write-comments
 
 
 class ServerClient:
@@ -183,6 +184,8 @@ class CollectorLoop:
             self.state.commit()
         if self.collector.handle_action and not self.stopping.is_set():
             _perform_actions(self.server, self.name, self.collector.handle_action)
+        if self.collector.write_comments and not self.stopping.is_set():
+            self.collector.write_comments(self.server)
         return rewound
 
     def _send(self, batch: FeedBatch, backlog: int, finished_cycle: PollCycle | None) -> FeedReceipt:

@@ -3,14 +3,16 @@
 Their JSON is a public interface, and a FeedBatch is also stored in a collector's spool. So no field may be renamed.
 """
 
+import re
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 Time = Annotated[datetime, Meta(tz=True)]
 Name = Annotated[str, Meta(max_length=200)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+CommentField = Literal["Comment", "AdminComment"]
 
 
 class ReportedFile(Struct, frozen=True, omit_defaults=True):
@@ -109,3 +111,33 @@ class ActionResult(Struct, frozen=True):
 
 class ActionResults(Struct, frozen=True):
     results: Annotated[list[ActionResult], Meta(max_length=1000)]
+
+
+class CommentOrder(Struct, frozen=True):
+    """A verdict to put in the scheduler's comment on an attempt."""
+
+    attempt: Count
+    version: Annotated[int, Meta(ge=0, lt=2**31)]  # of the verdict
+    job: str
+    start: Time
+    text: str
+    previous: str = ""  # the verdict that it replaces
+
+
+class CommentOrders(Struct, frozen=True):
+    orders: list[CommentOrder]
+
+
+class CommentResult(Struct, frozen=True):
+    order: CommentOrder
+    # Where it was written. Null if both hold someone else's text, or if Slurm has a newer job under that id.
+    field: CommentField | None = None
+
+
+class CommentResults(Struct, frozen=True):
+    results: Annotated[list[CommentResult], Meta(max_length=1000)]
+
+
+def as_comment(text: str) -> str:
+    """The text in the characters that sacctmgr stores unchanged, and that cannot split a row of `sacct -P`."""
+    return " ".join(re.sub(r"[^a-z0-9.,:;()\[\]_/+-]", " ", text.lower().replace("'", "")).split())[:200].strip()

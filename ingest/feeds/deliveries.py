@@ -2,17 +2,21 @@
 
 import logging
 from datetime import timedelta
-from itertools import chain
+from itertools import chain, pairwise
+from math import inf
+from operator import attrgetter
+from statistics import median
 
 import zstandard
 from django.db import Error as DatabaseError
 from django.db.models import Max
-from more_itertools import chunked
+from more_itertools import chunked, map_reduce
 
 from attribution.enums import EvidenceSource, SubDomain
-from attribution.evidence import Scan
+from attribution.evidence import ProgressKind, ProgressPoint, Scan
 from attribution.extract.scanner import StaleScanStateError, resume_scan
 from attribution.ruleset import RuleSet
+from attribution.story.training import AFTER_RISE, BEFORE_RISE, STAYS_ABOVE
 from ingest.collectors.messages import EvidenceGap, FollowedLog, LogChunk
 from ingest.database_text import indexable
 from ingest.days import days_between
@@ -131,11 +135,35 @@ def _update_progress(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk
 
 
 def _needs_diagnosis(cursor: LogCursor, stream: Stream, scan: Scan) -> bool:
-    """New steps alone change the diagnosis only of a job that is thought to be in trouble or to have ended."""
+    """New steps alone change the diagnosis only if they are worse, or the job is thought to be in trouble or over."""
     if stream.lines >= 2 * cursor.diagnosed_lines or _has_matches_from(cursor.diagnosed_lines, scan):
+        return True
+    if _training_got_worse(cursor.diagnosed_lines, scan):
         return True
     latest = Attempt.objects.filter(parent_job=stream.job_id).order_by("-number")[:1]
     return not Attempt.objects.filter(outcome="running", sub_domain=SubDomain.NONE, pk__in=latest).exists()
+
+
+def _training_got_worse(last_line: int, scan: Scan) -> bool:
+    """Whether the steps since that line have a loss that is not finite, or have become slower. The engine decides."""
+    steps = [point for point in scan.progress_points if point.kind is ProgressKind.STEP]
+    if any(point.loss == inf and point.line >= last_line for point in steps):
+        return True
+    for counter in map_reduce(steps, attrgetter("counter")).values():
+        paces = [(later.line, pace) for earlier, later in pairwise(counter) if (pace := _pace(earlier, later))]
+        before = [pace for line, pace in paces if line <= last_line][-BEFORE_RISE:]
+        since = [pace for line, pace in paces if line > last_line][-AFTER_RISE:]
+        if before and len(since) == AFTER_RISE and min(since) > STAYS_ABOVE * median(before):
+            return True
+    return False
+
+
+def _pace(earlier: ProgressPoint, later: ProgressPoint) -> float:
+    """The seconds that a step took between the two points, or 0 if they do not show it."""
+    if (count := (later.step or 0) - (earlier.step or 0)) <= 0:
+        return 0
+    start, end = (point.stamp.seconds if point.stamp else point.elapsed for point in (earlier, later))
+    return later.seconds or (0 if start is None or end is None else max(0, end - start) / count)
 
 
 def _has_matches_from(last_line: int, scan: Scan) -> bool:

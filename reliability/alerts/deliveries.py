@@ -28,10 +28,8 @@ def queue_alerts(target: AlertTarget, cluster: Cluster, now: datetime) -> None:
     waiting = target.alerts.filter(cluster=cluster, due_at__lte=now)
     if not (ids := list(waiting.order_by("pk").values_list("pk", flat=True)[: MAX_MESSAGES + 1])):
         return
-    allowance = (
-        MAX_MESSAGES
-        - target.messages.filter(cluster=cluster, report=None, created_at__gt=now - RATE_LIMIT_WINDOW).count()
-    )
+    recent = target.messages.filter(cluster=cluster, report=None, notice=None, created_at__gt=now - RATE_LIMIT_WINDOW)
+    allowance = MAX_MESSAGES - recent.count()
     if allowance > 0:
         for alerts in [waiting.filter(pk=pk) for pk in ids] if len(ids) <= allowance else [waiting]:
             alerts.update(message=_queue_message(target, cluster), due_at=None)

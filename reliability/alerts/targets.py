@@ -16,7 +16,10 @@ from reliability.audit import Actor
 from reliability.models import AlertTarget, Silence
 from reliability.review.validation import checked_text
 
-AUDITED_FIELDS = ["name", "cluster_id", "events", "sub_domains", "min_gpus", "on"]
+AUDITED_FIELDS = [
+    *("name", "cluster_id", "events", "sub_domains", "min_gpus", "users", "accounts", "partitions", "on"),
+    *("mails_owners", "address_pattern", "max_per_owner"),
+]
 
 MAX_SILENCE_HOURS = 30 * 24
 # A fault outage makes a failure of an incident in any of these.
@@ -34,6 +37,8 @@ def save_target(actor: Actor, target: AlertTarget) -> bool:
     target.last_tried_at, target.last_error = (old.last_tried_at, old.last_error) if old and same_url else (None, "")
     if old is None or (target.on and not old.on):
         target.since = timezone.now()
+    if not (old and old.on and old.mails_owners and _jobs_covered(old) == _jobs_covered(target)):
+        target.owners_since = timezone.now()
     target.save()
     if not target.on:
         target.alerts.filter(due_at__isnull=False).delete()
@@ -87,6 +92,10 @@ def end_silence(actor: Actor, ended: Silence) -> bool:
         if changed := Silence.objects.filter(pk=ended.pk, end__gt=now).update(end=now):
             audit.record(actor, "alerts.unsilenced", f"Ended {ended} early.", cluster_id=ended.cluster_id)
     return bool(changed)
+
+
+def _jobs_covered(target: AlertTarget) -> object:
+    return target.cluster_id, target.sub_domains, target.job_filter
 
 
 def _known_nodes(cluster: Cluster, hostlist: str) -> list[str]:

@@ -69,6 +69,7 @@ def _new_incidents(target: AlertTarget, cluster: Cluster, now: datetime) -> Quer
         recent,
         Q(is_failure=True) | Q(provisional=True, sub_domain__in=UNEXPLAINED),
         Q(sub_domain__in=target.sub_domains) if target.sub_domains else Q(),
+        Exists(IncidentAttempt.objects.filter(jobs, incident=OuterRef("pk"))) if (jobs := target.job_filter) else Q(),
         ~Exists(notified.filter(incident=OuterRef("pk"))),
         ~Exists(notified.filter(incident__merged_into=OuterRef("pk"))),
         cluster=cluster,

@@ -13,6 +13,7 @@ from reliability.models.gpus import RmaUpdate
 from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
+from reliability.models.owners import JobComment, NoticeAttempt, OwnerAddress, OwnerNotice
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
 from reliability.models.reports import ReliabilityTargets, Report, ReportSchedule
 from reliability.models.rules import DeclinedProposal, ReviewedError, SavedRule, SavedRuleVersion
@@ -43,16 +44,20 @@ __all__ = [
     "Incident",
     "IncidentAttempt",
     "IncidentOutage",
+    "JobComment",
     "LedgerEntry",
     "LossEntry",
     "Message",
     "NodeAction",
     "NodeFault",
     "Note",
+    "NoticeAttempt",
     "Outage",
     "OutageEdit",
     "Override",
     "OverrideBatch",
+    "OwnerAddress",
+    "OwnerNotice",
     "ProbedJob",
     "ReasonPattern",
     "ReliabilityTargets",

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -9,6 +10,7 @@ from django.utils import timezone
 from ingest.encryption import EncryptedField
 from ingest.models import Cluster, Feed
 from reliability.models.incidents import Incident
+from reliability.models.owners import OwnerNotice
 from reliability.models.reports import Report
 
 
@@ -34,6 +36,17 @@ class AlertTarget(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, blank=True, related_name="+")  # null: all real ones
     sub_domains = models.JSONField(default=list, blank=True)  # empty: all
     min_gpus = models.PositiveIntegerField(default=0)
+    # A job must fit each of these three that is not empty.
+    users = models.JSONField(default=list, blank=True)
+    accounts = models.JSONField(default=list, blank=True)
+    partitions = models.JSONField(default=list, blank=True)
+    # Its mail server also carries a message to each job's owner.
+    mails_owners = models.BooleanField(default=False)
+    address_pattern = models.CharField(max_length=200, blank=True, default="")  # such as {user}@example.org
+    max_per_owner = models.PositiveIntegerField(  # in an hour
+        default=10, validators=[MinValueValidator(1), MaxValueValidator(1000)]
+    )
+    owners_since = models.DateTimeField(default=timezone.now, editable=False)  # owners hear of nothing earlier
     on = models.BooleanField(default=True)
     since = models.DateTimeField(default=timezone.now)  # earlier events raise no alert
     # The last delivery to this URL, of a message or a test.
@@ -44,6 +57,17 @@ class AlertTarget(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def labels(self) -> list[str]:
+        """What it is sent."""
+        return [*(str(self.Event(event).label) for event in self.events), *["Mail to job owners"] * self.mails_owners]
+
+    @property
+    def job_filter(self) -> Q:
+        """For any model that has a job's user, account and partition. It is empty if the target takes all jobs."""
+        limits = {"user__in": self.users, "account__in": self.accounts, "partition__in": self.partitions}
+        return Q(**{lookup: names for lookup, names in limits.items() if names})
 
 
 class Silence(models.Model):
@@ -60,16 +84,21 @@ class Silence(models.Model):
 
 
 class Message(models.Model):
-    """One delivery to a target: a report, an alert, or several alerts folded together."""
+    """One delivery to a target: a report, an alert, several alerts folded together, or mail to a job's owner."""
 
     class Status(models.TextChoices):
         WAITING = "waiting"
         SENT = "sent"
         FAILED = "failed"
+        WITHHELD = "withheld"  # it was never tried, and `error` says why
 
     target = models.ForeignKey(AlertTarget, models.CASCADE, related_name="messages", db_index=False)
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     report = models.ForeignKey(Report, models.CASCADE, null=True, related_name="messages")
+    # These three are set for mail to an owner.
+    notice = models.ForeignKey(OwnerNotice, models.CASCADE, null=True, related_name="messages")
+    address = models.TextField(blank=True, default="")
+    advice = models.JSONField(null=True)  # an OwnerAdvice
     created_at = models.DateTimeField(default=timezone.now)
     status = models.CharField(max_length=10, choices=Status, default=Status.WAITING)
     title = models.TextField(blank=True)  # as it was at the last try

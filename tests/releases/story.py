@@ -43,6 +43,7 @@ def tell(site):
     with serving(Webhook, "json://{}/hook") as webhook:
         _alerts_and_reports(site, webhook.url)
     _a_source(site)
+    _owners(site)
     site.clock.move_to(NOW)
     return {"admin": site.token} | _all_that_is_under_way(site)
 
@@ -127,6 +128,20 @@ def _alerts_and_reports(site, url):
     site.post(f"reports/{report['id']}/publish/")
     site.call("put", "clusters/alpha/report-schedule/", {"mode": "off"})
     site.waits(30)
+    site.call("patch", f"alert-targets/{target['id']}/", {"enabled": False})
+
+
+def _owners(site):
+    """Ann has chosen to get no mail, so no mail server is needed."""
+    site.post("owner-addresses/", {"user": "ann", "address": ""})
+    server = {"name": "Owners", "url": "mailto://127.0.0.1?from=firstfault@example.org", "mails_owners": True}
+    target = site.post("alert-targets/", server | {"events": []})
+    site.clock.move_to(at(7 * DAY + 9 * HOUR))
+    site.imports("alpha", job(13, 7 * DAY + 9 * HOUR, error="KeyError: 'ids'"))
+    for _ in range(2):
+        site.waits(90)
+    order, *_ = site.post("clusters/alpha/job-comments/", {"results": []})["orders"]
+    site.post("clusters/alpha/job-comments/", {"results": [{"order": order, "field": "Comment"}]})
     site.call("patch", f"alert-targets/{target['id']}/", {"enabled": False})
 
 

@@ -16,7 +16,9 @@ from reliability.drains.actions import request_action
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
 from reliability.metrics.intervals import Interval
-from reliability.models import AlertTarget, Incident, Outage
+from reliability.models import AlertTarget, Incident, Outage, OwnerAddress
+from reliability.owners.advice import advice_on_attempt
+from reliability.owners.messages import withhold
 from reliability.reports import drafts
 from reliability.review import incident_edits, notes, overrides
 from reliability.review.overrides import OverrideInput
@@ -42,7 +44,7 @@ CONTROLS = re.compile(r"[\x1b\x07\u202e]|\\u001b|\\u0007|\\u202e", re.IGNORECASE
 # These hand over evidence as it came, but for its secrets.
 RAW = re.compile(r"/(download|content|bundle)/$")
 # Routes that need a secret or an id that only their own client is given, and settings that hold no evidence.
-UNREACHABLE = re.compile(r"/sign-in/link/|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
+UNREACHABLE = re.compile(r"/sign-in/link/|/owner/|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
 
 
 @pytest.fixture
@@ -76,6 +78,11 @@ def hostile(cluster, send):
     silence(rita, cluster, 1, HOSTILE)
     saved.save(rita, SHORT, draft_from(log=line.stream.pk, line=line.number).draft.as_toml())
     AlertTarget.objects.create(name=HTML[:100], url=f"json://127.0.0.1/{SECRETS[1]}", events=["feed"], on=False)
+    target = AlertTarget.objects.create(name="owners", users=[HTML], mails_owners=True, on=False)
+    notice = cluster.owner_notices.create(job="3", user=attempt(3).user)
+    notice.attempts.create(attempt=attempt(3), version=1, seen={})
+    withhold(notice, target, advice_on_attempt(attempt(3), Attempt.objects.all()), "It is a test.")
+    OwnerAddress.objects.create(user=HTML, address="o'hara@example.org")
 
 
 def in_html(text):

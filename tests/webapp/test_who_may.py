@@ -31,11 +31,13 @@ API, CLUSTER = "/api/v1/", "/api/v1/clusters/<>/"
 TABLE = {
     "/healthz|/readyz|/(v2|latest)/healthz|/(api/v1|v2|latest)/": (ANYONE, ANYONE),
     "/sign-in/(link/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
+    f"{CLUSTER}job-comments/": (NO_ONE, OWN_SENDERS),
+    "/owner/<>/": (ANYONE, NO_ONE),  # the address holds the secret
     "/password/": (VIEWERS, VIEWERS),
     "/metrics": (VIEWERS, NO_ONE),
     "/(v2|latest)/attributor.*": (SENDERS, SENDERS),
     f"{API}schema/": (KNOWN, NO_ONE),
-    f"{API}(people|tokens|demo|alert-targets)/.*|{CLUSTER}sources/.*": (ADMINS, ADMINS),
+    f"{API}(people|tokens|demo|alert-targets|owner-addresses)/.*|{CLUSTER}sources/.*": (ADMINS, ADMINS),
     f"{API}uploads/(<>/)?": (KNOWN, NO_ONE),  # each is shown only those that are its business
     f"{API}uploads/<>/retry/": (NO_ONE, SENDERS),
     f"{CLUSTER}(uploads|progress|probe-tokens|feeds/<>|feeds/<>/lines|feeds/<>/actions)/": (NO_ONE, OWN_SENDERS),
@@ -56,7 +58,7 @@ TABLE = {
     f"{API}(attempts|incidents|overrides|notes|actions)/.*": (VIEWERS, REVIEWERS),
     f"{API}(logs|runs|audit|reliability|rules|unexplained)/.*|{CLUSTER}exclusions/": (VIEWERS, NO_ONE),
     f"{API}(nodes|outages|reason-patterns|changes)/.*|{CLUSTER}map/": (FLEET_VIEWERS, REVIEWERS),
-    "/settings/(clusters|reliability|sources|people|tokens|alerts)/.*|/feeds/<>/remove/": (ADMINS, ADMINS),
+    "/settings/(clusters|reliability|sources|people|tokens|alerts|owners)/.*|/feeds/<>/remove/": (ADMINS, ADMINS),
     "/(notes|verdicts|actions|incidents/change|outages/(add|change))/.*": (REVIEWERS, REVIEWERS),
     "/outages/patterns/.+|/nodes/<>/(drain|return)/|/import/<>/retry/": (REVIEWERS, REVIEWERS),
     "/nodes/(map/|actions/|<>/)?|/outages/(patterns/|<>/)?": (FLEET_VIEWERS, NO_ONE),

@@ -18,6 +18,7 @@ from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, No
 from webapp.api.notes import AuditViewSet, NoteViewSet
 from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
+from webapp.api.owners import JobCommentsView, OwnerAddressViewSet, OwnerAdviceView
 from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
 from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
@@ -48,6 +49,7 @@ router.register("reports", ReportViewSet, basename="api-report")
 router.register("alert-targets", AlertTargetViewSet, basename="api-alert-target")
 router.register("silences", SilenceViewSet, basename="api-silence")
 router.register("messages", MessageViewSet, basename="api-message")
+router.register("owner-addresses", OwnerAddressViewSet, basename="api-owner-address")
 router.register("people", PeopleViewSet, basename="api-person")
 router.register("tokens", TokenViewSet, basename="api-token")
 router.register("uploads", UploadViewSet, basename="api-upload")
@@ -59,6 +61,8 @@ calls = [
     path("clusters/<str:name>/feeds/<str:feed>/", ParcelView.as_view()),
     path("attempts/<int:pk>/timeline/", TimelineView.as_view()),
     path("attempts/<int:pk>/comparison/", ComparisonView.as_view()),
+    path("attempts/<int:pk>/owner-advice/", OwnerAdviceView.as_view()),
+    path("clusters/<str:name>/job-comments/", JobCommentsView.as_view()),
     path("attempts/<int:pk>/metrics/", FaultMetricsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),

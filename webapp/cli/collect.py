@@ -252,6 +252,12 @@ def _local_zone() -> str:
     "check. The request fails if the node still runs a job. Needs --allow-actions, and cannot go with "
     "--once.",
 )
+@click.option(
+    "--write-comments",
+    is_flag=True,
+    help="Put each failed job's verdict in its Comment, where sacct shows it, or in its AdminComment if the user "
+    "wrote a comment. It takes root or a Slurm operator.",
+)
 def collect_slurm(
     options: CollectorOptions,
     since: datetime | None,
@@ -259,6 +265,7 @@ def collect_slurm(
     dump_globs: tuple[str, ...],
     allow_actions: bool,
     check_before_return: str | None,
+    write_comments: bool,
 ) -> None:
     """Send Slurm's jobs, their output, node states and topology.
 
@@ -271,6 +278,7 @@ def collect_slurm(
     %t match anything. A match that is a link is passed over. In a systemd unit, write %%j.
     """
     from ingest.collectors.slurm.collector import SlurmCollector
+    from ingest.collectors.slurm.comments import CommentWriter
     from ingest.collectors.slurm.nodes import Scontrol
 
     if check_before_return and (options.once or not allow_actions):
@@ -281,12 +289,15 @@ def collect_slurm(
 
     jobs = SlurmCollector(run_command, since, log_globs, dump_globs)
     scontrol = Scontrol(run_command, partial(run_check, check_before_return) if check_before_return else None)
+    comments = CommentWriter(run_command)
 
     def collect(cycle: PollCycle) -> None:
         scontrol.send_reports(cycle)
         jobs(cycle)
+        cycle.errors += comments.errors
 
     collector = Collector("slurm", collect, _local_zone(), handle_action=scontrol if allow_actions else None)
+    collector.write_comments = comments if write_comments else None
     run_collector(options, collector, "slurm")
 
 

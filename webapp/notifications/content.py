@@ -1,10 +1,10 @@
-"""The text of each notification: alerts, reports and the test message."""
+"""The text of each notification: alerts, reports, mail to owners and the test message."""
 
 from collections import Counter
 
 from apprise import NotifyType
 from django.conf import settings
-from django.db.models import F, Sum
+from django.db.models import F, Max, Sum
 from django.urls import reverse
 from django.utils.text import Truncator
 
@@ -12,15 +12,17 @@ from ingest.feeds.advice import advice_for, kind_of
 from ingest.models import Feed
 from reliability.alerts.deliveries import CLOSING_KINDS, messages_ended_by
 from reliability.fleet.recurrences import add_history
-from reliability.models import Alert, AlertTarget, Incident, Message, Report
+from reliability.models import Alert, AlertTarget, Incident, IncidentAttempt, Message, Report
+from reliability.owners.messages import advice_in
 from webapp.figures.numbers import counted, gpu_hours
 from webapp.notifications.chat_text import chat_safe, link, paragraphs
+from webapp.notifications.owner_mail import owner_link, owner_text
 from webapp.notifications.services import Notification
 from webapp.pages.labels import sub_domain_name
 from webapp.reports.formats import FORMATS, file_name
 from webapp.reports.layout import layout_of
 
-MAX_LISTED_ALERTS = 8
+MAX_LISTED_ALERTS, MAX_LISTED_JOBS = 8, 5
 Kind = Alert.Kind
 _KIND_NOUNS = {
     Kind.INCIDENT.value: ("new incident", "new incidents"),
@@ -34,8 +36,17 @@ MAX_INCIDENTS = 3
 MAX_COMMENTARY_LENGTH = 400
 
 
+def notification_of(message: Message) -> Notification | None:
+    """None if everything that the message was about has been deleted."""
+    if message.notice:
+        return Notification(
+            message.title, owner_text(advice_in(message), owner_link(message.notice)), to=message.address
+        )
+    return report_notification(message.report) if message.report else alerts_notification(message)
+
+
 def trial_notification(target: AlertTarget) -> Notification:
-    events = ", ".join(AlertTarget.Event(event).label.lower() for event in target.events)
+    events = ", ".join(target.labels).lower()
     return Notification(
         "Firstfault: test message",
         paragraphs(f"The alert target {chat_safe(target.name)} works. It will receive: {events}.", link("/")),
@@ -43,9 +54,10 @@ def trial_notification(target: AlertTarget) -> Notification:
 
 
 def alerts_notification(message: Message) -> Notification | None:
-    """None if everything that the message was about has been deleted."""
     costliest = F("incident__gpu_hours_lost").desc(nulls_last=True)
-    alerts = message.alerts.select_related("incident__cluster", "feed__cluster").order_by("-active", costliest, "pk")
+    alerts = message.alerts.select_related("target", "incident__cluster", "feed__cluster").order_by(
+        "-active", costliest, "pk"
+    )
     listed = list(alerts[:MAX_LISTED_ALERTS])
     if not (notifications := [_single_alert(alert) for alert in listed]):
         return None
@@ -57,10 +69,7 @@ def alerts_notification(message: Message) -> Notification | None:
         )
         more = f"And {kinds.total() - MAX_LISTED_ALERTS:,} more." if kinds.total() > MAX_LISTED_ALERTS else ""
         page = reverse("feeds" if kinds.keys() <= {Kind.FEED, Kind.FEED_BACK} else "incidents")
-        lines = [
-            f"{item.title}. {_what_to_check(alert.feed)}" if alert.feed and alert.kind == Kind.FEED else item.title
-            for alert, item in zip(listed, notifications, strict=True)
-        ]
+        lines = [_in_brief(alert, item.title) for alert, item in zip(listed, notifications, strict=True)]
         text = paragraphs(*lines, more, link(f"{page}?cluster={message.cluster.name}"))
         notification = Notification(title, text, notification.tone)
     opens = _pager_key(message) if alerts.exclude(kind__in=CLOSING_KINDS).exists() else ""
@@ -108,14 +117,37 @@ def _single_alert(alert: Alert) -> Notification:
     if alert.feed:
         return _feed_alert(alert.feed, is_back=alert.kind == Kind.FEED_BACK)
     assert alert.incident
-    return _retraction(alert.incident) if alert.kind == Kind.RETRACTION else _incident_alert(alert.incident, alert.kind)
+    return _retraction(alert.incident) if alert.kind == Kind.RETRACTION else _incident_alert(alert.incident, alert)
 
 
-def _incident_alert(incident: Incident, kind: str) -> Notification:
+def _in_brief(alert: Alert, title: str) -> str:
+    if alert.kind in CLOSING_KINDS:
+        return title
+    more = _what_to_check(alert.feed) if alert.feed else _jobs_and_owners(alert)
+    return f"{title}. {more}" if more else title
+
+
+def _jobs_and_owners(alert: Alert) -> str:
+    """The largest jobs first. A target that is narrowed to some jobs is told of no others."""
+    struck = IncidentAttempt.objects.filter(alert.target.job_filter, incident=alert.incident_id)
+    jobs = struck.values_list("verdict__attempt__job", "verdict__attempt__name", "user").annotate(size=Max("gpus"))
+    largest = jobs.order_by(F("size").desc(nulls_last=True), "verdict__attempt__job")[:MAX_LISTED_JOBS]
+    listed = [_job_and_owner(job, name, user) for job, name, user, _ in largest]
+    more = jobs.count() - MAX_LISTED_JOBS
+    rest = f", and {more:,} more" if more > 0 else ""
+    return f"Job{'s' * (len(listed) > 1)}: {', '.join(listed)}{rest}." if listed else ""
+
+
+def _job_and_owner(job: str, name: str, user: str) -> str:
+    parts = chat_safe(job, 60), name and f"({chat_safe(name, 40)})", user and f"of {chat_safe(user, 40)}"
+    return " ".join(filter(None, parts))
+
+
+def _incident_alert(incident: Incident, alert: Alert) -> Notification:
     add_history([incident])
     label = "Provisional incident" if incident.provisional else "Incident"
     title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
-    if kind == Kind.NODE:
+    if alert.kind == Kind.NODE:
         title = f"Action needed on {chat_safe(incident.node_list, 60)}. {title}"
     confidence = f", {incident.confidence} confidence" if incident.confidence else ""
     facts = [f"Sub-domain: {sub_domain_name(incident.sub_domain)}{confidence}."]
@@ -129,6 +161,7 @@ def _incident_alert(incident: Incident, kind: str) -> Notification:
         chat_safe(incident.summary),
         f"What to do: {chat_safe(incident.action)}" if incident.action else "",
         " ".join(facts),
+        _jobs_and_owners(alert),
         "The job is still running. If it recovers, this alert will be retracted." if incident.provisional else "",
         link(reverse("incident", args=[incident.pk])),
     )

@@ -9,6 +9,7 @@ import httpx
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 from apprise.attachment.memory import AttachMemory
 from apprise.plugins import url_to_dict
+from apprise.plugins.email import NotifyEmail
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP, NotifyOpsgenie, OpsgenieAlertAction
 from apprise.plugins.pagerduty import NotifyPagerDuty, PagerDutyAction
 from django.core.exceptions import ValidationError
@@ -37,6 +38,7 @@ class Notification(NamedTuple):
     webhook_files: Mapping[str, tuple[str, str]] = {}
     opens: str = ""  # for a pager, the key of the alert that it opens
     closes: Sequence[str] | None = None  # the keys of the alerts to close; None if this is not about alerts
+    to: str = ""  # an address that takes the place of all the URL's recipients
 
 
 def prepare_opening(service: NotifyBase, key: str) -> None:
@@ -73,6 +75,11 @@ def service_of(url: str) -> str:
     return "Webhook" if scheme in ("json", "jsons") else str(service.service_name)
 
 
+def is_mail_server(url: str) -> bool:
+    """Whether the URL is of an SMTP server, which can carry mail to any address. Raises ValidationError."""
+    return isinstance(_open(url)[1], NotifyEmail)
+
+
 def send(url: str, notification: Notification) -> str:
     """Send a notification. Return the error, or an empty string on success."""
     try:
@@ -84,6 +91,10 @@ def send(url: str, notification: Notification) -> str:
         if any(errors) or not notification.opens:
             return next(filter(None, errors), "")
         prepare_opening(service, notification.opens)
+    if notification.to:
+        if not isinstance(service, NotifyEmail):
+            return "The target is not a mail server any more."
+        _readdress(service, notification.to)
     as_html = scheme in MAIL and bool(notification.html)
     files = notification.mail_files if scheme in MAIL else notification.webhook_files if scheme in WEBHOOKS else {}
     sender = Apprise(asset=service.asset)
@@ -99,6 +110,13 @@ def send(url: str, notification: Notification) -> str:
     with result:
         message = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
         return "" if result else _without_secrets(message, url) or "The service did not accept the message."
+
+
+def _readdress(service: NotifyEmail, address: str) -> None:
+    """As plain text, a line from a log stays text. The header keeps absence notices from answering."""
+    service.targets, service.cc, service.bcc = [(False, address)], set(), set()
+    service.notify_format = NotifyFormat.TEXT
+    service.headers["Auto-Submitted"] = "auto-generated"
 
 
 def _open(url: str) -> tuple[str, NotifyBase]:

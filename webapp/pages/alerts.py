@@ -21,13 +21,15 @@ from reliability.alerts.targets import (
     silence,
 )
 from reliability.models import AlertTarget, Message, Silence
+from reliability.owners.addresses import validate_name, validate_pattern
 from webapp.accounts.permissions import for_admins, for_fleet_viewers, for_reviewers, principal_of
 from webapp.notifications.chat_text import link
-from webapp.notifications.targets import send_trial, service_at
+from webapp.notifications.targets import check_purpose, send_trial, service_at
 from webapp.pages.cluster_choice import remembered_cluster
 from webapp.pages.csv_export import attributes, csv_response, wants_csv
 from webapp.pages.forms import announce
 from webapp.pages.labels import sub_domain_name
+from webapp.pages.people import NamesField
 from webapp.pagination import page_of
 
 MESSAGE_COLUMNS = attributes(
@@ -84,10 +86,16 @@ def stop_silence(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect("alerts")
 
 
+class JobNamesField(NamesField):
+    def validate(self, value: list[str]) -> None:
+        for name in value:
+            validate_name(name)
+
+
 class TargetForm(forms.ModelForm[AlertTarget]):
     url = forms.CharField(label="URL", widget=forms.PasswordInput({"autocomplete": "new-password"}))
     events = forms.MultipleChoiceField(
-        label="What to send", choices=AlertTarget.Event.choices, widget=forms.CheckboxSelectMultiple
+        label="What to send", choices=AlertTarget.Event.choices, widget=forms.CheckboxSelectMultiple, required=False
     )
     cluster = forms.ModelChoiceField(
         Cluster.objects.all(), required=False, empty_label="All clusters, except a simulated one"
@@ -99,15 +107,33 @@ class TargetForm(forms.ModelForm[AlertTarget]):
         widget=forms.CheckboxSelectMultiple,
         help_text="Tick none to get incidents of every sub-domain.",
     )
+    users = JobNamesField("Only these users' jobs", "Put commas between them.")
+    accounts = JobNamesField("Only these accounts' jobs", "")
+    partitions = JobNamesField("Only these partitions' jobs", "")
+    address_pattern = forms.CharField(
+        label="Pattern for owners' addresses",
+        required=False,
+        max_length=200,
+        validators=[validate_pattern],
+        widget=forms.TextInput({"placeholder": "{user}@example.org"}),
+        help_text="Without one, only the users listed under Job owners get mail.",
+    )
 
     class Meta:
         model = AlertTarget
         fields = ["name", "url", "events", "cluster", "sub_domains", "min_gpus", "on"]
-        labels = {"min_gpus": "Only incidents that hit at least this many GPUs", "on": "Switched on"}
+        fields += ["users", "accounts", "partitions", "mails_owners", "address_pattern", "max_per_owner"]
+        labels = {
+            "min_gpus": "Only incidents that hit at least this many GPUs",
+            "on": "Switched on",
+            "mails_owners": "Mail each job's owner through this mail server",
+            "max_per_owner": "Most messages to one owner in an hour",
+        }
         help_texts = {"min_gpus": "The GPUs of all the affected jobs count. Alerts about nodes are sent anyway."}
 
     def __init__(self, data: Any, target: AlertTarget) -> None:
         super().__init__(data, instance=target)
+        self.fields["max_per_owner"].required = False
         if target.pk:
             self.fields["url"].required = False
             self.fields["url"].widget.attrs["placeholder"] = f"Unchanged ({target.service})"
@@ -117,20 +143,33 @@ class TargetForm(forms.ModelForm[AlertTarget]):
             self.instance.service = service_at(url)
         return str(url or self.instance.url)
 
+    def clean_max_per_owner(self) -> int:
+        given: int | None = self.cleaned_data["max_per_owner"]
+        return self.instance.max_per_owner if given is None else given
+
+    def clean(self) -> None:
+        if not self.errors:
+            check_purpose(AlertTarget(**self.cleaned_data))
+
 
 @for_admins
 @require_safe
 def targets_page(request: HttpRequest) -> HttpResponse:
-    targets = AlertTarget.objects.select_related("cluster")
-    rows = [(one, [AlertTarget.Event(event).label for event in one.events]) for one in targets.order_by("name")]
-    return render(request, "alerts/targets.html", {"rows": rows, "has_links": bool(link("/"))})
+    targets = AlertTarget.objects.select_related("cluster").order_by("name")
+    return render(request, "alerts/targets.html", {"targets": targets, "has_links": bool(link("/"))})
 
 
 @for_admins
 @sensitive_post_parameters("url")
 @require_http_methods(["GET", "HEAD", "POST"])
 def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    target = AlertTarget(events=AlertTarget.Event.values) if pk is None else get_object_or_404(AlertTarget, pk=pk)
+    for_owners = request.GET.get("for") == "owners"
+    new = (
+        AlertTarget(name="Job owners", mails_owners=True)
+        if for_owners
+        else AlertTarget(events=AlertTarget.Event.values)
+    )
+    target = new if pk is None else get_object_or_404(AlertTarget, pk=pk)
     title, form = target.name or "Add an alert target", TargetForm(request.POST or None, target)
     context: dict[str, Any] = {"form": form, "target": target, "title": title}
     if "test" in request.POST:
@@ -140,7 +179,7 @@ def target_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
             return render(request, "alerts/trial.html", context)
     elif form.is_valid():
         announce(request, f"Saved the alert target {target}.", changed=save_target(principal_of(request), target))
-        return redirect("settings-alerts")
+        return redirect("settings-alerts" if target.events else "settings-owners")
     return render(request, "alerts/target.html", context)
 
 

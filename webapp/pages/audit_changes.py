@@ -25,6 +25,8 @@ FIELD_NAMES = {
     "mode": "Weekly report",
     "kind": "Kind of outage",
     "min_gpus": "Fewest GPUs for an alert",
+    "mails_owners": "Mails job owners",
+    "max_per_owner": "Most messages to one owner in an hour",
     "rma_status": "RMA status",
     "rma_reference": "RMA reference",
     "on": "Turned on",

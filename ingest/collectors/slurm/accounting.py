@@ -60,6 +60,15 @@ class SqueueDetails(Struct, frozen=True):
     stderr: str
 
 
+class CommentedJob(Struct, frozen=True):
+    job: str
+    submit: int | None
+    start: int | None
+    end: int | None
+    admin_comment: str
+    comment: str
+
+
 class SlurmAccounting:
     def __init__(self, run: RunCommand) -> None:
         self._run = run
@@ -88,6 +97,17 @@ class SlurmAccounting:
         rows = self._marked(["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}"], before_mark=3)
         whole = (cells for cells in rows if len(cells) == len(fields) + 1)
         return {(cells[0], _number(cells[1])): SqueueDetails(cells[2] != "0", *cells[4:7]) for cells in whole}
+
+    def comments(self, jobs: Collection[str]) -> list[CommentedJob]:
+        """Of every attempt under these ids."""
+        layout = ["--parsable2", "--noheader", f"--delimiter={SEPARATOR}"]
+        layout.append("--format=JobID,Submit,Start,End,AdminComment,Comment")
+        selection = ["--allusers", "--duplicates", "--allocations", f"--jobs={','.join(sorted(jobs))}"]
+        rows = self._marked(["sacct", *layout, *selection], before_mark=1) if jobs else ()
+        return [
+            CommentedJob(job, _number(submit), _number(start), _number(end), by_admin, SEPARATOR.join(by_user))
+            for job, submit, start, end, by_admin, *by_user in rows
+        ]
 
     def _sacct(self, selection: Sequence[str]) -> list[SacctRow]:
         layout = ["--parsable2", "--noheader", f"--delimiter={SEPARATOR}", f"--format={','.join(self._columns)}"]

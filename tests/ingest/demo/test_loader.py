@@ -8,7 +8,7 @@ from ingest.demo.loader import DemoError, load_demo, remove_demo
 from ingest.demo.scenarios import GPU_STILL_LOST, LEASE_REVOKED, ScenarioScope
 from ingest.demo.simulator import simulate
 from ingest.models import Attempt, Cluster, Stream, UploadFile
-from reliability.models import Incident, Outage, Override, Report
+from reliability.models import Incident, Message, Outage, Override, Report
 from reliability.rules.proposals import proposals
 from webapp.cli.main import main
 
@@ -51,6 +51,9 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
         ("Data cache revoked a lease", "storage", 3)
     ]
     assert [report.status for report in Report.objects.order_by("start")] == [*["published"] * 3, "draft"]
+    mail = Message.objects.filter(notice__isnull=False)
+    assert set(mail.values_list("status", flat=True)) == {"withheld"}
+    assert {one.advice["sub_domain"] for one in mail} >= {"application", "hardware"}
 
     CliRunner().invoke(main, ["demo", "remove"])
     assert (Cluster.objects.count(), Attempt.objects.count(), Stream.objects.count()) == (0, 0, 0)

@@ -13,7 +13,7 @@ from tests.webapp.people import bearing, signed_in
 from webapp.accounts.tokens import issue_probe_token
 
 JSON = "application/json"
-PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats)/")
+PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|job-comments)/")
 TARGET = {"name": "On call", "url": "json://127.0.0.1/hook", "events": ["incident"], "enabled": False}
 
 

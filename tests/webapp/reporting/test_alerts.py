@@ -271,3 +271,13 @@ def test_a_command_in_an_alert_can_still_be_copied():
     command = 'scontrol update NodeName=gpu-[01-02] State=DRAIN Reason="Xid 79" at 10.0.0.1. Then go on.'
 
     assert chat_safe(command) == command
+
+
+def test_an_alert_names_jobs_and_owners_and_a_narrowed_target_hears_only_of_its_own(happen, target, webhook, mail):
+    target(webhook), target(mail, accounts=["vision"], users=["bo", "cy"])
+
+    happen(121, killed(1, 120) | job(2, 120, user="bo", account="vision", name="@all") | killed(3, 120, "gpu-07"))
+
+    assert "Jobs: 1 (train) of ann, 2 ([at]all) of bo." in "".join(one["message"] for one in webhook.got)
+    [letter] = mail.got
+    assert "Job: 2 ([at]all) of bo." in letter.get_body(["plain"]).get_content()
