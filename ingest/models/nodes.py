@@ -157,14 +157,18 @@ class GpuLocation(models.Model):
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_locations")
     uuid = models.TextField(blank=True, db_index=True)
-    serial = models.TextField(blank=True, db_index=True)
+    serial = models.TextField(blank=True)
     pci = models.TextField(blank=True)
     index = models.IntegerField(null=True)
     first_seen = models.DateTimeField()
     last_seen = models.DateTimeField()
 
     class Meta:
-        indexes = [models.Index(fields=["last_seen", "id"], name="gpus_by_last_seen")]
+        indexes = [
+            models.Index(fields=["last_seen", "id"], name="gpus_by_last_seen"),
+            # With the node, the GPUs that have moved are found from the index alone.
+            *(models.Index(fields=[by, "node"], name=f"gpus_by_{by}") for by in ("serial", "uuid")),
+        ]
 
     def __str__(self) -> str:
         return self.uuid or self.serial

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ingest.models import Cluster
 from reliability.figures.columns import Indexes, Mask, Numbers, columns_of, falls_in, is_among, open_ended
+from reliability.fleet.rate_ratios import join_nodes
 from reliability.metrics.intervals import HOUR, Interval, union, utc_datetime
 from reliability.metrics.outages import (
     OUTAGE_KINDS,
@@ -248,7 +249,7 @@ def service_columns(cluster: Cluster) -> ServiceColumns:
 
 def _downtime(outages: OutageColumns, service: ServiceColumns, kind: int) -> Downtime:
     of_kind = np.flatnonzero(outages.kind == kind)
-    matched, service_row = _join_service(outages.node[of_kind], service)
+    matched, service_row = join_nodes(outages.node[of_kind], service.node)
     outage = of_kind[matched]
     start = np.maximum(outages.start[outage], service.start[service_row])
     end = np.minimum(outages.end[outage], service.end[service_row])
@@ -278,7 +279,7 @@ def _repairs(period: Interval, start: Numbers, end: Numbers, retired: Numbers) -
 def _retirements(outages: OutageColumns, service: ServiceColumns) -> Numbers:
     """For each open outage, when its node was retired and so stopped waiting for repair. Otherwise infinity."""
     still_open = np.flatnonzero(outages.end == inf)
-    outage, service_row = _join_service(outages.node[still_open], service)
+    outage, service_row = join_nodes(outages.node[still_open], service.node)
     last = np.full(len(outages.node), -inf)
     np.maximum.at(last, still_open[outage], service.end[service_row])
     return np.where(last > -inf, last, inf)
@@ -299,11 +300,6 @@ def _distinct_intervals(start: Numbers, end: Numbers) -> tuple[Numbers, Numbers,
     (starts, of_start), (ends, of_end) = np.unique(start, return_inverse=True), np.unique(end, return_inverse=True)
     _, example, distinct_index = np.unique(of_start * len(ends) + of_end, return_index=True, return_inverse=True)
     return starts[of_start[example]], ends[of_end[example]], distinct_index
-
-
-def _join_service(nodes: Numbers, service: ServiceColumns) -> tuple[Indexes, Indexes]:
-    """Index pairs that match each of these nodes with every one of its service periods."""
-    return _expand_ranges(np.searchsorted(service.node, nodes), np.searchsorted(service.node, nodes, "right"))
 
 
 def _expand_ranges(first: Indexes, stop: Indexes) -> tuple[Indexes, Indexes]:

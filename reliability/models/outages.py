@@ -58,7 +58,8 @@ class Outage(models.Model):
         indexes = [
             models.Index(fields=["node", "start"]),
             models.Index(fields=["cluster", "start"]),
-            models.Index(fields=["cluster", "end"]),
+            # The figures read a year of outages from this index alone.
+            models.Index(fields=["cluster", "end", "start", "kind", "node", "id"], name="outages_by_end"),
             models.Index(fields=["start", "id"]),
         ]
 

@@ -91,7 +91,7 @@ class LedgerEntry(models.Model):
         verbose_name_plural = "ledger entries"
         indexes = [
             models.Index(fields=["cluster", "end"]),
-            models.Index(fields=["cluster", "end"], condition=models.Q(long=True), name="long_entries"),
+            models.Index(fields=["cluster", "end", "start"], condition=models.Q(long=True), name="long_entries"),
             models.Index(fields=["cluster"], condition=models.Q(running=True), name="running_entries"),
         ]
 
@@ -170,7 +170,16 @@ class LossEntry(RollupDimensions):
 
     class Meta:
         verbose_name_plural = "loss entries"
-        indexes = [models.Index(fields=["cluster", "end"], name="losses_by_end")]
+        indexes = [
+            # It holds all that the whole cluster's figures ask of a loss, so a year is read from the index alone.
+            models.Index(
+                fields=[
+                    *("cluster", "end", "start", "stopped_at"),
+                    *("lost_work", "recovery", "estimated", "sub_domain", "cause"),
+                ],
+                name="losses_by_end",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"loss of attempt {self.pk}"
