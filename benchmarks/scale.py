@@ -1,12 +1,13 @@
 """A 100,000-GPU fleet on PostgreSQL and Redis, with real workers. Prints Markdown tables.
 
     FIRSTFAULT_DATABASE_URL=postgresql://.../EMPTY FIRSTFAULT_REDIS_URL=redis://... FIRSTFAULT_DATA_DIR=/tmp/scale \\
-    .venv/bin/python -m benchmarks.scale [--attempts 1000000] [--workers 2] [history] [gpus] [pages] [uploads] [large]
+    .venv/bin/python -m benchmarks.scale [--attempts 1000000] [--workers 2] [PART...]
 
 history  imports 12,500 nodes, a year of outages, and that year's sacct rows
 gpus     imports the serial numbers of 100,000 GPUs, and the nodes' versions
 pages    times every page and list call, or those that --only matches, one request at a time
 uploads  sends jobs with 100 kB logs, nine clean to one failed, first at once and then at a steady rate
+rules    saves three kinds of site rule, and times each until the stored jobs follow it
 large    sends small jobs while a 5 GB log is being read
 """
 
@@ -21,11 +22,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psycopg
+
 from benchmarks.fleet_files import NODES, fleet_files, gpu_files
 from benchmarks.page_times import pages
 from tests.services.site import COMMAND, Site, alive_in_group, wait_for
 
 CLUSTER = "alpha"
+RULES = "/api/v1/site-rules/"
 STEADY = 40  # attempts a second
 NOW = datetime.now(UTC)
 HEADER = "JobID|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|AllocTRES\n"
@@ -92,6 +96,11 @@ def new_jobs(count):
     return [job_files(first + number, failed=number % 10 == 0) for number in range(count)]
 
 
+def is_working(site):
+    work = site.api.get("/healthz").json()["work"]
+    return work["waiting"] or work["running"]
+
+
 def send(site, jobs, a_second=math.inf):
     """Returns when each upload was accepted, and when it was done: diagnosed, added to the rollups and grouped."""
     began = time.monotonic()
@@ -103,7 +112,7 @@ def send(site, jobs, a_second=math.inf):
     with ThreadPoolExecutor(4) as senders:
         sent = list(senders.map(send_in_turn, range(len(jobs)), jobs))
     site.wait_until("done", sent[-1])
-    wait_for(lambda: not any(site.api.get("/healthz").json()["work"][kind] for kind in ("waiting", "running")))
+    wait_for(lambda: not is_working(site))
     uploads = [site.api.get(f"/api/v1/uploads/{upload}/").json() for upload in sent]
     assert {upload["status"] for upload in uploads} == {"done"}
     return [[datetime.fromisoformat(upload[time]) for time in ("created_at", "finished_at")] for upload in uploads]
@@ -121,6 +130,27 @@ def uploads(site, options):
     waits = [(done - accepted).total_seconds() for accepted, done in times]
     middle, longest = statistics.median(waits), max(waits)
     print(f"Sent at {STEADY} a second: {rate(times):.1f} done a second, each in {middle:.1f} s, at most {longest:.1f}.")
+
+
+def rules(site, _options):
+    """Run `uploads` first, for the logs. The new rule matches the failed ones whose job ends in 0."""
+    mark, versions = time.time_ns(), {one["name"]: one["version"] for one in site.api.get(RULES).json()["results"]}
+    symptom = f'[[symptom]]\nid = "site.key"\ntitle = "No key"\nsub_domain = "storage"\naction = "Ask {mark}."\n'
+    rule = 'id = "site-key"\npattern = "KeyError: [0-9]+0$"\nemits = "site.key"\nmatches = ["KeyError: 10"]\n'
+    changes = {
+        "A new rule": f'{symptom}[[rule]]\n{rule}ignores = ["KeyError: 1"]',
+        "A built-in rule": f'[[rule]]\nid = "cuda-ecc"\nunless = "{mark}"',
+        "The advice for a failed node": f'[[symptom]]\nid = "node.failed"\naction = "Ask {mark}."',
+    }
+    print("| Change | Seconds | New diagnoses |\n|---|--:|--:|")
+    with psycopg.connect(site.env["FIRSTFAULT_DATABASE_URL"], autocommit=True) as database:
+        for name, toml in changes.items():
+            [(before,)], began = database.execute("SELECT count(*) FROM ingest_diagnosis"), time.monotonic()
+            site.api.post(RULES, json={"name": name, "toml": toml, "version": versions.get(name, 0)}).raise_for_status()
+            while is_working(site):
+                time.sleep(0.5)
+            seconds, [(after,)] = time.monotonic() - began, database.execute("SELECT count(*) FROM ingest_diagnosis")
+            print(f"| {name} | {seconds:.0f} | {after - before:,} |", flush=True)
 
 
 def large(site, options):
@@ -145,7 +175,7 @@ def peak_megabytes(site):
 
 
 def main():
-    parts = {part.__name__: part for part in (history, gpus, pages, uploads, large)}
+    parts = {part.__name__: part for part in (history, gpus, pages, uploads, rules, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name, default in (("attempts", 1_000_000), ("workers", 2), ("runs", 20), ("jobs", 1200), ("gigabytes", 5)):

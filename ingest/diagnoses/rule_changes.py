@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from more_itertools import chunked
 
-from attribution.enums import EvidenceSource, Outcome
+from attribution.enums import EvidenceSource
 from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet, load_rules
 from ingest.diagnoses.inputs import ScanCache
@@ -52,7 +52,8 @@ class RuleChange:
             or not all(_finds_symptoms_in_text(rules, ids, symptoms) for rules in (before, after))
         )
         self.affects_node_evidence = bool(symptoms or parts) or FileKind.SYSLOG in self.kinds_read()
-        self.affects_records = before.findings != after.findings or "lexicon" in parts
+        # Only these can be read from a job's record.
+        self.findings = [symptom.id for symptom in before.findings.values() if symptom.id in symptoms]
 
     def kinds_read(self) -> list[str]:
         """The kinds of log in which a changed rule looks."""
@@ -133,9 +134,9 @@ def _next_jobs(rollout: RuleRollout, change: RuleChange) -> set[int]:
     affected = Q(Exists(Stream.objects.filter(job=OuterRef("pk"))))
     if change.affects_node_evidence:
         affected |= may_use_node_evidence(rollout.cluster_id)
-    if change.affects_records:
-        has_events = ~Q(outcome=Outcome.COMPLETED) | Q(diagnosis__body__evidence__0__isnull=False)
-        affected |= Exists(Attempt.objects.filter(has_events, parent_job=OuterRef("pk")))
+    if change.findings:
+        citing = Q(*(Q(diagnosis__body__evidence__icontains=name) for name in change.findings), _connector=Q.OR)
+        affected |= Exists(Attempt.objects.filter(citing, parent_job=OuterRef("pk")))
     left = rollout.cluster.jobs.filter(affected, pk__lt=rollout.last_job).order_by("-pk")
     return set(left.values_list("pk", flat=True)[:JOBS_PER_STEP])
 

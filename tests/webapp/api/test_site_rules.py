@@ -134,8 +134,8 @@ def test_a_change_to_a_built_in_entry_leaves_alone_the_jobs_without_evidence_tha
     send, cluster, admin, toml, jobs_diagnosed
 ):
     with_output, beside_syslog = job(1, 100, "gpu-01", error="KeyError: 1"), job(2, 100, "gpu-02")
-    failed, completed = job(3, 100, "gpu-03", state="NODE_FAIL"), job(4, 100, "gpu-04", state="COMPLETED")
-    send(cluster, with_output | beside_syslog | failed | completed)
+    node_failed, timed_out = job(3, 100, "gpu-03", state="NODE_FAIL"), job(4, 100, "gpu-04", state="TIMEOUT")
+    send(cluster, with_output | beside_syslog | node_failed | timed_out)
     send(cluster, xid("gpu-02", 99))
 
     assert post(admin, name="Ours", toml=toml).status_code == 201
