@@ -4,7 +4,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     dependencies = [
         ("ingest", "0019_wider_indexes"),
-        ("reliability", "0023_slowdowns_without_a_node"),
+        ("reliability", "0024_owners"),
     ]
 
     operations = [
