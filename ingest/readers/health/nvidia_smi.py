@@ -44,6 +44,15 @@ CHECKS = [
         (r"Fabric/Health/(?:Summary|Bandwidth)", "Limited Capacity|Degraded", "check_slowdown"),
     )
 ]
+# The headings above the fields that CHECKS tells by their headings, for a line that is read alone.
+HEADINGS = {
+    r".*Uncorrectable.*": "ECC Errors/Volatile/",
+    r"Pending.*": "Remapped Rows/",
+    r"Reset Required|Drain and Reset Recommended": "GPU Reset Status/",
+    r"HW .*Slowdown": "Clocks Event Reasons/",
+    r"State": "Fabric/",
+    r"Summary|Route Unhealthy|Bandwidth": "Fabric/Health/",
+}
 
 
 class _GpuField(Struct, frozen=True):
@@ -108,6 +117,18 @@ def read_nvidia_smi(file: str, whole: TextSample, rules: RuleSet) -> ParsedFile:
     )
 
 
+def findings_in_line(line: str) -> list[str]:
+    """What one line of the report would show, as nvidia-smi prints it or as a diagnosis quotes it."""
+    if LOST_GPU.search(line):
+        return ["check_gpu_lost"]
+    line = line[:500].strip()
+    prefix = HOST_PREFIX.match(line)
+    key, _, value = (part.strip() for part in line[prefix.end() if prefix else 0 :].partition(": "))
+    path = key.replace(" > ", "/")
+    heading = next((above for field, above in HEADINGS.items() if "/" not in path and re.fullmatch(field, path)), "")
+    return _troubles(heading + path, value)
+
+
 def unprefixed_lines(whole: TextSample) -> Iterator[tuple[int, str, str | None]]:
     for number, written in enumerate(whole.lines, 1):
         prefix = HOST_PREFIX.match(written[:300])
@@ -146,9 +167,8 @@ def _findings(gpu: _GpuSection) -> Iterator[RuleMatch]:
     """One finding for each symptom, at the first field that shows the symptom."""
     shown: dict[str, str] = {}
     for path, field in gpu.fields.items():
-        for where, trouble, symptom in CHECKS:
-            if trouble.fullmatch(field.value) and where.search(path):
-                shown.setdefault(symptom, path)
+        for symptom in _troubles(path, field.value):
+            shown.setdefault(symptom, path)
     # An idle link slows down but keeps its lanes. A GPU joined to its CPU by C2C has little use for them.
     width = "PCI/GPU Link Info/Link Width/"
     widest, current = (re.fullmatch(r"(\d\d?)x", gpu.value(width + name)) for name in ("Max", "Current"))
@@ -157,6 +177,10 @@ def _findings(gpu: _GpuSection) -> Iterator[RuleMatch]:
     for symptom, path in shown.items():
         text = f"{path.replace('/', ' > ')}: {gpu.value(path)}"
         yield finding(TOOL, symptom, gpu.fields[path].line, text, node=gpu.node, at=gpu.stamp, device=gpu.device)
+
+
+def _troubles(path: str, value: str) -> list[str]:
+    return [symptom for where, trouble, symptom in CHECKS if trouble.fullmatch(value) and where.search(path)]
 
 
 def _identity(gpu: _GpuSection) -> RuleMatch | None:

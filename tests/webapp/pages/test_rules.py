@@ -66,6 +66,11 @@ def test_broken_site_rules_are_explained(viewer, settings, tmp_path):
         ),
         ('  "NVRM: Xid (PCI:0000:4c:00): 999, pid=71"  ', "xid.999"),
         ("[rank7]: ModuleNotFoundError: No module named 'flash_attn'", "python.import_failed"),
+        ("            DRAM Uncorrectable            : 2", "health.gpu_memory_error"),
+        ("gpu-07:     Remapping Failure Occurred    : Yes", "health.row_remap_failed"),
+        ("Remapped Rows > Pending: Yes", "health.repair_pending"),
+        ('DCGM_FI_DEV_XID_ERRORS{gpu="3",Hostname="gpu-07"} 79', "xid.79"),
+        ('node_infiniband_link_downed_total{device="mlx5_0"} went from 2 to 3', "network.link_down"),
     ],
 )
 def test_a_pasted_line_finds_the_rule_that_recognises_it(viewer, pasted, symptom):
@@ -73,3 +78,13 @@ def test_a_pasted_line_finds_the_rule_that_recognises_it(viewer, pasted, symptom
 
     assert [entry.symptom.id for entry in page.context["recognising"]] == [symptom]
     assert [entry["id"] for entry in call.json()["symptoms"] if entry["recognises_line"]] == [symptom]
+
+
+def test_a_healthy_line_is_not_recognised_but_a_metric_still_finds_the_rules_that_watch_it(viewer):
+    metric, field = (
+        viewer.get("/rules/", {"q": line}).context
+        for line in ('node_vmstat_oom_kill{a="b"} 0', "DRAM Uncorrectable : 0")
+    )
+
+    assert metric["recognising"] == field["recognising"] == []
+    assert [entry.symptom.id for entry in metric["mentioning"]] == ["memory.oom_kill"]
