@@ -30,12 +30,12 @@ def issues_of(cluster: Cluster, window: Interval, account: str = "") -> QuerySet
     ).order_by("-issue")
 
 
-def known_account(cluster: Cluster, account: str) -> str:
+def known_account(cluster: Cluster, account: str, field: str = "account") -> str:
     """Refuses a mistyped account, whose report of nothing would look like a good week. It may be empty."""
     account = storable(account).strip()
     if account and not Rollup.objects.filter(cluster=cluster, detail=Rollup.Detail.TEAMS, account=account).exists():
         cause = f"No job of the account “{sanitize(account)[:100]}” has run on {cluster}. Check its exact spelling."
-        raise UnknownValueError("account", cause)
+        raise UnknownValueError(field, cause)
     return account
 
 
@@ -135,5 +135,5 @@ def _require_seen(report: Report, seen: str) -> None:
 
 def _audit(actor: Actor | None, report: Report, action: str) -> None:
     began = report.start.astimezone(report.cluster.zone)
-    summary = f"{action.capitalize()} {report}, issue {report.issue}, on the period from {began:%Y-%m-%d}."
+    summary = f"{action.capitalize()} {report}, issue {report.issue}, on the period from {began.day} {began:%b %Y}."
     audit.record(actor, f"report.{action}", summary, cluster_id=report.cluster_id)

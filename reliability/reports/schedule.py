@@ -53,7 +53,7 @@ def set_schedule(actor: Actor, cluster: Cluster, mode: str, accounts: Sequence[s
         [schedule] = schedules_of([cluster])
         before = {"mode": schedule.mode, "accounts": schedule.accounts}
         if accounts is not None:
-            schedule.accounts = sorted({known_account(cluster, account) for account in accounts} - {""})
+            schedule.accounts = sorted({known_account(cluster, account, "accounts") for account in accounts} - {""})
         schedule.mode = mode
         if changes := audit.differences(before, {"mode": mode, "accounts": schedule.accounts}):
             summary = f"Changed the schedule of the weekly reports of {cluster}."

@@ -82,7 +82,8 @@ def test_an_account_can_have_a_weekly_report_of_its_own(clock, cluster, send, re
     send(cluster, killed(1, DAY))
     address = "/api/v1/clusters/alpha/report-schedule/"
 
-    assert reviewer.put(address, {"mode": "off", "accounts": ["speach"]}, "application/json").status_code == 400
+    refusal = reviewer.put(address, {"mode": "off", "accounts": ["speach"]}, "application/json")
+    assert (refusal.status_code, list(refusal.json())) == (400, ["accounts"])
     reviewer.post(f"/reports/schedule/{cluster.pk}/", {"mode": "draft", "accounts": " speech, "})
     assert reviewer.put(address, {"mode": "publish"}, "application/json").json()["accounts"] == ["speech"]
     clock.reach(at(WEEK + DAY))
