@@ -18,6 +18,7 @@ TRACEBACK = "traceback."
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?:\|([^{}]*))?\}")
 _OPTIONAL = re.compile(r"\[\[(.*?)\]\]")
+_PCI_ADDRESS = re.compile(r"(?:0000)?([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.0|(\.\d))?")
 _DEFAULT_VALUES = {"node": "the node", "device": "the device", "server": "the file server"}
 
 Words = tuple[str, ...]
@@ -216,6 +217,12 @@ def matches_any_glob(symptom_id: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(symptom_id, glob) for glob in globs)
 
 
+def device_name(device: str) -> str:
+    """A PCI address in the form of an Xid line: nvidia-smi's 00000000:4C:00.0 is 0000:4c:00. Other names stay."""
+    address = _PCI_ADDRESS.fullmatch(device.lower())
+    return address[1] + (address[2] or "") if address else device
+
+
 def fill_template(template: str, values: Mapping[str, str]) -> str:
     """Fill in `{name}` and `{name|default}`. A `[[ part ]]` is dropped unless all its names have values."""
 
@@ -224,7 +231,8 @@ def fill_template(template: str, values: Mapping[str, str]) -> str:
 
     def value(placeholder: re.Match[str]) -> str:
         name, default = placeholder.groups()
-        return values.get(name) or default or _DEFAULT_VALUES.get(name, "unknown")
+        text = values.get(name) or default or _DEFAULT_VALUES.get(name, "unknown")
+        return device_name(text) if name == "device" else text
 
     if not values.get("device"):
         template = template.replace("GPU {device}", "the GPU")

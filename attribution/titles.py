@@ -23,7 +23,7 @@ COVERAGE_NAMES = {PRESENT: "Available", PARTIAL: "Incomplete", MISSING: "Missing
 _SOURCE_NAMES = {
     "record": "Scheduler record",
     "job": "Job output",
-    "syslog": "Node logs",
+    "syslog": "System logs",
     "metrics": "GPU and node metrics",
     "health": "Health checks",
     "dumps": "Collective dumps",
@@ -240,3 +240,17 @@ def title_from_words(cause: str) -> str:
     words = re.split(r"[_.]", re.sub(r"^site[_.]", "", cause)) if is_id(cause) else cause.split(" ")
     first, *rest = (_SPELLINGS.get(word, word) for word in words)
     return " ".join([first.capitalize() if first.isalpha() and first.islower() else first, *rest])
+
+
+def title_at(title: str, place: str) -> str:
+    """A fault's title with its place. A title that already speaks of a node cannot go on with "on gpu-07"."""
+    if not place:
+        return title
+    if subject := re.match(r"(?:A|The) (?:node|host)\b(?! name)", title):
+        return place + title[subject.end() :]
+    return f"{title} ({place})" if re.search(r"\b(?:node|the host)s?\b", title) else f"{title} on {place}"
+
+
+def with_noun(noun: str, name: str) -> str:
+    """As in "rack r16". A name such as rack16 already says what it is."""
+    return name if re.match(rf"{noun.split()[-1]}(?![a-z])", name, re.I) else f"{noun} {name}"

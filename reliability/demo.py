@@ -78,7 +78,9 @@ def _correct_the_record(cluster: Cluster) -> None:
     deaths = Incident.objects.live().filter(cluster=cluster, cause="node_failure", attempt_count=1)
     if death := deaths.order_by("start").first():
         answer = OverrideInput(SubDomain.SYSTEM_SOFTWARE, "kernel_crash")
-        override_incident(REVIEWER, death, answer, "The BMC's console shows a kernel panic that never reached syslog.")
+        override_incident(
+            REVIEWER, death, answer, "The BMC's console shows a kernel panic that never reached the system log."
+        )
     # These lead to a proposed rule, which would correct the newest such job too.
     leases = cluster.attempts.filter(summary__contains="shardcache: lease").order_by("when")
     for attempt in leases[:MIN_OVERRIDDEN_JOBS]:

@@ -114,6 +114,10 @@ def rank_lines(picture: RankPicture) -> list[str]:
 
 
 def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
+    if diagnosis.cause == "time_limit" and diagnosis.recovery.retry is not False:
+        if diagnosis.recovery.resume_from:
+            return "Yes, to continue from its checkpoint."
+        return "With a longer time limit, unless it can resume: the evidence shows no checkpoint."
     if diagnosis.recovery.retry is None:
         return "The evidence does not show whether resubmitting would help."
     if diagnosis.recovery.retry:

@@ -15,6 +15,7 @@ from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize
 from attribution.rule_schema import SymptomKind
 from attribution.scope.attempt_scope import AttemptScope
+from attribution.titles import title_at
 
 MAX_CANDIDATES = 6
 ERROR_KINDS = (SymptomKind.FAULT, SymptomKind.VICTIM)
@@ -215,5 +216,5 @@ def _reason(role: EvidenceRole, event: Event, judgement: Judgement) -> str:
     if cause is None or event.symptom.kind in (SymptomKind.TEARDOWN, SymptomKind.ENDING):
         was_ordered = cause is not None and cause.symptom.kind is SymptomKind.ENDING
         return "This is a result of the job being told to stop." if was_ordered else _WITHOUT_CAUSE[event.symptom.kind]
-    where = f" on {cause.node}" if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
-    return f"This is a result of “{cause.symptom.title}”{where}."
+    where = cause.node if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
+    return f"This is a result of “{title_at(cause.symptom.title, where)}”."

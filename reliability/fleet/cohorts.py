@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, field
 
+from attribution.titles import with_noun
 from ingest.readers.nodes.versions import KIND_NAMES, VersionKind
 from reliability.fleet.rate_ratios import (
     NodeFailures,
@@ -51,7 +52,7 @@ class CohortKey(Struct, frozen=True):
 
     def __str__(self) -> str:
         change = f"{self.previous} → " if self.previous else ""
-        return f"{COHORT_NAMES[self.kind]} {change}{self.value}"
+        return with_noun(COHORT_NAMES[self.kind], f"{change}{self.value}")
 
 
 class Cohort(Struct, kw_only=True):

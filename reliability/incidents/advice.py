@@ -1,26 +1,33 @@
 """What is left to do about a fault now. Stored advice dates from the failure, and may say to drain a repaired node."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 from django.db.models import Exists, OuterRef
+from django.utils import timezone
 from msgspec.structs import replace
 
 from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE
-from attribution.hostlist import fold_hosts
+from attribution.hostlist import HostListError, expand_hosts, fold_hosts
 from reliability.drains.exclusions import unrepaired_faults
 from reliability.fleet.findings import with_finding
 from reliability.fleet.recurrences import add_history, knowing_history
-from reliability.models import Incident, IncidentOutage, NodeFault, Verdict
+from reliability.models import Incident, IncidentOutage, NodeFault, Outage, Verdict
 from reliability.models.incidents import HISTORY_AGE, OWN_FAULT
+
+_DRAIN = re.compile(r"\bDrain (\S*[\w\]])")
 
 
 def update_actions(incidents: Sequence[Incident]) -> None:
     """Bring each incident's `action` up to date, in memory. Never save the incidents afterwards."""
     add_history(incidents)
     actions = _later_actions(incidents)
+    out = _out_of_service(
+        [(incident.cluster_id, actions.get(incident.pk) or incident.action) for incident in incidents]
+    )
     for incident in incidents:
-        incident.action = actions.get(incident.pk) or incident.action
+        incident.action = _without_drain(actions.get(incident.pk) or incident.action, incident.cluster_id, out)
         if incident.status == Incident.Status.RESOLVED and incident.follow_up and not incident.follow_up_done:
             incident.action += " Its follow-up is still due."
 
@@ -45,9 +52,38 @@ def current_advice(verdict: Verdict, answer: DiagnosisResult) -> DiagnosisResult
         action, cleared = later, cleared.union(answer.nodes)
     elif cleared:
         action += f" The fault on {fold_hosts(cleared)} has since been repaired, resolved or dismissed."
+    cluster = verdict.attempt.cluster_id
+    action = _without_drain(action, cluster, _out_of_service([(cluster, action)]))
     exclude = tuple(node for node in answer.recovery.exclude if node not in cleared)
     suspects = tuple(node for node in answer.suspect_nodes if node not in cleared)
     return replace(answer, action=action, suspect_nodes=suspects, recovery=replace(answer.recovery, exclude=exclude))
+
+
+def _out_of_service(actions: Collection[tuple[int, str]]) -> set[tuple[int, str]]:
+    """Of the nodes that some clusters' advice says to drain, those that are out of service now, by cluster and name."""
+    names = {name for _, action in actions for hosts in _DRAIN.findall(action) for name in _names(hosts)}
+    if not names:
+        return set()
+    # A node on standby is woken for the next job, so it still has to be drained.
+    outages = Outage.objects.filter(node__name__among=names).at(timezone.now()).exclude(kind=Outage.Kind.NEITHER)
+    return set(
+        outages.filter(node__cluster__in={cluster for cluster, _ in actions}).values_list("cluster", "node__name")
+    )
+
+
+def _without_drain(action: str, cluster: int, out_of_service: set[tuple[int, str]]) -> str:
+    def reworded(drain: re.Match[str]) -> str:
+        nodes = {(cluster, name) for name in _names(drain[1])}
+        return f"Keep {drain[1]} out of service" if nodes and nodes <= out_of_service else drain[0]
+
+    return _DRAIN.sub(reworded, action)
+
+
+def _names(hosts: str) -> list[str]:
+    try:
+        return list(expand_hosts(hosts))
+    except HostListError:
+        return []
 
 
 def _incident_of_fault(verdict: Verdict) -> Incident | None:

@@ -1,5 +1,6 @@
 """Node faults that need an operator, as found in a node's own logs or in an attempt's verdict."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -43,6 +44,7 @@ SOURCES: Mapping[str, EvidenceSource] = {
     FileKind.HEALTH_CHECK: EvidenceSource.HEALTH,
     FileKind.METRICS: EvidenceSource.METRICS,
 }
+_ABOUT_THE_JOB = re.compile(r"(?:^|(?<=\.) )(?:The job can be resubmitted|Then resubmit|Resubmit|Resume from)[^.]*\.")
 
 
 def faults_in_evidence(cluster: Cluster, nodes: Collection[Node], rules: RuleSet) -> list[NodeFault]:
@@ -166,6 +168,12 @@ def _reconsider_cordons(cluster_id: int, node_ids: Collection[int]) -> None:
     enqueue("reliability.tasks.derive_outages", cluster_id, set(cordons.values_list("node", flat=True)))
 
 
+def action_on_node(symptom: Symptom, node: str, details: Mapping[str, str]) -> str:
+    """A rule's advice without its sentences about the job, since a node can fail while no job runs on it."""
+    action = _ABOUT_THE_JOB.sub("", symptom.action).strip() or "Have {node} checked."
+    return fill_template(action, {**details, "node": node, "where": node})
+
+
 def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str]) -> NodeFault:
     return NodeFault(
         symptom=symptom.id,
@@ -173,7 +181,7 @@ def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str])
         cause=symptom.cause or symptom.id.replace(".", "_"),
         confidence=symptom.confidence,
         title=symptom.title,
-        action=storable(sanitize(fill_template(symptom.action, {**details, "node": node, "where": node}))),
+        action=storable(sanitize(action_on_node(symptom, node, details))),
         device=storable(sanitize(details.get("device", ""))),
     )
 

@@ -17,7 +17,7 @@ from attribution.diagnosis import DiagnosisResult
 from attribution.enums import INFRASTRUCTURE, Confidence, EvidenceRole, Outcome, SubDomain
 from attribution.hostlist import fold_hosts
 from attribution.masking import sanitize
-from attribution.titles import UNNAMED_CAUSE, sub_domain_name
+from attribution.titles import UNNAMED_CAUSE, sub_domain_name, title_at
 from ingest.bulk import insert_rows, update_rows
 from ingest.models import Node
 from reliability import audit
@@ -134,11 +134,11 @@ def headline_of(
     primary: PrimaryVerdict | None, faults: Sequence[NodeFault], outages: Sequence[Outage], place: str
 ) -> IncidentHeadline:
     """Describe an incident by one of its members: prefer an infrastructure fault, then a reviewer's answer."""
-    on = f" on {_shortened(place, MAX_PLACE_LENGTH)}" if place else ""
-    candidates = [(primary.overridden, _verdict_headline(primary, on))] if primary else []
-    candidates += [(False, _fault_headline(fault, on, primary)) for fault in faults[:1]]
+    place = _shortened(place, MAX_PLACE_LENGTH)
+    candidates = [(primary.overridden, _verdict_headline(primary, place))] if primary else []
+    candidates += [(False, _fault_headline(fault, place, primary)) for fault in faults[:1]]
     candidates += [
-        (bool(outage.override and outage.override.sub_domain), _outage_headline(outage, on)) for outage in outages
+        (bool(outage.override and outage.override.sub_domain), _outage_headline(outage, place)) for outage in outages
     ]
     return min(candidates, key=lambda one: (one[1].sub_domain not in INFRASTRUCTURE, not one[0]))[1]
 
@@ -163,49 +163,52 @@ def downtime(outage: Outage) -> float:
     return max((outage.end or timezone.now()) - outage.start, timedelta()) / timedelta(hours=1) * (outage.gpus or 0)
 
 
-def _verdict_headline(primary: PrimaryVerdict, on: str) -> IncidentHeadline:
+def _verdict_headline(primary: PrimaryVerdict, place: str) -> IncidentHeadline:
     if primary.overridden and primary.author is not None:
-        return _override_headline(primary.sub_domain, primary.cause, primary.author, primary.reason or "", on)
+        return _override_headline(primary.sub_domain, primary.cause, primary.author, primary.reason or "", place)
     finding = primary.finding and msgspec.convert(primary.finding, Finding)
     answer = with_finding(msgspec.convert(primary.body, DiagnosisResult), finding)
     roots = [item.title for item in answer.evidence if item.role is EvidenceRole.ROOT]
     if primary.sub_domain in NOT_A_FAULT and (slow := answer.slowdown):
         confidence = Confidence.MEDIUM if slow.sub_domain in INFRASTRUCTURE else Confidence.LOW
-        return IncidentHeadline(slow.sub_domain, slow.cause, confidence, slow.title + on, slow.summary, slow.action)
+        return IncidentHeadline(
+            slow.sub_domain, slow.cause, confidence, title_at(slow.title, place), slow.summary, slow.action
+        )
     title = (
         roots[0]
         if roots and answer.cause not in ("several_causes", WEAK_GPU)
         else cause_in_words(primary.sub_domain, primary.cause)
     )
     return IncidentHeadline(
-        primary.sub_domain, primary.cause, answer.confidence, title + on, answer.summary, answer.action
+        primary.sub_domain, primary.cause, answer.confidence, title_at(title, place), answer.summary, answer.action
     )
 
 
-def _override_headline(sub_domain: str, cause: str, author: str, reason: str, on: str) -> IncidentHeadline:
-    title = cause_in_words(sub_domain, cause) + on
-    action = _ACTIONS.get(sub_domain, f"Have the fault{on} repaired, and record the fix.")
+def _override_headline(sub_domain: str, cause: str, author: str, reason: str, place: str) -> IncidentHeadline:
+    title = title_at(cause_in_words(sub_domain, cause), place)
+    action = _ACTIONS.get(sub_domain, f"Have {title_at('the fault', place)} repaired, and record the fix.")
     summary = f"{title}, according to {author}" + (f": {sanitize(reason)}" if reason else ".")
     return IncidentHeadline(sub_domain, cause, Confidence.HIGH, title, summary, action)
 
 
-def _fault_headline(fault: NodeFault, on: str, primary: PrimaryVerdict | None) -> IncidentHeadline:
+def _fault_headline(fault: NodeFault, place: str, primary: PrimaryVerdict | None) -> IncidentHeadline:
     is_unclear = primary and primary.sub_domain in (SubDomain.AMBIGUOUS, SubDomain.UNATTRIBUTED)
     jobs = "It may be why a job failed." if is_unclear else "No job is known to have failed because of it."
-    summary = fault.summary or f"{fault.title}{on}. {jobs}"
+    title = title_at(fault.title, place)
+    summary = fault.summary or f"{title}. {jobs}"
     action = "Check what these nodes share before draining any of them." if fault.is_shared else fault.action
-    return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, fault.title + on, summary, action)
+    return IncidentHeadline(fault.sub_domain, fault.cause, fault.confidence, title, summary, action)
 
 
-def _outage_headline(outage: Outage, on: str) -> IncidentHeadline:
+def _outage_headline(outage: Outage, place: str) -> IncidentHeadline:
     if (override := outage.override) and override.sub_domain:
         return _override_headline(
-            override.sub_domain, override.cause or UNNAMED_CAUSE, override.author, override.reason, on
+            override.sub_domain, override.cause or UNNAMED_CAUSE, override.author, override.reason, place
         )
     reason = sanitize(outage.reason).strip()
     summary = f"{outage.node.name} {'was' if outage.end else 'is'} out of service" + (f": {reason}" if reason else ".")
     action = "Record the fix." if outage.end else f"Repair {outage.node.name}, and record the fix."
-    title = f"Outage{on}" + (f": {_shortened(reason, MAX_REASON_LENGTH)}" if reason else "")
+    title = title_at("Outage", place) + (f": {_shortened(reason, MAX_REASON_LENGTH)}" if reason else "")
     return IncidentHeadline(outage.sub_domain, outage.cause or "unknown", "", title, summary, action)
 
 

@@ -64,7 +64,7 @@ class Outage(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"outage from {self.start:%Y-%m-%d %H:%M}"
+        return f"outage from {self.start.day} {self.start:%b %Y %H:%M %Z}"
 
     @property
     def incident(self) -> Incident | None:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from attribution.masking import sanitize
 from attribution.render.markdown import code_block, escape_markdown
+from attribution.rule_schema import device_name
 from attribution.titles import outcome_name, sub_domain_name
 from reliability.causes import cause_title, verdict_title
 from reliability.models import Incident
@@ -125,7 +126,7 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
         yield from _section(
             "Jobs", TableBlock(header, list(map(_job, details.attempts[:rows]))), incident.attempt_count
         )
-    devices = [(device.node, device.device, device.uuid, device.serial) for device in details.devices]
+    devices = [(device.node, device_name(device.device), device.uuid, device.serial) for device in details.devices]
     yield from _section("Devices", TableBlock(("Node", "Device", "UUID", "Serial"), devices[:rows]), len(devices))
     outages = [
         (outage.node, in_utc(outage.start), in_utc(outage.end) if outage.end else "still out of service", outage.reason)

@@ -39,7 +39,7 @@ def test_from_the_map_to_a_node_and_to_reclassified_outages(page):
     page.locator("#correct").get_by_label("End", exact=True).fill("2026-03-01T10:00")
     page.locator("#correct").get_by_label("Why").fill("It was over by ten.")
     page.get_by_role("button", name="Correct", exact=True).click()
-    expect(page.get_by_role("region", name="Outage")).to_contain_text("2h")
+    expect(page.get_by_role("region", name="Outage")).to_contain_text("2 h")
 
 
 def test_the_months_worst_node_is_found_on_the_map_and_its_count_opens_its_incidents(page, cluster):

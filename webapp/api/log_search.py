@@ -59,7 +59,7 @@ class LogSearchQuery(serializers.Serializer[None]):
 
 
 class HitSerializer(serializers.Serializer[Hit]):
-    job = MaskedField(allow_null=True, help_text="Null in a node's log.")
+    job = MaskedField(allow_null=True, help_text="Null in a node's system log.")
     attempt = serializers.IntegerField(source="attempt.pk", allow_null=True)
     node = MaskedField(source="origin.node", allow_null=True, help_text="Null if the line's node is not known.")
     log = serializers.IntegerField(source="stream.pk")

@@ -59,14 +59,14 @@ def incidents_by_cause(
             number(amount),
             {
                 "Incidents": f"{cause.incidents:,}",
-                "Cost in GPU-hours": number(cause.gpu_hours_lost),
+                "GPU-hours lost": number(cause.gpu_hours_lost),
                 **({"Worth": price_of(cause.gpu_hours_lost, cost)} if cost else {}),
             },
         )
         for cause in causes
         if (amount := cause.gpu_hours_lost if by_cost else cause.incidents)
     ]
-    axis, total = ("Cost in GPU-hours", "gpu_hours_lost") if by_cost else ("Incidents", "count")
+    axis, total = ("GPU-hours lost", "gpu_hours_lost") if by_cost else ("Incidents", "count")
     return _by_cause(f"{axis}, by the incidents' cause", axis, bars, links, RowsBehind("incidents", total))
 
 

@@ -113,7 +113,7 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
     losses = [(one.sub_domain, one.cause, one.attempts, one.gpu_hours) for one in figures.losses_by_cause or ()]
     yield _by_cause("GPU-hours lost by jobs, by cause", ["Job attempts", "GPU-hours lost"], losses, figures.cost)
     costs = [(one.sub_domain, one.cause, one.incidents, one.gpu_hours_lost) for one in figures.causes[:MAX_CAUSES]]
-    yield _by_cause("The costliest causes of incidents", ["Incidents", "Cost in GPU-hours"], costs, figures.cost)
+    yield _by_cause("The costliest causes of incidents", ["Incidents", "GPU-hours lost"], costs, figures.cost)
     rows = [
         [
             size_name(item.most_gpus),

@@ -59,7 +59,7 @@ class RowWriter:
             "Cause": Cell(self._verdict(row.sub_domain, row.cause)),
             "Began": self._time(row.start),
             "Counts as a failure": Cell("Yes" if row.is_failure else "No"),
-            "Cost in GPU-hours": Cell(number(row.gpu_hours_lost)),
+            "GPU-hours lost": Cell(number(row.gpu_hours_lost)),
         }
 
     def training(self, row: rows.GoodputRow) -> dict[str, Cell]:
@@ -211,14 +211,14 @@ LISTS = [
         "cost is all that its jobs lost and all its nodes' downtime, also after the period; when only some jobs are "
         "chosen, it is what those jobs lost. A failure is an incident that hardware, the network, storage or system "
         "software caused, or that took a node out of service. MTBF divides the GPU-hours in service by the failures.",
-        empty="No such incident began in this period. Incidents appear as failed jobs, node logs and outages are "
+        empty="No such incident began in this period. Incidents appear as failed jobs, system logs and outages are "
         "imported.",
         read=lists.incidents,
         row=rows.CountedIncident,
         total=rows.IncidentTotal,
         totals=[
             _count("Incidents"),
-            ListTotal("gpu_hours_lost", "Cost in GPU-hours", number),
+            ListTotal("gpu_hours_lost", "GPU-hours lost", number),
             ListTotal("exposure_gpu_hours", "GPU-hours in service", number, ["failures"]),
             ListTotal("mtbf_gpu_hours", "MTBF in GPU-hours", number, ["failures"]),
         ],

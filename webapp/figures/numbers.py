@@ -1,6 +1,6 @@
 """The formatting of numbers, durations, prices and periods."""
 
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 
 from reliability.figures.types import Cost
 from reliability.metrics.intervals import Interval, utc_datetime
@@ -66,13 +66,29 @@ def period_name(start: datetime, end: datetime, zone: tzinfo) -> str:
     """A period's name. A period of whole days is named by its first and its last day, as people do."""
     start, end = start.astimezone(zone), end.astimezone(zone)
     if start.time() != time() or end.time() != time():
-        return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
-    last = (end - timedelta(1)).date()
-    return f"{last}" if last == start.date() else f"{start.date()} to {last}"
+        return f"{time_name(start, zone, end.year)} to {dated_time_name(end, zone)}"
+    return days_name(start.date(), (end - timedelta(1)).date())
+
+
+def days_name(first: date, last: date) -> str:
+    year = "" if first.year == last.year else f" {first.year}"
+    until = f"{last.day} {last:%b %Y}"
+    return until if first == last else f"{first.day} {first:%b}{year} to {until}"
 
 
 def window_name(window: Interval, zone: tzinfo) -> str:
     return period_name(utc_datetime(window.start), utc_datetime(window.end), zone)
+
+
+def dated_time_name(moment: datetime, zone: tzinfo) -> str:
+    """Always with the year, for text that is kept."""
+    local = moment.astimezone(zone)
+    return f"{local.day} {local:%b %Y %H:%M}"
+
+
+def zoned_time_name(moment: datetime, zone: tzinfo) -> str:
+    """For a message, which may be read anywhere."""
+    return f"{dated_time_name(moment, zone)} {moment.astimezone(zone):%Z}"
 
 
 def time_name(moment: datetime, zone: tzinfo, year: int | None = None) -> str:

@@ -13,7 +13,7 @@ from django.urls import reverse
 
 from attribution.enums import SubDomain
 from attribution.masking import sanitize
-from attribution.titles import sub_domain_name
+from attribution.titles import sub_domain_name, with_noun
 from ingest.models import Cluster
 from reliability.figures.query import GROUPINGS, FiguresQuery, groupings_for
 from reliability.figures.scope import NO_NAME, FiguresScope, JobOwners, window_between
@@ -156,7 +156,7 @@ class FigureLinks:
 def scope_words(scope: FiguresScope) -> dict[str, str]:
     """Each of the scope's filters as a phrase, by its parameter. The caller masks them."""
     words = {
-        name: f"no {name}" if value == NO_NAME else f"{name} {value}"
+        name: f"no {name}" if value == NO_NAME else with_noun(name, value)
         for name in ("partition", "account", "user", "rack", "block")
         if (value := getattr(scope, name))
     }

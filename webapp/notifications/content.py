@@ -11,10 +11,10 @@ from django.utils.text import Truncator
 from ingest.feeds.advice import advice_for, kind_of
 from ingest.models import Feed
 from reliability.alerts.deliveries import CLOSING_KINDS, messages_ended_by
-from reliability.fleet.recurrences import add_history
+from reliability.incidents.advice import update_actions
 from reliability.models import Alert, AlertTarget, Incident, IncidentAttempt, Message, Report
 from reliability.owners.messages import advice_in
-from webapp.figures.numbers import counted, gpu_hours
+from webapp.figures.numbers import counted, gpu_hours, zoned_time_name
 from webapp.notifications.chat_text import chat_safe, link, paragraphs
 from webapp.notifications.owner_mail import owner_link, owner_text
 from webapp.notifications.services import Notification
@@ -144,14 +144,14 @@ def _job_and_owner(job: str, name: str, user: str) -> str:
 
 
 def _incident_alert(incident: Incident, alert: Alert) -> Notification:
-    add_history([incident])
+    update_actions([incident])
     label = "Provisional incident" if incident.provisional else "Incident"
     title = f"{label} {incident.pk}: {chat_safe(incident.title, 120)}"
     if alert.kind == Kind.NODE:
         title = f"Action needed on {chat_safe(incident.node_list, 60)}. {title}"
     confidence = f", {incident.confidence} confidence" if incident.confidence else ""
     facts = [f"Sub-domain: {sub_domain_name(incident.sub_domain)}{confidence}."]
-    facts.append(f"Began {incident.start.astimezone(incident.cluster.zone):%Y-%m-%d %H:%M %Z}.")
+    facts.append(f"Began {zoned_time_name(incident.start, incident.cluster.zone)}.")
     if incident.attempt_count:
         gpus = incident.verdicts.aggregate(all=Sum("attempt__gpus"))["all"]
         facts.append(f"It affected {counted(incident.attempt_count, 'job')}{f' on {gpus:,} GPUs' if gpus else ''}.")
@@ -187,7 +187,7 @@ def _feed_alert(feed: Feed, *, is_back: bool) -> Notification:
         return Notification(
             f"The feed {name} is back", paragraphs("It is sending data again.", page), NotifyType.SUCCESS
         )
-    last = f"{feed.last_contact.astimezone(feed.cluster.zone):%Y-%m-%d %H:%M %Z}"
+    last = zoned_time_name(feed.last_contact, feed.cluster.zone)
     text = paragraphs(
         f"Its last contact was at {last}. Until it is back, these do not arrive: {kind_of(feed).brings}.",
         _what_to_check(feed),

@@ -68,5 +68,6 @@ def _in_words(field: str, value: object, zone: tzinfo | None) -> str:
         case list():
             return fold_hosts(value) if field == "nodes" else ", ".join(_in_words(field, one, zone) for one in value)
         case str() if field in ("start", "end") and (time := parse_datetime(value)):
-            return f"{timezone.localtime(time, zone):%Y-%m-%d %H:%M:%S %Z}"
+            local = timezone.localtime(time, zone)
+            return f"{local.day} {local:%b %Y %H:%M:%S %Z}"
     return VALUE_NAMES.get(field, str)(str(value))

@@ -21,6 +21,7 @@ from attribution.evidence import ProgressKind
 from attribution.hostlist import fold_hosts
 from attribution.render.markdown import as_markdown
 from attribution.render.phrases import recovery_facts
+from attribution.rule_schema import device_name
 from attribution.ruleset import RuleError
 from attribution.titles import COVERAGE_NAMES, outcome_name, source_name
 from ingest.clusters import node_name
@@ -88,7 +89,7 @@ class JobPageFilter(PageFilter, AttemptFilter):
     def page_fields(self) -> dict[str, forms.Field]:
         outcomes = [("", "Any outcome"), *((outcome.value, outcome_name(outcome)) for outcome in Outcome)]
         return {
-            "q": search_field("Job id, output file, name, user, node, or words such as “Xid 48”"),
+            "q": search_field("Job id, file, name, user, node or “Xid 48”"),
             "cluster": self.cluster_field(),
             "outcome": select_field("Outcome", outcomes),
             "sub_domain": hidden_choice_field(SubDomain),
@@ -237,7 +238,7 @@ def _diagnosis_context(diagnosis: Diagnosis, attempt: Attempt, principal: Princi
     streams = dict(diagnosis.cited_files.filter(stream__in=visible_streams(principal)).values_list("file", "stream"))
     log_query = urlencode({"attempt": attempt.pk, **({"diagnosis": diagnosis.pk} if superseded else {})})
     advice = current_advice(attempt.verdict, answer) if hasattr(attempt, "verdict") and not superseded else answer
-    devices = {item.device for item in answer.evidence if item.role is EvidenceRole.ROOT and item.device}
+    devices = {device_name(item.device) for item in answer.evidence if item.role is EvidenceRole.ROOT and item.device}
     # A metric gives the index of the GPU that a log names by its address.
     devices = {device for device in devices if not device.isdecimal()} or devices
     return {

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from attribution.choose.scoring import Feature
 from attribution.titles import sub_domain_name as sub_domain_name
+from ingest.readers.results import FileKind
 from reliability.causes import cause_title
 from reliability.fleet.slow_checks import Standing
 from reliability.nodes.history import NodeInvolvement
 from reliability.nodes.status import NodeStatus
+from webapp.figures.numbers import format_hours
 
 SUB_DOMAIN_SCOPES = {
     "hardware": "GPU, NVLink, PCIe, CPU, memory, power, a node that died",
@@ -27,7 +29,7 @@ FEATURE_NAMES: dict[str, str] = {
     Feature.ORDER_TO_STOP: "Stopped a healthy job",
     Feature.CORRUPTION: "Corrupts results",
     Feature.ERROR: "Error in the job's output",
-    Feature.NODE_FAULT: "Fault in a node's log",
+    Feature.NODE_FAULT: "Fault in a system log",
     Feature.INFERRED: "Inferred, not logged",
     Feature.LEAD: "Weak lead",
     Feature.DIFFERS: "Differs from the other ranks",
@@ -62,16 +64,12 @@ def feature_name(feature: str) -> str:
     return FEATURE_NAMES[feature]
 
 
+def file_kind_name(kind: str) -> str:
+    return "System log" if kind == FileKind.SYSLOG else kind.capitalize()
+
+
 def duration(span: timedelta) -> str:
-    """The two largest units: "3h 12m"."""
-    minutes, seconds = divmod(max(0, round(span.total_seconds())), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
-    first = next((index for index, (amount, _) in enumerate(parts) if amount), None)
-    if first is None:
-        return "0s"
-    return " ".join(f"{amount}{unit}" for amount, unit in parts[first : first + 2] if amount)
+    return format_hours(max(0, round(span.total_seconds())) / 3600)
 
 
 class Badge(NamedTuple):

@@ -16,7 +16,7 @@ from ingest.clusters import node_name
 from ingest.models import Node
 from ingest.rules import rules_for_pages
 from reliability.drains.progress import ActionProgress, count_pending, progress_of
-from reliability.fleet.recurrences import add_history
+from reliability.incidents.advice import update_actions
 from reliability.models import Incident, Outage
 from reliability.nodes.gpus import gpus_of
 from reliability.nodes.history import NodeInvolvement, default_end, history_of
@@ -48,7 +48,7 @@ MAX_ROWS = 100
 
 
 class NodeListForm(forms.Form):
-    q = search_field("Name, host list, rack, reason, or a GPU's UUID or serial number")
+    q = search_field("Name, host list, rack, reason or GPU serial")
     order = select_field("Order", list(ORDER_NAMES.items()))
     status = hidden_choice_field(STATUS_FILTERS)
     rack, block, name = (forms.CharField(required=False, widget=forms.HiddenInput) for _ in range(3))
@@ -122,7 +122,7 @@ def node_page(request: HttpRequest, pk: int) -> HttpResponse:
         return HttpResponse(status=204)
     components = list(node.components.order_by("-pk").values_list("kind", "name"))
     incidents = list(Incident.objects.filter(pk=summary.incident)) if summary.incident else []
-    add_history(incidents)
+    update_actions(incidents)
     context = {
         "node": node,
         "zone": zone,

@@ -10,6 +10,7 @@ from django.utils import timezone
 from ingest.models import Cluster
 from reliability.nodes.history import EARLIEST, LATEST
 from reliability.nodes.status import Window
+from webapp.figures.numbers import days_name
 from webapp.figures.windows import last_day_shown
 from webapp.pages.filters import LocalTimeField
 
@@ -59,9 +60,7 @@ class Period:
         return [(name, value) for name, value in self.form.data.items() if name not in (*PARAMETERS, "page")]
 
     def __str__(self) -> str:
-        year = "" if self.first.year == self.last.year else f" {self.first.year}"
-        last = f"{self.last.day} {self.last:%b %Y}"
-        return last if self.days == 1 else f"{self.first.day} {self.first:%b}{year} to {last}"
+        return days_name(self.first, self.last)
 
 
 def period_of(query: QueryDict, zone: tzinfo, last_day: date | None = None) -> Period:

@@ -61,7 +61,7 @@ BUCKET_MEANINGS = {
 class RunPageFilter(PageFilter, RunFilter):
     def page_fields(self) -> dict[str, forms.Field]:
         return {
-            "q": search_field("Run name, user, account, job id, node, or words such as “Xid 48”"),
+            "q": search_field("Run, user, account, job, node or “Xid 48”"),
             "order": select_field("Order", list(ORDER_NAMES.items())),
             "thorough": CheckboxField(),
         }

@@ -32,7 +32,7 @@ MORE_FILTERS = ("from", "to", "node", "user", "account", "job", "cause")
 
 
 class SearchForm(forms.Form):
-    q = search_field("Any part of a line, or a job id, node or GPU serial number")
+    q = search_field("Part of a line, job id, node or GPU serial")
     node = forms.CharField(required=False, max_length=255)
     user = forms.CharField(required=False, max_length=255)
     account = forms.CharField(required=False, max_length=255)

@@ -12,7 +12,7 @@ from reliability.models import Report
 from reliability.reports.content import Part, ReportContent, content_of
 from webapp.figures.formats import subject_of
 from webapp.figures.headlines import HeadlineText, gaps_in, headlines_of
-from webapp.figures.numbers import counted, gpu_hours, money, number, percent, period_name
+from webapp.figures.numbers import counted, dated_time_name, gpu_hours, money, number, percent, period_name
 from webapp.figures.parameters import FigureLinks
 from webapp.figures.tiles import HeadlineTile, comparison_note, tiles_of
 from webapp.reports.sections import ReportSection, sections_of
@@ -51,7 +51,7 @@ def layout_of(report: Report, base: str, part: Part = "whole") -> ReportLayout:
     figures, zone = content.figures, ZoneInfo(content.figures.timezone)
     links, comparison = FigureLinks(report.cluster, report.window, figures.scope), _comparison(content)
     tiles = tiles_of(figures, comparison, figures.targets, links, figures.scope)
-    as_of = f"{content.as_of.astimezone(zone):%Y-%m-%d %H:%M}"
+    as_of = dated_time_name(content.as_of, zone)
     status_line = f"Published by {report.published_by} on {as_of}" if report.published_at else f"Draft, as of {as_of}"
     reissued = f". Issue {report.issue}, which replaces the earlier one" if report.issue > 1 else ""
     return ReportLayout(

@@ -125,7 +125,7 @@ def _causes(content: ReportContent, links: FigureLinks) -> ReportSection:
             linked(number(hours), hours, own, RowsBehind("incidents", "gpu_hours_lost")),
         ]
         rows.append(_cause(one.sub_domain, one.cause, cells + _worth(hours, cost), hours, causes[0].gpu_hours_lost))
-    columns = ("Cause", "Incidents", "Cost in GPU-hours", *(["Worth"] if cost else ()))
+    columns = ("Cause", "Incidents", "GPU-hours lost", *(["Worth"] if cost else ()))
     return ReportSection(
         "Incidents, by cause", _cost_note(content) if rows else NO_INCIDENT, columns, rows, len(causes)
     )
@@ -139,7 +139,7 @@ def _incidents(content: ReportContent) -> ReportSection:
         )
         for incident in content.incidents
     ]
-    columns = ("Incident", "Fix or status", "Cost in GPU-hours")
+    columns = ("Incident", "Fix or status", "GPU-hours lost")
     return ReportSection("Costliest incidents", "" if rows else NO_INCIDENT, columns, rows, content.totals.incidents, 1)
 
 
@@ -219,7 +219,7 @@ def _unreviewed(content: ReportContent) -> ReportSection:
         "A review may still change the figures."
     )
     intro = intro if rows else "No incident waits for a reviewer."
-    return ReportSection("Incidents awaiting review", intro, ("Incident", "Cost in GPU-hours"), rows, totals.unreviewed)
+    return ReportSection("Incidents awaiting review", intro, ("Incident", "GPU-hours lost"), rows, totals.unreviewed)
 
 
 def _incident(content: ReportContent, incident: ReportedIncident, *cells: str) -> ReportRow:

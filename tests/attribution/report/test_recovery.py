@@ -45,8 +45,12 @@ def test_a_time_limit_is_worth_a_retry_only_with_a_checkpoint():
     limit = "slurmstepd: error: *** JOB 4242 ON gpu-1 CANCELLED AT 2026-03-02T11:00:00 DUE TO TIME LIMIT ***"
     saved = "Saved checkpoint to /runs/step_30.pt"
 
-    assert diagnose_output(steps(1, 30), saved, steps(31, 40), limit).recovery.retry is True
-    assert diagnose_output(steps(1, 40), limit).recovery.retry is None
+    resumable, afresh = diagnose_output(steps(1, 30), saved, steps(31, 40), limit), diagnose_output(steps(1, 40), limit)
+
+    assert (resumable.recovery.retry, afresh.recovery.retry) == (True, None)
+    assert "Yes, to continue from its checkpoint." in as_text(resumable, 200)
+    assert "With a longer time limit" in as_text(afresh, 200)
+    assert "unchanged" not in as_text(resumable, 200) + as_text(afresh, 200)
 
 
 def test_no_action_says_to_resubmit_unchanged_where_a_retry_would_fail():

@@ -32,7 +32,7 @@ def test_the_chain_leads_from_the_root_to_its_symptoms(viewer, cluster, send):
     (root,) = viewer.get(job_address()).context["trail"].chain
 
     assert root.item.citation.node == "gpu-02"
-    assert (7, "10m") in [(effect.count, effect.delay) for effect in root.effects]
+    assert (7, "10 min") in [(effect.count, effect.delay) for effect in root.effects]
 
 
 def test_late_evidence_leaves_the_earlier_diagnosis_readable_and_says_what_changed(viewer, cluster, send):

@@ -23,7 +23,7 @@ def test_an_empty_page_says_how_to_fill_it(admin, address, words):
     assert words in admin.get(address).text
 
 
-@pytest.mark.parametrize(("rows", "of_node"), [(1, 50), (MIN_UNEXPLAINED, 69), (9, 69)])
+@pytest.mark.parametrize(("rows", "of_node"), [(1, 51), (MIN_UNEXPLAINED, 70), (9, 70)])
 def test_the_queries_do_not_grow_with_the_rows(admin, cluster, send, django_assert_max_num_queries, rows, of_node):
     """A node's page ranks the likely causes of hangs only once the node has been in enough unexplained jobs."""
     hosts = f"gpu-[01-0{rows}]"

@@ -122,7 +122,7 @@ def test_a_published_report_reaches_mail_and_a_webhook(week, reviewer, target, m
     run_due_tasks()
 
     [letter], [call] = mail.got, webhook.got
-    assert letter["Subject"] == call["title"] == "Reliability of alpha, 2026-03-02 to 2026-03-08"
+    assert letter["Subject"] == call["title"] == "Reliability of alpha, 2 Mar to 8 Mar 2026"
     assert "Costliest incidents" in letter.get_body(["html"]).get_content()
     assert "font-size" not in letter.get_body(["plain"]).get_content()
     names = [part.get_filename() for part in letter.iter_attachments()]

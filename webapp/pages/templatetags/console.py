@@ -18,7 +18,7 @@ from django.utils.safestring import SafeString
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize, sanitize_all
-from attribution.rule_schema import fill_template
+from attribution.rule_schema import device_name, fill_template
 from attribution.titles import (
     COVERAGE_NAMES,
     confidence_meaning,
@@ -29,6 +29,7 @@ from attribution.titles import (
 from reliability.causes import verdict_title
 from reliability.models import Override, Verdict
 from webapp.charts.chart import ChartTable
+from webapp.figures.numbers import time_name
 from webapp.pages import labels
 from webapp.pages.cluster_choice import remembered_cluster
 from webapp.pages.markdown import markdown
@@ -37,6 +38,8 @@ register = template.Library()
 register.filter(labels.sub_domain_name)
 register.filter(labels.sub_domain_scope)
 register.filter(labels.feature_name)
+register.filter(labels.file_kind_name)
+register.filter(device_name)
 register.filter(confidence_meaning)
 register.filter(role_name)
 register.filter(source_name)
@@ -138,10 +141,8 @@ def status(state: str) -> SafeString:
 def moment(time: datetime, zone: tzinfo | None = None, seconds: bool = False) -> SafeString:
     """In the cluster's zone, with the year only when it is not this one."""
     local = timezone.localtime(time, zone)
-    year = "" if local.year == timezone.now().year else f" {local.year}"
-    text = (
-        f"{local.day} {local:%b}{year} {local:%H:%M:%S}" if seconds else f"{local.day} {local:%b}{year} {local:%H:%M}"
-    )
+    text = time_name(local, zone or timezone.get_current_timezone(), timezone.now().year)
+    text += f":{local:%S}" if seconds else ""
     return format_html(
         '<time datetime="{}" title="{}">{}</time>', local.isoformat(), f"{local:%Y-%m-%d %H:%M:%S %Z}", text
     )
