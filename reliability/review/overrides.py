@@ -186,6 +186,7 @@ def _override(
     reason = checked_text(reason, "reason", needed=answer is not None)
     answer = answer and answer.checked(cluster_id)
     overrides, entries, restricted = [], [], bool(reason) and _have_several_owners(attempt_ids)
+    dismissals = remaining_faults.standing_dismissals(attempt_ids)
     pinned = IncidentAttempt.objects.filter(pk__among=attempt_ids, pinned=True)
     pins = remaining_faults.member_ids(MemberKind.VERDICT, pinned)
     batch = OverrideBatch.objects.create(
@@ -223,7 +224,14 @@ def _override(
     if incident and answer:
         OverrideOrigin.objects.bulk_create(MergeHistory(incident).origins_for(overrides), BATCH_SIZE)
     AuditEntry.objects.bulk_create(entries, BATCH_SIZE)
+    # Whoever blames a dismissed fault again says that it was real, so all of its dismissal is taken back.
+    blamed = {place for row in overrides if row.sub_domain in INFRASTRUCTURE for place in (*row.nodes, row.component)}
+    revived = [earlier for earlier, places in dismissals.items() if places & blamed]
+    for earlier in revived:
+        remaining_faults.undo_dismissal(actor, earlier, reason)
     _apply(actor, batch, attempt_ids, cleared, reason if answer and answer.dismiss_fault else "")
+    for earlier in revived:
+        remaining_faults.restore_members(actor, earlier, {}, reason)
     return overrides
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from more_itertools import map_reduce
 
@@ -90,6 +90,20 @@ def check_dismissal(incident: Incident, overridden: Collection[int], cleared: Co
             f"Other jobs in {incident} failed because of this fault, so it cannot be dismissed. "
             "Override all of them together, or keep the fault."
         )
+
+
+def standing_dismissals(attempt_ids: Collection[int]) -> dict[OverrideBatch, set[str]]:
+    """The earlier overrides of these attempts that dismissed a fault, each with its nodes and shared component."""
+    standing = Override.objects.filter(withdrawn_at=None)
+    batches = OverrideBatch.objects.filter(pk__in=standing.filter(attempt__among=attempt_ids).values("batch"))
+    outages, places = standing.filter(outage__isnull=False), {}
+    dismissing = Q(incident__dismissed=True) & ~Q(status_before="") | Q(pk__in=outages.values("batch"))
+    for batch in batches.filter(dismissing).select_related("incident"):
+        if batch.incident:
+            logged = _logged_faults(batch.incident).values_list("node__name", flat=True)
+            down = outages.filter(batch=batch).values_list("outage__node__name", flat=True)
+            places[batch] = {*logged, *down, batch.incident.component} - {""}
+    return places
 
 
 def undo_dismissal(actor: Actor, batch: OverrideBatch, reason: str) -> None:

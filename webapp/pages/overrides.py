@@ -23,7 +23,7 @@ from reliability.review.overrides import (
     lock_if_unchanged,
     verdict_etag,
 )
-from reliability.review.remaining_faults import RemainingFault, remaining_fault
+from reliability.review.remaining_faults import RemainingFault, remaining_fault, standing_dismissals
 from reliability.verdicts import fields_of
 from webapp.accounts.permissions import for_reviewers
 from webapp.pages.cause_field import CauseField
@@ -82,6 +82,15 @@ class ConfirmForm(VerdictForm):
     verb, title, button = "confirm", "Confirm the diagnosis", "Confirm"
     advice = "The diagnosis then stays the verdict, even if new evidence or new rules suggest another."
     reason = text_field("Comment (optional)")
+
+    def __init__(self, data: QueryDict | None, verdict: Verdict, *, whole_incident: bool = False) -> None:
+        super().__init__(data, verdict, whole_incident=whole_incident)
+        for places in standing_dismissals([verdict.pk]).values() if verdict.overridden else ():
+            self.advice += sanitize(
+                f" An earlier override dismissed the fault of {_named(places)} as a false alarm. If your answer blames "
+                "it again, that dismissal is taken back, and the fault counts as a failure. "
+                "Otherwise it stays dismissed."
+            )
 
     def answer(self) -> OverrideInput | None:
         return None
@@ -146,13 +155,14 @@ class DismissalField(forms.BooleanField):
     preface = ""  # what the form says before the choice
 
 
-def _dismissal_field(incident: Incident, fault: RemainingFault) -> DismissalField:
-    def named(nodes: set[str]) -> str:
-        return fold_hosts(nodes) if len(nodes) <= MAX_NAMED_NODES else f"{len(nodes):,} nodes"
+def _named(nodes: set[str]) -> str:
+    return fold_hosts(nodes) if len(nodes) <= MAX_NAMED_NODES else f"{len(nodes):,} nodes"
 
-    logged = fault.logged_on and f"the fault that {named(fault.logged_on)} logged ({fault.title})"
-    down = fault.out_of_service and f"the outage of {named(fault.out_of_service)}"
-    place = incident.component or named(fault.logged_on | fault.out_of_service)
+
+def _dismissal_field(incident: Incident, fault: RemainingFault) -> DismissalField:
+    logged = fault.logged_on and f"the fault that {_named(fault.logged_on)} logged ({fault.title})"
+    down = fault.out_of_service and f"the outage of {_named(fault.out_of_service)}"
+    place = incident.component or _named(fault.logged_on | fault.out_of_service)
     field = DismissalField(
         label=sanitize(f"Also dismiss the fault of {place} as a false alarm"),
         help_text="It then no longer counts as a failure or keeps jobs off a node"

@@ -4,8 +4,10 @@ from html import unescape
 
 import pytest
 
+from attribution.ruleset import build_ruleset
 from reliability.causes import cause_title
-from reliability.models import Incident, Note
+from reliability.incidents.faults import action_on_node
+from reliability.models import Incident, Note, Outage
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
 from tests.reliability.scenes import attempt, incident_of, killed, outage
@@ -121,3 +123,39 @@ def test_a_link_that_names_a_cause_fills_the_filter_with_its_title(viewer, fault
 
         assert f'name="cause" value="{title}"' in by_link.text
         assert len(by_link.context["page"].items) == len(by_title.context["page"].items) == 1
+
+
+def test_no_ticket_or_page_says_to_drain_a_node_that_is_out_of_service(admin, cluster, fault):
+    outage(cluster, "gpu-01", 125, None)
+
+    for text in (*everywhere(admin, fault), text_of(admin, f"/nodes/{fault.nodes.get().pk}/")):
+        assert "Keep gpu-01 out of service and power-cycle it." in text
+        assert "Drain gpu-01 and" not in text
+
+
+def test_the_advice_for_a_nodes_own_fault_does_not_speak_of_a_job():
+    symptoms = build_ruleset([]).symptoms
+    # Only a job's own rerun reports a persistent corruption.
+    of_nodes = [one for one in symptoms.values() if one.suspects_node and one.id != "corruption.persistent"]
+    actions = [action_on_node(one, "gpu-01", {}).lower() for one in of_nodes]
+
+    assert [action for action in actions if "resubmit" in action or "resume from" in action] == []
+    assert action_on_node(symptoms["xid.79"], "gpu-01", {"device": "00000000:4C:00.0"}) == (
+        "Drain gpu-01 and power-cycle it. If it happens again, reseat or replace GPU 0000:4c:00."
+    )
+
+
+def test_blaming_a_dismissed_fault_again_takes_the_whole_dismissal_back_as_the_dialog_says(admin, cluster, fault):
+    outage(cluster, "gpu-01", 125, 200)
+    edit(person("reviewer"), fault, {"status": "acknowledged"})
+    judge(admin, 1, "override", sub_domain="application", reason="Her bug", dismiss_fault="on")
+    judge(admin, 1, "override", sub_domain="storage", no_node="on", reason="Or the file server")
+    assert (Incident.objects.get(pk=fault.pk).dismissed, Outage.objects.get().kind) == (True, "neither")
+    assert "dismissed the fault of gpu-01 as a false alarm. If" in text_of(admin, f"/jobs/{attempt(1).pk}/")
+
+    judge(admin, 1, "override", sub_domain="hardware", reason="It was the GPU after all")
+
+    again = Incident.objects.failures().get()
+    assert (again, again.status, again.outages.get().kind) == (incident_of(1), "acknowledged", "fault")
+    assert again == fault
+    assert "An earlier override dismissed" not in text_of(admin, f"/jobs/{attempt(1).pk}/")
