@@ -41,3 +41,26 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
     page.reload()
 
     assert background(page) == light
+
+
+CLIPPED = """() => {
+  const pen = document.createElement("canvas").getContext("2d");
+  const boxes = [...document.querySelectorAll("input[type=search]")].filter((box) => {
+    const style = getComputedStyle(box);
+    pen.font = `${style.fontSize} ${style.fontFamily}`;
+    const room = box.clientWidth - parseFloat(style.paddingLeft) - parseFloat(style.paddingRight);
+    return box.checkVisibility() && pen.measureText(box.placeholder).width > room;
+  });
+  const titles = [...document.querySelectorAll(".waiting .cut")].filter((one) => one.scrollWidth > one.clientWidth);
+  return [...boxes.map((box) => box.placeholder), ...titles.map((one) => one.textContent)];
+}"""
+
+
+def test_a_phone_shows_all_of_each_search_boxs_hint_and_of_the_overviews_titles(page, cluster, send):
+    send(cluster, lost_gpu())
+    Incident.objects.update(title="A title that is much longer than the width of a phone " * 2, status="open")
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    for path in ("", "jobs", "runs", "incidents", "nodes", "gpus", "outages", "audit", "search", "rules"):
+        page.goto(f"/{path}/" if path else "/")
+        assert page.evaluate(CLIPPED) == [], path

@@ -3,7 +3,8 @@ from django.conf import settings
 from playwright.sync_api import expect
 
 from ingest.outbox.inline import run_due_tasks
-from reliability.review.incident_edits import edit, resolve
+from reliability.models import AuditEntry
+from reliability.review.incident_edits import edit, merge, resolve
 from reliability.review.notes import add_note
 from tests.reliability.outages.given import outages, table
 from tests.reliability.scenes import incident_of, killed
@@ -127,3 +128,20 @@ def test_a_reason_typed_under_a_preview_is_shown_again_after_the_session_ended(p
     page.goto(f"/incidents/{two.pk}/")
 
     expect(page.get_by_role("dialog").get_by_label("Reason")).to_have_value("One power feed")
+
+
+def test_a_double_click_on_split_and_on_undo_acts_once(page, pair):
+    one, two = pair
+    merge(person("reviewer", "rita"), one, [two])
+    page.goto(f"/incidents/{one.pk}/")
+    page.get_by_label("Select job 2").check()
+    page.get_by_role("button", name="Split off").click()
+
+    for button, home in [("Split", two), ("Undo", one)]:
+        before = AuditEntry.objects.values("change").distinct().count()
+        with page.expect_navigation():
+            page.get_by_role("button", name=button, exact=True).dblclick()
+
+        expect(page.get_by_role("status")).to_have_count(1)
+        expect(page.get_by_role("alert")).to_have_count(0)
+        assert (incident_of(2), AuditEntry.objects.values("change").distinct().count()) == (home, before + 1)
