@@ -3,7 +3,6 @@ from django.conf import settings
 from playwright.sync_api import expect
 
 from ingest.outbox.inline import run_due_tasks
-from reliability.models import AuditEntry
 from reliability.review.incident_edits import edit, merge, resolve
 from reliability.review.notes import add_note
 from tests.reliability.outages.given import outages, table
@@ -137,11 +136,11 @@ def test_a_double_click_on_split_and_on_undo_acts_once(page, pair):
     page.get_by_label("Select job 2").check()
     page.get_by_role("button", name="Split off").click()
 
-    for button, home in [("Split", two), ("Undo", one)]:
-        before = AuditEntry.objects.values("change").distinct().count()
+    for button, outcome, home in [("Split", f"Split incident {two.pk} from", two), ("Undo", "Undid the change", one)]:
         with page.expect_navigation():
             page.get_by_role("button", name=button, exact=True).dblclick()
 
-        expect(page.get_by_role("status")).to_have_count(1)
+        expect(page.get_by_role("status").filter(has_text=outcome)).to_have_count(1)
         expect(page.get_by_role("alert")).to_have_count(0)
-        assert (incident_of(2), AuditEntry.objects.values("change").distinct().count()) == (home, before + 1)
+        assert incident_of(2) == home
+    assert [one.audit.filter(action=f"incident.{verb}").count() for verb in ("split", "undone")] == [1, 1]

@@ -40,6 +40,10 @@ def killed(id, end, on="gpu-01", **record):
     return job(id, end, on, **record) | xid(on, end - 1)
 
 
+def still_down(*nodes):
+    return {"outages.csv": "node,start,end,reason\n" + "".join(f"{n},2026-03-02T01:41:00,,Xid 79\n" for n in nodes)}
+
+
 def outage(cluster, node, start, end=None, kind="fault", gpus=8, reason="", backfilled=False):
     """Unless it is `backfilled`, its incident is as if it had been imported when it happened."""
     node_id = ensure_nodes(cluster.pk, [node])[node]

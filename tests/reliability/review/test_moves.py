@@ -12,7 +12,7 @@ from reliability.review.incident_edits import edit, merge, resolve
 from reliability.review.notes import add_note
 from reliability.review.overrides import OverrideInput, override, override_incident, withdraw, withdraw_from_incident
 from tests.reliability.incidents.test_any_order import diagnose
-from tests.reliability.scenes import attempt, grouped, incident_of, job, killed, outage
+from tests.reliability.scenes import attempt, grouped, incident_of, job, killed, outage, still_down
 
 TICKET = "https://tickets.example.org/HPC-1"
 APPLICATION = OverrideInput("application")
@@ -32,10 +32,6 @@ def state(cluster):
         list(Outage.objects.order_by("pk").values_list("kind", flat=True)),
         excluded_nodes(cluster),
     )
-
-
-def still_down(*nodes):
-    return {"outages.csv": "node,start,end,reason\n" + "".join(f"{n},2026-03-02T01:41:00,,Xid 79\n" for n in nodes)}
 
 
 def failures():

@@ -10,7 +10,7 @@ from reliability.incidents.faults import action_on_node
 from reliability.models import Incident, Note, Outage
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
-from tests.reliability.scenes import attempt, incident_of, killed, outage
+from tests.reliability.scenes import attempt, incident_of, killed, outage, still_down
 from tests.webapp.api.test_incidents import API, post
 from tests.webapp.pages.test_incident_page import judge, sent_again
 from tests.webapp.people import person, signed_in, with_token
@@ -145,9 +145,9 @@ def test_the_advice_for_a_nodes_own_fault_does_not_speak_of_a_job():
     )
 
 
-def test_blaming_a_dismissed_fault_again_takes_the_whole_dismissal_back_as_the_dialog_says(admin, cluster, fault):
-    outage(cluster, "gpu-01", 125, 200)
-    edit(person("reviewer"), fault, {"status": "acknowledged"})
+def test_blaming_a_dismissed_fault_again_takes_the_whole_dismissal_back_as_the_dialog_says(admin, cluster, send):
+    send(cluster, killed(1, 100) | still_down("gpu-01"))
+    fault = edit(person("reviewer"), incident_of(1), {"status": "acknowledged"})
     judge(admin, 1, "override", sub_domain="application", reason="Her bug", dismiss_fault="on")
     judge(admin, 1, "override", sub_domain="storage", no_node="on", reason="Or the file server")
     assert (Incident.objects.get(pk=fault.pk).dismissed, Outage.objects.get().kind) == (True, "neither")
