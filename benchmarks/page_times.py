@@ -51,6 +51,7 @@ PAGES = [
     *_each("/nodes/", "q=n004", "status=fault", "order=failures", "order=recent", "block=b7", "page=200"),
     *_each("/nodes/map/", "by=rack", "days=30", "days=365"),
     *("/nodes/?order=failures&days=365", "/nodes/?order=downtime&days=365", "/nodes/actions/", "/nodes/suspects/"),
+    "/nodes/placement/?nodes=1000",
     *_each("/nodes/{node}/", "days=365"),
     *_each("/gpus/", "q=n00417", "q={gpu}", "show=faults", "show=moved", "show=rma"),
     *(
@@ -99,6 +100,7 @@ CALLS = [
     *_under("outages/{outage}/", "records"),
     *_under("logs/{log}/", "lines", "events", "search"),
     *_under("clusters/alpha/", "map", "exclusions", "suspects", "report-schedule", "reliability-targets", "sources"),
+    "clusters/alpha/placement/?nodes=1000",
     *_under("reason-patterns/", "built-in"),
     "changes/{change}/",
     *("rule-proposals/", "site-rules/", "site-rules/export/", *_under("site-rules/{site_rule}/", "versions")),

@@ -107,3 +107,11 @@ def wire(cluster, tmp_path_factory):
     from tests.ingest.collectors.wiring import Wire
 
     return Wire(cluster, tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def command(cluster, monkeypatch):
+    """command(*words, role=) runs `firstfault` against the API, with no network, and then the server's work."""
+    from tests.webapp.cli.running import against_the_api
+
+    return against_the_api(cluster, monkeypatch)

@@ -4,7 +4,7 @@ import gzip
 import logging
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
@@ -74,21 +74,34 @@ class Collector:
 class ServerClient:
     """An HTTP client for one cluster's part of the API. In tests, `transport` stands in for the network."""
 
-    def __init__(self, url: str, cluster: str, token: str, transport: httpx.BaseTransport | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        cluster: str,
+        token: str,
+        transport: httpx.BaseTransport | None = None,
+        timeout: httpx.Timeout | float = TIMEOUT,
+    ) -> None:
         self.url, self.cluster = url.rstrip("/"), cluster
         self._api = httpx.Client(
             base_url=f"{self.url}/api/v1/clusters/{quote(cluster, safe='')}/",
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-            timeout=TIMEOUT,
+            timeout=timeout,
             transport=transport,
         )
+
+    def get(self, address: str, query: Mapping[str, str | int | bool], reply_type: type[Reply]) -> Reply:
+        return self._send(self._api.build_request("GET", address, params=query), reply_type)
 
     def post(self, address: str, body: object, reply_type: type[Reply]) -> Reply:
         content, headers = msgspec.json.encode(body), {}
         if len(content) > 4096:
             content, headers = gzip.compress(content, 1), {"Content-Encoding": "gzip"}
+        return self._send(self._api.build_request("POST", address, content=content, headers=headers), reply_type)
+
+    def _send(self, request: httpx.Request, reply_type: type[Reply]) -> Reply:
         try:
-            response = self._api.post(address, content=content, headers=headers)
+            response = self._api.send(request)
         except httpx.HTTPError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             advice = _CERTIFICATE_ADVICE if "CERTIFICATE_VERIFY_FAILED" in cause else ""

@@ -20,6 +20,7 @@ from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
 from webapp.api.owners import JobCommentsView, OwnerAddressViewSet, OwnerAdviceView
 from webapp.api.people import PeopleViewSet, TokenViewSet
+from webapp.api.placement import PlacementView
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
 from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
@@ -67,6 +68,7 @@ calls = [
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/lines/", LinesView.as_view()),
+    path("clusters/<str:name>/placement/", PlacementView.as_view()),
     path("clusters/<str:name>/suspects/", SuspectsView.as_view()),
     path("attempts/<int:pk>/likely-nodes/", LikelyNodesView.as_view()),
     path("nodes/<int:pk>/clear/", ClearNodeView.as_view()),

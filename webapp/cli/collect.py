@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import httpx
 import tzlocal
 from platformdirs import user_state_path
 
@@ -22,8 +21,7 @@ from ingest.collectors.commands import run_command
 from ingest.collectors.loop import Collector, CollectorLoop, ServerClient, ServerUnavailableError
 from ingest.collectors.poll_cycle import PollCycle
 from ingest.collectors.state import CollectorState, StateError
-
-VALID_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+from webapp.cli.server import VALID_NAME, to_name, to_url
 
 AGE_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 SLURM_FIRST_YEAR = 2002
@@ -45,21 +43,6 @@ class CollectorOptions:
     spool_size: int
 
 
-def _to_url(_context: click.Context, _option: click.Parameter, url: str) -> str:
-    try:
-        if (parsed := httpx.URL(url)).scheme in ("http", "https") and parsed.host and not parsed.userinfo:
-            return url
-    except httpx.InvalidURL:
-        pass
-    raise click.BadParameter("Give an address such as https://firstfault.example.org, with no user name in it.")
-
-
-def _to_name(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not VALID_NAME.fullmatch(name):
-        raise click.BadParameter("Use up to 100 letters, digits, dots, hyphens and underscores.")
-    return name
-
-
 _OPTIONS = [
     click.option(
         "--server",
@@ -67,7 +50,7 @@ _OPTIONS = [
         metavar="URL",
         envvar="FIRSTFAULT_SERVER",
         show_envvar=True,
-        callback=_to_url,
+        callback=to_url,
         help="The address of the Firstfault server. The ingest token is read from FIRSTFAULT_TOKEN. For a private "
         "certificate, set SSL_CERT_FILE.",
     ),
@@ -77,12 +60,12 @@ _OPTIONS = [
         metavar="NAME",
         envvar="FIRSTFAULT_CLUSTER",
         show_envvar=True,
-        callback=_to_name,
+        callback=to_name,
         help="The cluster that the token writes to.",
     ),
     click.option(
         "--name",
-        callback=_to_name,
+        callback=to_name,
         help="The name of this collector's feed, which tells two collectors of one kind apart. Default: slurm, "
         "kubernetes, or the node's name.",
     ),
@@ -346,7 +329,7 @@ def collect_node(
     run_collector(options, Collector("node", collect, heartbeat_seconds=NODE_HEARTBEAT_SECONDS), name)
 
 
-def _to_namespaces(_context: click.Context, _option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+def to_namespaces(_context: click.Context, _option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?", name):
             raise click.BadParameter(f"{name!r} is not a namespace: use lower-case letters, digits and hyphens.")
@@ -369,7 +352,7 @@ def _to_namespaces(_context: click.Context, _option: click.Parameter, names: tup
     "namespaces",
     multiple=True,
     metavar="NAME",
-    callback=_to_namespaces,
+    callback=to_namespaces,
     help="Send only the jobs in this namespace. May be repeated. Default: all namespaces.",
 )
 @allow_actions_option

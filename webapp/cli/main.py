@@ -11,6 +11,7 @@ COMMANDS = {
     "demo": "webapp.cli.serve:demo_group",
     "diagnose": "webapp.cli.diagnose:diagnose_command",
     "import": "webapp.cli.imports:import_command",
+    "place": "webapp.cli.place:place_command",
     "prune": "webapp.cli.maintenance:prune_command",
     "rebuild": "webapp.cli.maintenance:rebuild_command",
     "rediagnose": "webapp.cli.rules:rediagnose_command",

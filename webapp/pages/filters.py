@@ -24,6 +24,7 @@ FLEET_TABS = [
     ("fleet-map", "Map"),
     ("nodes", "List"),
     ("suspects", "Suspects"),
+    ("placement", "Place a job"),
     ("gpus", "GPUs"),
     ("cohorts", "Cohorts"),
     ("actions", "Drains and returns"),
