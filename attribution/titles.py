@@ -43,6 +43,7 @@ CAUSE_TITLES = {
     "storage_fault": "Storage fault",
     # GPUs and NVLink
     "driver_init_failed": "GPU failed to initialise",
+    "failed_check": "Node failed the check before the job",
     "gpu_engine_fault": "GPU engine fault",
     "gpu_failed_diagnostic": "GPU failed a diagnostic test",
     "gpu_fault": "GPU fault",
@@ -99,6 +100,7 @@ CAUSE_TITLES = {
     "reported_several": "Cluster error reported by the job",
     "reported_system": "System software error reported by the job",
     # The network
+    "failed_pair_tests": "Node failed tests with every partner",
     "link_down": "Network link down",
     "network_adapter_failed": "Network adapter failure",
     "network_adapter_fatal": "Fatal RDMA adapter error",

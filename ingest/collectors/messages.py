@@ -4,7 +4,7 @@ Their JSON is a public interface, and a FeedBatch is also stored in a collector'
 """
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -141,3 +141,8 @@ class CommentResults(Struct, frozen=True):
 def as_comment(text: str) -> str:
     """The text in the characters that sacctmgr stores unchanged, and that cannot split a row of `sacct -P`."""
     return " ".join(re.sub(r"[^a-z0-9.,:;()\[\]_/+-]", " ", text.lower().replace("'", "")).split())[:200].strip()
+
+
+def dated_path(node: str, check: str, time: datetime) -> str:
+    """A path that tells the node and the time of a report which names neither."""
+    return f"hosts/{node}/{check}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}.txt"

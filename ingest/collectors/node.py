@@ -18,10 +18,9 @@ from msgspec import Struct
 
 from attribution.ruleset import load_rules
 from ingest.collectors.commands import CommandError, RunCommand, in_background
-from ingest.collectors.messages import FollowedLog
+from ingest.collectors.messages import FollowedLog, dated_path
 from ingest.collectors.poll_cycle import MAX_FILE_BYTES, PollCycle
 from ingest.database_text import storable
-from ingest.readers.health.check import dated_path
 from ingest.readers.health.nvidia_smi import read_nvidia_smi
 from ingest.readers.limits import MAX_REPORT_BYTES
 from ingest.readers.node_logs import NodeLogEntry, daily_path, parse_log_entry

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from random import Random
 
+from ingest.collectors.messages import dated_path
 from ingest.demo.history import SimulatedAttempt, SimulatedHistory, Throttling
 from ingest.demo.plan import GPU_ADDRESSES, GPUS_PER_NODE, LONG_CONTEXT, SEED, nodes_between
 from ingest.demo.scenarios import SUCCESS
-from ingest.readers.health.check import dated_path
 
 TESTED, SLOW, MENDED = nodes_between(242, 251), "gpu-251", "gpu-249"
 USUAL_BANDWIDTH, SLOW_BANDWIDTH = 478, 61

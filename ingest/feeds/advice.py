@@ -52,6 +52,9 @@ KINDS = {
         "systemctl status vector fluent-bit",
         "the nodes whose logs are missing",
     ),
+    "checks": FeedKind(
+        "Node checks", "the reports of `firstfault check`", "On {host}, read what `firstfault check` printed."
+    ),
     "prometheus": FeedKind("Prometheus source", "GPU and node metrics", f"Check that Prometheus on {{host}} {_SOURCE}"),
     "loki": FeedKind("Loki source", "the nodes' system logs", f"Check that Loki on {{host}} {_SOURCE}"),
 }

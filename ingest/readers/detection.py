@@ -16,7 +16,7 @@ from attribution.extract.scanner import scan_output_file, scan_text
 from attribution.ruleset import RuleSet
 from ingest.readers import containers, json_documents, node_logs, scontrol, topology
 from ingest.readers.files import ZIP_MAGIC
-from ingest.readers.health import dcgmi, nccl_tests, nvidia_smi
+from ingest.readers.health import comparisons, dcgmi, nccl_tests, nvidia_smi
 from ingest.readers.hosts import host_from_path
 from ingest.readers.jobs.job_json import is_job_object, read_job_objects
 from ingest.readers.jobs.job_table import is_headerless_sacct, read_job_table
@@ -199,6 +199,8 @@ def _read_command_output(
         return nvidia_smi.read_nvidia_smi(name, whole, rules)
     if nccl_tests.mentions_nccl_tests(sample) and nccl_tests.is_nccl_tests(whole := _whole_report(content)):
         return nccl_tests.read_nccl_tests(name, whole, rules)
+    if comparisons.is_comparison(sample):
+        return comparisons.read_comparison(name, _whole_report(content), rules)
     if dcgmi.is_dcgmi_table(sample):
         return dcgmi.read_dcgmi_table(name, sample, rules)
     if listing := gpu_lists.read_gpu_list(name, sample, zone):

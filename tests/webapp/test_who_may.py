@@ -54,6 +54,7 @@ TABLE = {
     "/nodes/<>/clear/": (REVIEWERS, REVIEWERS),
     f"{API}attempts/<>/likely-nodes/": (VIEWERS, NO_ONE),
     f"{CLUSTER}suspects/|/nodes/(suspects|placement)/": (FLEET_VIEWERS, NO_ONE),
+    f"{CLUSTER}idle-checks/(outcomes/)?": (NO_ONE, OWN_SENDERS),
     f"{CLUSTER}placement/": (VIEWERS, NO_ONE),
     f"{API}(reliability/nodes|rules/nodes|incidents/<>/bundle)/": (FLEET_VIEWERS, NO_ONE),
     f"{API}(attempts|incidents|overrides|notes|actions)/.*": (VIEWERS, REVIEWERS),

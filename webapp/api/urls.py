@@ -10,6 +10,7 @@ from webapp.api.cohorts import CohortIncidentsView, CohortsView, NodeVersionsVie
 from webapp.api.errors import no_such_call
 from webapp.api.feeds import FeedViewSet, LinesView, ParcelView
 from webapp.api.gpus import GpuViewSet
+from webapp.api.idle_checks import CheckOutcomesView, IdleChecksView
 from webapp.api.incidents import IncidentViewSet
 from webapp.api.jobs import AttemptViewSet, ComparisonView, FaultMetricsView, TimelineView
 from webapp.api.log_search import LogSearchView
@@ -68,6 +69,8 @@ calls = [
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/lines/", LinesView.as_view()),
+    path("clusters/<str:name>/idle-checks/", IdleChecksView.as_view()),
+    path("clusters/<str:name>/idle-checks/outcomes/", CheckOutcomesView.as_view()),
     path("clusters/<str:name>/placement/", PlacementView.as_view()),
     path("clusters/<str:name>/suspects/", SuspectsView.as_view()),
     path("attempts/<int:pk>/likely-nodes/", LikelyNodesView.as_view()),

@@ -7,6 +7,7 @@ import click
 # A module is imported only when one of its commands is used. So `diagnose` starts quickly, and never loads Django.
 COMMANDS = {
     "backup": "webapp.cli.maintenance:backup_command",
+    "check": "webapp.cli.check:check_group",
     "collect": "webapp.cli.collect:collect_group",
     "demo": "webapp.cli.serve:demo_group",
     "diagnose": "webapp.cli.diagnose:diagnose_command",

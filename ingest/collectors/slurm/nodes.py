@@ -8,11 +8,10 @@ from datetime import UTC
 from attribution.hostlist import short_host
 from ingest.collectors.commands import CommandError, RunCommand, in_background
 from ingest.collectors.loop import ActionError
-from ingest.collectors.messages import ActionOrder
+from ingest.collectors.messages import ActionOrder, dated_path
 from ingest.collectors.poll_cycle import PollCycle
 from ingest.collectors.slurm.accounting import slurm_time
 from ingest.database_text import storable
-from ingest.readers.health.check import dated_path
 from ingest.readers.nodes.records import is_drained, needs_reason, parse_node_state, runs_a_job
 
 UTC_TIMES = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%Y-%m-%dT%H:%M:%SZ"}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import structs
 
@@ -73,11 +73,6 @@ def parsed_health_check(
         components=tuple(components),
         warnings=tuple(warnings),
     )
-
-
-def dated_path(node: str, check: str, time: datetime) -> str:
-    """A path that tells the node and the time of a report which names neither."""
-    return f"hosts/{node}/{check}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}.txt"
 
 
 def time_in_name(file: str) -> datetime | None:

@@ -229,3 +229,11 @@ DCGMI_TABLE = """\
 | Warning                   | GPU 3 has a double-bit error.                  |
 +---------------------------+------------------------------------------------+
 """
+
+COMPARISONS = """\
+firstfault-computation node=gpu-01 gpu=GPU-0a results=00000000000000aa setup=NVIDIA H100, PyTorch 2.13.0
+firstfault-computation node=gpu-01 gpu=GPU-0b results=00000000000000aa setup=NVIDIA H100, PyTorch 2.13.0
+firstfault-computation node=gpu-02 gpu=GPU-0c results=00000000000000bb setup=NVIDIA H100, PyTorch 2.13.0
+firstfault-pair nodes=gpu-01,gpu-02 result=failed The test hung.
+firstfault-pair nodes=gpu-01,gpu-03 result=passed
+"""

@@ -1,0 +1,15 @@
+#!/bin/bash
+# Slurm's Prolog: the short check before each GPU job. `firstfault collect node --results` sends its reports.
+# If this fails, Slurm requeues the job. Set SchedulerParameters=nohold_on_prolog_fail, or the job is also held.
+export PATH=${PATH:+$PATH:}/opt/firstfault/bin:/usr/local/bin:/usr/bin:/bin
+results=${FIRSTFAULT_RESULTS:-/run/firstfault-results}
+
+[ -n "${SLURM_JOB_GPUS:-}" ] || exit 0
+options=(--drains-per-hour 4)
+if [ -d "$results" ]; then
+  options+=(--results "$results")
+  find -H "$results" -type f -mmin +1440 -delete
+fi
+firstfault check node "${options[@]}"
+# Slurm drains the node whatever the cause, so only a failed check within the cap may fail the prolog.
+[ $? != 3 ]
