@@ -72,6 +72,7 @@ def busy_nodes(cluster: Cluster) -> set[int]:
     )
     busy = set(started)
     for node, state, at in seen:
+        assert at
         if not HELD.isdisjoint(state.split("+")) or (runs_a_job(state) and ended.get(node, at) <= at):
             busy.add(node)
         elif not runs_a_job(state) and started.get(node, at) < at:

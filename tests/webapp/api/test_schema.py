@@ -41,6 +41,7 @@ def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
         if "application/json" in content and (resource in ids or "{id}" not in path):
             address = path.format(name="alpha", kind="loki", id=resource in ids and ids[resource].pk)
             needed = {"symptom": "xid.79"} if re.search("/rules/.", path) else {}
+            needed |= {"nodes": 1} if path.endswith("/placement/") else {}
             answer = admin.get(address, {"q": "rank"} if resource == "search" else needed)
             jsonschema.validate(answer.json(), content["application/json"]["schema"] | schema)
             fitted += 1
