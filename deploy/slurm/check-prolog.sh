@@ -10,6 +10,9 @@ if [ -d "$results" ]; then
   options+=(--results "$results")
   find -H "$results" -type f -mmin +1440 -delete
 fi
-firstfault check node "${options[@]}"
+said=$(firstfault check node "${options[@]}" 2>&1)
+status=$?
+# Slurm discards what a prolog prints.
+logger --tag firstfault-check <<< "$said"
 # Slurm drains the node whatever the cause, so only a failed check within the cap may fail the prolog.
-[ $? != 3 ]
+[ "$status" != 3 ]

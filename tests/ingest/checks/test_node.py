@@ -117,6 +117,7 @@ def test_drains_stop_at_the_cap(tools, earlier, meanwhile, exit_code, drained):
 @pytest.mark.parametrize(("status", "fails"), [(0, False), (1, False), (2, False), (3, True), (4, False), (127, False)])
 def test_the_prolog_fails_only_for_a_node_that_was_drained(tools, tmp_path, status, fails):
     tools.prints("firstfault", "", status)
+    tools.script("logger", "")
     variables = {"PATH": str(tools.folder), "SLURM_JOB_GPUS": "0", "FIRSTFAULT_RESULTS": str(tmp_path)}
 
     assert bool(subprocess.run([PROLOG], env=variables, capture_output=True).returncode) == fails
