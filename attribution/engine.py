@@ -24,6 +24,7 @@ from attribution.scope.attempt_scope import AttemptScope, scope_attempt
 from attribution.scope.clocks import HOUR
 from attribution.scope.places import Places
 from attribution.scope.progress import ObservedProgress
+from attribution.scope.restarts import until_command_failed
 from attribution.story.errors import with_severity
 from attribution.times import TimeBasis, format_duration
 from attribution.topology import Topology
@@ -56,7 +57,8 @@ def diagnose(
 ) -> DiagnosisResult:
     """`evidence` is the attempt's own output and any node evidence. `zone` applies to times written without one."""
     if evidence or observation or not _completed_cleanly(attempt):
-        return _run_stages(attempt, evidence, rules, zone, topology, observation, last_good)
+        ended, evidence = until_command_failed(attempt, evidence, rules)
+        return _run_stages(ended, evidence, rules, zone, topology, observation if ended is attempt else None, last_good)
     # Nine attempts in ten are a completed record with no other evidence. Their diagnoses differ in only three fields.
     if (key := (rules.hash, bool(topology))) not in _completed_diagnoses:
         record = AttemptRecord("", attempt.outcome, attempt.state)

@@ -15,6 +15,7 @@ from reliability.metrics.run_links import LinkReason
 from reliability.metrics.slowdowns import slowdown_entries, slowdown_key
 from reliability.metrics.timeline import Bucket
 from reliability.models import Run, TrainingAttempt, Verdict
+from reliability.restarts import RecordedStep, steps_of
 from reliability.runs.chains import decode_member, entries_of, hours_by_bucket, timeline_for
 from reliability.runs.checkpoint_advice import checkpoint_advice
 
@@ -44,6 +45,7 @@ class RunAttempt(Struct, frozen=True):
     restarts: int  # inside its allocation
     gpu_hours_lost: float
     loss_estimated: bool
+    restart_steps: list[RecordedStep]  # what `firstfault run` did
 
 
 class RunSpan(Struct, frozen=True):
@@ -108,6 +110,7 @@ def detail_of(run: Run) -> RunDetail | None:
     verdicts = {pk: (outcome, sub_domain, incident) for pk, outcome, sub_domain, incident in rows}
     segments = [segment for member in members for segment in member.progress.segments]
     advice = checkpoint_advice(run, members, timeline, {pk: outcome for pk, (outcome, _, _) in verdicts.items()})
+    steps = steps_of(entries)
     attempts = [
         RunAttempt(
             one.attempt,
@@ -124,6 +127,7 @@ def detail_of(run: Run) -> RunDetail | None:
             restarts=max(0, len(progress.segments) - 1),
             gpu_hours_lost=sum(entry.loss for entry in own),
             loss_estimated=any(entry.estimated for entry in own),
+            restart_steps=steps.get(one.attempt, []),
         )
         for (_, one, progress), link in linked
         for outcome, sub_domain, incident in [verdicts.get(one.attempt, ("unknown", "", None))]

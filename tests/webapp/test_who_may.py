@@ -44,7 +44,7 @@ TABLE = {
     f"{API}(site-rules/(export|draft|preview)|rule-proposals/<>/decline)/": (ADMINS, ADMINS),
     f"{API}(site-rules|rule-proposals)/.*|/rules/site/(<>/)?": (FLEET_VIEWERS, ADMINS),
     "/rules/(site|proposals)/.+": (ADMINS, ADMINS),
-    f"{API}heartbeats/": (PROBES, PROBES),
+    f"{API}(heartbeats|recovery)/": (PROBES, PROBES),
     f"{CLUSTER}reliability-targets/": (VIEWERS, ADMINS),
     f"({API}|/reliability/)(repairs|downtime)/": (FLEET_VIEWERS, NO_ONE),
     f"{API}(losses|restarts|goodput|interruptions|reviews)/": (VIEWERS, NO_ONE),

@@ -23,6 +23,7 @@ from attribution.hostlist import fold_hosts
 from ingest.clusters import node_name
 from ingest.collectors.messages import ActionOrders, ActionResults
 from ingest.models import Node
+from ingest.restarts.kubernetes import affinity_without
 from ingest.rules import rules_for_pages
 from reliability.drains.actions import MAX_DRAIN_REASON_LENGTH, exchange_orders, request_action, withdraw_action
 from reliability.drains.exclusions import excluded_nodes
@@ -237,11 +238,28 @@ class HostListRenderer(BaseRenderer):
         return f"{data['hostlist'] if 'hostlist' in data else data.get('detail') or json.dumps(data)}\n".encode()
 
 
+class AffinityRenderer(JSONRenderer):
+    """A merge patch for a Kubernetes Job."""
+
+    media_type, format = "application/merge-patch+json", "kubernetes"
+
+    def render(self, data: Any, *_: Any, **__: Any) -> bytes:
+        if "nodes" in data:
+            data = {"spec": {"template": {"spec": {"affinity": affinity_without(data["nodes"])}}}}
+        return super().render(data)
+
+
 class ExclusionsView(APIView):
     permission_classes = [CanRead]
-    renderer_classes = [JSONRenderer, HostListRenderer]
+    renderer_classes = [JSONRenderer, HostListRenderer, AffinityRenderer]
 
-    @extend_schema(responses={(200, "application/json"): ExclusionsSerializer, (200, "text/plain"): str})
+    @extend_schema(
+        responses={
+            (200, "application/json"): ExclusionsSerializer,
+            (200, "text/plain"): str,
+            (200, AffinityRenderer.media_type): dict,
+        }
+    )
     def get(self, request: Request, name: str) -> Response:
         """The nodes with an unresolved fault, a waiting drain or an outage added by hand, and repeat offenders."""
         nodes = excluded_nodes(cluster_named(name))

@@ -23,6 +23,7 @@ from webapp.api.owners import JobCommentsView, OwnerAddressViewSet, OwnerAdviceV
 from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.placement import PlacementView
 from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
+from webapp.api.recovery import RecoveryView
 from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, MatchedAttemptsView, MatchedNodesView, UnexplainedView
@@ -83,6 +84,7 @@ calls = [
     path("demo/", DemoView.as_view()),
     path("clusters/<str:name>/progress/", ProgressView.as_view()),
     path("clusters/<str:name>/probe-tokens/", ProbeTokenView.as_view()),
+    path("recovery/", RecoveryView.as_view()),
     path("heartbeats/", HeartbeatsView.as_view()),
     path("clusters/<str:name>/reliability-targets/", ReliabilityTargetsView.as_view()),
     path("reliability/", ReliabilityView.as_view()),

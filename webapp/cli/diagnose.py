@@ -23,6 +23,7 @@ from attribution.ruleset import RuleError, load_rules
 from ingest.local_diagnosis import FileContents, diagnose_all, read_files
 from ingest.readers.files import InputFile, SkippedFile, walk, walk_stream
 from ingest.readers.streams import ByteStream
+from ingest.restarts.messages import Advice
 from webapp.cli.options import STDIN, named_paths, rules_option, to_zone
 
 if TYPE_CHECKING:
@@ -57,16 +58,28 @@ MAX_WIDTH = 120
     help="The time zone for timestamps that have none, such as Europe/Berlin. Default: UTC.",
 )
 @click.option("--job", metavar="ID", help="Diagnose only this job, or all the tasks of this job array.")
+@click.option(
+    "--exit-status",
+    is_flag=True,
+    help="Exit with 0 if nothing went wrong, 10 if a retry should help, 11 if that is not known, and 12 if it would "
+    "not. Each job's last attempt counts, and of several jobs the highest status.",
+)
 @rules_option
 def diagnose_command(
-    paths: tuple[Path, ...], format: str, outcome: str | None, zone: tzinfo, job: str | None, rules_folder: Path | None
+    paths: tuple[Path, ...],
+    format: str,
+    outcome: str | None,
+    zone: tzinfo,
+    job: str | None,
+    exit_status: bool,
+    rules_folder: Path | None,
 ) -> None:
     """Say why a job failed, from its files.
 
     Each of the PATHS is a file, a folder, an archive, or - for standard input. The kind of each file is told from its
     content, and skipped files are named on standard error.
 
-    The command needs no server and no database. It exits with 0 whenever it gives an answer.
+    The command needs no server and no database. Without --exit-status, it exits with 0 whenever it gives an answer.
     """
     # Nearly every object lives until the end, so garbage collection would only cost time.
     gc.disable()
@@ -84,6 +97,9 @@ def diagnose_command(
     if not diagnoses:
         raise click.ClickException(_no_diagnosis_message(contents, job))
     click.echo(_render(diagnoses, contents, format), nl=False)
+    if exit_status:
+        last_attempts = {diagnosis.job: diagnosis for diagnosis in diagnoses}
+        sys.exit(max(Advice.of(diagnosis).exit_status for diagnosis in last_attempts.values()))
 
 
 def _files(paths: Sequence[Path]) -> Iterator[InputFile | SkippedFile]:
