@@ -20,9 +20,7 @@ class BearerTokenAuthentication(BaseAuthentication):
             raise AuthenticationFailed("This token is unknown or revoked. Make one with `firstfault token create`.")
         view = (request.parser_context or {}).get("view")
         if token.role == Role.PROBE and not getattr(view, "takes_probe_tokens", False):
-            raise PermissionDenied(
-                "A probe token can only report on its own job, and read that job's verdict."
-            )
+            raise PermissionDenied("A probe token can only report on its own job, and read that job's verdict.")
         return token, token
 
     def authenticate_header(self, request: Request) -> str:

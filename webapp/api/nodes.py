@@ -243,10 +243,13 @@ class AffinityRenderer(JSONRenderer):
 
     media_type, format = "application/merge-patch+json", "kubernetes"
 
-    def render(self, data: Any, *_: Any, **__: Any) -> bytes:
-        if "nodes" in data:
-            data = {"spec": {"template": {"spec": {"affinity": affinity_without(data["nodes"])}}}}
-        return super().render(data)
+
+class ExclusionsQuery(serializers.Serializer[None]):
+    domain = serializers.RegexField(
+        r"^[a-z0-9.-]{1,60}$",
+        required=False,
+        help_text="For `?format=kubernetes`: the domain in the nodes' `kubernetes.io/hostname`, if that has one.",
+    )
 
 
 class ExclusionsView(APIView):
@@ -254,15 +257,20 @@ class ExclusionsView(APIView):
     renderer_classes = [JSONRenderer, HostListRenderer, AffinityRenderer]
 
     @extend_schema(
+        parameters=[ExclusionsQuery],
         responses={
             (200, "application/json"): ExclusionsSerializer,
             (200, "text/plain"): str,
             (200, AffinityRenderer.media_type): dict,
-        }
+        },
     )
     def get(self, request: Request, name: str) -> Response:
         """The nodes with an unresolved fault, a waiting drain or an outage added by hand, and repeat offenders."""
         nodes = excluded_nodes(cluster_named(name))
+        domain = validated(ExclusionsQuery, request.query_params).get("domain")
+        if isinstance(request.accepted_renderer, AffinityRenderer):
+            hosts = [*nodes, *(f"{node}.{domain}" for node in nodes if domain)]
+            return Response({"spec": {"template": {"spec": {"affinity": affinity_without(hosts)}}}})
         return Response({"hostlist": fold_hosts(nodes), "nodes": nodes})
 
 

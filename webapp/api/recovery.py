@@ -1,5 +1,7 @@
 """What `firstfault run` asks and reports, with its job's own token."""
 
+from math import isnan
+
 import msgspec
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status
@@ -31,6 +33,11 @@ class AttemptKeySerializer(serializers.Serializer[None]):
     scheduled = serializers.FloatField(
         required=False, min_value=0, max_value=LAST_SECOND, help_text="The scheduler's start time, in epoch seconds."
     )
+
+    def validate(self, attrs: dict[str, float]) -> dict[str, float]:
+        if any(map(isnan, attrs.values())):
+            raise serializers.ValidationError("Give each time as a number of seconds since 1970.")
+        return attrs
 
 
 class RecoveryView(APIView):

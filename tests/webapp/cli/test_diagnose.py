@@ -106,3 +106,20 @@ def test_a_terminal_is_shown_progress_once_there_is_a_wait(evidence):
 
     with os.fdopen(terminal, "rb", buffering=0) as shown:
         assert b"messages" in shown.read(65536)
+
+
+@pytest.mark.parametrize(
+    ("output", "outcome", "status"),
+    [
+        ("[after training is done]", "completed", 0),
+        ("srun: error: Node failure on gpu-02", "failed", 10),
+        ("Loading the data", "failed", 11),
+        (traceback("KeyError: 'x'"), "failed", 12),
+        ("\n".join(f"step {step}/9 | loss {'nan' if step > 4 else 2}" for step in range(1, 10)), "completed", 12),
+    ],
+    ids=["success", "lost node", "unknown", "bug", "NaN"],
+)
+def test_a_script_can_ask_for_the_advice_as_the_exit_status(output, outcome, status):
+    words = "diagnose", "-", "--outcome", outcome
+
+    assert [run(*words, *flag, input=output).exit_code for flag in ([], ["--exit-status"])] == [0, status]

@@ -5,13 +5,16 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
 from ingest.collectors.kubernetes.api import KubernetesClient, KubernetesError
 from ingest.collectors.kubernetes.collector import KubernetesCollector
 from ingest.collectors.kubernetes.nodes import set_cordon
 from ingest.models import Attempt
+from ingest.restarts.kubernetes import affinity_without
+from ingest.restarts.messages import ExitStatus
 from tests.ingest.collectors.kubernetes import story
-from tests.ingest.collectors.kubernetes.lab import JOBS, PODS, running_lab, until
+from tests.ingest.collectors.kubernetes.lab import DEPLOY, JOBS, PODS, running_lab, until
 from tests.ingest.collectors.kubernetes.recording import Recorder
 from tests.ingest.collectors.wiring import Wire
 
@@ -92,3 +95,19 @@ def test_cordoning_needs_the_second_manifest_which_allows_no_more(lab, api):
             cordoned,
             annotations,
         )
+
+
+def test_the_example_job_is_retried_off_faulty_nodes_until_its_exit_status_says_to_stop(lab):
+    job = yaml.safe_load((DEPLOY / "training-job.yaml").read_text())
+    affinity = job["spec"]["template"]["spec"]["affinity"] = affinity_without(["gpu-6"])
+    lab.add_node("gpu-7", 8)
+    lab.call("POST", f"{JOBS}?fieldValidation=Strict", job)
+
+    for status in (ExitStatus.RETRY, ExitStatus.STOP):
+        (pod,) = lab.new_pods("train", 1)
+        assert lab.call("GET", f"{PODS}/{pod}")["spec"]["affinity"] == affinity
+        lab.start(pod, "gpu-7")
+        lab.exits(pod, status)
+
+    story.has(lab, "train", "Failed")
+    assert lab.call("GET", f"{JOBS}/train")["status"]["conditions"][-1]["reason"] == "PodFailurePolicy"
