@@ -115,6 +115,7 @@ class LinePlanner:
         # The indices under which a traceback's exception and its first frame are reported, when found by their place.
         self.traceback, self.first_frame = len(matcher.groups), len(matcher.groups) + 1
         self.exception_groups = matcher.groups_emitting(rules.ids_by_trait[Trait.EXCEPTION])
+        self._remark = rules.findings["run_remark"].id
         self._plans: dict[tuple[object, ...], LinePlan] = {}
 
     def find(self, line: bytes, found: Mapping[int, int]) -> LinePlan:
@@ -130,6 +131,9 @@ class LinePlanner:
         rules = self._matcher.rules
         indices = [index for group in found if group < self.traceback for index in self._matcher.groups[group]]
         indices += self._matcher.rules_for_first_frames if self.first_frame in found else ()
+        if any(rules[index].rule.emits == self._remark for index in indices):
+            # `firstfault run` quotes errors and checkpoints, so only its own rules read its lines.
+            indices = [index for index in indices if rules[index].rule.fallback < 0]
         step_rules = tuple(index for index in indices if rules[index].rule.emits in ROUTINE_KINDS)
         text = line.decode(errors="replace")
         tried: list[CompiledRule] = []

@@ -23,12 +23,7 @@ def until_command_failed(
         scan = item.scan
         own = [match for match in scan.matches if match.symptom in (remark, failure)]
         if own and scan.source is EvidenceSource.JOB:
-            remarks = {match.line for match in own if match.symptom == remark}
-            scan = structs.replace(
-                scan,
-                matches=[match for match in scan.matches if match.line not in remarks],
-                progress_points=[point for point in scan.progress_points if point.line not in remarks],
-            )
+            scan = structs.replace(scan, matches=[match for match in scan.matches if match.symptom != remark])
             last = max((match.line or 0 for match in own if match.symptom == failure), default=0)
             went_on = any(point.line > last and point.kind is ProgressKind.STEP for point in scan.progress_points)
             if last and not went_on and attempt.outcome in _OPEN_OUTCOMES:

@@ -42,7 +42,7 @@ class Advice(Struct, frozen=True, kw_only=True):
             sub_domain=diagnosis.sub_domain,
             summary=diagnosis.summary,
             recovery=diagnosis.recovery,
-            root_line=next(roots, ""),
+            root_line="" if diagnosis.sub_domain is SubDomain.UNATTRIBUTED else next(roots, ""),
             last_step=steps[-1] if steps else None,
         )
 

@@ -142,8 +142,8 @@ class Supervisor:
             if self._stalled_on_server < limit and (quiet := self._evidence_age()) < limit:
                 process.silent_seconds = quiet
                 return False
-            self._say(f"Ending the command, which has made no progress for {limit:g} seconds.")
-            self._note(StepKind.ENDED_STALL, f"It had made no progress for {limit:g} seconds.")
+            self._say(f"Ending the command, which has made no progress for {limit:.0f} seconds.")
+            self._note(StepKind.ENDED_STALL, f"It had made no progress for {limit:.0f} seconds.")
             stalled.set()
             return True
 

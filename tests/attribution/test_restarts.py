@@ -1,5 +1,7 @@
 import pytest
 
+from tests.attribution.job import diagnose_files
+
 
 def says(job, minute, *texts):
     return job.writes(*(f"{job.time(minute):%FT%T}Z firstfault run: {text}" for text in texts))
@@ -59,3 +61,15 @@ def test_a_script_that_trains_on_after_a_failed_command_has_not_failed(job):
     says(job.on("gpu-[1-4]"), 0.5, "The command failed with exit status 1.").trains(until=59)
 
     assert still_running(job).diagnose().outcome == "running"
+
+
+def test_attempts_that_fail_alike_in_one_file_each_keep_their_own_end(job):
+    rows = []
+    for minute in (0, 3, 6):
+        says(job, minute + 0.1, "This is attempt 2, on gpu-1. No checkpoint is known.")
+        fails_and_requeues(job.on("gpu-1", announced=False), at=minute + 0.5)
+        times = "|".join(f"{job.time(at):%FT%T}" for at in (minute, minute, minute + 0.8))
+        rows.append(f"4242|REQUEUED|0:0|{times}|gpu-1|gres/gpu=2")
+    job.record = "\n".join(rows)
+
+    assert [diagnosis.outcome for diagnosis in diagnose_files(job.files())] == ["failed"] * 3

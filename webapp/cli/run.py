@@ -80,7 +80,7 @@ def run_command(
     state_dir: Path | None,
     rules_folder: Path | None,
 ) -> None:
-    """Run a job's training command, and restart the job if the verdict says that this will help.
+    """Run a job's training, and restart it by the verdict.
 
     \b
     As the last line of a batch script:

@@ -11,7 +11,7 @@ from tests.ingest.restarts.slurm import SlurmJob
 
 pytestmark = pytest.mark.processes
 
-SAVES = "echo 'successfully saved checkpoint from iteration 10 to /c'"
+SAVES = "echo 'Saved checkpoint to /c/step_10'"
 LOSES_NODE = f"{SAVES}; echo 'srun: error: Node failure on gpu-2' >&2; exit 3"
 HAS_BUG = f"{sys.executable} -c '{{}}[\"position_ids\"]'"
 SHOWS_RESUME = 'echo "from $FIRSTFAULT_RESUME_STEP in $FIRSTFAULT_RESUME_PATH"'
@@ -42,7 +42,7 @@ def test_a_lost_node_joins_the_users_exclusions_and_the_next_attempt_is_told_the
     assert job.requests == ["requeue 7", "update JobId=7 ExcNodeList=gpu-[2,9]"]
     assert "The server cannot be reached" in job.output
     assert job.run(SHOWS_RESUME, NODES="gpu-[1,3]") == 0
-    assert "from 10 in /c" in job.output
+    assert "from 10 in /c/step_10" in job.output
 
 
 def test_only_this_task_of_an_array_is_requeued(job):
@@ -98,7 +98,7 @@ def test_the_loss_of_the_batch_host_is_judged_at_the_next_start_and_that_host_is
     job.wait()
 
     assert job.run(f"{SHOWS_RESUME}; exit 1", NODES="gpu-[2-3]", LAST_STATE="NODE_FAIL", DOWN="gpu-1") == 1
-    assert "from 10 in /c" in job.output
+    assert "from 10 in /c/step_10" in job.output
     assert job.requests == ["requeue 7", "update JobId=7 ExcNodeList=gpu-[1,9]"]
 
     job.run("echo trained", NODES="gpu-[1-2]")

@@ -43,7 +43,7 @@ def test_the_verdict_comes_when_the_commands_end_has_been_read_and_is_not_the_ne
 
     send(cluster, {"slurm-1.out": f"{output}{at(46):%FT%T}Z firstfault run: The command failed with exit status 1.\n"})
 
-    recovery = {"retry": True, "exclude": ["gpu-02"], "resume_from": {"step": 20, "path": "/c"}}
+    recovery = {"retry": True, "exclude": ["gpu-02"], "resume_from": {"step": 20, "path": None}}
     assert status(client)["advice"]["recovery"] == recovery
     assert status(client, 50)["advice"] is None
 
