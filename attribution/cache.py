@@ -7,7 +7,8 @@ from pathlib import Path
 from zlib import crc32
 
 import msgspec
-import platformdirs
+
+from attribution.user_folders import user_folder
 
 
 def cache_key(name: str, *inputs: object) -> str:
@@ -37,7 +38,7 @@ def write_cache(key: str, data: bytes) -> None:
 
 
 def _path(key: str) -> Path:
-    return Path(os.environ.get("FIRSTFAULT_CACHE_DIR") or platformdirs.user_cache_dir("firstfault"), key)
+    return Path(os.environ.get("FIRSTFAULT_CACHE_DIR") or user_folder("XDG_CACHE_HOME", "~/.cache"), key)
 
 
 def _checksum(data: bytes) -> bytes:

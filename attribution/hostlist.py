@@ -1,7 +1,7 @@
 """Host names, and Slurm's compact lists of them.
 
-ClusterShell only writes the ranges. It is not used to read them, because it sorts hosts, whose order decides which rank
-runs where, and because it expands a range before the size can be checked.
+ClusterShell is not used, because it sorts hosts, whose order decides which rank runs where, and because it expands a
+range before the size can be checked.
 """
 
 import math
@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise, product
-
-from ClusterShell.RangeSet import RangeSet
 
 MAX_HOSTS = 200_000
 
@@ -60,10 +58,22 @@ def fold_hosts(names: Iterable[str]) -> str:
         else:
             folded.append(name)
     for (before, after), members in numbers.items():
-        ranges = RangeSet()
-        ranges.update(members)
+        ranges = _fold_digits(members)
         folded.append(f"{before}[{ranges}]{after}" if len(members) > 1 else f"{before}{members[0]}{after}")
     return ",".join(sorted(folded))
+
+
+def _fold_digits(numbers: Iterable[str]) -> str:
+    """Numbers as they are written, such as `08-10,013`. A range pads its members to the width of its first."""
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda number: (len(number), number)):
+        first, last = runs[-1] if runs else ("", "")
+        follows = last and number == str(int(last) + 1).zfill(len(first))
+        if follows and (len(number) == len(first) or first == str(int(first))):  # a padded range cannot grow wider
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
 
 
 def fold_numbers(numbers: Iterable[int]) -> str:

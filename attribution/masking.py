@@ -14,6 +14,9 @@ import re2
 
 from attribution.cache import cache_key, read_cache, write_cache
 
+# firstfault-agent comes with this file in place of detect-secrets, which is large.
+BUILT_TOKEN_PATTERN = Path(__file__).with_name("token-pattern.txt")
+
 # Colour and cursor sequences, then titles and links. None spans a line, so line numbers hold.
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])"
 _ESCAPE_BYTES = re.compile(_ESCAPES.encode())
@@ -177,13 +180,19 @@ def is_clean(text: str) -> bool:
 @cache
 def _token_pattern() -> str:
     """The vendors' token formats, as one pattern that both `re` and RE2 accept."""
+    if BUILT_TOKEN_PATTERN.exists():
+        return BUILT_TOKEN_PATTERN.read_text()
     spec = find_spec("detect_secrets")
     installed = [(path, Path(path).stat().st_mtime_ns) for path in (__file__, spec and spec.origin) if path]
     # The pattern is cached, because importing detect-secrets takes as long as a whole diagnosis.
     key = cache_key("tokens", installed)
     if not (pattern := read_cache(key)):
-        write_cache(key, pattern := "|".join([_EXTRA_TOKEN_FORMATS, *_detect_secrets_patterns()]).encode())
+        write_cache(key, pattern := build_token_pattern().encode())
     return pattern.decode()
+
+
+def build_token_pattern() -> str:
+    return "|".join([_EXTRA_TOKEN_FORMATS, *_detect_secrets_patterns()])
 
 
 def _detect_secrets_patterns() -> Iterator[str]:

@@ -79,6 +79,10 @@ def read_files(files: Iterable[InputFile | SkippedFile], rules: RuleSet, zone: t
         except UnreadableError as error:
             contents.skipped.append(error.describe(file.name))
             continue
+        except ModuleNotFoundError:
+            # firstfault-agent leaves out the libraries for spreadsheets, YAML and Prometheus's format.
+            contents.skipped.append(f"{file.name}: reading it needs the package firstfault, not only firstfault-agent.")
+            continue
         contents.warnings += (f"{file.name}: {warning}" for warning in (*file.warnings, *parsed.warnings))
         contents.records += parsed.attempts
         contents.components += parsed.components

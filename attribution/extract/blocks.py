@@ -14,10 +14,14 @@ from itertools import pairwise
 from typing import BinaryIO, TypeVar
 
 import msgspec
-import stringzilla
 from msgspec import Struct
 
 from attribution.masking import strip_escapes
+
+try:
+    from stringzilla import count as _count  # five times as fast as bytes.count, which looks at one byte at a time
+except ModuleNotFoundError:
+    _count = bytes.count  # StringZilla alone would double the size of firstfault-agent
 
 # Larger blocks fall out of the CPU's cache.
 BLOCK_SIZE = 1 << 19
@@ -111,8 +115,7 @@ def read_segment_blocks(descriptor: int, segment: range) -> Iterator[Block]:
 
 
 def count_lines(data: bytes, start: int, stop: int) -> int:
-    # Five times as fast as bytes.count, which looks at one byte at a time.
-    return int(stringzilla.count(data, b"\n", start, stop))
+    return int(_count(data, b"\n", start, stop))
 
 
 def line_around(data: bytes, offset: int) -> tuple[int, int]:

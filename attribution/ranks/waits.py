@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from attribution.ranks.graphs import strong_components
 from attribution.ranks.traces import RECEIVE, SEND, Liveness, Operation, OperationSignature, OperationState
 from attribution.ranks.world import ProcessGroup, RankState, World
 
@@ -186,34 +187,14 @@ class WaitGraph:
 
     def deadlocked(self, ranks: Collection[int]) -> list[int]:
         """Those of the given ranks that wait for each other and for no other rank."""
-        # SciPy takes a third of a second to import, and few hangs are deadlocks.
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         waits = dict.fromkeys(wait for rank in ranks for wait in self.waits_of[rank])
         edges: list[tuple[object, object]] = [(rank, wait) for rank in ranks for wait in self.waits_of[rank]]
         edges += [(wait, rank) for wait in waits for rank in wait.blockers]
         edges = [(source, target) for source, target in edges if not isinstance(target, Wait) or target.blockers]
-        index = {
-            vertex: number for number, vertex in enumerate(dict.fromkeys(vertex for edge in edges for vertex in edge))
-        }
-        if not index:
-            return []
-        sources, targets = ([index[edge[end]] for edge in edges] for end in (0, 1))
-        matrix = coo_array(([1] * len(edges), (sources, targets)), shape=(len(index), len(index)))
-        components = connected_components(matrix, connection="strong")[1].tolist()
-        inner = {
-            components[source]
-            for source, target in zip(sources, targets, strict=True)
-            if components[source] == components[target]
-        }
-        leading_out = {
-            components[source]
-            for source, target in zip(sources, targets, strict=True)
-            if components[source] != components[target]
-        }
-        sinks = inner - leading_out
-        return sorted(rank for rank in ranks if rank in index and components[index[rank]] in sinks)
+        component = strong_components(edges)
+        inner = {component[source] for source, target in edges if component[source] == component[target]}
+        sinks = inner - {component[source] for source, target in edges if component[source] != component[target]}
+        return sorted(rank for rank in ranks if component.get(rank) in sinks)
 
 
 def find_waits(work: PendingWork) -> list[Wait]:

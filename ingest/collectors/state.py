@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
-import zstandard
+import pyzstd
 
 from ingest.collectors.messages import FeedBatch
 
@@ -75,14 +75,12 @@ class CollectorState:
         self._db.execute("DELETE FROM places WHERE name BETWEEN ? AND ?", [prefix, prefix + _MAX_CHARACTER])
 
     def spool(self, batch: FeedBatch) -> None:
-        packed = zstandard.compress(msgspec.msgpack.encode(batch), 1)
+        packed = pyzstd.compress(msgspec.msgpack.encode(batch), 1)
         self._db.execute("INSERT INTO spool (size, load) VALUES (?, ?)", [len(packed), packed])
 
     def oldest(self) -> SpooledBatch | None:
         row = self._db.execute("SELECT id, size, load FROM spool ORDER BY id LIMIT 1").fetchone()
-        return row and SpooledBatch(
-            row[0], row[1], msgspec.msgpack.decode(zstandard.decompress(row[2]), type=FeedBatch)
-        )
+        return row and SpooledBatch(row[0], row[1], msgspec.msgpack.decode(pyzstd.decompress(row[2]), type=FeedBatch))
 
     def delivered(self, spooled: SpooledBatch) -> None:
         self._db.execute("DELETE FROM spool WHERE id = ?", [spooled.id])

@@ -1,13 +1,15 @@
 """gzip, zstd, bzip2 and xz, and the budget that keeps a small file from unpacking into a huge one."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import BinaryIO, cast
 
 from ingest.readers.limits import BASE_UNPACKED_BYTES, MAX_MEMBERS, MAX_RATIO, MIB
 from ingest.readers.results import UnreadableError
 from ingest.readers.streams import ByteStream, Fetch
 
-# zstd's decoder has no output limit, so it is fed little at a time: these bytes give at most 64 MiB.
+# The ratio is judged by the bytes that have been read, so the decoder must not read far ahead.
 ZSTD_READ_SIZE = 2048
 # A tar archive has no list of its members. Past this many, a second pass counts them, to refuse it early.
 COUNT_AHEAD_AFTER_MEMBERS = 100
@@ -104,23 +106,10 @@ def _xz(stream: ByteStream) -> Decoder:
 
 
 def _zstd(stream: ByteStream) -> Decoder:
-    import zstandard
+    import pyzstd
 
-    def pieces() -> Iterator[bytes]:
-        # The library's own stream reader takes a cut-off frame for a whole one.
-        context = zstandard.ZstdDecompressor()
-        frame = context.decompressobj()
-        while data := stream.read(ZSTD_READ_SIZE):
-            while data:
-                if frame.eof:
-                    frame = context.decompressobj()
-                yield frame.decompress(data)
-                data = frame.unused_data
-        if not frame.eof:
-            raise EOFError
-
-    filled = filter(None, pieces())
-    return lambda _: next(filled, b""), (zstandard.ZstdError,)
+    source = SimpleNamespace(read=lambda size: stream.read(min(size, ZSTD_READ_SIZE)))
+    return pyzstd.ZstdFile(cast(BinaryIO, source)).read1, (pyzstd.ZstdError,)
 
 
 FORMATS: tuple[tuple[str, bytes, Callable[[ByteStream], Decoder]], ...] = (

@@ -9,6 +9,10 @@ from hypothesis import strategies as st
 from attribution.hostlist import HostListError, expand_hosts, fold_hosts, fold_numbers
 
 
+def written_as(number):
+    return st.sampled_from([f"{number:0{width}}" for width in (1, 2, 3)])
+
+
 def test_a_host_list_keeps_its_order_and_padding():
     assert expand_hosts("gpu-[09-10,03],r[1-2]n[1-2]") == ("gpu-09", "gpu-10", "gpu-03", "r1n1", "r1n2", "r2n1", "r2n2")
 
@@ -42,6 +46,16 @@ def test_a_range_is_read_as_clustershell_reads_it(written):
             expand_hosts(f"n[{written}]")
     else:
         assert expand_hosts(f"n[{written}]") == expected
+
+
+@given(st.sets(st.sampled_from([*range(12), *range(97, 103)]).flatmap(written_as), min_size=2))
+def test_clustershell_reads_a_folded_list_as_the_same_hosts(numbers):
+    assert set(RangeSet(fold_hosts(f"n{number}" for number in numbers)[2:-1])) == numbers
+
+
+def test_a_range_ends_where_its_padding_does():
+    assert fold_hosts(["n9", "n10", "n11", "n007", "n008"]) == "n[9-11,007-008]"
+    assert fold_hosts(["n09", *(f"n{number}" for number in range(10, 102))]) == "n[09-99,100-101]"
 
 
 @given(st.sets(st.from_regex(r"(gpu-|r1n|login)[0-9]{0,3}(-ib)?", fullmatch=True)))

@@ -15,8 +15,8 @@ from typing import Any
 
 import click
 import tzlocal
-from platformdirs import user_state_path
 
+from attribution.user_folders import user_folder
 from ingest.collectors.commands import run_command
 from ingest.collectors.loop import Collector, CollectorLoop, ServerClient, ServerUnavailableError
 from ingest.collectors.poll_cycle import PollCycle
@@ -148,7 +148,8 @@ def run_collector(options: CollectorOptions, collector: Collector, default_name:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("httpx").setLevel(logging.WARNING)
     name = options.name or default_name
-    state_file = (options.state_dir or user_state_path("firstfault")) / f"{options.cluster}+{name}.sqlite3"
+    state_folder = options.state_dir or user_folder("XDG_STATE_HOME", "~/.local/state")
+    state_file = state_folder / f"{options.cluster}+{name}.sqlite3"
     server = ServerClient(options.server, options.cluster, token)
     interval = None if options.once else options.interval
     try:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -26,11 +25,9 @@ from ingest.readers.streams import ByteStream
 from ingest.restarts.messages import Advice
 from webapp.cli.options import STDIN, named_paths, rules_option, to_zone
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
 PROGRESS_DELAY_SECONDS = 0.5
 REFRESH_SECONDS = 0.2
+ERASE_LINE = "\r\x1b[K"
 
 MAX_WIDTH = 120
 
@@ -131,22 +128,24 @@ def _render(diagnoses: Sequence[DiagnosisResult], contents: FileContents, format
 
 
 def with_progress(files: Iterable[InputFile | SkippedFile]) -> Iterator[InputFile | SkippedFile]:
-    """Show a progress bar while the files are read, but only on a terminal, and only once there is a wait."""
+    """Show how far the files have been read, but only on a terminal, and only once there is a wait."""
     if not sys.stderr.isatty():
         yield from files
         return
-    bar = _ProgressBar()
+    progress = _ProgressLine()
     try:
         for file in files:
-            yield structs.replace(file, stream=bar.watch(file).as_binary()) if isinstance(file, InputFile) else file
+            yield (
+                structs.replace(file, stream=progress.watch(file).as_binary()) if isinstance(file, InputFile) else file
+            )
     finally:
-        bar.close()
+        progress.close()
 
 
-class _ProgressBar:
+class _ProgressLine:
     def __init__(self) -> None:
         self._due = time.monotonic() + PROGRESS_DELAY_SECONDS
-        self._progress: Progress | None = None
+        self._shown = False
 
     def watch(self, file: InputFile) -> ByteStream:
         done = 0
@@ -167,26 +166,12 @@ class _ProgressBar:
         return watched
 
     def _show(self, file: InputFile, done: int) -> None:
-        self._progress = progress = self._progress or _start_progress()
-        name = printable(file.name)[-50:]
-        if not progress.tasks or progress.tasks[0].description != name:
-            for task in progress.task_ids:
-                progress.remove_task(task)
-            progress.add_task(name, total=file.size)
-        progress.update(progress.task_ids[0], completed=done, refresh=True)
-        self._due = time.monotonic() + REFRESH_SECONDS
+        amount = f"{done / 1e6:,.0f}" + (f" of {file.size / 1e6:,.0f}" if file.size else "") + " MB"
+        # A line that wraps could not be erased.
+        room = max(10, shutil.get_terminal_size().columns - len(amount) - 3)
+        click.echo(f"{ERASE_LINE}{printable(file.name)[-room:]}: {amount}", nl=False, err=True)
+        self._shown, self._due = True, time.monotonic() + REFRESH_SECONDS
 
     def close(self) -> None:
-        if self._progress:
-            self._progress.stop()
-
-
-def _start_progress() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    # The bar has no refresh thread, because the scanner forks only in a process with a single thread.
-    progress = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
-    progress.start()
-    return progress
+        if self._shown:
+            click.echo(ERASE_LINE, nl=False, err=True)

@@ -1,13 +1,12 @@
 """`firstfault import`, which stores files in the local database or sends them to a server."""
 
 import io
-import logging
 import os
 import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
@@ -24,9 +23,8 @@ from msgspec import Struct
 from attribution.masking import printable
 from ingest.database_text import storable
 from ingest.readers.files import TOOL_FOLDERS, SkippedFile
-from webapp.cli.database import open_database, update_figures
 from webapp.cli.options import STDIN, named_paths
-from webapp.processes.limits import allow_many_open_files, reduce_garbage_collection
+from webapp.processes.limits import allow_many_open_files
 
 # Past this many files, those that need no attention are only counted.
 MAX_LISTED_FILES = 50
@@ -97,11 +95,17 @@ def import_command(paths: Sequence[Path], cluster: str, timezone: str | None, se
     It lists each file as new, extended, unchanged or skipped. Past 50 files, it lists only those that were skipped or
     have a warning. It exits with 1 if the upload failed or no file could be used.
     """
+    send: Callable[[Sequence[FileToImport], str, str | None], ImportOutcome]
+    if server:
+        send = partial(_import_through_api, server)
+    else:
+        from webapp.cli.local_import import import_locally
+
+        send = import_locally
     try:
         with tempfile.TemporaryDirectory(prefix="firstfault-") as scratch:
             found = list(_find_files(paths, Path(scratch)))
             sources = [one for one in found if isinstance(one, FileToImport)]
-            send = partial(_import_through_api, server) if server else _import_locally
             outcome = send(sources, cluster, timezone) if sources else None
     except OSError as error:
         raise click.ClickException(f"Nothing was imported: {error}.") from error
@@ -154,45 +158,6 @@ def _copied(pipe: BinaryIO, copy: Path) -> Path:
     with copy.open("wb") as file:
         shutil.copyfileobj(pipe, file)
     return copy
-
-
-def _import_locally(sources: Iterable[FileToImport], cluster_name: str, timezone: str | None) -> ImportOutcome:
-    """Import straight into the database, which needs no server and no worker."""
-    open_database()
-    from django.core.exceptions import ValidationError
-    from django.db.models import Q
-
-    from ingest.outbox.inline import load_tasks, run_until
-    from ingest.uploads import IncomingFile, accept_upload
-    from reliability.incidents.grouping import resolve_history
-    from webapp.api.uploads import UploadWithFilesSerializer
-    from webapp.cluster_changes import cluster_for_import
-
-    try:
-        cluster = cluster_for_import(None, cluster_name, timezone)
-    except ValidationError as error:
-        raise click.ClickException(" ".join(error.messages)) from error
-    if timezone and cluster.outbox.filter(task="ingest.tasks.reread_history").exists():
-        click.echo(f"The time zone of {cluster} is now {timezone}, and its history is being recomputed.", err=True)
-        update_figures(cluster)
-
-    def opened() -> Iterator[IncomingFile]:
-        for name, path in sources:
-            with path.open("rb") as file:
-                yield IncomingFile(name, file)
-
-    upload = accept_upload(cluster, opened(), sender="firstfault import")
-    if not logging.getLogger().isEnabledFor(logging.INFO):
-        for name in ("ingest", "celery"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)  # the outcome names each failure
-    # Wait for the tasks, not for the upload's status: a failed upload may have other files that still need a diagnosis.
-    awaited = upload.outbox.exclude(due_at=None)
-    load_tasks()
-    reduce_garbage_collection()
-    run_until(lambda: not awaited.exists(), Q(uploads=upload))
-    resolve_history(cluster.pk)
-    upload.refresh_from_db()
-    return msgspec.convert(UploadWithFilesSerializer(upload).data, ImportOutcome)
 
 
 def _import_through_api(

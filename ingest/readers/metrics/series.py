@@ -102,7 +102,7 @@ def with_limits_checked(
 
     With `selectors`, each line begins with the name of its series.
     """
-    import zstandard
+    import pyzstd
 
     held: deque[bytes] = deque()
     lines, size = -heading, 0
@@ -110,13 +110,13 @@ def with_limits_checked(
         block += stream.read(stream.head(MAX_LINE_LENGTH).find(b"\n") + 1)
         lines += count_lines(block, 0, len(block)) - len(NO_SAMPLE.findall(b"\n" + block))
         check_samples(lines * samples_per_line)
-        held.append(zstandard.compress(block, 1))
+        held.append(pyzstd.compress(block, 1))
         size += len(held[-1])
     series: set[bytes] = set()
     for packed in held if selectors and lines > MAX_SERIES else ():
-        series.update(SELECTOR.findall(b"\n" + zstandard.decompress(packed)))
+        series.update(SELECTOR.findall(b"\n" + pyzstd.decompress(packed)))
         check_series(len(series))
-    return ByteStream(lambda wanted: zstandard.decompress(held.popleft()) if held else stream.read(wanted))
+    return ByteStream(lambda wanted: pyzstd.decompress(held.popleft()) if held else stream.read(wanted))
 
 
 def _in_order(samples: "array[float]") -> list[tuple[float, float]]:

@@ -1,0 +1,3 @@
+from firstfault_agent.command import main
+
+main()
