@@ -34,8 +34,7 @@ class Batch(NamedTuple):
 class _Answers:
     """What the shards that have been asked say about their columns."""
 
-    def __init__(self, wanted: bytes, *, limited: bool) -> None:
-        self._limited = limited
+    def __init__(self, wanted: bytes) -> None:
         self.known: set[int] = set()
         self.possible: set[int] = set()
         self.with_secrets: set[int] = set()
@@ -53,16 +52,15 @@ class _Answers:
         possible = _holding(self._slots, known)
         self.known |= known
         self.possible |= possible
-        self.with_secrets |= _holding(self._mask_slots, known if self._limited else possible)
+        self.with_secrets |= _holding(self._mask_slots, possible)
         self.starts |= {column: start for column, start in starts.items() if column in possible or column not in known}
 
     def candidates(self, segment: Segment, *, trusted: bool) -> Iterator[Candidate]:
         frames, first = lines_by_frame(segment), segment.column
-        if not (segment.shard_id and first is not None and first in self.known):
+        if not (trusted and segment.shard_id and first is not None and first in self.known):
             yield Candidate(segment, range(frames[0].start, frames[-1].stop), may_hold_secrets=True)
             return
-        columns = range(first, first + COLUMNS)
-        states = ((not trusted or column in self.possible, column in self.with_secrets) for column in columns)
+        states = ((column in self.possible, column in self.with_secrets) for column in range(first, first + COLUMNS))
         for (is_possible, has_secrets), alike in groupby(zip(states, frames, strict=False), lambda pair: pair[0]):
             if is_possible and (run := [lines for _, lines in alike]):
                 yield Candidate(segment, range(run[0].start, run[-1].stop), has_secrets)
@@ -74,7 +72,7 @@ def find_candidates(
     """All of the streams, from this id down, that the index does not rule out. `wanted` has been through `fold_case`.
 
     Small logs share a column with other teams' logs. A `limited` reader reads them all, because the time that the
-    search takes would otherwise tell what the others hold. They need masking only if their column has a secret.
+    search takes would otherwise tell what the others hold.
     """
     shards = list(IndexShard.objects.filter(cluster=cluster_id).order_by("-last_stream"))
     # Whatever is indexed during this search gets a column from here on.
@@ -82,8 +80,7 @@ def find_candidates(
     unknown = Q(shard=None) | Q(column=UNREAD) | Q(column__gte=horizon)
     if always_read := segments.FRAME_BYTES if limited else 0:
         unknown |= Q(size__lte=always_read)
-    shards, count = [one for one in shards if one.first_stream <= from_stream], FIRST_SHARDS
-    answers = _Answers(wanted, limited=limited)
+    shards, answers, count = [one for one in shards if one.first_stream <= from_stream], _Answers(wanted), FIRST_SHARDS
     while from_stream:
         answers.ask(shards[:count])
         shards, count = shards[count:], min(2 * count, MAX_SHARDS)
