@@ -19,6 +19,7 @@ from ingest.models import Attempt
 from ingest.rules import stored_rules
 from reliability.causes import verdict_title
 from reliability.incidents.advice import current_advice
+from reliability.models import TrainingAttempt
 from reliability.owners.troubles import HANG, Assessment, Trouble, assess_all, attempts_of_job, whole_job
 from reliability.verdicts import NOT_A_FAULT, nodes_at_fault
 
@@ -84,7 +85,7 @@ def advise_owner(attempt: Attempt, assessed: Mapping[Attempt, Assessment]) -> Ow
     slowdown = attempt.verdict.slowdown if found.trouble is Trouble.SLOWED else None
     summary = (slowdown or answer).summary
     if found.overridden:
-        summary = f"An operator has reviewed the job. The verdict is: {verdict_title(found.sub_domain, found.cause)}."
+        summary = f"An operator has set the verdict to “{verdict_title(found.sub_domain, found.cause)}”."
     is_part = whole_job(attempt.job) != attempt.job
     is_unsure = answer.confidence is not Confidence.HIGH and not found.overridden
     steps = [
@@ -195,11 +196,22 @@ def _how_to_go_on(
         yield f"Slurm may requeue it. If the job has left the queue, submit it again{without}."
     elif is_own:
         yield f"Leave out {fold_hosts(exclude)} when you submit it again." if exclude else ""
+    elif successor := _later_job_of_run(attempt):
+        yield f"Your job {successor} seems to carry on this training. If it does not, submit this one again{without}."
     else:
-        yield f"Submit it again{without}."
+        is_lasting = answer.recovery.retry is False and found.sub_domain == answer.sub_domain in INFRASTRUCTURE
+        yield f"Submit it again{without}{', once that is repaired' if is_lasting else ''}."
     if point := answer.recovery.resume_from:
         step, path = "" if point.step is None else f" of step {point.step}", f" at {point.path}" if point.path else ""
         yield f"Resume from the checkpoint{step}{path}, the last from before the trouble."
+
+
+def _later_job_of_run(attempt: Attempt) -> str | None:
+    """A script may have resubmitted the job already, and two copies would write over each other's checkpoints."""
+    run = TrainingAttempt.objects.filter(pk=attempt.pk).values("run_id")
+    later = TrainingAttempt.objects.filter(run_id__in=run, start__gte=attempt.when.timestamp()).values("pk")
+    own = Attempt.objects.filter(pk__in=later, user=attempt.user, account=attempt.account).exclude(job=attempt.job)
+    return own.order_by("start").values_list("job", flat=True).first()
 
 
 def _tasks(assessed: Mapping[Attempt, Assessment]) -> Iterator[str]:
@@ -213,9 +225,10 @@ def _tasks(assessed: Mapping[Attempt, Assessment]) -> Iterator[str]:
     if rest := sum(len(jobs) for _, jobs in groups[MAX_CAUSES:]):
         yield f"Other causes, in {rest:,} more."
     healthy = Counter(found.running for found in latest.values() if not found.trouble)
-    yield f"Of the {len(latest):,} that have started, {healthy[False]:,} ended with no fault" + (
-        f" and {healthy[True]:,} still run." if healthy[True] else "."
-    )
+    if healthy[False]:
+        yield f"{healthy[False]:,} more ended with no fault."
+    if healthy[True]:
+        yield f"{healthy[True]:,} more {'is' if healthy[True] == 1 else 'are'} running with no fault so far."
 
 
 def _other_attempts(attempt: Attempt, assessed: Mapping[Attempt, Assessment]) -> Iterator[str]:

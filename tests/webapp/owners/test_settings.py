@@ -5,6 +5,8 @@ from attribution.ruleset import load_rules
 from reliability.models import AlertTarget, AuditEntry, OwnerAddress
 from reliability.owners.addresses import NoAddressError, address_of, validate_pattern
 from reliability.owners.advice import for_the_owner
+from tests.reliability.figures.training import log, record
+from tests.reliability.scenes import attempt, job, xid
 from tests.webapp.people import signed_in, with_token
 
 SERVER = "mailto://127.0.0.1:9?from=firstfault@example.org"
@@ -83,3 +85,16 @@ def test_the_api_does_the_same(db):
 
     assert admin.delete(f"/api/v1/owner-addresses/{listed['id']}/").status_code == 204
     assert AuditEntry.objects.filter(action__startswith="access.address").count() == 3
+
+
+def test_the_advice_knows_a_resubmitted_job_and_a_quota_and_keeps_to_a_viewers_own_jobs(cluster, send):
+    first = record(1, 60, 120, "FAILED") | {"slurm-1.out": log(60, 50, saves=[20])} | xid("gpu-01", 119)
+    second = record(2, 130, None, "RUNNING") | {"slurm-2.out": log(130, 30, resumed=20)}
+    send(cluster, first | second | job(3, 120, "cpu-1", user="bo", error="OSError: [Errno 122] Disk quota exceeded"))
+    ann, bo = (signed_in("viewer", slurm_users=[user]) for user in ("ann", "bo"))
+    resubmitted, quota = (f"/api/v1/attempts/{attempt(number).pk}/owner-advice/" for number in (1, 3))
+
+    assert ann.get(resubmitted).json()["steps"][1].startswith("Your job 2 seems to carry on this training.")
+    advice = bo.get(quota).json()
+    assert (advice["whose"], advice["steps"][0][:12]) == ("it has reached one of your limits", "Delete files")
+    assert ann.get(quota).status_code == 404
