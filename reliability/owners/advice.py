@@ -200,7 +200,8 @@ def _how_to_go_on(
         yield f"Your job {successor} seems to carry on this training. If it does not, submit this one again{without}."
     else:
         is_lasting = answer.recovery.retry is False and found.sub_domain == answer.sub_domain in INFRASTRUCTURE
-        yield f"Submit it again{without}{', once that is repaired' if is_lasting else ''}."
+        what = "the failed tasks" if attempt.job.startswith(f"{whole_job(attempt.job)}_") else "it"
+        yield f"Submit {what} again{without}{', once that is repaired' if is_lasting else ''}."
     if point := answer.recovery.resume_from:
         step, path = "" if point.step is None else f" of step {point.step}", f" at {point.path}" if point.path else ""
         yield f"Resume from the checkpoint{step}{path}, the last from before the trouble."

@@ -76,11 +76,12 @@ def _new_attempts(cluster: Cluster, target: AlertTarget, now: datetime) -> Itera
     running = Verdict.objects.filter(
         is_live, Q(sub_domain__in=FAULTS) | Q(is_slowdown=True), cluster=cluster, attempt__outcome=Outcome.RUNNING
     )
-    wanted = target.job_filter & ~Q(user="") & ~Exists(NoticeAttempt.objects.filter(pk=OuterRef("pk")))
+    is_new = ~Exists(NoticeAttempt.objects.filter(pk=OuterRef("pk")))
+    wanted = target.job_filter & ~Q(user="")
     if target.sub_domains:
         wanted &= Q(sub_domain__in=target.sub_domains)
     for verdicts in (recent_faults(cluster, earliest, now), running):
-        yield from verdicts.filter(wanted).values_list("pk", flat=True)
+        yield from verdicts.filter(wanted, is_new).values_list("pk", flat=True)
 
 
 def _changed_attempts(cluster: Cluster, now: datetime) -> list[int]:

@@ -113,9 +113,8 @@ def send(url: str, notification: Notification) -> str:
 
 
 def _readdress(service: NotifyEmail, address: str) -> None:
-    """As plain text, a line from a log stays text. The header keeps absence notices from answering."""
+    """The header keeps absence notices from answering."""
     service.targets, service.cc, service.bcc = [(False, address)], set(), set()
-    service.notify_format = NotifyFormat.TEXT
     service.headers["Auto-Submitted"] = "auto-generated"
 
 
