@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from functools import partial
@@ -39,6 +40,11 @@ def pytest_itemcollected(item):
 
 def pytest_collection_finish():
     reduce_garbage_collection()  # again, for the modules that the tests have loaded
+
+
+def pytest_runtest_setup():
+    """Garbage is quicker to free while it is in the CPU's cache. A command in this process raises the threshold."""
+    gc.set_threshold(5000, 20, 50)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter, defaultdict, deque
+from functools import cache
 from html.parser import HTMLParser
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urljoin, urlsplit
@@ -61,7 +62,7 @@ def crawl(client, also=()):
         parts = urlsplit(address)
         if address.startswith(SKIPPED):
             continue
-        query, route = dict(parse_qsl(parts.query)), simplify_regex(resolve(parts.path).route)
+        query, route = dict(parse_qsl(parts.query)), _route_of(parts.path)
         likeness = (route, *sorted(query), query.get("format"))
         alike[likeness] += 1
         # Filters combine without end, so each is tried alone.
@@ -80,6 +81,11 @@ def readable_routes(client, *, but):
     """The other routes that answer GET. Any id will do, since the method is checked first."""
     answering = [route for route in ROUTES if route not in but and not route.startswith(SKIPPED)]
     return {route for route in answering if client.get(PARAMETER.sub("1", route)).status_code != 405}
+
+
+@cache
+def _route_of(path):
+    return simplify_regex(resolve(path).route)
 
 
 def _visit(client, address, route):

@@ -4,10 +4,10 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from markdown_it import MarkdownIt
 
 from ingest.models import Attempt, Node, Stream
@@ -186,11 +186,15 @@ def test_no_list_makes_more_queries_as_it_grows(cluster, send):
             silence(rita, cluster, 1, "Maintenance")
 
     def counted():
-        counts = {}
-        for address in (route + query for route in lists for query in ("", window, "?format=csv")):
-            with CaptureQueriesContext(connection) as queries:
+        counts = Counter()
+
+        def count(execute, *query):  # Django's own counter makes a second query for each, to quote its parameters
+            counts[address] += 1
+            return execute(*query)
+
+        with connection.execute_wrapper(count):
+            for address in (route + query for route in lists for query in ("", window, "?format=csv")):
                 admin.get(address).getvalue()
-            counts[address] = len(queries)
         return counts
 
     grow([1, 2])
@@ -199,4 +203,5 @@ def test_no_list_makes_more_queries_as_it_grows(cluster, send):
     grow([3, 4, 5])
 
     assert (Attempt.objects.count(), Incident.objects.live().count() >= 10) == (10, True)
+    assert few["/jobs/"] > 2
     assert {address: (few[address], count) for address, count in counted().items() if count > few[address]} == {}

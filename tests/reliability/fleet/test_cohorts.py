@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from benchmarks.cohorts import BAD_RACK, NEW_DRIVER, UPGRADE, WINDOW, Scenario, share_flagged, spans
 from reliability.fleet.cohorts import CohortKey, CohortKind, Family, compare_cohorts
@@ -23,6 +22,8 @@ def first_rack(in_it):
 
 
 def test_independent_failures_get_the_exact_ratio_and_interval():
+    from scipy.stats import binomtest  # slow to import, and only one of pytest's processes needs it
+
     rack = first_rack([(node, 4 * node) for node in range(20)])
 
     exact = binomtest(20, 50, 0.1, alternative="greater")

@@ -11,10 +11,10 @@ from tests.webapp.people import person, signed_in, with_token
 
 @pytest.fixture(autouse=True)
 def one_old_and_one_new(cluster, send, monkeypatch):
-    monkeypatch.setattr("reliability.search.lists.JobSearch.max_texts", 1)
-    monkeypatch.setattr("reliability.search.lists.IncidentSearch.max_texts", 1)
     send(cluster, killed("71_3", 120, name="tune-old", user="ulla"))
     send(cluster, job(82, 2 * DAY, "gpu-02", user="bob", account="vision", name="tune-new", error=IMPORT_ERROR))
+    monkeypatch.setattr("reliability.search.lists.JobSearch.max_texts", 1)
+    monkeypatch.setattr("reliability.search.lists.IncidentSearch.max_texts", 1)
 
 
 def incidents(client, query):
