@@ -3,8 +3,10 @@
     python benchmarks/job_page_speed.py [LOG]
 
 With LOG, that file is imported too and the log viewer is timed on it. Times are CPU milliseconds in the web process.
+The comparison with the last good attempt is timed on two logs of 10 MB, and on two of 1 GB.
 """
 
+import io
 import os
 import sys
 import tempfile
@@ -32,6 +34,29 @@ def searched(client, stream, query):
         answer = client.get(f"/api/v1/logs/{stream.pk}/search/?{query}&start={start}", headers={"Host": "localhost"})
         start, found = answer.json()["resume_at"], found + len(answer.json()["lines"])
     return f"{stream.size / 1e6 / (time.process_time() - began):6.0f} MB/s, {found} lines"
+
+
+def compared(client, megabytes):
+    """A job that completed, and one of the same name that failed two days later."""
+    from benchmarks.diagnose_speed import ROOT, training
+    from ingest.models import Attempt, Cluster
+    from ingest.outbox.inline import run_due_tasks
+    from ingest.uploads import IncomingFile, accept_upload
+    from tests.webapp.pages.evidence import HEADER
+
+    cluster = Cluster.objects.create(name=f"compared-{megabytes}")
+    for job, day, state, ending in ((1, "2026-03-02", "COMPLETED|0:0", ""), (2, "2026-03-04", "FAILED|1:0", ROOT)):
+        record = f"{job}|train|u1|speech|{state}|{day}T08:00:00|{day}T08:00:00|{day}T23:00:00|node[0000-2047]|"
+        with tempfile.TemporaryFile() as log:
+            log.writelines(page.replace("2026-03-02", day).encode() for page in training(megabytes * 10**6))
+            log.write(ending.encode())
+            log.seek(0)
+            sacct = io.BytesIO(f"{HEADER}\n{record}gres/gpu=16384\n".encode())
+            accept_upload(cluster, [IncomingFile(f"sacct-{job}.txt", sacct), IncomingFile(f"slurm-{job}.out", log)])
+        run_due_tasks()
+    failed = Attempt.objects.get(cluster=cluster, job="2").pk
+    assert client.get(f"/api/v1/attempts/{failed}/comparison/", headers={"Host": "localhost"}).json()["output"]
+    return f"{timed(client, f'/jobs/{failed}/comparison/')}; the job's page {timed(client, f'/jobs/{failed}/')}"
 
 
 def main(log):
@@ -63,6 +88,8 @@ def main(log):
     began = time.process_time()
     size = sum(map(len, read_masked(stream)))
     print(f"download             {size / 1e6 / (time.process_time() - began):6.0f} MB/s")
+    for megabytes in (10, 1000):
+        print(f"comparison, {megabytes:4} MB ", compared(client, megabytes))
 
 
 if __name__ == "__main__":
