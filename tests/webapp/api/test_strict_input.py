@@ -13,7 +13,7 @@ from tests.webapp.people import bearing, signed_in
 from webapp.accounts.tokens import issue_probe_token
 
 JSON = "application/json"
-PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|job-comments)/")
+PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|recovery|job-comments|idle-checks(/outcomes)?)/")
 TARGET = {"name": "On call", "url": "json://127.0.0.1/hook", "events": ["incident"], "enabled": False}
 
 
@@ -23,7 +23,7 @@ def calls(admin, cluster):
     probe = bearing(issue_probe_token(cluster, "7"))
     return [
         (
-            probe if "heartbeats" in path else admin,
+            probe if path.endswith(("/heartbeats/", "/recovery/")) else admin,
             method,
             path,
             re.sub(r"\{\w+\}", "1", path.replace("{name}", "alpha")),

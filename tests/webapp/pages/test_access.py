@@ -9,13 +9,18 @@ from webapp.pages.urls import urlpatterns
 
 # Taken from the routes, so that a new page is covered without anyone remembering to add it.
 ADDRESSES = ["/" + re.sub(r"<.*?>", "1", str(route.pattern)) for route in urlpatterns]
+OWNERS_LINK = "/owner/1/"  # its address is the secret
 REDIRECTS = ("/settings/",)
 ONLY_FOR_ADMINS = [address for address in ADDRESSES if address.startswith("/settings/")]
 
 
-@pytest.mark.parametrize("address", ADDRESSES)
+@pytest.mark.parametrize("address", [address for address in ADDRESSES if address != OWNERS_LINK])
 def test_a_stranger_is_sent_to_sign_in(db, client, address):
     assert client.get(address, follow=True).request["PATH_INFO"] == "/sign-in/"
+
+
+def test_a_stranger_who_guesses_an_owners_link_finds_nothing(db, client):
+    assert client.get(OWNERS_LINK).status_code == 404
 
 
 @pytest.mark.parametrize("address", [address for address in ADDRESSES if address not in REDIRECTS])
