@@ -11,6 +11,7 @@ class Journal:
     def __init__(self) -> None:
         self.began = self.moved = time.monotonic()
         self.phase = "startup"
+        self.takes_over = False  # from a lost replica, so its first step is no restart
         self.step: int | None = None
         self.last_step: dict[str, Any] | None = None  # the mark of the last step that ended
         self.marks: deque[dict[str, Any]] = deque(maxlen=MAX_MARKS)

@@ -22,21 +22,35 @@ Reply = dict[str, Any]
 
 class HeartbeatClient:
     def __init__(self, url: str, token: str) -> None:
-        self._url, self.token = url.rstrip("/") + "/api/v1/heartbeats/", token
+        self._url, self.token = url.rstrip("/") + "/api/v1", token
 
     def send(self, beats: list[Beat]) -> Reply:
         """Each beat says when it was `made` on this node's clock. The server is told only how long ago that was."""
         now = time.monotonic()
         aged = [{**beat, "delay": max(0.0, round(now - beat["made"], 3))} for beat in beats]
-        body = json.dumps({"beats": aged}, separators=(",", ":")).encode()
-        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
+        status = self.post("heartbeats", {"beats": aged})
+        return {"status": status, "received": {beat["process"]: beat["serial"] for beat in beats}}
+
+    def post(self, route: str, message: dict[str, Any]) -> Any:
+        body = json.dumps(message, separators=(",", ":")).encode()
+        request = urllib.request.Request(f"{self._url}/{route}/", body, {"Content-Type": "application/json"})
         request.add_unredirected_header("Authorization", f"Bearer {self.token}")
         try:
             with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
-                status = json.loads(answer.read(2**20))
+                return json.loads(answer.read(2**20) or "null")
         except urllib.error.HTTPError as refusal:
             raise OSError(f"the server said {refusal.code}: {refusal.read(300).decode(errors='replace')}") from None
-        return {"status": status, "received": {beat["process"]: beat["serial"] for beat in beats}}
+
+
+def server_from_environment() -> HeartbeatClient:
+    url, token = os.environ.get("FIRSTFAULT_SERVER"), os.environ.get("FIRSTFAULT_PROBE_TOKEN")
+    if not token and (file := os.environ.get("FIRSTFAULT_PROBE_TOKEN_FILE")):
+        token = Path(file).read_text()
+    if not (url and token):
+        raise LookupError("set FIRSTFAULT_SERVER and FIRSTFAULT_PROBE_TOKEN")
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("FIRSTFAULT_SERVER must begin with http:// or https://")
+    return HeartbeatClient(url, token.strip())
 
 
 class Mailbox:

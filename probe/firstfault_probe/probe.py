@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,7 +18,7 @@ from firstfault_probe.guard import guarded
 from firstfault_probe.identity import identify, replica_set
 from firstfault_probe.journal import Journal
 from firstfault_probe.pace import StepTimer
-from firstfault_probe.post import HeartbeatClient
+from firstfault_probe.post import server_from_environment
 from firstfault_probe.sender import Sender
 
 
@@ -50,14 +50,14 @@ class Probe:
             self._device = parameters[0].device
             if not 0.05 <= heartbeat_seconds <= 600 or not 1 <= (stall_seconds or 1) <= 10**6:
                 raise ValueError("give `heartbeat_seconds` from 0.05 to 600, and `stall_seconds` from 1 to 1,000,000")
-            server, shard = _server(), replica_set(model) if shard is None else shard
+            server, shard = server_from_environment(), replica_set(model) if shard is None else shard
             self._timer = StepTimer(self._device)
             self._checks = Checks(parameters, 0 if shard is None else hash_every, gradients_every, canary_every)
             self._checks.watch_precision(model)
             self._sizes = Sizes(model)
             self._time_waits(parameters, optimizer)
             options = {"run": str(run)[:200], "every": float(heartbeat_seconds), "stall_seconds": stall_seconds or None}
-            fixed = identify(self._device, role, shard) | options
+            fixed = self._identify(role, shard) | options
             self._sender = Sender(server, fixed, self._journal, self._timer, self._checks)
             atexit.register(self.close)
 
@@ -67,7 +67,7 @@ class Probe:
         journal = self._journal
         with guarded("begin a step"):
             step = journal.step = (journal.step or 0) + 1 if number is None else max(0, int(number))
-            if journal.last_step is None:
+            if journal.last_step is None and not journal.takes_over:
                 journal.mark("started")
             journal.enter("step")
             self._checks.before(step)
@@ -140,6 +140,9 @@ class Probe:
                 self._journal.phase = "cut_off" if collectives.is_about_a_peer(error) else "failed"
             sender.stop()
 
+    def _identify(self, role: str, shard: str | None) -> dict[str, Any]:
+        return identify(self._device, role, shard)
+
     @contextmanager
     def _pause(self, phase: str) -> Iterator[None]:
         before, began = self._journal.phase, time.monotonic()
@@ -166,14 +169,3 @@ class Probe:
         with guarded("time a wait"):
             self._timer.end_wait()
             self._journal.enter("step" if self._journal.phase == "waiting" else self._journal.phase)
-
-
-def _server() -> HeartbeatClient:
-    url, token = os.environ.get("FIRSTFAULT_SERVER"), os.environ.get("FIRSTFAULT_PROBE_TOKEN")
-    if not token and (file := os.environ.get("FIRSTFAULT_PROBE_TOKEN_FILE")):
-        token = Path(file).read_text()
-    if not (url and token):
-        raise LookupError("set FIRSTFAULT_SERVER and FIRSTFAULT_PROBE_TOKEN")
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("FIRSTFAULT_SERVER must begin with http:// or https://")
-    return HeartbeatClient(url, token.strip())

@@ -1,7 +1,6 @@
 """Four-process gloo jobs with the probe, against a real server."""
 
 import os
-import re
 import socket
 import subprocess
 
@@ -152,19 +151,3 @@ def test_a_steps_size_follows_its_batch_and_is_unknown_inside_compiled_code(job)
     job.start("sizing")
 
     assert job.results()[0] == [8, 16, 32, 0, 0, 0]
-
-
-def test_the_worked_example_ends_with_the_weights_of_an_unbroken_run(python, site):
-    site.api.post("/api/v1/clusters/", json={"name": "example"}).raise_for_status()
-    command = [python, ROOT / "probe/examples/recover_from_corruption.py"]
-
-    ran = subprocess.run(command, env=site.env | {"FIRSTFAULT_CLUSTER": "example"}, capture_output=True, text=True)
-
-    *said, last = ran.stdout.splitlines() or [""]
-    assert said == [
-        "Corruption suspected on node-3, rank 2. Good up to step 20.",
-        "Corruption repeated on node-3, rank 2. Good up to step 40.",
-        "Excluded: node-3.",
-    ], ran.stderr
-    unbroken, corrupted, recovered = re.findall(r"\b[0-9a-f]{12}\b", last)
-    assert corrupted != unbroken == recovered

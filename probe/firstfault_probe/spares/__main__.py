@@ -1,0 +1,3 @@
+from firstfault_probe.spares.supervisor import main
+
+main()
