@@ -3,11 +3,15 @@
 from datetime import datetime, timedelta
 from operator import itemgetter
 
+from django.db.models import F
 from django.utils import timezone
 from more_itertools import map_reduce
 
-from attribution.enums import INFRASTRUCTURE, SubDomain
+from attribution.enums import INFRASTRUCTURE, Outcome, SubDomain
+from attribution.evidence import ProgressKind
+from attribution.hostlist import expand_hosts
 from ingest.demo import plan, simulator
+from ingest.demo.history import SECONDS_PER_STEP
 from ingest.models import Cluster, Upload
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
@@ -20,6 +24,7 @@ from reliability.owners.advice import advise_owner
 from reliability.owners.messages import withhold
 from reliability.owners.notices import SETTLE_TIME, recent_faults
 from reliability.owners.troubles import assess_all, attempts_of_job, most_telling, whole_job
+from reliability.probes.swaps import ReportedSwap, record_swaps
 from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
 from reliability.review.overrides import OverrideInput, override, override_incident
@@ -28,6 +33,7 @@ from reliability.rules.proposals import MIN_OVERRIDDEN_JOBS
 RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
 MAIL_PERIOD, MAIL_PER_SUB_DOMAIN = timedelta(days=30), 2
+LONG_JOB = timedelta(hours=3)
 Fix = Incident.Fix
 FIXES = {
     SubDomain.NETWORK.value: Fix.RESEATED,
@@ -57,6 +63,7 @@ def simulate_reviews(cluster_id: int) -> None:
         if not cluster.audit.filter(actor_key=REVIEWER.key).exists():
             _correct_the_record(cluster)
             _leave_notes(cluster)
+            _report_swaps(cluster)
             _return_the_moved_gpu(cluster)
             _write_to_owners(cluster)
     settled = cluster.created_at - LEFT_OPEN
@@ -86,6 +93,30 @@ def _correct_the_record(cluster: Cluster) -> None:
     for attempt in leases[:MIN_OVERRIDDEN_JOBS]:
         answer = OverrideInput(SubDomain.STORAGE, "Data cache revoked a lease")
         override(REVIEWER, attempt, answer, "The cache server restarted. The job did nothing wrong.")
+
+
+def _report_swaps(cluster: Cluster) -> None:
+    """The newest long job that completed had two spare nodes, and needed both."""
+    trained = cluster.attempts.filter(outcome=Outcome.COMPLETED, node_count__gte=8, outputs__isnull=False)
+    attempt = (
+        trained.filter(verdict__slowdown_json__isnull=True, end__gt=F("start") + LONG_JOB).order_by("-end").first()
+    )
+    if not (attempt and attempt.start and attempt.diagnosis):
+        return
+    nodes = expand_hosts(attempt.node_list)
+    steps = [one.step or 0 for one in attempt.diagnosis.answer.milestones if one.kind == ProgressKind.STEP]
+    for place, before_end in enumerate((2 * LONG_JOB / 3, LONG_JOB / 3), 1):
+        swap = ReportedSwap(
+            rank=place * plan.GPUS_PER_NODE,
+            node=nodes[place],
+            spare=nodes[-place],
+            cause="died" if place == 1 else "corrupted",
+            step=max(1, max(steps, default=0) - before_end.seconds // SECONDS_PER_STEP),
+            resumed_at=(attempt.when - before_end).timestamp(),
+            swap_seconds=SECONDS_PER_STEP + 1.6,
+            lost_seconds=SECONDS_PER_STEP + 1.6,
+        )
+        record_swaps(cluster.pk, attempt.job, [swap])
 
 
 def _leave_notes(cluster: Cluster) -> None:

@@ -1,7 +1,7 @@
 """A job with spares, and faults to try them on. Each run ends with the same weights, whichever faults it meets.
 
-On one machine:   firstfault-spares --replicas 3 --spares 1 -- python swap_to_a_spare.py --processes 4 --fault 1:flip:12
-Under Slurm:      firstfault-spares --replicas 3 --spares 1 -- srun --no-kill --kill-on-bad-exit=0 python swap_to_a_spare.py
+firstfault-spares --replicas 3 --spares 1 -- python swap_to_a_spare.py --processes 4 --fault 1:flip:12
+firstfault-spares --replicas 3 --spares 1 -- srun --no-kill --kill-on-bad-exit=0 python swap_to_a_spare.py
 """
 
 import argparse

@@ -183,6 +183,7 @@ def _certain_faults(cluster: Cluster) -> QuerySet[NodeFault]:
     return faults.filter(
         ~Exists(decided),
         ~Exists(Outage.objects.at(now).filter(node=OuterRef("node"))),
+        swap=None,
         end__range=(now - HOUR, now + HOUR),
         incident__kind=Incident.Kind.NODE,
         incident__created_at__lte=now - timedelta(seconds=SETTLE_SECONDS),

@@ -42,10 +42,11 @@ from reliability.fleet.stragglers import slowdown_incidents
 from reliability.metrics.intervals import HOUR, utc_datetime
 from reliability.metrics.ledger import LOST_MEASURES, MILLISECONDS_PER_HOUR, Measure, cause_of_loss
 from reliability.metrics.rates import mean_time_between
-from reliability.metrics.slowdowns import attempt_of, is_slowdown_key
+from reliability.metrics.slowdowns import attempt_of, is_slowdown_key, swap_number
 from reliability.metrics.timeline import GOODPUT_BUCKETS, Bucket, goodput
-from reliability.models import Incident, Outage, Verdict
+from reliability.models import Incident, Outage, Swap, Verdict
 from reliability.redaction import redact_incidents
+from reliability.runs.swaps import swap_incidents
 
 BATCH_SIZE = 1000
 STILL_GROWING = 1e15  # the rank of an outage that is not over, so that it keeps its place from page to page
@@ -224,6 +225,10 @@ def _loss_rows(reader: LossReader, ids: Numbers, amounts: Numbers) -> list[LossR
     incidents = dict.fromkeys(Verdict.objects.filter(pk__among=keys, is_slowdown=True).values_list("pk", flat=True))
     slowed = slowdown_incidents([attempt_of(key) for key in keys if is_slowdown_key(key)])
     incidents |= {key: slowed.get(attempt_of(key)) for key in keys if is_slowdown_key(key)}
+    if swapped := [key for key in keys if swap_number(key)]:
+        incidents |= dict.fromkeys(swapped) | swap_incidents(
+            Swap.objects.filter(attempt__among=set(map(attempt_of, swapped)))
+        )
     attempts |= {key: attempts[attempt_of(key)]._replace(incident=incident) for key, incident in incidents.items()}
     return [
         LossRow(

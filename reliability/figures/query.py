@@ -52,8 +52,9 @@ from reliability.metrics.ledger import Measure
 from reliability.metrics.outages import Capacity, Repairs, ServiceHours, percentile
 from reliability.metrics.rates import mean_time_between, mean_time_interval
 from reliability.metrics.slowdowns import slowdown_key
-from reliability.models import Incident, IncidentAttempt, NodeFault, RunResumption, Verdict
+from reliability.models import Incident, IncidentAttempt, NodeFault, RunResumption, Swap, Verdict
 from reliability.models.incidents import SLOW_RANK
+from reliability.runs.swaps import swap_incidents
 
 JOB_GROUPINGS, PLACE_GROUPINGS = ("account", "user", "partition", "size"), ("rack", "block")
 GROUPINGS = (*JOB_GROUPINGS, *PLACE_GROUPINGS)
@@ -112,8 +113,9 @@ class SharedFacts:
         incidents = Incident.objects.filter(self.incidents_here)
         members = IncidentAttempt.objects.filter(incident__in=incidents).values_list("pk", "verdict__is_slowdown")
         slowed = NodeFault.objects.filter(incident__in=incidents, symptom=SLOW_RANK).values_list("attempt", flat=True)
+        swapped = swap_incidents(Swap.objects.filter(fault__incident__in=incidents))
         keys = {slowdown_key(pk) if is_slowdown else pk for pk, is_slowdown in members}
-        return Q(attempt_id__among=keys.union(map(slowdown_key, slowed)))
+        return Q(attempt_id__among=keys.union(map(slowdown_key, slowed), swapped))
 
 
 class FiguresQuery:

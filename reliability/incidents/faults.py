@@ -188,7 +188,7 @@ def _fault_from_symptom(symptom: Symptom, node: str, details: Mapping[str, str])
 
 def _identity(fault: NodeFault) -> tuple[int | None, int | str, str]:
     """A node can be slow in several tests at once, and can slow a job down before it ends that job."""
-    kind = {SLOW_CHECK: fault.title, SLOW_RANK: SLOW_RANK}.get(fault.symptom, "")
+    kind = {SLOW_CHECK: fault.title, SLOW_RANK: SLOW_RANK}.get(fault.symptom, str(fault.swap_id or ""))
     return fault.node_id, fault.attempt_id or fault.symptom, kind
 
 

@@ -45,6 +45,8 @@ from reliability.models import (
     Verdict,
 )
 from reliability.models.incidents import UNRESOLVED_HISTORY
+from reliability.probes.swaps import faults_in_swaps
+from reliability.runs.swaps import swap_losses
 from reliability.verdicts import NOT_A_FAULT, lock_jobs_of, was_only_slowed
 
 MAX_ESTIMATED_TIME = timedelta(seconds=MAX_ESTIMATED_SECONDS)
@@ -127,7 +129,7 @@ def _group_nodes(cluster: Cluster, node_ids: Sequence[int], rules: RuleSet) -> N
         nodes = list(machines.select_for_update(no_key=True).order_by("pk"))
         names = {node.pk: node.name for node in nodes}
         save_results(cluster, nodes, rules)
-        found = [*faults_in_evidence(cluster, nodes, rules), *faults_in_checks(names)]
+        found = [*faults_in_evidence(cluster, nodes, rules), *faults_in_checks(names), *faults_in_swaps(names)]
         written, deleted = save_faults(found, list(NodeFault.objects.filter(node__among=names, attempt=None)))
         outages = _outage_members(Outage.objects.filter(node__among=names))
         members = {member.id: member for member in (*_fault_members(written, deleted), *outages)}
@@ -176,16 +178,16 @@ def _save_incident_attempts(verdicts: Sequence[Verdict], slowed: Mapping[int, Lo
     entries = LedgerEntry.objects.filter(pk__among=[verdict.pk for verdict in verdicts], loss__isnull=False)
     in_runs = {pk: (loss, estimated) for pk, loss, estimated in entries.values_list("pk", "loss", "loss_estimated")}
     copied, saved = attrgetter(*COPIED_FIELDS), attrgetter("pk", *SAVED_FIELDS)
-    new, changed = [], []
+    swapped, new, changed = swap_losses([verdict.pk for verdict in verdicts]), [], []
     for verdict in verdicts:
         loss = in_runs.get(verdict.pk) or _estimated_loss(verdict)
         slow = slowed.get(verdict.pk, NO_LOSS)
         own, other = (slow, loss) if verdict.is_slowdown else (loss, slow)
-        row = (verdict.pk, *copied(verdict), *own, other[0])
+        row = (verdict.pk, *copied(verdict), *own, (other[0] or 0) + swapped.get(verdict.pk, 0))
         if hasattr(verdict, "grouping"):
             if row != saved(verdict.grouping):
                 changed.append(row)
-        elif verdict.sub_domain not in NOT_A_FAULT or verdict.is_slowdown or loss != NO_LOSS:
+        elif verdict.sub_domain not in NOT_A_FAULT or verdict.is_slowdown or loss != NO_LOSS or row[-1]:
             new.append(row)
     insert_rows(IncidentAttempt, ("verdict", *SAVED_FIELDS), new)
     update_rows(IncidentAttempt, SAVED_FIELDS, changed)

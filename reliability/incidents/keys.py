@@ -97,6 +97,11 @@ def fault_member(fault: NodeFault) -> GroupMember:
         keys += _slowdown_keys(fault.attempt_id, [fault.node_name] if fault.node else [], fault.start, fault.end)
     if not fault.node and fault.attempt:
         keys.append(_slow_series_key(fault.attempt, fault.start, fault.end))
+    if fault.swap_id:
+        # A swap goes with the node's other swaps, and with a fault or an outage that explains it.
+        keys.append(_key_from(fault.start, RELAPSE_WINDOW, KeyRole.SAME, digest_of("swap", machine)))
+        keys.append(_key_from(fault.start, SAME_TIME_WINDOW, KeyRole.NODE, digest_of("node", machine), machine))
+        keys.append(_key_from(fault.start, SAME_TIME_WINDOW, KeyRole.MAY_CAUSE_OUTAGE, outage_digest(machine), machine))
     # Only syslog shows a burst: a health check of the whole fleet finds unrelated faults at one moment.
     if fault.source == EvidenceSource.SYSLOG:
         keys.append(_key_from(fault.start, BURST_WINDOW, KeyRole.BURST, digest_of("burst", fault.symptom), machine))

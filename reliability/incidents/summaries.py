@@ -136,7 +136,9 @@ def headline_of(
     """Describe an incident by one of its members: prefer an infrastructure fault, then a reviewer's answer."""
     place = _shortened(place, MAX_PLACE_LENGTH)
     candidates = [(primary.overridden, _verdict_headline(primary, place))] if primary else []
-    candidates += [(False, _fault_headline(fault, place, primary)) for fault in faults[:1]]
+    # A swap alone does not say why its replica was lost.
+    telling = sorted(faults, key=lambda fault: (bool(fault.swap_id and fault.is_unproven), bool(fault.swap_id)))
+    candidates += [(False, _fault_headline(fault, place, primary)) for fault in telling[:1]]
     candidates += [
         (bool(outage.override and outage.override.sub_domain), _outage_headline(outage, place)) for outage in outages
     ]
@@ -341,6 +343,8 @@ def _kind(incident: Incident, attempts: AttemptTotals, faults: Sequence[NodeFaul
         return Incident.Kind.SHARED
     if incident.node_list:
         return Incident.Kind.NODE
+    if not attempts.number and any(fault.swap_id for fault in faults):
+        return Incident.Kind.SWAP
     if attempts.slowed == attempts.number and (attempts.slowed or faults):
         return Incident.Kind.SLOWDOWN
     return Incident.Kind.SHARED if attempts.infrastructure and attempts.owners > 1 else Incident.Kind.JOB

@@ -60,6 +60,7 @@ class SlowSpan(Struct, frozen=True, array_like=True):
     share: float  # of its time, the part that was lost
     estimated: bool
     was_productive: bool = False  # the run's timeline counts all of it as productive
+    is_swap: bool = False  # training stood still until a spare had taken over
 
     @property
     def interval(self) -> Interval:
@@ -68,7 +69,7 @@ class SlowSpan(Struct, frozen=True, array_like=True):
     @property
     def bucket(self) -> Bucket:
         """Where its lost part belongs. Goodput is measured, so an estimate is left out of it."""
-        return Bucket.UNOBSERVED if self.estimated else Bucket.LOST_WORK
+        return Bucket.UNOBSERVED if self.estimated else Bucket.RECOVERY if self.is_swap else Bucket.LOST_WORK
 
     def milliseconds_in(self, window: Interval) -> int:
         start, end = ((time - self.start) * self.share for time in self.interval.within(window))
@@ -79,6 +80,15 @@ class SlowTime(Struct, frozen=True, array_like=True):
     sub_domain: str
     cause: str
     spans: tuple[SlowSpan, ...]
+
+
+class SwapTime(Struct, frozen=True, array_like=True):
+    id: int
+    number: int
+    sub_domain: str
+    cause: str
+    start: float
+    end: float
 
 
 class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -100,6 +110,7 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     estimated_since: float | None = None  # set when its steps are known, but not which of them were saved
     slowed: SlowTime | None = None
     is_slowdown: bool = False  # it holds only what `slowed` cost; see `reliability.metrics.slowdowns`
+    swaps: tuple[SwapTime, ...] = ()
 
     @property
     def size(self) -> int:
@@ -179,7 +190,7 @@ class AttemptUsage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     def _slow_amounts(self, window: Interval) -> Iterator[tuple[str, str, int]]:
         for span in self.slowed.spans if self.slowed else ():
             amount = span.milliseconds_in(window) * self.gpus
-            yield self.sub_domain, Measure.ESTIMATED if span.estimated else Bucket.LOST_WORK, amount
+            yield self.sub_domain, Measure.ESTIMATED if span.estimated else span.bucket, amount
             if span.was_productive:
                 yield "", Bucket.PRODUCTIVE, -amount
                 yield "", Bucket.UNOBSERVED, amount if span.estimated else 0

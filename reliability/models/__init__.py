@@ -14,7 +14,7 @@ from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
 from reliability.models.owners import JobComment, NoticeAttempt, OwnerAddress, OwnerNotice
-from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob
+from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob, Swap
 from reliability.models.reports import ReliabilityTargets, Report, ReportSchedule
 from reliability.models.rules import DeclinedProposal, ReviewedError, SavedRule, SavedRuleVersion
 from reliability.models.runs import (
@@ -74,6 +74,7 @@ __all__ = [
     "SavedRuleVersion",
     "Silence",
     "StoredGroupingKey",
+    "Swap",
     "TrainingAttempt",
     "UnexplainedLine",
     "Verdict",

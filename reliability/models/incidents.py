@@ -43,6 +43,7 @@ class Incident(models.Model):
         SHARED = "shared", "Shared fault"  # of a block, a switch or a server, whether or not `component` names it
         JOB = "job", "Job failure"  # one owner's same error, or a failure that nothing places
         SLOWDOWN = "slowdown", "Slowdown"  # jobs ran slowly, and no node is proven to be at fault
+        SWAP = "swap", "Swap to a spare"  # a job replaced a node's replica, and no node is proven to be at fault
 
     class Status(models.TextChoices):
         OPEN = "open"
@@ -162,8 +163,8 @@ class IncidentMember(models.Model):
 class NodeFault(IncidentMember):
     """A node's own fault that needs an operator. Exclusions and drains follow these, never a verdict's nodes.
 
-    A fault without an attempt is a run of similar lines in the node's own logs, whether or not a job ran. A fault with
-    an attempt was found by that attempt's diagnosis or override.
+    A fault without an attempt is a run of similar lines in the node's own logs, whether or not a job ran, or a swap.
+    A fault with an attempt was found by that attempt's diagnosis or override.
 
     One kind has no node, and is always unproven: a slowdown that nothing places, in an attempt that another fault
     ended. The attempt is in that other fault's incident, so this row is what the slowdown's incident holds.
@@ -173,6 +174,7 @@ class NodeFault(IncidentMember):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="node_faults")
     node = models.ForeignKey(Node, models.CASCADE, null=True, related_name="faults")
     attempt = models.ForeignKey(Attempt, models.CASCADE, null=True, related_name="node_faults")
+    swap = models.OneToOneField("Swap", models.CASCADE, null=True, related_name="fault")
     start = models.DateTimeField()
     end = models.DateTimeField()  # when it was last seen
     symptom = models.TextField(blank=True)
@@ -190,9 +192,9 @@ class NodeFault(IncidentMember):
     line = models.BigIntegerField(null=True)
     text = models.TextField(blank=True)  # masked
     is_shared = models.BooleanField(default=False)  # it hit many nodes at once, so it is not this node's own
-    is_unproven = models.BooleanField(default=False)  # its rank was slow, but may only have had more work
+    is_unproven = models.BooleanField(default=False)  # its rank was slow or swapped out, perhaps by the job's fault
     recovered_at = models.DateTimeField(null=True)  # when a later health check showed that it was over
-    # What it cost by slowing an attempt down, if that attempt is in the incident of another fault, which ended it.
+    # What its swap cost. Or what it cost by slowing an attempt down, if another fault then ended that attempt.
     gpu_hours_lost = models.FloatField(default=0)
     loss_estimated = models.BooleanField(default=False)
 

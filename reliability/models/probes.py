@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from ingest.models import Cluster
+from ingest.models import Attempt, Cluster, Node
 
 
 class ProbedJob(models.Model):
@@ -54,3 +54,36 @@ class DeviceAnomaly(models.Model):
 
     def __str__(self) -> str:
         return f"{self.device} of {self.node}"
+
+
+class Swap(models.Model):
+    """A spare took over from a node's replicas, and the job went on without a restart. Its time is the job's own."""
+
+    class Cause(models.TextChoices):
+        DIED = "died", "died"
+        HUNG = "hung", "hung"
+        CORRUPTED = "corrupted", "computed a wrong result"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="swaps", db_index=False)
+    job = models.CharField(max_length=200)
+    number = models.IntegerField()  # among the swaps of this job id, from 1 in the order of arrival
+    node = models.ForeignKey(Node, models.CASCADE, related_name="+")
+    device = models.TextField(blank=True)  # empty if several were lost
+    ranks = models.JSONField()
+    spares = models.TextField()  # the nodes that took over, as a host list
+    cause = models.CharField(max_length=10, choices=Cause)
+    is_repeat = models.BooleanField(default=False)  # the corruption checks had singled out this device before
+    step = models.BigIntegerField()
+    resumed_at = models.FloatField()
+    swap_seconds = models.FloatField()  # from detection until the step was committed at full width
+    lost_seconds = models.FloatField()  # how much longer than usual that step took, detection included
+
+    # Derived with the ledger.
+    attempt = models.ForeignKey(Attempt, models.SET_NULL, null=True, related_name="swaps")
+    gpu_hours_lost = models.FloatField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "job", "number"], name="one_swap_a_number")]
+
+    def __str__(self) -> str:
+        return f"swap {self.number} of job {self.job}"

@@ -77,7 +77,7 @@ class Run(models.Model):
 class LedgerEntry(models.Model):
     """What one attempt adds to the rollups. It is kept to subtract that again, and to sum parts of days."""
 
-    attempt_id = models.BigIntegerField(primary_key=True)  # or, for what its slowdown cost, its `slowdown_key`
+    attempt_id = models.BigIntegerField(primary_key=True)  # or, a `slowdown_key` or a `swap_key`
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False, db_constraint=False)
     start = models.FloatField()  # all that it adds lies between these, both included
     end = models.FloatField()

@@ -58,6 +58,7 @@ class NodeInvolvement(StrEnum):
     SHARED = "shared"  # a fault of a block, a switch or a server hit this node among others
     CLEARED = "cleared"  # a reviewer dismissed its fault as a false alarm
     SLOW = "slow"  # one of its ranks held a job up, but may only have had more work
+    SWAPPED = "swapped"  # a spare replaced one of its ranks, perhaps by the job's own fault
     IN_JOB = "in_job"
 
 
@@ -253,9 +254,13 @@ def _incidents(
     node_ids: Sequence[int], start: datetime, end: datetime, jobs: Sequence[JobOnNode], outages: Sequence[OutageOnNode]
 ) -> list[IncidentOnNode]:
     faults = NodeFault.objects.filter(node__in=node_ids, end__gte=start, start__lt=end)
-    own = list(faults.values_list("incident", "is_unproven")[:MAX_LISTED])
-    affected = {*(incident for incident, _ in own), *(outage.incident for outage in outages)}
-    slowed = {incident for incident, is_unproven in own if is_unproven}
+    own = list(faults.values_list("incident", "is_unproven", "swap")[:MAX_LISTED])
+    affected = {*(incident for incident, *_ in own), *(outage.incident for outage in outages)}
+    unproven = {
+        incident: NodeInvolvement.SWAPPED if swap else NodeInvolvement.SLOW
+        for incident, is_unproven, swap in own
+        if is_unproven
+    }
     ids = list(filter(None, {*affected, *(job.incident for job in jobs)}))
     blamed = set(
         Incident.nodes.through.objects.filter(incident__in=ids, node__in=node_ids).values_list("incident", flat=True)
@@ -264,8 +269,8 @@ def _incidents(
     def part(incident: Incident) -> NodeInvolvement:
         if incident.pk in blamed:
             return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.AT_FAULT
-        if incident.pk in slowed:
-            return NodeInvolvement.CLEARED if incident.dismissed else NodeInvolvement.SLOW
+        if incident.pk in unproven:
+            return NodeInvolvement.CLEARED if incident.dismissed else unproven[incident.pk]
         return NodeInvolvement.SHARED if incident.pk in affected else NodeInvolvement.IN_JOB
 
     return [

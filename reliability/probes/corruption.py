@@ -159,7 +159,7 @@ def _raise_alarms(
         anomaly = DeviceAnomaly(
             cluster_id=cluster_id, node=node, device=device, process=beat.process, step=one.step, at=now
         )
-        is_repeat = _is_repeat(anomaly, anomalies, by_gradient=one.check is GRADIENT)
+        is_repeat = has_stood_out_before(anomaly, anomalies, by_gradient=one.check is GRADIENT)
         anomalies.append(anomaly)
         finding = f"Rank {beat.rank} on {node} was the outlier at step {one.step}: {one.check.finding}"
         finding += ". The same device has been the outlier before" if is_repeat else ""
@@ -167,7 +167,7 @@ def _raise_alarms(
         _keep_alarm(state, Alarm(concern, now, finding, (beat.rank,), (node,), device))
 
 
-def _is_repeat(anomaly: DeviceAnomaly, unsaved: Sequence[DeviceAnomaly], *, by_gradient: bool) -> bool:
+def has_stood_out_before(anomaly: DeviceAnomaly, unsaved: Sequence[DeviceAnomaly], *, by_gradient: bool) -> bool:
     """The same step in another launch may be the same bad batch, and bad batches fall on every device in turn."""
     recent = DeviceAnomaly.objects.filter(cluster_id=anomaly.cluster_id, at__gt=anomaly.at - REPEATS_WITHIN_SECONDS)
     earlier = [*recent.order_by("-pk")[:1000], *unsaved]

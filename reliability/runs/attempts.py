@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -18,11 +19,12 @@ from attribution.scope.progress import TimedPoint, TrainingProgress
 from attribution.story.training import lasting_nan
 from ingest.models import Attempt, Cluster
 from reliability.metrics.intervals import DAY
-from reliability.metrics.ledger import AttemptUsage, SlowSpan, SlowTime, sub_domain_of_loss
+from reliability.metrics.ledger import AttemptUsage, SlowSpan, SlowTime, SwapTime, sub_domain_of_loss
 from reliability.metrics.progress import merge_progress, steps_in
 from reliability.metrics.run_links import RunCandidate
 from reliability.metrics.segments import TrainingSegment, segments_in, with_nan_onset
 from reliability.runs.progress import attempts_with_output, logged_progress, reported_progress
+from reliability.runs.swaps import reported_swaps
 from reliability.verdicts import NOT_A_FAULT, was_only_slowed
 
 RUN_ID_PREFIX = "+"  # begins the family of a run id
@@ -56,6 +58,7 @@ class AttemptBatch:
     needing_grouping: list[int] = field(default_factory=list)
     scheduler_ids: set[str] = field(default_factory=set)
     reported: dict[str, list[TimedPoint]] = field(default_factory=dict)
+    swaps: dict[str, list[SwapTime]] = field(default_factory=dict)
     members: dict[int, RunMember] = field(default_factory=dict)
     record_only: dict[int, AttemptUsage] = field(default_factory=dict)  # attempts that cannot be in a run
 
@@ -82,6 +85,7 @@ class _AttemptRow(Struct, gc=False):
     end: float | None
     fault_time: float
     slowed: SlowTime | None = None
+    swaps: tuple[SwapTime, ...] = ()
 
 
 def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> AttemptBatch:
@@ -90,9 +94,12 @@ def read_attempts(cluster: Cluster, attempt_ids: Collection[int]) -> AttemptBatc
     jobs = _rows_by_job(batch)
     batch.scheduler_ids = {rows[0].job for rows in jobs}
     reported = batch.reported = reported_progress(cluster, batch.scheduler_ids)
+    batch.swaps = reported_swaps(cluster, batch.scheduler_ids)
     with_output = attempts_with_output(batch.ids)
     others = []
     for rows in jobs:
+        if swaps := batch.swaps.get(rows[0].job):
+            _share_out(swaps, rows)
         if len(rows) == 1 and rows[0].pk not in with_output and rows[0].job not in reported:
             batch.record_only[rows[0].pk] = _entry(rows[0], [])
         else:
@@ -111,6 +118,7 @@ def is_current(cluster: Cluster, batch: AttemptBatch) -> bool:
     return (
         set(versions) == batch.versions
         and reported_progress(cluster, batch.scheduler_ids) == batch.reported
+        and reported_swaps(cluster, batch.scheduler_ids) == batch.swaps
         and Cluster.objects.filter(pk=cluster.pk, timezone=cluster.timezone).exists()
     )
 
@@ -189,6 +197,14 @@ def _progress_by_attempt(reported: Sequence[TimedPoint], rows: Sequence[_Attempt
     return by_attempt
 
 
+def _share_out(swaps: Sequence[SwapTime], rows: Sequence[_AttemptRow]) -> None:
+    """As with progress, a swap belongs to the attempt that started last, unless that ended long before."""
+    for swap in swaps:
+        row = max((row for row in rows if row.start <= swap.end), key=attrgetter("start"), default=None)
+        if row and swap.end <= (row.end or inf) + 60:
+            row.swaps += (swap,)
+
+
 def _family(cluster: Cluster, row: _AttemptRow) -> str:
     return _digest(cluster.pk, row.user, row.account, row.name, "" if row.name else row.job)
 
@@ -202,6 +218,7 @@ def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsag
     if (end := row.end) is None:
         known = [row.start, *(segment.end for segment in segments), *([row.fault_time] if faulty else ())]
         known += [span.end for span in row.slowed.spans] if row.slowed else []
+        known += [swap.end for swap in row.swaps]
         end = min(max(known), row.start + MAX_ATTEMPT_SECONDS)
     start = max(row.start, end - MAX_ATTEMPT_SECONDS)
     running = row.end is None and row.outcome == Outcome.RUNNING
@@ -217,6 +234,7 @@ def _entry(row: _AttemptRow, segments: Sequence[TrainingSegment]) -> AttemptUsag
         failed_at=min(max(start, row.fault_time), end) if faulty and not running else None,
         estimated=faulty or row.outcome == Outcome.PREEMPTED,
         slowed=row.slowed,
+        swaps=row.swaps,
     )
 
 

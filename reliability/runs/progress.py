@@ -54,13 +54,18 @@ def logged_progress(cluster: Cluster, attempt_ids: Collection[int]) -> dict[int,
     return dict(found)
 
 
-def reported_progress(cluster: Cluster, jobs: Collection[str]) -> dict[str, list[TimedPoint]]:
+def by_reported_name(cluster: Cluster, jobs: Collection[str]) -> dict[str, list[str]]:
     """An array task or a heterogeneous job's component may have reported under its raw id."""
     jobs_by_name = {job: [job] for job in jobs}
     if parts := [job for job in jobs if "_" in job or "+" in job]:
         aliases = JobAlias.objects.filter(job__cluster=cluster, job__scheduler_id__among=parts)
         for alias, job in aliases.exclude(alias__startswith="/").values_list("alias", "job__scheduler_id"):
             jobs_by_name.setdefault(alias, []).append(job)
+    return jobs_by_name
+
+
+def reported_progress(cluster: Cluster, jobs: Collection[str]) -> dict[str, list[TimedPoint]]:
+    jobs_by_name = by_reported_name(cluster, jobs)
     rows = ReportedProgress.objects.filter(cluster=cluster, job__among=jobs_by_name.keys())
     found: dict[str, list[TimedPoint]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.time, _ORDER.index(ProgressKind(row.kind)))):
@@ -88,7 +93,11 @@ def report_progress(cluster_id: int, job: str, reports: Sequence[ProgressReport]
             near = Q(time__range=(min(times) - 2 * STEP_SPACING, max(times) + 2 * STEP_SPACING))
             for redundant in chunked(_redundant_steps(list(of_job.filter(near).order_by("time", "pk"))), 1000):
                 of_job.filter(pk__in=redundant).delete()
-    # After the commit: an attempt that is being added now is either found here, or finds the reports itself.
+    update_runs_of(cluster_id, job)
+
+
+def update_runs_of(cluster_id: int, job: str) -> None:
+    """Call it after the commit, so that an attempt being added now is either found here, or finds the reports."""
     named = Attempt.objects.filter(cluster_id=cluster_id, job=job).values_list("pk", flat=True)
     by_raw_id = Attempt.objects.filter(parent_job__cluster_id=cluster_id, parent_job__aliases__alias=job)
     enqueue("reliability.tasks.update_runs", cluster_id, {*named, *by_raw_id.values_list("pk", flat=True)})

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import F, FloatField, Func, QuerySet
 from django.db.models.functions import Cast, Coalesce
+from more_itertools import map_reduce
 from msgspec import Struct
 
 from ingest.models import Cluster
@@ -12,7 +13,7 @@ from reliability.figures.scope import FiguresScope
 from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.metrics.rates import CheckpointAdvice
 from reliability.metrics.run_links import LinkReason
-from reliability.metrics.slowdowns import slowdown_entries, slowdown_key
+from reliability.metrics.slowdowns import attempt_of, slowdown_entries
 from reliability.metrics.timeline import Bucket
 from reliability.models import Run, TrainingAttempt, Verdict
 from reliability.restarts import RecordedStep, steps_of
@@ -104,6 +105,7 @@ def detail_of(run: Run) -> RunDetail | None:
     timeline = timeline_for(members)
     entries = entries_of(members, timeline)
     slowdowns = slowdown_entries(entries)
+    delays = map_reduce(slowdowns, attempt_of, slowdowns.__getitem__)
     rows = Verdict.objects.filter(pk__in=entries).values_list(
         "pk", "attempt__outcome", "sub_domain", "grouping__incident"
     )
@@ -131,7 +133,7 @@ def detail_of(run: Run) -> RunDetail | None:
         )
         for (_, one, progress), link in linked
         for outcome, sub_domain, incident in [verdicts.get(one.attempt, ("unknown", "", None))]
-        for own in [list(filter(None, [entries[one.attempt], slowdowns.get(slowdown_key(one.attempt))]))]
+        for own in [[entries[one.attempt], *delays.get(one.attempt, ())]]
     ]
     hours, gpu_hours = (
         hours_by_bucket(timeline.spans, slowdowns.values(), times_gpus=times_gpus) for times_gpus in (False, True)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date, tzinfo
 from math import inf
 from operator import add
@@ -14,7 +14,7 @@ from ingest.bulk import RowValues, add_to_rows, insert_rows
 from ingest.models import Cluster
 from reliability.metrics.intervals import DAY, Interval, split_by_day
 from reliability.metrics.ledger import MEASURE_INDEXES, MEASURES, AttemptLoss, AttemptUsage, cause_of_loss
-from reliability.metrics.slowdowns import attempt_of, is_slowdown_key
+from reliability.metrics.slowdowns import attempt_of, is_slowdown_key, swap_key
 from reliability.models import IncidentAttempt, LedgerEntry, LossEntry, Rollup, RunResumption, Verdict
 
 decode_entry = msgspec.msgpack.Decoder(AttemptUsage).decode
@@ -42,8 +42,9 @@ class LedgerChanges(NamedTuple):
 
 def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None]) -> LedgerChanges:
     """Compare these entries with the stored ones. An entry of None removes its attempt from the ledger."""
-    stored = LedgerEntry.objects.filter(pk__among=entries).values_list("pk", "packed")
-    known = {pk: decode_entry(packed) for pk, packed in stored}
+    known = _stored(entries)
+    if gone := {swap_key(pk, swap.number) for pk, one in known.items() for swap in one.swaps} - entries.keys():
+        entries, known = {**entries, **dict.fromkeys(gone)}, known | _stored(gone)
     old = {pk: entry for pk, entry in known.items() if entry != entries[pk]}
     new = {pk: entry for pk, entry in entries.items() if entry and entry != known.get(pk)}
     in_runs = {pk for pk, entry in new.items() if entry.spans is not None or (pk in old and old[pk].spans)}
@@ -61,6 +62,11 @@ def ledger_changes(cluster: Cluster, entries: Mapping[int, AttemptUsage | None])
         differences=_rollup_differences(cluster, old.values(), new.values()),
         with_other_losses=set(map(attempt_of, _with_losses(in_runs, old, new).union(filter(is_slowdown_key, old)))),
     )
+
+
+def _stored(keys: Collection[int]) -> dict[int, AttemptUsage]:
+    stored = LedgerEntry.objects.filter(pk__among=keys).values_list("pk", "packed")
+    return {pk: decode_entry(packed) for pk, packed in stored}
 
 
 def _causes_of(entries: Mapping[int, AttemptUsage]) -> dict[int, str]:

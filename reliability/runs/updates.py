@@ -12,6 +12,7 @@ from reliability.models import LedgerEntry, LossEntry, Rollup, Run, RunResumptio
 from reliability.runs.attempts import is_current, read_attempts
 from reliability.runs.chains import entries_of, relink, run_row, save_runs, timeline_for
 from reliability.runs.rollups import ledger_changes, save_ledger_changes
+from reliability.runs.swaps import save_swap_costs
 
 
 def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
@@ -42,6 +43,7 @@ def update_runs(cluster_id: int, attempt_ids: Collection[int]) -> None:
         ]
         entries |= dict.fromkeys(map(slowdown_key, may_have_been_slow)) | slowdown_entries(entries)
         ledger = ledger_changes(cluster, entries)
+        save_swap_costs(cluster_id, batch.swaps.values(), entries)
         save_runs(cluster_id, changes, runs)
         # What an attempt has lost changes with the later attempts of its run.
         enqueue("reliability.tasks.group_attempts", cluster_id, {*batch.needing_grouping, *ledger.with_other_losses})

@@ -17,6 +17,7 @@ from reliability.incidents.keys import FOLLOW_UP_WINDOW
 from reliability.incidents.moves import Move, moves_of_incident
 from reliability.incidents.summaries import downtime
 from reliability.models import Incident, NodeFault, Outage, Verdict
+from reliability.probes.swaps import ListedSwap, swaps_in
 
 MAX_ATTEMPTS = 1000
 MAX_LINES = 20
@@ -121,6 +122,7 @@ class TicketDetails(Struct):
     moves: list[TicketMove]
     slowdowns: list[SlowedJob]
     checks: list[ComparedCheck]
+    swaps: list[ListedSwap]
 
 
 def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> TicketDetails:
@@ -153,6 +155,7 @@ def details_of(incident: Incident, own: QuerySet[Attempt] | None = None) -> Tick
         moves=list(map(_move, moves_of_incident(incident))) if own is None else [],
         slowdowns=slowed_in(incident.pk, own),
         checks=checks_behind(listed_faults),
+        swaps=swaps_in(incident.pk, own),
     )
 
 

@@ -5,6 +5,7 @@ import re
 from io import BytesIO
 
 from django.test import Client
+from django.utils import timezone
 
 from tests.attribution.ranks.recorders import as_torch_pickle, flight_files
 from tests.attribution.ranks.simulator import Training
@@ -174,6 +175,8 @@ def _all_that_is_under_way(site):
     site.post("heartbeats/", beats(1), probe)
     site.waits(10)
     site.post("heartbeats/", beats(2, odd_rank=2), probe)
+    swap = {"rank": 1, "node": "gpu-03", "spare": "gpu-04", "cause": "hung", "step": 15, "swap_seconds": 1}
+    site.post("swaps/", {"swaps": [swap | {"resumed_at": timezone.now().timestamp(), "lost_seconds": 9}]}, probe)
     site.waits(10)
     site.post("actions/", {"cluster": "alpha", "node": "gpu-06", "kind": "drain", "reason": "Xid 79"})
     session = site.post("/v2/attributor", workload("alpha"), collector)["attributor_id"]

@@ -45,6 +45,7 @@ TABLE = {
     f"{API}(site-rules|rule-proposals)/.*|/rules/site/(<>/)?": (FLEET_VIEWERS, ADMINS),
     "/rules/(site|proposals)/.+": (ADMINS, ADMINS),
     f"{API}(heartbeats|recovery)/": (PROBES, PROBES),
+    f"{API}swaps/": (NO_ONE, PROBES),
     f"{CLUSTER}reliability-targets/": (VIEWERS, ADMINS),
     f"({API}|/reliability/)(repairs|downtime)/": (FLEET_VIEWERS, NO_ONE),
     f"{API}(losses|restarts|goodput|interruptions|reviews)/": (VIEWERS, NO_ONE),

@@ -29,6 +29,7 @@ from reliability.fleet.stragglers import SlowedJob
 from reliability.incidents.advice import update_actions
 from reliability.incidents.similar import SimilarIncident, similar_incidents
 from reliability.models import Incident, Override
+from reliability.probes.swaps import ListedSwap
 from reliability.redaction import redact_incidents
 from reliability.review import incident_edits, overrides
 from reliability.tickets import details
@@ -108,6 +109,7 @@ class TicketSerializer(IncidentSerializer):
     moves = _list_of(details.TicketMove)
     slowdowns = _list_of(SlowedJob)
     checks = _list_of(ComparedCheck)
+    swaps = _list_of(ListedSwap)
 
     class Meta(IncidentSerializer.Meta):
         fields = [*IncidentSerializer.Meta.fields, *details.TicketDetails.__struct_fields__]

@@ -26,9 +26,10 @@ from reliability.filters import AttemptFilter
 from reliability.fleet.findings import Finding, FindingKind
 from reliability.incidents.advice import advice_with_history
 from reliability.models import Verdict
+from reliability.probes.swaps import AttemptSwaps, listed_swaps
 from reliability.review.overrides import confirm, override
 from reliability.verdicts import blamed_nodes
-from webapp.accounts.access import visible_answer, visible_attempts, visible_streams
+from webapp.accounts.access import visible_answer, visible_attempts, visible_incidents, visible_streams
 from webapp.accounts.permissions import CanRead, CanReview, CanReviewOrReadOnly, principal_of
 from webapp.api.fields import MaskingSerializer, masked
 from webapp.api.overrides import AnswerSerializer, OverrideSerializer, ReasonSerializer, answer_in, reason_in
@@ -118,7 +119,7 @@ class AttemptSerializer(MaskingSerializer[Attempt]):
         help_text="Whether the engine has changed its answer since the override.",
     )
     gpu_hours_lost = serializers.FloatField(
-        source="verdict.gpu_hours_lost", allow_null=True, help_text="Its lost work, recovery and slowdown."
+        source="verdict.gpu_hours_lost", allow_null=True, help_text="Its lost work, recovery, slowdown and swaps."
     )
     logs = _logs("diagnosis.streams_by_file")
 
@@ -188,6 +189,13 @@ class AttemptViewSet(SearchedList, viewsets.ReadOnlyModelViewSet[Attempt]):
     def diagnoses(self, request: Request, pk: str) -> Response:
         """Every diagnosis that the attempt has had, oldest first."""
         return self._page_by_id(self.get_object().diagnoses.prefetch_related("cited_files"), PastDiagnosisSerializer)
+
+    @extend_schema(responses={200: schema_of(AttemptSwaps)}, filters=False)
+    @action(detail=True)
+    def swaps(self, request: Request, pk: str) -> Response:
+        """The newest 100 times that a spare took over from one of its nodes."""
+        swaps = listed_swaps(self.get_object().swaps.all(), visible_incidents(principal_of(request)))
+        return Response(msgspec.to_builtins(AttemptSwaps(swaps)))
 
     @extend_schema(responses=OverrideSerializer(many=True), filters=False)
     @action(detail=True, permission_classes=[CanReviewOrReadOnly])

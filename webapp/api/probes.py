@@ -1,4 +1,4 @@
-"""What a running job reports itself: its probe's heartbeats, and its steps and checkpoints."""
+"""What a running job reports itself: its probe's heartbeats, its swaps, and its steps and checkpoints."""
 
 from datetime import UTC
 
@@ -18,6 +18,7 @@ from reliability.figures.scope import YEARS
 from reliability.models import ProbedJob
 from reliability.probes.heartbeats import receive, status_of
 from reliability.probes.state import ProbeStatus
+from reliability.probes.swaps import SwapBatch, record_swaps
 from reliability.runs.progress import ProgressReport, report_progress
 from webapp.accounts.models import Role, Token
 from webapp.accounts.permissions import CanUpload
@@ -54,6 +55,17 @@ class HeartbeatsView(APIView):
         """Each overwrites its rank's last."""
         beats = read_message(request, HeartbeatBatch, MAX_HEARTBEATS_BYTES).beats
         return Response(msgspec.to_builtins(receive(*_job_of(request), beats)))
+
+
+class SwapsView(APIView):
+    permission_classes = [IsProbe]
+    takes_probe_tokens = True
+
+    @extend_schema(request={"application/json": schema_of(SwapBatch)}, responses={204: None})
+    def post(self, request: Request) -> Response:
+        """What `firstfault-spares` reports. A swap may be sent twice, and before the job's record."""
+        record_swaps(*_job_of(request), read_message(request, SwapBatch, MAX_HEARTBEATS_BYTES).swaps)
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 class ProbeTokenSerializer(serializers.Serializer[None]):

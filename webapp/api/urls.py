@@ -22,7 +22,7 @@ from webapp.api.overrides import OverrideViewSet
 from webapp.api.owners import JobCommentsView, OwnerAddressViewSet, OwnerAdviceView
 from webapp.api.people import PeopleViewSet, TokenViewSet
 from webapp.api.placement import PlacementView
-from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView
+from webapp.api.probes import HeartbeatsView, ProbeTokenView, ProgressView, SwapsView
 from webapp.api.recovery import RecoveryView
 from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, ReliabilityView
 from webapp.api.reports import ReportScheduleView, ReportViewSet
@@ -86,6 +86,7 @@ calls = [
     path("clusters/<str:name>/probe-tokens/", ProbeTokenView.as_view()),
     path("recovery/", RecoveryView.as_view()),
     path("heartbeats/", HeartbeatsView.as_view()),
+    path("swaps/", SwapsView.as_view()),
     path("clusters/<str:name>/reliability-targets/", ReliabilityTargetsView.as_view()),
     path("reliability/", ReliabilityView.as_view()),
     path("reliability/nodes/", NodeAdviceView.as_view()),

@@ -97,6 +97,7 @@ NODE_PART_BADGES: dict[str, Badge] = {
     NodeInvolvement.SHARED: Badge("Shared fault", "network", "warn", "A block, switch or server that it uses failed"),
     NodeInvolvement.CLEARED: Badge("False alarm", "stop", "muted", "A reviewer dismissed this node's fault"),
     NodeInvolvement.SLOW: Badge("Was slow", "clock", "warn", "It held a job up, but may only have had more work"),
+    NodeInvolvement.SWAPPED: Badge("Swapped out", "clock", "warn", "A spare took over, but the job may be at fault"),
     NodeInvolvement.IN_JOB: Badge("Not at fault", "dash", "muted", "It ran a job that failed for another reason"),
 }
 STANDING_BADGES: dict[str, Badge] = {

@@ -32,8 +32,8 @@ Seconds = Annotated[float, Meta(ge=0, le=10**8)]
 _Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 _Size = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 _Text = Annotated[str, Meta(max_length=500)]
-_Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}$(?!\n)")]
-_Digests = Annotated[list[tuple[Count, _Word]], Meta(max_length=64)]
+Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}$(?!\n)")]
+_Digests = Annotated[list[tuple[Count, Word]], Meta(max_length=64)]
 _Runs = Annotated[tuple[tuple[_Rank, _Size, _Size], ...], Meta(max_length=4096)]
 
 
@@ -75,8 +75,8 @@ class RankHeartbeat(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     rank: _Rank
     world: _Size
-    node: _Word
-    process: _Word  # differs after a restart
+    node: Word
+    process: Word  # differs after a restart
     serial: Count
     phase: RankPhase
     uptime: Seconds

@@ -29,7 +29,6 @@ class Contribution:
         self.gradients = [_joined_gradients(group).div_(replicas) for group in self._parameters]
         self.buffers = [torch.cat([one.detach().reshape(-1) for one in group]) for group in self._buffers]
 
-    @torch.no_grad()
     def apply(self) -> None:
         """As under DDP, a parameter that no replica used has no gradient, and all take the buffers of rank 0."""
         for group, joined in zip(self._parameters, self.gradients, strict=True):
@@ -41,7 +40,7 @@ class Contribution:
                 parameter.grad = gradient if is_used else None
         for group, joined in zip(self._buffers, self.buffers, strict=True):
             for buffer, part in zip(group, joined.split([one.numel() for one in group]), strict=True):
-                buffer.copy_(part.view(buffer.shape))
+                buffer.detach().copy_(part.view(buffer.shape))
 
 
 class Peers:

@@ -43,7 +43,8 @@ def test_an_issued_token_goes_after_a_week_without_use(cluster, clock):
 
 
 def test_a_probe_token_can_do_nothing_else(job):
-    calls = [route for route in ROUTES if route.startswith("/api/v1/") and "heartbeats" not in route]
+    own = ("/api/v1/heartbeats/", "/api/v1/recovery/", "/api/v1/swaps/")
+    calls = [route for route in ROUTES if route.startswith("/api/v1/") and route not in own]
     addresses = [PARAMETER.sub("1", route).replace("clusters/1/", "clusters/alpha/") for route in calls]
 
     answers = {method(address).status_code for address in addresses for method in (job.client.get, job.client.post)}

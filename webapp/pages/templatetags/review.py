@@ -143,6 +143,8 @@ def ticket_link(incident: Incident) -> str:
 def members(incident: Incident) -> str:
     counts = {"job attempt": incident.attempt_count, "outage": incident.outage_count}
     said = [f"{count:,} {name}{pluralize(count)}" for name, count in counts.items() if count]
+    if incident.kind == Incident.Kind.SWAP and not said:
+        return "paused a job"
     was_slowed = incident.job_loss or incident.kind == Incident.Kind.SLOWDOWN
     return ", ".join(said) or ("slowed a job down" if was_slowed else "no job affected")
 

@@ -1,4 +1,4 @@
-"""The cards on slow jobs and slow health checks."""
+"""The cards on slow jobs, swaps and slow health checks."""
 
 from django import template
 
@@ -7,6 +7,7 @@ from reliability.fleet.check_faults import checks_behind
 from reliability.fleet.stragglers import SlowedJob, slowed_in, slowed_jobs
 from reliability.models import Incident, Verdict
 from reliability.models.checks import format_speed
+from reliability.probes.swaps import ListedSwap, listed_swaps, swaps_in
 from webapp.accounts.access import own_attempts, visible_incidents
 from webapp.accounts.permissions import principal_of
 
@@ -31,6 +32,16 @@ def slowdown_of(context: template.RequestContext, attempt: Attempt) -> list[Slow
 @register.simple_tag(takes_context=True)
 def slowdowns_in(context: template.RequestContext, incident: Incident) -> list[SlowedJob]:
     return slowed_in(incident.pk, own_attempts(principal_of(context.request)))
+
+
+@register.simple_tag(takes_context=True)
+def swaps_of(context: template.RequestContext, attempt: Attempt) -> list[ListedSwap]:
+    return listed_swaps(attempt.swaps.all(), visible_incidents(principal_of(context.request)))
+
+
+@register.simple_tag(takes_context=True)
+def swaps_behind(context: template.RequestContext, incident: Incident) -> list[ListedSwap]:
+    return swaps_in(incident.pk, own_attempts(principal_of(context.request)))
 
 
 @register.filter
