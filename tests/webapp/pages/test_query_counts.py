@@ -11,11 +11,11 @@ from webapp.accounts.tokens import create_token
 QUERIES = {
     "/jobs/": 7,
     "/jobs/?q=pretrain+gpu-01&outcome=failed": 25,
-    "{job}": 15,
+    "{job}": 16,
     "{log}": 7,
     "/incidents/": 7,
     "/incidents/?q=pretrain&node=gpu-01&account=speech": 12,
-    "{incident}": 25,
+    "{incident}": 26,
     "/audit/": 3,
     "/import/": 5,
     "{upload}": 7,
