@@ -136,7 +136,7 @@ def _next_jobs(rollout: RuleRollout, change: RuleChange) -> set[int]:
         affected |= may_use_node_evidence(rollout.cluster_id)
     if change.findings:
         citing = Q(*(Q(diagnosis__body__evidence__icontains=name) for name in change.findings), _connector=Q.OR)
-        affected |= Exists(Attempt.objects.filter(citing, parent_job=OuterRef("pk")))
+        affected |= Q(Exists(Attempt.objects.filter(citing, parent_job=OuterRef("pk"))))
     left = rollout.cluster.jobs.filter(affected, pk__lt=rollout.last_job).order_by("-pk")
     return set(left.values_list("pk", flat=True)[:JOBS_PER_STEP])
 

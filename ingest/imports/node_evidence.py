@@ -239,7 +239,7 @@ def may_use_node_evidence(cluster_id: int) -> Q:
         return uploaded_with
     nodes = related_nodes(cluster_id, Node.objects.filter(pk__in=dated.values("node")))
     attempts = Attempt.objects.filter(overlapping(_in_every_year(cluster_id, ranges)), parent_job=OuterRef("pk"))
-    return uploaded_with | Exists(attempts.filter(Q(nodes__among=nodes) | Q(other_hosts__among=nodes)))
+    return uploaded_with | Q(Exists(attempts.filter(Q(nodes__among=nodes) | Q(other_hosts__among=nodes))))
 
 
 def _possible_periods(stamps: Sequence[Timestamp], stream: Stream) -> list[LogPeriod]:

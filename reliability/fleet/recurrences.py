@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from django.contrib.humanize.templatetags.humanize import ordinal
 from django.db.models import Q
@@ -36,13 +37,12 @@ def knowing_history(field: str, actions: Iterable[tuple[int, str]]) -> dict[int,
     }
     if not conditional:
         return {}
-    own = NodeFault.objects.filter(node__isnull=False, is_shared=False, incident__dismissed=False).select_related(
-        "node"
-    )
+    own = NodeFault.objects.exclude(node=None).filter(is_shared=False, incident__dismissed=False).select_related("node")
     faults = list(own.filter(**{f"{field}__among": conditional.keys()}).order_by("start"))
-    nodes, history, renewals = {fault.node_id for fault in faults}, defaultdict(list), defaultdict(list)
+    nodes, history = {fault.node_id for fault in faults}, defaultdict(list)
     for fault in own.filter(node__among=nodes, cause__in={fault.cause for fault in faults}):
         history[fault.node_id, fault.cause].append(fault)
+    renewals: dict[int | None, list[datetime | None]] = defaultdict(list)
     replaced = Incident.objects.filter(~Q(resolved_at=None), fix=Incident.Fix.PART_REPLACED, nodes__in=nodes)
     for node, end in replaced.values_list("nodes", "end"):
         renewals[node].append(end)

@@ -153,7 +153,7 @@ def _nodes(cluster: Cluster) -> Iterator[Sample]:
     yield Sample("nodes_needing_action", (cluster.name,), faulty.total)
     for fault, down, repaired in faulty.nodes:
         state = "out_of_service" if down else "repaired" if repaired else "in_service"
-        yield Sample("node_needs_action", (cluster.name, _label(fault.node.name), _label(fault.cause), state), 1)
+        yield Sample("node_needs_action", (cluster.name, _label(fault.node_name), _label(fault.cause), state), 1)
     yield Sample("excluded_nodes", (cluster.name,), len(excluded_nodes(cluster)))
 
 
