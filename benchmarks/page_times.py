@@ -92,7 +92,7 @@ CALLS = [
     *(address for name in (*LISTS, "reliability/incidents") for address in _each(f"{name}/", "{year}")),
     *_each("runs/", "q=u7", "{year}&ordering=goodput", "{year}"),
     *_under("attempts/{attempt}/", "diagnoses", "overrides", "timeline", "metrics", "comparison", "likely-nodes"),
-    *("attempts/{attempt}/owner-advice/", "owner-addresses/"),
+    *("attempts/{attempt}/owner-advice/", "attempts/{attempt}/swaps/", "owner-addresses/"),
     *_under("incidents/{incident}/", "similar"),
     *_under("nodes/{node}/", "history", "gpus", "versions"),
     *_under("gpus/", "{gpu}"),
@@ -127,7 +127,7 @@ PREVIEWS = {"/api/v1/reason-patterns/preview/": {"cluster": "alpha", "pattern": 
 UNTIMED = re.compile(
     r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
     r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
-    r"|^/owner/|/owner-addresses/<pk>/"
+    r"|^/owner/|/owner-addresses/<pk>/|^/api/v1/(recovery|swaps)/"
 )
 
 

@@ -9,7 +9,7 @@ from ingest.rules import current_rules
 from reliability.drains.exclusions import excluded_nodes
 from reliability.fleet.offenders import find_repeat_offenders
 from reliability.fleet.recurrences import advice_on_recurrence
-from reliability.models import Alert, AuditEntry, Incident, RepeatOffender
+from reliability.models import Alert, AlertTarget, AuditEntry, Incident, RepeatOffender
 from reliability.review.incident_edits import resolve
 from tests.reliability.fleet.scenes import five_memory_errors
 from tests.reliability.scenes import attempt, incident_of
@@ -34,7 +34,7 @@ def test_the_fifth_recurrence_is_not_told_to_wait_for_another(node):
     texts += [
         api.get(f"/api/v1/{call}").text for call in (f"attempts/{fifth}/", f"incidents/{incident.pk}/?format=jira")
     ]
-    texts.append(repr(_incident_alert(incident, Alert(kind="incident"))))
+    texts.append(repr(_incident_alert(incident, Alert(kind="incident", incident=incident, target=AlertTarget()))))
 
     assert [("5th time in 90 days" in text, "if this recurs" in text) for text in texts] == [(True, False)] * 6
     assert "and replace GPU 0000:4c:00." in texts[0]

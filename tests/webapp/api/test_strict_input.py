@@ -13,7 +13,8 @@ from tests.webapp.people import bearing, signed_in
 from webapp.accounts.tokens import issue_probe_token
 
 JSON = "application/json"
-PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|recovery|job-comments|idle-checks(/outcomes)?)/")
+PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|recovery|swaps|job-comments|idle-checks(/outcomes)?)/")
+FOR_PROBES = {f"/api/v1/{name}/" for name in ("heartbeats", "recovery", "swaps")}
 TARGET = {"name": "On call", "url": "json://127.0.0.1/hook", "events": ["incident"], "enabled": False}
 
 
@@ -23,7 +24,7 @@ def calls(admin, cluster):
     probe = bearing(issue_probe_token(cluster, "7"))
     return [
         (
-            probe if path.endswith(("/heartbeats/", "/recovery/")) else admin,
+            probe if path in FOR_PROBES else admin,
             method,
             path,
             re.sub(r"\{\w+\}", "1", path.replace("{name}", "alpha")),
