@@ -123,6 +123,12 @@ def steps_of(attempt_ids: Collection[int]) -> dict[int, list[RecordedStep]]:
     return dict(steps)
 
 
+def why_not_restarted(attempt: Attempt) -> str:
+    """Empty unless `firstfault run` gave up. The reason's second line repeats the verdict."""
+    entry = attempt.audit.filter(action=ACTION_PREFIX + StepKind.STOPPED).first()
+    return entry.reason.partition("\n")[0] if entry else ""
+
+
 def _summary(attempt: Attempt, step: RestartStep) -> str:
     job = f"job {attempt.job}"
     without = f" without {fold_hosts(step.exclude)[:MAX_SUMMARY_PART]}" if step.exclude else ""

@@ -3,16 +3,19 @@
 import os
 import signal
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from attribution.hostlist import expand_hosts, fold_hosts
 from ingest.collectors.commands import TIMEOUT_SECONDS, CommandError, run_command
 
 SEPARATOR = "\x1f"
+RETRIES, RETRY_SECONDS = 6, 10
+_Answer = TypeVar("_Answer")
 _EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 _NO_FIT = "Requested node configuration is not available"
 # The sbatch options that decide which nodes fit, each with squeue's letter for it.
@@ -113,6 +116,18 @@ class SlurmJob:
 
     def _fields(self, *letters: str) -> list[str]:
         return _squeue(self.id, "--format=" + "".join(f"%{letter}{SEPARATOR}" for letter in letters), len(letters))
+
+
+def with_patience(request: Callable[[], _Answer]) -> _Answer:
+    """Ask again for a minute, in which a controller can restart or fail over. Raises CommandError."""
+    for _ in range(RETRIES):
+        try:
+            return request()
+        except CommandError as error:
+            if error.missing:
+                raise
+        time.sleep(RETRY_SECONDS)
+    return request()
 
 
 def lost_nodes(nodes: Sequence[str]) -> list[str]:

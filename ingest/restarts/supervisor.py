@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 from threading import Event, Thread
 
@@ -31,12 +32,10 @@ from ingest.restarts.messages import (
 from ingest.restarts.policy import Limits, add_attempt, limit_reached, why_not_again
 from ingest.restarts.process import Process, Signals, write_all
 from ingest.restarts.server import SETTLE_SECONDS, RecoveryClient, ServerError
-from ingest.restarts.slurm import SlurmJob, lost_nodes
+from ingest.restarts.slurm import SlurmJob, lost_nodes, with_patience
 
-WATCH_SECONDS = 30
-RESEND_SECONDS = 5
-# For a controller that is restarting or failing over.
-SLURM_TRIES, SLURM_PAUSE_SECONDS = 6, 10
+# Between two calls to the server while the command runs.
+FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 2.0, 60
 _OUTCOMES = {"PREEMPTED": Outcome.PREEMPTED, "REQUEUED": Outcome.PREEMPTED}
 
 
@@ -98,7 +97,8 @@ class Supervisor:
             add_attempt(history, advice)
             reason = f"Slurm requeued the job. {advice.summary} {source}"
             if advice.outcome is not Outcome.PREEMPTED and (limit := limit_reached(history, self._options.limits)):
-                self._stop(f"{limit} {advice.summary}")
+                self._say(f"{advice.summary} {source}")
+                self._stop(limit, f"{advice.summary} {source}")
                 return False
         history.restart_count = job.restart_count
         faulty = set(history.excluded).intersection(job.nodes)
@@ -164,14 +164,15 @@ class Supervisor:
 
     def _watch(self, done: Event) -> None:
         """The server is asked from a thread, so that a slow answer never holds up the command's output."""
-        limit = self._options.stall_seconds
+        limit, pause = self._options.stall_seconds, FIRST_PAUSE_SECONDS
         while self._server:
             self._send_steps()
             if limit is not None:
                 with suppress(ServerError):
                     self._stalled_on_server = self._server.status(self._attempt.key).stalled_seconds
-            if done.wait(RESEND_SECONDS if self._history.unsent else min(WATCH_SECONDS, (limit or 3600) / 2)):
+            if done.wait(pause):
                 return
+            pause = min(2 * pause, MAX_PAUSE_SECONDS, limit / 4 if limit else inf)
 
     def _recover(self, status: int) -> int:
         job, history = self._job, self._history
@@ -188,13 +189,13 @@ class Supervisor:
             return self._advise_by_status(advice, f"{advice.summary} {source}")
         reason = why_not_again(advice) or limit_reached(history, self._options.limits) or job.why_no_requeue
         if reason := reason or self._try_to_requeue(job, f"{advice.summary} {source}"):
-            self._stop(f"{reason} {advice.summary}", reason)
+            self._stop(reason, f"{advice.summary} {source}")
         return status
 
     def _advise_by_status(self, advice: Advice, verdict: str) -> int:
         leave_termination_message(advice.recovery)
         if reason := why_not_again(advice):
-            self._stop(f"{reason} {verdict}", reason)
+            self._stop(reason, verdict)
         else:
             self._say("Running it again may help.")
             self._note(StepKind.ASKED_FOR_RETRY, verdict)
@@ -203,16 +204,13 @@ class Supervisor:
 
     def _try_to_requeue(self, job: SlurmJob, verdict: str) -> str:
         """Returns why the job could not be requeued."""
-        for tries_left in reversed(range(SLURM_TRIES)):
-            try:
-                if self._history.excluded and (reason := job.why_no_room_without(self._history.excluded)):
-                    return reason
-                self._requeue(job, verdict)
-                break
-            except CommandError as error:
-                if not tries_left:
-                    return f"Slurm did not requeue it: {error}"
-                time.sleep(SLURM_PAUSE_SECONDS)
+        faulty = self._history.excluded
+        try:
+            if faulty and (reason := with_patience(lambda: job.why_no_room_without(faulty))):
+                return reason
+            with_patience(lambda: self._requeue(job, verdict))
+        except CommandError as error:
+            return f"Slurm did not requeue it: {str(error).rstrip('.')}."
         return ""
 
     def _requeue(self, job: SlurmJob, reason: str) -> None:
@@ -232,14 +230,14 @@ class Supervisor:
         self._send_steps()
         self._save()
 
-    def _stop(self, reason: str, said: str = "") -> None:
+    def _stop(self, reason: str, verdict: str) -> None:
         point = self._history.resume_from
         resume = f" When it is mended, resume from {checkpoint_words(point)}." if point else ""
-        self._say(f"The job is not restarted. {said or reason}{resume}")
+        self._say(f"The job is not restarted. {reason}{resume}")
         self._history.stopped = True
-        self._note(StepKind.STOPPED, reason)
+        self._note(StepKind.STOPPED, f"{reason}\n{verdict}")
         # No later attempt will send this, and the server may not have heard of so short a one yet.
-        deadline = time.monotonic() + self._options.wait_seconds
+        deadline = time.monotonic() + min(self._options.wait_seconds, SETTLE_SECONDS)
         while self._send_steps() and self._history.unsent and time.monotonic() < deadline and not self._signals.ending:
             time.sleep(1)
         self._save()

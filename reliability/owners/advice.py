@@ -21,6 +21,7 @@ from reliability.causes import verdict_title
 from reliability.incidents.advice import current_advice
 from reliability.models import TrainingAttempt
 from reliability.owners.troubles import HANG, Assessment, Trouble, assess_all, attempts_of_job, whole_job
+from reliability.restarts import why_not_restarted
 from reliability.verdicts import NOT_A_FAULT, nodes_at_fault
 
 MAX_NAME_LENGTH, MAX_TEXT_LENGTH = 60, 1000
@@ -190,6 +191,8 @@ def _how_to_go_on(
     if found.trouble is Trouble.SLOWED:
         yield f"If the delay matters, restart it from a checkpoint{without}." if exclude else ""
         return
+    if not found.blames_job and (reason := why_not_restarted(attempt)):
+        yield f"It was not restarted. {reason}"
     if found.running:
         yield "The job still holds its nodes. Unless it restarts by itself, cancel it."
     if found.trouble is Trouble.INTERRUPTED:

@@ -13,7 +13,7 @@ from ingest.collectors.commands import CommandError
 from ingest.restarts.history import JobFolder
 from ingest.restarts.policy import Limits
 from ingest.restarts.server import RecoveryClient
-from ingest.restarts.slurm import SlurmJob
+from ingest.restarts.slurm import SlurmJob, with_patience
 from ingest.restarts.supervisor import RunOptions, Supervisor
 from webapp.cli.options import rules_option
 
@@ -97,7 +97,7 @@ def run_command(
     """
     options = RunOptions(Limits(max_restarts, max_repeats), wait_seconds, stall_seconds, evidence, rules_folder)
     try:
-        job = SlurmJob.current(os.environ)
+        job = with_patience(lambda: SlurmJob.current(os.environ))
         if job and not job.why_no_requeue and (step := os.environ.get("SLURM_STEP_ID")) and job.has_step(step):
             raise click.UsageError("Put `firstfault run` before srun, not after it: each task would requeue the job.")
         with ExitStack() as stack:
@@ -129,6 +129,9 @@ def _server() -> RecoveryClient | None:
     path = Path(os.environ.get("FIRSTFAULT_PROBE_TOKEN_FILE") or PROLOG_TOKENS / os.environ.get("SLURM_JOB_ID", "none"))
     try:
         return RecoveryClient(url, (os.environ.get("FIRSTFAULT_PROBE_TOKEN") or path.read_text()).strip())
-    except (OSError, UnicodeError):
-        click.echo(f"firstfault run: There is no token in {path}, so the server is not asked.", err=True)
-        return None
+    except OSError as error:
+        cause = f"{error.filename or 'The file in SSL_CERT_FILE'}: {error.strerror}."
+    except UnicodeError:
+        cause = "The token has characters that no token has."
+    click.echo(f"firstfault run: The server is not asked, for want of a token or a certificate. {cause}", err=True)
+    return None

@@ -5,6 +5,7 @@ import pytest
 from ingest.models import Attempt, JobProgress
 from reliability.drains.exclusions import excluded_nodes
 from reliability.models import AuditEntry
+from reliability.owners.advice import advice_on_attempt
 from reliability.review.overrides import OverrideInput, override
 from tests.reliability.figures.training import log, record, worked_example
 from tests.reliability.scenes import DAY, at, job, killed, xid
@@ -98,6 +99,15 @@ def test_steps_are_audited_once_shown_on_the_runs_page_and_exclude_no_node(clust
     assert ("Requeued job 1 without" in page, "&lt;script&gt;" in page, "hunter2" in page) == (True, True, False)
     assert set(AuditEntry.objects.filter(action__startswith="restart.").values_list("actor", flat=True)) == {"Job 1"}
     assert excluded_nodes(cluster) == []
+
+
+def test_the_owner_is_told_why_the_job_gave_up(cluster, send, client):
+    send(cluster, killed(1, 60))
+
+    report(client, "stopped", reason="Too few working nodes remain.\nA GPU fell off the bus.")
+
+    advice = advice_on_attempt(Attempt.objects.get(), Attempt.objects.all())
+    assert "It was not restarted. Too few working nodes remain." in advice.steps
 
 
 @pytest.mark.parametrize("query", [{}, {"began": "nan"}, {"began": 1e30}, {"began": 1, "job": 2}])
