@@ -94,10 +94,10 @@ class Supervisor:
             advice, source = self._judge(lost, self._record_of_lost(job, lost), settle=0)
             if self._signals.ending:
                 return False
+            self._say(f"{advice.summary} {source}")
             add_attempt(history, advice)
             reason = f"Slurm requeued the job. {advice.summary} {source}"
             if advice.outcome is not Outcome.PREEMPTED and (limit := limit_reached(history, self._options.limits)):
-                self._say(f"{advice.summary} {source}")
                 self._stop(limit, f"{advice.summary} {source}")
                 return False
         history.restart_count = job.restart_count
