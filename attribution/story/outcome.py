@@ -108,7 +108,10 @@ def lone_cancellation(events: Sequence[Event], scope: AttemptScope) -> Event | N
         for event in events
         if event.symptom.finding == "interrupted" or (event.symptom.finding == "step_cancelled" and event.time)
     ]
-    if scope.attempt.outcome is not Outcome.UNKNOWN or not orders or any(event.symptom.outcome for event in events):
+    # `firstfault run` reports a failure also when someone has cancelled only its step.
+    is_wrapped = any(event.symptom.finding == "command_failed" for event in events)
+    is_open = scope.attempt.outcome is (Outcome.FAILED if is_wrapped else Outcome.UNKNOWN)
+    if not is_open or not orders or any(event.symptom.outcome for event in events):
         return None
     first = min(orders, key=lambda order: (order.file, order.line))
     errors = (

@@ -37,7 +37,7 @@ def why_not_again(advice: Advice) -> str:
     """Empty unless the verdict rules out a retry. An unknown cause is retried, within the limits."""
     if advice.recovery.retry is not False:
         return ""
-    if advice.outcome is Outcome.CANCELLED:
+    if advice.sub_domain is SubDomain.SCHEDULER:
         return "Someone ended the command."
     if advice.sub_domain is SubDomain.APPLICATION:
         return "The problem is in the job, so it would fail again."

@@ -232,7 +232,7 @@ class Supervisor:
 
     def _stop(self, reason: str, verdict: str) -> None:
         point = self._history.resume_from
-        resume = f" When it is mended, resume from {checkpoint_words(point)}." if point else ""
+        resume = f" A new job can resume from {checkpoint_words(point)}." if point else ""
         self._say(f"The job is not restarted. {reason}{resume}")
         self._history.stopped = True
         self._note(StepKind.STOPPED, f"{reason}\n{verdict}")

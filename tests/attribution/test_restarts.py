@@ -73,3 +73,12 @@ def test_attempts_that_fail_alike_in_one_file_each_keep_their_own_end(job):
     job.record = "\n".join(rows)
 
     assert [diagnosis.outcome for diagnosis in diagnose_files(job.files())] == ["failed"] * 3
+
+
+@pytest.mark.parametrize(("crashes_first", "retry"), [(False, False), (True, None)])
+def test_a_step_that_someone_cancelled_is_not_retried(job, crashes_first, retry):
+    exits = "srun: error: gpu-2: task 1: Exited with exit code 1"
+    job.on("gpu-[1-4]").trains(until=59).writes(*[exits] * crashes_first)
+    job.writes(f"slurmstepd: error: *** STEP 4242.0 ON gpu-1 CANCELLED AT {job.time(59.2):%FT%T} ***", exits)
+
+    assert says(job, 59.3, "The command failed with exit status 1.").diagnose().recovery.retry is retry
