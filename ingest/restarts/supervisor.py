@@ -16,7 +16,7 @@ from msgspec import structs
 from attribution.attempt import AttemptRecord
 from attribution.diagnosis import Recovery
 from attribution.enums import Outcome, SubDomain
-from attribution.hostlist import fold_hosts, short_host
+from attribution.hostlist import expand_hosts, fold_hosts, short_host
 from ingest.collectors.commands import CommandError
 from ingest.restarts.history import History, JobFolder, OpenAttempt
 from ingest.restarts.kubernetes import leave_termination_message
@@ -257,6 +257,10 @@ class Supervisor:
             advice = _unknown(record, "") if self._signals.ending else self._local_advice(record)
         # A log can name any host, and Slurm refuses a name that it does not know.
         named = set(map(short_host, advice.recovery.exclude))
+        # In older Slurm, the server's record of the job does not name the node that failed.
+        if down := set(map(short_host, expand_hosts(record.failed_node))) - named:
+            advice = structs.replace(advice, summary=f"{advice.summary} Slurm has set {fold_hosts(down)} down.")
+            named |= down
         own = tuple(node for node in attempt.nodes if short_host(node) in named) if self._job else tuple(sorted(named))
         return structs.replace(advice, recovery=structs.replace(advice.recovery, exclude=own)), source
 
