@@ -61,7 +61,7 @@ def _compare(alike: Sequence[GpuResult]) -> Iterator[ComparedGpu]:
         elif has_majority and one.digests == usual:
             yield ComparedGpu(one, CheckStatus.PASSED, "")
         elif has_majority and any(given[digest] == 1 for digest in one.digests):
-            yield ComparedGpu(one, CheckStatus.FAILED, f"{who} gave another result than {agreeing} like devices.")
+            yield ComparedGpu(one, CheckStatus.FAILED, f"{who} differs from {agreeing} like devices that agree.")
         elif has_majority:
             detail = f"{who} differs from most like devices, but others differ in the same way. Compare their software."
             yield ComparedGpu(one, CheckStatus.UNCLEAR, detail)

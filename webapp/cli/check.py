@@ -56,8 +56,8 @@ def check_group() -> None:
     run a fixed computation on each GPU, and compare its results. With --server and an ingest token, the reports are
     filed as evidence.
 
-    The exit status is 3 if a node failed, and 4 if it also could not be drained. A tool that is missing or cannot
-    start, or an unclear result, gives 0.
+    Except for `pairs`, the exit status is 3 if a node failed, and 4 if it also could not be drained. A tool that is
+    missing or cannot start, or an unclear result, gives 0.
     """
     for number in (signal.SIGTERM, signal.SIGINT):
         click.get_current_context().call_on_close(partial(signal.signal, number, signal.signal(number, _stop)))
@@ -197,14 +197,14 @@ def pairs_command(gpus: int, timeout: int, nccl_test: str, server: str | None, c
     """Narrow a hang to a node, by nccl-tests on pairs.
 
     Run it in a job that holds the hung job's nodes. A node is named if it passes with nobody, and fails with two
-    partners that pass without it. nccl-tests must be built with MPI.
+    partners that pass without it. nccl-tests must be built with MPI. It exits with 0 whatever it finds, so that its own
+    job does not count as a failure.
     """
     if len(nodes := _allocation()) < 3:
         raise click.UsageError("It takes three nodes to tell which of a pair is at fault. Add a good node to the job.")
     checked = slurm.check_pairs(nodes, nccl_test, gpus, timeout)
     _print(checked)
     _file(checked, server, cluster)
-    raise SystemExit(FAILED if checked.failures() else 0)
 
 
 @check_group.command("relay", hidden=True)

@@ -48,7 +48,7 @@ def test_a_node_that_breaks_every_test_is_named_and_excluded(cluster, command, p
 
     done = command("check", "pairs", "--gpus", 2)
 
-    assert (done.exit_code, excluded_nodes(cluster), cluster.attempts.count()) == (3, ["gpu-03"], 0)
+    assert (done.exit_code, excluded_nodes(cluster), cluster.attempts.count()) == (0, ["gpu-03"], 0)
     assert "gpu-03 failed the tests in pairs. It failed with gpu-[02,04]" in done.stdout
 
 

@@ -5,9 +5,12 @@ import pytest
 import time_machine
 from django.utils import timezone
 
+from ingest.collectors.messages import dated_path
 from reliability.drains.exclusions import excluded_nodes
-from reliability.models import AuditEntry
+from reliability.models import AuditEntry, Incident
 from tests.ingest.checks.stand_ins import BAD_MEMORY, PASSES, computed
+from tests.ingest.node_files import sinfo
+from tests.ingest.readers.examples import JOB_OUTPUT, SACCT
 from tests.webapp.cli.running import run
 from tests.webapp.people import with_token
 
@@ -72,3 +75,19 @@ def test_a_job_that_its_check_stops_is_diagnosed_as_that_nodes_fault(tools, tmp_
 
     assert done.exit_code == 3
     assert (attempt["recovery"]["retry"], attempt["recovery"]["exclude"]) == (True, ["gpu-02"])
+
+
+def test_the_drain_and_the_report_that_follows_it_are_one_incident(cluster, send):
+    drained = timezone.now().replace(microsecond=0) - timedelta(minutes=5)
+    reason = "firstfault check: gpu-01 failed the fixed computation."
+    report = dated_path("gpu-01", "computation", drained + timedelta(seconds=20))
+    send(cluster, {"sinfo.txt": sinfo(drained, "drained", reason=reason), report: computed("gpu-01", "a", "b", "a")})
+
+    assert [incident.cause for incident in Incident.objects.all()] == ["silent_data_corruption"]
+
+
+def test_a_check_that_fails_after_an_owners_bug_does_not_take_the_blame(cluster, send):
+    report = {"hosts/gpu-01/computation-20260227T144600Z.txt": computed("gpu-01", "a", "b", "a")}
+    send(cluster, {"sacct.txt": SACCT, "slurm-41.out": JOB_OUTPUT} | report)
+
+    assert cluster.attempts.get().verdict.sub_domain == "application"
