@@ -51,6 +51,8 @@ def settings():
 
 
 def _commands(command, name):
+    if command.hidden:  # only other commands start it
+        return
     context = click.Context(command)
     if isinstance(command, click.Group):
         for word in command.list_commands(context):
