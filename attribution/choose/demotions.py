@@ -17,6 +17,7 @@ from attribution.times import TimeBasis, format_duration
 BOOT_SECONDS = 180
 # A fault that no job survives gets more than the clocks' skew before progress or silence rules it out.
 FATAL_MARGIN = 300
+EXIT_REPORT_LINES = 3
 
 
 class DemotionFilter(StrEnum):
@@ -169,7 +170,21 @@ def _survived(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
             progress.last_time or -inf
         ) > _last_seen(event) + _margin(event):
             yield event, reason
+    yield from _of_replaced_replicas(events)
     yield from outlived_errors(events, scope)
+
+
+def _of_replaced_replicas(events: Sequence[Event]) -> _Reasons:
+    """The launcher may report a process's exit a moment after a spare has taken over from it."""
+    for swap in (event for event in events if event.symptom.finding == "replica_swapped"):
+        for event in events:
+            last = swap.last_line + EXIT_REPORT_LINES * event.has(Trait.EXIT)
+            if event.in_job and event.file == swap.file and event.last_line <= last and event.node in (swap.node, None):
+                yield event, "A spare took over from this process, and training continued."
+    for end in (event for event in events if event.symptom.finding == "replicas_finished"):
+        for event in events:
+            if event.in_job and event.file == end.file and event.last_line < end.line:
+                yield event, "Training finished on every rank without this process."
 
 
 def _worked_around(events: Sequence[Event], scope: AttemptScope) -> _Reasons:

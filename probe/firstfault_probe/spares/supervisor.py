@@ -71,8 +71,11 @@ class Supervisor:
         if reason := self.roster.plan.stopped:
             _say(f"{reason}. Training has stopped.")
             return 1
-        # The launcher reports a replaced process as a failure.
-        return 0 if self._has_lost_processes() and self.roster.has_succeeded else 128 - status if status < 0 else status
+        if self._has_lost_processes() and self.roster.has_succeeded:
+            # The launcher reports a lost process as a failure. Firstfault's rules read this line.
+            _say("Training finished on every rank, though processes were lost on the way.")
+            return 0
+        return 128 - status if status < 0 else status
 
     def _has_lost_processes(self) -> bool:
         return bool(self.roster.plan.evicted or self.roster.plan.stopped or self.roster.lost_spares)
