@@ -1,7 +1,8 @@
-"""Two things that make PostgreSQL quicker: current planner statistics during an import, and a faster time parser."""
+"""What makes PostgreSQL quicker: current planner statistics during an import, a faster time parser, binary results."""
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,8 +11,10 @@ from django.db import connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
+from psycopg import ClientCursor, Cursor
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
+from psycopg.pq import Format
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,17 @@ class TimeLoader(Loader):
 
     def load(self, data: Buffer) -> datetime:
         return datetime.fromisoformat(str(data, "ascii"))
+
+
+def in_binary(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    """An execute wrapper for a query that returns many bytes. Django's cursor can only have them sent as hex text."""
+    if connection.vendor != "postgresql":
+        return execute(sql, params, many, context)
+    wrapper = context["cursor"]
+    wrapper.cursor.close()
+    wrapper.cursor = Cursor(connection.connection)
+    wrapper.cursor.format = Format.BINARY
+    return execute(ClientCursor(connection.connection).mogrify(sql, params), None, many, context)
 
 
 def renew_statistics_if_due() -> None:

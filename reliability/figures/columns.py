@@ -5,10 +5,11 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from django.db import models
+from django.db import connection, models
 from django.db.models import Aggregate, Expression, QuerySet
 from numpy.typing import NDArray
 
+from ingest.postgresql import in_binary
 from reliability.metrics.intervals import Interval
 
 Numbers = NDArray[np.float64]
@@ -75,7 +76,9 @@ def columns_of(rows: QuerySet[Any], *columns: str | Expression) -> list[Numbers]
 
 
 def arrays_of(rows: QuerySet[Any], packed: Mapping[str, Packed]) -> list[Numbers]:
-    return [np.empty(0) if column is None else column for column in rows.aggregate(**packed).values()]
+    with connection.execute_wrapper(in_binary):
+        columns = rows.aggregate(**packed)
+    return [np.empty(0) if column is None else column for column in columns.values()]
 
 
 def flag(condition: models.Q) -> Expression:
