@@ -133,12 +133,12 @@ def uploads(site, options):
 
 
 def rules(site, _options):
-    """Run `uploads` first, for the logs. The new rule matches the failed ones whose job ends in 0."""
+    """Run `uploads` first, for the logs. The new rule matches the failed ones."""
     mark, versions = time.time_ns(), {one["name"]: one["version"] for one in site.api.get(RULES).json()["results"]}
     symptom = f'[[symptom]]\nid = "site.key"\ntitle = "No key"\nsub_domain = "storage"\naction = "Ask {mark}."\n'
-    rule = 'id = "site-key"\npattern = "KeyError: [0-9]+0$"\nemits = "site.key"\nmatches = ["KeyError: 10"]\n'
+    rule = 'id = "site-key"\npattern = "KeyError: [0-9]+$"\nemits = "site.key"\nmatches = ["KeyError: 10"]\n'
     changes = {
-        "A new rule": f'{symptom}[[rule]]\n{rule}ignores = ["KeyError: 1"]',
+        "A new rule": f'{symptom}[[rule]]\n{rule}ignores = ["KeyError: a"]',
         "A built-in rule": f'[[rule]]\nid = "cuda-ecc"\nunless = "{mark}"',
         "The advice for a failed node": f'[[symptom]]\nid = "node.failed"\naction = "Ask {mark}."',
     }

@@ -8,17 +8,17 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
-from more_itertools import chunked
+from django.db.models import QuerySet
+from more_itertools import chunked, flatten
 
 from attribution.enums import EvidenceSource
 from attribution.evidence import RuleMatch
 from attribution.ruleset import RuleSet, load_rules
 from ingest.diagnoses.inputs import ScanCache
 from ingest.diagnoses.stale_jobs import mark_stale
-from ingest.imports.node_evidence import jobs_using_log, may_use_node_evidence
+from ingest.imports.node_evidence import jobs_using_log, near_node_logs
 from ingest.imports.scans import NODE_KINDS, scan_again
-from ingest.models import Attempt, Cluster, Queue, RuleRollout, SiteRules, StoredScan, Stream
+from ingest.models import Attempt, Cluster, Queue, RuleRollout, SiteRules, StoredScan, Stream, Upload
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind, UnreadableError
@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 TASK = "ingest.tasks.apply_rule_changes"
 SECONDS_PER_STEP = 2
 STREAMS_PER_STEP, JOBS_PER_STEP = 200, 500
+JOBS_LOOKED_AT_PER_STEP = 5000
 # The kinds of file in which a [[rule]] looks for its pattern.
 LOG_SOURCES = {FileKind.JOB_OUTPUT.value: EvidenceSource.JOB, FileKind.SYSLOG.value: EvidenceSource.SYSLOG}
 
@@ -99,8 +100,9 @@ def continue_rollout(rollout_id: int) -> None:
             rollout.last_stream = stream.pk
             if time.monotonic() > deadline:
                 break
-    elif change.is_general and (jobs := _next_jobs(rollout, change)):
-        rollout.last_job = min(jobs)
+    elif change.is_general and (ids := _next_job_ids(rollout)):
+        jobs = _affected_jobs(rollout.cluster, ids, change)
+        rollout.last_job = min(jobs) if len(jobs) == JOBS_PER_STEP else ids[0]
     else:
         with atomic():
             rollout.delete()
@@ -129,16 +131,24 @@ def _streams_left(rollout: RuleRollout, change: RuleChange) -> QuerySet[Stream]:
     return rollout.cluster.streams.filter(pk__lt=rollout.last_stream, kind__in=kinds, pruned_at=None).order_by("-pk")
 
 
-def _next_jobs(rollout: RuleRollout, change: RuleChange) -> set[int]:
-    """The jobs with evidence that a general change can affect. Most jobs are a record alone, which few rules read."""
-    affected = Q(Exists(Stream.objects.filter(job=OuterRef("pk"))))
+def _next_job_ids(rollout: RuleRollout) -> tuple[int, int] | None:
+    """The lowest and the highest id of the jobs that this step looks at."""
+    left = rollout.cluster.jobs.filter(pk__lt=rollout.last_job).order_by("-pk")
+    ids = list(left.values_list("pk", flat=True)[:JOBS_LOOKED_AT_PER_STEP])
+    return (ids[-1], ids[0]) if ids else None
+
+
+def _affected_jobs(cluster: Cluster, ids: tuple[int, int], change: RuleChange) -> set[int]:
+    """The newest with evidence that a general change can affect. Most jobs are a record alone, which few rules read."""
+    attempts = Attempt.objects.filter(parent_job__pk__range=ids)
+    found = [Stream.objects.filter(job__pk__range=ids).values_list("job", flat=True)]
     if change.affects_node_evidence:
-        affected |= may_use_node_evidence(rollout.cluster_id)
-    if change.findings:
-        citing = Q(*(Q(diagnosis__body__evidence__icontains=name) for name in change.findings), _connector=Q.OR)
-        affected |= Q(Exists(Attempt.objects.filter(citing, parent_job=OuterRef("pk"))))
-    left = rollout.cluster.jobs.filter(affected, pk__lt=rollout.last_job).order_by("-pk")
-    return set(left.values_list("pk", flat=True)[:JOBS_PER_STEP])
+        found.append(Upload.jobs.through.objects.filter(job__pk__range=ids).values_list("job", flat=True))
+        found.append(attempts.filter(near_node_logs(cluster.pk)).values_list("parent_job", flat=True))
+    for name in change.findings:
+        found.append(attempts.filter(diagnosis__body__evidence__icontains=name).values_list("parent_job", flat=True))
+    affected = cluster.jobs.filter(pk__among=set(flatten(found))).order_by("-pk")
+    return set(affected.values_list("pk", flat=True)[:JOBS_PER_STEP])
 
 
 def _update_scan(stream: Stream, change: RuleChange) -> set[int]:

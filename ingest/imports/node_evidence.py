@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
-from django.db.models import Exists, F, Max, Min, OuterRef, Q
+from django.db.models import F, Max, Min, Q
 from msgspec import structs
 
 from attribution import topology
@@ -230,16 +230,13 @@ def jobs_using_log(stream: Stream, hosts: Collection[str] | None = None) -> set[
     return affected | jobs_on_nodes(nodes, overlapping(_in_every_year(stream.cluster_id, ranges)))
 
 
-def may_use_node_evidence(cluster_id: int) -> Q:
-    """The filter for the jobs that `jobs_using_log` gives for any of the cluster's logs, and perhaps more."""
-    uploaded_with = Q(Exists(Upload.jobs.through.objects.filter(job=OuterRef("pk"))))
+def near_node_logs(cluster_id: int) -> Q:
+    """The filter for the attempts on the nodes and within the days of the cluster's node logs."""
     dated = NodeLogCoverage.objects.filter(node__cluster=cluster_id).exclude(first_day=None)
     days = dated.values_list("first_day", "last_day").distinct()
-    if not (ranges := {DayRange(first, last) for first, last in days if first and last}):
-        return uploaded_with
+    ranges = {DayRange(first, last) for first, last in days if first and last}
     nodes = related_nodes(cluster_id, Node.objects.filter(pk__in=dated.values("node")))
-    attempts = Attempt.objects.filter(overlapping(_in_every_year(cluster_id, ranges)), parent_job=OuterRef("pk"))
-    return uploaded_with | Q(Exists(attempts.filter(Q(nodes__among=nodes) | Q(other_hosts__among=nodes))))
+    return overlapping(_in_every_year(cluster_id, ranges)) & (Q(nodes__among=nodes) | Q(other_hosts__among=nodes))
 
 
 def _possible_periods(stamps: Sequence[Timestamp], stream: Stream) -> list[LogPeriod]:

@@ -131,8 +131,10 @@ def test_a_change_to_a_built_in_symptom_reaches_jobs_without_any_log(send, clust
     ],
 )
 def test_a_change_to_a_built_in_entry_leaves_alone_the_jobs_without_evidence_that_it_reads(
-    send, cluster, admin, toml, jobs_diagnosed
+    send, cluster, admin, monkeypatch, toml, jobs_diagnosed
 ):
+    monkeypatch.setattr(rule_changes, "JOBS_PER_STEP", 1)
+    monkeypatch.setattr(rule_changes, "JOBS_LOOKED_AT_PER_STEP", 2)
     with_output, beside_syslog = job(1, 100, "gpu-01", error="KeyError: 1"), job(2, 100, "gpu-02")
     node_failed, timed_out = job(3, 100, "gpu-03", state="NODE_FAIL"), job(4, 100, "gpu-04", state="TIMEOUT")
     send(cluster, with_output | beside_syslog | node_failed | timed_out)
