@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
@@ -28,6 +29,8 @@ from reliability.metrics.timeline import (
 )
 from reliability.models import Run, TrainingAttempt
 from reliability.runs.attempts import RUN_ID_PREFIX, AttemptBatch, AttemptProgress, RunMember
+
+MAX_CLEANUP_SECONDS = 15 * 60
 
 _TRAINING_COLUMNS = (
     *("attempt_id", "cluster", "family", "start", "end", "run_id"),
@@ -109,10 +112,16 @@ def decode_member(row: TrainingAttempt) -> LinkedMember:
 
 
 def timeline_for(members: Sequence[RunMember]) -> RunTimeline:
+    # Slurm resets a requeued job's submit time once it has cleaned up. That is no wait for the owner.
+    requeued = {
+        later.attempt
+        for (_, earlier, _), (_, later, _) in pairwise(members)
+        if later.job == earlier.job and (later.submit or 0) - earlier.end <= MAX_CLEANUP_SECONDS
+    }
     attempts = [
         TimelineAttempt(
             id=candidate.attempt,
-            submit=candidate.submit,
+            submit=None if candidate.attempt in requeued else candidate.submit,
             start=candidate.start,
             end=candidate.end,
             gpus=candidate.gpus,

@@ -43,6 +43,12 @@ def test_a_window_may_cut_a_run_anywhere(cluster, send):
     assert buckets(cluster, (210, 240)) == {"recovery": 20, "productive": 10}
 
 
+def test_the_time_that_slurm_takes_to_requeue_a_job_is_recovery(cluster, send):
+    send(cluster, together(first_attempt(), second_attempt(submit=210)))
+
+    assert buckets(cluster) == WORKED
+
+
 def test_the_wait_for_its_owner_to_resubmit_is_parked(cluster, send):
     send(cluster, first_attempt() | second_attempt(2, submit=3205, start=3220))
 
