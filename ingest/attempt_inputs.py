@@ -21,7 +21,7 @@ from attribution.hostlist import is_address, short_host
 from attribution.scope.attempt_scope import LOOK_BACK
 from attribution.scope.clocks import align_repeated_hour, resolve_repeated_hour
 from attribution.scope.requeues import attempt_index_of_dump, ends_in_failure, split_output, wall_clock_stamps
-from attribution.times import TimeBasis
+from attribution.times import Clock, TimeBasis
 from ingest.days import DayRange, days_between
 from ingest.readers.jobs.attempts import MAX_HOLD_TIME, NEVER, fill_missing_names, merge_attempts, split_into_jobs
 
@@ -279,7 +279,7 @@ class _OutputSplitter:
         starts = {index: record.start for index, record in enumerate(self._records) if record.start}
         if file.begun_at or file.written_at:
             # A followed log was written by the attempt that began it, and by any that started before its last line.
-            begun = file.begun_at or _EARLIEST_TIME
+            begun = self._begun_at(file)
             written = max(begun, file.written_at or file.pruned_at or NEVER)
             return [index for index, start in starts.items() if begun <= start <= written] or everyone
         bases = {stamp.basis for stamp in (*wall_clock_stamps(scan), scan.last_stamp) if stamp} - {TimeBasis.UPTIME}
@@ -293,6 +293,15 @@ class _OutputSplitter:
             return everyone
         last = max(choices, key=lambda index: self._fit(index, file, uploaded_with))
         return range(self._job_of[last].start, last + 1)
+
+    def _begun_at(self, file: EvidenceFile) -> datetime:
+        """A collector that first reads a shared log after a requeue cannot tell that it was appended to."""
+        if file.begun_at is None or file.host:
+            return file.begun_at or _EARLIEST_TIME
+        time = Clock(self._zone, file.begun_at.timestamp()).resolve(self._scans[file].first_stamp) or -inf
+        spans = ((record.start, record.end) for record in self._records)
+        writing = (start for start, end in spans if start and end and start.timestamp() <= time <= end.timestamp())
+        return min(file.begun_at, max(writing, default=file.begun_at))
 
     def _uploaded_with(self, file: EvidenceFile) -> list[int]:
         """The attempts that first came with the whole file. Later attempts that it was sent with did not write it."""

@@ -54,6 +54,16 @@ def test_the_log_that_a_requeue_overwrites_is_kept_with_its_attempt(slurm):
     assert owners == [1, 2]
 
 
+def test_a_log_that_a_requeue_appended_to_is_split_even_if_it_is_first_read_afterwards(slurm, monkeypatch):
+    (_, first), (written, second) = (SCENES[scene]["files"]["slurm-1.out"] for scene in ("node down", "ended"))
+    monkeypatch.setitem(SCENES["ended"]["files"], "slurm-1.out", [written, first + second])
+
+    slurm.show("ended").collect()
+
+    ranges = Stream.objects.get(job__scheduler_id="1").output_ranges
+    assert sorted(ranges.values_list("attempt__number", flat=True)) == [1, 2]
+
+
 def test_nodes_outages_and_maintenance_arrive(slurm):
     slurm.show("node down").collect()
     assert Outage.objects.get().end is None
