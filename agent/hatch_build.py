@@ -14,6 +14,7 @@ import grimp
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCE = Path("firstfault_agent", "source")
+NOT_IMPORTED = ("attribution/rules", "ingest/checks/computation.py")  # PyTorch's own Python runs the computation
 
 
 class SourceHook(BuildHookInterface):
@@ -27,7 +28,7 @@ class SourceHook(BuildHookInterface):
 
         pattern = Path(self._scratch.name, BUILT_TOKEN_PATTERN.name)
         pattern.write_text(build_token_pattern())
-        places = {file: file for file in (*agent_files(checkout), checkout / "attribution" / "rules")}
+        places = {file: file for file in (*agent_files(checkout), *(checkout / name for name in NOT_IMPORTED))}
         places[pattern] = BUILT_TOKEN_PATTERN
         for file, place in places.items():
             build_data["force_include"][str(file)] = str(SOURCE / place.relative_to(checkout))

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-
-import re2
+from typing import TYPE_CHECKING
 
 from attribution.cache import cache_key, read_cache, write_cache
+
+if TYPE_CHECKING:
+    import re2
 
 # firstfault-agent comes with this file in place of detect-secrets, which is large.
 BUILT_TOKEN_PATTERN = Path(__file__).with_name("token-pattern.txt")
@@ -158,6 +160,8 @@ def mask_secrets(text: str) -> str:
 @cache
 def secret_prefilter() -> "re2._Regexp":
     """A fast test for a whole file: `mask_secrets` changes no line that this pattern does not match."""
+    import re2  # a node's collector does not need it, and takes 2.5 MB less without
+
     names, controls = rf"(?:{_SECRET_WORDS})(?:\b|[_\d])", r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
     return re2.compile(f"(?i:{names}|{_COMMANDS})|{_token_pattern()}|[A-Za-z0-9+/]{{64}}|{controls}".encode())
 

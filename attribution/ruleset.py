@@ -176,7 +176,8 @@ def _parse(file: RuleFile) -> tuple[str, dict[str, Any]]:
     import tomllib  # only needed when the cache is cold
 
     try:
-        text = file.content.decode(detect_encoding(file.content)).removeprefix("\ufeff")
+        # Detecting an encoding takes 28 MB, which a node's collector would then hold for good.
+        text = file.content.decode("utf-8" if file.built_in else detect_encoding(file.content)).removeprefix("\ufeff")
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise RuleError(f"{file.name}: not valid TOML: {error}.") from error

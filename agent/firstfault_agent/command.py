@@ -1,7 +1,6 @@
 """The `firstfault` command of the agent."""
 
 import sys
-from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,8 @@ LEFT_OUT = {
 
 def main() -> None:
     # Both packages install this command, and the later one's stays. So it must not matter which that was.
-    has_server = any(distributions(name="firstfault"))
+    # importlib.metadata would tell the same, and cost a collector a megabyte of memory.
+    has_server = any(any(Path(folder).glob("firstfault-[0-9]*.dist-info")) for folder in sys.path)
     if not has_server:
         sys.path.insert(0, str(SOURCE))
     from webapp.cli.main import COMMANDS

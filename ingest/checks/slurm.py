@@ -6,6 +6,7 @@ from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from time import time
 
 import msgspec
@@ -16,6 +17,9 @@ from ingest.checks.results import IDLE_CHECK_MINUTES, Checked, CheckOutcome, Che
 from ingest.checks.tools import CheckPlan, has_wrong_values, nccl_arguments, nccl_report, with_comparison
 from ingest.collectors.commands import RunCommand
 
+# With `python -m`, firstfault-agent's code would not be found, and a job's own folder `webapp` would be.
+_START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from webapp.cli.main import main; main()"
+FIRSTFAULT = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[2])]
 JOB_NAME = "firstfault-check"
 REASON = "firstfault check: "
 START_SECONDS = 120  # for srun to start its tasks, a prolog included
@@ -113,7 +117,7 @@ def _srun(nodes: Sequence[str]) -> list[str]:
 
 
 def _through_srun(nodes: Sequence[str], flags: Sequence[str], plan: CheckPlan) -> Checked:
-    command = [sys.executable, "-m", "webapp.cli", "check", "relay", msgspec.json.encode(plan).decode()]
+    command = [*FIRSTFAULT, "check", "relay", msgspec.json.encode(plan).decode()]
     run = run_program([*_srun(nodes), *flags, *command], START_SECONDS + sum(plan.depth.seconds.values()))
     pieces, checked = defaultdict(list), Checked()
     for node, piece in re.findall(rf"{RELAYED} (\S+) (\S+)", run.output):
