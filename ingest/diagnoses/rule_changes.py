@@ -141,7 +141,7 @@ def _next_job_ids(rollout: RuleRollout) -> tuple[int, int] | None:
 def _affected_jobs(cluster: Cluster, ids: tuple[int, int], change: RuleChange) -> set[int]:
     """The newest with evidence that a general change can affect. Most jobs are a record alone, which few rules read."""
     attempts = Attempt.objects.filter(parent_job__pk__range=ids)
-    found = [Stream.objects.filter(job__pk__range=ids).values_list("job", flat=True)]
+    found: list[Iterable[int]] = [Stream.objects.filter(job__pk__range=ids).values_list("job", flat=True)]
     if change.affects_node_evidence:
         found.append(Upload.jobs.through.objects.filter(job__pk__range=ids).values_list("job", flat=True))
         found.append(attempts.filter(near_node_logs(cluster.pk)).values_list("parent_job", flat=True))
