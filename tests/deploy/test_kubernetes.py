@@ -22,6 +22,7 @@ POD_IP = "10.1.2.3"  # only ever a Host header
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with running_lab(tmp_path_factory.mktemp("kubernetes")) as lab:
+        kubectl(lab, "create", "namespace", "ml")  # of the example job
         kubectl(lab, "apply", "--validate=strict", "--filename", DEPLOY)
         yield lab
 
