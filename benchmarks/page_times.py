@@ -78,6 +78,7 @@ PAGES = [
     *_under("/reports/", *REPORTS),
     *("/reports/{half_year_draft}/?part=lists", "/reports/{year_draft}/?part=lists"),
     "/settings/people/{person}/",
+    "/settings/sign-on/",
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "owners", "people", "tokens")),
 ]
 CALLS = [
@@ -108,6 +109,7 @@ CALLS = [
     *_under("uploads/", "{upload}"),
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
     *(f"rules/{matched}/?symptom=node.failed" for matched in ("attempts", "nodes")),
+    *("group-mappings/", "sign-on/"),
     *("people/", "rules/", "silences/", "tokens/", "unexplained/"),
 ]
 LIMITED = [
@@ -127,6 +129,7 @@ PREVIEWS = {"/api/v1/reason-patterns/preview/": {"cluster": "alpha", "pattern": 
 UNTIMED = re.compile(
     r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
     r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
+    r"|^/api/v1/group-mappings/<pk>/"
     r"|^/owner/|/owner-addresses/<pk>/|^/api/v1/(recovery|swaps)/"
 )
 

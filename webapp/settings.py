@@ -1,5 +1,6 @@
 """Django's settings. A site sets FIRSTFAULT_* variables, listed in docs/running.md, and never edits this file."""
 
+import os
 from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
@@ -11,6 +12,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from ingest.store.backends import storage_options
+from webapp.accounts.provider_settings import check_provider_settings
 from webapp.data_folder import (
     DATABASE,
     ENCRYPTION_KEY,
@@ -47,6 +49,16 @@ REQUESTS_PER_MINUTE: int = env.int("REQUESTS_PER_MINUTE", 30_000)
 TRUSTED_PROXIES = [ip_network(proxy.strip(), strict=False) for proxy in env.list("TRUSTED_PROXIES", default=[])]
 SSO_HEADER: str = env.str("SSO_HEADER", "")
 SSO_ROLE: str = env.str("SSO_ROLE", "")
+SSO_GROUPS_HEADER: str = env.str("SSO_GROUPS_HEADER", "")
+SSO_DOMAIN: str = env.str("SSO_DOMAIN", "").strip().lstrip("@").lower()
+OIDC_ISSUER: str = env.str("OIDC_ISSUER", "").strip()
+OIDC_CLIENT_ID: str = env.str("OIDC_CLIENT_ID", "").strip()
+# django-environ would take a secret that begins with $ for the name of another variable.
+OIDC_CLIENT_SECRET = os.environ.get("FIRSTFAULT_OIDC_CLIENT_SECRET", "").strip()
+OIDC_SCOPES: str = env.str("OIDC_SCOPES", "")
+OIDC_USER_CLAIM: str = env.str("OIDC_USER_CLAIM", "") or "preferred_username"
+OIDC_GROUPS_CLAIM: str = env.str("OIDC_GROUPS_CLAIM", "") or "groups"
+check_provider_settings(OIDC_ISSUER, OIDC_CLIENT_ID, OIDC_CLIENT_SECRET)
 if SSO_HEADER and not TRUSTED_PROXIES:
     raise ImproperlyConfigured("FIRSTFAULT_SSO_HEADER needs FIRSTFAULT_TRUSTED_PROXIES, or anyone could send it.")
 if SSO_ROLE not in ("", "viewer", "reviewer"):
@@ -113,6 +125,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "webapp.accounts.proxy.SingleSignOn",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "webapp.accounts.identities.keep_access_current",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "webapp.pages.responses.content_security_policy",
@@ -238,6 +251,7 @@ LOGGING = {
     },
     "root": {"handlers": ["console"], "level": env.str("LOG_LEVEL", "WARNING").upper()},
     "loggers": {
+        "authlib": {"level": "INFO"},  # below that, it logs the secret of each sign-in
         "axes": {"level": "ERROR"},
         "django": {"handlers": []},
         "django.request": {"level": "ERROR"},

@@ -23,6 +23,7 @@ from ingest.attempt_inputs import StoredRecord
 from ingest.database_text import indexable
 from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS, mark_stale, request_diagnoses
 from ingest.imports import node_evidence, outputs
+from ingest.imports.associations import own_associations, save_associations
 from ingest.imports.files import (
     CRASHED,
     FileResult,
@@ -47,7 +48,7 @@ from ingest.outbox.claims import atomic, task_is_repeat
 from ingest.outbox.entries import MAX_IDS_PER_ENTRY, enqueue, enqueue_for_uploads, split_off
 from ingest.outbox.task import PermanentError
 from ingest.readers.ownership import job_hints
-from ingest.readers.results import FileKind
+from ingest.readers.results import FileKind, UnreadableError
 from ingest.rules import rules_for_tasks
 from ingest.store.deletion import discard_later, discard_upload_parts
 
@@ -137,6 +138,8 @@ def import_files(cluster_id: int, received_files: Sequence[tuple[UploadImport, R
             state.uploaded_jobs.add_output(parsed.scan)
         elif parsed.scan:
             _import_node_evidence(state, received, parsed.scan)
+        elif parsed.associations:
+            _import_associations(state, received)
         else:
             records.append((state, received))
         if parsed.components:
@@ -243,6 +246,20 @@ def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -
         mark_stale(jobs := outputs.assign_to_job(stored_file.stream, job))
         state.own_job_ids |= jobs
         save_file_results([FileResult(state.upload, received, stored_file, describe_jobs({job}))])
+
+
+def _import_associations(state: UploadImport, received: ReceivedFile) -> None:
+    try:
+        pairs = own_associations(state.upload, received.parsed.associations)
+    except UnreadableError as error:
+        skip_file(state, received.path, str(error))
+        discard_later(state.upload.cluster_id, received.content.segments)
+        return
+    users = len({user for user, _ in pairs})
+    with atomic():
+        [stored_file] = store_files(state.upload.cluster_id, [FileToStore(received, grows=False)])
+        save_associations(state.upload, pairs)
+        save_file_results([FileResult(state.upload, received, stored_file, f"{users:,} user{'s' * (users != 1)}")])
 
 
 def _import_records(cluster_id: int, received_files: Sequence[tuple[UploadImport, ReceivedFile]]) -> None:

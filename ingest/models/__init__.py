@@ -1,3 +1,4 @@
+from ingest.models.associations import Association, AssociationList
 from ingest.models.attempts import (
     Allocation,
     Attempt,
@@ -35,6 +36,8 @@ from ingest.models.uploads import Upload, UploadFile, UploadPart
 __all__ = [
     "Allocation",
     "Among",
+    "Association",
+    "AssociationList",
     "Attempt",
     "Attributor",
     "AttributorObservation",

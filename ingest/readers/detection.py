@@ -15,6 +15,7 @@ from attribution.extract.blocks import SEGMENT_SIZE
 from attribution.extract.scanner import scan_output_file, scan_text
 from attribution.ruleset import RuleSet
 from ingest.readers import containers, json_documents, node_logs, scontrol, topology
+from ingest.readers.associations import has_association_columns, read_associations
 from ingest.readers.files import ZIP_MAGIC
 from ingest.readers.health import comparisons, dcgmi, nccl_tests, nvidia_smi
 from ingest.readers.hosts import host_from_path
@@ -247,10 +248,12 @@ def _read_node_log(name: str, content: ByteStream, format: str, rules: RuleSet, 
 
 def _is_known_header(keys: Sequence[str]) -> bool:
     tests = (has_metric_columns, node_tables.has_outage_columns, node_tables.has_inventory_columns, has_job_columns)
-    return any(test(keys) for test in tests)
+    return has_association_columns(keys) or any(test(keys) for test in tests)
 
 
 def _read_table(name: str, table: InputTable, rules: RuleSet, zone: tzinfo, warnings: ReadWarnings) -> ParsedFile:
+    if has_association_columns(table.keys):
+        return read_associations(name, table, warnings)
     if has_metric_columns(table.keys):
         return read_metric_table(name, table, rules, zone, warnings)
     if node_tables.has_outage_columns(table.keys):

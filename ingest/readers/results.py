@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -35,6 +36,13 @@ class FileKind(StrEnum):
     TOPOLOGY = "topology"
     NODE_STATES = "node states"
     INVENTORY = "node inventory"
+    ASSOCIATIONS = "associations"
+
+
+class AssociationRecord(NamedTuple):
+    cluster: str  # as Slurm names it
+    account: str
+    user: str  # empty in the account's own row
 
 
 class ParsedFile(Struct, frozen=True, kw_only=True):
@@ -53,6 +61,7 @@ class ParsedFile(Struct, frozen=True, kw_only=True):
     taken_at: datetime | None = None  # of a snapshot, or a listing of GPUs, that says so
     gpus: tuple[GpuRecord, ...] = ()  # of node evidence, and of a listing of GPUs
     versions: tuple[VersionRecord, ...] = ()  # those that are neither in the scan's matches nor in the series' labels
+    associations: tuple[AssociationRecord, ...] = ()
     warnings: tuple[str, ...] = ()  # what was left out or looks wrong, each with its line
 
     def listed_nodes(self) -> set[str]:

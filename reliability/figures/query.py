@@ -128,6 +128,7 @@ class FiguresQuery:
         scope: FiguresScope = WHOLE_CLUSTER,
         first: "FiguresQuery | None" = None,
     ) -> None:
+        scope = scope.on(cluster.pk)
         self.cluster, self.window, self.scope = cluster, window, scope
         self._first: FiguresQuery | None = first
         self._shared: SharedFacts = first._shared if first else SharedFacts(cluster, scope)

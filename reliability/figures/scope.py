@@ -5,6 +5,7 @@ from datetime import date, datetime, timedelta, tzinfo
 from django.core.exceptions import ValidationError
 from django.db.models import Q
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reliability.metrics.intervals import DAY, Interval, midnight
 from reliability.metrics.ledger import AttemptUsage, gpus_in
@@ -16,11 +17,13 @@ YEARS = range(1970, 2200)
 MAX_WINDOW_YEARS = 100
 
 
-class JobOwners(Struct, frozen=True):
+class JobOwners(Struct, frozen=True, omit_defaults=True):
     """The jobs of any of these accounts or users."""
 
     accounts: tuple[str, ...]
     users: tuple[str, ...]
+    # A cluster's id, and accounts that count only there. Filters leave them out until `FiguresScope.on` is called.
+    cluster_accounts: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
 
 class FiguresScope(Struct, frozen=True):
@@ -48,6 +51,13 @@ class FiguresScope(Struct, frozen=True):
     def covers_nodes(self) -> bool:
         """Outages count only when no jobs are singled out, because nodes belong to no team."""
         return not self.has_name_filter and self.size is None
+
+    def on(self, cluster_id: int) -> "FiguresScope":
+        """The scope for the rows of one cluster."""
+        if not self.owners:
+            return self
+        accounts = (*self.owners.accounts, *dict(self.owners.cluster_accounts).get(cluster_id, ()))
+        return replace(self, owners=JobOwners(accounts, self.owners.users))
 
     def rollup_filter(self) -> Q:
         """The filter for rollups and other rows that have a `size` column."""

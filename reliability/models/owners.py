@@ -13,6 +13,7 @@ class OwnerAddress(models.Model):
 
     user = models.CharField(max_length=150, unique=True)
     address = models.CharField(max_length=254, blank=True)  # empty: this user gets no mail
+    from_sign_on = models.BooleanField(default=False)  # the identity provider gave it, and may change it
 
     class Meta:
         verbose_name_plural = "owner addresses"

@@ -1,4 +1,4 @@
-"""Where a job's owner gets mail: at an address that an admin has listed, or else by the site's pattern."""
+"""Where a job's owner gets mail: at the address that an admin or their sign-on gave, or else by the site's pattern."""
 
 import re
 
@@ -57,12 +57,21 @@ def validate_pattern(pattern: str) -> None:
 @transaction.atomic
 def set_address(actor: Actor, user: str, address: str) -> bool:
     """An empty address switches the user's mail off. Returns whether anything changed."""
-    if OwnerAddress.objects.filter(user=user, address=address).exists():
+    if OwnerAddress.objects.filter(user=user, address=address, from_sign_on=False).exists():
         return False
-    OwnerAddress.objects.update_or_create(user=user, defaults={"address": address})
+    OwnerAddress.objects.update_or_create(user=user, defaults={"address": address, "from_sign_on": False})
     summary = f"Set the address of {user} to {address}." if address else f"Switched off the mail to {user}."
     audit.record(actor, "access.address_set", summary)
     return True
+
+
+def set_verified_address(user: str, address: str) -> None:
+    """Keep the address that the identity provider vouches for, or none. What an admin has listed comes first."""
+    given = OwnerAddress.objects.filter(user=user, from_sign_on=True)
+    if not _is_address(address):
+        given.delete()
+    elif not given.update(address=address):
+        OwnerAddress.objects.get_or_create(user=user, defaults={"address": address, "from_sign_on": True})
 
 
 @transaction.atomic

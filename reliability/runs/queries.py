@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, FloatField, Func, QuerySet
+from django.db.models import F, FloatField, Func, Q, QuerySet
 from django.db.models.functions import Cast, Coalesce
 from more_itertools import map_reduce
 from msgspec import Struct
@@ -77,7 +77,10 @@ class RunDetail(Struct, frozen=True):
 
 def runs_of(scope: FiguresScope) -> QuerySet[Run]:
     """A viewer who is limited to some owners' jobs sees no run that several owners share."""
-    runs = Run.objects.filter(scope.rollup_filter()).select_related("cluster")
+    chosen = scope.rollup_filter()
+    for cluster_id, _ in scope.owners.cluster_accounts if scope.owners else ():
+        chosen |= Q(cluster=cluster_id) & scope.on(cluster_id).rollup_filter()
+    runs = Run.objects.filter(chosen).select_related("cluster")
     return runs.filter(shared=False) if scope.owners else runs
 
 

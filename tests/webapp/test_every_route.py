@@ -29,6 +29,7 @@ from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, at, attempt, incident_of, job, kernel, killed, outage
 from tests.webapp.crawling import ROUTES, SKIPPED, Markup, crawl, readable_routes
 from tests.webapp.people import person, signed_in
+from webapp.accounts.models import GroupMapping
 from webapp.accounts.tokens import create_token
 
 SECRETS = ["hf_" + "Zq7" * 10, "hunter2hunter2", "letmein99"]
@@ -44,7 +45,7 @@ CONTROLS = re.compile(r"[\x1b\x07\u202e]|\\u001b|\\u0007|\\u202e", re.IGNORECASE
 # These hand over evidence as it came, but for its secrets.
 RAW = re.compile(r"/(download|content|bundle)/$")
 # Routes that need a secret or an id that only their own client is given, and settings that hold no evidence.
-UNREACHABLE = re.compile(r"/sign-in/link/|/owner/|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
+UNREACHABLE = re.compile(r"/sign-in/(link|oidc)/|/owner/|/v2/|/latest/|/api/v1/$|.*/(feeds|sources|reason-patterns)/<")
 
 
 @pytest.fixture
@@ -83,6 +84,8 @@ def hostile(cluster, send):
     notice.attempts.create(attempt=attempt(3), version=1, seen={})
     withhold(notice, target, advice_on_attempt(attempt(3), Attempt.objects.all()), "It is a test.")
     OwnerAddress.objects.create(user=HTML, address="o'hara@example.org")
+    GroupMapping.objects.create(group=HTML, slurm_accounts=[HTML])
+    person("viewer", follows_sign_on=True, groups=[HTML], slurm_name=HTML)
 
 
 def in_html(text):

@@ -30,7 +30,7 @@ API, CLUSTER = "/api/v1/", "/api/v1/clusters/<>/"
 # Routes, with <> for each parameter: who may read them, and who may change something through them. The first fits.
 TABLE = {
     "/healthz|/readyz|/(v2|latest)/healthz|/(api/v1|v2|latest)/": (ANYONE, ANYONE),
-    "/sign-in/(link/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
+    "/sign-in/(link/|oidc/|oidc/callback/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
     f"{CLUSTER}job-comments/": (NO_ONE, OWN_SENDERS),
     "/owner/<>/": (ANYONE, NO_ONE),  # the address holds the secret
     "/password/": (VIEWERS, VIEWERS),
@@ -38,6 +38,7 @@ TABLE = {
     "/(v2|latest)/attributor.*": (SENDERS, SENDERS),
     f"{API}schema/": (KNOWN, NO_ONE),
     f"{API}(people|tokens|demo|alert-targets|owner-addresses)/.*|{CLUSTER}sources/.*": (ADMINS, ADMINS),
+    f"{API}(sign-on|group-mappings)/.*|/settings/sign-on/.*": (ADMINS, ADMINS),
     f"{API}uploads/(<>/)?": (KNOWN, NO_ONE),  # each is shown only those that are its business
     f"{API}uploads/<>/retry/": (NO_ONE, SENDERS),
     f"{CLUSTER}(uploads|progress|probe-tokens|feeds/<>|feeds/<>/lines|feeds/<>/actions)/": (NO_ONE, OWN_SENDERS),

@@ -85,9 +85,9 @@ def own_incident_attempts(principal: Principal) -> QuerySet[IncidentAttempt] | N
     """The incident memberships of `own_attempts`. None for a reader who sees all jobs."""
     if not principal.can_read:
         return IncidentAttempt.objects.none()
-    return (
-        IncidentAttempt.objects.filter(_owned_by(principal), incident__isnull=False) if principal.is_limited else None
-    )
+    if not principal.is_limited:
+        return None
+    return IncidentAttempt.objects.filter(_owned_by(principal, "verdict__cluster"), incident__isnull=False)
 
 
 def visible_notes(principal: Principal) -> QuerySet[Note]:
@@ -170,21 +170,24 @@ def visible_versions(principal: Principal, note: Note) -> list[NoteVersion]:
     return [] if principal.is_limited else note.earlier_versions
 
 
-def record_access_change(actor: Actor | None, verb: str, subject: Principal) -> None:
+def record_access_change(actor: Actor | None, verb: str, subject: Principal, reason: str = "") -> None:
     """Audit a change of rights; only admins see it. `verb` is added, changed, linked or revoked.
 
-    Without an actor, the change was made by a command on the server.
+    Without an actor or a reason, the change was made by a command on the server.
     """
     limits = ", ".join([*subject.slurm_accounts, *subject.slurm_users])
-    rights = subject.role + (f", limited to {limits}" if limits else "")
+    rights = subject.role + (f", limited to {limits or 'no jobs'}" if subject.is_limited else "")
     rights += "" if getattr(subject, "is_active", True) else ", disabled"
     words = "Made a sign-in link for" if verb == "linked" else verb.capitalize()
-    reason = "" if actor else "By a command on the server."
+    reason = reason or ("" if actor else "By a command on the server.")
     audit.record(actor, ACCESS_ACTION_PREFIX + verb, f"{words} {subject} ({rights}).", reason=reason)
 
 
-def _owned_by(principal: Principal) -> Q:
-    return Q(account__in=principal.slurm_accounts) | Q(user__in=principal.slurm_users)
+def _owned_by(principal: Principal, cluster_field: str = "cluster") -> Q:
+    owned = Q(account__in=principal.slurm_accounts) | Q(user__in=principal.slurm_users)
+    for cluster, accounts in principal.associations.items():
+        owned |= Q(account__in=accounts, **{cluster_field: cluster.pk})
+    return owned
 
 
 def _refers_to(rows: QuerySet[Attempt] | QuerySet[Stream], field: str) -> Exists:

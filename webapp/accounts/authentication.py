@@ -8,14 +8,17 @@ from rest_framework.exceptions import AuthenticationFailed, PermissionDenied
 from rest_framework.request import Request
 
 from webapp.accounts.models import Role, Token
-from webapp.accounts.tokens import bearer_secret, use_token
+from webapp.accounts.tokens import OwnerError, bearer_secret, use_token
 
 
 class BearerTokenAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[Token, Token] | None:
         if (secret := bearer_secret(request)) is None:
             return None
-        token = use_token(secret)
+        try:
+            token = use_token(secret)
+        except OwnerError as error:
+            raise AuthenticationFailed(str(error)) from None
         if token is None:
             raise AuthenticationFailed("This token is unknown or revoked. Make one with `firstfault token create`.")
         view = (request.parser_context or {}).get("view")

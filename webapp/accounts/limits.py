@@ -10,7 +10,7 @@ from more_itertools import chunked
 from attribution.masking import sanitize
 from ingest.database_text import storable
 from ingest.models import Attempt, Cluster
-from webapp.accounts.models import Principal
+from webapp.accounts.models import Principal, User
 
 NAMES_PER_QUERY = 200
 ATTEMPTS_FOR_SUGGESTIONS = 20_000
@@ -26,6 +26,8 @@ class Limit(NamedTuple):
 
 
 def limits_of(principal: Principal) -> list[Limit]:
+    if isinstance(principal, User) and principal.follows_sign_on:
+        return []  # nobody typed them
     named = {"account": principal.slurm_accounts, "user": principal.slurm_users}
     return [Limit(field, name) for field, names in named.items() for name in dict.fromkeys(names)]
 

@@ -9,10 +9,11 @@ from django.urls import reverse
 from django.utils import timezone
 from rest_framework.request import Request
 
-from webapp.accounts.models import Role, SignInLink, User, digest_of
+from webapp.accounts.models import Role, SignInLink, User, digest_of, local_admins
 
 LIFETIME = timedelta(hours=24)
 FIRST_ADMIN = "admin"
+NO_LINK = "{} signs in at the identity provider, so a link would not work."
 
 
 def sign_in_link(user: User, base_url: str) -> str:
@@ -29,9 +30,14 @@ def site_address(request: HttpRequest | Request) -> str:
     return settings.BASE_URL or request.build_absolute_uri("/")
 
 
+def callback_address(request: HttpRequest | Request) -> str:
+    """Where the OpenID provider sends a person back to."""
+    return site_address(request).rstrip("/") + reverse("sign-in-callback")
+
+
 def first_sign_in_link(base_url: str) -> str:
     """A link for the first admin, who is made if need be. Once an admin has a password, the sign-in page instead."""
-    admins = list(User.objects.filter(role=Role.ADMIN, is_active=True).order_by("pk"))
+    admins = list(local_admins().order_by("pk"))
     if any(admin.has_password for admin in admins):
         return base_url.rstrip("/") + reverse("sign-in")
     return sign_in_link(admins[0] if admins else _new_admin(), base_url)
@@ -40,7 +46,7 @@ def first_sign_in_link(base_url: str) -> str:
 def redeem_link(link: str) -> User | None:
     """`link` is a whole link, or the secret alone."""
     links = SignInLink.objects.filter(digest=digest_of(link.rpartition("#")[2].strip()))
-    valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True).select_related("user").first()
+    valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True, user__identity=None).first()
     # Of two requests at once, only one deletes the row.
     deleted, _ = links.delete()
     return valid.user if valid and deleted else None

@@ -9,6 +9,7 @@ from django.contrib.auth.middleware import RemoteUserMiddleware
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest
 
+from webapp.accounts.groups import follow_proxy
 from webapp.accounts.models import User
 
 
@@ -36,6 +37,11 @@ class SingleSignOn(RemoteUserMiddleware):
             super().process_request(request)
         if self.header in request.META and not request.user.is_authenticated:
             raise PermissionDenied(f"{name} has no account here, or it is disabled. Ask an admin.")
+        if isinstance(request.user, User) and request.user.follows_proxy:
+            # Whoever has gone round the proxy with a password has nobody to vouch for their groups.
+            vouched = self.header in request.META and settings.SSO_GROUPS_HEADER
+            listed = request.headers.get(settings.SSO_GROUPS_HEADER, "") if vouched else ""
+            follow_proxy(request.user, [name for group in listed.split(",") if (name := group.strip())])
 
 
 class ProxyBackend(RemoteUserBackend):
@@ -43,7 +49,7 @@ class ProxyBackend(RemoteUserBackend):
 
     def authenticate(self, request: HttpRequest | None, remote_user: str) -> User | None:  # type: ignore[override]
         if settings.SSO_ROLE and not User.objects.filter(username=remote_user).exists():
-            newcomer = User(username=remote_user, role=settings.SSO_ROLE)
+            newcomer = User(username=remote_user, follows_sign_on=True)
             newcomer.set_unusable_password()
             with suppress(ValidationError):
                 newcomer.full_clean(validate_unique=False)

@@ -34,7 +34,8 @@ class OwnerAddressSerializer(serializers.ModelSerializer[OwnerAddress]):
 
     class Meta:
         model = OwnerAddress
-        fields = ["id", "user", "address"]
+        fields = ["id", "user", "address", "from_sign_on"]
+        read_only_fields = ["from_sign_on"]
 
     def create(self, validated_data: dict[str, Any]) -> OwnerAddress:
         set_address(principal_of(self.context["request"]), **validated_data)

@@ -28,6 +28,7 @@ from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, Relia
 from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, MatchedAttemptsView, MatchedNodesView, UnexplainedView
 from webapp.api.runs import RunViewSet
+from webapp.api.sign_on import GroupMappingViewSet, SignOnTestView, SignOnView
 from webapp.api.strict_input import with_strict_input
 from webapp.api.suspects import ClearNodeView, LikelyNodesView, SuspectsView
 from webapp.api.uploads import UploadViewSet
@@ -54,6 +55,7 @@ router.register("silences", SilenceViewSet, basename="api-silence")
 router.register("messages", MessageViewSet, basename="api-message")
 router.register("owner-addresses", OwnerAddressViewSet, basename="api-owner-address")
 router.register("people", PeopleViewSet, basename="api-person")
+router.register("group-mappings", GroupMappingViewSet, basename="api-group-mapping")
 router.register("tokens", TokenViewSet, basename="api-token")
 router.register("uploads", UploadViewSet, basename="api-upload")
 
@@ -83,6 +85,8 @@ calls = [
     path("nodes/<int:pk>/versions/", NodeVersionsView.as_view()),
     path("demo/", DemoView.as_view()),
     path("clusters/<str:name>/progress/", ProgressView.as_view()),
+    path("sign-on/", SignOnView.as_view()),
+    path("sign-on/test/", SignOnTestView.as_view()),
     path("clusters/<str:name>/probe-tokens/", ProbeTokenView.as_view()),
     path("recovery/", RecoveryView.as_view()),
     path("heartbeats/", HeartbeatsView.as_view()),

@@ -30,7 +30,7 @@ from ingest.models import Attributor, Cluster
 from ingest.store.free_space import require_room
 from webapp.accounts.access import may_upload_to
 from webapp.accounts.models import Token
-from webapp.accounts.tokens import bearer_secret, use_token
+from webapp.accounts.tokens import OwnerError, bearer_secret, use_token
 from webapp.service_errors import service_failure
 
 MAX_ECHOED_BYTES = 64 * 1024
@@ -173,7 +173,10 @@ def _error_response(error: Exception, att_id: str, method: str) -> HttpResponse:
 
 def _token(request: HttpRequest) -> Token:
     secret = bearer_secret(request)
-    token = use_token(secret) if secret else None
+    try:
+        token = use_token(secret) if secret else None
+    except OwnerError as error:
+        raise ProtocolError(401, detail=str(error)) from None
     if token is None:
         detail = "Give a token that is not revoked, as `Authorization: Bearer TOKEN` or in front of the path."
         raise ProtocolError(401, detail=detail)

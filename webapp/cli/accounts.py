@@ -87,12 +87,14 @@ def link(name: str, url: str | None) -> None:
     from django.conf import settings
 
     from webapp.accounts.access import record_access_change
-    from webapp.accounts.links import sign_in_link
+    from webapp.accounts.links import NO_LINK, sign_in_link
     from webapp.accounts.models import User
 
     person = User.objects.filter(username=name, is_active=True).first()
     if person is None:
         raise click.ClickException(f"Nobody named {name!r} can sign in. See `firstfault user list` or `user create`.")
+    if person.has_identity:
+        raise click.ClickException(NO_LINK.format(person))
     record_access_change(None, "linked", person)
     click.echo(sign_in_link(person, url or settings.BASE_URL or DEFAULT_URL))
 
@@ -129,10 +131,17 @@ def token_group() -> None:
     "--cluster", metavar="NAME", help="The cluster that an ingest or probe token writes to. It is created if it is new."
 )
 @click.option("--job", metavar="ID", default="", help="The job that a probe token reports on.")
+@click.option("--owner", metavar="NAME", help="A person whose access the token never exceeds, and loses when they do.")
 @account_limit_option
 @user_limit_option
 def create_api_token(
-    name: str, role: str, cluster: str | None, job: str, accounts: tuple[str, ...], users: tuple[str, ...]
+    name: str,
+    role: str,
+    cluster: str | None,
+    job: str,
+    owner: str | None,
+    accounts: tuple[str, ...],
+    users: tuple[str, ...],
 ) -> None:
     """Create a token for the REST API, and print it.
 
@@ -144,12 +153,18 @@ def create_api_token(
 
     from ingest.clusters import ensure_cluster
     from webapp.accounts.access import record_access_change
+    from webapp.accounts.models import User
     from webapp.accounts.tokens import create_token
 
+    person = User.objects.filter(username=owner, is_active=True).first() if owner is not None else None
+    if owner is not None and person is None:
+        raise click.ClickException(f"Nobody named {owner!r} can sign in. See `firstfault user list`.")
     try:
         with transaction.atomic():
             target = None if cluster is None else ensure_cluster(cluster)
-            token, secret = create_token(name, role, target, job=job, slurm_accounts=accounts, slurm_users=users)
+            token, secret = create_token(
+                name, role, target, job=job, slurm_accounts=accounts, slurm_users=users, owner=person
+            )
             record_access_change(None, "added", token)
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from error

@@ -57,7 +57,10 @@ class _FigureForm(forms.Form):
 
 
 def owners_for(principal: Principal) -> JobOwners | None:
-    return JobOwners(tuple(principal.slurm_accounts), tuple(principal.slurm_users)) if principal.is_limited else None
+    if not principal.is_limited:
+        return None
+    by_cluster = tuple((cluster.pk, accounts) for cluster, accounts in principal.associations.items())
+    return JobOwners(tuple(principal.slurm_accounts), tuple(principal.slurm_users), by_cluster)
 
 
 class FigureParameters:

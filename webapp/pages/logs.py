@@ -30,6 +30,7 @@ KIND_NAMES: dict[str, str] = {
     FileKind.DUMP: "Rank dump",
     FileKind.METRICS: "GPU and node metrics",
     FileKind.TOPOLOGY: "Network topology",
+    FileKind.ASSOCIATIONS: "Slurm's associations",
 }
 
 

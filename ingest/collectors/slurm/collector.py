@@ -12,6 +12,7 @@ from ingest.collectors.commands import CommandError, RunCommand
 from ingest.collectors.poll_cycle import PollCycle
 from ingest.collectors.slurm import nodes
 from ingest.collectors.slurm.accounting import SacctRow, SlurmAccounting, SqueueDetails, as_table
+from ingest.collectors.slurm.associations import send_associations
 from ingest.collectors.slurm.outputs import JOB_PREFIX, FollowedJob, OutputFollower
 
 # The controller queues records while slurmdbd is away, so they can turn up late.
@@ -26,7 +27,7 @@ _POSITION, _SENT = "accounting", "sent:"
 
 # While there is a backlog, cycles follow each other at once. Slurm is asked for current jobs at most this often.
 MIN_POLL_SECONDS = 5
-EVENT_SECONDS, LAYOUT_SECONDS = 60, 600
+EVENT_SECONDS, ASSOCIATION_SECONDS, LAYOUT_SECONDS = 60, 240, 600
 
 
 class AccountingPosition(Struct):
@@ -69,6 +70,9 @@ class SlurmCollector:
         if self._is_due(cycle, "layout", LAYOUT_SECONDS):
             with self._catching_failure("layout"):
                 nodes.send_layout(cycle, self._run)
+        if self._is_due(cycle, "associations", ASSOCIATION_SECONDS):
+            with self._catching_failure("associations"):
+                send_associations(cycle, self._run)
         jobs_are_fresh = "jobs" not in self._failures
         if self._outputs.follow(cycle, states_are_fresh=jobs_are_fresh) and jobs_are_fresh:
             with self._catching_failure("history"):

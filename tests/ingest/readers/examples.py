@@ -237,3 +237,13 @@ firstfault-computation node=gpu-02 gpu=GPU-0c results=00000000000000bb setup=NVI
 firstfault-pair nodes=gpu-01,gpu-02 result=failed The test hung.
 firstfault-pair nodes=gpu-01,gpu-03 result=passed
 """
+
+ASSOCIATIONS = """\
+Cluster|Account|User|Partition|Share|GrpTRES|MaxWall|QOS|Def QOS
+alpha|root|||1|||normal|
+alpha|speech|||1|||normal|
+alpha|speech|ann|train|1|||normal|
+alpha|speech|ann|batch|1|||normal|
+alpha|vision|bob||1|||normal|
+beta|vision|ann||1|||normal|
+"""

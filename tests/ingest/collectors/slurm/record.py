@@ -25,6 +25,8 @@ def question(arguments):
     """Which of the collector's commands this is."""
     if arguments[0] == "sacct":
         return next((word for word in ("--helpformat", "--allocations") if word in arguments), "steps")
+    if "associations" in arguments:
+        return "associations"
     return arguments[-1] if arguments[0] == "scontrol" else arguments[0]
 
 
@@ -46,6 +48,9 @@ def scene(began):
     run(["sacctmgr", "--parsable2", "show", "event", window, "format=NodeName,Start,End,State,User,Reason"], {})
     run(["scontrol", "show", "topology"], {})
     run(["scontrol", "--oneliner", "show", "reservation"], nodes.UTC_TIMES)
+    run(["scontrol", "show", "config"], {})
+    run(["sacctmgr", "--parsable2", "show", "associations", "cluster=lab", "format=Cluster,Account,User"], {})
+    answers["config"] = "".join(line for line in answers["config"].splitlines(True) if line.startswith("Cluster"))
     outputs = (path for path in sorted(HOME.glob("*.*")) if not path.name.startswith("."))
     files = {path.name: [path.stat().st_mtime, path.read_text()] for path in outputs}
     return {"now": time.time(), "answers": answers, "files": files}
