@@ -18,6 +18,8 @@ from tests.reliability.scenes import DAY, HOUR, at, job, kernel, killed
 from tests.webapp.attribution_protocol.exchange import XID, entry, observation, workload
 from tests.webapp.pages.evidence import traceback
 from tests.webapp.reporting.receivers import Webhook, serving
+from webapp.accounts.identities import admit
+from webapp.accounts.provider import Claims, ProviderGrant
 
 BEGINNING, NOW = at(-5 * DAY), at(7 * DAY + 10 * HOUR)
 FLEET = {
@@ -45,6 +47,7 @@ def tell(site):
         _alerts_and_reports(site, webhook.url)
     _a_source(site)
     _owners(site)
+    _sign_on(site)
     site.clock.move_to(NOW)
     return {"admin": site.token} | _all_that_is_under_way(site)
 
@@ -144,6 +147,13 @@ def _owners(site):
     order, *_ = site.post("clusters/alpha/job-comments/", {"results": []})["orders"]
     site.post("clusters/alpha/job-comments/", {"results": [{"order": order, "field": "Comment"}]})
     site.call("patch", f"alert-targets/{target['id']}/", {"enabled": False})
+
+
+def _sign_on(site):
+    site.imports("alpha", {"associations.txt": "Cluster|Account|User\nalpha|speech|ann\n"})
+    site.post("group-mappings/", {"group": "speech-team", "role": "viewer", "slurm_accounts": ["speech"]})
+    grant = ProviderGrant("invented", "invented", {"iss": "https://id.example.org", "sub": "1"}, needs_id_token=False)
+    admit(Claims("https://id.example.org", "1", "ann", ["speech-team"], "ann@example.org"), grant)
 
 
 def _a_source(site):

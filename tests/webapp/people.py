@@ -31,3 +31,8 @@ def follow_link(client, link):
     """What the page's script and its button do."""
     address, _, secret = link.partition("#")
     return client.post(address, {"link": secret})
+
+
+def jobs_seen(client, **request):
+    answer = client.get("/api/v1/attempts/", **request)
+    return sorted(row["job"] for row in answer.json()["results"]) if answer.status_code == 200 else answer.status_code

@@ -1,9 +1,16 @@
+from datetime import timedelta
+from importlib import import_module
 from ipaddress import ip_network
 
 import pytest
 from axes.models import AccessAttempt
+from django.apps import apps
+from django.utils import timezone
 
-from webapp.accounts.models import User
+from tests.reliability.scenes import job
+from tests.webapp.people import jobs_seen, person, with_token
+from webapp.accounts.access import record_access_change
+from webapp.accounts.models import GroupMapping, User
 from webapp.accounts.proxy import client_address
 
 pytestmark = pytest.mark.django_db
@@ -65,3 +72,76 @@ def test_only_a_trusted_proxy_can_say_where_a_request_came_from(rf, visit, peer,
     request = rf.get("/", headers={"X-Forwarded-For": "203.0.113.1, 192.0.2.7"}, REMOTE_ADDR=peer)
 
     assert client_address(request) == sender
+
+
+@pytest.fixture
+def jobs_of(visit, client, settings, cluster, send):
+    settings.SSO_ROLE, settings.SSO_DOMAIN, settings.SSO_GROUPS_HEADER = "viewer", "example.org", "X-Forwarded-Groups"
+    send(cluster, job(1, 60) | job(2, 60, user="bob", account="vision"))
+
+    def jobs_of(name, groups=""):
+        headers = {"X-Forwarded-Email": name, "X-Forwarded-Groups": groups}
+        return jobs_seen(client, headers=headers, REMOTE_ADDR=PROXY)
+
+    return jobs_of
+
+
+def test_a_newcomer_sees_only_their_own_jobs_and_a_namesake_from_elsewhere_sees_none(jobs_of):
+    assert jobs_of("Ann@Example.org") == ["1"]
+    assert jobs_of("ann@elsewhere.org") == []
+    assert jobs_of("bob", "unmapped") == ["2"]
+
+
+def test_the_proxys_groups_count_for_as_long_as_it_sends_them(jobs_of):
+    GroupMapping.objects.create(group="vision", slurm_accounts=["vision"])
+
+    assert jobs_of("ann", "other, vision") == ["1", "2"]
+    assert jobs_of("ann", "other") == ["1"]
+
+
+def test_groups_are_not_taken_from_someone_who_goes_round_the_proxy(jobs_of, client):
+    GroupMapping.objects.create(group="ops", role="admin")
+    jobs_of("ann", "ops")
+    client.force_login(User.objects.get(username="ann"), "django.contrib.auth.backends.ModelBackend")
+
+    assert jobs_seen(client, headers={"X-Forwarded-Groups": "ops"}) == ["1"]
+
+
+def test_a_token_keeps_its_owners_groups_for_a_day_after_the_proxy_last_named_them(jobs_of):
+    GroupMapping.objects.create(group="ops", role="admin")
+    jobs_of("ann", "ops")
+    token = with_token("admin", maker=User.objects.get(username="ann"))
+
+    assert jobs_seen(token) == ["1", "2"]
+    User.objects.update(groups_seen_at=timezone.now() - timedelta(hours=25))
+    assert (jobs_seen(token), token.get("/api/v1/people/").status_code) == (["1"], 403)
+
+
+def test_a_site_can_make_everyone_a_reviewer_and_take_that_back(jobs_of, settings):
+    settings.SSO_ROLE = "reviewer"
+    assert jobs_of("ann") == ["1", "2"]
+    settings.SSO_ROLE = "viewer"
+    assert jobs_of("ann") == ["1"]
+
+
+def test_an_admins_choice_takes_the_place_of_sign_on_until_they_hand_it_back(jobs_of):
+    jobs_of("ann")
+    admin, address = with_token("admin"), f"/api/v1/people/{User.objects.get(username='ann').pk}/"
+
+    raised = admin.patch(address, {"role": "reviewer"}, "application/json").json()
+    assert (raised["access"], jobs_of("ann")) == ([{"access": "All jobs", "origin": "set by an admin"}], ["1", "2"])
+    admin.patch(address, {"follows_sign_on": True, "slurm_name": "bob"}, "application/json")
+    assert jobs_of("ann") == ["2"]
+
+
+def test_the_upgrade_limits_those_whom_the_header_created_and_nobody_whom_an_admin_chose(db):
+    for name, role, verb in [("added", "viewer", "added"), ("raised", "reviewer", "changed")]:
+        record_access_change(None, verb, person(role, name))
+    record_access_change(None, "changed", person("viewer", "paused", is_active=False))
+    person("viewer", "came", password="set by themselves"), person("viewer", "added-2"), person("admin", "admin")
+    person("viewer", "limited", slurm_accounts=["speech"])
+
+    import_module("webapp.accounts.migrations.0007_limit_proxy_people").limit_proxy_people(apps, None)
+
+    following = User.objects.filter(follows_sign_on=True)
+    assert {one.username: one.is_limited for one in following} == {"paused": True, "came": True, "added-2": True}

@@ -7,7 +7,7 @@ import pytest
 from ingest.collectors.slurm.accounting import SlurmAccounting
 from ingest.collectors.slurm.collector import SlurmCollector
 from ingest.collectors.slurm.outputs import output_paths
-from ingest.models import Attempt, Feed, Node, Stream, Upload, UploadFile
+from ingest.models import Association, AssociationList, Attempt, Feed, Node, Stream, Upload, UploadFile
 from ingest.readers.results import FileKind
 from ingest.store.segments import read_all
 from reliability.models import Incident, Outage
@@ -262,3 +262,19 @@ def test_a_running_jobs_log_waits_for_a_busy_server_but_not_once_a_requeue_threa
 
     slurm.show("node down").wire.run(collect)
     assert output("1") == [SCENES["node down"]["files"]["slurm-1.out"][1]]
+
+
+def test_associations_are_sent_when_they_change_and_renewed_before_they_expire(slurm):
+    slurm.show("training").collect()
+    assert {("alice", "llm"), ("bob", "vision")} < set(Association.objects.values_list("user", "account"))
+    assert any("cluster=lab" in arguments for arguments in slurm.asked)
+
+    slurm.answers["associations"] = slurm.answers["associations"].replace("lab|llm|alice\n", "")
+    slurm.wait(1).collect()
+    assert not Association.objects.filter(user="alice")
+    first = AssociationList.objects.get()
+
+    slurm.wait(1).collect()
+    assert AssociationList.objects.get().sent_at == first.sent_at
+    slurm.wait(6 * 3600).collect()
+    assert AssociationList.objects.get().expires_at > first.expires_at
