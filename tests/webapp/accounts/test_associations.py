@@ -8,6 +8,7 @@ from ingest.clusters import delete_cluster
 from ingest.models import Association, AssociationList, Attempt, Cluster
 from reliability.models import Incident
 from tests.ingest.readers.examples import ASSOCIATIONS
+from tests.reliability.figures.training import log
 from tests.reliability.scenes import job
 from tests.webapp.crawling import crawl
 from tests.webapp.people import jobs_seen, person, signed_in, with_token
@@ -31,8 +32,12 @@ def ann(cluster, send):
     """She is in speech on alpha, and beta has an account of that name too."""
     ours = job(1, 60, user="cy", error="KeyError: 'ids'")
     secret = {"user": "unreleased", "name": "unreleased", "error": "KeyError: 'unreleased'"}
-    send(cluster, ours | job(2, 60, account="vision", **secret) | {"associations.txt": ASSOCIATIONS})
-    send(Cluster.objects.create(name="beta"), job(3, 60, **secret))
+    steps = {"slurm-1.out": log(5, 20) + ours["slurm-1.out"]}
+    send(cluster, ours | steps | job(2, 60, account="vision", **secret) | {"associations.txt": ASSOCIATIONS})
+    send(
+        Cluster.objects.create(name="beta"),
+        job(3, 60, **secret) | {"slurm-3.out": steps["slurm-1.out"].replace("ids", "unreleased")},
+    )
     return person("viewer", "ann", follows_sign_on=True)
 
 

@@ -21,14 +21,14 @@ pytestmark = pytest.mark.processes
 
 
 @pytest.fixture(scope="module")
-def _provider():
+def running_provider():
     with running() as provider:
         yield provider
 
 
 @pytest.fixture
-def provider(_provider, settings, db):
-    return _provider.serve(settings)
+def provider(running_provider, settings, db):
+    return running_provider.serve(settings)
 
 
 @pytest.fixture
@@ -158,20 +158,22 @@ def test_while_the_provider_is_down_access_lasts_a_quarter_of_an_hour_and_a_loca
 
 
 @pytest.mark.usefixtures("_jobs")
-def test_without_a_refresh_token_the_access_token_is_used(settings):
-    with running(issue_refresh_token=False) as provider:
-        session = provider.serve(settings).signs_in("s1", "ann", ["vision"])
-        provider.knows("s1", "ann")
-        minutes_pass(5)
-        assert jobs_seen(session) == ["1"]
-        provider.revokes("s1")
-        minutes_pass(5)
-        assert jobs_seen(session) == 401
+def test_without_a_refresh_token_the_access_token_is_used(provider):
+    provider.alter = lambda path, answer: answer.text.replace('"refresh_token":', '"other":')
+    session = provider.signs_in("s1", "ann", ["vision"])
+    provider.knows("s1", "ann")
+    minutes_pass(5)
+
+    assert jobs_seen(session) == ["1"]
+    assert not any("refresh_token" in asked for asked in provider.asked)
+    provider.revokes("s1")
+    minutes_pass(5)
+    assert jobs_seen(session) == 401
 
 
 @pytest.mark.usefixtures("_jobs")
 def test_groups_that_only_the_first_id_token_lists_need_a_new_sign_in(provider):
-    provider.alter = lambda path, response: response.set_data('{"sub": "s1"}') if path == "/userinfo" else None
+    provider.alter = lambda path, answer: '{"sub": "s1"}' if path == "/userinfo" else None
     session = provider.signs_in("s1", "ann", ["vision"])
 
     assert jobs_seen(session) == ["1", "2"]
@@ -179,9 +181,11 @@ def test_groups_that_only_the_first_id_token_lists_need_a_new_sign_in(provider):
     assert "confirms your groups only when you sign in" in told(session, "/jobs/")
 
 
-def test_requests_at_the_same_time_refresh_once_and_all_wait_for_the_answer(_provider, settings, transactional_db):
+def test_requests_at_the_same_time_refresh_once_and_all_wait_for_the_answer(
+    running_provider, settings, transactional_db
+):
     GroupMapping.objects.create(group="ops", role="admin")
-    provider = _provider.serve(settings)
+    provider = running_provider.serve(settings)
     sessions = [provider.signs_in("s1", "ann", ["ops"]) for _ in range(4)]
     provider.knows("s1", "ann")
     minutes_pass(10)
@@ -262,13 +266,10 @@ def test_a_wrong_secret_is_named_as_the_cause_and_never_shown_logged_or_stored(p
         cursor.execute("SELECT credentials FROM accounts_identity")
         assert cursor.fetchone()[0].startswith("fernet:")
     settings.OIDC_CLIENT_SECRET = wrong = "plainwordsonly"
-
-    def echo(path, response):
-        if path == "/oauth2/token":
-            response.set_data(f'{{"error": "invalid_client", "error_description": "{wrong} is wrong"}}')
+    echo = f'{{"error": "invalid_client", "error_description": "{wrong} is wrong"}}'
 
     trial = admin.post("/api/v1/sign-on/test/").text
-    provider.alter = echo
+    provider.alter = lambda path, answer: echo if path == "/oauth2/token" else None
     page = told(client, provider.callback(client, "s1"))
 
     assert all("Check FIRSTFAULT_OIDC_CLIENT_ID and FIRSTFAULT_OIDC_CLIENT_SECRET" in text for text in (page, trial))
@@ -287,7 +288,7 @@ def test_a_wrong_secret_is_named_as_the_cause_and_never_shown_logged_or_stored(p
     ],
 )
 def test_a_bad_discovery_document_is_named_as_the_cause(provider, client, document, cause):
-    provider.alter = lambda path, response: response.set_data(document.replace("URL", provider.url))
+    provider.alter = lambda path, answer: document.replace("URL", provider.url)
 
     assert cause in told(client, "/sign-in/oidc/")
 
