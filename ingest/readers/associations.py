@@ -14,7 +14,7 @@ _COLUMN = re.compile(
     r"(?:grp|max|min|def|par)\w*|cluster|account|user|id|lineage|lft|rgt|(?:fair)?share|priority|qos\w*"
     r"|admin|descr|org|comment|flags|"
 )
-_OUTPUT_NAME = re.compile(r"\.(?:out|err)\b", re.I)
+_OUTPUT_NAME = re.compile(r"\.(?:log|out|err)\b", re.I)
 
 
 def has_association_columns(keys: Sequence[str]) -> bool:

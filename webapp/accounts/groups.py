@@ -106,6 +106,6 @@ def _without_derived_limits(person: User, edit: Mapping[str, Any]) -> dict[str, 
 
 
 def _update_members(group: str) -> None:
-    for person in User.objects.filter(follows_sign_on=True).select_related("identity"):
+    for person in User.objects.filter(follows_sign_on=True):
         if group in person.groups:
             follow_groups(person, person.groups)

@@ -41,7 +41,7 @@ def admit(claims: Claims, grant: ProviderGrant) -> User:
     lock_keys(NO_CLUSTER, "identities")
     identity = Identity.objects.filter(issuer=claims.issuer, subject=claims.subject).first()
     if identity is None:
-        person = User(username=_free_name(claims), follows_sign_on=True)
+        person = User(username=_free_name(claims), has_identity=True, follows_sign_on=True)
         person.set_unusable_password()
         person.save()
         identity = Identity.objects.create(person=person, issuer=claims.issuer, subject=claims.subject)
@@ -127,7 +127,7 @@ def _save_claims(identity: Identity, claims: Claims) -> None:
 
 def _is_taken(name: str) -> bool:
     wanted = without_domain(name)
-    alike = User.objects.filter(identity__isnull=False, is_active=True, slurm_name__istartswith=wanted)
+    alike = User.objects.filter(has_identity=True, is_active=True, slurm_name__istartswith=wanted)
     return wanted in map(without_domain, alike.values_list("slurm_name", flat=True))
 
 

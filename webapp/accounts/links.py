@@ -46,7 +46,7 @@ def first_sign_in_link(base_url: str) -> str:
 def redeem_link(link: str) -> User | None:
     """`link` is a whole link, or the secret alone."""
     links = SignInLink.objects.filter(digest=digest_of(link.rpartition("#")[2].strip()))
-    valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True, user__identity=None).first()
+    valid = links.filter(expires_at__gt=timezone.now(), user__is_active=True, user__has_identity=False).first()
     # Of two requests at once, only one deletes the row.
     deleted, _ = links.delete()
     return valid.user if valid and deleted else None

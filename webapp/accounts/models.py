@@ -120,7 +120,9 @@ class User(Principal, AbstractBaseUser):
     )
     role = models.CharField(max_length=16, choices=PEOPLE_ROLE_CHOICES, default=Role.VIEWER)
     is_active = models.BooleanField(default=True)
-    # If so, `webapp.accounts.groups` keeps the role and the limits, and no admin has to.
+    # Such a person signs in at the OpenID provider, never by a password or a link. It spares others a query a page.
+    has_identity = models.BooleanField(default=False, editable=False)
+    # If this is set, `webapp.accounts.groups` keeps the role and the limits, and no admin has to.
     follows_sign_on = models.BooleanField(default=False)
     groups = models.JSONField(default=list, blank=True, editable=False)  # as single sign-on last gave them
     groups_seen_at = models.DateTimeField(null=True, editable=False)  # in the proxy's header, to within an hour
@@ -149,11 +151,6 @@ class User(Principal, AbstractBaseUser):
     @property
     def has_password(self) -> bool:
         return bool(self.password) and self.has_usable_password()
-
-    @property
-    def has_identity(self) -> bool:
-        """Such a person signs in at the identity provider, and never by a password or a link."""
-        return hasattr(self, "identity")
 
     @property
     def follows_proxy(self) -> bool:
@@ -185,7 +182,7 @@ class User(Principal, AbstractBaseUser):
 
 def local_admins() -> models.QuerySet[User]:
     """Those who can get in while the identity provider is down."""
-    return User.objects.filter(role=Role.ADMIN, is_active=True, follows_sign_on=False, identity=None)
+    return User.objects.filter(role=Role.ADMIN, is_active=True, follows_sign_on=False, has_identity=False)
 
 
 class Identity(models.Model):

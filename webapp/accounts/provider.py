@@ -201,6 +201,7 @@ def _explaining(advice: str) -> Iterator[None]:
         raise SignOnError(f"{provider} cannot be reached: it is down, or its address is wrong.") from None
     except requests.HTTPError as error:
         status = error.response.status_code if error.response is not None else 500
+        advice = "It may be down, so try again later." if status >= 500 else advice
         raise SignOnError(f"{provider} answered with status {status}. {advice}") from None
     except (requests.RequestException, ValueError, KeyError, TypeError, AttributeError):
         raise SignOnError(f"{provider} gave an answer that is not OpenID Connect. {advice}") from None

@@ -66,7 +66,7 @@ class PersonForm(NewPersonForm):
     class Meta:
         model = User
         fields = ["role", "slurm_accounts", "slurm_users", "is_active", "follows_sign_on", "slurm_name"]
-        labels = {"is_active": "Can sign in", "follows_sign_on": "Follow single sign-on", "slurm_name": "Name in Slurm"}
+        labels = {"is_active": "Can sign in", "follows_sign_on": "Follow sign-on", "slurm_name": "Name in Slurm"}
         help_texts = {
             "follows_sign_on": "Their groups and associations then set the role and the limits. Changing the role or a "
             "limit here turns this off.",
@@ -118,7 +118,7 @@ def people_page(request: HttpRequest) -> HttpResponseBase:
 @never_cache
 @require_POST
 def new_link(request: HttpRequest, pk: int) -> HttpResponse:
-    person = get_object_or_404(User, pk=pk, is_active=True, identity=None)
+    person = get_object_or_404(User, pk=pk, is_active=True, has_identity=False)
     return _people(request, NewPersonForm(), _link_for(request, person))
 
 

@@ -64,7 +64,7 @@ def test_an_association_shows_the_teams_jobs_on_its_cluster_only(ann):
 @pytest.mark.parametrize("who", ["ann", "nameless"])
 def test_nothing_of_another_team_is_found_anywhere(ann, who):
     if who == "nameless":
-        ann = person("viewer", follows_sign_on=True)
+        ann = person("viewer", follows_sign_on=True, has_identity=True)
         Identity.objects.create(person=ann, confirmed_at=timezone.now() + timedelta(hours=1))
     client = session_of(ann)
     theirs = [

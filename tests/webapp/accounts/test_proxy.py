@@ -4,14 +4,16 @@ from ipaddress import ip_network
 
 import pytest
 from axes.models import AccessAttempt
+from click.testing import CliRunner
 from django.apps import apps
 from django.utils import timezone
 
 from tests.reliability.scenes import job
-from tests.webapp.people import jobs_seen, person, with_token
+from tests.webapp.people import bearing, jobs_seen, person, signed_in, with_token
 from webapp.accounts.access import record_access_change
 from webapp.accounts.models import GroupMapping, User
 from webapp.accounts.proxy import client_address
+from webapp.cli.main import main
 
 pytestmark = pytest.mark.django_db
 PROXY = "10.0.0.5"
@@ -145,3 +147,24 @@ def test_the_upgrade_limits_those_whom_the_header_created_and_nobody_whom_an_adm
 
     following = User.objects.filter(follows_sign_on=True)
     assert {one.username: one.is_limited for one in following} == {"paused": True, "came": True, "added-2": True}
+
+
+def test_saving_a_person_on_the_page_takes_over_their_access_only_if_it_is_changed(jobs_of):
+    jobs_of("ann")
+    admin, address = signed_in(), f"/settings/people/{User.objects.get(username='ann').pk}/"
+    form = {"role": "viewer", "slurm_users": "ann", "is_active": "on", "follows_sign_on": "on"}
+
+    admin.post(address, form | {"slurm_name": "bob"})
+    assert jobs_of("ann") == ["2"]
+    page = admin.post(address, form | {"role": "reviewer", "slurm_users": "bob"}, follow=True)
+    assert ("Their groups and associations no longer count." in page.text, jobs_of("ann")) == (True, ["1", "2"])
+
+
+def test_a_token_that_a_command_makes_for_a_person_stops_when_they_are_disabled(jobs_of):
+    jobs_of("ann")
+    made = CliRunner().invoke(main, ["token", "create", "script", "--role", "admin", "--owner", "ann"])
+    token = bearing(made.stdout.strip())
+
+    assert jobs_seen(token) == ["1"]
+    User.objects.update(is_active=False)
+    assert "belongs to ann, who is disabled" in token.get("/api/v1/attempts/").text
