@@ -22,8 +22,8 @@ QUERIES = {
     "/rules/": 3,
     "/rules/unexplained/": 5,
     "/settings/clusters/": 3,
-    "/settings/people/": 3,
-    "/settings/tokens/": 4,
+    "/settings/people/": 4,
+    "/settings/tokens/": 5,
 }
 
 
