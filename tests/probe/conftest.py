@@ -16,7 +16,7 @@ _ids = count(100)
 @pytest.fixture(scope="session")
 def python():
     path = os.environ.get("FIRSTFAULT_TEST_TORCH_PYTHON")
-    assert path, "Set FIRSTFAULT_TEST_TORCH_PYTHON to a Python that has torch==2.13.0."
+    assert path, "Set FIRSTFAULT_TEST_TORCH_PYTHON to a Python that has torch==2.13.0 and ./probe[spares]."
     return path
 
 
