@@ -218,7 +218,7 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
         "similar": similar,
         "dialogs": _dialog_forms(incident) if principal.can_review else [],
         "assign": incident_forms.AssignForm(None, [incident], assignee=incident.assignee_id),
-        **_evidence(incident, lead, own_faults, principal),
+        **_evidence(incident, lead, [fault for fault in own_faults if not fault.swap_id], principal),
     }
     return render(request, "incidents/detail.html", context)
 

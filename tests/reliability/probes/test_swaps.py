@@ -9,7 +9,7 @@ from reliability.drains.exclusions import excluded_nodes
 from reliability.models import Incident, LedgerEntry, NodeAction, Swap
 from reliability.runs.updates import rebuild_runs, update_runs
 from tests.reliability.probes.conftest import Job
-from tests.webapp.people import with_token
+from tests.webapp.people import signed_in, with_token
 
 
 @pytest.fixture
@@ -52,6 +52,8 @@ def test_a_swap_is_an_incident_that_names_the_node_and_the_seconds_even_with_no_
     (listed,) = api(f"incidents/{incident.pk}")["swaps"]
     assert (listed["node"], listed["lost_seconds"], listed["gpu_hours_lost"]) == ("gpu-2", 9, None)
     assert excluded_nodes(cluster) == []
+    page = signed_in().get(f"/incidents/{incident.pk}/").text
+    assert ("9.0 seconds lost" in page, "from the records of gpu-2" in page) == (True, False)
 
 
 def test_goodput_the_losses_the_run_and_the_incident_count_a_swap_alike(job, clock, cluster, recorded, api):
@@ -75,6 +77,7 @@ def test_goodput_the_losses_the_run_and_the_incident_count_a_swap_alike(job, clo
         rebuild_runs(cluster.pk)
         job.wait(0)
 
+    assert "Ranks 0, 1 on gpu-1 died at step 12" in signed_in().get(f"/jobs/{attempt.pk}/").text
     delete_cluster(cluster)
     assert not Swap.objects.exists()
 
