@@ -79,6 +79,7 @@ PAGES = [
     *("/reports/{half_year_draft}/?part=lists", "/reports/{year_draft}/?part=lists"),
     "/settings/people/{person}/",
     "/settings/sign-on/",
+    *("/settings/tickets/", "/settings/tickets/new/"),
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "owners", "people", "tokens")),
 ]
 CALLS = [
@@ -104,6 +105,7 @@ CALLS = [
     "clusters/alpha/placement/?nodes=1000",
     *_under("reason-patterns/", "built-in"),
     "changes/{change}/",
+    *("trackers/", "tickets/"),
     *("rule-proposals/", "site-rules/", "site-rules/export/", *_under("site-rules/{site_rule}/", "versions")),
     *_under("reports/", *REPORTS),
     *_under("uploads/", "{upload}"),
@@ -130,6 +132,7 @@ UNTIMED = re.compile(
     r"/(download|content|bundle|sign-in|v2|latest|heartbeats)/|^/(settings|api/v1)/$|/(alerts|sources)/.+"
     r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
     r"|^/api/v1/group-mappings/<pk>/"
+    r"|/(tickets|trackers)/<.*pk>/|/ticket/$"
     r"|^/owner/|/owner-addresses/<pk>/|^/api/v1/(recovery|swaps)/"
 )
 

@@ -2,7 +2,7 @@
 
 from ingest.encryption import WRONG_KEY, Undecryptable
 from ingest.models import DataSource
-from reliability.models import AlertTarget
+from reliability.models import AlertTarget, Tracker
 
 
 def credential_warnings() -> list[str]:
@@ -10,4 +10,6 @@ def credential_warnings() -> list[str]:
     sources = DataSource.objects.select_related("cluster").order_by("pk")
     names = [f"The URL of the alert target {one}" for one in targets if isinstance(one.url, Undecryptable)]
     names += [f"The secret of {one} in {one.cluster}" for one in sources if isinstance(one.secret, Undecryptable)]
+    trackers = Tracker.objects.order_by("name")
+    names += [f"The token of the tracker {one}" for one in trackers if isinstance(one.secret, Undecryptable)]
     return [f"{name} cannot be used. {WRONG_KEY}" for name in names]

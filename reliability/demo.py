@@ -17,7 +17,7 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
-from reliability.models import AlertTarget, Incident, Outage, RmaUpdate
+from reliability.models import AlertTarget, Incident, Outage, RmaUpdate, Tracker
 from reliability.nodes.gpus import gpus_of
 from reliability.outages.review import reclassify
 from reliability.owners.advice import advise_owner
@@ -29,6 +29,7 @@ from reliability.review.incident_edits import edit, resolve
 from reliability.review.notes import add_note
 from reliability.review.overrides import OverrideInput, override, override_incident
 from reliability.rules.proposals import MIN_OVERRIDDEN_JOBS
+from reliability.tickets.requests import request_ticket
 
 RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
@@ -66,6 +67,7 @@ def simulate_reviews(cluster_id: int) -> None:
             _report_swaps(cluster)
             _return_the_moved_gpu(cluster)
             _write_to_owners(cluster)
+            _add_a_tracker(cluster)
     settled = cluster.created_at - LEFT_OPEN
     # Whatever a visitor has touched meanwhile is theirs.
     untouched = Incident.objects.live().filter(cluster=cluster, revision=1)
@@ -158,8 +160,17 @@ def _write_to_owners(cluster: Cluster) -> None:
         notice.messages.filter(pk=message.pk).update(created_at=attempt.when + SETTLE_TIME)
 
 
+def _add_a_tracker(cluster: Cluster) -> None:
+    name, kind = f"Simulated tracker {cluster.pk}", Tracker.Kind.SIMULATED
+    Tracker.objects.create(name=name, kind=kind, cluster=cluster, url="https://tickets.example", project="GPU")
+
+
 def _review_incident(incident: Incident, settled: datetime) -> None:
-    if incident.is_failure:
+    """Old failures have a link to a ticket, recent ones a ticket that is followed, and the newest none yet."""
+    tracker = Tracker.objects.for_cluster(incident.cluster).filter(kind=Tracker.Kind.SIMULATED).first()
+    if incident.is_failure and tracker and settled <= incident.start < settled + LEFT_OPEN / 2:
+        request_ticket(REVIEWER, incident, tracker)
+    elif incident.is_failure and incident.start < settled:
         incident = edit(REVIEWER, incident, {"ticket": f"https://tickets.example/browse/OPS-{1000 + incident.pk}"})
     if incident.start >= settled or incident.end is None:
         if incident.start < settled + LEFT_OPEN / 2:

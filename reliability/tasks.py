@@ -13,6 +13,7 @@ from reliability.probes import monitor
 from reliability.reports import schedule
 from reliability.rules import proposals
 from reliability.runs import updates
+from reliability.tickets import sync
 
 
 @outbox_task(batch_size=64)
@@ -109,6 +110,11 @@ def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
 @outbox_task(one_at_a_time="cluster")
 def tell_owners(cluster_id: int, _ids: list[int]) -> None:
     notices.tell_owners(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def sync_tickets(cluster_id: int, _ids: list[int]) -> None:
+    sync.sync_tickets(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster")

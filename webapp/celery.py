@@ -15,6 +15,7 @@ SCHEDULE = {
     "reliability.tasks.raise_alerts": 15,
     "reliability.tasks.tell_owners": 15,
     "reliability.tasks.drain_faulty_nodes": 15,
+    "reliability.tasks.sync_tickets": 15,
     "ingest.tasks.index_logs": 15,
     "reliability.tasks.issue_weekly_reports": MINUTE,
     "reliability.tasks.simulate_collectors": MINUTE,

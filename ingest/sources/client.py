@@ -99,7 +99,7 @@ class SourceClient:
         if isinstance(self.source.secret, Undecryptable):
             raise SourceError(f"Its secret cannot be used. {WRONG_KEY}")
         try:
-            response, body = self._exchange(request)
+            response, body = exchange(self._http, request, self.source.timeout_seconds)
         except httpx.TimeoutException:
             raise SourceError(f"It did not answer within {self.source.timeout_seconds} s.") from None
         except (httpx.HTTPError, UnicodeError) as error:
@@ -110,20 +110,6 @@ class SourceClient:
             return msgspec.json.decode(body, type=answer, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise SourceError(f"Its answer is not one of {self.source}'s. Check the address and the query.") from None
-
-    def _exchange(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
-        deadline, body = time.monotonic() + self.source.timeout_seconds, bytearray()
-        response = self._http.send(request, stream=True)
-        try:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > MAX_RESPONSE_BYTES:
-                    raise QueryTooLargeError(f"Its answer is larger than {MAX_RESPONSE_BYTES // 2**20} MiB.")
-                if time.monotonic() > deadline:
-                    raise httpx.ReadTimeout("It trickles.")
-        finally:
-            response.close()
-        return response, bytes(body)
 
     def _refusal(self, response: httpx.Response, body: bytes) -> SourceError:
         status = response.status_code
@@ -142,8 +128,29 @@ class SourceClient:
         return SourceError(message, int(wait) if re.fullmatch("[0-9]{1,6}", wait) else 0)
 
     def _shown(self, text: str) -> str:
-        text = text.replace(self.source.secret, MASK) if self.source.secret else text
-        return " ".join(mask_secrets(printable(text[:4000])).split())[:MAX_CAUSE_LENGTH].rstrip(".")
+        return shown_cause(text, self.source.secret)
+
+
+def exchange(http: httpx.Client, request: httpx.Request, seconds: float) -> tuple[httpx.Response, bytes]:
+    """The response and its body, within a limit on the size and on the whole time."""
+    deadline, body = time.monotonic() + seconds, bytearray()
+    response = http.send(request, stream=True)
+    try:
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > MAX_RESPONSE_BYTES:
+                raise QueryTooLargeError(f"Its answer is larger than {MAX_RESPONSE_BYTES // 2**20} MiB.")
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout("It trickles.")
+    finally:
+        response.close()
+    return response, bytes(body)
+
+
+def shown_cause(text: str, secret: str) -> str:
+    """What a service said, on one short line. It may have quoted the secret."""
+    text = text.replace(secret, MASK) if secret else text
+    return " ".join(mask_secrets(printable(text[:4000])).split())[:MAX_CAUSE_LENGTH].rstrip(".")
 
 
 def host_pattern(hosts: Collection[str]) -> str:

@@ -42,10 +42,14 @@ class _LabelValues(Struct):
     data: list[str] | None = None
 
 
+def is_same_server(url: str, other: str) -> bool:
+    old, new = httpx.URL(url), httpx.URL(other)
+    return (old.scheme, old.netloc) == (new.scheme, new.netloc)
+
+
 def stored_secret_for(source: DataSource, url: str) -> str:
     """A secret is never sent to another server than the one it was given for. Raises ValidationError."""
-    old, new = httpx.URL(source.url), httpx.URL(url)
-    if source.secret and (old.scheme, old.netloc) != (new.scheme, new.netloc):
+    if source.secret and not is_same_server(source.url, url):
         raise ValidationError({"secret": "The address names another server. Give the secret again, or remove it."})
     return source.secret
 

@@ -26,6 +26,7 @@ from reliability.models.runs import (
     RunResumption,
     TrainingAttempt,
 )
+from reliability.models.tickets import Ticket, Tracker
 from reliability.models.verdicts import IncidentAttempt, Override, OverrideBatch, UnexplainedLine, Verdict
 
 __all__ = [
@@ -75,6 +76,8 @@ __all__ = [
     "Silence",
     "StoredGroupingKey",
     "Swap",
+    "Ticket",
+    "Tracker",
     "TrainingAttempt",
     "UnexplainedLine",
     "Verdict",

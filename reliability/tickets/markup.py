@@ -88,11 +88,11 @@ def in_utc(time: datetime) -> str:
 
 
 def as_markdown(incident: Incident, details: TicketDetails, url: str) -> str:
-    return _fitted(incident, details, url, _markdown)
+    return _fitted(incident, details, url, markdown_of)
 
 
 def as_jira(incident: Incident, details: TicketDetails, url: str) -> str:
-    return _fitted(incident, details, url, _jira)
+    return _fitted(incident, details, url, jira_of)
 
 
 def as_html(incident: Incident, details: TicketDetails, url: str) -> str:
@@ -114,7 +114,8 @@ def _blocks(incident: Incident, details: TicketDetails, url: str, rows: int) -> 
     yield HeadingBlock(f"Incident {incident.pk}: {incident.title}", level=1)
     yield ParagraphBlock(incident.summary)
     yield BulletsBlock(list(_facts(incident)))
-    yield LinkBlock("Open it in Firstfault", url)
+    if url:
+        yield LinkBlock("Open it in Firstfault", url)
     yield from (HeadingBlock("What to do"), ParagraphBlock(incident.action))
     yield from _section(
         "Overridden by a reviewer", BulletsBlock(list(_overrides(details))[:rows]), len(details.overrides)
@@ -238,7 +239,7 @@ def _fitted(incident: Incident, details: TicketDetails, url: str, write: Callabl
     return text
 
 
-def _markdown(block: TicketBlock) -> str:
+def markdown_of(block: TicketBlock) -> str:
     def line(text: str) -> str:
         return _MARKDOWN_BLOCK_START.sub(r"\1\\\2", escape_markdown(text))
 
@@ -260,7 +261,7 @@ def _markdown(block: TicketBlock) -> str:
             return f"[{label}]({url})"
 
 
-def _jira(block: TicketBlock) -> str:
+def jira_of(block: TicketBlock) -> str:
     def row(cells: Sequence[str], bar: str = "|") -> str:
         return bar + bar.join(escape_jira(cell) or " " for cell in cells) + bar
 

@@ -15,6 +15,7 @@ from tests.releases.instance import HOST
 from tests.releases.sequel import PASSWORD, PERSON, beats, piece
 from tests.reliability.figures.training import worked_example
 from tests.reliability.scenes import DAY, HOUR, at, job, kernel, killed
+from tests.reliability.trackers.stand_ins import GitLab
 from tests.webapp.attribution_protocol.exchange import XID, entry, observation, workload
 from tests.webapp.pages.evidence import traceback
 from tests.webapp.reporting.receivers import Webhook, serving
@@ -46,6 +47,7 @@ def tell(site):
     with serving(Webhook, "json://{}/hook") as webhook:
         _alerts_and_reports(site, webhook.url)
     _a_source(site)
+    _a_ticket(site)
     _owners(site)
     _sign_on(site)
     site.clock.move_to(NOW)
@@ -163,6 +165,14 @@ def _a_source(site):
         site.call("put", "clusters/beta/sources/prometheus/", {"url": prometheus.url, "secret": "invented"})
         site.waits(60)
         prometheus.shutdown()
+
+
+def _a_ticket(site):
+    with GitLab() as gitlab:
+        tracker = site.post("trackers/", gitlab.settings)
+        site.post(f"incidents/{_attempt(site, 9)['incident']}/ticket/")
+        site.waits(30)
+        site.call("patch", f"trackers/{tracker['id']}/", {"enabled": False})
 
 
 def _all_that_is_under_way(site):

@@ -16,7 +16,7 @@ from reliability.drains.actions import request_action
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
 from reliability.metrics.intervals import Interval
-from reliability.models import AlertTarget, Incident, Outage, OwnerAddress
+from reliability.models import AlertTarget, Incident, Outage, OwnerAddress, Ticket, Tracker
 from reliability.owners.advice import advice_on_attempt
 from reliability.owners.messages import withhold
 from reliability.reports import drafts
@@ -83,6 +83,11 @@ def hostile(cluster, send):
     notice = cluster.owner_notices.create(job="3", user=attempt(3).user)
     notice.attempts.create(attempt=attempt(3), version=1, seen={})
     withhold(notice, target, advice_on_attempt(attempt(3), Attempt.objects.all()), "It is a test.")
+    reach = {"kind": "github", "url": "http://127.0.0.1", "project": "a/b", "secret": SECRETS[2]}
+    tracker = Tracker.objects.create(name=HTML[:100], on=False, **reach)
+    for number in (1, 2, 3):
+        failure = {"cluster": cluster, "tracker": tracker, "status": "failed", "error": HTML}
+        Ticket.objects.get_or_create(incident=incident_of(number), defaults=failure)
     OwnerAddress.objects.create(user=HTML, address="o'hara@example.org")
     GroupMapping.objects.create(group=HTML, slurm_accounts=[HTML])
     person("viewer", follows_sign_on=True, groups=[HTML], slurm_name=HTML)

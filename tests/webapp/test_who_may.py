@@ -39,6 +39,9 @@ TABLE = {
     f"{API}schema/": (KNOWN, NO_ONE),
     f"{API}(people|tokens|demo|alert-targets|owner-addresses)/.*|{CLUSTER}sources/.*": (ADMINS, ADMINS),
     f"{API}(sign-on|group-mappings)/.*|/settings/sign-on/.*": (ADMINS, ADMINS),
+    f"{API}trackers/.*": (ADMINS, ADMINS),
+    f"{API}(tickets/.*|incidents/<>/ticket/)": (FLEET_VIEWERS, REVIEWERS),
+    "/tickets/.+|/incidents/<>/ticket/<>/": (REVIEWERS, REVIEWERS),
     f"{API}uploads/(<>/)?": (KNOWN, NO_ONE),  # each is shown only those that are its business
     f"{API}uploads/<>/retry/": (NO_ONE, SENDERS),
     f"{CLUSTER}(uploads|progress|probe-tokens|feeds/<>|feeds/<>/lines|feeds/<>/actions)/": (NO_ONE, OWN_SENDERS),

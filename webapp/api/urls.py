@@ -2,7 +2,7 @@ from django.urls import path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from webapp.api import figure_lists, site_rules, sources
+from webapp.api import figure_lists, site_rules, sources, tickets
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
 from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
@@ -62,6 +62,7 @@ router.register("uploads", UploadViewSet, basename="api-upload")
 calls = [
     *router.urls,
     *sources.urlpatterns,
+    *tickets.urlpatterns,
     *figure_lists.urlpatterns,
     path("clusters/<str:name>/feeds/<str:feed>/", ParcelView.as_view()),
     path("attempts/<int:pk>/timeline/", TimelineView.as_view()),

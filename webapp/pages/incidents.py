@@ -21,8 +21,9 @@ from ingest.models import Attempt, Cluster
 from reliability.filters import INCIDENT_STATUSES, UNASSIGNED, IncidentFilter, choices_of
 from reliability.incidents.advice import update_actions
 from reliability.incidents.similar import similar_incidents
-from reliability.models import Incident, NodeFault
+from reliability.models import Incident, NodeFault, Tracker
 from reliability.redaction import redact_incidents
+from reliability.tickets.requests import tickets_of
 from webapp.accounts.access import (
     listed_incidents,
     own_attempts,
@@ -205,7 +206,11 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponseBase:
     outages, faults = incident.outages.select_related("node"), incident.faults.select_related("node", "stream")
     own_faults = [] if principal.is_limited else list(faults.filter(attempt=None).order_by("start", "pk")[:MAX_LISTED])
     own_outages = list(outages.order_by("start", "pk")[:MAX_LISTED])
+    tickets = [] if principal.is_limited else tickets_of(incident)
+    may_create = principal.can_review and not (tickets or incident.ticket or incident.retracted)
     context = {
+        "tickets": tickets,
+        "trackers": Tracker.objects.for_cluster(incident.cluster) if may_create else [],
         "api": f"/api/v1/incidents/{pk}/",
         "splittable": principal.can_review and len(listed) + len(own_outages) + len(own_faults) > 1,
         "incident": incident,

@@ -40,6 +40,7 @@ from webapp.pages import (
     site_rules,
     sources,
     suspects,
+    tickets,
     uploads,
 )
 
@@ -63,6 +64,9 @@ urlpatterns = [
     path("search/", search.search_page, name="search"),
     path("incidents/", incidents.incident_queue, name="incidents"),
     path("incidents/<int:pk>/", incidents.incident_page, name="incident"),
+    path("incidents/<int:pk>/ticket/<int:tracker_id>/", tickets.create, name="create-ticket"),
+    path("tickets/<int:pk>/retry/", tickets.retry, name="retry-ticket"),
+    path("tickets/<int:pk>/drop/", tickets.drop, name="drop-ticket"),
     path("incidents/change/<slug:verb>/", incident_forms.change_incidents, name="change-incidents"),
     path("verdicts/<int:pk>/<slug:verb>/", overrides.review_verdict, name="review-verdict"),
     path("notes/incident/<int:pk>/", notes.note_on, {"model": Incident}, name="note-incident"),
@@ -140,6 +144,10 @@ urlpatterns = [
     path("settings/sign-on/", sign_on.settings_page, name="settings-sign-on"),
     path("settings/sign-on/test/", sign_on.test_provider, name="test-provider"),
     path("settings/sign-on/groups/<int:pk>/remove/", sign_on.delete_mapping, name="remove-mapping"),
+    path("settings/tickets/", tickets.trackers_page, name="settings-tickets"),
+    path("settings/tickets/new/", tickets.tracker_page, name="new-tracker"),
+    path("settings/tickets/<int:pk>/", tickets.tracker_page, name="settings-tracker"),
+    path("settings/tickets/<int:pk>/remove/", tickets.delete_tracker, name="remove-tracker"),
     path("settings/tokens/", people.tokens_page, name="settings-tokens"),
     path("settings/tokens/<int:pk>/revoke/", people.revoke, name="revoke-token"),
     path("charts/plotly.min.js", for_viewers(plotly_script), name="plotly"),

@@ -15,7 +15,7 @@ QUERIES = {
     "{log}": 7,
     "/incidents/": 7,
     "/incidents/?q=pretrain&node=gpu-01&account=speech": 12,
-    "{incident}": 26,
+    "{incident}": 28,
     "/audit/": 3,
     "/import/": 5,
     "{upload}": 7,
