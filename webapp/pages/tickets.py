@@ -86,7 +86,7 @@ class TrackerForm(forms.ModelForm[Tracker]):
             Tracker._meta.get_field("url").run_validators(self.cleaned_data["url"])
         except forms.ValidationError:
             self.data = self.data.copy()  # type: ignore[attr-defined]
-            self.data["url"] = ""  # type: ignore[index]  # it may hold a token
+            self.data["url"] = ""  # it may hold a token
             raise
         return str(self.cleaned_data["url"])
 

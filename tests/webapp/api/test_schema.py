@@ -6,6 +6,7 @@ from django.core.management import call_command
 from django.db import OperationalError
 
 from ingest.models import Attempt, Stream
+from reliability.models import Ticket
 from tests.webapp.pages.evidence import lost_gpu
 from tests.webapp.people import bearing, with_token
 
@@ -33,6 +34,7 @@ def test_every_answer_to_a_get_fits_the_schema(send, cluster, admin, schema):
     ids = {"uploads": upload, "attempts": Attempt.objects.get(), "logs": Stream.objects.first()}
     ids["incidents"] = ids["attempts"].verdict.incident
     cluster.sources.create(kind="loki", url="http://127.0.0.1:1")
+    Ticket.objects.create(cluster=cluster, incident=ids["incidents"])
     fitted = 0
 
     for path, calls in schema["paths"].items():
