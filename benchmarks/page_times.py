@@ -112,6 +112,7 @@ CALLS = [
     *("runs/{attempt}/", "actions/", "alert-targets/", "audit/", "clusters/", "feeds/", "messages/", "notes/"),
     *(f"rules/{matched}/?symptom=node.failed" for matched in ("attempts", "nodes")),
     *("group-mappings/", "sign-on/"),
+    *(f"{polled}/updates/?cursor={polled}-0-0-0" for polled in ("attempts", "incidents", "outages", "nodes")),
     *("people/", "rules/", "silences/", "tokens/", "unexplained/"),
 ]
 LIMITED = [
@@ -133,6 +134,7 @@ UNTIMED = re.compile(
     r"|^/api/v1/(actions|alert-targets|feeds|notes|overrides|people|reason-patterns|silences|tokens)/<pk>/"
     r"|^/api/v1/group-mappings/<pk>/"
     r"|/(tickets|trackers)/<.*pk>/|/ticket/$"
+    r"|/webhooks/|/webhook-deliveries/"
     r"|^/owner/|/owner-addresses/<pk>/|^/api/v1/(recovery|swaps)/"
 )
 

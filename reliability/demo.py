@@ -17,7 +17,7 @@ from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
-from reliability.models import AlertTarget, Incident, Outage, RmaUpdate, Tracker
+from reliability.models import AlertTarget, EventType, Incident, Outage, RmaUpdate, Tracker, Webhook, WebhookDelivery
 from reliability.nodes.gpus import gpus_of
 from reliability.outages.review import reclassify
 from reliability.owners.advice import advise_owner
@@ -30,10 +30,13 @@ from reliability.review.notes import add_note
 from reliability.review.overrides import OverrideInput, override, override_incident
 from reliability.rules.proposals import MIN_OVERRIDDEN_JOBS
 from reliability.tickets.requests import request_ticket
+from reliability.webhooks.deliveries import queue_event
+from reliability.webhooks.events import IncidentState, describe_attempt, describe_incident
 
 RETRY_DELAY = timedelta(seconds=2)
 LEFT_OPEN = timedelta(days=4)  # the newest are for the visitor
 MAIL_PERIOD, MAIL_PER_SUB_DOMAIN = timedelta(days=30), 2
+SHOWN_EVENTS = 6  # of each type
 LONG_JOB = timedelta(hours=3)
 Fix = Incident.Fix
 FIXES = {
@@ -68,6 +71,7 @@ def simulate_reviews(cluster_id: int) -> None:
             _return_the_moved_gpu(cluster)
             _write_to_owners(cluster)
             _add_a_tracker(cluster)
+            _show_events(cluster)
     settled = cluster.created_at - LEFT_OPEN
     # Whatever a visitor has touched meanwhile is theirs.
     untouched = Incident.objects.live().filter(cluster=cluster, revision=1)
@@ -163,6 +167,20 @@ def _write_to_owners(cluster: Cluster) -> None:
 def _add_a_tracker(cluster: Cluster) -> None:
     name, kind = f"Simulated tracker {cluster.pk}", Tracker.Kind.SIMULATED
     Tracker.objects.create(name=name, kind=kind, cluster=cluster, url="https://tickets.example", project="GPU")
+
+
+def _show_events(cluster: Cluster) -> None:
+    """The events that the newest failures would have made. A visitor who gives the webhook an address can send them."""
+    name = f"Simulated restart service {cluster.pk}"
+    webhook = Webhook.objects.create(name=name, cluster=cluster, events=EventType.values, on=False)
+    faults = recent_faults(cluster, cluster.created_at - MAIL_PERIOD, timezone.now())
+    for attempt in (verdict.attempt for verdict in faults.order_by("-when")[:SHOWN_EVENTS]):
+        queue_event([webhook], cluster.pk, EventType.ATTEMPT_FAILED, describe_attempt(attempt), 1, attempt.when)
+    for incident in Incident.objects.failures().filter(cluster=cluster).order_by("-start")[:SHOWN_EVENTS]:
+        data = describe_incident(incident, IncidentState.OPEN)
+        queue_event([webhook], cluster.pk, EventType.INCIDENT_OPENED, data, 1, incident.start)
+    why = "The simulated webhook has no address."
+    webhook.deliveries.update(status=WebhookDelivery.Status.WITHHELD, next_try_at=None, error=why)
 
 
 def _review_incident(incident: Incident, settled: datetime) -> None:

@@ -21,7 +21,22 @@ from ingest.readers.results import FileKind
 from ingest.store.deletion import discard_now, drop_bytes
 from ingest.store.free_space import store_is_short_of_room
 from ingest.store.lines import lines_to_keep
-from reliability.models import Alert, JobComment, Message, NodeFault, Note, OwnerNotice, UnexplainedLine
+from reliability.models import (
+    Alert,
+    AnnouncedAttempt,
+    AnnouncedIncident,
+    AttemptMerge,
+    JobComment,
+    Message,
+    NodeFault,
+    Note,
+    OwnerNotice,
+    UnexplainedLine,
+    WebhookDelivery,
+)
+from reliability.webhooks.announcements import WATCHED_FOR
+from reliability.webhooks.deliveries import DELIVERIES_KEPT
+from reliability.webhooks.events import IncidentState
 
 # A day as written can be a day off the day in UTC.
 DAYS_AHEAD = timedelta(days=2)
@@ -91,6 +106,7 @@ def delete_expired_rows(cluster: Cluster) -> bool:
         kinds = (
             *(_expired_receipts, _expired_files, _expired_alerts, _expired_messages),
             *(_expired_notices, _expired_comments),
+            *(_expired_deliveries, _expired_attempt_announcements, _expired_incident_announcements, _expired_merges),
         )
         return max(_delete_batch(expired(cluster)) for expired in kinds) == DELETE_BATCH_SIZE
 
@@ -183,6 +199,24 @@ def _expired_notices(cluster: Cluster) -> QuerySet[OwnerNotice]:
 
 def _expired_comments(cluster: Cluster) -> QuerySet[JobComment]:
     return JobComment.objects.filter(attempt__cluster=cluster, updated_at__lt=timezone.now() - ALERTS_KEPT)
+
+
+def _expired_deliveries(cluster: Cluster) -> QuerySet[WebhookDelivery]:
+    old = WebhookDelivery.objects.filter(cluster=cluster, created_at__lt=timezone.now() - DELIVERIES_KEPT)
+    return old.filter(next_try_at=None)
+
+
+def _expired_attempt_announcements(cluster: Cluster) -> QuerySet[AnnouncedAttempt]:
+    return AnnouncedAttempt.objects.filter(cluster=cluster, updated_at__lt=timezone.now() - WATCHED_FOR)
+
+
+def _expired_incident_announcements(cluster: Cluster) -> QuerySet[AnnouncedIncident]:
+    old = AnnouncedIncident.objects.filter(cluster=cluster, updated_at__lt=timezone.now() - WATCHED_FOR)
+    return old.exclude(state=IncidentState.OPEN)
+
+
+def _expired_merges(cluster: Cluster) -> QuerySet[AttemptMerge]:
+    return AttemptMerge.objects.filter(cluster=cluster, at__lt=timezone.now() - ALERTS_KEPT)
 
 
 def _expired_receipts(cluster: Cluster) -> QuerySet[Model]:

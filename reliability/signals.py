@@ -1,10 +1,11 @@
-"""The receivers of the signals that `ingest` sends."""
+"""The receivers of the signals that `ingest` and Django send."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from django.db.models.signals import pre_delete
+from django.apps import AppConfig
+from django.db.models.signals import post_migrate, pre_delete, pre_migrate
 from django.dispatch import receiver
 
 from ingest.bulk import update_rows
@@ -26,9 +27,12 @@ from reliability.models import (
     StoredGroupingKey,
     Verdict,
 )
+from reliability.polling.log import note_merges
+from reliability.polling.triggers import drop_triggers, install_triggers
 from reliability.runs.updates import rebuild_runs
 from reliability.unexplained_errors import reset_unexplained_lines
 from reliability.verdicts import add_clean_verdicts, update_verdicts
+from reliability.webhooks.announcements import pass_on_announcements
 
 
 @receiver(changes_imported)
@@ -36,6 +40,8 @@ def queue_next_stages(changes: ImportedChanges, **_: Any) -> None:
     cluster_id, targets = changes.cluster_id, set(changes.merged.values())
     if changes.merged:
         _move_to_merge_targets(changes.merged)
+        pass_on_announcements(changes.merged)
+        note_merges(cluster_id, changes.merged)
     clean = add_clean_verdicts(cluster_id, set(changes.attempt_ids) - targets)
     enqueue("reliability.tasks.update_runs", cluster_id, {*changes.attempt_ids, *targets, *changes.merged})
     if others := targets.union(changes.attempt_ids).difference(clean):
@@ -70,6 +76,18 @@ def move_outages(moved: Mapping[int, Mapping[datetime, datetime]], **_: Any) -> 
 def delete_changes(instance: Cluster, **_: Any) -> None:
     """A change may be of several clusters, so it has no key to cascade from."""
     Change.objects.filter(pk__in=instance.audit.values("change")).only("pk").delete()
+
+
+@receiver(pre_migrate)
+def clear_way_for_migrations(sender: AppConfig, **_: Any) -> None:
+    if sender.name == "reliability":
+        drop_triggers()
+
+
+@receiver(post_migrate)
+def log_changes_again(sender: AppConfig, **_: Any) -> None:
+    if sender.name == "reliability":
+        install_triggers()
 
 
 def _move_to_merge_targets(merged: Mapping[int, int]) -> None:

@@ -9,11 +9,13 @@ from reliability.fleet import check_results, comparison, offenders
 from reliability.incidents import grouping
 from reliability.outages import derivation
 from reliability.owners import notices
+from reliability.polling import log
 from reliability.probes import monitor
 from reliability.reports import schedule
 from reliability.rules import proposals
 from reliability.runs import updates
 from reliability.tickets import sync
+from reliability.webhooks import announcements, deliveries
 
 
 @outbox_task(batch_size=64)
@@ -105,6 +107,22 @@ def expire_actions(_cluster_id: int, action_ids: list[int]) -> None:
 @outbox_task(one_at_a_time="cluster")
 def raise_alerts(cluster_id: int, _ids: list[int]) -> None:
     triggers.raise_alerts(cluster_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def announce_events(cluster_id: int, _ids: list[int]) -> None:
+    announcements.announce_events(cluster_id)
+
+
+@outbox_task()
+def send_events(cluster_id: int, webhook_ids: list[int]) -> None:
+    for webhook_id in webhook_ids:
+        deliveries.send_events(cluster_id, webhook_id)
+
+
+@outbox_task(one_at_a_time="cluster")
+def tend_change_log(cluster_id: int, _ids: list[int]) -> None:
+    log.tend_log(cluster_id)
 
 
 @outbox_task(one_at_a_time="cluster")

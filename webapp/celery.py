@@ -13,6 +13,7 @@ MINUTE, HOUR = 60, 3600
 # Seconds between the runs of each periodic task. Beat calls it for every cluster.
 SCHEDULE = {
     "reliability.tasks.raise_alerts": 15,
+    "reliability.tasks.announce_events": 15,
     "reliability.tasks.tell_owners": 15,
     "reliability.tasks.drain_faulty_nodes": 15,
     "reliability.tasks.sync_tickets": 15,
@@ -20,6 +21,7 @@ SCHEDULE = {
     "reliability.tasks.issue_weekly_reports": MINUTE,
     "reliability.tasks.simulate_collectors": MINUTE,
     "ingest.tasks.retry_temporary_failures": MINUTE,
+    "reliability.tasks.tend_change_log": MINUTE,
     "reliability.tasks.resolve_history": MINUTE,
     "reliability.tasks.age_open_outages": 15 * MINUTE,
     "reliability.tasks.review_findings": 15 * MINUTE,
@@ -47,7 +49,8 @@ app.conf.update(
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     task_default_queue="default",
-    task_routes={task: {"queue": "large"} for task in SLOW_TASKS},
+    task_routes={task: {"queue": "large"} for task in SLOW_TASKS}
+    | {"reliability.tasks.send_events": {"queue": "webhooks"}},
     task_soft_time_limit=HOUR,
     task_time_limit=HOUR + MINUTE,
     task_ignore_result=True,

@@ -229,7 +229,11 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "Firstfault",
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",
-    "POSTPROCESSING_HOOKS": ["webapp.api.schema.add_structs", "webapp.api.schema.fix_nullable_links"],
+    "POSTPROCESSING_HOOKS": [
+        "webapp.api.schema.add_structs",
+        "webapp.api.schema.fix_nullable_links",
+        "webapp.api.webhooks.add_events",
+    ],
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
@@ -258,5 +262,8 @@ LOGGING = {
         # These two would log the URL of an alert target, which is a secret.
         "apprise": {"handlers": ["nowhere"], "level": "WARNING", "propagate": False},
         "urllib3": {"level": "ERROR"},
+        # And these two that of a webhook.
+        "httpx": {"level": "WARNING"},
+        "httpcore": {"level": "WARNING"},
     },
 }

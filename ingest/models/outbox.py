@@ -9,6 +9,7 @@ from ingest.models.uploads import Upload
 class Queue(models.TextChoices):
     DEFAULT = "default"
     LARGE = "large"  # large files and long batches, which must not hold up the rest
+    WEBHOOKS = "webhooks"  # these wait for other programs, so threads run them, and the broker never sees them
 
 
 class OutboxEntry(models.Model):

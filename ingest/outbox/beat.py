@@ -66,7 +66,7 @@ def enqueue_periodic(task: str) -> None:
 
 def send_due_entries() -> bool:
     """False if the broker cannot be reached."""
-    for queue in Queue.values:
+    for queue in (Queue.DEFAULT.value, Queue.LARGE.value):
         if (length := _queue_length(queue)) is None:
             return False
         due = due_entries().filter(known_tasks(), queue=queue)

@@ -138,8 +138,9 @@ def due_entries() -> QuerySet[OutboxEntry]:
 
 
 def active_entries() -> QuerySet[OutboxEntry]:
-    """Those that are running or due, or will be in a moment, as after a failed try."""
-    return OutboxEntry.objects.filter(Q(due_at__lte=timezone.now() + DUE_SOON) | Q(claim__isnull=False))
+    """Those that are running or due, or will be in a moment, as after a failed try. Nobody waits for a webhook."""
+    soon = Q(due_at__lte=timezone.now() + DUE_SOON) | Q(claim__isnull=False)
+    return OutboxEntry.objects.filter(soon).exclude(queue=Queue.WEBHOOKS)
 
 
 def retry_failed(entries: QuerySet[OutboxEntry]) -> bool:

@@ -14,6 +14,7 @@ from reliability.models.incidents import Incident, NodeFault, StoredGroupingKey
 from reliability.models.notes import AuditEntry, Note
 from reliability.models.outages import IncidentOutage, Outage, OutageEdit, ReasonPattern
 from reliability.models.owners import JobComment, NoticeAttempt, OwnerAddress, OwnerNotice
+from reliability.models.polling import AttemptMerge, ClockCheck, ListChange, PolledList
 from reliability.models.probes import DeviceAnomaly, Heartbeat, ProbedJob, Swap
 from reliability.models.reports import ReliabilityTargets, Report, ReportSchedule
 from reliability.models.rules import DeclinedProposal, ReviewedError, SavedRule, SavedRuleVersion
@@ -28,25 +29,32 @@ from reliability.models.runs import (
 )
 from reliability.models.tickets import Ticket, Tracker
 from reliability.models.verdicts import IncidentAttempt, Override, OverrideBatch, UnexplainedLine, Verdict
+from reliability.models.webhooks import AnnouncedAttempt, AnnouncedIncident, EventType, Webhook, WebhookDelivery
 
 __all__ = [
     "Alert",
     "AlertTarget",
+    "AnnouncedAttempt",
+    "AnnouncedIncident",
     "AttemptError",
     "AttemptFinding",
+    "AttemptMerge",
     "AuditEntry",
     "CandidateNode",
     "Change",
     "CheckResult",
+    "ClockCheck",
     "DeclinedProposal",
     "DeviceAnomaly",
     "DismissedFinding",
+    "EventType",
     "Heartbeat",
     "Incident",
     "IncidentAttempt",
     "IncidentOutage",
     "JobComment",
     "LedgerEntry",
+    "ListChange",
     "LossEntry",
     "Message",
     "NodeAction",
@@ -59,6 +67,7 @@ __all__ = [
     "OverrideBatch",
     "OwnerAddress",
     "OwnerNotice",
+    "PolledList",
     "ProbedJob",
     "ReasonPattern",
     "ReliabilityTargets",
@@ -81,4 +90,6 @@ __all__ = [
     "TrainingAttempt",
     "UnexplainedLine",
     "Verdict",
+    "Webhook",
+    "WebhookDelivery",
 ]

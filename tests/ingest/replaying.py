@@ -13,6 +13,7 @@ from django.core.files.storage import default_storage
 from django.db import connection
 
 from ingest.models import Cluster, Upload
+from reliability.models import ListChange
 from tests.ingest.sending import send
 
 APPS = ("ingest", "reliability")
@@ -52,7 +53,8 @@ def _is_undisturbed():
 @cache
 def _columns():
     models = (model for app in APPS for model in apps.get_app_config(app).get_models(include_auto_created=True))
-    return {model._meta.db_table: [f'"{field.column}"' for field in model._meta.concrete_fields] for model in models}
+    copied = (model for model in models if model is not ListChange)  # triggers fill it as the others are copied
+    return {model._meta.db_table: [f'"{field.column}"' for field in model._meta.concrete_fields] for model in copied}
 
 
 @cache

@@ -125,6 +125,7 @@ def _reviews(site):
 
 def _alerts_and_reports(site, url):
     target = site.post("alert-targets/", {"name": "On call", "url": url, "events": ["incident", "report"]})
+    signed = site.post("webhooks/", {"name": "Restarts", "url": url.replace("json:", "http:")})
     site.post("silences/", {"cluster": "alpha", "nodes": "gpu-08", "hours": 48, "reason": "New mounts."})
     site.imports("alpha", killed(9, 7 * DAY + 8 * HOUR, "gpu-06"))
     for _ in range(3):
@@ -135,6 +136,7 @@ def _alerts_and_reports(site, url):
     site.call("put", "clusters/alpha/report-schedule/", {"mode": "off"})
     site.waits(30)
     site.call("patch", f"alert-targets/{target['id']}/", {"enabled": False})
+    site.call("patch", f"webhooks/{signed['id']}/", {"enabled": False})
 
 
 def _owners(site):

@@ -16,7 +16,7 @@ from reliability.drains.actions import request_action
 from reliability.gpus.identity import find_gpu
 from reliability.gpus.rma import set_rma
 from reliability.metrics.intervals import Interval
-from reliability.models import AlertTarget, Incident, Outage, OwnerAddress, Ticket, Tracker
+from reliability.models import AlertTarget, EventType, Incident, Outage, OwnerAddress, Ticket, Tracker, Webhook
 from reliability.owners.advice import advice_on_attempt
 from reliability.owners.messages import withhold
 from reliability.reports import drafts
@@ -24,6 +24,8 @@ from reliability.review import incident_edits, notes, overrides
 from reliability.review.overrides import OverrideInput
 from reliability.rules import saved
 from reliability.rules.origins import draft_from
+from reliability.webhooks.deliveries import queue_event
+from reliability.webhooks.events import IncidentState, describe_attempt, describe_incident
 from tests.ingest.node_files import gpu_report
 from tests.reliability.figures.training import log
 from tests.reliability.scenes import DAY, at, attempt, incident_of, job, kernel, killed, outage
@@ -88,6 +90,13 @@ def hostile(cluster, send):
     for number in (1, 2, 3):
         failure = {"cluster": cluster, "tracker": tracker, "status": "failed", "error": HTML}
         Ticket.objects.get_or_create(incident=incident_of(number), defaults=failure)
+    hook = Webhook.objects.create(
+        name=HTML[:100], url=f"http://127.0.0.1/{SECRETS[1]}", events=EventType.values, on=False
+    )
+    for number in (1, 2, 3):
+        data = describe_incident(incident_of(number), IncidentState.OPEN)
+        queue_event([hook], cluster.pk, EventType.INCIDENT_OPENED, data, 1, at(0))
+        queue_event([hook], cluster.pk, EventType.ATTEMPT_FAILED, describe_attempt(attempt(number)), 1, at(0))
     OwnerAddress.objects.create(user=HTML, address="o'hara@example.org")
     GroupMapping.objects.create(group=HTML, slurm_accounts=[HTML])
     person("viewer", follows_sign_on=True, groups=[HTML], slurm_name=HTML)
@@ -191,6 +200,8 @@ def test_no_list_makes_more_queries_as_it_grows(cluster, send):
             report = cluster.reports.create(start=at(0), end=at(n * DAY))
             target = AlertTarget.objects.create(name=f"target-{n}", cluster=cluster)
             target.messages.create(cluster=cluster, report=report)
+            hook = Webhook.objects.create(name=f"hook-{n}", cluster=cluster, on=False)
+            hook.deliveries.create(cluster=cluster, body="{}")
             silence(rita, cluster, 1, "Maintenance")
 
     def counted():

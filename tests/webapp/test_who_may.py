@@ -42,6 +42,7 @@ TABLE = {
     f"{API}trackers/.*": (ADMINS, ADMINS),
     f"{API}(tickets/.*|incidents/<>/ticket/)": (FLEET_VIEWERS, REVIEWERS),
     "/tickets/.+|/incidents/<>/ticket/<>/": (REVIEWERS, REVIEWERS),
+    f"{API}(webhooks|webhook-deliveries)/.*|/settings/webhooks/.*": (ADMINS, ADMINS),
     f"{API}uploads/(<>/)?": (KNOWN, NO_ONE),  # each is shown only those that are its business
     f"{API}uploads/<>/retry/": (NO_ONE, SENDERS),
     f"{CLUSTER}(uploads|progress|probe-tokens|feeds/<>|feeds/<>/lines|feeds/<>/actions)/": (NO_ONE, OWN_SENDERS),

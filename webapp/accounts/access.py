@@ -13,7 +13,7 @@ from attribution.ruleset import RuleSet
 from ingest.models import Attempt, CitedSymptom, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
-from reliability.models import AuditEntry, Incident, IncidentAttempt, Note, Override, UnexplainedLine
+from reliability.models import AuditEntry, Incident, IncidentAttempt, ListChange, Note, Override, UnexplainedLine
 from reliability.models.incidents import IncidentQuerySet
 from reliability.models.notes import NoteVersion
 from reliability.search.log_scope import Reader
@@ -88,6 +88,11 @@ def own_incident_attempts(principal: Principal) -> QuerySet[IncidentAttempt] | N
     if not principal.is_limited:
         return None
     return IncidentAttempt.objects.filter(_owned_by(principal, "verdict__cluster"), incident__isnull=False)
+
+
+def visible_departures(principal: Principal) -> QuerySet[ListChange]:
+    """A limited viewer is told that a row has left a list only if the row was its own."""
+    return ListChange.objects.filter(_owned_by(principal) if principal.is_limited else Q())
 
 
 def visible_notes(principal: Principal) -> QuerySet[Note]:

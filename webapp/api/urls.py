@@ -2,7 +2,7 @@ from django.urls import path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from webapp.api import figure_lists, site_rules, sources, tickets
+from webapp.api import figure_lists, site_rules, sources, tickets, updates
 from webapp.api.alerts import AlertTargetViewSet, MessageViewSet, SilenceViewSet
 from webapp.api.changes import ChangeViewSet
 from webapp.api.clusters import ClusterViewSet, DemoView
@@ -32,6 +32,7 @@ from webapp.api.sign_on import GroupMappingViewSet, SignOnTestView, SignOnView
 from webapp.api.strict_input import with_strict_input
 from webapp.api.suspects import ClearNodeView, LikelyNodesView, SuspectsView
 from webapp.api.uploads import UploadViewSet
+from webapp.api.webhooks import WebhookDeliveryViewSet, WebhookViewSet
 
 router = SimpleRouter()
 router.register("actions", NodeActionViewSet, basename="api-action")
@@ -51,6 +52,8 @@ router.register("outages", OutageViewSet, basename="api-outage")
 router.register("reason-patterns", ReasonPatternViewSet, basename="api-reason-pattern")
 router.register("reports", ReportViewSet, basename="api-report")
 router.register("alert-targets", AlertTargetViewSet, basename="api-alert-target")
+router.register("webhooks", WebhookViewSet, basename="api-webhook")
+router.register("webhook-deliveries", WebhookDeliveryViewSet, basename="api-webhook-delivery")
 router.register("silences", SilenceViewSet, basename="api-silence")
 router.register("messages", MessageViewSet, basename="api-message")
 router.register("owner-addresses", OwnerAddressViewSet, basename="api-owner-address")
@@ -60,6 +63,7 @@ router.register("tokens", TokenViewSet, basename="api-token")
 router.register("uploads", UploadViewSet, basename="api-upload")
 
 calls = [
+    *updates.urlpatterns,  # before the router, which would take "updates" for an id
     *router.urls,
     *sources.urlpatterns,
     *tickets.urlpatterns,

@@ -120,6 +120,7 @@ def _migrate() -> None:
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
+    from reliability.polling.triggers import install_triggers
     from webapp.new_database import create_tables
 
     try:
@@ -138,6 +139,8 @@ def _migrate() -> None:
             create_tables()
         elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        else:
+            install_triggers()  # the last upgrade may have been cut off just before it did this
     finally:
         if not connection.in_atomic_block:
             connection.close()

@@ -42,6 +42,7 @@ from webapp.pages import (
     suspects,
     tickets,
     uploads,
+    webhooks,
 )
 
 urlpatterns = [
@@ -124,6 +125,14 @@ urlpatterns = [
     path("settings/alerts/new/", alerts.target_page, name="new-target"),
     path("settings/alerts/<int:pk>/", alerts.target_page, name="settings-target"),
     path("settings/alerts/<int:pk>/remove/", alerts.delete_target, name="remove-target"),
+    path("settings/webhooks/", webhooks.webhooks_page, name="settings-webhooks"),
+    path("settings/webhooks/new/", webhooks.webhook_form, name="new-webhook"),
+    path("settings/webhooks/<int:pk>/", webhooks.webhook_form, name="settings-webhook"),
+    path("settings/webhooks/<int:pk>/secret/", webhooks.renew_secret, name="renew-webhook-secret"),
+    path("settings/webhooks/<int:pk>/test/", webhooks.try_webhook, name="test-webhook"),
+    path("settings/webhooks/<int:pk>/remove/", webhooks.delete_webhook, name="remove-webhook"),
+    path("settings/webhooks/<int:pk>/deliveries/", webhooks.deliveries_page, name="webhook-deliveries"),
+    path("settings/webhooks/deliveries/<int:pk>/", webhooks.delivery_page, name="webhook-delivery"),
     path("settings/clusters/", clusters.clusters_page, name="settings-clusters"),
     path("settings/clusters/demo/", clusters.add_demo, name="add-demo"),
     path("settings/clusters/<int:pk>/zone/", clusters.change_zone, name="change-zone"),

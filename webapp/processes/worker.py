@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS, SECONDS_AFTER_FAILURE, HAND_BACK_SECONDS = 0.2, 3, 3
 # After each query, a thread that is in a transaction waits this long for a busy one. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
+# A webhook takes one of these at a time, and one whose receiver is dead takes it only now and then.
+WEBHOOK_THREADS, WEBHOOK_POLL_SECONDS = 4, 2
 
 
 def start_worker(supervisor: Supervisor, concurrency: int = 2) -> None:
@@ -57,7 +59,7 @@ def _run_celery_worker(queue: str, concurrency: int) -> None:
 
 
 def _run_beat(sizes: dict[str, int]) -> None:
-    """While there is no broker, this process also runs the tasks, in threads."""
+    """While there is no broker, this process also runs the tasks, in threads. It always sends to webhooks."""
 
     def hand_back_and_exit(*_: object) -> NoReturn:
         _on_stop(lambda *_: None)
@@ -70,17 +72,20 @@ def _run_beat(sizes: dict[str, int]) -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
     for queue, size in sizes.items():
         for _ in range(size):
-            threading.Thread(target=_run_tasks_without_broker, args=[queue], daemon=True).start()
+            threading.Thread(target=_run_tasks, args=[queue, POLL_SECONDS], daemon=True).start()
+    for _ in range(WEBHOOK_THREADS):
+        threading.Thread(target=_run_tasks, args=[Queue.WEBHOOKS, WEBHOOK_POLL_SECONDS], daemon=True).start()
     Service(app, scheduler_cls=OutboxScheduler).start()
 
 
-def _run_tasks_without_broker(queue: str) -> NoReturn:
+def _run_tasks(queue: str, poll_seconds: float) -> NoReturn:
     while True:
-        no_broker.wait()
+        if queue != Queue.WEBHOOKS:
+            no_broker.wait()
         try:
             close_old_connections()
             if not run_next(Q(queue=queue)):
-                time.sleep(POLL_SECONDS)
+                time.sleep(poll_seconds)
         except DatabaseError as error:
             logger.warning("The database failed (%s). The tasks are kept, and will be tried again.", error)
             time.sleep(SECONDS_AFTER_FAILURE)
