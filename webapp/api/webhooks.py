@@ -139,7 +139,7 @@ class WebhookViewSet(viewsets.ModelViewSet[Webhook]):
 
 @extend_schema_field({"oneOf": [_SHAPES["attempt"], _SHAPES["incident"]]})
 class EventField(serializers.JSONField):
-    def to_representation(self, value: str) -> Any:
+    def to_representation(self, value: Any) -> Any:
         return msgspec.json.decode(value)
 
 

@@ -15,12 +15,13 @@ from celery.beat import Service
 from celery.exceptions import WorkerTerminate
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db import close_old_connections
+from django.db import close_old_connections, connection
 from django.db.models import Q
 
 from ingest.models import Queue
 from ingest.outbox.beat import OutboxScheduler, no_broker
-from ingest.outbox.inline import load_tasks, run_next
+from ingest.outbox.entries import due_entries
+from ingest.outbox.inline import known_tasks, load_tasks, run_next
 from ingest.outbox.task import hand_back_claims
 from webapp.celery import app
 from webapp.processes.limits import reduce_garbage_collection
@@ -32,7 +33,7 @@ POLL_SECONDS, SECONDS_AFTER_FAILURE, HAND_BACK_SECONDS = 0.2, 3, 3
 # After each query, a thread that is in a transaction waits this long for a busy one. Python's default is 5 ms.
 SWITCH_SECONDS = 0.001
 # A webhook takes one of these at a time, and one whose receiver is dead takes it only now and then.
-WEBHOOK_THREADS, WEBHOOK_POLL_SECONDS = 4, 2
+WEBHOOK_THREADS, WEBHOOK_POLL_SECONDS = 4, 0.5
 
 
 def start_worker(supervisor: Supervisor, concurrency: int = 2) -> None:
@@ -72,23 +73,39 @@ def _run_beat(sizes: dict[str, int]) -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
     for queue, size in sizes.items():
         for _ in range(size):
-            threading.Thread(target=_run_tasks, args=[queue, POLL_SECONDS], daemon=True).start()
+            threading.Thread(target=_run_tasks_without_broker, args=[queue], daemon=True).start()
+    watching = threading.Lock()
     for _ in range(WEBHOOK_THREADS):
-        threading.Thread(target=_run_tasks, args=[Queue.WEBHOOKS, WEBHOOK_POLL_SECONDS], daemon=True).start()
+        threading.Thread(target=_send_to_webhooks, args=[watching], daemon=True).start()
     Service(app, scheduler_cls=OutboxScheduler).start()
 
 
-def _run_tasks(queue: str, poll_seconds: float) -> NoReturn:
+def _run_tasks_without_broker(queue: str) -> NoReturn:
     while True:
-        if queue != Queue.WEBHOOKS:
-            no_broker.wait()
+        no_broker.wait()
         try:
             close_old_connections()
             if not run_next(Q(queue=queue)):
-                time.sleep(poll_seconds)
+                time.sleep(POLL_SECONDS)
         except DatabaseError as error:
             logger.warning("The database failed (%s). The tasks are kept, and will be tried again.", error)
             time.sleep(SECONDS_AFTER_FAILURE)
+
+
+def _send_to_webhooks(watching: threading.Lock) -> NoReturn:
+    """One idle thread watches the outbox, so that the others hold no connection to the database."""
+    own = Q(queue=Queue.WEBHOOKS)
+    while True:
+        try:
+            with watching:
+                while not due_entries().filter(own, known_tasks()).exists():
+                    time.sleep(WEBHOOK_POLL_SECONDS)
+            run_next(own)
+        except DatabaseError as error:
+            logger.warning("The database failed (%s). The events are kept, and will be sent later.", error)
+            time.sleep(SECONDS_AFTER_FAILURE)
+        finally:
+            connection.close()
 
 
 def _on_stop(handler: Callable[..., object]) -> None:

@@ -7,8 +7,8 @@ import ingest.encryption
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("ingest", "0020_webhooks_queue"),
-        ("reliability", "0026_swaps"),
+        ("ingest", "0021_webhooks_queue"),
+        ("reliability", "0028_tickets"),
     ]
 
     operations = [

@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("ingest", "0019_wider_indexes"),
+        ("ingest", "0020_associations"),
     ]
 
     operations = [
