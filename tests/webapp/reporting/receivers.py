@@ -26,6 +26,17 @@ class Webhook(BaseHTTPRequestHandler):
         pass
 
 
+class Program(Webhook):
+    """It keeps each request as it came, to check its signature."""
+
+    def do_POST(self):
+        self.server.got.append((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
+        self.send_response(self.server.status)
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+
 class Mail(StreamRequestHandler):
     def handle(self):
         self.wfile.write(b"220 here\r\n")
@@ -43,6 +54,7 @@ def serving(handler, url, tls=None):
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.got, server.status, server.url = [], 200, url.format(f"127.0.0.1:{server.server_address[1]}")
+        server.headers = {}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -3,7 +3,6 @@
 import json
 import socket
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 import standardwebhooks
@@ -23,21 +22,9 @@ from reliability.webhooks.configuration import new_secret
 from tests.ingest.sending import send
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, attempt, incident_of, job, killed, outage, xid
 from tests.webapp.people import signed_in, with_token
-from tests.webapp.reporting.receivers import serving
+from tests.webapp.reporting.receivers import Program, serving
 
 API = "/api/v1/"
-
-
-class Program(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.got.append((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
-        self.send_response(self.server.status)
-        for name, value in self.server.headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 class Clock:
@@ -82,7 +69,7 @@ def post(client, call, body=None):
 def program(admin):
     with serving(Program, "http://{}/hooks/s3cretpath") as server:
         made = post(admin, "webhooks/", {"name": "restarts", "url": server.url}).json()
-        server.headers, server.secret, server.call = {}, made["secret"], f"webhooks/{made['id']}/"
+        server.secret, server.call = made["secret"], f"webhooks/{made['id']}/"
         yield server
 
 
