@@ -110,11 +110,11 @@ def apply_rule(tracker: Tracker, cluster: Cluster) -> None:
 
 
 def _wanted(tracker: Tracker, cluster: Cluster, now: datetime) -> QuerySet[Incident]:
-    """Failures that are news: they began after the rule was set, and did not arrive as history."""
-    return Incident.objects.failures().filter(
+    """Incidents that are news: they began after the rule was set, and did not arrive as history."""
+    return Incident.objects.live().filter(
         INCIDENT_STATUSES["unresolved"],
         Q(start__gte=now - MAX_FAULT_AGE) | Q(end__gte=now - MAX_FAULT_AGE, outage_count=0),
-        Q(sub_domain__in=tracker.sub_domains) if tracker.sub_domains else Q(),
+        Q(sub_domain__in=tracker.sub_domains) if tracker.sub_domains else Q(is_failure=True),
         ~Exists(Ticket.objects.filter(incident=OuterRef("pk"))),
         ~Exists(Ticket.objects.filter(incident__merged_into=OuterRef("pk"))),
         cluster=cluster,

@@ -41,7 +41,10 @@ class TrackerSerializer(serializers.ModelSerializer[Tracker]):
     labels = serializers.ListField(child=serializers.CharField(), required=False, max_length=MAX_LABELS)
     extra_fields = serializers.DictField(required=False, help_text="Other fields that a Jira project requires.")
     sub_domains = serializers.ListField(
-        child=serializers.ChoiceField(ROUTED_SUB_DOMAINS), required=False, max_length=10, help_text="For the rule."
+        child=serializers.ChoiceField(ROUTED_SUB_DOMAINS),
+        required=False,
+        max_length=10,
+        help_text="Those that the rule covers. Empty: every incident with `is_failure`.",
     )
     enabled = serializers.BooleanField(source="on", default=True)
 

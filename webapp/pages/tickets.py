@@ -42,11 +42,11 @@ class TrackerForm(forms.ModelForm[Tracker]):
         Cluster.objects.all(), required=False, empty_label="All clusters, except a simulated one"
     )
     sub_domains = forms.MultipleChoiceField(
-        label="Only failures in these sub-domains",
+        label="The sub-domains that this rule covers",
         choices=[(name, sub_domain_name(name)) for name in ROUTED_SUB_DOMAINS],
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        help_text="Tick none for every sub-domain.",
+        help_text="With none ticked, it covers infrastructure faults, and leaves out errors in jobs' own code.",
     )
 
     class Meta:
@@ -67,7 +67,7 @@ class TrackerForm(forms.ModelForm[Tracker]):
             "max_per_day": "Most tickets by this rule in 24 hours",
         }
         help_texts = {
-            "extra_fields": "As JSON, such as {&quot;components&quot;: [{&quot;name&quot;: &quot;GPU&quot;}]}.",
+            "extra_fields": 'As JSON, such as {"components": [{"name": "GPU"}]}.',
             "ca_certificate": "In PEM form, if the system does not trust the server's certificate.",
             "automatic": "Earlier incidents, imported history and silenced nodes get none.",
         }

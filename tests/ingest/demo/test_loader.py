@@ -8,7 +8,7 @@ from ingest.demo.loader import DemoError, load_demo, remove_demo
 from ingest.demo.scenarios import GPU_STILL_LOST, LEASE_REVOKED, ScenarioScope
 from ingest.demo.simulator import simulate
 from ingest.models import Attempt, Cluster, Stream, UploadFile
-from reliability.models import Incident, Message, Outage, Override, Report
+from reliability.models import Incident, Message, Outage, Override, Report, Tracker
 from reliability.rules.proposals import proposals
 from webapp.cli.main import main
 
@@ -54,9 +54,11 @@ def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed
     mail = Message.objects.filter(notice__isnull=False)
     assert set(mail.values_list("status", flat=True)) == {"withheld"}
     assert {one.advice["sub_domain"] for one in mail} >= {"application", "hardware"}
+    assert list(Tracker.objects.values_list("kind", flat=True)) == ["simulated"]
 
     CliRunner().invoke(main, ["demo", "remove"])
     assert (Cluster.objects.count(), Attempt.objects.count(), Stream.objects.count()) == (0, 0, 0)
+    assert not Tracker.objects.exists()
 
 
 def agrees(answer, attempt):

@@ -287,6 +287,15 @@ def test_the_rule_is_opted_into_capped_and_leaves_the_past_alone(remote, inciden
     assert (len(remote.issues), remote.issues[1].title.endswith("gpu-07")) == (2, False)
 
 
+def test_the_rule_covers_just_the_sub_domains_that_are_ticked(remote, cluster, send, sync):
+    Tracker.objects.update(automatic=True, sub_domains=["application"])
+    send(cluster, killed(1, 120) | job(5, 130, "gpu-05", error="KeyError: 'x'"))
+
+    sync(1)
+
+    assert [ticket.incident for ticket in Ticket.objects.all()] == [incident_of(5)]
+
+
 def test_a_tracker_for_all_clusters_takes_nothing_from_a_simulated_one(remote, incident, rita):
     Cluster.objects.update(simulated=True)
 
