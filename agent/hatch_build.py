@@ -15,14 +15,21 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCE = Path("firstfault_agent", "source")
 NOT_IMPORTED = ("attribution/rules", "ingest/checks/computation.py")  # PyTorch's own Python runs the computation
+SHARED = ("systemd", "slurm")  # from deploy/, for machines that have no checkout
 
 
 class SourceHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        if (self.root / SOURCE).exists():
-            return  # a source distribution has them already
-        checkout = Path(self.root).parent
+        is_unpacked = (self.root / SOURCE).exists()  # a source distribution has the files already
+        checkout = self.root / SOURCE if is_unpacked else Path(self.root).parent
+        for name in SHARED:
+            if self.target_name == "wheel":
+                build_data["shared_data"][str(checkout / "deploy" / name)] = f"share/firstfault/{name}"
+            elif not is_unpacked:
+                build_data["force_include"][str(checkout / "deploy" / name)] = str(SOURCE / "deploy" / name)
+        if is_unpacked:
+            return
         sys.path.insert(0, str(checkout))
         from attribution.masking import BUILT_TOKEN_PATTERN, build_token_pattern
 

@@ -79,6 +79,8 @@ PAGES = [
     *("/reports/{half_year_draft}/?part=lists", "/reports/{year_draft}/?part=lists"),
     "/settings/people/{person}/",
     "/settings/sign-on/",
+    "/settings/setup/",
+    "/api/v1/clusters/alpha/setup/",
     *("/settings/tickets/", "/settings/tickets/new/"),
     *(f"/settings/{part}/" for part in ("clusters", "reliability", "sources", "alerts", "owners", "people", "tokens")),
 ]

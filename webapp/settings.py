@@ -43,6 +43,7 @@ DATA_DIR = data_folder()
 DATABASE_URL = _url("DATABASE_URL", "postgresql", "postgres", "sqlite")
 REDIS_URL = _url("REDIS_URL", "redis", "rediss", "redis+socket")
 BASE_URL = _url("BASE_URL", "https", "http").rstrip("/")
+SELF_SIGNED_CERTIFICATE = ""  # `serve --tls` sets it, and the set-up page hands it to collectors
 RULES_DIR = Path(env.str("RULES_DIR")) if env.str("RULES_DIR", "") else None
 MAX_UPLOAD_BYTES: int = env.int("MAX_UPLOAD_BYTES", 50 * 2**30)
 REQUESTS_PER_MINUTE: int = env.int("REQUESTS_PER_MINUTE", 30_000)

@@ -26,6 +26,7 @@ class Certificate(NamedTuple):
     file: Path
     key_file: Path
     fingerprint: str  # SHA-256
+    self_signed: str  # in PEM form, if clients must be given it; otherwise empty
 
 
 def certificate_in(folder: Path, hosts: Sequence[str]) -> Certificate:
@@ -37,13 +38,14 @@ def certificate_in(folder: Path, hosts: Sequence[str]) -> Certificate:
                 _make(file, key_file, hosts)
         make_private(key_file)
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(file, key_file, password="")
-        digest = x509.load_pem_x509_certificate(file.read_bytes()).fingerprint(hashes.SHA256())
+        own = x509.load_pem_x509_certificate(file.read_bytes())
     except (OSError, ValueError) as error:
         raise CertificateError(
             f"{file} and {key_file} must be a certificate and its key, in PEM form and with no password ({error}). "
             "Delete both to get a self-signed one."
         ) from error
-    return Certificate(file, key_file, digest.hex(":").upper())
+    self_signed = own.public_bytes(serialization.Encoding.PEM).decode() if own.issuer == own.subject else ""
+    return Certificate(file, key_file, own.fingerprint(hashes.SHA256()).hex(":").upper(), self_signed)
 
 
 def _make(file: Path, key_file: Path, hosts: Sequence[str]) -> None:

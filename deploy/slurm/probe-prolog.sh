@@ -3,7 +3,8 @@
 # It always exits with 0, since Slurm drains a node whose prolog fails.
 export PATH=${PATH:+$PATH:}/usr/bin:/bin
 # FIRSTFAULT_SERVER, FIRSTFAULT_CLUSTER and an ingest FIRSTFAULT_TOKEN, as for the collectors.
-. <(grep '^FIRSTFAULT_' "${FIRSTFAULT_SETTINGS:-/etc/firstfault/collect.env}")
+. <(grep -E '^(FIRSTFAULT_|SSL_CERT_FILE=)' "${FIRSTFAULT_SETTINGS:-/etc/firstfault/collect.env}")
+export SSL_CERT_FILE
 tokens=${FIRSTFAULT_PROBE_TOKENS:-/run/firstfault-probe}
 # A node's prolog knows an array task only by its raw id, which the server matches with the task's record.
 job=$SLURM_JOB_ID

@@ -38,6 +38,7 @@ TABLE = {
     "/(v2|latest)/attributor.*": (SENDERS, SENDERS),
     f"{API}schema/": (KNOWN, NO_ONE),
     f"{API}(people|tokens|demo|alert-targets|owner-addresses)/.*|{CLUSTER}sources/.*": (ADMINS, ADMINS),
+    f"{CLUSTER}setup/|/settings/setup/.*": (ADMINS, ADMINS),
     f"{API}(sign-on|group-mappings)/.*|/settings/sign-on/.*": (ADMINS, ADMINS),
     f"{API}trackers/.*": (ADMINS, ADMINS),
     f"{API}(tickets/.*|incidents/<>/ticket/)": (FLEET_VIEWERS, REVIEWERS),

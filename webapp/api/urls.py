@@ -28,6 +28,7 @@ from webapp.api.reliability import NodeAdviceView, ReliabilityTargetsView, Relia
 from webapp.api.reports import ReportScheduleView, ReportViewSet
 from webapp.api.rules import CatalogueView, MatchedAttemptsView, MatchedNodesView, UnexplainedView
 from webapp.api.runs import RunViewSet
+from webapp.api.setup import SetupView
 from webapp.api.sign_on import GroupMappingViewSet, SignOnTestView, SignOnView
 from webapp.api.strict_input import with_strict_input
 from webapp.api.suspects import ClearNodeView, LikelyNodesView, SuspectsView
@@ -75,6 +76,7 @@ calls = [
     path("clusters/<str:name>/job-comments/", JobCommentsView.as_view()),
     path("attempts/<int:pk>/metrics/", FaultMetricsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/actions/", OrdersView.as_view()),
+    path("clusters/<str:name>/setup/", SetupView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/lines/", LinesView.as_view()),
     path("clusters/<str:name>/idle-checks/", IdleChecksView.as_view()),

@@ -172,6 +172,7 @@ def _set_up_tls() -> "Certificate":
     except CertificateError as error:
         raise click.ClickException(str(error)) from error
     settings.SESSION_COOKIE_SECURE = settings.CSRF_COOKIE_SECURE = True
+    settings.SELF_SIGNED_CERTIFICATE = certificate.self_signed
     click.echo(f"The certificate is {certificate.file}. Its SHA-256 fingerprint is {certificate.fingerprint}.")
     return certificate
 

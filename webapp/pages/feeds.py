@@ -38,7 +38,6 @@ def feeds_page(request: HttpRequest) -> HttpResponseBase:
         "page": page,
         "rows": rows,
         "has_real": page.number > 1 or any(not row.feed.cluster.simulated for row in rows),
-        "server": request.build_absolute_uri("/").rstrip("/"),
     }
     return render(request, "feeds/list.html", context)
 

@@ -49,6 +49,7 @@ from webapp.pages.cluster_choice import chosen_cluster
 from webapp.pages.figure_lists import figure_tabs
 from webapp.pages.filters import MAX_COUNTED
 from webapp.pages.labels import Chip
+from webapp.setup.progress import needs_setup
 
 HEADLINE_DAYS, CHART_DAYS = 7, 28
 MAX_LISTED = 6
@@ -104,6 +105,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "incidents": incidents,
         "open_count": f"{MAX_COUNTED:,}+" if count > MAX_COUNTED else f"{count:,}",
         "nodes": None if principal.is_limited else nodes_needing_action(cluster, MAX_LISTED),
+        "needs_setup": principal.is_admin and needs_setup(cluster, clusters),
         "quiet_feeds": list(quiet.order_by(NODE_FEEDS_LAST, "last_contact")[:MAX_LISTED]),
     }
     return render(request, "figures/overview.html", context)
