@@ -11,10 +11,11 @@ from django.utils import timezone
 from more_itertools import ilen
 
 from attribution.enums import Outcome
+from ingest.feeds.intake import OTLP_FEED_KIND
 from ingest.imports.node_evidence import jobs_using_log
 from ingest.imports.scans import NODE_KINDS
 from ingest.locks import lock_keys, lock_rows
-from ingest.models import Attempt, CitedFile, Cluster, Job, LogCursor, NodeEvent, Stream, Upload, UploadFile
+from ingest.models import Attempt, CitedFile, Cluster, Job, LogBatch, LogCursor, NodeEvent, Stream, Upload, UploadFile
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.results import FileKind
@@ -103,6 +104,7 @@ def stored_bytes(cluster: Cluster) -> int:
 def delete_expired_rows(cluster: Cluster) -> bool:
     """Delete one batch of each kind. Returns whether there may be more."""
     with atomic():
+        LogBatch.objects.filter(cursor__feed__cluster=cluster, received_at__lt=timezone.now() - RECEIPTS_KEPT).delete()
         kinds = (
             *(_expired_receipts, _expired_files, _expired_alerts, _expired_messages),
             *(_expired_notices, _expired_comments),
@@ -128,7 +130,8 @@ def _is_needed(stream: Stream, jobs: QuerySet[Job], since: datetime) -> bool:
     """Whether the file is still being imported or written, or an attempt that uses it ended after `since`."""
     attempts = _attempts_of(stream, jobs)
     cursor = LogCursor.objects.filter(stream=stream)
-    is_open = bool(stream.job_id) and cursor.exclude(scanner_state=None).exists()
+    # OTLP never says that a log has ended.
+    is_open = bool(stream.job_id) and cursor.exclude(scanner_state=None).exclude(feed__kind=OTLP_FEED_KIND).exists()
     return (
         cursor.filter(received__gt=stream.size).exists()
         or stream.upload_files.filter(upload__status__in=[Upload.Status.QUEUED, Upload.Status.RUNNING]).exists()

@@ -52,6 +52,13 @@ KINDS = {
         "systemctl status vector fluent-bit",
         "the nodes whose logs are missing",
     ),
+    "otlp": FeedKind(
+        "OpenTelemetry",
+        "the logs or metrics that your OpenTelemetry collectors send",
+        "On {host}, compare the OpenTelemetry collector's configuration with deploy/opentelemetry/collector.yaml.",
+        "journalctl -u otelcol-contrib",
+        "the hosts that send",
+    ),
     "checks": FeedKind(
         "Node checks", "the reports of `firstfault check`", "On {host}, read what `firstfault check` printed."
     ),

@@ -21,11 +21,12 @@ from ingest.collectors.messages import EvidenceGap, FollowedLog, LogChunk
 from ingest.database_text import indexable
 from ingest.days import days_between
 from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS, mark_stale, request_diagnoses, set_gap
-from ingest.feeds.intake import DeliveryContents, unpack
+from ingest.feeds.intake import OTLP_FEED_KIND, DeliveryContents, unpack
+from ingest.feeds.samples import import_samples
 from ingest.feeds.stalls import find_stalled_jobs, progress_in, record_progress
 from ingest.imports import node_evidence
 from ingest.imports.node_facts import save_node_facts
-from ingest.imports.records import ensure_job
+from ingest.imports.records import ensure_job, job_known_as
 from ingest.imports.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
 from ingest.locks import lock_jobs, lock_keys
 from ingest.models import Attempt, Delivery, JobProgress, LogCursor, Stream
@@ -36,7 +37,7 @@ from ingest.readers.nodes.records import gpus_in_scan
 from ingest.readers.results import FileKind, ParsedFile
 from ingest.rules import rules_for_tasks
 from ingest.store.backends import StoreError
-from ingest.store.segments import extend, read_all, store_more
+from ingest.store.segments import extend, read_all, store_inserted, store_more, with_inserted
 from ingest.uploads import relative_path
 
 logger = logging.getLogger(__name__)
@@ -47,9 +48,9 @@ DELIVERIES_PER_TASK = 10
 RECENT = timedelta(minutes=15)
 
 
-def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
-    """Returns the jobs that may need a new diagnosis."""
-    cursor = LogCursor.objects.select_related("stream").filter(feed_id=feed_id, key=piece.key).first()
+def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, at: int | None = None) -> set[int]:
+    """Returns the jobs that may need a new diagnosis. A piece that came late is put in at the offset `at`."""
+    cursor = LogCursor.objects.select_related("stream", "feed").filter(feed_id=feed_id, key=piece.key).first()
     if cursor is None:
         return set()  # its stream has been deleted meanwhile
     stream = cursor.stream or _new_stream(cluster_id, piece.log)
@@ -59,15 +60,24 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet)
     if not (data or (piece.last and cursor.scanner_state is not None)):
         # An interrupted try has saved this piece, but has not requested the diagnoses.
         return {stream.job_id} if stream.job_id else set()
-    scan, pause = _scan(stream, cursor, data, rules)
+    if at is None:
+        scan, pause = _scan(stream, cursor, data, rules)
+        extension, before = store_more(stream, data, last=piece.last), stored_outline(stream) if stream.pk else None
+    else:
+        scan, pause = resume_scan(None, with_inserted(read_all(stream), at, data), source_of(stream), rules)
+        extension, before, cursor.diagnosed_lines = store_inserted(stream, at, data), None, 0
     scan = with_heading(scan, stream, data)
-    extension, packed = store_more(stream, data, last=piece.last), pack_scan(scan, rules)
-    before = stored_outline(stream) if stream.pk else None
+    packed = pack_scan(scan, rules)
     with atomic():
+        # A collector has its job's id from the scheduler. Other senders may know an array task only by its raw id.
+        follows_alias = not stream.pk and piece.log.job and cursor.feed.kind == OTLP_FEED_KIND
         if not stream.pk:
+            stream.came_with = indexable(piece.log.job) if follows_alias else ""
             _set_job_and_generation(stream, piece.log)
         stream.written_at = piece.written_at or stream.written_at
         extend(stream, extension)
+        if follows_alias:
+            stream.hints.create(hint=stream.came_with)
         save_scan(stream, packed)
         affected = set()
         if stream.job_id:
@@ -105,7 +115,8 @@ def _new_stream(cluster_id: int, log: FollowedLog) -> Stream:
 def _set_job_and_generation(stream: Stream, log: FollowedLog) -> None:
     """The collector knows whose output it is, so nothing in its name or text can hand it to another job."""
     if log.job:
-        stream.job = ensure_job(stream.cluster_id, indexable(log.job))
+        job = job_known_as(stream.cluster_id, stream.came_with) if stream.came_with else indexable(log.job)
+        stream.job = ensure_job(stream.cluster_id, job)
     lock_keys(stream.cluster_id, "path", [stream.path])
     same_path = Stream.objects.filter(cluster_id=stream.cluster_id, path=stream.path)
     stream.generation = (same_path.aggregate(last=Max("generation"))["last"] or 0) + 1
@@ -187,22 +198,24 @@ def _import_delivery(cluster_id: int, delivery: Delivery, contents: DeliveryCont
     others: set[int] = set()
     for piece in contents.pieces:
         is_recent = piece.log.job and piece.read_at - (piece.written_at or piece.read_at) < RECENT
-        (urgent if is_recent else others).update(_import_piece_or_gap(cluster_id, delivery.feed_id, piece, rules))
+        jobs = _import_piece_or_gap(cluster_id, delivery.feed_id, piece, rules, contents.late.get(piece.key))
+        (urgent if is_recent else others).update(jobs)
+    import_samples(cluster_id, contents.series, rules)
     for gap in contents.gaps:
         with atomic():
             others.add(_save_gap(cluster_id, gap))
     with atomic():
         if contents.watching:
             urgent |= find_stalled_jobs(cluster_id, contents.watching)
-        for jobs in (*chunked(urgent, MAX_URGENT_JOBS), others - urgent):
-            request_diagnoses(cluster_id, jobs)
+        for batch in (*chunked(urgent, MAX_URGENT_JOBS), others - urgent):
+            request_diagnoses(cluster_id, batch)
         delivery.delete()
 
 
-def _import_piece_or_gap(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet) -> set[int]:
+def _import_piece_or_gap(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, at: int | None) -> set[int]:
     """One log that cannot be read must not hold up all that comes after it."""
     try:
-        return import_piece(cluster_id, feed_id, piece, rules)
+        return import_piece(cluster_id, feed_id, piece, rules, at)
     except (OSError, StoreError, DatabaseError, ClaimLostError):
         raise  # not the log's fault
     except Exception as error:

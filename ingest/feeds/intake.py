@@ -14,6 +14,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from msgspec import Struct, structs
 
+from attribution.evidence import TimeSeries
 from ingest.clusters import has_history, node_name, set_timezone
 from ingest.collectors.messages import (
     EvidenceGap,
@@ -37,7 +38,7 @@ from ingest.uploads import IncomingFile, accept_upload
 # A feed's deliveries are imported in order, so new data waits for all the history that was sent before it.
 BUSY_DELIVERIES = 2
 
-LINES_FEED_KIND = "lines"
+LINES_FEED_KIND, OTLP_FEED_KIND = "lines", "otlp"
 MAX_LINES, MAX_LOGS = 100_000, 5000
 MAX_ERRORS_REPORTED = 3
 # A shipper that got no answer sends the same batch again, perhaps after a few others.
@@ -48,6 +49,8 @@ class DeliveryContents(Struct, frozen=True):
     pieces: Sequence[LogChunk]
     gaps: Sequence[EvidenceGap] = ()
     watching: WatchedJobs | None = None
+    late: dict[str, int] = {}  # by key: the offset at which a piece belongs, if that is not the end of its log
+    series: Sequence[TimeSeries] = ()
 
 
 class LinesReceipt(NamedTuple):

@@ -15,10 +15,11 @@ from attribution.story.outcome import MAX_COLLECTIVE_WAIT
 from ingest.bulk import insert_rows, new_ids, update_rows, values_present
 from ingest.database_text import indexable
 from ingest.diagnoses.stale_jobs import mark_stale
-from ingest.imports.records import aliases_of, ensure_job, file_alias, stored_records
+from ingest.imports.records import aliases_of, ensure_job, file_alias, job_known_as, stored_records
 from ingest.imports.scans import stored_outline
 from ingest.locks import lock_jobs
 from ingest.models import Job, JobAlias, Stream, StreamHint
+from ingest.models.streams import FOLLOWED
 from ingest.readers.ownership import JobIndex, job_hints, job_of, jobs_came_with, names_a_job, owner_of, provisional_job
 from ingest.readers.results import FileKind
 
@@ -146,7 +147,10 @@ def reassign_outputs(cluster_id: int, records: Iterable[AttemptRecord]) -> set[i
     # One at a time, since a move can delete the job that the next stream was read with.
     for pk in sorted(hinted):
         if stream := Stream.objects.select_for_update(no_key=True).filter(cluster_id=cluster_id, pk=pk).first():
-            affected |= assign_output(stream, stored_outline(stream))
+            if stream.format == FOLLOWED:
+                affected |= assign_to_job(stream, job_known_as(cluster_id, stream.came_with))
+            else:
+                affected |= assign_output(stream, stored_outline(stream))
     return affected
 
 

@@ -60,6 +60,13 @@ def ensure_job(cluster_id: int, job: str) -> Job:
     return Job.objects.get_or_create(cluster_id=cluster_id, scheduler_id=job, unnamed=False)[0]
 
 
+def job_known_as(cluster_id: int, name: str) -> str:
+    """The id of the array task or component whose raw id this is, or else the name. Call it in a transaction."""
+    lock_job_ids_and_aliases(cluster_id, [name])
+    jobs = Job.objects.filter(cluster_id=cluster_id, aliases__alias=name).order_by("pk")
+    return jobs.values_list("scheduler_id", flat=True).last() or name
+
+
 def save_records(
     cluster_id: int, records: Iterable[StoredRecord], *, read_again: Collection[str] = ()
 ) -> dict[str, int]:

@@ -13,6 +13,7 @@ from attribution.evidence import Scan
 from attribution.extract.scanner import scan_text
 from attribution.ruleset import RuleSet
 from ingest.bulk import insert_rows
+from ingest.imports.stored_series import scan_stored_series
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED
 from ingest.readers.detection import read_file
@@ -88,6 +89,8 @@ def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan
 
 
 def scan_again(stream: Stream, rules: RuleSet) -> Scan:
+    if stream.format == FOLLOWED and stream.kind == FileKind.METRICS:
+        return scan_stored_series(stream, rules)
     with open_stream(stream) as file:
         if stream.format == FOLLOWED:
             return with_heading(scan_text(file, source_of(stream), rules), stream)

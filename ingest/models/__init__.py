@@ -13,7 +13,7 @@ from ingest.models.attempts import (
 )
 from ingest.models.attributors import Attributor, AttributorObservation
 from ingest.models.clusters import Cluster, Component, Node
-from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogCursor
+from ingest.models.feeds import CoverageGap, Delivery, Feed, JobProgress, LogBatch, LogCursor
 from ingest.models.fields import Among
 from ingest.models.nodes import (
     GpuLocation,
@@ -61,6 +61,7 @@ __all__ = [
     "JobProgress",
     "KeptLine",
     "KeyLock",
+    "LogBatch",
     "LogCursor",
     "MetricSeries",
     "Node",

@@ -79,6 +79,27 @@ class LogCursor(models.Model):
         return self.key
 
 
+class LogBatch(models.Model):
+    """The records that one OTLP request added to a log. OTLP has no offsets to show a repeat or a late batch by."""
+
+    cursor = models.ForeignKey(LogCursor, models.CASCADE, related_name="log_batches", db_index=False)
+    offset = models.BigIntegerField()  # in the log; it rises when an earlier batch arrives late
+    # In nanoseconds: the times of its first record, or 0, and the range of all its records' times.
+    time = models.BigIntegerField()
+    observed = models.BigIntegerField()
+    first = models.BigIntegerField()
+    last = models.BigIntegerField()
+    digests = models.BinaryField()  # end to end
+    received_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        verbose_name_plural = "log batches"
+        indexes = [models.Index(fields=["cursor", "last"]), models.Index(fields=["cursor", "offset"])]
+
+    def __str__(self) -> str:
+        return f"batch at byte {self.offset}"
+
+
 class JobProgress(models.Model):
     """What a collector has seen of a running job's progress. The times are the collector's."""
 

@@ -65,8 +65,11 @@ def parse_log_entry(entry: Mapping[str, object], zone: tzinfo = UTC) -> NodeLogE
         raise ValueError(f"{str(host)[:50]!r} is not a host's name")
     if not (moment := DateParser(zone).parse(str(time))):
         raise ValueError("its time is empty")
-    tag = USER_TAG if is_user_message(entry) else re.sub(r"[^\w./-]", "_", _tag(entry)[:100])
-    return NodeLogEntry(moment, host, tag, message_text(message)[:MAX_MESSAGE_LENGTH])
+    return NodeLogEntry(moment, host, trusted_tag(entry), message_text(message)[:MAX_MESSAGE_LENGTH])
+
+
+def trusted_tag(entry: Mapping[str, object]) -> str:
+    return USER_TAG if is_user_message(entry) else re.sub(r"[^\w./-]", "_", _tag(entry)[:100])
 
 
 def is_user_message(entry: Mapping[str, object]) -> bool:

@@ -141,6 +141,7 @@ class StreamExtension(NamedTuple):
     new: Sequence[Segment]
     data: bytes
     digest: str
+    head: str = ""  # set if the stream now begins differently
 
 
 def read_frames(cluster_id: int, segment: Segment, first: int = 0) -> Iterator[bytes]:
@@ -211,18 +212,31 @@ def store_more(stream: Stream, data: bytes, *, last: bool) -> StreamExtension:
         new = [_inline(end)] if (end := b"".join(parts)) else []
     else:
         new = SegmentWriter(joined(parts), stream.cluster_id).finish().segments
-    for segment in new if kept else ():
-        segment.offset += kept[-1].offset + kept[-1].size
-        segment.newlines_before += kept[-1].newlines_before + sum(kept[-1].newlines)
-    digest = hashlib.sha256("".join(segment.sha256 for segment in (*kept, *new)).encode()).hexdigest()
-    return StreamExtension(old, new, data, digest)
+    return StreamExtension(old, new, data, _place_after(kept, new))
+
+
+def store_inserted(stream: Stream, at: int, data: bytes) -> StreamExtension:
+    """Store the stream again from the last whole segment before this offset, with these lines put in there."""
+    held, whole = list(stream.segments.order_by("offset")), FRAME_BYTES * FRAMES_PER_SEGMENT
+    kept = [segment for segment in held if segment.size == whole and segment.offset + whole <= at]
+    old = held[len(kept) :]
+    frames = (frame for segment in old for frame in read_frames(stream.cluster_id, segment))
+    content = SegmentWriter(joined(with_inserted(frames, at - old[0].offset, data)), stream.cluster_id).finish()
+    head = content.head if not kept else ""
+    return StreamExtension(old, content.segments, data, _place_after(kept, content.segments), head)
+
+
+def with_inserted(chunks: Iterable[bytes], at: int, data: bytes) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk[:at] + data + chunk[at:] if 0 <= at < len(chunk) else chunk
+        at -= len(chunk)
 
 
 def extend(stream: Stream, extension: StreamExtension) -> None:
     """Call it in the transaction that saves the scan of the new bytes."""
-    old, new, data, stream.digest = extension
+    old, new, data, stream.digest, head = extension
     if data:
-        stream.head = (stream.head + data[:HEAD_BYTES].hex())[: 2 * HEAD_BYTES]
+        stream.head = head or (stream.head + data[:HEAD_BYTES].hex())[: 2 * HEAD_BYTES]
         stream.size += len(data)
         stream.lines = new[-1].newlines_before + sum(new[-1].newlines) + (not data.endswith(b"\n"))
     stream.save(update_fields=["head", "size", "lines", "digest", "written_at", "updated_at"] if stream.pk else None)
@@ -232,6 +246,14 @@ def extend(stream: Stream, extension: StreamExtension) -> None:
     for segment in new:
         segment.stream = stream
     Segment.objects.bulk_create(new)
+
+
+def _place_after(kept: Sequence[Segment], new: Sequence[Segment]) -> str:
+    """Returns the digest of them all."""
+    for segment in new if kept else ():
+        segment.offset += kept[-1].offset + kept[-1].size
+        segment.newlines_before += kept[-1].newlines_before + sum(kept[-1].newlines)
+    return hashlib.sha256("".join(segment.sha256 for segment in (*kept, *new)).encode()).hexdigest()
 
 
 def _with_size_table(frames: list[bytes]) -> bytes:

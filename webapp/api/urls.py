@@ -17,6 +17,7 @@ from webapp.api.log_search import LogSearchView
 from webapp.api.logs import LogViewSet
 from webapp.api.nodes import ExclusionsView, FleetMapView, NodeActionViewSet, NodeViewSet, OrdersView
 from webapp.api.notes import AuditViewSet, NoteViewSet
+from webapp.api.otlp import OtlpLogsView, OtlpMetricsView
 from webapp.api.outages import OutageViewSet, ReasonPatternViewSet
 from webapp.api.overrides import OverrideViewSet
 from webapp.api.owners import JobCommentsView, OwnerAddressViewSet, OwnerAdviceView
@@ -79,6 +80,8 @@ calls = [
     path("clusters/<str:name>/setup/", SetupView.as_view()),
     path("clusters/<str:name>/exclusions/", ExclusionsView.as_view()),
     path("clusters/<str:name>/feeds/<str:feed>/lines/", LinesView.as_view()),
+    path("clusters/<str:name>/otlp/v1/logs", OtlpLogsView.as_view()),
+    path("clusters/<str:name>/otlp/v1/metrics", OtlpMetricsView.as_view()),
     path("clusters/<str:name>/idle-checks/", IdleChecksView.as_view()),
     path("clusters/<str:name>/idle-checks/outcomes/", CheckOutcomesView.as_view()),
     path("clusters/<str:name>/placement/", PlacementView.as_view()),

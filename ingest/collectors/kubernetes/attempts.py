@@ -60,12 +60,17 @@ class KubernetesJob(Struct):
     @classmethod
     def of(cls, owner: PodOwner) -> "KubernetesJob":
         metadata = owner.metadata
-        if len(whole := f"{metadata.namespace}/{metadata.name}") > MAX_ID_LENGTH:
-            whole = f"{whole[: MAX_ID_LENGTH - 9]}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
-        return cls(whole, metadata.namespace, metadata.name, metadata.labels.get(QUEUE_LABEL, ""))
+        queue = metadata.labels.get(QUEUE_LABEL, "")
+        return cls(job_id(metadata.namespace, metadata.name), metadata.namespace, metadata.name, queue)
 
     def own_runs(self) -> list[ContainerRun]:
         return [run for run in self.runs.values() if self.attempt and run.attempt == self.attempt.start]
+
+
+def job_id(namespace: str, name: str) -> str:
+    if len(whole := f"{namespace}/{name}") > MAX_ID_LENGTH:
+        return f"{whole[: MAX_ID_LENGTH - 9]}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+    return whole
 
 
 def update_job(

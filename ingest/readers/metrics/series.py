@@ -60,7 +60,7 @@ class MetricsFileBuilder:
         if not self._count:
             raise self.warnings.as_error("it holds no samples. Check the query and its time range.")
         series = tuple(
-            TimeSeries(name, _node(labels) or self._host, dict(labels), _in_order(samples))
+            TimeSeries(name, node_in_labels(labels) or self._host, dict(labels), _in_order(samples))
             for (name, labels), samples in sorted(self._series.items())
             if samples
         )
@@ -69,7 +69,7 @@ class MetricsFileBuilder:
             self.warnings.add(f"{problem} Export a range query, or write `date +%s` above each scrape.")
         elif all(len(one.samples) < 2 for one in series):
             self.warnings.add("no series has two samples, and only a change is evidence. Export a range query.")
-        labelled = [(_in_lower_case(labels), _node(labels) or self._host) for labels in self._label_sets()]
+        labelled = [(_in_lower_case(labels), node_in_labels(labels) or self._host) for labels in self._label_sets()]
         return ParsedFile(
             kind=FileKind.METRICS,
             format=format,
@@ -138,7 +138,7 @@ def _in_lower_case(labels: Labels) -> dict[str, str]:
     return {label.lower(): value for label, value in labels}
 
 
-def _node(labels: Labels) -> str | None:
+def node_in_labels(labels: Labels) -> str | None:
     given = _in_lower_case(labels)
     # In Kubernetes, dcgm-exporter can give its pod's name as the host's.
     names = (given[label] for label in NODE_LABELS if label in given and "-exporter" not in given[label])
