@@ -1,6 +1,7 @@
 """Importing a feed's deliveries. Only the new bytes of a log are stored and scanned."""
 
 import logging
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import chain, pairwise
 from math import inf
@@ -27,17 +28,19 @@ from ingest.feeds.stalls import find_stalled_jobs, progress_in, record_progress
 from ingest.imports import node_evidence
 from ingest.imports.node_facts import save_node_facts
 from ingest.imports.records import ensure_job, job_known_as
-from ingest.imports.scans import pack_scan, save_scan, source_of, stored_outline, with_heading
+from ingest.imports.scans import has_record_times, pack_scan, save_scan, source_of, stored_outline, with_heading
 from ingest.locks import lock_jobs, lock_keys
-from ingest.models import Attempt, Delivery, JobProgress, LogCursor, Stream
+from ingest.models import Attempt, Delivery, Feed, JobProgress, LogCursor, Stream
 from ingest.models.streams import FOLLOWED
 from ingest.outbox.claims import ClaimLostError, atomic, task_tries
 from ingest.outbox.entries import enqueue
 from ingest.readers.nodes.records import gpus_in_scan
+from ingest.readers.relayed_output import resume_timed
 from ingest.readers.results import FileKind, ParsedFile
+from ingest.readers.streams import ByteStream
 from ingest.rules import rules_for_tasks
 from ingest.store.backends import StoreError
-from ingest.store.segments import extend, read_all, store_inserted, store_more, with_inserted
+from ingest.store.segments import extend, joined, read_all, store_inserted, store_more, with_inserted
 from ingest.uploads import relative_path
 
 logger = logging.getLogger(__name__)
@@ -53,30 +56,26 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet,
     cursor = LogCursor.objects.select_related("stream", "feed").filter(feed_id=feed_id, key=piece.key).first()
     if cursor is None:
         return set()  # its stream has been deleted meanwhile
-    stream = cursor.stream or _new_stream(cluster_id, piece.log)
+    stream = cursor.stream or _new_stream(cluster_id, piece.log, cursor.feed)
     data = piece.data[stream.size - piece.offset :]
     if piece.offset > stream.size or not stream.size + len(data):
         return set()
     if not (data or (piece.last and cursor.scanner_state is not None)):
         # An interrupted try has saved this piece, but has not requested the diagnoses.
         return {stream.job_id} if stream.job_id else set()
+    scan, pause = _scan(stream, cursor, data, rules, at)
     if at is None:
-        scan, pause = _scan(stream, cursor, data, rules)
         extension, before = store_more(stream, data, last=piece.last), stored_outline(stream) if stream.pk else None
     else:
-        scan, pause = resume_scan(None, with_inserted(read_all(stream), at, data), source_of(stream), rules)
         extension, before, cursor.diagnosed_lines = store_inserted(stream, at, data), None, 0
     scan = with_heading(scan, stream, data)
     packed = pack_scan(scan, rules)
     with atomic():
-        # A collector has its job's id from the scheduler. Other senders may know an array task only by its raw id.
-        follows_alias = not stream.pk and piece.log.job and cursor.feed.kind == OTLP_FEED_KIND
-        if not stream.pk:
-            stream.came_with = indexable(piece.log.job) if follows_alias else ""
+        if is_new := not stream.pk:
             _set_job_and_generation(stream, piece.log)
         stream.written_at = piece.written_at or stream.written_at
         extend(stream, extension)
-        if follows_alias:
+        if is_new and stream.came_with:
             stream.hints.create(hint=stream.came_with)
         save_scan(stream, packed)
         affected = set()
@@ -107,9 +106,12 @@ def read_deliveries(cluster_id: int, feed_id: int) -> None:
     enqueue("ingest.tasks.read_deliveries", cluster_id, [feed_id])
 
 
-def _new_stream(cluster_id: int, log: FollowedLog) -> Stream:
+def _new_stream(cluster_id: int, log: FollowedLog, feed: Feed) -> Stream:
     kind, path = FileKind.JOB_OUTPUT if log.job else FileKind.SYSLOG, relative_path(log.path)
-    return Stream(cluster_id=cluster_id, path=path, kind=kind, format=FOLLOWED, host=indexable(log.node))
+    stream = Stream(cluster_id=cluster_id, path=path, kind=kind, format=FOLLOWED, host=indexable(log.node))
+    # A collector has its job's id from the scheduler. OTLP may give an array task's raw id, which its record explains.
+    stream.came_with = indexable(log.job) if feed.kind == OTLP_FEED_KIND else ""
+    return stream
 
 
 def _set_job_and_generation(stream: Stream, log: FollowedLog) -> None:
@@ -123,14 +125,20 @@ def _set_job_and_generation(stream: Stream, log: FollowedLog) -> None:
     stream.begun_at = log.start
 
 
-def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet) -> tuple[Scan, bytes]:
-    source = source_of(stream)
+def _scan(stream: Stream, cursor: LogCursor, data: bytes, rules: RuleSet, at: int | None) -> tuple[Scan, bytes]:
+    def resume(saved: bytes | None, more: Iterable[bytes]) -> tuple[Scan, bytes]:
+        if has_record_times(stream, data):
+            return resume_timed(saved, ByteStream(joined(more).read), rules)
+        return resume_scan(saved, more, source_of(stream), rules)
+
+    if at is not None:
+        return resume(None, with_inserted(read_all(stream), at, data))
     if cursor.scanner_state is not None:
         try:
-            return resume_scan(zstandard.decompress(cursor.scanner_state), [data], source, rules)
+            return resume(zstandard.decompress(cursor.scanner_state), [data])
         except StaleScanStateError:
             pass
-    return resume_scan(None, chain(read_all(stream) if stream.pk else (), [data]), source, rules)
+    return resume(None, chain(read_all(stream) if stream.pk else (), [data]))
 
 
 def _update_progress(cursor: LogCursor, job_id: int, scan: Scan, piece: LogChunk) -> bool:

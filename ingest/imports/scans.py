@@ -17,8 +17,9 @@ from ingest.imports.stored_series import scan_stored_series
 from ingest.models import StoredScan, Stream
 from ingest.models.streams import FOLLOWED
 from ingest.readers.detection import read_file
-from ingest.readers.relayed_output import apply_relay_header, is_relayed_output
+from ingest.readers.relayed_output import apply_relay_header, is_relayed_output, scan_timed
 from ingest.readers.results import FileKind, ParsedFile, UnreadableError
+from ingest.readers.streams import ByteStream
 from ingest.rules import rules_for_tasks
 from ingest.store.segments import open_stream, read_all
 
@@ -88,10 +89,17 @@ def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan
     return apply_relay_header(scan, first_bytes)
 
 
+def has_record_times(followed: Stream, first_bytes: bytes = b"") -> bool:
+    """Whether OTLP sent this output from no file, so that each line is stored behind the time of its record."""
+    return bool(followed.came_with) and is_relayed_output(bytes.fromhex(followed.head) or first_bytes)
+
+
 def scan_again(stream: Stream, rules: RuleSet) -> Scan:
     if stream.format == FOLLOWED and stream.kind == FileKind.METRICS:
         return scan_stored_series(stream, rules)
     with open_stream(stream) as file:
+        if stream.format == FOLLOWED and has_record_times(stream):
+            return with_heading(scan_timed(ByteStream(file.read), rules), stream)
         if stream.format == FOLLOWED:
             return with_heading(scan_text(file, source_of(stream), rules), stream)
         scan = read_file(stream.path, file, rules, stream.cluster.zone).scan

@@ -31,6 +31,7 @@ from ingest.otlp.messages import (
     first_host,
     first_text,
     is_a_time,
+    resource_attributes,
     value_of,
 )
 from ingest.readers.node_logs import (
@@ -45,6 +46,8 @@ from ingest.readers.node_logs import (
 from ingest.readers.ownership import JOB_ID, SLURM_NAME, STREAM_SUFFIX, job_hints, names_a_job
 from ingest.readers.relayed_output import RELAY_MARKER, RelayHeader, output_line, relay_header_line
 from ingest.readers.results import quoted
+
+MAX_LINES = 1_000_000  # a record may hold many
 
 # The conventions have no name for Slurm's job id yet.
 SLURM_JOB_KEYS = ("slurm.job.id", "slurm.job_id", "slurm_job_id", "SLURM_JOB_ID")
@@ -63,7 +66,7 @@ SYSTEM_LOG = re.compile(
     r"|(?:syslog|messages|dmesg|(?:kern|slurmd|slurmctld|fabricmanager|nvidia-imex)\.log)(?:\.\d+)?"
 )
 _PRIORITY = re.compile(r"<(\d{1,3})>")
-_TAGGED = re.compile(r"[a-z][\w./@-]*(?:\[\d+\])?: ")
+_TAGGED = re.compile(r"(?!error:|warning:|fatal:)[a-z][\w./@-]*(?:\[\d+\])?: ")
 
 
 class LogOrigin(NamedTuple):
@@ -84,9 +87,9 @@ class LogLine(NamedTuple):
 
 def read_logs(export: ExportLogsServiceRequest, now: datetime) -> tuple[dict[LogOrigin, list[LogLine]], Rejections]:
     logs: dict[LogOrigin, list[LogLine]] = defaultdict(list)
-    rejections, arrived = Rejections(), int(now.timestamp()) * NANOSECONDS
+    rejections, arrived, lines = Rejections(), int(now.timestamp()) * NANOSECONDS, 0
     for group in export.resource_logs:
-        resource, origins = attributes_of(group.resource.attributes), {}
+        resource, origins = resource_attributes(group.resource), {}
         for record in (record for scope in group.scope_logs for record in scope.log_records):
             own = attributes_of(record.attributes)
             try:
@@ -99,6 +102,7 @@ def read_logs(export: ExportLogsServiceRequest, now: datetime) -> tuple[dict[Log
             else:
                 logs[origin].append(line)
                 check_count(len(logs), MAX_LOGS, "logs")
+                check_count(lines := lines + line.data.count(b"\n"), MAX_LINES, "lines")
     return logs, rejections
 
 
@@ -145,7 +149,9 @@ def _job_origin(resource: Attributes, own: Attributes, file: str) -> LogOrigin |
     if not file:
         process = "-".join(filter(None, (first_text(given, "service.name"), first_text(given, "process.pid"))))
         log = FollowedLog(f"job-{job}/{host or 'output'}/{process or 'output'}.log", job, host)
-        return LogOrigin(log, first_text(given, "service.instance.id"))
+        return LogOrigin(
+            log, first_text(given, "service.instance.id"), relay_header_line(RelayHeader(job, node=host or None))
+        )
     # Any node can read a file on a shared disk, and Slurm's own holds the lines of every node.
     wrote_it = host in re.split(r"[/_.]", file) or (stated and not SLURM_NAME.search(file.rpartition("/")[2]))
     return LogOrigin(FollowedLog(file, job, host if wrote_it else ""), host, is_file=True)
@@ -158,7 +164,7 @@ def _pod_origin(name: str, given: Attributes) -> LogOrigin:
     container = first_text(given, "k8s.container.name") or "output"
     path = f"{namespace}/{pod or name}/{container}.{first_text(given, 'k8s.container.restart_count') or 0}.log"
     aliases = tuple(filter(None, (pod, first_text(given, "k8s.pod.ip"))))
-    heading = relay_header_line(RelayHeader(job, node=node, aliases=aliases)) if node else b""
+    heading = relay_header_line(RelayHeader(job, node=node or None, aliases=aliases))
     return LogOrigin(FollowedLog(path, job, node), first_text(given, "k8s.pod.uid"), heading)
 
 
@@ -194,6 +200,7 @@ def _text(body: Any) -> str:
 def _output(text: str, time: int | None) -> bytes:
     text = text.removesuffix("\n")
     if time:
+        check_count(text.count("\n"), MAX_LINES, "lines")
         prefix = output_line(time, "")
         return "".join(f"{prefix}{line}\n" for line in text.split("\n")).encode()
     # Only the server says on which node a log was written.
@@ -221,11 +228,11 @@ def _system_line(
         # The time of reading may be long after the line's own.
         return host, text.replace("\n", "#012").replace("\r", "#015").encode() + b"\n"
     if line.program:
-        tag = "kernel[0]" if line.program == "kernel[]" else re.sub(r"[^\w./@-]", "_", line.program)
+        tag = "kernel" if line.program == "kernel" else re.sub(r"[^\w./@-]", "_", line.program) + "[0]"
         return host, _as_syslog(moment, host, tag, line.message)
     if line.layout == "dmesg" or BARE_KERNEL_LINE.match(line.message):
         return host, _as_syslog(moment, host, "kernel", line.message)
-    if tagged := _TAGGED.match(line.message):
+    if not line.layout and (tagged := _TAGGED.match(line.message)):
         return host, _as_syslog(moment, host, tagged[0][:-2], line.message[tagged.end() :])
     return host, _as_syslog(moment, host, "log", line.message)
 

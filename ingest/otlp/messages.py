@@ -13,11 +13,13 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from ingest.readers.metrics.series import NO_NODE, YEAR_2200
 from ingest.readers.results import quoted
 
 MAX_RECORDS, MAX_LOGS, MAX_NODES = 100_000, 5000, 5000
+MAX_ATTRIBUTES, MAX_NAME_LENGTH = 1000, 1000
 MAX_REASONS = 3
 NANOSECONDS = 10**9
 YEAR_2000 = 946_684_800
@@ -77,6 +79,11 @@ def check_count(count: int, most: int, things: str) -> None:
         raise BatchTooLargeError(f"A request takes at most {most:,} {things}. Send smaller batches.")
 
 
+def resource_attributes(resource: Resource) -> Attributes:
+    check_count(len(resource.attributes), MAX_ATTRIBUTES, "attributes of one resource")
+    return attributes_of(resource.attributes)
+
+
 def attributes_of(pairs: Iterable[KeyValue]) -> Attributes:
     return {pair.key: value_of(pair.value) for pair in pairs}
 
@@ -97,7 +104,7 @@ def value_of(value: AnyValue) -> Any:
 
 
 def first_text(attributes: Attributes, *keys: str) -> str:
-    return next((str(attributes[key]) for key in keys if attributes.get(key) not in (None, "")), "")
+    return next((str(attributes[key])[:MAX_NAME_LENGTH] for key in keys if attributes.get(key) not in (None, "")), "")
 
 
 def first_host(*names: object) -> str:

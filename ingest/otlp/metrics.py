@@ -25,6 +25,7 @@ from ingest.otlp.messages import (
     first_host,
     first_text,
     is_a_time,
+    resource_attributes,
 )
 from ingest.readers.metrics.series import Labels, node_in_labels
 from ingest.readers.results import quoted
@@ -97,7 +98,7 @@ def read_metrics(export: ExportMetricsServiceRequest, wanted: Mapping[str, str])
     samples: dict[tuple[str, str, Labels], dict[float, float]] = defaultdict(dict)
     rejections, count = Rejections(), 0
     for group in export.resource_metrics:
-        resource, places = attributes_of(group.resource.attributes), {}
+        resource, places = resource_attributes(group.resource), {}
         for metric in (one for scope in group.scope_metrics for one in scope.metrics if one.name in wanted):
             points = metric.sum.data_points or metric.gauge.data_points
             check_count(count := count + len(points), MAX_RECORDS, "data points of the metrics that are used")

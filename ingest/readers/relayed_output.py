@@ -6,7 +6,8 @@ become ordinary syslog.
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -16,7 +17,7 @@ from msgspec import Struct, structs
 from attribution.enums import EvidenceSource
 from attribution.evidence import Placement, Scan
 from attribution.extract.log_lines import parse_node_line
-from attribution.extract.scanner import scan_text
+from attribution.extract.scanner import resume_scan, scan_text
 from attribution.hostlist import short_host
 from attribution.ruleset import RuleSet
 from attribution.times import TimeBasis, Timestamp
@@ -37,6 +38,12 @@ class RelayHeader(Struct, frozen=True, omit_defaults=True):
     node: str | None = None  # where every line was printed
     aliases: tuple[str, ...] = ()  # what the job calls that node: its pod's name and address
     ranks: dict[str, list[int]] = {}  # by node
+
+
+class _PausedTimedScan(Struct):
+    scanner: bytes | None
+    lines: int
+    times: dict[int, float]  # of the lines that a scan has named, and of each piece's first and last
 
 
 def relay_header_line(header: RelayHeader) -> bytes:
@@ -74,6 +81,27 @@ def scan_timed(content: ByteStream, rules: RuleSet) -> Scan:
     times = array("d")
     blocks = _without_times(content, times)
     return _with_times(scan_text(ByteStream(lambda _: next(blocks, b"")).as_binary(), EvidenceSource.JOB, rules), times)
+
+
+def resume_timed(saved: bytes | None, more: ByteStream, rules: RuleSet) -> tuple[Scan, bytes]:
+    """As `scan_timed`, for whole lines that are added to a growing log. See `resume_scan`."""
+    paused = msgspec.msgpack.decode(saved, type=_PausedTimedScan) if saved else _PausedTimedScan(None, 0, {})
+    new, times = array("d"), paused.times
+    scan, state = resume_scan(paused.scanner, _without_times(more, new), EvidenceSource.JOB, rules)
+    lines = {line for match in scan.matches for line in (match.line, match.last_line) if line}
+    lines |= {point.line for point in scan.progress_points}
+    lines |= {paused.lines + 1, paused.lines + 2, paused.lines + len(new)}  # the first line may be the header
+    times |= {
+        line: time for line in lines if 0 < line - paused.lines <= len(new) and (time := new[line - paused.lines - 1])
+    }
+    known = sorted(times)
+
+    def time_of(line: int) -> float:
+        """An old line that only now stands out gets the time of the last kept line before it."""
+        return times[known[place - 1]] if (place := bisect_right(known, line)) else 0
+
+    timed = _stamped(scan, time_of, times[known[0]], times[known[-1]]) if known else scan
+    return timed, msgspec.msgpack.encode(_PausedTimedScan(state, paused.lines + len(new), times))
 
 
 def apply_relay_header(scan: Scan, head: bytes) -> Scan:
@@ -119,13 +147,17 @@ def _seconds(written: bytes) -> float:
 
 
 def _with_times(scan: Scan, times: Sequence[float]) -> Scan:
+    first, last = (next(filter(None, order), 0) for order in (times, reversed(times)))
+    return _stamped(scan, lambda line: times[line - 1] if line <= len(times) else 0, first, last)
+
+
+def _stamped(scan: Scan, time_of: Callable[[int], float], first: float, last: float) -> Scan:
     def stamp(line: int | None, own: Timestamp | None) -> Timestamp | None:
-        return Timestamp(times[line - 1], TimeBasis.UTC) if line and line <= len(times) and times[line - 1] > 0 else own
+        return Timestamp(time, TimeBasis.UTC) if line and (time := time_of(line)) > 0 else own
 
     for match in scan.matches:
         match.stamp = stamp(match.line, match.stamp)
         match.last_stamp = stamp(match.last_line, match.last_stamp)
-    first, last = (next(filter(None, order), 0) for order in (times, reversed(times)))
     return structs.replace(
         scan,
         progress_points=[structs.replace(mark, stamp=stamp(mark.line, mark.stamp)) for mark in scan.progress_points],

@@ -203,6 +203,13 @@ def _all_that_is_under_way(site):
     site.post("actions/", {"cluster": "alpha", "node": "gpu-06", "kind": "drain", "reason": "Xid 79"})
     session = site.post("/v2/attributor", workload("alpha"), collector)["attributor_id"]
     site.post(f"/v2/attributor/{session}/observation", observation("syslog", [entry(XID, "gpu-b")]), collector)
+    node = {"attributes": [{"key": "host.name", "value": {"stringValue": "gpu-01"}}]}
+    now = {"timeUnixNano": str(int(timezone.now().timestamp()) * 10**9)}
+    logged = [{"logRecords": [now | {"body": {"stringValue": "eth0: link is up"}}]}]
+    sampled = [{"metrics": [{"name": "DCGM_FI_DEV_GPU_TEMP", "gauge": {"dataPoints": [now | {"asInt": "61"}]}}]}]
+    otlp = "clusters/alpha/otlp/v1"
+    site.post(f"{otlp}/logs", {"resourceLogs": [{"resource": node, "scopeLogs": logged}]}, collector)
+    site.post(f"{otlp}/metrics", {"resourceMetrics": [{"resource": node, "scopeMetrics": sampled}]}, collector)
     site.waits(1)
 
     # No worker comes for these two.

@@ -4,10 +4,10 @@ import os
 import signal
 
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -55,5 +55,5 @@ def test_what_the_sdk_exports_outlives_a_killed_server_and_counts_once(embedded)
 
     wait_for(lambda: len(listed("incidents")) == 3)
     assert [one["diagnosis"]["nodes"] for one in listed("attempts")] == [["gpu-03"]]
-    assert [log["lines"] for log in listed("logs") if log["host"] == "gpu-01"] == [1]
+    assert len(site.api.get("/api/v1/search/", params={"cluster": "alpha", "q": "fallen off"}).json()["results"]) == 1
     assert {(feed["name"], feed["state"]) for feed in listed("feeds")} == {("otlp-logs", "ok"), ("otlp-metrics", "ok")}

@@ -31,7 +31,6 @@ API, CLUSTER = "/api/v1/", "/api/v1/clusters/<>/"
 TABLE = {
     "/healthz|/readyz|/(v2|latest)/healthz|/(api/v1|v2|latest)/": (ANYONE, ANYONE),
     "/sign-in/(link/|oidc/|oidc/callback/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
-    "/sign-in/(link/)?|/sign-out/|/settings/": (ANYONE, ANYONE),
     f"{CLUSTER}otlp/v1/(logs|metrics)": (NO_ONE, OWN_SENDERS),
     f"{CLUSTER}job-comments/": (NO_ONE, OWN_SENDERS),
     "/owner/<>/": (ANYONE, NO_ONE),  # the address holds the secret

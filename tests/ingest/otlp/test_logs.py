@@ -1,16 +1,21 @@
 """The records are laid out as the source of the collector's journald, syslog and filelog receivers makes them."""
 
+import io
 from datetime import timedelta
 
 import pytest
 import time_machine
 from django.utils import timezone
 
+from attribution.enums import EvidenceSource
+from attribution.extract.scanner import scan_text
+from ingest.imports.scans import scan_again, stored_scan
 from ingest.models import Attempt, LogBatch, NodeEvent, Stream
+from ingest.rules import current_rules
 from ingest.store import segments
 from reliability.models import Incident
 from reliability.retention import delete_expired_rows
-from tests.ingest.otlp.exports import NODE, PROTOBUF, XID, logs, record, stored
+from tests.ingest.otlp.exports import NODE, PROTOBUF, START, XID, logs, record, stored
 
 RELAY = {"host.name": "relay-1"}
 JOURNAL = {"MESSAGE": XID, "_HOSTNAME": "gpu-01", "_TRANSPORT": "kernel", "SYSLOG_IDENTIFIER": "kernel"}
@@ -57,6 +62,7 @@ FORGED = {
     "converted": logs(NODE, record(XID, 0, {"journald._TRANSPORT": "syslog", "syslog.identifier": "kernel"})),
     "the user facility": logs(NODE, record(XID, 0, SYSLOG | {"facility": 1})),
     "unparsed syslog": logs(NODE, record(f"<13>{IN_FILE}")),
+    "logger -i -t NVRM": logs(NODE, record(f"Mar  2 10:59:50 gpu-01 NVRM[77]: {XID}")),
     "a second line": logs(NODE, record(JOURNAL | {"_TRANSPORT": "stdout", "MESSAGE": f"a\n{IN_FILE}"})),
     "Slurm's job id": logs(NODE | {"slurm.job.id": 42}, record(IN_FILE)),
     "a job's file": logs(NODE, record(JOURNAL, 0, OUTPUT)),
@@ -127,6 +133,19 @@ def test_a_pods_output_belongs_to_its_jobset_and_its_node(export):
     answer = Attempt.objects.get().diagnosis.body
     assert (answer["job"], answer["sub_domain"], answer["nodes"]) == ("speech/asr", "application", ["gpu-07"])
     assert answer["evidence"][0]["file"] == "speech/asr-0-x7k2p/main.0.log"
+
+
+def test_records_are_scanned_without_their_times_and_dated_by_them(export):
+    lines = [TRACEBACK[0], "srun: error: gpu-01: task 0: Exited with exit code 1", *TRACEBACK[1:]]
+    for at in (0, 1, 2, 4, 3, 5):
+        export(logs(NODE | {"slurm.job.id": "42"}, record(lines[at], 20 * at)), run=at == 5)
+
+    stream, rules = Stream.objects.get(), current_rules()
+    scan = stored_scan(stream, rules)
+    as_a_file = scan_text(io.BytesIO("\n".join(["", *lines]).encode()), EvidenceSource.JOB, rules)
+    assert [(one.rule, one.text) for one in scan.matches] == [(one.rule, one.text) for one in as_a_file.matches]
+    assert [one.stamp.seconds - START for one in scan.matches] == [20, 100]
+    assert scan == scan_again(stream, rules)
 
 
 @pytest.mark.parametrize("record_comes_first", [True, False])

@@ -1,10 +1,11 @@
 import pytest
 
 from ingest.imports.scans import scan_again
-from ingest.models import GpuLocation, MetricSeries, NodeEvent, Stream
+from ingest.models import Attempt, GpuLocation, MetricSeries, NodeEvent, Stream
 from ingest.rules import current_rules
 from reliability.models import Incident
 from tests.ingest.otlp.exports import NODE, PROTOBUF, START, metric, metrics
+from tests.webapp.people import signed_in
 
 UUID = "GPU-5b8efff7-9803-8103-d269-b633813fc60c"
 EXPORTER = {"Hostname": "gpu-01", "gpu": "3", "UUID": UUID}
@@ -23,6 +24,21 @@ def test_an_xid_that_dcgm_exporter_begins_to_show_opens_an_incident_on_its_node(
 
     assert (events(), Incident.objects.get().node_list) == ([("gpu-01", "xid.79", 30)], "gpu-01")
     assert GpuLocation.objects.values_list("node__name", "uuid", "index").get() == ("gpu-01", UUID, 3)
+
+
+def test_a_failed_job_is_diagnosed_again_by_metrics_that_come_later_and_its_pages_open(export, send, cluster):
+    sacct = "JobID|State|Start|End|NodeList\n42|FAILED|2026-03-02T10:00:00|2026-03-02T11:00:30|gpu-01\n"
+    send(cluster, {"sacct.txt": sacct, "slurm-42.out": "RuntimeError: CUDA error: unspecified launch failure\n"})
+
+    export(metrics(NODE, metric("DCGM_FI_DEV_XID_ERRORS", {-60: 0, -30: 0, 30: 79}, EXPORTER)))
+
+    attempt, log, admin = Attempt.objects.get(), Stream.objects.get(kind="metrics"), signed_in("admin")
+    answer = attempt.diagnosis.body
+    assert (answer["sub_domain"], answer["suspect_nodes"]) == ("hardware", ["gpu-01"])
+    assert answer["evidence"][0]["file"] == log.path
+    (incident,) = (one["id"] for one in admin.get("/api/v1/incidents/").json()["results"])
+    pages = [f"/jobs/{attempt.pk}/", f"/logs/{log.pk}/", f"/api/v1/incidents/{incident}/bundle/"]
+    assert [admin.get(page).status_code for page in pages] == [200] * 3
 
 
 @pytest.mark.parametrize("order", [(0, 30, 60, 90, 60), (90, 0, 60, 30), (60, 90, 30, 0)])

@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("ingest", "0020_associations"),
+        ("ingest", "0021_webhooks_queue"),
     ]
 
     operations = [
