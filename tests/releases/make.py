@@ -8,12 +8,15 @@ import socket
 import tempfile
 import tomllib
 from pathlib import Path
+from unittest.mock import patch
 
 import django
 import time_machine
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+# The database records where the site's rules were read, and a snapshot holds no path of the machine that made it.
+RULE_FOLDER = "/etc/firstfault/rules"
 
 
 def make(target, scratch):
@@ -21,27 +24,34 @@ def make(target, scratch):
     shutil.copy(HERE / "site_rules.toml", target / "rules/site.toml")
     for name in [name for name in os.environ if name.startswith("FIRSTFAULT_")]:
         del os.environ[name]
-    os.environ |= {"FIRSTFAULT_DATA_DIR": str(scratch / "data"), "FIRSTFAULT_RULES_DIR": str(target / "rules")}
+    os.environ |= {"FIRSTFAULT_DATA_DIR": str(scratch / "data"), "FIRSTFAULT_RULES_DIR": RULE_FOLDER}
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     from django.apps import apps
     from django.db import connection
     from django.utils import timezone
 
+    from attribution.ruleset import RuleFile
     from ingest.models import Stream
     from tests.releases import story, surface
     from tests.releases.answers import all_answers
     from tests.releases.instance import Instance
 
     schema = surface.openapi()
-    with time_machine.travel(story.BEGINNING, tick=False) as clock:
+    rules = [RuleFile(f"{RULE_FOLDER}/site.toml", (HERE / "site_rules.toml").read_bytes(), built_in=False)]
+    with (
+        time_machine.travel(story.BEGINNING, tick=False) as clock,
+        patch("ingest.rules.read_site_files", return_value=rules),
+    ):
         site = Instance(clock, scratch)
         client = story.tell(site) | {"now": timezone.now().isoformat()}
         answers = all_answers(site.client().get, schema, Stream.objects.order_by("pk").values_list("pk", flat=True))
         connection.cursor().execute("VACUUM")
         site.run("backup", scratch / "backup.tar")
     backup = (scratch / "backup.tar").read_bytes()
-    assert not any(str(name).encode() in backup for name in (scratch, ROOT, f"{socket.gethostname()}:"))
+    for name in (scratch, ROOT, f"{socket.gethostname()}:"):
+        at = backup.find(str(name).encode())
+        assert at < 0, f"The backup names this machine: {backup[max(0, at - 100) : at + 100]}"
     (target / "backup.tar.xz").write_bytes(lzma.compress(backup))
     documents = {
         "client": (client, 1),
