@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.ingest.otlp.exports import post
+from tests.ingest.otlp.sending import post
 from tests.webapp.people import with_token
 
 

@@ -1,15 +1,10 @@
-"""OTLP requests, written as the specification's JSON, and sent in either encoding."""
+"""OTLP requests, written as the specification's JSON, and encoded in either encoding."""
 
-import gzip
 import json
 
 from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-
-from ingest.models import Stream
-from ingest.outbox.inline import run_due_tasks
-from ingest.store.segments import read_all
 
 OTLP = "/api/v1/clusters/alpha/otlp"
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -67,16 +62,3 @@ def encoded(document, encoding):
         return json.dumps(document).encode()
     message = ExportLogsServiceRequest() if "resourceLogs" in document else ExportMetricsServiceRequest()
     return json_format.Parse(json.dumps(document), message).SerializeToString()
-
-
-def post(client, document, encoding=JSON, *, packed=False, run=True):
-    body, signal = encoded(document, encoding), "logs" if "resourceLogs" in document else "metrics"
-    headers = {"content-encoding": "gzip"} if packed else {}
-    answer = client.post(f"{OTLP}/v1/{signal}", gzip.compress(body) if packed else body, encoding, headers=headers)
-    if run:
-        run_due_tasks()
-    return answer
-
-
-def stored():
-    return {stream.path: b"".join(read_all(stream)).decode().splitlines() for stream in Stream.objects.all()}

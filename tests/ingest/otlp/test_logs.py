@@ -15,7 +15,8 @@ from ingest.rules import current_rules
 from ingest.store import segments
 from reliability.models import Incident
 from reliability.retention import delete_expired_rows
-from tests.ingest.otlp.exports import NODE, PROTOBUF, START, XID, logs, record, stored
+from tests.ingest.otlp.exports import NODE, PROTOBUF, START, XID, logs, record
+from tests.ingest.otlp.sending import stored
 
 RELAY = {"host.name": "relay-1"}
 JOURNAL = {"MESSAGE": XID, "_HOSTNAME": "gpu-01", "_TRANSPORT": "kernel", "SYSLOG_IDENTIFIER": "kernel"}

@@ -13,7 +13,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from ingest.models import Cluster, Delivery, Feed
 from ingest.outbox.inline import run_due_tasks
 from ingest.store.free_space import LowDiskError
-from tests.ingest.otlp.exports import JSON, NODE, OTLP, PROTOBUF, XID, logs, post, record, stored
+from tests.ingest.otlp.exports import JSON, NODE, OTLP, PROTOBUF, XID, logs, record
+from tests.ingest.otlp.sending import post, stored
 from tests.webapp.people import signed_in, with_token
 
 LOGS = f"{OTLP}/v1/logs"
