@@ -13,8 +13,8 @@ from attribution.classify.corruption import place_corruption
 from attribution.classify.decoders import decode_stacks, decode_xids
 from attribution.classify.unknown_errors import classify_unknown
 from attribution.diagnosis import DiagnosisResult
-from attribution.enums import Confidence, EvidenceSource, Outcome, SubDomain
-from attribution.events import MAX_CLOCK_SKEW
+from attribution.enums import Confidence, EvidenceRole, EvidenceSource, Outcome, SubDomain
+from attribution.events import MAX_CLOCK_SKEW, SAME_TIME_SECONDS
 from attribution.evidence import Evidence, RuleMatch
 from attribution.report.coverage import notes_on_spread
 from attribution.report.verdict import report
@@ -22,6 +22,14 @@ from attribution.rule_schema import SymptomKind, Trait
 from attribution.ruleset import RuleSet
 from attribution.scope.attempt_scope import AttemptScope, scope_attempt
 from attribution.scope.clocks import HOUR
+from attribution.scope.node_clocks import (
+    LIVE_SECONDS,
+    MAX_FAULT_LEAD_SECONDS,
+    TOLERANCE,
+    AttemptsOnNode,
+    may_be_behind_by,
+    no_attempts,
+)
 from attribution.scope.places import Places
 from attribution.scope.progress import ObservedProgress
 from attribution.scope.restarts import until_command_failed
@@ -32,9 +40,8 @@ from attribution.topology import Topology
 # An unsynchronised clock drifts by minutes. A larger error is read as a wrong time zone, so it must be whole hours.
 MAX_CLOCK_DRIFT = 330
 _ZONE_OFFSETS = [hour * HOUR for hour in range(-14, 15) if hour]
-# With no timed steps, the fault that ended a job lies at most this long before the first sign of its end.
-MAX_FAULT_LEAD_SECONDS = 15 * 60
-_TOLERANCE = MAX_CLOCK_SKEW / 2
+MAX_CLOCK_ERROR_SECONDS = max(_ZONE_OFFSETS) + HOUR
+_CLOCK_NOTE = "The clock of "
 _NO_NODE_TO_BLAME = (SubDomain.APPLICATION, SubDomain.SCHEDULER, SubDomain.NONE)
 
 # By file and node: the seconds by which the node's clock is behind.
@@ -54,17 +61,27 @@ def diagnose(
     topology: Topology = NO_TOPOLOGY,
     observation: ObservedProgress | None = None,
     last_good: GoodAttemptLookup | None = None,
+    attempts_on: AttemptsOnNode = no_attempts,
 ) -> DiagnosisResult:
     """`evidence` is the attempt's own output and any node evidence. `zone` applies to times written without one."""
     if evidence or observation or not _completed_cleanly(attempt):
         ended, evidence = until_command_failed(attempt, evidence, rules)
-        return _run_stages(ended, evidence, rules, zone, topology, observation if ended is attempt else None, last_good)
+        observation = observation if ended is attempt else None
+        return _run_stages(ended, evidence, rules, zone, topology, observation, last_good, attempts_on)
     # Nine attempts in ten are a completed record with no other evidence. Their diagnoses differ in only three fields.
     if (key := (rules.hash, bool(topology))) not in _completed_diagnoses:
         record = AttemptRecord("", attempt.outcome, attempt.state)
         _completed_diagnoses[key] = _run_stages(record, (), rules, zone, topology, None)
     notes = tuple(notes_on_spread(Places(attempt, ()), topology)) if topology and len(attempt.nodes) > 1 else ()
     return structs.replace(_completed_diagnoses[key], job=attempt.job, attempt=attempt.number, notes=notes)
+
+
+def may_yield_to_another_attempt(diagnosis: DiagnosisResult, attempt: AttemptRecord) -> bool:
+    """Whether the blame rests on a node's clock being wrong, so that another attempt may have a better claim."""
+    if any(note.startswith(_CLOCK_NOTE) for note in diagnosis.notes):
+        return True
+    times = (item.time for item in diagnosis.evidence if item.role is EvidenceRole.ROOT and item.time)
+    return any(attempt.end and (time - attempt.end).total_seconds() > LIVE_SECONDS for time in times)
 
 
 def _diagnose_with_clock_errors(judge_with: Callable[[ClockErrors], tuple[Judgement, AttemptScope]]) -> DiagnosisResult:
@@ -82,7 +99,7 @@ def _diagnose_with_clock_errors(judge_with: Callable[[ClockErrors], tuple[Judgem
         return diagnosis
     root, error = moved[0]
     note = (
-        f"The clock of {root.node} in {root.file} seems to be {format_duration(abs(error))} "
+        f"{_CLOCK_NOTE}{root.node} in {root.file} seems to be {format_duration(abs(error))} "
         f"{'behind' if error > 0 else 'ahead of'} Slurm's. "
         "With that corrected, the node's fault happened just when the job stopped."
     )
@@ -100,8 +117,10 @@ def _likely_clock_errors(judgement: Judgement, scope: AttemptScope) -> Iterator[
     for log in scope.evidence:
         if log.scan.source is not EvidenceSource.SYSLOG or scope.shifts.get(log.file):
             continue
-        for fault in reversed(list(_fatal_faults(log, scope))):
-            if not (fault.stamp and (time := scope.clock.resolve(fault.stamp, latest))):
+        faults = [(fault, scope.clock.resolve(fault.stamp, latest)) for fault in _fatal_faults(log, scope)]
+        errors = {}  # by node, for its first fault that would fit
+        for fault, time in reversed(faults):
+            if not (fault.stamp and time):
                 continue
             has_zone = fault.stamp.basis is TimeBasis.UTC or fault.stamp.zone
             # Most likely the node keeps UTC. Or the record is an hour early, in the hour that autumn repeats.
@@ -110,10 +129,18 @@ def _likely_clock_errors(judgement: Judgement, scope: AttemptScope) -> Iterator[
             # Among so many other zones one would often fit by chance, so these must fit closely.
             shifts = [(shift, earliest) for shift in likely if shift]
             shifts += [] if has_zone else [(shift, max(earliest, latest - MAX_CLOCK_SKEW)) for shift in _ZONE_OFFSETS]
-            fitting = (shift for shift, since in shifts if since - _TOLERANCE <= time + shift <= latest + _TOLERANCE)
+            fitting = (shift for shift, since in shifts if since - TOLERANCE <= time + shift <= latest + TOLERANCE)
             drift = min(max(time, earliest), latest) - time
-            if error := drift if abs(drift) <= MAX_CLOCK_DRIFT else next(fitting, 0):
-                yield (log.file, fault.node), error
+            error = drift if abs(drift) <= MAX_CLOCK_DRIFT else next(fitting, 0)
+            if error and may_be_behind_by(error, log.lag):
+                errors[fault.node] = time, error
+        for node, (moved, error) in errors.items():
+            # One fault is logged many times, so another attempt's claim to one line covers the lines around it.
+            times = (time for fault, time in faults if time and fault.node == node)
+            near = {time // SAME_TIME_SECONDS: time for time in times if abs(time - moved) <= MAX_CLOCK_DRIFT}
+            hosts = scope.places.hosts(node or log.host or "")
+            if not any(scope.is_of_another_attempt(host, time) for host in hosts for time in near.values()):
+                yield (log.file, node), error
 
 
 def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
@@ -132,7 +159,7 @@ def _fatal_faults(log: Evidence, scope: AttemptScope) -> Iterator[RuleMatch]:
             for line in log.scan.matches
             if line.symptom == launch and line.node == match.node and line.details.get("job") in job_ids
         )
-        if not any(abs(time - scope.start) <= _TOLERANCE for time in launches):
+        if not any(abs(time - scope.start) <= TOLERANCE for time in launches):
             yield match
 
 
@@ -149,9 +176,10 @@ def _run_stages(
     topology: Topology,
     observation: ObservedProgress | None,
     last_good: GoodAttemptLookup | None = None,
+    attempts_on: AttemptsOnNode = no_attempts,
 ) -> DiagnosisResult:
     def judge_with(clock_errors: ClockErrors) -> tuple[Judgement, AttemptScope]:
-        scope, events = scope_attempt(attempt, evidence, rules, zone, topology, observation, clock_errors)
+        scope, events = scope_attempt(attempt, evidence, rules, zone, topology, observation, clock_errors, attempts_on)
         if events:
             decoded = place_corruption(decode_stacks(decode_xids(events, rules), rules), scope)
             events = with_severity(classify_unknown(decoded, rules), scope)

@@ -137,6 +137,8 @@ class Evidence(Struct, frozen=True):
     file: str
     scan: Scan
     host: str | None = None  # taken from the file's path, and used for lines that name no host
+    # Of a node's log that a feed sent: the seconds from a line's own time to its arrival, at their closest to zero.
+    lag: float | None = None
 
 
 class TimeSeries(Struct, frozen=True):

@@ -31,7 +31,7 @@ from attribution.rule_schema import (
 
 BUILT_IN = Path(__file__).parent / "rules"
 # Part of every rule set's hash. Raise it when the same rules would scan or diagnose differently.
-ENGINE_VERSION = 6
+ENGINE_VERSION = 7
 
 _TABLES: dict[str, type[Struct]] = {
     "symptom": Symptom,

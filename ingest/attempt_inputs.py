@@ -56,6 +56,7 @@ class EvidenceFile(NamedTuple):
     pruned_at: datetime | None = None
     begun_at: datetime | None = None
     written_at: datetime | None = None
+    lag: float | None = None
 
 
 class FileLookup(Protocol):

@@ -18,6 +18,7 @@ from attribution.evidence import Evidence, Scan
 from attribution.hostlist import HostListError, expand_hosts, host_spellings, short_host
 from attribution.ruleset import RuleSet
 from attribution.scope.attempt_scope import LOOK_AHEAD, LOOK_BACK
+from attribution.scope.node_clocks import MAX_FAULT_LEAD_SECONDS
 from attribution.scope.years import assign_years
 from attribution.times import Clock
 from attribution.topology import Topology, TopologyComponent
@@ -100,6 +101,13 @@ def diagnose_all(
     scans = assign_years([one.scan for one in contents.node_evidence], contents.records, zone)
     dated = [structs.replace(one, scan=scan) for one, scan in zip(contents.node_evidence, scans, strict=True)]
     topology, index, diagnoses = Topology(contents.components), NodeIndex(dated, zone), []
+    ended = sorted((record.end.timestamp(), at) for at, record in enumerate(contents.records) if record.end)
+
+    def attempts_on(node: str, time: float) -> Iterator[AttemptRecord]:
+        first, last = (bisect_left(ended, (time + side * MAX_FAULT_LEAD_SECONDS,)) for side in (-1, 1))
+        near = (contents.records[at] for _, at in ended[first:last])
+        return (record for record in near if short_host(node) in map(short_host, record.nodes))
+
     for scheduler_id, records, outputs in _group_by_job(contents, job):
         upload = _SingleUpload(outputs)
         stored = [StoredRecord(record, stream_id=0, uploads=(upload.ID,)) for record in records]
@@ -111,7 +119,7 @@ def diagnose_all(
                 record = structs.replace(record, outcome=outcome)
             own = [Evidence(file.path, scan, file.host or None) for file, scan in attempt.files]
             evidence = [*own, *index.evidence_for(record, own)]
-            diagnoses.append(diagnose(record, evidence, rules, zone=zone, topology=topology))
+            diagnoses.append(diagnose(record, evidence, rules, zone=zone, topology=topology, attempts_on=attempts_on))
     return diagnoses
 
 

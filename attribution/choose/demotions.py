@@ -10,6 +10,7 @@ from attribution.enums import EvidenceSource, Speaker
 from attribution.events import MAX_CLOCK_SKEW, SAME_TIME_SECONDS, Event, Severity, min_gap, precedes
 from attribution.rule_schema import SymptomKind, Trait, matches_any_glob
 from attribution.scope.attempt_scope import AttemptScope
+from attribution.scope.node_clocks import LIVE_SECONDS
 from attribution.story.errors import GRACE_SECONDS, outlived_errors
 from attribution.story.outcome import MAX_COLLECTIVE_WAIT, JobStop
 from attribution.times import TimeBasis, format_duration
@@ -128,7 +129,11 @@ def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     for event in events:
         # A health check reports what is still wrong, and a node that died logs again after it has restarted.
         late = event.symptom.reported_late and (event.source is EvidenceSource.HEALTH or node_died)
-        if event.on_node and event.earliest > scope.end + MAX_CLOCK_SKEW and not late:
+        if late or not event.on_node:
+            continue
+        if event.earliest > scope.end + MAX_CLOCK_SKEW or (
+            event.onset > scope.end + LIVE_SECONDS and scope.has_certain_time(event)
+        ):
             yield event, f"This happened {format_duration(event.earliest - scope.end)} after the job ended."
 
 

@@ -15,6 +15,7 @@ from attribution.evidence import Evidence, RuleMatch
 from attribution.ruleset import RuleSet
 from attribution.scope.clocks import OutputClock, clock_for, node_shift
 from attribution.scope.job_events import output_events, record_event, record_events
+from attribution.scope.node_clocks import AttemptsOnNode, ended_another_attempt, is_on_time, no_attempts
 from attribution.scope.places import Places
 from attribution.scope.progress import ObservedProgress, TrainingProgress
 from attribution.times import Clock, TimeBasis
@@ -39,10 +40,20 @@ class AttemptScope(Struct, frozen=True, kw_only=True):
     observation: ObservedProgress | None = None  # of a job that is running
     # By file and node as written: the seconds by which a clock is assumed to be behind, though no line proves it.
     clock_errors: Mapping[tuple[str, str | None], float] = {}
+    attempts_on: AttemptsOnNode = no_attempts
 
     @property
     def outputs(self) -> list[Evidence]:
         return [item for item in self.evidence if item.scan.source is EvidenceSource.JOB]
+
+    def is_of_another_attempt(self, node: str, time: float) -> bool:
+        return ended_another_attempt(time, self.attempt, self.attempts_on(node, time))
+
+    def has_certain_time(self, event: Event) -> bool:
+        """Whether a node's event needs no allowance for its clock."""
+        if any(item.file == event.file and is_on_time(item.lag) for item in self.evidence):
+            return True
+        return bool(event.is_fault and event.node and event.time and self.is_of_another_attempt(event.node, event.time))
 
 
 def scope_attempt(
@@ -53,6 +64,7 @@ def scope_attempt(
     topology: Topology,
     observation: ObservedProgress | None = None,
     clock_errors: Mapping[tuple[str, str | None], float] | None = None,
+    attempts_on: AttemptsOnNode = no_attempts,
 ) -> tuple[AttemptScope, list[Event]]:
     evidence = sorted(evidence, key=lambda item: item.file)
     clock, places = clock_for(attempt, evidence, zone), Places(attempt, evidence)
@@ -80,6 +92,7 @@ def scope_attempt(
         shifts=shifts,
         observation=observation,
         clock_errors=clock_errors or {},
+        attempts_on=attempts_on,
     )
     events = [_clamp_to_window(event, start, end) for event in events]
     for item in evidence:

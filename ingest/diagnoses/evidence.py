@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -24,6 +24,7 @@ from ingest.clusters import nodes_related_to
 from ingest.days import DayRange
 from ingest.diagnoses.good_attempts import GoodAttemptChoice, as_evidence, choose_good_attempt, origin_of_input
 from ingest.diagnoses.inputs import EventSelection, ScanCache, evidence_file
+from ingest.diagnoses.other_attempts import attempts_on_node
 from ingest.diagnoses.stale_jobs import with_gaps
 from ingest.imports.node_evidence import HALF_A_YEAR, middle_of
 from ingest.imports.scans import NODE_KINDS, stored_outline
@@ -45,6 +46,7 @@ class AttemptDiagnoser:
     def __init__(self, cluster: Cluster, scan_cache: ScanCache, inputs: Sequence[AttemptInput]) -> None:
         self._cluster = cluster
         self._scan_cache = scan_cache
+        self._attempts_on = partial(attempts_on_node, cluster.pk, inputs)
         job_ids = {attempt_input.job_id for attempt_input in inputs}
         self._uploads: dict[int, list[int]] = defaultdict(list)
         links = Upload.jobs.through.objects.filter(job__among=job_ids)
@@ -66,7 +68,7 @@ class AttemptDiagnoser:
 
     def diagnose(self, attempt_input: AttemptInput) -> NewDiagnosis:
         named = _with_distinct_names([*attempt_input.files, *self._node_scans(attempt_input)])
-        evidence = [Evidence(name, scan, file.host or None) for name, (file, scan) in named.items()]
+        evidence = [Evidence(name, scan, file.host or None, file.lag) for name, (file, scan) in named.items()]
         choice = None
 
         def last_good() -> GoodAttempt | None:
@@ -83,6 +85,7 @@ class AttemptDiagnoser:
             topology=self._components,
             observation=self._observation(attempt_input),
             last_good=cache(last_good) if attempt_input.outputs else None,
+            attempts_on=self._attempts_on,
         )
         answer = with_gaps(answer, self._gaps[attempt_input.job_id], attempt_input.record.start)
         streams = {attempt_input.record.file: attempt_input.record_stream} | {

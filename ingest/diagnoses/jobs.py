@@ -18,6 +18,7 @@ from ingest.diagnoses.attempts import hosts_of, save_attempts
 from ingest.diagnoses.evidence import AttemptDiagnoser, NewDiagnosis
 from ingest.diagnoses.good_attempts import diagnose_outdated_uses
 from ingest.diagnoses.inputs import ScanCache, load_inputs
+from ingest.diagnoses.other_attempts import diagnose_rival_attempts
 from ingest.diagnoses.stale_jobs import mark_stale, request_diagnoses
 from ingest.locks import lock_jobs
 from ingest.models import Attempt, Cluster, Job, Node, Stream
@@ -122,7 +123,10 @@ def diagnose_batch(
         diagnoses.add(outdated)
         outdated_ids = {attempt_input.job_id for attempt_input in outdated}
         _save(cluster, [job for job in jobs if job.pk in outdated_ids], inputs, diagnoses, pruned_too)
-    diagnose_outdated_uses(cluster.pk, {one: diagnosis.answer for one, diagnosis in diagnoses.by_input.items()})
+    answers = {one: diagnosis.answer for one, diagnosis in diagnoses.by_input.items()}
+    diagnose_outdated_uses(cluster.pk, answers)
+    if diagnosed.new_diagnoses:
+        diagnose_rival_attempts(cluster.pk, answers)
     if diagnoses.errors:
         raise next(iter(diagnoses.errors.values()))
     return diagnosed

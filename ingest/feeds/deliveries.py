@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain, pairwise
 from math import inf
 from operator import attrgetter
@@ -17,7 +17,9 @@ from attribution.enums import EvidenceSource, SubDomain
 from attribution.evidence import ProgressKind, ProgressPoint, Scan
 from attribution.extract.scanner import StaleScanStateError, resume_scan
 from attribution.ruleset import RuleSet
+from attribution.scope.node_clocks import is_on_time
 from attribution.story.training import AFTER_RISE, BEFORE_RISE, STAYS_ABOVE
+from attribution.times import Clock
 from ingest.collectors.messages import EvidenceGap, FollowedLog, LogChunk
 from ingest.database_text import indexable
 from ingest.days import days_between
@@ -51,8 +53,11 @@ DELIVERIES_PER_TASK = 10
 RECENT = timedelta(minutes=15)
 
 
-def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, at: int | None = None) -> set[int]:
-    """Returns the jobs that may need a new diagnosis. A piece that came late is put in at the offset `at`."""
+def import_piece(
+    cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, contents: DeliveryContents
+) -> set[int]:
+    """Returns the jobs that may need a new diagnosis."""
+    at = contents.late.get(piece.key)  # the offset at which a piece that came late is put in
     cursor = LogCursor.objects.select_related("stream", "feed").filter(feed_id=feed_id, key=piece.key).first()
     if cursor is None:
         return set()  # its stream has been deleted meanwhile
@@ -84,7 +89,7 @@ def import_piece(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet,
             resumed = _update_progress(cursor, stream.job_id, scan, piece)
             affected = {stream.job_id} if piece.last or resumed or _needs_diagnosis(cursor, stream, scan) else set()
         else:
-            _save_node_log(stream, scan, before)
+            _save_node_log(stream, scan, before, contents.received_at)
         if affected:
             cursor.diagnosed_lines = stream.lines
             mark_stale(affected)
@@ -190,10 +195,29 @@ def _has_matches_from(last_line: int, scan: Scan) -> bool:
     return any((match.last_line or match.line or 0) >= last_line for match in scan.matches)
 
 
-def _save_node_log(stream: Stream, scan: Scan, before: Scan | None) -> None:
-    if not before or _has_matches_from(before.lines, scan) or _hosts_and_days(before) != _hosts_and_days(scan):
+def _save_node_log(stream: Stream, scan: Scan, before: Scan | None, received_at: datetime | None) -> None:
+    proved_clock = received_at and _update_lag(stream, scan, received_at)
+    if (
+        not before
+        or proved_clock
+        or _has_matches_from(before.lines, scan)
+        or _hosts_and_days(before) != _hosts_and_days(scan)
+    ):
         node_evidence.save_node_events(stream, scan)
         enqueue("ingest.tasks.diagnose_jobs_using_logs", stream.cluster_id, [stream.pk])
+
+
+def _update_lag(stream: Stream, scan: Scan, received_at: datetime) -> bool:
+    """True if the node's clock has just proved to be right. A log of several hosts has no one clock."""
+    if is_on_time(stream.lag) or len(scan.hosts) > 1:
+        return False
+    now = received_at.timestamp()
+    written = Clock(stream.cluster.zone, now).resolve(scan.last_stamp)
+    if written is None or (stream.lag is not None and abs(stream.lag) <= abs(now - written)):
+        return False
+    stream.lag = now - written
+    Stream.objects.filter(pk=stream.pk).update(lag=stream.lag)
+    return is_on_time(stream.lag)
 
 
 def _hosts_and_days(scan: Scan) -> object:
@@ -206,7 +230,7 @@ def _import_delivery(cluster_id: int, delivery: Delivery, contents: DeliveryCont
     others: set[int] = set()
     for piece in contents.pieces:
         is_recent = piece.log.job and piece.read_at - (piece.written_at or piece.read_at) < RECENT
-        jobs = _import_piece_or_gap(cluster_id, delivery.feed_id, piece, rules, contents.late.get(piece.key))
+        jobs = _import_piece_or_gap(cluster_id, delivery.feed_id, piece, rules, contents)
         (urgent if is_recent else others).update(jobs)
     import_samples(cluster_id, contents.series, rules)
     for gap in contents.gaps:
@@ -220,10 +244,12 @@ def _import_delivery(cluster_id: int, delivery: Delivery, contents: DeliveryCont
         delivery.delete()
 
 
-def _import_piece_or_gap(cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, at: int | None) -> set[int]:
+def _import_piece_or_gap(
+    cluster_id: int, feed_id: int, piece: LogChunk, rules: RuleSet, contents: DeliveryContents
+) -> set[int]:
     """One log that cannot be read must not hold up all that comes after it."""
     try:
-        return import_piece(cluster_id, feed_id, piece, rules, at)
+        return import_piece(cluster_id, feed_id, piece, rules, contents)
     except (OSError, StoreError, DatabaseError, ClaimLostError):
         raise  # not the log's fault
     except Exception as error:

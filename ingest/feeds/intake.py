@@ -5,7 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any, NamedTuple
 
 import msgspec
@@ -51,6 +51,7 @@ class DeliveryContents(Struct, frozen=True):
     watching: WatchedJobs | None = None
     late: dict[str, int] = {}  # by key: the offset at which a piece belongs, if that is not the end of its log
     series: Sequence[TimeSeries] = ()
+    received_at: datetime | None = None  # by the server's clock
 
 
 class LinesReceipt(NamedTuple):
@@ -81,7 +82,7 @@ def receive(cluster: Cluster, name: str, parcel: FeedMessage, sender_key: str = 
 
 
 def queue_delivery(feed: Feed, contents: DeliveryContents) -> None:
-    packed = zstandard.compress(msgspec.msgpack.encode(contents), 1)
+    packed = zstandard.compress(msgspec.msgpack.encode(structs.replace(contents, received_at=timezone.now())), 1)
     Delivery.objects.create(feed=feed, size=len(packed), packed=packed)
     enqueue("ingest.tasks.read_deliveries", feed.cluster_id, [feed.pk])
 

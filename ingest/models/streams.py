@@ -34,6 +34,7 @@ class Stream(models.Model):
     # For followed output: the start of the attempt that began it, and when it was last written to.
     begun_at = models.DateTimeField(null=True)
     written_at = models.DateTimeField(null=True)
+    lag = models.FloatField(null=True)  # for a followed node log, as in `Evidence`
 
     class Meta:
         indexes = [
