@@ -7,6 +7,7 @@ from msgspec import Struct
 from attribution.enums import Outcome
 
 REQUEUED = "REQUEUED"  # the state of an attempt that was interrupted and run again; it does not say why
+RESIZING = "RESIZING"  # the state of a record that the next continues, on other nodes
 
 
 class JobStep(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +45,15 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True):
     derived_exit_code: str = ""  # set for a completed attempt, when the code shows that a step failed
     cut_at: datetime | None = None  # where `sacct --truncate` cut the record of a running attempt
     unrecorded: bool = False  # a placeholder for attempts that are known only from a later attempt's record
+    released: tuple[tuple[str, datetime], ...] = ()  # those of `nodes` that it went on without, and since when
+
+    @property
+    def mean_gpus(self) -> int | None:
+        """`gpus` is the number that it began with."""
+        if not (self.released and self.gpus and self.start and self.end and self.start < self.end):
+            return self.gpus
+        gone = sum((self.end - since) / (self.end - self.start) for _, since in self.released)
+        return max(1, round(self.gpus * (1 - gone / len(self.nodes))))
 
     @property
     def hides_a_failed_step(self) -> bool:

@@ -74,8 +74,10 @@ export FIRSTFAULT_SERVER={shlex.quote(os.environ["FIRSTFAULT_SERVER"])} MASTER_P
 export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -1)
 {WAYS[self.way].format(train=train, flags=self.options.spares_flags)}
 """
-        size = [f"--nodes={REPLICAS + len(FAULTS)}", "--no-kill"] if self.way == "spares" else [f"--nodes={REPLICAS}"]
-        flags = ["--parsable", "--requeue", "--open-mode=append", "--ntasks-per-node=1", "--gres=gpu:1", "--time=20"]
+        size = [f"--nodes={REPLICAS}", "--requeue", "--open-mode=append"]
+        if self.way == "spares":
+            size = [f"--nodes={REPLICAS + len(FAULTS)}", "--no-kill"]
+        flags = ["--parsable", "--ntasks-per-node=1", "--gres=gpu:1", "--time=20"]
         names = [f"--job-name={self.folder.name}", f"--chdir={self.folder}"]
         return self.as_owner("sbatch", *flags, *size, *names, stdin=script)
 

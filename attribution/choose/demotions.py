@@ -126,7 +126,11 @@ def _before_start(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
 
 def _after_end(events: Sequence[Event], scope: AttemptScope) -> _Reasons:
     node_died = scope.attempt.state == "NODE_FAIL"
+    released = {scope.places.host(node): since.timestamp() for node, since in scope.attempt.released}
     for event in events:
+        if event.on_node and (since := released.get(event.node or "")) and event.earliest > since + MAX_CLOCK_SKEW:
+            yield event, f"This happened {format_duration(event.earliest - since)} after the node left the job."
+            continue
         # A health check reports what is still wrong, and a node that died logs again after it has restarted.
         late = event.symptom.reported_late and (event.source is EvidenceSource.HEALTH or node_died)
         if late or not event.on_node:

@@ -189,7 +189,7 @@ def _columns_of(attempt_input: AttemptInput) -> tuple[Any, ...]:
     return (
         *map(indexable, (record.job, record.name, record.user, record.account, record.partition, record.state)),
         *(record.number, record.submit, record.start, record.end),
-        *(attempt_input.record_stream is None, record, record.gpus and min(record.gpus, MAX_GPUS)),
+        *(attempt_input.record_stream is None, record, (gpus := record.mean_gpus) and min(gpus, MAX_GPUS)),
         *(len(hosts), storable(fold_hosts(hosts)), *(attempt_input.days or (None, None))),
     )
 

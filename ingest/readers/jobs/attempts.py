@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from attribution.attempt import REQUEUED, AttemptRecord, JobStep
+from attribution.attempt import REQUEUED, RESIZING, AttemptRecord, JobStep
 from attribution.enums import Outcome
 
 # A requeue resets the submit time. Records that lie further apart than this are of two jobs with one id.
@@ -35,7 +35,7 @@ def merge_attempts(attempts: Iterable[AttemptRecord]) -> list[AttemptRecord]:
     for job in sorted(by_job, key=job_order):
         records = by_job[job]
         if len(records) > 1:
-            records = sorted(map(_join, _group(records)), key=_time_order)
+            records = _with_resizes_joined(sorted(map(_join, _group(records)), key=_time_order))
         if len(records) > 1 or records[0].restarts or records[0].derived_exit_code:
             records = list(_with_requeues(records))
         for number, record in enumerate(records, 1):
@@ -92,6 +92,27 @@ def fill_missing_names(attempts: Sequence[AttemptRecord]) -> list[AttemptRecord]
         known = {name: value for one in own for name in _NAMES if (value := getattr(one, name))}
         shared += [structs.replace(one, **{k: v for k, v in known.items() if not getattr(one, k)}) for one in own]
     return shared
+
+
+def _with_resizes_joined(records: Sequence[AttemptRecord]) -> list[AttemptRecord]:
+    """Slurm begins a new record when a running job loses a node, as under --no-kill. The job's processes go on."""
+    joined: list[AttemptRecord] = []
+    for record in records:
+        if joined and joined[-1].state == RESIZING and record.start and joined[-1].end == record.start:
+            before = joined.pop()
+            kept = {*(record.nodes or before.nodes), *(node for node, _ in before.released)}
+            steps = {step.id: step for step in (*before.steps, *record.steps) if step.state != RESIZING}
+            record = structs.replace(
+                record,
+                submit=before.submit,
+                start=before.start,
+                nodes=tuple(dict.fromkeys([*before.nodes, *record.nodes])),  # a rank keeps its place among them
+                gpus=max(before.gpus or 0, record.gpus or 0) or None,
+                steps=tuple(steps.values()),
+                released=(*before.released, *((node, record.start) for node in before.nodes if node not in kept)),
+            )
+        joined.append(record)
+    return joined
 
 
 def _with_requeues(records: Sequence[AttemptRecord]) -> Iterator[AttemptRecord]:
