@@ -55,8 +55,8 @@ class WebhookForm(forms.ModelForm[Webhook]):
 
     def __init__(self, data: Any, webhook: Webhook) -> None:
         super().__init__(data, instance=webhook)
-        if webhook.pk:
-            self.fields["url"].required = not webhook.url
+        if webhook.url:
+            self.fields["url"].required = False
             self.fields["secret"].help_text = "After a change, the old secret also signs for a day."
             for name in ("url", "secret"):
                 self.fields[name].widget.attrs["placeholder"] = "Unchanged"
