@@ -169,8 +169,8 @@ class IncidentFilter(SearchFilter, window_filters("start", "It began then or lat
     partition = CharFilter(method=unchanged, label="Partition")
     account = CharFilter(method=unchanged, label="Account")
     user = CharFilter(method=unchanged, label="User")
-    min_gpus = IdFilter(method=unchanged, min_value=0, label="Job of at least (GPUs)")
-    max_gpus = IdFilter(method=unchanged, min_value=0, label="Job of at most (GPUs)")
+    min_gpus = IdFilter(method=unchanged, min_value=0, label="Fewest GPUs in a job")
+    max_gpus = IdFilter(method=unchanged, min_value=0, label="Most GPUs in a job")
 
     def __init__(self, *args: Any, members: QuerySet[IncidentAttempt] | None) -> None:
         super().__init__(*args, limited=members is not None)

@@ -124,7 +124,7 @@ def _whether_to_retry(diagnosis: DiagnosisResult) -> str:
         return "Yes, the job should work if it is resubmitted unchanged."
     if diagnosis.outcome is Outcome.CANCELLED and diagnosis.sub_domain is SubDomain.SCHEDULER:
         return "No, the job was cancelled on purpose."
-    return "Not yet: the problem must be fixed first."
+    return "Only after the problem has been fixed."
 
 
 def _ranks(folded: str) -> str:

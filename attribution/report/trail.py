@@ -217,4 +217,6 @@ def _reason(role: EvidenceRole, event: Event, judgement: Judgement) -> str:
         was_ordered = cause is not None and cause.symptom.kind is SymptomKind.ENDING
         return "This is a result of the job being told to stop." if was_ordered else _WITHOUT_CAUSE[event.symptom.kind]
     where = cause.node if cause.node and cause.symptom.kind is not SymptomKind.ENDING else ""
+    if cause.symptom.title == event.symptom.title and cause.node == event.node:
+        return "This is another report of the same fault."
     return f"This is a result of “{title_at(cause.symptom.title, where)}”."

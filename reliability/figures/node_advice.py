@@ -66,7 +66,7 @@ class NodeAdvice(Struct, frozen=True):
 
 
 class FaultyNode(NamedTuple):
-    fault: NodeFault  # the node's latest fault
+    fault: NodeFault  # the first of the node's latest incident, since later ones follow from it
     down: bool
     repaired: bool  # since the fault
 
@@ -122,12 +122,16 @@ def advise_on_nodes(
 def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None = None) -> FaultyNodes:
     """Nodes with an unresolved fault: untouched nodes first, then nodes that are down, then repaired nodes."""
     faults = unresolved_faults().filter(Q(start__lt=before) if before else Q(), cluster=cluster)
-    down = set(cluster.outages.filter(end=None).values_list("node", flat=True))
+    # A node on standby is woken for the next job, so it is not out of service.
+    down = set(cluster.outages.filter(end=None).exclude(kind=Outage.Kind.NEITHER).values_list("node", flat=True))
     has_returned = flag(returned_after("end", Q(kind=Outage.Kind.FAULT)))
-    pk, node, start, repaired = columns_of(faults, "pk", "node", "start", has_returned)
+    pk, node, incident, start, repaired = columns_of(faults, "pk", "node", "incident", "start", has_returned)
     order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
     firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
-    listed = {int(pk[row]): bool(repaired[row]) for row in firsts[:limit]}
+    listed = {}
+    for row in firsts[:limit]:
+        alike = np.flatnonzero((node == node[row]) & (incident == incident[row]) & (repaired == repaired[row]))
+        listed[int(pk[min(alike, key=lambda one: (start[one], pk[one]))])] = bool(repaired[row])
     rows = NodeFault.objects.select_related("node").in_bulk(listed)
     nodes = [
         FaultyNode(rows[key], rows[key].node_id in down, is_repaired)

@@ -130,7 +130,7 @@ def _after_resolution(incident: Incident, is_down: bool) -> str:
             f"Nothing. The incident was resolved automatically: it ended more than {HISTORY_AGE.days} days before "
             f"it was imported, and {incident.get_auto_resolution_display()}."
         )
-    resolved = "The incident is resolved" + (f" ({incident.get_fix_display().lower()})" if incident.fix else "")
+    resolved = "The incident is resolved" + (f" (fix: {incident.get_fix_display().lower()})" if incident.fix else "")
     if is_down:
         return f"{resolved}, but one of its outages has not ended. Return the node to service once it is ready."
     return f"{resolved}, and needs no more repair."

@@ -135,5 +135,6 @@ def _require_seen(report: Report, seen: str) -> None:
 
 def _audit(actor: Actor | None, report: Report, action: str) -> None:
     began = report.start.astimezone(report.cluster.zone)
-    summary = f"{action.capitalize()} {report}, issue {report.issue}, on the period from {began.day} {began:%b %Y}."
+    name = f"issue {report.issue} of {report}" if report.issue > 1 else str(report)
+    summary = f"{action.capitalize()} {name}, which covers the period from {began.day} {began:%b %Y}."
     audit.record(actor, f"report.{action}", summary, cluster_id=report.cluster_id)

@@ -77,14 +77,12 @@ def agreement(reviews: Sequence[ReviewAgreement], links: FigureLinks) -> Chart |
     narrowed = [links.narrowed(sub_domain=review.sub_domain) for review in reviews]
     rates = [percent(share(review.confirmed, review.confirmed + review.corrected), 0) for review in reviews]
     texts = [
-        hover(f"Diagnosed as: {name}", f"{review.confirmed:,} confirmed and {review.corrected:,} corrected")
+        hover(f"Diagnosed as: {name}", f"{review.confirmed:,} confirmed and {review.corrected:,} overridden")
         for name, review in zip(names, reviews, strict=True)
     ]
     confirmed, corrected = (
         {
-            **_bars(
-                f"{kind.capitalize()} by a reviewer", list(range(len(reviews))), [getattr(one, kind) for one in reviews]
-            ),
+            **_bars(f"{label} by a reviewer", list(range(len(reviews))), [getattr(one, kind) for one in reviews]),
             "marker": {"color": shade},
             "hovertext": texts,
             "links": [
@@ -92,14 +90,17 @@ def agreement(reviews: Sequence[ReviewAgreement], links: FigureLinks) -> Chart |
                 for review, own in zip(reviews, narrowed, strict=True)
             ],
         }
-        for kind, shade in (("confirmed", colour("good", 0.75)), ("corrected", colour("text", 0.8)))
+        for kind, label, shade in (
+            ("confirmed", "Confirmed", colour("good", 0.75)),
+            ("corrected", "Overridden", colour("text", 0.8)),
+        )
     )
     traces = [confirmed, corrected | {"text": [f"{rate} confirmed" for rate in rates], **OUTSIDE_LABELS}]
     rows = [
         ChartRow([name, review.confirmed, review.corrected, rate], own.rows(RowsBehind("reviews", "confirmed")))
         for name, review, rate, own in zip(names, reviews, rates, narrowed, strict=True)
     ]
-    table = ChartTable(["Diagnosed as", "Confirmed", "Corrected", "Share confirmed"], rows)
+    table = ChartTable(["Diagnosed as", "Confirmed", "Overridden", "Share confirmed"], rows)
     longest = max(review.confirmed + review.corrected for review in reviews)
     return _ranked("Reviewed incidents, by their diagnosis", "Reviewed incidents", traces, table, names, longest)
 

@@ -174,7 +174,7 @@ def _legend_name(lane: str, style: str) -> str:
     if lane == "Outages":
         return OUTAGE_STYLES[style][0]
     if lane == "Jobs":
-        return "Job hit by its fault" if style else "Job"
+        return "Job hit by this node's fault" if style else "Job"
     if lane == "Notes":
         return "Note"
     if style == "none":

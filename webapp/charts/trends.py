@@ -105,7 +105,7 @@ class TrendCharts:
         columns: Columns = {
             "Failures": lambda point: number(point.failures),
             "MTBF in GPU-hours": lambda point: number(point.mtbf.gpu_hours),
-            "95% interval": lambda point: bounds(point.mtbf.gpu_hours_interval),
+            "95% confidence interval": lambda point: bounds(point.mtbf.gpu_hours_interval),
         }
         table = self._table(columns, HEADLINES["mtbf"].rows, _headline("mtbf"))
         intervals = error_bars((point.mtbf.gpu_hours, point.mtbf.gpu_hours_interval) for point in self._points)

@@ -129,7 +129,7 @@ def _tables(figures: Figures) -> Iterator[TextTable]:
     rows = [
         [sub_domain_name(item.sub_domain), f"{item.confirmed:,}", f"{item.corrected:,}"] for item in figures.agreement
     ]
-    yield TextTable("Reviews of the diagnoses", ["Diagnosed as", "Confirmed", "Corrected"], rows)
+    yield TextTable("Reviews of the diagnoses", ["Diagnosed as", "Confirmed", "Overridden"], rows)
 
 
 def _by_cause(

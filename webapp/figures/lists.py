@@ -44,7 +44,7 @@ class RowWriter:
 
     def restart(self, row: rows.RestartRow) -> dict[str, Cell]:
         times = {"Training resumed": self._time(row.resumed_at), "Time to resume": Cell(format_hours(row.hours))}
-        return self._attempt(row, row.stopped_at) | times
+        return self._attempt(row, row.stopped_at, "Last training step") | times
 
     def repair(self, row: rows.RepairRow) -> dict[str, Cell]:
         return self._outage(row) | {"Time out of service": Cell(format_hours(row.hours))}
@@ -79,16 +79,16 @@ class RowWriter:
             "Firstfault's diagnosis": Cell(sub_domain_name(row.diagnosed)),
             "The reviewer's verdict": Cell(self._verdict(row.sub_domain, row.cause)),
             "Job ended": self._time(row.ended),
-            "Result": Cell("Confirmed" if row.confirmed else "Corrected"),
+            "Result": Cell("Confirmed" if row.confirmed else "Overridden"),
         }
 
-    def _attempt(self, row: rows.StoppedAttempt, stopped_at: datetime) -> dict[str, Cell]:
+    def _attempt(self, row: rows.StoppedAttempt, stopped_at: datetime, when: str = "Interrupted") -> dict[str, Cell]:
         return {
             "Job": Cell(f"{row.job} {row.name}".strip() or "Deleted job", reverse("job", args=[row.attempt])),
             "User and account": Cell(" · ".join(filter(None, [row.user, row.account]))),
             "Cause": Cell(self._verdict(row.sub_domain, row.cause)),
             "Incident": _incident(row.incident),
-            "Interrupted": self._time(stopped_at),
+            when: self._time(stopped_at),
             "GPUs": Cell(number(row.gpus)),
         }
 
@@ -231,16 +231,16 @@ LISTS = [
         name="interruptions",
         title="Interruptions",
         meaning="The job attempts that a fault stopped in this period, the latest first. Infrastructure is hardware, "
-        "the network, storage and system software. The time to failure is the run time of all the chosen jobs, divided "
-        "by the interruptions.",
+        "the network, storage and system software. The mean time to failure is the run time of all jobs that pass the "
+        "filters, interrupted or not, divided by the interruptions.",
         empty="No such fault stopped a job in this period, as far as the imported job records and logs show.",
         read=lists.interruptions,
         row=rows.LossRow,
         total=rows.InterruptionTotal,
         totals=[
             _count("Interruptions"),
-            ListTotal("runtime_hours", "Run time of all these jobs", format_hours),
-            ListTotal("hours_to_failure", "Time to failure", format_hours),
+            ListTotal("runtime_hours", "Run time of all jobs", format_hours),
+            ListTotal("hours_to_failure", "A job's mean time to failure", format_hours),
         ],
         write=RowWriter.loss,
         words=4,
@@ -302,9 +302,9 @@ LISTS = [
     FigureList(
         name="reviews",
         title="Reviews",
-        meaning="The diagnoses that a reviewer confirmed or corrected, for jobs that ended in this period, the latest "
-        "first. An incident counts once, and as corrected if the diagnosis of any of its jobs was. A chosen sub-domain "
-        "is the one that Firstfault had diagnosed.",
+        meaning="The diagnoses that a reviewer confirmed or overrode, for jobs that ended in this period, the latest "
+        "first. An incident counts once, and as overridden if the diagnosis of any of its jobs was. Filters go by "
+        "Firstfault's diagnosis, not by the reviewer's verdict.",
         empty="Nobody has reviewed such a diagnosis. A reviewer does so on the page of a job or an incident.",
         read=lists.reviews,
         row=rows.ReviewRow,
@@ -312,10 +312,10 @@ LISTS = [
         totals=[
             _count("Reviews"),
             ListTotal("confirmed", "Confirmed", "{:,}".format, [""]),
-            ListTotal("corrected", "Corrected", "{:,}".format, [""]),
+            ListTotal("corrected", "Overridden", "{:,}".format, [""]),
         ],
         write=RowWriter.review,
         words=6,
-        kinds={"": "All reviews", "confirmed": "Confirmed", "corrected": "Corrected"},
+        kinds={"": "All reviews", "confirmed": "Confirmed", "corrected": "Overridden"},
     ),
 ]

@@ -75,7 +75,7 @@ def change_of(now: HeadlineText, before: HeadlineText | None, beyond_noise: Coll
     relative = abs(now.value / before.value - 1) if before.value and not now.shown.endswith("%") else 0
     change = f"{'up' if rose else 'down'}{f' {percent(relative, 0)}' if relative >= 0.01 else ''} from {before.shown}"
     if now.key not in beyond_noise:
-        return Remark(f"{change[0].upper()}{change[1:]}, which may be chance")
+        return Remark(f"{change[0].upper()}{change[1:]}, which may be due to chance")
     return (
         Remark(f"Better: {change}", "good") if rose == now.kind.higher_is_better else Remark(f"Worse: {change}", "bad")
     )

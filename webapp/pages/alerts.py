@@ -43,9 +43,9 @@ class SilenceForm(forms.Form):
         required=False, widget=forms.TextInput({"placeholder": "All nodes"}), help_text="For example gpu-[01-04]."
     )
     sub_domain = forms.ChoiceField(
-        label="Sub-domain",
+        label="Sub-domain: whose problem it is",
         required=False,
-        choices=[("", "All sub-domains"), *((n, sub_domain_name(n)) for n in ROUTED_SUB_DOMAINS)],
+        choices=[("", "Any"), *((n, sub_domain_name(n)) for n in ROUTED_SUB_DOMAINS)],
     )
     hours = forms.FloatField(label="Duration, in hours", initial=4, max_value=MAX_SILENCE_HOURS)
     reason = forms.CharField(max_length=500)
@@ -105,7 +105,7 @@ class TargetForm(forms.ModelForm[AlertTarget]):
         choices=[(name, sub_domain_name(name)) for name in ROUTED_SUB_DOMAINS],
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        help_text="Tick none to get incidents of every sub-domain.",
+        help_text="A sub-domain says whose problem it is. Tick none to get them all.",
     )
     users = JobNamesField("Only these users' jobs", "Put commas between them.")
     accounts = JobNamesField("Only these accounts' jobs", "")

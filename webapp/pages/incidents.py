@@ -89,11 +89,13 @@ class IncidentPageFilter(PageFilter, IncidentFilter):
             "failures": CheckboxField("Failures only"),
             "overlapping": CheckboxField("Going on"),
             "cause": CauseFilterField(label="Cause", required=False),
-            "reviewed_as": select_field("Reviewed, and first diagnosed as", [("", ""), *sub_domains]),
+            "reviewed_as": select_field("Diagnosis before its review", [("", ""), *sub_domains]),
             "thorough": CheckboxField(),
             "cluster": self.cluster_field(),
             "assignee": select_field("Assignee", [("", "Any assignee"), (UNASSIGNED, "Unassigned"), *assignees]),
-            "from": LocalTimeField("Going on from" if self.data.get("overlapping") else "Began from", self.zone),
+            "from": LocalTimeField(
+                "Still going on at" if self.data.get("overlapping") else "Began at or after", self.zone
+            ),
             "to": LocalTimeField("Began before", self.zone),
         }
 

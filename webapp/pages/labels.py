@@ -83,14 +83,14 @@ NODE_STATUS_BADGES: dict[str, Badge] = {
     NodeStatus.FAULT: Badge("Down", "cross", "bad", "Out of service because of a fault"),
     NodeStatus.SUSPECT: Badge("Faulty, in service", "alert", "warn", "Has an unresolved fault, but still takes jobs"),
     NodeStatus.PLANNED: Badge("In maintenance", "pause", "accent", "Out of service for planned work"),
-    NodeStatus.RESTING: Badge("On standby", "half", "muted", "Powered down or on loan, with nothing wrong"),
+    NodeStatus.RESTING: Badge("On standby", "half", "muted", "Powered down, with nothing wrong"),
     NodeStatus.UP: Badge("Up", "none", "good", "In service, with no known fault"),
     NodeStatus.RETIRED: Badge("Retired", "dash", "muted", "No longer in the inventory"),
 }
 OUTAGE_KIND_BADGES = {
     "fault": Badge("Fault", "cross", "bad", "Something broke. It counts as a failure, and as repair time"),
-    "planned": Badge("Planned", "pause", "accent", "Maintenance. It does not count as a failure"),
-    "neither": Badge("Standby", "half", "muted", "Nothing was wrong: power saving, a loan or a scheduler restart"),
+    "planned": Badge("Planned", "pause", "accent", "Maintenance or a loan. It does not count as a failure"),
+    "neither": Badge("Standby", "half", "muted", "Nothing was wrong: power saving or a scheduler restart"),
 }
 NODE_PART_BADGES: dict[str, Badge] = {
     NodeInvolvement.AT_FAULT: Badge("At fault", "alert", "bad", "This node caused the incident"),

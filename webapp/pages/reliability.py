@@ -66,7 +66,7 @@ NOTES = {
     "also after the period. When only some jobs are chosen, it is what those jobs lost.",
     "size": "How long a job of each size runs, on average, before infrastructure interrupts it: the run time of those "
     "jobs, divided by their interruptions. The projection assumes that every GPU fails independently at the same rate.",
-    "agreement": "The incidents whose diagnosis a reviewer confirmed or corrected, by the sub-domain that Firstfault "
+    "agreement": "The incidents whose diagnosis a reviewer confirmed or overrode, by the sub-domain that Firstfault "
     "had diagnosed. Reviewers choose what to look at, so this is not a measure of its accuracy.",
     "split": "GPU-hours allocated are all that jobs held. Goodput is the share of GPU time spent on training that was "
     "kept, and n/a where no job logged its steps. GPU-hours lost are lost work and recovery. An interruption by "
@@ -294,5 +294,5 @@ def _panels(query: FiguresQuery, grain: Grain, links: FigureLinks) -> list[Chart
         )
         panels.append(ChartPanel("A job's time to failure, by its size", by_size, NOTES["size"], no_faults))
     reviews = breakdowns.agreement(agreement_of(query.reviews), links)
-    no_reviews = "Nobody has confirmed or corrected a diagnosis of this period."
+    no_reviews = "Nobody has confirmed or overrode a diagnosis of this period."
     return [*panels, ChartPanel("How often reviewers confirmed the diagnosis", reviews, NOTES["agreement"], no_reviews)]

@@ -27,7 +27,7 @@ def test_only_a_change_beyond_the_noise_is_coloured_and_a_part_week_meets_its_li
     whole = remarks(admin.get(f"/reliability/?{WEEK}"))
 
     assert (compared["before"]["to"][:16], compared["before"]["failures"]) == ("2026-03-04T06:00", 3)
-    assert remarks(part)["mtbf"] == [("Down 25% from 5,752, which may be chance", "")]
+    assert remarks(part)["mtbf"] == [("Down 25% from 5,752, which may be due to chance", "")]
     assert "the same part of the one before: 2 Mar 00:00 to 4 Mar 2026 06:00" in part.text
     assert {key: remark.tone for key, [remark] in whole.items()} == {"mtbf": "good", "mttr": "", "availability": "good"}
     assert whole["mtbf"][0].text.startswith("Better: up ")

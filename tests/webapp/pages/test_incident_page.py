@@ -75,7 +75,7 @@ def test_the_fix_of_an_earlier_incident_with_the_same_cause_is_shown(rita, incid
     rita.post("/incidents/change/resolve/", {"incident": choice(incident), "fix": "reseated"})
     send(cluster, killed(3, 9 * DAY, "gpu-07"))
 
-    assert "is resolved (reseated)" in page(rita, incident)
+    assert "is resolved (fix: reseated)" in page(rita, incident)
     assert [one.incident for one in rita.get(f"/incidents/{incident_of(3).pk}/").context["similar"]] == [incident]
     assert rita.get(f"/incidents/{incident.pk}/").context["similar"] == []
 

@@ -59,7 +59,7 @@ def test_only_a_change_is_announced_as_a_success(address):
 
 def test_a_dead_collectors_drain_is_listed_and_cancelled_and_shows_if_it_was_done(address, wire, cluster, send):
     reviewer, pending = signed_in("reviewer"), "/nodes/actions/?status=pending"
-    assert "No drains or returns yet" in reviewer.get(pending).text
+    assert "No drain or return has been requested here" in reviewer.get(pending).text
     reviewer.post(f"{address}drain/", {"reason": "Fan"})
     wire.run(Collector("slurm", lambda _: None, handle_action=lambda _: None))
     Feed.objects.update(host="login-7", quiet_at=timezone.now())

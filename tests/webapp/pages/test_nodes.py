@@ -53,7 +53,7 @@ def test_a_nodes_page_opens_on_the_last_that_is_known_and_draws_it(viewer, clust
     check(page.context["chart"])
     assert {trace["y"][0] for trace in page.context["chart"].traces} == {"At fault", "Outages", "Log events", "Jobs"}
     legend = [trace["name"] for trace in page.context["chart"].traces if trace["showlegend"]]
-    assert legend == ["Hardware", "Outage for a fault", "Job hit by its fault"]
+    assert legend == ["Hardware", "Outage for a fault", "Job hit by this node's fault"]
     assert (len(page.context["at_fault"]), len(viewer.get(node_address()).context["not_at_fault"])) == (1, 1)
 
 
