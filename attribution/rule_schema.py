@@ -217,6 +217,10 @@ def matches_any_glob(symptom_id: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(symptom_id, glob) for glob in globs)
 
 
+def is_pci_address(device: str) -> bool:
+    return bool(_PCI_ADDRESS.fullmatch(device.lower()))
+
+
 def device_name(device: str) -> str:
     """A PCI address in the form of an Xid line: nvidia-smi's 00000000:4C:00.0 is 0000:4c:00. Other names stay."""
     address = _PCI_ADDRESS.fullmatch(device.lower())

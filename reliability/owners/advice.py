@@ -155,7 +155,7 @@ def _what_happened(attempt: Attempt, found: Assessment) -> str:
 def _root_line(answer: DiagnosisResult) -> RootLine | None:
     if not (root := next((item for item in answer.evidence if item.role is EvidenceRole.ROOT), None)):
         return None
-    source = f"{root.file}, line {root.line}" if root.line else root.file
+    source = f"{root.file}, line {root.line:,}" if root.line else root.file
     return RootLine(role_name(root.role, answer.sub_domain), _one_line(root.text), _one_line(source))
 
 
@@ -206,8 +206,9 @@ def _how_to_go_on(
         what = "the failed tasks" if attempt.job.startswith(f"{whole_job(attempt.job)}_") else "it"
         yield f"Submit {what} again{without}{', once that is repaired' if is_lasting else ''}."
     if point := answer.recovery.resume_from:
-        step, path = "" if point.step is None else f" of step {point.step}", f" at {point.path}" if point.path else ""
-        yield f"Resume from the checkpoint{step}{path}, the last from before the trouble."
+        step = "" if point.step is None else f" of step {point.step:,}"
+        path = f" at {point.path}" if point.path else ""
+        yield f"Resume from the checkpoint{step}{path}. It is the last one saved before the trouble began."
 
 
 def _later_job_of_run(attempt: Attempt) -> str | None:

@@ -149,11 +149,11 @@ def _explain_groups(
     if "" in used:
         return [f"Too few of them are in a known {noun}, so the job also gets {fold_hosts(groups[0].nodes)}."]
     spared = sum(len(nodes) == whole for name, nodes in members.items() if name and name not in used)
-    reasons = [f"The job needs {_counted(len(groups), kind)}, and this is the closest fit."]
+    reasons = [f"The job needs {_counted(len(groups), kind)}. This choice fits its size most closely."]
     if spared:
-        reasons.append(f"It leaves {_counted(spared, kind)} whole.")
+        reasons.append(f"That keeps {_counted(spared, kind)} entirely free for larger jobs.")
     if bare := sum(not group.spares for group in groups):
-        reasons.append(f"{_counted(bare, kind)} of the job will have no spare.")
+        reasons.append(f"In {_counted(bare, kind)}, no spare node is left to replace one that fails.")
     return reasons
 
 

@@ -53,7 +53,7 @@ def test_an_override_is_seen_from_both_incidents_and_withdrawn_from_either(page,
     expect(page.get_by_label("Moved by an override")).to_contain_text("dismissed as a false alarm")
     expect(page.get_by_label("What broke")).not_to_contain_text("0000:4c:00")
     assert Incident.objects.failures().get().node_list == "gpu-01"
-    withdraw(page, "Withdraw")
+    withdraw(page, "Withdraw the override")
     assert (page.url.endswith(f"/incidents/{fault.pk}/"), Incident.objects.failures().get()) == (True, fault)
 
 

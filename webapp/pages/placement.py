@@ -19,7 +19,7 @@ from webapp.pages.filters import CheckboxField, fleet_context
 class PlacementForm(forms.Form):
     nodes = forms.IntegerField(label="Number of nodes", min_value=1, max_value=MAX_NODES)
     among = forms.CharField(
-        label="Only among", required=False, widget=forms.TextInput({"placeholder": "gpu-[001-072]"})
+        label="Choose only from these nodes", required=False, widget=forms.TextInput({"placeholder": "gpu-[001-072]"})
     )
     wait = CheckboxField("The job can wait for busy nodes")
 

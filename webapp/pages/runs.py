@@ -121,7 +121,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
             for hours in [run.hours[key]]
         ],
         "attempts": [(attempt, RUN_LINK_NAMES.get(attempt.tie or "", "")) for attempt in run.attempts],
-        "steps": [(number, one, step) for number, one in enumerate(run.attempts, 1) for step in one.restart_steps],
+        "steps": [(one, step) for one in run.attempts for step in one.restart_steps],
         "timeline": run_timeline(run, row.cluster),
         "formula": FORMULAS["goodput"],
     }

@@ -39,7 +39,7 @@ def test_a_job_gets_the_healthy_nodes_of_the_block_that_fits_best(cluster, send,
 
     assert (small["nodes"], small["spares"], small["segment"]) == (["gpu-05", "gpu-07"], ["gpu-08"], None)
     assert small["sbatch"] == ["--nodes=2", "--nodelist=gpu-[05,07]"]
-    assert "It leaves 2 NVLink blocks whole." in small["reason"]
+    assert "That keeps 2 NVLink blocks entirely free for larger jobs." in small["reason"]
     assert large["hostlist"] == "gpu-[01-04,09-12]"
     assert large["sbatch_any"] == ["--nodes=8", "--exclude=gpu-06", "--segment=4"]
     assert place(7).json()["segment"] is None

@@ -18,7 +18,7 @@ from django.utils.safestring import SafeString
 from attribution.diagnosis import DiagnosisResult
 from attribution.hostlist import fold_hosts, fold_numbers
 from attribution.masking import sanitize, sanitize_all
-from attribution.rule_schema import device_name, fill_template
+from attribution.rule_schema import device_name, fill_template, is_pci_address
 from attribution.titles import (
     COVERAGE_NAMES,
     confidence_meaning,
@@ -78,6 +78,11 @@ def hosts(names: Iterable[str]) -> str:
 @register.filter
 def cause_name(cause: str) -> str:
     return shown(labels.cause_name(cause))
+
+
+@register.filter
+def device_label(device: str) -> str:
+    return "PCI address" if is_pci_address(device) else "Device"
 
 
 @register.filter
