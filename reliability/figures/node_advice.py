@@ -128,7 +128,7 @@ def nodes_needing_action(cluster: Cluster, limit: int, before: datetime | None =
     pk, node, incident, start, repaired = columns_of(faults, "pk", "node", "incident", "start", has_returned)
     order = np.lexsort((-pk, -start, np.where(np.isin(node, list(down)), 1, 2 * repaired)))
     firsts = order[np.sort(np.unique(node[order], return_index=True)[1])]
-    listed = {}
+    listed: dict[int, bool] = {}
     for row in firsts[:limit]:
         alike = np.flatnonzero((node == node[row]) & (incident == incident[row]) & (repaired == repaired[row]))
         listed[int(pk[min(alike, key=lambda one: (start[one], pk[one]))])] = bool(repaired[row])
