@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from attribution.attempt import AttemptRecord
 from attribution.enums import Speaker
-from attribution.evidence import START_KINDS, ProgressKind, Scan, TracebackKind
+from attribution.evidence import START_KINDS, ProgressKind, RuleMatch, Scan, TracebackKind
 from attribution.scope.clocks import timed_lines
 from attribution.times import Clock, TimeBasis, Timestamp
 
@@ -23,10 +23,16 @@ def split_output(
     if not owners:
         return _split_at_restarts(scan, sorted(starts) or [len(attempts) - 1], len(attempts), known_cuts)
     cuts = [1]
-    for earlier, later in pairwise(owners):
+    for earlier, later in list(pairwise(owners)):
         last = max(line for line, owner in owned if owner <= earlier)
         first = min((line for line, owner in owned if owner >= later and line > last), default=last + 1)
-        cuts.append(max(cuts[-1], _cut_between(last, first, scan)))
+        cut = _cut_between(last, first, scan)
+        # Attempts that crash as they start may write no time of their own.
+        untimed = [index for index in starts if earlier < index < later]
+        if untimed and len(crashes := _crash_lines(last, cut, scan)) == len(untimed):
+            owners = sorted([*owners, *untimed])
+            cuts += (max(cuts[-1], line) for line in crashes)
+        cuts.append(max(cuts[-1], cut))
     # A requeue's notice may be the file's last line with a time, and the runs below it are the next attempts'.
     restarts = (line for line in _restart_lines(scan) if line > max(owned)[0])
     for owner, line in zip(sorted(index for index in starts if index > owners[-1]), restarts, strict=False):
@@ -64,13 +70,22 @@ def _split_at_restarts(scan: Scan, started: Sequence[int], count: int, known_cut
 
 
 def _failure_lines(scan: Scan) -> list[int]:
-    raised = (TracebackKind.RAISED, TracebackKind.CHAINED)
-    return [
-        match.line or 0
+    return [match.line or 0 for match in scan.matches if match.speaker in _TEARDOWN_SPEAKERS or _is_crash(match)]
+
+
+def _is_crash(match: RuleMatch) -> bool:
+    raised = match.traceback in (TracebackKind.RAISED, TracebackKind.CHAINED)
+    return raised and match.speaker is Speaker.PROGRAM and not match.caught
+
+
+def _crash_lines(since: int, until: int, scan: Scan) -> list[int]:
+    """The line below each teardown in this range after which the program crashes anew."""
+    lines = sorted(
+        (match.line or 0, _is_crash(match))
         for match in scan.matches
-        if match.speaker in _TEARDOWN_SPEAKERS
-        or (match.traceback in raised and match.speaker is Speaker.PROGRAM and not match.caught)
-    ]
+        if since <= (match.line or 0) < until and (match.speaker in _TEARDOWN_SPEAKERS or _is_crash(match))
+    )
+    return [line + 1 for (line, above), (_, below) in pairwise(lines) if below and not above]
 
 
 def _progress_lines(scan: Scan) -> list[int]:
@@ -116,8 +131,11 @@ def _cut_between(last: int, first: int, scan: Scan) -> int:
     opening = [point.line for point in scan.progress_points if point.kind in START_KINDS]
     opening += [placement.line for placement in scan.placements if placement.world or placement.address]
     opened = min((line for line in opening if last < line <= first), default=None)
-    closing = (match.line or 0 for match in scan.matches if match.speaker in _TEARDOWN_SPEAKERS)
+    closing = [match.line or 0 for match in scan.matches if match.speaker in _TEARDOWN_SPEAKERS]
     closed = max((line for line in closing if last <= line < (opened or first)), default=None)
     if opened:
         return opened
+    # If the later attempt's first time is in its own teardown, its crash lies above that.
+    if first in closing and (crashes := _crash_lines(last, first, scan)):
+        return crashes[-1]
     return first if closed is None else closed + 1

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from attribution.times import Clock, find_stamp
-from tests.attribution.job import Job, cited, diagnose_files, steps
+from tests.attribution.job import Job, cited, diagnose_files, steps, traceback
 
 
 def test_a_gpu_lost_when_training_stopped_is_the_root_and_the_timeouts_follow_from_it(job):
@@ -107,6 +107,30 @@ def test_attempts_that_appended_to_one_file_without_times_are_parted_at_the_requ
     files["sacct.txt"] += later.record + "\n"
 
     assert [one.ranks for one in diagnose_files(files)] == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("is_timed", [True, False], ids=["timed by their teardown", "with no time"])
+def test_attempts_that_crash_as_they_start_each_own_their_error(job, is_timed):
+    job.on("gpu-[1-2]", announced=False).trains(until=10)
+    output, records = job.files()["slurm-4242.out"], []
+    for number, start in enumerate((0, 20, 30, 40)):
+        one = Job(job.time(start)).on("gpu-[1-2]", announced=False).ends("REQUEUED", at=1 if number else 11)
+        output += f"{traceback(f'KeyError: {number}')}\nsrun: error: gpu-2: task 1: Exited with exit code 1\n"
+        if is_timed:
+            ended = one.time(1 if number else 11)
+            output += f"slurmstepd: error: *** STEP 4242.0 ON gpu-1 CANCELLED AT {ended:%FT%T} ***\n"
+        records.append(one.record)
+    last = Job(job.time(50)).on("gpu-[1-2]", announced=False).trains(until=10).ends("COMPLETED", at=11, code="0:0")
+    header = job.files()["sacct.txt"].splitlines()[0]
+
+    *crashed, _ = diagnose_files(
+        {
+            "slurm-4242.out": output + last.files()["slurm-4242.out"],
+            "sacct.txt": "\n".join([header, *records, last.record, ""]),
+        }
+    )
+
+    assert [(one.outcome, one.evidence[0].text) for one in crashed] == [("failed", f"KeyError: {n}") for n in range(4)]
 
 
 def test_each_attempt_of_a_requeued_job_owns_its_part_of_the_output(job):
