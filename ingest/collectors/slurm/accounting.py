@@ -47,6 +47,11 @@ class SacctRow(Struct, frozen=True):
         return "." in self.job
 
     @property
+    def is_placeholder(self) -> bool:
+        """In a job's first seconds, slurmdbd may hold only a stub of its record, named "allocation"."""
+        return self.cells.get("WorkDir") == self.cells.get("Partition") == ""
+
+    @property
     def ran(self) -> bool:
         return self.start is not None and not self.cells.get("NodeList", "").startswith("None")
 

@@ -76,7 +76,7 @@ class OutputFollower:
 
     def track(self, cycle: PollCycle, row: SacctRow, launch: SqueueDetails | None) -> None:
         """Start to follow an attempt, or record how it has changed."""
-        if row.start is None or row.uid is None or row.gid is None or not row.ran:
+        if row.start is None or row.uid is None or row.gid is None or not row.ran or row.is_placeholder:
             return
         known = cycle.state.get(JOB_PREFIX + row.job, FollowedJob)
         if known and known.start > row.start:

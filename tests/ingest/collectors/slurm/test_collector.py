@@ -64,6 +64,23 @@ def test_a_log_that_a_requeue_appended_to_is_split_even_if_it_is_first_read_afte
     assert sorted(ranges.values_list("attempt__number", flat=True)) == [1, 2]
 
 
+@pytest.mark.parametrize("scene", ["node down", "ended"])
+def test_a_job_that_is_first_seen_before_slurmdbd_knows_its_folder_keeps_its_output(slurm, monkeypatch, scene):
+    def as_stub(accounting, cells):
+        row = read_row(accounting, cells)
+        row.cells.update(JobName="allocation", Partition="", Timelimit="", WorkDir="", SubmitLine="")
+        return row
+
+    read_row = SlurmAccounting._row
+    with monkeypatch.context() as patch:
+        patch.setattr(SlurmAccounting, "_row", as_stub)
+        patch.setattr(SlurmAccounting, "launches", lambda _: {})  # so only the folder tells where the output is
+        slurm.show(scene).collect()
+    slurm.wait(5).collect()
+
+    assert output("1") == [SCENES[scene]["files"]["slurm-1.out"][1]]
+
+
 def test_nodes_outages_and_maintenance_arrive(slurm):
     slurm.show("node down").collect()
     assert Outage.objects.get().end is None
