@@ -10,9 +10,10 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from attribution.hostlist import fold_hosts
+from attribution.masking import sanitize
 from ingest.clusters import has_history
 from ingest.feeds.health import NODE_FEEDS_LAST, FeedHealth, health_of, quiet_or_failing
-from ingest.models import AssociationList, Cluster, GpuLocation, MetricSeries, NodeLogCoverage
+from ingest.models import AssociationList, Cluster, CoverageGap, GpuLocation, MetricSeries, NodeLogCoverage
 from reliability.models import AlertTarget, CheckResult, ProbedJob, Tracker, Webhook
 from webapp.setup.commands import HOME
 
@@ -90,12 +91,16 @@ def _needed_evidence(cluster: Cluster) -> list[Evidence]:
             True,
             _state(cluster.streams.filter(job__isnull=False).exists()),
             "Most failures stay unattributed, and goodput is unknown.",
-            "Submit a job that prints something. The collector must run as root, and see the job's files."
-            if in_contact
-            else start,
+            _output_remedy(cluster) if in_contact else start,
         ),
         _node_logs(cluster),
     ]
+
+
+def _output_remedy(cluster: Cluster) -> str:
+    if gap := CoverageGap.objects.filter(job__cluster=cluster, source="job").order_by("pk").last():
+        return sanitize(f"The collector could not read {gap}")
+    return "Submit a job that prints something. The collector must run as root, and see the job's files."
 
 
 def _node_logs(cluster: Cluster) -> Evidence:

@@ -73,6 +73,13 @@ def test_evidence_is_ticked_off_and_nodes_without_logs_are_named(cluster, send):
     assert not now()[0]
 
 
+def test_it_says_why_the_collector_has_sent_no_output(cluster):
+    record_contact(cluster.pk, "slurm", FeedStatus("slurm"))
+    cluster.jobs.create(scheduler_id="7").gaps.create(source="job", subject="/home/a.out", reason="Permission denied.")
+
+    assert "could not read /home/a.out: Permission denied." in signed_in("admin").get("/settings/setup/").text
+
+
 def test_only_what_serves_this_cluster_counts_as_set_up(cluster):
     AlertTarget.objects.create(name="owners", mails_owners=True)
     AlertTarget.objects.create(name="other", events=["feed"], cluster=Cluster.objects.create(name="beta"))
