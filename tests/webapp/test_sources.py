@@ -109,6 +109,12 @@ def test_the_page_keeps_the_secret_unseen_until_it_is_removed(cluster, url):
     assert DataSource.objects.get().secret == ""
 
 
+def test_the_page_does_not_show_a_refused_address_again(cluster):
+    page = signed_in("admin").post(f"/settings/sources/{cluster.pk}/loki/", {"url": "http://me:hunter22@127.0.0.1:1"})
+
+    assert ("Give the address alone" in page.text, "hunter22" in page.text) == (True, False)
+
+
 def test_the_list_makes_a_fixed_number_of_queries(cluster, url, django_assert_num_queries):
     admin = signed_in()
     with CaptureQueriesContext(connection) as queries:

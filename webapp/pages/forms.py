@@ -26,6 +26,16 @@ def text_field(label: str, *, required: bool = False, help_text: str = "", place
     )
 
 
+class ForgetsRefusedAddress(forms.BaseForm):
+    """A refused `url` is not shown again, since it may hold a password or a token."""
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if "url" in self.errors:
+            self.data = self.data.copy()  # type: ignore[attr-defined]
+            self.data["url"] = ""
+
+
 class ChangeForm(forms.Form):
     """A subclass names the change and makes it, by calling `reliability.review`."""
 

@@ -15,7 +15,7 @@ from ingest.sources.configuration import SETTINGS, stored_secret_for, try_source
 from ingest.sources.queries import SOURCE_TYPES
 from reliability.sources import remove_and_audit, save_and_audit
 from webapp.accounts.permissions import for_admins, principal_of
-from webapp.pages.forms import announce
+from webapp.pages.forms import ForgetsRefusedAddress, announce
 
 EXAMPLE_ADDRESSES = {"prometheus": "http://prometheus.example.com:9090", "loki": "http://loki.example.com:3100"}
 
@@ -28,7 +28,7 @@ class SourceRow(NamedTuple):
     waiting: int
 
 
-class SourceForm(forms.ModelForm[DataSource]):
+class SourceForm(ForgetsRefusedAddress, forms.ModelForm[DataSource]):
     remove_secret = forms.BooleanField(required=False, label="Remove the stored password or token")
 
     class Meta:

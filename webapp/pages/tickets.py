@@ -24,7 +24,7 @@ from reliability.trackers.configuration import (
 )
 from reliability.trackers.jira import DEFAULT_ISSUE_TYPE
 from webapp.accounts.permissions import for_admins, for_reviewers, principal_of
-from webapp.pages.forms import announce, errors_as_messages, return_address
+from webapp.pages.forms import ForgetsRefusedAddress, announce, errors_as_messages, return_address
 from webapp.pages.labels import sub_domain_name
 from webapp.pages.people import NamesField
 
@@ -32,7 +32,7 @@ MAX_FAILURES_LISTED = 50
 _CODE = {"rows": 2, "class": "mono", "spellcheck": "false"}
 
 
-class TrackerForm(forms.ModelForm[Tracker]):
+class TrackerForm(ForgetsRefusedAddress, forms.ModelForm[Tracker]):
     kind = forms.ChoiceField(choices=REAL_KINDS)
     secret = forms.CharField(
         label="Token", required=False, widget=forms.PasswordInput({"autocomplete": "new-password"})
@@ -80,15 +80,6 @@ class TrackerForm(forms.ModelForm[Tracker]):
     def clean(self) -> dict[str, Any]:
         super().clean()
         return self.cleaned_data if self.errors else checked_settings(self.instance, self.cleaned_data)
-
-    def clean_url(self) -> str:
-        try:
-            Tracker._meta.get_field("url").run_validators(self.cleaned_data["url"])
-        except forms.ValidationError:
-            self.data = self.data.copy()  # type: ignore[attr-defined]
-            self.data["url"] = ""  # it may hold a token
-            raise
-        return str(self.cleaned_data["url"])
 
 
 @for_admins
