@@ -48,7 +48,7 @@ class SacctRow(Struct, frozen=True):
 
     @property
     def is_placeholder(self) -> bool:
-        """In a job's first seconds, slurmdbd may hold only a stub of its record, named "allocation"."""
+        """In a job's first seconds, slurmdbd may hold only a stub of its record, which gives root as the owner."""
         return self.cells.get("WorkDir") == self.cells.get("Partition") == ""
 
     @property

@@ -3,10 +3,12 @@ from datetime import timedelta
 from itertools import pairwise
 
 import pytest
+from msgspec import structs
 
 from ingest.collectors.slurm.accounting import SlurmAccounting
 from ingest.collectors.slurm.collector import SlurmCollector
 from ingest.collectors.slurm.outputs import output_paths
+from ingest.collectors.slurm.owner_files import OwnerProcesses
 from ingest.models import Association, AssociationList, Attempt, Feed, Node, Stream, Upload, UploadFile
 from ingest.readers.results import FileKind
 from ingest.store.segments import read_all
@@ -65,16 +67,16 @@ def test_a_log_that_a_requeue_appended_to_is_split_even_if_it_is_first_read_afte
 
 
 @pytest.mark.parametrize("scene", ["node down", "ended"])
-def test_a_job_that_is_first_seen_before_slurmdbd_knows_its_folder_keeps_its_output(slurm, monkeypatch, scene):
+def test_a_job_that_is_first_seen_as_a_stub_keeps_its_output_and_is_not_read_as_root(slurm, monkeypatch, scene):
     def as_stub(accounting, cells):
         row = read_row(accounting, cells)
         row.cells.update(JobName="allocation", Partition="", Timelimit="", WorkDir="", SubmitLine="")
-        return row
+        return structs.replace(row, uid=0, gid=0)
 
     read_row = SlurmAccounting._row
     with monkeypatch.context() as patch:
         patch.setattr(SlurmAccounting, "_row", as_stub)
-        patch.setattr(SlurmAccounting, "launches", lambda _: {})  # so only the folder tells where the output is
+        patch.setattr(OwnerProcesses, "open_as", lambda _, owner: pytest.fail(f"It reads as {owner}."))
         slurm.show(scene).collect()
     slurm.wait(5).collect()
 
