@@ -22,13 +22,21 @@ from attribution.render.phrases import (
 )
 from attribution.titles import sub_domain_name
 
-# The last three alternatives stop a bare address or name from becoming a link or a mention.
+# The last three alternatives stop a bare address from becoming a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|@|(?<=www)\.")
+# GitHub and GitLab look for references after the Markdown is rendered, so a backslash does not stop them. This does.
+ZERO_WIDTH_SPACE = "\u200b"
+_REFERENCE = re.compile(r"[@#!~&$%^](?=[\w\"\\])|\bGH-(?=\d)", re.IGNORECASE)
+
+
+def without_references(text: str) -> str:
+    """The text mentions nobody, and links to no issue."""
+    return _REFERENCE.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", text)
 
 
 def escape_markdown(text: str) -> str:
     """Escape text for use inside a line."""
-    return _MARKUP.sub(lambda found: "\\" + found[0], " ".join(printable(text).split()))
+    return without_references(_MARKUP.sub(lambda found: "\\" + found[0], " ".join(printable(text).split())))
 
 
 def code_block(text: str, indent: str = "") -> str:

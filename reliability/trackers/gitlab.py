@@ -7,10 +7,11 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from attribution.render.markdown import without_references
 from reliability.models import Ticket, Tracker
 from reliability.tickets.markup import TicketBlock
 from reliability.trackers.client import PAGE_SIZE, PUBLIC, Issue, TrackerClient, TrackerError
-from reliability.trackers.markdown import inert_markdown, without_references
+from reliability.trackers.markdown import inert_markdown
 
 
 class _Project(Struct):

@@ -2,7 +2,7 @@
 
 from markdown_it import MarkdownIt
 
-from attribution.render.markdown import as_markdown
+from attribution.render.markdown import as_markdown, escape_markdown
 from attribution.render.text import as_text
 
 SECRET = "Zx9qLm27TbVw41KpRs83Yd"
@@ -35,3 +35,12 @@ def test_a_diagnosis_that_found_no_cause_calls_nothing_the_root_cause(job):
 
     assert diagnosis.sub_domain == "unattributed"
     assert ("Best lead" in as_text(diagnosis), "Root cause" in as_text(diagnosis)) == (True, False)
+
+
+def test_rendered_markdown_mentions_nobody_and_links_to_no_issue():
+    text = "@ann @_bo @org/team #12 GH-3 !4 ~bug and 5 % @ noon"
+
+    shown = MarkdownIt().renderInline(escape_markdown(text))
+
+    assert [word for word in text.split()[:7] if word in shown] == []
+    assert shown.replace("\u200b", "") == text
