@@ -19,6 +19,7 @@ from attribution.titles import CAUSE_TITLES
 from ingest.clusters import node_name
 from ingest.models import Allocation, Attempt, NodeState
 from reliability.causes import cause_named
+from reliability.incidents.struck import incidents_striking
 from reliability.models import Incident, IncidentAttempt, Outage
 from reliability.search.lists import AuditSearch, IncidentSearch, JobSearch, ListSearch, OutageSearch, RunSearch
 
@@ -174,10 +175,10 @@ class IncidentFilter(SearchFilter, window_filters("start", "It began then or lat
 
     def __init__(self, *args: Any, members: QuerySet[IncidentAttempt] | None) -> None:
         super().__init__(*args, limited=members is not None)
-        self.members = (IncidentAttempt.objects.all() if members is None else members).filter(incident__isnull=False)
+        self.members = IncidentAttempt.objects.all() if members is None else members
 
     def search(self) -> ListSearch:
-        return IncidentSearch(self.members, limited=self.limited)
+        return IncidentSearch(self.members.filter(incident__isnull=False), limited=self.limited)
 
     def filter_queryset(self, incidents: Rows) -> Rows:
         incidents, given = cast(Rows, super().filter_queryset(incidents)), self.form.cleaned_data
@@ -185,7 +186,7 @@ class IncidentFilter(SearchFilter, window_filters("start", "It began then or lat
             lookup: given[name] for name, lookup in self.ATTEMPT_LOOKUPS.items() if given[name] not in ("", None)
         }
         if lookups:
-            incidents = incidents.filter(pk__in=self.members.filter(**lookups).values("incident"))
+            incidents = incidents.filter(pk__in=incidents_striking(self.members.filter(**lookups)))
         return incidents
 
     def by_start(self, incidents: Rows, _: str, time: datetime) -> Rows:
@@ -210,7 +211,9 @@ class IncidentFilter(SearchFilter, window_filters("start", "It began then or lat
 
     def by_review(self, incidents: Rows, _: str, sub_domain: str) -> Rows:
         reviewed = self.members.filter(
-            verdict__override__isnull=False, verdict__override__diagnosis__body__sub_domain=sub_domain
+            incident__isnull=False,
+            verdict__override__isnull=False,
+            verdict__override__diagnosis__body__sub_domain=sub_domain,
         )
         return incidents.filter(pk__in=reviewed.values("incident"))
 

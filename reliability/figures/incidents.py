@@ -16,6 +16,7 @@ from reliability.figures.columns import Mask, Numbers, Packed, PackedTimes, arra
 from reliability.figures.scope import FiguresScope
 from reliability.figures.types import Cause, ReviewAgreement
 from reliability.figures.usage import UNEXPLAINED
+from reliability.incidents.struck import swap_faults
 from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.models import Incident, IncidentAttempt, Verdict
 
@@ -71,8 +72,9 @@ def incidents_in(cluster: Cluster, window: Interval) -> QuerySet[Incident]:
 
 
 def losses_of(scope: FiguresScope) -> ScopeLosses:
-    attempts = IncidentAttempt.objects.filter(scope.job_filter(), incident__isnull=False)
-    incidents, losses = columns_of(attempts, "incident", "gpu_hours_lost")
+    attempts = IncidentAttempt.objects.filter(scope.job_filter())
+    parts = (attempts.filter(incident__isnull=False), swap_faults(attempts))
+    incidents, losses = np.hstack([columns_of(rows, "incident", "gpu_hours_lost") for rows in parts])
     incidents, of_incident = np.unique(incidents, return_inverse=True)
     return ScopeLosses(incidents, np.bincount(of_incident, losses).astype(float))
 

@@ -13,6 +13,7 @@ from attribution.ruleset import RuleSet
 from ingest.models import Attempt, CitedSymptom, Diagnosis, Feed, Stream, Upload
 from reliability import audit
 from reliability.audit import Actor
+from reliability.incidents.struck import incidents_striking, swap_faults
 from reliability.models import AuditEntry, Incident, IncidentAttempt, ListChange, Note, Override, UnexplainedLine
 from reliability.models.incidents import IncidentQuerySet
 from reliability.models.notes import NoteVersion
@@ -72,22 +73,25 @@ def visible_incidents(principal: Principal) -> IncidentQuerySet:
     """A limited viewer sees the incidents that struck its jobs, and any that were merged into such an incident."""
     if (own := own_incident_attempts(principal)) is None:
         return Incident.objects.all()
-    return Incident.objects.filter(Exists(own.filter(incident=Coalesce(OuterRef("merged_into"), OuterRef("pk")))))
+    itself = Coalesce(OuterRef("merged_into"), OuterRef("pk"))
+    return Incident.objects.filter(
+        Exists(own.filter(incident=itself)) | Exists(swap_faults(own).filter(incident=itself))
+    )
 
 
 def listed_incidents(principal: Principal) -> IncidentQuerySet:
     """The visible incidents that are live, and so belong in lists."""
     own, live = own_incident_attempts(principal), Incident.objects.live()
-    return live if own is None else live.filter(pk__in=own.values("incident"))
+    return live if own is None else live.filter(pk__in=incidents_striking(own))
 
 
 def own_incident_attempts(principal: Principal) -> QuerySet[IncidentAttempt] | None:
-    """The incident memberships of `own_attempts`. None for a reader who sees all jobs."""
+    """What grouping knows of `own_attempts`. None for a reader who sees all jobs."""
     if not principal.can_read:
         return IncidentAttempt.objects.none()
     if not principal.is_limited:
         return None
-    return IncidentAttempt.objects.filter(_owned_by(principal, "verdict__cluster"), incident__isnull=False)
+    return IncidentAttempt.objects.filter(_owned_by(principal, "verdict__cluster"))
 
 
 def visible_departures(principal: Principal) -> QuerySet[ListChange]:

@@ -9,7 +9,8 @@ from reliability.drains.exclusions import excluded_nodes
 from reliability.models import Incident, LedgerEntry, NodeAction, Swap
 from reliability.runs.updates import rebuild_runs, update_runs
 from tests.reliability.probes.conftest import Job
-from tests.webapp.people import signed_in, with_token
+from tests.webapp.people import bearing, signed_in, with_token
+from webapp.accounts.tokens import create_token
 
 
 @pytest.fixture
@@ -80,6 +81,31 @@ def test_goodput_the_losses_the_run_and_the_incident_count_a_swap_alike(job, clo
     assert "Ranks 0, 1 on gpu-1 died at step 12" in signed_in().get(f"/jobs/{attempt.pk}/").text
     delete_cluster(cluster)
     assert not Swap.objects.exists()
+
+
+def test_each_team_counts_and_sees_its_own_swaps_in_an_incident_that_it_shares(clock, cluster, send):
+    start = f"{clock.now - timedelta(seconds=5):%Y-%m-%dT%H:%M:%S}"
+    for number, team, seconds in ((21, "speech", 9), (22, "vision", 18)):
+        record = f"{number}|{team}|RUNNING|{start}|gpu-[1-4]|gres/gpu=4"
+        send(cluster, {f"{team}.txt": f"JobID|Account|State|Start|NodeList|AllocTRES\n{record}\n"})
+        train(job := Job(cluster, clock, str(number)), clock, 100)
+        report(job, swap(clock, lost_seconds=seconds, step=number))
+    incident, cost = Incident.objects.live().get(), pytest.approx(9 * 4 / 3600, abs=1e-6)
+    window = {"cluster": cluster.name, "from": start[:10], "to": (clock.now + timedelta(days=1)).isoformat()}
+    everyone, limited = with_token("admin"), with_token("viewer", slurm_accounts=["speech"])
+
+    for client, team in ((everyone, {"account": "speech"}), (limited, {})):
+        (cause,) = client.get("/api/v1/reliability/", window | team).json()["causes"]
+        assert (cause["cause"], cause["incidents"], cause["gpu_hours_lost"]) == ("replica_died", 1, cost)
+        assert [one["id"] for one in client.get("/api/v1/incidents/", team).json()["results"]] == [incident.pk]
+    assert everyone.get("/api/v1/reliability/", window | {"account": "other"}).json()["causes"] == []
+
+    address = f"/api/v1/incidents/{incident.pk}/"
+    own = limited.get(address).json()
+    assert (own["gpu_hours_lost"], [one["job"] for one in own["swaps"]]) == (cost, ["21"])
+    for text in (str(own), signed_in("viewer", slurm_accounts=["speech"]).get(f"/incidents/{incident.pk}/").text):
+        assert ("at step 21" in text, "at step 22" in text) == (True, False)
+    assert bearing(create_token("other", "viewer", slurm_accounts=["other"])[1]).get(address).status_code == 404
 
 
 def test_a_swaps_cost_leaves_the_ledger_with_its_attempt(job, clock, cluster, recorded):
