@@ -35,7 +35,8 @@ def merge_attempts(attempts: Iterable[AttemptRecord]) -> list[AttemptRecord]:
     for job in sorted(by_job, key=job_order):
         records = by_job[job]
         if len(records) > 1:
-            records = _with_resizes_joined(sorted(map(_join, _group(records)), key=_time_order))
+            groups = _group(_dated_from_last_resize(records))
+            records = _with_resizes_joined(sorted(map(_join, groups), key=_time_order))
         if len(records) > 1 or records[0].restarts or records[0].derived_exit_code:
             records = list(_with_requeues(records))
         for number, record in enumerate(records, 1):
@@ -94,6 +95,20 @@ def fill_missing_names(attempts: Sequence[AttemptRecord]) -> list[AttemptRecord]
     return shared
 
 
+def _dated_from_last_resize(records: list[AttemptRecord]) -> list[AttemptRecord]:
+    """`scontrol` keeps a job's first times through a resize, but the end that it shows is that of the last record."""
+    resizes = {(one.start, one.end) for one in records if one.state == RESIZING and one.start and one.end}
+    last: dict[datetime | None, datetime] = {}
+    for start, end in sorted(resizes, reverse=True):
+        last[start] = last.get(end, end)
+    return [
+        structs.replace(one, submit=one.submit and since, start=since)
+        if (since := last.get(one.start)) and one.state != RESIZING and one.end and one.end >= since
+        else one
+        for one in records
+    ]
+
+
 def _with_resizes_joined(records: Sequence[AttemptRecord]) -> list[AttemptRecord]:
     """Slurm begins a new record when a running job loses a node, as under --no-kill. The job's processes go on."""
     joined: list[AttemptRecord] = []
@@ -108,6 +123,7 @@ def _with_resizes_joined(records: Sequence[AttemptRecord]) -> list[AttemptRecord
                 start=before.start,
                 nodes=tuple(dict.fromkeys([*before.nodes, *record.nodes])),  # a rank keeps its place among them
                 gpus=max(before.gpus or 0, record.gpus or 0) or None,
+                output_paths=record.output_paths or before.output_paths,
                 steps=tuple(steps.values()),
                 released=(*before.released, *((node, record.start) for node in before.nodes if node not in kept)),
             )

@@ -4,7 +4,9 @@ from itertools import permutations
 
 import pytest
 
+from ingest.readers.jobs.attempts import merge_attempts
 from tests.attribution.job import Job, cited, diagnose_files
+from tests.ingest.readers.given import read
 from tests.reliability.imports.given import HEADER, figures, verdicts
 
 
@@ -45,6 +47,19 @@ def test_it_is_running_while_its_last_record_is():
     parts = part("RESIZING", "10:00", "10:10", "g-[1-2]", 16) + part("RUNNING", "10:10", None, "g-1", 8)
 
     assert [one.outcome for one in diagnose_files({"sacct.txt": HEADER + parts})] == ["running"]
+
+
+@pytest.mark.parametrize("state", ["RUNNING", "FAILED"])
+def test_scontrols_record_keeps_the_first_times_and_is_the_same_attempt(state):
+    parts = part("RESIZING", "10:00", "10:10", "g-[1-3]", 24) + part("RESIZING", "10:10", "10:20", "g-[1-2]", 16)
+    parts += part("FAILED", "10:20", "11:00", "g-1", 8)
+    times = "SubmitTime=2026-03-02T10:00:00 StartTime=2026-03-02T10:00:00 EndTime=2026-03-02T11:00:00"
+    shown = f"JobId=4242 JobName=a\n   JobState={state} {times} NodeList=g-1 NumNodes=1\n   StdOut=/logs/train.out\n"
+
+    (job,) = merge_attempts([*read(HEADER + parts, "sacct.txt").attempts, *read(shown, "scontrol.txt").attempts])
+
+    assert (job.state, job.start.minute, job.end.hour, len(job.nodes)) == ("FAILED", 0, 11, 3)
+    assert job.output_paths == ("/logs/train.out",)
 
 
 @pytest.mark.parametrize(("node", "blamed"), [("gpu-2", ()), ("gpu-3", ("gpu-3",))])
