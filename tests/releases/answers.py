@@ -5,6 +5,7 @@ import math
 import re
 
 WEEK = "from=2026-03-02&to=2026-03-09"
+FIGURES_LISTS = ("downtime", "goodput", "interruptions", "losses", "reliability/incidents", "repairs", "restarts")
 QUERIES = {
     "incidents/": "status=all",
     "reliability/": f"cluster=alpha&{WEEK}&by=account",
@@ -12,9 +13,10 @@ QUERIES = {
     "nodes/{id}/history/": WEEK,
     "runs/": f"cluster=alpha&{WEEK}",
     "unexplained/": "cluster=alpha",
+    **{f"{name}/": f"cluster=alpha&{WEEK}" for name in FIGURES_LISTS},
 }
-# They tell of the built-in rules, need another token, or show a part of what another call shows whole.
-PASSED_OVER = re.compile(r"rules/|reason-patterns/built-in/|heartbeats/|.*/(bundle|search|similar)/")
+# They tell of the installation or its rules, need another token, or show a part of what another call shows whole.
+PASSED_OVER = re.compile(r"rules/|reason-patterns/built-in/|heartbeats/|.*/(bundle|search|setup|similar)/")
 
 
 def answer_to(get, address):

@@ -5,6 +5,7 @@ import lzma
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import tomllib
 from pathlib import Path
@@ -17,6 +18,8 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 # The database records where the site's rules were read, and a snapshot holds no path of the machine that made it.
 RULE_FOLDER = "/etc/firstfault/rules"
+# No backup holds the encryption key, so the snapshot keeps it beside the tokens, as a site keeps its copy.
+ENCRYPTION_KEY, SECRET_KEY = "an invented key that protects only invented credentials", "an invented secret key"
 
 
 def make(target, scratch):
@@ -25,6 +28,9 @@ def make(target, scratch):
     for name in [name for name in os.environ if name.startswith("FIRSTFAULT_")]:
         del os.environ[name]
     os.environ |= {"FIRSTFAULT_DATA_DIR": str(scratch / "data"), "FIRSTFAULT_RULES_DIR": RULE_FOLDER}
+    os.environ["FIRSTFAULT_ENCRYPTION_KEY"] = ENCRYPTION_KEY
+    (scratch / "data").mkdir()
+    (scratch / "data/secret-key").write_text(SECRET_KEY)
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     from django.apps import apps
@@ -44,14 +50,11 @@ def make(target, scratch):
         patch("ingest.rules.read_site_files", return_value=rules),
     ):
         site = Instance(clock, scratch)
-        client = story.tell(site) | {"now": timezone.now().isoformat()}
+        client = story.tell(site) | {"now": timezone.now().isoformat(), "encryption_key": ENCRYPTION_KEY}
         answers = all_answers(site.client().get, schema, Stream.objects.order_by("pk").values_list("pk", flat=True))
         connection.cursor().execute("VACUUM")
         site.run("backup", scratch / "backup.tar")
     backup = (scratch / "backup.tar").read_bytes()
-    for name in (scratch, ROOT, f"{socket.gethostname()}:"):
-        at = backup.find(str(name).encode())
-        assert at < 0, f"The backup names this machine: {backup[max(0, at - 100) : at + 100]}"
     (target / "backup.tar.xz").write_bytes(lzma.compress(backup))
     documents = {
         "client": (client, 1),
@@ -61,6 +64,10 @@ def make(target, scratch):
     }
     for name, (document, depth) in documents.items():
         (target / f"{name}.json").write_text(_in_lines(document, depth) + "\n")
+    written = backup + b"".join(path.read_bytes() for path in target.glob("*.json"))
+    for name in (scratch, ROOT, sys.prefix, f"{socket.gethostname()}:"):
+        at = written.find(str(name).encode())
+        assert at < 0, f"The snapshot names this machine: {written[max(0, at - 100) : at + 100]}"
     own = [model for model in apps.get_models() if not model.__module__.startswith("django.")]
     return [model.__name__ for model in own if not model.objects.exists()]
 

@@ -15,6 +15,8 @@ class Reopened:
     def __init__(self, site, release):
         self._site, self.client = site, json.loads((release / "client.json").read_text())
         site.env["FIRSTFAULT_RULES_DIR"] = str(release / "rules")
+        if release.name != "0.1.0":  # it encrypted nothing
+            site.env["FIRSTFAULT_ENCRYPTION_KEY"] = self.client["encryption_key"]
         if not site.env.get("FIRSTFAULT_DATABASE_URL"):
             self.run("restore", release / "backup.tar.xz")
             return

@@ -1,9 +1,9 @@
-"""What a release's stored instance holds: an invented fortnight of two clusters. Times are as in `scenes`."""
+"""What a release's stored instance holds: an invented fortnight of three clusters. Times are as in `scenes`."""
 
 import base64
-import re
 from io import BytesIO
 
+from django.contrib.auth import get_user_model
 from django.test import Client
 from django.utils import timezone
 
@@ -14,6 +14,8 @@ from tests.ingest.sources.stand_ins import StandIn
 from tests.releases.instance import HOST
 from tests.releases.sequel import PASSWORD, PERSON, beats, piece
 from tests.reliability.figures.training import worked_example
+from tests.reliability.fleet.scenes import OWNERS, crash, five_memory_errors, good_jobs
+from tests.reliability.fleet.slowness import sweep
 from tests.reliability.scenes import DAY, HOUR, at, job, kernel, killed
 from tests.reliability.trackers.stand_ins import GitLab
 from tests.webapp.attribution_protocol.exchange import XID, entry, observation, workload
@@ -50,12 +52,15 @@ def tell(site):
     _a_ticket(site)
     _owners(site)
     _sign_on(site)
+    _a_fleet(site)
+    _saved_rules(site)
+    _attempts_that_depend_on_others(site)
     site.clock.move_to(NOW)
     return {"admin": site.token} | _all_that_is_under_way(site)
 
 
-def _attempt(site, number):
-    return site.rows(f"attempts/?cluster=alpha&job={number}")[0]
+def _attempt(site, number, cluster="alpha"):
+    return site.rows(f"attempts/?cluster={cluster}&job={number}")[0]
 
 
 def _evidence_that_is_pruned(site):
@@ -69,8 +74,9 @@ def _evidence_that_is_pruned(site):
 def _people(site):
     link = site.run("user", "create", PERSON, "--role", "admin")
     browser = Client(headers={"Host": HOST})
-    browser.post(re.sub("^http://[^/]+", "", link))
-    assert browser.post("/password/", {"new_password1": PASSWORD, "new_password2": PASSWORD}).status_code == 302
+    browser.post("/sign-in/link/", {"link": link.partition("#")[2]})
+    browser.post("/password/", {"new_password1": PASSWORD, "new_password2": PASSWORD})
+    assert get_user_model().objects.get(username=PERSON).check_password(PASSWORD)
     Client(headers={"Host": HOST}).post("/sign-in/", {"username": "nobody", "password": "a wrong one"})
     site.run("user", "create", "speech-team", "--role", "viewer", "--slurm-account", "speech")
     site.run("token", "create", "retired", "--role", "viewer")
@@ -80,6 +86,7 @@ def _people(site):
 def _a_week_of_jobs(site):
     site.imports("alpha", FLEET)
     site.call("patch", "clusters/alpha/", {"gpu_hour_price": "2.50", "currency": "EUR"})
+    site.call("put", "clusters/alpha/reliability-targets/", {"goodput": 0.9, "mtbf_gpu_hours": 5000, "mttr_hours": 8})
     site.imports("alpha", worked_example(id=2))
     metrics = "time,node,gpu,metric,value\n" + "".join(
         f"{at(DAY + 2 * HOUR - back).isoformat()},gpu-02,0,DCGM_FI_DEV_XID_ERRORS,{value}\n"
@@ -114,6 +121,8 @@ def _reviews(site):
         site.post(
             "notes/", {"cluster": "alpha", "text": f"A note on this {next(iter(subject))}, in **bold**."} | subject
         )
+    (gpu,) = site.rows("gpus/")
+    site.post(f"gpus/{gpu['id']}/rma/", {"status": "requested", "reference": "RMA-17", "note": "It goes on Monday."})
     (fan,) = site.rows("outages/?node=gpu-07")
     site.post("outages/correct/", {"ids": [fan["id"]], "end": "2026-03-07T09:30:00Z", "reason": "It was back later."})
     site.post("outages/reclassify/", {"ids": [fan["id"]], "kind": "planned", "reason": "It was announced."})
@@ -158,6 +167,55 @@ def _sign_on(site):
     site.post("group-mappings/", {"group": "speech-team", "role": "viewer", "slurm_accounts": ["speech"]})
     grant = ProviderGrant("invented", "invented", {"iss": "https://id.example.org", "sub": "1"}, needs_id_token=False)
     admit(Claims("https://id.example.org", "1", "ann", ["speech-team"], "ann@example.org"), grant)
+
+
+def _a_fleet(site):
+    """A repeat offender that is cleared, a weak GPU, another that is dismissed, and a slow health check."""
+    site.imports("gamma", five_memory_errors() | good_jobs(nodes=range(7, 11), count=24))
+    for first, node in ((21, "gpu-07"), (31, "gpu-08")):
+        for number, user in enumerate(OWNERS[:3], first):
+            site.imports("gamma", crash(number, user, node))
+    site.imports("gamma", sweep(478, 61, 476, 481, 474, 479))
+    site.waits(60)
+    blamed = _attempt(site, 31, "gamma")
+    assert blamed["verdict"]["cause"] == "weak_gpu"
+    site.call("patch", f"incidents/{blamed['incident']}/", {"dismissed": True, "reason": "They share one library."})
+    (offender,) = site.rows("nodes/?cluster=gamma&q=gpu-03")
+    site.post(f"nodes/{offender['id']}/clear/", {"reason": "Its GPU was replaced."})
+    site.waits(60)
+
+
+def _saved_rules(site):
+    """One is changed and rolled back, and a proposed one is declined."""
+    rule = site.post("site-rules/", {"name": "Vault", "toml": _saved_rule("site-vault-locked", "the vault is locked")})
+    site.call("patch", f"site-rules/{rule['id']}/", {"toml": _saved_rule("site-vault-locked", "the vault is shut")})
+    site.post(f"site-rules/{rule['id']}/roll-back/", {"to": 1})
+    for number in (41, 42, 43):
+        site.imports("gamma", job(number, number * HOUR, "gpu-20", error=f"QueueError: broker {number} has gone away"))
+        override = {"sub_domain": "network", "reason": "The broker's link was down."}
+        site.post(f"attempts/{_attempt(site, number, 'gamma')['id']}/overrides/", override)
+    site.waits(60)
+    (proposal,) = site.rows("rule-proposals/")
+    site.post(f"rule-proposals/{proposal['key']}/decline/")
+
+
+def _saved_rule(name, line):
+    rule = f'id = "{name}"\npattern = "{line}"\nemits = "site.vault.1"\nmatches = ["{line}"]\nignores = ["all is well"]'
+    return f"[[rule]]\n{rule}\n"
+
+
+def _attempts_that_depend_on_others(site):
+    """Job 52 is weighed against job 51, which printed the same error. Job 54 proves to be the task 53_1."""
+    noise = "shardd: fatal: lease 17 on /data/a lost\n"
+    site.imports("gamma", job(51, 3 * DAY, "gpu-21", state="COMPLETED", name="shards") | {"slurm-51.out": noise})
+    site.imports("gamma", job(52, 4 * DAY, "gpu-21", name="shards") | {"slurm-52.out": noise})
+    (record,) = job("53_1", 5 * DAY, "gpu-22").values()
+    site.imports("gamma", {"slurm-54.out": traceback("KeyError: 'mask'")})
+    site.imports("gamma", {"sacct.txt": record})
+    header, row = record.splitlines()
+    site.imports("gamma", {"raw.txt": f"{header}|JobIDRaw\n{row}|54\n"})
+    site.imports("gamma", job(55, 6 * DAY, "gpu-23") | {"slurm-55.out": "the vault is frozen\n"})
+    site.waits(60)
 
 
 def _a_source(site):
@@ -212,9 +270,11 @@ def _all_that_is_under_way(site):
     site.post(f"{otlp}/metrics", {"resourceMetrics": [{"resource": node, "scopeMetrics": sampled}]}, collector)
     site.waits(1)
 
-    # No worker comes for these two.
+    # No worker comes for these three.
+    site.post("site-rules/", {"name": "Frozen", "toml": _saved_rule("site-vault-frozen", "the vault is frozen")})
     feed(pieces=[piece(len(lines[0]), lines[1])])
     files = job(12, 7 * DAY + 9 * HOUR, "gpu-07") | {"slurm-12.out": traceback("ValueError: bad batch")}
     parts = {"file": [BytesIO(text.encode()) for text in files.values()], "path": list(files)}
     upload = site.client(collector).post("/api/v1/clusters/alpha/uploads/", parts).json()["id"]
-    return {"collector": collector, "probe": probe, "session": session, "upload": upload, "followed": "".join(lines)}
+    known = {"collector": collector, "probe": probe, "session": session, "upload": upload, "followed": "".join(lines)}
+    return known | {"awaits_a_rule": _attempt(site, 55, "gamma")["id"]}

@@ -26,6 +26,15 @@ POSTGRESQL_SCHEMA = """
     FROM pg_constraint WHERE connamespace = 'public'::regnamespace
 """
 DERIVED_NAME = re.compile(r"\b\w+_([0-9a-f]{8}(_like|_uniq)?|pkey|key)\b(?=\"? ON )")
+# By release, the answers that have been mended since.
+EXCUSED = {
+    "0.1.0": [
+        # An incident's `action` now follows its repair and its status, where it used to go on saying "Drain".
+        r"incidents/.* \.action: was ",
+        # A run that shows no save now gets advice, or a reason that says what is missing.
+        r"runs/\d+/ \.(checkpoint_advice: was None|no_advice_because: was 'No checkpoint was seen)",
+    ],
+}
 
 
 @pytest.fixture
@@ -40,13 +49,9 @@ def answers(release):
     return json.loads((release / "answers.json").read_text())
 
 
-def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers):
+def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers, release):
     found = [line for at, was in answers.items() for line in differences(was, answer_to(old.api.get, at), at)]
-    # An incident's `action` now follows its repair and its status, where it used to go on saying "Drain".
-    found = [line for line in found if not re.match(r"incidents/.* \.action: was ", line)]
-    # A run that shows no save now gets advice, or a reason that says what is missing.
-    unsaved = r"runs/\d+/ \.(checkpoint_advice: was None|no_advice_because: was 'No checkpoint was seen)"
-    found = [line for line in found if not re.match(unsaved, line)]
+    found = [line for line in found if not any(re.match(one, line) for one in EXCUSED.get(release.name, ()))]
     assert not found, "\n".join(found)
     lost = answers[f"reliability/?cluster=alpha&{WEEK}&by=account"]["gpu_hours_lost"]["jobs"]
     assert old.get(f"losses/?cluster=alpha&{WEEK}")["total"]["gpu_hours"] == pytest.approx(lost)
@@ -66,7 +71,7 @@ def test_the_api_gives_the_same_answers_and_the_pages_show_them(old, answers):
     assert [words for words in (*written, "but for one tray", "leak detected in tray 3") if words not in shown] == []
 
 
-def test_all_that_was_under_way_goes_on_and_more_can_be_imported(old, tmp_path):
+def test_all_that_was_under_way_goes_on_and_more_can_be_imported(old, release, tmp_path):
     followed, last_line = old.client["followed"], "KeyError: 'position_ids'\n"
     parcel = {"status": {"kind": "slurm"}, "load": {"pieces": [piece(len(followed), last_line)]}}
     assert old.post("clusters/alpha/feeds/slurm/", parcel, "collector")["offsets"] == {}
@@ -81,14 +86,16 @@ def test_all_that_was_under_way_goes_on_and_more_can_be_imported(old, tmp_path):
     assert old.attempt(12)["verdict"]["sub_domain"] == "application"
     log = wait_for(lambda: old.attempt(10)["logs"].get("slurm-10.out"))
     wait_for(lambda: old.api.get(f"/api/v1/logs/{log}/content/").text == followed + last_line)
+    if release.name != "0.1.0":  # it had no saved rules
+        wait_for(lambda: old.get(f"attempts/{old.client['awaits_a_rule']}/")["verdict"]["sub_domain"] == "ambiguous")
 
     late = tmp_path / "late"
     late.mkdir()
     (late / "messages").write_text(XID)
-    (late / "jobs.csv").write_text("job,state,end,nodes\n13,COMPLETED,2026-03-08T12:00:00Z,gpu-01\n")
+    (late / "jobs.csv").write_text("job,state,end,nodes\n900,COMPLETED,2026-03-08T12:00:00Z,gpu-01\n")
     before = old.attempt(7)
     old.run("import", late, "--cluster", "alpha")
-    assert old.attempt(13)["outcome"] == "completed"
+    assert old.attempt(900)["outcome"] == "completed"
     assert (old.attempt(7)["id"], old.attempt(7)["diagnosis"]["suspect_nodes"]) == (before["id"], ["gpu-01"])
     assert old.api.get("/healthz").json()["work"]["failed"] == 0
 
