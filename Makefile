@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 COMPILE := $(BIN)/pip-compile --quiet --strip-extras --no-annotate --no-header --no-emit-options
 # What `make test` leaves to .ci/run.
-SLOW := processes or services or browser or root or prometheus or kubernetes or torch
+SLOW := sweep or processes or services or browser or root or prometheus or kubernetes or torch
 
 .PHONY: run test lint lock
 

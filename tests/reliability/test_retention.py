@@ -74,6 +74,7 @@ def test_old_files_leave_the_store_after_the_delay_that_backups_rely_on(cluster,
     assert (files_in_store(), OutboxEntry.objects.exclude(error="").count()) == ([], 0)
 
 
+@pytest.mark.sweep
 def test_the_verdict_cited_lines_notes_and_figures_stay_and_every_page_says_what_went(cluster, send, clock):
     send(cluster, lost_gpu() | job(1, 120, "gpu-07") | {"slurm-1.out": log(70, 40, saves=[20])})
     syslog = Stream.objects.get(path="syslog/messages")

@@ -148,6 +148,7 @@ def dangers(visit):
         yield from check(visit.text)
 
 
+@pytest.mark.sweep
 def test_hostile_text_stays_text_and_secrets_are_masked_on_every_page_and_export(hostile):
     admin = signed_in("admin")
 
@@ -162,6 +163,7 @@ def test_hostile_text_stays_text_and_secrets_are_masked_on_every_page_and_export
     assert carrying >= {"text/html", "application/json", "text/csv", "text/markdown", "text/plain", "application/zip"}
 
 
+@pytest.mark.sweep
 def test_a_limited_viewer_finds_nothing_of_another_team_anywhere(cluster, send):
     theirs = {"name": "unreleased", "user": "unreleased", "account": "unreleased"}
     files = killed(1, 120, **theirs) | job(2, 120) | job(3, DAY, "gpu-01", error="KeyError: 'unreleased'", **theirs)
@@ -182,6 +184,7 @@ def test_a_limited_viewer_finds_nothing_of_another_team_anywhere(cluster, send):
     assert f"/incidents/{incident_of(2).pk}/" in [visit.address for visit in visits if visit.status == 200]
 
 
+@pytest.mark.sweep
 def test_no_list_makes_more_queries_as_it_grows(cluster, send):
     admin, rita = signed_in("admin"), person("reviewer", "rita")
     lists = [route for route in ROUTES if "<" not in route and not route.startswith(SKIPPED)]

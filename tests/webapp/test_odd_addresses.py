@@ -1,3 +1,4 @@
+import pytest
 from django.db import transaction
 
 from tests.webapp.crawling import PARAMETER, ROUTES
@@ -6,6 +7,7 @@ from tests.webapp.people import signed_in
 ODD = ("a%00b", "9" * 30, "%C2%B2")
 
 
+@pytest.mark.sweep
 def test_no_part_of_an_address_makes_the_server_fail(cluster):
     admin = signed_in("admin")
     admin.raise_request_exception = False

@@ -24,6 +24,7 @@ def rita(cluster, send):
     return rita
 
 
+@pytest.mark.sweep
 def test_it_reaches_no_limited_viewer_by_any_page_call_or_export(rita):
     own = [f"/api/v1/overrides/{pk}/" for pk in Override.objects.values_list("pk", flat=True)]
     viewer = signed_in("viewer", slurm_accounts=["speech"])

@@ -53,6 +53,7 @@ def each(rows, *texts):
     return dict.fromkeys(texts, rows)
 
 
+@pytest.mark.sweep
 def test_each_list_takes_what_people_type(story):
     viewer = signed_in("viewer")
     the_job = ("#481796", " job 481796 ", "/home/ann/slurm-481796.out", f"incident {incident_of(481796).pk}")

@@ -171,6 +171,7 @@ def mistakes(client, role, means, route):
 
 
 @pytest.mark.parametrize(("role", "means"), CALLERS)
+@pytest.mark.sweep
 def test_each_may_do_what_the_table_says_and_no_more(cluster, settings, role, means):
     settings.SESSION_ENGINE = "django.contrib.sessions.backends.cached_db"  # spares a query in each of the calls
     client = CALLERS[role, means](cluster)

@@ -28,6 +28,7 @@ def shortened(now):
     return replace(history, attempts=attempts, outages=[out for out in history.outages if out.cause in occurrences])
 
 
+@pytest.mark.sweep
 def test_the_engine_finds_what_the_simulator_planted_and_the_demo_can_be_removed(monkeypatch):
     monkeypatch.setattr("ingest.demo.loader.simulate", shortened)
     loaded = CliRunner().invoke(main, ["demo", "load"])

@@ -47,6 +47,7 @@ def viewer(history):
     return signed_in("viewer")
 
 
+@pytest.mark.sweep
 def test_every_figure_of_the_pages_and_reports_is_the_sum_of_its_rows(cluster, viewer):
     window = Interval(at(0).timestamp(), at(2 * DAY).timestamp())
     whole, own = (drafts.draft(None, cluster, window, account)[0] for account in ("", "bob-lab"))
