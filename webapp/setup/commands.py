@@ -36,7 +36,7 @@ class Commands(NamedTuple):
 
 def make_collectors_token(maker: Principal, cluster: Cluster) -> tuple[Token, str]:
     """Earlier ones stay valid, since collectors may be using them."""
-    taken = set(Token.objects.filter(role=Role.INGEST, revoked_at=None).values_list("name", flat=True))
+    taken = set(Token.objects.filter(name__startswith="collectors-", revoked_at=None).values_list("name", flat=True))
     names = (f"collectors-{cluster.name[:80]}" + (f"-{number}" if number > 1 else "") for number in count(1))
     token, secret = create_token(next(name for name in names if name not in taken), Role.INGEST, cluster)
     record_access_change(maker, "added", token)

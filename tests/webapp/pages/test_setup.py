@@ -13,6 +13,7 @@ from reliability.models import AlertTarget
 from tests.reliability.scenes import job, kernel
 from tests.webapp.people import bearing, signed_in, with_token
 from webapp.accounts.models import Token
+from webapp.accounts.tokens import create_token
 from webapp.setup.commands import address_warnings, commands_for
 
 SETUP = "/api/v1/clusters/alpha/setup/"
@@ -40,6 +41,7 @@ def test_a_token_is_made_only_on_request_shown_once_and_can_only_send(cluster):
     admin = with_token("admin")
     assert (admin.get(SETUP).json()["token"], Token.objects.filter(role="ingest").count()) == (None, 0)
 
+    create_token("collectors-alpha", "viewer")
     first, second = admin.post(SETUP).json(), admin.post(SETUP).json()
 
     assert all(first["token"] in first["commands"][name] for name in ("settings", "kubernetes", "opentelemetry"))
