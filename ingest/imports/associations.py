@@ -4,12 +4,22 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from ingest.bulk import insert_rows
+from ingest.collectors.slurm.associations import PATH_PREFIX
 from ingest.locks import lock_keys
 from ingest.models import Association, AssociationList, Cluster, Upload
 from ingest.readers.results import AssociationRecord, UnreadableError, quoted
 
 COLLECTED_LIST_LIFETIME = timedelta(hours=24)
 MAX_CLUSTERS_NAMED = 5
+
+
+def check_origin(upload: Upload, path: str, only_path: str) -> None:
+    """Any user can leave such a table in a folder that is imported or collected. Raises UnreadableError."""
+    if not (path.startswith(PATH_PREFIX) if upload.feed_id else path == only_path):
+        raise UnreadableError(
+            "it lists Slurm's associations, which decide who sees which jobs. "
+            "If it is the cluster's whole list, import it alone, and not in an archive."
+        )
 
 
 def own_associations(upload: Upload, records: Sequence[AssociationRecord]) -> set[tuple[str, str]]:

@@ -23,7 +23,7 @@ from ingest.attempt_inputs import StoredRecord
 from ingest.database_text import indexable
 from ingest.diagnoses.stale_jobs import MAX_URGENT_JOBS, mark_stale, request_diagnoses
 from ingest.imports import node_evidence, outputs
-from ingest.imports.associations import own_associations, save_associations
+from ingest.imports.associations import check_origin, own_associations, save_associations
 from ingest.imports.files import (
     CRASHED,
     FileResult,
@@ -250,6 +250,7 @@ def _import_file_of_job(state: UploadImport, received: ReceivedFile, job: str) -
 
 def _import_associations(state: UploadImport, received: ReceivedFile) -> None:
     try:
+        check_origin(state.upload, received.path, state.only_path)
         pairs = own_associations(state.upload, received.parsed.associations)
     except UnreadableError as error:
         skip_file(state, received.path, str(error))

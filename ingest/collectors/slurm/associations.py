@@ -8,6 +8,7 @@ from ingest.collectors.poll_cycle import PollCycle
 
 # The server stops trusting a list after a day, so an unchanged one is sent again well before that.
 RESEND_SECONDS = 6 * 3600
+PATH_PREFIX = "slurm/associations-"
 
 
 def send_associations(cycle: PollCycle, run: RunCommand) -> None:
@@ -21,5 +22,5 @@ def send_associations(cycle: PollCycle, run: RunCommand) -> None:
         raise CommandError("sacctmgr lists no associations. With PrivateData, the collector must be a Slurm operator.")
     table = "".join(f"{line}\n" for line in (header, *sorted(set(rows)))).encode(errors="replace")
     period = int(cycle.now.timestamp()) // RESEND_SECONDS
-    path = f"slurm/associations-{cycle.now.astimezone(UTC):%Y%m%dT%H%M%S}.txt"
+    path = f"{PATH_PREFIX}{cycle.now.astimezone(UTC):%Y%m%dT%H%M%S}.txt"
     cycle.report_if_changed("associations", path, table, compare_by=b"%d\n%b" % (period, table))

@@ -1,11 +1,15 @@
 from datetime import timedelta
+from io import BytesIO
+from zipfile import ZipFile
 
 import pytest
 from django.test import Client
 from django.utils import timezone
 
 from ingest.clusters import delete_cluster
-from ingest.models import Association, AssociationList, Attempt, Cluster
+from ingest.models import Association, AssociationList, Attempt, Cluster, Feed
+from ingest.outbox.inline import run_due_tasks
+from ingest.uploads import IncomingFile, accept_upload
 from reliability.models import Incident
 from tests.ingest.readers.examples import ASSOCIATIONS
 from tests.reliability.figures.training import log
@@ -33,7 +37,8 @@ def ann(cluster, send):
     ours = job(1, 60, user="cy", error="KeyError: 'ids'")
     secret = {"user": "unreleased", "name": "unreleased", "error": "KeyError: 'unreleased'"}
     steps = {"slurm-1.out": log(5, 20) + ours["slurm-1.out"]}
-    send(cluster, ours | steps | job(2, 60, account="vision", **secret) | {"associations.txt": ASSOCIATIONS})
+    send(cluster, ours | steps | job(2, 60, account="vision", **secret))
+    send(cluster, {"associations.txt": ASSOCIATIONS})
     send(
         Cluster.objects.create(name="beta"),
         job(3, 60, **secret) | {"slurm-3.out": steps["slurm-1.out"].replace("ids", "unreleased")},
@@ -138,3 +143,21 @@ def test_an_older_list_does_not_replace_a_newer_and_both_go_with_their_cluster(c
     assert pairs() == {("ann", "speech")}
     delete_cluster(cluster)
     assert pairs() == set()
+
+
+@pytest.mark.parametrize("place", ["folder", "archive", "health results"])
+def test_a_list_among_other_files_gives_nobody_access(cluster, place):
+    files, feed = {"run/associations.txt": ASSOCIATIONS.encode()}, None
+    if place == "folder":
+        files["run/slurm-1.out"] = b"KeyError: 'ids'\n"
+    elif place == "archive":
+        with ZipFile(packed := BytesIO(), "w") as archive:
+            archive.writestr("associations.txt", ASSOCIATIONS)
+        files = {"run.zip": packed.getvalue()}
+    else:
+        feed = Feed.objects.create(cluster=cluster, name="gpu-01", kind="node")
+
+    upload = accept_upload(cluster, [IncomingFile(path, BytesIO(data)) for path, data in files.items()], feed=feed)
+    run_due_tasks()
+
+    assert ("import it alone" in upload.files.get(result="skipped").reason, pairs()) == (True, set())
