@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from io import BytesIO
 from zipfile import ZipFile
@@ -13,7 +14,7 @@ from ingest.uploads import IncomingFile, accept_upload
 from reliability.models import Incident
 from tests.ingest.readers.examples import ASSOCIATIONS
 from tests.reliability.figures.training import log
-from tests.reliability.scenes import job
+from tests.reliability.scenes import at, job
 from tests.webapp.crawling import crawl
 from tests.webapp.people import jobs_seen, person, signed_in, with_token
 from webapp.accounts.models import Identity
@@ -161,3 +162,17 @@ def test_a_list_among_other_files_gives_nobody_access(cluster, place):
     run_due_tasks()
 
     assert ("import it alone" in upload.files.get(result="skipped").reason, pairs()) == (True, set())
+
+
+def test_an_association_limits_polling_and_the_gauges(ann, cluster, send):
+    token, beta = with_token("viewer", owner=ann), Cluster.objects.get(name="beta")
+    calls = [f"/api/v1/{kind}/updates/" for kind in ("attempts", "incidents")]
+    calls = [f"{call}?cursor={token.get(call).json()['cursor']}" for call in calls]
+    now = (timezone.now() - at(0)) // timedelta(minutes=1)
+
+    send(cluster, job(4, now - 60, user="cy", error="KeyError: 'a'") | job(5, now - 60, user="bob", account="vision"))
+    send(beta, job(6, now - 60, user="cy", error="KeyError: 'b'"))
+
+    attempts, incidents = (token.get(call).json()["results"] for call in calls)
+    assert ([one["job"] for one in attempts], [one["cluster"] for one in incidents]) == (["4"], ["alpha"])
+    assert set(re.findall('account="(.*?)",cluster="(.*?)"', token.get("/metrics").text)) == {("speech", "alpha")}
