@@ -51,7 +51,7 @@ def associations_of(slurm_users: Collection[str]) -> dict[str, AccountsByCluster
 def without_domain(name: str) -> str:
     """Only the site's own domain is taken off, or ann@elsewhere.org would get the jobs of ann."""
     local, _, domain = name.rpartition("@")
-    return local.lower() if local and domain.lower() == settings.SSO_DOMAIN else name
+    return local.lower() if local and domain and domain.lower() == settings.SSO_DOMAIN else name
 
 
 def validate_group(name: str) -> None:

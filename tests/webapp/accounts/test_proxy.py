@@ -168,3 +168,9 @@ def test_a_token_that_a_command_makes_for_a_person_stops_when_they_are_disabled(
     assert jobs_seen(token) == ["1"]
     User.objects.update(is_active=False)
     assert "belongs to ann, who is disabled" in token.get("/api/v1/attempts/").text
+
+
+def test_a_name_with_an_empty_domain_is_not_the_slurm_user_before_it(jobs_of, settings):
+    settings.SSO_DOMAIN = ""
+
+    assert (jobs_of("ann"), jobs_of("ann@")) == (["1"], [])
