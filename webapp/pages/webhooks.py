@@ -9,6 +9,7 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
@@ -69,6 +70,7 @@ def webhooks_page(request: HttpRequest) -> HttpResponse:
 
 
 @for_admins
+@never_cache
 @sensitive_post_parameters("url", "secret")
 @require_http_methods(["GET", "HEAD", "POST"])
 def webhook_form(request: HttpRequest, pk: int | None = None) -> HttpResponse:
@@ -85,6 +87,7 @@ def webhook_form(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 
 
 @for_admins
+@never_cache
 @require_POST
 def renew_secret(request: HttpRequest, pk: int) -> HttpResponse:
     return _with_new_secret(request, get_object_or_404(Webhook, pk=pk).pk, {})

@@ -276,3 +276,12 @@ def test_the_page_shows_a_made_secret_once_keeps_a_given_one_and_resends(clock, 
     first, second = (standardwebhooks.Webhook(given).verify(*request) for request in program.got)
     assert first == second
     assert "Delivered" in browser.get(address + "deliveries/").text
+
+
+def test_a_browser_may_not_keep_a_page_that_shows_a_secret(clock):
+    browser, fields = signed_in(), {"name": "restarts", "url": "http://127.0.0.1/", "events": ["incident.opened"]}
+
+    pages = [browser.post("/settings/webhooks/new/", fields)]
+    pages.append(browser.post(f"/settings/webhooks/{Webhook.objects.get().pk}/secret/"))
+
+    assert [("whsec_" in page.text, "no-store" in page["Cache-Control"]) for page in pages] == [(True, True)] * 2
