@@ -13,5 +13,6 @@ def credential_warnings() -> list[str]:
     trackers = Tracker.objects.order_by("name")
     names += [f"The token of the tracker {one}" for one in trackers if isinstance(one.secret, Undecryptable)]
     webhooks = Webhook.objects.order_by("name")
+    names += [f"The address of the webhook {one}" for one in webhooks if isinstance(one.url, Undecryptable)]
     names += [f"The secret of the webhook {one}" for one in webhooks if isinstance(one.secret, Undecryptable)]
     return [f"{name} cannot be used. {WRONG_KEY}" for name in names]

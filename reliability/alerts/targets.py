@@ -33,6 +33,7 @@ def save_target(actor: Actor, target: AlertTarget) -> bool:
     before, after = ({name: getattr(one, name, None) for name in AUDITED_FIELDS} for one in (old, target))
     same_url = old is not None and old.url == target.url
     if same_url and before == after:
+        target.save(update_fields=["url"])  # the encryption key may be a new one
         return False
     target.last_tried_at, target.last_error = (old.last_tried_at, old.last_error) if old and same_url else (None, "")
     if old is None or (target.on and not old.on):

@@ -65,6 +65,7 @@ def save_webhook(actor: Actor, pk: int | None, changes: Mapping[str, Any]) -> tu
         name for name, same in (("address", url == webhook.url), ("secret", secret == webhook.secret)) if not same
     ]
     if not (differences or hidden):
+        webhook.save(update_fields=["url", "secret", "old_secret"])  # the encryption key may be a new one
         return webhook, False
     if secret and secret != webhook.secret:
         webhook.old_secret, webhook.old_secret_until = secret, now + OLD_SECRET_SIGNS_FOR

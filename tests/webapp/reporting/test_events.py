@@ -12,7 +12,9 @@ from jsonschema import Draft202012Validator
 from ingest.diagnoses.stale_jobs import diagnose_again
 from ingest.models import Cluster, OutboxEntry
 from ingest.outbox.inline import run_due_tasks
-from reliability.models import AuditEntry, Incident, Webhook, WebhookDelivery
+from reliability.alerts.targets import save_target
+from reliability.credentials import credential_warnings
+from reliability.models import AlertTarget, AuditEntry, Incident, Webhook, WebhookDelivery
 from reliability.retention import delete_expired_rows
 from reliability.review.incident_edits import edit, merge
 from reliability.review.overrides import OverrideInput, override
@@ -21,7 +23,7 @@ from reliability.webhooks.announcements import announce_events
 from reliability.webhooks.configuration import new_secret
 from tests.ingest.sending import send
 from tests.reliability.scenes import DAY, IMPORT_ERROR, at, attempt, incident_of, job, killed, outage, xid
-from tests.webapp.people import signed_in, with_token
+from tests.webapp.people import person, signed_in, with_token
 from tests.webapp.reporting.receivers import Program, serving
 
 API = "/api/v1/"
@@ -285,3 +287,19 @@ def test_a_browser_may_not_keep_a_page_that_shows_a_secret(clock):
     pages.append(browser.post(f"/settings/webhooks/{Webhook.objects.get().pk}/secret/"))
 
     assert [("whsec_" in page.text, "no-store" in page["Cache-Control"]) for page in pages] == [(True, True)] * 2
+
+
+def test_credentials_that_are_entered_again_outlive_the_old_key(admin, settings):
+    given = {"url": "http://127.0.0.1/", "secret": new_secret()}
+    call = f"{API}webhooks/{post(admin, 'webhooks/', given | {'name': 'restarts'}).json()['id']}/"
+    AlertTarget.objects.create(name="chat", url="json://127.0.0.1/")
+
+    settings.ENCRYPTION_KEYS = ["a new key", *settings.ENCRYPTION_KEYS]
+    admin.patch(call, given, "application/json")
+    save_target(person(), AlertTarget.objects.get())
+    settings.ENCRYPTION_KEYS = ["a new key"]
+    assert credential_warnings() == []
+
+    settings.ENCRYPTION_KEYS = ["a third key"]
+    admin.patch(call, {"secret": given["secret"]}, "application/json")
+    assert "The address of the webhook restarts" in credential_warnings()[-1]
