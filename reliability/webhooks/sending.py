@@ -74,9 +74,10 @@ def _headers(webhook: Webhook, event_id: str, body: str) -> dict[str, str]:
 
 async def _post(url: str, headers: dict[str, str], body: str) -> httpx.Response:
     """httpx limits only each read, so a receiver that trickles could keep a synchronous call for ever."""
+    secure = url.lower().startswith("https:")  # a proxy would read all of a plain request, with its secret address
     async with (
         asyncio.timeout(TIMEOUT_SECONDS),
-        httpx.AsyncClient(verify=_trusted_certificates(), timeout=None) as client,
+        httpx.AsyncClient(verify=_trusted_certificates(), timeout=None, trust_env=secure) as client,
         client.stream("POST", url, headers=headers, content=body.encode()) as response,
     ):
         return response

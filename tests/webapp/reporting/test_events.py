@@ -303,3 +303,13 @@ def test_credentials_that_are_entered_again_outlive_the_old_key(admin, settings)
     settings.ENCRYPTION_KEYS = ["a third key"]
     admin.patch(call, {"secret": given["secret"]}, "application/json")
     assert "The address of the webhook restarts" in credential_warnings()[-1]
+
+
+def test_a_plain_request_does_not_go_through_the_servers_proxy(program, admin, monkeypatch):
+    with serving(Program, "http://{}") as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+
+        post(admin, program.call + "test/")
+
+    assert (types(program), proxy.got) == (["webhook.test"], [])
