@@ -28,10 +28,10 @@ _UNPRINTABLE = re.compile(_ESCAPES + r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202
 # These detectors of detect-secrets find no token, or find it by its name, as `_assigned_secrets` already does.
 _SKIPPED_DETECTORS = re.compile("IPPublic|PrivateKey|BasicAuth|Cloudant|Ibm|Softlayer|Npm")
 # detect-secrets lacks the tokens that training jobs use most: Hugging Face, NVIDIA, Weights & Biases, model APIs,
-# Google, GitHub's fine-grained tokens, and Firstfault's own.
+# Google, GitHub's fine-grained tokens, Atlassian's, webhooks' signing secrets, and Firstfault's own.
 _EXTRA_TOKEN_FORMATS = (
     r"hf_[A-Za-z0-9]{20,}|nvapi-[\w-]{20,}|wandb_v1_\w{20,}|sk-[\w-]{20,}|AIza[\w-]{30,}"
-    r"|github_pat_\w{20,}|ff_[\w-]{43}"
+    r"|github_pat_\w{20,}|ATATT3[\w=-]{20,}|whsec_[A-Za-z0-9+/]{20,}={0,2}|ff_[\w-]{43}"
 )
 
 MASK = "[masked]"

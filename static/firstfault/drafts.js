@@ -7,7 +7,7 @@ const LIFETIME_MILLISECONDS = 7 * 86_400_000;
 const NEVER_KEPT = "[type=password], [type=hidden], [type=file], [type=submit], [hidden], [data-no-draft], .pick input";
 const CHOICES = "select, [type=checkbox], [type=radio]";
 // A secret that was pasted into an ordinary field: in an address, after its name, or with a well-known prefix.
-const SECRETS = /(?<=:\/\/[^\s/:]*:)[^\s/]+(?=@)|(?<=https?:\/\/)[^\s/:]+(?=@)|(?<=(?:password|secret|token|api_?key)=|Bearer )\S+|\b(?:(?:ff|hf|ghp|github_pat|whsec)_|glpat-)[\w+/=-]{20,}/gi;
+const SECRETS = /(?<=:\/\/[^\s/:]*:)[^\s/]+(?=@)|(?<=https?:\/\/)[^\s/:]+(?=@)|(?<=(?:password|secret|token|api_?key)=|Bearer )\S+|\b(?:(?:ff|hf|ghp|github_pat|whsec)_|glpat-|ATATT3)[\w+/=-]{20,}/gi;
 
 // For each form on this page: its `key`, each field's value `before` the typing, whether it has `unsaved` text,
 // the submission in which that was `sent`, and whether it `isLeaving` the page by being sent.

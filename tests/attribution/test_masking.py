@@ -65,6 +65,8 @@ FORMS = [
     "loading with hf_@",
     "loading with hf_\x1b[1m@",
     "pushing with glpat-@",
+    "filing with ATATT3@",
+    "verifying with whsec_@=",
     "got eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.@ back",
     "+ export WANDB_API_KEY=@",
     "++ HUGGING_FACE_HUB_TOKEN=@",
