@@ -76,6 +76,11 @@ def template_of(line: str, *, keep_quotations: bool = True) -> str:
     return template[: MAX_TEMPLATE_LENGTH + 1].rpartition(" ")[0] or template[:MAX_TEMPLATE_LENGTH]
 
 
+def readable_template(template: str) -> str:
+    """The template as people read it, with N for a number and an ellipsis for anything else that varies."""
+    return _compiled(f"<(?:{'|'.join(_WILDCARDS)})>").sub("…", template.replace("<number>", "N"))
+
+
 def particulars_of(line: str) -> tuple[str, ...]:
     """The error codes and file names that the line's template hides, which can tell two errors apart."""
     message = message_of(line)

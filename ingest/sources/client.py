@@ -24,8 +24,8 @@ _TOO_LARGE = re.compile(
     r"|time range exceeds the limit"
 )
 _ADVICE = {
-    401: " Check the user name, the secret and the tenant.",
-    403: " Check the user name, the secret and the tenant.",
+    401: " Check the username, the secret and the tenant.",
+    403: " Check the username, the secret and the tenant.",
     404: " Give the address of the service itself, without /api/v1.",
 }
 _PORT = re.compile(r"(?<!:):\d+$")

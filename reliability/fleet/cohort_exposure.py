@@ -25,7 +25,7 @@ from reliability.metrics.intervals import Interval, utc_datetime
 from reliability.models import Incident
 from reliability.nodes.status import machines
 
-DEFAULT_DAYS = 90
+DEFAULT_DAYS = 91
 
 
 class _Members(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from attribution.enums import SubDomain
+from attribution.log_templates import readable_template
 from attribution.rule_schema import Trait
 from attribution.ruleset import RuleError
 from attribution.titles import UNNAMED_CAUSE
@@ -54,7 +55,7 @@ def _similarities(incident: Incident) -> list[tuple[str, Q]]:
         owners_attempts = IncidentAttempt.objects.filter(user=incident.primary_attempt.user, incident__isnull=False)
         places.append(("owner", Q(cluster=incident.cluster_id, primary_attempt__in=owners_attempts.values("pk"))))
     template = _error_template(incident)
-    quoted = f": {textwrap.shorten(template, MAX_QUOTED_LENGTH, placeholder=' …')}"
+    quoted = f": {textwrap.shorten(readable_template(template), MAX_QUOTED_LENGTH, placeholder=' …')}"
     error = cause & Q(_HAS_ONE_OWNER, primary_attempt__in=RootError.objects.filter(template=template).values("pk"))
     # Each way of being alike, the closest first: its name, what the page quotes of it, and its condition.
     ways = [("error", quoted, error)] * bool(template) + [("cause", "", cause)] * _cause_says_enough(incident)

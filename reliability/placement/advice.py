@@ -1,7 +1,7 @@
 """Where a job of so many nodes should run, with the flags for sbatch and the reason."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from django.core.exceptions import ValidationError
 from more_itertools import map_reduce
@@ -11,6 +11,7 @@ from attribution.hostlist import HostListError, expand_hosts, fold_hosts, short_
 from attribution.topology import is_named_by_fabric
 from ingest.models import Cluster
 from reliability.drains.exclusions import excluded_nodes
+from reliability.fleet.likely_nodes import likely_nodes
 from reliability.nodes.status import NodeSummary, natural_sort_key
 from reliability.placement.best_fit import best_fit
 from reliability.placement.candidates import GroupKind, busy_nodes, gpu_nodes, groups_of, healthy_nodes
@@ -38,6 +39,7 @@ class Placement(Struct):
     hostlist: str
     spares: list[str]
     busy: list[str]  # those of `nodes` for which the job will wait
+    suspects: list[str]  # those of `nodes` that may be causing hangs, taken only because too few others are healthy
     grouped_by: GroupKind | None
     groups: list[PlacedGroup]
     segment: int | None
@@ -58,12 +60,14 @@ def place(cluster: Cluster, wanted: int, *, among: str = "", wait: bool = False,
     healthy = healthy_nodes(cluster, nodes, set(excluded))
     if len(healthy) < wanted:
         raise ConflictError(_too_few(wanted, len(healthy), len(nodes), "listed" if among else f"in {cluster}"))
+    suspects, avoided = _suspects(cluster, healthy, wanted)
+    usable = [node for node in healthy if node.name not in avoided]
     busy = busy_nodes(cluster) if sees_jobs else set()
-    idle = [node for node in healthy if node.id not in busy]
+    idle = [node for node in usable if node.id not in busy]
     kind, group_of = groups_of(cluster)
     sizes = Counter(group_of[node.id] for node in everyone if node.id in group_of)
     whole = max(sizes.values(), default=0)
-    anywhere = _members([*idle, *(node for node in healthy if node.id in busy)], group_of)
+    anywhere = _members([*idle, *(node for node in usable if node.id in busy)], group_of)
     members = anywhere if wait or len(idle) < wanted else _members(idle, group_of)
     shares, busy_names = _shares(members, wanted, whole), {node.name for node in healthy if node.id in busy}
     groups = [
@@ -84,6 +88,7 @@ def place(cluster: Cluster, wanted: int, *, among: str = "", wait: bool = False,
     reasons = [f"{len(healthy):,} of {len(nodes):,} nodes {'is' if len(healthy) == 1 else 'are'} healthy."]
     if busy_names:
         reasons.append(f"{len(busy_names):,} of those {'is' if len(busy_names) == 1 else 'are'} busy.")
+    reasons += _explain_suspects(suspects, avoided)
     reasons += _explain_groups(kind, groups, members, whole)
     if waited_for:
         reasons.append(f"The job will wait for {fold_hosts(waited_for)}.")
@@ -98,6 +103,7 @@ def place(cluster: Cluster, wanted: int, *, among: str = "", wait: bool = False,
         hostlist=hostlist,
         spares=[node for group in groups for node in group.spares],
         busy=waited_for,
+        suspects=suspects,
         grouped_by=kind,
         groups=groups,
         segment=segment,
@@ -105,7 +111,7 @@ def place(cluster: Cluster, wanted: int, *, among: str = "", wait: bool = False,
         # Before 25.11, Slurm does not take --segment together with --nodelist.
         sbatch_any=[
             f"--nodes={wanted}",
-            *([f"--exclude={fold_hosts(excluded)}"] if excluded else []),
+            *([f"--exclude={fold_hosts([*excluded, *avoided])}"] if excluded or avoided else []),
             *([f"--segment={segment}"] if segment else []),
         ],
         reason=" ".join(reasons),
@@ -120,6 +126,14 @@ def _among(nodes: list[NodeSummary], hostlist: str) -> list[NodeSummary]:
     except HostListError as error:
         raise ValidationError({"among": f"The nodes cannot be read: {error}."}) from error
     return [node for node in nodes if node.name in names]
+
+
+def _suspects(cluster: Cluster, healthy: Sequence[NodeSummary], wanted: int) -> tuple[list[str], list[str]]:
+    """The nodes that may be causing hangs: those that the job cannot do without, and the likelier ones that it can."""
+    ids = {node.id for node in healthy}
+    likeliest_first = [one.node for one in likely_nodes(cluster.pk) if one.node_id in ids]
+    surplus = len(healthy) - wanted
+    return likeliest_first[surplus:], likeliest_first[:surplus]
 
 
 def _members(nodes: Sequence[NodeSummary], group_of: Mapping[int, str]) -> dict[str, list[str]]:
@@ -138,6 +152,13 @@ def _segment(wanted: int, blocks: int, members: Mapping[str, list[str]], smalles
     size, rest = divmod(wanted, blocks)
     fitting = sum(len(nodes) >= size for name, nodes in members.items() if name)
     return size if 1 < blocks <= fitting and not rest and 1 < size <= smallest_block else None
+
+
+def _explain_suspects(taken: Sequence[str], avoided: Sequence[str]) -> Iterator[str]:
+    if avoided:
+        yield f"This choice leaves out {fold_hosts(avoided)}, which may be causing hangs."
+    if taken:
+        yield f"Too few other nodes are healthy, so the job gets {fold_hosts(taken)}, which may be causing hangs."
 
 
 def _explain_groups(

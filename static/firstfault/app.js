@@ -102,6 +102,12 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("#queue .pick input")) countPicked(target.form);
 });
 
+// Text that is cut short shows in full under the pointer.
+document.addEventListener("pointerover", ({ target }) => {
+  const text = target.closest(".cut, .clamp, .quote code");
+  if (text && (text.scrollWidth > text.clientWidth || text.scrollHeight > text.clientHeight)) text.title ||= text.innerText;
+});
+
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();

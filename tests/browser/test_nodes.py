@@ -46,7 +46,7 @@ def test_the_months_worst_node_is_found_on_the_map_and_its_count_opens_its_incid
     send(cluster, test_node_periods.FLEET)
     page.goto("/nodes/map/")
 
-    page.get_by_role("link", name="30 days").click()
+    page.get_by_role("link", name="4 weeks").click()
     expect(page.locator("a.cell.heat-4")).to_have_attribute("title", "gpu-01: 3 failures")
     page.get_by_title("Choose other dates").click()
     page.get_by_label("From", exact=True).fill("2025-02-01")

@@ -20,7 +20,7 @@ def test_incidents_are_alike_by_their_errors_template_and_not_by_being_exception
     records = [record(job, user="u2" if job == 3 else "u1", day=f"2026-03-0{2 * job}") for job in range(1, 5)]
     outputs = {f"slurm-{job}.out": traceback(error, rank=job) for job, error in enumerate(errors, 1)}
     send(cluster, {"sacct.txt": sacct(*records), **outputs})
-    error = "error: ValueError: loss of batch <number> is nan"
+    error = "error: ValueError: loss of batch N is nan"
     expected = [("1", f"Same owner and {error}"), ("3", f"Same {error}")]
 
     assert (likenesses(2), likenesses(4)) == ([], expected)

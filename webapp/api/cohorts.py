@@ -44,7 +44,7 @@ class CohortsView(APIView):
 
     @extend_schema(parameters=WINDOW, responses={200: schema_of(CohortComparison)})
     def get(self, request: Request) -> Response:
-        """Each cohort's rate of failure beside the rest's, and each upgrade's. By default, of the last 90 days."""
+        """Each cohort's rate of failure beside the rest's, and each upgrade's. By default, of the last 13 weeks."""
         return Response(msgspec.to_builtins(_cohorts(request).compare()))
 
 

@@ -236,6 +236,7 @@ def _captions(markers: Sequence[EventMarker], view: TimeRange, zone: tzinfo) -> 
                 "x": wall_time(marker.event.time, zone),
                 "y": marker.y,
                 "text": label(title, letters),
+                **({"hovertext": hover(title)} if letters < len(title) else {}),
                 "showarrow": False,
                 "xanchor": "left" if side > 0 else "right",
                 "xshift": 11 * side,

@@ -44,7 +44,7 @@ PHASE_STYLES = {
     Activity.QUEUED: PhaseStyle("Queued", "muted", 0.12, "."),
     Activity.STARTING: PhaseStyle("Start-up", "accent", 0.22),
     Activity.TRAINING: PhaseStyle("Training", "good", 0.34),
-    Activity.UNSAVED: PhaseStyle("Unsaved training", "warn", 0.26, "/"),
+    Activity.UNSAVED: PhaseStyle("Lost work (not saved)", "warn", 0.26, "/"),
     Activity.SILENT: PhaseStyle("No progress", "bad", 0.16, "x"),
     Activity.FINISHING: PhaseStyle("Finishing", "muted", 0.25),
     Activity.RUNNING: PhaseStyle("No steps logged", "accent", 0.22, "-"),

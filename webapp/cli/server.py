@@ -22,7 +22,7 @@ def to_url(_context: click.Context, _option: click.Parameter, url: str | None) -
             return url
     except httpx.InvalidURL:
         pass
-    raise click.BadParameter("Give an address such as https://firstfault.example.org, with no user name in it.")
+    raise click.BadParameter("Give an address such as https://firstfault.example.org, with no username in it.")
 
 
 def to_name(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:

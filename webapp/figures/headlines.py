@@ -162,7 +162,9 @@ def _mttr(figures: Headlines) -> Iterator[Detail]:
             f"{counted(mttr.open, 'repair')} still under way, {longest}", RowsBehind("repairs", "count", "open")
         )
     if mttr.open and mttr.median_with_open_hours is not None:
-        yield Detail(f"Median {format_hours(mttr.median_with_open_hours)}, counting repairs still under way")
+        median = format_hours(mttr.median_with_open_hours)
+        if mttr.finished < 2 or median != format_hours(mttr.median_hours):
+            yield Detail(f"Median {median}, counting repairs still under way")
 
 
 def _lost(figures: Headlines) -> Iterator[Detail]:

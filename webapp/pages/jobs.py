@@ -172,7 +172,7 @@ def diagnosis_history(attempt: Attempt) -> list[DiagnosisHistoryRow]:
 
 def describe_changes(old: DiagnosisResult, new: DiagnosisResult) -> list[str]:
     return [*_changed_inputs(old, new), *_changed_results(old, new)] or [
-        "The verdict is the same, and only details changed."
+        "The diagnosis is the same, and only details changed."
     ]
 
 

@@ -54,7 +54,7 @@ class AddressesForm(forms.Form):
     addresses = forms.CharField(
         label="Users and their addresses",
         widget=forms.Textarea({"rows": 4, "placeholder": f"ann ann.lee@example.org\nci-bot {NO_MAIL}"}),
-        help_text=f"On each line, a scheduler's user name and an address. Write “{NO_MAIL}” to send a user no mail.",
+        help_text=f"On each line, a scheduler's username and an address. Write “{NO_MAIL}” to send a user no mail.",
     )
 
     def clean_addresses(self) -> dict[str, str]:

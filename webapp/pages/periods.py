@@ -11,12 +11,10 @@ from ingest.models import Cluster
 from reliability.nodes.history import EARLIEST, LATEST
 from reliability.nodes.status import Window
 from webapp.figures.numbers import days_name
-from webapp.figures.windows import last_day_shown
+from webapp.figures.windows import DEFAULT_DAYS, PRESETS, last_day_shown
 from webapp.pages.filters import LocalTimeField
 
 PARAMETERS = ("days", "from", "to")
-PRESETS = (7, 30, 90, 365)
-DEFAULT_DAYS = 30
 MAX_DAYS = (LATEST - EARLIEST).days
 DAY = timedelta(1)
 

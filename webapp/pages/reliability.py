@@ -294,5 +294,5 @@ def _panels(query: FiguresQuery, grain: Grain, links: FigureLinks) -> list[Chart
         )
         panels.append(ChartPanel("A job's time to failure, by its size", by_size, NOTES["size"], no_faults))
     reviews = breakdowns.agreement(agreement_of(query.reviews), links)
-    no_reviews = "Nobody has confirmed or overrode a diagnosis of this period."
+    no_reviews = "Nobody has confirmed or overridden a diagnosis of this period."
     return [*panels, ChartPanel("How often reviewers confirmed the diagnosis", reviews, NOTES["agreement"], no_reviews)]

@@ -43,7 +43,7 @@ class SourceForm(ForgetsRefusedAddress, forms.ModelForm[DataSource]):
         labels = {"window_minutes": "Minutes to fetch", "timeout_seconds": "Timeout, in seconds"}
         help_texts = {
             "username": "For basic authentication.",
-            "secret": "With no user name, it is sent as a bearer token.",
+            "secret": "With no username, it is sent as a bearer token.",
             "tenant": "For a server with several tenants. Sent as the header X-Scope-OrgID.",
             "ca_certificate": "In PEM form, if the system does not trust the server's certificate.",
             "host_labels": "The labels that may hold a node's name. Letter case, domain and port are ignored.",

@@ -167,7 +167,7 @@ def test_a_slow_source_times_out(cluster, source, service, clock):
     [
         ((200, "<html>Sign in</html>"), "Its answer is not one of Prometheus's."),
         ((302, "", ("Location", "/login")), "Give the address that it redirects to."),
-        ((401, "bad credentials s3cr3t-value"), "bad credentials [masked]. Check the user name"),
+        ((401, "bad credentials s3cr3t-value"), "bad credentials [masked]. Check the username"),
     ],
 )
 def test_other_answers_are_explained(cluster, source, service, clock, refusal, told):

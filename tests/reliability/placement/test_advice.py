@@ -6,6 +6,7 @@ from django.utils import timezone
 from attribution.hostlist import fold_hosts
 from tests.ingest.node_files import sinfo
 from tests.reliability.drains.test_actions import XID
+from tests.reliability.fleet.scenes import good_jobs, hangs
 from tests.webapp.people import signed_in, with_token
 
 INVENTORY = {"nodes.csv": "node,gpus\ngpu-[01-12],4\nlogin1,0\n"}
@@ -134,3 +135,16 @@ def test_the_command_prints_the_flags_or_says_why_it_cannot(cluster, send, comma
 @pytest.mark.parametrize("query", ["", "0", "x", "1&node=2"])
 def test_a_bad_question_is_refused(place, query):
     assert place(query).status_code == 400
+
+
+def test_a_node_that_may_be_causing_hangs_is_taken_last_and_with_a_warning(cluster, send, place):
+    send(cluster, good_jobs() | hangs())
+
+    spared, needed = (place(f"{count}&among=gpu-[09-11]").json() for count in (2, 3))
+    page = signed_in("viewer").get("/nodes/placement/?nodes=3&among=gpu-[09-11]").text
+
+    assert (spared["hostlist"], spared["spares"], spared["suspects"]) == ("gpu-[10-11]", [], [])
+    assert spared["sbatch_any"] == ["--nodes=2", "--exclude=gpu-09"]
+    assert "leaves out gpu-09, which may be causing hangs" in spared["reason"]
+    assert (needed["hostlist"], needed["suspects"], needed["sbatch_any"]) == ("gpu-[09-11]", ["gpu-09"], ["--nodes=3"])
+    assert "so the job gets gpu-09, which may be causing hangs" in page

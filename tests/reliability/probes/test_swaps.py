@@ -55,6 +55,7 @@ def test_a_swap_is_an_incident_that_names_the_node_and_the_seconds_even_with_no_
     assert excluded_nodes(cluster) == []
     page = signed_in().get(f"/incidents/{incident.pk}/").text
     assert ("9.0 seconds lost" in page, "from the records of gpu-2" in page) == (True, False)
+    assert ("Replica replaced on" in page, "Fault recorded on" in page) == (True, False)
 
 
 def test_goodput_the_losses_the_run_and_the_incident_count_a_swap_alike(job, clock, cluster, recorded, api):
@@ -78,7 +79,8 @@ def test_goodput_the_losses_the_run_and_the_incident_count_a_swap_alike(job, clo
         rebuild_runs(cluster.pk)
         job.wait(0)
 
-    assert "Ranks 0, 1 on gpu-1 died at step 12" in signed_in().get(f"/jobs/{attempt.pk}/").text
+    for page in ("jobs", "runs"):
+        assert "Ranks 0, 1 on gpu-1 died at step 12" in signed_in().get(f"/{page}/{attempt.pk}/").text
     delete_cluster(cluster)
     assert not Swap.objects.exists()
 

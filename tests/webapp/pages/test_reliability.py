@@ -119,6 +119,6 @@ def test_advice_on_a_node_shows_on_its_page_and_among_the_figures(cluster, send,
 
     node, figures = viewer.get(f"/nodes/{cluster.nodes.get(name='n1').pk}/").text, viewer.get(part).text
 
-    assert all(words in node for words in ("On probation until", "on its first day", "failed again 5 h later"))
+    assert all(words in node for words in ("watch it until", "on its first day", "failed again 5 h later"))
     assert all(words in figures for words in ("First day", "1 of 2 repairs in 90 days"))
     assert signed_in("viewer", slurm_users=["bob"]).get(part).status_code == 404

@@ -5,10 +5,13 @@ from typing import Any
 
 from django import template
 
+from attribution.log_templates import readable_template
 from attribution.ruleset import RuleSet, load_rules
 from reliability.rules.proposals import proposals
 
 register = template.Library()
+
+register.filter(readable_template)
 
 
 @register.inclusion_tag("rules/proposed_notice.html")

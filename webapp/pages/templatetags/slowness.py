@@ -5,9 +5,10 @@ from django import template
 from ingest.models import Attempt
 from reliability.fleet.check_faults import checks_behind
 from reliability.fleet.stragglers import SlowedJob, slowed_in, slowed_jobs
-from reliability.models import Incident, Verdict
+from reliability.models import Incident, Swap, Verdict
 from reliability.models.checks import format_speed
 from reliability.probes.swaps import ListedSwap, listed_swaps, swaps_in
+from reliability.runs.queries import RunDetail
 from webapp.accounts.access import own_attempts, visible_incidents
 from webapp.accounts.permissions import principal_of
 
@@ -42,6 +43,12 @@ def swaps_of(context: template.RequestContext, attempt: Attempt) -> list[ListedS
 @register.simple_tag(takes_context=True)
 def swaps_behind(context: template.RequestContext, incident: Incident) -> list[ListedSwap]:
     return swaps_in(incident.pk, own_attempts(principal_of(context.request)))
+
+
+@register.simple_tag(takes_context=True)
+def swaps_during(context: template.RequestContext, run: RunDetail) -> list[ListedSwap]:
+    swaps = Swap.objects.filter(attempt__among=[attempt.id for attempt in run.attempts])
+    return listed_swaps(swaps, visible_incidents(principal_of(context.request)))
 
 
 @register.filter
