@@ -28,7 +28,7 @@ def validate_service_url(text: str) -> None:
     if not usable:
         raise ValidationError("Give an address that starts with http:// or https://.")
     if url.userinfo or url.query or url.fragment:
-        raise ValidationError("Give the address alone. The user name and the secret have fields of their own.")
+        raise ValidationError("Give the address alone. The username and the secret have fields of their own.")
 
 
 def validate_query(text: str) -> None:

@@ -48,4 +48,6 @@ def place_command(nodes: int, server: str, cluster: str, among: str | None, wait
         click.echo(f"For exactly these nodes:  sbatch {shlex.join(placement['sbatch'])}")
         click.echo(f"To let Slurm choose:      sbatch {shlex.join(placement['sbatch_any'])}")
     else:
+        if suspects := fold_hosts(placement["suspects"]):
+            click.echo(f"Warning: the job needs {suspects}, which may be causing hangs.", err=True)
         click.echo(" ".join(placement["sbatch" if form == "nodelist" else "sbatch_any"]))

@@ -40,7 +40,11 @@ class SourceForm(ForgetsRefusedAddress, forms.ModelForm[DataSource]):
             "query": forms.Textarea({"rows": 2, "class": "mono", "spellcheck": "false"}),
             "ca_certificate": forms.Textarea({"rows": 2, "class": "mono", "spellcheck": "false"}),
         }
-        labels = {"window_minutes": "Minutes to fetch", "timeout_seconds": "Timeout, in seconds"}
+        labels = {
+            "username": "Username",
+            "window_minutes": "Minutes to fetch",
+            "timeout_seconds": "Timeout, in seconds",
+        }
         help_texts = {
             "username": "For basic authentication.",
             "secret": "With no username, it is sent as a bearer token.",

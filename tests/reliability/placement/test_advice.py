@@ -140,11 +140,12 @@ def test_a_bad_question_is_refused(place, query):
 def test_a_node_that_may_be_causing_hangs_is_taken_last_and_with_a_warning(cluster, send, place):
     send(cluster, good_jobs() | hangs())
 
-    spared, needed = (place(f"{count}&among=gpu-[09-11]").json() for count in (2, 3))
-    page = signed_in("viewer").get("/nodes/placement/?nodes=3&among=gpu-[09-11]").text
+    spared, needed = (place(f"{count}&among=gpu-[05-06,09]").json() for count in (2, 3))
+    page = signed_in("viewer").get("/nodes/placement/?nodes=3&among=gpu-[05-06,09]").text
 
-    assert (spared["hostlist"], spared["spares"], spared["suspects"]) == ("gpu-[10-11]", [], [])
+    assert (spared["hostlist"], spared["spares"], spared["suspects"]) == ("gpu-[05-06]", [], [])
     assert spared["sbatch_any"] == ["--nodes=2", "--exclude=gpu-09"]
     assert "leaves out gpu-09, which may be causing hangs" in spared["reason"]
-    assert (needed["hostlist"], needed["suspects"], needed["sbatch_any"]) == ("gpu-[09-11]", ["gpu-09"], ["--nodes=3"])
+    assert (needed["hostlist"], needed["suspects"]) == ("gpu-[05-06,09]", ["gpu-09"])
+    assert needed["sbatch_any"] == ["--nodes=3"]
     assert "so the job gets gpu-09, which may be causing hangs" in page
