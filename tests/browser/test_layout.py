@@ -1,4 +1,5 @@
 import pytest
+from playwright.sync_api import expect
 
 from ingest.models import Stream
 from reliability.models import Incident
@@ -51,7 +52,9 @@ CLIPPED = """() => {
     const room = box.clientWidth - parseFloat(style.paddingLeft) - parseFloat(style.paddingRight);
     return box.checkVisibility() && pen.measureText(box.placeholder).width > room;
   });
-  const titles = [...document.querySelectorAll(".waiting .cut")].filter((one) => one.scrollWidth > one.clientWidth);
+  const titles = [...document.querySelectorAll(".waiting :is(.cut, .clamp)")].filter(
+    (one) => one.scrollWidth > one.clientWidth || one.scrollHeight > one.clientHeight,
+  );
   return [...boxes.map((box) => box.placeholder), ...titles.map((one) => one.textContent)];
 }"""
 
@@ -64,3 +67,15 @@ def test_a_phone_shows_all_of_each_search_boxs_hint_and_of_the_overviews_titles(
     for path in ("", "jobs", "runs", "incidents", "nodes", "gpus", "outages", "audit", "search", "rules"):
         page.goto(f"/{path}/" if path else "/")
         assert page.evaluate(CLIPPED) == [], path
+
+
+def test_a_title_that_is_cut_short_shows_in_full_under_the_pointer(page, cluster, send):
+    send(cluster, lost_gpu())
+    title = " ".join(["A title that is too long for any list."] * 60)
+    Incident.objects.update(title=title, status="open")
+    page.goto("/incidents/")
+    link = page.locator("tbody a.open").first
+
+    link.hover()
+
+    expect(link).to_have_attribute("title", title)

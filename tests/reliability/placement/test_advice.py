@@ -137,7 +137,7 @@ def test_a_bad_question_is_refused(place, query):
     assert place(query).status_code == 400
 
 
-def test_a_node_that_may_be_causing_hangs_is_taken_last_and_with_a_warning(cluster, send, place):
+def test_a_node_that_may_be_causing_hangs_is_taken_last_and_with_a_warning(cluster, send, place, command):
     send(cluster, good_jobs() | hangs())
 
     spared, needed = (place(f"{count}&among=gpu-[05-06,09]").json() for count in (2, 3))
@@ -149,3 +149,5 @@ def test_a_node_that_may_be_causing_hangs_is_taken_last_and_with_a_warning(clust
     assert (needed["hostlist"], needed["suspects"]) == ("gpu-[05-06,09]", ["gpu-09"])
     assert needed["sbatch_any"] == ["--nodes=3"]
     assert "so the job gets gpu-09, which may be causing hangs" in page
+    flags = command("place", 1, "--among", "gpu-09", "--format", "nodelist", role="viewer")
+    assert (flags.stdout, "gpu-09, which may be" in flags.stderr) == ("--nodes=1 --nodelist=gpu-09\n", True)
