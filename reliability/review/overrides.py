@@ -211,7 +211,8 @@ def _override(
             entry = audit.entry(
                 actor,
                 "attempt.overridden" if answer else "attempt.confirmed",
-                f"{'Changed' if answer else 'Confirmed'} the verdict on {verdict.attempt}{' to' if answer else ':'} "
+                f"{'Changed the verdict on' if answer else 'Confirmed the diagnosis of'} {verdict.attempt}"
+                f"{' to' if answer else ':'} "
                 f"“{describe_ruling(ruling)}”.",
                 reason=reason,
                 changes=audit.differences(fields_of(verdict)._asdict(), ruling._asdict()),

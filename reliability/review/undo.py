@@ -106,7 +106,7 @@ def _clashes(change: Change, steps: Sequence[Step]) -> Iterator[str]:
     moved_on = {step.row.pk for step in moves} - {step.row.pk for step in _still_in_effect(moves)}
     overrides = Override.objects.filter(attempt__among=moved_on, created_at__gt=change.at, withdrawn_at=None)
     for override in overrides.filter(confirms=False)[:1]:
-        yield f"{override.author} has since overridden the verdict on {override.attempt}. Withdraw that first."
+        yield f"{override.author} has since overridden the diagnosis of {override.attempt}. Withdraw that first."
 
     expected = {step.row.pk for step in steps if step.after and step.after.get("merged_into_id")}
     for merged in Incident.objects.filter(pk__among=_incidents_in(steps) - expected).exclude(merged_into=None)[:1]:

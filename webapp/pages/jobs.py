@@ -95,7 +95,7 @@ class JobPageFilter(PageFilter, AttemptFilter):
             "sub_domain": hidden_choice_field(SubDomain),
             "cause": CauseFilterField(label="Cause", required=False),
             "node": forms.CharField(label="Ran on node", required=False),
-            "overridden": CheckboxField("Only overridden verdicts"),
+            "overridden": CheckboxField("Only overridden jobs"),
             "thorough": CheckboxField(),
             "since": forms.DateField(
                 label="Ended on or after", required=False, widget=forms.DateInput({"type": "date"})

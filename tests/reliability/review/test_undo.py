@@ -152,7 +152,7 @@ def test_a_merge_is_not_undone_while_an_override_has_moved_one_of_its_jobs_away(
     merging = last_change()
     override(omar, attempt(2), OverrideInput("application"), "Its own bug.")
 
-    with pytest.raises(ConflictError, match="omar has since overridden the verdict on job 2"):
+    with pytest.raises(ConflictError, match="omar has since overridden the diagnosis of job 2"):
         undo(rita, merging)
     withdraw_from_incident(omar, one)
     undo(rita, merging)
