@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
+from ingest.otlp.unicode import class_with_raw_strings, repair_strings, valid_json_text
 from ingest.readers.metrics.series import NO_NODE, YEAR_2200
 from ingest.readers.results import quoted
 
@@ -54,9 +55,12 @@ def decode_logs(body: bytes, encoding: Encoding) -> ExportLogsServiceRequest:
         scopes = _members(_members([document], "resourceLogs"), "scopeLogs")
         check_count(sum(len(scope.get("logRecords") or ()) for scope in scopes), MAX_RECORDS, "log records")
 
-    export = _decode(body, encoding, ExportLogsServiceRequest(), count)
-    records = sum(len(scope.log_records) for resource in export.resource_logs for scope in resource.scope_logs)
-    check_count(records, MAX_RECORDS, "log records")
+    def check(export: Any) -> None:
+        records = sum(len(scope.log_records) for resource in export.resource_logs for scope in resource.scope_logs)
+        check_count(records, MAX_RECORDS, "log records")
+
+    export = _decode(body, encoding, ExportLogsServiceRequest(), count, check)
+    check(export)
     return export
 
 
@@ -121,19 +125,37 @@ def is_a_time(nanoseconds: int) -> bool:
     return YEAR_2000 * NANOSECONDS <= nanoseconds < YEAR_2200 * NANOSECONDS
 
 
-def _decode(body: bytes, encoding: Encoding, export: Export, prepare: Callable[[Any], None]) -> Export:
-    """`prepare` sees JSON before it is converted, which is the slow part. The ids in hex pass for base64, unread."""
+def _decode(
+    body: bytes,
+    encoding: Encoding,
+    export: Export,
+    prepare: Callable[[Any], None],
+    check: Callable[[Message], None] = lambda _: None,
+) -> Export:
+    """`prepare` sees JSON before it is converted, and `check` protobuf before it is repaired: those parts are slow.
+
+    JSON's ids in hex pass for base64, unread.
+    """
     try:
         if encoding is Encoding.PROTOBUF:
-            export.ParseFromString(body)
+            _parse_protobuf(body, export, check)
         else:
-            prepare(document := json.loads(body.decode("utf-8-sig", "replace") or "{}"))
+            prepare(document := json.loads(valid_json_text(body) or "{}"))
             json_format.ParseDict(document, export, ignore_unknown_fields=True)
     except (AttributeError, TypeError) as error:
         raise _damaged(export, encoding, "an object or a list was expected, and something else found.") from error
     except (DecodeError, json_format.Error, ValueError, OverflowError, RecursionError) as error:
         raise _damaged(export, encoding, str(error)[:300]) from error
     return export
+
+
+def _parse_protobuf(body: bytes, export: Message, check: Callable[[Message], None]) -> None:
+    try:
+        export.ParseFromString(body)
+    except DecodeError:
+        check(raw := class_with_raw_strings(export.DESCRIPTOR).FromString(body))
+        repair_strings(raw, export.DESCRIPTOR)
+        export.ParseFromString(raw.SerializeToString())
 
 
 def _damaged(export: Message, encoding: Encoding, cause: str) -> ValidationError:

@@ -10,10 +10,10 @@ from django.urls import resolve
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
-from ingest.models import Cluster, Delivery, Feed
+from ingest.models import Cluster, Delivery, Feed, MetricSeries
 from ingest.outbox.inline import run_due_tasks
 from ingest.store.free_space import LowDiskError
-from tests.ingest.otlp.exports import JSON, NODE, OTLP, PROTOBUF, XID, logs, record
+from tests.ingest.otlp.exports import JSON, NODE, OTLP, PROTOBUF, XID, encoded, logs, metric, metrics, record
 from tests.ingest.otlp.sending import post, stored
 from tests.webapp.people import signed_in, with_token
 
@@ -42,6 +42,24 @@ def test_json_may_have_hex_ids_unknown_fields_and_plain_numbers(export):
 
     assert export(logs(NODE, sent) | {"future": 1}).json() == {}
     assert stored() == {"hosts/gpu-01/syslog-2026-03-02.log": ["2026-03-02T10:59:50.123456+00:00 gpu-01 log: up"]}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "broken"), [(PROTOBUF, b"\xff\xfe"), (JSON, b"\xff\xfe"), (JSON, rb"\udcff\uD83D")]
+)
+def test_text_that_is_not_unicode_costs_no_line_and_no_sample(sender, encoding, broken):
+    texts = ["before", "caf~~ \N{SNOWMAN} \N{GRINNING FACE} C:\\ud800", "after"]
+    lines = logs(NODE | {"~~": ["~~"]}, *(record(text, at) | {"severityText": "~~"} for at, text in enumerate(texts)))
+    samples = metrics(NODE, metric("DCGM_FI_DEV_GPU_TEMP", {0: 61.0}, {"gpu": "0", "modelName": "~~"}))
+
+    for signal, sent in (("logs", lines), ("logs", lines), ("metrics", samples)):
+        answer = sender.post(f"{OTLP}/v1/{signal}", encoded(sent, encoding).replace(b"~~", broken), encoding)
+        assert (answer.status_code, answer.content) in ((200, b""), (200, b"{}"))
+    run_due_tasks()
+
+    kept = [line.partition(" log: ")[2] for line in stored()["hosts/gpu-01/syslog-2026-03-02.log"]]
+    assert kept == [text.replace("~", "\N{REPLACEMENT CHARACTER}") for text in texts]
+    assert MetricSeries.objects.get().name == "DCGM_FI_DEV_GPU_TEMP"
 
 
 def test_a_partial_success_counts_what_was_left_out_and_keeps_the_rest(export):
