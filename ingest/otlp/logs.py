@@ -4,14 +4,16 @@ Where a record came from decides which it is, and never its text, so a job canno
 """
 
 import json
+import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, ResourceLogs
 
 from attribution.enums import EvidenceSource
 from attribution.evidence import Scan
@@ -59,11 +61,16 @@ KUBERNETES_JOB_KEYS = (
 )
 CONTAINER_KEYS = ("k8s.pod.name", "k8s.pod.uid", "k8s.container.name", "container.id", "container.name")
 ORIGIN_KEYS = frozenset((*SLURM_JOB_KEYS, *KUBERNETES_JOB_KEYS, *CONTAINER_KEYS, "k8s.namespace.name", "host.name"))
-FILE_KEYS = ("log.file.path_resolved", "log.file.path", "log.file.name")
-# Only root writes to these places. The filelog receiver sends no more than a file's name unless it is told to.
+FILE_KEYS = ("log.file.path_resolved", "log.file.path", "log.file.name_resolved", "log.file.name")
+# Attributes that describe a job, a pod or a container, even where they do not say which.
+WORKLOAD_KEY = re.compile(
+    r"k8s[._](?!node|cluster)|kubernetes(?![._](?:node|cluster|host))|(?:container|pod)(?:$|[._])|log\.iostream"
+    r"|slurm[._](?:job|step|array|task|proc)|job[._]?(?:id|name)$",
+    re.I,
+)
+# Only root writes to these places. A name alone proves nothing, since a job can call its own file kern.log.
 SYSTEM_LOG = re.compile(
     r"(?:/host|/hostfs|/rootfs)?/var/log/(?:[^/]+|slurm[\w-]*/slurm(?:ctl)?d[^/]*|(?:remote|hosts|r?syslog[\w-]*)/.+)"
-    r"|(?:syslog|messages|dmesg|(?:kern|slurmd|slurmctld|fabricmanager|nvidia-imex)\.log)(?:\.\d+)?"
 )
 _PRIORITY = re.compile(r"<(\d{1,3})>")
 _TAGGED = re.compile(r"(?!error:|warning:|fatal:)[a-z][\w./@-]*(?:\[\d+\])?: ")
@@ -90,13 +97,16 @@ def read_logs(export: ExportLogsServiceRequest, now: datetime) -> tuple[dict[Log
     rejections, arrived, lines = Rejections(), int(now.timestamp()) * NANOSECONDS, 0
     for group in export.resource_logs:
         resource, origins = resource_attributes(group.resource), {}
-        for record in (record for scope in group.scope_logs for record in scope.log_records):
+        for record, workload_key in _records(group, resource):
             own = attributes_of(record.attributes)
             try:
                 file = first_text(own, *FILE_KEYS) or first_text(resource, *FILE_KEYS)
                 if (known := (file, *(f"{key}={own[key]}" for key in own if key in ORIGIN_KEYS))) not in origins:
                     origins[known] = _job_origin(resource, own, file)
-                origin, line = _read_record(record, resource, own, origins[known], file, arrived)
+                body = value_of(record.body)
+                if not origins[known]:
+                    _check_is_of_node(file, workload_key or _workload_key(own) or _workload_key_in_body(body))
+                origin, line = _read_record(record, body, resource, own, origins[known], file, arrived)
             except RejectedError as error:
                 rejections[str(error)] += 1
             else:
@@ -106,13 +116,49 @@ def read_logs(export: ExportLogsServiceRequest, now: datetime) -> tuple[dict[Log
     return logs, rejections
 
 
+def _records(group: ResourceLogs, resource: Attributes) -> Iterator[tuple[LogRecord, str]]:
+    """Each record, with an attribute of its resource or its scope that describes a workload, if there is one."""
+    of_resource = _workload_key(resource)
+    for scope in group.scope_logs:
+        key = of_resource or _workload_key(attributes_of(scope.scope.attributes))
+        yield from ((record, key) for record in scope.log_records)
+
+
+def _check_is_of_node(file: str, workload_key: str) -> None:
+    """A record that names no job is a node's own only if nothing shows that a job may have written it."""
+    if workload_key:
+        raise RejectedError(
+            f"{quoted(workload_key)} belongs to a job or a pod, but no job is named. Set slurm.job.id or k8s.job.name."
+        )
+    if file and "/" not in file:
+        raise RejectedError(
+            f"{quoted(file)} has no path, so it may be a job's own file. Set include_file_path: true in the receiver."
+        )
+    if file and not SYSTEM_LOG.fullmatch(posixpath.normpath(file)):
+        raise RejectedError(f"{quoted(file)} is no system log in /var/log, and names no job. Set slurm.job.id.")
+
+
+def _workload_key(attributes: Attributes) -> str:
+    return next((key for key in attributes if WORKLOAD_KEY.match(key) and attributes[key] not in (None, "")), "")
+
+
+def _workload_key_in_body(body: Any) -> str:
+    """Fluent Bit and Vector put a pod's names beside its message. The journal says by itself who wrote an entry."""
+    return _workload_key(body) if isinstance(body, dict) and "_TRANSPORT" not in body else ""
+
+
 def _read_record(
-    record: LogRecord, resource: Attributes, own: Attributes, of_job: LogOrigin | None, file: str, arrived: int
+    record: LogRecord,
+    body: Any,
+    resource: Attributes,
+    own: Attributes,
+    of_job: LogOrigin | None,
+    file: str,
+    arrived: int,
 ) -> tuple[LogOrigin, LogLine]:
     time, observed = (one if is_a_time(one) else 0 for one in (record.time_unix_nano, record.observed_time_unix_nano))
     if record.time_unix_nano and not (time or observed):
         raise RejectedError("The time is not between the years 2000 and 2200. Send nanoseconds since 1970.")
-    body = value_of(record.body)
     uid = first_text(own, "log.record.uid", "journald.__CURSOR")
     if isinstance(body, dict):
         uid = uid or first_text(body, "__CURSOR")
@@ -130,7 +176,7 @@ def _read_record(
 
 
 def _job_origin(resource: Attributes, own: Attributes, file: str) -> LogOrigin | None:
-    """None for a node's own log. A parser may have copied `own` out of the job's text, so the resource overrules it."""
+    """None if no job is named. A parser may have copied `own` out of the job's text, so the resource overrules it."""
     given = own | resource
     if any(key in given for key in (*KUBERNETES_JOB_KEYS, *CONTAINER_KEYS)):
         trusted = resource if any(key in resource for key in CONTAINER_KEYS) else given
@@ -140,8 +186,6 @@ def _job_origin(resource: Attributes, own: Attributes, file: str) -> LogOrigin |
             raise RejectedError("The container belongs to no job. Set k8s.job.name, or leave such pods out.")
     stated = first_text(resource, *SLURM_JOB_KEYS)
     if not (job := stated or _job_in_path(file) or first_text(own, *SLURM_JOB_KEYS)):
-        if file and not SYSTEM_LOG.fullmatch(file):
-            raise RejectedError(f"{quoted(file)} is no system log in /var/log, and names no job. Set slurm.job.id.")
         return None
     if not re.fullmatch(JOB_ID, job):
         raise RejectedError(f"{quoted(job)} is not a Slurm job's id. Correct slurm.job.id.")

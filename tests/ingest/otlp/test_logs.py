@@ -10,12 +10,12 @@ from django.utils import timezone
 from attribution.enums import EvidenceSource
 from attribution.extract.scanner import scan_text
 from ingest.imports.scans import scan_again, stored_scan
-from ingest.models import Attempt, LogBatch, NodeEvent, Stream
+from ingest.models import Attempt, Delivery, LogBatch, NodeEvent, Stream
 from ingest.rules import current_rules
 from ingest.store import segments
 from reliability.models import Incident
 from reliability.retention import delete_expired_rows
-from tests.ingest.otlp.exports import NODE, PROTOBUF, START, XID, logs, record
+from tests.ingest.otlp.exports import NODE, PROTOBUF, START, XID, logs, pairs, record
 from tests.ingest.otlp.sending import stored
 
 RELAY = {"host.name": "relay-1"}
@@ -43,7 +43,11 @@ KERNEL = {
     "journald, as bytes": logs({}, record(JOURNAL | {"MESSAGE": list(map(float, XID.encode()))})),
     "journald, converted": logs(NODE, record(XID, 0, {"journald._TRANSPORT": "kernel", "syslog.identifier": "kernel"})),
     "syslog": logs(RELAY, record(f"<3>{IN_FILE}", 0, SYSLOG)),
-    "filelog, read later": logs(RELAY, record(IN_FILE, None, {"log.file.name": "kern.log"}, seen=3600)),
+    "filelog, read later": logs(RELAY, record(IN_FILE, None, {"log.file.path": "/var/log/kern.log"}, seen=3600)),
+    "a node of a cluster": logs(
+        {"k8s.node.name": "gpu-01", "k8s.cluster.name": "eu", "slurm.cluster.name": "eu", "slurm.job.id": ""},
+        record(XID, 0, {"job": "kernel-logs"}),
+    ),
 }
 
 
@@ -77,6 +81,36 @@ def test_nothing_else_passes_for_the_kernel(export, sent):
     assert export(sent).status_code == 200
 
     assert not NodeEvent.objects.exists()
+
+
+def in_scope(attributes):
+    sent = logs(NODE, record(XID))
+    sent["resourceLogs"][0]["scopeLogs"][0]["scope"] = {"attributes": pairs(attributes)}
+    return sent
+
+
+def test_a_file_with_no_path_or_any_attribute_of_a_workload_is_rejected_with_the_way_out(export):
+    keys = ("k8s.namespace.name", "k8s.pod.ip", "container.image.name", "slurm.job.name", "SLURM_JOBID", "log.iostream")
+    refused = [
+        *((logs(NODE | {key: "7"}, record(XID)), key) for key in keys),
+        *((logs(NODE, record(XID, 0, {key: "7"})), key) for key in keys),
+        (in_scope({"slurm.job.id": "7"}), "no job is named"),
+        (logs(NODE, record({"log": XID, "kubernetes": {"pod_name": "asr-0"}})), "no job is named"),
+        (logs(NODE, record(IN_FILE, 0, {"log.file.name": "kern.log"})), "include_file_path"),
+        (logs(NODE, record(IN_FILE, 0, {"log.file.name_resolved": "syslog"})), "include_file_path"),
+        (logs(NODE, record(IN_FILE, 0, {"log.file.path": "/var/log/remote/../../tmp/kern.log"})), "no system log"),
+    ]
+
+    for sent, words in refused:
+        assert words in export(sent, run=False).json()["partialSuccess"]["errorMessage"]
+
+    assert not Delivery.objects.exists()
+
+
+def test_a_jobs_file_called_kern_log_is_that_jobs_output(export):
+    export(logs(NODE, record(IN_FILE, 0, {"log.file.name": "kern.log", "slurm.job.id": "42"})))
+
+    assert (Stream.objects.get().job.scheduler_id, NodeEvent.objects.exists()) == ("42", False)
 
 
 def test_a_resent_batch_counts_once_in_either_encoding_and_repeated_lines_stay(export):
