@@ -90,8 +90,9 @@ def with_heading(scan: Scan, followed: Stream, first_bytes: bytes = b"") -> Scan
 
 
 def has_record_times(followed: Stream, first_bytes: bytes = b"") -> bool:
-    """Whether OTLP sent this output from no file, so that each line is stored behind the time of its record."""
-    return bool(followed.came_with) and is_relayed_output(bytes.fromhex(followed.head) or first_bytes)
+    """Whether this is a container's log, or output that OTLP sent from no file: whole lines, each behind its time."""
+    is_relayed = followed.kind == FileKind.JOB_OUTPUT and bool(followed.came_with or followed.host)
+    return is_relayed and is_relayed_output(bytes.fromhex(followed.head) or first_bytes)
 
 
 def scan_again(stream: Stream, rules: RuleSet) -> Scan:

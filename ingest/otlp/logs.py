@@ -165,7 +165,8 @@ def _read_record(
     if of_job:
         if not uid and observed and "log.file.record_number" in own:
             uid = f"{observed} {own['log.file.record_number']}"
-        return of_job, LogLine(time, observed, _output(_text(body), None if of_job.is_file else time or observed), uid)
+        # The time of reading dates no line: a backlog is read in a moment, and would look like a dying job's buffer.
+        return of_job, LogLine(time, observed, _output(_text(body), None if of_job.is_file else time), uid)
     moment = datetime.fromtimestamp((time or observed or arrived) // 1000 / 1e6, UTC)
     host, data = _system_line(body, resource, own, moment, is_dated=bool(time))
     if not uid and (time % 10**6 or observed % 10**6):

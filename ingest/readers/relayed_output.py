@@ -15,9 +15,9 @@ import msgspec
 from msgspec import Struct, structs
 
 from attribution.enums import EvidenceSource
-from attribution.evidence import Placement, Scan
+from attribution.evidence import Placement, ProgressKind, Scan
 from attribution.extract.log_lines import parse_node_line
-from attribution.extract.scanner import resume_scan, scan_text
+from attribution.extract.scanner import StaleScanStateError, resume_scan, scan_text
 from attribution.hostlist import short_host
 from attribution.ruleset import RuleSet
 from attribution.times import TimeBasis, Timestamp
@@ -43,7 +43,7 @@ class RelayHeader(Struct, frozen=True, omit_defaults=True):
 class _PausedTimedScan(Struct):
     scanner: bytes | None
     lines: int
-    times: dict[int, float]  # of the lines that a scan has named, and of each piece's first and last
+    times: dict[int, float]  # of the lines that the scan names, and of the log's first and last
 
 
 def relay_header_line(header: RelayHeader) -> bytes:
@@ -85,7 +85,10 @@ def scan_timed(content: ByteStream, rules: RuleSet) -> Scan:
 
 def resume_timed(saved: bytes | None, more: ByteStream, rules: RuleSet) -> tuple[Scan, bytes]:
     """As `scan_timed`, for whole lines that are added to a growing log. See `resume_scan`."""
-    paused = msgspec.msgpack.decode(saved, type=_PausedTimedScan) if saved else _PausedTimedScan(None, 0, {})
+    try:
+        paused = msgspec.msgpack.decode(saved, type=_PausedTimedScan) if saved else _PausedTimedScan(None, 0, {})
+    except msgspec.DecodeError as error:
+        raise StaleScanStateError from error  # release 0.1.0 scanned a container's log with its times in place
     new, times = array("d"), paused.times
     scan, state = resume_scan(paused.scanner, _without_times(more, new), EvidenceSource.JOB, rules)
     lines = {line for match in scan.matches for line in (match.line, match.last_line) if line}
@@ -101,11 +104,12 @@ def resume_timed(saved: bytes | None, more: ByteStream, rules: RuleSet) -> tuple
         return times[known[place - 1]] if (place := bisect_right(known, line)) else 0
 
     timed = _stamped(scan, time_of, times[known[0]], times[known[-1]]) if known else scan
-    return timed, msgspec.msgpack.encode(_PausedTimedScan(state, paused.lines + len(new), times))
+    kept = {line: times[line] for line in (*known[:1], *sorted(lines), *known[-1:]) if line in times}
+    return timed, msgspec.msgpack.encode(_PausedTimedScan(state, paused.lines + len(new), kept))
 
 
 def apply_relay_header(scan: Scan, head: bytes) -> Scan:
-    """Apply the header to output that was scanned with its time prefixes still in place. `head` is its first bytes."""
+    """Apply the header to a followed log, which was scanned with it. `head` is its first bytes."""
     with suppress(UnreadableError):
         if is_relayed_output(head):
             return _with_header(scan, _parse_header(head.partition(b"\n")[0]))
@@ -158,9 +162,14 @@ def _stamped(scan: Scan, time_of: Callable[[int], float], first: float, last: fl
     for match in scan.matches:
         match.stamp = stamp(match.line, match.stamp)
         match.last_stamp = stamp(match.last_line, match.last_stamp)
+    # The name of a run is no sign of life, so it has no time.
+    points = [
+        point if point.kind is ProgressKind.RUN else structs.replace(point, stamp=stamp(point.line, point.stamp))
+        for point in scan.progress_points
+    ]
     return structs.replace(
         scan,
-        progress_points=[structs.replace(mark, stamp=stamp(mark.line, mark.stamp)) for mark in scan.progress_points],
+        progress_points=points,
         first_stamp=Timestamp(first, TimeBasis.UTC) if first else scan.first_stamp,
         last_stamp=Timestamp(last, TimeBasis.UTC) if last else scan.last_stamp,
     )

@@ -113,9 +113,8 @@ class PodLogReader:
         may_recover = page.error and not is_gone and cycle.now - (run.end or cycle.now) < RETRY_PERIOD
         run.read_whole = run.end is not None and not more and not may_recover
         run.tried_at, run.read_at = cycle.now, run.read_at if more or page.error else cycle.now
-        heading = (
-            relay_header_line(RelayHeader(job.id, run.begun_in, run.node, run.aliases)) if lines and is_first else b""
-        )
+        header = RelayHeader(job.id, run.begun_in, run.node, run.aliases)
+        heading = relay_header_line(header) if is_first and run.read_to else b""
         cycle.append(log, heading + b"".join(lines), last=run.read_whole, written_at=written_at(run))
         problem = str(page.error or (TOO_FAST if run.lost_lines else ""))
         if is_gone:

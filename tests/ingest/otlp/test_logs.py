@@ -183,6 +183,16 @@ def test_records_are_scanned_without_their_times_and_dated_by_them(export):
     assert scan == scan_again(stream, rules)
 
 
+def test_a_backlog_that_is_read_in_a_moment_does_not_make_a_survived_fault_the_last_thing_that_happened(export):
+    steps = [f"step {number} loss 2.5" for number in range(10, 16)]
+    lines = [*TRACEBACK[:-1], "RuntimeError: CUDA error: uncorrectable ECC error encountered", *steps]
+
+    export(logs(NODE | {"slurm.job.id": "42"}, *(record(line, None, seen=at / 1000) for at, line in enumerate(lines))))
+
+    answer = Attempt.objects.get().diagnosis.body
+    assert (answer["suspect_nodes"], answer["evidence"][0]["role"]) == ([], "context")
+
+
 @pytest.mark.parametrize("record_comes_first", [True, False])
 def test_output_under_an_array_tasks_raw_id_joins_the_task(export, send, cluster, record_comes_first):
     sacct = "JobID|JobIDRaw|State|Start|End|NodeList\n40_2|42|FAILED|2026-03-02T10:00:00|2026-03-02T11:00:00|gpu-01\n"

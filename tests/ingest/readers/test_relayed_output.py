@@ -5,8 +5,16 @@ import pytest
 
 from attribution.ruleset import load_rules
 from ingest.readers.detection import read_file
-from ingest.readers.relayed_output import RelayHeader, output_line, relay_header_line, syslog_line
+from ingest.readers.relayed_output import (
+    RelayHeader,
+    output_line,
+    relay_header_line,
+    resume_timed,
+    scan_timed,
+    syslog_line,
+)
 from ingest.readers.results import FileKind, UnreadableError
+from ingest.readers.streams import ByteStream
 
 SECOND = 10**9
 NOON = 1767614400
@@ -26,6 +34,29 @@ def test_each_line_gets_the_relays_time_and_a_pods_name_becomes_its_node():
 
     assert [(s.line, s.stamp.seconds - NOON, s.node) for s in scan.matches] == [(3, 1, "gpu-7"), (4, 2, "gpu-7")]
     assert scan.job_ids == ["ml/train"]
+
+
+def timed(lines, first=0):
+    text = "".join(output_line((NOON + first + i) * SECOND, line) + "\n" for i, line in enumerate(lines))
+    return ByteStream(BytesIO(text.encode()).read)
+
+
+def test_the_name_of_a_run_is_no_sign_of_life():
+    scan = scan_timed(timed(["step 1 loss 2.5", "FIRSTFAULT_RUN_ID=asr"]), load_rules(None))
+
+    assert [(point.kind, bool(point.stamp)) for point in scan.progress_points] == [("step", True), ("run", False)]
+
+
+def test_a_log_that_comes_in_many_pieces_is_scanned_as_a_whole_and_its_saved_state_does_not_grow():
+    rules, saved, sizes = load_rules(None), None, []
+    lines = ["step 1 loss 2.5", "Killed", *["nothing of note"] * 300]
+
+    for number, line in enumerate(lines):
+        scan, saved = resume_timed(saved, timed([line], number), rules)
+        sizes.append(len(saved))
+
+    assert scan == scan_timed(timed(lines), rules)
+    assert sizes[-1] - sizes[10] < 20 + len("".join(f"{line}\n" for line in lines[11:]))  # the scanner keeps an overlap
 
 
 def test_a_broken_heading_is_refused():

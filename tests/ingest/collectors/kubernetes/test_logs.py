@@ -46,6 +46,15 @@ def test_a_second_with_more_than_a_page_is_passed_over(k8s, monkeypatch):
     assert k8s.gaps == {FIRST: "It printed too much in one second, and some lines are missing."}
 
 
+def test_a_log_whose_first_line_is_passed_over_still_gets_its_heading(k8s, monkeypatch):
+    monkeypatch.setattr(logs, "PAGE_BYTES", 200)
+    k8s.pod("a", running(0))
+    k8s.logs["a", False] = [(at(1), "x" * 300), (at(2.5), "after")]
+    k8s.look(10)
+
+    assert (k8s.sent[FIRST][:18], k8s.lines(FIRST)) == (b"#firstfault-output", ["after"])
+
+
 def test_the_previous_containers_end_is_read_even_if_the_next_one_was_read_first(k8s):
     k8s.pod("a", running(0))
     k8s.logs["a", False] = [(at(1), "begins")]
