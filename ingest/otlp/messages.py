@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django.core.exceptions import ValidationError
 from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -153,8 +154,9 @@ def _parse_protobuf(body: bytes, export: Message, check: Callable[[Message], Non
     try:
         export.ParseFromString(body)
     except DecodeError:
-        check(raw := class_with_raw_strings(export.DESCRIPTOR).FromString(body))
-        repair_strings(raw, export.DESCRIPTOR)
+        descriptor = cast(Descriptor, export.DESCRIPTOR)
+        check(raw := class_with_raw_strings(descriptor).FromString(body))
+        repair_strings(raw, descriptor)
         export.ParseFromString(raw.SerializeToString())
 
 
