@@ -39,6 +39,19 @@ class SlurmJob:
         # An array's last task has the array's own id, by which scontrol would requeue every task.
         if task := variables.get("SLURM_ARRAY_TASK_ID"):
             job = f"{variables['SLURM_ARRAY_JOB_ID']}_{task}"
+        return cls._read(job, is_heterogeneous="SLURM_HET_SIZE" in variables)
+
+    @classmethod
+    def in_prolog(cls, raw_id: str) -> Self:
+        """A prolog knows an array's task only by its raw id, which may also be the array's. Raises CommandError."""
+        listed = run_command(["squeue", "--noheader", "--states=running", f"--jobs={raw_id}", "--format=%A %i"], {})
+        for raw, _, job in (line.partition(" ") for line in listed.splitlines()):
+            if raw == raw_id:
+                return cls._read(job, is_heterogeneous="+" in job)
+        raise CommandError(f"Job {raw_id} is not running.")
+
+    @classmethod
+    def _read(cls, job: str, *, is_heterogeneous: bool) -> Self:
         fields = ("RestartCnt", "StartTime", "NodeList", "BatchFlag", "Requeue", "WorkDir")
         layout = "--Format=" + ",".join(f"{field}:{SEPARATOR}" for field in fields)
         count, start, nodes, is_batch, may_requeue, folder = _squeue(job, layout, len(fields))
@@ -46,7 +59,7 @@ class SlurmJob:
             obstacle = "Slurm requeues only jobs that sbatch started."
         elif may_requeue == "0":
             obstacle = "Slurm may not requeue this job. Add #SBATCH --requeue."
-        elif "SLURM_HET_SIZE" in variables:
+        elif is_heterogeneous:
             obstacle = "A heterogeneous job cannot be requeued without some of its nodes."
         else:
             obstacle = ""

@@ -19,6 +19,7 @@ from ingest.checks.results import MAX_AT_ONCE, Checked, CheckOutcome, CheckOutco
 from ingest.checks.tools import CheckPlan, check_node, with_comparison
 from ingest.collectors.commands import CommandError, run_command
 from ingest.collectors.loop import ServerUnavailableError
+from ingest.restarts.slurm import SlurmJob
 from webapp.cli.server import connect, server_options
 
 # Python and click exit with 1 and 2 for faults of their own, which must not be taken for a bad node.
@@ -70,6 +71,15 @@ def check_group() -> None:
 @cpu_option
 @drains_option(0)
 @click.option(
+    "--max-requeues",
+    default=0,
+    show_default=True,
+    metavar="N",
+    type=click.IntRange(0),
+    help="If the node fails and cannot be drained, requeue the job in SLURM_JOB_ID without it, unless that job has "
+    "been restarted this many times.",
+)
+@click.option(
     "--results",
     metavar="DIR",
     type=click.Path(path_type=Path),
@@ -82,6 +92,7 @@ def node_command(
     python: str | None,
     cpu: bool,
     drains_per_hour: int,
+    max_requeues: int,
     results: Path | None,
     server: str | None,
     cluster: str | None,
@@ -91,6 +102,8 @@ def node_command(
     _print(checked)
     status = _drain(checked, drains_per_hour)
     _file(checked, server, cluster, results)
+    if status == FAILED_BUT_NOT_DRAINED and max_requeues and (job := os.environ.get("SLURM_JOB_ID")):
+        _move_job(job, _this_node(), max_requeues)
     raise SystemExit(status)
 
 
@@ -254,6 +267,21 @@ def _drain(checked: Checked, per_hour: int) -> int:
         click.echo(f"{failure.node} was not drained. {cause}", err=True)
         status = FAILED_BUT_NOT_DRAINED
     return status
+
+
+def _move_job(raw_id: str, node: str, max_requeues: int) -> None:
+    """A prolog that fails would drain the node in spite of the cap. The job's own exclusions keep it off as well."""
+    try:
+        job = SlurmJob.in_prolog(raw_id)
+        at_cap = f"It has been restarted {job.restart_count} times." if job.restart_count >= max_requeues else ""
+        if not (obstacle := job.why_no_requeue or at_cap or job.why_no_room_without([node])):
+            if job.requeue([node]):
+                click.echo(f"Job {job.id} is requeued without {node}.")
+                return
+            obstacle = "It is ending already."
+    except CommandError as error:
+        obstacle = str(error)
+    click.echo(f"Job {raw_id} was not moved off {node}. {obstacle}", err=True)
 
 
 def _file(checked: Checked, server: str | None, cluster: str | None, results: Path | None = None) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from attribution.ruleset import load_rules
 from ingest.checks.programs import run_program
+from ingest.checks.slurm import REASON
 from ingest.collectors.node import send_check_results
 from ingest.readers.health import dcgmi_results
 from reliability.drains.exclusions import excluded_nodes
@@ -114,6 +115,36 @@ def test_drains_stop_at_the_cap(tools, earlier, meanwhile, exit_code, drained):
     assert (run("check", "node", "--drains-per-hour", 1).exit_code, tools.drained()) == (exit_code, drained)
 
 
+@pytest.mark.parametrize(
+    ("restarts", "may_requeue", "partition", "obstacle"),
+    [
+        (0, 1, "gpu-[01-04]", ""),
+        (2, 1, "gpu-[01-04]", "restarted 2 times"),
+        (0, 0, "gpu-[01-04]", "may not requeue"),
+        (0, 1, "gpu-[01-02]", "Too few working nodes"),
+    ],
+)
+def test_past_the_cap_on_drains_the_job_is_requeued_without_the_node(
+    tools, monkeypatch, restarts, may_requeue, partition, obstacle
+):
+    tools.prints("dcgmi", BAD_MEMORY, 226)
+    tools.script("sinfo", f'case "$*" in *DRAIN*) echo "gpu-09|{time():.0f}|{REASON}x";; *) echo {partition};; esac')
+    tools.script("sbatch", "")
+    tools.script("scontrol", "grep -v quit >> $0.calls")
+    # The last task of an array has the array's own id.
+    answers = f"""*%A*) printf '8 7_0\\n7 7_1\\n';;
+        *--Format*) printf '%s\\037' {restarts} 1700000000 gpu-[01-02] 1 {may_requeue} /;;
+        *%n*) printf '%s\\037' '' gpu-09 gres:gpu:8 train 2 llm normal '' '';;
+        *) printf '%s\\037' RUNNING gpu-09;;"""
+    tools.script("squeue", f'case "$*" in {answers} esac')
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+
+    done = run("check", "node", "--drains-per-hour", 1, "--max-requeues", 2)
+
+    requests = [] if obstacle else ["requeue 7_1", "update JobId=7_1 ExcNodeList=gpu-[01,09]"]
+    assert (done.exit_code, tools.calls("scontrol"), obstacle in done.stderr) == (4, requests, True)
+
+
 @pytest.mark.parametrize(("status", "fails"), [(0, False), (1, False), (2, False), (3, True), (4, False), (127, False)])
 def test_the_prolog_fails_only_for_a_node_that_was_drained(tools, tmp_path, status, fails):
     tools.prints("firstfault", "", status)
@@ -121,7 +152,7 @@ def test_the_prolog_fails_only_for_a_node_that_was_drained(tools, tmp_path, stat
     variables = {"PATH": str(tools.folder), "SLURM_JOB_GPUS": "0", "FIRSTFAULT_RESULTS": str(tmp_path)}
 
     assert bool(subprocess.run([PROLOG], env=variables, capture_output=True).returncode) == fails
-    assert tools.calls("firstfault") == [f"check node --drains-per-hour 4 --results {tmp_path}"]
+    assert tools.calls("firstfault") == [f"check node --drains-per-hour 4 --max-requeues 10 --results {tmp_path}"]
 
 
 @pytest.mark.processes
