@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 from more_itertools import map_reduce
 from msgspec import Meta, Struct
@@ -16,7 +16,7 @@ from attribution.masking import sanitize
 from attribution.ranks.traces import MAX_RANKS, EpochSeconds
 from ingest.clusters import ensure_nodes, node_name
 from ingest.locks import lock_keys
-from ingest.models import Attempt
+from ingest.models import Allocation, Attempt
 from ingest.outbox.claims import atomic
 from ingest.outbox.entries import enqueue
 from ingest.readers.ranks.dumps import safe_name
@@ -104,8 +104,15 @@ def record_swaps(cluster_id: int, job: str, reported: Sequence[ReportedSwap]) ->
 
 
 def faults_in_swaps(node_ids: Collection[int]) -> list[NodeFault]:
-    """Unsaved faults, one for each swap."""
-    return [_fault(swap) for swap in Swap.objects.filter(node__among=node_ids).select_related("node")]
+    """Unsaved faults, one for each swap. A job can name any node, so its word counts only for a node that it held."""
+    held = Allocation.objects.filter(attempt=OuterRef("attempt"), node__stem=OuterRef("node__stem"))
+    is_recorded = Exists(Attempt.objects.filter(pk=OuterRef("attempt"), provisional=False))
+    swaps = Swap.objects.filter(node__among=node_ids).select_related("node").annotate(is_recorded=is_recorded)
+    faults = []
+    for swap in swaps.filter(Q(is_recorded=False) | Exists(held)):
+        swap.is_repeat &= swap.is_recorded
+        faults.append(_fault(swap))
+    return faults
 
 
 def listed_swaps(swaps: QuerySet[Swap], incidents: QuerySet[Incident] | None = None) -> list[ListedSwap]:

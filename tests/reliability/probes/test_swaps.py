@@ -122,13 +122,14 @@ def test_a_swaps_cost_leaves_the_ledger_with_its_attempt(job, clock, cluster, re
     assert not LedgerEntry.objects.exists()
 
 
-def test_only_repeated_corruption_excludes_a_node_and_nothing_drains_it(job, clock, cluster, send, settings):
+def test_only_repeated_corruption_excludes_a_node_and_nothing_drains_it(job, clock, cluster, send, recorded, settings):
     settings.AUTO_DRAIN_CLUSTERS, settings.AUTO_DRAIN_PERCENT = [cluster.name], 100
     send(cluster, {"nodes.csv": "node,gpus\ngpu-2,8\ngpu-3,8\n"})
     for number, cause in enumerate(["died", "died", "hung", "corrupted"]):
         report(Job(cluster, clock, str(20 + number)), swap(clock, cause=cause, step=number))
     assert excluded_nodes(cluster) == []
 
+    train(job, clock, 100)
     report(job, swap(clock, cause="corrupted", step=50))
     job.wait(600)
     drain_faulty_nodes(cluster.pk)
@@ -136,6 +137,17 @@ def test_only_repeated_corruption_excludes_a_node_and_nothing_drains_it(job, clo
     incident = Incident.objects.live().get()
     assert (incident.sub_domain, incident.cause, incident.node_list) == ("hardware", "silent_data_corruption", "gpu-2")
     assert (excluded_nodes(cluster), NodeAction.objects.count()) == (["gpu-2"], 0)
+
+
+@pytest.mark.parametrize(("seconds_ago", "incidents"), [(20, 0), (86400, 1)])
+def test_a_job_cannot_exclude_a_node_that_it_never_held(job, clock, cluster, recorded, seconds_ago, incidents):
+    train(job, clock, 100)
+    then = clock.now.timestamp() - seconds_ago
+    report(job, *(swap(clock, node="gpu-9", cause="corrupted", step=n, resumed_at=then - n) for n in (1, 15)))
+    job.wait(600)
+
+    assert (excluded_nodes(cluster), Incident.objects.live().count()) == ([], incidents)
+    assert not Incident.objects.live().filter(sub_domain="hardware").exists()
 
 
 def test_a_swap_joins_the_fault_that_its_node_logged(job, clock, cluster, send):
