@@ -17,6 +17,7 @@ from attribution.attempt import AttemptRecord
 from attribution.diagnosis import Recovery
 from attribution.enums import Outcome, SubDomain
 from attribution.hostlist import expand_hosts, fold_hosts, short_host
+from attribution.masking import MASK
 from ingest.collectors.commands import CommandError
 from ingest.restarts.history import History, JobFolder, OpenAttempt
 from ingest.restarts.kubernetes import leave_termination_message
@@ -158,7 +159,9 @@ class Supervisor:
     def _variables(self) -> dict[str, str]:
         """A job that this one submits inherits its variables, so those of another job are dropped."""
         point = self._history.resume_from
-        told = {"FIRSTFAULT_RESUME_STEP": point and point.step, "FIRSTFAULT_RESUME_PATH": point and point.path}
+        # A path with a masked part names no file, and no variable can hold a NUL.
+        path = point.path if point and point.path and MASK not in point.path and "\0" not in point.path else None
+        told = {"FIRSTFAULT_RESUME_STEP": point and point.step, "FIRSTFAULT_RESUME_PATH": path}
         inherited = {name: value for name, value in os.environ.items() if name not in told}
         return inherited | {name: str(value) for name, value in told.items() if value is not None}
 

@@ -45,6 +45,13 @@ def test_a_lost_node_joins_the_users_exclusions_and_the_next_attempt_is_told_the
     assert "from 10 in /c/step_10" in job.output
 
 
+def test_a_checkpoints_path_that_had_to_be_masked_is_not_handed_on(job):
+    job.run(LOSES_NODE.replace("/c/", f"/c/hf_{'Zq7' * 10}/"))
+
+    assert job.run(SHOWS_RESUME, NODES="gpu-[1,3]") == 0
+    assert "\nfrom 10 in \n" in job.output
+
+
 def test_only_this_task_of_an_array_is_requeued(job):
     job.run("exit 1", SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="2")
 
