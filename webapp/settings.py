@@ -261,7 +261,7 @@ LOGGING = {
         "django": {"handlers": []},
         "django.request": {"level": "ERROR"},
         # These two would log the URL of an alert target, which is a secret.
-        "apprise": {"handlers": ["nowhere"], "level": "WARNING", "propagate": False},
+        "apprise": {"handlers": ["nowhere"], "level": "DEBUG", "propagate": False},
         "urllib3": {"level": "ERROR"},
         # And these two that of a webhook.
         "httpx": {"level": "WARNING"},

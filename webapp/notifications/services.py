@@ -1,5 +1,6 @@
 """Delivery through Apprise: the services that a target may name, sending, and closing a pager's alerts."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ SCHEMES = MAIL | WEBHOOKS | CHAT | {"pagerduty", "opsgenie", "ntfy", "ntfys", "a
 _READS_A_FILE = re.compile(r"template|pgp.*|wkd|.*keyfile")
 MAX_URL_LENGTH = 4000
 TIMEOUT_SECONDS = 30
+# Apprise says why a mail server refused only in a debugging line that begins like this.
+_MAIL_ERROR = "Socket Exception: "
 
 
 class Notification(NamedTuple):
@@ -101,14 +104,17 @@ def send(url: str, notification: Notification) -> str:
     sender.add(service)
     result = sender.notify(
         notification.html if as_html else notification.text,
-        notification.title,
+        # A mail program would decode a job's name that is written as an encoded word, line breaks and all.
+        notification.title.replace("=?", "= ?") if scheme in MAIL else notification.title,
         notification.tone,
         NotifyFormat.HTML if as_html else NotifyFormat.TEXT,
         attach=[AttachMemory(content, name, kind) for name, (kind, content) in files.items()] or None,
         timeout=TIMEOUT_SECONDS,
+        log_level=logging.DEBUG if isinstance(service, NotifyEmail) else logging.WARNING,
     )
     with result:
-        message = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
+        said = (one.message for one in result.logs() if one.level != "DEBUG" or one.message.startswith(_MAIL_ERROR))
+        message = " ".join(dict.fromkeys(text.removeprefix(_MAIL_ERROR) for text in said))
         return "" if result else _without_secrets(message, url) or "The service did not accept the message."
 
 
