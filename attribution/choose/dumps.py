@@ -139,6 +139,8 @@ def _alarm_event(alarm: Alarm, snapshot: Evidence, scope: AttemptScope) -> Event
     symptom = scope.rules.findings[f"probe_{alarm.concern.name.lower()}"]
     match = RuleMatch(PROBE.lower(), symptom.id, line, f"{alarm.finding}.")
     nodes = frozenset(map(scope.places.host, alarm.nodes))
+    if scope.attempt.nodes:  # a job can name any node in its heartbeats
+        nodes &= scope.places.allocation
     return Event(
         symptom=symptom,
         match=match,

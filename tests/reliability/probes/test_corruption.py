@@ -47,6 +47,15 @@ def test_a_repeat_on_one_device_excludes_its_node_and_never_drains_it(job, clust
     assert (excluded_nodes(cluster), NodeAction.objects.count()) == (["gpu-3"], 0)
 
 
+@pytest.mark.parametrize(("node", "excluded"), [("gpu-2", ["gpu-2"]), ("gpu-9", [])])
+def test_a_job_can_exclude_only_a_node_that_the_scheduler_gave_it(job, cluster, recorded, node, excluded):
+    for step in (10, 20, 30):
+        job.send(canaries=[[step, "aa"]], odd={1: {"node": node, "canaries": [[step, "bb"]]}})
+    job.wait(120)
+
+    assert (excluded_nodes(cluster), list(job.answer.recovery.exclude)) == (excluded, excluded)
+
+
 def test_the_same_step_again_after_a_restart_is_no_repeat(job):
     check(job, odd={2: "bb"})
     job.restart()
