@@ -2,11 +2,15 @@
 
 import logging
 import re
+import sys
+from smtplib import SMTPException
+from ssl import SSLError
 
 from attribution.masking import MASK, mask_secrets
 
 # This also matches a token that was cut short or mistyped, which gives away most of the real one.
 _IN_AN_ADDRESS = re.compile(r"(?i)((?:/|%2F)sign-in(?:/|%2F)|(?:/|%2F|=)(?=ff_))[\w%-]{20,}")
+MAIL_ERROR = "Socket Exception: "
 
 
 def without_tokens(text: str) -> str:
@@ -16,3 +20,11 @@ def without_tokens(text: str) -> str:
 class MaskingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return without_tokens(super().format(record))
+
+
+class MailErrorFilter(logging.Filter):
+    """Apprise says why a mail server refused only in a debugging line. Its other such lines hold secrets."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_refusal = isinstance(sys.exception(), SMTPException | SSLError) and str(record.msg).startswith(MAIL_ERROR)
+        return is_refusal or record.levelno >= logging.WARNING

@@ -250,6 +250,7 @@ LOGGING = {
             "style": "{",
         }
     },
+    "filters": {"mail": {"()": "webapp.log_format.MailErrorFilter"}},
     "handlers": {
         "console": {"class": "logging.StreamHandler", "formatter": "plain"},
         "nowhere": {"class": "logging.NullHandler"},
@@ -261,7 +262,7 @@ LOGGING = {
         "django": {"handlers": []},
         "django.request": {"level": "ERROR"},
         # These two would log the URL of an alert target, which is a secret.
-        "apprise": {"handlers": ["nowhere"], "level": "DEBUG", "propagate": False},
+        "apprise": {"handlers": ["nowhere"], "level": "DEBUG", "filters": ["mail"], "propagate": False},
         "urllib3": {"level": "ERROR"},
         # And these two that of a webhook.
         "httpx": {"level": "WARNING"},

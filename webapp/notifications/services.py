@@ -17,6 +17,7 @@ from django.core.exceptions import ValidationError
 
 from attribution.masking import sanitize
 from ingest.encryption import WRONG_KEY, Undecryptable
+from webapp.log_format import MAIL_ERROR
 
 PAGERS = (NotifyPagerDuty, NotifyOpsgenie)
 
@@ -28,8 +29,6 @@ SCHEMES = MAIL | WEBHOOKS | CHAT | {"pagerduty", "opsgenie", "ntfy", "ntfys", "a
 _READS_A_FILE = re.compile(r"template|pgp.*|wkd|.*keyfile")
 MAX_URL_LENGTH = 4000
 TIMEOUT_SECONDS = 30
-# Apprise says why a mail server refused only in a debugging line that begins like this.
-_MAIL_ERROR = "Socket Exception: "
 
 
 class Notification(NamedTuple):
@@ -110,11 +109,10 @@ def send(url: str, notification: Notification) -> str:
         NotifyFormat.HTML if as_html else NotifyFormat.TEXT,
         attach=[AttachMemory(content, name, kind) for name, (kind, content) in files.items()] or None,
         timeout=TIMEOUT_SECONDS,
-        log_level=logging.DEBUG if isinstance(service, NotifyEmail) else logging.WARNING,
+        log_level=logging.DEBUG,  # the settings filter it
     )
     with result:
-        said = (one.message for one in result.logs() if one.level != "DEBUG" or one.message.startswith(_MAIL_ERROR))
-        message = " ".join(dict.fromkeys(text.removeprefix(_MAIL_ERROR) for text in said))
+        message = " ".join(dict.fromkeys(entry.message.removeprefix(MAIL_ERROR) for entry in result.logs()))
         return "" if result else _without_secrets(message, url) or "The service did not accept the message."
 
 
