@@ -9,6 +9,7 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
+from more_itertools import collapse
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from rest_framework import status
@@ -97,7 +98,10 @@ def _as_status(request: Request, error: Response) -> HttpResponse:
     # A sender would drop its data on a 507, and keeps it on a 503.
     is_full = error.status_code == status.HTTP_507_INSUFFICIENT_STORAGE
     code = status.HTTP_503_SERVICE_UNAVAILABLE if is_full else error.status_code
-    answer = _encoded(request, Status(message=mask_secrets(str(error.data["detail"]))), code)
+    causes = (
+        str(text) if name == "detail" else f"{name}: {' '.join(collapse(text))}" for name, text in error.data.items()
+    )
+    answer = _encoded(request, Status(message=mask_secrets(" ".join(causes))), code)
     if code in (status.HTTP_429_TOO_MANY_REQUESTS, status.HTTP_503_SERVICE_UNAVAILABLE):
         answer["Retry-After"] = error.get("Retry-After", str(RETRY_SECONDS))
     if challenge := error.get("WWW-Authenticate"):

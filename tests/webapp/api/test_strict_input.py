@@ -13,7 +13,7 @@ from tests.webapp.people import bearing, signed_in
 from webapp.accounts.tokens import issue_probe_token
 
 JSON = "application/json"
-PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|recovery|swaps|job-comments|idle-checks(/outcomes)?)/")
+PROTOCOL = re.compile(r".*/(feeds/\{feed\}|heartbeats|recovery|swaps|job-comments|idle-checks(/outcomes)?)/|.*/otlp/")
 FOR_PROBES = {f"/api/v1/{name}/" for name in ("heartbeats", "recovery", "swaps")}
 TARGET = {"name": "On call", "url": "json://127.0.0.1/hook", "events": ["incident"], "enabled": False}
 
@@ -35,6 +35,8 @@ def calls(admin, cluster):
 
 
 def refuses(answer, name):
+    if "/otlp/" in answer.request["PATH_INFO"]:  # its errors have the form that the specification gives
+        return answer.status_code == 400 and answer.json()["message"].startswith(f"{name}: ")
     return answer.status_code == 400 and list(answer.json()) == [name]
 
 
