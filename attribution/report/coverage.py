@@ -11,7 +11,7 @@ from attribution.hostlist import fold_hosts
 from attribution.scope.attempt_scope import AttemptScope
 from attribution.scope.places import Places
 from attribution.times import format_duration
-from attribution.topology import ComponentKind, Topology
+from attribution.topology import ComponentKind, Topology, is_named_by_fabric
 
 _HOW_TO_GET = {
     EvidenceSource.RECORD: "Add the job's record: sacct -P -D -j JOB --format=ALL",
@@ -100,7 +100,9 @@ def notes_on(scope: AttemptScope) -> Iterator[str]:
 
 def notes_on_spread(places: Places, topology: Topology) -> Iterator[str]:
     allocation = places.allocation
-    blocks = [nodes for (kind, _), nodes in topology.around(allocation).items() if kind is ComponentKind.BLOCK]
+    named = {name: nodes for (kind, name), nodes in topology.around(allocation).items() if kind is ComponentKind.BLOCK}
+    # The operators and the fabric may each have a name for the same block, which must count once.
+    blocks = [nodes for name, nodes in named.items() if not is_named_by_fabric(name)] or list(named.values())
     if len(blocks) < 2 or len(blocks) <= ceil(len(allocation) / max(map(len, blocks))):
         return
     used = [nodes for nodes in (set(map(places.host, block)) for block in blocks) if nodes & allocation]

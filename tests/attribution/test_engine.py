@@ -39,6 +39,14 @@ def test_the_short_ways_with_a_record_alone_give_what_all_the_stages_give(record
     assert alone == diagnose(record, [], built_in_rules(), zone=UTC, topology=topology, observation=SAYS_NOTHING)
 
 
+def test_a_block_that_both_the_operators_and_the_fabric_name_counts_once():
+    names = ("rack1", "0a1b2c3d-0000-4000-8000-000000000001.7")
+    topology = Topology(TopologyComponent(ComponentKind.BLOCK, name, frozenset({"n1", "n2"})) for name in names)
+    record = AttemptRecord("7", Outcome.COMPLETED, "COMPLETED", nodes=("n1", "n2"))
+
+    assert not diagnose(record, [], built_in_rules(), zone=UTC, topology=topology).notes
+
+
 def test_a_completed_job_is_told_that_it_was_spread_over_blocks():
     record = AttemptRecord("7", Outcome.COMPLETED, "COMPLETED", nodes=("n13", "n20"))
 
