@@ -170,7 +170,7 @@ def _explain_groups(
     if "" in used:
         return [f"Too few of them are in a known {noun}, so the job also gets {fold_hosts(groups[0].nodes)}."]
     spared = sum(len(nodes) == whole for name, nodes in members.items() if name and name not in used)
-    reasons = [f"The job needs {_counted(len(groups), kind)}. This choice fits its size most closely."]
+    reasons = [f"The job needs {_counted(len(groups), kind)}. This choice leaves the fewest free nodes unused."]
     if spared:
         reasons.append(f"That keeps {_counted(spared, kind)} entirely free for larger jobs.")
     if bare := sum(not group.spares for group in groups):

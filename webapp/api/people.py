@@ -49,7 +49,7 @@ class ListedPersonSerializer(serializers.ModelSerializer[User]):
         read_only_fields = ["last_login"]
         extra_kwargs = {
             "follows_sign_on": {"help_text": "Sign-on sets the role and the limits. Changing either turns this off."},
-            "slurm_name": {"help_text": "Whose jobs are their own, while they follow sign-on."},
+            "slurm_name": {"help_text": "Jobs under this Slurm user name are theirs, while they follow sign-on."},
         }
 
 

@@ -70,7 +70,7 @@ class PersonForm(NewPersonForm):
         help_texts = {
             "follows_sign_on": "Their groups and associations then set the role and the limits. Changing the role or a "
             "limit here turns this off.",
-            "slurm_name": "Whose jobs are their own, while they follow single sign-on. Empty it to take the name that "
+            "slurm_name": "Jobs under this name are theirs, while they follow sign-on. Empty it to take the name that "
             "single sign-on gives.",
         }
 
